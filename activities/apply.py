@@ -1,0 +1,105 @@
+"""The `apply` activity: moves one shard of the inbox into the shore's MySQL."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from random import Random
+
+from temporalio import activity
+
+from hawser.core.errors import HawserError
+from hawser.core.pacing import backoff_seconds, worth_logging
+from hawser.core.streams import HELD_PREFIX, Stream
+from hawser.logs import describe
+from hawser.site.applier import Applier
+from hawser.site.mysql import MySQLPool
+from hawser.store import inbox
+from hawser.store.assignments import Plans
+from hawser.store.database import Database, StoreUnavailableError
+from hawser.tracing import batch_span
+from workflows.signatures import APPLY, Shift
+
+log = logging.getLogger(__name__)
+_STREAMS_AT_ONCE = 4
+_LOOK_ANYWAY_SECONDS = 2.0
+
+
+class Applying:
+    def __init__(self, database: Database, pool: MySQLPool, backoff_max_seconds: float) -> None:
+        self._database, self._pool, self._backoff_max_seconds = database, pool, backoff_max_seconds
+        self._applier, self._plans, self._random = Applier(), Plans(), Random()
+        self._wakes: set[asyncio.Event] = set()
+
+    def wake(self, _node: str | None) -> None:
+        for wake in self._wakes:
+            wake.set()
+
+    @activity.defn(name=APPLY)
+    async def apply(self, shift: Shift) -> None:
+        now = asyncio.get_running_loop().time
+        end, wake = now() + shift.seconds, asyncio.Event()
+        slots = asyncio.Semaphore(_STREAMS_AT_ONCE)
+        turns: dict[Stream, asyncio.Task[None]] = {}
+
+        async def turn(stream: Stream) -> None:
+            async with slots:
+                await self.take_turn(stream)
+            del turns[stream]
+            wake.set()
+
+        self._wakes.add(wake)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while now() < end:
+                    activity.heartbeat()
+                    wake.clear()
+                    due = await self._due(shift)
+                    for stream, in_seconds in due.items():
+                        if not in_seconds and stream not in turns:
+                            turns[stream] = tasks.create_task(turn(stream))
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(min([_LOOK_ANYWAY_SECONDS, *filter(None, due.values())])):
+                            await wake.wait()
+        finally:
+            self._wakes.discard(wake)
+
+    async def _due(self, shift: Shift) -> dict[Stream, float]:
+        with suppress(StoreUnavailableError):
+            async with self._database.session() as session:
+                return await inbox.due(session, shift.shard, shift.shards)
+        return {}
+
+    async def take_turn(self, stream: Stream) -> None:
+        """One target transaction. A failure delays this stream alone."""
+        try:
+            await self._apply_next(stream)
+        except Exception as error:
+            try:
+                await self._delay(stream, describe(error), unexpected=not isinstance(error, HawserError))
+            except StoreUnavailableError:
+                await asyncio.sleep(1)
+
+    async def _apply_next(self, stream: Stream) -> None:
+        async with self._database.session() as session:
+            load = await inbox.next_load(session, stream, self._plans)
+        if load is None or not (changes := load.changes):
+            return
+        with batch_span("apply", stream.origin, stream.epoch, changes[0].seq, len(changes)):
+            async with self._pool.connection() as mysql:
+                outcome = await self._applier.apply(mysql, stream, load.after_seq, changes, load.plans, load.waiting)
+            async with self._database.transaction() as session:
+                if not await inbox.settle(session, load, outcome, self._plans):
+                    return
+        for rule, hold in outcome.held.items():
+            if hold.reason:
+                await self._delay(stream._replace(name=HELD_PREFIX + rule), hold.reason)
+
+    async def _delay(self, stream: Stream, reason: str, unexpected: bool = False) -> None:
+        async with self._database.session() as session:
+            failures = await inbox.failures(session, stream) + 1
+            delay = backoff_seconds(failures, self._backoff_max_seconds, self._random)
+            await inbox.note_failure(session, stream, f"{reason.rstrip('.')}.", delay)
+        if worth_logging(failures):
+            log.warning(
+                "%s/%s waits (%d in a row): %s", stream.origin, stream.name, failures, reason, exc_info=unexpected
+            )

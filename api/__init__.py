@@ -1,0 +1,1 @@
+"""The gateway, for ships, and the operator API, for people."""

@@ -1,0 +1,70 @@
+"""Calls the operator API."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from typing import TypeVar
+
+import httpx
+import orjson
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
+from hawser.core.operating import Failure
+from sandbox.location import sandbox_folder
+
+_Answer = TypeVar("_Answer")
+
+
+class UnavailableError(HawserError):
+    pass
+
+
+class Api:
+    def __init__(self) -> None:
+        url, token, ca_file = (os.environ.get(f"HAWSER_{name}") for name in ("URL", "TOKEN", "CA_FILE"))
+        local = not url
+        if not url:
+            try:
+                sandbox = orjson.loads((sandbox_folder() / "sandbox.json").read_bytes())
+            except FileNotFoundError:
+                raise HawserError(
+                    "There is no shore to talk to. Set HAWSER_URL and HAWSER_TOKEN, or run: hawser sandbox up"
+                ) from None
+            url, token, ca_file = sandbox["api_url"], token or sandbox["token"], sandbox["ca_file"]
+        try:
+            self._client = httpx.Client(
+                base_url=f"{str(url).rstrip('/')}/v1",
+                headers={"authorization": f"Bearer {token.strip()}"} if token else {},
+                verify=ssl.create_default_context(cafile=ca_file or None),
+                trust_env=not local,
+                timeout=120,
+            )
+        except (OSError, ValueError, httpx.InvalidURL) as error:
+            raise InvalidInputError(f"Check HAWSER_URL, HAWSER_TOKEN and HAWSER_CA_FILE: {error}") from None
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        answer: type[_Answer],
+        body: BaseModel | None = None,
+        query: Mapping[str, str | int | None] | None = None,
+    ) -> _Answer:
+        parameters = {name: value for name, value in (query or {}).items() if value is not None}
+        try:
+            response = self._client.request(method, path, params=parameters, json=body and body.model_dump(mode="json"))
+        except httpx.HTTPError as error:
+            raise UnavailableError(f"The operator API at {self._client.base_url} does not answer: {error}") from None
+        try:
+            if response.is_success:
+                return TypeAdapter(answer).validate_json(response.content)
+            failure = Failure.model_validate_json(response.content)
+        except ValidationError:
+            raise UnavailableError(
+                f"{response.url} gave HTTP {response.status_code}, and no answer of Hawser's."
+            ) from None
+        if failure.problems:
+            raise RulesRefusedError(failure.problems)
+        kinds = {404: InvalidInputError, 413: InvalidInputError, 422: InvalidInputError, 503: UnavailableError}
+        raise kinds.get(response.status_code, HawserError)(failure.error)

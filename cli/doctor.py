@@ -1,0 +1,48 @@
+"""hawser doctor"""
+
+import asyncio
+import os
+from pathlib import Path
+
+import click
+
+from hawser.core.findings import Finding
+from hawser.terminal import config_option, json_option, print_findings
+from sandbox.location import sandbox_folder
+
+
+@click.command()
+@click.option("--mysql", metavar="DSN", help="Check only this server: mysql://user:password@host:port")
+@config_option
+@json_option
+def doctor(mysql: str | None, config: Path | None, as_json: bool) -> None:
+    """Check one MySQL server or the whole shore, changing nothing."""
+    from hawser.site.preflight import check_mysql
+
+    in_sandbox = sandbox_folder() / "shore" / "hawser.toml"
+    if not config and "HAWSER_MYSQL_DSN" not in os.environ and in_sandbox.exists():
+        config = in_sandbox
+    print_findings(asyncio.run(check_mysql(mysql) if mysql else _check_shore(config)), as_json)
+
+
+async def _check_shore(config: Path | None) -> list[Finding]:
+    from activities.temporal import check_temporal
+    from hawser.settings import ShoreSettings
+    from hawser.site.preflight import attempt, check_site
+    from hawser.store.database import Database
+
+    settings = ShoreSettings.load(config)
+
+    async def check_postgres() -> list[Finding]:
+        async with Database.open(settings.postgres_dsn.get_secret_value()) as database, database.session() as session:
+            if await session.format() < Database.FORMAT:
+                return [
+                    Finding("postgres", "error", "PostgreSQL's tables are out of date.", "Run `hawser shore init`.")
+                ]
+        return [Finding("postgres", "ok", "PostgreSQL's tables are up to date.")]
+
+    return [
+        *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),
+        *await attempt("postgres", check_postgres(), "Start it, or correct the setting `postgres_dsn`."),
+        *await attempt("temporal", check_temporal(settings), "Start it, or correct the setting `temporal_address`."),
+    ]

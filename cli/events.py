@@ -1,0 +1,53 @@
+"""hawser events"""
+
+import click
+
+from cli.client import Api
+from cli.output import print_table, say
+from hawser.core.operating import Event, EventPage
+from hawser.terminal import json_option, print_json
+
+_PAGE = 5000
+_SHOWN = 50
+
+
+@click.group()
+def events() -> None:
+    """Look up changes and their results."""
+
+
+@events.command("list")
+@click.option("--rule")
+@click.option("--node")
+@click.option("--key", help="Such as 42, ship-1,42 or 0xA1B2.")
+@click.option("--id", "identifier", help="Such as ship-1/1/42.")
+@click.option("--result", help="APPLIED or REJECTED.")
+@click.option(
+    "--limit", type=click.IntRange(min=1), help=f"Only the newest so many. Default: {_SHOWN}; all with --json."
+)
+@json_option
+def list_events(identifier: str | None, limit: int | None, as_json: bool, **filters: str | None) -> None:
+    """List changes that have their result, oldest first."""
+    api = Api()
+    limit = limit or (None if as_json else _SHOWN)
+    found: list[Event] = []
+    page = None
+    while True:
+        size = min(_PAGE, limit - len(found)) if limit else _PAGE
+        answer = api.call("GET", "/events", EventPage, query={**filters, "id": identifier, "limit": size, "page": page})
+        found += answer.events
+        if not (page := answer.next_page) or len(found) == limit:
+            break
+    found.reverse()
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("No change with a result matches. `hawser status` shows what is still pending.")
+    else:
+        print_table(
+            ("ID", "RULE", "VERSION", "OPERATION", "KEY", "RESULT", "COMMITTED"),
+            [(e.id, e.rule, e.rule_version, e.operation, e.key, e.result, e.committed_at) for e in found],
+            [event.reason for event in found],
+        )
+        if page:
+            say(f"These are the newest {limit}. --limit shows more.", err=True)

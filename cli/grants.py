@@ -1,0 +1,22 @@
+"""hawser grants"""
+
+from typing import Literal
+
+import click
+
+from hawser.terminal import json_option, print_json
+
+
+@click.command()
+@click.option("--site", type=click.Choice(["shore", "ship"], case_sensitive=False), default="shore", show_default=True)
+@click.option(
+    "--database", "databases", multiple=True, default=["fleet"], show_default=True, help="A business database."
+)
+@click.option("--host", default="%", show_default=True, help="Where the accounts may connect from.")
+@json_option
+def grants(site: Literal["shore", "ship"], databases: tuple[str, ...], host: str, as_json: bool) -> None:
+    """Print the SQL for the hawser schema and the least-privilege accounts."""
+    from hawser.site.grants import grants_sql
+
+    sql = grants_sql(site, databases, host)
+    print_json({"sql": sql}) if as_json else click.echo(sql)

@@ -1,0 +1,29 @@
+"""Gathers the verbs."""
+
+import click
+
+from cli import doctor, events, grants, nodes, rules, sandbox, serve, shore, status, wait
+from hawser import __version__
+from hawser.terminal import Commands
+
+main = click.version_option(__version__)(
+    Commands(
+        "hawser",
+        help="Keeps MySQL tables in step between a fleet of ships and one shore site.\n\n"
+        "Finds the operator API by HAWSER_URL, HAWSER_TOKEN and HAWSER_CA_FILE, else by the running sandbox.",
+        context_settings={"help_option_names": ["-h", "--help"]},
+        commands=[
+            doctor.doctor,
+            events.events,
+            grants.grants,
+            nodes.nodes,
+            rules.rules,
+            sandbox.demo,
+            sandbox.sandbox,
+            serve.serve,
+            shore.shore,
+            status.status,
+            wait.wait,
+        ],
+    )
+)

@@ -1,0 +1,34 @@
+"""Tables and times for people."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import click
+from rich.cells import cell_len
+
+from hawser.core.units import format_duration
+from hawser.terminal import printable
+
+
+def say(text: str, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str | None] = ()) -> None:
+    """Nothing is cut off. A row's note, such as a reason, goes on a line of its own below it."""
+    lines = [list(heads), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    below = iter([None, *notes])
+    for line in lines:
+        padded = (text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
+        click.secho("  ".join(padded).rstrip(), bold=line is lines[0] or None)
+        for note in (next(below, None) or "").splitlines():
+            click.secho(f"  {printable(note)}", fg="yellow")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{format_duration((datetime.now(UTC) - value).total_seconds())} ago"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None or value == "" else printable(str(value)).replace("\n", "\\n")

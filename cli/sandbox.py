@@ -1,0 +1,120 @@
+"""hawser sandbox, and hawser demo"""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import click
+
+from cli.output import print_table, say
+from hawser.core.errors import HawserError, InvalidInputError
+from hawser.core.units import format_size, parse_rate, parse_seconds
+from hawser.terminal import json_option, print_json
+from sandbox.location import sandbox_folder
+
+if TYPE_CHECKING:
+    from sandbox.fleet import Fleet
+
+
+def _fleet() -> "Fleet":
+    if not find_spec("rattler"):
+        raise HawserError('The sandbox needs the extra "all". In a clone of Hawser, run: pip install ".[all]"')
+    from sandbox.fleet import Fleet
+
+    return Fleet(sandbox_folder())
+
+
+@click.command()
+def demo() -> None:
+    """Start a sandbox, show a sample fleet syncing, and leave it running."""
+    fleet = _fleet()
+    from sandbox.demo import run_demo
+
+    run_demo(fleet)
+
+
+@click.group()
+def sandbox() -> None:
+    """Run a local fleet of real servers, in the folder HAWSER_SANDBOX."""
+
+
+@sandbox.command()
+@click.option("--ships", type=click.IntRange(1, 16), help="Default: as many as before, or 1.")
+@json_option
+def up(ships: int | None, as_json: bool) -> None:
+    """Start or resume the shore and the ships."""
+    fleet = _fleet()
+    fleet.up(ships)
+    if as_json:
+        print_json(fleet.layout.description())
+    else:
+        say(f"The shore and {', '.join(fleet.layout.ships)} are up. Addresses and accounts: {fleet.layout.published}")
+
+
+@sandbox.command()
+@click.option("--wipe", is_flag=True, help="Also delete the data.")
+def down(wipe: bool) -> None:
+    """Stop every process of the sandbox."""
+    _fleet().down(wipe)
+
+
+@sandbox.command()
+@json_option
+def ps(as_json: bool) -> None:
+    """List the processes."""
+    found = [{"name": name, "pid": pid, "running": pid is not None} for name, pid in _fleet().pids().items()]
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(each["name"], str(each["pid"] or ""), "running" if each["running"] else "stopped") for each in found]
+        print_table(("NAME", "PID", "STATE"), rows)
+
+
+@sandbox.command()
+@click.argument("name")
+def kill(name: str) -> None:
+    """Send SIGKILL to a process, such as ship-1/kafka. It stays down."""
+    _fleet().kill(name)
+
+
+@sandbox.command()
+@click.argument("name")
+def start(name: str) -> None:
+    """Start a process again, and return when it serves."""
+    _fleet().start(name)
+
+
+@sandbox.command()
+@click.argument("ship")
+@click.argument("state", type=click.Choice(["up", "down"], case_sensitive=False), required=False)
+@click.option("--rate", help="Each way, such as 128KiB/s, or off.")
+@click.option("--rtt", help="The round trip, such as 600ms.")
+@json_option
+def link(ship: str, state: str | None, rate: str | None, rtt: str | None, as_json: bool) -> None:
+    """Set a ship's emulated link, and report the bytes that have crossed it."""
+    changes: dict[str, float | None] = {} if state is None else {"up": state == "up"}
+    try:
+        if rate is not None:
+            changes["rate"] = parse_rate(rate)
+        if rtt is not None:
+            changes["rtt"] = parse_seconds(rtt)
+    except ValueError as error:
+        raise InvalidInputError(f"{error}.") from None
+    found = _fleet().link(ship, **changes)
+    if as_json:
+        print_json(found)
+    else:
+        speed = f"{format_size(found.rate)}/s" if found.rate else "no rate limit"
+        say(
+            f"The link of {ship} is {'up' if found.up else 'down'}: {speed}, round trip {found.rtt * 1000:.0f} ms. "
+            f"So far {format_size(found.bytes_up)} up and {format_size(found.bytes_down)} down."
+        )
+
+
+@sandbox.command(context_settings={"ignore_unknown_options": True})
+@click.argument("site")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def sql(site: str, arguments: tuple[str, ...]) -> None:
+    """Open a MySQL prompt on a site. Further arguments, such as -e "SELECT 1", go to mysql."""
+    command, password = _fleet().mysql_prompt(site)
+    os.execve(command[0], [*command, *arguments], {**os.environ, "MYSQL_PWD": password})

@@ -1,0 +1,46 @@
+"""hawser shore"""
+
+import asyncio
+from pathlib import Path
+
+import click
+
+from hawser.terminal import config_option, json_option, print_json
+
+
+@click.group()
+def shore() -> None:
+    """Set up the shore."""
+
+
+@shore.command()
+@click.option("--new-token", is_flag=True, help="Replace the administrator's token.")
+@config_option
+@json_option
+def init(new_token: bool, config: Path | None, as_json: bool) -> None:
+    """Migrate PostgreSQL, register with Temporal and make the first administrator. Harmless to repeat."""
+    token = asyncio.run(_initialise(config, new_token))
+    if as_json:
+        print_json({"token": token})
+    elif token:
+        click.echo(f"The shore is ready. The administrator's token is shown only now:\n\n  export HAWSER_TOKEN={token}")
+    else:
+        click.echo("The shore is up to date.")
+
+
+async def _initialise(config: Path | None, new_token: bool) -> str | None:
+    from activities import temporal
+    from hawser.settings import ShoreSettings
+    from hawser.store import identity
+    from hawser.store.database import Database
+
+    settings = ShoreSettings.load(config)
+    async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
+        if settings.postgres_owner_dsn:
+            async with Database.open(settings.postgres_owner_dsn.get_secret_value()) as owner:
+                await owner.migrate(await database.role())
+        else:
+            await database.migrate()
+        await temporal.register(settings)
+        async with database.session() as session:
+            return await identity.add_administrator(session, new_token)

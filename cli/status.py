@@ -1,0 +1,91 @@
+"""hawser status"""
+
+import sys
+
+import click
+
+from cli.client import Api
+from cli.output import print_table, say
+from hawser.core.operating import Flow, Node, Status
+from hawser.core.units import counted, format_size
+from hawser.terminal import json_option, print_json
+
+
+@click.command()
+@click.option("--node", help="Only this node.")
+@click.option("--problems", is_flag=True, help="Only what needs attention. Exits with 1 if there is any.")
+@json_option
+def status(node: str | None, problems: bool, as_json: bool) -> None:
+    """Show each node and each flow."""
+    found = Api().call("GET", "/status", Status, query={"node": node})
+    if problems:
+        found.nodes = [each for each in found.nodes if not each.revoked and _node_note(each)]
+        found.flows = [each for each in found.flows if each.state == "blocked" or each.rejected]
+    if as_json:
+        print_json(found)
+    elif problems and not (found.nodes or found.flows):
+        say("No problems.")
+    else:
+        _print_status(found, problems)
+    if problems and (found.nodes or found.flows):
+        sys.exit(1)
+
+
+def _node_note(node: Node) -> str:
+    return "\n".join(filter(None, (node.reason, *node.capture.notices)))
+
+
+def _flow_note(flow: Flow) -> str:
+    rejections = flow.rejected and (
+        f"{counted(flow.rejected, 'change')} rejected, the last because {flow.last_rejection}.\n"
+        f"See: hawser events list --rule {flow.rule} --result REJECTED"
+    )
+    return "\n".join(filter(None, (flow.reason, rejections or None)))
+
+
+def _print_status(found: Status, problems: bool) -> None:
+    if found.nodes:
+        print_table(
+            ("NODE", "LINK", "LAST SEEN", "CAPTURE", "BASELINE", "SOURCE POSITION", "CONSUMER OFFSET", "CHECKPOINT"),
+            [
+                (
+                    node.id,
+                    "online" if node.online else "offline",
+                    node.last_seen,
+                    node.capture.state,
+                    node.capture.baseline,
+                    node.source_position,
+                    node.consumer_offset,
+                    node.checkpoint,
+                )
+                for node in found.nodes
+            ],
+            map(_node_note, found.nodes),
+        )
+        say("")
+    if found.flows:
+        print_table(
+            ("NODE", "RULE", "WAY", "VERSION", "STATE", "PENDING", "APPLIED", "LAST APPLIED", "P95", "RETRIES"),
+            [
+                (
+                    flow.node,
+                    flow.rule,
+                    flow.direction,
+                    flow.version,
+                    flow.state,
+                    flow.pending_events and f"{flow.pending_events:,} ({format_size(flow.pending_bytes)})",
+                    flow.applied,
+                    flow.last_applied_at,
+                    None if flow.latency_p95 is None else f"{flow.latency_p95:.1f} s",
+                    flow.retries,
+                )
+                for flow in found.flows
+            ],
+            map(_flow_note, found.flows),
+        )
+    elif not problems:
+        say(
+            "No rules yet: hawser rules apply FILE --publish --wait"
+            if found.nodes
+            else "No nodes yet: hawser nodes add"
+        )

@@ -1,0 +1,74 @@
+"""The standard change, and what can become of it."""
+
+from enum import IntEnum, StrEnum
+from hashlib import blake2b
+from typing import NamedTuple
+
+from hawser.core.values import Row
+
+# A source transaction up to this size is applied whole. A larger one is applied in parts of this size.
+WHOLE_TRANSACTION_CHANGES = 10_000
+WHOLE_TRANSACTION_BYTES = 8 << 20
+MAX_CHANGE_BYTES = 16 << 20
+
+
+class Operation(IntEnum):
+    INSERT = 0
+    UPDATE = 1
+    DELETE = 2
+
+
+class Result(StrEnum):
+    APPLIED = "APPLIED"
+    REJECTED = "REJECTED"
+
+
+class Position(NamedTuple):
+    """A place in the source's binlog."""
+
+    file: int
+    offset: int
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.file:06}:{self.offset}:{self.row}"
+
+
+class Change(NamedTuple):
+    """One row's change in the target's terms. Its batch gives the origin, and its assignment the rule and table."""
+
+    seq: int
+    """Counts the origin's changes in commit order, from 1 in each epoch."""
+    assignment: int
+    operation: int
+    key: Row
+    """Of the row that was inserted, or of the row as it was before."""
+    columns: tuple[int, ...]
+    """The positions in the plan's row that `values` fill."""
+    values: Row
+    baseline: bytes | None
+    """A digest of the row before. None for an insert."""
+    position: tuple[int, ...]
+    committed_ms: int
+    business_time: str | None
+    fault: str | None
+    """Why the source could not make a change of this row. The target answers REJECTED."""
+
+
+class Batch(NamedTuple):
+    """Consecutive changes of one origin."""
+
+    epoch: int
+    boundary: int
+    """The last seq in it after which the target may commit, or 0."""
+    changes: list[Change]
+    size_bytes: int = 0
+    """Before compression. Known once it has been encoded."""
+
+
+def change_id(node: str, epoch: int, seq: int) -> str:
+    return f"{node}/{epoch}/{seq}"
+
+
+def trace_id(change: str) -> str:
+    return blake2b(change.encode(), digest_size=16).hexdigest()

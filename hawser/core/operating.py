@@ -1,0 +1,187 @@
+"""What the operator API takes and gives."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue
+
+from hawser.core.changes import Result
+from hawser.core.errors import Problem
+from hawser.core.protocol import CaptureStatus, Count, Sentence
+from hawser.core.rules import Name
+
+AttributeName = Annotated[str, Field(pattern=r"^\w{1,63}$")]
+
+
+class Failure(BaseModel):
+    """The shape of every error."""
+
+    error: str
+    problems: list[Problem] = []
+
+
+class NewNode(BaseModel):
+    id: Name
+    attributes: dict[AttributeName, Sentence] = Field({}, max_length=100)
+
+
+class NodeChange(BaseModel):
+    attributes: dict[AttributeName, Sentence | None] = Field({}, max_length=100, description="Null removes one.")
+
+
+class EnrolmentCode(BaseModel):
+    id: str
+    code: str
+    expires_at: datetime
+
+
+class Node(BaseModel):
+    id: str
+    online: bool
+    last_seen: datetime | None
+    reason: str | None
+    enrolled: bool
+    revoked: bool
+    rotation_pending: bool
+    rules_pending: bool = Field(description="It has yet to answer a change of its rules.")
+    client_version: str | None
+    attributes: dict[str, str]
+    epoch: int
+    capture: CaptureStatus
+    source_position: str | None
+    consumer_offset: int
+    received: int
+    checkpoint: int
+
+
+class Flow(BaseModel):
+    node: str
+    rule: str
+    direction: str
+    priority: str
+    version: int
+    state: Literal["initializing", "active", "paused", "blocked"]
+    reason: str | None
+    pending_events: int
+    pending_bytes: int
+    as_of: datetime | None = Field(description="When the ship last reported its backlog.")
+    eta: tuple[datetime, datetime] | None = None
+    eta_basis: str = "This release makes no estimate."
+    source_position: str | None
+    consumer_offset: int
+    checkpoint: int
+    latency_p95: float | None = Field(description="Seconds from commit to applied, over recent changes.")
+    last_applied_at: datetime | None
+    applied: int
+    rejected: int
+    last_rejection: str | None
+    retries: int
+    last_error: str | None
+
+
+class Status(BaseModel):
+    nodes: list[Node]
+    flows: list[Flow]
+
+
+class Barriers(BaseModel):
+    barriers: dict[Name, Count]
+
+
+class Outstanding(BaseModel):
+    outstanding: dict[str, str]
+
+
+class RuleUpload(BaseModel):
+    rules: list[JsonValue] = Field(description="As in a rule file.")
+    dry_run: bool = False
+    publish: bool = False
+
+
+class StoredRule(BaseModel):
+    name: str
+    version: int
+    changed: bool
+
+
+class Applied(BaseModel):
+    rules: list[StoredRule]
+    warnings: list[Problem]
+    publication: int | None
+
+
+class RolloutEntry(BaseModel):
+    node: str
+    rule: str
+    wanted_version: int | None
+    active_version: int | None
+    state: Literal["waiting", "active", "refused"]
+    problems: list[Problem]
+    start_position: str | None
+    online: bool
+
+
+class Publication(BaseModel):
+    id: int
+    versions: dict[str, int | None]
+    offered: bool
+    finished: bool
+    nodes: list[RolloutEntry]
+
+
+class RuleSummary(BaseModel):
+    name: str
+    version: int
+    published_version: int | None
+    state: Literal["draft", "published", "retired"]
+    table: str
+    direction: str
+    priority: str
+
+
+class RuleVersion(BaseModel):
+    version: int
+    author: str
+    created_at: datetime
+    definition: dict[str, JsonValue]
+
+
+class RuleDetail(RuleSummary):
+    versions: list[RuleVersion]
+    nodes: list[RolloutEntry]
+
+
+class EventQuery(BaseModel):
+    rule: Name | None = None
+    node: Name | None = None
+    key: str | None = None
+    id: Sentence | None = None
+    result: Annotated[Result, BeforeValidator(str.upper)] | None = None
+    limit: int = Field(100, ge=1, le=5000)
+    page: str | None = Field(None, pattern=r"^\d{1,18}\.\d{1,18}$")
+
+
+class Event(BaseModel):
+    id: str
+    rule: str
+    rule_version: int
+    node: str
+    origin: str
+    direction: str
+    table: str
+    key: str
+    new_key: str | None
+    operation: str
+    result: Result
+    reason: str | None
+    baseline: str | None
+    source_position: str
+    business_time: str | None
+    committed_at: datetime
+    finished_at: datetime
+    trace_id: str
+
+
+class EventPage(BaseModel):
+    events: list[Event]
+    next_page: str | None

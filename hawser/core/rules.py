@@ -1,0 +1,288 @@
+"""A rule: the contract for one table. A stored version is this model as JSON."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from hawser.core.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError, suggest
+from hawser.core.filters import Group, conditions, parse_filter
+from hawser.core.schema import TableName
+from hawser.core.units import format_size, parse_size
+
+MAX_RULES = 1000
+MAX_FIELD_BYTES = 8 << 20
+NAME_PATTERN = r"^\w[\w.-]{0,62}$"
+NODE_PREFIX = "$node."
+# Refused by name, so that nobody takes them for spelling mistakes or believes that they are in force.
+_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "on_drift", "quota", "sensitive", "transfer_window")
+
+_T = TypeVar("_T")
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _table(text: str) -> str:
+    if TableName.parse(text).database == "hawser":
+        raise ValueError("is in Hawser's own schema, which cannot be synced")
+    return text
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone such as UTC or Asia/Shanghai') from None
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, text):
+        raise ValueError("must be 1 to 63 letters, digits, dots, hyphens or underscores")
+    return text
+
+
+def _field_size(value: object) -> int:
+    size = parse_size(str(value))
+    if not 0 < size <= MAX_FIELD_BYTES:
+        raise ValueError(f"must be between 1 B and {format_size(MAX_FIELD_BYTES)}")
+    return size
+
+
+AnyCase = Annotated[_T, BeforeValidator(_lower)]
+Name = Annotated[str, AfterValidator(_name)]
+Zone = Annotated[str, AfterValidator(_zone)]
+Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, serialize_by_alias=True)
+
+    @classmethod
+    def expand(cls, short_form: str) -> object:
+        return short_form
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, source: object) -> object:
+        if isinstance(source, str):
+            return cls.expand(source)
+        if not isinstance(source, dict):
+            return source
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        folded: dict[str, object] = {}
+        for written, item in source.items():
+            key = written.lower()
+            if key in folded:
+                raise RuleSyntaxError((key,), f'has the key "{key}" twice. Keep one')
+            if key in _NOT_SUPPORTED:
+                raise RuleSyntaxError((key,), f'uses "{key}", which this release does not support. Remove it')
+            if key not in known:
+                advice = suggest(key, known, f"The keys here are {', '.join(known)}.")
+                raise RuleSyntaxError((key,), f'has the unknown key "{written}". {advice}')
+            folded[key] = item
+        return folded
+
+
+class ZoneChange(_Part):
+    source: Zone = Field(alias="from")
+    to: Zone
+
+
+class DateFormat(_Part):
+    """strftime patterns. `from` reads text as a date, and `to` writes a date as text."""
+
+    source: str | None = Field(None, alias="from", max_length=100)
+    to: str | None = Field(None, max_length=100)
+
+
+class Transform(_Part):
+    """Applied in this order: trim, case, map, date_format's `from`, timezone, date_format's `to`."""
+
+    trim: bool = False
+    case: AnyCase[Literal["upper", "lower"]] | None = None
+    map: dict[str, Scalar] | None = None
+    timezone: ZoneChange | None = None
+    date_format: DateFormat | None = None
+
+
+class ColumnRule(_Part):
+    """A ship column and the shore column that it fills, or a shore column and a fixed value."""
+
+    ship: str | None = None
+    shore: str | None = None
+    value: Scalar | None = None
+    transform: Transform | None = None
+
+    @classmethod
+    def expand(cls, short_form: str) -> object:
+        return {"ship": short_form, "shore": short_form}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.shore is None or (self.ship is None) == (self.value is None):
+            raise ValueError("must be a name, {ship: a, shore: b} or {shore: b, value: v}")
+        if self.transform and self.ship is None:
+            raise ValueError("has a transform on a fixed value. Write the value as it should be")
+        return self
+
+    @property
+    def target(self) -> str:
+        return self.shore or ""
+
+
+class Tables(_Part):
+    ship: Annotated[str, AfterValidator(_table)]
+    shore: Annotated[str, AfterValidator(_table)]
+
+    @classmethod
+    def expand(cls, short_form: str) -> object:
+        return {"ship": _table(short_form), "shore": short_form}
+
+
+class ConflictPolicy(_Part):
+    strategy: AnyCase[Literal["shore_wins", "last_write_wins", "manual"]]
+    column: str | None = None
+
+    @classmethod
+    def expand(cls, short_form: str) -> object:
+        return {"strategy": short_form}
+
+
+def _or_text(model: type[BaseModel]) -> Any:
+    return BeforeValidator(lambda value: value, json_schema_input_type=model | str)
+
+
+class Rule(_Part):
+    name: Name
+    table: Annotated[Tables, _or_text(Tables)]
+    direction: AnyCase[Literal["up", "down", "both"]]
+    priority: AnyCase[Literal["high", "normal", "low"]]
+    columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=1017)
+    nodes: tuple[Name, ...] | None = Field(None, description="Default: every ship, also those enrolled later.")
+    filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="Conditions on the ship's columns.")
+    on_leave: AnyCase[Literal["delete", "keep"]] = Field("delete", description="For a row that leaves the filter.")
+    conflict: Annotated[ConflictPolicy, _or_text(ConflictPolicy)] | None = None
+    initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
+    business_time: str | None = Field(None, description="The listed ship column that says when it happened.")
+    keys_kept_apart: str | None = Field(None, min_length=1, description="How sites avoid each other's keys.")
+    max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _one_or_many(cls, nodes: object) -> object:
+        if nodes == []:
+            raise ValueError("is empty. Name a node, or leave the key out for every ship")
+        return [nodes] if isinstance(nodes, str) else nodes
+
+    @model_validator(mode="after")
+    def _filter_parses(self) -> Self:
+        _ = self.row_filter
+        return self
+
+    @cached_property
+    def row_filter(self) -> Group:
+        return parse_filter(self.filter or {})
+
+    @property
+    def ship_table(self) -> TableName:
+        return TableName.parse(self.table.ship)
+
+    @property
+    def shore_table(self) -> TableName:
+        return TableName.parse(self.table.shore)
+
+    def as_written(self) -> dict[str, JsonValue]:
+        """The shortest form that means the same."""
+
+        def short(part: JsonValue) -> JsonValue:
+            same = isinstance(part, dict) and len(part) == 2 and part.get("ship") == part["shore"]
+            return part["shore"] if same and isinstance(part, dict) else part
+
+        written = self.model_dump(mode="json", exclude_defaults=True)
+        return written | {"table": short(written["table"]), "columns": [short(item) for item in written["columns"]]}
+
+    def covers(self, node: str) -> bool:
+        return self.nodes is None or node in self.nodes
+
+    def node_references(self) -> dict[str, RulePath]:
+        """The names after `$node.` that the rule uses, each with a place where it does."""
+        uses = [(item.value or "", ("columns", at, "value")) for at, item in enumerate(self.columns)]
+        tested = [(text, test.path) for test in conditions(self.row_filter) for text in test.literals]
+        return {text.removeprefix(NODE_PREFIX): path for text, path in (*uses, *tested) if text.startswith(NODE_PREFIX)}
+
+
+class RuleFile(_Part):
+    model_config = ConfigDict(title="Hawser rule file")
+
+    format: Annotated[int, Field(ge=1, le=1, description="The version of this file's format.")] = 1
+    rules: list[Rule] = Field(min_length=1, max_length=MAX_RULES)
+
+
+def resolve(text: str, bindings: Mapping[str, str]) -> str:
+    """A literal of a rule, for one node. `$$` at the start stands for a plain `$`."""
+    if text.startswith(NODE_PREFIX):
+        return bindings[text.removeprefix(NODE_PREFIX)]
+    return text[1:] if text.startswith("$$") else text
+
+
+def parse_rules(document: object) -> list[Rule]:
+    """Problems have paths from the top of the document."""
+    try:
+        rules = RuleFile.model_validate(document).rules
+    except ValidationError as error:
+        details = error.errors()
+        # Pydantic also calls a list too short when its items are invalid.
+        causes = [item for item in details if item["type"] != "too_short" or not item["input"]]
+        raise RulesRefusedError(dict.fromkeys(_problem(item, document) for item in causes)) from None
+    names = [rule.name for rule in rules]
+    if twice := [at for at, name in enumerate(names) if names.index(name) != at]:
+        raise RulesRefusedError(Problem(names[at], ("rules", at), "is defined twice. Rename one.") for at in twice)
+    return rules
+
+
+def _problem(error: ErrorDetails, document: Any) -> Problem:
+    path: RulePath = error["loc"]
+    key = next((part for part in reversed(path) if isinstance(part, str)), "")
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, RuleSyntaxError):
+        path = (*path, *cause.path)
+        message = f"has a filter that {cause}" if len(cause.path) > 1 else str(cause)
+    elif "filter" in path:
+        message = 'needs conditions under "filter", such as {status: open}'
+    elif error["type"] == "missing":
+        message = f'lacks the key "{key}". Add it'
+    elif error["type"] == "literal_error":
+        message = f'has {key} "{error["input"]}". Use {error["ctx"]["expected"]}'
+    elif error["type"] in ("model_type", "dict_type"):
+        message = f'needs keys and values under "{key}"' if key else 'must start with "rules:"'
+    elif error["type"] in ("tuple_type", "list_type"):
+        message = f'needs a list under "{key}", such as [a, b]'
+    else:
+        message = f'has an invalid "{key}": {cause or error["msg"].replace("Tuple", "List")}'
+    name = _rule_name(document, path)
+    return Problem(name, path, ("" if name else "the file ") + message + ("" if message[-1] in ".?" else "."))
+
+
+def _rule_name(document: Any, path: RulePath) -> str:
+    if len(path) < 2 or not isinstance(path[1], int):
+        return ""
+    rule = next(item for key, item in document.items() if key.lower() == "rules")[path[1]]
+    names = [item for key, item in rule.items() if key.lower() == "name"] if isinstance(rule, dict) else []
+    return names[0] if names and isinstance(names[0], str) else f"number {path[1] + 1}"

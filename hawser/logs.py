@@ -1,0 +1,41 @@
+"""One JSON object a line. An exception's text can quote a row, so only its type and place are written."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+
+import orjson
+
+from hawser.core.errors import HawserError
+
+
+def describe(error: BaseException) -> str:
+    """An error in words that are safe to show and to store."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    return str(error) if isinstance(error, HawserError | OSError) and str(error) else type(error).__name__
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = traceback.extract_tb(error.__traceback__)
+            entry |= {"error": describe(error), "stack": [f"{frame.filename}:{frame.lineno}" for frame in frames]}
+        return orjson.dumps(entry).decode()
+
+
+def log_as_json(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for ours in ("hawser", "activities", "api", "ship_agent", "uvicorn.error"):
+        logging.getLogger(ours).setLevel(level.upper())
+    # aiokafka logs every retry of an outage, and asyncmy logs MySQL's warnings, which quote values.
+    for library in ("aiokafka", "asyncmy"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)

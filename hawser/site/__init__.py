@@ -1,0 +1,1 @@
+"""One business database and its capture. The same code serves both ends."""

@@ -1,0 +1,135 @@
+"""Reads the live shape of business tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from hawser.core.schema import Column, Table, TableName
+from hawser.site.mysql import MySQL
+from hawser.site.sql import literal
+
+_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a", "%": "\\%", "_": "\\_"}
+_LABEL = re.compile(r"x'[0-9a-f]*'|'(?:[^'\\]|''|\\.)*'", re.DOTALL)
+_SYSTEM = "('mysql', 'sys', 'information_schema', 'performance_schema', 'hawser')"
+
+
+def label(spelled: str) -> str:
+    """An ENUM or SET label from its SQL literal, as MySQL's catalog would print it."""
+    mark = spelled[0]
+    if mark not in "'\"":
+        return "?"
+    text = re.sub(
+        rf"\\(.)|{mark}{mark}", lambda m: _ESCAPES.get(m[1], m[1]) if m[1] else mark, spelled[1:-1], flags=re.DOTALL
+    )
+    return re.sub("[\U00010000-\U0010ffff]", "?", text).rstrip(" ")
+
+
+async def visible_tables(mysql: MySQL) -> list[TableName]:
+    sql = f"SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema NOT IN {_SYSTEM}"
+    return [TableName(*row) for row in await mysql.texts(sql)]
+
+
+async def definition(mysql: MySQL, name: TableName) -> bytes:
+    """Changes whenever the table's shape does, and is much cheaper to ask for."""
+    return re.sub(rb" AUTO_INCREMENT=\d+", b"", (await mysql.rows(f"SHOW CREATE TABLE {name.sql}"))[0][1] or b"")
+
+
+async def read_tables(mysql: MySQL, names: Collection[TableName]) -> dict[TableName, Table]:
+    """Those that exist and that the account can see."""
+    references = await _references(mysql)
+    triggers = await read_triggers(mysql)
+    tables = {}
+    for name in names:
+        if max(name.database + name.table) > "\uffff":
+            continue
+        this = f"table_schema = {literal(name.database)} AND table_name = {literal(name.table)}"
+        if not (engine := await mysql.texts(f"SELECT engine FROM information_schema.tables WHERE {this}")):
+            continue
+        indexes = await mysql.texts(
+            f"SELECT index_name, column_name FROM information_schema.statistics WHERE {this} AND NOT non_unique"
+            " ORDER BY seq_in_index"
+        )
+        cascades_to = _cascades(name, references)
+        neighbours = {table for child, parent, _ in references if name in (child, parent) for table in (child, parent)}
+        tables[name] = Table(
+            name,
+            await _columns(mysql, this),
+            key=tuple(column for index, column in indexes if index == "PRIMARY"),
+            engine=engine[0][0] or "a view",
+            has_unique_keys=any(index != "PRIMARY" for index, _ in indexes),
+            related=tuple(sorted(neighbours | cascades_to)),
+            cascades_to=tuple(sorted(cascades_to)),
+            referenced=await _referenced(mysql, name) if cascades_to else (),
+            triggers=tuple(triggers[name]),
+        )
+    return tables
+
+
+async def read_triggers(mysql: MySQL) -> defaultdict[TableName, list[str]]:
+    """Through a procedure, since seeing triggers takes the privilege to drop them."""
+    triggers = defaultdict(list)
+    for database, table, trigger in await mysql.texts("CALL hawser.list_triggers()"):
+        triggers[TableName(database, table)].append(trigger)
+    return triggers
+
+
+async def _references(mysql: MySQL) -> list[tuple[TableName, TableName, bool]]:
+    """Child, parent, and whether a write to the parent can change the child."""
+    rows = await mysql.texts(
+        "SELECT constraint_schema, table_name, unique_constraint_schema, referenced_table_name,"
+        " update_rule IN ('CASCADE', 'SET NULL') OR delete_rule IN ('CASCADE', 'SET NULL')"
+        " FROM information_schema.referential_constraints"
+    )
+    return [(TableName(*row[:2]), TableName(*row[2:4]), row[4] == "1") for row in rows]
+
+
+async def _referenced(mysql: MySQL, name: TableName) -> tuple[str, ...]:
+    rows = await mysql.texts(
+        "SELECT DISTINCT referenced_column_name FROM information_schema.key_column_usage"
+        f" WHERE referenced_table_schema = {literal(name.database)} AND referenced_table_name = {literal(name.table)}"
+    )
+    return tuple(row[0] for row in rows)
+
+
+def _cascades(name: TableName, references: list[tuple[TableName, TableName, bool]]) -> set[TableName]:
+    reached: set[TableName] = set()
+    frontier = {name}
+    while frontier := {child for child, parent, cascades in references if cascades and parent in frontier} - reached:
+        reached |= frontier
+    return reached
+
+
+async def _columns(mysql: MySQL, this_table: str) -> tuple[Column, ...]:
+    rows = await mysql.texts(
+        "SELECT column_name, data_type, column_type, COALESCE(numeric_scale, datetime_precision, 0),"
+        " CASE WHEN data_type LIKE '%text' THEN character_octet_length"
+        "  WHEN data_type IN ('decimal', 'bit') OR data_type IN ('float', 'double') AND numeric_scale IS NOT NULL"
+        "  THEN numeric_precision ELSE COALESCE(character_maximum_length, 0) END,"
+        " character_set_name, COALESCE(maxlen, 1), collation_name, is_nullable, column_default IS NULL, extra"
+        " FROM information_schema.columns LEFT JOIN information_schema.character_sets USING (character_set_name)"
+        f" WHERE {this_table} ORDER BY ordinal_position"
+    )
+    return tuple(_column(*row) for row in rows)
+
+
+def _column(*cells: str) -> Column:
+    name, data_type, full_type, scale, length, charset, width, collation, nullable, no_default, extra = cells
+    labelled = data_type in ("enum", "set")
+    generated = "VIRTUAL GENERATED" in extra or "STORED GENERATED" in extra
+    counter = "auto_increment" in extra
+    return Column(
+        name,
+        data_type,
+        length=0 if labelled else int(length),
+        scale=int(scale),
+        unsigned=not labelled and "unsigned" in full_type,
+        charset="utf8mb3" if charset == "utf8" else charset,
+        charset_width=int(width),
+        collation=collation,
+        labels=tuple(map(label, _LABEL.findall(full_type))) if labelled else (),
+        nullable=nullable == "YES",
+        required=nullable == "NO" and no_default == "1" and not generated and not counter,
+        generated=generated,
+        auto_increment=counter,
+        auto_update="on update" in extra.lower(),
+    )

@@ -1,0 +1,200 @@
+"""The one module that knows the capture's records: Debezium's JSON, with values from infra/cdc/java."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import orjson
+
+from hawser.core.changes import Position
+from hawser.core.mapping import Unavailable
+from hawser.core.schema import INTEGER_BITS, UTF8_CHARSETS, Column, Kind, Table, TableName
+from hawser.core.units import format_size
+from hawser.core.values import Row, label_value
+from hawser.site.catalog import label
+from hawser.site.sql import text_or_bytes
+
+Image = dict[str, Any]
+"""A row as captured. Only `RowDecoder` and `oversize_columns` look inside."""
+
+_MARK, _BASE64, _OVERSIZE = "\x01", "\x01b", "\x01x"
+OVERSIZE_HINT = b'"\\u0001x'
+# Column types come as the DDL spelled them.
+_ALIASES = {
+    **dict.fromkeys(("bool", "boolean", "int1"), "tinyint"),
+    **dict.fromkeys(("int3", "middleint"), "mediumint"),
+    **dict.fromkeys(("int4", "integer"), "int"),
+    **dict.fromkeys(("int8", "serial"), "bigint"),
+    **dict.fromkeys(("dec", "fixed", "numeric"), "decimal"),
+    **dict.fromkeys(("float8", "real"), "double"),
+    **dict.fromkeys(("character", "nchar", "national"), "char"),
+    "int2": "smallint",
+    "float4": "float",
+    "nvarchar": "varchar",
+    "long": "mediumtext",
+    "geometrycollection": "geomcollection",
+}
+_LONG_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
+# These do not read ASCII as ASCII.
+_NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7"})
+
+
+class RowEvent(NamedTuple):
+    position: Position
+    table: TableName
+    transaction: str | None
+    committed_ms: int
+    before: Image | None
+    after: Image | None
+    """Neither image is there after a TRUNCATE."""
+
+
+class Committed(NamedTuple):
+    transaction: str
+
+
+class Altered(NamedTuple):
+    position: Position
+    tables: dict[TableName, tuple[Column, ...]]
+
+
+def parse(record: bytes) -> RowEvent | Committed | Altered | None:
+    event = orjson.loads(record)
+    source = event.get("source")
+    if source is None:
+        return Committed(event["id"]) if event.get("status") == "END" else None
+    position = Position(int(source["file"].rpartition(".")[2]), source["pos"], source["row"])
+    if "op" in event:
+        transaction = event["transaction"] and event["transaction"]["id"]
+        table = TableName(source["db"], source["table"])
+        return RowEvent(position, table, transaction, source["ts_ms"], event["before"], event["after"])
+    changes = [change for change in event.get("tableChanges", ()) if change["table"]]
+    return Altered(
+        position, {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
+    )
+
+
+def _table_name(quoted: str) -> TableName:
+    database, _, table = quoted[1:-1].partition('"."')
+    return TableName(database.replace('""', '"'), table.replace('""', '"'))
+
+
+def _column(described: dict[str, Any]) -> Column:
+    words = described["typeName"].lower().split()
+    charset = (described["charsetName"] or "").lower()
+    length, scale = described["length"] or 0, described["scale"] or 0
+    name = _ALIASES.get(words[0], words[0])
+    if name == "char" and {"varying", "varchar"} & set(words):
+        name = "varchar"
+    if name == "float" and length > 24 and described["scale"] is None:
+        name = "double"
+    if "varbinary" in words[1:] or (charset == "binary" and name not in ("enum", "set")):
+        name, charset = name.replace("char", "binary").replace("text", "blob"), ""
+    if size := re.fullmatch("(.*)(?:text|blob)", name):
+        length = _LONG_BYTES[size[1]]
+    elif name in ("datetime", "timestamp", "time"):
+        length, scale = 0, length
+    elif name in ("char", "binary", "bit", "decimal"):
+        length = length or (10 if name == "decimal" else 1)
+    elif not name.startswith("var") and described["scale"] is None:
+        length = 0
+    return Column(
+        described["name"],
+        name,
+        length,
+        scale,
+        unsigned=bool({"unsigned", "zerofill", "serial"} & set(words)),
+        charset="utf8mb3" if charset == "utf8" else charset,
+        labels=tuple(map(label, described["enumValues"] or ())),
+    )
+
+
+def reshape(table: Table, columns: Sequence[Column]) -> Table:
+    """The table after DDL. The capture says nothing of collations, so they are carried over."""
+
+    def merged(column: Column) -> Column:
+        old = table.find(column.name)
+        if old and old.charset == column.charset:
+            return replace(column, collation=old.collation, charset_width=old.charset_width)
+        return replace(column, collation=f"{column.charset}_general_ci" if column.charset else "")
+
+    return replace(table, columns=tuple(map(merged, columns)))
+
+
+def oversize_columns(event: RowEvent) -> dict[str, int]:
+    """The columns that the capture left out of a record, and their sizes in bytes."""
+    return {
+        name: int(value[2:])
+        for image in (event.before, event.after)
+        for name, value in (image or {}).items()
+        if isinstance(value, str) and value.startswith(_OVERSIZE)
+    }
+
+
+def marker(image: Image) -> tuple[str, int, str]:
+    """The kind, count and note of a row of hawser.marker."""
+    return image["kind"], image["n"], image["note"]
+
+
+def _bytes(captured: str) -> bytes | Unavailable:
+    if not captured.startswith(_MARK):
+        return captured.encode()
+    if captured.startswith(_BASE64):
+        return b64decode(captured[2:])
+    if captured.startswith(_OVERSIZE):
+        return Unavailable(f"holds {format_size(int(captured[2:]))}, which is too large to capture with its row")
+    return Unavailable("holds a value that the capture cannot read exactly")
+
+
+def _utf8(captured: str) -> object:
+    if not captured.startswith(_MARK):
+        return captured
+    raw = _bytes(captured)
+    return text_or_bytes(raw) if isinstance(raw, bytes) else raw
+
+
+def _decoder(column: Column) -> Callable[[Any], object] | None:
+    """None where the captured form is already the value."""
+    match column.kind:
+        case Kind.INTEGER if column.unsigned:
+            return ((1 << INTEGER_BITS[column.type]) - 1).__and__
+        case Kind.BIT:
+            return (2**64 - 1).__and__
+        case Kind.INTEGER | Kind.YEAR | Kind.FLOAT:
+            return None
+        case Kind.ENUM | Kind.SET:
+            return lambda number: label_value(column, number & 2**64 - 1)
+        case Kind.TEXT if column.charset in _NOT_ASCII:
+            return _bytes
+        case Kind.TEXT if column.charset not in UTF8_CHARSETS:
+            return lambda text: text if text.isascii() and not text.startswith(_MARK) else _bytes(text)
+        case Kind.BINARY if column.type == "binary":
+            # The binlog leaves the padding out.
+            return lambda text: raw.ljust(column.length, b"\0") if isinstance(raw := _bytes(text), bytes) else raw
+        case Kind.BINARY | Kind.GEOMETRY:
+            return _bytes
+    return _utf8
+
+
+class RowDecoder:
+    """Reads some columns of an image. Text in the `foreign` columns may still be bytes in their character set."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._names = [column.name for column in columns]
+        self._decoders = [(at, decode) for at, column in enumerate(columns) if (decode := _decoder(column))]
+        self.foreign = [
+            (at, column.charset)
+            for at, column in enumerate(columns)
+            if column.kind is Kind.TEXT and column.charset not in UTF8_CHARSETS
+        ]
+
+    def decode(self, image: Image | None) -> Row | None:
+        if image is None:
+            return None
+        row = [image[name] for name in self._names]
+        for at, decode in self._decoders:
+            if row[at] is not None:
+                row[at] = decode(row[at])
+        return tuple(row)

@@ -1,0 +1,119 @@
+"""A site's queue of captured records: one Kafka partition."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+
+from hawser.core.errors import HawserError
+
+TOPIC = "hawser-changes"
+_PARTITION = TopicPartition(TOPIC, 0)
+_READ_BYTES = 2 << 20
+_LARGE_RECORD_BYTES = 64 << 10
+
+
+class Record(Protocol):
+    offset: int
+    value: bytes
+
+
+class QueueGapError(HawserError):
+    pass
+
+
+class Queue:
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+        self._next: int | None = None
+        self._piece = 1
+
+    async def bounds(self) -> tuple[int, int]:
+        """The first offset that Kafka holds, and the next that it will write."""
+        first = await self._consumer.beginning_offsets([_PARTITION])
+        end = await self._consumer.end_offsets([_PARTITION])
+        return first[_PARTITION], end[_PARTITION]
+
+    async def read(self, offset: int, timeout_seconds: float) -> list[Record]:
+        """Records from `offset` on. The caller's stored cursor is the only authority."""
+        if offset != self._next:
+            self._consumer.seek(_PARTITION, offset)
+        self._next = None
+        records: list[Record] = []
+        size, wait_ms = 0, int(timeout_seconds * 1000)
+        try:
+            # In pieces, because a small fetch can unpack to many large records.
+            while size < _READ_BYTES:
+                fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=self._piece)
+                if not (piece := fetched.get(_PARTITION)):
+                    break
+                records += piece
+                piece_bytes = sum(len(record.value) for record in piece)
+                size += piece_bytes
+                self._piece = max(1, min(2 * self._piece, 128, _LARGE_RECORD_BYTES * len(piece) // piece_bytes))
+                offset = piece[-1].offset + 1
+                wait_ms = 20 if offset < (self._consumer.highwater(_PARTITION) or 0) else 0
+        except OffsetOutOfRangeError:
+            raise QueueGapError(f"Kafka no longer holds offset {offset}, which has not been read.") from None
+        self._next = offset
+        return records
+
+
+@asynccontextmanager
+async def open_queue(address: str) -> AsyncIterator[Queue]:
+    # No group: its offsets would expire while a ship is laid up, and the consumer would jump to the end.
+    consumer = AIOKafkaConsumer(
+        bootstrap_servers=address,
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        max_partition_fetch_bytes=512 << 10,
+        fetch_max_wait_ms=2000,
+        request_timeout_ms=10_000,
+    )
+    try:
+        await consumer.start()
+        if TOPIC not in await consumer.topics():
+            raise HawserError(f"Kafka at {address} has no topic {TOPIC} yet. Is the capture running?")
+        consumer.assign([_PARTITION])
+        yield Queue(consumer)
+    except KafkaError as error:
+        raise _unreachable(address, error) from None
+    finally:
+        await consumer.stop()
+
+
+@asynccontextmanager
+async def _admin(address: str) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=10_000)
+    try:
+        await admin.start()
+        yield admin
+    except KafkaError as error:
+        raise _unreachable(address, error) from None
+    finally:
+        await admin.close()
+
+
+def _unreachable(address: str, error: Exception) -> HawserError:
+    return HawserError(f"Kafka at {address} does not answer ({type(error).__name__})")
+
+
+async def trim(address: str, before_offset: int) -> None:
+    async with _admin(address) as admin:
+        await admin.delete_records({_PARTITION: RecordsToDelete(before_offset)})
+
+
+async def topic_settings(address: str) -> dict[str, str]:
+    """The topic's configuration, and its number of `partitions`. Empty if there is no such topic."""
+    async with _admin(address) as admin:
+        if TOPIC not in await admin.list_topics():
+            return {}
+        (topic,) = await admin.describe_topics([TOPIC])
+        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, TOPIC)])
+        return {entry[0]: entry[1] for entry in response.resources[0][4]} | {
+            "partitions": str(len(topic["partitions"]))
+        }

@@ -1,0 +1,192 @@
+"""A connection to a business server. Its errors never repeat a message of MySQL's that could quote a value."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import asyncmy
+from asyncmy.errors import MySQLError as DriverError
+
+from hawser.core.errors import HawserError, InvalidInputError
+
+RawRow = tuple[bytes | None, ...]
+
+# Zero and impossible dates pass, as they did on the source; everything else that would be altered is an error.
+# A worker that freezes with locks held is cut off after wait_timeout.
+_SESSION = """
+SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES',
+    foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_select_limit = DEFAULT,
+    innodb_lock_wait_timeout = 3, lock_wait_timeout = 3, wait_timeout = 60,
+    transaction_isolation = 'READ-COMMITTED', @hawser_applying = 1
+"""
+_QUERY_TIMEOUT_SECONDS = 300
+_PACKET_BYTES = 1 << 20
+_DEADLOCK = 1213
+FOREIGN_KEY_ERRORS = frozenset({1216, 1217, 1451, 1452, 1761, 1762})
+# Errors whose text names only accounts, tables and columns.
+_QUOTABLE = frozenset({1021, 1036, 1040, 1044, 1045, 1049, 1054, 1114, 1142, 1143, 1146, 1205, 1213, 1290, 1305, 1370})
+_ROW_FAULTS = {
+    **dict.fromkeys(FOREIGN_KEY_ERRORS, "it would break a foreign key"),
+    **dict.fromkeys((1022, 1062, 1586, 1859), "it would duplicate a unique key"),
+    **dict.fromkeys((1048, 1263), "NULL is not allowed"),
+    **dict.fromkeys((1264, 1690, 1365), "a value is out of range"),
+    **dict.fromkeys((1265, 1406, 1118, 1246), "a value does not fit"),
+    **dict.fromkeys((1267, 1270, 1271, 1292, 1300, 1366, 1367, 1411, 1416, 3854, 3988), "a value is not valid"),
+    **dict.fromkeys((3037, 3548, 3616, 3617, 3643), "a geometry is not valid"),
+    **dict.fromkeys((3140, 3141, 3144, 3156, 3157, 3751, 3752, 3903, 3904, 3905, 3906, 3907), "a value is not valid"),
+    **dict.fromkeys((1643, 1644), "a trigger raised an error"),
+    3819: "it fails a check constraint",
+}
+# Anchored at the end: a value may hold the same words.
+_SUBJECT = re.compile(
+    r"for (?:column|key) '([^']+)'(?: at row \d+)?\Z|\A(?:Column|Check constraint) '([^']+)'"
+    r"|\ACannot [^(]+\([^,]+, CONSTRAINT `([^`]+)`"
+)
+
+
+class MySQLError(HawserError):
+    def __init__(self, where: str, code: int, text: str) -> None:
+        self.code = code
+        self.row_fault: str | None = None
+        if code in _ROW_FAULTS:
+            subject = None if code in (1643, 1644) else _SUBJECT.search(text)
+            named = f' ("{subject[subject.lastindex or 0]}")' if subject else ""
+            self.row_fault = f"the target refused the row: {_ROW_FAULTS[code]}{named}, MySQL error {code}"
+        detail = f": {text}" if code in _QUOTABLE or 2000 <= code < 3000 else ""
+        super().__init__(f"MySQL at {where} gave error {code}{detail}")
+
+    @property
+    def passing(self) -> bool:
+        """About the server or the connection, not about one table."""
+        return self.code in (0, 1040, 1053, 1290, _DEADLOCK, 1317, 1836, 4031) or 2000 <= self.code < 3000
+
+
+class MySQL:
+    def __init__(self, connection: Any, where: str) -> None:
+        self._connection = connection
+        self._where = where
+        self.max_packet_bytes = 0
+
+    @classmethod
+    async def connect(cls, dsn: str) -> Self:
+        """`mysql://user:password@host:port`, over TLS. `?ssl_ca=FILE` verifies the server, and `?ssl=off` is plain."""
+        try:
+            parts = urlsplit(dsn)
+            host, port = parts.hostname, parts.port or 3306
+        except ValueError:
+            host = None
+        if not host or parts.scheme != "mysql":
+            raise InvalidInputError("Write a MySQL address as mysql://user:password@host:port, with %40 for an @.")
+        options = {name: values[-1] for name, values in parse_qs(parts.query).items()}
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname = False
+        if "ssl_ca" in options:
+            tls.load_verify_locations(options["ssl_ca"])
+        else:
+            tls.verify_mode = ssl.CERT_NONE
+        where = f"{host}:{port}"
+        try:
+            connection = await asyncmy.connect(
+                host=host,
+                port=port,
+                user=unquote(parts.username or ""),
+                password=unquote(parts.password or ""),
+                ssl=None if options.get("ssl") == "off" else tls,
+                charset="utf8mb4",
+                use_unicode=False,
+                conv={},
+                autocommit=True,
+                init_command=_SESSION,
+                max_allowed_packet=1 << 30,
+            )
+        except (DriverError, OSError, EOFError) as error:
+            raise _translated(where, error) from None
+        self = cls(connection, where)
+        self.max_packet_bytes = int((await self.texts("SELECT @@max_allowed_packet"))[0][0])
+        return self
+
+    def close(self) -> None:
+        self._connection.close()
+
+    async def rows(self, sql: str) -> Sequence[RawRow]:
+        """Runs one statement or several, and gives the first one's rows as MySQL sent them."""
+        if len(sql) * 4 > self.max_packet_bytes > 0 and len(sql.encode()) + 1024 > self.max_packet_bytes:
+            raise HawserError(f"A row needs a larger max_allowed_packet in MySQL at {self._where}. Set it to 64M")
+        try:
+            async with asyncio.timeout(_QUERY_TIMEOUT_SECONDS):
+                await self._connection.query(sql)
+                rows: Sequence[RawRow] = self._connection._result.rows or ()
+                while self._connection._result.has_next:
+                    await self._connection.next_result()
+                return rows
+        except (DriverError, OSError, EOFError) as error:
+            raise _translated(self._where, error) from None
+
+    async def texts(self, sql: str) -> list[tuple[str, ...]]:
+        """Rows as text, with "" for NULL."""
+        return [tuple((cell or b"").decode(errors="replace") for cell in row) for row in await self.rows(sql)]
+
+    async def run(self, statements: Iterable[str]) -> None:
+        """Many statements a round trip. Stops at the first that fails."""
+        for packet in bundles(statements):
+            await self.rows(";".join(packet))
+
+
+def bundles(pieces: Iterable[str]) -> Iterable[list[str]]:
+    """Groups pieces of SQL into packets of a modest size."""
+    bundle: list[str] = []
+    size = 0
+    for piece in pieces:
+        if bundle and size + len(piece) > _PACKET_BYTES:
+            yield bundle
+            bundle, size = [], 0
+        bundle.append(piece)
+        size += len(piece)
+    if bundle:
+        yield bundle
+
+
+def _translated(where: str, error: Exception) -> MySQLError:
+    if isinstance(error, DriverError) and len(error.args) > 1 and isinstance(error.args[0], int):
+        return MySQLError(where, error.args[0], str(error.args[1]))
+    return MySQLError(where, 2013, "the connection was lost")
+
+
+class MySQLPool:
+    """Reuses connections. One that saw any failure is closed, which rolls its transaction back."""
+
+    _TRUSTED_SECONDS = 1
+
+    def __init__(self, dsn: str) -> None:
+        self._dsn = dsn
+        self._idle: list[tuple[float, MySQL]] = []
+
+    async def _take(self, now: float) -> MySQL:
+        while self._idle:
+            used_at, mysql = self._idle.pop()
+            try:
+                if now - used_at > self._TRUSTED_SECONDS:
+                    await mysql.rows("DO 1")
+                return mysql
+            except MySQLError:
+                mysql.close()
+        return await MySQL.connect(self._dsn)
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[MySQL]:
+        now = asyncio.get_running_loop().time
+        mysql = await self._take(now())
+        try:
+            yield mysql
+        except BaseException:
+            mysql.close()
+            raise
+        self._idle.append((now(), mysql))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()

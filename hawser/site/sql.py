@@ -1,0 +1,111 @@
+"""Values to SQL and back, exactly."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import orjson
+from asyncmy.converters import escape_string
+
+from hawser.core.schema import UTF8_CHARSETS, Column, Kind, quote
+from hawser.core.values import Row, Value, decimal_value, label_value, time_value
+from hawser.site.mysql import RawRow
+
+# MySQL's JSON parser is exact only for doubles of up to 15 digits with a small exponent.
+_HARD_DOUBLE = re.compile(r"[\d.]{17}|\d[eE][-+]?\d")
+
+
+def literal(value: Value) -> str:
+    if isinstance(value, str):
+        return f"'{escape_string(value)}'"
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    if isinstance(value, float):
+        text = repr(value)
+        return text if "e" in text else f"{text}e0"
+    return "NULL" if value is None else str(int(value))
+
+
+def writer(column: Column) -> Callable[[Value], str]:
+    """Spells a value for storing in, or comparing with, the column. The value must be of the column's form."""
+    if column.kind is Kind.DECIMAL:
+        # Quoted, it would be compared as a double.
+        return lambda value: "NULL" if value is None else str(value)
+    if column.kind is Kind.JSON:
+        return _json_literal
+    if column.kind is Kind.TEXT:
+        return lambda value: f"_{column.charset} {literal(value)}" if isinstance(value, bytes) else literal(value)
+    return literal
+
+
+def _json_literal(value: Value) -> str:
+    if not isinstance(value, str) or not _HARD_DOUBLE.search(value):
+        return literal(value)
+    exact = [f"{literal(path)},{literal(number)}" for path, number in _doubles(orjson.loads(value), "$")]
+    return f"JSON_REPLACE({literal(value)},{','.join(exact)})" if exact else literal(value)
+
+
+def _doubles(node: Any, path: str) -> Iterator[tuple[str, float]]:
+    if isinstance(node, float) and _HARD_DOUBLE.search(repr(node)):
+        yield path, node
+    elif isinstance(node, list):
+        for at, item in enumerate(node):
+            yield from _doubles(item, f"{path}[{at}]")
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            yield from _doubles(item, f"{path}.{orjson.dumps(key).decode()}")
+
+
+def text_or_bytes(raw: bytes) -> Value:
+    """MySQL's UTF-8 allows surrogates, which text cannot hold."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw
+
+
+def unicode_or_raw(expression: str, charset: str) -> str:
+    """SQL for text in another character set: "u" and its UTF-8 if that converts back, else "b" and its bytes."""
+    raw, utf8 = f"CAST({expression} AS BINARY)", f"CONVERT({expression} USING utf8mb4)"
+    exact = f"CAST(CONVERT({utf8} USING {charset}) AS BINARY) = {raw}"
+    return f"IF({exact}, CONCAT(x'75', CAST({utf8} AS BINARY)), CONCAT(x'62', {raw}))"
+
+
+def read_unicode_or_raw(cell: bytes) -> Value:
+    return cell[1:].decode(errors="replace") if cell[:1] == b"u" else cell[1:]
+
+
+def _reader(column: Column) -> tuple[str, Callable[[bytes], Value]]:
+    name = quote(column.name)
+    match column.kind:
+        case Kind.INTEGER | Kind.YEAR:
+            return name, int
+        case Kind.BIT:
+            return f"CAST({name} AS UNSIGNED)", int
+        case Kind.ENUM | Kind.SET:
+            return f"CAST({name} AS UNSIGNED)", lambda cell: label_value(column, int(cell))
+        case Kind.FLOAT:
+            # A plain SELECT prints only six digits of a FLOAT.
+            return f"CAST({name} AS DOUBLE)", float
+        case Kind.DECIMAL:
+            return name, lambda cell: decimal_value(cell.decode())
+        case Kind.DATE | Kind.DATETIME | Kind.TIME:
+            return name, lambda cell: time_value(cell.decode())
+        case Kind.TEXT if column.charset not in UTF8_CHARSETS:
+            return unicode_or_raw(name, column.charset), read_unicode_or_raw
+        case Kind.TEXT | Kind.JSON:
+            return name, text_or_bytes
+    return name, bytes
+
+
+class RowReader:
+    """The select list for some columns, and the way from its result to values."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        readers = [_reader(column) for column in columns]
+        self.select_list = ", ".join(expression for expression, _ in readers)
+        self._decoders = [decode for _, decode in readers]
+
+    def read(self, raw: RawRow) -> Row:
+        pairs = zip(self._decoders, raw, strict=True)
+        return tuple([None if cell is None else decode(cell) for decode, cell in pairs])

@@ -1,0 +1,1 @@
+"""The shore's PostgreSQL: migrations and named SQL."""

@@ -1,0 +1,34 @@
+"""A ship's heartbeat, and the news that waits for it."""
+
+from hawser.core.protocol import MAX_REJECTIONS, Identity, Known, News, Rejection, Report
+from hawser.store import assignments
+from hawser.store.database import Session
+from hawser.store.identity import NotAuthorisedError
+
+
+async def save_report(session: Session, node: str, report: Report) -> None:
+    revision = await session.value("save_report", node, report.model_dump(mode="json", exclude={"rules", "backlogs"}))
+    if report.rules:
+        await assignments.save_answer(session, node, report.rules, revision)
+    if backlogs := report.backlogs.values():
+        change_bytes = [backlog.pending_bytes / (backlog.pending_events or 1) for backlog in backlogs]
+        await session.run(
+            "save_backlogs", node, list(report.backlogs), [each.captured for each in backlogs], change_bytes
+        )
+
+
+async def read_news(session: Session, ship: Identity, known: Known) -> tuple[News, bool]:
+    """The news, and whether any of it is new to the ship."""
+    row = await session.one("news", ship.node)
+    if row is None or row["revoked"]:
+        raise NotAuthorisedError("This ship's token has been revoked.")
+    news = News(checkpoint=row["checkpoint"], barrier=row["barrier"], rotate=row["rotate"])
+    if news.checkpoint > known.checkpoint:
+        span = known.checkpoint, news.checkpoint
+        rows = await session.all("rejections_between", ship.node, ship.epoch, *span, MAX_REJECTIONS)
+        news.rejections = [Rejection.model_validate(dict(each)) for each in rows]
+        if len(rows) == MAX_REJECTIONS:
+            news.checkpoint = rows[-1]["seq"]
+    if row["rules_revision"] != known.rules_revision:
+        news.rules = await assignments.read_offer(session, ship.node, known.last_assignment)
+    return news, bool(news.checkpoint > known.checkpoint or news.rules or news.rotate or news.barrier != known.barrier)

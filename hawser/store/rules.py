@@ -1,0 +1,120 @@
+"""Immutable rule versions, and their publication."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from asyncpg import Record
+from pydantic import TypeAdapter
+
+from hawser.core.checks import check_overlap
+from hawser.core.errors import NotFoundError, RulesRefusedError, suggest
+from hawser.core.operating import Publication, RuleSummary, RuleVersion, StoredRule
+from hawser.core.plan import mapped_part
+from hawser.core.rules import Rule
+from hawser.core.schema import Column, Table
+from hawser.store.assignments import rollout
+from hawser.store.database import Channel, Session
+
+_TABLE = TypeAdapter(Table)
+
+
+class Candidate(NamedTuple):
+    rule: Rule
+    shore_table: Table
+
+    def find_column(self, ship_name: str) -> Column | None:
+        """The shore's column that stands for a ship's, as a guide to its type."""
+        for item in self.rule.columns:
+            if (item.ship or "").lower() == ship_name.lower():
+                return None if item.transform else self.shore_table.find(item.target)
+        return self.shore_table.find(ship_name)
+
+
+def _candidate(row: Record) -> Candidate:
+    return Candidate(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
+
+
+async def _refuse_overlaps(session: Session, candidates: Sequence[Candidate]) -> None:
+    names = {candidate.rule.name for candidate in candidates}
+    others = [_candidate(row).rule for row in await session.all("published_versions") if row["rule"] not in names]
+    problems = []
+    for candidate in candidates:
+        problems += check_overlap(candidate.rule, others, candidate.find_column)
+        others.append(candidate.rule)
+    if problems:
+        raise RulesRefusedError(problems)
+
+
+async def store(session: Session, candidates: Sequence[Candidate], author: str, dry_run: bool) -> list[StoredRule]:
+    """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
+    await session.run("lock_rules")
+    await _refuse_overlaps(session, candidates)
+    latest = {row["rule"]: row for row in await session.all("latest_versions")}
+    stored = []
+    for rule, table in candidates:
+        row, target = latest.get(rule.name), mapped_part(rule, table)
+        changed = row is None or _candidate(row) != (rule, target)
+        version = (row["version"] if row else 0) + changed
+        if changed and not dry_run:
+            definition = rule.model_dump(mode="json", exclude_none=True)
+            await session.run("add_version", rule.name, version, definition, _TABLE.dump_python(target), author)
+        stored.append(StoredRule(name=rule.name, version=version, changed=changed))
+    return stored
+
+
+async def publish(session: Session, versions: Mapping[str, int | None], approver: str) -> int:
+    """Approves the versions, and leaves the rest to the Publication workflow. None retires a rule."""
+    for name, version in versions.items():
+        await (session.run("publish", name, version) if version else session.run("retire", name))
+    await session.notify(Channel.WORKFLOWS, "")
+    return int(await session.value("add_publication", versions, approver))
+
+
+async def publish_latest(session: Session, name: str, approver: str) -> int:
+    await session.run("lock_rules")
+    row = (await _versions(session, name))[-1]
+    await _refuse_overlaps(session, [_candidate(row)])
+    return await publish(session, {name: row["version"]}, approver)
+
+
+async def retire(session: Session, name: str, approver: str) -> int:
+    await session.run("lock_rules")
+    await _versions(session, name)
+    return await publish(session, {name: None}, approver)
+
+
+async def publication(session: Session, identifier: int) -> Publication:
+    row = await session.one("publication", identifier)
+    if row is None:
+        raise NotFoundError(f"There is no publication {identifier}.")
+    return Publication.model_validate({**row, "nodes": await rollout(session, row["versions"])})
+
+
+async def summaries(session: Session) -> list[RuleSummary]:
+    return [_summary(row) for row in await session.all("latest_versions")]
+
+
+async def versions(session: Session, name: str) -> tuple[RuleSummary, list[RuleVersion]]:
+    rows = await _versions(session, name)
+    return _summary(rows[-1]), [RuleVersion.model_validate(dict(row)) for row in rows]
+
+
+async def _versions(session: Session, name: str) -> list[Record]:
+    if rows := await session.all("versions_of", name):
+        return rows
+    known = [row["rule"] for row in await session.all("latest_versions")]
+    raise NotFoundError(f'There is no rule "{name}". {suggest(name, known, "See `hawser rules list`.")}')
+
+
+def _summary(row: Record) -> RuleSummary:
+    rule = Rule.model_validate(row["definition"])
+    current = row["version"] == row["published_version"]
+    return RuleSummary(
+        name=rule.name,
+        version=row["version"],
+        published_version=row["published_version"],
+        state="published" if current else "retired" if row["was_published"] else "draft",
+        table=rule.table.ship if rule.table.ship == rule.table.shore else f"{rule.table.ship} > {rule.table.shore}",
+        direction=rule.direction,
+        priority=rule.priority,
+    )

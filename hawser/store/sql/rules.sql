@@ -1,0 +1,103 @@
+-- name: lock_rules
+SELECT pg_advisory_xact_lock(hashtext('hawser rules'));
+
+-- name: latest_versions
+SELECT DISTINCT ON (rule) v.*, p.version AS published_version,
+  EXISTS (SELECT FROM publications WHERE versions @> jsonb_build_object(v.rule, v.version)) AS was_published
+FROM rule_versions v LEFT JOIN published p USING (rule) ORDER BY rule, v.version DESC;
+
+-- name: versions_of
+SELECT v.*, p.version AS published_version,
+  EXISTS (SELECT FROM publications WHERE versions @> jsonb_build_object(v.rule, v.version)) AS was_published
+FROM rule_versions v LEFT JOIN published p USING (rule) WHERE rule = $1 ORDER BY v.version;
+
+-- name: published_versions
+SELECT v.* FROM published JOIN rule_versions v USING (rule, version) ORDER BY rule;
+
+-- name: add_version
+INSERT INTO rule_versions (rule, version, definition, target, author) VALUES ($1, $2, $3, $4, $5);
+
+-- name: publish
+INSERT INTO published VALUES ($1, $2) ON CONFLICT (rule) DO UPDATE SET version = excluded.version;
+
+-- name: retire
+DELETE FROM published WHERE rule = $1;
+
+-- name: add_publication
+WITH new AS (INSERT INTO publications (versions, approver) VALUES ($1, $2) RETURNING id)
+INSERT INTO workflow_outbox (publication) SELECT id FROM new RETURNING publication;
+
+-- name: publication
+SELECT * FROM publications WHERE id = $1;
+
+-- name: mark_offered
+UPDATE publications SET offered = true WHERE id = $1;
+
+-- name: mark_finished
+UPDATE publications SET finished = true WHERE id = $1;
+
+-- name: open_publications
+SELECT id FROM publications WHERE NOT finished;
+
+-- name: signal_open_publications
+INSERT INTO workflow_outbox (publication) SELECT id FROM publications WHERE NOT finished;
+
+-- name: take_signals
+DELETE FROM workflow_outbox WHERE id IN (SELECT id FROM workflow_outbox LIMIT 10000 FOR UPDATE SKIP LOCKED)
+RETURNING publication;
+
+-- name: lock_nodes
+SELECT id, attributes FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
+
+-- name: wanted_assignments
+SELECT id, node, rule, version, bindings, state FROM assignments WHERE wanted AND ($1::text IS NULL OR node = $1);
+
+-- name: withdraw
+UPDATE assignments SET wanted = false, state = CASE WHEN state = 'active' THEN state ELSE 'ended' END
+WHERE id = ANY($1);
+
+-- name: ask_again
+UPDATE assignments SET state = 'waiting', problems = '[]' WHERE id = ANY($1);
+
+-- name: assign
+INSERT INTO assignments (node, rule, version, bindings) VALUES ($1, $2, $3, $4);
+
+-- name: raise_revisions
+UPDATE nodes SET rules_revision = rules_revision + 1 WHERE id = ANY($1);
+
+-- name: offer
+SELECT rules_revision, ARRAY(SELECT id FROM assignments WHERE node = $1 AND wanted ORDER BY id) AS wanted
+FROM nodes WHERE id = $1;
+
+-- name: assignments
+SELECT a.id, a.node, a.version, a.bindings, v.definition AS rule, v.target
+FROM assignments a JOIN rule_versions v USING (rule, version) WHERE a.id = ANY($1) ORDER BY a.id;
+
+-- name: count_own_assignments
+SELECT count(*) FROM assignments WHERE node = $1 AND id = ANY($2);
+
+-- name: save_answer
+-- A refusal counts only if it answers the current revision.
+UPDATE assignments a SET
+  state = CASE
+    WHEN $2::jsonb->'active' ? a.id::text THEN 'active'
+    WHEN NOT wanted THEN 'ended'
+    WHEN $3 AND $2::jsonb->'refused' ? a.id::text THEN 'refused'
+    ELSE 'waiting'
+  END,
+  problems = CASE WHEN $3 THEN coalesce($2::jsonb->'refused'->a.id::text, '[]') ELSE '[]' END,
+  blocked = $2::jsonb->'blocked'->>a.id::text,
+  start_position = coalesce($2::jsonb->'active'->>a.id::text, start_position)
+WHERE node = $1 AND (state <> 'ended' OR $2::jsonb->'active' ? a.id::text);
+
+-- name: rollout
+SELECT a.node, a.rule,
+  max(a.version) FILTER (WHERE a.wanted) AS wanted_version,
+  max(a.version) FILTER (WHERE a.state = 'active') AS active_version,
+  coalesce(max(a.state) FILTER (WHERE a.wanted), 'waiting') AS state,
+  coalesce(jsonb_agg(a.problems) FILTER (WHERE a.wanted)->0, '[]') AS problems,
+  max(a.start_position) FILTER (WHERE a.state = 'active') AS start_position,
+  coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online
+FROM assignments a JOIN nodes n ON n.id = a.node
+WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked
+GROUP BY a.node, a.rule, n.id ORDER BY a.rule, a.node;

@@ -1,0 +1,50 @@
+"""What the `hawser` and `hawser-ship` commands share: flags, output and exit status."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic_core import to_json
+
+from hawser.core.errors import HawserError, InvalidInputError
+from hawser.core.findings import Finding
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), envvar="HAWSER_CONFIG", help="A TOML file of settings."
+)
+
+
+class Commands(click.Group):
+    """Exits with 1 when something failed, and with 2 when the input was invalid."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except HawserError as error:
+            click.echo(printable(str(error)), err=True)
+            sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+def printable(text: str) -> str:
+    """Keys and names come from users, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+
+
+def print_json(value: object) -> None:
+    click.echo(to_json(value, indent=2))
+
+
+def print_findings(findings: Sequence[Finding], as_json: bool) -> None:
+    if as_json:
+        print_json(findings)
+    else:
+        for finding in findings:
+            colour = {"ok": "green", "warning": "yellow", "error": "red"}[finding.level]
+            click.echo(click.style(f"{finding.level:8}", colour) + printable(finding.message))
+            if finding.fix:
+                click.echo(f"{'':8}Fix: {printable(finding.fix)}")
+    if any(finding.level == "error" for finding in findings):
+        sys.exit(1)

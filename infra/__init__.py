@@ -1,0 +1,1 @@
+"""Settings and sources of the servers that Hawser runs beside."""

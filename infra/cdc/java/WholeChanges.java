@@ -1,0 +1,73 @@
+package hawser.capture;
+
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.common.config.ConfigDef;
+import org.apache.kafka.connect.data.Field;
+import org.apache.kafka.connect.data.Struct;
+import org.apache.kafka.connect.source.SourceRecord;
+import org.apache.kafka.connect.transforms.Transformation;
+
+/** Makes each row change one record that Kafka will take. */
+public class WholeChanges implements Transformation<SourceRecord> {
+    /** In UTF-8 a character takes up to three bytes, and Kafka takes 64 MiB. */
+    private static final long MAX_ROW_CHARS = 21L << 20;
+
+    private record Text(Struct row, Field field, int length) {}
+
+    private Struct beforeKeyUpdate;
+
+    @Override
+    public SourceRecord apply(SourceRecord record) {
+        if (!(record.value() instanceof Struct value)) return record;
+        if (value.schema().field("status") != null && "BEGIN".equals(value.get("status"))) return null;
+        if (value.schema().field("op") != null) {
+            // Debezium splits a key update into a delete and a create with one offset. A crash between them would
+            // lose the create, and a delete would cascade on the target.
+            if (record.headers().lastWithName("__debezium.newkey") != null) {
+                beforeKeyUpdate = value.getStruct("before");
+                return null;
+            }
+            if (record.headers().lastWithName("__debezium.oldkey") != null) {
+                value.put("op", "u").put("before", beforeKeyUpdate);
+            }
+            leaveOutLargest(value);
+        }
+        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, List.of());
+    }
+
+    /** A record that Kafka refuses would stop the capture for every table. */
+    private static void leaveOutLargest(Struct change) {
+        List<Text> texts = new ArrayList<>();
+        long total = 0;
+        for (String image : List.of("before", "after")) {
+            Struct row = change.getStruct(image);
+            if (row == null) continue;
+            for (Field field : row.schema().fields()) {
+                if (row.getWithoutDefault(field.name()) instanceof String text && text.length() > 64) {
+                    texts.add(new Text(row, field, text.length()));
+                    total += text.length();
+                }
+            }
+        }
+        texts.sort(Comparator.comparingInt(Text::length));
+        while (total > MAX_ROW_CHARS) {
+            Text largest = texts.remove(texts.size() - 1);
+            largest.row().put(largest.field(), ExactValues.OVERSIZE + largest.length());
+            total -= largest.length();
+        }
+    }
+
+    @Override
+    public ConfigDef config() {
+        return new ConfigDef();
+    }
+
+    @Override
+    public void configure(Map<String, ?> settings) {}
+
+    @Override
+    public void close() {}
+}

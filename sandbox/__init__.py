@@ -1,0 +1,1 @@
+"""A local fleet of real servers, the link emulator and the demo."""

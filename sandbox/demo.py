@@ -1,0 +1,144 @@
+"""`hawser demo`: a ship writes, loses its link, writes on, and catches up."""
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+import click
+
+from hawser.core.errors import HawserError
+from sandbox.fleet import Fleet
+from sandbox.install import connect_mysql, run_json
+from sandbox.layout import SHORE
+from sandbox.process import environment
+from sandbox.servers import HAWSER, HAWSER_SHIP
+
+_SHIP = "ship-1"
+_OFFLINE_READINGS = 2000
+_TABLES = """
+CREATE TABLE IF NOT EXISTS work_order (
+  id INT NOT NULL, vessel VARCHAR(63) NOT NULL, title VARCHAR(200) NOT NULL,
+  status ENUM('open', 'done') NOT NULL DEFAULT 'open', PRIMARY KEY (vessel, id));
+CREATE TABLE IF NOT EXISTS reading (
+  id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL, PRIMARY KEY ({key}))
+"""
+_RULES = """\
+rules:
+  - name: work-orders
+    table: fleet.work_order
+    direction: up
+    priority: high
+    columns: [id, vessel, title, status]
+    filter: {vessel: $node.id}
+  - name: engine-readings
+    table: fleet.reading
+    direction: up
+    priority: low
+    columns: [id, {shore: vessel, value: $node.id}, taken_at, rpm]
+    business_time: taken_at
+"""
+_JOBS = ("Replace the fuel filter", "更换主机滑油滤器", "Inspect the port lifeboat")
+
+
+class _Demo:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._layout = fleet, fleet.layout
+        self._typed = os.environ.get("HAWSER_COMMAND", "hawser")
+
+    def _step(self, text: str) -> None:
+        click.secho(f"\n{text}", bold=True)
+
+    def _hawser(self, *arguments: str) -> None:
+        click.secho(f"$ {self._typed} {' '.join(arguments)}", dim=True)
+        if subprocess.call([*HAWSER, *arguments], env=environment({"HAWSER_SANDBOX": str(self._layout.folder)})):
+            raise HawserError("The demo stops here, because that command failed.")
+
+    def _sql(self, site: str, sql: str, many: Sequence[Sequence[object]] = ()) -> list[tuple[Any, ...]]:
+        with connect_mysql(self._layout, site) as connection, connection.cursor() as cursor:
+            cursor.executemany(sql, many) if many else cursor.execute(sql)
+            return list(cursor.fetchall())
+
+    def _rows(self, site: str) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
+        own = f"WHERE vessel = '{_SHIP}'"
+        orders = self._sql(site, f"SELECT id, status, title FROM work_order {own} ORDER BY id")
+        return orders, self._sql(
+            site, f"SELECT id, taken_at, rpm FROM reading {own if site == SHORE else ''} ORDER BY id"
+        )
+
+    def _show(self, site: str) -> None:
+        orders, readings = self._rows(site)
+        click.echo(f"On {'the shore' if site == SHORE else site}: {len(readings):,} engine readings, and work orders")
+        for number, status, title in orders:
+            click.echo(f"  {number}  {status}  {title}")
+
+    def _take_readings(self, count: int) -> None:
+        random = Random(count)
+        values = [(count - at, round(random.gauss(92, 3), 1)) for at in range(count)]
+        rows = ", ".join(f"(NOW() - INTERVAL {age} MINUTE, {rpm})" for age, rpm in values)
+        self._sql(_SHIP, f"INSERT INTO reading (taken_at, rpm) VALUES {rows}")
+
+    def _backlog(self, at_least: int) -> int:
+        command = [*HAWSER_SHIP, "status", "--config", str(self._layout.config(_SHIP))]
+        deadline = time.monotonic() + 60
+        while (pending := run_json(self._layout, command)["pending_events"]) < at_least and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return int(pending)
+
+    def run(self) -> None:
+        self._fleet.up()
+        self._step("1. Two rules send work orders and engine readings to the shore, over a satellite link.")
+        self._sql(SHORE, _TABLES.format(counter="", vessel="vessel VARCHAR(63) NOT NULL,", key="vessel, id"))
+        for ship in self._layout.ships:
+            self._sql(ship, _TABLES.format(counter="AUTO_INCREMENT", vessel="", key="id"))
+        rules = self._layout.folder / "demo-rules.yaml"
+        rules.write_text(_RULES, "utf-8")
+        self._hawser("sandbox", "link", _SHIP, "up", "--rate", "128KiB/s", "--rtt", "600ms")
+        self._hawser("rules", "apply", str(rules), "--publish", "--wait")
+
+        self._step("2. The crew writes, and the rows reach the shore.")
+        self._sql(_SHIP, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 4")
+        jobs = [(number, _SHIP, title) for number, title in enumerate(_JOBS, 1)]
+        self._sql(_SHIP, "INSERT INTO work_order (id, vessel, title) VALUES (%s, %s, %s)", jobs)
+        self._take_readings(10)
+        self._hawser("wait", "--node", _SHIP)
+        self._show(SHORE)
+
+        self._step("3. The link is cut, and the crew writes on.")
+        self._hawser("sandbox", "link", _SHIP, "down")
+        self._sql(_SHIP, "UPDATE work_order SET status = 'done' WHERE id = 1")
+        self._sql(_SHIP, "DELETE FROM work_order WHERE id = 3")
+        self._sql(_SHIP, f"INSERT INTO work_order VALUES (4, '{_SHIP}', 'Order a spare injector', 'open')")
+        self._take_readings(_OFFLINE_READINGS)
+        self._show(_SHIP)
+        self._show(SHORE)
+        click.echo(f"The ship client holds {self._backlog(_OFFLINE_READINGS + 3):,} changes on disk.")
+
+        self._step("4. The link returns, and every change takes effect once.")
+        self._hawser("sandbox", "link", _SHIP, "up")
+        self._hawser("wait", "--node", _SHIP)
+        self._show(SHORE)
+        if self._rows(_SHIP) != self._rows(SHORE):
+            raise HawserError(f"The ends differ. To see why: {self._typed} events list --result REJECTED")
+        click.secho("Both ends are equal.", fg="green")
+        self._hawser("status")
+        self._point_onwards()
+
+    def _point_onwards(self) -> None:
+        self._step("The sandbox is still running. Where to look next:")
+        for command, purpose in (
+            (f"sandbox sql {_SHIP}", "write on the ship"),
+            ("sandbox sql shore", "watch it arrive"),
+            ("events list --rule work-orders --key ship-1,1", "follow one row"),
+            ("rules show work-orders", "see a rule"),
+            ("sandbox down", "stop it all; --wipe also deletes the data"),
+        ):
+            click.echo(f"  {self._typed} {command:<46} # {purpose}")
+        click.echo(f"  Workflows: {self._layout.description()['temporal_ui_url']}")
+        click.echo(f"  Addresses and accounts: {self._layout.published}")
+
+
+def run_demo(fleet: Fleet) -> None:
+    _Demo(fleet).run()

@@ -1,0 +1,181 @@
+"""How each kind of process is set up and launched."""
+
+import base64
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from sandbox.layout import DATABASE, Layout, write_private
+from sandbox.process import Launch, Process
+from sandbox.toolchain import CDC, Toolchain
+
+HAWSER = (sys.executable, "-P", "-m", "cli")
+HAWSER_SHIP = (sys.executable, "-P", "-m", "ship_agent")
+_NOBODY = 65534
+# PostgreSQL refuses to run as root. As nobody, it still has to reach folders that only root may enter.
+_AS_NOBODY = (
+    f"setpriv --reuid={_NOBODY} --regid={_NOBODY} --clear-groups --securebits=+no_setuid_fixup"
+    " --inh-caps=+dac_override --ambient-caps=+dac_override"
+).split()
+_LOGGERS = {
+    "defaultLogLevel": "warn",
+    "showDateTime": "true",
+    "dateTimeFormat": "yyyy-MM-dd'T'HH:mm:ssXXX",
+    "log.kafka.server.KafkaRaftServer": "info",
+    # Its warnings quote statements, values included.
+    "log.io.debezium.connector.binlog.BinlogStreamingChangeEventSource": "error",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    layout: Layout
+    tools: Toolchain
+    process: Process
+
+    def launch(self) -> Launch:
+        self.process.folder.mkdir(parents=True, exist_ok=True)
+        kinds: dict[str, Callable[[], Launch]] = {
+            "mysql": self._mysql,
+            "kafka": self._kafka,
+            "capture": self._capture,
+            "postgres": self._postgres,
+            "temporal": self._temporal,
+            "link": self._link,
+            "client": lambda: Launch([*HAWSER_SHIP, "run", "--config", self.layout.config(self._site)], "has started"),
+        }
+        return kinds.get(self._kind, self._role)()
+
+    @property
+    def _site(self) -> str:
+        return self.process.name.partition("/")[0]
+
+    @property
+    def _kind(self) -> str:
+        return self.process.name.partition("/")[2]
+
+    def _port(self, suffix: str = "") -> int:
+        return self.layout.port(self.process.name + suffix)
+
+    def _make_data(self, make: Callable[[Path], None]) -> Path:
+        """A set-up that is interrupted starts afresh next time."""
+        data, draft = self.process.folder / "data", self.process.folder / "data.new"
+        if not data.exists():
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(0o700)
+            make(draft)
+            draft.rename(data)
+        return data
+
+    def _mysql(self) -> Launch:
+        mysqld = [
+            str(self.tools.mysql_bin / "mysqld"),
+            "--no-defaults",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+        ]
+        mysqld += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]
+
+        def initialise(data: Path) -> None:
+            root, app = (self.layout.secret(f"{self._site}/{user}") for user in ("root", "app"))
+            script = self.process.folder / "first.sql"
+            write_private(
+                script,
+                f"ALTER USER root@localhost IDENTIFIED BY '{root}';\n"
+                f"CREATE DATABASE {DATABASE} CHARACTER SET utf8mb4;\n"
+                # This way of signing in needs neither TLS nor RSA from whatever client a person has.
+                f"CREATE USER app IDENTIFIED WITH mysql_native_password BY '{app}';\n"
+                f"GRANT ALL ON {DATABASE}.* TO app;\n",
+            )
+            self.process.prepare([*mysqld, "--initialize-insecure", f"--datadir={data}", f"--init-file={script}"])
+            script.unlink()
+
+        data = self._make_data(initialise)
+        (data / "mysql.sock.lock").unlink(missing_ok=True)
+        options = "--bind-address=127.0.0.1 --socket=mysql.sock --mysqlx=OFF --performance-schema=OFF"
+        options += " --log-bin-trust-function-creators=1 --secure-file-priv=NULL"
+        return Launch(
+            [*mysqld, f"--datadir={data}", f"--port={self._port()}", *options.split()], "ready for connections"
+        )
+
+    def _java(self, heap: str, *arguments: str | Path) -> list[str | Path]:
+        options = [
+            f"-Xmx{heap}",
+            "-Xms64m",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+ExitOnOutOfMemoryError",
+        ]
+        options += [f"-Dorg.slf4j.simpleLogger.{name}={value}" for name, value in _LOGGERS.items()]
+        return [self.tools.java, *options, "-Duser.language=en", "-cp", self.tools.classpath, *arguments]
+
+    def _properties(self, name: str, **values: object) -> str:
+        """Paths in them are relative to the process's folder, so its name needs no escaping."""
+        kafka_port = self.layout.port(f"{self._site}/kafka")
+        text = Template((CDC / name).read_text("utf-8")).substitute(values, kafka_port=kafka_port)
+        (self.process.folder / name).write_text(text, "utf-8")
+        return name
+
+    def _kafka(self) -> Launch:
+        def settings(data: Path) -> str:
+            return self._properties("kafka.properties", controller_port=self._port("/controller"), data_dir=data.name)
+
+        def format_storage(data: Path) -> None:
+            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            arguments = ["format", f"--cluster-id={cluster}", "--config", settings(data)]
+            self.process.prepare(self._java("256m", "kafka.tools.StorageTool", *arguments))
+
+        return Launch(
+            self._java("512m", "kafka.Kafka", settings(self._make_data(format_storage))), "Kafka Server started"
+        )
+
+    def _capture(self) -> Launch:
+        worker = self._properties("connect.properties", connect_port=self._port(), data_dir=".")
+        connector = self._properties(
+            "connector.properties",
+            mysql_host="127.0.0.1",
+            mysql_port=self.layout.port(f"{self._site}/mysql"),
+            mysql_user="hawser_capture",
+            server_id=self._port(),
+            databases=f"{DATABASE},hawser",
+        )
+        return Launch(
+            self._java("1g", "org.apache.kafka.connect.cli.ConnectStandalone", worker, connector),
+            "Connected to 127.0.0.1",
+            {"HAWSER_CAPTURE_PASSWORD": self.layout.secret(f"{self._site}/hawser_capture")},
+        )
+
+    def _postgres(self) -> Launch:
+        as_user = _AS_NOBODY if os.geteuid() == 0 else []
+
+        def initialise(data: Path) -> None:
+            password = self.process.folder / "password"
+            write_private(password, self.layout.secret("postgres/postgres"))
+            if as_user:
+                os.chown(data, _NOBODY, _NOBODY)
+            options = ["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
+            self.process.prepare([*as_user, self.tools.shore_bin / "initdb", *options, f"--pwfile={password}", data])
+            password.unlink()
+
+        data = self._make_data(initialise)
+        (data / "postmaster.pid").unlink(missing_ok=True)
+        options = ["-D", str(data), "-h", "127.0.0.1", "-p", str(self._port()), "-k", ""]
+        return Launch([*as_user, self.tools.shore_bin / "postgres", *options], "ready to accept connections")
+
+    def _temporal(self) -> Launch:
+        ports = {"port": "", "ui-port": "/ui", "http-port": "/http", "metrics-port": "/metrics"}
+        options = [f"--{option}={self._port(suffix)}" for option, suffix in ports.items()]
+        options += ["--ip=127.0.0.1", "--db-filename=temporal.sqlite"]
+        return Launch([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:")
+
+    def _link(self) -> Launch:
+        ports = (self._port(), self.layout.port("shore/gateway"), self._port("/control"))
+        return Launch([sys.executable, "-P", "-m", "sandbox.link", *map(str, ports)], "has started")
+
+    def _role(self) -> Launch:
+        ready = "has started" if self._kind == "worker" else "Uvicorn running"
+        return Launch([*HAWSER, "serve", self._kind, "--config", self.layout.config(self._site)], ready)

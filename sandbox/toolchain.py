@@ -1,0 +1,138 @@
+"""Fetches the servers once for all sandboxes: programs from conda-forge, Kafka and Debezium through Maven."""
+
+import asyncio
+import os
+import re
+import shutil
+import ssl
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+
+import click
+import yaml
+from filelock import FileLock
+
+from hawser.core.errors import HawserError
+from sandbox.location import cache_folder
+
+CDC = Path(str(files("infra"))) / "cdc"
+# MySQL gets a prefix of its own, or its old libraries hold the others back.
+_MYSQL = ("mysql-server=8.0.33", "mysql-client=8.0.33")
+_SHORE = ("postgresql=17.10", "temporalio-cli=1.7.0")
+_JDK = ("openjdk=21.0.10",)
+_MAVEN = ("maven=3.9.16", *_JDK)
+_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    mysql_bin: Path
+    shore_bin: Path
+    java: Path
+    classpath: str
+
+
+def progress(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def fetch_toolchain() -> Toolchain:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_folder() / "lock"):
+        mysql, shore = _conda("mysql", _MYSQL), _conda("shore", _SHORE)
+        own_javac = _own("javac", (17,))
+        java_home = own_javac.resolve().parents[1] if own_javac else _conda("jdk", _JDK) / "lib/jvm"
+        pom = (CDC / "pom.xml").read_bytes()
+        jars = _once("jars", pom, lambda folder: _fetch_jars(folder, java_home, trusts_machine=bool(own_javac)))
+        sources = sorted((CDC / "java").glob("*.java"))
+
+        def compile_plugin(folder: Path) -> None:
+            options = ["-proc:none", "--release", "17", "-cp", f"{jars}/*"]
+            _run("compile the capture's plug-in", [java_home / "bin/javac", *options, "-d", folder, *sources])
+
+        plugin = _once("plugin", pom + b"".join(source.read_bytes() for source in sources), compile_plugin)
+    return Toolchain(mysql / "bin", shore / "bin", java_home / "bin/java", f"{plugin}:{jars}/*")
+
+
+def _once(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:
+    folder = cache_folder() / f"{name}-{sha256(inputs).hexdigest()[:10]}"
+    if not (folder / "complete").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        make(folder)
+        (folder / "complete").touch()
+    return folder
+
+
+def _own(program: str, at_least: tuple[int, ...]) -> Path | None:
+    """The machine's own program, if it is new enough."""
+    if not (found := shutil.which(program)):
+        return None
+    answer = subprocess.run([found, "--version"], capture_output=True, text=True, check=False)
+    version = re.search(r"(?:javac|Maven) (\d+(?:\.\d+)*)", answer.stdout)
+    return Path(found) if version and tuple(map(int, version[1].split("."))) >= at_least else None
+
+
+def _channel() -> str:
+    """conda-forge, or the mirror that the machine's conda settings name."""
+    condarc = Path(os.environ.get("CONDARC") or Path.home() / ".condarc")
+    settings = (yaml.safe_load(condarc.read_bytes()) if condarc.is_file() else None) or {}
+    mirror = (
+        os.environ.get("CONDA_CHANNEL_ALIAS")
+        or settings.get("custom_channels", {}).get("conda-forge")
+        or settings.get("channel_alias")
+    )
+    return f"{mirror.rstrip('/')}/conda-forge" if mirror else "conda-forge"
+
+
+def _conda(name: str, specs: Sequence[str]) -> Path:
+    async def install(prefix: Path) -> None:
+        import rattler
+
+        progress(f"Fetching {', '.join(specs)} from conda-forge ...")
+        try:
+            records = await rattler.solve([_channel()], specs, virtual_packages=rattler.VirtualPackage.detect())
+            await rattler.install(records, target_prefix=prefix)
+        except Exception as error:
+            raise HawserError(f"Cannot fetch {specs[0]} from {_channel()}: {error}") from None
+
+    return _once(name, " ".join(specs).encode(), lambda prefix: asyncio.run(install(prefix)))
+
+
+def _fetch_jars(folder: Path, java_home: Path, trusts_machine: bool) -> None:
+    maven = _own("mvn", (3, 6, 3)) or _conda("maven", _MAVEN) / "bin/mvn"
+    progress("Fetching Kafka and Debezium through Maven ...")
+    options = os.environ.get("MAVEN_OPTS", "")
+    if not trusts_machine:
+        options = f"{_trust_options(folder)} {options}"
+    shutil.copy(CDC / "pom.xml", folder)
+    command = [str(maven), "--batch-mode", "--quiet", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=."]
+    _run("fetch Kafka and Debezium", command, folder, {"JAVA_HOME": str(java_home), "MAVEN_OPTS": options})
+
+
+def _trust_options(folder: Path) -> str:
+    """A fetched JDK knows nothing of the machine's certificates, so it is given them."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not authorities:
+        return ""
+    entries = [
+        pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % at) for at, der in enumerate(authorities)
+    ]
+    (folder / "trust.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    return "-Djavax.net.ssl.trustStore=trust.p12 -Djavax.net.ssl.trustStoreType=PKCS12"
+
+
+def _run(
+    purpose: str, command: Sequence[str | Path], folder: Path | None = None, variables: dict[str, str] | None = None
+) -> None:
+    environment = os.environ | (variables or {})
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise HawserError(f"Cannot {purpose}:\n{(done.stdout + done.stderr)[-3000:]}")

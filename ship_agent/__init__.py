@@ -1,0 +1,1 @@
+"""The ship client: intake, outbox and link."""

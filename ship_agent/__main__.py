@@ -1,0 +1,3 @@
+from ship_agent.commands import main
+
+main(prog_name="hawser-ship")

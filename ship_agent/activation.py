@@ -1,0 +1,125 @@
+"""Checks offered rules against the live schema, and switches to them at a marker."""
+
+from collections.abc import Mapping
+from uuid import uuid4
+
+from hawser.core.checks import check_on_ship, check_overlap, missing_table
+from hawser.core.errors import Problem
+from hawser.core.mapping import Mapper
+from hawser.core.plan import Assignment, Plan
+from hawser.core.rules import Rule
+from hawser.core.schema import Table
+from hawser.site.catalog import read_tables, visible_tables
+from hawser.site.connect import Connect, captures
+from hawser.site.markers import Marker, last_note, write_marker
+from hawser.site.mysql import MySQL, MySQLError, MySQLPool
+from hawser.site.text import passing_values
+from ship_agent.facts import ActiveRule, ActiveRules, Credentials, Cursor, Offer, Staged
+from ship_agent.state import State
+
+_NO_TABLE_ERRORS = (1044, 1049, 1103, 1142, 1146, 1300)
+
+
+async def activate(state: State, pool: MySQLPool, connect: Connect) -> None:
+    """A refused version leaves the rule's earlier one running, and is tried again on each call."""
+    offer, active = state.get(Offer), state.get(ActiveRules)
+    if offer.revision == active.revision and not active.refused:
+        return
+    if not state.get(Cursor).pulse:
+        # A marker from before the capture's own start would never arrive.
+        return
+    capture = await connect.settings()
+    async with pool.connection() as mysql:
+        # Shapes and emptiness are read under locks that last until the marker commits, so they hold at the marker.
+        await mysql.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN")
+        written = await last_note(mysql, Marker.ACTIVATION)
+        if not written or written != state.get(Staged).note:
+            active = state.get(ActiveRules)
+            chosen = await _choose(state, mysql, offer, active, capture)
+            if (chosen.revision, chosen.refused) != (active.revision, active.refused):
+                staged = Staged(note=uuid4().hex, rules=chosen)
+                state.put(staged)
+                await write_marker(mysql, Marker.ACTIVATION, staged.note)
+        await mysql.rows("COMMIT")
+
+
+async def _choose(
+    state: State, mysql: MySQL, offer: Offer, active: ActiveRules, capture: Mapping[str, str]
+) -> ActiveRules:
+    node = state.get(Credentials).node
+    running = {assignment.rule.name: assignment for assignment in map(state.assignment, active.rules)}
+    wanted = [state.assignment(identifier) for identifier in offer.wanted]
+    fresh = [assignment for assignment in wanted if assignment.id not in active.rules]
+    for name in {assignment.rule.ship_table for assignment in fresh}:
+        try:
+            await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
+        except MySQLError as error:
+            if error.code not in _NO_TABLE_ERRORS:
+                raise
+    tables = await read_tables(mysql, {assignment.rule.ship_table for assignment in fresh})
+    refused = {}
+    for assignment in fresh:
+        rule = assignment.rule
+        if rule.ship_table not in tables:
+            problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
+        elif not captures(capture, rule.ship_table.database):
+            message = (
+                f"reads {rule.ship_table}, which {node} does not capture. Add its database to database.include.list."
+            )
+            problems = [Problem(rule.name, ("table",), message)]
+        else:
+            table = tables[rule.ship_table]
+            problems = check_on_ship(assignment, table, node)
+            problems = problems or await _check_rows(mysql, assignment, table, running.get(rule.name), node)
+        if problems:
+            refused[assignment.id] = problems
+    # The shore has kept the wanted rules apart, but not from an earlier version that stays because of a refusal.
+    while True:
+        staying = [running[each.rule.name] for each in fresh if each.id in refused and each.rule.name in running]
+        others = [assignment.rule for assignment in staying]
+        clashes = {
+            each.id: problems
+            for each in fresh
+            if each.id not in refused
+            and (problems := check_overlap(each.rule, others, tables[each.rule.ship_table].find))
+        }
+        if not clashes:
+            break
+        refused |= clashes
+    rules = {
+        each.id: active.rules.get(each.id) or ActiveRule(source=tables[each.rule.ship_table])
+        for each in (*wanted, *staying)
+        if each.id not in refused
+    }
+    return ActiveRules(revision=offer.revision, rules=rules, refused=refused)
+
+
+async def _check_rows(
+    mysql: MySQL, assignment: Assignment, table: Table, earlier: Assignment | None, node: str
+) -> list[Problem]:
+    rule = assignment.rule
+    mapper = Mapper(Plan(assignment), table)
+    try:
+        await passing_values(mysql, mapper.filter, [("",) * len(mapper.source_columns)])
+    except MySQLError as error:
+        if not error.row_fault:
+            raise
+        message = f"filters on text that the column's character set on {node} cannot hold. Change the filter."
+        return [Problem(rule.name, ("filter",), message)]
+    if rule.initial_load == "none" or (
+        earlier and earlier.bindings == assignment.bindings and _within(rule, earlier.rule)
+    ):
+        return []
+    if not await mysql.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1 FOR SHARE"):
+        return []
+    message = (
+        f"would start with rows already in {table.name} on {node}, and this release has no initial load. "
+        "Copy them to the shore yourself if they are needed there, and say initial_load: none."
+    )
+    return [Problem(rule.name, ("initial_load",), message)]
+
+
+def _within(rule: Rule, earlier: Rule) -> bool:
+    """Whether the shore already has all that the rule selects."""
+    same_rows = (rule.table, rule.filter) == (earlier.table, earlier.filter)
+    return same_rows and all(item in earlier.columns for item in rule.columns)

@@ -1,0 +1,81 @@
+"""What the ship remembers beside its changes. Each is stored whole, as JSON, under its class's name."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from hawser.core.errors import Problem
+from hawser.core.protocol import CaptureStatus
+from hawser.core.schema import Table
+
+
+class Credentials(BaseModel):
+    state_id: str = ""
+    node: str = ""
+    epoch: int = 0
+    token: str = ""
+    next_token: str = ""
+    """Saved before the shore hears of it."""
+
+
+class Cursor(BaseModel):
+    """How far intake has come. It commits with the changes that it made."""
+
+    offset: int | None = None
+    position: tuple[int, int, int] = (0, 0, 0)
+    baseline_position: tuple[int, int, int] | None = None
+    committed_ms: int = 0
+    seq: int = 0
+    boundary: int = 0
+    """The last seq after which the target may commit. Nothing beyond it is sent."""
+    transaction: str | None = None
+    open_bytes: int = 0
+    pulse: int = 0
+    pulse_ms: int = 0
+    barrier: int = 0
+    barrier_seq: int = 0
+    rules_generation: int = 0
+    notices: dict[str, str] = {}
+
+
+class ActiveRule(BaseModel):
+    source: Table
+    """As of the cursor."""
+    position: str = ""
+
+
+class ActiveRules(BaseModel):
+    revision: int = 0
+    rules: dict[int, ActiveRule] = {}
+    refused: dict[int, list[Problem]] = {}
+    blocked: dict[int, str] = {}
+
+
+class Staged(BaseModel):
+    """Rules that take effect when intake reaches the activation marker with this note."""
+
+    note: str = ""
+    rules: ActiveRules = ActiveRules()
+
+
+class Offer(BaseModel):
+    """What the shore last asked for."""
+
+    revision: int = 0
+    wanted: list[int] = []
+    barrier: int = 0
+
+
+class Progress(BaseModel):
+    received: int = 0
+    checkpoint: int = 0
+    rejected: int = 0
+
+
+class Health(BaseModel):
+    as_of: datetime | None = None
+    last_contact: datetime | None = None
+    link_error: str | None = None
+    retries: int = 0
+    last_error: str | None = None
+    capture: CaptureStatus = CaptureStatus()

@@ -1,0 +1,39 @@
+"""Stores what the shore has to say: results, rules and barriers."""
+
+from hawser.core.protocol import Known, News
+from ship_agent import outbox
+from ship_agent.facts import Offer, Progress
+from ship_agent.state import State
+
+
+def known(state: State, wait: bool) -> Known:
+    offer = state.get(Offer)
+    return Known(
+        checkpoint=state.get(Progress).checkpoint,
+        rules_revision=offer.revision,
+        last_assignment=state.run("last_assignment").fetchone()[0],
+        barrier=offer.barrier,
+        wait=wait,
+    )
+
+
+def store(state: State, news: News) -> None:
+    """A change stops being pending in the transaction that stores its result."""
+    with state.transaction():
+        progress, offer = state.get(Progress), state.get(Offer)
+        if news.checkpoint > progress.checkpoint:
+            outbox.finish(state, news.checkpoint)
+            for rejection in news.rejections:
+                state.run("put_rejection", rejection.seq, rejection.rule, rejection.reason)
+            state.run("forget_old_rejections")
+            progress.checkpoint = news.checkpoint
+            progress.received = max(progress.received, news.checkpoint)
+            progress.rejected += len(news.rejections)
+            state.put(progress)
+        if news.rules:
+            for assignment in news.rules.assignments:
+                state.run("put_assignment", assignment.id, assignment.model_dump_json())
+            offer.revision, offer.wanted = news.rules.revision, news.rules.wanted
+        if news.rules or news.barrier != offer.barrier:
+            offer.barrier = news.barrier
+            state.put(offer)

@@ -1,0 +1,1 @@
+"""Temporal workflows, one lifecycle a file. Their histories hold ids and counts, never rows."""

@@ -1,0 +1,30 @@
+"""Keeps one long activity running. Rows move inside it, so Temporal's work does not grow with them."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+from workflows.signatures import APPLY, STATE, Shift
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+
+
+@workflow.defn
+class Pump:
+    @workflow.run
+    async def run(self, shift: Shift) -> None:
+        workflow.upsert_search_attributes([STATE.value_set("running")])
+        workflow.set_current_details(
+            f"Applying the ships' changes in inbox shard {shift.shard} of {shift.shards} as they arrive."
+            if shift.activity == APPLY
+            else "Trimming the shore's queue."
+        )
+        await workflow.execute_activity(
+            shift.activity,
+            shift,
+            start_to_close_timeout=timedelta(seconds=2 * shift.seconds + 600),
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=2)),
+        )
+        workflow.continue_as_new(shift)
