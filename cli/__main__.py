@@ -1,3 +1,16 @@
-from cli.main import main
+"""Starts the command, if its libraries are installed: a ship's environment has only the ship client's."""
 
-main(prog_name="hawser")
+import sys
+from importlib.util import find_spec
+
+
+def run() -> None:
+    if not find_spec("temporalio"):
+        sys.exit('This installation has only hawser-ship. For hawser, run in a clone: pip install ".[shore]"')
+    from cli.main import main
+
+    main(prog_name="hawser")
+
+
+if __name__ == "__main__":
+    run()

@@ -15,7 +15,7 @@ from hawser.terminal import json_option, print_json
 @click.option("--host", default="%", show_default=True, help="Where the accounts may connect from.")
 @json_option
 def grants(site: Literal["shore", "ship"], databases: tuple[str, ...], host: str, as_json: bool) -> None:
-    """Print the SQL for the hawser schema and the least-privilege accounts."""
+    """Print the SQL for Hawser's schema and least-privilege accounts."""
     from hawser.site.grants import grants_sql
 
     sql = grants_sql(site, databases, host)

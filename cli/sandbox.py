@@ -26,7 +26,7 @@ def _fleet() -> "Fleet":
 
 @click.command()
 def demo() -> None:
-    """Start a sandbox, show a sample fleet syncing, and leave it running."""
+    """Show a sample fleet syncing, in a sandbox that stays up."""
     fleet = _fleet()
     from sandbox.demo import run_demo
 

@@ -28,11 +28,11 @@ class Launch:
 
 
 def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The caller's own Hawser settings and proxies must not reach the sandbox's processes."""
+    """The caller's settings and proxies must not reach the sandbox's processes, nor its language their logs."""
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith(("HAWSER_", "PG", "TEMPORAL_"))
     }
-    return inherited | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"} | dict(variables or {})
+    return inherited | {"LC_ALL": "C.UTF-8", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"} | dict(variables or {})
 
 
 class Process:
@@ -50,6 +50,10 @@ class Process:
             if _start_ticks(found.pid) == started and found.status() != psutil.STATUS_ZOMBIE:
                 return found
         return None
+
+    def peak_memory_bytes(self) -> int:
+        status = Path(f"/proc/{self._pid_file.read_text().split()[0]}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
     def prepare(self, command: Sequence[str | Path]) -> None:
         """Runs a set-up step to its end."""

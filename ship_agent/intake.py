@@ -163,8 +163,8 @@ class Intake:
         active = self._state.get(ActiveRules)
         if isinstance(event, Altered):
             for rule in active.rules.values():
-                if columns := event.tables.get(rule.source.name):
-                    rule.source = debezium.reshape(rule.source, columns)
+                if rule.source.name in event.tables:
+                    rule.source = debezium.reshape(rule.source, event)
         else:
             staged = self._state.get(Staged)
             if not staged.note or staged.note != debezium.marker(event.after or {})[2]:

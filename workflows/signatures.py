@@ -10,7 +10,6 @@ TRIM_QUEUE = "trim_queue"
 OFFER = "offer"
 COUNT_ANSWERS = "count_answers"
 
-NODE = SearchAttributeKey.for_keyword("HawserNode")
 RULE = SearchAttributeKey.for_keyword_list("HawserRule")
 STATE = SearchAttributeKey.for_keyword("HawserState")
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, product
+from itertools import islice, permutations, product
 from typing import NamedTuple
 
 from hawser.core.filters import COLLATED_KINDS, Condition, Filter, Group, ordered
@@ -21,21 +21,19 @@ FindColumn = Callable[[str], Column | None]
 class _Atom(NamedTuple):
     column: str
     operator: str
-    literal: str = ""
+    literals: tuple[str, ...]
+    """Several only for eq, which any of them satisfies, and ne, which none may."""
 
 
 def could_overlap(one: Filter, other: Filter, find_column: FindColumn) -> bool:
-    cases = _cases(Group("all", (one, other)), negated=False)
-    return len(cases) > _MAX_CASES or any(_possible(case, find_column) for case in cases)
+    return any(_possible(case, find_column) for case in _cases(Group("all", (one, other)), negated=False))
 
 
 def _cases(node: Filter, negated: bool) -> list[tuple[_Atom, ...]]:
     """The filter as alternatives, each a list of what must hold. Past the limit, one that always holds."""
     if isinstance(node, Condition):
-        column = node.column.lower()
         operator = "eq" if node.operator == "in" else node.operator
-        atoms = [_Atom(column, _NEGATED[operator] if negated else operator, text) for text in node.literals or [""]]
-        return [tuple(atoms)] if negated else [(atom,) for atom in atoms]
+        return [(_Atom(node.column.lower(), _NEGATED[operator] if negated else operator, node.literals),)]
     negated = negated != (node.operator == "not")
     parts = [_cases(part, negated) for part in node.parts]
     cases: Iterator[tuple[_Atom, ...]]
@@ -48,33 +46,36 @@ def _cases(node: Filter, negated: bool) -> list[tuple[_Atom, ...]]:
 
 
 def _possible(case: Sequence[_Atom], find_column: FindColumn) -> bool:
-    # Two "ne" never contradict each other, and a negated list makes many.
     return not any(
         one.column == other.column and _contradict(one, other, find_column(one.column))
-        for one in case
-        if one.operator != "ne"
-        for other in case
+        for one, other in permutations(case, 2)
     )
 
 
 def _contradict(one: _Atom, other: _Atom, column: Column | None) -> bool:
-    operators = {one.operator, other.operator}
-    if "is_null" in operators or "not_null" in operators:
-        return "is_null" in operators and len(operators) == 2
-    if one.literal == other.literal:
-        return not _SIGNS[one.operator] & _SIGNS[other.operator]
-    if one.literal.startswith(NODE_PREFIX) or other.literal.startswith(NODE_PREFIX):
+    """Called for both orders of each pair."""
+    if not one.literals or not other.literals:
+        return one.operator == "is_null" != other.operator
+    if one.operator == "ne":
         return False
+    if other.operator == "ne":
+        return one.operator == "eq" and set(one.literals) <= set(other.literals)
+    exclusive = not _SIGNS[one.operator] & _SIGNS[other.operator]
+    if one.literals == other.literals:
+        return exclusive
+    if any(text.startswith(NODE_PREFIX) for text in (*one.literals, *other.literals)):
+        return False
+    both_equal = one.operator == other.operator == "eq"
     if column is None or column.kind in COLLATED_KINDS:
-        return operators == {"eq"} and _loose(one.literal) != _loose(other.literal)
+        return both_equal and set(map(_loose, one.literals)).isdisjoint(map(_loose, other.literals))
     try:
-        first, second = (ordered(column, parse_value(atom.literal, column)) for atom in (one, other))
+        low, high = ({ordered(column, parse_value(text, column)) for text in atom.literals} for atom in (one, other))
     except ValueError:
         return False
-    if first == second:
-        return not _SIGNS[one.operator] & _SIGNS[other.operator]
-    low, high = (one, other) if first < second else (other, one)
-    return 1 not in _SIGNS[low.operator] and -1 not in _SIGNS[high.operator]
+    if both_equal:
+        return low.isdisjoint(high)
+    facing_away = 1 not in _SIGNS[one.operator] and -1 not in _SIGNS[other.operator]
+    return facing_away and bool(max(low) < min(high) or (max(low) == min(high) and exclusive))
 
 
 def _loose(text: str) -> str | float:

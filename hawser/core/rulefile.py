@@ -57,6 +57,8 @@ class RuleSource:
             cause = " ".join(filter(None, (error.context, error.problem)))
             advice = "Indent with spaces, not tabs." if "\\t" in cause else "Check indentation, colons and brackets."
             line = error.problem_mark.line if error.problem_mark else 0
+            if "\N{NO-BREAK SPACE}".encode() in content:
+                advice += " The file has no-break spaces, which YAML does not take for spaces."
             raise self._refuse(line, f"this is not valid YAML: {cause}. {advice}") from None
         except RecursionError:
             raise self._refuse(0, f"the file nests deeper than {MAX_DEPTH} levels.") from None

@@ -269,7 +269,7 @@ def _problem(error: ErrorDetails, document: Any) -> Problem:
     elif error["type"] == "missing":
         message = f'lacks the key "{key}". Add it'
     elif error["type"] == "literal_error":
-        message = f'has {key} "{error["input"]}". Use {error["ctx"]["expected"]}'
+        message = f'has {key} "{error["input"] or ""}". Use {error["ctx"]["expected"]}'
     elif error["type"] in ("model_type", "dict_type"):
         message = f'needs keys and values under "{key}"' if key else 'must start with "rules:"'
     elif error["type"] in ("tuple_type", "list_type"):

@@ -14,6 +14,7 @@ _CAUSES = {
     "RecordTooLargeException": "a row is too large for Kafka. Raise message.max.bytes to 64 MiB, as in infra/cdc",
     "Access denied": "MySQL refused its account. Check its password, and `hawser grants`",
     "no longer available": "MySQL has purged a binlog that it had not read",
+    "ParsingException": "it cannot read a DDL statement. See docs/operating.md, When the capture stops",
     "different column size": "a session wrote with binlog_row_image other than FULL",
 }
 

@@ -37,8 +37,13 @@ _ALIASES = {
     "geometrycollection": "geomcollection",
 }
 _LONG_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
-# These do not read ASCII as ASCII.
-_NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7"})
+_WIDTHS = {
+    **dict.fromkeys(("big5", "cp932", "euckr", "gb2312", "gbk", "sjis", "ucs2"), 2),
+    **dict.fromkeys(("eucjpms", "ujis", "utf8mb3"), 3),
+    **dict.fromkeys(("gb18030", "utf16", "utf16le", "utf32", "utf8mb4"), 4),
+}
+# In these, ASCII bytes do not come back from Unicode as they were.
+_NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7", "sjis"})
 
 
 class RowEvent(NamedTuple):
@@ -58,6 +63,7 @@ class Committed(NamedTuple):
 class Altered(NamedTuple):
     position: Position
     tables: dict[TableName, tuple[Column, ...]]
+    ddl: str
 
 
 def parse(record: bytes) -> RowEvent | Committed | Altered | None:
@@ -71,9 +77,8 @@ def parse(record: bytes) -> RowEvent | Committed | Altered | None:
         table = TableName(source["db"], source["table"])
         return RowEvent(position, table, transaction, source["ts_ms"], event["before"], event["after"])
     changes = [change for change in event.get("tableChanges", ()) if change["table"]]
-    return Altered(
-        position, {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
-    )
+    tables = {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
+    return Altered(position, tables, event.get("ddl") or "")
 
 
 def _table_name(quoted: str) -> TableName:
@@ -83,7 +88,7 @@ def _table_name(quoted: str) -> TableName:
 
 def _column(described: dict[str, Any]) -> Column:
     words = described["typeName"].lower().split()
-    charset = (described["charsetName"] or "").lower()
+    charset = re.sub("^utf8$", "utf8mb3", (described["charsetName"] or "").lower())
     length, scale = described["length"] or 0, described["scale"] or 0
     name = _ALIASES.get(words[0], words[0])
     if name == "char" and {"varying", "varchar"} & set(words):
@@ -93,7 +98,10 @@ def _column(described: dict[str, Any]) -> Column:
     if "varbinary" in words[1:] or (charset == "binary" and name not in ("enum", "set")):
         name, charset = name.replace("char", "binary").replace("text", "blob"), ""
     if size := re.fullmatch("(.*)(?:text|blob)", name):
-        length = _LONG_BYTES[size[1]]
+        # TEXT(n) is the smallest type that holds n characters.
+        needed = length * (1 if name == "blob" else _WIDTHS.get(charset, 1)) or _LONG_BYTES[size[1]]
+        prefix, length = next(item for item in _LONG_BYTES.items() if item[1] >= min(needed, 2**32 - 1))
+        name = prefix + name[-4:]
     elif name in ("datetime", "timestamp", "time"):
         length, scale = 0, length
     elif name in ("char", "binary", "bit", "decimal"):
@@ -106,21 +114,37 @@ def _column(described: dict[str, Any]) -> Column:
         length,
         scale,
         unsigned=bool({"unsigned", "zerofill", "serial"} & set(words)),
-        charset="utf8mb3" if charset == "utf8" else charset,
+        charset=charset,
+        charset_width=_WIDTHS.get(charset, 1),
         labels=tuple(map(label, described["enumValues"] or ())),
     )
 
 
-def reshape(table: Table, columns: Sequence[Column]) -> Table:
-    """The table after DDL. The capture says nothing of collations, so they are carried over."""
+def reshape(table: Table, event: Altered) -> Table:
+    """The table after DDL. The capture's account of a column is less exact than the catalog's, and has no collation."""
+    ddl = event.ddl.lower()
+    whole_table = not re.match(
+        r"(/\*.*?\*/|\s)*(alter|drop\s+index|create\s+(\w+\s+)?index)", ddl, re.DOTALL
+    ) or re.search(r"\b(convert|rename)\b", ddl)
 
     def merged(column: Column) -> Column:
         old = table.find(column.name)
+        spellings = {
+            column.name.lower(),
+            column.name.lower().replace("`", "``"),
+            column.name.lower().replace('"', '""'),
+        }
+        if (
+            old
+            and not whole_table
+            and not any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", ddl) for name in spellings)
+        ):
+            return old
         if old and old.charset == column.charset:
-            return replace(column, collation=old.collation, charset_width=old.charset_width)
-        return replace(column, collation=f"{column.charset}_general_ci" if column.charset else "")
+            return replace(column, collation=old.collation)
+        return column
 
-    return replace(table, columns=tuple(map(merged, columns)))
+    return replace(table, columns=tuple(map(merged, event.tables[table.name])))
 
 
 def oversize_columns(event: RowEvent) -> dict[str, int]:

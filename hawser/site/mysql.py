@@ -28,7 +28,9 @@ _PACKET_BYTES = 1 << 20
 _DEADLOCK = 1213
 FOREIGN_KEY_ERRORS = frozenset({1216, 1217, 1451, 1452, 1761, 1762})
 # Errors whose text names only accounts, tables and columns.
-_QUOTABLE = frozenset({1021, 1036, 1040, 1044, 1045, 1049, 1054, 1114, 1142, 1143, 1146, 1205, 1213, 1290, 1305, 1370})
+_QUOTABLE = frozenset(
+    {1021, 1036, 1040, 1044, 1045, 1049, 1054, 1114, 1142, 1143, 1146, 1205, 1213, 1290, 1305, 1364, 1370}
+)
 _ROW_FAULTS = {
     **dict.fromkeys(FOREIGN_KEY_ERRORS, "it would break a foreign key"),
     **dict.fromkeys((1022, 1062, 1586, 1859), "it would duplicate a unique key"),
@@ -42,10 +44,7 @@ _ROW_FAULTS = {
     3819: "it fails a check constraint",
 }
 # Anchored at the end: a value may hold the same words.
-_SUBJECT = re.compile(
-    r"for (?:column|key) '([^']+)'(?: at row \d+)?\Z|\A(?:Column|Check constraint) '([^']+)'"
-    r"|\ACannot [^(]+\([^,]+, CONSTRAINT `([^`]+)`"
-)
+_SUBJECT = re.compile(r"for (?:column|key) '([^']+)'(?: at row \d+)?\Z|\A(?:Column|Check constraint) '([^']+)'")
 
 
 class MySQLError(HawserError):
@@ -85,7 +84,10 @@ class MySQL:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname = False
         if "ssl_ca" in options:
-            tls.load_verify_locations(options["ssl_ca"])
+            try:
+                tls.load_verify_locations(options["ssl_ca"])
+            except OSError as error:
+                raise InvalidInputError(f"Cannot read the certificate in {options['ssl_ca']}: {error}") from None
         else:
             tls.verify_mode = ssl.CERT_NONE
         where = f"{host}:{port}"

@@ -33,7 +33,7 @@ _TOPIC = {
     "message.timestamp.type": ("LogAppendTime", "a step of the clock stops the capture"),
     "max.message.bytes": ("67108864", "a large row stops the capture"),
 }
-_TUNABLE = ("poll.", "max.queue.", "retriable.", "schema.history.", "topic.prefix")
+_TUNABLE = ("poll.", "max.queue.", "retriable.", "schema.history.internal.kafka.", "topic.prefix")
 _SYSTEM = "('mysql', 'sys', 'information_schema', 'performance_schema')"
 
 
@@ -184,6 +184,9 @@ async def _check_capture(url: str) -> list[Finding]:
     if not captures(settings, "hawser"):
         fix = "Add hawser to database.include.list and restart it."
         findings.append(Finding("capture markers", "error", "The capture leaves out the hawser schema.", fix))
+    if settings.get("schema.history.internal.skip.unparseable.ddl") == "true":
+        message = "The capture skips DDL that it cannot read. If that renames or moves a column, it misreads the table."
+        findings.append(Finding("capture ddl", "warning", message, "Look in its log after each change of the schema."))
     if failure := await connect.failure():
         findings.append(Finding("capture", "error", failure, "Cure that, and restart the capture."))
     return findings or [Finding("capture", "ok", "The capture is running, with exact settings.")]

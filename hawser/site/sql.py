@@ -33,6 +33,14 @@ def writer(column: Column) -> Callable[[Value], str]:
         return lambda value: "NULL" if value is None else str(value)
     if column.kind is Kind.JSON:
         return _json_literal
+    if column.kind is Kind.SET:
+        # A comparison is of text, in the order of the column's own labels.
+        order = {label: at for at, label in enumerate(column.labels)}
+        return lambda value: literal(
+            ",".join(sorted(value.split(","), key=lambda label: order.get(label, 0)))
+            if isinstance(value, str)
+            else value
+        )
     if column.kind is Kind.TEXT:
         return lambda value: f"_{column.charset} {literal(value)}" if isinstance(value, bytes) else literal(value)
     return literal

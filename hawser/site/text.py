@@ -36,7 +36,9 @@ async def _passing(mysql: MySQL, test: Test, candidates: set[Value]) -> set[Valu
     def spell(value: Value) -> str:
         if column.kind is not Kind.TEXT and isinstance(value, int):
             value = "?" if value else ""
-        return f"CONVERT({literal(value)} USING {column.charset}) COLLATE `{column.collation}`"
+        # With no collation known, the character set's default applies.
+        collate = column.collation and f" COLLATE `{column.collation}`"
+        return f"CONVERT({literal(value)} USING {column.charset}){collate}"
 
     condition = f"v {_OPERATORS[test.operator]} ({', '.join(map(literal, test.literals))})"
     found: set[Value] = set()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import asyncpg
 import orjson
 
-from hawser.core.errors import HawserError
+from hawser.core.errors import HawserError, InvalidInputError
 from hawser.core.named_sql import parse_queries
 
 if TYPE_CHECKING:
@@ -124,6 +124,10 @@ class Database:
                 yield Session(connection)
         except _UNAVAILABLE as error:
             raise StoreUnavailableError(error) from None
+        except (asyncpg.CharacterNotInRepertoireError, asyncpg.UntranslatableCharacterError):
+            raise InvalidInputError("The text holds a NUL character, which cannot be stored. Remove it.") from None
+        except (asyncpg.UndefinedTableError, asyncpg.InsufficientPrivilegeError) as error:
+            raise HawserError(f"PostgreSQL says: {error}. Run `hawser shore init`, with postgres_owner_dsn.") from None
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Session]:

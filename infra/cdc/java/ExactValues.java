@@ -85,7 +85,6 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
         if (raw instanceof byte[] bytes) return bytes(bytes);
         if (raw instanceof BigDecimal number) return number.stripTrailingZeros().toPlainString();
         if (raw instanceof LocalDate d) return date(d.getYear(), d.getMonthValue(), d.getDayOfMonth());
-        if (raw instanceof BinlogDateValue d) return date(d.getYear(), d.getMonth(), d.getDay());
         if (raw instanceof ZonedDateTime t) return text(t.toLocalDateTime());
         if (raw instanceof LocalDateTime t) {
             return text(t.toLocalDate()) + " " + time(t.getHour(), t.getMinute(), t.getSecond(), t.getNano() / 1000);
@@ -94,6 +93,7 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
             return date(t.getYear(), t.getMonth(), t.getDay()) + " "
                     + time(t.getHour(), t.getMinute(), t.getSecond(), t.getNanos() / 1000);
         }
+        if (raw instanceof BinlogDateValue d) return date(d.getYear(), d.getMonth(), d.getDay());
         if (raw instanceof Duration signed) {
             // Debezium derives the nanoseconds in floating point, so they can fall just short.
             Duration t = signed.abs().plusNanos(500);

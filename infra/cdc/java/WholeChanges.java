@@ -1,5 +1,6 @@
 package hawser.capture;
 
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
@@ -12,8 +13,8 @@ import org.apache.kafka.connect.transforms.Transformation;
 
 /** Makes each row change one record that Kafka will take. */
 public class WholeChanges implements Transformation<SourceRecord> {
-    /** In UTF-8 a character takes up to three bytes, and Kafka takes 64 MiB. */
-    private static final long MAX_ROW_CHARS = 21L << 20;
+    /** JSON's escapes can double this, and Kafka takes 64 MiB. */
+    private static final long MAX_ROW_BYTES = 28L << 20;
 
     private record Text(Struct row, Field field, int length) {}
 
@@ -47,13 +48,14 @@ public class WholeChanges implements Transformation<SourceRecord> {
             if (row == null) continue;
             for (Field field : row.schema().fields()) {
                 if (row.getWithoutDefault(field.name()) instanceof String text && text.length() > 64) {
-                    texts.add(new Text(row, field, text.length()));
-                    total += text.length();
+                    int length = text.getBytes(StandardCharsets.UTF_8).length;
+                    texts.add(new Text(row, field, length));
+                    total += length;
                 }
             }
         }
         texts.sort(Comparator.comparingInt(Text::length));
-        while (total > MAX_ROW_CHARS) {
+        while (total > MAX_ROW_BYTES) {
             Text largest = texts.remove(texts.size() - 1);
             largest.row().put(largest.field(), ExactValues.OVERSIZE + largest.length());
             total -= largest.length();
