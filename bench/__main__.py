@@ -1,0 +1,50 @@
+"""./dev bench [NAME]"""
+
+import signal
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from bench.drain import drain
+from bench.latency import latency
+from bench.publish import publish
+from bench.stage import Stage
+from cli.output import print_table
+from hawser.terminal import json_option, print_json
+from sandbox.fleet import Fleet
+from sandbox.toolchain import progress
+
+_BENCHMARKS = {"latency": latency, "drain": drain, "publish": publish}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS)))
+@json_option
+def main(names: tuple[str, ...], as_json: bool) -> None:
+    """Run the benchmarks in a sandbox of their own. Exits with 1 if a target is missed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    figures = []
+    with TemporaryDirectory(prefix="hawser-bench-") as folder:
+        fleet = Fleet(Path(folder))
+        try:
+            fleet.up()
+            progress("Syncing the first rows ...")
+            stage = Stage(fleet)
+            for name in names or _BENCHMARKS:
+                progress(f"Measuring {name} ...")
+                figures += _BENCHMARKS[name](stage)
+        finally:
+            fleet.down(wipe=True)
+    if as_json:
+        print_json([figure._asdict() for figure in figures])
+    else:
+        print_table(
+            ("FIGURE", "HAWSER", "PEER", "TARGET", "MET"),
+            [(*each[:4], "yes" if each.met else "NO") for each in figures],
+        )
+    sys.exit(0 if all(figure.met for figure in figures) else 1)
+
+
+main(prog_name="./dev bench")
