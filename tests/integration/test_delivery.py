@@ -1,0 +1,321 @@
+"""The real ship client and worker, run inside the test so that a fault can fall at an exact point."""
+
+import asyncio
+import gc
+import sqlite3
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from datetime import timedelta
+
+import pytest
+
+from activities.apply import Applying
+from hawser.core import wire
+from hawser.core.changes import Batch
+from hawser.core.protocol import Acknowledgement, News
+from hawser.core.streams import MAIN, Stream
+from hawser.settings import ShipSettings, ShoreSettings
+from hawser.site import kafka
+from hawser.site.mysql import MySQLPool
+from hawser.store.database import Database
+from ship_agent import news, outbox
+from ship_agent.client import ShipClient
+from ship_agent.clock import Clock
+from ship_agent.facts import Credentials, Cursor, Health, Progress
+from ship_agent.intake import Intake
+from ship_agent.link import Link, LinkError, RefusedError
+from ship_agent.state import State
+from tests.integration.world import SHIP, SHORE, eventually
+
+THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
+THEIR_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
+
+
+class Ship:
+    """Stands where the sandbox's client stood, on the same state."""
+
+    def __init__(self, world):
+        self.world = world
+        self.settings = ShipSettings.load(world.layout.config(SHIP))
+        self.state = State(self.settings.state_dir)
+        self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
+        self.start = self.state.get(Cursor).seq
+
+    async def records(self, changes):
+        """From the stored cursor, until that many changes and the end of their transaction are there."""
+        records, table = [], self.world.named('"x_t"').encode()
+        async with kafka.open_queue(self.settings.kafka) as queue:
+            while sum(table in record.value for record in records) < changes or b'"END"' not in records[-1].value:
+                records += await queue.read(records[-1].offset + 1 if records else self.state.get(Cursor).offset, 1)
+        return records
+
+    async def batch(self):
+        self.world.write(THREE_CHANGES)
+        await Intake(self.state, self.pool).take(await self.records(3))
+        return outbox.next_batch(self.state, self.start, 1 << 20)
+
+    async def send(self, batch):
+        async with aclosing(Link(self.settings, self.state)) as link:
+            return (await link.call("batches", wire.encode(batch), Acknowledgement)).received
+
+    @asynccontextmanager
+    async def running(self, link_type=Link, clock=None, **settings):
+        settings = self.settings.model_copy(update=settings)
+        async with aclosing(link_type(settings, self.state)) as link:
+            task = asyncio.create_task(ShipClient(settings, self.state, link, clock or Clock()).run())
+            try:
+                yield
+            finally:
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    def fail_commits(self):
+        """A deferred constraint fails at COMMIT itself, after every statement has run."""
+        self.state._db.executescript(
+            "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY);"
+            "CREATE TEMP TABLE orphan (up REFERENCES parent DEFERRABLE INITIALLY DEFERRED);"
+            "CREATE TEMP TRIGGER fail AFTER INSERT ON facts BEGIN INSERT INTO orphan VALUES (1); END"
+        )
+
+    def allow_commits(self):
+        self.state._db.execute("DROP TRIGGER fail")
+
+
+@pytest.fixture
+def ship(world):
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
+    world.count_effects()
+    world.wait()
+    eventually(lambda: not world.ship_status()["pending_events"])
+    world.fleet.kill(f"{SHIP}/client")
+    ship = Ship(world)
+    yield ship
+    ship.state.close()
+
+
+def finish(world):
+    world.fleet.up()
+    world.assert_equal()
+    assert world.effects() == THEIR_EFFECTS
+    assert [event["result"] for event in world.events()] == ["APPLIED"] * 3
+
+
+async def test_a_batch_sent_twice_out_of_order_or_cut_anew_takes_effect_once(world, ship):
+    batch = await ship.batch()
+
+    def part(start, end):
+        return batch._replace(changes=batch.changes[start:end], boundary=ship.start + end)
+
+    assert await ship.send(part(2, 3)) == ship.start
+    assert await ship.send(part(0, 1)) == ship.start + 1
+    assert await asyncio.gather(ship.send(batch), ship.send(batch), ship.send(part(0, 2))) == [ship.start + 3] * 3
+    eventually(lambda: len(world.events()) == 3)
+    assert await ship.send(batch) == ship.start + 3
+    await asyncio.to_thread(finish, world)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lz4", "none"])
+async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, compression):
+    bodies = []
+
+    class Deaf(Link):
+        async def call(self, path, body, answer):
+            if path == "news" and len(bodies) < 3:
+                raise LinkError("lost")
+            heard = await super().call(path, body, answer)
+            if path == "batches":
+                bodies.append(body)
+                if len(bodies) < 3:
+                    raise LinkError("lost")
+            return heard
+
+    world.write(f"BEGIN; {THREE_CHANGES}; COMMIT")
+    async with ship.running(Deaf, compression=compression):
+        await asyncio.to_thread(world.wait)
+    assert bodies == [wire.encode(wire.decode(bodies[0]), compression)] * 3
+    await asyncio.to_thread(finish, world)
+
+
+class HurriedClock(Clock):
+    """While it hurries, every sleep is over at once, and much more time than it asked for has passed."""
+
+    def __init__(self):
+        self.ahead, self.hurrying, self.sleeps = 0, True, []
+
+    def now(self):
+        return super().now() + timedelta(seconds=self.ahead)
+
+    def monotonic(self):
+        return super().monotonic() + self.ahead
+
+    async def sleep(self, seconds, unless=None):
+        self.sleeps.append(seconds)
+        self.ahead += 600 * self.hurrying
+        await super().sleep(0.02 if self.hurrying else min(seconds, 1), unless)
+
+
+async def test_ac_002_seven_days_without_a_link(world, ship):
+    clock, retries = HurriedClock(), ship.state.get(Health).retries
+    world.fleet.link(SHIP, up=False)
+    default = ShipSettings.model_fields["backoff_max_seconds"].default
+    async with ship.running(clock=clock, backoff_max_seconds=default):
+        for day in range(7):
+            world.write(f"INSERT INTO x_t VALUES ({day}, 0); UPDATE x_t SET n = 1 WHERE id = {day}")
+            await asyncio.to_thread(
+                eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.outbox_segments() > day
+            )
+        await asyncio.to_thread(eventually, lambda: world.ship_status()["pending_events"] == 14)
+        world.age(SHIP, days=7)
+        assert world.node()["reason"] == "Offline: last seen 7 days ago."
+        assert world.effects() == []
+        assert 15 < max(clock.sleeps) <= 30
+        clock.hurrying = False
+        world.fleet.link(SHIP, up=True)
+        await asyncio.to_thread(world.assert_equal)
+    assert world.effects() == [(what, day) for day in range(7) for what in ("insert", "update")]
+    assert world.flow()["retries"] > retries + 20
+    assert "No answer from the shore" in world.flow()["last_error"]
+
+
+# For each store with a cursor: after a failed commit the replay carries every change, a pending change is resolved
+# only by a commit, and the failure leaves nothing behind in memory.
+
+
+async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objects(world, ship):
+    world.write(THREE_CHANGES)
+    await ship.records(3)
+    intake, cursor = Intake(ship.state, ship.pool), ship.state.get(Cursor)
+    async with kafka.open_queue(ship.settings.kafka) as queue:
+        ship.fail_commits()
+        memories = []
+        for _ in range(3):
+            with pytest.raises(sqlite3.IntegrityError):
+                await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
+            memories.append(dict(vars(intake)))
+            assert (ship.state.get(Cursor), world.outbox_segments()) == (cursor, 0)
+        assert memories[0] == memories[2]
+        ship.allow_commits()
+        while ship.state.get(Cursor).boundary < ship.start + 3:
+            await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
+    assert [change.values for change in outbox.next_batch(ship.state, ship.start, 1 << 20).changes] == [
+        (0,),
+        (1,),
+        (0,),
+    ]
+    await asyncio.to_thread(finish, world)
+
+
+async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world, ship):
+    await ship.send(await ship.batch())
+    eventually(lambda: len(world.events()) == 3)
+    async with aclosing(Link(ship.settings, ship.state)) as link:
+        ship.fail_commits()
+        with pytest.raises(sqlite3.IntegrityError):
+            news.store(ship.state, await link.call("news", news.known(ship.state, wait=True), News))
+        assert (world.ship_status()["pending_events"], ship.state.get(Progress).checkpoint) == (3, ship.start)
+        ship.allow_commits()
+        news.store(ship.state, await link.call("news", news.known(ship.state, wait=True), News))
+    assert (world.ship_status()["pending_events"], world.outbox_segments()) == (0, 0)
+
+
+async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
+    def batches_in_memory():
+        gc.collect()
+        sending = [task for task in asyncio.all_tasks() if "_send" in repr(task)]
+        return len(sending) + sum(type(item) is Batch for item in gc.get_objects())
+
+    failures, before = [], batches_in_memory()
+
+    class Dropping(Link):
+        async def call(self, path, body, answer):
+            failures.append(path)
+            raise LinkError("dropped")
+
+    class Watching(Clock):
+        """Looks while the sender backs off."""
+
+        async def sleep(self, seconds, unless=None):
+            if "send" in [frame.f_locals.get("name") for frame in asyncio.current_task().get_stack()]:
+                left.append(batches_in_memory() - before)
+            await super().sleep(min(seconds, 0.1), unless)
+
+    left = []
+    world.write(THREE_CHANGES)
+    async with ship.running(Dropping, Watching()):
+        await asyncio.to_thread(eventually, lambda: len(left) > 3)
+    assert "batches" in failures
+    assert set(left) == {0}
+    await asyncio.to_thread(finish, world)
+
+
+@contextmanager
+def postgres_failing_commits(world, table):
+    world.postgres("CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$")
+    world.postgres(
+        f"CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON {table}"
+        " INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"
+    )
+    try:
+        yield
+    finally:
+        world.postgres("DROP FUNCTION fail CASCADE")
+
+
+async def test_postgresql_a_batch_whose_commit_failed_is_not_acknowledged_or_remembered(world, ship):
+    batch = await ship.batch()
+    with postgres_failing_commits(world, "inbox"):
+        for _ in range(2):
+            with pytest.raises(RefusedError):
+                await ship.send(batch)
+        assert world.node()["received"] == ship.start
+    assert await ship.send(batch) == ship.start + 3
+    await asyncio.to_thread(finish, world)
+
+
+@asynccontextmanager
+async def worker(world):
+    settings = ShoreSettings.load(world.layout.config(SHORE))
+    async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
+        pool = MySQLPool(settings.mysql_dsn.get_secret_value())
+        yield Applying(database, pool, 1)
+        pool.close()
+
+
+async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_ledger(world, ship):
+    world.fleet.kill("shore/worker")
+    world.read("INSERT INTO x_t VALUES (2, 9); DELETE FROM x_effects")
+    world.write("INSERT INTO x_t VALUES (2, 0)")
+    await Intake(ship.state, ship.pool).take(await ship.records(1))
+    batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
+    await ship.send(batch._replace(changes=batch.changes[:3], boundary=ship.start + 3))
+    async with worker(world) as applying:
+        with postgres_failing_commits(world, "results"):
+            await applying.take_turn(stream)
+            assert (world.effects(), world.events(), world.node()["checkpoint"]) == (THEIR_EFFECTS[:2], [], ship.start)
+        # Decided again, the rejected insert would now succeed. And the retry finds more changes than the first try.
+        world.read("DELETE FROM x_t WHERE id = 2; DELETE FROM x_effects WHERE id = 2")
+        await ship.send(batch)
+        await applying.take_turn(stream)
+    assert [event["result"] for event in world.events()] == ["REJECTED", "APPLIED", "APPLIED"]
+    await asyncio.to_thread(world.fleet.up)
+    await asyncio.to_thread(world.wait)
+    assert world.effects() == THEIR_EFFECTS
+
+
+async def test_mysql_a_failed_transaction_is_replayed_whole_and_rival_workers_apply_once(world, ship):
+    world.fleet.kill("shore/worker")
+    batch = await ship.batch()
+    await ship.send(batch)
+    stream = Stream(SHIP, batch.epoch, MAIN)
+    # The ledger's last write fails, after every row has been written.
+    fail = "IF NEW.seq <> OLD.seq THEN SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 1114; END IF"
+    async with worker(world) as applying, worker(world) as rival:
+        world.sql(SHORE, f"CREATE TRIGGER hawser.fail BEFORE UPDATE ON hawser.ledger FOR EACH ROW {fail}", user="root")
+        try:
+            await applying.take_turn(stream)
+        finally:
+            world.sql(SHORE, "DROP TRIGGER hawser.fail", user="root")
+        assert (world.effects(), world.events(), world.node()["checkpoint"]) == ([], [], ship.start)
+        assert "1114" in world.flow()["reason"]
+        await asyncio.gather(applying.take_turn(stream), rival.take_turn(stream))
+    assert world.effects() == THEIR_EFFECTS
+    await asyncio.to_thread(finish, world)

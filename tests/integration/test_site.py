@@ -1,0 +1,151 @@
+"""Accounts, `doctor`, traces and gaps in the capture."""
+
+import http.server
+import json
+import threading
+
+import httpx
+import pymysql
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
+
+
+def dsn(world, site, user):
+    return f"mysql://{user}:{world.layout.secret(f'{site}/{user}')}@127.0.0.1:{world.layout.port(f'{site}/mysql')}"
+
+
+def complaints(findings):
+    return {finding["check"]: finding for finding in findings if finding["level"] != "ok"}
+
+
+def test_hawsers_accounts_can_do_no_more_than_they_need(world):
+    world.create("CREATE TABLE x_t (id INT PRIMARY KEY)")
+    never = ["DROP TABLE x_t", "CREATE TABLE x_u (id INT)", "LOCK TABLES x_t READ", "SELECT * FROM mysql.user"]
+    never += ["CREATE USER x_user", "SET GLOBAL sync_binlog = 0", "DROP TABLE hawser.ledger"]
+    for site in (SHORE, SHIP):
+        for user in ("hawser", "hawser_capture"):
+            writes = [] if (site, user) == (SHORE, "hawser") else ["INSERT INTO x_t VALUES (1)"]
+            for sql in (*never, *writes):
+                with pytest.raises(pymysql.OperationalError, match="denied"):
+                    world.sql(site, sql, user=user)
+    assert "hawser" not in [name for (name,) in world.write("SHOW DATABASES")]
+
+
+def test_doctor_passes_a_sound_site(world):
+    for findings in (world.json("doctor"), json.loads(world.ship("doctor", "--json"))):
+        assert set(complaints(findings)) <= {"triggers", "engines"}
+        assert {"kafka", "capture", "binlog_format", "schema"} <= {finding["check"] for finding in findings}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "status"),
+    [
+        ("binlog_format", "'MIXED'", 1),
+        ("binlog_row_image", "'MINIMAL'", 1),
+        ("binlog_row_value_options", "'PARTIAL_JSON'", 1),
+        ("binlog_transaction_compression", "ON", 1),
+        ("binlog_expire_logs_seconds", 86400, 0),
+        ("sync_binlog", 0, 0),
+    ],
+)
+def test_doctor_finds_a_wrong_setting_and_its_fix_cures_it(world, name, value, status):
+    # The client is stopped, so that no marker is logged under the wrong setting.
+    world.fleet.kill(f"{OTHER_SHIP}/client")
+    doctor = ("doctor", "--mysql", dsn(world, OTHER_SHIP, "root"))
+    world.sql(OTHER_SHIP, f"SET GLOBAL {name} = {value}", user="root")
+    try:
+        fix = complaints(world.json(*doctor, status=status))[name]["fix"]
+        world.sql(OTHER_SHIP, fix.partition(";")[0], user="root")
+        assert name not in complaints(world.json(*doctor))
+    finally:
+        world.sql(OTHER_SHIP, f"SET GLOBAL {name} = DEFAULT", user="root")
+
+
+def test_doctor_sees_xa_other_engines_triggers_and_an_administrator(world):
+    world.sql(
+        OTHER_SHIP,
+        "CREATE TABLE x_t (id INT) ENGINE = MyISAM; CREATE TRIGGER x_g BEFORE INSERT ON x_t FOR EACH ROW SET @a = 1;"
+        "CREATE TABLE x_u (id INT); XA START 'a'; INSERT INTO x_u VALUES (1);"
+        "XA END 'a'; XA PREPARE 'a'; XA ROLLBACK 'a'",
+    )
+    found = complaints(json.loads(world.ship("doctor", "--json", config=world.layout.config(OTHER_SHIP))))
+    assert set(found) == {"xa", "engines", "triggers"}
+    assert world.named("fleet.x_t (MyISAM)") in found["engines"]["message"]
+    assert "account" in complaints(world.json("doctor", "--mysql", dsn(world, OTHER_SHIP, "root")))
+    assert "Triggers could not be checked" in world.hawser("doctor", "--mysql", dsn(world, OTHER_SHIP, "app"))
+    assert "Access denied" in world.hawser(
+        "doctor", "--mysql", dsn(world, SHIP, "app").replace("app:", "app:x"), status=1
+    )
+    world.sql(OTHER_SHIP, "DROP TABLE x_t")
+
+
+def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(world):
+    url = f"http://127.0.0.1:{world.layout.port('shore/capture')}/connectors/hawser/config"
+    httpx.patch(url, json={"skipped.operations": "t"}, trust_env=False, timeout=60).raise_for_status()
+    found = complaints(world.json("doctor", status=1))
+    world.fleet.kill("shore/capture")
+    assert found["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
+    assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
+
+
+def test_spans_follow_a_batch_under_the_trace_id_of_its_first_change(world):
+    spans, bodies = [], []
+
+    class Collector(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["content-length"])))
+            for resource in ExportTraceServiceRequest.FromString(bodies[-1]).resource_spans:
+                spans.extend((span.name, span.trace_id.hex()) for scope in resource.scope_spans for span in scope.spans)
+            self.send_response(200)
+            self.end_headers()
+
+    world.sync("CREATE TABLE x_t (id VARCHAR(9) PRIMARY KEY)")
+    config = world.layout.config(SHORE)
+    settings = config.read_text()
+    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        try:
+            config.write_text(f'{settings}otlp_endpoint = "http://127.0.0.1:{collector.server_port}"\n')
+            for role in ("shore/gateway", "shore/worker"):
+                world.fleet.kill(role)
+                world.fleet.start(role)
+            world.write("INSERT INTO x_t VALUES ('hush')")
+            world.wait()
+            (event,) = world.events()
+            eventually(lambda: {("receive", event["trace_id"]), ("apply", event["trace_id"])} <= set(spans))
+        finally:
+            config.write_text(settings)
+            for role in ("shore/gateway", "shore/worker"):
+                world.fleet.kill(role)
+            collector.shutdown()
+    assert not any(b"hush" in body for body in bodies)
+
+
+@pytest.mark.long
+def test_a_gap_in_the_capture_blocks_the_node_until_the_documented_way_back(world):
+    ship, config = OTHER_SHIP, world.layout.config(OTHER_SHIP)
+    world.source = ship
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)", nodes=[ship], initial_load="none")
+    world.fleet.kill(f"{ship}/capture")
+    (world.layout.folder / ship / "capture/offsets").write_bytes(b"")
+    pulse = "SELECT n FROM hawser.marker WHERE kind = 'pulse'"
+    count = world.sql(ship, pulse, user="root")
+    world.write("INSERT INTO x_t VALUES (1)")
+    eventually(lambda: world.sql(ship, pulse, user="root") > count)
+    world.fleet.start(f"{ship}/capture")
+    eventually(lambda: "missed part of the binlog" in (world.flow(node=ship)["reason"] or ""))
+    assert world.flow(node=ship)["state"] == "blocked"
+    world.hawser("wait", "--node", ship, "--timeout", 1, status=1)
+
+    world.fleet.kill(f"{ship}/client")
+    for file in (world.layout.folder / ship / "client").glob("state.sqlite*"):
+        file.unlink()
+    world.hawser("nodes", "revoke", ship)
+    world.ship("enroll", world.json("nodes", "add", ship)["code"], config=config)
+    world.fleet.start(f"{ship}/client")
+    eventually(lambda: world.flow(node=ship)["state"] == "active")
+    world.write("INSERT INTO x_t VALUES (2)")
+    world.wait()
+    assert [(event["id"], event["key"]) for event in world.events()] == [(f"{ship}/{world.node(ship)['epoch']}/1", "2")]

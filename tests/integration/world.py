@@ -1,0 +1,206 @@
+"""A test's handle on the shared sandbox: it acts as a user does, through SQL and the two commands."""
+
+import asyncio
+import json
+import re
+import secrets
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import asyncpg
+import yaml
+from click.testing import CliRunner
+
+from cli.main import main
+from hawser.site import kafka
+from sandbox.install import connect_mysql
+from ship_agent.commands import main as ship_main
+
+SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
+
+
+def eventually(probe, seconds=90):
+    """The first true answer. The limit is only there so that a broken test ends."""
+    deadline = time.monotonic() + seconds
+    while not (answer := probe()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return answer
+
+
+def _run(coroutine):
+    """In a thread, since the test may be running a loop of its own."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
+class World:
+    def __init__(self, fleet, folder):
+        self.fleet, self.layout, self.folder = fleet, fleet.layout, folder
+        # In SQL and rules, `x_` stands for a prefix that no other test has.
+        self.prefix = f"t{secrets.token_hex(3)}_"
+        self.source, self.target = SHIP, SHORE
+
+    def named(self, text):
+        return re.sub(r"(?<![\w/])x_", self.prefix, text)
+
+    def _invoke(self, command, arguments, status, env=None):
+        variables = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None, **(env or {})}
+        result = CliRunner().invoke(
+            command, [self.named(str(a)) for a in arguments], env=variables, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    def hawser(self, *arguments, status=0, env=None):
+        return self._invoke(main, arguments, status, env).output
+
+    def json(self, *arguments, status=0):
+        return json.loads(self._invoke(main, (*arguments, "--json"), status).stdout)
+
+    def ship(self, *arguments, config=None, status=0):
+        return self._invoke(ship_main, (*arguments, "--config", config or self.layout.config(SHIP)), status).output
+
+    def ship_status(self):
+        return json.loads(self.ship("status", "--json"))
+
+    @contextmanager
+    def cursor(self, site, user="app"):
+        with connect_mysql(self.layout, site, user) as connection, connection.cursor() as cursor:
+            yield cursor
+
+    def sql(self, site, sql, arguments=None, user="app"):
+        """Runs statements in a connection of their own, and gives the last one's rows."""
+        with self.cursor(site, user) as cursor:
+            cursor.execute(self.named(sql), arguments)
+            rows = cursor.fetchall()
+            while cursor.nextset():
+                rows = cursor.fetchall()
+            return list(rows)
+
+    def write(self, sql, arguments=None):
+        return self.sql(self.source, sql, arguments)
+
+    def read(self, sql):
+        return self.sql(self.target, sql)
+
+    def create(self, ddl, on_target=None):
+        self.sql(self.source, ddl)
+        self.sql(self.target, on_target or ddl)
+
+    def columns(self, table):
+        return self.sql(
+            self.source,
+            "SELECT column_name, CONVERT(data_type USING utf8mb4) FROM information_schema.columns"
+            " WHERE table_schema = 'fleet' AND table_name = %s ORDER BY ordinal_position",
+            [self.named(table)],
+        )
+
+    def rule(self, table="x_t", /, **settings):
+        """Every column, up, on one ship, unless the settings say otherwise."""
+        rule = {"name": table, "table": f"fleet.{table}", "direction": "up", "priority": "normal", "nodes": [SHIP]}
+        rule |= {"columns": [name for name, _ in self.columns(table)]} | settings
+        return {key: value for key, value in rule.items() if value is not None}
+
+    def rule_file(self, *rules):
+        path = self.folder / "rules.yaml"
+        path.write_text(
+            self.named(yaml.safe_dump({"rules": list(rules)}, allow_unicode=True, sort_keys=False)), "utf-8"
+        )
+        return path
+
+    def publish(self, *rules, status=0):
+        return self.hawser("rules", "apply", self.rule_file(*rules), "--publish", "--wait", status=status)
+
+    def sync(self, ddl, on_target=None, **settings):
+        """One table `x_t`, with its rule."""
+        self.create(ddl, on_target)
+        return self.publish(self.rule(**settings))
+
+    def wait(self):
+        self.hawser("wait", "--timeout", 120)
+
+    def events(self, *filters, rule="x_t"):
+        return self.json("events", "list", "--rule", rule, *filters)
+
+    def rejections(self, rule="x_t"):
+        return {event["key"]: event["reason"] for event in self.events("--result", "REJECTED", rule=rule)}
+
+    def node(self, node=SHIP):
+        return self.json("status", "--node", node)["nodes"][0]
+
+    def flow(self, rule="x_t", node=SHIP):
+        flows = self.json("status", "--node", node)["flows"]
+        return next(flow for flow in flows if flow["rule"] == self.named(rule))
+
+    def dump(self, site, table="x_t"):
+        """Every value as the bytes that MySQL holds."""
+        parts = []
+        for name, kind in self.columns(table):
+            quoted = "`" + name.replace("`", "``") + "`"
+            exact = {"float": "CAST({} AS DOUBLE)", "enum": "{} + 0", "set": "CAST({} AS UNSIGNED)"}.get(kind, "{}")
+            parts.append(f"CAST({exact.format(quoted)} AS BINARY)")
+        rows = self.sql(site, f"SET time_zone = '+00:00'; SELECT {', '.join(parts)} FROM `{table.replace('`', '``')}`")
+        return sorted(rows, key=repr)
+
+    def assert_equal(self, *tables, rule=None):
+        self.wait()
+        for table in tables or ["x_t"]:
+            assert self.rejections(rule or table) == {}
+            source, target = self.dump(self.source, table), self.dump(self.target, table)
+            assert len(target) == len(source)
+            names = self.columns(table)
+            pairs = (cells for rows in zip(source, target, strict=True) for cells in zip(names, *rows, strict=True))
+            assert [(name, sent, arrived) for name, sent, arrived in pairs if sent != arrived][:5] == []
+
+    def count_effects(self):
+        """Triggers on the target's x_t note each row operation in x_effects."""
+        self.read("CREATE TABLE x_effects (n INT AUTO_INCREMENT PRIMARY KEY, what CHAR(6), id INT)")
+        for what, row in (("insert", "NEW"), ("update", "NEW"), ("delete", "OLD")):
+            note = f"INSERT INTO x_effects (what, id) VALUES ('{what}', {row}.id)"
+            self.read(f"CREATE TRIGGER x_{what} AFTER {what} ON x_t FOR EACH ROW {note}")
+
+    def effects(self):
+        return self.read("SELECT what, id FROM x_effects ORDER BY n")
+
+    def fill(self, table, values, count):
+        """One transaction of many rows on the source. `n` counts from 0."""
+        numbers = f"WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count - 1})"
+        self.write(f"SET cte_max_recursion_depth = {count}; INSERT INTO {table} {numbers} SELECT {values} FROM numbers")
+
+    def postgres(self, sql, *arguments):
+        async def ask():
+            connection = await asyncpg.connect(self.layout.description()["postgres_dsn"])
+            try:
+                return [tuple(row) for row in await connection.fetch(sql, *arguments)]
+            finally:
+                await connection.close()
+
+        return _run(ask())
+
+    def age(self, node, days):
+        """Moves the shore's memory of the last heartbeat into the past."""
+        self.postgres("UPDATE nodes SET last_seen = now() - make_interval(days => $2) WHERE id = $1", node, days)
+
+    def queue_bounds(self, site=SHIP):
+        async def ask():
+            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site}/kafka')}") as queue:
+                return await queue.bounds()
+
+        return _run(ask())
+
+    def outbox_segments(self):
+        with closing(sqlite3.connect(self.layout.folder / SHIP / "client/state.sqlite")) as state:
+            return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
+
+    def restore(self):
+        """Leaves the sandbox as the next test expects it."""
+        if None in self.fleet.pids().values():
+            self.fleet.up()
+        for ship in self.layout.ships:
+            self.fleet.link(ship, up=True, rate=None, rtt=0)
+        for rule in self.json("rules", "list"):
+            if rule["published_version"] and rule["name"].startswith(self.prefix):
+                self.hawser("rules", "retire", rule["name"])

@@ -1,0 +1,37 @@
+import sqlite3
+
+import pytest
+
+from hawser.core.errors import HawserError, InvalidInputError
+from hawser.settings import ShipSettings
+from ship_agent.state import State
+
+
+def test_variables_come_before_secret_files_and_those_before_the_file(tmp_path, monkeypatch):
+    config = tmp_path / "hawser.toml"
+    text = 'Gateway_URL = "https://shore"\r\nmysql_dsn = "file"\r\nkafka = "file"\r\ncompression = "LZ4"\r\n'
+    config.write_bytes(text.encode("utf-8-sig"))
+    (tmp_path / "hawser_mysql_dsn").write_text("secret\n")
+    (tmp_path / "hawser_kafka").write_text("secret\n")
+    monkeypatch.setenv("HAWSER_SECRETS_DIR", str(tmp_path))
+    monkeypatch.setenv("HAWSER_KAFKA", "variable")
+    settings = ShipSettings.load(config)
+    assert (settings.gateway_url, settings.compression) == ("https://shore", "lz4")
+    assert (settings.mysql_dsn.get_secret_value(), settings.kafka) == ("secret", "variable")
+    assert settings.backoff_max_seconds == 30
+
+
+def test_a_wrong_setting_is_named(tmp_path):
+    (tmp_path / "hawser.toml").write_text('gatway_url = "https://shore"\nmysql_dsn = "x"')
+    with pytest.raises(InvalidInputError) as caught:
+        ShipSettings.load(tmp_path / "hawser.toml")
+    assert "Set HAWSER_GATEWAY_URL" in str(caught.value)
+    assert 'Did you mean "gateway_url"?' in str(caught.value)
+
+
+def test_state_from_a_later_release_is_left_alone(tmp_path):
+    State(tmp_path, create=True).close()
+    assert (tmp_path / "state.sqlite").stat().st_mode & 0o077 == 0
+    sqlite3.connect(tmp_path / "state.sqlite").execute("PRAGMA user_version = 99")
+    with pytest.raises(HawserError, match="format 99, from a later release"):
+        State(tmp_path)
