@@ -20,7 +20,7 @@ from hawser.site.mysql import MySQLPool
 from ship_agent import news, outbox
 from ship_agent.activation import activate
 from ship_agent.clock import Clock
-from ship_agent.facts import ActiveRules, Cursor, Health, Offer
+from ship_agent.facts import ActiveRules, Cursor, Health, Offer, Progress
 from ship_agent.intake import CaptureGapError, Intake
 from ship_agent.link import Link, LinkError
 from ship_agent.sender import Sender
@@ -173,6 +173,8 @@ class ShipClient:
             notices=list(cursor.notices.values()),
         )
         errors = [self._errors[name] for name in ("intake", "markers", "capture", "rules") if name in self._errors]
+        if self._state.get(Progress).overtaken:
+            errors = [CaptureGapError(news.OVERTAKEN)]
         if errors and isinstance(errors[0], _BLOCKING):
             status.state, status.reason = "blocked", f"{errors[0]} See docs/operating.md, Gaps in the capture."
         elif errors:

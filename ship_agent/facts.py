@@ -70,6 +70,8 @@ class Progress(BaseModel):
     received: int = 0
     checkpoint: int = 0
     rejected: int = 0
+    overtaken: bool = False
+    """The shore has had changes that this state never made, so its numbers are no longer its own."""
 
 
 class Health(BaseModel):

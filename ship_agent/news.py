@@ -1,9 +1,22 @@
 """Stores what the shore has to say: results, rules and barriers."""
 
+from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
 from ship_agent import outbox
-from ship_agent.facts import Offer, Progress
+from ship_agent.facts import Cursor, Offer, Progress
 from ship_agent.state import State
+
+OVERTAKEN = "The shore has later changes than this ship has made. Was the ship restored from an old copy?"
+
+
+def refuse_if_overtaken(state: State, shore_seq: int = 0) -> None:
+    """Otherwise new changes would take used numbers, and pass for repeats."""
+    progress = state.get(Progress)
+    if not progress.overtaken and shore_seq > state.get(Cursor).seq:
+        progress.overtaken = True
+        state.put(progress)
+    if progress.overtaken:
+        raise HawserError(OVERTAKEN)
 
 
 def known(state: State, wait: bool) -> Known:
@@ -19,6 +32,7 @@ def known(state: State, wait: bool) -> Known:
 
 def store(state: State, news: News) -> None:
     """A change stops being pending in the transaction that stores its result."""
+    refuse_if_overtaken(state, news.checkpoint)
     with state.transaction():
         progress, offer = state.get(Progress), state.get(Offer)
         if news.checkpoint > progress.checkpoint:

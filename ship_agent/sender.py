@@ -10,6 +10,7 @@ from ship_agent import outbox
 from ship_agent.clock import Clock
 from ship_agent.facts import Progress
 from ship_agent.link import Link, LinkError
+from ship_agent.news import refuse_if_overtaken
 from ship_agent.state import State
 
 _IN_FLIGHT = 4
@@ -27,6 +28,7 @@ class Sender:
 
     async def run(self) -> None:
         """Until a batch fails. What was in flight is then forgotten: the next run starts from the stored mark."""
+        refuse_if_overtaken(self._state)
         sent = self._state.get(Progress).received
         acknowledged = 0
         in_flight: dict[asyncio.Task[int], int] = {}
@@ -35,6 +37,7 @@ class Sender:
                 for task in [task for task in in_flight if task.done()]:
                     del in_flight[task]
                     acknowledged = max(acknowledged, task.result())
+                    refuse_if_overtaken(self._state, acknowledged)
                     self._state.put(self._state.get(Progress).model_copy(update={"received": acknowledged}))
                     if not in_flight and acknowledged < sent:
                         raise LinkError(f"The shore has changes only up to {acknowledged}. Sending from there again")

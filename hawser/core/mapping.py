@@ -1,6 +1,7 @@
 """Makes a standard change of a source row: filter, then columns, then transforms."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 from hawser.core.changes import MAX_CHANGE_BYTES, Operation
@@ -92,7 +93,8 @@ class Mapper:
             baseline = take_stale(old_key)
         held = Stale(old_key, baseline) if old_key is not None and baseline is not None else None
         latest = after or before or ()
-        when = None if self._business_time is None else cast("str | None", latest[self._business_time])
+        when = None if self._business_time is None else latest[self._business_time]
+        when = when if isinstance(when, str) else None
         if fault:
             operation = Operation.UPDATE if before else Operation.INSERT
             return Draft(operation, self._key(latest), business_time=when, fault=fault), held
@@ -165,8 +167,9 @@ class Mapper:
         key = [self.plan.constants.get(at, source[pick]) for at, pick in enumerate(self._picks[: self.plan.key_width])]
         key = [None if isinstance(part, Unavailable) else part for part in key]
         for at, convert in self._converters:
-            if at < len(key) and not isinstance(key[at], bytes):
-                key[at] = convert(key[at])
+            if at < len(key):
+                with suppress(RowFaultError):
+                    key[at] = convert(key[at])
         return tuple(part[:_MAX_KEY_BYTES] if isinstance(part, str | bytes) else part for part in key)
 
 

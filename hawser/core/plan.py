@@ -93,6 +93,10 @@ class Plan:
             if column.kind is Kind.FLOAT and condition.operator != "is_null":
                 # A literal rounds to the ship's column, which may be narrower.
                 return None
-            return bind_test(condition, column, at, self.assignment.bindings)
+            try:
+                return bind_test(condition, column, at, self.assignment.bindings)
+            except ValueError:
+                # Only the ship's type can read the literal, such as a time with a zone.
+                return None
 
         return bind_filter(self.rule.row_filter, bind)

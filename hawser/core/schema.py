@@ -121,9 +121,10 @@ class Table:
     has_unique_keys: bool = False
     """Beside the primary key."""
     related: tuple[TableName, ...] = ()
-    """Its parents and children by foreign key, and the tables in `cascades_to`."""
+    """Its parents and children by foreign key, and the tables in `cascades_to` and `cascades_from`."""
     cascades_to: tuple[TableName, ...] = ()
     """The tables whose rows a delete or an update here can change, however indirectly."""
+    cascades_from: tuple[TableName, ...] = ()
     referenced: tuple[str, ...] = ()
     """Its columns that foreign keys point to."""
     triggers: tuple[str, ...] = ()

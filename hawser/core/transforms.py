@@ -102,6 +102,8 @@ class _Chain:
             if any(not letter or letter not in _DIRECTIVES for letter in re.findall("%(.?)", pattern)):
                 raise ValueError(f'the date format "{pattern}" may use only %{" %".join(_DIRECTIVES)}')
         if patterns.source:
+            if repeated := re.search(r"%(\w).*%\1", patterns.source.replace("%%", "")):
+                raise ValueError(f'the date format "{patterns.source}" has %{repeated[1]} twice. Minutes are %M')
             self._need("date_format's `from`", Kind.TEXT)
             has_time = re.search("%[HMSf]", patterns.source)
             self.current = Column("", "datetime" if has_time else "date", scale=6 * ("%f" in patterns.source))

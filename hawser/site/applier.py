@@ -122,16 +122,20 @@ class _Attempt:
         cascaded: set[TableName] = set()
         writers: dict[TableName, Target] = {}
         for work in works:
-            table = work.target.table
+            table, touches_children = work.target.table, work.target.touches_children(work.change)
+            if self.waiting:
+                # Here a change could succeed out of turn, and undo or be undone by one that is held.
+                self._wait_for(work, (table.name, *(table.related if touches_children else table.cascades_from)))
+            previous = group[-1].target.table if group else table
             if (
                 len(group) == _SET_SIZE
                 or table.name in cascaded
+                or (previous.triggers and previous.name != table.name)
                 or writers.get(table.name, work.target) is not work.target
             ):
                 yield group
                 group, cascaded, writers = [], set(), {}
-            if work.target.may_cascade(work.change):
-                self._wait_for(work, table.cascades_to)
+            if touches_children:
                 cascaded.update(table.cascades_to)
             writers[table.name] = work.target
             group.append(work)
@@ -165,7 +169,7 @@ class _Attempt:
         """Holds a change that may depend on an earlier one that is held."""
         for other in self.waiting:
             if other.table in tables and other.seq < work.change.seq:
-                reason = f'Waiting for earlier changes of rule "{other.rule}", to which a foreign key ties it'
+                reason = f'Waiting for earlier changes of rule "{other.rule}", tied to it by table or foreign key'
                 raise _HoldError(work.target.plan.rule.name, Hold(work.change.seq, reason))
 
     def _blocked(self, change: Change, error: HawserError) -> Exception:

@@ -50,6 +50,7 @@ async def read_tables(mysql: MySQL, names: Collection[TableName]) -> dict[TableN
             " ORDER BY seq_in_index"
         )
         cascades_to = _cascades(name, references)
+        cascades_from = _cascades(name, [(parent, child, cascades) for child, parent, cascades in references])
         neighbours = {table for child, parent, _ in references if name in (child, parent) for table in (child, parent)}
         tables[name] = Table(
             name,
@@ -57,9 +58,10 @@ async def read_tables(mysql: MySQL, names: Collection[TableName]) -> dict[TableN
             key=tuple(column for index, column in indexes if index == "PRIMARY"),
             engine=engine[0][0] or "a view",
             has_unique_keys=any(index != "PRIMARY" for index, _ in indexes),
-            related=tuple(sorted(neighbours | cascades_to)),
+            related=tuple(sorted(neighbours | cascades_to | cascades_from)),
             cascades_to=tuple(sorted(cascades_to)),
-            referenced=await _referenced(mysql, name) if cascades_to else (),
+            cascades_from=tuple(sorted(cascades_from)),
+            referenced=await _referenced(mysql, name) if neighbours else (),
             triggers=tuple(triggers[name]),
         )
     return tables

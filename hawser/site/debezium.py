@@ -4,7 +4,7 @@ import re
 from base64 import b64decode
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import orjson
 
@@ -217,7 +217,12 @@ class RowDecoder:
     def decode(self, image: Image | None) -> Row | None:
         if image is None:
             return None
-        row = [image[name] for name in self._names]
+        try:
+            row = [image[name] for name in self._names]
+        except KeyError as missing:
+            return cast(
+                "Row", (Unavailable(f"cannot be read: the capture no longer has {missing}"),) * len(self._names)
+            )
         for at, decode in self._decoders:
             if row[at] is not None:
                 row[at] = decode(row[at])

@@ -25,7 +25,7 @@ SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,AL
 """
 _QUERY_TIMEOUT_SECONDS = 300
 _PACKET_BYTES = 1 << 20
-_DEADLOCK = 1213
+_PASSING = frozenset({0, 1040, 1053, 1213, 1290, 1317, 1836, 4031})
 FOREIGN_KEY_ERRORS = frozenset({1216, 1217, 1451, 1452, 1761, 1762})
 # Errors whose text names only accounts, tables and columns.
 _QUOTABLE = frozenset(
@@ -40,7 +40,6 @@ _ROW_FAULTS = {
     **dict.fromkeys((1267, 1270, 1271, 1292, 1300, 1366, 1367, 1411, 1416, 3854, 3988), "a value is not valid"),
     **dict.fromkeys((3037, 3548, 3616, 3617, 3643), "a geometry is not valid"),
     **dict.fromkeys((3140, 3141, 3144, 3156, 3157, 3751, 3752, 3903, 3904, 3905, 3906, 3907), "a value is not valid"),
-    **dict.fromkeys((1643, 1644), "a trigger raised an error"),
     3819: "it fails a check constraint",
 }
 # Anchored at the end: a value may hold the same words.
@@ -48,20 +47,21 @@ _SUBJECT = re.compile(r"for (?:column|key) '([^']+)'(?: at row \d+)?\Z|\A(?:Colu
 
 
 class MySQLError(HawserError):
-    def __init__(self, where: str, code: int, text: str) -> None:
+    def __init__(self, where: str, code: int, text: str, sqlstate: str = "") -> None:
         self.code = code
+        # A trigger's SIGNAL chooses its own number and text.
+        signalled = code in (1643, 1644) or sqlstate.startswith("45")
+        self.passing = not signalled and (code in _PASSING or 2000 <= code < 3000)
+        """About the server or the connection, not about one table."""
         self.row_fault: str | None = None
-        if code in _ROW_FAULTS:
-            subject = None if code in (1643, 1644) else _SUBJECT.search(text)
+        if signalled:
+            self.row_fault = f"the target refused the row: a trigger raised an error, MySQL error {code}"
+        elif code in _ROW_FAULTS:
+            subject = _SUBJECT.search(text)
             named = f' ("{subject[subject.lastindex or 0]}")' if subject else ""
             self.row_fault = f"the target refused the row: {_ROW_FAULTS[code]}{named}, MySQL error {code}"
-        detail = f": {text}" if code in _QUOTABLE or 2000 <= code < 3000 else ""
-        super().__init__(f"MySQL at {where} gave error {code}{detail}")
-
-    @property
-    def passing(self) -> bool:
-        """About the server or the connection, not about one table."""
-        return self.code in (0, 1040, 1053, 1290, _DEADLOCK, 1317, 1836, 4031) or 2000 <= self.code < 3000
+        quotable = not signalled and (code in _QUOTABLE or 2000 <= code < 3000)
+        super().__init__(f"MySQL at {where} gave error {code}{f': {text}' if quotable else ''}")
 
 
 class MySQL:
@@ -154,7 +154,7 @@ def bundles(pieces: Iterable[str]) -> Iterable[list[str]]:
 
 def _translated(where: str, error: Exception) -> MySQLError:
     if isinstance(error, DriverError) and len(error.args) > 1 and isinstance(error.args[0], int):
-        return MySQLError(where, error.args[0], str(error.args[1]))
+        return MySQLError(where, error.args[0], str(error.args[1]), str(error.sqlstate or ""))
     return MySQLError(where, 2013, "the connection was lost")
 
 

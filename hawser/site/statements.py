@@ -31,10 +31,10 @@ class Target:
         referenced = {table[name].name for name in table.referenced}
         self._referenced = {at for at, column in enumerate(columns) if column.name in referenced}
 
-    def may_cascade(self, change: Change) -> bool:
+    def touches_children(self, change: Change) -> bool:
         if change.operation == Operation.UPDATE:
             return not self._referenced.isdisjoint(change.columns)
-        return change.operation == Operation.DELETE and bool(self.table.cascades_to)
+        return change.operation == Operation.DELETE and bool(self.table.referenced)
 
     def admit(self, change: Change) -> None:
         self.judge.admit(change)

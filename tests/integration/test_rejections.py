@@ -135,6 +135,59 @@ def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(w
     assert world.read("SELECT * FROM x_child") == [(1, 2)]
 
 
+# The table whose rule is held, the child's foreign key action, and what the ship does meanwhile.
+OUT_OF_TURN = {
+    "a new child of a parent that is replaced": (
+        "x_t",
+        "CASCADE",
+        "DELETE FROM x_t WHERE id = 1; INSERT INTO x_t VALUES (1, 5); INSERT INTO x_child VALUES (2, 1, 0)",
+    ),
+    "a parent that a held child needed": (
+        "x_child",
+        "RESTRICT",
+        "INSERT INTO x_child VALUES (2, 1, 0); UPDATE x_child SET up = 2; DELETE FROM x_t WHERE id = 1",
+    ),
+    "a row that moves to another rule of its table": ("x_t", "RESTRICT", "UPDATE x_t SET n = -1 WHERE id = 1"),
+}
+
+
+@pytest.mark.parametrize("name", OUT_OF_TURN)
+def test_a_change_does_not_overtake_a_held_one_that_it_is_tied_to(world, name):
+    held, action, script = OUT_OF_TURN[name]
+    world.create(
+        "CREATE TABLE x_t (id INT PRIMARY KEY, n INT); CREATE TABLE x_other (id INT PRIMARY KEY);"
+        "CREATE TABLE x_child (id INT PRIMARY KEY, up INT, n INT,"
+        f" FOREIGN KEY (up) REFERENCES x_t (id) ON DELETE {action})"
+    )
+    below = world.rule(name="x_below", filter={"n": {"lt": 0}})
+    world.publish(world.rule(filter={"n": {"ge": 0}}), below, world.rule("x_child"), world.rule("x_other"))
+    world.write("INSERT INTO x_t VALUES (1, 0), (2, 0), (9, 0); INSERT INTO x_child VALUES (9, 9, 0)")
+    world.wait()
+    with world.cursor(SHORE) as holder:
+        holder.execute("BEGIN")
+        holder.execute(world.named(f"SELECT * FROM {held} WHERE id = 9 FOR UPDATE"))
+        world.write(f"UPDATE {held} SET n = 1 WHERE id = 9; {script}; INSERT INTO x_other VALUES (1)")
+        eventually(lambda: world.read("SELECT id FROM x_other"))
+    world.assert_equal("x_t", "x_child")
+    assert world.rejections("x_below") == {}
+
+
+def test_a_triggers_own_error_number_rejects_and_its_write_is_not_overwritten(world):
+    world.create("CREATE TABLE x_t (id INT PRIMARY KEY); CREATE TABLE x_u (id INT PRIMARY KEY, n INT)")
+    world.read(
+        "CREATE TRIGGER x_g BEFORE INSERT ON x_t FOR EACH ROW IF NEW.id = 1 THEN UPDATE x_u SET n = 99;"
+        " ELSE SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 2001, MESSAGE_TEXT = 'hush'; END IF"
+    )
+    world.publish(world.rule(), world.rule("x_u"))
+    for script in ("INSERT INTO x_u VALUES (1, 0)", "BEGIN; INSERT INTO x_t VALUES (1); UPDATE x_u SET n = 1; COMMIT"):
+        world.write(script)
+        world.wait()
+    world.write("INSERT INTO x_t VALUES (2)")
+    world.wait()
+    assert (world.read("SELECT n FROM x_u"), list(world.rejections("x_u"))) == ([(99,)], ["1"])
+    assert world.rejections() == {"2": "the target refused the row: a trigger raised an error, MySQL error 2001"}
+
+
 def test_a_row_too_large_for_kafka_is_named_and_passed(world):
     big = "id INT PRIMARY KEY, n INT, " + ", ".join(f"b{at} LONGBLOB" for at in range(8))
     world.create(f"CREATE TABLE x_t ({big}); CREATE TABLE x_unsynced ({big}); CREATE TABLE x_listed ({big})")
@@ -159,11 +212,13 @@ def test_ddl_on_the_ship_never_passes_unseen(world):
     world.fleet.kill(f"{SHIP}/client")
     world.write(
         "INSERT INTO x_t VALUES (1, 'a'); ALTER TABLE x_t MODIFY e ENUM('b', 'a'), ADD more INT FIRST;"
-        "INSERT INTO x_t VALUES (0, 2, 'a'); TRUNCATE x_t; ALTER TABLE x_t DROP e; INSERT INTO x_t VALUES (0, 3)"
+        "INSERT INTO x_t VALUES (0, 2, 'a'); CREATE TABLE x_new (id INT PRIMARY KEY, e ENUM('a', 'b'), more INT);"
+        "RENAME TABLE x_t TO x_old, x_new TO x_t; INSERT INTO x_t VALUES (4, 'a', 0);"
+        "TRUNCATE x_t; ALTER TABLE x_t DROP e; INSERT INTO x_t VALUES (3, 0)"
     )
     world.fleet.start(f"{SHIP}/client")
     world.wait()
-    assert world.read("SELECT * FROM x_t") == [(1, "a"), (2, "a")]
+    assert world.read("SELECT * FROM x_t") == [(1, "a"), (2, "a"), (4, "a")]
     assert 'lists column "e"' in world.rejections()["3"]
     assert world.flow()["state"] == "blocked"
     assert world.named("fleet.x_t was truncated") in world.hawser("status")

@@ -221,6 +221,17 @@ def test_filters_select_what_mysql_would(world):
         assert (where, world.read(f"SELECT id FROM {table}"), world.rejections(table)) == (where, expected, {})
 
 
+def test_what_only_the_ships_types_can_read_does_not_stop_either_end(world):
+    world.sync(
+        "CREATE TABLE x_t (k ENUM('a', '🚢') PRIMARY KEY, at TIMESTAMP)",
+        "CREATE TABLE x_t (k VARCHAR(9) PRIMARY KEY, at DATETIME)",
+        filter={"at": {"ge": "2026-01-01 00:00:00+08:00"}},
+    )
+    world.write("SET time_zone = '+00:00'; INSERT INTO x_t VALUES ('🚢', '2026-01-01'), ('a', '2025-12-31 16:00')")
+    world.wait()
+    assert (world.read("SELECT k FROM x_t"), list(world.rejections())) == ([("a",)], ["2"])
+
+
 def test_two_ships_fill_one_table_under_their_own_names(world):
     ddl = "CREATE TABLE x_t (id INT AUTO_INCREMENT PRIMARY KEY, zone VARCHAR(9), rpm INT)"
     world.create(

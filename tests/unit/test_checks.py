@@ -62,6 +62,7 @@ def test_a_column_fits_a_wider_one_and_not_the_reverse(narrow, wide):
         (column("int"), column("char", 2), {"map": {"one": "a"}}, "not a whole number"),
         (column("date"), column("char", 9), {"date_format": {"to": "%Y-%m-%d"}}, "truncated"),
         (column("date"), column("char", 99), {"date_format": {"to": "%B"}}, "may use only"),
+        (column("char", 20), column("datetime"), {"date_format": {"from": "%Y-%m-%d %H:%m"}}, "%m twice"),
         (column("char", 20), column("date"), {"date_format": {"from": "%Y%m%d %H"}}, "another type"),
         (column("timestamp"), column("datetime"), {"timezone": {"from": "Asia/Tokyo", "to": "UTC"}}, "always in UTC"),
     ],

@@ -1,10 +1,7 @@
-import sqlite3
-
 import pytest
 
-from hawser.core.errors import HawserError, InvalidInputError
+from hawser.core.errors import InvalidInputError
 from hawser.settings import ShipSettings
-from ship_agent.state import State
 
 
 def test_variables_come_before_secret_files_and_those_before_the_file(tmp_path, monkeypatch):
@@ -27,11 +24,3 @@ def test_a_wrong_setting_is_named(tmp_path):
         ShipSettings.load(tmp_path / "hawser.toml")
     assert "Set HAWSER_GATEWAY_URL" in str(caught.value)
     assert 'Did you mean "gateway_url"?' in str(caught.value)
-
-
-def test_state_from_a_later_release_is_left_alone(tmp_path):
-    State(tmp_path, create=True).close()
-    assert (tmp_path / "state.sqlite").stat().st_mode & 0o077 == 0
-    sqlite3.connect(tmp_path / "state.sqlite").execute("PRAGMA user_version = 99")
-    with pytest.raises(HawserError, match="format 99, from a later release"):
-        State(tmp_path)

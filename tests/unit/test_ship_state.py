@@ -1,0 +1,26 @@
+import sqlite3
+
+import pytest
+
+from hawser.core.errors import HawserError
+from hawser.core.protocol import News
+from ship_agent import news
+from ship_agent.facts import Cursor, Progress
+from ship_agent.state import State
+
+
+def test_state_from_a_later_release_is_left_alone(tmp_path):
+    State(tmp_path, create=True).close()
+    assert (tmp_path / "state.sqlite").stat().st_mode & 0o077 == 0
+    sqlite3.connect(tmp_path / "state.sqlite").execute("PRAGMA user_version = 99")
+    with pytest.raises(HawserError, match="format 99, from a later release"):
+        State(tmp_path)
+
+
+def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
+    state = State(tmp_path, create=True)
+    for made in (500, 2000):
+        state.put(Cursor(seq=made))
+        with pytest.raises(HawserError, match="restored from an old copy"):
+            news.store(state, News(checkpoint=1000))
+    assert state.get(Progress).checkpoint == 0
