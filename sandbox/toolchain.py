@@ -6,7 +6,9 @@ import re
 import shutil
 import ssl
 import subprocess
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
@@ -111,7 +113,10 @@ def _fetch_jars(folder: Path, java_home: Path, trusts_machine: bool) -> None:
         options = f"{_trust_options(folder)} {options}"
     shutil.copy(CDC / "pom.xml", folder)
     command = [str(maven), "--batch-mode", "--quiet", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=."]
-    _run("fetch Kafka and Debezium", command, folder, {"JAVA_HOME": str(java_home), "MAVEN_OPTS": options})
+    # Java ignores HOME, and an account's own home may not exist.
+    home = f'-Duser.home="{Path.home()}" {os.environ.get("JAVA_TOOL_OPTIONS", "")}'
+    variables = {"JAVA_HOME": str(java_home), "MAVEN_OPTS": options, "JAVA_TOOL_OPTIONS": home}
+    _run("fetch Kafka and Debezium", command, folder, variables)
 
 
 def _trust_options(folder: Path) -> str:
@@ -119,12 +124,13 @@ def _trust_options(folder: Path) -> str:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-    authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
-    if not authorities:
+    entries = []
+    for at, der in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
+        # A few old roots break today's rules for certificates.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % at))
+    if not entries:
         return ""
-    entries = [
-        pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % at) for at, der in enumerate(authorities)
-    ]
     (folder / "trust.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
     return "-Djavax.net.ssl.trustStore=trust.p12 -Djavax.net.ssl.trustStoreType=PKCS12"
 
