@@ -9,7 +9,7 @@ from hawser.core.errors import HawserError, RowFaultError
 from hawser.core.plan import Plan
 from hawser.core.schema import Table, TableName
 from hawser.core.streams import MAIN, Hold, Outcome, Stream, Waiting
-from hawser.site.catalog import definition, read_tables
+from hawser.site.catalog import Links, definition, read_links, read_tables
 from hawser.site.ledger import commit_ledger, lock_ledger
 from hawser.site.mysql import FOREIGN_KEY_ERRORS, MySQL, MySQLError
 from hawser.site.statements import Target
@@ -57,9 +57,9 @@ class Applier:
             if last.seq != after_seq:
                 await mysql.rows("ROLLBACK")
                 return last
-            attempt = _Attempt(mysql, plans, held, waiting)
+            attempt = _Attempt(mysql, self._shapes, plans, held, waiting)
             try:
-                await attempt.run(changes, self)
+                await attempt.run(changes)
             except _HoldError as error:
                 await mysql.rows("ROLLBACK")
                 held[error.rule] = error.hold
@@ -69,30 +69,34 @@ class Applier:
             await (commit_ledger(mysql, stream, outcome) if outcome.seq > after_seq else mysql.rows("ROLLBACK"))
             return outcome
 
-    async def target(self, mysql: MySQL, plan: Plan) -> Target:
-        name = plan.rule.shore_table
-        # The read takes a metadata lock, so the shape holds until the commit.
-        await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
-        current = await definition(mysql, name)
-        shape = self._shapes.get(name)
-        if not shape or shape.definition != current or time.monotonic() - shape.read_at > _SHAPE_SECONDS:
-            shape = self._shapes[name] = _Shape(current, (await read_tables(mysql, [name]))[name], time.monotonic())
-        if plan.assignment.id not in shape.targets:
-            shape.targets[plan.assignment.id] = Target(plan, shape.table)
-        return shape.targets[plan.assignment.id]
-
 
 @dataclass
 class _Attempt:
     """One try at a transaction. If it fails, all that it noted goes with it."""
 
     mysql: MySQL
+    shapes: dict[TableName, _Shape]
     plans: Mapping[int, Plan]
     held: Mapping[str, Hold]
     waiting: Sequence[Waiting]
     rejected: dict[int, str] = field(default_factory=dict)
+    links: Links | None = None
 
-    async def run(self, changes: Sequence[Change], applier: Applier) -> None:
+    async def _target(self, plan: Plan) -> Target:
+        name = plan.rule.shore_table
+        # The read takes a metadata lock, so the shape holds until the commit.
+        await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
+        current = await definition(self.mysql, name)
+        shape = self.shapes.get(name)
+        if not shape or shape.definition != current or time.monotonic() - shape.read_at > _SHAPE_SECONDS:
+            self.links = self.links or await read_links(self.mysql)
+            table = (await read_tables(self.mysql, [name], self.links))[name]
+            shape = self.shapes[name] = _Shape(current, table, time.monotonic())
+        if plan.assignment.id not in shape.targets:
+            shape.targets[plan.assignment.id] = Target(plan, shape.table)
+        return shape.targets[plan.assignment.id]
+
+    async def run(self, changes: Sequence[Change]) -> None:
         targets: dict[int, Target] = {}
         works = []
         waiting = {item.rule: item for item in self.waiting}
@@ -105,7 +109,7 @@ class _Attempt:
                 continue
             try:
                 if change.assignment not in targets:
-                    targets[change.assignment] = await applier.target(self.mysql, plan)
+                    targets[change.assignment] = await self._target(plan)
                 targets[change.assignment].admit(change)
                 works.append(Work(targets[change.assignment], change))
             except RowFaultError as fault:

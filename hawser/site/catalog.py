@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 from hawser.core.schema import Column, Table, TableName
 from hawser.site.mysql import MySQL
@@ -34,10 +35,20 @@ async def definition(mysql: MySQL, name: TableName) -> bytes:
     return re.sub(rb" AUTO_INCREMENT=\d+", b"", (await mysql.rows(f"SHOW CREATE TABLE {name.sql}"))[0][1] or b"")
 
 
-async def read_tables(mysql: MySQL, names: Collection[TableName]) -> dict[TableName, Table]:
+class Links(NamedTuple):
+    """The whole server's foreign keys and triggers. The more tables it has, the longer they take to read."""
+
+    references: list[tuple[TableName, TableName, bool]]
+    triggers: defaultdict[TableName, list[str]]
+
+
+async def read_links(mysql: MySQL) -> Links:
+    return Links(await _references(mysql), await read_triggers(mysql))
+
+
+async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links | None = None) -> dict[TableName, Table]:
     """Those that exist and that the account can see."""
-    references = await _references(mysql)
-    triggers = await read_triggers(mysql)
+    references, triggers = links or await read_links(mysql)
     tables = {}
     for name in names:
         if max(name.database + name.table) > "\uffff":
