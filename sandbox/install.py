@@ -1,8 +1,10 @@
 """Installs Hawser on the sandbox's servers, with the commands that a user runs on real ones."""
 
 import asyncio
+import ssl
 import subprocess
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,9 +29,19 @@ def run_json(layout: Layout, command: Sequence[str | Path]) -> Any:
     return orjson.loads(done.stdout)
 
 
+@cache
+def _mysql_tls() -> ssl.SSLContext:
+    """As PyMySQL's own, which verifies nothing either, but loads the machine's certificates for each connection."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 def connect_mysql(layout: Layout, site: str, user: str = "app") -> "pymysql.Connection[Any]":
     account: dict[str, Any] = layout.mysql_account(site, user)
-    return pymysql.connect(**account, autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS, max_allowed_packet=1 << 30)
+    return pymysql.connect(
+        **account, ssl=_mysql_tls(), autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS, max_allowed_packet=1 << 30
+    )
 
 
 def make_certificates(layout: Layout) -> None:
