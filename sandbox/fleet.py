@@ -16,7 +16,7 @@ from sandbox import install
 from sandbox.layout import DATABASE, SHORE, Layout
 from sandbox.link import LinkState, control
 from sandbox.process import Process
-from sandbox.servers import HAWSER, HAWSER_SHIP, Server
+from sandbox.servers import HAWSER_SHIP, Server
 from sandbox.toolchain import Toolchain, fetch_toolchain, progress
 
 _EVERY_SITE = ("mysql", "kafka", "capture")
@@ -113,7 +113,10 @@ class Fleet:
         install.grant(self.layout, site)
 
     def _start_roles(self) -> None:
-        install.initialise_shore(self.layout)
+        # Only a role that is about to start can be newer than the shore's schema.
+        if not all(self.process(f"{SHORE}/{role}").find() for role in _ROLES):
+            install.initialise_shore(self.layout)
+        self.layout.publish()
         self._start_all(SHORE, _ROLES)
 
     def _start_ship(self, ship: str) -> None:
@@ -126,8 +129,8 @@ class Fleet:
         waiting = {ship for ship in self.layout.ships if self.link(ship).up}
         deadline = time.monotonic() + _ONLINE_SECONDS
         while waiting:
-            time.sleep(0.3)
-            for node in install.run_json(self.layout, [*HAWSER, "nodes", "list"]):
+            time.sleep(0.1)
+            for node in install.nodes(self.layout):
                 fresh = node["online"] and (
                     node["id"] not in restarted or datetime.fromisoformat(node["last_seen"]) > began
                 )

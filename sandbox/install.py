@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 import asyncpg
+import httpx
 import orjson
 import pymysql
 import trustme
@@ -27,6 +28,23 @@ def run_json(layout: Layout, command: Sequence[str | Path]) -> Any:
     if done.returncode:
         raise HawserError(f"`{' '.join(map(str, command[4:]))}` failed:\n{done.stdout}{done.stderr}")
     return orjson.loads(done.stdout)
+
+
+def nodes(layout: Layout) -> Any:
+    """What `hawser nodes list --json` prints, without the second that a new Python process takes."""
+    try:
+        response = httpx.get(
+            f"{layout.url('shore/api')}/v1/nodes",
+            headers={"authorization": f"Bearer {layout.secret('token')}"},
+            verify=ssl.create_default_context(cafile=layout.ca_file),
+            trust_env=False,
+            timeout=120,
+        )
+    except httpx.HTTPError as error:
+        raise HawserError(f"The sandbox's operator API does not answer: {error}") from None
+    if not response.is_success:
+        raise HawserError(f"The sandbox's operator API did not list the nodes: {response.text}")
+    return response.json()
 
 
 @cache
@@ -111,7 +129,6 @@ def initialise_shore(layout: Layout) -> None:
     renew = [] if layout.recall("token") else ["--new-token"]
     if token := run_json(layout, [*HAWSER, "shore", "init", "--config", layout.config(SHORE), *renew])["token"]:
         layout.remember({"token": token})
-    layout.publish()
 
 
 def enrol(layout: Layout, ship: str) -> None:
