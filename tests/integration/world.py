@@ -23,10 +23,12 @@ SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
 
 def eventually(probe, seconds=90):
     """The first true answer. The limit is only there so that a broken test ends."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (answer := probe()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.1)
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never came true"
+        # In a long wait, the probes must not take the processors from the work that they wait for.
+        time.sleep(min(0.5, 0.05 + waited / 50))
     return answer
 
 
