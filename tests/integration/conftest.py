@@ -1,17 +1,47 @@
 import os
+import shutil
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sandbox.fleet import Fleet
 from tests.integration.world import World
 
+MEMORY = Path("/dev/shm")
+FILES_BYTES, SERVERS_BYTES = 6 << 30, 6 << 30
+
+
+def memory_has_room():
+    """For the sandboxes' files beside their servers. A container's limit counts both."""
+    available = psutil.virtual_memory().available
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            available = min(available, int(Path("/sys/fs/cgroup", limit).read_text()))
+    return (
+        os.access(MEMORY, os.W_OK)
+        and shutil.disk_usage(MEMORY).free >= FILES_BYTES
+        and available >= FILES_BYTES + SERVERS_BYTES
+    )
+
 
 @pytest.fixture(scope="session")
-def fleet(tmp_path_factory):
+def scratch(tmp_path_factory):
+    """For sandboxes: in memory if it has room. Tests kill processes, never the machine, so they need no disk."""
+    if memory_has_room():
+        with tempfile.TemporaryDirectory(prefix="hawser-tests-", dir=MEMORY) as folder:
+            yield Path(folder)
+    else:
+        yield tmp_path_factory.mktemp("scratch")
+
+
+@pytest.fixture(scope="session")
+def fleet(scratch):
     """One sandbox for all tests. One that HAWSER_TEST_SANDBOX names is left running, for the next run."""
     kept = os.environ.get("HAWSER_TEST_SANDBOX")
-    fleet = Fleet(Path(kept).resolve() if kept else tmp_path_factory.mktemp("sandbox 沙盒"))
+    fleet = Fleet(Path(kept).resolve() if kept else scratch / "sandbox 沙盒")
     try:
         fleet.up(ships=2)
         yield fleet

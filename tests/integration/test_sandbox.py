@@ -96,9 +96,11 @@ def test_a_server_that_fails_to_start_shows_the_end_of_its_log(world):
 
 @pytest.mark.long
 @pytest.mark.usefixtures("fleet")
-def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_path):
+def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_path, scratch):
+    sandbox = scratch / "demo"
+
     def run(*command, status=0):
-        variables = os.environ | {"HAWSER_SANDBOX": str(tmp_path / "sandbox")}
+        variables = os.environ | {"HAWSER_SANDBOX": str(sandbox)}
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status else done.stdout
@@ -119,12 +121,12 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
     run(*install, f"{wheel}[all]")
     try:
         assert "Both ends are equal." in run("env/bin/hawser", "demo")
-        described = (tmp_path / "sandbox/sandbox.json").read_text()
+        described = (sandbox / "sandbox.json").read_text()
         pids = [entry["pid"] for entry in json.loads(run("env/bin/hawser", "sandbox", "ps", "--json"))]
         run("env/bin/hawser", "sandbox", "down")
         assert not [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
         assert "Both ends are equal." in run("env/bin/hawser", "demo")
-        assert (tmp_path / "sandbox/sandbox.json").read_text() == described
+        assert (sandbox / "sandbox.json").read_text() == described
     finally:
         run("env/bin/hawser", "sandbox", "down", "--wipe")
-    assert [path.name for path in (tmp_path / "sandbox").iterdir() if path.name != "lock"] == []
+    assert [path.name for path in sandbox.iterdir() if path.name != "lock"] == []
