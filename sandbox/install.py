@@ -92,7 +92,7 @@ def _write_settings(layout: Layout, site: str, own: Mapping[str, str | int]) -> 
         "kafka": f"127.0.0.1:{layout.port(f'{site}/kafka')}",
         "capture_url": f"http://127.0.0.1:{layout.port(f'{site}/capture')}",
         # Nobody wants to watch a sandbox back off for half a minute.
-        "backoff_max_seconds": 3,
+        "backoff_max_seconds": 1,
         **own,
     }
     write_private(
