@@ -2,20 +2,26 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from contextlib import suppress
 from random import Random
 
 from temporalio import activity
 
-from hawser.core.errors import HawserError
+from activities.past import ShorePast
+from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.streams import HELD_PREFIX, Stream
+from hawser.core.streams import HELD_PREFIX, Load, Outcome, Stream
+from hawser.core.values import Row
 from hawser.logs import describe
 from hawser.site.applier import Applier
-from hawser.site.mysql import MySQLPool
+from hawser.site.mysql import MySQL, MySQLPool
+from hawser.site.text import identify
 from hawser.store import inbox
 from hawser.store.assignments import Plans
 from hawser.store.database import Database, StoreUnavailableError
+from hawser.store.settling import keys_in_question
+from hawser.store.testimony import Identities
 from hawser.tracing import batch_span
 from workflows.signatures import APPLY, Shift
 
@@ -27,7 +33,7 @@ _LOOK_ANYWAY_SECONDS = 2.0
 class Applying:
     def __init__(self, database: Database, pool: MySQLPool, backoff_max_seconds: float) -> None:
         self._database, self._pool, self._backoff_max_seconds = database, pool, backoff_max_seconds
-        self._applier, self._plans, self._random = Applier(), Plans(), Random()
+        self._applier, self._plans, self._random = Applier("shore"), Plans(), Random()
         self._wakes: set[asyncio.Event] = set()
 
     def wake(self, _node: str | None) -> None:
@@ -86,9 +92,12 @@ class Applying:
             return
         with batch_span("apply", stream.origin, stream.epoch, changes[0].seq, len(changes)):
             async with self._pool.connection() as mysql:
-                outcome = await self._applier.apply(mysql, stream, load.after_seq, changes, load.plans, load.waiting)
+                outcome = await self._applier.apply(mysql, load, ShorePast(self._database, self._pool, stream.origin))
+                async with self._database.session() as session:
+                    load = await inbox.covered(session, load, outcome, self._plans)
+                identities = await _identify(mysql, load, outcome)
             async with self._database.transaction() as session:
-                if not await inbox.settle(session, load, outcome, self._plans):
+                if not await inbox.settle(session, load, outcome, self._plans, identities):
                     return
         for rule, hold in outcome.held.items():
             if hold.reason:
@@ -98,8 +107,19 @@ class Applying:
         async with self._database.session() as session:
             failures = await inbox.failures(session, stream) + 1
             delay = backoff_seconds(failures, self._backoff_max_seconds, self._random)
-            await inbox.note_failure(session, stream, f"{reason.rstrip('.')}.", delay)
+            await inbox.note_failure(session, stream, full_stop(reason), delay)
         if worth_logging(failures):
             log.warning(
                 "%s/%s waits (%d in a row): %s", stream.origin, stream.name, failures, reason, exc_info=unexpected
             )
+
+
+async def _identify(mysql: MySQL, load: Load, outcome: Outcome) -> Identities:
+    keys: defaultdict[int, list[Row]] = defaultdict(list)
+    for assignment, key in keys_in_question(load, outcome):
+        keys[assignment].append(key)
+    return {
+        (assignment, key): identity
+        for assignment, wanted in keys.items()
+        for key, identity in (await identify(mysql, load.plans[assignment], wanted)).items()
+    }

@@ -19,11 +19,11 @@ class Publishing:
     async def offer(self, publication: int) -> list[str]:
         """Gives as many of its rules' names as a search attribute holds."""
         async with self._database.transaction() as session:
-            found = await rules.publication(session, publication)
-            if not found.offered:
-                await assignments.offer(session, ask_again=found.versions)
+            (found,) = await session.all("publication", publication)
+            if not found["offered"]:
+                await assignments.offer(session, ask_again=found["versions"])
                 await session.run("mark_offered", publication)
-        return list(found.versions)[:_MAX_INDEXED_RULES]
+        return list(found["versions"])[:_MAX_INDEXED_RULES]
 
     @activity.defn(name=COUNT_ANSWERS)
     async def count_answers(self, publication: int) -> Answers:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from hawser.core.errors import HawserError
 from hawser.core.findings import Finding
 from hawser.settings import ShoreSettings
-from workflows.signatures import RULE, STATE
+from workflows.signatures import NODE, RULE, STATE
 
 _RETENTION_SECONDS = 30 * 86400
 
@@ -48,7 +48,7 @@ async def _add_search_attributes(client: Client, namespace: str) -> None:
     present = await client.operator_service.list_search_attributes(ListSearchAttributesRequest(namespace=namespace))
     missing = {
         key.name: IndexedValueType.ValueType(key.indexed_value_type)
-        for key in (RULE, STATE)
+        for key in (NODE, RULE, STATE)
         if key.name not in present.custom_attributes
     }
     if missing:

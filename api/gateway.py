@@ -38,7 +38,7 @@ class Listeners:
         self._wakes: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     def wake(self, node: str | None) -> None:
-        for wakes in self._wakes.values() if node is None else [self._wakes.get(node, set())]:
+        for wakes in self._wakes.values() if not node else [self._wakes.get(node, set())]:
             for wake in wakes:
                 wake.set()
 
@@ -105,17 +105,20 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     async def news(request: Request) -> Response:
         ship, known = await caller(request), await _read(request, Known)
         deadline = asyncio.get_running_loop().time() + (LONG_POLL_SECONDS if known.wait else 0)
+        if known.commands:
+            async with database.session() as session:
+                await session.run("acknowledge_commands", ship.node, known.commands)
         with listeners.listening(ship.node) as wake:
             while True:
                 wake.clear()
                 async with database.session() as session:
-                    found, is_new = await contact.read_news(session, ship, known)
+                    found, commands, is_new = await contact.read_news(session, ship, known)
                 if not is_new:
                     with suppress(TimeoutError):
                         async with asyncio.timeout_at(deadline):
                             await wake.wait()
                         continue
-                return json_response(found, sparse=True)
+                return Response(found.model_dump_json(exclude_defaults=True).encode() + b"\n" + commands)
 
     return app
 

@@ -1,66 +1,40 @@
 """The api role: all that people can call. Sync goes on without it."""
 
-from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import JsonValue
+from fastapi import FastAPI, Query, Request
 
+from api import conflicts, rules
+from api.calls import OnlyNode, Person, Store, new_router, require_names
 from api.web import new_app, serve
-from hawser.core.checks import check_on_shore, missing_table
-from hawser.core.errors import InvalidInputError, Problem, RulesRefusedError, suggest
+from hawser.core.errors import InvalidInputError
 from hawser.core.operating import (
-    Applied,
+    Alert,
+    AuditEntry,
     Barriers,
     EnrolmentCode,
     EventPage,
     EventQuery,
-    Failure,
+    Justification,
+    ListQuery,
     NewNode,
     Node,
     NodeChange,
     Outstanding,
-    Publication,
-    RuleDetail,
-    RuleSummary,
-    RuleUpload,
     Status,
 )
-from hawser.core.rules import Name, Rule, RuleFile, parse_rules
+from hawser.core.rules import Name
 from hawser.settings import ShoreSettings
-from hawser.site.catalog import read_tables, visible_tables
+from hawser.site.connect import Connect
+from hawser.site.markers import write_fence
 from hawser.site.mysql import MySQLPool
-from hawser.store import assignments, identity, results, rules, status
-from hawser.store.database import Database, Session
+from hawser.store import assignments, identity, journal, results, status, waiting
+from hawser.store.database import Database
 
 _MAX_REQUEST_BYTES = 8 << 20
 
-
-async def _transaction(request: Request) -> AsyncIterator[Session]:
-    async with request.app.state.database.transaction() as session:
-        yield session
-
-
-# It commits before the answer is sent.
-Store = Annotated[Session, Depends(_transaction, scope="function")]
-
-
-async def _person(
-    store: Store, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> str:
-    return await identity.person(store, bearer.credentials if bearer else "")
-
-
-async def _node_filter(store: Store, node: Name | None = None) -> str | None:
-    if node:
-        await identity.require_node(store, node)
-    return node
-
-
-Person = Annotated[str, Depends(_person)]
-OnlyNode = Annotated[str | None, Depends(_node_filter)]
-router = APIRouter(prefix="/v1", dependencies=[Depends(_person)], responses={"4XX": {"model": Failure}})
+router = new_router()
 
 
 @router.get("/status")
@@ -71,20 +45,18 @@ async def read_status(store: Store, node: OnlyNode) -> Status:
 @router.post("/barriers")
 async def raise_barriers(store: Store, node: OnlyNode) -> Barriers:
     """Starts a wait: each node marks what it has committed so far."""
-    return Barriers(barriers=await status.raise_barriers(store, node))
+    return await waiting.raise_barriers(store, node)
 
 
 @router.post("/barriers/outstanding")
-async def outstanding(store: Store, raised: Barriers, explain: bool = False) -> Outstanding:
-    return Outstanding(outstanding=await status.outstanding(store, raised.barriers, explain))
+async def outstanding(request: Request, store: Store, wait: Barriers, explain: bool = False) -> Outstanding:
+    return await waiting.outstanding(store, wait, partial(write_fence, request.app.state.mysql), explain)
 
 
 @router.get("/events")
 async def list_events(request: Request, store: Store, query: Annotated[EventQuery, Query()]) -> EventPage:
-    """Changes that have their result, newest first."""
-    await _node_filter(store, query.node)
-    if query.rule:
-        await rules.versions(store, query.rule)
+    """Changes and commands that have their result, newest first."""
+    await require_names(store, query.node, query.rule)
     return await results.find(store, request.app.state.plans, query)
 
 
@@ -119,80 +91,36 @@ async def revoke_node(store: Store, node: Name) -> Node:
     return (await status.nodes(store, node))[0]
 
 
-@router.get("/rule-schema")
-async def rule_schema() -> dict[str, JsonValue]:
-    """The JSON Schema of a rule file."""
-    return RuleFile.model_json_schema()
+@router.get("/audit")
+async def list_audit(store: Store, query: Annotated[ListQuery, Query()]) -> list[AuditEntry]:
+    await require_names(store, query.node, query.rule)
+    return await journal.audit_entries(store, query)
 
 
-@router.get("/rules")
-async def list_rules(store: Store) -> list[RuleSummary]:
-    return await rules.summaries(store)
+@router.get("/alerts")
+async def list_alerts(store: Store, query: Annotated[ListQuery, Query()]) -> list[Alert]:
+    await require_names(store, query.node, query.rule)
+    return await journal.alerts(store, query)
 
 
-@router.post("/rules")
-async def apply_rules(request: Request, store: Store, person: Person, upload: RuleUpload) -> Applied:
-    """Checks the rules and stores new versions, all or none."""
-    candidates, problems = await _check(request.app.state.mysql, parse_rules({"rules": upload.rules}))
-    known = [node.id for node in await status.nodes(store)]
-    for rule, _ in candidates:
-        for at, node in enumerate(rule.nodes or ()):
-            if node not in known:
-                message = f'names the node "{node}", which has not been added. {suggest(node, known)}'.strip()
-                problems.append(Problem(rule.name, ("nodes", at), message, warning=True))
-    if any(not problem.warning for problem in problems):
-        raise RulesRefusedError(problems)
-    stored = await rules.store(store, candidates, person, upload.dry_run)
-    publication = None
-    if upload.publish and not upload.dry_run:
-        publication = await rules.publish(store, {rule.name: rule.version for rule in stored}, person)
-    return Applied(rules=stored, warnings=problems, publication=publication)
+@router.post("/shore/accept-gap")
+async def accept_gap(store: Store, person: Person, why: Justification) -> Justification:
+    """Lets the shore's intake go on past a gap in its capture. What it missed is not sent."""
+    if not await store.value("accept_gap"):
+        raise InvalidInputError("The shore's capture has no gap. See `hawser status`.")
+    await store.run("audit", person, "shore.accept_gap", None, None, "the shore's capture", why.reason)
+    return why
 
 
-async def _check(pool: MySQLPool, uploaded: list[Rule]) -> tuple[list[rules.Candidate], list[Problem]]:
-    candidates, problems = [], []
-    async with pool.connection() as mysql:
-        tables = await read_tables(mysql, {rule.shore_table for rule in uploaded})
-        for rule in uploaded:
-            if table := tables.get(rule.shore_table):
-                candidates.append(rules.Candidate(rule, table))
-                problems += check_on_shore(rule, table)
-            else:
-                problems.append(missing_table(rule, rule.shore_table, "the shore", await visible_tables(mysql)))
-    return candidates, problems
-
-
-@router.get("/rules/{name}")
-async def show_rule(store: Store, name: Name) -> RuleDetail:
-    summary, versions = await rules.versions(store, name)
-    return RuleDetail(**dict(summary), versions=versions, nodes=await assignments.rollout(store, [name]))
-
-
-@router.post("/rules/{name}/publish")
-async def publish_rule(store: Store, person: Person, name: Name) -> Publication:
-    """Approves and publishes the latest version."""
-    return await rules.publication(store, await rules.publish_latest(store, name, person))
-
-
-@router.post("/rules/{name}/retire")
-async def retire_rule(store: Store, person: Person, name: Name) -> Publication:
-    return await rules.publication(store, await rules.retire(store, name, person))
-
-
-@router.get("/publications/{publication}")
-async def show_publication(store: Store, publication: Annotated[int, Path(ge=0, lt=2**62)]) -> Publication:
-    return await rules.publication(store, publication)
-
-
-def operator_app(database: Database, mysql: MySQLPool) -> FastAPI:
+def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     app = new_app("Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json")
-    app.state.database, app.state.mysql, app.state.plans = database, mysql, assignments.Plans()
-    app.include_router(router)
+    app.state.database, app.state.plans = database, assignments.Plans()
+    app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
+    for each in (router, rules.router, conflicts.router):
+        app.include_router(each)
     return app
 
 
 async def run_api(settings: ShoreSettings) -> None:
     async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
-        await serve(
-            operator_app(database, MySQLPool(settings.mysql_dsn.get_secret_value())), settings, settings.api_port
-        )
+        await serve(operator_app(database, settings), settings, settings.api_port)

@@ -9,14 +9,20 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hawser import __version__
-from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, RulesRefusedError
+from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, OvertakenError, RulesRefusedError
 from hawser.core.operating import Failure
 from hawser.core.units import format_size
 from hawser.settings import ShoreSettings
 from hawser.store.database import Database
 from hawser.store.identity import NotAuthorisedError
 
-_STATUSES = ((NotAuthorisedError, 401), (NotFoundError, 404), (InvalidInputError, 422), (HawserError, 503))
+_STATUSES = (
+    (NotAuthorisedError, 401),
+    (NotFoundError, 404),
+    (OvertakenError, 409),
+    (InvalidInputError, 422),
+    (HawserError, 503),
+)
 
 
 class _BodyLimit:
@@ -37,8 +43,8 @@ class _BodyLimit:
         await self._app(scope, counting, send)
 
 
-def json_response(model: BaseModel, status: int = 200, sparse: bool = False) -> Response:
-    return Response(model.model_dump_json(exclude_defaults=sparse), status, media_type="application/json")
+def json_response(model: BaseModel, status: int = 200) -> Response:
+    return Response(model.model_dump_json(), status, media_type="application/json")
 
 
 async def _explain(_request: Request, error: Exception) -> Response:

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from bench.conflicts import conflicts
 from bench.drain import drain
 from bench.latency import latency
 from bench.publish import publish
@@ -16,7 +17,7 @@ from hawser.terminal import json_option, print_json
 from sandbox.fleet import Fleet
 from sandbox.toolchain import progress
 
-_BENCHMARKS = {"latency": latency, "drain": drain, "publish": publish}
+_BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish}
 
 
 @click.command()

@@ -29,13 +29,16 @@ class Stage:
         self.fleet, self.layout, self.workload = fleet, fleet.layout, Workload()
         for site in (SHIP, SHORE):
             self.sql(site, TABLE)
-        (self.layout.folder / "rules.yaml").write_text(RULES)
-        self.hawser("rules", "apply", str(self.layout.folder / "rules.yaml"), "--publish", "--wait")
+        self.publish(RULES)
         self.write(self.workload.insert() for _ in range(30_000))
         self.hawser("wait")
 
     def hawser(self, *arguments: str) -> Any:
         return run_json(self.layout, [*HAWSER, *arguments])
+
+    def publish(self, rules: str) -> None:
+        (self.layout.folder / "rules.yaml").write_text(rules)
+        self.hawser("rules", "apply", str(self.layout.folder / "rules.yaml"), "--publish", "--wait")
 
     def sql(self, site: str, sql: str) -> list[tuple[Any, ...]]:
         with connect_mysql(self.layout, site, "root") as connection, connection.cursor() as cursor:

@@ -9,11 +9,14 @@ import httpx
 import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from hawser.core.arbitration import Conflict
 from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
-from hawser.core.operating import Failure
+from hawser.core.operating import Alert, AuditEntry, Failure
 from sandbox.location import sandbox_folder
 
 _Answer = TypeVar("_Answer")
+_Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict)
+_PAGE = 5000
 
 
 class UnavailableError(HawserError):
@@ -68,3 +71,17 @@ class Api:
             raise RulesRefusedError(failure.problems)
         kinds = {404: InvalidInputError, 413: InvalidInputError, 422: InvalidInputError, 503: UnavailableError}
         raise kinds.get(response.status_code, HawserError)(failure.error)
+
+    def newest(
+        self, path: str, page: type[list[_Listed]], limit: int | None, filters: Mapping[str, str | None]
+    ) -> list[_Listed]:
+        """The last so many of a list, or all of it, oldest first."""
+        found: list[_Listed] = []
+        while size := min(_PAGE, limit - len(found)) if limit else _PAGE:
+            items = self.call(
+                "GET", path, page, query={**filters, "limit": size, "before": found[-1].id if found else None}
+            )
+            found += items
+            if len(items) < size:
+                break
+        return found[::-1]

@@ -19,10 +19,13 @@ def doctor(mysql: str | None, config: Path | None, as_json: bool) -> None:
     """Check one MySQL server or the whole shore, changing nothing."""
     from hawser.site.preflight import check_mysql
 
+    print_findings(asyncio.run(check_mysql(mysql) if mysql else _check_shore(shore_config(config))), as_json)
+
+
+def shore_config(given: Path | None) -> Path | None:
+    """With no settings of the user's, those of the sandbox."""
     in_sandbox = sandbox_folder() / "shore" / "hawser.toml"
-    if not config and "HAWSER_MYSQL_DSN" not in os.environ and in_sandbox.exists():
-        config = in_sandbox
-    print_findings(asyncio.run(check_mysql(mysql) if mysql else _check_shore(config)), as_json)
+    return in_sandbox if not given and "HAWSER_MYSQL_DSN" not in os.environ and in_sandbox.exists() else given
 
 
 async def _check_shore(config: Path | None) -> list[Finding]:

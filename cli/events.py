@@ -3,12 +3,11 @@
 import click
 
 from cli.client import Api
-from cli.output import print_table, say
+from cli.output import SHOWN, limit_option, print_table, say
 from hawser.core.operating import Event, EventPage
 from hawser.terminal import json_option, print_json
 
 _PAGE = 5000
-_SHOWN = 50
 
 
 @click.group()
@@ -20,23 +19,21 @@ def events() -> None:
 @click.option("--rule")
 @click.option("--node")
 @click.option("--key", help="Such as 42, ship-1,42 or 0xA1B2.")
-@click.option("--id", "identifier", help="Such as ship-1/1/42.")
-@click.option("--result", help="APPLIED or REJECTED.")
-@click.option(
-    "--limit", type=click.IntRange(min=1), help=f"Only the newest so many. Default: {_SHOWN}; all with --json."
-)
+@click.option("--id", "identifier", help="Such as ship-1/1/42, shore/1/7, or shore/1/7@ship-1 for its command.")
+@click.option("--result", help="Such as APPLIED, REJECTED, FORWARDED or COMMAND_CONFLICT_REPORTED.")
+@limit_option
 @json_option
 def list_events(identifier: str | None, limit: int | None, as_json: bool, **filters: str | None) -> None:
-    """List changes that have their result, oldest first."""
+    """List changes and commands that have their result, oldest first."""
     api = Api()
-    limit = limit or (None if as_json else _SHOWN)
+    limit = limit or (None if as_json else SHOWN)
     found: list[Event] = []
     page = None
     while True:
         size = min(_PAGE, limit - len(found)) if limit else _PAGE
         answer = api.call("GET", "/events", EventPage, query={**filters, "id": identifier, "limit": size, "page": page})
         found += answer.events
-        if not (page := answer.next_page) or len(found) == limit:
+        if not (page := answer.next_page) or (limit and len(found) >= limit):
             break
     found.reverse()
     if as_json:
@@ -47,7 +44,13 @@ def list_events(identifier: str | None, limit: int | None, as_json: bool, **filt
         print_table(
             ("ID", "RULE", "VERSION", "OPERATION", "KEY", "RESULT", "COMMITTED"),
             [(e.id, e.rule, e.rule_version, e.operation, e.key, e.result, e.committed_at) for e in found],
-            [event.reason for event in found],
+            [_note(event) for event in found],
         )
         if page:
             say(f"These are the newest {limit}. --limit shows more.", err=True)
+
+
+def _note(event: Event) -> str:
+    return "\n".join(
+        filter(None, (event.reason, f"See: hawser conflicts show {event.conflict}" if event.conflict else None))
+    )

@@ -2,7 +2,7 @@
 
 import click
 
-from cli import doctor, events, grants, nodes, rules, sandbox, serve, shore, status, wait
+from cli import conflicts, doctor, events, grants, journal, nodes, rules, sandbox, serve, shore, status, wait, workflows
 from hawser import __version__
 from hawser.terminal import Commands
 
@@ -13,6 +13,9 @@ main = click.version_option(__version__)(
         "Finds the operator API by HAWSER_URL, HAWSER_TOKEN and HAWSER_CA_FILE, else by the running sandbox.",
         context_settings={"help_option_names": ["-h", "--help"]},
         commands=[
+            journal.alerts,
+            journal.audit,
+            conflicts.conflicts,
             doctor.doctor,
             events.events,
             grants.grants,
@@ -24,6 +27,7 @@ main = click.version_option(__version__)(
             shore.shore,
             status.status,
             wait.wait,
+            workflows.workflows,
         ],
     )
 )

@@ -9,6 +9,11 @@ from rich.cells import cell_len
 from hawser.core.units import format_duration
 from hawser.terminal import printable
 
+SHOWN = 50
+limit_option = click.option(
+    "--limit", type=click.IntRange(min=1), help=f"Only the newest so many. Default: {SHOWN}; all with --json."
+)
+
 
 def say(text: str, err: bool = False) -> None:
     click.echo(printable(text), err=err)

@@ -76,7 +76,8 @@ def _conclude(publication: Publication, waited: bool, quiet: bool, locate: Calla
         return
     if not publication.offered:
         raise HawserError(
-            "Timed out: no worker has taken up the publication. It goes on once the worker and Temporal run."
+            "Timed out: no worker has taken up the publication. It goes on once the worker, Temporal "
+            "and the shore's capture run."
         )
     entries = publication.nodes
     late = [entry for entry in entries if entry.state == "waiting"]
@@ -107,6 +108,8 @@ def _publication_verb(verb: str, summary: str) -> None:
     def command(name: str, wait: bool, timeout: float, as_json: bool) -> None:
         api = Api()
         started = api.call("POST", f"/rules/{quote(name, safe='')}/{verb}", Publication)
+        for warning in started.warnings:
+            say(str(warning), err=True)
         publication = _follow(api, started.id, timeout if wait else None)
         if as_json:
             print_json(publication)

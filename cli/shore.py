@@ -5,12 +5,14 @@ from pathlib import Path
 
 import click
 
+from cli.client import Api
+from hawser.core.operating import Justification
 from hawser.terminal import config_option, json_option, print_json
 
 
 @click.group()
 def shore() -> None:
-    """Set up the shore."""
+    """Set up the shore, and look after its capture."""
 
 
 @shore.command()
@@ -26,6 +28,14 @@ def init(new_token: bool, config: Path | None, as_json: bool) -> None:
         click.echo(f"The shore is ready. The administrator's token is shown only now:\n\n  export HAWSER_TOKEN={token}")
     else:
         click.echo("The shore is up to date.")
+
+
+@shore.command("accept-gap")
+@click.option("--reason", required=True, help="For the audit trail.")
+def accept_gap(reason: str) -> None:
+    """Go on past a gap in the shore's capture. What it missed is not sent to the ships."""
+    Api().call("POST", "/shore/accept-gap", Justification, Justification.model_construct(reason=reason))
+    click.echo("The shore goes on from what its capture has now.")
 
 
 async def _initialise(config: Path | None, new_token: bool) -> str | None:

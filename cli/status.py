@@ -20,15 +20,20 @@ def status(node: str | None, problems: bool, as_json: bool) -> None:
     found = Api().call("GET", "/status", Status, query={"node": node})
     if problems:
         found.nodes = [each for each in found.nodes if not each.revoked and _node_note(each)]
-        found.flows = [each for each in found.flows if each.state == "blocked" or each.rejected]
+        found.flows = [each for each in found.flows if each.state == "blocked" or each.rejected or each.open_conflicts]
+    troubled = bool(found.nodes or found.flows or _shore_note(found))
     if as_json:
         print_json(found)
-    elif problems and not (found.nodes or found.flows):
+    elif problems and not troubled:
         say("No problems.")
     else:
         _print_status(found, problems)
-    if problems and (found.nodes or found.flows):
+    if problems and troubled:
         sys.exit(1)
+
+
+def _shore_note(found: Status) -> str:
+    return "\n".join(filter(None, (found.shore.reason, *found.shore.notices)))
 
 
 def _node_note(node: Node) -> str:
@@ -38,12 +43,18 @@ def _node_note(node: Node) -> str:
 def _flow_note(flow: Flow) -> str:
     rejections = flow.rejected and (
         f"{counted(flow.rejected, 'change')} rejected, the last because {flow.last_rejection}.\n"
-        f"See: hawser events list --rule {flow.rule} --result REJECTED"
+        f"See: hawser events list --rule {flow.rule} --result {'' if flow.direction == 'up' else 'COMMAND_'}REJECTED"
     )
-    return "\n".join(filter(None, (flow.reason, rejections or None)))
+    conflicts = flow.open_conflicts and (
+        f"{counted(flow.open_conflicts, 'open conflict')}. "
+        f"See: hawser conflicts list --rule {flow.rule} --node {flow.node}"
+    )
+    return "\n".join(filter(None, (flow.reason, rejections or None, conflicts or None)))
 
 
 def _print_status(found: Status, problems: bool) -> None:
+    if note := _shore_note(found):
+        say(f"On the shore: {note}\n")
     if found.nodes:
         print_table(
             ("NODE", "LINK", "LAST SEEN", "CAPTURE", "BASELINE", "SOURCE POSITION", "CONSUMER OFFSET", "CHECKPOINT"),

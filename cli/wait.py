@@ -35,15 +35,14 @@ def polls(timeout_seconds: float) -> Iterator[bool]:
 @timeout_option
 @json_option
 def wait(node: str | None, timeout: float, as_json: bool) -> None:
-    """Wait until every change committed before now has its result."""
+    """Wait until every change committed before now has its result, and so has all that followed from it."""
     api = Api()
     barriers = api.call("POST", "/barriers", Barriers, query={"node": node})
     outstanding: dict[str, str] = {}
     for last in polls(timeout):
         try:
-            outstanding = api.call(
-                "POST", "/barriers/outstanding", Outstanding, barriers, {"explain": last}
-            ).outstanding
+            answer = api.call("POST", "/barriers/outstanding", Outstanding, barriers, {"explain": last})
+            outstanding, barriers = answer.outstanding, answer.next
         except UnavailableError:
             if last:
                 raise

@@ -71,4 +71,5 @@ class ShoreSettings(SiteSettings):
     listen_host: str = "127.0.0.1"
     gateway_port: int = 8443
     api_port: int = 8444
+    delivery_overdue_seconds: float = Field(86400, gt=0)
     otlp_endpoint: str | None = None

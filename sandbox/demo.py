@@ -1,4 +1,4 @@
-"""`hawser demo`: a ship writes, loses its link, writes on, and catches up."""
+"""`hawser demo`: a ship writes, loses its link, writes on, catches up, and clashes with the office."""
 
 import os
 import subprocess
@@ -22,6 +22,7 @@ _TABLES = """
 CREATE TABLE IF NOT EXISTS work_order (
   id INT NOT NULL, vessel VARCHAR(63) NOT NULL, title VARCHAR(200) NOT NULL,
   status ENUM('open', 'done') NOT NULL DEFAULT 'open', PRIMARY KEY (vessel, id));
+CREATE TABLE IF NOT EXISTS port_call (id INT PRIMARY KEY, port VARCHAR(60) NOT NULL, berth VARCHAR(20) NOT NULL);
 CREATE TABLE IF NOT EXISTS reading (
   id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL, PRIMARY KEY ({key}))
 """
@@ -29,10 +30,19 @@ _RULES = """\
 rules:
   - name: work-orders
     table: fleet.work_order
-    direction: up
+    direction: both
     priority: high
     columns: [id, vessel, title, status]
     filter: {vessel: $node.id}
+    conflict: manual
+    initial_load: none
+  - name: port-calls
+    table: fleet.port_call
+    direction: both
+    priority: normal
+    columns: [id, port, berth]
+    conflict: shore_wins
+    initial_load: none
   - name: engine-readings
     table: fleet.reading
     direction: up
@@ -89,7 +99,7 @@ class _Demo:
 
     def run(self) -> None:
         self._fleet.up()
-        self._step("1. Two rules send work orders and engine readings to the shore, over a satellite link.")
+        self._step("1. Over a satellite link, engine readings go up, and work orders and port calls go both ways.")
         self._sql(SHORE, _TABLES.format(counter="", vessel="vessel VARCHAR(63) NOT NULL,", key="vessel, id"))
         for ship in self._layout.ships:
             self._sql(ship, _TABLES.format(counter="AUTO_INCREMENT", vessel="", key="id"))
@@ -98,8 +108,10 @@ class _Demo:
         self._hawser("sandbox", "link", _SHIP, "up", "--rate", "128KiB/s", "--rtt", "600ms")
         self._hawser("rules", "apply", str(rules), "--publish", "--wait")
 
-        self._step("2. The crew writes, and the rows reach the shore.")
-        self._sql(_SHIP, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 4")
+        self._clear_last_run()
+
+        self._step("2. The crew and the office write, and the rows cross.")
+        self._sql(SHORE, "INSERT INTO port_call VALUES (1, 'Singapore', 'not assigned')")
         jobs = [(number, _SHIP, title) for number, title in enumerate(_JOBS, 1)]
         self._sql(_SHIP, "INSERT INTO work_order (id, vessel, title) VALUES (%s, %s, %s)", jobs)
         self._take_readings(10)
@@ -124,7 +136,45 @@ class _Demo:
             raise HawserError(f"The ends differ. To see why: {self._typed} events list --result REJECTED")
         click.secho("Both ends are equal.", fg="green")
         self._hawser("status")
+        self._clash()
         self._point_onwards()
+
+    def _open_conflicts(self) -> list[int]:
+        command = [*HAWSER, "conflicts", "list", "--rule", "work-orders", "--node", _SHIP, "--state", "AWAITING_MANUAL"]
+        return [conflict["id"] for conflict in run_json(self._layout, command)]
+
+    def _clear_last_run(self) -> None:
+        for conflict in self._open_conflicts():
+            self._hawser("conflicts", "resolve", str(conflict), "--take", "shore", "--reason", "Restart.")
+        run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
+        self._sql(
+            SHORE, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 4; DELETE FROM port_call WHERE id = 1"
+        )
+        run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
+
+    def _clash(self) -> None:
+        self._step("5. The link is cut again, and the crew and the office edit the same two rows.")
+        self._hawser("sandbox", "link", _SHIP, "down")
+        for site, sql in (
+            (_SHIP, "UPDATE port_call SET berth = 'anchorage' WHERE id = 1"),
+            (SHORE, "UPDATE port_call SET berth = 'P12' WHERE id = 1"),
+            (_SHIP, f"UPDATE work_order SET status = 'done' WHERE vessel = '{_SHIP}' AND id = 4"),
+            (SHORE, f"UPDATE work_order SET title = 'Order two injectors' WHERE vessel = '{_SHIP}' AND id = 4"),
+        ):
+            click.echo(f"{site:>6}: {sql}")
+            self._sql(site, sql)
+
+        self._step("6. The link returns. One rule says shore_wins, and the other leaves its conflict to you.")
+        self._hawser("sandbox", "link", _SHIP, "up")
+        self._hawser("wait", "--node", _SHIP)
+        self._hawser("conflicts", "list", "--limit", "2")
+        for site in (_SHIP, SHORE):
+            click.echo(f"{site:>6}: the berth is {self._sql(site, 'SELECT berth FROM port_call WHERE id = 1')[0][0]}.")
+        (conflict,) = self._open_conflicts()
+        self._hawser("conflicts", "show", str(conflict))
+        self._step("To keep both edits:")
+        choice = '--take shore --column status=ship --reason "Both edits stand"'
+        click.echo(f"  {self._typed} conflicts resolve {conflict} {choice}")
 
     def _point_onwards(self) -> None:
         self._step("The sandbox is still running. Where to look next:")

@@ -3,21 +3,19 @@
 from collections.abc import Mapping
 from uuid import uuid4
 
-from hawser.core.checks import check_on_ship, check_overlap, missing_table
+from hawser.core.checks import check_on_ship, check_overlap, illegible_filter, missing_table, no_initial_load
+from hawser.core.cursor import Cursor
 from hawser.core.errors import Problem
 from hawser.core.mapping import Mapper
 from hawser.core.plan import Assignment, Plan
-from hawser.core.rules import Rule
 from hawser.core.schema import Table
-from hawser.site.catalog import read_tables, visible_tables
+from hawser.site.catalog import hold_shapes, visible_tables
 from hawser.site.connect import Connect, captures
 from hawser.site.markers import Marker, last_note, write_marker
-from hawser.site.mysql import MySQL, MySQLError, MySQLPool
-from hawser.site.text import passing_values
-from ship_agent.facts import ActiveRule, ActiveRules, Credentials, Cursor, Offer, Staged
+from hawser.site.mysql import MySQL, MySQLPool
+from hawser.site.text import can_compare
+from ship_agent.facts import ActiveRule, ActiveRules, Credentials, Offer, Staged
 from ship_agent.state import State
-
-_NO_TABLE_ERRORS = (1044, 1049, 1103, 1142, 1146, 1300)
 
 
 async def activate(state: State, pool: MySQLPool, connect: Connect) -> None:
@@ -50,19 +48,13 @@ async def _choose(
     running = {assignment.rule.name: assignment for assignment in map(state.assignment, active.rules)}
     wanted = [state.assignment(identifier) for identifier in offer.wanted]
     fresh = [assignment for assignment in wanted if assignment.id not in active.rules]
-    for name in {assignment.rule.ship_table for assignment in fresh}:
-        try:
-            await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
-        except MySQLError as error:
-            if error.code not in _NO_TABLE_ERRORS:
-                raise
-    tables = await read_tables(mysql, {assignment.rule.ship_table for assignment in fresh})
+    tables = await hold_shapes(mysql, {assignment.rule.ship_table for assignment in fresh})
     refused = {}
     for assignment in fresh:
         rule = assignment.rule
         if rule.ship_table not in tables:
             problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
-        elif not captures(capture, rule.ship_table.database):
+        elif rule.sent_by("ship") and not captures(capture, rule.ship_table.database):
             message = (
                 f"reads {rule.ship_table}, which {node} does not capture. Add its database to database.include.list."
             )
@@ -98,28 +90,13 @@ async def _check_rows(
     mysql: MySQL, assignment: Assignment, table: Table, earlier: Assignment | None, node: str
 ) -> list[Problem]:
     rule = assignment.rule
-    mapper = Mapper(Plan(assignment), table)
-    try:
-        await passing_values(mysql, mapper.filter, [("",) * len(mapper.source_columns)])
-    except MySQLError as error:
-        if not error.row_fault:
-            raise
-        message = f"filters on text that the column's character set on {node} cannot hold. Change the filter."
-        return [Problem(rule.name, ("filter",), message)]
-    if rule.initial_load == "none" or (
-        earlier and earlier.bindings == assignment.bindings and _within(rule, earlier.rule)
+    if not rule.sent_by("ship"):
+        return []
+    if not await can_compare(mysql, Mapper(Plan(assignment), table, "ship").filter.tests):
+        return [illegible_filter(rule, node)]
+    if not rule.loads_from("ship") or (
+        earlier and earlier.bindings == assignment.bindings and rule.within(earlier.rule)
     ):
         return []
-    if not await mysql.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1 FOR SHARE"):
-        return []
-    message = (
-        f"would start with rows already in {table.name} on {node}, and this release has no initial load. "
-        "Copy them to the shore yourself if they are needed there, and say initial_load: none."
-    )
-    return [Problem(rule.name, ("initial_load",), message)]
-
-
-def _within(rule: Rule, earlier: Rule) -> bool:
-    """Whether the shore already has all that the rule selects."""
-    same_rows = (rule.table, rule.filter) == (earlier.table, earlier.filter)
-    return same_rows and all(item in earlier.columns for item in rule.columns)
+    occupied = await mysql.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1 FOR SHARE")
+    return [no_initial_load(rule, table, node)] if occupied else []

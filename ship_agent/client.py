@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from random import Random
 
 from hawser import __version__
-from hawser.core.changes import Position
+from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
-from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Identity, News, Report, RulesAnswer
+from hawser.core.pacing import BatchSize, backoff_seconds, worth_logging
+from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Identity, Report, RulesAnswer
 from hawser.core.units import format_duration
 from hawser.logs import describe
 from hawser.settings import ShipSettings
@@ -17,11 +17,13 @@ from hawser.site import kafka
 from hawser.site.connect import Connect
 from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
 from hawser.site.mysql import MySQLPool
-from ship_agent import news, outbox
+from hawser.site.scan import CaptureGapError
+from ship_agent import mailbox, news, outbox
 from ship_agent.activation import activate
+from ship_agent.applying import Applying
 from ship_agent.clock import Clock
-from ship_agent.facts import ActiveRules, Cursor, Health, Offer, Progress
-from ship_agent.intake import CaptureGapError, Intake
+from ship_agent.facts import ActiveRules, Health, Offer, Progress
+from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError
 from ship_agent.sender import Sender
 from ship_agent.state import State
@@ -39,6 +41,8 @@ class ShipClient:
         self._connect = Connect(settings.capture_url)
         self._sender = Sender(state, link, clock, settings.compression, self._on_contact)
         self._random = Random()
+        self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
+        self._commands_size, self._commands_due = BatchSize(), asyncio.Event()
         self._health = state.get(Health)
         self._failures: dict[str, int] = {}
         self._errors: dict[str, Exception] = {}
@@ -50,6 +54,7 @@ class ShipClient:
     async def run(self) -> None:
         loops = {
             "intake": self._take_in,
+            "apply": self._apply,
             "markers": self._mark,
             "rules": self._keep_rules,
             "capture": self._watch_capture,
@@ -83,7 +88,10 @@ class ShipClient:
                     log.warning("%s failed (%d in a row): %s", name, failures, describe(error), exc_info=unexpected)
             wake = self._link_back.get(name, asyncio.Event())
             wake.clear()
-            await self._clock.sleep(backoff_seconds(failures, self._settings.backoff_max_seconds, self._random), wake)
+            await self._clock.sleep(self._backoff_seconds(failures), wake)
+
+    def _backoff_seconds(self, failures: int) -> float:
+        return backoff_seconds(failures, self._settings.backoff_max_seconds, self._random)
 
     def _worked(self, name: str) -> None:
         self._errors.pop(name, None)
@@ -121,11 +129,22 @@ class ShipClient:
             self._report_due.set()
         if after.rules_generation != before.rules_generation or not before.pulse:
             self._rules_due.set()
+            self._applying.retry_now()
+            self._commands_due.set()
         if after.position != before.position:
             if self._captured_at is None:
                 self._report_due.set()
             self._captured_at = self._clock.monotonic()
         self._sender.wake.set()
+
+    async def _apply(self) -> None:
+        while True:
+            held = mailbox.held(self._state)
+            idle_seconds = await self._applying.take_turns()
+            self._worked("apply")
+            if mailbox.held(self._state) != held:
+                self._report_due.set()
+            await self._clock.sleep(idle_seconds, self._commands_due)
 
     async def _mark(self) -> None:
         while True:
@@ -163,16 +182,10 @@ class ShipClient:
             await self._clock.sleep(PULSE_SECONDS)
 
     def _capture_status(self) -> CaptureStatus:
-        cursor = self._state.get(Cursor)
-        status = CaptureStatus(
-            state="streaming" if self._captured_at else "starting",
-            baseline="established" if cursor.baseline_position else "pending",
-            baseline_position=cursor.baseline_position and str(Position(*cursor.baseline_position)),
-            source_position=cursor.baseline_position and str(Position(*cursor.position)),
-            consumer_offset=cursor.offset or 0,
-            notices=list(cursor.notices.values()),
-        )
-        errors = [self._errors[name] for name in ("intake", "markers", "capture", "rules") if name in self._errors]
+        status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")
+        errors = [
+            self._errors[name] for name in ("intake", "markers", "capture", "rules", "apply") if name in self._errors
+        ]
         if self._state.get(Progress).overtaken:
             errors = [CaptureGapError(news.OVERTAKEN)]
         if errors and isinstance(errors[0], _BLOCKING):
@@ -196,9 +209,17 @@ class ShipClient:
     async def _listen(self) -> None:
         wait = False
         while True:
-            known = news.known(self._state, wait)
-            answer = await self._link.call("news", known, News)
-            news.store(self._state, answer)
+            known, started = news.known(self._state, wait, self._commands_size.limit_bytes), self._clock.monotonic()
+            try:
+                answer, commands = await self._link.listen(known)
+            except LinkError:
+                self._commands_size.failed()
+                raise
+            news.store(self._state, answer, commands)
+            if commands:
+                self._commands_due.set()
+            if answer.more:
+                self._commands_size.answered(known.limit_bytes, self._clock.monotonic() - started)
             if answer.rotate:
                 await self._link.rotate()
             self._on_contact("listen")
@@ -223,7 +244,8 @@ class ShipClient:
                 revision=active.revision, active=positions, refused=active.refused, blocked=active.blocked
             )
             capture = self._capture_status()
-            essentials = (rules, backlogs, cursor.barrier, capture.state, capture.notices, self._health.retries)
+            held = mailbox.held(self._state)
+            essentials = (rules, backlogs, held, cursor.barrier, capture.state, capture.notices, self._health.retries)
             if essentials != told_essentials or self._clock.monotonic() - told_at >= HEARTBEAT_SECONDS:
                 report = Report(
                     client_version=__version__,
@@ -232,6 +254,7 @@ class ShipClient:
                     barrier_seq=cursor.barrier_seq,
                     retries=self._health.retries,
                     last_error=self._health.last_error,
+                    held=held,
                     rules=None if rules == told_rules else rules,
                     backlogs={rule: each for rule, each in backlogs.items() if told_backlogs.get(rule) != each},
                 )

@@ -18,26 +18,6 @@ class Credentials(BaseModel):
     """Saved before the shore hears of it."""
 
 
-class Cursor(BaseModel):
-    """How far intake has come. It commits with the changes that it made."""
-
-    offset: int | None = None
-    position: tuple[int, int, int] = (0, 0, 0)
-    baseline_position: tuple[int, int, int] | None = None
-    committed_ms: int = 0
-    seq: int = 0
-    boundary: int = 0
-    """The last seq after which the target may commit. Nothing beyond it is sent."""
-    transaction: str | None = None
-    open_bytes: int = 0
-    pulse: int = 0
-    pulse_ms: int = 0
-    barrier: int = 0
-    barrier_seq: int = 0
-    rules_generation: int = 0
-    notices: dict[str, str] = {}
-
-
 class ActiveRule(BaseModel):
     source: Table
     """As of the cursor."""
@@ -72,6 +52,18 @@ class Progress(BaseModel):
     rejected: int = 0
     overtaken: bool = False
     """The shore has had changes that this state never made, so its numbers are no longer its own."""
+
+
+class MailStream(BaseModel):
+    settled: int = 0
+    failures: int = 0
+    reason: str = ""
+    """Why its last try failed."""
+
+
+class Mailbox(BaseModel):
+    received: int = 0
+    streams: dict[str, MailStream] = {}
 
 
 class Health(BaseModel):

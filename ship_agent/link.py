@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from hawser import __version__
 from hawser.core.errors import HawserError, InvalidInputError
-from hawser.core.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, NewToken
+from hawser.core.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, Known, News, NewToken
 from hawser.settings import ShipSettings
 from ship_agent.facts import Credentials
 from ship_agent.state import State
@@ -43,6 +43,13 @@ class Link:
         await self._client.aclose()
 
     async def call(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> _Answer:
+        return (await self._exchange(path, body, answer))[0]
+
+    async def listen(self, known: Known) -> tuple[News, bytes]:
+        """The news, and the batch of commands that comes with it."""
+        return await self._exchange("news", known, News)
+
+    async def _exchange(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> tuple[_Answer, bytes]:
         content = body if isinstance(body, bytes) else body.model_dump_json(exclude_defaults=True).encode()
         token = self._state.get(Credentials).token
         seconds = LONG_POLL_SECONDS + 20 + len(content) / _SLOWEST_BYTES_PER_SECOND
@@ -57,7 +64,8 @@ class Link:
             raise LinkError(f"No answer from the shore at {self._url}: {str(error) or type(error).__name__}") from None
         try:
             if response.is_success:
-                return answer.model_validate_json(response.content)
+                line, _, rest = response.content.partition(b"\n")
+                return answer.model_validate_json(line), rest
             raise RefusedError(f"The shore refused: {response.json()['error']}"[:1000])
         except (ValueError, LookupError, TypeError):
             raise LinkError(f"{self._url} gave HTTP {response.status_code}, and no answer of Hawser's") from None

@@ -1,9 +1,10 @@
-"""Stores what the shore has to say: results, rules and barriers."""
+"""Stores what the shore has to say: results, commands, rules and barriers."""
 
+from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
-from ship_agent import outbox
-from ship_agent.facts import Cursor, Offer, Progress
+from ship_agent import mailbox, outbox
+from ship_agent.facts import Mailbox, Offer, Progress
 from ship_agent.state import State
 
 OVERTAKEN = "The shore has later changes than this ship has made. Was the ship restored from an old copy?"
@@ -19,18 +20,21 @@ def refuse_if_overtaken(state: State, shore_seq: int = 0) -> None:
         raise HawserError(OVERTAKEN)
 
 
-def known(state: State, wait: bool) -> Known:
+def known(state: State, wait: bool, limit_bytes: int = 0) -> Known:
     offer = state.get(Offer)
     return Known(
         checkpoint=state.get(Progress).checkpoint,
         rules_revision=offer.revision,
         last_assignment=state.run("last_assignment").fetchone()[0],
         barrier=offer.barrier,
+        commands=state.get(Mailbox).received,
+        limit_bytes=limit_bytes,
+        remembers=bool(state.run("has_own_writes").fetchone()),
         wait=wait,
     )
 
 
-def store(state: State, news: News) -> None:
+def store(state: State, news: News, commands: bytes = b"") -> None:
     """A change stops being pending in the transaction that stores its result."""
     refuse_if_overtaken(state, news.checkpoint)
     with state.transaction():
@@ -51,3 +55,8 @@ def store(state: State, news: News) -> None:
         if news.rules or news.barrier != offer.barrier:
             offer.barrier = news.barrier
             state.put(offer)
+        if commands:
+            mailbox.receive(state, news.commands, commands)
+        if news.seen and mailbox.is_empty(state):
+            for rule, seq in news.seen.items():
+                state.run("forget_own_writes", rule, seq)

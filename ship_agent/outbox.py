@@ -7,8 +7,9 @@ from io import BytesIO
 import msgpack
 
 from hawser.core.changes import Batch, Change
+from hawser.core.cursor import Cursor
 from hawser.core.protocol import Backlog
-from ship_agent.facts import Credentials, Cursor
+from ship_agent.facts import Credentials
 from ship_agent.state import State
 
 _SEGMENT_BYTES = 16 << 10
@@ -20,10 +21,11 @@ class OutboxWriter:
 
     def __init__(self, state: State, queue_offset: int) -> None:
         self._state, self._queue_offset = state, queue_offset
-        self._pending: list[tuple[int, str, bytes]] = []
+        self._pending: list[tuple[int, str | None, bytes]] = []
         self._boundaries: set[int] = set()
 
-    def add(self, rule: str, change: Change) -> int:
+    def add(self, rule: str | None, change: Change) -> int:
+        """A letter has no rule, and is no part of a backlog."""
         packed: bytes = msgpack.packb(change)
         self._pending.append((change.seq, rule, packed))
         return len(packed)
@@ -44,11 +46,12 @@ class OutboxWriter:
                 self._write(self._pending[start:end])
                 start, size = end, 0
 
-    def _write(self, segment: list[tuple[int, str, bytes]]) -> None:
+    def _write(self, segment: list[tuple[int, str | None, bytes]]) -> None:
         tally: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
         for _, rule, packed in segment:
-            tally[rule][0] += 1
-            tally[rule][1] += len(packed)
+            if rule:
+                tally[rule][0] += 1
+                tally[rule][1] += len(packed)
         boundary = max((seq for seq, _, _ in segment if seq in self._boundaries), default=0)
         body = b"".join(packed for _, _, packed in segment)
         self._state.run("append_segment", segment[-1][0], boundary, self._queue_offset, msgpack.packb(tally), body)

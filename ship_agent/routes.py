@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hawser.core.checks import check_on_ship
-from hawser.core.plan import Assignment, Plan
-from hawser.core.schema import Table, TableName
+from hawser.core.mapping import Mapper
+from hawser.core.plan import Plan
+from hawser.core.schema import TableName
 from hawser.site.debezium import RowDecoder
 from hawser.site.translator import Translator
 from ship_agent.facts import ActiveRules
@@ -32,22 +32,19 @@ class BrokenRoute:
 Routes = dict[TableName, list[Route | BrokenRoute]]
 
 
-def unfit(assignment: Assignment, source: Table) -> str | None:
-    if not all(map(source.find, source.key)):
-        return "the primary key of the ship's table has changed"
-    problems = check_on_ship(assignment, source, "this ship")
-    return f"the ship's table has changed: {problems[0]}"[:900] if problems else None
-
-
 def load_routes(state: State) -> Routes:
     routes: Routes = defaultdict(list)
     active = state.get(ActiveRules)
     for identifier, rule in active.rules.items():
         assignment, source = state.assignment(identifier), rule.source
         name = assignment.rule.name
+        if not assignment.rule.sent_by("ship"):
+            continue
         if reason := active.blocked.get(identifier):
             key = RowDecoder([source[column] for column in source.key if source.find(column)])
             routes[source.name].append(BrokenRoute(identifier, name, reason, key))
         else:
-            routes[source.name].append(Route(identifier, name, Translator(Plan(assignment), source)))
+            mapper = Mapper(Plan(assignment), source, "ship")
+            translator = Translator(mapper, (*mapper.filter.tests, *mapper.own_rows.tests))
+            routes[source.name].append(Route(identifier, name, translator))
     return dict(routes)

@@ -6,10 +6,11 @@ from pydantic import BaseModel
 
 from hawser import __version__
 from hawser.core.changes import change_id
+from hawser.core.cursor import Cursor
 from hawser.core.protocol import Backlog, CaptureStatus
 from hawser.core.units import counted, format_duration, format_size
-from ship_agent import outbox
-from ship_agent.facts import ActiveRules, Credentials, Cursor, Health, Progress
+from ship_agent import mailbox, outbox
+from ship_agent.facts import ActiveRules, Credentials, Health, Progress
 from ship_agent.state import State
 
 
@@ -44,6 +45,7 @@ class ShipStatus(BaseModel):
     checkpoint: int
     pending_events: int
     pending_bytes: int
+    pending_commands: int
     rejected: int
     latest_rejections: list[RejectedChange]
     flows: list[RuleStatus]
@@ -52,12 +54,12 @@ class ShipStatus(BaseModel):
 def read_status(state: State, running: bool) -> ShipStatus:
     credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
     active, backlogs = state.get(ActiveRules), outbox.backlogs(state)
-    flows = []
+    flows, held = [], mailbox.held(state)
     for identifier in (*active.rules, *active.refused):
         assignment = state.assignment(identifier)
         refusal = " ".join(map(str, active.refused.get(identifier, ())))
         backlog = Backlog() if refusal else backlogs.get(assignment.rule.name, Backlog())
-        reason = refusal or active.blocked.get(identifier)
+        reason = refusal or active.blocked.get(identifier) or held.get(assignment.rule.name)
         flows.append(
             RuleStatus(
                 rule=assignment.rule.name,
@@ -84,6 +86,7 @@ def read_status(state: State, running: bool) -> ShipStatus:
         checkpoint=progress.checkpoint,
         pending_events=sum(backlog.pending_events for backlog in backlogs.values()),
         pending_bytes=sum(backlog.pending_bytes for backlog in backlogs.values()),
+        pending_commands=sum(count for _, count in state.run("count_commands")),
         rejected=progress.rejected,
         latest_rejections=[
             RejectedChange(id=change_id(credentials.node, credentials.epoch, seq), rule=rule, reason=reason)
@@ -104,6 +107,7 @@ def describe_status(status: ShipStatus, now: datetime) -> str:
         *(f"         {notice}" for notice in capture.notices),
         f"Changes  {status.captured:,} captured, {status.received:,} received by the shore, "
         f"platform checkpoint {status.checkpoint:,}",
+        f"Commands {status.pending_commands:,} stored and not yet applied",
     ]
     for flow in status.flows:
         pending = f"{counted(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"

@@ -18,7 +18,7 @@ class Pump:
         workflow.set_current_details(
             f"Applying the ships' changes in inbox shard {shift.shard} of {shift.shards} as they arrive."
             if shift.activity == APPLY
-            else "Trimming the shore's queue."
+            else "Making commands of the shore's changes as they are captured."
         )
         await workflow.execute_activity(
             shift.activity,

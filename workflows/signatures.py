@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from temporalio.common import SearchAttributeKey
 
 TASK_QUEUE = "hawser"
+LIFECYCLE_QUEUE = "hawser-lifecycles"
+"""Conflicts and deliveries come in storms, so they have a queue of their own."""
 APPLY = "apply"
-TRIM_QUEUE = "trim_queue"
+EMIT = "emit"
 OFFER = "offer"
 COUNT_ANSWERS = "count_answers"
+ADVANCE_CONFLICT = "advance_conflict"
+ADVANCE_DELIVERY = "advance_delivery"
 
+NODE = SearchAttributeKey.for_keyword("HawserNode")
 RULE = SearchAttributeKey.for_keyword_list("HawserRule")
 STATE = SearchAttributeKey.for_keyword("HawserState")
 
@@ -31,3 +36,15 @@ class Answers:
     active: int
     refused: int
     waiting: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a lifecycle has come to rest."""
+
+    node: str
+    rules: list[str]
+    state: str
+    sentence: str
+    look_in_seconds: float | None
+    """When to look again without a signal. None once it has ended."""

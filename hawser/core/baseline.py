@@ -1,19 +1,22 @@
 """What the target does with a change, given the row that it holds."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import isfinite
+from typing import NamedTuple
 
 import orjson
 
-from hawser.core.changes import Change, Operation
+from hawser.core import letters
+from hawser.core.changes import Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.plan import Plan
+from hawser.core.rules import End
 from hawser.core.schema import Column, Kind
 from hawser.core.values import Row, Value
 
 OUT_OF_SCOPE = "the row is outside what the rule lets this node write"
-_DIFFERS = "the target's row is not the one that this change was made on: someone else changed it"
+_MALFORMED = "the change does not have the rule's columns"
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r":[0-5]\d:[0-5]\d(\.\d{6})?"
@@ -52,29 +55,69 @@ def _acceptor(column: Column) -> Callable[[Value], object]:
     return lambda value: type(value) in types
 
 
-class Judge:
-    """Decides for one plan. It trusts nothing in a change."""
+class Decision(NamedTuple):
+    fate: Fate
+    result: Row | None = None
+    write: bool = False
+    fetch: bool = False
+    """The source must be asked for the whole row."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+
+class Judge:
+    """Decides for one plan on one end. It trusts nothing in a change."""
+
+    def __init__(self, plan: Plan, end: End) -> None:
+        self.plan, self._end = plan, end
         self._accepts = [_acceptor(column) for column in plan.columns]
+        rule = plan.rule
+        self._overwrites = rule.on_drift == "overwrite"
+        self._operations = {Operation.VERDICT} if end == "ship" else {Operation.PROGRESS, Operation.ANSWER}
+        if rule.written_on(end):
+            self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE}
+        if not rule.two_way:
+            self._operations.add(Operation.WHOLE if rule.written_on(end) else Operation.FETCH)
 
     def admit(self, change: Change) -> None:
         """Raises unless the change is well formed for the plan."""
+        operation, plan = change.operation, self.plan
+        if operation not in self._operations:
+            raise RowFaultError("the rule does not go this way")
+        if operation > Operation.DELETE and not letters.well_formed(change):
+            raise RowFaultError(_MALFORMED)
         if change.fault is not None:
             raise RowFaultError(change.fault)
-        plan, inserts = self.plan, change.operation == Operation.INSERT
+        if operation > Operation.DELETE:
+            return self._admit_letter(change)
+        inserts = operation == Operation.INSERT
         if (
-            len(change.key) != plan.key_width
-            or None in change.key
-            or inserts != (change.baseline is None)
+            inserts != (change.baseline is None)
             or (inserts and change.columns != plan.beyond_key)
-            or (change.operation == Operation.UPDATE and not change.columns)
+            or (operation != Operation.DELETE and plan.rule.two_way and not plan.is_whole(change))
+            or (not inserts and (operation == Operation.UPDATE) != bool(change.columns))
             or (change.columns and change.columns[-1] >= len(plan.columns))
         ):
-            raise RowFaultError("the change does not have the rule's columns")
-        accepts = self._accepts
-        for at, value in (*enumerate(change.key), *zip(change.columns, change.values, strict=True)):
+            raise RowFaultError(_MALFORMED)
+        return self.check(change.key, zip(change.columns, change.values, strict=True))
+
+    def _admit_letter(self, change: Change) -> None:
+        operation, plan = change.operation, self.plan
+        if operation == Operation.PROGRESS or (operation == Operation.ANSWER and not change.key):
+            return
+        self.check(change.key, ())
+        for row in (change.values, letters.refused_row(change) if operation == Operation.ANSWER else None):
+            if not row:
+                continue
+            if len(row) != len(plan.columns):
+                raise RowFaultError(_MALFORMED)
+            # A ship's wider column can hold what the plan's cannot. That is evidence, and is never written as it is.
+            loose = plan.rule.source == "shore" and operation != Operation.WHOLE
+            self.check(change.key, (it for it in enumerate(row) if not loose or plan.columns[it[0]].kind is Kind.JSON))
+
+    def check(self, key: Row, values: Iterable[tuple[int, Value]]) -> None:
+        plan, accepts = self.plan, self._accepts
+        if len(key) != plan.key_width or None in key:
+            raise RowFaultError(_MALFORMED)
+        for at, value in (*enumerate(key), *values):
             if value is not None and not accepts[at](value):
                 raise RowFaultError(f'column "{plan.columns[at].name}" is given a value of another type')
             if at in plan.constants and value != plan.constants[at]:
@@ -83,26 +126,39 @@ class Judge:
     def owns(self, row: Row) -> bool:
         return all(row[at] == constant for at, constant in self.plan.constants.items())
 
-    def decide(self, change: Change, current: Row | None) -> tuple[Row | None, bool]:
-        """The row after the change, and whether the target must write it."""
-        if current is None:
-            if change.operation == Operation.UPDATE:
-                raise RowFaultError("the target has no row with this key")
-            return (change.key + change.values, True) if change.operation == Operation.INSERT else (None, False)
-        if change.operation == Operation.INSERT:
-            if self.plan.digest(current) != self.plan.digest(change.key + change.values):
-                raise RowFaultError("the target already has a different row with this key")
-            return current, False
-        expected = self.plan.digest(current) == change.baseline
-        if change.operation == Operation.DELETE:
-            if not expected:
-                raise RowFaultError(_DIFFERS)
-            return None, True
-        result = list(current)
-        for at, value in zip(change.columns, change.values, strict=True):
-            result[at] = value
-        if expected:
-            return tuple(result), True
-        if self.plan.digest(result) == self.plan.digest(current):
-            return current, False
-        raise RowFaultError(_DIFFERS)
+    def decide(self, change: Change, current: Row | None, contested: bool = False) -> Decision:
+        """`contested`: this end has a write of its own to the key that the change's origin had not seen."""
+        plan = self.plan
+        if change.operation == Operation.WHOLE and not change.values:
+            # The source has deleted the row since, and has said so in a change.
+            return Decision(Fate.ALREADY)
+        found, result = plan.baseline(current), plan.result(change, current)
+        if found == change.baseline and not contested:
+            return Decision(Fate.APPLIED, result, write=current is not None or result is not None)
+        if change.operation == Operation.VERDICT:
+            return Decision(Fate.ALREADY if found == plan.baseline(result) and not contested else Fate.EXPIRED)
+        whole = plan.is_whole(change)
+        if found == plan.baseline(result):
+            # Only the whole row can show whether the other columns are equal too.
+            return Decision(Fate.ALREADY, fetch=not whole)
+        if plan.rule.two_way:
+            return Decision(Fate.CLASH)
+        if current is None and not (whole and len(plan.keys(change)) == 1):
+            return Decision(Fate.FETCHING, fetch=True)
+        if current is None or self._overwrites:
+            return Decision(Fate.APPLIED, result, write=True, fetch=not whole)
+        return self.set_aside(change)
+
+    def set_aside(self, change: Change, fate: Fate = Fate.CLASH) -> Decision:
+        """The shore needs the ship's whole row as evidence. It reads its own."""
+        return Decision(fate, fetch=self._end == "shore" and not self.plan.is_whole(change))
+
+
+def as_write(change: Change, current: Row | None, result: Row | None, key_width: int) -> Change:
+    """The plain change that makes `result` of `current`. An update that would do nothing has no columns."""
+    if result is None:
+        return change._replace(operation=Operation.DELETE, columns=(), values=())
+    columns = tuple(at for at, value in enumerate(result) if current is None or repr(value) != repr(current[at]))
+    operation = Operation.INSERT if current is None else Operation.UPDATE
+    key = (current or result)[:key_width]
+    return change._replace(operation=operation, key=key, columns=columns, values=tuple(result[at] for at in columns))

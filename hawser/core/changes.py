@@ -10,17 +10,47 @@ from hawser.core.values import Row
 WHOLE_TRANSACTION_CHANGES = 10_000
 WHOLE_TRANSACTION_BYTES = 8 << 20
 MAX_CHANGE_BYTES = 16 << 20
+SHORE = "shore"
+"""The origin of the shore's changes."""
+SHORE_EPOCH = 1
 
 
 class Operation(IntEnum):
     INSERT = 0
     UPDATE = 1
     DELETE = 2
+    # The rest are letters: see letters.py.
+    WHOLE = 3
+    VERDICT = 4
+    FETCH = 5
+    ANSWER = 6
+    PROGRESS = 7
 
 
 class Result(StrEnum):
     APPLIED = "APPLIED"
+    CONFLICT_RECORDED = "CONFLICT_RECORDED"
     REJECTED = "REJECTED"
+    FORWARDED = "FORWARDED"
+    COMMAND_APPLIED = "COMMAND_APPLIED"
+    COMMAND_ALREADY_APPLIED = "COMMAND_ALREADY_APPLIED"
+    COMMAND_CONFLICT_REPORTED = "COMMAND_CONFLICT_REPORTED"
+    COMMAND_REJECTED = "COMMAND_REJECTED"
+
+
+class Fate(IntEnum):
+    """What a target did with a change. The shore makes a result of it."""
+
+    APPLIED = 0
+    ALREADY = 1
+    REJECTED = 2
+    CLASH = 3
+    UNLINKED = 4
+    """It failed on a foreign key. Only the shore knows whether a conflict is the cause."""
+    FETCHING = 5
+    """It takes effect through the whole row, which has been asked for."""
+    EXPIRED = 6
+    """A verdict met a later write."""
 
 
 class Position(NamedTuple):
@@ -35,7 +65,7 @@ class Position(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One row's change in the target's terms. Its batch gives the origin, and its assignment the rule and table."""
+    """One row's change in its plan's terms. Its batch gives the origin, and its assignment the rule and table."""
 
     seq: int
     """Counts the origin's changes in commit order, from 1 in each epoch."""
@@ -53,14 +83,18 @@ class Change(NamedTuple):
     business_time: str | None
     fault: str | None
     """Why the source could not make a change of this row. The target answers REJECTED."""
+    seen: int = 0
+    """On a two-way rule, the target's last change under it that the origin had processed when it made this one."""
+    about: Row = ()
+    """A letter's own fields."""
 
 
 class Batch(NamedTuple):
-    """Consecutive changes of one origin."""
+    """Changes of one origin, in order."""
 
     epoch: int
     boundary: int
-    """The last seq in it after which the target may commit, or 0."""
+    """The last seq, up to its end, after which the target may commit, or 0."""
     changes: list[Change]
     size_bytes: int = 0
     """Before compression. Known once it has been encoded."""

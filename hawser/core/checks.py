@@ -1,18 +1,19 @@
 """What is refused in a rule. The shore checks its table when a version is stored, and each ship its own."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import get_args
 
-from hawser.core.errors import Problem, RulePath, suggest
+from hawser.core.binding import bind_on_ship
+from hawser.core.errors import Problem, suggest
 from hawser.core.filters import Condition, conditions
 from hawser.core.fit import value_misfit
 from hawser.core.overlap import FindColumn, could_overlap
 from hawser.core.plan import Assignment
-from hawser.core.rules import NODE_PREFIX, Rule, resolve
+from hawser.core.policies import Finding, setting_findings
+from hawser.core.rules import NODE_PREFIX, End, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table, TableName
-from hawser.core.transforms import converter
+from hawser.core.transforms import converter, inverse, transformed
 from hawser.core.values import parse_value
-
-_Finding = tuple[RulePath, str]
 
 
 def missing_table(rule: Rule, name: TableName, site: str, visible: Iterable[TableName]) -> Problem:
@@ -22,17 +23,23 @@ def missing_table(rule: Rule, name: TableName, site: str, visible: Iterable[Tabl
 
 def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     findings = list(_table_findings(table, "the shore"))
-    if rule.direction == "down":
-        findings = [_only_up(rule)]
     findings = findings or list(_shore_column_findings(rule, table))
-    findings = findings or [*_shore_key_findings(rule, table), *_setting_findings(rule)]
+    findings = findings or [*_shore_key_findings(rule, table), *setting_findings(rule, table)]
+    if rule.sent_by("shore"):
+        findings = findings or [*_shore_source_findings(rule, table), *_cascade_findings(rule, table, "the shore")]
     problems = [Problem(rule.name, path, message) for path, message in findings]
-    if table.triggers:
+    if table.triggers and rule.written_on("shore"):
         message = (
             f"writes to {table.name}, whose triggers ({', '.join(table.triggers)}) will fire for synced rows. "
             "If the ship has them too they act twice; a trigger can test @hawser_applying."
         )
         problems.append(Problem(rule.name, ("table",), message, warning=True))
+    if rule.two_way and not findings:
+        message = (
+            "goes both ways, and a verdict keeps one end's value. That is unsafe for stock, balances, counters and "
+            "state machines: sync those one way, or as rows that are only ever inserted."
+        )
+        problems.append(Problem(rule.name, ("direction",), message, warning=True))
     return problems
 
 
@@ -41,31 +48,54 @@ def check_on_ship(assignment: Assignment, table: Table, node: str) -> list[Probl
     findings = list(_table_findings(table, node))
     findings = findings or [*_binding_findings(assignment, node), *_name_findings(rule, table, node)]
     findings = findings or [*_mapping_findings(assignment, table, node), *_ship_key_findings(assignment, table, node)]
+    if rule.written_on("ship"):
+        findings = findings or [*_ship_target_findings(assignment, table, node), *_cascade_findings(rule, table, node)]
     return [Problem(rule.name, path, message) for path, message in findings]
 
 
+def unfit_on_ship(assignment: Assignment, table: Table) -> str | None:
+    """Why a table that once suited the rule no longer does."""
+    if not all(map(table.find, table.key)):
+        return "the primary key of the ship's table has changed"
+    problems = check_on_ship(assignment, table, "this ship")
+    return f"the ship's table has changed: {problems[0]}"[:900] if problems else None
+
+
 def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -> list[Problem]:
-    return [
-        Problem(
-            rule.name,
-            ("filter",) if rule.filter else ("table",),
-            f'and rule "{other.name}" could both handle one row of {rule.ship_table}. '
-            "Give them filters or nodes that exclude each other, or make them one rule.",
-        )
-        for other in others
-        if other.name != rule.name
-        and other.ship_table == rule.ship_table
-        and {other.direction, rule.direction} != {"up", "down"}
-        and (rule.nodes is None or any(map(other.covers, rule.nodes)))
-        and could_overlap(rule.row_filter, other.row_filter, find_column)
-    ]
+    problems = []
+    for other in others:
+        if other.name == rule.name or not (rule.nodes is None or any(map(other.covers, rule.nodes))):
+            continue
+        for end in get_args(End):
+            if (
+                rule.sent_by(end)
+                and other.sent_by(end)
+                and rule.table_on(end) == other.table_on(end)
+                and could_overlap(rule.filter_on(end), other.filter_on(end), find_column)
+            ):
+                message = (
+                    f'and rule "{other.name}" could both handle one row of {rule.table_on(end)}. '
+                    "Give them filters or nodes that exclude each other, or make them one rule."
+                )
+                problems.append(Problem(rule.name, ("filter",) if rule.filter else ("table",), message))
+                break
+    return problems
 
 
-def _only_up(rule: Rule) -> _Finding:
-    return ("direction",), f"has direction {rule.direction}, but this release syncs only from ship to shore. Use up."
+def no_initial_load(rule: Rule, table: Table, site: str) -> Problem:
+    message = (
+        f"would start with rows already in {table.name} on {site}, and this release has no initial load. "
+        "Copy them to the other end yourself if they are needed there, and say initial_load: none."
+    )
+    return Problem(rule.name, ("initial_load",), message)
 
 
-def _table_findings(table: Table, site: str) -> Iterator[_Finding]:
+def illegible_filter(rule: Rule, site: str) -> Problem:
+    message = f"filters on text that the column's character set on {site} cannot hold. Change the filter."
+    return Problem(rule.name, ("filter",), message)
+
+
+def _table_findings(table: Table, site: str) -> Iterator[Finding]:
     if table.engine != "InnoDB":
         yield ("table",), f"names {table.name}, which on {site} is not an InnoDB table. Convert it with ENGINE=InnoDB."
     elif not table.key:
@@ -77,7 +107,7 @@ def _absent(name: str, table: Table, site: str) -> str:
     return f'column "{name}", which {table.name} on {site} does not have. {advice}'
 
 
-def _shore_column_findings(rule: Rule, table: Table) -> Iterator[_Finding]:
+def _shore_column_findings(rule: Rule, table: Table) -> Iterator[Finding]:
     mapped: set[str] = set()
     complete = True
     for at, item in enumerate(rule.columns):
@@ -92,7 +122,7 @@ def _shore_column_findings(rule: Rule, table: Table) -> Iterator[_Finding]:
             if item.value is not None and not item.value.startswith(NODE_PREFIX):
                 yield from _value_findings(at, resolve(item.value, {}), column)
     for column in table.columns if complete else ():
-        if column.name not in mapped and (column.required or column.name in table.key):
+        if column.name not in mapped and ((column.required and rule.written_on("shore")) or column.name in table.key):
             need = "is part of its primary key" if column.name in table.key else "is NOT NULL with no default"
             yield (
                 ("columns",),
@@ -101,12 +131,12 @@ def _shore_column_findings(rule: Rule, table: Table) -> Iterator[_Finding]:
             )
 
 
-def _value_findings(at: int, text: str, column: Column) -> Iterator[_Finding]:
+def _value_findings(at: int, text: str, column: Column) -> Iterator[Finding]:
     if why := value_misfit(text, column):
         yield ("columns", at, "value"), f'gives "{column.name}" the value "{text}", which {why}. Change one of them.'
 
 
-def _shore_key_findings(rule: Rule, table: Table) -> Iterator[_Finding]:
+def _shore_key_findings(rule: Rule, table: Table) -> Iterator[Finding]:
     for at, item in enumerate(rule.columns):
         if item.transform and table[item.target].name in table.key:
             message = f'transforms the key column "{item.target}", so two rows could become one. Remove the transform.'
@@ -114,7 +144,7 @@ def _shore_key_findings(rule: Rule, table: Table) -> Iterator[_Finding]:
     yield from _counter_findings(rule, table, table, "the shore")
 
 
-def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> Iterator[_Finding]:
+def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> Iterator[Finding]:
     counter = next((name for name in counted.key if counted[name].auto_increment), None)
     one_writer = rule.direction == "up" and rule.nodes is not None and len(rule.nodes) == 1
     own = {
@@ -127,7 +157,7 @@ def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> I
         for item in rule.columns
         if target[item.target].name in target.key
     )
-    if counter and not (one_writer or node_in_key or rule.keys_kept_apart):
+    if counter and rule.direction != "down" and not (one_writer or node_in_key or rule.keys_kept_apart):
         yield (
             ("table",),
             f'has the AUTO_INCREMENT key "{counter}" on {site}, so two sites would make the same key. '
@@ -136,54 +166,101 @@ def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> I
         )
 
 
-def _setting_findings(rule: Rule) -> Iterator[_Finding]:
-    if rule.direction != "up":
-        yield _only_up(rule)
-    elif rule.conflict:
-        yield ("conflict",), 'uses "conflict", which this release does not support. Remove it.'
-    elif rule.initial_load == "shore":
-        yield ("initial_load",), "goes up, so it cannot start from the shore's rows. Use initial_load: none."
-    listed = [item.ship for item in rule.columns if item.ship]
-    if rule.business_time and rule.business_time.lower() not in map(str.lower, listed):
-        advice = suggest(rule.business_time, listed, "List it under columns.")
-        yield ("business_time",), f'takes its business time from "{rule.business_time}", which is not listed. {advice}'
+def _shore_source_findings(rule: Rule, table: Table) -> Iterator[Finding]:
+    for condition in conditions(rule.filter_on("shore")):
+        if not (column := table.find(condition.column)):
+            yield condition.path, f"filters on {_absent(condition.column, table, 'the shore')}"
+        elif not names_node(condition):
+            yield from _literal_findings(condition, column, {})
+    for at, item in enumerate(rule.columns):
+        try:
+            if item.transform:
+                inverse(item.transform) if rule.two_way else transformed(table[item.target], item.transform)
+        except ValueError as error:
+            advice = ", so it cannot go both ways. Remove it" if rule.two_way else ""
+            yield ("columns", at, "transform"), f'transforms "{item.target}": {error}{advice}.'
 
 
-def _binding_findings(assignment: Assignment, node: str) -> Iterator[_Finding]:
+def _cascade_findings(rule: Rule, table: Table, site: str) -> Iterator[Finding]:
+    if rule.two_way and table.deleted_with and not rule.allow_cascade:
+        yield (
+            ("table",),
+            f"goes both ways, but on {site} a delete in {table.deleted_with[0]} cascades into {table.name}. That "
+            "could remove an edit of the other end with no conflict. Make the foreign key RESTRICT, or accept it "
+            "with allow_cascade: true.",
+        )
+
+
+def _binding_findings(assignment: Assignment, node: str) -> Iterator[Finding]:
     for name, path in assignment.rule.node_references().items():
         if name not in assignment.bindings:
             fix = f"hawser nodes set {node} --attr {name}=VALUE"
             yield path, f"uses $node.{name}, which {node} does not have. Set it: {fix}"
 
 
-def _name_findings(rule: Rule, table: Table, node: str) -> Iterator[_Finding]:
+def _name_findings(rule: Rule, table: Table, node: str) -> Iterator[Finding]:
     for at, item in enumerate(rule.columns):
         if item.ship and not table.find(item.ship):
             yield ("columns", at), f"lists {_absent(item.ship, table, node)}"
-    for condition in conditions(rule.row_filter):
+    for condition in conditions(rule.row_filter) if rule.sent_by("ship") else ():
         if not table.find(condition.column):
             yield condition.path, f"filters on {_absent(condition.column, table, node)}"
 
 
-def _mapping_findings(assignment: Assignment, table: Table, node: str) -> Iterator[_Finding]:
+def _mapping_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
     rule, bindings = assignment.rule, assignment.bindings
     for at, item in enumerate(rule.columns):
         target = assignment.target[item.target]
         if item.ship is None:
             yield from _value_findings(at, resolve(item.value or "", bindings), target)
             continue
+        column = table[item.ship]
         try:
-            converter(table[item.ship], target, item.transform)
+            if rule.sent_by("ship"):
+                converter(column, target, item.transform)
         except ValueError as error:
             yield ("columns", at), f'maps "{item.ship}" on {node} to "{target.name}" {target} on the shore: {error}.'
+            continue
+        try:
+            if rule.written_on("ship"):
+                carried = transformed(target, item.transform) if item.transform and not rule.two_way else target
+                bind_on_ship(rule, item, carried, column)
+        except ValueError as error:
+            yield ("columns", at), f'maps "{target.name}" on the shore to "{item.ship}" {column} on {node}: {error}.'
+    source = table if rule.source == "ship" else assignment.target
     for condition in conditions(rule.row_filter):
-        yield from _literal_findings(condition, table[condition.column], bindings)
-    if rule.business_time and table[rule.business_time].kind not in (Kind.DATE, Kind.DATETIME):
-        column = table[rule.business_time]
-        yield ("business_time",), f'takes its business time from "{column.name}", which is {column}. Name a date.'
+        yield from _literal_findings(condition, source[condition.column], bindings)
+    if timed := rule.business_time and rule.listed(rule.business_time):
+        column = source.find(timed.name_on(rule.source) or "") or assignment.target[timed.target]
+        if column.kind not in (Kind.DATE, Kind.DATETIME):
+            yield ("business_time",), f'takes its business time from "{column.name}", which is {column}. Name a date.'
 
 
-def _literal_findings(condition: Condition, column: Column, bindings: Mapping[str, str]) -> Iterator[_Finding]:
+def _ship_target_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+    rule, target = assignment.rule, assignment.target
+    filled: set[str] = set()
+    for at, item in enumerate(rule.columns):
+        if not item.ship:
+            continue
+        column, shores = table[item.ship], target[item.target]
+        if column.name in filled:
+            yield ("columns", at), f'fills the column "{column.name}" on {node} twice. Keep one.'
+        elif shores.name in target.key and column.name not in table.key:
+            message = f'maps "{shores.name}", part of the shore\'s primary key, to a column outside that of {node}'
+            yield ("columns", at), f"{message}, so two rows could become one. Give it a fixed value, or change a key."
+        elif rule.two_way and column.generated != shores.generated:
+            yield (
+                ("columns", at),
+                f'lists "{column.name}", which only one of {node} and the shore generates. Take it out.',
+            )
+        filled.add(column.name)
+    for column in table.columns:
+        if column.required and column.name not in filled:
+            message = f'does not fill "{column.name}" of {table.name} on {node}, which is NOT NULL with no default.'
+            yield ("columns",), f"{message} List it, or give the column a default."
+
+
+def _literal_findings(condition: Condition, column: Column, bindings: Mapping[str, str]) -> Iterator[Finding]:
     for text in (resolve(literal, bindings) for literal in condition.literals):
         try:
             parse_value(text, column)
@@ -191,7 +268,7 @@ def _literal_findings(condition: Condition, column: Column, bindings: Mapping[st
             yield condition.path, f'compares "{column.name}" ({column}) with "{text}", which {error}. Change it.'
 
 
-def _ship_key_findings(assignment: Assignment, table: Table, node: str) -> Iterator[_Finding]:
+def _ship_key_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
     rule, target = assignment.rule, assignment.target
     in_key = {table[item.ship].name for item in rule.columns if item.ship and target[item.target].name in target.key}
     for name in table.key:

@@ -20,6 +20,10 @@ class NotFoundError(InvalidInputError):
     pass
 
 
+class OvertakenError(HawserError):
+    """Something happened since the caller looked."""
+
+
 class RowFaultError(Exception):
     """A fault in one row. Its change is REJECTED with this reason, and the rest goes on."""
 
@@ -55,3 +59,7 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(word.casefold(), by_folded, n=1)
     return f'Did you mean "{by_folded[nearest[0]]}"?' if nearest else otherwise
+
+
+def full_stop(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."

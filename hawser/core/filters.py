@@ -1,7 +1,7 @@
 """Row filters: their grammar, and their meaning, which is that of a WHERE clause."""
 
 import operator
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -118,7 +118,7 @@ class Test:
 
 
 # For each collated test, the values that pass it. Only MySQL knows.
-Passing = Mapping[Test, Container[Value]]
+Passing = Mapping[Test, Collection[Value]]
 Predicate = Callable[[tuple[Value, ...], Passing], bool | None]
 
 

@@ -1,20 +1,24 @@
 """Makes a standard change of a source row: filter, then columns, then transforms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple, cast
 
 from hawser.core.changes import MAX_CHANGE_BYTES, Operation
-from hawser.core.errors import RowFaultError
-from hawser.core.filters import Passing, bind_filter, conditions
+from hawser.core.errors import HawserError, RowFaultError
+from hawser.core.filters import Condition, Group, Passing, RowFilter, Test, bind_filter, conditions
+from hawser.core.fit import misfit
 from hawser.core.plan import Plan, bind_test
-from hawser.core.schema import Kind, Table
+from hawser.core.rules import ColumnRule, End, names_node
+from hawser.core.schema import Column, Kind, Table
 from hawser.core.transforms import Convert, converter
 from hawser.core.units import format_size
 from hawser.core.values import Row, Value
 
 _UNBOUNDED_KINDS = (Kind.JSON, Kind.GEOMETRY)
 _MAX_KEY_BYTES = 3072
+_OUTGROWN = ("could overflow", "could be truncated")
 
 
 class Unavailable(NamedTuple):
@@ -47,24 +51,22 @@ TakeStale = Callable[[Row], bytes | None]
 
 
 class Mapper:
-    """A source row here is a tuple of `source_columns`."""
+    """For the end that sends. A source row here is a tuple of `source_columns`."""
 
-    def __init__(self, plan: Plan, source: Table) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, source: Table, end: End) -> None:
+        self.plan, self._source, self._end = plan, source, end
         rule = plan.rule
-        names = [item.ship for item in rule.columns if item.ship]
-        names += [condition.column for condition in conditions(rule.row_filter)]
+        self.conditions = rule.filter_on(end)
+        names = [name for item in rule.columns if (name := item.name_on(end))]
+        names += [condition.column for condition in conditions(self.conditions)]
         self.source_columns = tuple(dict.fromkeys(source[name] for name in names))
-        position = {column.name.lower(): at for at, column in enumerate(self.source_columns)}
-        self.filter = bind_filter(
-            rule.row_filter,
-            lambda test: bind_test(test, source[test.column], position[test.column.lower()], plan.assignment.bindings),
-        )
-        self._picks = [position[item.ship.lower()] if item.ship else 0 for item in plan.items]
+        position = self._position = {column.name.lower(): at for at, column in enumerate(self.source_columns)}
+        self._constants = plan.constants if end == "ship" else {}
+        self._picks = [position.get((item.name_on(end) or "").lower(), 0) for item in plan.items]
         self._converters: list[tuple[int, Convert]] = [
             (at, convert)
             for at, (item, column) in enumerate(zip(plan.items, plan.columns, strict=True))
-            if item.ship and (convert := converter(source[item.ship], column, item.transform))
+            if (name := item.name_on(end)) and (convert := self._converter(source[name], column, item))
         ]
         self._large = [
             at
@@ -74,19 +76,45 @@ class Mapper:
             and at in self._picks
         ]
         self._floats = [at for at, column in enumerate(plan.columns) if column.kind is Kind.FLOAT]
-        self._business_time = position[rule.business_time.lower()] if rule.business_time else None
+        timed = rule.listed(rule.business_time) if rule.business_time else None
+        self._business_time = position.get((timed.name_on(end) or "").lower()) if timed else None
+
+    def _converter(self, live: Column, carried: Column, item: ColumnRule) -> Convert | None:
+        if self._end == "ship" or (item.transform and not self.plan.rule.two_way):
+            return converter(live, carried, item.transform)
+        # The shore's column may have grown since the version was stored. A ship refuses a value that outgrows its own.
+        grown = live.kind is carried.kind and live.scale == carried.scale and misfit(live, carried) in _OUTGROWN
+        return None if grown else converter(live, carried, None, "ship")
+
+    def bind(self, condition: Condition, bindings: Mapping[str, str]) -> Test:
+        return bind_test(condition, self._source[condition.column], self._position[condition.column.lower()], bindings)
+
+    def _bound(self, root: Group) -> RowFilter:
+        return bind_filter(root, lambda condition: self.bind(condition, self.plan.assignment.bindings))
+
+    @cached_property
+    def filter(self) -> RowFilter:
+        """For the plan's own node."""
+        return self._bound(self.conditions)
+
+    @cached_property
+    def own_rows(self) -> RowFilter:
+        """On a two-way rule, the part of the filter that says whose row it is."""
+        return self._bound(
+            Group("all", tuple(filter(names_node, self.conditions.parts if self.plan.rule.two_way else ())))
+        )
 
     def draft(
-        self, before: Row | None, after: Row | None, passing: Passing, take_stale: TakeStale
+        self, before: Row | None, after: Row | None, was_in: bool, is_in: bool, take_stale: TakeStale, refusal: str = ""
     ) -> tuple[Draft | None, Stale | None]:
         """The change that the target needs, if any, and the copy that it is left with, if that is now stale."""
-        old, _ = self._image(before, passing)
-        new, fault = self._image(after, passing)
+        old, _ = self.image(before if was_in else None)
+        new, fault = (None, refusal) if refusal else self.image(after if is_in else None)
         old_key = baseline = None
         if old is not None:
             old_key, baseline = old[: self.plan.key_width], self.plan.digest(old)
         elif before is not None:
-            old_key = self._key(before)
+            old_key = self.key(before)
             baseline = take_stale(old_key)
         if baseline is None and new is not None:
             old_key = new[: self.plan.key_width]
@@ -96,14 +124,13 @@ class Mapper:
         when = None if self._business_time is None else latest[self._business_time]
         when = when if isinstance(when, str) else None
         if fault:
-            operation = Operation.UPDATE if before else Operation.INSERT
-            return Draft(operation, self._key(latest), business_time=when, fault=fault), held
+            return Draft(operation_of(before, after), self.key(latest), business_time=when, fault=fault), held
         if new is not None:
             return self._write(old, new, held, when), None
         if held is None:
             return None, None
         # A row outside the filter is no longer the rule's business, even when it is deleted.
-        outside = after is not None or (old is None and not self._selected(latest, passing))
+        outside = after is not None or not was_in
         if outside and self.plan.rule.on_leave == "keep":
             return None, held
         return Draft(Operation.DELETE, held.key, baseline=held.baseline, business_time=when), None
@@ -120,25 +147,18 @@ class Mapper:
             changed = sorted({*changed, *(at for at in self._floats if new[at] == 0 and str(new[at]) != str(old[at]))})
         if not changed:
             return None
+        if self.plan.rule.two_way:
+            changed = sorted({*changed, *self.plan.beyond_key})
         return Draft(Operation.UPDATE, held.key, tuple(changed), tuple(new[at] for at in changed), held.baseline, when)
 
-    def _selected(self, source: Row, passing: Passing) -> bool:
-        """A row that the filter cannot read counts as selected, so that its fault is reported."""
-        tests = self.filter.tests
-        return (
-            not tests
-            or any(isinstance(source[test.position], Unavailable) for test in tests)
-            or self.filter.selects(source, passing)
-        )
-
-    def _image(self, source: Row | None, passing: Passing) -> tuple[Row | None, str | None]:
-        """The target's row, or why there can be none. Neither if the filter leaves it out."""
-        if source is None or not self._selected(source, passing):
+    def image(self, source: Row | None) -> tuple[Row | None, str | None]:
+        """The target's row, or why there can be none."""
+        if source is None:
             return None, None
         try:
             self._check(source)
             row = [source[at] for at in self._picks]
-            for at, constant in self.plan.constants.items():
+            for at, constant in self._constants.items():
                 row[at] = constant
             for at, convert in self._converters:
                 row[at] = convert(row[at])
@@ -152,7 +172,7 @@ class Mapper:
             raise RowFaultError(f'column "{self.source_columns[at].name}" {cast("Unavailable", source[at]).why}')
         total, limit = 0, self.plan.rule.max_field_size
         for at in self._large:
-            size = _size(source[at])
+            size = value_bytes(source[at])
             total += size
             if size > limit:
                 raise RowFaultError(
@@ -162,9 +182,9 @@ class Mapper:
         if total > MAX_CHANGE_BYTES:
             raise RowFaultError(f"the row holds {total:,} bytes, over the limit of {format_size(MAX_CHANGE_BYTES)}")
 
-    def _key(self, source: Row) -> Row:
+    def key(self, source: Row) -> Row:
         """The target's key, also for a row that is faulty or not selected."""
-        key = [self.plan.constants.get(at, source[pick]) for at, pick in enumerate(self._picks[: self.plan.key_width])]
+        key = [self._constants.get(at, source[pick]) for at, pick in enumerate(self._picks[: self.plan.key_width])]
         key = [None if isinstance(part, Unavailable) else part for part in key]
         for at, convert in self._converters:
             if at < len(key):
@@ -173,7 +193,30 @@ class Mapper:
         return tuple(part[:_MAX_KEY_BYTES] if isinstance(part, str | bytes) else part for part in key)
 
 
-def _size(value: Value) -> int:
+def selects(row_filter: RowFilter, source: Row | None, passing: Passing) -> bool:
+    """A row that the filter cannot read counts as selected, so that its fault is reported."""
+    return source is not None and (
+        not row_filter.tests
+        or any(isinstance(source[test.position], Unavailable) for test in row_filter.tests)
+        or row_filter.selects(source, passing)
+    )
+
+
+def operation_of(before: object, after: object) -> Operation:
+    return Operation.DELETE if not after else Operation.UPDATE if before else Operation.INSERT
+
+
+def value_bytes(value: Value) -> int:
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     return len(value) if isinstance(value, bytes) else 0
+
+
+def shore_mapper(plan: Plan, table: Table) -> Mapper:
+    """A HawserError says how the table has changed since the version was stored."""
+    try:
+        return Mapper(plan, table, "shore")
+    except KeyError as missing:
+        raise HawserError(f'The shore\'s {table.name} no longer has the column "{missing.args[0]}"') from None
+    except ValueError as error:
+        raise HawserError(f"A column of the shore's {table.name} has changed: {error}") from None

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstraints
 
 from hawser.core.changes import Result
 from hawser.core.errors import Problem
@@ -52,6 +52,8 @@ class Node(BaseModel):
     consumer_offset: int
     received: int
     checkpoint: int
+    commands_received: int
+    delivery_checkpoint: int = Field(description="Every command for it up to this seq has its result.")
 
 
 class Flow(BaseModel):
@@ -64,7 +66,7 @@ class Flow(BaseModel):
     reason: str | None
     pending_events: int
     pending_bytes: int
-    as_of: datetime | None = Field(description="When the ship last reported its backlog.")
+    as_of: datetime | None = Field(description="When its source last reported the backlog.")
     eta: tuple[datetime, datetime] | None = None
     eta_basis: str = "This release makes no estimate."
     source_position: str | None
@@ -75,21 +77,32 @@ class Flow(BaseModel):
     applied: int
     rejected: int
     last_rejection: str | None
+    conflicted: int = Field(description="Changes that became evidence of a conflict.")
+    open_conflicts: int = Field(description="Of the rule on this node, whichever way they arose.")
     retries: int
     last_error: str | None
 
 
 class Status(BaseModel):
+    shore: CaptureStatus
     nodes: list[Node]
     flows: list[Flow]
 
 
 class Barriers(BaseModel):
+    """How far a wait has come. What follows the ships' changes is awaited in rounds."""
+
     barriers: dict[Name, Count]
+    rounds: Count = 0
+    conflict: Count | None = Field(None, description="This round awaits the automatic verdicts up to this conflict,")
+    fence: Count | None = Field(None, description="then this marker on the shore,")
+    command: Count | None = Field(None, description="and then the results of the commands up to this one.")
+    follow_ups: Count = 0
 
 
 class Outstanding(BaseModel):
     outstanding: dict[str, str]
+    next: Barriers = Field(description="What to ask with next time.")
 
 
 class RuleUpload(BaseModel):
@@ -124,8 +137,9 @@ class RolloutEntry(BaseModel):
 class Publication(BaseModel):
     id: int
     versions: dict[str, int | None]
-    offered: bool
+    offered: bool = Field(description="The nodes have been asked, and the shore has switched.")
     finished: bool
+    warnings: list[Problem] = []
     nodes: list[RolloutEntry]
 
 
@@ -165,7 +179,7 @@ class Event(BaseModel):
     id: str
     rule: str
     rule_version: int
-    node: str
+    node: str | None = Field(description="Null for a change of the shore that is for several ships, or for none.")
     origin: str
     direction: str
     table: str
@@ -174,14 +188,50 @@ class Event(BaseModel):
     operation: str
     result: Result
     reason: str | None
+    conflict: int | None
     baseline: str | None
     source_position: str
     business_time: str | None
     committed_at: datetime
-    finished_at: datetime
+    finished_at: datetime | None = Field(description="Null for a command: its results are kept as ranges.")
     trace_id: str
 
 
 class EventPage(BaseModel):
     events: list[Event]
     next_page: str | None
+
+
+class Justification(BaseModel):
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+
+class AuditEntry(BaseModel):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    node: str | None
+    rule: str | None
+    subject: str
+    detail: str
+
+
+class Alert(BaseModel):
+    id: int
+    kind: str
+    node: str | None
+    rule: str | None
+    message: str
+    active: bool
+    raised_at: datetime
+    cleared_at: datetime | None
+
+
+class ListQuery(BaseModel):
+    """Newest first. For the next page, give the last id as `before`."""
+
+    rule: Name | None = None
+    node: Name | None = None
+    limit: int = Field(100, ge=1, le=5000)
+    before: Count | None = None

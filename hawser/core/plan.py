@@ -1,15 +1,17 @@
 """A rule version bound to one node and to real tables: what the row path works from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
 
-from hawser.core.filters import Condition, RowFilter, Test, bind_filter
+from hawser.core.changes import Change, Operation
+from hawser.core.filters import Condition, RowFilter, Test, bind_filter, conditions
 from hawser.core.rules import ColumnRule, Rule, resolve
 from hawser.core.schema import Column, Kind, Table
-from hawser.core.values import Value, digest, parse_value
+from hawser.core.transforms import transformed
+from hawser.core.values import Row, Value, digest, parse_value
 
 
 class Assignment(BaseModel):
@@ -28,17 +30,25 @@ class Assignment(BaseModel):
 
 def mapped_part(rule: Rule, table: Table) -> Table:
     """What a ship needs to know of the shore's table."""
-    return Table(table.name, tuple(table[item.target] for item in rule.columns), table.key)
+    names = [item.target for item in rule.columns]
+    names += [test.column for test in conditions(rule.row_filter) if rule.source == "shore"]
+    return Table(table.name, tuple(dict.fromkeys(table[name] for name in names)), table.key, related=table.related)
 
 
 def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> Test:
     literals = tuple(parse_value(resolve(text, bindings), column) for text in condition.literals)
+    if condition.path[0] == "columns":
+        # A fixed value must match as it is spelled, whatever the collation.
+        column = replace(column, type="varbinary")
     return Test(column, position, condition.operator, literals)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Both ends derive the same plan from an assignment. A row is a tuple of its columns, the key first."""
+    """Both ends derive the same plan from an assignment. A row is a tuple of its columns, the key first.
+
+    These are the shore's columns in either direction, so that one command serves ships whose tables differ.
+    """
 
     assignment: Assignment
 
@@ -50,12 +60,18 @@ class Plan:
     def items(self) -> tuple[ColumnRule, ...]:
         target = self.assignment.target
         by_target = {target[item.target].name: item for item in self.rule.columns}
-        rest = (name for name in by_target if name not in target.key and not target[name].generated)
+        computed = {name for name in by_target if target[name].generated and self.rule.written_on("shore")}
+        rest = (name for name in by_target if name not in target.key and name not in computed)
         return tuple(by_target[name] for name in (*target.key, *rest))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return tuple(self.assignment.target[item.target] for item in self.items)
+        """A rule that only goes down carries what its transforms give."""
+        target, down = self.assignment.target, self.rule.source == "shore"
+        return tuple(
+            transformed(target[item.target], item.transform) if item.transform and down else target[item.target]
+            for item in self.items
+        )
 
     @cached_property
     def key_width(self) -> int:
@@ -80,9 +96,44 @@ class Plan:
     def digest(self, row: Sequence[Value]) -> bytes:
         return digest(row, self._json_positions)
 
+    def baseline(self, row: Row | None) -> bytes | None:
+        return None if row is None else self.digest(row)
+
+    def differing(self, one: Row, other: Row) -> list[int]:
+        spelled = self._json_positions
+        return [
+            at
+            for at, (this, that) in enumerate(zip(one, other, strict=True))
+            if digest((this,), (0,) * (at in spelled)) != digest((that,), (0,) * (at in spelled))
+        ]
+
+    def keys(self, change: Change) -> list[Row]:
+        """Its key, and the one that it gives the row, if that is another."""
+        if change.operation != Operation.UPDATE or not change.columns or change.columns[0] >= self.key_width:
+            return [change.key]
+        moved = dict(zip(change.columns, change.values, strict=True))
+        return list(dict.fromkeys([change.key, tuple(moved.get(at, part) for at, part in enumerate(change.key))]))
+
+    def is_whole(self, change: Change) -> bool:
+        """Whether it says all of the resulting row."""
+        if change.operation != Operation.UPDATE:
+            return True
+        return change.columns[max(0, len(change.columns) - len(self.beyond_key)) :] == self.beyond_key
+
+    def result(self, change: Change, before: Row | None = None) -> Row | None:
+        """The row after a change. One that is not whole needs the row before."""
+        if change.operation == Operation.INSERT:
+            return change.key + change.values
+        if change.operation != Operation.UPDATE:
+            return change.values or None
+        row = list(before or (*change.key, *[None] * len(self.beyond_key)))
+        for at, value in zip(change.columns, change.values, strict=True):
+            row[at] = value
+        return tuple(row)
+
     @cached_property
     def scope(self) -> RowFilter:
-        """The filter, as far as the target can check it: on the columns that arrive unchanged."""
+        """The filter, as far as the shore can check it: on the columns that arrive unchanged."""
         arriving = {item.ship.lower(): at for at, item in enumerate(self.items) if item.ship and not item.transform}
 
         def bind(condition: Condition) -> Test | None:

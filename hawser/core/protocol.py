@@ -51,8 +51,11 @@ class Backlog(BaseModel):
     pending_bytes: Count = 0
 
 
+CaptureState = Literal["starting", "streaming", "stalled", "failed", "blocked"]
+
+
 class CaptureStatus(BaseModel):
-    state: Literal["starting", "streaming", "stalled", "failed", "blocked"] = "starting"
+    state: CaptureState = "starting"
     reason: Sentence | None = None
     baseline: Literal["pending", "established"] = "pending"
     """Whether the capture has found its own start in the binlog. This is not a rule's initial load."""
@@ -84,6 +87,8 @@ class Report(BaseModel):
     last_error: Sentence | None = None
     rules: RulesAnswer | None = None
     backlogs: dict[Sentence, Backlog] = {}
+    held: dict[Sentence, Sentence] = {}
+    """The rules whose commands wait on the ship, and why."""
 
 
 class Known(BaseModel):
@@ -93,6 +98,11 @@ class Known(BaseModel):
     rules_revision: Count = 0
     last_assignment: Count = 0
     barrier: Count = 0
+    commands: Count | None = None
+    """The receive acknowledgement: it has stored its commands up to this seq. None asks for none."""
+    limit_bytes: Count = 0
+    remembers: bool = False
+    """It holds keys that `News.seen` could let it forget."""
     wait: bool = True
 
 
@@ -106,13 +116,21 @@ class RuleOffer(BaseModel):
     revision: int
     wanted: list[int]
     assignments: list[Assignment]
-    """Those of `wanted` that the ship does not have yet."""
+    """Those that the ship does not have yet, and that it should run or may get commands for."""
 
 
 class News(BaseModel):
+    """One line of JSON. If it has `commands`, their batch follows that line."""
+
     checkpoint: int
     """Every change up to this seq has its result: APPLIED, unless it is in `rejections`."""
     rejections: list[Rejection] = []
     rules: RuleOffer | None = None
     barrier: int = 0
     rotate: bool = False
+    commands: int = 0
+    """The batch holds all the ship's commands up to this seq."""
+    more: bool = False
+    """Further commands were left out of it."""
+    seen: dict[str, int] = {}
+    """For each two-way rule, the least `seen` of any command still to come."""

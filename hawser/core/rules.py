@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo
@@ -21,17 +22,18 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from hawser.core.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError, suggest
-from hawser.core.filters import Group, conditions, parse_filter
+from hawser.core.filters import Condition, Filter, Group, conditions, parse_filter
 from hawser.core.schema import TableName
-from hawser.core.units import format_size, parse_size
+from hawser.core.units import format_size, parse_seconds, parse_size
 
 MAX_RULES = 1000
 MAX_FIELD_BYTES = 8 << 20
 NAME_PATTERN = r"^\w[\w.-]{0,62}$"
 NODE_PREFIX = "$node."
 # Refused by name, so that nobody takes them for spelling mistakes or believes that they are in force.
-_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "on_drift", "quota", "sensitive", "transfer_window")
+_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "quota", "sensitive", "transfer_window")
 
+End = Literal["ship", "shore"]
 _T = TypeVar("_T")
 
 
@@ -63,6 +65,12 @@ def _field_size(value: object) -> int:
     if not 0 < size <= MAX_FIELD_BYTES:
         raise ValueError(f"must be between 1 B and {format_size(MAX_FIELD_BYTES)}")
     return size
+
+
+def _duration(text: str) -> str:
+    if not 1 <= parse_seconds(text) <= 366 * 86400:
+        raise ValueError("must be between 1s and 366d")
+    return text
 
 
 AnyCase = Annotated[_T, BeforeValidator(_lower)]
@@ -123,7 +131,7 @@ class Transform(_Part):
 
 
 class ColumnRule(_Part):
-    """A ship column and the shore column that it fills, or a shore column and a fixed value."""
+    """A ship column and the shore column that stands for it, or a shore column and a fixed value."""
 
     ship: str | None = None
     shore: str | None = None
@@ -146,6 +154,9 @@ class ColumnRule(_Part):
     def target(self) -> str:
         return self.shore or ""
 
+    def name_on(self, end: End) -> str | None:
+        return self.ship if end == "ship" else self.shore
+
 
 class Tables(_Part):
     ship: Annotated[str, AfterValidator(_table)]
@@ -158,7 +169,8 @@ class Tables(_Part):
 
 class ConflictPolicy(_Part):
     strategy: AnyCase[Literal["shore_wins", "last_write_wins", "manual"]]
-    column: str | None = None
+    column: str | None = Field(None, description="For last_write_wins: the listed column with the time of the write.")
+    escalate_after: Annotated[str, AfterValidator(_duration)] = Field("24h", description="When an open one is overdue.")
 
     @classmethod
     def expand(cls, short_form: str) -> object:
@@ -176,11 +188,15 @@ class Rule(_Part):
     priority: AnyCase[Literal["high", "normal", "low"]]
     columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=1017)
     nodes: tuple[Name, ...] | None = Field(None, description="Default: every ship, also those enrolled later.")
-    filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="Conditions on the ship's columns.")
+    filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="On the source's columns.")
     on_leave: AnyCase[Literal["delete", "keep"]] = Field("delete", description="For a row that leaves the filter.")
     conflict: Annotated[ConflictPolicy, _or_text(ConflictPolicy)] | None = None
+    on_drift: AnyCase[Literal["conflict", "overwrite"]] = Field(
+        "conflict", description="For a one-way change that meets a row that someone else changed."
+    )
+    allow_cascade: bool = Field(False, description="Consents to deletes that cascade into this two-way table.")
     initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
-    business_time: str | None = Field(None, description="The listed ship column that says when it happened.")
+    business_time: str | None = Field(None, description="The listed column that says when it happened.")
     keys_kept_apart: str | None = Field(None, min_length=1, description="How sites avoid each other's keys.")
     max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
 
@@ -208,6 +224,61 @@ class Rule(_Part):
     def shore_table(self) -> TableName:
         return TableName.parse(self.table.shore)
 
+    @cached_property
+    def two_way(self) -> bool:
+        return self.direction == "both"
+
+    @property
+    def source(self) -> End:
+        """The end whose names the filter uses. A two-way rule is written in the ship's."""
+        return "shore" if self.direction == "down" else "ship"
+
+    @property
+    def policy(self) -> ConflictPolicy:
+        return self.conflict or ConflictPolicy(strategy="manual")
+
+    def sent_by(self, end: End) -> bool:
+        return self.two_way or end == self.source
+
+    def written_on(self, end: End) -> bool:
+        return self.two_way or end != self.source
+
+    def table_on(self, end: End) -> TableName:
+        return self.ship_table if end == "ship" else self.shore_table
+
+    def listed(self, name: str) -> ColumnRule | None:
+        """By the source's name for it, or else by the other end's."""
+        ends: tuple[End, ...] = (self.source, "ship", "shore")
+        found = (item for end in ends for item in self.columns if (item.name_on(end) or "").lower() == name.lower())
+        return next(found, None)
+
+    def filter_on(self, end: End) -> Group:
+        """Which rows that end sends. On the shore, a fixed value is a condition too."""
+        if end == "ship":
+            return self.row_filter
+
+        def renamed(node: Filter) -> Filter:
+            if isinstance(node, Group):
+                return replace(node, parts=tuple(map(renamed, node.parts)))
+            item = self.listed(node.column) if self.two_way else None
+            return replace(node, column=item.target) if item else node
+
+        fixed = [
+            Condition(item.target, "eq", (item.value,), ("columns", at, "value"))
+            for at, item in enumerate(self.columns)
+            if item.value is not None
+        ]
+        return Group("all", (*fixed, *map(renamed, self.row_filter.parts)))
+
+    def loads_from(self, end: End) -> bool:
+        return (self.initial_load or self.source) == end
+
+    def within(self, earlier: "Rule") -> bool:
+        """Whether the target already has all that this version selects."""
+        same_rows = (self.table, self.filter) == (earlier.table, earlier.filter)
+        same_way = earlier.sent_by(self.source) or self.two_way
+        return same_rows and same_way and all(item in earlier.columns for item in self.columns)
+
     def as_written(self) -> dict[str, JsonValue]:
         """The shortest form that means the same."""
 
@@ -233,6 +304,10 @@ class RuleFile(_Part):
 
     format: Annotated[int, Field(ge=1, le=1, description="The version of this file's format.")] = 1
     rules: list[Rule] = Field(min_length=1, max_length=MAX_RULES)
+
+
+def names_node(node: Filter) -> bool:
+    return any(text.startswith(NODE_PREFIX) for condition in conditions(node) for text in condition.literals)
 
 
 def resolve(text: str, bindings: Mapping[str, str]) -> str:

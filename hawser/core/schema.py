@@ -125,6 +125,8 @@ class Table:
     cascades_to: tuple[TableName, ...] = ()
     """The tables whose rows a delete or an update here can change, however indirectly."""
     cascades_from: tuple[TableName, ...] = ()
+    deleted_with: tuple[TableName, ...] = ()
+    """Its parents, if a delete there deletes or changes rows here."""
     referenced: tuple[str, ...] = ()
     """Its columns that foreign keys point to."""
     triggers: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Turns a ship column's value into its shore column's value. NULL always stays NULL."""
+"""Turns a source column's value into its target column's value. NULL always stays NULL."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from hawser.core.errors import RowFaultError
 from hawser.core.fit import misfit, value_misfit
-from hawser.core.rules import DateFormat, Transform, ZoneChange
+from hawser.core.rules import DateFormat, End, Transform, ZoneChange
 from hawser.core.schema import UTF8_CHARSETS, Column, Kind
 from hawser.core.values import Value, parse_value
 
@@ -18,12 +18,12 @@ _DIRECTIVES = "YymdHMSfj%"
 _LONGEST_MOMENT = datetime(2000, 12, 28, 23, 59, 59, 999999)
 
 
-def converter(source: Column, target: Column, transform: Transform | None) -> Convert | None:
+def converter(source: Column, target: Column, transform: Transform | None, target_end: End = "shore") -> Convert | None:
     """None if values pass as they are. A ValueError says why the mapping is unsafe, and what to do."""
     chain = _Chain(source, target)
     if transform:
         chain.add(transform)
-    chain.finish()
+    chain.finish(target_end)
     if not chain.steps:
         return None
 
@@ -34,6 +34,31 @@ def converter(source: Column, target: Column, transform: Transform | None) -> Co
         return value
 
     return convert
+
+
+def transformed(source: Column, transform: Transform) -> Column:
+    """The type of what a transform gives, where the target's column is not known. A map gives its text."""
+    longest = max(map(len, (transform.map or {}).values()), default=0)
+    target = Column(source.name, "varchar", longest, charset="utf8mb4", charset_width=4)
+    if transform.timezone and transform.timezone.to == "UTC":
+        target = Column(source.name, "timestamp")
+    chain = _Chain(source, target)
+    chain.add(transform)
+    return replace(chain.current, name=source.name)
+
+
+def inverse(transform: Transform) -> Transform:
+    """For the way down of a two-way rule. A ValueError says why there is none."""
+    if transform.trim or transform.case:
+        raise ValueError("trim and case cannot be undone")
+    entries, zones, patterns = transform.map, transform.timezone, transform.date_format
+    if entries and len(set(entries.values())) < len(entries):
+        raise ValueError("its map gives one value for two")
+    return Transform.model_construct(
+        map=entries and {after: before for before, after in entries.items()},
+        timezone=zones and ZoneChange.model_validate({"from": zones.to, "to": zones.source}),
+        date_format=patterns and DateFormat.model_validate({"from": patterns.to, "to": patterns.source}),
+    )
 
 
 class _Chain:
@@ -140,9 +165,9 @@ class _Chain:
             raise self._fault(f"a time that daylight saving skips or repeats in {zones.source}")
         return local.astimezone(ZoneInfo(zones.to)).replace(tzinfo=None)
 
-    def finish(self) -> None:
+    def finish(self, target_end: End) -> None:
         if why := misfit(self.current, self.target):
-            raise ValueError(f"{self.current} {why}. Change the shore's column to match, or add a transform")
+            raise ValueError(f"{self.current} {why}. Change the {target_end}'s column to match, or add a transform")
         kinds = self.current.kind, self.target.kind
         if kinds == (Kind.INTEGER, Kind.DECIMAL):
             self.steps.append(str)

@@ -3,7 +3,7 @@
 import re
 
 _SIZES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_DURATIONS = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0}
+_DURATIONS = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
 
 def _split(text: str) -> tuple[float, str]:
@@ -34,7 +34,7 @@ def parse_rate(text: str) -> int | None:
 def parse_seconds(text: str) -> float:
     number, unit = _split(text)
     if unit not in _DURATIONS and (number, unit) != (0, ""):
-        raise ValueError(f'"{text}" is not a duration such as 600ms or 2s')
+        raise ValueError(f'"{text}" is not a duration such as 600ms, 2s, 30min, 4h or 2d')
     return number * _DURATIONS.get(unit, 0)
 
 

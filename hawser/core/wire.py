@@ -59,6 +59,8 @@ def encode(batch: Batch, compression: Compression = "zstd") -> bytes:
             [(*place, column) for place, column in keys.items()],
             [(*place, column) for place, column in values.items()],
             [change.baseline for change in changes],
+            _deltas(change.seen for change in changes),
+            [change.about for change in changes if change.operation > Operation.DELETE],
         )
     )
     if compression == "zstd":
@@ -72,7 +74,7 @@ def decode(data: bytes) -> Batch:
     if len(data) < 4 or data[:2] != b"HW":
         raise BadBatchError("This is not a Hawser batch.")
     if data[2] != FORMAT or data[3] >= len(_CODECS):
-        raise BadBatchError(f"The batch has format {data[2]}, codec {data[3]}; this shore reads {FORMAT}. Upgrade it.")
+        raise BadBatchError(f"The batch has format {data[2]}, codec {data[3]}; this end reads {FORMAT}. Upgrade it.")
     try:
         body = _decompress(data[4:], _CODECS[data[3]])
         fields = msgpack.unpackb(body, use_list=False, max_array_len=MAX_BATCH_CHANGES, max_map_len=0)
@@ -116,11 +118,14 @@ def _columns(groups: Any) -> dict[tuple[int, int], Any]:
 
 
 def _batch(*fields: Any) -> Batch:
-    epoch, boundary, shapes, numbers, seqs, positions, times, business_times, faults, keys, values, baselines = fields
+    epoch, boundary, shapes, numbers, seqs, positions, times, business_times, faults, keys, values, *rest = fields
+    baselines, seens, abouts = rest
+    _require(all(type(about) is tuple and set(map(type, about)) <= _VALUE_TYPES for about in abouts))
+    abouts = iter(abouts)
     _counts((epoch,), 2**31)
     seqs = _totals(seqs)
     _require(seqs[0] > 0 and all(before < after for before, after in pairwise(seqs)))
-    _require(type(boundary) is int and (boundary == 0 or boundary in seqs))
+    _require(type(boundary) is int and 0 <= boundary <= seqs[-1])
     for note in {*business_times, *faults} - {None}:
         _require(type(note) is str and len(note) <= _MAX_NOTE_CHARS and "\0" not in note)
     _require(all(item is None or (type(item) is bytes and len(item) == DIGEST_BYTES) for item in baselines))
@@ -135,7 +140,7 @@ def _batch(*fields: Any) -> Batch:
         readers.append((assignment, int(Operation(operation)), key_readers, columns, value_readers))
     files, offsets, rows = map(_totals, positions)
     changes = []
-    for number, seq, baseline, position, committed_ms, business_time, fault in zip(
+    for number, seq, baseline, position, committed_ms, business_time, fault, seen in zip(
         _counts(numbers),
         seqs,
         baselines,
@@ -143,13 +148,12 @@ def _batch(*fields: Any) -> Batch:
         _totals(times, 2**47),
         business_times,
         faults,
+        _totals(seens),
         strict=True,
     ):
         assignment, operation, key_readers, columns, value_readers = readers[number]
         key, row = tuple([next(each) for each in key_readers]), tuple([next(each) for each in value_readers])
-        changes.append(
-            Change(
-                seq, assignment, operation, key, columns, row, baseline, position, committed_ms, business_time, fault
-            )
-        )
+        about = next(abouts) if operation > Operation.DELETE else ()
+        origin = position, committed_ms, business_time, fault, seen, about
+        changes.append(Change(seq, assignment, operation, key, columns, row, baseline, *origin))
     return Batch(epoch, boundary, changes)

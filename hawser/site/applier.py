@@ -3,21 +3,27 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from hawser.core.changes import Change
+from hawser.core import letters
+from hawser.core.baseline import Judge
+from hawser.core.changes import Change, Fate, Operation
 from hawser.core.errors import HawserError, RowFaultError
 from hawser.core.plan import Plan
-from hawser.core.schema import Table, TableName
-from hawser.core.streams import MAIN, Hold, Outcome, Stream, Waiting
-from hawser.site.catalog import Links, definition, read_links, read_tables
+from hawser.core.replies import Note, replies
+from hawser.core.rules import End
+from hawser.core.schema import TableName
+from hawser.core.streams import MAIN, VERDICT_PREFIX, Hold, Load, Outcome, Waiting
+from hawser.core.values import Row
 from hawser.site.ledger import commit_ledger, lock_ledger
-from hawser.site.mysql import FOREIGN_KEY_ERRORS, MySQL, MySQLError
+from hawser.site.memory import Memory, Past
+from hawser.site.mysql import MySQL, MySQLError
+from hawser.site.shapes import Shape, Shapes
+from hawser.site.source import Source
 from hawser.site.statements import Target
-from hawser.site.writes import NotAsExpectedError, Work, apply_one, apply_set
+from hawser.site.writes import NotAsExpectedError, Work, apply_one, apply_set, in_scope
 
 _SET_SIZE = 500
-# A table's own definition is checked in every transaction. Other tables' foreign keys and its triggers are not.
-_SHAPE_SECONDS = 10
 
 
 class _HoldError(Exception):
@@ -25,49 +31,53 @@ class _HoldError(Exception):
         self.rule, self.hold = rule, hold
 
 
-@dataclass
-class _Shape:
-    definition: bytes
-    table: Table
-    read_at: float
-    targets: dict[int, Target] = field(default_factory=dict)
+class Found(NamedTuple):
+    row: Row | None
+    foreign: bool = False
+    """There is a row, but it is not this node's."""
+    fault: str | None = None
 
 
 class Applier:
-    def __init__(self) -> None:
-        self._shapes: dict[TableName, _Shape] = {}
+    def __init__(self, end: End) -> None:
+        self._end: End = end
+        self._shapes: dict[TableName, Shape] = {}
 
-    async def apply(
-        self,
-        mysql: MySQL,
-        stream: Stream,
-        after_seq: int,
-        changes: Sequence[Change],
-        plans: Mapping[int, Plan],
-        waiting: Sequence[Waiting] = (),
-    ) -> Outcome:
+    async def apply(self, mysql: MySQL, load: Load, past: Past) -> Outcome:
         """Applies the changes that follow `after_seq`, or gives the ledger's outcome if it stands elsewhere.
 
         A rule is held if it is `waiting`, or meets a failure that can be cured. The main stream goes on past it,
-        and the rule's own stream stops there.
+        and any other stops there.
         """
-        held = {item.rule: Hold(0, "") for item in waiting} if stream.name == MAIN else {}
+        stream = load.stream
+        held = {item.rule: Hold(0, "") for item in load.waiting} if stream.name == MAIN else {}
         while True:
             last = await lock_ledger(mysql, stream)
-            if last.seq != after_seq:
+            if last.seq != load.after_seq:
                 await mysql.rows("ROLLBACK")
                 return last
-            attempt = _Attempt(mysql, self._shapes, plans, held, waiting)
+            attempt = _Attempt(mysql, Shapes(mysql, self._end, self._shapes), load, past, held, load.waiting)
             try:
-                await attempt.run(changes)
+                await attempt.run()
             except _HoldError as error:
                 await mysql.rows("ROLLBACK")
                 held[error.rule] = error.hold
                 continue
             stops = [hold.seq - 1 for hold in held.values() if stream.name != MAIN]
-            outcome = Outcome(min(stops, default=changes[-1].seq), int(time.time() * 1000), attempt.rejected, held)
-            await (commit_ledger(mysql, stream, outcome) if outcome.seq > after_seq else mysql.rows("ROLLBACK"))
+            exceptions = {seq: (int(note.fate), note.reason) for seq, note in attempt.notes.items()}
+            outcome = Outcome(min(stops, default=load.runs[-1][-1].seq), int(time.time() * 1000), exceptions, held)
+            post = replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms)
+            await (commit_ledger(mysql, stream, outcome, post) if outcome.seq > last.seq else mysql.rows("ROLLBACK"))
             return outcome
+
+    async def look(self, mysql: MySQL, plan: Plan, key: Row) -> Found:
+        """Locks a row in the open transaction, and gives it in the plan's terms."""
+        bound = await Shapes(mysql, self._end, self._shapes).bind(plan)
+        if isinstance(bound, Source):
+            row, fault = await bound.read(mysql, key)
+            return Found(row, fault=fault)
+        rows = await bound.lock(mysql, [key])
+        return Found(next(iter(rows), None)) if await in_scope(mysql, bound, rows) else Found(None, foreign=True)
 
 
 @dataclass
@@ -75,50 +85,90 @@ class _Attempt:
     """One try at a transaction. If it fails, all that it noted goes with it."""
 
     mysql: MySQL
-    shapes: dict[TableName, _Shape]
-    plans: Mapping[int, Plan]
+    shapes: Shapes
+    load: Load
+    past: Past
     held: Mapping[str, Hold]
     waiting: Sequence[Waiting]
-    rejected: dict[int, str] = field(default_factory=dict)
-    links: Links | None = None
+    taken: list[Change] = field(default_factory=list)
+    notes: dict[int, Note] = field(default_factory=dict)
+    _judges: dict[int, Judge] = field(default_factory=dict)
 
-    async def _target(self, plan: Plan) -> Target:
-        name = plan.rule.shore_table
-        # The read takes a metadata lock, so the shape holds until the commit.
-        await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
-        current = await definition(self.mysql, name)
-        shape = self.shapes.get(name)
-        if not shape or shape.definition != current or time.monotonic() - shape.read_at > _SHAPE_SECONDS:
-            self.links = self.links or await read_links(self.mysql)
-            table = (await read_tables(self.mysql, [name], self.links))[name]
-            shape = self.shapes[name] = _Shape(current, table, time.monotonic())
-        if plan.assignment.id not in shape.targets:
-            shape.targets[plan.assignment.id] = Target(plan, shape.table)
-        return shape.targets[plan.assignment.id]
-
-    async def run(self, changes: Sequence[Change]) -> None:
-        targets: dict[int, Target] = {}
-        works = []
-        waiting = {item.rule: item for item in self.waiting}
-        for change in changes:
-            plan = self.plans[change.assignment]
-            rule = plan.rule
-            if rule.name in self.held and change.seq >= self.held[rule.name].seq:
-                if rule.name not in waiting:
-                    waiting[rule.name] = Waiting(rule.name, rule.shore_table, change.seq)
-                continue
+    async def run(self) -> None:
+        works, reads = [], {}
+        for change in self._not_held():
             try:
-                if change.assignment not in targets:
-                    targets[change.assignment] = await self._target(plan)
-                targets[change.assignment].admit(change)
-                works.append(Work(targets[change.assignment], change))
+                if isinstance(bound := await self._admit(change), Target):
+                    works.append(Work(bound, change))
+                elif bound:
+                    # Of several fetches of one row, the last answers all.
+                    reads[change.assignment, change.key] = bound, change
             except RowFaultError as fault:
-                self.rejected[change.seq] = str(fault)
+                self.notes[change.seq] = Note(Fate.REJECTED, str(fault))
             except HawserError as error:
                 raise self._blocked(change, error) from None
-        self.waiting = list(waiting.values())
+        for source, change in reads.values():
+            await self._read(source, change)
+        await self._lock_for_verdicts(works)
+        memory = Memory(self.mysql, self.past, ((target.plan, change) for target, change in works))
+        await memory.recall()
         for group in self._sets(works):
-            await self._apply(group)
+            await self._apply(group, memory)
+
+    def _not_held(self) -> list[Change]:
+        waiting = {item.rule: item for item in self.waiting}
+        for change in self.load.changes:
+            rule = self.load.plans[change.assignment].rule
+            if rule.name not in self.held or change.seq < self.held[rule.name].seq:
+                self.taken.append(change)
+            elif rule.name not in waiting:
+                waiting[rule.name] = Waiting(rule.name, rule.table_on(self.shapes.end), change.seq)
+        self.waiting = list(waiting.values())
+        return self.taken
+
+    async def _admit(self, change: Change) -> Target | Source | None:
+        """None for a letter that is only for the shore's records."""
+        plan, stream = self.load.plans[change.assignment], self.load.stream
+        if change.assignment not in self._judges:
+            self.past.admit(plan)
+            self._judges[change.assignment] = Judge(plan, self.shapes.end)
+        if not stream.name.startswith(VERDICT_PREFIX):
+            self._judges[change.assignment].admit(change)
+        if change.operation == Operation.VERDICT and letters.read(letters.Verdict, change).epoch != stream.epoch:
+            raise RowFaultError("the verdict is from before the ship's state was rebuilt")
+        return None if change.operation >= Operation.ANSWER else await self.shapes.bind(plan)
+
+    async def _read(self, source: Source, change: Change) -> None:
+        """A one-way rule's source is never written. It answers a fetch, or shows that a verdict is still fresh."""
+        try:
+            row, fault = await source.read(self.mysql, change.key)
+        except HawserError as error:
+            if not isinstance(error, MySQLError) or not error.row_fault:
+                raise self._blocked(change, error) from None
+            row, fault = None, error.row_fault
+        if change.operation == Operation.FETCH:
+            self.notes[change.seq] = Note(Fate.APPLIED, fault or "", rows=[(change.key, row)])
+        else:
+            fresh = not fault and self.load.plans[change.assignment].baseline(row) == change.baseline
+            self.notes[change.seq] = Note(Fate.APPLIED if fresh else Fate.EXPIRED)
+
+    async def _lock_for_verdicts(self, works: Sequence[Work]) -> None:
+        """With their rows locked and intake caught up, no write to them can be unknown."""
+        verdicts = [
+            work for work in works if work.change.operation == Operation.VERDICT and work.target.plan.rule.two_way
+        ]
+        for target, change in verdicts:
+            try:
+                await target.lock(self.mysql, [change.key])
+            except RowFaultError:
+                continue
+            except HawserError as error:
+                raise self._blocked(change, error) from None
+        try:
+            if verdicts:
+                await self.past.catch_up()
+        except HawserError as error:
+            raise self._blocked(verdicts[0].change, error) from None
 
     def _sets(self, works: Sequence[Work]) -> Iterator[list[Work]]:
         """A set ends where a row that was read ahead could have changed unseen."""
@@ -146,28 +196,34 @@ class _Attempt:
         if group:
             yield group
 
-    async def _apply(self, group: Sequence[Work]) -> None:
+    async def _apply(self, group: Sequence[Work], memory: Memory) -> None:
         if len(group) > 1:
             await self.mysql.rows("SAVEPOINT hawser_set")
             try:
-                return await apply_set(self.mysql, group)
+                return await apply_set(self.mysql, group, memory)
             except (NotAsExpectedError, RowFaultError, HawserError) as error:
                 if isinstance(error, MySQLError) and error.passing:
                     raise
                 await self.mysql.rows("ROLLBACK TO hawser_set")
         for work in group:
-            try:
-                await apply_one(self.mysql, work)
-            except RowFaultError as fault:
-                self._wait_for(work, work.target.table.related)
-                self.rejected[work.change.seq] = str(fault)
-            except HawserError as error:
-                if not isinstance(error, MySQLError) or not error.row_fault:
-                    raise self._blocked(work.change, error) from None
-                if error.code in FOREIGN_KEY_ERRORS:
-                    self._wait_for(work, work.target.table.related)
-                self.rejected[work.change.seq] = error.row_fault
+            note = await self._apply_one(work, memory)
+            if note.fate != Fate.APPLIED or note.fetch or letters.is_letter(work.change):
+                # Only a ship sends its rows as evidence.
+                self.notes[work.change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
         return None
+
+    async def _apply_one(self, work: Work, memory: Memory) -> Note:
+        try:
+            note = await apply_one(self.mysql, work, memory)
+        except RowFaultError as fault:
+            note = Note(Fate.REJECTED, str(fault))
+        except HawserError as error:
+            if not isinstance(error, MySQLError) or not error.row_fault:
+                raise self._blocked(work.change, error) from None
+            return Note(Fate.REJECTED, error.row_fault)
+        if note.fate not in (Fate.APPLIED, Fate.ALREADY):
+            self._wait_for(work, work.target.table.related)
+        return note
 
     def _wait_for(self, work: Work, tables: Sequence[TableName]) -> None:
         """Holds a change that may depend on an earlier one that is held."""
@@ -179,4 +235,4 @@ class _Attempt:
     def _blocked(self, change: Change, error: HawserError) -> Exception:
         if isinstance(error, MySQLError) and error.passing:
             return error
-        return _HoldError(self.plans[change.assignment].rule.name, Hold(change.seq, str(error)))
+        return _HoldError(self.load.plans[change.assignment].rule.name, Hold(change.seq, str(error)))

@@ -6,11 +6,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hawser.core.schema import Column, Table, TableName
-from hawser.site.mysql import MySQL
+from hawser.site.mysql import MySQL, MySQLError
 from hawser.site.sql import literal
 
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 _LABEL = re.compile(r"x'[0-9a-f]*'|'(?:[^'\\]|''|\\.)*'", re.DOTALL)
+_NO_TABLE_ERRORS = (1044, 1049, 1103, 1142, 1146, 1300)
 _SYSTEM = "('mysql', 'sys', 'information_schema', 'performance_schema', 'hawser')"
 
 
@@ -35,10 +36,19 @@ async def definition(mysql: MySQL, name: TableName) -> bytes:
     return re.sub(rb" AUTO_INCREMENT=\d+", b"", (await mysql.rows(f"SHOW CREATE TABLE {name.sql}"))[0][1] or b"")
 
 
+class Reference(NamedTuple):
+    child: TableName
+    parent: TableName
+    cascades: bool
+    """A write to the parent can change the child."""
+    on_delete: bool
+    """A delete can."""
+
+
 class Links(NamedTuple):
     """The whole server's foreign keys and triggers. The more tables it has, the longer they take to read."""
 
-    references: list[tuple[TableName, TableName, bool]]
+    references: list[Reference]
     triggers: defaultdict[TableName, list[str]]
 
 
@@ -60,9 +70,9 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             f"SELECT index_name, column_name FROM information_schema.statistics WHERE {this} AND NOT non_unique"
             " ORDER BY seq_in_index"
         )
-        cascades_to = _cascades(name, references)
-        cascades_from = _cascades(name, [(parent, child, cascades) for child, parent, cascades in references])
-        neighbours = {table for child, parent, _ in references if name in (child, parent) for table in (child, parent)}
+        cascades_to = _reach(name, [(link.parent, link.child) for link in references if link.cascades])
+        cascades_from = _reach(name, [(link.child, link.parent) for link in references if link.cascades])
+        neighbours = {table for link in references if name in link[:2] for table in link[:2]}
         tables[name] = Table(
             name,
             await _columns(mysql, this),
@@ -72,6 +82,7 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             related=tuple(sorted(neighbours | cascades_to | cascades_from)),
             cascades_to=tuple(sorted(cascades_to)),
             cascades_from=tuple(sorted(cascades_from)),
+            deleted_with=tuple(sorted({link.parent for link in references if link.child == name and link.on_delete})),
             referenced=await _referenced(mysql, name) if neighbours else (),
             triggers=tuple(triggers[name]),
         )
@@ -86,14 +97,13 @@ async def read_triggers(mysql: MySQL) -> defaultdict[TableName, list[str]]:
     return triggers
 
 
-async def _references(mysql: MySQL) -> list[tuple[TableName, TableName, bool]]:
-    """Child, parent, and whether a write to the parent can change the child."""
+async def _references(mysql: MySQL) -> list[Reference]:
     rows = await mysql.texts(
         "SELECT constraint_schema, table_name, unique_constraint_schema, referenced_table_name,"
-        " update_rule IN ('CASCADE', 'SET NULL') OR delete_rule IN ('CASCADE', 'SET NULL')"
+        " update_rule IN ('CASCADE', 'SET NULL'), delete_rule IN ('CASCADE', 'SET NULL')"
         " FROM information_schema.referential_constraints"
     )
-    return [(TableName(*row[:2]), TableName(*row[2:4]), row[4] == "1") for row in rows]
+    return [Reference(TableName(*row[:2]), TableName(*row[2:4]), "1" in row[4:], row[5] == "1") for row in rows]
 
 
 async def _referenced(mysql: MySQL, name: TableName) -> tuple[str, ...]:
@@ -104,10 +114,10 @@ async def _referenced(mysql: MySQL, name: TableName) -> tuple[str, ...]:
     return tuple(row[0] for row in rows)
 
 
-def _cascades(name: TableName, references: list[tuple[TableName, TableName, bool]]) -> set[TableName]:
+def _reach(name: TableName, steps: list[tuple[TableName, TableName]]) -> set[TableName]:
     reached: set[TableName] = set()
     frontier = {name}
-    while frontier := {child for child, parent, cascades in references if cascades and parent in frontier} - reached:
+    while frontier := {to for start, to in steps if start in frontier} - reached:
         reached |= frontier
     return reached
 
@@ -146,3 +156,14 @@ def _column(*cells: str) -> Column:
         auto_increment=counter,
         auto_update="on update" in extra.lower(),
     )
+
+
+async def hold_shapes(mysql: MySQL, names: Collection[TableName]) -> dict[TableName, Table]:
+    """Reads them under metadata locks, so that they hold until the open transaction ends."""
+    for name in names:
+        try:
+            await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
+        except MySQLError as error:
+            if error.code not in _NO_TABLE_ERRORS:
+                raise
+    return await read_tables(mysql, names) if names else {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import orjson
 
 from hawser.core.changes import Position
-from hawser.core.mapping import Unavailable
+from hawser.core.mapping import Draft, Unavailable, operation_of
 from hawser.core.schema import INTEGER_BITS, UTF8_CHARSETS, Column, Kind, Table, TableName
 from hawser.core.units import format_size
 from hawser.core.values import Row, label_value
@@ -17,7 +17,7 @@ from hawser.site.catalog import label
 from hawser.site.sql import text_or_bytes
 
 Image = dict[str, Any]
-"""A row as captured. Only `RowDecoder` and `oversize_columns` look inside."""
+"""A row as captured. Only this module looks inside."""
 
 _MARK, _BASE64, _OVERSIZE = "\x01", "\x01b", "\x01x"
 OVERSIZE_HINT = b'"\\u0001x'
@@ -162,6 +162,11 @@ def marker(image: Image) -> tuple[str, int, str]:
     return image["kind"], image["n"], image["note"]
 
 
+def ledger(image: Image) -> tuple[str, int, bytes]:
+    """The origin, epoch and letters of a row of hawser.ledger."""
+    return str(_utf8(image["origin"])), image["epoch"], cast("bytes", _bytes(image["letters"] or ""))
+
+
 def _bytes(captured: str) -> bytes | Unavailable:
     if not captured.startswith(_MARK):
         return captured.encode()
@@ -227,3 +232,9 @@ class RowDecoder:
             if row[at] is not None:
                 row[at] = decode(row[at])
         return tuple(row)
+
+    def refusal(self, event: RowEvent, reason: str) -> Draft:
+        """For a table that its rule can no longer read. These columns are its key."""
+        key = self.decode(event.before or event.after) or ()
+        legible = tuple(None if isinstance(part, Unavailable) else part for part in key)
+        return Draft(operation_of(event.before, event.after), legible, fault=reason)

@@ -14,7 +14,6 @@ def grants_sql(site: Literal["ship", "shore"], databases: Sequence[str], host: s
     capture, hawser = (f"{literal(user)}@{literal(host)}" for user in ("hawser_capture", "hawser"))
     # In a grant, _ and % in a database's name are wildcards.
     targets = [quote(name.replace("_", r"\_").replace("%", r"\%")) + ".*" for name in databases]
-    writes = ", INSERT, UPDATE, DELETE" if site == "shore" else ""
     return "\n".join(
         [
             f"-- Hawser's schema and accounts for a {site}'s MySQL. MySQL prints each new password once.",
@@ -24,9 +23,9 @@ def grants_sql(site: Literal["ship", "shore"], databases: Sequence[str], host: s
             f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {capture};",
             *(f"GRANT SELECT ON {target} TO {capture};" for target in (*targets, "hawser.*")),
             "",
-            f"-- Hawser writes markers, and {'applies' if writes else 'reads'} rows.",
+            "-- Hawser writes markers, and applies rows.",
             f"CREATE USER IF NOT EXISTS {hawser} IDENTIFIED BY RANDOM PASSWORD;",
             f"GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ON hawser.* TO {hawser};",
-            *(f"GRANT SELECT{writes} ON {target} TO {hawser};" for target in targets),
+            *(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {target} TO {hawser};" for target in targets),
         ]
     )

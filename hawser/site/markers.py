@@ -1,19 +1,25 @@
 """Rows in the `hawser` schema that show up in commit order among the business writes."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 
+from hawser.core.errors import HawserError
 from hawser.core.schema import TableName
-from hawser.site.mysql import MySQL
+from hawser.site.mysql import MySQL, MySQLPool
 from hawser.site.sql import literal
 
 MARKERS = TableName("hawser", "marker")
 PULSE_SECONDS = 5
+_FENCE_SECONDS = 3
 
 
 class Marker(StrEnum):
     PULSE = "pulse"
     """Counts up every few seconds. A hole in the count shows that the capture missed something."""
     BARRIER = "barrier"
+    FENCE = "fence"
+    """Once intake has passed it, intake knows every write that committed before it."""
     ACTIVATION = "activation"
 
 
@@ -24,3 +30,19 @@ async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
 
 async def last_note(mysql: MySQL, kind: Marker) -> str:
     return (await mysql.texts(f"SELECT note FROM {MARKERS.sql} WHERE kind = '{kind}' FOR UPDATE"))[0][0]
+
+
+async def write_fence(pool: MySQLPool) -> int:
+    async with pool.connection() as mysql:
+        await mysql.rows(f"UPDATE {MARKERS.sql} SET n = LAST_INSERT_ID(n + 1) WHERE kind = '{Marker.FENCE}'")
+        return int((await mysql.texts("SELECT LAST_INSERT_ID()"))[0][0])
+
+
+async def catch_up(pool: MySQLPool, passed: Callable[[], Awaitable[int]]) -> None:
+    """Waits briefly for intake to pass a new fence. The caller may be holding the application's rows."""
+    fence, now = await write_fence(pool), asyncio.get_running_loop().time
+    deadline = now() + _FENCE_SECONDS
+    while await passed() < fence:
+        if now() > deadline:
+            raise HawserError("The capture is behind, so a later write to the row could go unseen")
+        await asyncio.sleep(0.05)

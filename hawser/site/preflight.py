@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Mapping
 from importlib.resources import files
 
-from hawser.core.errors import HawserError
+from hawser.core.errors import HawserError, full_stop
 from hawser.core.findings import Finding
 from hawser.core.units import format_duration
 from hawser.site import kafka
@@ -42,7 +42,7 @@ async def attempt(check: str, findings: Awaitable[list[Finding]], fix: str) -> l
     try:
         return await findings
     except HawserError as error:
-        return [Finding(check, "error", f"{str(error).rstrip('.')}.", fix)]
+        return [Finding(check, "error", full_stop(str(error)), fix)]
 
 
 async def check_site(mysql_dsn: str, kafka_address: str, capture_url: str) -> list[Finding]:

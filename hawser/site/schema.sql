@@ -8,7 +8,7 @@ CREATE TABLE IF NOT EXISTS hawser.marker (
   n BIGINT NOT NULL DEFAULT 0,
   note VARCHAR(255) NOT NULL DEFAULT ''
 ) ENGINE = InnoDB;
-INSERT IGNORE INTO hawser.marker (kind) VALUES ('pulse'), ('barrier'), ('activation');
+INSERT IGNORE INTO hawser.marker (kind) VALUES ('pulse'), ('barrier'), ('fence'), ('activation');
 
 -- How far each stream of each origin has been applied, and the outcome of its last transaction.
 CREATE TABLE IF NOT EXISTS hawser.ledger (
@@ -18,6 +18,8 @@ CREATE TABLE IF NOT EXISTS hawser.ledger (
   n BIGINT NOT NULL DEFAULT 0,
   seq BIGINT NOT NULL DEFAULT 0,
   outcome MEDIUMBLOB,
+  -- Only ever filled inside a transaction: letters pass through here into the binlog.
+  letters MEDIUMBLOB,
   PRIMARY KEY (origin, epoch, stream)
 ) ENGINE = InnoDB;
 

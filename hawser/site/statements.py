@@ -1,59 +1,78 @@
 """The SQL that reads and writes one plan's rows in its target table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hawser.core.baseline import Judge
+from hawser.core.binding import Binding, bind_on_ship
 from hawser.core.changes import Change, Operation
+from hawser.core.checks import unfit_on_ship
 from hawser.core.errors import HawserError, RowFaultError
 from hawser.core.fit import misfit
 from hawser.core.plan import Plan
+from hawser.core.rules import End
 from hawser.core.schema import Table, quote
-from hawser.core.values import Row
-from hawser.site.mysql import bundles
+from hawser.core.values import Row, Value
+from hawser.site.mysql import MySQL, bundles
 from hawser.site.sql import RowReader, writer
+
+
+def speller(binding: Binding) -> Callable[[Value], str]:
+    spell, convert = writer(binding.column), binding.to_site
+    return (lambda value: spell(convert(value))) if convert else spell
 
 
 class Target:
     """A plan bound to the table as it is now. Refuses one that has changed so that rows could be harmed."""
 
-    def __init__(self, plan: Plan, table: Table) -> None:
-        self.plan, self.table, self.judge = plan, table, Judge(plan)
-        _check_still_fits(plan, table)
-        columns = [table[column.name] for column in plan.columns]
-        self.reader = RowReader(columns)
-        self._names = [quote(column.name) for column in columns]
-        self._spell = [writer(column) for column in columns]
-        self._written = [at for at, column in enumerate(columns) if not column.generated]
-        self._not_null = {at: column.name for at, column in enumerate(columns) if not column.nullable}
+    def __init__(self, plan: Plan, table: Table, end: End) -> None:
+        self.plan, self.table, self.end, self.judge = plan, table, end, Judge(plan, end)
+        # By position in the plan's row. A ship has no column for a fixed value.
+        bindings = _on_shore(plan, table) if end == "shore" else _on_ship(plan, table)
+        columns = {at: binding.column for at, binding in bindings.items()}
+        self._reader = RowReader(list(columns.values()))
+        self._fixed = sorted(item for item in plan.constants.items() if item[0] not in bindings)
+        self._readers = [(at, binding.from_site) for at, binding in bindings.items() if binding.from_site]
+        self._key = [at for at in columns if at < plan.key_width]
+        self._names = {at: quote(column.name) for at, column in columns.items()}
+        self._spell = {at: speller(binding) for at, binding in bindings.items()}
+        self._written = [at for at, column in columns.items() if not column.generated]
+        self._not_null = {at: column.name for at, column in columns.items() if not column.nullable}
         # Naming such a column keeps ON UPDATE CURRENT_TIMESTAMP from firing.
-        self._automatic = [at for at, column in enumerate(columns) if column.auto_update]
+        self._automatic = [at for at, column in columns.items() if column.auto_update]
         self._name = table.name.sql
         referenced = {table[name].name for name in table.referenced}
-        self._referenced = {at for at, column in enumerate(columns) if column.name in referenced}
+        self._referenced = {at for at, column in columns.items() if column.name in referenced}
 
     def touches_children(self, change: Change) -> bool:
         if change.operation == Operation.UPDATE:
             return not self._referenced.isdisjoint(change.columns)
-        return change.operation == Operation.DELETE and bool(self.table.referenced)
+        return change.operation != Operation.INSERT and bool(self.table.referenced)
 
-    def admit(self, change: Change) -> None:
-        self.judge.admit(change)
+    def refuse_nulls(self, change: Change) -> None:
+        """MySQL would put a number or a time in place of some."""
         if None in change.values:
-            # MySQL would put a number or a time in place of some NULLs.
             for at, value in zip(change.columns, change.values, strict=True):
                 if value is None and at in self._not_null:
                     raise RowFaultError(f'the target refused the row: NULL is not allowed ("{self._not_null[at]}")')
 
     def _where(self, keys: Sequence[Row]) -> str:
-        names, spell = self._names, self._spell
-        if len(keys) > 1 and self.plan.key_width == 1:
-            return f"{names[0]} IN ({','.join([spell[0](key[0]) for key in keys])})"
-        return " OR ".join(
-            " AND ".join([f"{names[at]}={spell[at](part)}" for at, part in enumerate(key)]) for key in keys
-        )
+        names, spell, (first, *others) = self._names, self._spell, self._key
+        if len(keys) > 1 and not others:
+            return f"{names[first]} IN ({','.join([spell[first](key[first]) for key in keys])})"
+        return " OR ".join(" AND ".join([f"{names[at]}={spell[at](key[at])}" for at in self._key]) for key in keys)
 
-    def lock(self, keys: Sequence[Row]) -> str:
-        return f"SELECT {self.reader.select_list} FROM {self._name} WHERE {self._where(keys)} FOR UPDATE"
+    async def lock(self, mysql: MySQL, keys: Sequence[Row]) -> list[Row]:
+        sql = f"SELECT {self._reader.select_list} FROM {self._name} WHERE {self._where(keys)} FOR UPDATE"
+        rows = list(map(self._reader.read, await mysql.rows(sql)))
+        return list(map(self._in_plans_terms, rows)) if self._fixed or self._readers else rows
+
+    def _in_plans_terms(self, stored: Row) -> Row:
+        row = list(stored)
+        for at, constant in self._fixed:
+            row.insert(at, constant)
+        for at, convert in self._readers:
+            row[at] = convert(row[at])
+        return tuple(row)
 
     def insert(self, rows: Iterable[Row]) -> Iterator[str]:
         spell, written = self._spell, self._written
@@ -62,7 +81,7 @@ class Target:
             yield head + ",".join(bundle)
 
     def update(self, change: Change, result: Row) -> str:
-        changed = [at for at in self._written if at in change.columns or at in self._automatic]
+        changed = [at for at in self._written if at in change.columns or at in self._automatic] or self._written[:1]
         assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in changed])
         return f"UPDATE {self._name} SET {assignments} WHERE {self._where([change.key])}"
 
@@ -70,7 +89,17 @@ class Target:
         return f"DELETE FROM {self._name} WHERE {self._where(keys)}"
 
 
-def _check_still_fits(plan: Plan, table: Table) -> None:
+def _on_ship(plan: Plan, table: Table) -> dict[int, Binding]:
+    if why := unfit_on_ship(plan.assignment, table):
+        raise HawserError(why[0].upper() + why[1:])
+    return {
+        at: bind_on_ship(plan.rule, item, plan.columns[at], table[item.ship])
+        for at, item in enumerate(plan.items)
+        if item.ship
+    }
+
+
+def _on_shore(plan: Plan, table: Table) -> dict[int, Binding]:
     if table.engine != "InnoDB":
         raise HawserError(f"{table.name} is no longer an InnoDB table")
     if [name.lower() for name in table.key] != [name.lower() for name in plan.assignment.target.key]:
@@ -81,3 +110,4 @@ def _check_still_fits(plan: Plan, table: Table) -> None:
             raise HawserError(f'{table.name} no longer has the column "{column.name}"')
         if why := misfit(column, live) or (live.kind is not column.kind and "is of another type"):
             raise HawserError(f'The column "{column.name}" of {table.name} is now {live}, and {column} {why}')
+    return {at: Binding(table[column.name]) for at, column in enumerate(plan.columns)}

@@ -1,11 +1,17 @@
 """Questions about text that only MySQL can answer: its character tables and collations differ from Python's."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from hashlib import blake2b
 
-from hawser.core.filters import Passing, RowFilter, Test
-from hawser.core.schema import Kind
+import msgpack
+
+from hawser.core.filters import Passing, Test
+from hawser.core.plan import Plan
+from hawser.core.schema import Column, Kind
 from hawser.core.values import Row, Value
-from hawser.site.mysql import MySQL, bundles
+from hawser.site.mysql import MySQL, MySQLError, bundles
 from hawser.site.sql import literal, read_unicode_or_raw, unicode_or_raw
 
 _OPERATORS = {"eq": "=", "ne": "<>", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "in": "IN"}
@@ -21,30 +27,68 @@ async def transcode(mysql: MySQL, charset: str, texts: Collection[bytes]) -> dic
     return values
 
 
-async def passing_values(mysql: MySQL, row_filter: RowFilter, rows: Sequence[Row]) -> Passing:
-    return {
-        test: await _passing(mysql, test, {row[test.position] for row in rows})
-        for test in row_filter.tests
-        if test.collated
-    }
+async def passing_values(mysql: MySQL, tests: Iterable[Test], rows: Sequence[Row]) -> Passing:
+    """Nothing passes a test whose literal the column's character set cannot hold."""
+    by_position: defaultdict[int, list[Test]] = defaultdict(list)
+    for test in tests:
+        if test.collated:
+            by_position[test.position].append(test)
+    passing: dict[Test, set[Value]] = {}
+    for position, alike in by_position.items():
+        values: list[Value] = [
+            value for value in {row[position] for row in rows} if isinstance(value, str | bytes | int)
+        ]
+        if (together := await _passing(mysql, alike, values)) is not None:
+            passing |= together
+            continue
+        for test in alike:
+            passing |= await _passing(mysql, [test], values) or {test: set()}
+    return passing
 
 
-async def _passing(mysql: MySQL, test: Test, candidates: set[Value]) -> set[Value]:
-    column = test.column
-    values = [value for value in candidates if isinstance(value, str | bytes | int)]
+async def can_compare(mysql: MySQL, tests: Iterable[Test]) -> bool:
+    return None not in [await _passing(mysql, [test], [""]) for test in tests if test.collated]
 
-    def spell(value: Value) -> str:
-        if column.kind is not Kind.TEXT and isinstance(value, int):
-            value = "?" if value else ""
-        # With no collation known, the character set's default applies.
-        collate = column.collation and f" COLLATE `{column.collation}`"
-        return f"CONVERT({literal(value)} USING {column.charset}){collate}"
 
-    condition = f"v {_OPERATORS[test.operator]} ({', '.join(map(literal, test.literals))})"
-    found: set[Value] = set()
-    for table in _tables(map(spell, values)):
-        found.update(values[int(at or 0)] for (at,) in await mysql.rows(f"SELECT i FROM {table} WHERE {condition}"))
+async def _passing(mysql: MySQL, tests: Sequence[Test], values: Sequence[Value]) -> dict[Test, set[Value]] | None:
+    answers = ",".join(f"v {_OPERATORS[test.operator]} ({', '.join(map(literal, test.literals))})" for test in tests)
+    found: dict[Test, set[Value]] = {test: set() for test in tests}
+    try:
+        for table in _tables(_collated(tests[0].column, value) for value in values):
+            for at, digits in await mysql.rows(f"SELECT i, CONCAT({answers}) FROM {table}"):
+                for one in re.finditer(b"1", digits or b""):
+                    found[tests[one.start()]].add(values[int(at or 0)])
+    except MySQLError as error:
+        if error.row_fault:
+            return None
+        raise
     return found
+
+
+async def identify(mysql: MySQL, plan: Plan, keys: Iterable[Row]) -> dict[Row, bytes]:
+    """For each key a digest that all its spellings share, by the shore's collations."""
+    forms = {key: list(key) for key in keys}
+    for at, column in enumerate(plan.columns[: plan.key_width]):
+        if column.kind is not Kind.TEXT:
+            continue
+        texts = list({part for key in forms if isinstance(part := key[at], str)})
+        # All but the newest collations ignore spaces at the end.
+        spelled = (_collated(column, text if "_0900_" in column.collation else text.rstrip(" ")) for text in texts)
+        weights: dict[Value, Value] = {}
+        for table in _tables(spelled):
+            rows = await mysql.rows(f"SELECT i, MD5(WEIGHT_STRING(v)) FROM {table}")
+            weights |= {texts[int(number or 0)]: weight for number, weight in rows if weight}
+        for key, form in forms.items():
+            form[at] = weights.get(key[at], key[at])
+    return {key: blake2b(msgpack.packb((plan.rule.name, form)), digest_size=16).digest() for key, form in forms.items()}
+
+
+def _collated(column: Column, value: Value) -> str:
+    if column.kind is not Kind.TEXT and isinstance(value, int):
+        value = "?" if value else ""
+    # With no collation known, the character set's default applies.
+    collate = column.collation and f" COLLATE `{column.collation}`"
+    return f"CONVERT({literal(value)} USING {column.charset}){collate}"
 
 
 def _tables(expressions: Iterable[str]) -> Iterable[str]:

@@ -1,27 +1,33 @@
 """Reads one rule's captured rows, many at a time, asking MySQL what only it knows about their text."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from hawser.core.filters import Passing
+from hawser.core.filters import Passing, Test
 from hawser.core.mapping import Mapper
-from hawser.core.plan import Plan
-from hawser.core.schema import Table
 from hawser.core.values import Row
 from hawser.site.debezium import RowDecoder, RowEvent
 from hawser.site.mysql import MySQLPool
-from hawser.site.text import passing_values, transcode
+from hawser.site.text import identify, passing_values, transcode
+
+
+class Reading(NamedTuple):
+    images: list[tuple[Row | None, Row | None]]
+    """Each event's row before and row after."""
+    passing: Passing
+    identities: dict[Row, bytes]
+    """Of their keys, on a two-way rule."""
 
 
 class Translator:
-    """For one assignment and one shape of its source table."""
+    """For one version of a rule and one shape of its source table."""
 
-    def __init__(self, plan: Plan, source: Table) -> None:
-        self.mapper = Mapper(plan, source)
-        self._decoder = RowDecoder(self.mapper.source_columns)
+    def __init__(self, mapper: Mapper, tests: Sequence[Test]) -> None:
+        self.mapper, self._tests = mapper, [test for test in tests if test.collated]
+        self._decoder = RowDecoder(mapper.source_columns)
 
-    async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> tuple[list[Row | None], Passing]:
-        """Each event's row before and row after, in turn, and what MySQL says of them for the filter."""
-        decode = self._decoder.decode
+    async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> Reading:
+        decode, plan = self._decoder.decode, self.mapper.plan
         rows = [decode(image) for event in events for image in (event.before, event.after)]
         for at, charset in self._decoder.foreign:
             if texts := {text for row in rows if row and isinstance(text := row[at], bytes)}:
@@ -31,7 +37,10 @@ class Translator:
                     (*row[:at], values[text], *row[at + 1 :]) if row and isinstance(text := row[at], bytes) else row
                     for row in rows
                 ]
-        if not any(test.collated for test in self.mapper.filter.tests):
-            return rows, {}
+        images = list(zip(rows[::2], rows[1::2], strict=True))
+        if not self._tests and not plan.rule.two_way:
+            return Reading(images, {}, {})
+        present = [row for row in rows if row]
         async with pool.connection() as mysql:
-            return rows, await passing_values(mysql, self.mapper.filter, [row for row in rows if row])
+            identities = await identify(mysql, plan, map(self.mapper.key, present)) if plan.rule.two_way else {}
+            return Reading(images, await passing_values(mysql, self._tests, present), identities)

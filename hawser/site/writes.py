@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from hawser.core.baseline import OUT_OF_SCOPE
-from hawser.core.changes import Change, Operation
+from hawser.core.baseline import OUT_OF_SCOPE, Decision, as_write
+from hawser.core.changes import Change, Fate, Operation
 from hawser.core.errors import RowFaultError
+from hawser.core.letters import is_letter
+from hawser.core.replies import Note
 from hawser.core.schema import TableName
 from hawser.core.values import Row
-from hawser.site.mysql import MySQL
+from hawser.site.memory import Memory
+from hawser.site.mysql import FOREIGN_KEY_ERRORS, MySQL, MySQLError
 from hawser.site.statements import Target
 from hawser.site.text import passing_values
 
@@ -30,50 +33,92 @@ class NotAsExpectedError(Exception):
     """The set needs a closer look."""
 
 
-async def apply_set(mysql: MySQL, works: Sequence[Work]) -> None:
+async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> None:
     """Locks every row, decides in memory, and writes. No write of the set may cascade into a later change's row."""
     keys: defaultdict[Target, dict[Row, None]] = defaultdict(dict)
     for target, change in works:
+        if is_letter(change) or memory.disputed(target.plan, change) or memory.contested(target.plan, change):
+            raise NotAsExpectedError
         keys[target][change.key] = None
-    rows: dict[Target, dict[Row, Row]] = {}
-    seen: dict[Target, list[Row]] = {}
-    for target, wanted in keys.items():
-        seen[target] = [target.reader.read(raw) for raw in await mysql.rows(target.lock(list(wanted)))]
-        rows[target] = {row[: target.plan.key_width]: row for row in seen[target]}
+    seen = {target: await target.lock(mysql, list(wanted)) for target, wanted in keys.items()}
+    rows = {target: {row[: target.plan.key_width]: row for row in found} for target, found in seen.items()}
     writes = []
     for target, change in works:
         # Keys match here only as spelled. Whatever a collation adds to that ends in a surprise or a duplicate key.
-        result, needed = target.judge.decide(change, rows[target].pop(change.key, None))
-        if not needed:
+        plan, current = target.plan, rows[target].pop(change.key, None)
+        if plan.baseline(current) != change.baseline:
             raise NotAsExpectedError
-        if result is not None:
-            rows[target][result[: target.plan.key_width]] = result
+        target.refuse_nulls(change)
+        if (result := plan.result(change, current)) is not None:
+            rows[target][result[: plan.key_width]] = result
             seen[target].append(result)
         writes.append(_Write(target, change, result))
     for target, touched in seen.items():
-        await _check_scope(mysql, target, touched)
+        if not await in_scope(mysql, target, touched):
+            raise NotAsExpectedError
     await mysql.run(_statements(writes))
 
 
-async def apply_one(mysql: MySQL, work: Work) -> None:
+async def apply_one(mysql: MySQL, work: Work, memory: Memory) -> Note:
     target, change = work
-    found = [target.reader.read(raw) for raw in await mysql.rows(target.lock([change.key]))]
+    plan, is_verdict = target.plan, change.operation == Operation.VERDICT
+    found = locked = await _lock_keys(mysql, work)
     # First, so that a node learns nothing of a row that is not its own.
-    await _check_scope(mysql, target, found)
-    result, needed = target.judge.decide(change, found[0] if found else None)
-    if needed:
-        await _check_scope(mysql, target, [result] if result else [])
+    if not await in_scope(mysql, target, list(filter(None, found.values()))):
+        if not is_verdict or change.values:
+            raise RowFaultError(OUT_OF_SCOPE)
+        found = {change.key: None}
+    current, *moved_onto = found.values()
+    if not is_verdict and memory.disputed(plan, change):
+        decision = target.judge.set_aside(change)
+    elif plan.rule.two_way and moved_onto and moved_onto[0] not in (None, current):
+        decision = Decision(Fate.CLASH)
+    else:
+        decision = target.judge.decide(change, current, memory.contested(plan, change))
+    result = decision.result or (plan.result(change) if plan.is_whole(change) else None)
+    if result and not await in_scope(mysql, target, [result]):
+        raise RowFaultError(OUT_OF_SCOPE)
+    reason = ""
+    try:
+        if decision.write:
+            await _write(mysql, work, current, decision.result)
+    except MySQLError as error:
+        if error.row_fault and await _lock_keys(mysql, work) != locked:
+            # A missing row cannot be locked, and the application has just inserted it.
+            return await apply_one(mysql, work, memory)
+        if error.code not in FOREIGN_KEY_ERRORS:
+            raise
+        decision, reason = target.judge.set_aside(change, Fate.UNLINKED), error.row_fault or ""
+    if decision.fate == Fate.CLASH and target.end == "shore":
+        await memory.dispute(plan, change)
+    # Two spellings of one key are one key.
+    rows = list(found.items())[1 if current and moved_onto == [current] else 0 :]
+    return Note(decision.fate, reason, decision.fetch, rows)
+
+
+async def _lock_keys(mysql: MySQL, work: Work) -> dict[Row, Row | None]:
+    return {key: next(iter(await work.target.lock(mysql, [key])), None) for key in work.target.plan.keys(work.change)}
+
+
+async def _write(mysql: MySQL, work: Work, current: Row | None, result: Row | None) -> None:
+    target, change = work
+    if is_letter(change) or target.plan.baseline(current) != change.baseline:
+        change = as_write(change, current, result, target.plan.key_width)
+        target.judge.check(change.key, zip(change.columns, change.values, strict=True))
+    target.refuse_nulls(change)
+    if change.columns or change.operation != Operation.UPDATE:
         await mysql.run(_in_order([_Write(target, change, result)]))
 
 
-async def _check_scope(mysql: MySQL, target: Target, rows: Sequence[Row]) -> None:
-    scope = target.plan.scope
+async def in_scope(mysql: MySQL, target: Target, rows: Sequence[Row]) -> bool:
+    """Whether they are the node's to write. A ship takes the shore's word."""
+    if target.end == "ship" or not rows:
+        return True
     if target.plan.constants and not all(map(target.judge.owns, rows)):
-        raise RowFaultError(OUT_OF_SCOPE)
-    if scope.tests and rows:
-        passing = await passing_values(mysql, scope, rows)
-        if not all(scope.selects(row, passing) for row in rows):
-            raise RowFaultError(OUT_OF_SCOPE)
+        return False
+    scope = target.plan.scope
+    passing = await passing_values(mysql, scope.tests, rows)
+    return not scope.tests or all(scope.selects(row, passing) for row in rows)
 
 
 def _statements(writes: Sequence[_Write]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from hawser.core.operating import RolloutEntry
 from hawser.core.plan import Assignment, Plan
 from hawser.core.protocol import OFFLINE_AFTER_SECONDS, RuleOffer, RulesAnswer
 from hawser.core.rules import Rule
+from hawser.store import journal
 from hawser.store.database import Channel, Session
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
@@ -40,11 +41,12 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
     changed = {*(item[0] for item in new), *(row["node"] for row in (*again, *current.values()))}
     await session.run("raise_revisions", list(changed))
     await session.notify(Channel.NEWS, *changed)
+    await session.notify(Channel.RULES, "")
 
 
 async def read_offer(session: Session, node: str, last_known: int) -> RuleOffer:
-    revision, wanted = await session.one("offer", node) or (0, [])
-    rows = await session.all("assignments", [identifier for identifier in wanted if identifier > last_known])
+    revision, wanted, unknown = await session.one("offer", node, last_known) or (0, [], [])
+    rows = await session.all("assignments", unknown)
     return RuleOffer(
         revision=revision, wanted=wanted, assignments=[Assignment.model_validate(dict(row)) for row in rows]
     )
@@ -52,12 +54,12 @@ async def read_offer(session: Session, node: str, last_known: int) -> RuleOffer:
 
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
     await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
+    await session.notify(Channel.RULES, "")
     await signal_publications(session)
 
 
 async def signal_publications(session: Session) -> None:
-    await session.run("signal_open_publications")
-    await session.notify(Channel.WORKFLOWS, "")
+    await journal.signal(session, "publication", [row["id"] for row in await session.all("open_publications")])
 
 
 async def rollout(session: Session, rules: Collection[str]) -> list[RolloutEntry]:
@@ -78,3 +80,6 @@ class Plans:
             for row in await session.all("assignments", missing):
                 found[row["id"]] = self._plans[row["id"]] = Plan(Assignment.model_validate(dict(row)))
         return found
+
+    async def one(self, session: Session, identifier: int) -> Plan:
+        return (await self.get(session, [identifier]))[identifier]

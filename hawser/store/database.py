@@ -43,6 +43,7 @@ class Channel(StrEnum):
 
     NEWS = "hawser_news"
     INBOX = "hawser_inbox"
+    RULES = "hawser_rules"
     WORKFLOWS = "hawser_workflows"
 
 
@@ -147,7 +148,7 @@ class Database:
             if runtime_role:
                 role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
                 await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
-                await run(f"REVOKE UPDATE, DELETE ON rule_versions, results, rejections, migrations FROM {role}")
+                await run(f"REVOKE UPDATE, DELETE ON rule_versions, results, audit, migrations FROM {role}")
 
     async def role(self) -> str:
         async with self.session() as session:

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, suggest
 from hawser.core.protocol import Enrolment, Identity
-from hawser.store import assignments
+from hawser.store import assignments, conflicts
 from hawser.store.database import Channel, Database, Session
 
 CODE_LIFETIME = timedelta(days=30)
@@ -50,6 +50,7 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str]) -
     expires_at = await session.value("add_node", node, attributes, _hashed(code), CODE_LIFETIME)
     if expires_at is None:
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
+    await session.run("add_delivery", node)
     await assignments.offer(session, node)
     return code, expires_at
 
@@ -96,6 +97,7 @@ async def enrol(database: Database, enrolment: Enrolment) -> Identity:
             else:
                 epoch += 1
                 await session.run("start_epoch", node, epoch)
+                await conflicts.outlive_epoch(session, node)
         if epoch:
             await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
             return Identity(node=node, epoch=epoch)

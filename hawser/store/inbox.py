@@ -1,39 +1,22 @@
 """Batches that the shore has acknowledged, until each change has its result."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from hawser.core import wire
 from hawser.core.changes import WHOLE_TRANSACTION_BYTES, Batch, Change
 from hawser.core.errors import HawserError
-from hawser.core.plan import Plan
-from hawser.core.streams import HELD_PREFIX, MAIN, Outcome, Stream, Waiting
-from hawser.store import results
+from hawser.core.streams import HELD_PREFIX, MAIN, Load, Outcome, Stream, Waiting
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Session
 from hawser.store.identity import NotAuthorisedError
+from hawser.store.settling import Settling
+from hawser.store.testimony import Identities, Testimony
 
 _MAX_BATCHES_AHEAD = 64
 _AIMED_BYTES = 1 << 20
 # Well past what an honest ship sends without a boundary.
 _MAX_BYTES = 8 * WHOLE_TRANSACTION_BYTES
-
-
-@dataclass(frozen=True)
-class Load:
-    """The changes of one target transaction, in the runs that they arrived in."""
-
-    stream: Stream
-    after_seq: int
-    runs: list[list[Change]]
-    plans: dict[int, Plan]
-    waiting: list[Waiting]
-
-    @property
-    def changes(self) -> list[Change]:
-        return [change for run in self.runs for change in run]
 
 
 async def receive(session: Session, node: str, batch: Batch, body: bytes) -> int:
@@ -87,7 +70,7 @@ async def next_load(session: Session, stream: Stream, plans: Plans) -> Load | No
         return None
     named = await plans.get(session, [assignment for assignment, _ in held])
     waiting = [Waiting(named[each].rule.name, named[each].rule.shore_table, seq) for each, seq in held]
-    return await load_range(session, stream, settled, through, plans, waiting)
+    return (await load_range(session, stream, settled, through, plans, waiting)).until_answered()
 
 
 async def load_range(
@@ -104,9 +87,17 @@ async def load_range(
     return Load(stream, after_seq, runs, named, list(waiting))
 
 
-async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans) -> bool:
-    """Records an outcome and moves the stream past it, unless another worker has."""
+async def covered(session: Session, load: Load, outcome: Outcome, plans: Plans) -> Load:
+    """The outcome may be of an earlier try that took other changes, or of one that stopped early."""
+    if outcome.seq == load.runs[-1][-1].seq:
+        return load
+    return await load_range(session, load.stream, load.after_seq, outcome.seq, plans)
+
+
+async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans, identities: Identities) -> bool:
+    """Records the outcome of the changes that it covers, and moves the stream past them, unless another worker has."""
     stream = load.stream
+    await session.run("lock_node", stream.origin)
     received, _, settled = await session.one("lock_stream", *stream) or (0, 0, 0)
     if settled != load.after_seq:
         return False
@@ -117,26 +108,11 @@ async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans) -
         )
     if outcome.seq == settled:
         return True
-    if outcome.seq != load.runs[-1][-1].seq:
-        # The outcome is of an earlier try that took other changes, or of one that stopped early.
-        load = await load_range(session, stream, settled, outcome.seq, plans)
     await session.run("settle_stream", *stream, outcome.seq)
-    finished: defaultdict[int, list[Change]] = defaultdict(list)
-    held: defaultdict[str, list[list[Change]]] = defaultdict(list)
-    for run in load.runs:
-        stepping_out: defaultdict[str, list[Change]] = defaultdict(list)
-        for change in run:
-            rule = load.plans[change.assignment].rule.name
-            if rule not in outcome.held or change.seq < outcome.held[rule].seq:
-                finished[change.assignment].append(change)
-            else:
-                stepping_out[rule].append(change)
-        for rule, changes in stepping_out.items():
-            held[rule].append(changes)
+    finished, held = load.split(outcome)
     await _hold(session, stream, held)
-    for assignment in sorted(finished, key=lambda each: (load.plans[each].rule.name, each)):
-        await results.record(session, stream, load.plans[assignment], finished[assignment], outcome)
     await session.run("trim_inbox", *stream, outcome.seq)
+    await Settling(Testimony(session, plans, stream, identities), load, outcome).record(finished)
     if stream.name != MAIN and finished:
         # Others may have waited for these changes.
         await session.run("retry_held_streams", *stream)

@@ -12,8 +12,9 @@ from hawser.core.operating import Publication, RuleSummary, RuleVersion, StoredR
 from hawser.core.plan import mapped_part
 from hawser.core.rules import Rule
 from hawser.core.schema import Column, Table
+from hawser.store import journal
 from hawser.store.assignments import rollout
-from hawser.store.database import Channel, Session
+from hawser.store.database import Session
 
 _TABLE = TypeAdapter(Table)
 
@@ -23,8 +24,8 @@ class Candidate(NamedTuple):
     shore_table: Table
 
     def find_column(self, ship_name: str) -> Column | None:
-        """The shore's column that stands for a ship's, as a guide to its type."""
-        for item in self.rule.columns:
+        """The shore's column that stands for one in a filter, as a guide to its type."""
+        for item in self.rule.columns if self.rule.source == "ship" else ():
             if (item.ship or "").lower() == ship_name.lower():
                 return None if item.transform else self.shore_table.find(item.target)
         return self.shore_table.find(ship_name)
@@ -66,15 +67,17 @@ async def publish(session: Session, versions: Mapping[str, int | None], approver
     """Approves the versions, and leaves the rest to the Publication workflow. None retires a rule."""
     for name, version in versions.items():
         await (session.run("publish", name, version) if version else session.run("retire", name))
-    await session.notify(Channel.WORKFLOWS, "")
-    return int(await session.value("add_publication", versions, approver))
+    identifier = int(await session.value("add_publication", versions, approver))
+    await journal.signal(session, "publication", [identifier])
+    return identifier
 
 
-async def publish_latest(session: Session, name: str, approver: str) -> int:
+async def latest(session: Session, name: str) -> tuple[Rule, int]:
+    """The latest version, if it may run beside the published rules."""
     await session.run("lock_rules")
     row = (await _versions(session, name))[-1]
     await _refuse_overlaps(session, [_candidate(row)])
-    return await publish(session, {name: row["version"]}, approver)
+    return _candidate(row).rule, row["version"]
 
 
 async def retire(session: Session, name: str, approver: str) -> int:
@@ -87,7 +90,14 @@ async def publication(session: Session, identifier: int) -> Publication:
     row = await session.one("publication", identifier)
     if row is None:
         raise NotFoundError(f"There is no publication {identifier}.")
-    return Publication.model_validate({**row, "nodes": await rollout(session, row["versions"])})
+    nodes = await rollout(session, row["versions"])
+    # After the nodes' answers, since each can give the shore a switch to make.
+    offered = row["offered"] and await session.value("shore_has_switched", list(row["versions"]))
+    return Publication.model_validate({**row, "nodes": nodes, "offered": offered})
+
+
+async def published(session: Session) -> dict[str, Rule]:
+    return {row["rule"]: _candidate(row).rule for row in await session.all("published_versions")}
 
 
 async def summaries(session: Session) -> list[RuleSummary]:

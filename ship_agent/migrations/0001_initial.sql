@@ -23,3 +23,20 @@ CREATE TABLE backlogs (
 CREATE TABLE stale (rule TEXT, key BLOB, baseline BLOB NOT NULL, PRIMARY KEY (rule, key)) WITHOUT ROWID;
 
 CREATE TABLE rejections (seq INTEGER PRIMARY KEY, rule TEXT NOT NULL, reason TEXT NOT NULL);
+
+-- Batches of commands that have been acknowledged but not yet applied.
+CREATE TABLE mailbox (
+  stream TEXT NOT NULL,
+  last_seq INTEGER NOT NULL,
+  first_seq INTEGER NOT NULL,
+  assignment INTEGER NOT NULL,
+  boundary INTEGER NOT NULL,
+  commands INTEGER NOT NULL,
+  size_bytes INTEGER NOT NULL,
+  body BLOB NOT NULL,
+  PRIMARY KEY (stream, last_seq)
+);
+
+-- The ship's last change to each key of a two-way rule, until the shore's `seen` has passed it.
+CREATE TABLE own_writes (key BLOB PRIMARY KEY, rule TEXT NOT NULL, seq INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX own_writes_by_age ON own_writes (rule, seq);

@@ -54,3 +54,33 @@ DELETE FROM rejections WHERE seq NOT IN (SELECT seq FROM rejections ORDER BY seq
 
 -- name: rejections
 SELECT seq, rule, reason FROM rejections ORDER BY seq;
+
+-- name: put_commands
+INSERT OR REPLACE INTO mailbox VALUES (?, ?, ?, ?, ?, ?, ?, ?);
+
+-- name: command_batches
+SELECT boundary, size_bytes FROM mailbox WHERE stream = ? ORDER BY last_seq;
+
+-- name: command_bodies
+SELECT body FROM mailbox WHERE stream = ? AND first_seq <= ? ORDER BY last_seq;
+
+-- name: drop_commands
+DELETE FROM mailbox WHERE stream = ? AND last_seq <= ?;
+
+-- name: oldest_commands
+SELECT first_seq, assignment FROM mailbox WHERE stream = ? ORDER BY last_seq LIMIT 1;
+
+-- name: count_commands
+SELECT stream, sum(commands) FROM mailbox GROUP BY stream;
+
+-- name: put_own_write
+INSERT OR REPLACE INTO own_writes VALUES (?, ?, ?);
+
+-- name: own_write
+SELECT seq FROM own_writes WHERE key = ?;
+
+-- name: has_own_writes
+SELECT 1 FROM own_writes LIMIT 1;
+
+-- name: forget_own_writes
+DELETE FROM own_writes WHERE rule = ? AND seq <= ?;

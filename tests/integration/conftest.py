@@ -55,3 +55,8 @@ def world(fleet, tmp_path):
     world = World(fleet, tmp_path)
     yield world
     world.restore()
+
+
+@pytest.fixture(params=["up", "down"])
+def either_way(world, request):
+    world.go(request.param)

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import sqlite3
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import timedelta
 
 import pytest
@@ -11,7 +11,8 @@ import pytest
 from activities.apply import Applying
 from hawser.core import wire
 from hawser.core.changes import Batch
-from hawser.core.protocol import Acknowledgement, News
+from hawser.core.cursor import Cursor
+from hawser.core.protocol import Acknowledgement
 from hawser.core.streams import MAIN, Stream
 from hawser.settings import ShipSettings, ShoreSettings
 from hawser.site import kafka
@@ -20,7 +21,7 @@ from hawser.store.database import Database
 from ship_agent import news, outbox
 from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Cursor, Health, Progress
+from ship_agent.facts import Credentials, Health, Progress
 from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError, RefusedError
 from ship_agent.state import State
@@ -118,9 +119,12 @@ async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, com
     bodies = []
 
     class Deaf(Link):
-        async def call(self, path, body, answer):
-            if path == "news" and len(bodies) < 3:
+        async def listen(self, known):
+            if len(bodies) < 3:
                 raise LinkError("lost")
+            return await super().listen(known)
+
+        async def call(self, path, body, answer):
             heard = await super().call(path, body, answer)
             if path == "batches":
                 bodies.append(body)
@@ -210,10 +214,10 @@ async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world
     async with aclosing(Link(ship.settings, ship.state)) as link:
         ship.fail_commits()
         with pytest.raises(sqlite3.IntegrityError):
-            news.store(ship.state, await link.call("news", news.known(ship.state, wait=True), News))
+            news.store(ship.state, *await link.listen(news.known(ship.state, wait=True)))
         assert (world.ship_status()["pending_events"], ship.state.get(Progress).checkpoint) == (3, ship.start)
         ship.allow_commits()
-        news.store(ship.state, await link.call("news", news.known(ship.state, wait=True), News))
+        news.store(ship.state, *await link.listen(news.known(ship.state, wait=True)))
     assert (world.ship_status()["pending_events"], world.outbox_segments()) == (0, 0)
 
 
@@ -228,6 +232,9 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
     class Dropping(Link):
         async def call(self, path, body, answer):
             failures.append(path)
+            raise LinkError("dropped")
+
+        async def listen(self, known):
             raise LinkError("dropped")
 
     class Watching(Clock):
@@ -247,22 +254,9 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
     await asyncio.to_thread(finish, world)
 
 
-@contextmanager
-def postgres_failing_commits(world, table):
-    world.postgres("CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$")
-    world.postgres(
-        f"CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON {table}"
-        " INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"
-    )
-    try:
-        yield
-    finally:
-        world.postgres("DROP FUNCTION fail CASCADE")
-
-
 async def test_postgresql_a_batch_whose_commit_failed_is_not_acknowledged_or_remembered(world, ship):
     batch = await ship.batch()
-    with postgres_failing_commits(world, "inbox"):
+    with world.postgres_failing("INSERT", "inbox"):
         for _ in range(2):
             with pytest.raises(RefusedError):
                 await ship.send(batch)
@@ -282,20 +276,20 @@ async def worker(world):
 
 async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_ledger(world, ship):
     world.fleet.kill("shore/worker")
-    world.read("INSERT INTO x_t VALUES (2, 9); DELETE FROM x_effects")
+    world.read("INSERT INTO x_t VALUES (2, 9)")
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await Intake(ship.state, ship.pool).take(await ship.records(1))
     batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
     await ship.send(batch._replace(changes=batch.changes[:3], boundary=ship.start + 3))
     async with worker(world) as applying:
-        with postgres_failing_commits(world, "results"):
+        with world.postgres_failing("INSERT", "results"):
             await applying.take_turn(stream)
             assert (world.effects(), world.events(), world.node()["checkpoint"]) == (THEIR_EFFECTS[:2], [], ship.start)
-        # Decided again, the rejected insert would now succeed. And the retry finds more changes than the first try.
-        world.read("DELETE FROM x_t WHERE id = 2; DELETE FROM x_effects WHERE id = 2")
+        # Decided again, the clashing insert would now succeed. And the retry finds more changes than the first try.
+        world.read("DELETE FROM x_t WHERE id = 2")
         await ship.send(batch)
         await applying.take_turn(stream)
-    assert [event["result"] for event in world.events()] == ["REJECTED", "APPLIED", "APPLIED"]
+    assert [event["result"] for event in world.events()] == ["CONFLICT_RECORDED", "APPLIED", "APPLIED"]
     await asyncio.to_thread(world.fleet.up)
     await asyncio.to_thread(world.wait)
     assert world.effects() == THEIR_EFFECTS

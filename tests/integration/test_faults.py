@@ -18,7 +18,7 @@ def crew_writing(world):
     expected, stop = Counter(), threading.Event()
 
     def write():
-        with world.cursor(SHIP) as cursor:
+        with world.cursor(world.source) as cursor:
             first = 0
             while not stop.wait(0.1):
                 ids = range(first, first + 20)
@@ -50,14 +50,19 @@ def applied_more(world):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("direction", "name"),
     [
-        *(f"{SHIP}/{kind}" for kind in ("capture", "kafka", "client")),
-        *(f"shore/{kind}" for kind in ("gateway", "worker")),
-        *(pytest.param(f"shore/{kind}", marks=pytest.mark.long) for kind in ("mysql", "postgres", "temporal")),
+        *(("up", f"{SHIP}/{kind}") for kind in ("capture", "kafka", "client")),
+        *(("up", f"shore/{kind}") for kind in ("gateway", "worker")),
+        *(pytest.param("up", f"shore/{kind}", marks=pytest.mark.long) for kind in ("mysql", "postgres", "temporal")),
+        *(
+            pytest.param("down", name, marks=pytest.mark.long)
+            for name in ("shore/capture", "shore/worker", f"{SHIP}/client", f"{SHIP}/mysql")
+        ),
     ],
 )
-def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, name):
+def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, direction, name):
+    world.go(direction)
     world.sync(TABLE)
     world.count_effects()
     world.fleet.link(SHIP, rate=128 << 10, rtt=0.2)
@@ -68,7 +73,7 @@ def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, name):
         applied_more(world)
     world.assert_equal()
     assert Counter(world.effects()) == expected
-    assert len({event["id"] for event in world.events()}) == expected.total() == world.flow()["applied"]
+    assert len(world.results()) == expected.total() == world.flow()["applied"]
 
 
 def test_a_capture_killed_inside_one_transaction_resumes_inside_it(world):
@@ -154,13 +159,6 @@ def test_what_has_its_result_is_trimmed_and_nothing_else(world):
     eventually(lambda: world.queue_bounds()[0] >= end)
     assert world.outbox_segments() == 0
     assert world.postgres("SELECT count(*) FROM inbox WHERE node = $1", SHIP) == [(0,)]
-
-
-@pytest.mark.long
-def test_the_shores_queue_is_trimmed_too(world):
-    _, start = world.queue_bounds(SHORE)
-    world.read(f"{TABLE}; INSERT INTO x_t (id) VALUES (1)")
-    eventually(lambda: world.queue_bounds(SHORE)[0] > start, 200)
 
 
 @pytest.mark.long

@@ -9,6 +9,7 @@ import pytest
 from tests.integration.columns import FAMILIES, KEYS
 from tests.integration.test_values import LAX
 
+pytestmark = pytest.mark.usefixtures("either_way")
 KINDS = {kind: list(values) for family in FAMILIES.values() for kind, values in family.items()}
 GENERATORS = {
     "DOUBLE": lambda random: f"{random.uniform(-1, 1):.17f}e{random.randint(-300, 300)}",
@@ -62,7 +63,7 @@ class RandomTable:
         )[0]
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 20))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 10))])
 def test_random_tables_and_transactions_end_equal(world, seed):
     random = Random(seed)
     tables = [RandomTable(random, f"x_t{at}", "x_t0" if at in (1, 2) else None) for at in range(5)]

@@ -40,23 +40,6 @@ def test_rows_that_the_target_refuses_are_rejected_without_their_values(world):
         assert "hush" not in world.fleet.process(name).log.read_text()
 
 
-def test_a_change_whose_baseline_does_not_match_is_rejected(world):
-    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, a INT, b INT)")
-    world.write("INSERT INTO x_t VALUES (1, 0, 0), (2, 0, 0), (3, 0, 0), (4, 0, 0), (5, 0, 0), (6, 0, 0)")
-    world.wait()
-    world.read(
-        "UPDATE x_t SET b = 9 WHERE id < 3; DELETE FROM x_t WHERE id IN (3, 4); UPDATE x_t SET a = 1 WHERE id = 5;"
-        "INSERT INTO x_t VALUES (7, 9, 9), (8, 0, 0)"
-    )
-    world.write(
-        "BEGIN; UPDATE x_t SET a = 1 WHERE id IN (1, 3, 5, 6); DELETE FROM x_t WHERE id IN (2, 4);"
-        "INSERT INTO x_t VALUES (7, 0, 0), (8, 0, 0); COMMIT"
-    )
-    world.wait()
-    assert world.read("SELECT * FROM x_t") == [(1, 0, 9), (2, 0, 9), (5, 1, 0), (6, 1, 0), (7, 9, 9), (8, 0, 0)]
-    assert sorted(world.rejections()) == ["1", "2", "3", "7"]
-
-
 def test_the_shore_does_not_let_a_ship_replace_a_row_outside_its_filter(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, vessel VARCHAR(9), n INT)", filter={"vessel": "$node.id"})
     world.read("INSERT INTO x_t VALUES (1, 'ship-2', 0)")
@@ -184,7 +167,7 @@ def test_a_triggers_own_error_number_rejects_and_its_write_is_not_overwritten(wo
         world.wait()
     world.write("INSERT INTO x_t VALUES (2)")
     world.wait()
-    assert (world.read("SELECT n FROM x_u"), list(world.rejections("x_u"))) == ([(99,)], ["1"])
+    assert (world.read("SELECT n FROM x_u"), world.results(rule="x_u")[-1]) == ([(99,)], ("1", "CONFLICT_RECORDED"))
     assert world.rejections() == {"2": "the target refused the row: a trigger raised an error, MySQL error 2001"}
 
 

@@ -1,12 +1,9 @@
 """Rules: versions, publication, filters, mappings and refusals."""
 
-import asyncio
-
 import asyncpg
 import pytest
-from temporalio.client import Client
 
-from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 PLAIN = "CREATE TABLE x_t (id INT PRIMARY KEY, title VARCHAR(20), status VARCHAR(9))"
 
@@ -114,11 +111,8 @@ def test_forty_rules_are_one_publication_and_one_marker(world):
     assert [node["state"] for node in answer["nodes"]] == ["active"] * 40
     assert len({node["start_position"] for node in answer["nodes"]}) == 1
 
-    async def outcome():
-        client = await Client.connect(world.layout.description()["temporal_address"])
-        return await client.get_workflow_handle(f"publication/{answer['publication']}").result()
-
-    assert asyncio.run(outcome()) == {"active": 40, "refused": 0, "waiting": 0}
+    outcome = world.temporal(lambda client: client.get_workflow_handle(f"publication/{answer['publication']}").result())
+    assert outcome == {"active": 40, "refused": 0, "waiting": 0}
 
 
 def test_a_node_that_is_away_is_named_and_takes_the_rule_when_it_returns(world):
@@ -152,6 +146,7 @@ def test_rows_enter_and_leave_a_filter(world):
     ]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_kept_row_stays_and_is_brought_up_to_date_when_it_returns(world):
     world.sync(PLAIN, filter={"status": "open"}, on_leave="keep")
     world.write("INSERT INTO x_t VALUES (1, 'a', 'open'), (2, 'a', 'open'), (3, 'a', 'open'), (4, 'a', 'open')")
@@ -163,9 +158,10 @@ def test_a_kept_row_stays_and_is_brought_up_to_date_when_it_returns(world):
     world.write("UPDATE x_t SET status = 'open'")
     world.wait()
     assert world.read("SELECT id, title FROM x_t") == [(1, "b"), (2, "shore"), (3, "a")]
-    assert list(world.rejections()) == ["2"]
+    assert (world.rejections(), [conflict["key"] for conflict in world.conflicts()]) == ({}, ["2"])
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_row_moves_between_two_rules_of_one_table(world):
     world.create(PLAIN)
     world.publish(world.rule(filter={"status": "open"}), world.rule(name="x_u", filter={"status": {"ne": "open"}}))
@@ -196,6 +192,7 @@ FILTERS = {
 }
 
 
+@pytest.mark.usefixtures("either_way")
 def test_filters_select_what_mysql_would(world):
     columns = (
         "id INT PRIMARY KEY, ci VARCHAR(9), cs VARCHAR(9) COLLATE utf8mb4_bin,"
@@ -294,7 +291,7 @@ def test_the_filter_sees_the_ships_values_and_transforms_come_last(world):
 
 COUNTER = "id INT AUTO_INCREMENT PRIMARY KEY, n INT"
 KEYED = "id INT PRIMARY KEY, n INT"
-BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
+CASCADING = f"{KEYED}, FOREIGN KEY (n) REFERENCES x_t (id) ON DELETE CASCADE"
 # The ship's columns, the shore's, the rule's settings, the line of the file, and what the message says.
 REFUSALS = {
     "unknown key": (KEYED, KEYED, {"filtre": {"n": 1}}, 11, 'unknown key "filtre". Did you mean "filter"?'),
@@ -309,6 +306,18 @@ REFUSALS = {
     "counter on every ship": (COUNTER, KEYED, {"nodes": None}, 3, 'AUTO_INCREMENT key "id" on ship-1'),
     "counter on the shore": (KEYED, COUNTER, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys_kept_apart"),
     "counter both ways": (COUNTER, COUNTER, BOTH, 3, 'AUTO_INCREMENT key "id"'),
+    "both without conflict": (KEYED, KEYED, BOTH | {"conflict": None}, 4, 'needs "conflict". Add'),
+    "both without initial_load": (KEYED, KEYED, BOTH | {"initial_load": None}, 4, 'needs "initial_load". Say'),
+    "last write of no time": (
+        KEYED,
+        KEYED,
+        BOTH | {"conflict": {"strategy": "last_write_wins", "column": "n"}},
+        13,
+        "Name a DATETIME",
+    ),
+    "cascade on the shore": (KEYED, CASCADING, BOTH, 3, "on the shore a delete in"),
+    "cascade on the ship": (CASCADING, KEYED, BOTH, 3, "on ship-1 a delete in"),
+    "truncation on the way down": (f"{KEYED}, s CHAR(8)", f"{KEYED}, s CHAR(9)", BOTH, 11, "Change the ship's column"),
     "filter beyond the charset": (f"{KEYED}, s TEXT CHARSET latin1",) * 2
     + ({"filter": {"s": "船"}}, 12, "cannot hold"),
     "filter of another type": (KEYED, KEYED, {"filter": {"n": "many"}}, 12, "is not a whole number"),
@@ -321,6 +330,12 @@ def test_refusals_give_file_line_cause_and_fix(world, name):
     world.create(f"CREATE TABLE x_t ({on_ship})", f"CREATE TABLE x_t ({on_shore})")
     lines = world.publish(world.rule(**settings), status=2).splitlines()
     assert [text for text in lines if world.named(f'rules.yaml:{line}: rule "x_t"') in text and message in text], lines
+
+
+def test_a_two_way_rule_may_consent_to_cascades_and_is_warned_of_counters(world):
+    output = world.sync(f"CREATE TABLE x_t ({CASCADING})", allow_cascade=True, **BOTH)
+    assert "unsafe for stock, balances, counters and state machines" in output
+    assert f"Active on {SHIP}." in output
 
 
 def test_a_counter_is_allowed_where_keys_cannot_clash(world):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -125,8 +126,19 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         pids = [entry["pid"] for entry in json.loads(run("env/bin/hawser", "sandbox", "ps", "--json"))]
         run("env/bin/hawser", "sandbox", "down")
         assert not [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
-        assert "Both ends are equal." in run("env/bin/hawser", "demo")
+        shown = run("env/bin/hawser", "demo")
+        assert "Both ends are equal." in shown
+        assert shown.count("the berth is P12.") == 2
         assert (sandbox / "sandbox.json").read_text() == described
+
+        def states():
+            return sorted(each["state"] for each in json.loads(run("env/bin/hawser", "conflicts", "list", "--json")))
+
+        assert states() == ["AWAITING_MANUAL", *["CONFIRMED"] * 3]
+        _, *decision = shlex.split(shown.partition("To keep both edits:\n")[2].splitlines()[0])
+        run("env/bin/hawser", *decision)
+        run("env/bin/hawser", "wait")
+        assert states() == ["CONFIRMED"] * 4
     finally:
         run("env/bin/hawser", "sandbox", "down", "--wipe")
     assert [path.name for path in sandbox.iterdir() if path.name != "lock"] == []

@@ -26,7 +26,7 @@ def test_hawsers_accounts_can_do_no_more_than_they_need(world):
     never += ["CREATE USER x_user", "SET GLOBAL sync_binlog = 0", "DROP TABLE hawser.ledger"]
     for site in (SHORE, SHIP):
         for user in ("hawser", "hawser_capture"):
-            writes = [] if (site, user) == (SHORE, "hawser") else ["INSERT INTO x_t VALUES (1)"]
+            writes = [] if user == "hawser" else ["INSERT INTO x_t VALUES (1)"]
             for sql in (*never, *writes):
                 with pytest.raises(pymysql.OperationalError, match="denied"):
                     world.sql(site, sql, user=user)
@@ -102,23 +102,16 @@ def test_spans_follow_a_batch_under_the_trace_id_of_its_first_change(world):
             self.end_headers()
 
     world.sync("CREATE TABLE x_t (id VARCHAR(9) PRIMARY KEY)")
-    config = world.layout.config(SHORE)
-    settings = config.read_text()
     with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.serve_forever, daemon=True).start()
+        setting = f'otlp_endpoint = "http://127.0.0.1:{collector.server_port}"'
         try:
-            config.write_text(f'{settings}otlp_endpoint = "http://127.0.0.1:{collector.server_port}"\n')
-            for role in ("shore/gateway", "shore/worker"):
-                world.fleet.kill(role)
-                world.fleet.start(role)
-            world.write("INSERT INTO x_t VALUES ('hush')")
-            world.wait()
-            (event,) = world.events()
-            eventually(lambda: {("receive", event["trace_id"]), ("apply", event["trace_id"])} <= set(spans))
+            with world.shore_settings(setting, "shore/gateway", "shore/worker"):
+                world.write("INSERT INTO x_t VALUES ('hush')")
+                world.wait()
+                (event,) = world.events()
+                eventually(lambda: {("receive", event["trace_id"]), ("apply", event["trace_id"])} <= set(spans))
         finally:
-            config.write_text(settings)
-            for role in ("shore/gateway", "shore/worker"):
-                world.fleet.kill(role)
             collector.shutdown()
     assert not any(b"hush" in body for body in bodies)
 

@@ -5,7 +5,8 @@ import pytest
 from tests.integration.columns import FAMILIES, KEYS
 
 LAX = "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO', time_zone = '+08:00';"
-both_ways = pytest.mark.parametrize(
+pytestmark = pytest.mark.usefixtures("either_way")
+both_paces = pytest.mark.parametrize(
     "together", [pytest.param(True, id="as a backlog"), pytest.param(False, id="one by one", marks=pytest.mark.long)]
 )
 
@@ -33,7 +34,7 @@ def test_every_type_at_its_extremes(world, family):
     kinds = FAMILIES[family]
     world.sync(f"CREATE TABLE x_t (id INT PRIMARY KEY, {', '.join(f'c{at} {kind}' for at, kind in enumerate(kinds))})")
     exercise(world, kinds)
-    # From here on the ship knows the types from the capture's account of the DDL, not from the catalog.
+    # From here on the source knows the types from the capture's account of the DDL, not from the catalog.
     # The capture misreads the short forms ASCII and UNICODE, so those show that unnamed columns are left alone.
     named = [f"MODIFY c{at} {kind}" for at, kind in enumerate(kinds) if not kind.endswith(("ASCII", "UNICODE"))]
     world.write(f"ALTER TABLE x_t {', '.join(named)}")
@@ -134,7 +135,7 @@ SCRIPTS = {
 }
 
 
-@both_ways
+@both_paces
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script(world, name, together):
     ddl, script = SCRIPTS[name]
@@ -155,7 +156,7 @@ def run(world, script, together):
             world.wait()
 
 
-@both_ways
+@both_paces
 def test_foreign_keys_with_each_action(world, together):
     actions = {"x_cascade": "CASCADE", "x_nulled": "SET NULL", "x_restrict": "RESTRICT", "x_noaction": "NO ACTION"}
     world.create("CREATE TABLE x_parent (id INT PRIMARY KEY, n INT)")

@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager
 import asyncpg
 import yaml
 from click.testing import CliRunner
+from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.client import Client
 
 from cli.main import main
 from hawser.site import kafka
@@ -19,6 +21,7 @@ from sandbox.install import connect_mysql
 from ship_agent.commands import main as ship_main
 
 SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
+BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
 
 
 def eventually(probe, seconds=90):
@@ -43,7 +46,12 @@ class World:
         self.fleet, self.layout, self.folder = fleet, fleet.layout, folder
         # In SQL and rules, `x_` stands for a prefix that no other test has.
         self.prefix = f"t{secrets.token_hex(3)}_"
-        self.source, self.target = SHIP, SHORE
+        self.go("up")
+
+    def go(self, direction):
+        """Which end `write` and `read` mean, and which way rules go."""
+        self.direction = direction
+        self.source, self.target = (SHORE, SHIP) if direction == "down" else (SHIP, SHORE)
 
     def named(self, text):
         return re.sub(r"(?<![\w/])x_", self.prefix, text)
@@ -53,7 +61,7 @@ class World:
         result = CliRunner().invoke(
             command, [self.named(str(a)) for a in arguments], env=variables, catch_exceptions=False
         )
-        assert result.exit_code == status, result.output
+        assert status in (result.exit_code, None), result.output
         return result
 
     def hawser(self, *arguments, status=0, env=None):
@@ -101,9 +109,9 @@ class World:
         )
 
     def rule(self, table="x_t", /, **settings):
-        """Every column, up, on one ship, unless the settings say otherwise."""
-        rule = {"name": table, "table": f"fleet.{table}", "direction": "up", "priority": "normal", "nodes": [SHIP]}
-        rule |= {"columns": [name for name, _ in self.columns(table)]} | settings
+        """Every column, on one ship, unless the settings say otherwise."""
+        rule = {"name": table, "table": f"fleet.{table}", "direction": self.direction, "priority": "normal"}
+        rule |= {"nodes": [SHIP], "columns": [name for name, _ in self.columns(table)]} | settings
         return {key: value for key, value in rule.items() if value is not None}
 
     def rule_file(self, *rules):
@@ -121,6 +129,11 @@ class World:
         self.create(ddl, on_target)
         return self.publish(self.rule(**settings))
 
+    def sync_fleet(self, ddl, **settings):
+        """The same, on both ships."""
+        self.sql(OTHER_SHIP, ddl)
+        return self.sync(ddl, nodes=[SHIP, OTHER_SHIP], **settings)
+
     def wait(self):
         self.hawser("wait", "--timeout", 120)
 
@@ -128,14 +141,94 @@ class World:
         return self.json("events", "list", "--rule", rule, *filters)
 
     def rejections(self, rule="x_t"):
-        return {event["key"]: event["reason"] for event in self.events("--result", "REJECTED", rule=rule)}
+        result = "COMMAND_REJECTED" if self.direction == "down" else "REJECTED"
+        return {event["key"]: event["reason"] for event in self.events("--result", result, rule=rule)}
+
+    def results(self, *filters, rule="x_t"):
+        """Of the changes and commands that have reached their target."""
+        events = self.events(*filters, rule=rule)
+        return [(event["key"], event["result"]) for event in events if event["result"] != "FORWARDED"]
+
+    def conflicts(self, *filters, rule="x_t"):
+        return self.json("conflicts", "list", "--rule", rule, *filters)
+
+    def resolve(self, conflict, *options, status=0):
+        return self.hawser("conflicts", "resolve", conflict["id"], *options, "--reason", "Looked at.", status=status)
+
+    def alerts(self, kind):
+        return [alert for alert in self.json("alerts", "list") if alert["kind"] == kind and alert["active"]]
+
+    @contextmanager
+    def offline(self, *ships):
+        for ship in ships or [SHIP]:
+            self.fleet.link(ship, up=False)
+        yield
+        for ship in ships or [SHIP]:
+            self.fleet.link(ship, up=True)
+
+    @contextmanager
+    def shore_settings(self, line, *roles):
+        config = self.layout.config(SHORE)
+        settings = config.read_text()
+        try:
+            config.write_text(f"{settings}{line}\n")
+            for role in roles:
+                self.fleet.kill(role)
+                self.fleet.start(role)
+            yield
+        finally:
+            config.write_text(settings)
+            for role in roles:
+                self.fleet.kill(role)
+
+    @contextmanager
+    def postgres_failing(self, event, table, when="true"):
+        """Each transaction with such a write fails at its commit. Gives a probe for whether one has."""
+        name = f"fail_{secrets.token_hex(3)}"
+        self.postgres(f"CREATE SEQUENCE {name}")
+        self.postgres(
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS"
+            f" $$ BEGIN PERFORM nextval('{name}'); RAISE disk_full; END $$"
+        )
+        try:
+            self.postgres(
+                f"CREATE CONSTRAINT TRIGGER {name} AFTER {event} ON {table}"
+                f" INITIALLY DEFERRED FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()"
+            )
+            yield lambda: self.postgres(f"SELECT is_called FROM {name}")[0][0]
+        finally:
+            self.postgres(f"DROP FUNCTION {name} CASCADE")
+            self.postgres(f"DROP SEQUENCE {name}")
+
+    def temporal(self, ask):
+        async def connect_and_ask():
+            return await ask(await Client.connect(self.layout.description()["temporal_address"]))
+
+        return _run(connect_and_ask())
+
+    def running(self, query):
+        """The ids that a search in Temporal's UI finds."""
+
+        async def search(client):
+            return [found.id async for found in client.list_workflows(f"ExecutionStatus = 'Running' AND {query}")]
+
+        return self.temporal(search)
+
+    def details(self, workflow):
+        """The sentence that Temporal's UI shows."""
+
+        def ask(client):
+            handle = client.get_workflow_handle(workflow)
+            return handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
+
+        return self.temporal(ask).current_details
 
     def node(self, node=SHIP):
         return self.json("status", "--node", node)["nodes"][0]
 
-    def flow(self, rule="x_t", node=SHIP):
-        flows = self.json("status", "--node", node)["flows"]
-        return next(flow for flow in flows if flow["rule"] == self.named(rule))
+    def flow(self, rule="x_t", node=SHIP, direction=None):
+        flows, wanted = self.json("status", "--node", node)["flows"], (self.named(rule), direction or self.direction)
+        return next(flow for flow in flows if (flow["rule"], flow["direction"]) == wanted)
 
     def dump(self, site, table="x_t"):
         """Every value as the bytes that MySQL holds."""
@@ -150,22 +243,23 @@ class World:
     def assert_equal(self, *tables, rule=None):
         self.wait()
         for table in tables or ["x_t"]:
-            assert self.rejections(rule or table) == {}
+            assert (self.rejections(rule or table), self.conflicts(rule=rule or table)) == ({}, [])
             source, target = self.dump(self.source, table), self.dump(self.target, table)
             assert len(target) == len(source)
             names = self.columns(table)
             pairs = (cells for rows in zip(source, target, strict=True) for cells in zip(names, *rows, strict=True))
             assert [(name, sent, arrived) for name, sent, arrived in pairs if sent != arrived][:5] == []
 
-    def count_effects(self):
-        """Triggers on the target's x_t note each row operation in x_effects."""
-        self.read("CREATE TABLE x_effects (n INT AUTO_INCREMENT PRIMARY KEY, what CHAR(6), id INT)")
+    def count_effects(self, site=None):
+        """Triggers on the target's x_t note in x_effects each row operation of Hawser's."""
+        site = site or self.target
+        self.sql(site, "CREATE TABLE x_effects (n INT AUTO_INCREMENT PRIMARY KEY, what CHAR(6), id INT)")
         for what, row in (("insert", "NEW"), ("update", "NEW"), ("delete", "OLD")):
-            note = f"INSERT INTO x_effects (what, id) VALUES ('{what}', {row}.id)"
-            self.read(f"CREATE TRIGGER x_{what} AFTER {what} ON x_t FOR EACH ROW {note}")
+            note = f"IF @hawser_applying THEN INSERT INTO x_effects (what, id) VALUES ('{what}', {row}.id); END IF"
+            self.sql(site, f"CREATE TRIGGER x_{what} AFTER {what} ON x_t FOR EACH ROW {note}")
 
-    def effects(self):
-        return self.read("SELECT what, id FROM x_effects ORDER BY n")
+    def effects(self, site=None):
+        return self.sql(site or self.target, "SELECT what, id FROM x_effects ORDER BY n")
 
     def fill(self, table, values, count):
         """One transaction of many rows on the source. `n` counts from 0."""

@@ -2,10 +2,11 @@ import sqlite3
 
 import pytest
 
+from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import News
 from ship_agent import news
-from ship_agent.facts import Cursor, Progress
+from ship_agent.facts import Progress
 from ship_agent.state import State
 
 

@@ -71,8 +71,11 @@ CREATE INDEX ON assignments (rule);
 -- Starts and signals for Temporal, written with the fact that causes them.
 CREATE TABLE workflow_outbox (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-  publication bigint NOT NULL REFERENCES publications
+  kind text NOT NULL,
+  subject text NOT NULL,
+  not_before timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX ON workflow_outbox (kind, subject);
 
 CREATE TABLE streams (
   node text NOT NULL REFERENCES nodes,
@@ -103,48 +106,238 @@ CREATE TABLE inbox (
 );
 ALTER TABLE inbox ALTER body SET STORAGE EXTERNAL;
 
--- One row for a run of changes of one assignment. Each is APPLIED unless it is in `rejections`.
+-- One row for a run of changes of one rule version. Each is APPLIED, or on the shore FORWARDED, unless it is in
+-- `exceptions`. Here and there, epoch 0 stands for the shore's changes.
 CREATE TABLE results (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   node text NOT NULL,
   epoch integer NOT NULL,
   rule text NOT NULL,
   assignment bigint NOT NULL,
+  origin text NOT NULL,
+  audience bigint,
   first_seq bigint NOT NULL,
   last_seq bigint NOT NULL,
-  applied integer NOT NULL,
-  rejected integer NOT NULL,
   key_hashes integer[] NOT NULL,
   receipts bytea NOT NULL,
   finished_at timestamptz NOT NULL
 );
 CREATE INDEX ON results (node, epoch, last_seq);
 CREATE INDEX ON results (rule, id);
-CREATE INDEX ON results (id) WHERE rejected > 0;
 CREATE INDEX ON results USING gin (key_hashes);
 
-CREATE TABLE rejections (
+-- A command that its ship has passed (flows.through) is COMMAND_APPLIED unless it is here.
+CREATE TABLE exceptions (
   node text NOT NULL,
   epoch integer NOT NULL,
   seq bigint NOT NULL,
   rule text NOT NULL,
-  reason text NOT NULL,
+  -- Null while the whole row of the key `fetching` is on its way.
+  result text,
+  reason text,
+  conflict bigint,
+  fetching bytea,
   PRIMARY KEY (node, epoch, seq)
 );
+CREATE INDEX ON exceptions (seq) WHERE epoch = 0;
+CREATE INDEX ON exceptions (node, fetching) WHERE result IS NULL;
 
--- Running figures of one rule on one node, in its current epoch.
+-- Running figures of one rule on one node, one way. Those of the way up are of the current epoch.
 CREATE TABLE flows (
   node text NOT NULL REFERENCES nodes,
   rule text NOT NULL,
+  direction text NOT NULL,
   captured bigint NOT NULL DEFAULT 0,
   change_bytes double precision NOT NULL DEFAULT 0,
+  through bigint NOT NULL DEFAULT 0,
   applied bigint NOT NULL DEFAULT 0,
   rejected bigint NOT NULL DEFAULT 0,
+  conflicted bigint NOT NULL DEFAULT 0,
   last_applied_at timestamptz,
   last_rejection text,
   latencies_ms bigint[] NOT NULL DEFAULT '{}',
-  PRIMARY KEY (node, rule)
+  PRIMARY KEY (node, rule, direction)
 );
+
+-- The shore's own intake: one row.
+CREATE TABLE shore (
+  single boolean PRIMARY KEY DEFAULT true CHECK (single),
+  -- Counts the cursor's moves, which fences a stale worker.
+  moves bigint NOT NULL DEFAULT 0,
+  cursor jsonb NOT NULL DEFAULT '{}',
+  seq bigint GENERATED ALWAYS AS (coalesce((cursor->>'seq')::bigint, 0)) STORED,
+  boundary bigint GENERATED ALWAYS AS (coalesce((cursor->>'boundary')::bigint, 0)) STORED,
+  fence bigint GENERATED ALWAYS AS (coalesce((cursor->>'fence')::bigint, 0)) STORED,
+  -- The shapes of the tables that it reads, as of the cursor.
+  sources jsonb NOT NULL DEFAULT '[]',
+  -- What takes effect at the next activation marker.
+  staged jsonb,
+  state text NOT NULL DEFAULT 'starting',
+  reason text
+);
+INSERT INTO shore DEFAULT VALUES;
+
+-- The assignments that the shore makes commands under, as of its cursor.
+CREATE TABLE emitting (assignment bigint PRIMARY KEY, blocked text);
+
+-- A ship gets commands under the version that it runs, or else under the one that it will run.
+CREATE VIEW due_to_emit AS
+SELECT DISTINCT ON (a.node, a.rule) a.id AS assignment
+FROM assignments a JOIN rule_versions v USING (rule, version)
+WHERE a.state <> 'ended' AND v.definition->>'direction' <> 'up'
+  AND EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted)
+ORDER BY a.node, a.rule, a.state = 'active' DESC, a.id DESC;
+
+CREATE VIEW due_to_switch AS
+SELECT a.node, a.rule FROM due_to_emit d FULL JOIN emitting e USING (assignment) JOIN assignments a ON a.id = assignment
+WHERE d.assignment IS NULL OR e.assignment IS NULL;
+
+-- The baselines of rows that ships keep but that are no longer sent. A party is the ships with the same attributes.
+CREATE TABLE stale (rule text, key_hash bytea, party text, baseline bytea NOT NULL);
+CREATE INDEX ON stale (rule, key_hash);
+
+-- The ships that get one command, which is stored once.
+CREATE TABLE audiences (
+  id bigint PRIMARY KEY,
+  last_seq bigint NOT NULL,
+  changes bigint NOT NULL,
+  size_bytes bigint NOT NULL
+);
+
+CREATE TABLE members (
+  node text NOT NULL,
+  audience bigint NOT NULL,
+  rule text NOT NULL,
+  assignment bigint NOT NULL,
+  -- Of the audience's changes, those that came from this ship.
+  own bigint NOT NULL DEFAULT 0,
+  PRIMARY KEY (node, audience)
+);
+CREATE INDEX ON members (audience);
+
+-- The shore's changes are cut into pages, each named by its last seq. A ship takes its part of whole pages.
+CREATE TABLE commands (
+  audience bigint NOT NULL,
+  page bigint NOT NULL,
+  origin text NOT NULL,
+  -- The boundary before the page. Pages that share one are parts of one transaction.
+  opens bigint NOT NULL,
+  first_seq bigint NOT NULL,
+  last_seq bigint NOT NULL,
+  size_bytes integer NOT NULL,
+  emitted_at timestamptz NOT NULL DEFAULT now(),
+  body bytea NOT NULL,
+  PRIMARY KEY (audience, page, origin)
+);
+ALTER TABLE commands ALTER body SET STORAGE EXTERNAL;
+
+CREATE TABLE deliveries (
+  node text PRIMARY KEY REFERENCES nodes,
+  received bigint NOT NULL DEFAULT 0,
+  checkpoint bigint NOT NULL DEFAULT 0,
+  -- Its Delivery workflow should be running.
+  followed boolean NOT NULL DEFAULT false,
+  -- Counts the ship's transactions that may have led to more work.
+  follow_ups bigint NOT NULL DEFAULT 0
+);
+
+CREATE VIEW unanswered AS
+SELECT m.node, greatest(oldest.first_seq, f.through + 1) AS seq, oldest.emitted_at
+FROM members m JOIN deliveries d USING (node)
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down'),
+LATERAL (
+  SELECT first_seq, emitted_at FROM commands c
+  WHERE c.audience = m.audience AND c.page > greatest(d.checkpoint, f.through)
+    AND c.last_seq > coalesce(f.through, 0) AND c.origin <> m.node
+  ORDER BY page, first_seq LIMIT 1
+) oldest;
+
+-- The shore's last change to each key of a two-way rule, until each ship's `seen` has passed it.
+CREATE TABLE own_writes (
+  key bytea NOT NULL,
+  audience bigint NOT NULL,
+  origin text NOT NULL,
+  seq bigint NOT NULL,
+  committed_ms bigint NOT NULL,
+  PRIMARY KEY (key, audience, origin)
+);
+CREATE INDEX ON own_writes (audience, seq);
+
+-- The shore's changes after `shore_seq` were made with the ship's processed up to `ship_seq`.
+CREATE TABLE seen (
+  node text NOT NULL,
+  epoch integer NOT NULL,
+  rule text NOT NULL,
+  shore_seq bigint NOT NULL,
+  ship_seq bigint NOT NULL,
+  PRIMARY KEY (node, epoch, rule, shore_seq)
+);
+
+-- Whoever changes a conflict first locks its node's row.
+CREATE TABLE conflicts (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  node text NOT NULL REFERENCES nodes,
+  rule text NOT NULL,
+  -- A digest of rule and key that all spellings of the key share.
+  identity bytea NOT NULL,
+  key bytea NOT NULL,
+  key_text text NOT NULL,
+  -- Its table on the shore, then those related to it by foreign key.
+  tables text[] NOT NULL,
+  supersedes bigint UNIQUE REFERENCES conflicts,
+  -- When the first of its line was opened.
+  since timestamptz NOT NULL,
+  opened_at timestamptz NOT NULL DEFAULT now(),
+  -- The ship's backlog has arrived once its changes up to this barrier, `backlog_seq`, are settled.
+  barrier bigint NOT NULL,
+  backlog_seq bigint,
+  arrived boolean NOT NULL DEFAULT false,
+  -- How often its line has failed on a foreign key while a related table was in conflict.
+  deferrals integer NOT NULL,
+  blocked_by bigint,
+  assignment bigint NOT NULL,
+  states text[] NOT NULL,
+  state text GENERATED ALWAYS AS (states[array_upper(states, 1)]) STORED,
+  revision integer NOT NULL DEFAULT 1,
+  evidence bytea NOT NULL,
+  summary text NOT NULL,
+  verdict bytea,
+  taken text,
+  decided_by text,
+  reason text,
+  sent boolean NOT NULL DEFAULT false,
+  overdue boolean NOT NULL DEFAULT false,
+  diverged boolean NOT NULL DEFAULT false,
+  closed_at timestamptz
+);
+CREATE UNIQUE INDEX ON conflicts (identity, node) WHERE closed_at IS NULL;
+CREATE INDEX ON conflicts (node, rule) WHERE closed_at IS NULL;
+CREATE INDEX ON conflicts (node) WHERE closed_at IS NULL AND NOT arrived;
+CREATE INDEX ON conflicts (blocked_by) WHERE blocked_by IS NOT NULL;
+CREATE INDEX ON conflicts (identity, node, id);
+CREATE INDEX ON conflicts (rule, id);
+
+CREATE TABLE audit (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  at timestamptz NOT NULL DEFAULT now(),
+  actor text NOT NULL,
+  action text NOT NULL,
+  node text,
+  rule text,
+  subject text NOT NULL,
+  detail text NOT NULL
+);
+
+CREATE TABLE alerts (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  kind text NOT NULL,
+  node text,
+  rule text,
+  message text NOT NULL,
+  raised_at timestamptz NOT NULL DEFAULT now(),
+  cleared_at timestamptz
+);
+CREATE UNIQUE INDEX ON alerts (kind, node, rule) NULLS NOT DISTINCT WHERE cleared_at IS NULL;
 
 -- The oldest change of each rule that has stepped out of the main stream.
 CREATE VIEW held AS

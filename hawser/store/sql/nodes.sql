@@ -17,6 +17,12 @@ ON CONFLICT (id) DO UPDATE SET
 WHERE nodes.token_hash IS NULL
 RETURNING code_expires_at;
 
+-- name: add_delivery
+INSERT INTO deliveries (node) VALUES ($1) ON CONFLICT DO NOTHING;
+
+-- name: lock_node
+SELECT epoch FROM nodes WHERE id = $1 FOR NO KEY UPDATE;
+
 -- name: set_attributes
 UPDATE nodes SET attributes = jsonb_strip_nulls(attributes || $2) WHERE id = $1 RETURNING id;
 
@@ -46,7 +52,7 @@ WHERE s.node = $1 AND s.name = 'main' AND (i.node, i.epoch, i.stream) = (s.node,
 UPDATE streams SET ready = received WHERE node = $1 RETURNING ready > settled;
 
 -- name: start_epoch
-WITH forget_flows AS (DELETE FROM flows WHERE node = $1),
+WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
   forget_report AS (UPDATE nodes SET report = NULL WHERE id = $1),
   start_over AS (
     UPDATE assignments SET state = CASE WHEN wanted THEN 'waiting' ELSE 'ended' END, blocked = NULL WHERE node = $1
@@ -67,11 +73,10 @@ UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 UPDATE nodes SET report = $2, reported_at = now(), last_seen = now() WHERE id = $1 RETURNING rules_revision;
 
 -- name: save_backlogs
-INSERT INTO flows (node, rule, captured, change_bytes)
-SELECT $1, * FROM unnest($2::text[], $3::bigint[], $4::float8[]) AS b (rule, captured, change_bytes)
+INSERT INTO flows (node, direction, rule, captured, change_bytes)
+SELECT $1, 'up', * FROM unnest($2::text[], $3::bigint[], $4::float8[]) AS b (rule, captured, change_bytes)
 WHERE EXISTS (SELECT FROM assignments a WHERE a.node = $1 AND a.rule = b.rule)
-ORDER BY b.rule COLLATE "C"
-ON CONFLICT (node, rule) DO UPDATE SET
+ON CONFLICT (node, rule, direction) DO UPDATE SET
   captured = excluded.captured,
   change_bytes = coalesce(nullif(excluded.change_bytes, 0), flows.change_bytes);
 
@@ -80,7 +85,8 @@ SELECT rules_revision, barrier, rotate, checkpoint, token_hash IS NULL AS revoke
 FROM nodes n JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch) WHERE n.id = $1;
 
 -- name: rejections_between
-SELECT seq, rule, reason FROM rejections WHERE node = $1 AND epoch = $2 AND seq > $3 AND seq <= $4
+SELECT seq, rule, reason FROM exceptions
+WHERE node = $1 AND epoch = $2 AND seq > $3 AND seq <= $4 AND result = 'REJECTED'
 ORDER BY seq LIMIT $5;
 
 -- name: raise_barriers

@@ -1,34 +1,52 @@
 -- name: add_results
 INSERT INTO results
-  (node, epoch, rule, assignment, first_seq, last_seq, applied, rejected, key_hashes, receipts, finished_at)
+  (node, epoch, rule, assignment, origin, audience, first_seq, last_seq, key_hashes, receipts, finished_at)
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
--- name: add_rejections
-INSERT INTO rejections SELECT $1, $2, seq, $3, reason FROM unnest($4::bigint[], $5::text[]) AS r (seq, reason);
+-- name: add_exception
+INSERT INTO exceptions VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING;
+
+-- name: finish_fetches
+WITH finished AS (
+  UPDATE exceptions SET result = $4, reason = $5, conflict = $6
+  WHERE node = $1 AND fetching = $2 AND seq <= $3 AND result IS NULL RETURNING 1
+)
+SELECT count(*) FROM finished;
 
 -- name: count_in_flow
-INSERT INTO flows AS f (node, rule, applied, rejected, last_applied_at, last_rejection, latencies_ms)
-VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (node, rule) DO UPDATE SET
+INSERT INTO flows AS f
+  (node, rule, direction, through, applied, rejected, conflicted, last_applied_at, last_rejection, latencies_ms)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+ON CONFLICT (node, rule, direction) DO UPDATE SET
+  through = greatest(f.through, excluded.through),
   applied = f.applied + excluded.applied,
   rejected = f.rejected + excluded.rejected,
+  conflicted = f.conflicted + excluded.conflicted,
   last_applied_at = coalesce(excluded.last_applied_at, f.last_applied_at),
   last_rejection = coalesce(excluded.last_rejection, f.last_rejection),
   latencies_ms = (excluded.latencies_ms || f.latencies_ms)[1:200];
 
 -- name: find_results
-SELECT id, node, epoch, assignment, receipts, finished_at,
-  (SELECT jsonb_object_agg(seq, reason) FROM rejections x
-   WHERE r.rejected > 0 AND (x.node, x.epoch) = (r.node, r.epoch) AND x.seq BETWEEN r.first_seq AND r.last_seq
-  ) AS reasons
-FROM results r
-WHERE id <= $1
-  AND ($2::text IS NULL OR rule = $2)
-  AND ($3::text IS NULL OR node = $3)
-  AND ($4::integer IS NULL OR key_hashes @> ARRAY[$4])
-  AND ($5::text IS NULL OR $5 = 'APPLIED' AND applied > 0 OR $5 = 'REJECTED' AND rejected > 0)
-  AND ($6::integer IS NULL OR epoch = $6 AND last_seq >= $7 AND first_seq <= $7)
-ORDER BY id DESC LIMIT 20;
+SELECT r.id, r.node, r.epoch, r.origin, r.assignment, r.receipts, r.finished_at, x.exceptions,
+  (SELECT jsonb_object_agg(m.node, coalesce(f.through, 0)) FROM members m
+   LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down')
+   WHERE m.audience = r.audience AND m.node <> r.origin AND ($3::text IS NULL OR m.node = $3)
+  ) AS ships
+FROM results r, LATERAL (
+  SELECT jsonb_agg(jsonb_build_array(node, seq, result, reason, conflict)) AS exceptions, array_agg(result) AS results
+  FROM (
+    SELECT * FROM exceptions WHERE r.epoch > 0 AND (node, epoch) = (r.node, r.epoch)
+    UNION ALL SELECT * FROM exceptions WHERE r.epoch = 0 AND epoch = 0 AND ($3::text IS NULL OR node = $3)
+  ) e WHERE e.seq BETWEEN r.first_seq AND r.last_seq AND e.rule = r.rule
+) x
+WHERE r.id <= $1
+  AND ($2::text IS NULL OR r.rule = $2)
+  AND ($3 IS NULL OR r.node = $3 OR r.origin <> $3 AND r.audience IN (SELECT audience FROM members WHERE node = $3))
+  AND ($4::integer IS NULL OR r.key_hashes @> ARRAY[$4])
+  AND ($5::text IS NULL OR $5 = ANY(x.results)
+    OR $5 = 'APPLIED' AND r.epoch > 0 OR $5 IN ('FORWARDED', 'COMMAND_APPLIED') AND r.epoch = 0)
+  AND ($6::integer IS NULL OR r.epoch = $6 AND r.last_seq >= $7 AND r.first_seq <= $7)
+ORDER BY r.id DESC LIMIT 20;
 
 -- name: node_statuses
 SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, n.reported_at,
@@ -36,19 +54,23 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, 
   EXISTS (
     SELECT FROM assignments a WHERE a.node = n.id AND a.state = CASE WHEN wanted THEN 'waiting' ELSE 'active' END
       AND (wanted OR NOT EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted))
-  ) AS rules_pending,
+  ) OR n.id IN (SELECT node FROM due_to_switch) AS rules_pending,
+  d.received AS commands_received, d.checkpoint AS delivery_checkpoint,
   coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
   coalesce(c.received, 0) AS received, coalesce(c.checkpoint, 0) AS checkpoint, now() AS now
-FROM nodes n LEFT JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch)
+FROM nodes n JOIN deliveries d ON d.node = n.id LEFT JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch)
 WHERE $1::text IS NULL OR n.id = $1 ORDER BY n.id;
 
 -- name: flow_statuses
 -- A retired rule shows for as long as it has changes without a result.
-SELECT DISTINCT ON (a.node, a.rule) a.node, a.rule, a.version, a.state, a.blocked,
-  v.definition->>'direction' AS direction, v.definition->>'priority' AS priority,
+SELECT DISTINCT ON (a.node, a.rule, way.direction) a.node, a.rule, a.version, a.state, way.direction,
+  v.definition->>'direction' = 'both' AS two_way, v.definition->>'priority' AS priority,
+  CASE way.direction WHEN 'up' THEN a.blocked ELSE e.blocked END AS blocked,
   (SELECT problems FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted) AS problems,
-  greatest(0, f.captured - f.applied - f.rejected) AS pending_events, coalesce(f.change_bytes, 0) AS change_bytes,
-  coalesce(f.applied, 0) AS applied, coalesce(f.rejected, 0) AS rejected, f.last_applied_at, f.last_rejection,
+  greatest(0, backlog.pending) AS pending_events, coalesce(backlog.change_bytes, 0) AS change_bytes,
+  coalesce(f.through, 0) AS through, greatest(0, f.applied) AS applied, coalesce(f.rejected, 0) AS rejected,
+  coalesce(f.conflicted, 0) AS conflicted, f.last_applied_at, f.last_rejection,
+  (SELECT count(*) FROM conflicts c WHERE (c.node, c.rule) = (a.node, a.rule) AND closed_at IS NULL) AS open_conflicts,
   (SELECT percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) FROM unnest(f.latencies_ms) ms) AS latency_ms,
   coalesce(main.retries, 0) + coalesce(own.retries, 0) AS retries,
   coalesce(own.last_error, main.last_error) AS last_error,
@@ -56,8 +78,18 @@ SELECT DISTINCT ON (a.node, a.rule) a.node, a.rule, a.version, a.state, a.blocke
 FROM assignments a
 JOIN nodes n ON n.id = a.node
 JOIN rule_versions v ON (v.rule, v.version) = (a.rule, a.version)
-LEFT JOIN flows f ON (f.node, f.rule) = (a.node, a.rule)
+JOIN (VALUES ('up'), ('down')) way (direction) ON v.definition->>'direction' IN (way.direction, 'both')
+LEFT JOIN emitting e ON e.assignment = a.id
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (a.node, a.rule, way.direction)
+LEFT JOIN (
+  SELECT m.node, m.rule, sum(changes - own)::bigint AS changes, (sum(size_bytes) / nullif(sum(changes), 0))::float8 AS bytes
+  FROM members m JOIN audiences ON id = audience WHERE $1::text IS NULL OR m.node = $1 GROUP BY m.node, m.rule
+) sent ON (sent.node, sent.rule, 'down') = (a.node, a.rule, way.direction)
 LEFT JOIN streams main ON (main.node, main.epoch, main.name) = (n.id, n.epoch, 'main')
-LEFT JOIN streams own ON (own.node, own.epoch, own.name) = (n.id, n.epoch, 'held:' || a.rule)
-WHERE ($1::text IS NULL OR a.node = $1) AND (a.state <> 'ended' OR f.captured > f.applied + f.rejected)
-ORDER BY a.node, a.rule, a.state = 'active' DESC, a.id DESC;
+LEFT JOIN streams own ON (own.node, own.epoch, own.name) = (n.id, n.epoch, 'held:' || a.rule),
+LATERAL (
+  SELECT coalesce(sent.changes, f.captured, 0) - coalesce(f.applied + f.rejected + f.conflicted, 0) AS pending,
+    coalesce(sent.bytes, f.change_bytes) AS change_bytes
+) backlog
+WHERE ($1 IS NULL OR a.node = $1) AND (a.state <> 'ended' OR backlog.pending > 0)
+ORDER BY a.node, a.rule, way.direction DESC, a.state = 'active' DESC, a.id DESC;

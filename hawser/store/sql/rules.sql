@@ -24,8 +24,7 @@ INSERT INTO published VALUES ($1, $2) ON CONFLICT (rule) DO UPDATE SET version =
 DELETE FROM published WHERE rule = $1;
 
 -- name: add_publication
-WITH new AS (INSERT INTO publications (versions, approver) VALUES ($1, $2) RETURNING id)
-INSERT INTO workflow_outbox (publication) SELECT id FROM new RETURNING publication;
+INSERT INTO publications (versions, approver) VALUES ($1, $2) RETURNING id;
 
 -- name: publication
 SELECT * FROM publications WHERE id = $1;
@@ -39,12 +38,8 @@ UPDATE publications SET finished = true WHERE id = $1;
 -- name: open_publications
 SELECT id FROM publications WHERE NOT finished;
 
--- name: signal_open_publications
-INSERT INTO workflow_outbox (publication) SELECT id FROM publications WHERE NOT finished;
-
--- name: take_signals
-DELETE FROM workflow_outbox WHERE id IN (SELECT id FROM workflow_outbox LIMIT 10000 FOR UPDATE SKIP LOCKED)
-RETURNING publication;
+-- name: shore_has_switched
+SELECT NOT EXISTS (SELECT FROM due_to_switch WHERE $1::text[] IS NULL OR rule = ANY($1));
 
 -- name: lock_nodes
 SELECT id, attributes FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
@@ -66,7 +61,13 @@ INSERT INTO assignments (node, rule, version, bindings) VALUES ($1, $2, $3, $4);
 UPDATE nodes SET rules_revision = rules_revision + 1 WHERE id = ANY($1);
 
 -- name: offer
-SELECT rules_revision, ARRAY(SELECT id FROM assignments WHERE node = $1 AND wanted ORDER BY id) AS wanted
+SELECT rules_revision, ARRAY(SELECT id FROM assignments WHERE node = $1 AND wanted ORDER BY id) AS wanted,
+  ARRAY(
+    SELECT id FROM assignments a JOIN rule_versions v USING (rule, version)
+    WHERE node = $1 AND id > $2 AND (
+      wanted OR v.definition->>'direction' <> 'up' OR id IN (SELECT assignment FROM members WHERE node = $1)
+    )
+  ) AS unknown
 FROM nodes WHERE id = $1;
 
 -- name: assignments

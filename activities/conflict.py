@@ -1,0 +1,141 @@
+"""The activity of the Conflict workflow. Each transition commits alone, so a retry goes on where the last try ended."""
+
+import logging
+from datetime import UTC, datetime
+
+from temporalio import activity
+
+from activities.past import ShorePast
+from hawser.core.case import Case, Verdict
+from hawser.core.changes import SHORE, Fate
+from hawser.core.conflicts import State, is_open
+from hawser.core.errors import HawserError, NotFoundError, full_stop
+from hawser.core.evidence import Version
+from hawser.core.streams import VERDICT_PREFIX, Load, Stream
+from hawser.logs import describe
+from hawser.site.applier import Applier
+from hawser.site.ledger import forget_ledger, has_ledger
+from hawser.site.mysql import MySQLPool
+from hawser.store import conflicts
+from hawser.store.assignments import Plans
+from hawser.store.database import Database
+from workflows.signatures import ADVANCE_CONFLICT, Standing
+
+log = logging.getLogger(__name__)
+_LOOK_ANYWAY_SECONDS = 3600.0
+
+
+class Arbitrating:
+    def __init__(self, database: Database, pool: MySQLPool, retry_seconds: float) -> None:
+        self._database, self._pool, self._retry_seconds = database, pool, retry_seconds
+        self._applier, self._plans = Applier("shore"), Plans()
+
+    @activity.defn(name=ADVANCE_CONFLICT)
+    async def advance(self, conflict: str) -> Standing:
+        try:
+            case, _ = await self._step(int(conflict), move=False)
+        except NotFoundError:
+            return Standing("", [], "UNKNOWN", "The shore has no such conflict.", None)
+        except Exception as error:
+            # An exception's own text can quote a row, and would go into the history.
+            raise HawserError(describe(error)) from None
+        trouble, moved = "", True
+        try:
+            while moved:
+                await self._act(case)
+                case, moved = await self._step(case.id, move=True)
+            if not is_open(case.state) and case.verdict:
+                async with self._pool.connection() as mysql:
+                    await forget_ledger(mysql, _stream(case, case.verdict))
+        except Exception as error:
+            trouble = f" {full_stop(describe(error))} It is tried again."
+            if not isinstance(error, HawserError):
+                log.exception("conflict %d failed unexpectedly", case.id)
+        look_in = None
+        if trouble:
+            look_in = self._retry_seconds
+        elif is_open(case.state):
+            due_in = _LOOK_ANYWAY_SECONDS if case.overdue else case.overdue_in_seconds(datetime.now(UTC))
+            look_in = max(1, min(_LOOK_ANYWAY_SECONDS, due_in))
+        return Standing(case.node, [case.plan.rule.name], case.state, case.summary + trouble, look_in)
+
+    async def _step(self, identifier: int, move: bool) -> tuple[Case, bool]:
+        """Escalates it if it is overdue, and makes at most one transition."""
+        now = datetime.now(UTC)
+        async with self._database.transaction() as session:
+            case = await conflicts.lock(session, self._plans, identifier)
+            state, before = case.state, case.summary
+            escalates = is_open(state) and not case.overdue and case.overdue_in_seconds(now) <= 0
+            case.overdue |= escalates
+            if move and state == State.DETECTED and case.deferrals:
+                case.blocked_by = await conflicts.related(session, case.node, case.plan, case.identity, case.id)
+            if move:
+                case.step(now)
+            if (case.state, case.summary) != (state, before):
+                await conflicts.save(session, case)
+            if case.state == State.DECIDED != state:
+                await conflicts.audit(session, case)
+            if escalates:
+                await conflicts.review_overdue(session, case)
+        return case, case.state != state
+
+    async def _act(self, case: Case) -> None:
+        """Does what the state needs of the shore's MySQL."""
+        if case.undecided and case.evidence.shore is None:
+            await self._examine(case)
+        elif case.state == State.NOTIFIED and case.verdict and not case.sent:
+            await self._apply(case, case.verdict)
+
+    async def _examine(self, case: Case) -> None:
+        """Reads the shore's row, and under its lock the last write that the evidence then covers."""
+        written = Version(None, SHORE)
+        async with self._pool.connection() as mysql:
+            await mysql.rows("BEGIN")
+            found = await self._applier.look(mysql, case.plan, case.key)
+            if case.plan.rule.two_way:
+                await ShorePast(self._database, self._pool, case.node).catch_up()
+                async with self._database.session() as session:
+                    for _, seq, origin, committed_ms in await session.all("last_writes", case.node, [case.identity]):
+                        written = Version(None, origin, committed_ms, seq)
+            await mysql.rows("ROLLBACK")
+        async with self._database.transaction() as session:
+            latest = await conflicts.lock(session, self._plans, case.id)
+            if latest.undecided and latest.evidence.shore is None and latest.plan.columns == case.plan.columns:
+                latest.evidence = latest.evidence._replace(
+                    shore=written._replace(row=found.row),
+                    shore_seq=written.seq,
+                    foreign_row=found.foreign,
+                    obstacle=f"The shore's row cannot be sent: {found.fault}."
+                    if found.fault
+                    else latest.evidence.obstacle,
+                )
+                await conflicts.save(session, latest)
+
+    async def _apply(self, case: Case, verdict: Verdict) -> None:
+        """On the shore. The letter for the ship commits with it."""
+        stream, plan = _stream(case, verdict), case.plan
+        fate, reason = int(Fate.EXPIRED), ""
+        async with self._pool.connection() as mysql:
+            # One that an earlier try has applied may be on its way, so only the ship's answer can end it.
+            if not case.revision_passed or await has_ledger(mysql, stream):
+                load = Load(stream, 0, [[case.verdict_letter(verdict)]], {plan.assignment.id: plan})
+                outcome = await self._applier.apply(mysql, load, ShorePast(self._database, self._pool, case.node))
+                for hold in outcome.held.values():
+                    raise HawserError(hold.reason)
+                fate, reason = outcome.exceptions[outcome.seq]
+        async with self._database.transaction() as session:
+            latest = await conflicts.lock(session, self._plans, case.id)
+            if latest.state != State.NOTIFIED:
+                return
+            if fate not in (Fate.APPLIED, Fate.ALREADY):
+                await conflicts.expire(session, latest, reason or None, unlinked=fate == Fate.UNLINKED)
+            elif plan.rule.written_on("ship"):
+                latest.sent = True
+                await conflicts.save(session, latest)
+            else:
+                await conflicts.conclude(session, latest)
+
+
+def _stream(case: Case, verdict: Verdict) -> Stream:
+    """In the ship's name: the write then goes on to the other ships, and to this one only as the verdict."""
+    return Stream(case.node, verdict.epoch, f"{VERDICT_PREFIX}{case.id}")

@@ -1,0 +1,141 @@
+"""The `emit` activity: keeps the shore's capture in sight, and its intake running."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from random import Random
+
+from temporalio import activity
+
+from activities.intake import Intake
+from activities.routes import stage
+from hawser.core.errors import HawserError, full_stop
+from hawser.core.pacing import backoff_seconds, worth_logging
+from hawser.core.protocol import CaptureState
+from hawser.core.units import format_duration
+from hawser.logs import describe
+from hawser.settings import ShoreSettings
+from hawser.site import kafka
+from hawser.site.connect import Connect
+from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
+from hawser.site.mysql import MySQLPool
+from hawser.site.scan import CaptureGapError
+from hawser.store import emission, journal
+from hawser.store.database import Database
+from workflows.signatures import EMIT, Shift
+
+log = logging.getLogger(__name__)
+_TIDY_SECONDS = 20
+_STALLED_SECONDS = 6 * PULSE_SECONDS
+
+
+class Emitting:
+    def __init__(self, database: Database, pool: MySQLPool, settings: ShoreSettings) -> None:
+        self._database, self._pool, self._settings = database, pool, settings
+        self._connect, self._random, self._rules_due = Connect(settings.capture_url), Random(), asyncio.Event()
+        self._troubles: dict[str, tuple[CaptureState, str, int]] = {}
+        self._captured_at = 0.0
+
+    def wake(self, _subject: str | None) -> None:
+        self._rules_due.set()
+
+    @activity.defn(name=EMIT)
+    async def emit(self, shift: Shift) -> None:
+        self._captured_at = asyncio.get_running_loop().time()
+        loops = {"intake": self._take_in, "markers": self._mark, "capture": self._watch, "rules": self._keep_rules}
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(self._keep_going(name, loop))
+                for name, loop in (*loops.items(), ("tidy", self._tidy), ("health", self._save_health))
+            ]
+            for _ in range(shift.seconds):
+                activity.heartbeat()
+                await asyncio.sleep(1)
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_going(self, name: str, turn: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await turn()
+                self._troubles.pop(name, None)
+            except Exception as error:
+                failures = self._troubles.get(name, ("", "", 0))[2] + 1
+                reason = full_stop(describe(error))
+                if isinstance(error, CaptureGapError | kafka.QueueGapError):
+                    self._troubles[name] = "blocked", f"{reason} See docs/operating.md, Gaps in the capture.", failures
+                else:
+                    self._troubles[name] = "failed", reason[:1000], failures
+                if worth_logging(failures):
+                    unexpected = not isinstance(error, HawserError)
+                    log.warning("the shore's %s failed (%d in a row): %s", name, failures, reason, exc_info=unexpected)
+                await asyncio.sleep(backoff_seconds(failures, self._settings.backoff_max_seconds, self._random))
+
+    async def _take_in(self) -> None:
+        intake = Intake(self._database, self._pool)
+        async with kafka.open_queue(self._settings.kafka) as queue:
+            first, end = await queue.bounds()
+            while True:
+                async with self._database.session() as session:
+                    cursor, moves = await emission.read_cursor(session)
+                # With no pulse to go on from, it takes what Kafka has.
+                afresh = cursor.offset is None or not (cursor.pulse or first <= cursor.offset <= end)
+                if records := await queue.read(first if afresh else cursor.offset or 0, 2 * PULSE_SECONDS):
+                    await intake.take(cursor, moves, records)
+                    self._captured_at = asyncio.get_running_loop().time()
+                    end = max(end, records[-1].offset + 1)
+                    if not cursor.pulse:
+                        self._rules_due.set()
+                else:
+                    first, end = await queue.bounds()
+                self._troubles.pop("intake", None)
+
+    async def _mark(self) -> None:
+        async with self._pool.connection() as mysql:
+            await write_marker(mysql, Marker.PULSE)
+        await asyncio.sleep(PULSE_SECONDS)
+
+    def _silent_seconds(self) -> float:
+        return asyncio.get_running_loop().time() - self._captured_at
+
+    async def _watch(self) -> None:
+        # Pulses show that the capture works. Only their absence is a reason to ask it.
+        if self._silent_seconds() > 2 * PULSE_SECONDS and (failure := await self._connect.failure()):
+            await self._connect.restart()
+            raise HawserError(failure)
+        self._troubles.pop("capture", None)
+        await asyncio.sleep(PULSE_SECONDS)
+
+    async def _keep_rules(self) -> None:
+        self._rules_due.clear()
+        await stage(self._database, self._pool)
+        self._troubles.pop("rules", None)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._rules_due.wait(), 30)
+
+    async def _tidy(self) -> None:
+        """What has been read is safe in PostgreSQL, so no ship's absence holds Kafka back."""
+        await asyncio.sleep(_TIDY_SECONDS)
+        async with self._database.session() as session:
+            await session.run("compact_seen")
+            cursor, _ = await emission.read_cursor(session)
+        if cursor.offset and "intake" not in self._troubles:
+            await kafka.trim(self._settings.kafka, cursor.offset)
+
+    async def _save_health(self) -> None:
+        state, reason = self._health()
+        async with self._database.transaction() as session:
+            (stored,) = await session.all("shore")
+            if (stored["state"], stored["reason"]) != (state, reason):
+                await session.run("set_shore_state", state, reason)
+                await journal.set_alert(session, "shore_capture", None, None, reason)
+        await asyncio.sleep(2)
+
+    def _health(self) -> tuple[CaptureState, str | None]:
+        for name in ("intake", "markers", "capture", "rules"):
+            if name in self._troubles:
+                return self._troubles[name][:2]
+        if self._silent_seconds() > _STALLED_SECONDS:
+            return "stalled", f"Nothing captured on the shore for over {format_duration(_STALLED_SECONDS)}."
+        return "streaming", None

@@ -1,0 +1,166 @@
+"""Turns the shore's captured records into commands.
+
+Commands and cursor commit together, and each step starts from the stored cursor. So a step that fails leaves no trace.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+
+from activities.routes import BrokenRoute, Route, Routes, load_routes, turn
+from hawser.core import letters
+from hawser.core.audience import Audience, Member
+from hawser.core.changes import SHORE, Change, Operation
+from hawser.core.cursor import Cursor, Numbering
+from hawser.core.emission import Command, Copies, Emission, fan_out, size_bytes
+from hawser.core.mapping import Draft, operation_of
+from hawser.core.plan import Plan
+from hawser.core.values import Row
+from hawser.site.debezium import RowEvent
+from hawser.site.kafka import Record
+from hawser.site.mysql import MySQLPool
+from hawser.site.scan import Mark, Posted, Step, Written, scan
+from hawser.site.text import identify
+from hawser.site.translator import Reading
+from hawser.store import emission
+from hawser.store.assignments import Plans
+from hawser.store.database import Database
+
+_UNREADABLE = "a column that the filter tests could not be captured, so it is not known whose row this is"
+
+
+class _Drafter:
+    """Goes through one route's events."""
+
+    def __init__(self, route: Route, reading: Reading, copies: Copies) -> None:
+        self.identities, self._route, self._images = reading.identities, route, iter(reading.images)
+        self._select = route.parties.selector(reading.passing)
+        self._copies, self._stored_copies = copies, deepcopy(copies)
+
+    def next_drafts(self) -> Iterator[tuple[Audience | None, Draft]]:
+        before, after = images = next(self._images)
+        mapper, parties = self._route.translator.mapper, self._route.parties
+        if parties.can_read(before) and parties.can_read(after):
+            yield from fan_out(mapper, parties, images, self._select(before), self._select(after), self._copies)
+        else:
+            yield None, Draft(operation_of(before, after), mapper.key(before or after or ()), fault=_UNREADABLE)
+
+    def changed_copies(self) -> dict[tuple[str, Row], dict[str, bytes]]:
+        rule = self._route.plan.rule.name
+        return {(rule, key): held for key, held in self._copies.items() if held != self._stored_copies.get(key, {})}
+
+
+class _Emitter:
+    """For one step."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self.emission, self.numbering = Emission(), Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+
+    def write(self, written: Written, routes: Routes, drafters: Mapping[Route, _Drafter]) -> None:
+        event, origin = written.event, written.origin or SHORE
+        drafts = [
+            (route, audience, draft)
+            for route in routes[event.table]
+            for audience, draft in (
+                drafters[route].next_drafts()
+                if isinstance(route, Route)
+                else [(None, route.key.refusal(event, route.reason))]
+            )
+            if audience is None or audience.reaches_beyond(origin)
+        ]
+        if len(drafts) > 1:
+            # A row that moves between two rules leaves the one before it enters the other.
+            drafts.sort(key=lambda each: each[2].operation != Operation.DELETE)
+        for route, audience, draft in drafts:
+            change = Change(self.numbering.take(), 0, *draft[:5], event.position, event.committed_ms, *draft[5:])
+            if audience and not isinstance(route, BrokenRoute):
+                self._add(change, route.plan, audience, origin, drafters[route].identities)
+            else:
+                self.emission.rejections.append((route.plan, change))
+
+    def post(self, posted: Posted, plan: Plan, identities: Mapping[Row, bytes]) -> None:
+        letter, rule = posted.letter, plan.rule.name
+        if letter.operation == Operation.PROGRESS:
+            progress = letters.read(letters.Progress, letter)
+            self.emission.seen[posted.peer, posted.epoch, rule, self.numbering.seq] = progress.seq
+        else:
+            audience = Audience(rule, [Member(posted.peer, letter.assignment)])
+            self._add(letter._replace(seq=self.numbering.take()), plan, audience, SHORE, identities)
+
+    def _add(
+        self, change: Change, plan: Plan, audience: Audience, origin: str, identities: Mapping[Row, bytes]
+    ) -> None:
+        size = size_bytes(change)
+        self.emission.commands.append(Command(change, plan, audience, origin, self.numbering.boundary, size))
+        self.numbering.open_bytes += size
+        for key in filter(identities.__contains__, plan.keys(change)) if identities else ():
+            self.emission.own_writes[identities[key], audience.id, origin] = change.seq, change.committed_ms
+
+
+class Intake:
+    def __init__(self, database: Database, pool: MySQLPool) -> None:
+        self._database, self._pool, self._plans = database, pool, Plans()
+        self._routes: tuple[int, Routes] = (-1, {})
+
+    async def take(self, before: Cursor, moves: int, records: Sequence[Record]) -> None:
+        """Stops early if another worker has moved the cursor."""
+        while records:
+            if self._routes[0] != before.rules_generation:
+                async with self._database.session() as session:
+                    self._routes = before.rules_generation, await load_routes(session, self._plans)
+            cursor, routes = before.model_copy(deep=True), self._routes[1]
+            step = scan(cursor, records, routes)
+            made = await self._emit(cursor, step, routes)
+            cursor.rules_generation += step.turning_point is not None
+            async with self._database.transaction() as session:
+                if not await session.value("move_cursor", moves, cursor.model_dump(mode="json")):
+                    return
+                await emission.save(session, made, before, cursor, int(time.time() * 1000))
+                if step.turning_point:
+                    await turn(session, routes, step.turning_point)
+            before, moves, records = cursor, moves + 1, records[step.records :]
+
+    async def _emit(self, cursor: Cursor, step: Step, routes: Routes) -> Emission:
+        events: defaultdict[Route, list[RowEvent]] = defaultdict(list)
+        for item in step.items:
+            for route in routes[item.event.table] if isinstance(item, Written) else ():
+                if isinstance(route, Route) and isinstance(item, Written):
+                    events[route].append(item.event)
+        drafters = {route: await self._drafter(route, rows) for route, rows in events.items()}
+        posted = await self._read_letters([item.letter for item in step.items if isinstance(item, Posted)])
+        emitter = _Emitter(cursor)
+        for item in step.items:
+            emitter.numbering.closes(item is Mark.END)
+            if isinstance(item, Written):
+                emitter.write(item, routes, drafters)
+            elif isinstance(item, Posted) and item.letter.assignment in posted:
+                emitter.post(item, *posted[item.letter.assignment])
+        emitter.numbering.save(cursor)
+        for drafter in drafters.values():
+            emitter.emission.copies |= drafter.changed_copies()
+        return emitter.emission
+
+    async def _drafter(self, route: Route, events: Sequence[RowEvent]) -> _Drafter:
+        reading, rule, copies = await route.translator.read(self._pool, events), route.plan.rule.name, Copies()
+        async with self._database.session() as session:
+            if await session.value("has_stale", rule):
+                keys = {route.translator.mapper.key(row) for images in reading.images for row in images if row}
+                copies = await emission.stale_copies(session, rule, keys)
+        return _Drafter(route, reading, copies)
+
+    async def _read_letters(self, post: Sequence[Change]) -> dict[int, tuple[Plan, dict[Row, bytes]]]:
+        """Their plans and key identities, by assignment. Against its ship, a verdict is the shore's own write."""
+        if not post:
+            return {}
+        async with self._database.session() as session:
+            plans = await self._plans.get(session, {letter.assignment for letter in post})
+        keys: defaultdict[int, list[Row]] = defaultdict(list)
+        for letter in post:
+            if letter.operation == Operation.VERDICT:
+                keys[letter.assignment].append(letter.key)
+        async with self._pool.connection() as mysql:
+            return {
+                each: (plan, await identify(mysql, plan, keys[each]) if plan.rule.two_way else {})
+                for each, plan in plans.items()
+            }

@@ -1,0 +1,35 @@
+"""What the shore's applier asks of PostgreSQL about one ship."""
+
+from collections.abc import Collection, Mapping
+
+from hawser.core.plan import Plan
+from hawser.site.markers import catch_up
+from hawser.site.mysql import MySQLPool
+from hawser.store.database import Database
+
+
+class ShorePast:
+    def __init__(self, database: Database, pool: MySQLPool, node: str) -> None:
+        self._database, self._pool, self._node = database, pool, node
+
+    async def disputed_rules(self) -> Collection[str]:
+        async with self._database.session() as session:
+            return {row["rule"] for row in await session.all("disputed_rules", self._node)}
+
+    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+        async with self._database.session() as session:
+            return [row["identity"] for row in await session.all("disputed_keys", self._node, list(keys))]
+
+    async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
+        async with self._database.session() as session:
+            return {row["key"]: row["seq"] for row in await session.all("last_writes", self._node, list(keys))}
+
+    async def catch_up(self) -> None:
+        async def passed() -> int:
+            async with self._database.session() as session:
+                return int(await session.value("shore_fence"))
+
+        await catch_up(self._pool, passed)
+
+    def admit(self, plan: Plan) -> None:
+        """The shore applies a change under any version that it gave the ship."""

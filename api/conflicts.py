@@ -1,0 +1,44 @@
+"""The operator API's calls about conflicts. Only here does a person decide."""
+
+from typing import Annotated, Literal
+
+from fastapi import Path, Query, Request
+
+from api.calls import Person, Store, new_router, require_names
+from hawser.core.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, ConflictQuery, Decision
+from hawser.store import arbitration
+
+router = new_router()
+Identifier = Annotated[int, Path(ge=0, lt=2**62)]
+Verb = Literal["resolve", "cancel"]
+_ACTS = {"resolve": arbitration.resolve, "cancel": arbitration.cancel}
+
+
+@router.get("/conflicts")
+async def list_conflicts(store: Store, query: Annotated[ConflictQuery, Query()]) -> list[Conflict]:
+    """Open and closed."""
+    await require_names(store, query.node, query.rule)
+    return await arbitration.find(store, query)
+
+
+@router.get("/conflicts/{conflict}")
+async def show_conflict(request: Request, store: Store, conflict: Identifier) -> ConflictDetail:
+    return await arbitration.show(store, request.app.state.plans, conflict)
+
+
+@router.post("/conflicts/{conflict}/{verb}")
+async def decide_conflict(
+    request: Request, store: Store, person: Person, conflict: Identifier, verb: Verb, decision: Decision
+) -> ConflictDetail:
+    """409 if it has been decided meanwhile, or its evidence has passed `revision`."""
+    await arbitration.decide(store, request.app.state.plans, conflict, _ACTS[verb], decision, person)
+    return await arbitration.show(store, request.app.state.plans, conflict)
+
+
+@router.post("/conflicts/{verb}")
+async def decide_conflicts(
+    request: Request, store: Store, person: Person, verb: Verb, decision: BulkDecision
+) -> BulkResult:
+    """All the undecided ones of a rule, a node, or both."""
+    await require_names(store, decision.node, decision.rule)
+    return await arbitration.decide_all(store, request.app.state.plans, _ACTS[verb], decision, person)

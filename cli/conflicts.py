@@ -1,0 +1,171 @@
+"""hawser conflicts"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from cli.client import Api
+from cli.output import SHOWN, limit_option, print_table, say
+from hawser.core.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, Side
+from hawser.core.conflicts import State
+from hawser.core.units import counted
+from hawser.terminal import json_option, print_json
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_CELL_CHARACTERS = 48
+_IDENTIFIER = click.IntRange(0, 2**62 - 1)
+
+
+@click.group()
+def conflicts() -> None:
+    """Look at rows that two ends changed at once, and decide them."""
+
+
+@conflicts.command("list")
+@click.option("--rule")
+@click.option("--node")
+@click.option(
+    "--state",
+    type=click.Choice([state.value for state in State], case_sensitive=False),
+    metavar="STATE",
+    help=", ".join(State),
+)
+@click.option("--key", help="As the shore has it, such as 42 or ship-1,42.")
+@limit_option
+@json_option
+def list_conflicts(limit: int | None, as_json: bool, **filters: str | None) -> None:
+    """List conflicts, open and closed, oldest first."""
+    limit = limit or (None if as_json else SHOWN)
+    found = Api().newest("/conflicts", list[Conflict], limit, filters)
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("No conflict matches.")
+    else:
+        _print_list(found)
+        if len(found) == limit:
+            say(f"These are the newest {limit}. --limit shows more.", err=True)
+
+
+def _print_list(found: Sequence[Conflict]) -> None:
+    print_table(
+        ("ID", "RULE", "NODE", "KEY", "STATE", "REVISION", "SUPERSEDES", "TAKEN", "OPENED"),
+        [
+            (str(c.id), c.rule, c.node, c.key, c.state, c.revision, str(c.supersedes or ""), c.taken, c.opened_at)
+            for c in found
+        ],
+        [each.summary if each.diverged or not each.closed_at else None for each in found],
+    )
+
+
+@conflicts.command()
+@click.argument("identifier", metavar="ID", type=_IDENTIFIER)
+@json_option
+def show(identifier: int, as_json: bool) -> None:
+    """Show both rows side by side. --json has long values in full."""
+    found = Api().call("GET", f"/conflicts/{identifier}", ConflictDetail)
+    if as_json:
+        print_json(found)
+        return
+    say(f'Conflict {found.id}: key {found.key} of rule "{found.rule}" (version {found.rule_version}) on {found.node}')
+    say(f"{found.state}, revision {found.revision}. {found.summary}")
+    for words, other in (("Follows", found.supersedes), ("Followed by", found.superseded_by)):
+        if other:
+            say(f"{words} conflict {other}.")
+    if found.decided_by:
+        say(f"{f'Decided ({found.taken})' if found.taken else 'Cancelled'} by {found.decided_by}: {found.reason}")
+    say("")
+    sides = [found.ship, found.shore, *filter(None, [found.verdict])]
+    rows: list[tuple[object, ...]] = [
+        ("*" if name in found.differing else " ", name, *(_cell(side, name) for side in sides))
+        for name in found.columns
+    ]
+    rows.append((" ", "(written by)", *(side and side.writer for side in sides)))
+    times = (side and side.written_at and f"{side.written_at:%Y-%m-%d %H:%M:%S} UTC" for side in sides)
+    rows.append((" ", "(written at)", *times))
+    print_table((" ", "COLUMN", "SHIP", "SHORE", "VERDICT")[: 2 + len(sides)], rows)
+    if found.state == State.AWAITING_MANUAL:
+        options = f"--take ship|shore --revision {found.revision} --reason TEXT"
+        say(f"\nTo decide: hawser conflicts resolve {found.id} {options}")
+        if len(found.differing) > 1 and all(side and side.row for side in sides):
+            say("To take a column from the other side, add --column NAME=ship|shore.")
+
+
+def _cell(side: Side | None, column: str) -> str:
+    if side is None or side.row is None:
+        return "(no row)" if side else "(not read yet)"
+    if (text := side.row[column]) is None:
+        return "NULL"
+    # Quotes show what would otherwise look like nothing, or like NULL.
+    text = f'"{text}"' if text != text.strip() or text in ("", "NULL", "-") else text
+    return text if len(text) <= _CELL_CHARACTERS else f"{text[: _CELL_CHARACTERS - 16]}... ({len(text):,} long)"
+
+
+def _sides(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    chosen = {name: end.strip().lower() for name, _, end in (pair.rpartition("=") for pair in pairs)}
+    if len(chosen) < len(pairs) or "" in chosen or not set(chosen.values()) <= {"ship", "shore"}:
+        raise click.BadParameter("write NAME=ship or NAME=shore, once for a column")
+    return chosen
+
+
+def _deciding(command: _Command) -> _Command:
+    for decorate in (
+        json_option,
+        click.option("--dry-run", is_flag=True, help="Only say what would be done."),
+        click.option("--node", help="Instead of ID: all the undecided conflicts of this node."),
+        click.option("--rule", help="Instead of ID: all the undecided conflicts of this rule."),
+        click.option(
+            "--revision", type=_IDENTIFIER, help="The one that you looked at. Refused if there is newer evidence."
+        ),
+        click.argument("identifier", metavar="[ID]", type=_IDENTIFIER, required=False),
+    ):
+        command = decorate(command)
+    return command
+
+
+@conflicts.command()
+@click.option("--take", type=click.Choice(["ship", "shore"], case_sensitive=False), help="Whose row stands.")
+@click.option(
+    "--column", "columns", multiple=True, metavar="NAME=SIDE", callback=_sides, help="Whose value stands in one column."
+)
+@click.option("--reason", required=True, help="For the audit trail.")
+@_deciding
+def resolve(identifier: int | None, as_json: bool, **decision: Any) -> None:
+    """Decide a conflict. The verdict overwrites nothing that was written since: it expires instead."""
+    if not decision["take"] and not decision["columns"]:
+        raise click.UsageError("Give --take, or --column for each column that differs.")
+    _decide("resolve", identifier, BulkDecision.model_construct(None, **decision), as_json)
+
+
+@conflicts.command()
+@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@_deciding
+def cancel(identifier: int | None, as_json: bool, **decision: Any) -> None:
+    """Close a conflict and change neither row. It stays listed as diverged."""
+    _decide("cancel", identifier, BulkDecision.model_construct(None, **decision), as_json)
+
+
+def _decide(verb: str, identifier: int | None, decision: BulkDecision, as_json: bool) -> None:
+    if (identifier is None) != bool(decision.rule or decision.node):
+        raise click.UsageError("Give either an ID, or --rule, --node or both.")
+    if identifier is None and decision.revision is not None:
+        raise click.UsageError("--revision needs an ID.")
+    done = f"Would {verb}" if decision.dry_run else "Resolved" if verb == "resolve" else "Cancelled"
+    if identifier is not None:
+        found = Api().call("POST", f"/conflicts/{identifier}/{verb}", ConflictDetail, decision)
+        standing = "" if decision.dry_run else f" {found.summary}"
+        print_json(found) if as_json else say(f"{done} conflict {found.id}.{standing}")
+        return
+    result = Api().call("POST", f"/conflicts/{verb}", BulkResult, decision)
+    if as_json:
+        print_json(result)
+    else:
+        if decision.dry_run and result.conflicts:
+            _print_list(result.conflicts)
+        say(f"{done} {counted(len(result.conflicts), 'conflict')}.{' There are more: run this again.' * result.more}")
+        for skipped, why in result.skipped.items():
+            say(f"Left {skipped}: {why}", err=True)
+    if result.skipped or result.more:
+        sys.exit(1)

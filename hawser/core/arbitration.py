@@ -1,0 +1,96 @@
+"""What the operator API takes and gives about conflicts."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from hawser.core.conflicts import State
+from hawser.core.evidence import Evidence, Version
+from hawser.core.operating import Justification, ListQuery
+from hawser.core.plan import Plan
+from hawser.core.protocol import Count
+from hawser.core.rules import AnyCase, End, Name
+from hawser.core.values import Row
+
+
+class ConflictQuery(ListQuery):
+    state: Annotated[State, BeforeValidator(str.upper)] | None = None
+    key: str | None = None
+
+
+class Conflict(BaseModel):
+    id: int
+    rule: str
+    rule_version: int
+    node: str
+    key: str
+    state: State
+    states: list[State] = Field(description="All that it has been in, in order.")
+    revision: int
+    supersedes: int | None
+    superseded_by: int | None
+    summary: str = Field(description="What it waits for, or how it ended.")
+    overdue: bool
+    diverged: bool = Field(description="It was closed with the two ends' rows still different.")
+    opened_at: datetime
+    closed_at: datetime | None
+    taken: str | None = Field(description="ship, shore, columns or equal.")
+    decided_by: str | None
+    reason: str | None
+
+
+class Side(BaseModel):
+    """One end's row. Each value is text, or null for NULL."""
+
+    row: dict[str, str | None] | None = Field(description="Null if that end has no row.")
+    writer: str
+    written_at: datetime | None
+
+
+class ConflictDetail(Conflict):
+    columns: list[str]
+    differing: list[str]
+    ship: Side | None = Field(description="Null until it has been read.")
+    shore: Side | None
+    verdict: Side | None
+
+
+class Decision(Justification):
+    take: AnyCase[End] | None = Field(None, description="With `columns`, the side for those that it does not name.")
+    columns: dict[str, AnyCase[End]] = Field({}, max_length=1017)
+    revision: Count | None = Field(None, description="The evidence that was looked at. Refused if there is newer.")
+    dry_run: bool = False
+
+
+class BulkDecision(Decision):
+    rule: Name | None = None
+    node: Name | None = None
+
+
+class BulkResult(BaseModel):
+    conflicts: list[Conflict]
+    skipped: dict[int, str] = Field(description="Those that this decision does not suit, and why.")
+    more: bool = Field(description="The limit for one call was reached.")
+
+
+def side(plan: Plan, version: Version | None) -> Side | None:
+    if version is None:
+        return None
+    at = None if version.written_ms is None else datetime.fromtimestamp(version.written_ms / 1000, UTC)
+    return Side(row=_texts(plan, version.row) if version.row else None, writer=version.writer, written_at=at)
+
+
+def differing(plan: Plan, evidence: Evidence) -> list[str]:
+    ship, shore = evidence.side(plan, "ship"), evidence.side(plan, "shore")
+    if not ship or not shore or (ship.row is None and shore.row is None):
+        return []
+    positions = plan.differing(ship.row, shore.row) if ship.row and shore.row else range(len(plan.columns))
+    return [plan.columns[at].name for at in positions]
+
+
+def _texts(plan: Plan, row: Row) -> dict[str, str | None]:
+    return {
+        column.name: f"0x{value.hex().upper()}" if isinstance(value, bytes) else None if value is None else str(value)
+        for column, value in zip(plan.columns, row, strict=True)
+    }

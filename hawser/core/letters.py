@@ -1,0 +1,94 @@
+"""Letters: what one end's applier has to tell the other's.
+
+A letter has the form of a change. The applier writes it inside its transaction, and intake finds it in the binlog. So
+it is sent exactly once, and travels in commit order with the site's own changes.
+"""
+
+from typing import NamedTuple, TypeVar, get_type_hints
+
+from hawser.core.changes import Change, Operation
+from hawser.core.values import Row
+
+
+class Fetch(NamedTuple):
+    """FETCH asks the source for a whole row, and WHOLE brings it."""
+
+    seq: int
+    """Of the change that was not enough."""
+    fate: int
+
+
+class Verdict(NamedTuple):
+    """VERDICT carries the resulting row. Its baseline and `seen` are the evidence for the end that it is applied on."""
+
+    conflict: int
+    epoch: int
+    ship_baseline: bytes | None
+    ship_seen: int
+
+
+class Answer(NamedTuple):
+    """ANSWER says what became of a command, and carries the ship's row if it was not applied.
+
+    The row that the command would have made follows these fields, if `has_refused`.
+    """
+
+    seq: int
+    fate: int
+    operation: int
+    committed_ms: int
+    subject: int
+    """A VERDICT's conflict, or a WHOLE's `Fetch.seq`."""
+    reason: str
+    has_refused: int
+
+
+class Progress(NamedTuple):
+    """PROGRESS says that a rule's changes have been processed up to `seq`."""
+
+    rule: str
+    seq: int
+    changes: int
+    latency_ms: int
+
+
+_About = TypeVar("_About", Fetch, Verdict, Answer, Progress)
+_FIELD_TYPES = {
+    operation: list(get_type_hints(form).values())
+    for operation, form in (
+        (Operation.WHOLE, Fetch),
+        (Operation.VERDICT, Verdict),
+        (Operation.FETCH, Fetch),
+        (Operation.ANSWER, Answer),
+        (Operation.PROGRESS, Progress),
+    )
+}
+
+
+def letter(assignment: int, operation: Operation, key: Row, about: Row, row: Row | None = None) -> Change:
+    """Intake gives it its seq, position and time."""
+    values = row or ()
+    columns = tuple(range(len(values)))
+    return Change(0, assignment, int(operation), key, columns, values, None, (0, 0, 0), 0, None, None, 0, tuple(about))
+
+
+def is_letter(change: Change) -> bool:
+    return change.operation > Operation.DELETE
+
+
+def read(form: type[_About], change: Change) -> _About:
+    return form._make(change.about[: len(form._fields)])
+
+
+def refused_row(answer: Change) -> Row | None:
+    return answer.about[len(Answer._fields) :] or None
+
+
+def well_formed(change: Change) -> bool:
+    types = _FIELD_TYPES[Operation(change.operation)]
+    return len(change.about) >= len(types) and all(
+        isinstance(value, kind)
+        and not (isinstance(value, int) and not 0 <= value < 2**47)
+        and not (isinstance(value, str) and (len(value) > 1000 or "\0" in value))
+        for value, kind in zip(change.about, types, strict=False)
+    )

@@ -1,0 +1,82 @@
+"""The letters that an applier writes about the changes of one transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hawser.core import letters
+from hawser.core.changes import MAX_CHANGE_BYTES, Change, Fate, Operation
+from hawser.core.letters import Answer, Fetch, Progress, Verdict, is_letter, letter
+from hawser.core.mapping import value_bytes
+from hawser.core.plan import Plan
+from hawser.core.rules import End
+from hawser.core.values import Row
+
+_WITH_EVIDENCE = (Fate.CLASH, Fate.UNLINKED, Fate.EXPIRED)
+
+
+class Note(NamedTuple):
+    """What became of a change. A plain one that was simply applied needs none."""
+
+    fate: Fate
+    reason: str = ""
+    fetch: bool = False
+    rows: Sequence[tuple[Row, Row | None]] = ()
+    """Each of its keys, and the row that this end holds there."""
+
+
+def replies(
+    end: End, plans: Mapping[int, Plan], changes: Sequence[Change], notes: Mapping[int, Note], now_ms: int
+) -> Iterator[Change]:
+    """Progress comes last, so whoever reads it has read the rest."""
+    by_assignment: defaultdict[int, list[Change]] = defaultdict(list)
+    for change in changes:
+        plan = plans[change.assignment]
+        if end == "ship" or (plan.rule.two_way and not is_letter(change)):
+            by_assignment[change.assignment].append(change)
+        if note := notes.get(change.seq):
+            yield from _reply(end, plan, change, note)
+    for assignment, done in by_assignment.items():
+        plain = [change for change in done if not is_letter(change)]
+        latency_ms = max(0, now_ms - plain[0].committed_ms) if plain else 0
+        progress = Progress(plans[assignment].rule.name, done[-1].seq, len(plain), latency_ms)
+        yield letter(assignment, Operation.PROGRESS, (), progress)
+
+
+def _reply(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]:
+    if change.operation == Operation.FETCH:
+        for key, row in note.rows:
+            yield letter(change.assignment, Operation.WHOLE, key, change.about, row)._replace(fault=note.reason or None)
+        return
+    if end == "ship" and (note.fate != Fate.APPLIED or is_letter(change)):
+        yield from _answers(plan, change, note)
+    if note.fetch:
+        for key in plan.keys(change):
+            yield letter(change.assignment, Operation.FETCH, key, Fetch(change.seq, int(note.fate)))
+    verdict_held = change.operation == Operation.VERDICT and note.fate in (Fate.APPLIED, Fate.ALREADY)
+    if end == "shore" and verdict_held and plan.rule.written_on("ship"):
+        verdict = letters.read(Verdict, change)
+        yield change._replace(baseline=verdict.ship_baseline, seen=verdict.ship_seen)
+
+
+def _answers(plan: Plan, change: Change, note: Note) -> Iterator[Change]:
+    subject = change.about[0] if change.about and isinstance(change.about[0], int) else 0
+    answer = Answer(change.seq, int(note.fate), change.operation, change.committed_ms, subject, note.reason[:1000], 0)
+    if note.fate in _WITH_EVIDENCE and any(_size(row) > MAX_CHANGE_BYTES for _, row in note.rows):
+        note = Note(Fate.REJECTED, "the ship's row differs, and is too large to send as evidence")
+        answer = answer._replace(fate=int(note.fate), reason=note.reason)
+    if note.fate not in _WITH_EVIDENCE:
+        keyed = is_letter(change) or note.fate == Fate.FETCHING
+        yield letter(change.assignment, Operation.ANSWER, plan.keys(change)[-1] if keyed else (), answer)
+        return
+    for key, row in note.rows:
+        about: Row = answer
+        if plan.rule.two_way and not is_letter(change):
+            refused = plan.result(change) if key == note.rows[-1][0] else None
+            if _size(row) + _size(refused) <= MAX_CHANGE_BYTES:
+                about = (*answer._replace(has_refused=1), *(refused or ()))
+        yield letter(change.assignment, Operation.ANSWER, key, about, row)
+
+
+def _size(row: Row | None) -> int:
+    return sum(map(value_bytes, row or ()))

@@ -1,0 +1,151 @@
+"""The first pass of either end's intake: drops repeats, reads markers and letters, and tells whose a write is."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hawser.core.changes import Change
+from hawser.core.cursor import Cursor
+from hawser.core.errors import HawserError
+from hawser.core.schema import TableName
+from hawser.core.units import format_size
+from hawser.site import debezium
+from hawser.site.debezium import Altered, Committed, RowEvent
+from hawser.site.kafka import Record
+from hawser.site.ledger import LEDGER, read_letters
+from hawser.site.markers import MARKERS, Marker
+
+_MAX_NOTICES = 10
+
+
+class CaptureGapError(HawserError):
+    pass
+
+
+class Written(NamedTuple):
+    event: RowEvent
+    origin: str | None
+    """The peer whose change the applier made here. None for the site's own write."""
+
+
+class Posted(NamedTuple):
+    letter: Change
+    peer: str
+    epoch: int
+
+
+class Mark(Enum):
+    END = auto()
+    """Of a transaction."""
+    BARRIER = auto()
+
+
+class Activation(NamedTuple):
+    note: str
+    position: str
+
+
+@dataclass
+class Step:
+    """Records up to and including the first that changes the rules or a table's shape."""
+
+    items: list[Written | Posted | Mark] = field(default_factory=list)
+    turning_point: Altered | Activation | None = None
+    records: int = 0
+
+
+def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName]) -> Step:
+    """Moves the cursor past the step. Only writes to `tables` are kept."""
+    step = Step()
+    position, committed_ms, transaction = cursor.position, cursor.committed_ms, cursor.transaction
+    for record in records:
+        event = debezium.parse(record.value)
+        if isinstance(event, RowEvent):
+            if event.table == MARKERS and (gap := _gap(cursor, event, position)):
+                if step.records:
+                    break
+                raise CaptureGapError(gap)
+            # After a restart, the capture repeats what it sent since it last saved its offset.
+            if event.position > position:
+                position, committed_ms = event.position, event.committed_ms
+                if not cursor.baseline_position:
+                    cursor.baseline_position = position
+                if event.transaction != transaction:
+                    transaction = event.transaction
+                    _end(cursor, step)
+                _take(cursor, step, event, tables)
+                if debezium.OVERSIZE_HINT in record.value:
+                    _notice_oversize(cursor, event)
+        elif isinstance(event, Committed):
+            # A repeated END of an earlier transaction must not end this one.
+            if event.transaction == transaction:
+                _end(cursor, step)
+        elif event and event.position >= position and any(name in tables for name in event.tables):
+            step.turning_point = event
+        step.records += 1
+        if step.turning_point:
+            break
+    cursor.position, cursor.committed_ms, cursor.transaction = position, committed_ms, transaction
+    cursor.offset = records[step.records - 1].offset + 1
+    return step
+
+
+def _end(cursor: Cursor, step: Step) -> None:
+    if cursor.origin:
+        cursor.origin, cursor.torn_letter = None, b""
+    if not step.items or step.items[-1] is not Mark.END:
+        step.items.append(Mark.END)
+
+
+def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableName]) -> None:
+    if event.table in tables:
+        if event.before or event.after:
+            step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
+        else:
+            _notice(cursor, event, f"{event.table} was truncated. That is not synced: the other end keeps its rows")
+    elif event.after and event.table == LEDGER:
+        peer, epoch, post = debezium.ledger(event.after)
+        cursor.origin = peer, epoch
+        letters, cursor.torn_letter = read_letters(cursor.torn_letter + post) if post else ([], b"")
+        for letter in letters:
+            stamped = letter._replace(position=event.position, committed_ms=event.committed_ms)
+            step.items.append(Posted(stamped, peer, epoch))
+    elif event.after and event.table == MARKERS:
+        kind, count, note = debezium.marker(event.after)
+        if kind == Marker.PULSE:
+            cursor.pulse, cursor.pulse_ms = count, max(cursor.pulse_ms, event.committed_ms)
+        elif kind == Marker.FENCE:
+            cursor.fence = count
+        elif kind == Marker.BARRIER and note.isdigit():
+            cursor.barrier = int(note)
+            step.items.append(Mark.BARRIER)
+        elif kind == Marker.ACTIVATION:
+            step.turning_point = Activation(note, str(event.position))
+
+
+def _gap(cursor: Cursor, event: RowEvent, position: tuple[int, ...]) -> str | None:
+    if not event.after or not cursor.pulse:
+        return None
+    kind, count, _ = debezium.marker(event.after)
+    if kind == Marker.PULSE and event.position <= position and event.committed_ms > cursor.pulse_ms:
+        return f"The binlog went back to {event.position}. Was MySQL restored or its binlog reset?"
+    if kind == Marker.PULSE and event.position > position and count != cursor.pulse + 1:
+        return f"The capture missed part of the binlog before {event.position}. Were its offsets lost?"
+    return None
+
+
+def _notice_oversize(cursor: Cursor, event: RowEvent) -> None:
+    if event.table != LEDGER and (columns := debezium.oversize_columns(event)):
+        named = ", ".join(f'"{name}" ({format_size(size)})' for name, size in list(columns.items())[:5])
+        outcome = "The capture went on without it. A rule that lists it has that change REJECTED"
+        _notice(cursor, event, f"A row of {event.table} is too large for Kafka because of {named}. {outcome}")
+
+
+def _notice(cursor: Cursor, event: RowEvent, text: str) -> None:
+    """The latest of each table."""
+    when = datetime.fromtimestamp(event.committed_ms / 1000, UTC)
+    others = [item for item in cursor.notices.items() if item[0] != str(event.table)]
+    latest = (str(event.table), f"{text} ({when:%Y-%m-%d %H:%M} UTC, binlog {event.position}).")
+    cursor.notices = dict([*others, latest][-_MAX_NOTICES:])

@@ -1,0 +1,55 @@
+"""Keeps plans bound to their tables, for as long as those keep their shape."""
+
+import time
+from dataclasses import dataclass, field
+
+from hawser.core.plan import Plan
+from hawser.core.rules import End
+from hawser.core.schema import Table, TableName
+from hawser.site.catalog import Links, definition, read_links, read_tables
+from hawser.site.mysql import MySQL
+from hawser.site.source import Source
+from hawser.site.statements import Target
+
+# A table's own definition is checked in every transaction. Other tables' foreign keys and its triggers are not.
+_SHAPE_SECONDS = 10
+
+
+@dataclass
+class Shape:
+    definition: bytes
+    table: Table
+    read_at: float
+    bound: dict[int, Target | Source] = field(default_factory=dict)
+
+
+@dataclass
+class Shapes:
+    """For one transaction, over what earlier ones have read."""
+
+    mysql: MySQL
+    end: End
+    known: dict[TableName, Shape]
+    _links: Links | None = None
+    _bound: dict[int, Target | Source] = field(default_factory=dict)
+
+    async def bind(self, plan: Plan) -> Target | Source:
+        identifier = plan.assignment.id
+        if identifier not in self._bound:
+            shape = await self._shape(plan.rule.table_on(self.end))
+            if identifier not in shape.bound:
+                role = Target if plan.rule.written_on(self.end) else Source
+                shape.bound[identifier] = role(plan, shape.table, self.end)
+            self._bound[identifier] = shape.bound[identifier]
+        return self._bound[identifier]
+
+    async def _shape(self, name: TableName) -> Shape:
+        # The read takes a metadata lock, so the shape holds until the commit.
+        await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
+        current = await definition(self.mysql, name)
+        shape = self.known.get(name)
+        if not shape or shape.definition != current or time.monotonic() - shape.read_at > _SHAPE_SECONDS:
+            self._links = self._links or await read_links(self.mysql)
+            table = (await read_tables(self.mysql, [name], self._links))[name]
+            shape = self.known[name] = Shape(current, table, time.monotonic())
+        return shape

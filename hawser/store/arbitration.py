@@ -1,0 +1,99 @@
+"""What people do with conflicts: look at them, decide them, cancel them."""
+
+from collections.abc import Callable, Sequence
+
+from hawser.core.arbitration import (
+    BulkDecision,
+    BulkResult,
+    Conflict,
+    ConflictDetail,
+    ConflictQuery,
+    Decision,
+    differing,
+    side,
+)
+from hawser.core.case import Case
+from hawser.core.conflicts import State, choose
+from hawser.core.errors import InvalidInputError, OvertakenError
+from hawser.core.evidence import Version
+from hawser.store import conflicts, journal
+from hawser.store.assignments import Plans
+from hawser.store.database import Session
+
+MAX_BULK = 5000
+Act = Callable[[Case, Decision, str], None]
+
+
+async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
+    filters = query.node, query.rule, query.state, query.key, query.before, query.limit
+    return [Conflict.model_validate(dict(row)) for row in await session.all("list_conflicts", identifiers, *filters)]
+
+
+async def show(session: Session, plans: Plans, identifier: int) -> ConflictDetail:
+    """Under the lock, so that the revision is that of the rows."""
+    case = await conflicts.lock(session, plans, identifier)
+    (found,) = await find(session, ConflictQuery(), [identifier])
+    plan, verdict = case.plan, case.verdict
+    # A verdict is shown beside the evidence that it was made on, unless the rule has changed its columns since.
+    if verdict and any(
+        each and each.row and len(each.row) != len(plan.columns)
+        for each in (verdict.evidence.ship, verdict.evidence.shore)
+    ):
+        verdict = None
+    evidence = verdict.evidence if verdict else case.evidence
+    return ConflictDetail(
+        **dict(found),
+        columns=[column.name for column in plan.columns],
+        differing=differing(plan, evidence),
+        ship=side(plan, evidence.side(plan, "ship")),
+        shore=side(plan, evidence.side(plan, "shore")),
+        verdict=side(plan, verdict and Version(verdict.ruling.row, verdict.decided_by)),
+    )
+
+
+def resolve(case: Case, decision: Decision, person: str) -> None:
+    if not case.has_evidence:
+        raise OvertakenError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
+    ruling = choose(case.plan, case.evidence, decision.take, decision.columns, decision.reason)
+    if case.state == State.DETECTED:
+        case.move(State.AWAITING_MANUAL)
+    case.decide(ruling, person)
+
+
+def cancel(case: Case, decision: Decision, person: str) -> None:
+    case.move(State.CANCELLED)
+    case.decided_by, case.reason, case.diverged = person, decision.reason, True
+
+
+async def decide(session: Session, plans: Plans, identifier: int, act: Act, decision: Decision, person: str) -> None:
+    case = await conflicts.lock(session, plans, identifier)
+    if not case.undecided:
+        by = f" by {case.decided_by}" if case.decided_by else ""
+        what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
+        raise OvertakenError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
+    if decision.revision not in (None, case.revision):
+        raise OvertakenError(
+            f"Conflict {case.id} is at revision {case.revision}, not {decision.revision}: its evidence has changed. "
+            f"Look again: hawser conflicts show {case.id}"
+        )
+    act(case, decision, person)
+    if not decision.dry_run:
+        case.blocked_by = None
+        await conflicts.save(session, case)
+        await conflicts.audit(session, case)
+        await journal.signal(session, "conflict", [case.id])
+
+
+async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:
+    if not decision.rule and not decision.node:
+        raise InvalidInputError("Name a conflict, or choose several by rule, by node or by both.")
+    rows = await session.all("undecided_conflicts", decision.node, decision.rule, MAX_BULK + 1)
+    done, skipped = [], {}
+    for (identifier,) in rows[:MAX_BULK]:
+        try:
+            await decide(session, plans, identifier, act, decision, person)
+            done.append(identifier)
+        except (InvalidInputError, OvertakenError) as error:
+            skipped[identifier] = str(error)
+    found = await find(session, ConflictQuery(limit=MAX_BULK), done)
+    return BulkResult(conflicts=found[::-1], skipped=skipped, more=len(rows) > MAX_BULK)

@@ -1,0 +1,143 @@
+"""Conflicts in PostgreSQL. Whoever changes one holds the lock on its node's row."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgpack
+
+from hawser.core.case import Case, Verdict
+from hawser.core.conflicts import State, is_open
+from hawser.core.errors import NotFoundError
+from hawser.core.evidence import Evidence
+from hawser.core.plan import Plan
+from hawser.core.units import counted
+from hawser.core.values import Row, key_text
+from hawser.store import journal
+from hawser.store.assignments import Plans
+from hawser.store.database import Channel, Session
+
+_MAX_DEFERRALS = 3
+
+
+async def read(session: Session, plans: Plans, identifier: int) -> Case:
+    row = await session.one("conflict", identifier)
+    if row is None:
+        raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
+    plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
+    return Case(
+        **{name: row[name] for name in plain.split()},
+        plan=await plans.one(session, row["assignment"]),
+        key=msgpack.unpackb(row["key"], use_list=False),
+        evidence=Evidence.unpack(row["evidence"]),
+        states=list(map(State, row["states"])),
+        verdict=row["verdict"] and Verdict.unpack(row["verdict"]),
+    )
+
+
+async def lock(session: Session, plans: Plans, identifier: int) -> Case:
+    await session.run("lock_node_of_conflict", identifier)
+    return await read(session, plans, identifier)
+
+
+async def save(session: Session, case: Case) -> None:
+    verdict, closed = case.verdict, not is_open(case.state)
+    standing = case.plan.assignment.id, case.states, case.revision, case.evidence.pack(), case.summary, case.blocked_by
+    decision = verdict and verdict.pack(), verdict and verdict.ruling.taken, case.decided_by, case.reason, case.sent
+    await session.run("save_conflict", case.id, *standing, *decision, case.overdue, case.diverged, closed)
+    if closed:
+        await journal.signal(
+            session, "conflict", [row["id"] for row in await session.all("unblock_conflicts", case.id)]
+        )
+    if case.state == State.CONFIRMED:
+        await session.run("reunite", case.node, case.identity, case.id)
+    if case.overdue and case.state in (State.CONFIRMED, State.CANCELLED):
+        await review_overdue(session, case)
+
+
+async def audit(session: Session, case: Case) -> None:
+    """Of the decision that has just been made."""
+    what = f"took {case.verdict.ruling.taken}" if case.verdict else "cancelled"
+    action, detail = (
+        "conflict.decide" if case.verdict else "conflict.cancel",
+        f"{what} at revision {case.revision}: {case.reason}",
+    )
+    await session.run("audit", case.decided_by, action, case.node, case.plan.rule.name, f"conflict {case.id}", detail)
+
+
+async def review_overdue(session: Session, case: Case) -> None:
+    rule = case.plan.rule
+    ((count, oldest),) = await session.all("count_overdue_conflicts", case.node, rule.name)
+    message = (
+        f"{counted(count, 'conflict')} open for over {rule.policy.escalate_after}. See: hawser conflicts show {oldest}"
+    )
+    await journal.set_alert(session, "conflict_overdue", case.node, rule.name, message if count else None)
+
+
+def _tables(plan: Plan) -> list[str]:
+    return [str(name) for name in (plan.rule.shore_table, *plan.assignment.target.related)]
+
+
+async def related(session: Session, node: str, plan: Plan, identity: bytes, before: int | None = None) -> int | None:
+    """An open conflict of the node that may be why this key fails on a foreign key."""
+    found: int | None = await session.value("related_conflict", node, identity, before, _tables(plan))
+    return found
+
+
+async def raise_barrier(session: Session, node: str) -> int:
+    await session.notify(Channel.NEWS, node)
+    return int(await session.value("raise_barrier", node))
+
+
+def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: Evidence) -> Case:
+    deferrals = int(evidence.postponed is not None)
+    return Case(0, node, epoch, plan, identity, key, datetime.now(UTC), evidence, [State.DETECTED], deferrals=deferrals)
+
+
+async def add(session: Session, case: Case, barrier: int, supersedes: int | None = None) -> None:
+    plan, text = case.plan, key_text(case.key).replace("\0", "\\0")
+    what = case.node, plan.rule.name, case.identity, msgpack.packb(case.key), text, _tables(plan)
+    line = supersedes, case.since, barrier, case.deferrals
+    standing = plan.assignment.id, case.states, case.evidence.pack(), case.summary, case.overdue
+    case.id = await session.value("open_conflict", *what, *line, *standing)
+    await journal.signal(session, "conflict", [case.id])
+
+
+async def conclude(session: Session, case: Case) -> None:
+    """The verdict has been applied wherever it had to be."""
+    if case.verdict is None or case.revision_passed:
+        return await expire(session, case)
+    case.confirm(case.verdict)
+    return await save(session, case)
+
+
+async def expire(session: Session, case: Case, refusal: str | None = None, unlinked: bool = False) -> None:
+    """Opens the successor, on the ship's latest row and on the shore's, read again."""
+    case.move(State.EXPIRED)
+    await save(session, case)
+    deferred = (
+        unlinked and case.deferrals < _MAX_DEFERRALS and await related(session, case.node, case.plan, case.identity)
+    )
+    obstacle = f"The last verdict could not be applied: {refusal}." if refusal and not deferred else None
+    evidence = case.evidence._replace(shore=None, foreign_row=False, obstacle=obstacle)
+    successor = new(case.node, case.epoch, case.plan, case.identity, case.key, evidence)
+    deferrals = case.deferrals + 1 if deferred else successor.deferrals
+    successor = replace(successor, since=case.since, overdue=case.overdue, deferrals=deferrals)
+    await add(session, successor, await raise_barrier(session, case.node), supersedes=case.id)
+
+
+async def note_arrivals(session: Session, node: str) -> None:
+    rows = await session.all("note_arrivals", node)
+    await journal.signal(session, "conflict", [row["id"] for row in rows if row["state"] == State.DETECTED])
+
+
+async def outlive_epoch(session: Session, node: str) -> None:
+    """The ship's state has been rebuilt: its old numbers mean nothing, and no verdict of before is safe."""
+    plans, identifiers = Plans(), [row["id"] for row in await session.all("open_conflicts_of", node)]
+    await session.run("forget_backlogs", node)
+    for identifier in identifiers:
+        case = await read(session, plans, identifier)
+        case.evidence, case.revision = case.evidence._replace(ship_seq=0), case.revision + 1
+        if case.state == State.DECIDED:
+            case.move(State.NOTIFIED)
+        await (expire(session, case) if case.state == State.NOTIFIED else save(session, case))
+    await journal.signal(session, "conflict", identifiers)

@@ -1,0 +1,134 @@
+"""The shore's intake in PostgreSQL: its cursor, the rules that it runs, and the commands that it makes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from hashlib import blake2b
+
+import msgpack
+from pydantic import BaseModel, TypeAdapter
+
+from hawser.core import wire
+from hawser.core.changes import SHORE, SHORE_EPOCH, Batch, Operation, Result
+from hawser.core.cursor import Cursor
+from hawser.core.emission import Command, Copies, Emission, pages
+from hawser.core.letters import is_letter
+from hawser.core.protocol import CaptureStatus
+from hawser.core.schema import Table, TableName
+from hawser.core.streams import MAIN, Stream
+from hawser.core.values import Row
+from hawser.store import journal, results
+from hawser.store.database import Channel, Session
+from hawser.store.results import SHORE_RUN
+
+_TABLES = TypeAdapter(list[Table])
+_MAX_NAMED_NODES = 20
+
+
+class Staged(BaseModel):
+    """Takes effect when intake reaches the activation marker with this note."""
+
+    note: str = ""
+    assignments: list[int] = []
+    sources: list[Table] = []
+
+
+async def read_cursor(session: Session) -> tuple[Cursor, int]:
+    """And the count of its moves, which the next must name."""
+    (row,) = await session.all("shore")
+    return Cursor.model_validate(row["cursor"]), row["moves"]
+
+
+async def capture_status(session: Session) -> CaptureStatus:
+    (row,), (cursor, _) = await session.all("shore"), await read_cursor(session)
+    return cursor.status(row["state"], row["reason"])
+
+
+async def read_rules(session: Session) -> tuple[dict[TableName, Table], Staged]:
+    (row,) = await session.all("shore_rules")
+    return {table.name: table for table in _TABLES.validate_python(row["sources"])}, Staged(**row["staged"] or {})
+
+
+async def set_sources(session: Session, sources: Collection[Table]) -> None:
+    await session.run("set_sources", _TABLES.dump_python(list(sources), mode="json"))
+
+
+def _hashed(key: Row) -> bytes:
+    return blake2b(msgpack.packb(key), digest_size=16).digest()
+
+
+async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> Copies:
+    by_hash, copies = {_hashed(key): key for key in keys}, Copies()
+    for key_hash, party, baseline in await session.all("stale_copies", rule, list(by_hash)):
+        copies.setdefault(by_hash[key_hash], {})[party] = baseline
+    return copies
+
+
+async def save(session: Session, emission: Emission, before: Cursor, cursor: Cursor, now_ms: int) -> None:
+    await _save_commands(session, emission.commands, cursor.boundary, now_ms)
+    if emission.own_writes:
+        rows = [(*place, *write) for place, write in emission.own_writes.items()]
+        await session.run("add_own_writes", *zip(*rows, strict=True))
+    if emission.seen:
+        await session.run_many("add_seen", [(*place, seq) for place, seq in emission.seen.items()])
+    if emission.copies:
+        stale = [(rule, _hashed(key), list(held), list(held.values())) for (rule, key), held in emission.copies.items()]
+        await session.run_many("replace_stale", stale)
+    await _save_rejections(session, emission, now_ms)
+    if cursor.boundary > before.boundary:
+        nodes = {
+            member.node
+            for audience in {command.audience for command in emission.commands}
+            for member in audience.members
+        }
+        # An earlier step may have begun the transaction, for other ships.
+        everyone = before.seq > before.boundary or len(nodes) > _MAX_NAMED_NODES
+        await session.notify(Channel.NEWS, *([""] if everyone else nodes))
+
+
+async def _save_commands(session: Session, commands: list[Command], boundary: int, now_ms: int) -> None:
+    if not commands:
+        return
+    rows = []
+    for page in pages(commands, boundary):
+        for (audience, origin), part in _by_audience(page).items():
+            changes, size = [command.change for command in part], sum(command.size_bytes for command in part)
+            body = wire.encode(Batch(SHORE_EPOCH, 0, changes))
+            rows.append(
+                (audience, page[-1].change.seq, origin, page[0].opens, changes[0].seq, changes[-1].seq, size, body)
+            )
+    await session.run_many("add_commands", rows)
+    audiences = {command.audience.id: command.audience for command in commands}
+    for identifier in audiences.keys() - {row["id"] for row in await session.all("known_audiences", list(audiences))}:
+        await session.run(
+            "add_members", *zip(*audiences[identifier].members, strict=True), identifier, audiences[identifier].rule
+        )
+    counts, sizes, own = Counter[int](), Counter[int](), []
+    for (audience, origin), part in _by_audience(commands).items():
+        plain = [command for command in part if not is_letter(command.change)]
+        counts[audience] += len(plain)
+        sizes[audience] += sum(command.size_bytes for command in plain)
+        if origin != SHORE:
+            own.append((origin, audience, len(plain)))
+        listed = [each.change for each in part if each.change.operation not in (Operation.FETCH, Operation.WHOLE)]
+        await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
+    last = {command.audience.id: command.change.seq for command in commands}
+    await session.run_many("grow_audience", [(each, seq, counts[each], sizes[each]) for each, seq in last.items()])
+    await session.run_many("count_own", own)
+
+
+def _by_audience(commands: list[Command]) -> dict[tuple[int, str], list[Command]]:
+    parts: defaultdict[tuple[int, str], list[Command]] = defaultdict(list)
+    for command in commands:
+        parts[command.audience.id, command.origin].append(command)
+    return parts
+
+
+async def _save_rejections(session: Session, emission: Emission, now_ms: int) -> None:
+    for plan in {plan for plan, _ in emission.rejections}:
+        rule, changes = plan.rule.name, [change for other, change in emission.rejections if other is plan]
+        await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN), plan, changes, now_ms)
+        rows = [(SHORE, SHORE_RUN, change.seq, rule, Result.REJECTED, change.fault, None, None) for change in changes]
+        await session.run_many("add_exception", rows)
+        lookup = f"hawser events list --rule {rule} --result REJECTED"
+        message = f"A change on the shore went to no ship: {changes[-1].fault}. See: {lookup}"
+        await journal.set_alert(session, "shore_change_rejected", None, rule, message)

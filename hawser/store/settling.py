@@ -1,0 +1,157 @@
+"""Makes results of what the shore did with a ship's changes, and of what the ship says it did with its commands."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from hawser.core import letters
+from hawser.core.changes import Change, Fate, Operation, Result
+from hawser.core.letters import Answer, Fetch, Progress, is_letter
+from hawser.core.plan import Plan
+from hawser.core.streams import Load, Outcome
+from hawser.core.values import Row
+from hawser.store import conflicts, results
+from hawser.store.results import SHORE_RUN, moment
+from hawser.store.testimony import Testimony
+
+_LATENCY_SAMPLES = 20
+_SET_ASIDE = (Fate.CLASH, Fate.UNLINKED)
+_USUAL = (Fate.APPLIED, "")
+_COMMAND_RESULTS: dict[int, Result | None] = {
+    Fate.APPLIED: Result.COMMAND_APPLIED,
+    Fate.ALREADY: Result.COMMAND_ALREADY_APPLIED,
+    Fate.REJECTED: Result.COMMAND_REJECTED,
+    Fate.FETCHING: None,
+}
+
+
+def keys_in_question(load: Load, outcome: Outcome) -> Iterator[tuple[int, Row]]:
+    """By assignment, those that `Settling` needs the identities of."""
+    for change in load.changes:
+        fate, _ = outcome.exceptions.get(change.seq, _USUAL)
+        if change.operation in (Operation.WHOLE, Operation.ANSWER) or fate in (*_SET_ASIDE, Fate.FETCHING):
+            plan = load.plans[change.assignment]
+            yield from ((change.assignment, key) for key in plan.keys(change) if len(key) == plan.key_width)
+
+
+@dataclass
+class _Tally:
+    through: int = 0
+    applied: int = 0
+    rejected: int = 0
+    conflicted: int = 0
+    last_applied_at: datetime | None = None
+    last_rejection: str | None = None
+    latencies_ms: list[int] = field(default_factory=list)
+
+    def count(self, result: Result | None, reason: str, changes: int = 1) -> None:
+        if result in (Result.REJECTED, Result.COMMAND_REJECTED) and changes:
+            self.rejected, self.last_rejection = self.rejected + changes, reason
+        elif result in (Result.CONFLICT_RECORDED, Result.COMMAND_CONFLICT_REPORTED):
+            self.conflicted += changes
+        elif result:
+            self.applied += changes
+
+
+class Settling:
+    """For one transaction, which holds the node's lock."""
+
+    def __init__(self, testimony: Testimony, load: Load, outcome: Outcome) -> None:
+        self._testimony, self._session, self._load, self._outcome = testimony, testimony.session, load, outcome
+        self._node = load.stream.origin
+        self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
+        self._exceptions: list[tuple[object, ...]] = []
+        self._counted = 0
+
+    async def record(self, changes: Sequence[Change]) -> None:
+        session, outcome, plans = self._session, self._outcome, self._load.plans
+        plain: defaultdict[int, list[Change]] = defaultdict(list)
+        follows = False
+        for change in changes:
+            if not is_letter(change):
+                plain[change.assignment].append(change)
+            if is_letter(change) or change.seq in outcome.exceptions:
+                fate, reason = outcome.exceptions.get(change.seq, _USUAL)
+                follows |= change.operation != Operation.PROGRESS and fate != Fate.REJECTED
+                await self._take(plans[change.assignment], change, Fate(fate), reason)
+        for assignment, run in plain.items():
+            await results.add_receipts(session, self._load.stream, plans[assignment], run, outcome.applied_ms)
+            tally = self._tallies[plans[assignment].rule.name, "up"]
+            tally.applied += sum(change.seq not in outcome.exceptions for change in run)
+            tally.last_applied_at = moment(outcome.applied_ms) if tally.applied else None
+            sampled = run[:: len(run) // _LATENCY_SAMPLES + 1]
+            tally.latencies_ms += [max(0, outcome.applied_ms - change.committed_ms) for change in sampled]
+        await self._write_exceptions()
+        flows = [(self._node, *flow, *vars(tally).values()) for flow, tally in self._tallies.items()]
+        await session.run_many("count_in_flow", flows)
+        if follows or any(tally.through for tally in self._tallies.values()):
+            await session.run("note_answers", self._node, int(follows))
+        await conflicts.note_arrivals(session, self._node)
+
+    async def _take(self, plan: Plan, change: Change, fate: Fate, reason: str) -> None:
+        if change.operation == Operation.WHOLE and letters.well_formed(change):
+            result, conflict = await self._result_up(plan, change, fate)
+            if fate == Fate.REJECTED:
+                await self._testimony.unreadable(plan, change, reason)
+            await self._finish_fetches(plan, change, "up", letters.read(Fetch, change).seq, result, reason, conflict)
+        elif not is_letter(change):
+            result, conflict = await self._result_up(plan, change, fate)
+            self._tallies[plan.rule.name, "up"].count(result, reason)
+            if result != Result.APPLIED:
+                self._except(plan, change, self._load.stream.epoch, change.seq, result, reason, conflict)
+        elif fate != Fate.REJECTED and change.operation == Operation.ANSWER:
+            await self._take_answer(plan, change, letters.read(Answer, change))
+        elif fate != Fate.REJECTED and change.operation == Operation.PROGRESS:
+            progress, tally = letters.read(Progress, change), self._tallies[plan.rule.name, "down"]
+            tally.through, tally.applied = max(tally.through, progress.seq), tally.applied + progress.changes
+            if progress.changes:
+                tally.last_applied_at = moment(change.committed_ms)
+                tally.latencies_ms.append(progress.latency_ms)
+
+    async def _result_up(self, plan: Plan, change: Change, fate: Fate) -> tuple[Result | None, int | None]:
+        if fate in _SET_ASIDE and (conflict := await self._testimony.change(plan, change, fate)):
+            return Result.CONFLICT_RECORDED, conflict
+        if fate == Fate.FETCHING:
+            return None, None
+        return Result.APPLIED if fate in (Fate.APPLIED, Fate.ALREADY) else Result.REJECTED, None
+
+    async def _take_answer(self, plan: Plan, letter: Change, answer: Answer) -> None:
+        conflict = None
+        if answer.operation == Operation.VERDICT:
+            conflict = await self._testimony.verdict_result(letter, answer)
+        elif answer.fate in _SET_ASIDE and letter.key and plan.rule.sent_by("shore"):
+            conflict = await self._testimony.report(plan, letter, answer)
+        result = _COMMAND_RESULTS.get(
+            answer.fate, Result.COMMAND_CONFLICT_REPORTED if conflict else Result.COMMAND_REJECTED
+        )
+        if answer.operation == Operation.WHOLE:
+            result = Result.COMMAND_APPLIED if answer.fate == Fate.ALREADY else result
+            await self._finish_fetches(plan, letter, "down", answer.subject, result, answer.reason, conflict)
+            return
+        self._except(plan, letter, SHORE_RUN, answer.seq, result, answer.reason, conflict)
+        # A command that moves a row is answered once for each key. Progress counts every command as applied.
+        if answer.operation <= Operation.DELETE and answer.seq != self._counted:
+            tally, self._counted = self._tallies[plan.rule.name, "down"], answer.seq
+            tally.applied -= 1
+            tally.count(result, answer.reason)
+
+    def _except(
+        self, plan: Plan, change: Change, epoch: int, seq: int, result: Result | None, reason: str, conflict: int | None
+    ) -> None:
+        fetching = None if result else self._testimony.identities.get((change.assignment, plan.keys(change)[-1]))
+        self._exceptions.append((self._node, epoch, seq, plan.rule.name, result, reason or None, conflict, fetching))
+
+    async def _write_exceptions(self) -> None:
+        if self._exceptions:
+            await self._session.run_many("add_exception", self._exceptions)
+            self._exceptions = []
+
+    async def _finish_fetches(
+        self, plan: Plan, letter: Change, way: str, seq: int, result: Result | None, reason: str, conflict: int | None
+    ) -> None:
+        """The changes that waited for a whole row share its result."""
+        await self._write_exceptions()
+        identity = self._testimony.identities.get((letter.assignment, letter.key))
+        count = await self._session.value("finish_fetches", self._node, identity, seq, result, reason or None, conflict)
+        self._tallies[plan.rule.name, way].count(result, reason, count)

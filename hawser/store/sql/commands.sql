@@ -1,0 +1,160 @@
+-- name: shore
+SELECT moves, cursor, seq, boundary, fence, state, reason FROM shore;
+
+-- name: shore_fence
+SELECT fence FROM shore;
+
+-- name: shore_rules
+SELECT sources, staged FROM shore;
+
+-- name: move_cursor
+UPDATE shore SET cursor = $2, moves = moves + 1 WHERE moves = $1 RETURNING true;
+
+-- name: set_shore_state
+UPDATE shore SET state = $1, reason = $2;
+
+-- name: accept_gap
+UPDATE shore SET moves = moves + 1, state = 'starting', reason = NULL,
+  cursor = cursor || '{"pulse": 0, "pulse_ms": 0, "fence": 0, "position": [0, 0, 0], "origin": null, "torn_letter": ""}'
+WHERE state = 'blocked' RETURNING true;
+
+-- name: stage
+UPDATE shore SET staged = $1;
+
+-- name: set_sources
+UPDATE shore SET sources = $1;
+
+-- name: due_to_emit
+SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source
+FROM due_to_emit JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
+
+-- name: set_emitting
+WITH stopped AS (DELETE FROM emitting WHERE assignment NOT IN (SELECT unnest($1::bigint[])))
+INSERT INTO emitting SELECT unnest($1) ON CONFLICT DO NOTHING;
+
+-- name: emitting
+SELECT a.id, a.node, a.rule, a.version, a.bindings, e.blocked
+FROM emitting e JOIN assignments a ON a.id = e.assignment ORDER BY a.rule, a.version, a.id;
+
+-- name: block_emitting
+UPDATE emitting SET blocked = $2 WHERE assignment = ANY($1);
+
+-- name: has_stale
+SELECT EXISTS (SELECT FROM stale WHERE rule = $1);
+
+-- name: stale_copies
+SELECT key_hash, party, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);
+
+-- name: replace_stale
+WITH old AS (DELETE FROM stale WHERE rule = $1 AND key_hash = $2)
+INSERT INTO stale SELECT $1, $2, * FROM unnest($3::text[], $4::bytea[]);
+
+-- name: grow_audience
+INSERT INTO audiences AS a VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE
+SET last_seq = excluded.last_seq, changes = a.changes + excluded.changes, size_bytes = a.size_bytes + excluded.size_bytes;
+
+-- name: known_audiences
+SELECT id FROM audiences WHERE id = ANY($1);
+
+-- name: add_members
+INSERT INTO members (node, assignment, audience, rule) SELECT *, $3, $4 FROM unnest($1::text[], $2::bigint[]);
+
+-- name: count_own
+UPDATE members SET own = own + $3 WHERE node = $1 AND audience = $2;
+
+-- name: add_commands
+INSERT INTO commands (audience, page, origin, opens, first_seq, last_seq, size_bytes, body)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8);
+
+-- name: add_own_writes
+INSERT INTO own_writes SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
+ON CONFLICT (key, audience, origin) DO UPDATE SET seq = excluded.seq, committed_ms = excluded.committed_ms;
+
+-- name: add_seen
+INSERT INTO seen VALUES ($1, $2, $3, $4, $5)
+ON CONFLICT (node, epoch, rule, shore_seq) DO UPDATE SET ship_seq = greatest(seen.ship_seq, excluded.ship_seq);
+
+-- name: compact_seen
+-- Of what precedes a ship's oldest unanswered command, only the latest counts.
+WITH horizon AS (
+  SELECT id, epoch, coalesce((SELECT min(seq) FROM unanswered WHERE node = id), (SELECT seq + 1 FROM shore)) AS seq
+  FROM nodes WHERE id IN (SELECT node FROM seen)
+), latest AS (
+  SELECT node, s.epoch, rule, max(shore_seq) AS shore_seq FROM seen s JOIN horizon h ON h.id = s.node
+  WHERE shore_seq < h.seq OR s.epoch < h.epoch GROUP BY node, s.epoch, rule
+)
+DELETE FROM seen s USING latest l WHERE (s.node, s.epoch, s.rule) = (l.node, l.epoch, l.rule) AND s.shore_seq < l.shore_seq;
+
+-- name: latest_seen
+SELECT DISTINCT ON (rule) rule, ship_seq FROM seen
+WHERE node = $1 AND epoch = $2 AND rule IN (SELECT rule FROM assignments WHERE node = $1 AND state <> 'ended')
+ORDER BY rule, shore_seq DESC;
+
+-- name: seen_between
+SELECT shore_seq, ship_seq FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $5 AND shore_seq >= coalesce(
+  (SELECT max(shore_seq) FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $4), 0
+)
+ORDER BY shore_seq;
+
+-- name: next_commands
+SELECT c.*, m.rule, m.assignment, coalesce(f.through, 0) AS through
+FROM members m JOIN deliveries d USING (node)
+JOIN audiences a ON a.id = m.audience AND a.last_seq > greatest(d.checkpoint, $2)
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down'),
+LATERAL (
+  SELECT audience, page, origin, opens, size_bytes FROM commands c
+  WHERE c.audience = m.audience AND page > greatest(d.checkpoint, $2) AND page <= (SELECT boundary FROM shore)
+    AND c.last_seq > coalesce(f.through, 0) AND origin <> m.node
+  ORDER BY page FETCH FIRST $3 ROWS WITH TIES
+) c
+WHERE m.node = $1 ORDER BY page FETCH FIRST $3 ROWS WITH TIES;
+
+-- name: command_bodies
+SELECT audience, body FROM commands
+JOIN unnest($1::bigint[], $2::bigint[], $3::text[]) AS wanted (audience, page, origin) USING (audience, page, origin);
+
+-- name: acknowledge_commands
+UPDATE deliveries SET received = $2 WHERE node = $1 AND received <> $2;
+
+-- name: note_answers
+-- Its Delivery workflow hears of them at most every few seconds.
+WITH counted AS (UPDATE deliveries SET follow_ups = follow_ups + $2 WHERE node = $1 RETURNING followed)
+INSERT INTO workflow_outbox (kind, subject, not_before) SELECT 'delivery', $1, now() + interval '5 seconds' FROM counted
+WHERE followed AND NOT EXISTS (SELECT FROM workflow_outbox WHERE (kind, subject) = ('delivery', $1));
+
+-- name: follow_deliveries
+UPDATE deliveries SET followed = true WHERE node IN (
+  SELECT node FROM deliveries d WHERE NOT followed AND EXISTS (
+    SELECT FROM members m JOIN audiences a ON a.id = m.audience WHERE m.node = d.node AND a.last_seq > d.checkpoint
+  )
+  FOR UPDATE SKIP LOCKED
+)
+RETURNING node;
+
+-- name: advance_delivery
+WITH oldest AS (SELECT min(seq) AS seq, min(emitted_at) AS emitted_at FROM unanswered WHERE node = $1)
+UPDATE deliveries SET checkpoint = greatest(checkpoint, coalesce(oldest.seq - 1, shore.seq)) FROM oldest, shore
+WHERE node = $1 RETURNING received, checkpoint, extract(epoch FROM now() - emitted_at)::float8 AS waited_seconds,
+  (SELECT max(last_seq) FROM members JOIN audiences ON id = audience WHERE node = $1) AS emitted;
+
+-- name: stop_following
+UPDATE deliveries SET followed = false WHERE node = $1;
+
+-- name: clean_up_commands
+WITH passed AS (
+  SELECT audience, (SELECT min(checkpoint) FROM members JOIN deliveries USING (node) WHERE audience = m.audience) AS seq
+  FROM members m WHERE node = $1
+    AND (EXISTS (SELECT FROM commands WHERE audience = m.audience) OR EXISTS (SELECT FROM own_writes WHERE audience = m.audience))
+), forgotten AS (
+  DELETE FROM own_writes w USING passed p WHERE w.audience = p.audience AND w.seq <= p.seq
+    AND NOT EXISTS (SELECT FROM conflicts WHERE identity = w.key AND closed_at IS NULL)
+)
+DELETE FROM commands c USING passed p WHERE c.audience = p.audience AND c.page <= p.seq;
+
+-- name: follow_ups
+SELECT coalesce(sum(follow_ups), 0)::bigint AS count,
+  EXISTS (SELECT FROM emitting JOIN assignments ON id = assignment WHERE node = ANY($1)) AS emits
+FROM deliveries WHERE node = ANY($1);
+
+-- name: unanswered
+SELECT node, min(seq) AS seq FROM unanswered WHERE node = ANY($1) AND seq <= $2 GROUP BY node;

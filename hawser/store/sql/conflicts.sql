@@ -1,0 +1,93 @@
+-- name: open_conflict
+INSERT INTO conflicts (
+  node, rule, identity, key, key_text, tables, supersedes, since, barrier, deferrals, assignment, states, evidence,
+  summary, overdue
+)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) RETURNING id;
+
+-- name: save_conflict
+UPDATE conflicts SET assignment = $2, states = $3, revision = $4, evidence = $5, summary = $6, blocked_by = $7,
+  verdict = $8, taken = $9, decided_by = $10, reason = $11, sent = $12, overdue = $13, diverged = $14,
+  closed_at = CASE WHEN $15 THEN coalesce(closed_at, now()) END
+WHERE id = $1;
+
+-- name: conflict
+SELECT c.*, n.epoch FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = $1;
+
+-- name: lock_node_of_conflict
+SELECT FROM nodes WHERE id = (SELECT node FROM conflicts WHERE id = $1) FOR NO KEY UPDATE;
+
+-- name: latest_conflict
+SELECT max(id) FROM conflicts WHERE identity = $2 AND node = $1;
+
+-- name: open_conflicts_of
+SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL ORDER BY id;
+
+-- name: disputed_rules
+SELECT DISTINCT rule FROM conflicts WHERE node = $1 AND closed_at IS NULL;
+
+-- name: disputed_keys
+SELECT identity FROM conflicts WHERE node = $1 AND identity = ANY($2) AND closed_at IS NULL;
+
+-- name: last_writes
+SELECT DISTINCT ON (key) key, seq, origin, committed_ms FROM own_writes w
+WHERE key = ANY($2) AND origin <> $1 AND EXISTS (SELECT FROM members m WHERE (m.node, m.audience) = ($1, w.audience))
+ORDER BY key, seq DESC;
+
+-- name: related_conflict
+-- Of two that both wait for related ones, the older goes first.
+SELECT min(id) FROM conflicts
+WHERE node = $1 AND closed_at IS NULL AND identity <> $2 AND (deferrals = 0 OR $3::bigint IS NULL OR id < $3)
+  AND (tables[1] = ANY(($4::text[])[2:]) OR $4[1] = ANY(tables[2:]));
+
+-- name: unblock_conflicts
+UPDATE conflicts SET blocked_by = NULL WHERE blocked_by = $1 RETURNING id;
+
+-- name: reunite
+UPDATE conflicts SET diverged = false WHERE identity = $2 AND node = $1 AND id < $3 AND diverged;
+
+-- name: count_overdue_conflicts
+SELECT count(*), min(id) FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND overdue;
+
+-- name: raise_barrier
+UPDATE nodes SET barrier = barrier + 1 WHERE id = $1 RETURNING barrier;
+
+-- name: note_backlog
+UPDATE conflicts SET backlog_seq = $3
+WHERE node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq IS NULL AND barrier <= $2;
+
+-- name: note_arrivals
+UPDATE conflicts c SET arrived = true FROM nodes n JOIN streams s ON (s.node, s.epoch, s.name) = (n.id, n.epoch, 'main')
+WHERE n.id = $1 AND c.node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq <= s.settled AND NOT EXISTS (
+  SELECT FROM held h WHERE (h.node, h.epoch, h.name) = (n.id, n.epoch, 'held:' || c.rule) AND h.seq <= backlog_seq
+)
+RETURNING c.id, c.state;
+
+-- name: forget_backlogs
+UPDATE conflicts SET arrived = true WHERE node = $1 AND closed_at IS NULL;
+
+-- name: list_conflicts
+SELECT c.id, c.rule, a.version AS rule_version, c.node, key_text AS key, c.state, states, revision, supersedes,
+  (SELECT id FROM conflicts WHERE supersedes = c.id) AS superseded_by, summary, overdue, diverged, opened_at,
+  closed_at, taken, decided_by, CASE WHEN decided_by IS NOT NULL THEN reason END AS reason
+FROM conflicts c JOIN assignments a ON a.id = c.assignment
+WHERE ($1::bigint[] IS NULL OR c.id = ANY($1)) AND ($2::text IS NULL OR c.node = $2) AND ($3::text IS NULL OR c.rule = $3)
+  AND ($4::text IS NULL OR c.state = $4) AND ($5::text IS NULL OR lower(key_text) = lower($5))
+  AND ($6::bigint IS NULL OR c.id < $6)
+ORDER BY c.id DESC LIMIT $7;
+
+-- name: undecided_conflicts
+-- By node, which is the order in which nodes are locked.
+SELECT id FROM conflicts
+WHERE closed_at IS NULL AND state IN ('DETECTED', 'AWAITING_MANUAL')
+  AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2)
+ORDER BY node, id LIMIT $3;
+
+-- name: last_conflict
+SELECT coalesce(max(id), 0) FROM conflicts;
+
+-- name: busy_conflicts
+-- Those that will move without a person.
+SELECT node, count(*), min(id) AS id, (array_agg(summary ORDER BY id))[1] AS summary FROM conflicts
+WHERE closed_at IS NULL AND state <> 'AWAITING_MANUAL' AND blocked_by IS NULL AND node = ANY($1) AND id <= $2
+GROUP BY node;

@@ -1,0 +1,82 @@
+"""Moves the mailbox into the ship's MySQL."""
+
+from collections.abc import Callable, Collection, Mapping
+
+from hawser.core.cursor import Cursor
+from hawser.core.errors import HawserError
+from hawser.core.plan import Plan
+from hawser.core.streams import HELD_PREFIX, MAIN
+from hawser.site.applier import Applier
+from hawser.site.markers import catch_up
+from hawser.site.mysql import MySQLPool
+from ship_agent import mailbox
+from ship_agent.clock import Clock
+from ship_agent.facts import ActiveRules, Mailbox, Offer
+from ship_agent.news import refuse_if_overtaken
+from ship_agent.state import State
+
+_IDLE_SECONDS = 10.0
+
+
+class _ShipPast:
+    """Only the shore knows of conflicts."""
+
+    def __init__(self, state: State, pool: MySQLPool) -> None:
+        self._state, self._pool = state, pool
+
+    async def disputed_rules(self) -> Collection[str]:
+        return ()
+
+    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+        return ()
+
+    async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
+        return {key: seq for key in keys for (seq,) in self._state.run("own_write", key)}
+
+    async def catch_up(self) -> None:
+        async def passed() -> int:
+            return self._state.get(Cursor).fence
+
+        await catch_up(self._pool, passed)
+
+    def admit(self, plan: Plan) -> None:
+        identifier, active = plan.assignment.id, self._state.get(ActiveRules)
+        if identifier in self._state.get(Offer).wanted and identifier not in active.rules:
+            refusal = " ".join(map(str, active.refused.get(identifier, ())))
+            raise HawserError(refusal or "Waiting for the ship to check and activate this version")
+
+
+class Applying:
+    def __init__(self, state: State, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
+        self._state, self._pool, self._clock, self._backoff = state, pool, clock, backoff
+        self._applier, self._past = Applier("ship"), _ShipPast(state, pool)
+        self._retry_at: dict[str, float] = {}
+
+    def retry_now(self) -> None:
+        self._retry_at.clear()
+
+    async def take_turns(self) -> float:
+        """One transaction for each stream that is due. Gives the seconds until there may be more to do."""
+        refuse_if_overtaken(self._state)
+        worked = await self._take_turn(MAIN)
+        for name in mailbox.waiting(self._state):
+            if self._retry_at.get(name, 0) <= self._clock.monotonic():
+                worked |= await self._take_turn(name)
+        now = self._clock.monotonic()
+        delays = [max(0, self._retry_at.get(name, 0) - now) for name in mailbox.waiting(self._state)]
+        return 0 if worked else min(delays, default=_IDLE_SECONDS)
+
+    async def _take_turn(self, name: str) -> bool:
+        if (load := mailbox.next_load(self._state, name)) is None:
+            return False
+        async with self._pool.connection() as mysql:
+            outcome = await self._applier.apply(mysql, load, self._past)
+        mailbox.settle(self._state, load, outcome)
+        if name != MAIN and outcome.seq > load.after_seq:
+            # Others may have waited for these commands.
+            self.retry_now()
+        streams = self._state.get(Mailbox).streams
+        for rule, hold in outcome.held.items():
+            if hold.reason and (stream := streams.get(HELD_PREFIX + rule)):
+                self._retry_at[HELD_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
+        return outcome.seq > load.after_seq

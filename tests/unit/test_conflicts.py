@@ -1,0 +1,72 @@
+"""The state table, and arbitration at its edges."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from hawser.core.case import Case
+from hawser.core.conflicts import TRANSITIONS, State, arbitrate
+from hawser.core.evidence import Evidence, Postponed, Version
+from hawser.core.plan import Assignment, Plan
+from hawser.core.rules import Rule
+from hawser.core.schema import Column, Table, TableName
+
+NOW = datetime(2026, 6, 1, tzinfo=UTC)
+RULE = Rule(
+    name="r",
+    table="d.t",
+    direction="both",
+    priority="low",
+    columns=["id", "v", "at"],
+    conflict={"strategy": "last_write_wins", "column": "at"},
+)
+TABLE = Table(
+    TableName("d", "t"), (Column("id", "int"), Column("v", "int"), Column("at", "datetime", scale=6)), ("id",)
+)
+PLAN = Plan(Assignment(id=1, version=1, rule=RULE, target=TABLE, bindings={}))
+
+
+def test_the_manuals_state_table_is_the_codes():
+    manual = (Path(__file__).parents[2] / "docs/conflicts.md").read_text()
+    rows = re.findall(r"^\| `([A-Z_]+)` \|.*\|(.*)\|$", manual, re.MULTILINE)
+    assert {state: tuple(re.findall(r"`(\w+)`", following)) for state, following in rows} == TRANSITIONS
+    assert len(TRANSITIONS) == len(State) == 8
+
+
+def test_a_move_outside_the_table_is_refused():
+    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DETECTED, State.AWAITING_MANUAL, State.DECIDED])
+    with pytest.raises(ValueError, match="DECIDED to CANCELLED"):
+        case.move(State.CANCELLED)
+    assert case.state == State.DECIDED
+
+
+@pytest.mark.parametrize(
+    ("ship", "shore", "outcome"),
+    [
+        ("2026-01-01 00:00:00.000001", "2026-01-01 00:00:00", "ship"),
+        ("2026-01-01 00:00:00", "2026-01-01 00:00:00", "shore"),
+        ("2026-06-02 00:00:00", "2026-01-01 00:00:00", "ship"),
+        ("2026-06-02 00:00:01", "2026-01-01 00:00:00", "future"),
+        ("2026-01-01 00:00:00", "9999-12-31 23:59:59", "future"),
+        ("0000-00-00 00:00:00", "2026-01-01 00:00:00", "not a real date"),
+        ("2026-01-01 00:00:00", "2026-02-31 00:00:00", "not a real date"),
+        ("2026-01-01 00:00:00", None, "NULL"),
+    ],
+)
+def test_last_write_wins_guesses_nothing(ship, shore, outcome):
+    ruling = arbitrate(PLAN, Evidence(Version((1, 1, ship), "ship"), Version((1, 2, shore), "shore")), NOW)
+    assert ruling.taken == outcome if outcome in ("ship", "shore") else outcome in ruling
+
+
+def test_equal_rows_settle_nothing_while_a_refused_write_differs():
+    same, refused = Version((1, 1, "2026-01-01 00:00:00"), "shore"), Version((1, 2, "2026-02-01 00:00:00"), "ship")
+    assert arbitrate(PLAN, Evidence(same, same), NOW).taken == "equal"
+    assert arbitrate(PLAN, Evidence(same, same, ship_refused=refused), NOW)[:2] == ("ship", refused.row)
+
+
+def test_evidence_is_stored_whole():
+    versions = Version((1, b"\0", "船"), "ship-1", 5, 6), Version(None, "shore"), None, Version((1, -0.0, None), "s")
+    evidence = Evidence(*versions, 7, 8, True, True, "why", Postponed("ship", b"digest"))
+    assert repr(Evidence.unpack(evidence.pack())) == repr(evidence)
