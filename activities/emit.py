@@ -10,6 +10,7 @@ from temporalio import activity
 
 from activities.intake import Intake
 from activities.routes import stage
+from hawser.core import chunks
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
 from hawser.core.protocol import CaptureState
@@ -21,12 +22,15 @@ from hawser.site.connect import Connect
 from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
+from hawser.site.watermarks import Watermarks
 from hawser.store import emission, journal
+from hawser.store.assignments import Plans
 from hawser.store.database import Database
 from workflows.signatures import EMIT, Shift
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 20
+_ASKS_AT_ONCE = 50
 _STALLED_SECONDS = 6 * PULSE_SECONDS
 
 
@@ -36,9 +40,13 @@ class Emitting:
         self._connect, self._random, self._rules_due = Connect(settings.capture_url), Random(), asyncio.Event()
         self._troubles: dict[str, tuple[CaptureState, str, int]] = {}
         self._captured_at = 0.0
+        self._watermarks, self._plans, self._asks_due = Watermarks(pool, "shore"), Plans(), asyncio.Event()
 
     def wake(self, _subject: str | None) -> None:
         self._rules_due.set()
+
+    def wake_reader(self, _node: str | None) -> None:
+        self._asks_due.set()
 
     @activity.defn(name=EMIT)
     async def emit(self, shift: Shift) -> None:
@@ -47,7 +55,12 @@ class Emitting:
         async with asyncio.TaskGroup() as group:
             tasks = [
                 group.create_task(self._keep_going(name, loop))
-                for name, loop in (*loops.items(), ("tidy", self._tidy), ("health", self._save_health))
+                for name, loop in (
+                    *loops.items(),
+                    ("chunks", self._read),
+                    ("tidy", self._tidy),
+                    ("health", self._save_health),
+                )
             ]
             for _ in range(shift.seconds):
                 activity.heartbeat()
@@ -73,7 +86,7 @@ class Emitting:
                 await asyncio.sleep(backoff_seconds(failures, self._settings.backoff_max_seconds, self._random))
 
     async def _take_in(self) -> None:
-        intake = Intake(self._database, self._pool)
+        intake = Intake(self._database, self._pool, self._watermarks)
         async with kafka.open_queue(self._settings.kafka) as queue:
             first, end = await queue.bounds()
             while True:
@@ -90,6 +103,17 @@ class Emitting:
                 else:
                     first, end = await queue.bounds()
                 self._troubles.pop("intake", None)
+
+    async def _read(self) -> None:
+        self._asks_due.clear()
+        async with self._database.session() as session:
+            asks = [chunks.unpack(chunks.Ask, body) for (body,) in await session.all("asks_for_shore", _ASKS_AT_ONCE)]
+            plans = await self._plans.get(session, {ask.assignment for ask in asks})
+        if asks:
+            await self._watermarks.read([(ask, plans[ask.assignment]) for ask in asks])
+        else:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._asks_due.wait(), 30)
 
     async def _mark(self) -> None:
         async with self._pool.connection() as mysql:

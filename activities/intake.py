@@ -5,10 +5,10 @@ Commands and cursor commit together, and each step starts from the stored cursor
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 
-from activities.routes import BrokenRoute, Route, Routes, load_routes, turn
+from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
 from hawser.core import letters
 from hawser.core.audience import Audience, Member
 from hawser.core.changes import SHORE, Change, Operation
@@ -20,12 +20,13 @@ from hawser.core.values import Row
 from hawser.site.debezium import RowEvent
 from hawser.site.kafka import Record
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Mark, Posted, Step, Written, scan
+from hawser.site.scan import Mark, Posted, Step, Watermark, Written, scan
 from hawser.site.text import identify
 from hawser.site.translator import Reading
-from hawser.store import emission
+from hawser.site.watermarks import Reply, Watermarks
+from hawser.store import asks, blocking, emission
 from hawser.store.assignments import Plans
-from hawser.store.database import Database
+from hawser.store.database import Database, Session
 
 _UNREADABLE = "a column that the filter tests could not be captured, so it is not known whose row this is"
 
@@ -33,16 +34,19 @@ _UNREADABLE = "a column that the filter tests could not be captured, so it is no
 class _Drafter:
     """Goes through one route's events."""
 
-    def __init__(self, route: Route, reading: Reading, copies: Copies) -> None:
+    def __init__(self, route: Route, reading: Reading, copies: Copies, loading: Collection[str]) -> None:
         self.identities, self._route, self._images = reading.identities, route, iter(reading.images)
         self._select = route.parties.selector(reading.passing)
         self._copies, self._stored_copies = copies, deepcopy(copies)
+        self._loading = route.parties.among(loading)
 
     def next_drafts(self) -> Iterator[tuple[Audience | None, Draft]]:
         before, after = images = next(self._images)
         mapper, parties = self._route.translator.mapper, self._route.parties
         if parties.can_read(before) and parties.can_read(after):
-            yield from fan_out(mapper, parties, images, self._select(before), self._select(after), self._copies)
+            yield from fan_out(
+                mapper, parties, images, self._select(before), self._select(after), self._copies, self._loading
+            )
         else:
             yield None, Draft(operation_of(before, after), mapper.key(before or after or ()), fault=_UNREADABLE)
 
@@ -61,11 +65,11 @@ class _Emitter:
         event, origin = written.event, written.origin or SHORE
         drafts = [
             (route, audience, draft)
-            for route in routes[event.table]
+            for route in routes.by_table[event.table]
             for audience, draft in (
                 drafters[route].next_drafts()
                 if isinstance(route, Route)
-                else [(None, route.key.refusal(event, route.reason))]
+                else [(None, draft) for draft in route.keeper.drafts(event)]
             )
             if audience is None or audience.reaches_beyond(origin)
         ]
@@ -74,16 +78,26 @@ class _Emitter:
             drafts.sort(key=lambda each: each[2].operation != Operation.DELETE)
         for route, audience, draft in drafts:
             change = Change(self.numbering.take(), 0, *draft[:5], event.position, event.committed_ms, *draft[5:])
-            if audience and not isinstance(route, BrokenRoute):
+            if isinstance(route, BlockedRoute):
+                self.emission.kept.append((route.plan, change))
+            elif audience:
                 self._add(change, route.plan, audience, origin, drafters[route].identities)
             else:
                 self.emission.rejections.append((route.plan, change))
+
+    def reply(self, reply: Reply, node: str, cursor: Cursor) -> None:
+        audience = Audience(reply.plan.rule.name, [Member(node, reply.ask.assignment)])
+        for change in reply.changes(self.numbering, cursor):
+            self._add(change, reply.plan, audience, SHORE, {})
+        self.numbering.closes(transaction_ends=True)
 
     def post(self, posted: Posted, plan: Plan, identities: Mapping[Row, bytes]) -> None:
         letter, rule = posted.letter, plan.rule.name
         if letter.operation == Operation.PROGRESS:
             progress = letters.read(letters.Progress, letter)
             self.emission.seen[posted.peer, posted.epoch, rule, self.numbering.seq] = progress.seq
+        elif letter.operation == Operation.COMPARISON:
+            self.emission.comparisons.append((posted.peer, letters.read(letters.Parcel, letter)))
         else:
             audience = Audience(rule, [Member(posted.peer, letter.assignment)])
             self._add(letter._replace(seq=self.numbering.take()), plan, audience, SHORE, identities)
@@ -99,9 +113,9 @@ class _Emitter:
 
 
 class Intake:
-    def __init__(self, database: Database, pool: MySQLPool) -> None:
-        self._database, self._pool, self._plans = database, pool, Plans()
-        self._routes: tuple[int, Routes] = (-1, {})
+    def __init__(self, database: Database, pool: MySQLPool, watermarks: Watermarks) -> None:
+        self._database, self._pool, self._watermarks, self._plans = database, pool, watermarks, Plans()
+        self._routes = -1, Routes()
 
     async def take(self, before: Cursor, moves: int, records: Sequence[Record]) -> None:
         """Stops early if another worker has moved the cursor."""
@@ -110,21 +124,30 @@ class Intake:
                 async with self._database.session() as session:
                     self._routes = before.rules_generation, await load_routes(session, self._plans)
             cursor, routes = before.model_copy(deep=True), self._routes[1]
-            step = scan(cursor, records, routes)
-            made = await self._emit(cursor, step, routes)
-            cursor.rules_generation += step.turning_point is not None
+            step = scan(cursor, records, routes.by_table)
+            replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
+            made = await self._emit(cursor, step, routes, replies or ())
+            point = None if isinstance(step.turning_point, Watermark) else step.turning_point
+            cursor.rules_generation += bool(point) or any(
+                reply.resumes and routes.is_blocked(reply.plan) for reply in replies or ()
+            )
             async with self._database.transaction() as session:
                 if not await session.value("move_cursor", moves, cursor.model_dump(mode="json")):
                     return
+                if point:
+                    await session.run("lock_nodes", None)
+                await _note_replies(session, made, replies or (), routes)
                 await emission.save(session, made, before, cursor, int(time.time() * 1000))
-                if step.turning_point:
-                    await turn(session, routes, step.turning_point)
+                if point:
+                    await turn(session, self._plans, point)
+            if replies is not None:
+                self._watermarks.close()
             before, moves, records = cursor, moves + 1, records[step.records :]
 
-    async def _emit(self, cursor: Cursor, step: Step, routes: Routes) -> Emission:
+    async def _emit(self, cursor: Cursor, step: Step, routes: Routes, replies: Sequence[Reply]) -> Emission:
         events: defaultdict[Route, list[RowEvent]] = defaultdict(list)
         for item in step.items:
-            for route in routes[item.event.table] if isinstance(item, Written) else ():
+            for route in routes.by_table[item.event.table] if isinstance(item, Written) else ():
                 if isinstance(route, Route) and isinstance(item, Written):
                     events[route].append(item.event)
         drafters = {route: await self._drafter(route, rows) for route, rows in events.items()}
@@ -136,6 +159,9 @@ class Intake:
                 emitter.write(item, routes, drafters)
             elif isinstance(item, Posted) and item.letter.assignment in posted:
                 emitter.post(item, *posted[item.letter.assignment])
+        for reply in replies:
+            if node := routes.nodes.get(reply.ask.assignment):
+                emitter.reply(reply, node, cursor)
         emitter.numbering.save(cursor)
         for drafter in drafters.values():
             emitter.emission.copies |= drafter.changed_copies()
@@ -144,10 +170,11 @@ class Intake:
     async def _drafter(self, route: Route, events: Sequence[RowEvent]) -> _Drafter:
         reading, rule, copies = await route.translator.read(self._pool, events), route.plan.rule.name, Copies()
         async with self._database.session() as session:
-            if await session.value("has_stale", rule):
+            ((has_stale, loading),) = await session.all("rule_on_shore", rule)
+            if has_stale:
                 keys = {route.translator.mapper.key(row) for images in reading.images for row in images if row}
                 copies = await emission.stale_copies(session, rule, keys)
-        return _Drafter(route, reading, copies)
+        return _Drafter(route, reading, copies, set(loading))
 
     async def _read_letters(self, post: Sequence[Change]) -> dict[int, tuple[Plan, dict[Row, bytes]]]:
         """Their plans and key identities, by assignment. Against its ship, a verdict is the shore's own write."""
@@ -164,3 +191,15 @@ class Intake:
                 each: (plan, await identify(mysql, plan, keys[each]) if plan.rule.two_way else {})
                 for each, plan in plans.items()
             }
+
+
+async def _note_replies(session: Session, made: Emission, replies: Sequence[Reply], routes: Routes) -> None:
+    """First it locks the nodes whose snapshots this step moves."""
+    nodes = {node for node, _ in made.comparisons} | {routes.nodes.get(reply.ask.assignment) for reply in replies}
+    if nodes:
+        await session.run("lock_named_nodes", list(nodes))
+    for reply in replies:
+        node = routes.nodes.get(reply.ask.assignment)
+        await asks.note_read(session, node, reply.ask.number)
+        if node and reply.resumes:
+            await blocking.resume_shore(session, node, reply.plan.rule.name)

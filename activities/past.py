@@ -1,10 +1,13 @@
 """What the shore's applier asks of PostgreSQL about one ship."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from hawser.core.plan import Plan
+from hawser.core.protocol import Loading
+from hawser.core.schema import TableName
 from hawser.site.markers import catch_up
 from hawser.site.mysql import MySQLPool
+from hawser.store import snapshots
 from hawser.store.database import Database
 
 
@@ -30,6 +33,14 @@ class ShorePast:
                 return int(await session.value("shore_fence"))
 
         await catch_up(self._pool, passed)
+
+    async def loading(self) -> Sequence[Loading]:
+        async with self._database.session() as session:
+            return await snapshots.loading(session, self._node)
+
+    async def relays(self, table: TableName) -> bool:
+        async with self._database.session() as session:
+            return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
 
     def admit(self, plan: Plan) -> None:
         """The shore applies a change under any version that it gave the ship."""

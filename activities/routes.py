@@ -1,24 +1,25 @@
 """Which rule versions the shore makes commands under, and how it switches between them at a marker."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from uuid import uuid4
+
+from asyncpg import Record
 
 from hawser.core.audience import Member, Parties
 from hawser.core.errors import HawserError
 from hawser.core.mapping import shore_mapper
 from hawser.core.plan import Plan
-from hawser.core.schema import TableName
+from hawser.core.schema import Table, TableName
 from hawser.site import debezium
 from hawser.site.catalog import hold_shapes
-from hawser.site.debezium import Altered, RowDecoder
+from hawser.site.debezium import Altered
 from hawser.site.markers import Marker, last_note, write_marker
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Activation
-from hawser.site.translator import Translator
-from hawser.store import emission
+from hawser.site.scan import Activation, Upset, notice_of
+from hawser.site.translator import Keeper, Translator
+from hawser.store import blocking, emission, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Database, Session
 from hawser.store.emission import Staged
@@ -34,36 +35,50 @@ class Route:
 
 
 @dataclass(frozen=True, eq=False)
-class BrokenRoute:
-    """DDL has left the table unfit for the rule."""
+class BlockedRoute:
+    """The table no longer suits the rule, or the rule is halted for some of its ships."""
 
     plan: Plan
-    reason: str
-    key: RowDecoder
+    keeper: Keeper
 
 
-Routes = dict[TableName, list[Route | BrokenRoute]]
+@dataclass
+class Routes:
+    by_table: dict[TableName, list[Route | BlockedRoute]] = field(default_factory=dict)
+    nodes: dict[int, str] = field(default_factory=dict)
+    """By assignment."""
+
+    def is_blocked(self, plan: Plan) -> bool:
+        return any(isinstance(route, BlockedRoute) for route in self.by_table.get(plan.rule.shore_table, ()))
+
+
+async def _versions(session: Session, plans: Plans) -> list[tuple[Plan, Table, list[Record]]]:
+    """Each that the shore runs, with its table as of the cursor and its assignments."""
+    sources, _ = await emission.read_rules(session)
+    found = []
+    for _, group in groupby(await session.all("emitting"), itemgetter("rule", "version")):
+        rows = list(group)
+        plan = await plans.one(session, rows[0]["id"])
+        # A table that was missing at the marker gets its true shape from the DDL that brings it back.
+        found.append((plan, sources.get(plan.rule.shore_table, plan.assignment.target), rows))
+    return found
 
 
 async def load_routes(session: Session, plans: Plans) -> Routes:
-    sources, _ = await emission.read_rules(session)
-    routes: Routes = defaultdict(list)
-    for _, group in groupby(await session.all("emitting"), itemgetter("rule", "version")):
-        rows = list(group)
-        plan, reason = await plans.one(session, rows[0]["id"]), None
-        # A table that was missing at the marker gets its true shape from the DDL that brings it back.
-        table = sources.get(plan.rule.shore_table, plan.assignment.target)
-        try:
+    routes = Routes()
+    for plan, table, rows in await _versions(session, plans):
+        own = routes.by_table.setdefault(table.name, [])
+        routes.nodes |= {row["id"]: row["node"] for row in rows}
+        ships = [
+            (Member(row["node"], row["id"]), row["bindings"]) for row in rows if not (row["blocked"] or row["keeps"])
+        ]
+        if ships:
             mapper = shore_mapper(plan, table)
-            parties = Parties(mapper, [(Member(row["node"], row["id"]), row["bindings"]) for row in rows])
-            routes[table.name].append(Route(plan, Translator(mapper, parties.tests), parties))
-        except HawserError as error:
-            reason = str(error)[:900]
-            key = RowDecoder([table[name] for name in table.key if table.find(name)])
-            routes[table.name].append(BrokenRoute(plan, reason, key))
-        if any(row["blocked"] != reason for row in rows):
-            await session.run("block_emitting", [row["id"] for row in rows], reason)
-    return dict(routes)
+            parties = Parties(mapper, ships)
+            own.append(Route(plan, Translator(mapper, parties.tests), parties))
+        if len(ships) < len(rows):
+            own.append(BlockedRoute(plan, Keeper(plan, table, "shore")))
+    return routes
 
 
 async def stage(database: Database, pool: MySQLPool) -> None:
@@ -87,14 +102,31 @@ async def stage(database: Database, pool: MySQLPool) -> None:
         await mysql.rows("COMMIT")
 
 
-async def turn(session: Session, routes: Routes, event: Altered | Activation) -> None:
-    sources, staged = await emission.read_rules(session)
-    sources = {name: sources.get(name, each[0].plan.assignment.target) for name, each in routes.items()}
-    if isinstance(event, Altered):
-        sources |= {name: debezium.reshape(table, event) for name, table in sources.items() if name in event.tables}
-    elif staged.note and staged.note == event.note:
+async def turn(session: Session, plans: Plans, point: Altered | Activation | Upset) -> None:
+    """The caller holds every node's lock."""
+    _, staged = await emission.read_rules(session)
+    sources = {table.name: table for _, table, _ in await _versions(session, plans)}
+    if isinstance(point, Altered):
+        sources |= {name: debezium.reshape(table, point) for name, table in sources.items() if name in point.tables}
+    elif isinstance(point, Activation) and staged.note and staged.note == point.note:
         sources |= {table.name: table for table in staged.sources}
-        await session.run("set_emitting", staged.assignments)
+        await session.run("set_emitting", staged.assignments, point.position)
         await session.run("stage", None)
         await session.notify(Channel.RULES, "")
+        await snapshots.wake(session, None)
     await emission.set_sources(session, sources.values())
+    for plan, table, rows in await _versions(session, plans):
+        reason = _unfit(plan, table)
+        if any(row["blocked"] != reason for row in rows):
+            await session.run("block_emitting", [row["id"] for row in rows], reason)
+        for row in rows:
+            if notice := notice_of(point, table.name, bool(row["blocked"]), reason):
+                await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
+
+
+def _unfit(plan: Plan, table: Table) -> str | None:
+    try:
+        shore_mapper(plan, table)
+    except HawserError as error:
+        return str(error)[:900]
+    return None

@@ -14,6 +14,7 @@ from activities.delivery import Delivering
 from activities.dispatch import Dispatcher
 from activities.emit import Emitting
 from activities.publishing import Publishing
+from activities.snapshot import Snapshotting
 from hawser.settings import ShoreSettings
 from hawser.site.mysql import MySQLPool
 from hawser.store.database import Channel, Database
@@ -22,9 +23,10 @@ from workflows.delivery import Delivery
 from workflows.publication import Publication
 from workflows.pump import Pump
 from workflows.signatures import LIFECYCLE_QUEUE, TASK_QUEUE
+from workflows.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
-WORKFLOWS = (Pump, Publication, Conflict, Delivery)
+WORKFLOWS = (Pump, Publication, Conflict, Delivery, Snapshot)
 _LIFECYCLES_AT_ONCE = 8
 _STICKY_TIMEOUT = timedelta(seconds=2)
 
@@ -48,10 +50,11 @@ async def run_worker(settings: ShoreSettings) -> None:
         lifecycles = Worker(
             client,
             task_queue=LIFECYCLE_QUEUE,
-            workflows=[Conflict, Delivery],
+            workflows=[Conflict, Delivery, Snapshot],
             activities=[
                 Arbitrating(database, pool, settings.backoff_max_seconds).advance,
                 Delivering(database, settings.delivery_overdue_seconds).advance,
+                Snapshotting(database).advance,
             ],
             workflow_runner=runner,
             no_remote_activities=True,
@@ -62,4 +65,5 @@ async def run_worker(settings: ShoreSettings) -> None:
             log.info("the worker has started")
             tasks.create_task(database.listen(Channel.INBOX, applying.wake))
             tasks.create_task(database.listen(Channel.RULES, emitting.wake))
+            tasks.create_task(database.listen(Channel.ASKS, emitting.wake_reader))
             tasks.create_task(Dispatcher(client, database).run())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, Query, Request
 
-from api import conflicts, rules
+from api import conflicts, loads, rules
 from api.calls import OnlyNode, Person, Store, new_router, require_names
 from api.web import new_app, serve
 from hawser.core.errors import InvalidInputError
@@ -116,7 +116,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     app = new_app("Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json")
     app.state.database, app.state.plans = database, assignments.Plans()
     app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
-    for each in (router, rules.router, conflicts.router):
+    for each in (router, rules.router, conflicts.router, loads.router):
         app.include_router(each)
     return app
 

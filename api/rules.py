@@ -7,13 +7,25 @@ from fastapi import Path, Request
 from pydantic import JsonValue
 
 from api.calls import Person, Store, new_router
-from hawser.core.checks import check_on_shore, illegible_filter, missing_table, no_initial_load
+from hawser.core.checks import check_on_shore, illegible_filter, missing_table
+from hawser.core.drafting import Shore, choose_tables, draft
 from hawser.core.errors import Problem, RulesRefusedError, suggest
 from hawser.core.filters import conditions
-from hawser.core.operating import Applied, Publication, RuleDetail, RuleSummary, RuleUpload
+from hawser.core.operating import (
+    Applied,
+    DraftRequest,
+    Publication,
+    Rollback,
+    RolloutEntry,
+    RuleDetail,
+    RuleDraft,
+    RuleSummary,
+    RuleUpload,
+)
 from hawser.core.plan import bind_test
 from hawser.core.rules import Name, Rule, RuleFile, names_node, parse_rules
 from hawser.core.schema import Table
+from hawser.core.versions import consequences
 from hawser.site.catalog import read_tables, visible_tables
 from hawser.site.connect import captures
 from hawser.site.mysql import MySQL
@@ -38,7 +50,7 @@ async def list_rules(store: Store) -> list[RuleSummary]:
 @router.post("/rules")
 async def apply_rules(request: Request, store: Store, person: Person, upload: RuleUpload) -> Applied:
     """Checks the rules and stores new versions, all or none."""
-    candidates, problems = await _check(request, store, parse_rules({"rules": upload.rules}))
+    candidates, problems = await _check(request, parse_rules({"rules": upload.rules}))
     known = [node.id for node in await status.nodes(store)]
     for rule, _ in candidates:
         for at, node in enumerate(rule.nodes or ()):
@@ -54,12 +66,9 @@ async def apply_rules(request: Request, store: Store, person: Person, upload: Ru
     return Applied(rules=stored, warnings=problems, publication=publication)
 
 
-async def _check(
-    request: Request, store: Session, uploaded: Sequence[Rule]
-) -> tuple[list[rules.Candidate], list[Problem]]:
+async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[rules.Candidate], list[Problem]]:
     candidates, problems = [], []
-    sends = any(rule.sent_by("shore") for rule in uploaded)
-    capture, running = (await request.app.state.capture.settings(), await rules.published(store)) if sends else ({}, {})
+    capture = await request.app.state.capture.settings() if any(rule.sent_by("shore") for rule in uploaded) else {}
     async with request.app.state.mysql.connection() as mysql:
         tables = await read_tables(mysql, {rule.shore_table for rule in uploaded})
         for rule in uploaded:
@@ -69,22 +78,30 @@ async def _check(
             candidates.append(rules.Candidate(rule, table))
             problems += (found := check_on_shore(rule, table))
             if rule.sent_by("shore") and all(problem.warning for problem in found):
-                problems += await _check_source(mysql, rule, table, running.get(rule.name), capture)
+                problems += await _check_source(mysql, rule, table, capture)
     return candidates, problems
 
 
-async def _check_source(
-    mysql: MySQL, rule: Rule, table: Table, earlier: Rule | None, capture: Mapping[str, str]
-) -> list[Problem]:
+async def _check_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping[str, str]) -> list[Problem]:
     if not captures(capture, table.name.database):
         message = f"reads {table.name}, which the shore does not capture. Add its database to database.include.list."
         return [Problem(rule.name, ("table",), message)]
     fixed = (each for each in conditions(rule.filter_on("shore")) if not names_node(each))
-    if not await can_compare(mysql, [bind_test(each, table[each.column], 0, {}) for each in fixed]):
-        return [illegible_filter(rule, "the shore")]
-    loads = rule.loads_from("shore") and not (earlier and rule.within(earlier))
-    occupied = loads and await mysql.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1")
-    return [no_initial_load(rule, table, "the shore")] if occupied else []
+    legible = await can_compare(mysql, [bind_test(each, table[each.column], 0, {}) for each in fixed])
+    return [] if legible else [illegible_filter(rule, "the shore")]
+
+
+@router.post("/rule-drafts")
+async def draft_rules(request: Request, store: Store, wish: DraftRequest) -> RuleDraft:
+    """A rule file for the shore's tables as they are. Nothing is stored."""
+    async with request.app.state.mysql.connection() as mysql:
+        tables = await read_tables(mysql, choose_tables(wish.tables, await visible_tables(mysql)))
+        real = [name for name, table in tables.items() if table.engine == "InnoDB"]
+        has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in real])
+    capture = {} if wish.direction == "up" else await request.app.state.capture.settings()
+    uncaptured = {name.database for name in tables if not captures(capture, name.database)}
+    ships = [node.id for node in await status.nodes(store) if not node.revoked]
+    return draft(wish, tables, Shore(has_rows, ships, list((await rules.published(store)).values()), uncaptured))
 
 
 @router.get("/rules/{name}")
@@ -93,16 +110,43 @@ async def show_rule(store: Store, name: Name) -> RuleDetail:
     return RuleDetail(**dict(summary), versions=versions, nodes=await assignments.rollout(store, [name]))
 
 
+@router.get("/rules/{name}/rollout")
+async def show_rollout(store: Store, name: Name) -> list[RolloutEntry]:
+    await rules.versions(store, name)
+    return await assignments.rollout(store, [name])
+
+
+@router.post("/rules/{name}/approve")
+async def approve_rule(store: Store, person: Person, name: Name) -> RuleSummary:
+    """The latest version."""
+    await rules.approve(store, name, (await rules.latest(store, name))[1], person)
+    return (await rules.versions(store, name))[0]
+
+
 @router.post("/rules/{name}/publish")
 async def publish_rule(request: Request, store: Store, person: Person, name: Name) -> Publication:
-    """Approves and publishes the latest version."""
-    rule, version = await rules.latest(store, name)
-    # Rows may have come into its table since it was stored.
-    _, problems = await _check(request, store, [rule]) if rule.sent_by("shore") else ([], [])
+    """Publishes the latest version, and approves it if nobody has."""
+    return await _publish(request, store, person, "publish", *await rules.latest(store, name))
+
+
+@router.post("/rules/{name}/rollback")
+async def roll_back(
+    request: Request, store: Store, person: Person, name: Name, to: Rollback | None = None
+) -> Publication:
+    """Publishes an earlier version again."""
+    return await _publish(
+        request, store, person, "rollback", *await rules.earlier(store, name, to.version if to else None)
+    )
+
+
+async def _publish(request: Request, store: Session, person: str, verb: str, rule: Rule, version: int) -> Publication:
+    # Its table may have changed since it was stored.
+    _, problems = await _check(request, [rule])
     if any(not problem.warning for problem in problems):
         raise RulesRefusedError(problems)
-    found = await rules.publication(store, await rules.publish(store, {name: version}, person))
-    return found.model_copy(update={"warnings": problems})
+    effects = list(consequences((await rules.published(store)).get(rule.name), rule))
+    found = await rules.publication(store, await rules.publish(store, {rule.name: version}, person, verb))
+    return found.model_copy(update={"warnings": problems, "consequences": effects})
 
 
 @router.post("/rules/{name}/retire")

@@ -10,6 +10,7 @@ import click
 from bench.conflicts import conflicts
 from bench.drain import drain
 from bench.latency import latency
+from bench.load import load
 from bench.publish import publish
 from bench.stage import Stage
 from cli.output import print_table
@@ -17,7 +18,7 @@ from hawser.terminal import json_option, print_json
 from sandbox.fleet import Fleet
 from sandbox.toolchain import progress
 
-_BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish}
+_BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish, "load": load}
 
 
 @click.command()

@@ -2,13 +2,11 @@
 
 import asyncio
 import signal
-import subprocess
 import time
 
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.site import kafka
 from sandbox.layout import SHORE
-from sandbox.process import environment
 from sandbox.servers import Server
 
 _CHANGES = 100_000
@@ -17,22 +15,8 @@ _REPLICA = "replica"
 
 def _seed_replica(stage: Stage) -> None:
     """With the ship client stopped, nothing writes on the ship."""
-    layout, programs = stage.layout, stage.fleet.tools.mysql_bin
-
-    def call(program: str, site: str, *arguments: str, script: bytes | None = None) -> bytes:
-        command = [
-            str(programs / program),
-            "--no-defaults",
-            "-uroot",
-            "-h127.0.0.1",
-            f"-P{layout.port(f'{site}/mysql')}",
-        ]
-        variables = environment({"MYSQL_PWD": layout.secret(f"{site}/root")})
-        return subprocess.run(
-            [*command, *arguments], input=script, env=variables, capture_output=True, check=True
-        ).stdout
-
-    call("mysql", _REPLICA, "fleet", script=call("mysqldump", SHIP, "fleet"))
+    layout = stage.layout
+    stage.dump(SHIP, ["fleet"], _REPLICA, "fleet")
     file, position, *_ = stage.sql(SHIP, "SHOW MASTER STATUS")[0]
     stage.sql(
         _REPLICA,

@@ -1,7 +1,8 @@
 """A sandbox with the workload's table in sync, for benchmarks to act on."""
 
+import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from hawser.core.errors import HawserError
 from sandbox.fleet import Fleet
 from sandbox.install import connect_mysql, run_json
 from sandbox.layout import SHORE
+from sandbox.process import environment
 from sandbox.servers import HAWSER
 
 SHIP = "ship-1"
@@ -64,8 +66,20 @@ class Stage:
                     raise HawserError(f"The last row never reached {site}.")
                 time.sleep(0.05)
 
-    def require_equal(self, site: str) -> None:
-        if self.sql(site, "CHECKSUM TABLE job") != self.sql(SHIP, "CHECKSUM TABLE job"):
+    def _program(self, name: str, site: str, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
+        """One of MySQL's clients."""
+        address = ["-uroot", "-h127.0.0.1", f"-P{self.layout.port(f'{site}/mysql')}"]
+        command = [str(self.fleet.tools.mysql_bin / name), "--no-defaults", *address, *arguments]
+        return subprocess.Popen(command, env=environment({"MYSQL_PWD": self.layout.secret(f"{site}/root")}), **pipes)
+
+    def dump(self, source: str, what: Sequence[str], target: str, database: str) -> None:
+        """mysqldump | mysql"""
+        with self._program("mysqldump", source, "--single-transaction", *what, stdout=subprocess.PIPE) as dump:
+            if self._program("mysql", target, database, stdin=dump.stdout).wait() or dump.wait():
+                raise HawserError("mysqldump or mysql failed.")
+
+    def require_equal(self, site: str, table: str = "job") -> None:
+        if self.sql(site, f"CHECKSUM TABLE {table}") != self.sql(SHIP, f"CHECKSUM TABLE {table}"):
             raise HawserError(f"The table on {site} differs from the ship's.")
 
     def client_memory(self, during: str) -> Figure:

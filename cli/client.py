@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import httpx
@@ -11,11 +11,12 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from hawser.core.arbitration import Conflict
 from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
+from hawser.core.loads import Snapshot
 from hawser.core.operating import Alert, AuditEntry, Failure
 from sandbox.location import sandbox_folder
 
 _Answer = TypeVar("_Answer")
-_Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict)
+_Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict, Snapshot)
 _PAGE = 5000
 
 
@@ -52,7 +53,7 @@ class Api:
         path: str,
         answer: type[_Answer],
         body: BaseModel | None = None,
-        query: Mapping[str, str | int | None] | None = None,
+        query: Mapping[str, str | int | Sequence[int] | None] | None = None,
     ) -> _Answer:
         parameters = {name: value for name, value in (query or {}).items() if value is not None}
         try:

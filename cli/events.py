@@ -1,9 +1,13 @@
 """hawser events"""
 
+import sys
+
 import click
 
 from cli.client import Api
 from cli.output import SHOWN, limit_option, print_table, say
+from cli.progress import follow, patience_option, standing
+from hawser.core.loads import Resending, Snapshot
 from hawser.core.operating import Event, EventPage
 from hawser.terminal import json_option, print_json
 
@@ -12,7 +16,7 @@ _PAGE = 5000
 
 @click.group()
 def events() -> None:
-    """Look up changes and their results."""
+    """Look up changes and their results, and resend rejected ones."""
 
 
 @events.command("list")
@@ -48,6 +52,27 @@ def list_events(identifier: str | None, limit: int | None, as_json: bool, **filt
         )
         if page:
             say(f"These are the newest {limit}. --limit shows more.", err=True)
+
+
+@events.command()
+@click.argument("identifier", metavar="[ID]", required=False)
+@click.option("--rule")
+@click.option("--node")
+@click.option("--key")
+@click.option("--id", "named", help="The same as ID.")
+@patience_option
+@json_option
+def resend(
+    identifier: str | None, named: str | None, timeout: float | None, as_json: bool, **filters: str | None
+) -> None:
+    """Send the current rows of rejected changes, once their cause is cured. Exits with 1 unless they all arrive."""
+    api, wish = Api(), Resending.model_construct(None, id=identifier or named, **filters)
+    found = follow(api, "Resending", api.call("POST", "/events/resend", list[Snapshot], wish), timeout)
+    if as_json:
+        print_json(found)
+    else:
+        say("\n".join(map(standing, found)) or "No rejected change matches that has not been resent.")
+    sys.exit(1 if any(each.unmended or each.state != "done" for each in found) else 0)
 
 
 def _note(event: Event) -> str:

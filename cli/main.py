@@ -2,7 +2,23 @@
 
 import click
 
-from cli import conflicts, doctor, events, grants, journal, nodes, rules, sandbox, serve, shore, status, wait, workflows
+from cli import (
+    conflicts,
+    doctor,
+    events,
+    grants,
+    journal,
+    loads,
+    nodes,
+    rules,
+    sandbox,
+    serve,
+    shore,
+    status,
+    verify,
+    wait,
+    workflows,
+)
 from hawser import __version__
 from hawser.terminal import Commands
 
@@ -19,6 +35,7 @@ main = click.version_option(__version__)(
             doctor.doctor,
             events.events,
             grants.grants,
+            loads.loads,
             nodes.nodes,
             rules.rules,
             sandbox.demo,
@@ -26,6 +43,7 @@ main = click.version_option(__version__)(
             serve.serve,
             shore.shore,
             status.status,
+            verify.verify,
             wait.wait,
             workflows.workflows,
         ],

@@ -1,8 +1,7 @@
 """hawser rules"""
 
-import sys
-from collections.abc import Callable, Iterable
-from typing import BinaryIO
+from collections.abc import Sequence
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import click
@@ -10,14 +9,25 @@ import yaml
 
 from cli.client import Api
 from cli.output import print_table, say
-from cli.wait import polls, timeout_option
-from hawser.core.errors import HawserError, InvalidInputError, Problem, RulesRefusedError
-from hawser.core.operating import Applied, Publication, RolloutEntry, RuleDetail, RuleSummary, RuleUpload
+from cli.progress import patience_option
+from cli.publication import conclude, follow_publication
+from hawser.core.errors import InvalidInputError, RulesRefusedError
+from hawser.core.operating import (
+    Applied,
+    DraftRequest,
+    Publication,
+    Rollback,
+    RolloutEntry,
+    RuleDetail,
+    RuleDraft,
+    RuleSummary,
+    RuleUpload,
+)
 from hawser.core.rulefile import MAX_FILE_BYTES, RuleSource
 from hawser.core.rules import Rule, RuleFile
 from hawser.terminal import json_option, print_json
 
-wait_option = click.option("--wait", is_flag=True, help="Return once every connected node has answered.")
+wait_option = click.option("--wait", is_flag=True, help="Return once every connected node has answered and is loaded.")
 
 
 @click.group()
@@ -27,12 +37,12 @@ def rules() -> None:
 
 @rules.command()
 @click.argument("file", type=click.File("rb"))
-@click.option("--dry-run", is_flag=True, help="Check against the shore, and store nothing.")
+@click.option("--dry-run", is_flag=True, help="Check, say what would change and load, and store nothing.")
 @click.option("--publish", is_flag=True, help="Also approve and publish.")
 @wait_option
-@timeout_option
+@patience_option
 @json_option
-def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: float, as_json: bool) -> None:
+def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Check the rules in FILE and store new versions, all or none."""
     if wait and not (publish or dry_run):
         raise click.UsageError("--wait needs --publish.")
@@ -48,76 +58,93 @@ def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: flo
     for rule in () if as_json else applied.rules:
         what = "unchanged at" if not rule.changed else "would become" if dry_run else "stored as"
         say(f"{rule.name}: {what} version {rule.version}")
-    publication = _follow(api, applied.publication, timeout if wait else None) if applied.publication else None
+        # A first version's load is no news once it has begun.
+        for line in (*rule.differences, *rule.consequences) if dry_run or rule.differences else ():
+            say(f"  {line}")
+    publication = follow_publication(api, applied.publication, timeout if wait else 0) if applied.publication else None
     if as_json:
-        print_json({**dict(applied), "nodes": publication.nodes if publication else []})
+        nodes, loads = (publication.nodes, publication.loads) if publication else ([], [])
+        print_json({**dict(applied), "nodes": nodes, "loads": loads})
     if publication:
-        _conclude(publication, wait, as_json, source.locate)
+        conclude(publication, wait, as_json, source.locate)
     elif not dry_run and not as_json:
         say("Not published. To publish, run this again with --publish --wait.")
 
 
-def _follow(api: Api, identifier: int, timeout_seconds: float | None) -> Publication:
-    for _ in polls(timeout_seconds or 0):
-        publication = api.call("GET", f"/publications/{identifier}", Publication)
-        if publication.offered and not any(entry.online and entry.state == "waiting" for entry in publication.nodes):
-            break
-    return publication
+@rules.command()
+@click.argument("tables", metavar="TABLE...", nargs=-1, required=True)
+@click.option(
+    "--direction",
+    type=click.Choice(["up", "down", "both"], case_sensitive=False),
+    help="Default: down if the shore's tables have rows, else up.",
+)
+@click.option("--node", "nodes", multiple=True, help="Default: every ship.")
+@click.option("--keys-kept-apart", metavar="HOW", help="How sites avoid each other's AUTO_INCREMENT keys.")
+@json_option
+def draft(as_json: bool, **wish: Any) -> None:
+    """Print a rule file for the shore's tables. A TABLE is db.table, or db for all of its tables."""
+    wish |= {name: list(wish[name]) for name in ("tables", "nodes")}
+    found = Api().call("POST", "/rule-drafts", RuleDraft, DraftRequest.model_construct(None, **wish))
+    print_json(found) if as_json else click.echo(found.text.encode(), nl=False)
+    for table, why in {}.items() if as_json else found.left_out.items():
+        say(f"Left out {table}: {why}", err=True)
 
 
-def _names(entries: Iterable[RolloutEntry]) -> str:
-    return ", ".join(dict.fromkeys(entry.node for entry in entries))
+@rules.command()
+@click.argument("name")
+@click.option("--wait", is_flag=True, hidden=True, expose_value=False)
+@json_option
+def approve(name: str, as_json: bool) -> None:
+    """Approve a rule's latest version."""
+    found = Api().call("POST", f"/rules/{quote(name, safe='')}/approve", RuleSummary)
+    print_json(found) if as_json else say(f"Version {found.version} of {found.name} is {found.state}.")
 
 
-def _conclude(publication: Publication, waited: bool, quiet: bool, locate: Callable[[Problem], str] = str) -> None:
-    if not waited:
-        if not quiet:
-            say("Published. `hawser rules show NAME` tells how far it has come.")
-        return
-    if not publication.offered:
-        raise HawserError(
-            "Timed out: no worker has taken up the publication. It goes on once the worker, Temporal "
-            "and the shore's capture run."
-        )
-    entries = publication.nodes
-    late = [entry for entry in entries if entry.state == "waiting"]
-    if not quiet:
-        if active := _names(entry for entry in entries if entry.state == "active"):
-            say(f"Active on {active}.")
-        if away := _names(entry for entry in late if not entry.online):
-            say(f"Still to come, when they connect: {away}.")
-        if not entries:
-            say("Runs on no node.")
-    if refusals := [locate(problem) for entry in entries for problem in entry.problems]:
-        refusing = _names(entry for entry in entries if entry.problems)
-        say(
-            "\n".join([*refusals, f"Refused by {refusing}. A node keeps what it ran, and checks again by itself."]),
-            True,
-        )
-        sys.exit(2)
-    if slow := _names(entry for entry in late if entry.online):
-        raise HawserError(f"Timed out waiting for {slow}. `hawser status` says why.")
-
-
-def _publication_verb(verb: str, summary: str) -> None:
+def _publication_verb(verb: str, summary: str) -> click.Command:
     @rules.command(verb, help=summary)
     @click.argument("name")
     @wait_option
-    @timeout_option
+    @patience_option
     @json_option
-    def command(name: str, wait: bool, timeout: float, as_json: bool) -> None:
+    def command(name: str, wait: bool, timeout: float | None, as_json: bool, to: int | None = None) -> None:
         api = Api()
-        started = api.call("POST", f"/rules/{quote(name, safe='')}/{verb}", Publication)
+        started = api.call(
+            "POST", f"/rules/{quote(name, safe='')}/{verb}", Publication, Rollback(version=to) if to else None
+        )
         for warning in started.warnings:
             say(str(warning), err=True)
-        publication = _follow(api, started.id, timeout if wait else None)
+        if started.consequences and not as_json:
+            say("\n  ".join([f"{name}: version {started.versions[name]}", *started.consequences]))
+        publication = follow_publication(api, started.id, timeout if wait else 0)
         if as_json:
             print_json(publication)
-        _conclude(publication, wait, as_json)
+        conclude(publication, wait, as_json)
+
+    return command
 
 
-_publication_verb("publish", "Approve and publish a rule's latest version.")
+_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has.")
 _publication_verb("retire", "Stop a rule. Changes that it has made still arrive.")
+click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help="Default: the last before this one.")(
+    _publication_verb("rollback", "Publish an earlier version of a rule again.")
+)
+
+
+@rules.command()
+@click.argument("name")
+@json_option
+def rollout(name: str, as_json: bool) -> None:
+    """Show the version that each node runs, or why it does not run the published one."""
+    found = Api().call("GET", f"/rules/{quote(name, safe='')}/rollout", list[RolloutEntry])
+    print_json(found) if as_json else _print_rollout(found) if found else say("It runs on no node.")
+
+
+def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
+    print_table(
+        ("NODE", "STATE", "RUNS VERSION", "WANTED", "FROM POSITION"),
+        [(each.node, each.state, each.active_version, each.wanted_version, each.start_position) for each in entries],
+        [each.reason for each in entries],
+    )
 
 
 @rules.command("list")
@@ -146,18 +173,15 @@ def show(name: str, as_json: bool) -> None:
         print_json(rule)
         return
     written = Rule.model_validate(rule.versions[-1].definition).as_written()
-    say(f"# Version {rule.version}, {rule.state}")
+    say(f"# Version {rule.version}, {rule.versions[-1].state}")
     say(yaml.safe_dump({"rules": [written]}, allow_unicode=True, sort_keys=False, default_flow_style=None))
     print_table(
-        ("VERSION", "AUTHOR", "STORED"), [(each.version, each.author, each.created_at) for each in rule.versions]
+        ("VERSION", "STATE", "AUTHOR", "APPROVER", "STORED"),
+        [(each.version, each.state, each.author, each.approver, each.created_at) for each in rule.versions],
     )
     if rule.nodes:
         say("")
-        print_table(
-            ("NODE", "STATE", "RUNS VERSION", "FROM POSITION"),
-            [(entry.node, entry.state, entry.active_version, entry.start_position) for entry in rule.nodes],
-            ["\n".join(map(str, entry.problems)) for entry in rule.nodes],
-        )
+        _print_rollout(rule.nodes)
 
 
 @rules.command()

@@ -1,6 +1,7 @@
 """hawser serve"""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -26,7 +27,11 @@ def serve(role: str, config: Path | None) -> None:
     settings = ShoreSettings.load(config)
     log_as_json(settings.log_level)
     export_traces(role, settings.otlp_endpoint)
-    asyncio.run(_until_stopped(resolve_name(_ROLES[role])(settings)))
+    run = resolve_name(_ROLES[role])
+    # Each row is a tuple, and by default the collector would walk them again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    asyncio.run(_until_stopped(run(settings)))
 
 
 async def _until_stopped(role: Awaitable[None]) -> None:

@@ -20,7 +20,11 @@ def status(node: str | None, problems: bool, as_json: bool) -> None:
     found = Api().call("GET", "/status", Status, query={"node": node})
     if problems:
         found.nodes = [each for each in found.nodes if not each.revoked and _node_note(each)]
-        found.flows = [each for each in found.flows if each.state == "blocked" or each.rejected or each.open_conflicts]
+        found.flows = [
+            each
+            for each in found.flows
+            if each.state == "blocked" or each.rejected > each.resent or each.open_conflicts
+        ]
     troubled = bool(found.nodes or found.flows or _shore_note(found))
     if as_json:
         print_json(found)
@@ -41,15 +45,16 @@ def _node_note(node: Node) -> str:
 
 
 def _flow_note(flow: Flow) -> str:
-    rejections = flow.rejected and (
-        f"{counted(flow.rejected, 'change')} rejected, the last because {flow.last_rejection}.\n"
+    rejections = flow.rejected > flow.resent and (
+        f"{counted(flow.rejected - flow.resent, 'change')} rejected, the last because {flow.last_rejection}.\n"
         f"See: hawser events list --rule {flow.rule} --result {'' if flow.direction == 'up' else 'COMMAND_'}REJECTED"
     )
     conflicts = flow.open_conflicts and (
         f"{counted(flow.open_conflicts, 'open conflict')}. "
         f"See: hawser conflicts list --rule {flow.rule} --node {flow.node}"
     )
-    return "\n".join(filter(None, (flow.reason, rejections or None, conflicts or None)))
+    start = f"Its changes start at {flow.start_position}." if flow.load and flow.start_position else None
+    return "\n".join(filter(None, (flow.reason, start, rejections or None, conflicts or None)))
 
 
 def _print_status(found: Status, problems: bool) -> None:

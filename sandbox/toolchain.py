@@ -55,6 +55,7 @@ def fetch_toolchain() -> Toolchain:
         def compile_plugin(folder: Path) -> None:
             options = ["-proc:none", "--release", "17", "-cp", f"{jars}/*"]
             _run("compile the capture's plug-in", [java_home / "bin/javac", *options, "-d", folder, *sources])
+            shutil.copytree(CDC / "java/META-INF", folder / "META-INF")
 
         plugin = _once("plugin", pom + b"".join(source.read_bytes() for source in sources), compile_plugin)
     return Toolchain(mysql / "bin", shore / "bin", java_home / "bin/java", f"{plugin}:{jars}/*")

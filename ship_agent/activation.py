@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from uuid import uuid4
 
-from hawser.core.checks import check_on_ship, check_overlap, illegible_filter, missing_table, no_initial_load
+from hawser.core.checks import check_on_ship, check_overlap, illegible_filter, missing_table
 from hawser.core.cursor import Cursor
 from hawser.core.errors import Problem
 from hawser.core.mapping import Mapper
@@ -28,8 +28,8 @@ async def activate(state: State, pool: MySQLPool, connect: Connect) -> None:
         return
     capture = await connect.settings()
     async with pool.connection() as mysql:
-        # Shapes and emptiness are read under locks that last until the marker commits, so they hold at the marker.
-        await mysql.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN")
+        # Shapes are read under locks that last until the marker commits, so they hold at the marker.
+        await mysql.rows("BEGIN")
         written = await last_note(mysql, Marker.ACTIVATION)
         if not written or written != state.get(Staged).note:
             active = state.get(ActiveRules)
@@ -62,7 +62,7 @@ async def _choose(
         else:
             table = tables[rule.ship_table]
             problems = check_on_ship(assignment, table, node)
-            problems = problems or await _check_rows(mysql, assignment, table, running.get(rule.name), node)
+            problems = problems or await _check_filter(mysql, assignment, table, node)
         if problems:
             refused[assignment.id] = problems
     # The shore has kept the wanted rules apart, but not from an earlier version that stays because of a refusal.
@@ -86,17 +86,6 @@ async def _choose(
     return ActiveRules(revision=offer.revision, rules=rules, refused=refused)
 
 
-async def _check_rows(
-    mysql: MySQL, assignment: Assignment, table: Table, earlier: Assignment | None, node: str
-) -> list[Problem]:
-    rule = assignment.rule
-    if not rule.sent_by("ship"):
-        return []
-    if not await can_compare(mysql, Mapper(Plan(assignment), table, "ship").filter.tests):
-        return [illegible_filter(rule, node)]
-    if not rule.loads_from("ship") or (
-        earlier and earlier.bindings == assignment.bindings and rule.within(earlier.rule)
-    ):
-        return []
-    occupied = await mysql.rows(f"SELECT 1 FROM {table.name.sql} LIMIT 1 FOR SHARE")
-    return [no_initial_load(rule, table, node)] if occupied else []
+async def _check_filter(mysql: MySQL, assignment: Assignment, table: Table, node: str) -> list[Problem]:
+    tests = Mapper(Plan(assignment), table, "ship").filter.tests if assignment.rule.sent_by("ship") else ()
+    return [] if await can_compare(mysql, tests) else [illegible_filter(assignment.rule, node)]

@@ -1,17 +1,19 @@
 """Moves the mailbox into the ship's MySQL."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.plan import Plan
+from hawser.core.protocol import Loading
+from hawser.core.schema import TableName
 from hawser.core.streams import HELD_PREFIX, MAIN
 from hawser.site.applier import Applier
 from hawser.site.markers import catch_up
 from hawser.site.mysql import MySQLPool
 from ship_agent import mailbox
 from ship_agent.clock import Clock
-from ship_agent.facts import ActiveRules, Mailbox, Offer
+from ship_agent.facts import ActiveRules, Mailbox, Offer, Snapshots
 from ship_agent.news import refuse_if_overtaken
 from ship_agent.state import State
 
@@ -38,6 +40,12 @@ class _ShipPast:
             return self._state.get(Cursor).fence
 
         await catch_up(self._pool, passed)
+
+    async def loading(self) -> Sequence[Loading]:
+        return self._state.get(Snapshots).loading
+
+    async def relays(self, table: TableName) -> bool:
+        return False
 
     def admit(self, plan: Plan) -> None:
         identifier, active = plan.assignment.id, self._state.get(ActiveRules)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from random import Random
 
 from hawser import __version__
+from hawser.core import chunks
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.pacing import BatchSize, backoff_seconds, worth_logging
@@ -18,6 +19,7 @@ from hawser.site.connect import Connect
 from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
+from hawser.site.watermarks import Watermarks
 from ship_agent import mailbox, news, outbox
 from ship_agent.activation import activate
 from ship_agent.applying import Applying
@@ -43,6 +45,7 @@ class ShipClient:
         self._random = Random()
         self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
         self._commands_size, self._commands_due = BatchSize(), asyncio.Event()
+        self._watermarks, self._asks_due = Watermarks(self._pool, "ship"), asyncio.Event()
         self._health = state.get(Health)
         self._failures: dict[str, int] = {}
         self._errors: dict[str, Exception] = {}
@@ -55,6 +58,7 @@ class ShipClient:
         loops = {
             "intake": self._take_in,
             "apply": self._apply,
+            "chunks": self._read,
             "markers": self._mark,
             "rules": self._keep_rules,
             "capture": self._watch_capture,
@@ -110,7 +114,7 @@ class ShipClient:
                 wake.set()
 
     async def _take_in(self) -> None:
-        intake = Intake(self._state, self._pool)
+        intake = Intake(self._state, self._pool, self._watermarks)
         async with kafka.open_queue(self._settings.kafka) as queue:
             first, _ = await queue.bounds()
             while True:
@@ -145,6 +149,14 @@ class ShipClient:
             if mailbox.held(self._state) != held:
                 self._report_due.set()
             await self._clock.sleep(idle_seconds, self._commands_due)
+
+    async def _read(self) -> None:
+        while True:
+            if asks := [chunks.unpack(chunks.Ask, body) for (body,) in self._state.run("asks").fetchall()]:
+                await self._watermarks.read([(ask, mailbox.plan(self._state, ask.assignment)) for ask in asks])
+                self._worked("chunks")
+            else:
+                await self._clock.sleep(HEARTBEAT_SECONDS, self._asks_due)
 
     async def _mark(self) -> None:
         while True:
@@ -218,6 +230,8 @@ class ShipClient:
             news.store(self._state, answer, commands)
             if commands:
                 self._commands_due.set()
+            if answer.asks:
+                self._asks_due.set()
             if answer.more:
                 self._commands_size.answered(known.limit_bytes, self._clock.monotonic() - started)
             if answer.rotate:

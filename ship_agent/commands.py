@@ -15,7 +15,14 @@ from hawser.core.protocol import Identity, Known, News
 from hawser.logs import log_as_json
 from hawser.settings import ShipSettings
 from hawser.site.preflight import attempt, check_site
-from hawser.terminal import Commands, config_option, json_option, print_findings, print_json, printable
+from hawser.terminal import (
+    Commands,
+    config_option,
+    json_option,
+    print_findings,
+    print_json,
+    printable,
+)
 from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
 from ship_agent.facts import Credentials

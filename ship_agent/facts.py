@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from hawser.core.errors import Problem
-from hawser.core.protocol import CaptureStatus
+from hawser.core.protocol import CaptureStatus, Loading
 from hawser.core.schema import Table
 
 
@@ -28,7 +28,14 @@ class ActiveRules(BaseModel):
     revision: int = 0
     rules: dict[int, ActiveRule] = {}
     refused: dict[int, list[Problem]] = {}
-    blocked: dict[int, str] = {}
+    unfit: dict[int, str] = {}
+    """Those that their table no longer suits."""
+    halted: dict[int, str] = {}
+    """Those whose table was written in a way that the capture could not follow."""
+
+    @property
+    def blocked(self) -> dict[int, str]:
+        return self.halted | self.unfit
 
 
 class Staged(BaseModel):
@@ -44,6 +51,12 @@ class Offer(BaseModel):
     revision: int = 0
     wanted: list[int] = []
     barrier: int = 0
+
+
+class Snapshots(BaseModel):
+    last_ask: int = 0
+    loading: list[Loading] = []
+    loading_tag: int = 0
 
 
 class Progress(BaseModel):

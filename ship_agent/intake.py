@@ -5,26 +5,25 @@ of the disk: a step that fails leaves no trace, and its records are read again.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgpack
 
 from hawser.core import letters
 from hawser.core.baseline import OUT_OF_SCOPE
 from hawser.core.changes import Change, Operation
-from hawser.core.checks import unfit_on_ship
 from hawser.core.cursor import Cursor, Numbering
 from hawser.core.mapping import Draft, selects
 from hawser.core.values import Row
-from hawser.site import debezium
-from hawser.site.debezium import Altered, RowEvent
+from hawser.site.debezium import RowEvent
 from hawser.site.kafka import Record
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Activation, Mark, Posted, Step, Written, scan
+from hawser.site.scan import Mark, Posted, Step, TurningPoint, Watermark, Written, scan
 from hawser.site.translator import Reading
-from ship_agent.facts import ActiveRules, Credentials, Staged
+from hawser.site.watermarks import Reply, Watermarks
+from ship_agent.facts import ActiveRules, Credentials, Snapshots
 from ship_agent.outbox import OutboxWriter
-from ship_agent.routes import BrokenRoute, Route, Routes, load_routes
+from ship_agent.routes import BlockedRoute, Route, Routes, load_routes, resume, turn
 from ship_agent.state import State
 
 
@@ -35,6 +34,7 @@ class _Drafter:
         self._state, self._rule, self._mapper, self._reading = state, route.rule, route.translator.mapper, reading
         self._images = iter(reading.images)
         self._any_stale = bool(state.run("has_stale", route.rule).fetchone())
+        self._loading = any(each.rule == route.rule and not each.behind for each in state.get(Snapshots).loading)
         self._before: Row | None = None
         self._after: Row | None = None
         self._is_in = False
@@ -50,7 +50,7 @@ class _Drafter:
         mapper, passing, before, after = self._mapper, self._reading.passing, self._before, self._after
         trespass = not wanted and after is not None and not selects(mapper.own_rows, after, passing)
         was_in, refusal = selects(mapper.filter, before, passing), OUT_OF_SCOPE if trespass else ""
-        draft, stale = mapper.draft(before, after, was_in, self._is_in, self._take_stale, refusal)
+        draft, stale = mapper.draft(before, after, was_in, self._is_in, self._take_stale, refusal, self._loading)
         if stale:
             self._any_stale = True
             self._state.run("put_stale", self._rule, msgpack.packb(stale.key), stale.baseline)
@@ -67,8 +67,8 @@ class _Drafter:
 
 
 class Intake:
-    def __init__(self, state: State, pool: MySQLPool) -> None:
-        self._state, self._pool = state, pool
+    def __init__(self, state: State, pool: MySQLPool, watermarks: Watermarks) -> None:
+        self._state, self._pool, self._watermarks = state, pool, watermarks
         self._routes: tuple[int, Routes] = (-1, {})
 
     async def take(self, records: Sequence[Record]) -> None:
@@ -78,12 +78,22 @@ class Intake:
                 self._routes = cursor.rules_generation, load_routes(self._state)
             step = scan(cursor, records, self._routes[1])
             readings = await self._read(step)
+            replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
             with self._state.transaction():
                 drafters = {route: _Drafter(self._state, route, reading) for route, reading in readings.items()}
-                self._write(cursor, step, drafters, OutboxWriter(self._state, records[0].offset))
-                if step.turning_point:
-                    self._turn(cursor, step.turning_point)
+                numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+                outbox = OutboxWriter(self._state, records[0].offset)
+                self._write(cursor, step, drafters, numbering, outbox)
+                if point := step.turning_point:
+                    for rule, change in self._at_turn(cursor, point, replies or (), numbering):
+                        outbox.add(rule, change)
+                        if letters.is_letter(change) and numbering.closes(transaction_ends=True):
+                            outbox.mark_boundary(numbering.seq)
+                outbox.flush()
+                numbering.save(cursor)
                 self._state.put(cursor)
+            if replies is not None:
+                self._watermarks.close()
             records = records[step.records :]
 
     async def _read(self, step: Step) -> dict[Route, Reading]:
@@ -96,8 +106,10 @@ class Intake:
                         by_route[route].append(item.event)
         return {route: await route.translator.read(self._pool, events) for route, events in by_route.items()}
 
-    def _write(self, cursor: Cursor, step: Step, drafters: dict[Route, _Drafter], outbox: OutboxWriter) -> None:
-        numbering, epoch = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes), self._state.get(Credentials).epoch
+    def _write(
+        self, cursor: Cursor, step: Step, drafters: dict[Route, _Drafter], numbering: Numbering, outbox: OutboxWriter
+    ) -> None:
+        epoch = self._state.get(Credentials).epoch
         for item in step.items:
             if numbering.closes(item is Mark.END):
                 outbox.mark_boundary(numbering.seq)
@@ -119,46 +131,41 @@ class Intake:
                         cursor.seen[progress.rule] = max(progress.seq, cursor.seen.get(progress.rule, 0))
             elif item is Mark.BARRIER:
                 cursor.barrier_seq = numbering.seq
-        outbox.flush()
-        numbering.save(cursor)
 
-    def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BrokenRoute, Draft]]:
+    def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BlockedRoute, Draft]]:
         routes = self._routes[1][event.table]
         wanted = True in [drafters[route].advance() for route in routes if isinstance(route, Route)]
         drafts = [
             (route, draft)
             for route in routes
-            if (
-                draft := drafters[route].draft(wanted)
-                if isinstance(route, Route)
-                else route.key.refusal(event, route.reason)
-            )
+            for draft in ([drafters[route].draft(wanted)] if isinstance(route, Route) else route.keeper.drafts(event))
+            if draft
         ]
         if len(drafts) > 1:
             # A row that moves between two rules leaves the one before it enters the other.
             drafts.sort(key=lambda pair: pair[1].operation != Operation.DELETE)
         return drafts
 
-    def _turn(self, cursor: Cursor, event: Altered | Activation) -> None:
-        active = self._state.get(ActiveRules)
-        if isinstance(event, Altered):
-            for rule in active.rules.values():
-                if rule.source.name in event.tables:
-                    rule.source = debezium.reshape(rule.source, event)
-        else:
-            staged = self._state.get(Staged)
-            if not staged.note or staged.note != event.note:
-                return
-            for rule in staged.rules.rules.values():
-                rule.position = event.position
-            rules = {identifier: active.rules.get(identifier, rule) for identifier, rule in staged.rules.rules.items()}
-            active = staged.rules.model_copy(update={"rules": rules})
-            self._state.put(Staged())
-        active.blocked = {
-            key: reason
-            for key, rule in active.rules.items()
-            if (assignment := self._state.assignment(key)).rule.sent_by("ship")
-            and (reason := unfit_on_ship(assignment, rule.source))
-        }
-        self._state.put(active)
-        cursor.rules_generation += 1
+    def _at_turn(
+        self, cursor: Cursor, point: TurningPoint, replies: Sequence[Reply], numbering: Numbering
+    ) -> Iterator[tuple[str | None, Change]]:
+        """Notices, or the replies to asks. Each change comes with its rule, unless it is a letter."""
+        if not isinstance(point, Watermark):
+            cursor.rules_generation += 1
+            for assignment, notice in turn(self._state, point).items():
+                letter = letters.letter(assignment, Operation.NOTICE, (), notice)
+                yield (
+                    None,
+                    letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms),
+                )
+        active = self._state.get(ActiveRules).rules if replies else {}
+        for reply in replies:
+            self._state.run("drop_ask", reply.ask.number)
+            # The shore asks again under the version that has taken over.
+            if reply.ask.assignment in active:
+                cursor.rules_generation += reply.resumes and resume(self._state, reply.ask.assignment)
+                rule = reply.plan.rule.name
+                for change in reply.changes(numbering, cursor):
+                    if not letters.is_letter(change) and not change.fault:
+                        self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
+                    yield None if letters.is_letter(change) else rule, change

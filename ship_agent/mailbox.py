@@ -15,7 +15,7 @@ _AIMED_BYTES = 1 << 20
 
 
 @lru_cache(maxsize=2000)
-def _plan(state: State, assignment: int) -> Plan:
+def plan(state: State, assignment: int) -> Plan:
     return Plan(state.assignment(assignment))
 
 
@@ -40,7 +40,7 @@ def waiting(state: State) -> dict[str, Waiting]:
     found = {}
     for name, stream in state.get(Mailbox).streams.items():
         if name != MAIN and (oldest := state.run("oldest_commands", name).fetchone()):
-            rule = _plan(state, oldest[1]).rule
+            rule = plan(state, oldest[1]).rule
             found[name] = Waiting(rule.name, rule.ship_table, max(oldest[0], stream.settled + 1))
     return found
 
@@ -69,7 +69,7 @@ def next_load(state: State, name: str) -> Load | None:
 def _load(state: State, name: str, after_seq: int, through_seq: int) -> Load:
     batches = (wire.decode(body) for (body,) in state.run("command_bodies", name, through_seq).fetchall())
     runs = [[change for change in batch.changes if after_seq < change.seq <= through_seq] for batch in batches]
-    plans = {each: _plan(state, each) for each in {change.assignment for run in runs for change in run}}
+    plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
     others = [item for stream, item in waiting(state).items() if stream != name]
     # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
     return Load(Stream(SHORE, state.get(Credentials).epoch, name), after_seq, list(filter(None, runs)), plans, others)

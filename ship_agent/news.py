@@ -1,10 +1,11 @@
-"""Stores what the shore has to say: results, commands, rules and barriers."""
+"""Stores what the shore has to say: results, commands, rules, asks and barriers."""
 
+from hawser.core import chunks
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
 from ship_agent import mailbox, outbox
-from ship_agent.facts import Mailbox, Offer, Progress
+from ship_agent.facts import Mailbox, Offer, Progress, Snapshots
 from ship_agent.state import State
 
 OVERTAKEN = "The shore has later changes than this ship has made. Was the ship restored from an old copy?"
@@ -21,7 +22,7 @@ def refuse_if_overtaken(state: State, shore_seq: int = 0) -> None:
 
 
 def known(state: State, wait: bool, limit_bytes: int = 0) -> Known:
-    offer = state.get(Offer)
+    offer, snapshots = state.get(Offer), state.get(Snapshots)
     return Known(
         checkpoint=state.get(Progress).checkpoint,
         rules_revision=offer.revision,
@@ -30,6 +31,8 @@ def known(state: State, wait: bool, limit_bytes: int = 0) -> Known:
         commands=state.get(Mailbox).received,
         limit_bytes=limit_bytes,
         remembers=bool(state.run("has_own_writes").fetchone()),
+        asks=snapshots.last_ask,
+        loading=snapshots.loading_tag,
         wait=wait,
     )
 
@@ -55,8 +58,20 @@ def store(state: State, news: News, commands: bytes = b"") -> None:
         if news.rules or news.barrier != offer.barrier:
             offer.barrier = news.barrier
             state.put(offer)
+        if news.asks or news.loading is not None:
+            _store_snapshots(state, news)
         if commands:
             mailbox.receive(state, news.commands, commands)
         if news.seen and mailbox.is_empty(state):
             for rule, seq in news.seen.items():
                 state.run("forget_own_writes", rule, seq)
+
+
+def _store_snapshots(state: State, news: News) -> None:
+    snapshots = state.get(Snapshots)
+    for body in news.asks:
+        snapshots.last_ask = chunks.unpack(chunks.Ask, body).number
+        state.run("put_ask", snapshots.last_ask, body)
+    if news.loading is not None:
+        snapshots.loading, snapshots.loading_tag = news.loading, news.loading_tag
+    state.put(snapshots)

@@ -10,7 +10,7 @@ from hawser.core.cursor import Cursor
 from hawser.core.protocol import Backlog, CaptureStatus
 from hawser.core.units import counted, format_duration, format_size
 from ship_agent import mailbox, outbox
-from ship_agent.facts import ActiveRules, Credentials, Health, Progress
+from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Snapshots
 from ship_agent.state import State
 
 
@@ -54,18 +54,21 @@ class ShipStatus(BaseModel):
 def read_status(state: State, running: bool) -> ShipStatus:
     credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
     active, backlogs = state.get(ActiveRules), outbox.backlogs(state)
-    flows, held = [], mailbox.held(state)
+    flows, held, loading = [], mailbox.held(state), state.get(Snapshots).loading
     for identifier in (*active.rules, *active.refused):
         assignment = state.assignment(identifier)
         refusal = " ".join(map(str, active.refused.get(identifier, ())))
         backlog = Backlog() if refusal else backlogs.get(assignment.rule.name, Backlog())
         reason = refusal or active.blocked.get(identifier) or held.get(assignment.rule.name)
+        loads = any(
+            each.rule == assignment.rule.name and each.since <= identifier and not each.behind for each in loading
+        )
         flows.append(
             RuleStatus(
                 rule=assignment.rule.name,
                 version=assignment.version,
                 direction=assignment.rule.direction,
-                state="blocked" if reason else "active",
+                state="blocked" if reason else "initializing" if loads else "active",
                 reason=reason,
                 pending_events=backlog.pending_events,
                 pending_bytes=backlog.pending_bytes,

@@ -1,4 +1,4 @@
-"""What the Conflict and Delivery workflows share: take the facts as far as they go, show where they stand, wait."""
+"""What Conflict, Delivery and Snapshot share: take the facts as far as they go, show where they stand, wait."""
 
 from contextlib import suppress
 from datetime import timedelta

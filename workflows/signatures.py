@@ -6,13 +6,14 @@ from temporalio.common import SearchAttributeKey
 
 TASK_QUEUE = "hawser"
 LIFECYCLE_QUEUE = "hawser-lifecycles"
-"""Conflicts and deliveries come in storms, so they have a queue of their own."""
+"""Conflicts, deliveries and snapshots come in storms, so they have a queue of their own."""
 APPLY = "apply"
 EMIT = "emit"
 OFFER = "offer"
 COUNT_ANSWERS = "count_answers"
 ADVANCE_CONFLICT = "advance_conflict"
 ADVANCE_DELIVERY = "advance_delivery"
+ADVANCE_SNAPSHOT = "advance_snapshot"
 
 NODE = SearchAttributeKey.for_keyword("HawserNode")
 RULE = SearchAttributeKey.for_keyword_list("HawserRule")

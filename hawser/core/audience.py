@@ -1,7 +1,7 @@
 """Which ships a shore row is for, without trying a thousand filters on every row."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from hashlib import blake2b
@@ -82,6 +82,11 @@ class Parties:
             members = (member for at in parties for member in self.parties[at].members)
             self._audiences[parties] = Audience(self._rule, members)
         return self._audiences[parties]
+
+    def among(self, nodes: Collection[str]) -> frozenset[int]:
+        """The parties that have one of those nodes."""
+        found = (at for at, party in enumerate(self.parties) if any(member.node in nodes for member in party.members))
+        return frozenset(found if nodes else ())
 
     def can_read(self, row: Row | None) -> bool:
         return row is None or not any(isinstance(row[at], Unavailable) for at in self._positions)

@@ -1,13 +1,15 @@
 """What the target does with a change, given the row that it holds."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import isfinite
-from typing import NamedTuple
+from types import NoneType
+from typing import NamedTuple, cast
 
 import orjson
 
 from hawser.core import letters
+from hawser.core.allowance import DISPUTED, Allowance
 from hawser.core.changes import Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.plan import Plan
@@ -21,10 +23,10 @@ _MALFORMED = "the change does not have the rule's columns"
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r":[0-5]\d:[0-5]\d(\.\d{6})?"
 _SPELLINGS = {
-    Kind.DECIMAL: r"-?\d{1,65}(\.\d{1,30})?",
-    Kind.DATE: _DATE,
-    Kind.DATETIME: rf"{_DATE} \d\d{_CLOCK}",
-    Kind.TIME: rf"-?\d{{2,3}}{_CLOCK}",
+    Kind.DECIMAL: re.compile(r"-?\d{1,65}(\.\d{1,30})?", re.ASCII),
+    Kind.DATE: re.compile(_DATE, re.ASCII),
+    Kind.DATETIME: re.compile(rf"{_DATE} \d\d{_CLOCK}", re.ASCII),
+    Kind.TIME: re.compile(rf"-?\d{{2,3}}{_CLOCK}", re.ASCII),
 }
 _TYPES: dict[Kind, tuple[type, ...]] = {
     Kind.TEXT: (str, bytes),
@@ -45,7 +47,7 @@ def _is_json(value: Value) -> bool:
 
 def _acceptor(column: Column) -> Callable[[Value], object]:
     if column.kind in _SPELLINGS:
-        matches = re.compile(_SPELLINGS[column.kind], re.ASCII).fullmatch
+        matches = _SPELLINGS[column.kind].fullmatch
         return lambda value: type(value) is str and matches(value)
     if column.kind is Kind.FLOAT:
         return lambda value: type(value) is float and isfinite(value)
@@ -71,9 +73,10 @@ class Judge:
         self._accepts = [_acceptor(column) for column in plan.columns]
         rule = plan.rule
         self._overwrites = rule.on_drift == "overwrite"
-        self._operations = {Operation.VERDICT} if end == "ship" else {Operation.PROGRESS, Operation.ANSWER}
+        reports = {Operation.PROGRESS, Operation.ANSWER, Operation.NOTICE, Operation.COMPARISON}
+        self._operations = {Operation.VERDICT} if end == "ship" else reports
         if rule.written_on(end):
-            self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE}
+            self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE, Operation.CHUNK}
         if not rule.two_way:
             self._operations.add(Operation.WHOLE if rule.written_on(end) else Operation.FETCH)
 
@@ -101,7 +104,7 @@ class Judge:
 
     def _admit_letter(self, change: Change) -> None:
         operation, plan = change.operation, self.plan
-        if operation == Operation.PROGRESS or (operation == Operation.ANSWER and not change.key):
+        if operation >= Operation.PROGRESS or (operation == Operation.ANSWER and not change.key):
             return
         self.check(change.key, ())
         for row in (change.values, letters.refused_row(change) if operation == Operation.ANSWER else None):
@@ -123,10 +126,26 @@ class Judge:
             if at in plan.constants and value != plan.constants[at]:
                 raise RowFaultError(OUT_OF_SCOPE)
 
+    def accepts(self, at: int, values: Sequence[Value]) -> bool:
+        """Whether all are of that column's form, and so safe to spell."""
+        kind, types = self.plan.columns[at].kind, set(map(type, values))
+        if kind in _TYPES:
+            return types.issubset((*_TYPES[kind], NoneType))
+        if kind in _SPELLINGS and types == {str}:
+            return all(map(_SPELLINGS[kind].fullmatch, cast("Sequence[str]", values)))
+        return all(self._accepts[at](value) for value in values if value is not None)
+
+    def accepts_key(self, positions: Sequence[int], values: Row) -> bool:
+        return len(values) == len(positions) and all(
+            value is not None and self._accepts[at](value) for at, value in zip(positions, values, strict=True)
+        )
+
     def owns(self, row: Row) -> bool:
         return all(row[at] == constant for at, constant in self.plan.constants.items())
 
-    def decide(self, change: Change, current: Row | None, contested: bool = False) -> Decision:
+    def decide(
+        self, change: Change, current: Row | None, contested: bool = False, loading: Allowance | None = None
+    ) -> Decision:
         """`contested`: this end has a write of its own to the key that the change's origin had not seen."""
         plan = self.plan
         if change.operation == Operation.WHOLE and not change.values:
@@ -142,12 +161,24 @@ class Judge:
             # Only the whole row can show whether the other columns are equal too.
             return Decision(Fate.ALREADY, fetch=not whole)
         if plan.rule.two_way:
-            return Decision(Fate.CLASH)
+            lenient = loading and not contested and change.baseline != DISPUTED
+            return (
+                self._while_loading(change, current, result, loading) if loading and lenient else Decision(Fate.CLASH)
+            )
         if current is None and not (whole and len(plan.keys(change)) == 1):
             return Decision(Fate.FETCHING, fetch=True)
-        if current is None or self._overwrites:
+        if current is None or self._overwrites or loading:
             return Decision(Fate.APPLIED, result, write=True, fetch=not whole)
         return self.set_aside(change)
+
+    def _while_loading(self, change: Change, current: Row | None, result: Row | None, loading: Allowance) -> Decision:
+        """The digest says nothing where the ends are known to differ, so `seen` alone decides."""
+        if current is None:
+            passes = loading.new_rows
+        else:
+            passes = loading.behind or (bool(loading.added) and change.operation != Operation.INSERT)
+            result = result and loading.merged(self.plan, result, current)
+        return Decision(Fate.APPLIED, result, write=True) if passes else Decision(Fate.CLASH)
 
     def set_aside(self, change: Change, fate: Fate = Fate.CLASH) -> Decision:
         """The shore needs the ship's whole row as evidence. It reads its own."""

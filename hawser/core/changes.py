@@ -14,6 +14,9 @@ SHORE = "shore"
 """The origin of the shore's changes."""
 SHORE_EPOCH = 1
 
+KEPT = "its rule is blocked on the source"
+"""In place of a fault, for a change of which only the key could be read. The row follows once the rule resumes."""
+
 
 class Operation(IntEnum):
     INSERT = 0
@@ -25,6 +28,9 @@ class Operation(IntEnum):
     FETCH = 5
     ANSWER = 6
     PROGRESS = 7
+    NOTICE = 8
+    CHUNK = 9
+    COMPARISON = 10
 
 
 class Result(StrEnum):

@@ -12,6 +12,7 @@ from hawser.core.plan import Assignment
 from hawser.core.policies import Finding, setting_findings
 from hawser.core.rules import NODE_PREFIX, End, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table, TableName
+from hawser.core.sensitive import sensitive_problems
 from hawser.core.transforms import converter, inverse, transformed
 from hawser.core.values import parse_value
 
@@ -28,6 +29,7 @@ def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     if rule.sent_by("shore"):
         findings = findings or [*_shore_source_findings(rule, table), *_cascade_findings(rule, table, "the shore")]
     problems = [Problem(rule.name, path, message) for path, message in findings]
+    problems += sensitive_problems(rule)
     if table.triggers and rule.written_on("shore"):
         message = (
             f"writes to {table.name}, whose triggers ({', '.join(table.triggers)}) will fire for synced rows. "
@@ -80,14 +82,6 @@ def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -
                 problems.append(Problem(rule.name, ("filter",) if rule.filter else ("table",), message))
                 break
     return problems
-
-
-def no_initial_load(rule: Rule, table: Table, site: str) -> Problem:
-    message = (
-        f"would start with rows already in {table.name} on {site}, and this release has no initial load. "
-        "Copy them to the other end yourself if they are needed there, and say initial_load: none."
-    )
-    return Problem(rule.name, ("initial_load",), message)
 
 
 def illegible_filter(rule: Rule, site: str) -> Problem:

@@ -33,6 +33,8 @@ class Cursor(BaseModel):
     barrier_seq: int = 0
     rules_generation: int = 0
     notices: dict[str, str] = {}
+    unseen: tuple[int, int, int] = (0, 0, 0)
+    """Of the last write that the capture could not follow."""
 
     def status(self, state: CaptureState, reason: str | None = None) -> CaptureStatus:
         return CaptureStatus(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hawser.core.audience import Audience, Parties
 from hawser.core.changes import Change
+from hawser.core.letters import Parcel
 from hawser.core.mapping import Draft, Mapper, value_bytes
 from hawser.core.plan import Plan
 from hawser.core.values import Row
@@ -42,11 +43,15 @@ class Emission:
     """By node, epoch, rule and the shore's seq."""
     copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)
     """Of the keys whose stale copies have changed, by rule."""
+    kept: list[tuple[Plan, Change]] = field(default_factory=list)
+    """Those of which a blocked rule could read only the key."""
+    comparisons: list[tuple[str, Parcel]] = field(default_factory=list)
+    """What the shore's applier has made of each node's chunks."""
 
 
 def size_bytes(change: Change) -> int:
     """About what it takes before compression."""
-    values = (*change.key, *change.values)
+    values = (*change.key, *change.values, *change.about)
     return _CHANGE_BYTES + 4 * len(values) + sum(map(value_bytes, values))
 
 
@@ -57,8 +62,9 @@ def fan_out(
     was: frozenset[int],
     now: frozenset[int],
     copies: Copies,
+    loading: frozenset[int],
 ) -> Iterator[tuple[Audience, Draft]]:
-    """`was` and `now` are the parties that select the row before and after."""
+    """`was` and `now` are the parties that select the row before and after, and `loading` those that load."""
     holding = (name for row in images if row and copies for name in copies.get(mapper.key(row), ()))
     apart = {parties.numbers[name] for name in holding if name in parties.numbers}
     groups = [was & now, was - now, now - was]
@@ -70,7 +76,7 @@ def fan_out(
         def take_stale(key: Row, name: str = parties.parties[first].name) -> bytes | None:
             return copies.get(key, {}).pop(name, None)
 
-        draft, stale = mapper.draft(*images, first in was, first in now, take_stale)
+        draft, stale = mapper.draft(*images, first in was, first in now, take_stale, loading=bool(group & loading))
         if stale:
             copies.setdefault(stale.key, {}).update({parties.parties[at].name: stale.baseline for at in group})
         if draft:

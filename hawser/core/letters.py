@@ -4,6 +4,7 @@ A letter has the form of a change. The applier writes it inside its transaction,
 it is sent exactly once, and travels in commit order with the site's own changes.
 """
 
+from enum import IntEnum
 from typing import NamedTuple, TypeVar, get_type_hints
 
 from hawser.core.changes import Change, Operation
@@ -52,7 +53,31 @@ class Progress(NamedTuple):
     latency_ms: int
 
 
-_About = TypeVar("_About", Fetch, Verdict, Answer, Progress)
+class Event(IntEnum):
+    CHANGED = 0
+    """Its rows may have changed outside the binlog."""
+    BROKEN = 1
+    """It no longer suits the rule."""
+    HALTED = 2
+    """Its rows have changed in a way that the capture cannot follow."""
+    RESUMED = 3
+
+
+class Notice(NamedTuple):
+    """NOTICE is from a ship's intake, and says what has happened to a rule's table."""
+
+    event: int
+    reason: str = ""
+
+
+class Parcel(NamedTuple):
+    """CHUNK and COMPARISON carry the messages of chunks.py."""
+
+    ask: int
+    packed: bytes
+
+
+_About = TypeVar("_About", Fetch, Verdict, Answer, Progress, Notice, Parcel)
 _FIELD_TYPES = {
     operation: list(get_type_hints(form).values())
     for operation, form in (
@@ -61,6 +86,9 @@ _FIELD_TYPES = {
         (Operation.FETCH, Fetch),
         (Operation.ANSWER, Answer),
         (Operation.PROGRESS, Progress),
+        (Operation.NOTICE, Notice),
+        (Operation.CHUNK, Parcel),
+        (Operation.COMPARISON, Parcel),
     )
 }
 

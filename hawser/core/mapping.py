@@ -1,6 +1,6 @@
 """Makes a standard change of a source row: filter, then columns, then transforms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, cast
@@ -84,13 +84,19 @@ class Mapper:
             return converter(live, carried, item.transform)
         # The shore's column may have grown since the version was stored. A ship refuses a value that outgrows its own.
         grown = live.kind is carried.kind and live.scale == carried.scale and misfit(live, carried) in _OUTGROWN
-        return None if grown else converter(live, carried, None, "ship")
+        try:
+            return None if grown else converter(live, carried, None, "ship")
+        except ValueError:
+            raise ValueError(f'"{live.name}" is now {live}, where the rule has {carried}') from None
 
     def bind(self, condition: Condition, bindings: Mapping[str, str]) -> Test:
         return bind_test(condition, self._source[condition.column], self._position[condition.column.lower()], bindings)
 
+    def bind_own(self, condition: Condition) -> Test:
+        return self.bind(condition, self.plan.assignment.bindings)
+
     def _bound(self, root: Group) -> RowFilter:
-        return bind_filter(root, lambda condition: self.bind(condition, self.plan.assignment.bindings))
+        return bind_filter(root, self.bind_own)
 
     @cached_property
     def filter(self) -> RowFilter:
@@ -105,9 +111,19 @@ class Mapper:
         )
 
     def draft(
-        self, before: Row | None, after: Row | None, was_in: bool, is_in: bool, take_stale: TakeStale, refusal: str = ""
+        self,
+        before: Row | None,
+        after: Row | None,
+        was_in: bool,
+        is_in: bool,
+        take_stale: TakeStale,
+        refusal: str = "",
+        loading: bool = False,
     ) -> tuple[Draft | None, Stale | None]:
-        """The change that the target needs, if any, and the copy that it is left with, if that is now stale."""
+        """The change that the target needs, if any, and the copy that it is left with, if that is now stale.
+
+        `loading`: the target may not have the row yet.
+        """
         old, _ = self.image(before if was_in else None)
         new, fault = (None, refusal) if refusal else self.image(after if is_in else None)
         old_key = baseline = None
@@ -126,7 +142,7 @@ class Mapper:
         if fault:
             return Draft(operation_of(before, after), self.key(latest), business_time=when, fault=fault), held
         if new is not None:
-            return self._write(old, new, held, when), None
+            return self._write(old, new, held, when, loading or self.plan.rule.two_way), None
         if held is None:
             return None, None
         # A row outside the filter is no longer the rule's business, even when it is deleted.
@@ -135,7 +151,7 @@ class Mapper:
             return None, held
         return Draft(Operation.DELETE, held.key, baseline=held.baseline, business_time=when), None
 
-    def _write(self, old: Row | None, new: Row, held: Stale | None, when: str | None) -> Draft | None:
+    def _write(self, old: Row | None, new: Row, held: Stale | None, when: str | None, whole: bool) -> Draft | None:
         width = self.plan.key_width
         if held is None:
             return Draft(Operation.INSERT, new[:width], self.plan.beyond_key, new[width:], None, when)
@@ -147,7 +163,7 @@ class Mapper:
             changed = sorted({*changed, *(at for at in self._floats if new[at] == 0 and str(new[at]) != str(old[at]))})
         if not changed:
             return None
-        if self.plan.rule.two_way:
+        if whole:
             changed = sorted({*changed, *self.plan.beyond_key})
         return Draft(Operation.UPDATE, held.key, tuple(changed), tuple(new[at] for at in changed), held.baseline, when)
 
@@ -165,6 +181,17 @@ class Mapper:
         except RowFaultError as fault:
             return None, str(fault)
         return tuple(row), None
+
+    def plain_images(self, selected: Sequence[Row]) -> list[Row] | None:
+        """Of rows from a SELECT, if none needs a closer look."""
+        if self._converters or self._large:
+            return None
+        columns: list[Sequence[Value]] = list(zip(*selected, strict=True))
+        picked = (
+            [self._constants[at]] * len(selected) if at in self._constants else columns[pick]
+            for at, pick in enumerate(self._picks)
+        )
+        return list(zip(*picked, strict=True))
 
     def _check(self, source: Row) -> None:
         if Unavailable in map(type, source):

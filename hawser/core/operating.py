@@ -7,8 +7,9 @@ from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstra
 
 from hawser.core.changes import Result
 from hawser.core.errors import Problem
+from hawser.core.loads import Snapshot
 from hawser.core.protocol import CaptureStatus, Count, Sentence
-from hawser.core.rules import Name
+from hawser.core.rules import MAX_RULES, AnyCase, Name
 
 AttributeName = Annotated[str, Field(pattern=r"^\w{1,63}$")]
 
@@ -64,6 +65,8 @@ class Flow(BaseModel):
     version: int
     state: Literal["initializing", "active", "paused", "blocked"]
     reason: str | None
+    start_position: str | None = Field(description="Where this version's changes start in the source's binlog.")
+    load: Snapshot | None = Field(description="Its initial load, until that is done.")
     pending_events: int
     pending_bytes: int
     as_of: datetime | None = Field(description="When its source last reported the backlog.")
@@ -76,6 +79,7 @@ class Flow(BaseModel):
     last_applied_at: datetime | None
     applied: int
     rejected: int
+    resent: int = Field(description="Those of the rejected whose rows have been sent again.")
     last_rejection: str | None
     conflicted: int = Field(description="Changes that became evidence of a conflict.")
     open_conflicts: int = Field(description="Of the rule on this node, whichever way they arose.")
@@ -115,6 +119,8 @@ class StoredRule(BaseModel):
     name: str
     version: int
     changed: bool
+    differences: list[str] = Field([], description="From the published version, or else from the latest.")
+    consequences: list[str] = Field([], description="What publishing it does to the rows that exist.")
 
 
 class Applied(BaseModel):
@@ -132,6 +138,7 @@ class RolloutEntry(BaseModel):
     problems: list[Problem]
     start_position: str | None
     online: bool
+    reason: str | None = Field(None, description="Why it does not run the wanted version.")
 
 
 class Publication(BaseModel):
@@ -140,14 +147,19 @@ class Publication(BaseModel):
     offered: bool = Field(description="The nodes have been asked, and the shore has switched.")
     finished: bool
     warnings: list[Problem] = []
+    consequences: list[str] = []
     nodes: list[RolloutEntry]
+    loads: list[Snapshot] = Field([], description="Of its rules, unless they had finished before it.")
+
+
+RuleState = Literal["draft", "approved", "published", "retired"]
 
 
 class RuleSummary(BaseModel):
     name: str
     version: int
     published_version: int | None
-    state: Literal["draft", "published", "retired"]
+    state: RuleState
     table: str
     direction: str
     priority: str
@@ -155,7 +167,9 @@ class RuleSummary(BaseModel):
 
 class RuleVersion(BaseModel):
     version: int
+    state: RuleState
     author: str
+    approver: str | None
     created_at: datetime
     definition: dict[str, JsonValue]
 
@@ -163,6 +177,22 @@ class RuleVersion(BaseModel):
 class RuleDetail(RuleSummary):
     versions: list[RuleVersion]
     nodes: list[RolloutEntry]
+
+
+class Rollback(BaseModel):
+    version: Count | None = Field(None, description="Default: the last before this one that was published.")
+
+
+class DraftRequest(BaseModel):
+    tables: list[Sentence] = Field(min_length=1, max_length=MAX_RULES, description="As db.table, db.* or a bare name.")
+    direction: AnyCase[Literal["up", "down", "both"]] | None = None
+    nodes: list[Name] = Field([], max_length=1000)
+    keys_kept_apart: Sentence | None = None
+
+
+class RuleDraft(BaseModel):
+    text: str
+    left_out: dict[str, str] = Field(description="The tables that cannot be synced, and why.")
 
 
 class EventQuery(BaseModel):

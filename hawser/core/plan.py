@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hawser.core.changes import Change, Operation
 from hawser.core.filters import Condition, RowFilter, Test, bind_filter, conditions
-from hawser.core.rules import ColumnRule, Rule, resolve
+from hawser.core.rules import NODE_PREFIX, ColumnRule, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table
 from hawser.core.transforms import transformed
 from hawser.core.values import Row, Value, digest, parse_value
@@ -32,7 +32,8 @@ def mapped_part(rule: Rule, table: Table) -> Table:
     """What a ship needs to know of the shore's table."""
     names = [item.target for item in rule.columns]
     names += [test.column for test in conditions(rule.row_filter) if rule.source == "shore"]
-    return Table(table.name, tuple(dict.fromkeys(table[name] for name in names)), table.key, related=table.related)
+    columns = tuple(dict.fromkeys(table[name] for name in names))
+    return Table(table.name, columns, table.key, related=table.related, parents=table.parents)
 
 
 def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> Test:
@@ -131,23 +132,35 @@ class Plan:
             row[at] = value
         return tuple(row)
 
+    def arrival_test(self, condition: Condition) -> Test | None:
+        """A condition of the filter, if the target can check it: on a column that arrives unchanged."""
+        names = [None if item.transform else (item.name_on(self.rule.source) or "").lower() for item in self.items]
+        if condition.column.lower() not in names:
+            return None
+        column = self.columns[at := names.index(condition.column.lower())]
+        if column.kind is Kind.FLOAT and condition.operator != "is_null":
+            # A literal rounds to the source's column, which may be narrower.
+            return None
+        try:
+            return bind_test(condition, column, at, self.assignment.bindings)
+        except ValueError:
+            # Only the source's type can read the literal, such as a time with a zone.
+            return None
+
     @cached_property
     def scope(self) -> RowFilter:
-        """The filter, as far as the shore can check it: on the columns that arrive unchanged."""
-        arriving = {item.ship.lower(): at for at, item in enumerate(self.items) if item.ship and not item.transform}
+        """The filter, as far as the target can check it."""
+        return bind_filter(self.rule.row_filter, self.arrival_test)
 
-        def bind(condition: Condition) -> Test | None:
-            at = arriving.get(condition.column.lower())
-            if at is None:
-                return None
-            column = self.columns[at]
-            if column.kind is Kind.FLOAT and condition.operator != "is_null":
-                # A literal rounds to the ship's column, which may be narrower.
-                return None
-            try:
-                return bind_test(condition, column, at, self.assignment.bindings)
-            except ValueError:
-                # Only the ship's type can read the literal, such as a time with a zone.
-                return None
+    @cached_property
+    def marks_node(self) -> bool:
+        """Whether the target can tell this node's rows from those of others."""
+        tested = (each for each in conditions(self.rule.row_filter) if names_node(each))
+        return any(map(self.arrival_test, tested)) or any(
+            (item.value or "").startswith(NODE_PREFIX) for item in self.items
+        )
 
-        return bind_filter(self.rule.row_filter, bind)
+    @cached_property
+    def marks_rule(self) -> bool:
+        """Whether it can tell this rule's rows from those of another that fills the same table."""
+        return bool(self.constants) or 0 < len(self.scope.tests) == len(list(conditions(self.rule.row_filter)))

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from hawser.core.errors import Problem
 from hawser.core.plan import Assignment
+from hawser.core.rules import End
 
 PREFIX = "/ship/v1"
 HEARTBEAT_SECONDS = 30
@@ -103,6 +104,10 @@ class Known(BaseModel):
     limit_bytes: Count = 0
     remembers: bool = False
     """It holds keys that `News.seen` could let it forget."""
+    asks: Count | None = None
+    """The number of the last ask that it has stored. None asks for none."""
+    loading: Count = 0
+    """The `loading_tag` that it has."""
     wait: bool = True
 
 
@@ -119,8 +124,24 @@ class RuleOffer(BaseModel):
     """Those that the ship does not have yet, and that it should run or may get commands for."""
 
 
+class Loading(BaseModel):
+    """A rule whose ends are not yet in step."""
+
+    rule: str
+    since: int
+    """The first assignment that this holds for."""
+    source: End
+    table: str
+    """On the target."""
+    new_rows: bool = False
+    added: list[str] = []
+    behind: bool = False
+
+
 class News(BaseModel):
     """One line of JSON. If it has `commands`, their batch follows that line."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     checkpoint: int
     """Every change up to this seq has its result: APPLIED, unless it is in `rejections`."""
@@ -134,3 +155,7 @@ class News(BaseModel):
     """Further commands were left out of it."""
     seen: dict[str, int] = {}
     """For each two-way rule, the least `seen` of any command still to come."""
+    asks: list[bytes] = []
+    loading: list[Loading] | None = None
+    """All of them, if they have changed."""
+    loading_tag: int = 0

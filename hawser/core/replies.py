@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hawser.core import letters
+from hawser.core import chunks, letters
 from hawser.core.changes import MAX_CHANGE_BYTES, Change, Fate, Operation
-from hawser.core.letters import Answer, Fetch, Progress, Verdict, is_letter, letter
+from hawser.core.chunks import Comparison
+from hawser.core.letters import Answer, Fetch, Parcel, Progress, Verdict, is_letter, letter
 from hawser.core.mapping import value_bytes
 from hawser.core.plan import Plan
 from hawser.core.rules import End
@@ -23,6 +24,7 @@ class Note(NamedTuple):
     fetch: bool = False
     rows: Sequence[tuple[Row, Row | None]] = ()
     """Each of its keys, and the row that this end holds there."""
+    comparison: Comparison | None = None
 
 
 def replies(
@@ -44,6 +46,11 @@ def replies(
 
 
 def _reply(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]:
+    if change.operation == Operation.CHUNK:
+        if letters.well_formed(change):
+            packed = chunks.pack(note.comparison or Comparison(chunks.failed(note.reason)))
+            yield letter(change.assignment, Operation.COMPARISON, (), Parcel(letters.read(Parcel, change).ask, packed))
+        return
     if change.operation == Operation.FETCH:
         for key, row in note.rows:
             yield letter(change.assignment, Operation.WHOLE, key, change.about, row)._replace(fault=note.reason or None)

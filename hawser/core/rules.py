@@ -31,7 +31,7 @@ MAX_FIELD_BYTES = 8 << 20
 NAME_PATTERN = r"^\w[\w.-]{0,62}$"
 NODE_PREFIX = "$node."
 # Refused by name, so that nobody takes them for spelling mistakes or believes that they are in force.
-_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "quota", "sensitive", "transfer_window")
+_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "quota", "transfer_window")
 
 End = Literal["ship", "shore"]
 _T = TypeVar("_T")
@@ -196,6 +196,8 @@ class Rule(_Part):
     )
     allow_cascade: bool = Field(False, description="Consents to deletes that cascade into this two-way table.")
     initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
+    verify_every: Annotated[str, AfterValidator(_duration)] | None = Field(None, description="Such as 7d.")
+    sensitive: tuple[str, ...] = Field((), description="The sensitive columns that it lists on purpose.")
     business_time: str | None = Field(None, description="The listed column that says when it happened.")
     keys_kept_apart: str | None = Field(None, min_length=1, description="How sites avoid each other's keys.")
     max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
@@ -206,6 +208,11 @@ class Rule(_Part):
         if nodes == []:
             raise ValueError("is empty. Name a node, or leave the key out for every ship")
         return [nodes] if isinstance(nodes, str) else nodes
+
+    @field_validator("sensitive", mode="before")
+    @classmethod
+    def _one_or_none(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names or ()
 
     @model_validator(mode="after")
     def _filter_parses(self) -> Self:
@@ -269,15 +276,6 @@ class Rule(_Part):
             if item.value is not None
         ]
         return Group("all", (*fixed, *map(renamed, self.row_filter.parts)))
-
-    def loads_from(self, end: End) -> bool:
-        return (self.initial_load or self.source) == end
-
-    def within(self, earlier: "Rule") -> bool:
-        """Whether the target already has all that this version selects."""
-        same_rows = (self.table, self.filter) == (earlier.table, earlier.filter)
-        same_way = earlier.sent_by(self.source) or self.two_way
-        return same_rows and same_way and all(item in earlier.columns for item in self.columns)
 
     def as_written(self) -> dict[str, JsonValue]:
         """The shortest form that means the same."""

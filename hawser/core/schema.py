@@ -85,6 +85,7 @@ class Column:
     generated: bool = False
     auto_increment: bool = False
     auto_update: bool = False
+    default: str | None = None
 
     @cached_property
     def kind(self) -> Kind:
@@ -122,6 +123,7 @@ class Table:
     """Beside the primary key."""
     related: tuple[TableName, ...] = ()
     """Its parents and children by foreign key, and the tables in `cascades_to` and `cascades_from`."""
+    parents: tuple[TableName, ...] = ()
     cascades_to: tuple[TableName, ...] = ()
     """The tables whose rows a delete or an update here can change, however indirectly."""
     cascades_from: tuple[TableName, ...] = ()

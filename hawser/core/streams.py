@@ -66,17 +66,22 @@ class Load(NamedTuple):
         return [change for run in self.runs for change in run]
 
     def until_answered(self) -> "Load":
-        """Ends before a change whose key an earlier letter is about, since that may open or close its conflict."""
+        """Ends where a letter decides how later changes are treated: it may close a conflict, or begin a catch-up."""
         about: set[tuple[str, Row]] = set()
         last_letter = 0
         for change in self.changes:
+            if change.operation == Operation.NOTICE:
+                return self._through(change.seq)
             if change.operation in (Operation.ANSWER, Operation.WHOLE, Operation.PROGRESS):
                 last_letter = change.seq
                 about.add((self.plans[change.assignment].rule.name, change.key))
             elif about and (self.plans[change.assignment].rule.name, change.key) in about:
-                runs = ([each for each in run if each.seq <= last_letter] for run in self.runs)
-                return self._replace(runs=list(filter(None, runs)))
+                return self._through(last_letter)
         return self
+
+    def _through(self, seq: int) -> "Load":
+        runs = ([each for each in run if each.seq <= seq] for run in self.runs)
+        return self._replace(runs=list(filter(None, runs)))
 
     def split(self, outcome: Outcome) -> tuple[list[Change], dict[str, list[list[Change]]]]:
         """The changes that are finished, and for each held rule the runs that step out."""

@@ -63,11 +63,13 @@ def encode(batch: Batch, compression: Compression = "zstd") -> bytes:
             [change.about for change in changes if change.operation > Operation.DELETE],
         )
     )
+    return bytes((*b"HW", FORMAT, _CODECS.index(compression))) + compress(body, compression)
+
+
+def compress(body: bytes, compression: Compression) -> bytes:
     if compression == "zstd":
-        body = zstandard.compress(body, 6)
-    elif compression == "lz4":
-        body = lz4.frame.compress(body)
-    return bytes((*b"HW", FORMAT, _CODECS.index(compression))) + body
+        return zstandard.compress(body, 6)
+    return bytes(lz4.frame.compress(body)) if compression == "lz4" else body
 
 
 def decode(data: bytes) -> Batch:
@@ -76,14 +78,14 @@ def decode(data: bytes) -> Batch:
     if data[2] != FORMAT or data[3] >= len(_CODECS):
         raise BadBatchError(f"The batch has format {data[2]}, codec {data[3]}; this end reads {FORMAT}. Upgrade it.")
     try:
-        body = _decompress(data[4:], _CODECS[data[3]])
+        body = decompress(data[4:], _CODECS[data[3]])
         fields = msgpack.unpackb(body, use_list=False, max_array_len=MAX_BATCH_CHANGES, max_map_len=0)
         return _batch(*fields)._replace(size_bytes=len(body))
     except (ValueError, TypeError, LookupError, RuntimeError, StopIteration, zstandard.ZstdError) as error:
         raise BadBatchError(f"The batch is damaged ({type(error).__name__}).") from None
 
 
-def _decompress(body: bytes, compression: Compression) -> bytes:
+def decompress(body: bytes, compression: Compression) -> bytes:
     if compression == "zstd":
         body = zstandard.ZstdDecompressor(max_window_size=1 << 25).stream_reader(body).read(MAX_BATCH_BYTES + 1)
     elif compression == "lz4":

@@ -1,11 +1,12 @@
 """Applies a stream's changes in one target transaction, with its ledger row."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
-from hawser.core import letters
+from hawser.core import chunks, letters
 from hawser.core.baseline import Judge
 from hawser.core.changes import Change, Fate, Operation
 from hawser.core.errors import HawserError, RowFaultError
@@ -15,6 +16,7 @@ from hawser.core.rules import End
 from hawser.core.schema import TableName
 from hawser.core.streams import MAIN, VERDICT_PREFIX, Hold, Load, Outcome, Waiting
 from hawser.core.values import Row
+from hawser.site.comparing import Comparer
 from hawser.site.ledger import commit_ledger, lock_ledger
 from hawser.site.memory import Memory, Past
 from hawser.site.mysql import MySQL, MySQLError
@@ -80,6 +82,15 @@ class Applier:
         return Found(next(iter(rows), None)) if await in_scope(mysql, bound, rows) else Found(None, foreign=True)
 
 
+def _rests_on_seen(work: Work, memory: Memory) -> bool:
+    """Whether the row's digest alone could miss a write that the capture has not reported yet."""
+    plan, operation = work.target.plan, work.change.operation
+    if not plan.rule.two_way or operation in (Operation.CHUNK, Operation.VERDICT):
+        return plan.rule.two_way and operation == Operation.VERDICT
+    loading = memory.allowance(plan)
+    return loading is not None and (loading.receives or bool(loading.added))
+
+
 @dataclass
 class _Attempt:
     """One try at a transaction. If it fails, all that it noted goes with it."""
@@ -109,11 +120,17 @@ class _Attempt:
                 raise self._blocked(change, error) from None
         for source, change in reads.values():
             await self._read(source, change)
-        await self._lock_for_verdicts(works)
-        memory = Memory(self.mysql, self.past, ((target.plan, change) for target, change in works))
+        keyed = [(target.plan, change) for target, change in works if change.operation != Operation.CHUNK]
+        memory = Memory(self.mysql, self.past, self.shapes.end, await self.past.loading() if works else (), keyed)
+        await self._lock_and_catch_up([work for work in works if _rests_on_seen(work, memory)])
         await memory.recall()
-        for group in self._sets(works):
-            await self._apply(group, memory)
+        for is_chunk, run in groupby(works, lambda work: work.change.operation == Operation.CHUNK):
+            if is_chunk:
+                for work in run:
+                    self.notes[work.change.seq] = await self._compare(work, memory)
+            else:
+                for group in self._sets(run):
+                    await self._apply(group, memory)
 
     def _not_held(self) -> list[Change]:
         waiting = {item.rule: item for item in self.waiting}
@@ -136,7 +153,8 @@ class _Attempt:
             self._judges[change.assignment].admit(change)
         if change.operation == Operation.VERDICT and letters.read(letters.Verdict, change).epoch != stream.epoch:
             raise RowFaultError("the verdict is from before the ship's state was rebuilt")
-        return None if change.operation >= Operation.ANSWER else await self.shapes.bind(plan)
+        for_records = change.operation >= Operation.ANSWER and change.operation != Operation.CHUNK
+        return None if for_records else await self.shapes.bind(plan)
 
     async def _read(self, source: Source, change: Change) -> None:
         """A one-way rule's source is never written. It answers a fetch, or shows that a verdict is still fresh."""
@@ -152,25 +170,44 @@ class _Attempt:
             fresh = not fault and self.load.plans[change.assignment].baseline(row) == change.baseline
             self.notes[change.seq] = Note(Fate.APPLIED if fresh else Fate.EXPIRED)
 
-    async def _lock_for_verdicts(self, works: Sequence[Work]) -> None:
-        """With their rows locked and intake caught up, no write to them can be unknown."""
-        verdicts = [
-            work for work in works if work.change.operation == Operation.VERDICT and work.target.plan.rule.two_way
-        ]
-        for target, change in verdicts:
-            try:
-                await target.lock(self.mysql, [change.key])
-            except RowFaultError:
-                continue
-            except HawserError as error:
-                raise self._blocked(change, error) from None
+    async def _compare(self, work: Work, memory: Memory) -> Note:
+        target, change = work
+        self._wait_for(work, (target.table.name, *target.table.related))
         try:
-            if verdicts:
+            chunk = chunks.unpack(chunks.Chunk, letters.read(letters.Parcel, change).packed)
+            return Note(
+                Fate.APPLIED, comparison=await Comparer(self.mysql, target, chunk, change.seen, memory).compare()
+            )
+        except RowFaultError as fault:
+            return Note(Fate.REJECTED, str(fault))
+        except HawserError as error:
+            if not isinstance(error, MySQLError) or not error.row_fault:
+                raise self._blocked(change, error) from None
+            return Note(Fate.REJECTED, error.row_fault)
+
+    async def _lock_and_catch_up(self, works: Sequence[Work]) -> None:
+        """With their rows locked and intake caught up, no write to them can be unknown."""
+        for target, run in groupby(works, lambda work: work.target):
+            changes = [work.change for work in run]
+            for start in range(0, len(changes), _SET_SIZE):
+                await self._lock(target, changes[start : start + _SET_SIZE])
+        try:
+            if works:
                 await self.past.catch_up()
         except HawserError as error:
-            raise self._blocked(verdicts[0].change, error) from None
+            raise self._blocked(works[0].change, error) from None
 
-    def _sets(self, works: Sequence[Work]) -> Iterator[list[Work]]:
+    async def _lock(self, target: Target, changes: Sequence[Change]) -> None:
+        """A faulty key has no row to lock."""
+        try:
+            await target.lock(self.mysql, [change.key for change in changes])
+        except (RowFaultError, HawserError) as error:
+            if isinstance(error, HawserError) and not (isinstance(error, MySQLError) and error.row_fault):
+                raise self._blocked(changes[0], error) from None
+            for change in changes if len(changes) > 1 else ():
+                await self._lock(target, [change])
+
+    def _sets(self, works: Iterable[Work]) -> Iterator[list[Work]]:
         """A set ends where a row that was read ahead could have changed unseen."""
         group: list[Work] = []
         cascaded: set[TableName] = set()
@@ -200,7 +237,7 @@ class _Attempt:
         if len(group) > 1:
             await self.mysql.rows("SAVEPOINT hawser_set")
             try:
-                return await apply_set(self.mysql, group, memory)
+                return self.notes.update(await apply_set(self.mysql, group, memory))
             except (NotAsExpectedError, RowFaultError, HawserError) as error:
                 if isinstance(error, MySQLError) and error.passing:
                     raise

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from hawser.core.schema import Column, Table, TableName
+from hawser.core.schema import Column, Table, TableName, quote
 from hawser.site.mysql import MySQL, MySQLError
 from hawser.site.sql import literal
 
@@ -80,6 +80,7 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             engine=engine[0][0] or "a view",
             has_unique_keys=any(index != "PRIMARY" for index, _ in indexes),
             related=tuple(sorted(neighbours | cascades_to | cascades_from)),
+            parents=tuple(sorted({link.parent for link in references if link.child == name})),
             cascades_to=tuple(sorted(cascades_to)),
             cascades_from=tuple(sorted(cascades_from)),
             deleted_with=tuple(sorted({link.parent for link in references if link.child == name and link.on_delete})),
@@ -114,6 +115,23 @@ async def _referenced(mysql: MySQL, name: TableName) -> tuple[str, ...]:
     return tuple(row[0] for row in rows)
 
 
+async def orphan_conditions(mysql: MySQL, name: TableName) -> list[str]:
+    """For each of its foreign keys, SQL that holds for a row that has no parent."""
+    keys: defaultdict[tuple[str, TableName], list[tuple[str, str]]] = defaultdict(list)
+    for constraint, database, parent, column, referenced in await mysql.texts(
+        "SELECT constraint_name, referenced_table_schema, referenced_table_name, column_name, referenced_column_name"
+        " FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL"
+        f" AND table_schema = {literal(name.database)} AND table_name = {literal(name.table)}"
+    ):
+        keys[constraint, TableName(database, parent)].append((f"{name.sql}.{quote(column)}", quote(referenced)))
+    return [
+        "".join(f"{own} IS NOT NULL AND " for own, _ in pairs)
+        + f"NOT EXISTS (SELECT 1 FROM {parent.sql} AS hawser_parent"
+        + f" WHERE {' AND '.join(f'hawser_parent.{other} = {own}' for own, other in pairs)})"
+        for (_, parent), pairs in keys.items()
+    ]
+
+
 def _reach(name: TableName, steps: list[tuple[TableName, TableName]]) -> set[TableName]:
     reached: set[TableName] = set()
     frontier = {name}
@@ -128,7 +146,8 @@ async def _columns(mysql: MySQL, this_table: str) -> tuple[Column, ...]:
         " CASE WHEN data_type LIKE '%text' THEN character_octet_length"
         "  WHEN data_type IN ('decimal', 'bit') OR data_type IN ('float', 'double') AND numeric_scale IS NOT NULL"
         "  THEN numeric_precision ELSE COALESCE(character_maximum_length, 0) END,"
-        " character_set_name, COALESCE(maxlen, 1), collation_name, is_nullable, column_default IS NULL, extra"
+        " character_set_name, COALESCE(maxlen, 1), collation_name, is_nullable, column_default IS NULL, extra,"
+        " column_default"
         " FROM information_schema.columns LEFT JOIN information_schema.character_sets USING (character_set_name)"
         f" WHERE {this_table} ORDER BY ordinal_position"
     )
@@ -136,7 +155,7 @@ async def _columns(mysql: MySQL, this_table: str) -> tuple[Column, ...]:
 
 
 def _column(*cells: str) -> Column:
-    name, data_type, full_type, scale, length, charset, width, collation, nullable, no_default, extra = cells
+    name, data_type, full_type, scale, length, charset, width, collation, nullable, no_default, extra, default = cells
     labelled = data_type in ("enum", "set")
     generated = "VIRTUAL GENERATED" in extra or "STORED GENERATED" in extra
     counter = "auto_increment" in extra
@@ -155,6 +174,7 @@ def _column(*cells: str) -> Column:
         generated=generated,
         auto_increment=counter,
         auto_update="on update" in extra.lower(),
+        default=None if no_default == "1" else default.replace("\0", ""),
     )
 
 

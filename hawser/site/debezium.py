@@ -2,14 +2,14 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import orjson
 
 from hawser.core.changes import Position
-from hawser.core.mapping import Draft, Unavailable, operation_of
+from hawser.core.mapping import Unavailable
 from hawser.core.schema import INTEGER_BITS, UTF8_CHARSETS, Column, Kind, Table, TableName
 from hawser.core.units import format_size
 from hawser.core.values import Row, label_value
@@ -46,6 +46,14 @@ _WIDTHS = {
 _NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7", "sjis"})
 
 
+_UNSEEN = {
+    "statement": "was written by a session whose binlog_format is not ROW",
+    "xa": "was written in an XA transaction, which may have been rolled back",
+    "partial": "was updated by a session with binlog_row_value_options=PARTIAL_JSON",
+    "compressed": "was written by a session with binlog_transaction_compression=ON",
+}
+
+
 class RowEvent(NamedTuple):
     position: Position
     table: TableName
@@ -64,6 +72,46 @@ class Altered(NamedTuple):
     position: Position
     tables: dict[TableName, tuple[Column, ...]]
     ddl: str
+    dropped: tuple[TableName, ...] = ()
+
+    @property
+    def may_change_rows(self) -> bool:
+        """Such as by rounding a column, dropping a partition, or putting another table in this one's place."""
+        return bool(re.search(r"\b(rename|convert|modify|change|partition|import|create\s+table)\b", self.ddl, re.I))
+
+
+class Unseen(NamedTuple):
+    """A write that Debezium drops or gets wrong, as infra/cdc/java noticed it."""
+
+    position: Position
+    kind: str
+    database: str
+    table: str
+    sql: str
+
+    @property
+    def how(self) -> str:
+        return _UNSEEN.get(self.kind, "was written in a way that the capture cannot follow")
+
+    def _names(self, name: str) -> bool:
+        spelled = re.escape(name.replace("`", "``"))
+        return bool(re.search(rf"(?<![\w$]){spelled}(?![\w$])", self.sql, re.I))
+
+    def possibly_written(self, tables: Iterable[TableName]) -> list[TableName]:
+        """A statement can write through a trigger, a view or a function."""
+        databases = {name for name, _ in tables if name == self.database or not self.sql or self._names(name)}
+        return [name for name in tables if not self.table and name.database in databases]
+
+    def written(self, tables: Iterable[TableName]) -> list[TableName]:
+        named = [name for name in self.possibly_written(tables) if self._names(name.table)]
+        return named or [name for name in tables if name == (self.database, self.table)]
+
+
+def unseen(headers: Iterable[tuple[str, bytes]]) -> Iterator[Unseen]:
+    for name, value in headers:
+        if name == "hawser.unseen":
+            file, offset, kind, database, table, sql = value.decode(errors="replace").split("\0", 5)
+            yield Unseen(Position(int(file.rpartition(".")[2]), int(offset), 0), kind, database, table, sql)
 
 
 def parse(record: bytes) -> RowEvent | Committed | Altered | None:
@@ -78,12 +126,15 @@ def parse(record: bytes) -> RowEvent | Committed | Altered | None:
         return RowEvent(position, table, transaction, source["ts_ms"], event["before"], event["after"])
     changes = [change for change in event.get("tableChanges", ()) if change["table"]]
     tables = {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
-    return Altered(position, tables, event.get("ddl") or "")
+    # A capture that starts afresh describes each table as dropped and created.
+    real = event.get("tableChanges", ()) if source["snapshot"] in ("false", None) else ()
+    dropped = tuple(_table_name(change["id"]) for change in real if change["type"] == "DROP")
+    return Altered(position, tables, event.get("ddl") or "", dropped)
 
 
 def _table_name(quoted: str) -> TableName:
-    database, _, table = quoted[1:-1].partition('"."')
-    return TableName(database.replace('""', '"'), table.replace('""', '"'))
+    """After a RENAME, the old name follows the new."""
+    return TableName(*(part.replace('""', '"') for part in re.findall(r'"((?:[^"]|"")*)"', quoted)[:2]))
 
 
 def _column(described: dict[str, Any]) -> Column:
@@ -232,9 +283,3 @@ class RowDecoder:
             if row[at] is not None:
                 row[at] = decode(row[at])
         return tuple(row)
-
-    def refusal(self, event: RowEvent, reason: str) -> Draft:
-        """For a table that its rule can no longer read. These columns are its key."""
-        key = self.decode(event.before or event.after) or ()
-        legible = tuple(None if isinstance(part, Unavailable) else part for part in key)
-        return Draft(operation_of(event.before, event.after), legible, fault=reason)

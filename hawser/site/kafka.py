@@ -1,6 +1,6 @@
 """A site's queue of captured records: one Kafka partition."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -20,6 +20,7 @@ _LARGE_RECORD_BYTES = 64 << 10
 class Record(Protocol):
     offset: int
     value: bytes
+    headers: Sequence[tuple[str, bytes]]
 
 
 class QueueGapError(HawserError):

@@ -21,6 +21,7 @@ class Marker(StrEnum):
     FENCE = "fence"
     """Once intake has passed it, intake knows every write that committed before it."""
     ACTIVATION = "activation"
+    WATERMARK = "watermark"
 
 
 async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
@@ -30,6 +31,11 @@ async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
 
 async def last_note(mysql: MySQL, kind: Marker) -> str:
     return (await mysql.texts(f"SELECT note FROM {MARKERS.sql} WHERE kind = '{kind}' FOR UPDATE"))[0][0]
+
+
+async def hold_marker(mysql: MySQL, kind: Marker) -> None:
+    """None of that kind is written until the open transaction ends."""
+    await mysql.rows(f"SELECT 1 FROM {MARKERS.sql} WHERE kind = '{kind}' FOR SHARE")
 
 
 async def write_fence(pool: MySQLPool) -> int:

@@ -1,12 +1,17 @@
 """What a site knows of its keys beyond their rows: its own recent writes, and the conflicts that are open."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
+from hawser.core.allowance import Allowance, allowance, incomplete_tables
 from hawser.core.changes import Change
 from hawser.core.plan import Plan
+from hawser.core.protocol import Loading
+from hawser.core.rules import End
+from hawser.core.schema import Table, TableName
 from hawser.core.values import Row
+from hawser.site.markers import Marker, hold_marker
 from hawser.site.mysql import MySQL
 from hawser.site.text import identify
 
@@ -25,6 +30,11 @@ class Past(Protocol):
     async def catch_up(self) -> None:
         """Returns once `last_writes` knows all that has committed, or raises."""
 
+    async def loading(self) -> Sequence[Loading]: ...
+
+    async def relays(self, table: TableName) -> bool:
+        """Whether a rule may pass the peer's rows in that table on to others."""
+
     def admit(self, plan: Plan) -> None:
         """Raises if the plan's changes must wait."""
 
@@ -32,8 +42,12 @@ class Past(Protocol):
 class Memory:
     """For one try at a transaction. It asks only about the rules that need it."""
 
-    def __init__(self, mysql: MySQL, past: Past, works: Iterable[tuple[Plan, Change]]) -> None:
-        self._mysql, self._past = mysql, past
+    def __init__(
+        self, mysql: MySQL, past: Past, end: End, loading: Sequence[Loading], works: Iterable[tuple[Plan, Change]]
+    ) -> None:
+        self._mysql, self._past, self._loading = mysql, past, loading
+        self._end: End = end
+        self._incomplete = incomplete_tables(loading, end)
         self._changes: defaultdict[Plan, list[Change]] = defaultdict(list)
         for plan, change in works:
             self._changes[plan].append(change)
@@ -68,6 +82,35 @@ class Memory:
         """Whether this site has a write of its own that the change's origin had not seen."""
         writes = self._last_writes
         return bool(writes) and any(writes.get(key, 0) > change.seen for key in self._keys(plan, change))
+
+    def allowance(self, plan: Plan) -> Allowance | None:
+        return allowance(self._loading, plan, self._end)
+
+    def lacks_parents(self, table: Table) -> bool:
+        """Whether a table that it refers to is still loading."""
+        return not self._incomplete.isdisjoint(table.parents)
+
+    async def may_go_unread(self, table: Table) -> bool:
+        """Whether the capture can skip what this transaction loads. The lock keeps a new rule from starting first."""
+        if self._end == "shore":
+            await hold_marker(self._mysql, Marker.ACTIVATION)
+        return not await self._past.relays(table.name)
+
+    async def written_since(self, plan: Plan, keys: Collection[Row], seen: int) -> set[Row]:
+        """Those of a two-way rule's keys that this site has written since `seen`, up to now."""
+        if not keys or not plan.rule.two_way:
+            return set()
+        await self._past.catch_up()
+        identities = await identify(self._mysql, plan, keys)
+        writes = await self._past.last_writes(set(identities.values()))
+        return {key for key, identity in identities.items() if writes.get(identity, 0) > seen}
+
+    async def in_conflict(self, plan: Plan, keys: Collection[Row]) -> set[Row]:
+        if not self._disputed and plan.rule.name not in await self._past.disputed_rules():
+            return set()
+        identities = await identify(self._mysql, plan, keys)
+        disputed = {*self._disputed, *await self._past.disputed(set(identities.values()))}
+        return {key for key, identity in identities.items() if identity in disputed}
 
     async def dispute(self, plan: Plan, change: Change) -> None:
         """The conflict opens only after the commit, but the key's later changes must not pass it."""

@@ -26,6 +26,8 @@ SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,AL
 _QUERY_TIMEOUT_SECONDS = 300
 _PACKET_BYTES = 1 << 20
 _PASSING = frozenset({0, 1040, 1053, 1213, 1290, 1317, 1836, 4031})
+LOCK_WAIT_ERROR = 1205
+NO_PARENT_ERRORS = frozenset({1216, 1452})
 FOREIGN_KEY_ERRORS = frozenset({1216, 1217, 1451, 1452, 1761, 1762})
 # Errors whose text names only accounts, tables and columns.
 _QUOTABLE = frozenset(
@@ -127,6 +129,14 @@ class MySQL:
                 return rows
         except (DriverError, OSError, EOFError) as error:
             raise _translated(self._where, error) from None
+
+    @asynccontextmanager
+    async def without_foreign_keys(self) -> AsyncIterator[None]:
+        await self.rows("SET foreign_key_checks = 0")
+        try:
+            yield
+        finally:
+            await self.rows("SET foreign_key_checks = 1")
 
     async def texts(self, sql: str) -> list[tuple[str, ...]]:
         """Rows as text, with "" for NULL."""

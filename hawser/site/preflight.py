@@ -108,7 +108,7 @@ async def _check_use(mysql: MySQL) -> list[Finding]:
         else Finding(
             "xa",
             "warning",
-            f"XA is in use ({xa} prepared since MySQL started). Its rows are captured even if it rolls back.",
+            f"XA is in use ({xa} prepared since MySQL started). A write to a synced table in one halts its rule.",
             "Keep synced tables out of XA transactions.",
         )
     ]

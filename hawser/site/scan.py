@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hawser.core.changes import Change
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
+from hawser.core.letters import Event, Notice
 from hawser.core.schema import TableName
 from hawser.core.units import format_size
 from hawser.site import debezium
@@ -47,13 +48,30 @@ class Activation(NamedTuple):
     position: str
 
 
+class Watermark(NamedTuple):
+    note: str
+
+
+class Upset(NamedTuple):
+    """Writes that the capture could not follow."""
+
+    tables: Collection[TableName]
+    reason: str | None
+    """None if it is only possible that these tables were written."""
+    may_change_rows: bool = True
+
+
+TurningPoint = Altered | Activation | Watermark | Upset
+
+
 @dataclass
 class Step:
-    """Records up to and including the first that changes the rules or a table's shape."""
+    """Records up to and including the first turning point."""
 
     items: list[Written | Posted | Mark] = field(default_factory=list)
-    turning_point: Altered | Activation | None = None
+    turning_point: TurningPoint | None = None
     records: int = 0
+    size_bytes: int = 0
 
 
 def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName]) -> Step:
@@ -61,7 +79,12 @@ def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName
     step = Step()
     position, committed_ms, transaction = cursor.position, cursor.committed_ms, cursor.transaction
     for record in records:
+        if record.headers and (upset := _upset(cursor, record, tables)):
+            # The record itself comes after it.
+            step.turning_point = upset
+            break
         event = debezium.parse(record.value)
+        step.size_bytes += len(record.value)
         if isinstance(event, RowEvent):
             if event.table == MARKERS and (gap := _gap(cursor, event, position)):
                 if step.records:
@@ -82,14 +105,25 @@ def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName
             # A repeated END of an earlier transaction must not end this one.
             if event.transaction == transaction:
                 _end(cursor, step)
-        elif event and event.position >= position and any(name in tables for name in event.tables):
+        elif event and event.position >= position and any(name in tables for name in (*event.tables, *event.dropped)):
             step.turning_point = event
         step.records += 1
         if step.turning_point:
             break
     cursor.position, cursor.committed_ms, cursor.transaction = position, committed_ms, transaction
-    cursor.offset = records[step.records - 1].offset + 1
+    cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
     return step
+
+
+def _upset(cursor: Cursor, record: Record, tables: Collection[TableName]) -> Upset | None:
+    for unseen in debezium.unseen(record.headers):
+        if unseen.position > cursor.unseen:
+            cursor.unseen = unseen.position
+            if written := unseen.written(tables):
+                return Upset(written, f"{written[0]} {unseen.how}")
+            if possible := unseen.possibly_written(tables):
+                return Upset(possible, None)
+    return None
 
 
 def _end(cursor: Cursor, step: Step) -> None:
@@ -104,7 +138,7 @@ def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableN
         if event.before or event.after:
             step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
         else:
-            _notice(cursor, event, f"{event.table} was truncated. That is not synced: the other end keeps its rows")
+            step.turning_point = Upset([event.table], f"{event.table} was truncated")
     elif event.after and event.table == LEDGER:
         peer, epoch, post = debezium.ledger(event.after)
         cursor.origin = peer, epoch
@@ -121,6 +155,8 @@ def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableN
         elif kind == Marker.BARRIER and note.isdigit():
             cursor.barrier = int(note)
             step.items.append(Mark.BARRIER)
+        elif kind == Marker.WATERMARK:
+            step.turning_point = Watermark(note)
         elif kind == Marker.ACTIVATION:
             step.turning_point = Activation(note, str(event.position))
 
@@ -149,3 +185,15 @@ def _notice(cursor: Cursor, event: RowEvent, text: str) -> None:
     others = [item for item in cursor.notices.items() if item[0] != str(event.table)]
     latest = (str(event.table), f"{text} ({when:%Y-%m-%d %H:%M} UTC, binlog {event.position}).")
     cursor.notices = dict([*others, latest][-_MAX_NOTICES:])
+
+
+def notice_of(point: TurningPoint, table: TableName, was_unfit: bool, unfit: str | None) -> Notice | None:
+    """What a turning point means for a rule that reads the table. `unfit` is why that no longer suits it."""
+    if isinstance(point, Upset) and table in point.tables and point.reason:
+        return Notice(int(Event.HALTED), point.reason[:900])
+    if isinstance(point, Altered) and table in point.dropped:
+        return Notice(int(Event.HALTED), f"{table} was dropped")
+    if was_unfit != bool(unfit):
+        return Notice(int(Event.BROKEN), unfit) if unfit else Notice(int(Event.RESUMED))
+    touched = isinstance(point, Upset | Altered) and table in point.tables and point.may_change_rows
+    return Notice(int(Event.CHANGED)) if touched and not unfit else None

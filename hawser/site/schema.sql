@@ -8,7 +8,7 @@ CREATE TABLE IF NOT EXISTS hawser.marker (
   n BIGINT NOT NULL DEFAULT 0,
   note VARCHAR(255) NOT NULL DEFAULT ''
 ) ENGINE = InnoDB;
-INSERT IGNORE INTO hawser.marker (kind) VALUES ('pulse'), ('barrier'), ('fence'), ('activation');
+INSERT IGNORE INTO hawser.marker (kind) VALUES ('pulse'), ('barrier'), ('fence'), ('activation'), ('watermark');
 
 -- How far each stream of each origin has been applied, and the outcome of its last transaction.
 CREATE TABLE IF NOT EXISTS hawser.ledger (

@@ -43,6 +43,10 @@ class Shapes:
             self._bound[identifier] = shape.bound[identifier]
         return self._bound[identifier]
 
+    async def source(self, plan: Plan) -> Source:
+        """Also of a two-way rule."""
+        return Source(plan, (await self._shape(plan.rule.table_on(self.end))).table, self.end)
+
     async def _shape(self, name: TableName) -> Shape:
         # The read takes a metadata lock, so the shape holds until the commit.
         await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")

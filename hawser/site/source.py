@@ -1,5 +1,8 @@
-"""Reads a one-way rule's rows from its source table, as the target would get them."""
+"""Reads a rule's rows from its source table, as the target would get them."""
 
+from collections.abc import Sequence
+
+from hawser.core.baseline import Judge
 from hawser.core.binding import Binding, narrower
 from hawser.core.checks import unfit_on_ship
 from hawser.core.errors import HawserError
@@ -9,8 +12,8 @@ from hawser.core.rules import End
 from hawser.core.schema import Table, quote
 from hawser.core.values import Row
 from hawser.site.mysql import MySQL
-from hawser.site.sql import RowReader
-from hawser.site.statements import speller
+from hawser.site.paging import Pager, among, equalities, order_of
+from hawser.site.sql import RowReader, speller
 from hawser.site.text import passing_values
 
 
@@ -18,20 +21,42 @@ class Source:
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         if end == "ship" and (why := unfit_on_ship(plan.assignment, table)):
             raise HawserError(why[0].upper() + why[1:])
-        self._mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
-        self._reader = RowReader(self._mapper.source_columns)
-        self._select = f"SELECT {self._reader.select_list} FROM {table.name.sql}"
-        self._key = [
-            (at, quote(name), speller(Binding(table[name], narrower(plan.columns[at], table[name]))))
+        self.plan, self.table, self.end, self.judge = plan, table, end, Judge(plan, end)
+        self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
+        self._reader = RowReader(self.mapper.source_columns)
+        self._key = {
+            at: Binding(table[name], narrower(plan.columns[at], table[name]))
             for at, item in enumerate(plan.items[: plan.key_width])
             if (name := item.name_on(end))
-        ]
+        }
+        self.order = order_of({at: each.column for at, each in self._key.items() if at not in plan.constants}, table)
 
     async def read(self, mysql: MySQL, key: Row) -> tuple[Row | None, str | None]:
         """The row if the rule selects it for this node, or why it cannot be sent. It stays so until the commit."""
-        where = " AND ".join(f"{name}={spell(key[at])}" for at, name, spell in self._key)
-        rows = list(map(self._reader.read, await mysql.rows(f"{self._select} WHERE {where} LIMIT 1 FOR SHARE")))
-        row_filter = self._mapper.filter
-        if rows and selects(row_filter, rows[0], await passing_values(mysql, row_filter.tests, rows)):
-            return self._mapper.image(rows[0])
-        return None, None
+        where = " AND ".join(f"{quote(each.column.name)}={speller(each)(key[at])}" for at, each in self._key.items())
+        sql = f"SELECT {self._reader.select_list} FROM {self.table.name.sql} WHERE {where} LIMIT 1 FOR SHARE"
+        rows = await self.selected(mysql, self._reader.read_all(await mysql.rows(sql)))
+        return self.mapper.image(next(iter(rows), None))
+
+    async def selected(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
+        row_filter = self.mapper.filter
+        if not row_filter.tests:
+            return rows
+        passing = await passing_values(mysql, row_filter.tests, rows)
+        return [row for row in rows if selects(row_filter, row, passing)]
+
+    def bound(self, key: Row) -> Row:
+        return tuple(key[at] for at in self.order)
+
+    @property
+    def narrows_fully(self) -> bool:
+        """Whether its pager reads only rows that the rule selects."""
+        return len(equalities(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
+
+    def pager(self, locks: bool) -> Pager:
+        mapper, key = self.mapper, [self._key[at] for at in self.order]
+        narrowing: Sequence[str] = [
+            among(mapper.source_columns[test.position], test.literals)
+            for test in equalities(mapper.conditions, mapper.bind_own)
+        ]
+        return Pager(self.table, mapper.source_columns, key, lambda row: self.bound(mapper.key(row)), narrowing, locks)

@@ -1,12 +1,14 @@
 """Values to SQL and back, exactly."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
 from asyncmy.converters import escape_string
 
+from hawser.core.binding import Binding
 from hawser.core.schema import UTF8_CHARSETS, Column, Kind, quote
 from hawser.core.values import Row, Value, decimal_value, label_value, time_value
 from hawser.site.mysql import RawRow
@@ -44,6 +46,22 @@ def writer(column: Column) -> Callable[[Value], str]:
     if column.kind is Kind.TEXT:
         return lambda value: f"_{column.charset} {literal(value)}" if isinstance(value, bytes) else literal(value)
     return literal
+
+
+def speller(binding: Binding) -> Callable[[Value], str]:
+    spell, convert = writer(binding.column), binding.to_site
+    return (lambda value: spell(convert(value))) if convert else spell
+
+
+def spell_column(binding: Binding, values: Sequence[Any]) -> Iterable[str]:
+    """As `speller` does, but much faster where all are plain."""
+    kind, types = binding.column.kind, set(map(type, values))
+    if not binding.to_site and (types == {int} or (types == {str} and kind is Kind.DECIMAL)) and kind is not Kind.JSON:
+        return map(str, values)
+    if not binding.to_site and types == {str} and kind not in (Kind.JSON, Kind.SET):
+        plain = escape_string(joined := "".join(values)) == joined
+        return [f"'{value}'" for value in (values if plain else map(escape_string, values))]
+    return map(speller(binding), values)
 
 
 def _json_literal(value: Value) -> str:
@@ -114,6 +132,13 @@ class RowReader:
         self.select_list = ", ".join(expression for expression, _ in readers)
         self._decoders = [decode for _, decode in readers]
 
-    def read(self, raw: RawRow) -> Row:
-        pairs = zip(self._decoders, raw, strict=True)
-        return tuple([None if cell is None else decode(cell) for decode, cell in pairs])
+    def read_all(self, raws: Sequence[RawRow]) -> list[Row]:
+        return list(zip(*map(_read_column, self._decoders, zip(*raws, strict=True)), strict=True))
+
+
+def _read_column(decode: Callable[[bytes], Value], cells: Sequence[Any]) -> Sequence[Value]:
+    if None in cells:
+        return [None if cell is None else decode(cell) for cell in cells]
+    with suppress(UnicodeDecodeError):
+        return list(map(bytes.decode if decode is text_or_bytes else decode, cells))
+    return list(map(decode, cells))

@@ -1,6 +1,6 @@
 """The SQL that reads and writes one plan's rows in its target table."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hawser.core.baseline import Judge
 from hawser.core.binding import Binding, bind_on_ship
@@ -11,14 +11,10 @@ from hawser.core.fit import misfit
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.schema import Table, quote
-from hawser.core.values import Row, Value
+from hawser.core.values import Row
 from hawser.site.mysql import MySQL, bundles
-from hawser.site.sql import RowReader, writer
-
-
-def speller(binding: Binding) -> Callable[[Value], str]:
-    spell, convert = writer(binding.column), binding.to_site
-    return (lambda value: spell(convert(value))) if convert else spell
+from hawser.site.paging import Pager, among, equalities
+from hawser.site.sql import RowReader, spell_column, speller
 
 
 class Target:
@@ -29,6 +25,7 @@ class Target:
         # By position in the plan's row. A ship has no column for a fixed value.
         bindings = _on_shore(plan, table) if end == "shore" else _on_ship(plan, table)
         columns = {at: binding.column for at, binding in bindings.items()}
+        self._bindings = bindings
         self._reader = RowReader(list(columns.values()))
         self._fixed = sorted(item for item in plan.constants.items() if item[0] not in bindings)
         self._readers = [(at, binding.from_site) for at, binding in bindings.items() if binding.from_site]
@@ -48,10 +45,10 @@ class Target:
             return not self._referenced.isdisjoint(change.columns)
         return change.operation != Operation.INSERT and bool(self.table.referenced)
 
-    def refuse_nulls(self, change: Change) -> None:
+    def refuse_nulls(self, columns: Iterable[int], values: Row) -> None:
         """MySQL would put a number or a time in place of some."""
-        if None in change.values:
-            for at, value in zip(change.columns, change.values, strict=True):
+        if None in values:
+            for at, value in zip(columns, values, strict=True):
                 if value is None and at in self._not_null:
                     raise RowFaultError(f'the target refused the row: NULL is not allowed ("{self._not_null[at]}")')
 
@@ -63,7 +60,32 @@ class Target:
 
     async def lock(self, mysql: MySQL, keys: Sequence[Row]) -> list[Row]:
         sql = f"SELECT {self._reader.select_list} FROM {self._name} WHERE {self._where(keys)} FOR UPDATE"
-        rows = list(map(self._reader.read, await mysql.rows(sql)))
+        return self.in_plans_terms(self._reader.read_all(await mysql.rows(sql)))
+
+    def pager(self, order: Sequence[int] = ()) -> Pager:
+        """Over the node's rows, sorted by those parts of the plan's key. It gives them as they are stored."""
+        plan, bindings, order = self.plan, self._bindings, order or self._key
+        values = {at: [constant] for at, constant in plan.constants.items()}
+        values |= {test.position: list(test.literals) for test in equalities(plan.rule.row_filter, plan.arrival_test)}
+        narrowing = [
+            among(bindings[at].column, each)
+            for at, each in values.items()
+            if at in bindings and not bindings[at].to_site
+        ]
+
+        def bound(stored: Row) -> Row:
+            row = self._in_plans_terms(stored)
+            return tuple(row[at] for at in order)
+
+        columns = [binding.column for binding in bindings.values()]
+        return Pager(self.table, columns, [bindings[at] for at in order], bound, narrowing)
+
+    @property
+    def key_positions(self) -> Sequence[int]:
+        """The parts of the plan's key that this table has."""
+        return self._key
+
+    def in_plans_terms(self, rows: list[Row]) -> list[Row]:
         return list(map(self._in_plans_terms, rows)) if self._fixed or self._readers else rows
 
     def _in_plans_terms(self, stored: Row) -> Row:
@@ -75,15 +97,16 @@ class Target:
         return tuple(row)
 
     def insert(self, rows: Iterable[Row]) -> Iterator[str]:
-        spell, written = self._spell, self._written
-        head = f"INSERT INTO {self._name} ({','.join([self._names[at] for at in written])}) VALUES "
-        for bundle in bundles(f"({','.join([spell[at](row[at]) for at in written])})" for row in rows):
-            yield head + ",".join(bundle)
+        columns = list(zip(*rows, strict=True))
+        head = f"INSERT INTO {self._name} ({','.join([self._names[at] for at in self._written])}) VALUES "
+        spelled = [spell_column(self._bindings[at], columns[at]) for at in self._written if columns]
+        for bundle in bundles(map(",".join, zip(*spelled, strict=True))):
+            yield f"{head}({'),('.join(bundle)})"
 
-    def update(self, change: Change, result: Row) -> str:
-        changed = [at for at in self._written if at in change.columns or at in self._automatic] or self._written[:1]
+    def update(self, key: Row, columns: Sequence[int], result: Row) -> str:
+        changed = [at for at in self._written if at in columns or at in self._automatic] or self._written[:1]
         assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in changed])
-        return f"UPDATE {self._name} SET {assignments} WHERE {self._where([change.key])}"
+        return f"UPDATE {self._name} SET {assignments} WHERE {self._where([key])}"
 
     def delete(self, keys: Sequence[Row]) -> str:
         return f"DELETE FROM {self._name} WHERE {self._where(keys)}"

@@ -83,6 +83,16 @@ async def identify(mysql: MySQL, plan: Plan, keys: Iterable[Row]) -> dict[Row, b
     return {key: blake2b(msgpack.packb((plan.rule.name, form)), digest_size=16).digest() for key, form in forms.items()}
 
 
+async def respelled(mysql: MySQL, plan: Plan, keys: Collection[Row], known: Collection[Row]) -> dict[Row, Row]:
+    """For those of `keys` that are among the `known` in another spelling, that spelling."""
+    strange = [key for key in keys if key not in known and len(key) == plan.key_width]
+    if not strange or not known:
+        return {}
+    identities = await identify(mysql, plan, (*strange, *known))
+    by_identity = {identities[key]: key for key in known}
+    return {key: by_identity[identities[key]] for key in strange if identities[key] in by_identity}
+
+
 def _collated(column: Column, value: Value) -> str:
     if column.kind is not Kind.TEXT and isinstance(value, int):
         value = "?" if value else ""

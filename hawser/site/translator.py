@@ -1,12 +1,17 @@
 """Reads one rule's captured rows, many at a time, asking MySQL what only it knows about their text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from hawser.core.changes import KEPT, Operation
 from hawser.core.filters import Passing, Test
-from hawser.core.mapping import Mapper
+from hawser.core.mapping import Draft, Mapper, Unavailable, operation_of
+from hawser.core.plan import Plan
+from hawser.core.rules import End, Rule
+from hawser.core.schema import Table
 from hawser.core.values import Row
-from hawser.site.debezium import RowDecoder, RowEvent
+from hawser.site.debezium import Image, RowDecoder, RowEvent
 from hawser.site.mysql import MySQLPool
 from hawser.site.text import identify, passing_values, transcode
 
@@ -44,3 +49,31 @@ class Translator:
         async with pool.connection() as mysql:
             identities = await identify(mysql, plan, map(self.mapper.key, present)) if plan.rule.two_way else {}
             return Reading(images, await passing_values(mysql, self._tests, present), identities)
+
+
+class Keeper:
+    """Reads only the keys of a blocked rule's changes. A key that it cannot read is empty."""
+
+    def __init__(self, plan: Plan, table: Table, end: End) -> None:
+        self._readers: tuple[Mapper, RowDecoder] | None = None
+        bare = {"columns": plan.items[: plan.key_width], "filter": None, "business_time": None}
+        rule = Rule.model_validate(plan.rule.model_dump() | bare)
+        with suppress(KeyError, ValueError):
+            mapper = Mapper(Plan(plan.assignment.model_copy(update={"rule": rule})), table, end)
+            self._readers = mapper, RowDecoder(mapper.source_columns)
+
+    def _key(self, image: Image | None) -> Row | None:
+        if image is None or self._readers is None:
+            return None if image is None else ()
+        mapper, decoder = self._readers
+        row = decoder.decode(image) or ()
+        foreign = any(isinstance(row[at], bytes) for at, _ in decoder.foreign)
+        return () if foreign or Unavailable in map(type, row) else mapper.key(row)
+
+    def drafts(self, event: RowEvent) -> Iterator[Draft]:
+        old, new = self._key(event.before), self._key(event.after)
+        if old is None or new is None or old == new:
+            yield Draft(operation_of(event.before, event.after), old or new or (), fault=KEPT)
+        else:
+            yield Draft(Operation.DELETE, old, fault=KEPT)
+            yield Draft(Operation.INSERT, new, fault=KEPT)

@@ -13,9 +13,9 @@ from hawser.core.replies import Note
 from hawser.core.schema import TableName
 from hawser.core.values import Row
 from hawser.site.memory import Memory
-from hawser.site.mysql import FOREIGN_KEY_ERRORS, MySQL, MySQLError
+from hawser.site.mysql import FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
 from hawser.site.statements import Target
-from hawser.site.text import passing_values
+from hawser.site.text import identify, passing_values
 
 
 class Work(NamedTuple):
@@ -33,7 +33,7 @@ class NotAsExpectedError(Exception):
     """The set needs a closer look."""
 
 
-async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> None:
+async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> dict[int, Note]:
     """Locks every row, decides in memory, and writes. No write of the set may cascade into a later change's row."""
     keys: defaultdict[Target, dict[Row, None]] = defaultdict(dict)
     for target, change in works:
@@ -42,13 +42,34 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> None
         keys[target][change.key] = None
     seen = {target: await target.lock(mysql, list(wanted)) for target, wanted in keys.items()}
     rows = {target: {row[: target.plan.key_width]: row for row in found} for target, found in seen.items()}
-    writes = []
+    writes, notes, alike = [], {}, dict[Target, bool]()
+
+    async def spelled_alike(target: Target) -> bool:
+        """Whether no key of the set, or of its rows, is another's in a different spelling."""
+        if target not in alike:
+            every = {key for work in works if work.target is target for key in target.plan.keys(work.change)}
+            identities = await identify(
+                mysql, target.plan, every.union(row[: target.plan.key_width] for row in seen[target])
+            )
+            alike[target] = len(set(identities.values())) == len(identities)
+        return alike[target]
+
     for target, change in works:
         # Keys match here only as spelled. Whatever a collation adds to that ends in a surprise or a duplicate key.
         plan, current = target.plan, rows[target].pop(change.key, None)
         if plan.baseline(current) != change.baseline:
-            raise NotAsExpectedError
-        target.refuse_nulls(change)
+            # A row that has not been loaded yet is no surprise.
+            if current or not (loading := memory.allowance(plan)) or not await spelled_alike(target):
+                raise NotAsExpectedError
+            decision = target.judge.decide(change, None, loading=loading)
+            if decision.fate in (Fate.ALREADY, Fate.FETCHING):
+                notes[change.seq] = Note(decision.fate, fetch=decision.fetch)
+                continue
+            if not decision.write or len(plan.keys(change)) > 1:
+                raise NotAsExpectedError
+            change = as_write(change, None, decision.result, plan.key_width)
+            change = change._replace(columns=plan.beyond_key, values=change.values[plan.key_width :])
+        target.refuse_nulls(change.columns, change.values)
         if (result := plan.result(change, current)) is not None:
             rows[target][result[: plan.key_width]] = result
             seen[target].append(result)
@@ -57,6 +78,7 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> None
         if not await in_scope(mysql, target, touched):
             raise NotAsExpectedError
     await mysql.run(_statements(writes))
+    return notes
 
 
 async def apply_one(mysql: MySQL, work: Work, memory: Memory) -> Note:
@@ -74,14 +96,14 @@ async def apply_one(mysql: MySQL, work: Work, memory: Memory) -> Note:
     elif plan.rule.two_way and moved_onto and moved_onto[0] not in (None, current):
         decision = Decision(Fate.CLASH)
     else:
-        decision = target.judge.decide(change, current, memory.contested(plan, change))
+        decision = target.judge.decide(change, current, memory.contested(plan, change), memory.allowance(plan))
     result = decision.result or (plan.result(change) if plan.is_whole(change) else None)
     if result and not await in_scope(mysql, target, [result]):
         raise RowFaultError(OUT_OF_SCOPE)
     reason = ""
     try:
         if decision.write:
-            await _write(mysql, work, current, decision.result)
+            await _write(mysql, work, current, decision.result, memory.lacks_parents(target.table))
     except MySQLError as error:
         if error.row_fault and await _lock_keys(mysql, work) != locked:
             # A missing row cannot be locked, and the application has just inserted it.
@@ -100,25 +122,38 @@ async def _lock_keys(mysql: MySQL, work: Work) -> dict[Row, Row | None]:
     return {key: next(iter(await work.target.lock(mysql, [key])), None) for key in work.target.plan.keys(work.change)}
 
 
-async def _write(mysql: MySQL, work: Work, current: Row | None, result: Row | None) -> None:
+async def _write(mysql: MySQL, work: Work, current: Row | None, result: Row | None, unchecked: bool) -> None:
+    """`unchecked`: its parent may still be on its way."""
     target, change = work
     if is_letter(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
         target.judge.check(change.key, zip(change.columns, change.values, strict=True))
-    target.refuse_nulls(change)
-    if change.columns or change.operation != Operation.UPDATE:
-        await mysql.run(_in_order([_Write(target, change, result)]))
+    target.refuse_nulls(change.columns, change.values)
+    if not change.columns and change.operation == Operation.UPDATE:
+        return
+    statements = list(_in_order([_Write(target, change, result)]))
+    try:
+        await mysql.run(statements)
+    except MySQLError as error:
+        if error.code not in NO_PARENT_ERRORS or not unchecked or target.touches_children(change):
+            raise
+        async with mysql.without_foreign_keys():
+            await mysql.run(statements)
 
 
-async def in_scope(mysql: MySQL, target: Target, rows: Sequence[Row]) -> bool:
+async def in_scope(mysql: MySQL, target: Target, rows: list[Row]) -> bool:
     """Whether they are the node's to write. A ship takes the shore's word."""
-    if target.end == "ship" or not rows:
-        return True
-    if target.plan.constants and not all(map(target.judge.owns, rows)):
-        return False
+    return target.end == "ship" or len(await within_scope(mysql, target, rows)) == len(rows)
+
+
+async def within_scope(mysql: MySQL, target: Target, rows: list[Row]) -> list[Row]:
+    """Those that the rule covers for this node, as far as the target can tell."""
     scope = target.plan.scope
+    rows = list(filter(target.judge.owns, rows)) if target.plan.constants else rows
+    if not scope.tests:
+        return rows
     passing = await passing_values(mysql, scope.tests, rows)
-    return not scope.tests or all(scope.selects(row, passing) for row in rows)
+    return [row for row in rows if scope.selects(row, passing)]
 
 
 def _statements(writes: Sequence[_Write]) -> Iterator[str]:
@@ -154,7 +189,9 @@ def _in_order(writes: Sequence[_Write]) -> Iterator[str]:
         if operation == Operation.INSERT:
             yield from target.insert(write.result for write in run if write.result)
         elif operation == Operation.UPDATE:
-            yield from (target.update(write.change, write.result) for write in run if write.result)
+            yield from (
+                target.update(write.change.key, write.change.columns, write.result) for write in run if write.result
+            )
         elif target.table.order_matters:
             yield from (target.delete([write.change.key]) for write in run)
         else:

@@ -1,13 +1,18 @@
 """Which rule versions each node should run, and what it has answered."""
 
-from collections.abc import Collection
-from datetime import timedelta
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from asyncpg import Record
 
 from hawser.core.operating import RolloutEntry
 from hawser.core.plan import Assignment, Plan
 from hawser.core.protocol import OFFLINE_AFTER_SECONDS, RuleOffer, RulesAnswer
 from hawser.core.rules import Rule
-from hawser.store import journal
+from hawser.core.snapshot import Purpose
+from hawser.core.units import format_duration
+from hawser.core.versions import Running, needs
+from hawser.store import journal, snapshots
 from hawser.store.database import Channel, Session
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
@@ -17,31 +22,76 @@ _MAX_CACHED_PLANS = 20_000
 async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
     """Brings assignments in line with the published rules. Nodes that refused one of `ask_again` check it anew."""
     await session.run("lock_rules")
-    published = [
-        (row["version"], Rule.model_validate(row["definition"])) for row in await session.all("published_versions")
-    ]
-    references = {rule.name: rule.node_references() for _, rule in published}
+    published = {row["rule"]: row for row in await session.all("published_versions")}
+    rules = {name: Rule.model_validate(row["definition"]) for name, row in published.items()}
+    references = {name: rule.node_references() for name, rule in rules.items()}
     nodes = await session.all("lock_nodes", only_node)
     current = {(row["node"], row["rule"]): row for row in await session.all("wanted_assignments", only_node)}
     new, again = [], []
     for node, attributes in nodes:
         values = {**attributes, "id": node}
-        for version, rule in published:
+        for name, rule in rules.items():
             if not rule.covers(node):
                 continue
-            bindings = {name: values[name] for name in references[rule.name] if name in values}
-            row = current.get((node, rule.name))
+            version, row = published[name]["version"], current.get((node, name))
+            bindings = {each: values[each] for each in references[name] if each in values}
             if row is None or (row["version"], row["bindings"]) != (version, bindings):
-                new.append((node, rule.name, version, bindings))
-            elif current.pop((node, rule.name))["state"] == "refused" and rule.name in ask_again:
+                new.append({"node": node, "rule": name, "version": version, "bindings": bindings})
+            elif current.pop((node, name))["state"] == "refused" and name in ask_again:
                 again.append(row)
     await session.run("withdraw", [row["id"] for row in current.values()])
     await session.run("ask_again", [row["id"] for row in again])
-    await session.run_many("assign", new)
-    changed = {*(item[0] for item in new), *(row["node"] for row in (*again, *current.values()))}
+    assigned = await session.all("assign", new)
+    await _plan_loads(session, assigned, current, published)
+    changed = {row["node"] for row in (*assigned, *again, *current.values())}
     await session.run("raise_revisions", list(changed))
     await session.notify(Channel.NEWS, *changed)
     await session.notify(Channel.RULES, "")
+
+
+async def _plan_loads(
+    session: Session,
+    assigned: Sequence[Record],
+    withdrawn: Mapping[tuple[str, str], Record],
+    published: Mapping[str, Record],
+) -> None:
+    for node, name in withdrawn.keys() - {(row["node"], row["rule"]) for row in assigned}:
+        await snapshots.cancel(session, node, name, "The rule no longer runs on this node")
+        await journal.set_alert(session, "drift", node, name, None)
+    rules = {
+        (name, version): Rule.model_validate((await session.all("version", name, version))[0]["definition"])
+        for name, version in {(row["rule"], row["version"]) for row in (*withdrawn.values(), *published.values())}
+    }
+    jobs = []
+    for identifier, node, name, bindings in assigned:
+        before, version = withdrawn.get((node, name)), published[name]
+        if before and before["never_ran"]:
+            await snapshots.cancel(session, node, name, "The node refused that version", Purpose.LOAD)
+        old = (
+            Running(rules[name, before["version"]], before["bindings"]) if before and not before["never_ran"] else None
+        )
+        if wanted := needs(Running(rules[name, version["version"]], bindings), old):
+            job = snapshots.new({**version, "id": identifier, "node": node}, Purpose.LOAD, wanted.source)
+            job.new_rows, job.added = wanted.new_rows, wanted.added
+            jobs.append(job)
+    await snapshots.add(session, jobs)
+
+
+async def compare_afresh(session: Session, node: str) -> None:
+    """The ship's state has been rebuilt, so it may have missed anything. Only the shore's rows are loaded unasked."""
+    jobs = await snapshots.unfinished(session, node)
+    for job in jobs:
+        await snapshots.start_over(session, job)
+        job.assignment = None
+        await snapshots.save(session, job)
+    added = []
+    for row in await session.all("running_assignments", node, None):
+        if not any(job.rule == row["rule"] and job.is_whole for job in jobs):
+            wanted = needs(Running(Rule.model_validate(row["definition"])), None)
+            loads = bool(wanted and wanted.source == "shore")
+            added.append(snapshots.new(row, Purpose.LOAD if loads else Purpose.VERIFY))
+            added[-1].new_rows = loads
+    await snapshots.add(session, added)
 
 
 async def read_offer(session: Session, node: str, last_known: int) -> RuleOffer:
@@ -56,14 +106,35 @@ async def save_answer(session: Session, node: str, answer: RulesAnswer, current_
     await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
     await signal_publications(session)
+    await snapshots.wake(session, [node])
 
 
 async def signal_publications(session: Session) -> None:
     await journal.signal(session, "publication", [row["id"] for row in await session.all("open_publications")])
 
 
+def absence(row: Record) -> str | None:
+    now: datetime = row["now"]
+    if not row["enrolled"]:
+        return "Revoked." if row["revoked"] else "Not enrolled yet."
+    if row["last_seen"] is None:
+        return "Enrolled, but its client has not called yet."
+    return (
+        None
+        if row["online"]
+        else f"Offline: last seen {format_duration((now - row['last_seen']).total_seconds())} ago."
+    )
+
+
 async def rollout(session: Session, rules: Collection[str]) -> list[RolloutEntry]:
-    return [RolloutEntry.model_validate(dict(row)) for row in await session.all("rollout", list(rules), OFFLINE_AFTER)]
+    entries = []
+    for row in await session.all("rollout", list(rules), OFFLINE_AFTER):
+        entries.append(entry := RolloutEntry.model_validate(dict(row)))
+        if entry.state == "refused":
+            entry.reason = "\n".join(map(str, entry.problems))
+        elif entry.state == "waiting":
+            entry.reason = f"Has not answered. {absence(row) or row['trouble'] or 'It is checking its table.'}"
+    return entries
 
 
 class Plans:

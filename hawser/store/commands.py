@@ -6,9 +6,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hawser.core import wire
-from hawser.core.changes import SHORE_EPOCH, Batch, Change
+from hawser.core.changes import SHORE_EPOCH, Batch, Change, Operation
 from hawser.core.emission import PAGE_CHANGES
-from hawser.core.letters import is_letter
 from hawser.core.pacing import MAX_BATCH_BYTES
 from hawser.core.protocol import Identity
 from hawser.store.database import Session
@@ -60,4 +59,7 @@ async def _with_seen(session: Session, ship: Identity, rule: str, changes: list[
     if not history:
         return changes
     marks, seens = [row["shore_seq"] for row in history], [0, *(row["ship_seq"] for row in history)]
-    return [each if is_letter(each) else each._replace(seen=seens[bisect_left(marks, each.seq)]) for each in changes]
+    return [
+        each if each.operation == Operation.VERDICT else each._replace(seen=seens[bisect_left(marks, each.seq)])
+        for each in changes
+    ]

@@ -1,7 +1,11 @@
 """A ship's heartbeat, and the news that waits for it."""
 
+from zlib import crc32
+
+from pydantic_core import to_json
+
 from hawser.core.protocol import MAX_REJECTIONS, Identity, Known, News, Rejection, Report
-from hawser.store import assignments, commands, conflicts
+from hawser.store import assignments, commands, conflicts, snapshots
 from hawser.store.database import Session
 from hawser.store.identity import NotAuthorisedError
 
@@ -21,7 +25,7 @@ async def save_report(session: Session, node: str, report: Report) -> None:
 
 async def read_news(session: Session, ship: Identity, known: Known) -> tuple[News, bytes, bool]:
     """The news, the commands that go with it, and whether any of it is new to the ship."""
-    # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules.
+    # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
     seen = dict(map(tuple, await session.all("latest_seen", ship.node, ship.epoch))) if known.remembers else {}
     offer = None if known.commands is None else await commands.offer(session, ship, known.commands, known.limit_bytes)
     row = await session.one("news", ship.node)
@@ -40,5 +44,24 @@ async def read_news(session: Session, ship: Identity, known: Known) -> tuple[New
             news.checkpoint = rows[-1]["seq"]
     if row["rules_revision"] != known.rules_revision:
         news.rules = await assignments.read_offer(session, ship.node, known.last_assignment)
-    is_new = offer or news.checkpoint > known.checkpoint or news.rules or news.rotate or news.barrier != known.barrier
+    if known.asks is not None:
+        await _add_snapshots(session, ship.node, known, news, row["has_snapshots"])
+    is_new = (
+        news.asks
+        or news.loading is not None
+        or offer
+        or news.checkpoint > known.checkpoint
+        or news.rules
+        or news.rotate
+        or news.barrier != known.barrier
+    )
     return news, offer.body if offer else b"", bool(is_new)
+
+
+async def _add_snapshots(session: Session, node: str, known: Known, news: News, has_any: bool) -> None:
+    loading = []
+    if has_any:
+        news.asks = [body for (body,) in await session.all("asks_for_ship", node, known.asks)]
+        loading = await snapshots.loading(session, node)
+    if (tag := crc32(to_json(loading)) + 1 if loading else 0) != known.loading:
+        news.loading, news.loading_tag = loading, tag

@@ -44,6 +44,7 @@ class Channel(StrEnum):
     NEWS = "hawser_news"
     INBOX = "hawser_inbox"
     RULES = "hawser_rules"
+    ASKS = "hawser_asks"
     WORKFLOWS = "hawser_workflows"
 
 
@@ -148,7 +149,8 @@ class Database:
             if runtime_role:
                 role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
                 await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
-                await run(f"REVOKE UPDATE, DELETE ON rule_versions, results, audit, migrations FROM {role}")
+                await run(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}")
+                await run(f"REVOKE UPDATE, DELETE ON rule_versions, approvals, results, audit, migrations FROM {role}")
 
     async def role(self) -> str:
         async with self.session() as session:

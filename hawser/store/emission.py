@@ -8,20 +8,22 @@ import msgpack
 from pydantic import BaseModel, TypeAdapter
 
 from hawser.core import wire
-from hawser.core.changes import SHORE, SHORE_EPOCH, Batch, Operation, Result
+from hawser.core.changes import SHORE, SHORE_EPOCH, Batch, Change, Operation, Result
 from hawser.core.cursor import Cursor
 from hawser.core.emission import Command, Copies, Emission, pages
 from hawser.core.letters import is_letter
+from hawser.core.plan import Plan
 from hawser.core.protocol import CaptureStatus
 from hawser.core.schema import Table, TableName
 from hawser.core.streams import MAIN, Stream
 from hawser.core.values import Row
-from hawser.store import journal, results
+from hawser.store import asks, blocking, journal, results
 from hawser.store.database import Channel, Session
 from hawser.store.results import SHORE_RUN
 
 _TABLES = TypeAdapter(list[Table])
 _MAX_NAMED_NODES = 20
+_UNLISTED = (Operation.FETCH, Operation.WHOLE, Operation.CHUNK)
 
 
 class Staged(BaseModel):
@@ -73,7 +75,14 @@ async def save(session: Session, emission: Emission, before: Cursor, cursor: Cur
     if emission.copies:
         stale = [(rule, _hashed(key), list(held), list(held.values())) for (rule, key), held in emission.copies.items()]
         await session.run_many("replace_stale", stale)
-    await _save_rejections(session, emission, now_ms)
+    for plan, changes in await _save_unsent(session, emission.rejections, Result.REJECTED, now_ms):
+        lookup = f"hawser events list --rule {plan.rule.name} --result REJECTED"
+        message = f"A change on the shore went to no ship: {changes[-1].fault}. See: {lookup}"
+        await journal.set_alert(session, "shore_change_rejected", None, plan.rule.name, message)
+    for plan, changes in await _save_unsent(session, emission.kept, None, now_ms):
+        await blocking.keep(session, None, plan.rule.name, {change.key for change in changes})
+    for node, parcel in emission.comparisons:
+        await asks.take_comparison(session, node, parcel)
     if cursor.boundary > before.boundary:
         nodes = {
             member.node
@@ -109,7 +118,7 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
         sizes[audience] += sum(command.size_bytes for command in plain)
         if origin != SHORE:
             own.append((origin, audience, len(plain)))
-        listed = [each.change for each in part if each.change.operation not in (Operation.FETCH, Operation.WHOLE)]
+        listed = [each.change for each in part if each.change.operation not in _UNLISTED]
         await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
     last = {command.audience.id: command.change.seq for command in commands}
     await session.run_many("grow_audience", [(each, seq, counts[each], sizes[each]) for each, seq in last.items()])
@@ -123,12 +132,14 @@ def _by_audience(commands: list[Command]) -> dict[tuple[int, str], list[Command]
     return parts
 
 
-async def _save_rejections(session: Session, emission: Emission, now_ms: int) -> None:
-    for plan in {plan for plan, _ in emission.rejections}:
-        rule, changes = plan.rule.name, [change for other, change in emission.rejections if other is plan]
+async def _save_unsent(
+    session: Session, unsent: list[tuple[Plan, Change]], result: Result | None, now_ms: int
+) -> list[tuple[Plan, list[Change]]]:
+    by_plan: defaultdict[Plan, list[Change]] = defaultdict(list)
+    for plan, change in unsent:
+        by_plan[plan].append(change)
+    for plan, changes in by_plan.items():
         await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN), plan, changes, now_ms)
-        rows = [(SHORE, SHORE_RUN, change.seq, rule, Result.REJECTED, change.fault, None, None) for change in changes]
+        rows = [(SHORE, SHORE_RUN, change.seq, plan.rule.name, result, change.fault, None, None) for change in changes]
         await session.run_many("add_exception", rows)
-        lookup = f"hawser events list --rule {rule} --result REJECTED"
-        message = f"A change on the shore went to no ship: {changes[-1].fault}. See: {lookup}"
-        await journal.set_alert(session, "shore_change_rejected", None, rule, message)
+    return list(by_plan.items())

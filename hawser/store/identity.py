@@ -98,6 +98,8 @@ async def enrol(database: Database, enrolment: Enrolment) -> Identity:
                 epoch += 1
                 await session.run("start_epoch", node, epoch)
                 await conflicts.outlive_epoch(session, node)
+                if epoch > 1:
+                    await assignments.compare_afresh(session, node)
         if epoch:
             await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
             return Identity(node=node, epoch=epoch)

@@ -6,8 +6,10 @@ from typing import Literal
 from hawser.core.operating import Alert, AuditEntry, ListQuery
 from hawser.store.database import Channel, Session
 
-Workflow = Literal["publication", "conflict", "delivery"]
-AlertKind = Literal["conflict_overdue", "delivery_overdue", "shore_capture", "shore_change_rejected"]
+Workflow = Literal["publication", "conflict", "delivery", "snapshot"]
+AlertKind = Literal[
+    "conflict_overdue", "delivery_overdue", "shore_capture", "shore_change_rejected", "drift", "rule_halted"
+]
 
 
 async def signal(session: Session, kind: Workflow, subjects: Iterable[object]) -> None:

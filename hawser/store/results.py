@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 from zlib import crc32
 
 import msgpack
@@ -65,15 +66,31 @@ async def add_receipts(
     await session.run_many("add_results", rows)
 
 
+def keys_by_seq(receipts: bytes) -> dict[int, Sequence[Row]]:
+    return {seq: keys for seq, _, keys, *_ in _unpacked(receipts)}
+
+
+def _unpacked(receipts: bytes) -> Sequence[Any]:
+    found: Sequence[Any] = msgpack.unpackb(zstandard.decompress(receipts), use_list=False)[1]
+    return found
+
+
+def has_key(plan: Plan, keys: Sequence[Row], typed: str) -> bool:
+    return any(typed.casefold() in _spellings(plan, key) for key in keys)
+
+
+def parse_id(identifier: str, ship: str | None) -> tuple[str | None, int, int]:
+    """The node, epoch and seq that its exceptions are kept under."""
+    if not (match := re.fullmatch(r"(.+)/(\d{1,9})/(\d{1,18})(?:@(.+))?", identifier)):
+        raise InvalidInputError(f'"{identifier}" is not the id of a change, such as ship-1/1/42.')
+    return (
+        (match[4] or ship, SHORE_RUN, int(match[3])) if match[1] == SHORE else (match[1], int(match[2]), int(match[3]))
+    )
+
+
 async def find(session: Session, plans: Plans, query: EventQuery) -> EventPage:
     """Newest first. A page ends only after all the commands of a change."""
-    node, epoch, seq = query.node, None, None
-    if query.id:
-        if not (match := re.fullmatch(r"(.+)/(\d{1,9})/(\d{1,18})(?:@(.+))?", query.id)):
-            raise InvalidInputError(f'"{query.id}" is not the id of a change, such as ship-1/1/42.')
-        node, epoch, seq = match[1], int(match[2]), int(match[3])
-        if node == SHORE:
-            node, epoch = match[4] or query.node, SHORE_RUN
+    node, epoch, seq = parse_id(query.id, query.node) if query.id else (query.node, None, None)
     row_id, before_seq = map(int, query.page.split(".")) if query.page else (_END, _END)
     key_hash = None if query.key is None else _hash(query.key.casefold())
     events: list[Event] = []
@@ -92,13 +109,12 @@ async def find(session: Session, plans: Plans, query: EventQuery) -> EventPage:
 def _events(
     row: Record, plan: Plan, query: EventQuery, only_seq: int | None, below: int
 ) -> Iterator[tuple[int, list[Event]]]:
-    _, receipts = msgpack.unpackb(zstandard.decompress(row["receipts"]), use_list=False)
     exceptions = {(node, seq): rest for node, seq, *rest in row["exceptions"] or ()}
     down, ships = row["epoch"] == SHORE_RUN, row["ships"] or {}
-    for seq, operation, keys, position, committed_ms, business_time, baseline in reversed(receipts):
+    for seq, operation, keys, position, committed_ms, business_time, baseline in reversed(_unpacked(row["receipts"])):
         if seq >= below or only_seq not in (None, seq):
             continue
-        if query.key is not None and not any(query.key.casefold() in _spellings(plan, key) for key in keys):
+        if query.key is not None and not has_key(plan, keys, query.key):
             continue
         identifier = change_id(row["node"], row["epoch"] or SHORE_EPOCH, seq)
         # The change's own result, after that of its command on each ship that has answered.

@@ -7,12 +7,14 @@ from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.checks import check_overlap
-from hawser.core.errors import NotFoundError, RulesRefusedError, suggest
+from hawser.core.errors import InvalidInputError, NotFoundError, RulesRefusedError, suggest
 from hawser.core.operating import Publication, RuleSummary, RuleVersion, StoredRule
 from hawser.core.plan import mapped_part
 from hawser.core.rules import Rule
 from hawser.core.schema import Column, Table
-from hawser.store import journal
+from hawser.core.snapshot import Purpose
+from hawser.core.versions import consequences, differences
+from hawser.store import journal, loads
 from hawser.store.assignments import rollout
 from hawser.store.database import Session
 
@@ -51,23 +53,44 @@ async def store(session: Session, candidates: Sequence[Candidate], author: str, 
     await session.run("lock_rules")
     await _refuse_overlaps(session, candidates)
     latest = {row["rule"]: row for row in await session.all("latest_versions")}
-    stored = []
+    running, stored = await published(session), []
     for rule, table in candidates:
         row, target = latest.get(rule.name), mapped_part(rule, table)
         changed = row is None or _candidate(row) != (rule, target)
         version = (row["version"] if row else 0) + changed
+        before = running.get(rule.name) or (_candidate(row).rule if row else None)
+        lines = list(differences(before, rule)) if before else []
+        if changed and before and not lines:
+            lines = ["~ the shore's table has changed"]
         if changed and not dry_run:
             definition = rule.model_dump(mode="json", exclude_none=True)
             await session.run("add_version", rule.name, version, definition, _TABLE.dump_python(target), author)
-        stored.append(StoredRule(name=rule.name, version=version, changed=changed))
+            await _audit(session, author, "store", rule.name, version, "; ".join(lines))
+        effects = list(consequences(running.get(rule.name), rule)) if running.get(rule.name) != rule else []
+        stored.append(
+            StoredRule(name=rule.name, version=version, changed=changed, differences=lines, consequences=effects)
+        )
     return stored
 
 
-async def publish(session: Session, versions: Mapping[str, int | None], approver: str) -> int:
+async def _audit(session: Session, person: str, verb: str, name: str, version: int | None, detail: str = "") -> None:
+    subject = f"rule {name}" + (f", version {version}" if version else "")
+    await session.run("audit", person, f"rule.{verb}", None, name, subject, detail)
+
+
+async def approve(session: Session, name: str, version: int, person: str) -> None:
+    if await session.value("approve", name, version, person):
+        await _audit(session, person, "approve", name, version)
+
+
+async def publish(session: Session, versions: Mapping[str, int | None], person: str, verb: str = "publish") -> int:
     """Approves the versions, and leaves the rest to the Publication workflow. None retires a rule."""
     for name, version in versions.items():
+        if version:
+            await approve(session, name, version, person)
         await (session.run("publish", name, version) if version else session.run("retire", name))
-    identifier = int(await session.value("add_publication", versions, approver))
+        await _audit(session, person, verb, name, version)
+    identifier = int(await session.value("add_publication", versions, person))
     await journal.signal(session, "publication", [identifier])
     return identifier
 
@@ -75,15 +98,31 @@ async def publish(session: Session, versions: Mapping[str, int | None], approver
 async def latest(session: Session, name: str) -> tuple[Rule, int]:
     """The latest version, if it may run beside the published rules."""
     await session.run("lock_rules")
-    row = (await _versions(session, name))[-1]
+    return await _runnable(session, (await _versions(session, name))[-1])
+
+
+async def earlier(session: Session, name: str, version: int | None) -> tuple[Rule, int]:
+    """One that has been published: by default the last before the one that is now."""
+    await session.run("lock_rules")
+    rows = await _versions(session, name)
+    now, former = rows[0]["published_version"], [row for row in rows if row["state"] == "retired"]
+    if now is None and version is None:
+        raise InvalidInputError(f'Rule "{name}" is not published. Publish it, or name a version with --to.')
+    if chosen := [row for row in former if (row["version"] == version if version else row["version"] < (now or 0))]:
+        return await _runnable(session, chosen[-1])
+    which = f"no version {version}" if version else f"no version before {now}"
+    raise InvalidInputError(f'Rule "{name}" has {which} that was published earlier. See: hawser rules show {name}')
+
+
+async def _runnable(session: Session, row: Record) -> tuple[Rule, int]:
     await _refuse_overlaps(session, [_candidate(row)])
     return _candidate(row).rule, row["version"]
 
 
-async def retire(session: Session, name: str, approver: str) -> int:
+async def retire(session: Session, name: str, person: str) -> int:
     await session.run("lock_rules")
     await _versions(session, name)
-    return await publish(session, {name: None}, approver)
+    return await publish(session, {name: None}, person, "retire")
 
 
 async def publication(session: Session, identifier: int) -> Publication:
@@ -93,7 +132,8 @@ async def publication(session: Session, identifier: int) -> Publication:
     nodes = await rollout(session, row["versions"])
     # After the nodes' answers, since each can give the shore a switch to make.
     offered = row["offered"] and await session.value("shore_has_switched", list(row["versions"]))
-    return Publication.model_validate({**row, "nodes": nodes, "offered": offered})
+    started = await loads.current(session, None, list(row["versions"]), Purpose.LOAD, row["created_at"])
+    return Publication.model_validate({**row, "nodes": nodes, "offered": offered, "loads": started})
 
 
 async def published(session: Session) -> dict[str, Rule]:
@@ -118,12 +158,11 @@ async def _versions(session: Session, name: str) -> list[Record]:
 
 def _summary(row: Record) -> RuleSummary:
     rule = Rule.model_validate(row["definition"])
-    current = row["version"] == row["published_version"]
     return RuleSummary(
         name=rule.name,
         version=row["version"],
         published_version=row["published_version"],
-        state="published" if current else "retired" if row["was_published"] else "draft",
+        state="published" if row["state"] == "retired" and row["published_version"] else row["state"],
         table=rule.table.ship if rule.table.ship == rule.table.shore else f"{rule.table.ship} > {rule.table.shore}",
         direction=rule.direction,
         priority=rule.priority,

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from hashlib import sha256
 
 from hawser.core import letters
-from hawser.core.changes import Change, Fate, Operation, Result
-from hawser.core.letters import Answer, Fetch, Progress, is_letter
+from hawser.core.changes import KEPT, Change, Fate, Operation, Result
+from hawser.core.letters import Answer, Fetch, Notice, Parcel, Progress, is_letter
 from hawser.core.plan import Plan
 from hawser.core.streams import Load, Outcome
 from hawser.core.values import Row
-from hawser.store import conflicts, results
+from hawser.store import asks, blocking, conflicts, results
 from hawser.store.results import SHORE_RUN, moment
 from hawser.store.testimony import Testimony
 
@@ -63,6 +64,7 @@ class Settling:
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._exceptions: list[tuple[object, ...]] = []
         self._counted = 0
+        self._kept: dict[str, set[Row]] = {}
 
     async def record(self, changes: Sequence[Change]) -> None:
         session, outcome, plans = self._session, self._outcome, self._load.plans
@@ -71,9 +73,11 @@ class Settling:
         for change in changes:
             if not is_letter(change):
                 plain[change.assignment].append(change)
+            if change.fault == KEPT and not is_letter(change) and await self._keep(plans[change.assignment], change):
+                continue
             if is_letter(change) or change.seq in outcome.exceptions:
                 fate, reason = outcome.exceptions.get(change.seq, _USUAL)
-                follows |= change.operation != Operation.PROGRESS and fate != Fate.REJECTED
+                follows |= change.operation < Operation.PROGRESS and fate != Fate.REJECTED
                 await self._take(plans[change.assignment], change, Fate(fate), reason)
         for assignment, run in plain.items():
             await results.add_receipts(session, self._load.stream, plans[assignment], run, outcome.applied_ms)
@@ -83,11 +87,26 @@ class Settling:
             sampled = run[:: len(run) // _LATENCY_SAMPLES + 1]
             tally.latencies_ms += [max(0, outcome.applied_ms - change.committed_ms) for change in sampled]
         await self._write_exceptions()
+        for rule, keys in self._kept.items():
+            await blocking.keep(session, self._node, rule, keys)
         flows = [(self._node, *flow, *vars(tally).values()) for flow, tally in self._tallies.items()]
         await session.run_many("count_in_flow", flows)
         if follows or any(tally.through for tally in self._tallies.values()):
             await session.run("note_answers", self._node, int(follows))
         await conflicts.note_arrivals(session, self._node)
+
+    async def _keep(self, plan: Plan, change: Change) -> bool:
+        """It gets its result from the catch-up."""
+        rule = plan.rule.name
+        if rule not in self._kept and not (
+            plan.rule.sent_by("ship")
+            and await blocking.open_catch_up(self._session, self._node, rule, "ship", change.assignment)
+        ):
+            return False
+        self._kept.setdefault(rule, set()).add(change.key)
+        key_hash = sha256(asks.packed([change.key])[0]).digest()
+        self._exceptions.append((self._node, self._load.stream.epoch, change.seq, rule, None, KEPT, None, key_hash))
+        return True
 
     async def _take(self, plan: Plan, change: Change, fate: Fate, reason: str) -> None:
         if change.operation == Operation.WHOLE and letters.well_formed(change):
@@ -102,6 +121,13 @@ class Settling:
                 self._except(plan, change, self._load.stream.epoch, change.seq, result, reason, conflict)
         elif fate != Fate.REJECTED and change.operation == Operation.ANSWER:
             await self._take_answer(plan, change, letters.read(Answer, change))
+        elif change.operation == Operation.CHUNK and letters.well_formed(change):
+            await asks.note_read(self._session, self._node, letters.read(Parcel, change).ask)
+        elif fate != Fate.REJECTED and change.operation == Operation.COMPARISON:
+            await asks.take_comparison(self._session, self._node, letters.read(Parcel, change))
+        elif fate != Fate.REJECTED and change.operation == Operation.NOTICE and plan.rule.sent_by("ship"):
+            notice = letters.read(Notice, change)
+            await blocking.take_notice(self._session, self._node, plan.rule.name, "ship", change.assignment, notice)
         elif fate != Fate.REJECTED and change.operation == Operation.PROGRESS:
             progress, tally = letters.read(Progress, change), self._tallies[plan.rule.name, "down"]
             tally.through, tally.applied = max(tally.through, progress.seq), tally.applied + progress.changes

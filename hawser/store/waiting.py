@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from hawser.core.changes import SHORE
 from hawser.core.operating import Barriers, Outstanding
 from hawser.core.units import counted
-from hawser.store.assignments import OFFLINE_AFTER
+from hawser.store import snapshots
+from hawser.store.assignments import OFFLINE_AFTER, absence
 from hawser.store.database import Channel, Session
-from hawser.store.status import absence, last_report, read_status
+from hawser.store.status import last_report, read_status
 
 # A busy fleet always has something under way. No chain of one change's consequences is this long.
 _MAX_ROUNDS = 8
@@ -68,6 +69,11 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
         wait.command = shore["seq"]
     if late := await session.all("unanswered", nodes, wait.command):
         return {node: f"has yet to answer its commands from {seq:,} on." for node, seq in late}
+    if jobs := list(map(snapshots.from_row, await session.all("busy_snapshots", nodes))):
+        return {
+            job.node: f'has a {job.purpose.replace("_", "-")} of rule "{job.rule}" to finish. {job.summary}'
+            for job in jobs
+        }
     ((follow_ups, _),) = await session.all("follow_ups", nodes)
     last = await session.value("last_conflict")
     again = (follow_ups, last) != (wait.follow_ups, wait.conflict) or await session.all("busy_conflicts", nodes, last)

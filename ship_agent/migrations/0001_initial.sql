@@ -40,3 +40,6 @@ CREATE TABLE mailbox (
 -- The ship's last change to each key of a two-way rule, until the shore's `seen` has passed it.
 CREATE TABLE own_writes (key BLOB PRIMARY KEY, rule TEXT NOT NULL, seq INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX own_writes_by_age ON own_writes (rule, seq);
+
+-- What the shore wants read for its snapshots, until the replies are in the outbox.
+CREATE TABLE asks (number INTEGER PRIMARY KEY, body BLOB NOT NULL);

@@ -84,3 +84,12 @@ SELECT 1 FROM own_writes LIMIT 1;
 
 -- name: forget_own_writes
 DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
+
+-- name: put_ask
+INSERT OR IGNORE INTO asks VALUES (?, ?);
+
+-- name: asks
+SELECT body FROM asks ORDER BY number LIMIT 50;
+
+-- name: drop_ask
+DELETE FROM asks WHERE number = ?;

@@ -10,7 +10,8 @@ from tests.integration.world import OTHER_SHIP, SHIP, SHORE
 
 
 def audit(world):
-    return [(e["actor"], e["action"], e["subject"], e["detail"]) for e in world.json("audit", "list", "--rule", "x_t")]
+    entries = world.json("audit", "list", "--rule", "x_t")
+    return [(e["actor"], e["action"], e["subject"], e["detail"]) for e in entries if e["action"].startswith("conflict")]
 
 
 def test_ac_006_a_person_sees_both_rows_and_takes_a_side_for_each_column(world):

@@ -93,8 +93,9 @@ def test_ac_005_each_clash_has_its_outcome(world, strategy):
     assert {tuple(conflict["states"]) for conflict in settled} == {
         ("DETECTED", "AUTO_ARBITRATING", "DECIDED", "NOTIFIED", "CONFIRMED")
     }
+    entries = world.json("audit", "list", "--rule", "x_t")
     assert sorted(
-        (entry["subject"], entry["actor"]) for entry in world.json("audit", "list", "--rule", "x_t")
+        (entry["subject"], entry["actor"]) for entry in entries if entry["action"] == "conflict.decide"
     ) == sorted((f"conflict {conflict['id']}", "hawser") for conflict in settled)
 
     world.hawser("conflicts", "resolve", "--rule", "x_t", "--take", "ship", "--reason", "The crew knows.")

@@ -17,6 +17,7 @@ from hawser.core.streams import MAIN, Stream
 from hawser.settings import ShipSettings, ShoreSettings
 from hawser.site import kafka
 from hawser.site.mysql import MySQLPool
+from hawser.site.watermarks import Watermarks
 from hawser.store.database import Database
 from ship_agent import news, outbox
 from ship_agent.client import ShipClient
@@ -41,6 +42,9 @@ class Ship:
         self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
         self.start = self.state.get(Cursor).seq
 
+    def intake(self):
+        return Intake(self.state, self.pool, Watermarks(self.pool, "ship"))
+
     async def records(self, changes):
         """From the stored cursor, until that many changes and the end of their transaction are there."""
         records, table = [], self.world.named('"x_t"').encode()
@@ -51,7 +55,7 @@ class Ship:
 
     async def batch(self):
         self.world.write(THREE_CHANGES)
-        await Intake(self.state, self.pool).take(await self.records(3))
+        await self.intake().take(await self.records(3))
         return outbox.next_batch(self.state, self.start, 1 << 20)
 
     async def send(self, batch):
@@ -187,7 +191,7 @@ async def test_ac_002_seven_days_without_a_link(world, ship):
 async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objects(world, ship):
     world.write(THREE_CHANGES)
     await ship.records(3)
-    intake, cursor = Intake(ship.state, ship.pool), ship.state.get(Cursor)
+    intake, cursor = ship.intake(), ship.state.get(Cursor)
     async with kafka.open_queue(ship.settings.kafka) as queue:
         ship.fail_commits()
         memories = []
@@ -278,7 +282,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     world.fleet.kill("shore/worker")
     world.read("INSERT INTO x_t VALUES (2, 9)")
     world.write("INSERT INTO x_t VALUES (2, 0)")
-    await Intake(ship.state, ship.pool).take(await ship.records(1))
+    await ship.intake().take(await ship.records(1))
     batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
     await ship.send(batch._replace(changes=batch.changes[:3], boundary=ship.start + 3))
     async with worker(world) as applying:

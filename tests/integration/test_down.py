@@ -144,14 +144,17 @@ def test_a_write_outside_a_ships_scope_is_rejected_and_reveals_nothing(world):
 
 
 def test_a_change_that_the_shore_cannot_read_is_rejected_with_an_alert(world):
-    world.sync(PLAIN)
-    world.write("ALTER TABLE x_t DROP n; INSERT INTO x_t VALUES (1)")
+    world.sync(
+        "CREATE TABLE x_t (id INT PRIMARY KEY, note LONGTEXT)", columns=["id"], filter={"note": {"ne": "private"}}
+    )
+    world.write("INSERT INTO x_t VALUES (1, REPEAT('x', 9 << 20))")
     world.wait()
-    assert (world.results(), world.flow()["state"]) == ([("1", "REJECTED")], "blocked")
-    assert world.named("x_t") in [alert["rule"] for alert in world.alerts("shore_change_rejected")]
-    world.write("ALTER TABLE x_t ADD n INT; INSERT INTO x_t VALUES (2, 0)")
+    assert world.results() == [("1", "REJECTED")]
+    assert len(world.alerts("shore_change_rejected", "x_t")) == 1
+    world.write("DELETE FROM x_t; INSERT INTO x_t VALUES (1, 'short')")
     world.wait()
-    assert (world.read("SELECT id FROM x_t"), world.flow()["state"]) == ([(2,)], "active")
+    world.hawser("events", "resend", "--rule", "x_t")
+    assert (world.read("SELECT id FROM x_t"), world.alerts("shore_change_rejected", "x_t")) == ([(1,)], [])
 
 
 @pytest.mark.long

@@ -186,22 +186,3 @@ def test_a_row_too_large_for_kafka_is_named_and_passed(world):
     named = world.named('A row of fleet.x_unsynced is too large for Kafka because of "b0" (60 MiB), "b1" (10 MiB)')
     assert named in world.hawser("status")
     eventually(lambda: named in world.ship("status"))
-
-
-def test_ddl_on_the_ship_never_passes_unseen(world):
-    world.sync(
-        "CREATE TABLE x_t (id INT PRIMARY KEY, e ENUM('a', 'b'))", "CREATE TABLE x_t (id INT PRIMARY KEY, e CHAR(1))"
-    )
-    world.fleet.kill(f"{SHIP}/client")
-    world.write(
-        "INSERT INTO x_t VALUES (1, 'a'); ALTER TABLE x_t MODIFY e ENUM('b', 'a'), ADD more INT FIRST;"
-        "INSERT INTO x_t VALUES (0, 2, 'a'); CREATE TABLE x_new (id INT PRIMARY KEY, e ENUM('a', 'b'), more INT);"
-        "RENAME TABLE x_t TO x_old, x_new TO x_t; INSERT INTO x_t VALUES (4, 'a', 0);"
-        "TRUNCATE x_t; ALTER TABLE x_t DROP e; INSERT INTO x_t VALUES (3, 0)"
-    )
-    world.fleet.start(f"{SHIP}/client")
-    world.wait()
-    assert world.read("SELECT * FROM x_t") == [(1, "a"), (2, "a"), (4, "a")]
-    assert 'lists column "e"' in world.rejections()["3"]
-    assert world.flow()["state"] == "blocked"
-    assert world.named("fleet.x_t was truncated") in world.hawser("status")

@@ -348,17 +348,15 @@ def test_a_file_is_stored_whole_or_not_at_all_and_rules_may_not_overlap(world):
     world.create(f"{PLAIN}; CREATE TABLE x_u (id INT PRIMARY KEY)")
     world.publish(world.rule(filter={"status": "open"}))
     output = world.publish(world.rule("x_u"), world.rule(name="x_again", filter={"status": "OPEN"}), status=2)
-    assert world.named('rules.yaml:20: rule "x_again" and rule "x_t" could both handle one row') in output
+    assert world.named('rules.yaml:21: rule "x_again" and rule "x_t" could both handle one row') in output
     assert [rule["name"] for rule in world.json("rules", "list") if world.prefix in rule["name"]] == [
         world.named("x_t")
     ]
 
 
-def test_a_table_with_rows_needs_initial_load_none(world):
+def test_initial_load_none_leaves_the_old_rows(world):
     world.create(PLAIN)
     world.write("INSERT INTO x_t (id) VALUES (1)")
-    assert "say initial_load: none" in world.publish(world.rule(), status=2)
-    assert world.flow()["state"] == "blocked"
     world.publish(world.rule(initial_load="none"))
     world.write("INSERT INTO x_t (id) VALUES (2)")
     world.wait()

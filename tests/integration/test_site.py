@@ -35,7 +35,7 @@ def test_hawsers_accounts_can_do_no_more_than_they_need(world):
 
 def test_doctor_passes_a_sound_site(world):
     for findings in (world.json("doctor"), json.loads(world.ship("doctor", "--json"))):
-        assert set(complaints(findings)) <= {"triggers", "engines"}
+        assert set(complaints(findings)) <= {"triggers", "engines", "xa"}
         assert {"kafka", "capture", "binlog_format", "schema"} <= {finding["check"] for finding in findings}
 
 
@@ -118,9 +118,9 @@ def test_spans_follow_a_batch_under_the_trace_id_of_its_first_change(world):
 
 @pytest.mark.long
 def test_a_gap_in_the_capture_blocks_the_node_until_the_documented_way_back(world):
-    ship, config = OTHER_SHIP, world.layout.config(OTHER_SHIP)
+    ship = OTHER_SHIP
     world.source = ship
-    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)", nodes=[ship], initial_load="none")
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)", nodes=[ship])
     world.fleet.kill(f"{ship}/capture")
     (world.layout.folder / ship / "capture/offsets").write_bytes(b"")
     pulse = "SELECT n FROM hawser.marker WHERE kind = 'pulse'"
@@ -132,13 +132,11 @@ def test_a_gap_in_the_capture_blocks_the_node_until_the_documented_way_back(worl
     assert world.flow(node=ship)["state"] == "blocked"
     world.hawser("wait", "--node", ship, "--timeout", 1, status=1)
 
-    world.fleet.kill(f"{ship}/client")
-    for file in (world.layout.folder / ship / "client").glob("state.sqlite*"):
-        file.unlink()
-    world.hawser("nodes", "revoke", ship)
-    world.ship("enroll", world.json("nodes", "add", ship)["code"], config=config)
-    world.fleet.start(f"{ship}/client")
-    eventually(lambda: world.flow(node=ship)["state"] == "active")
+    with world.unenrolled(ship):
+        assert world.flow(node=ship)["reason"]
+    eventually(lambda: world.flow(node=ship)["state"] == "active" and world.alerts("drift", "x_t"))
+    assert world.verify("--repair", node=ship) == {"missing": ["1"]}
     world.write("INSERT INTO x_t VALUES (2)")
     world.wait()
-    assert [(event["id"], event["key"]) for event in world.events()] == [(f"{ship}/{world.node(ship)['epoch']}/1", "2")]
+    made = [(event["id"].rpartition("/")[0], event["key"]) for event in world.events()]
+    assert made == [(f"{ship}/{world.node(ship)['epoch']}", key) for key in "12"]

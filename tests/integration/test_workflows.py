@@ -75,16 +75,17 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
     world.wait()
     assert values(world) == ["ship,ship,ship,ship"] * 2
     assert [conflict["state"] for conflict in world.conflicts()] == ["CONFIRMED"] * 3
-    assert len(world.json("audit", "list", "--rule", "x_t")) == 3
+    assert world.audit().count(("admin", "conflict.decide")) == 3
 
 
 def test_histories_hold_no_row_value_and_replay(world):
     """With HAWSER_RECORD_HISTORIES set, this also records them."""
     table = TABLE.replace("id INT", "id VARCHAR(9)")
     world.create(table)
-    rules = world.rule_file(world.rule(**BOTH | {"conflict": LAST_WRITE}))
+    world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-1'), ('hush-2')")
+    rules = world.rule_file(world.rule(**BOTH | {"conflict": LAST_WRITE, "initial_load": "shore"}))
     publication = world.json("rules", "apply", rules, "--publish", "--wait")["publication"]
-    world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-1'), ('hush-2'), ('hush-3')")
+    world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-3')")
     world.wait()
     with world.offline():
         for site, year in ((SHIP, 2021), (SHORE, 2022)):
@@ -102,6 +103,7 @@ def test_histories_hold_no_row_value_and_replay(world):
     workflows = {
         "publication": f"publication/{publication}",
         "delivery": f"delivery/{SHIP}",
+        "snapshot": f"snapshot/{world.loads()[0]['id']}",
         "conflict-automatic": f"conflict/{automatic['id']}",
         "conflict-expired": f"conflict/{expired['id']}",
         "conflict-cancelled": f"conflict/{cancelled['id']}",
@@ -132,7 +134,7 @@ def test_histories_hold_no_row_value_and_replay(world):
     )
     assert b"Waiting for a person" in stored
     assert b"hush" not in stored
-    assert world.hawser("workflows", "replay", *workflows.values(), "pump/queue").count("replays.") == 7
+    assert world.hawser("workflows", "replay", *workflows.values(), "pump/queue").count("replays.") == 8
     assert "no history" in world.hawser("workflows", "replay", "conflict/0", status=2)
 
     for name, history in histories.items() if os.environ.get("HAWSER_RECORD_HISTORIES") else ():
@@ -197,5 +199,5 @@ def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world)
     )
     assert values(world) == ["later,ship", "later,shore"]
     assert world.effects(SHIP) == world.effects(SHORE) == [("update", 1)]
-    assert len(world.json("audit", "list", "--rule", "x_t")) == 3
+    assert sum(action.startswith("conflict.") for _, action in world.audit()) == 3
     eventually(lambda: not world.running(f"HawserRule = '{world.named('x_t')}'"))

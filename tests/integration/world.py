@@ -5,11 +5,13 @@ import json
 import re
 import secrets
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import asyncpg
+import pymysql
 import yaml
 from click.testing import CliRunner
 from temporalio.api.sdk.v1 import WorkflowMetadata
@@ -21,6 +23,7 @@ from sandbox.install import connect_mysql
 from ship_agent.commands import main as ship_main
 
 SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
+KINDS = ("missing", "extra", "different")
 BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
 
 
@@ -109,9 +112,10 @@ class World:
         )
 
     def rule(self, table="x_t", /, **settings):
-        """Every column, on one ship, unless the settings say otherwise."""
+        """Every column, on one ship and with no load, unless the settings say otherwise."""
         rule = {"name": table, "table": f"fleet.{table}", "direction": self.direction, "priority": "normal"}
         rule |= {"nodes": [SHIP], "columns": [name for name, _ in self.columns(table)]} | settings
+        rule.setdefault("initial_load", "none")
         return {key: value for key, value in rule.items() if value is not None}
 
     def rule_file(self, *rules):
@@ -134,6 +138,47 @@ class World:
         self.sql(OTHER_SHIP, ddl)
         return self.sync(ddl, nodes=[SHIP, OTHER_SHIP], **settings)
 
+    def load(self, ddl, rows, on_target=None, **settings):
+        """The same as `sync`, but the source first runs `rows`, and those are loaded."""
+        self.create(ddl, on_target)
+        self.write(rows)
+        return self.publish(self.rule(**{"initial_load": None} | settings))
+
+    def loads(self, *filters, rule="x_t"):
+        return self.json("loads", "list", "--rule", rule, *filters)
+
+    def verify(self, *options, rule="x_t", node=SHIP, status=0):
+        """The keys that differed, by kind."""
+        found = self.json("verify", rule, "--node", node, *options, "--timeout", 120, status=status)
+        keys = {kind: sorted(each["key"] for each in found["keys"] if each["kind"] == kind) for kind in KINDS}
+        assert [found[kind] for kind in KINDS] == [len(keys[kind]) for kind in KINDS]
+        return {kind: each for kind, each in keys.items() if each}
+
+    def link_bytes(self, ship=SHIP):
+        link = self.fleet.link(ship)
+        return link.bytes_up + link.bytes_down
+
+    @contextmanager
+    def writing(self, site, statements):
+        """The application keeps running statements meanwhile. Gives a probe for how many it has."""
+        done, stop = [], threading.Event()
+
+        def run():
+            with self.cursor(site) as cursor:
+                for statement in statements:
+                    if stop.wait(0.01):
+                        return
+                    with suppress(pymysql.IntegrityError):
+                        done.append(cursor.execute(self.named(statement)))
+
+        with ThreadPoolExecutor(1) as pool:
+            writer = pool.submit(run)
+            try:
+                yield lambda: len(done)
+            finally:
+                stop.set()
+            writer.result()
+
     def wait(self):
         self.hawser("wait", "--timeout", 120)
 
@@ -155,8 +200,12 @@ class World:
     def resolve(self, conflict, *options, status=0):
         return self.hawser("conflicts", "resolve", conflict["id"], *options, "--reason", "Looked at.", status=status)
 
-    def alerts(self, kind):
-        return [alert for alert in self.json("alerts", "list") if alert["kind"] == kind and alert["active"]]
+    def alerts(self, kind, rule=None):
+        found = self.json("alerts", "list", *(["--rule", rule] if rule else []))
+        return [alert for alert in found if alert["kind"] == kind and alert["active"]]
+
+    def audit(self, rule="x_t"):
+        return [(entry["actor"], entry["action"]) for entry in self.json("audit", "list", "--rule", rule)]
 
     @contextmanager
     def offline(self, *ships):
@@ -165,6 +214,19 @@ class World:
         yield
         for ship in ships or [SHIP]:
             self.fleet.link(ship, up=True)
+
+    @contextmanager
+    def unenrolled(self, ship):
+        """Meanwhile the ship has no client and no state. Then it enrols."""
+        self.fleet.kill(f"{ship}/client")
+        for file in (self.layout.folder / ship / "client").glob("state.sqlite*"):
+            file.unlink()
+        self.hawser("nodes", "revoke", ship)
+        try:
+            yield
+        finally:
+            self.ship("enroll", self.json("nodes", "add", ship)["code"], config=self.layout.config(ship))
+            self.fleet.start(f"{ship}/client")
 
     @contextmanager
     def shore_settings(self, line, *roles):
@@ -261,10 +323,13 @@ class World:
     def effects(self, site=None):
         return self.sql(site or self.target, "SELECT what, id FROM x_effects ORDER BY n")
 
-    def fill(self, table, values, count):
+    def fill(self, table, values, count, site=None):
         """One transaction of many rows on the source. `n` counts from 0."""
         numbers = f"WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count - 1})"
-        self.write(f"SET cte_max_recursion_depth = {count}; INSERT INTO {table} {numbers} SELECT {values} FROM numbers")
+        self.sql(
+            site or self.source,
+            f"SET cte_max_recursion_depth = {count}; INSERT INTO {table} {numbers} SELECT {values} FROM numbers",
+        )
 
     def postgres(self, sql, *arguments):
         async def ask():

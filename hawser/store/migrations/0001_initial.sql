@@ -34,6 +34,14 @@ CREATE TABLE rule_versions (
   PRIMARY KEY (rule, version)
 );
 
+CREATE TABLE approvals (
+  rule text NOT NULL,
+  version integer NOT NULL,
+  approver text NOT NULL,
+  PRIMARY KEY (rule, version),
+  FOREIGN KEY (rule, version) REFERENCES rule_versions
+);
+
 CREATE TABLE published (
   rule text PRIMARY KEY,
   version integer NOT NULL,
@@ -50,6 +58,15 @@ CREATE TABLE publications (
   finished boolean NOT NULL DEFAULT false
 );
 CREATE INDEX ON publications (id) WHERE NOT finished;
+
+CREATE VIEW version_states AS
+SELECT v.*, a.approver, p.version AS published_version, CASE
+  WHEN v.version = p.version THEN 'published'
+  WHEN EXISTS (SELECT FROM publications WHERE versions @> jsonb_build_object(v.rule, v.version)) THEN 'retired'
+  WHEN a.approver IS NOT NULL THEN 'approved'
+  ELSE 'draft'
+END AS state
+FROM rule_versions v LEFT JOIN approvals a USING (rule, version) LEFT JOIN published p USING (rule);
 
 CREATE TABLE assignments (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -132,15 +149,17 @@ CREATE TABLE exceptions (
   epoch integer NOT NULL,
   seq bigint NOT NULL,
   rule text NOT NULL,
-  -- Null while the whole row of the key `fetching` is on its way.
+  -- Null while the whole row of the key `fetching` is on its way, or is kept back by a blocked source.
   result text,
   reason text,
   conflict bigint,
   fetching bytea,
+  resent boolean NOT NULL DEFAULT false,
   PRIMARY KEY (node, epoch, seq)
 );
 CREATE INDEX ON exceptions (seq) WHERE epoch = 0;
 CREATE INDEX ON exceptions (node, fetching) WHERE result IS NULL;
+CREATE INDEX ON exceptions (rule, node) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
 
 -- Running figures of one rule on one node, one way. Those of the way up are of the current epoch.
 CREATE TABLE flows (
@@ -152,6 +171,7 @@ CREATE TABLE flows (
   through bigint NOT NULL DEFAULT 0,
   applied bigint NOT NULL DEFAULT 0,
   rejected bigint NOT NULL DEFAULT 0,
+  resent bigint NOT NULL DEFAULT 0,
   conflicted bigint NOT NULL DEFAULT 0,
   last_applied_at timestamptz,
   last_rejection text,
@@ -178,7 +198,7 @@ CREATE TABLE shore (
 INSERT INTO shore DEFAULT VALUES;
 
 -- The assignments that the shore makes commands under, as of its cursor.
-CREATE TABLE emitting (assignment bigint PRIMARY KEY, blocked text);
+CREATE TABLE emitting (assignment bigint PRIMARY KEY, start_position text NOT NULL, blocked text);
 
 -- A ship gets commands under the version that it runs, or else under the one that it will run.
 CREATE VIEW due_to_emit AS
@@ -316,6 +336,82 @@ CREATE INDEX ON conflicts (node) WHERE closed_at IS NULL AND NOT arrived;
 CREATE INDEX ON conflicts (blocked_by) WHERE blocked_by IS NOT NULL;
 CREATE INDEX ON conflicts (identity, node, id);
 CREATE INDEX ON conflicts (rule, id);
+
+-- The assignments that both ends run.
+CREATE VIEW runnable AS
+SELECT a.id, a.node, a.rule, a.start_position AS ship_position, e.start_position AS shore_position
+FROM assignments a JOIN rule_versions v USING (rule, version) LEFT JOIN emitting e ON e.assignment = a.id
+WHERE a.state = 'active' AND (v.definition->>'direction' = 'up' OR e.assignment IS NOT NULL);
+
+-- See hawser/core/snapshot.py. Whoever changes one, or its asks, first locks its node's row.
+CREATE SEQUENCE snapshot_ids;
+CREATE TABLE snapshots (
+  id bigint PRIMARY KEY,
+  node text NOT NULL REFERENCES nodes,
+  rule text NOT NULL,
+  purpose text NOT NULL,
+  source text NOT NULL,
+  since bigint NOT NULL,
+  actor text NOT NULL,
+  state text NOT NULL,
+  followed boolean NOT NULL,
+  keeps boolean NOT NULL,
+  assignment bigint,
+  waits_for bigint,
+  created_at timestamptz NOT NULL,
+  finished_at timestamptz,
+  -- Its fields that are not columns.
+  job jsonb NOT NULL
+);
+CREATE INDEX ON snapshots (node, rule) WHERE finished_at IS NULL;
+CREATE INDEX ON snapshots (rule) WHERE finished_at IS NULL;
+CREATE INDEX ON snapshots (rule, node, created_at);
+
+-- A snapshot's place: what it has yet to ask, and what it waits for. An ask gets its number when it is issued.
+CREATE SEQUENCE ask_numbers;
+CREATE TABLE asks (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  snapshot bigint NOT NULL REFERENCES snapshots ON DELETE CASCADE,
+  node text NOT NULL,
+  source text NOT NULL,
+  -- It goes on through the table, which waits until the rest have been issued.
+  onward boolean NOT NULL,
+  body bytea NOT NULL,
+  number bigint UNIQUE,
+  issued_at timestamptz,
+  -- Its chunk has become a command, or has been settled. The row goes once its comparison has come too.
+  read boolean NOT NULL DEFAULT false,
+  answered boolean NOT NULL DEFAULT false
+);
+CREATE INDEX ON asks (snapshot);
+CREATE INDEX ON asks (node) WHERE number IS NOT NULL;
+
+CREATE TABLE differences (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  snapshot bigint NOT NULL REFERENCES snapshots ON DELETE CASCADE,
+  key bytea NOT NULL,
+  key_hash bytea GENERATED ALWAYS AS (sha256(key)) STORED,
+  -- 0 missing, 1 extra, 2 different.
+  mismatch smallint NOT NULL,
+  baseline bytea,
+  -- It is to be mended in this round.
+  due boolean NOT NULL,
+  mended boolean NOT NULL DEFAULT false,
+  UNIQUE (snapshot, key_hash)
+);
+CREATE INDEX ON differences (snapshot, id);
+CREATE INDEX ON differences (snapshot, id) WHERE due;
+
+-- The keys that a catch-up or a resend is to mend. With no node, those of the shore's that are for whoever selects them.
+CREATE TABLE sought (
+  rule text NOT NULL,
+  source text NOT NULL,
+  purpose text NOT NULL,
+  node text NOT NULL,
+  key bytea NOT NULL,
+  key_hash bytea GENERATED ALWAYS AS (sha256(key)) STORED,
+  PRIMARY KEY (rule, source, purpose, node, key_hash)
+);
 
 CREATE TABLE audit (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

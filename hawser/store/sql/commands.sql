@@ -28,19 +28,32 @@ UPDATE shore SET sources = $1;
 SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source
 FROM due_to_emit JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
 
+-- name: shore_sources
+-- Of the versions that it runs, has staged or may yet stage.
+SELECT DISTINCT v.definition->'table'->>'shore' FROM rule_versions v
+WHERE v.definition->>'direction' <> 'up' AND EXISTS (
+  SELECT FROM assignments a, shore WHERE (a.rule, a.version) = (v.rule, v.version)
+    AND (a.state <> 'ended' OR a.id IN (SELECT assignment FROM emitting) OR staged->'assignments' @> to_jsonb(a.id))
+);
+
 -- name: set_emitting
 WITH stopped AS (DELETE FROM emitting WHERE assignment NOT IN (SELECT unnest($1::bigint[])))
-INSERT INTO emitting SELECT unnest($1) ON CONFLICT DO NOTHING;
+INSERT INTO emitting SELECT unnest($1), $2 ON CONFLICT DO NOTHING;
 
 -- name: emitting
-SELECT a.id, a.node, a.rule, a.version, a.bindings, e.blocked
+SELECT a.id, a.node, a.rule, a.version, a.bindings, e.blocked,
+  EXISTS (SELECT FROM snapshots s WHERE (s.node, s.rule) = (a.node, a.rule) AND finished_at IS NULL AND keeps) AS keeps
 FROM emitting e JOIN assignments a ON a.id = e.assignment ORDER BY a.rule, a.version, a.id;
 
 -- name: block_emitting
 UPDATE emitting SET blocked = $2 WHERE assignment = ANY($1);
 
--- name: has_stale
-SELECT EXISTS (SELECT FROM stale WHERE rule = $1);
+-- name: rule_on_shore
+-- Whole rows go to all who share a command with a ship that loads, so one that is away does not count.
+SELECT EXISTS (SELECT FROM stale WHERE rule = $1) AS has_stale, ARRAY(
+  SELECT node FROM snapshots s JOIN nodes n ON n.id = s.node
+  WHERE (rule, source, purpose) = ($1, 'shore', 'load') AND finished_at IS NULL AND last_seen > now() - interval '2 minutes'
+) AS loading;
 
 -- name: stale_copies
 SELECT key_hash, party, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);

@@ -3,7 +3,7 @@ INSERT INTO workflow_outbox (kind, subject) SELECT $1, unnest($2::text[]);
 
 -- name: due_signals
 SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox WHERE not_before <= now()
-GROUP BY kind, subject ORDER BY kind <> 'publication', min(id) LIMIT $1;
+GROUP BY kind, subject ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
 
 -- name: drop_signals
 DELETE FROM workflow_outbox WHERE id = ANY($1);
@@ -12,6 +12,7 @@ DELETE FROM workflow_outbox WHERE id = ANY($1);
 SELECT 'publication' AS kind, id::text AS subject FROM publications WHERE NOT finished
 UNION ALL SELECT 'conflict', id::text FROM conflicts WHERE closed_at IS NULL
 UNION ALL SELECT 'delivery', node FROM deliveries WHERE followed
+UNION ALL SELECT 'snapshot', id::text FROM snapshots WHERE finished_at IS NULL AND followed
 EXCEPT SELECT kind, subject FROM workflow_outbox;
 
 -- name: audit

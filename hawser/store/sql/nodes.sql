@@ -23,6 +23,9 @@ INSERT INTO deliveries (node) VALUES ($1) ON CONFLICT DO NOTHING;
 -- name: lock_node
 SELECT epoch FROM nodes WHERE id = $1 FOR NO KEY UPDATE;
 
+-- name: lock_named_nodes
+SELECT FROM nodes WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE;
+
 -- name: set_attributes
 UPDATE nodes SET attributes = jsonb_strip_nulls(attributes || $2) WHERE id = $1 RETURNING id;
 
@@ -81,7 +84,8 @@ ON CONFLICT (node, rule, direction) DO UPDATE SET
   change_bytes = coalesce(nullif(excluded.change_bytes, 0), flows.change_bytes);
 
 -- name: news
-SELECT rules_revision, barrier, rotate, checkpoint, token_hash IS NULL AS revoked
+SELECT rules_revision, barrier, rotate, checkpoint, token_hash IS NULL AS revoked,
+  EXISTS (SELECT FROM snapshots WHERE node = $1 AND finished_at IS NULL) AS has_snapshots
 FROM nodes n JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch) WHERE n.id = $1;
 
 -- name: rejections_between

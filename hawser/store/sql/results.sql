@@ -63,13 +63,14 @@ WHERE $1::text IS NULL OR n.id = $1 ORDER BY n.id;
 
 -- name: flow_statuses
 -- A retired rule shows for as long as it has changes without a result.
-SELECT DISTINCT ON (a.node, a.rule, way.direction) a.node, a.rule, a.version, a.state, way.direction,
+SELECT DISTINCT ON (a.node, a.rule, way.direction) a.id, a.node, a.rule, a.version, a.state, way.direction,
+  CASE way.direction WHEN 'up' THEN a.start_position ELSE e.start_position END AS start_position,
   v.definition->>'direction' = 'both' AS two_way, v.definition->>'priority' AS priority,
   CASE way.direction WHEN 'up' THEN a.blocked ELSE e.blocked END AS blocked,
   (SELECT problems FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted) AS problems,
   greatest(0, backlog.pending) AS pending_events, coalesce(backlog.change_bytes, 0) AS change_bytes,
   coalesce(f.through, 0) AS through, greatest(0, f.applied) AS applied, coalesce(f.rejected, 0) AS rejected,
-  coalesce(f.conflicted, 0) AS conflicted, f.last_applied_at, f.last_rejection,
+  coalesce(f.resent, 0) AS resent, coalesce(f.conflicted, 0) AS conflicted, f.last_applied_at, f.last_rejection,
   (SELECT count(*) FROM conflicts c WHERE (c.node, c.rule) = (a.node, a.rule) AND closed_at IS NULL) AS open_conflicts,
   (SELECT percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) FROM unnest(f.latencies_ms) ms) AS latency_ms,
   coalesce(main.retries, 0) + coalesce(own.retries, 0) AS retries,

@@ -2,14 +2,13 @@
 SELECT pg_advisory_xact_lock(hashtext('hawser rules'));
 
 -- name: latest_versions
-SELECT DISTINCT ON (rule) v.*, p.version AS published_version,
-  EXISTS (SELECT FROM publications WHERE versions @> jsonb_build_object(v.rule, v.version)) AS was_published
-FROM rule_versions v LEFT JOIN published p USING (rule) ORDER BY rule, v.version DESC;
+SELECT DISTINCT ON (rule) * FROM version_states ORDER BY rule, version DESC;
 
 -- name: versions_of
-SELECT v.*, p.version AS published_version,
-  EXISTS (SELECT FROM publications WHERE versions @> jsonb_build_object(v.rule, v.version)) AS was_published
-FROM rule_versions v LEFT JOIN published p USING (rule) WHERE rule = $1 ORDER BY v.version;
+SELECT * FROM version_states WHERE rule = $1 ORDER BY version;
+
+-- name: approve
+INSERT INTO approvals VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING true;
 
 -- name: published_versions
 SELECT v.* FROM published JOIN rule_versions v USING (rule, version) ORDER BY rule;
@@ -45,7 +44,13 @@ SELECT NOT EXISTS (SELECT FROM due_to_switch WHERE $1::text[] IS NULL OR rule = 
 SELECT id, attributes FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
 
 -- name: wanted_assignments
-SELECT id, node, rule, version, bindings, state FROM assignments WHERE wanted AND ($1::text IS NULL OR node = $1);
+SELECT id, node, rule, version, bindings, state, state = 'refused' AND NOT EXISTS (
+  SELECT FROM assignments other WHERE (other.node, other.rule, other.state) = (a.node, a.rule, 'active')
+) AS never_ran
+FROM assignments a WHERE wanted AND ($1::text IS NULL OR node = $1);
+
+-- name: version
+SELECT * FROM rule_versions WHERE (rule, version) = ($1, $2);
 
 -- name: withdraw
 UPDATE assignments SET wanted = false, state = CASE WHEN state = 'active' THEN state ELSE 'ended' END
@@ -55,7 +60,9 @@ WHERE id = ANY($1);
 UPDATE assignments SET state = 'waiting', problems = '[]' WHERE id = ANY($1);
 
 -- name: assign
-INSERT INTO assignments (node, rule, version, bindings) VALUES ($1, $2, $3, $4);
+INSERT INTO assignments (node, rule, version, bindings)
+SELECT * FROM jsonb_to_recordset($1) AS new (node text, rule text, version integer, bindings jsonb)
+RETURNING id, node, rule, bindings;
 
 -- name: raise_revisions
 UPDATE nodes SET rules_revision = rules_revision + 1 WHERE id = ANY($1);
@@ -98,7 +105,8 @@ SELECT a.node, a.rule,
   coalesce(max(a.state) FILTER (WHERE a.wanted), 'waiting') AS state,
   coalesce(jsonb_agg(a.problems) FILTER (WHERE a.wanted)->0, '[]') AS problems,
   max(a.start_position) FILTER (WHERE a.state = 'active') AS start_position,
-  coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online
+  coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
+  n.token_hash IS NOT NULL AS enrolled, n.revoked, n.last_seen, now() AS now, n.report->'capture'->>'reason' AS trouble
 FROM assignments a JOIN nodes n ON n.id = a.node
 WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked
 GROUP BY a.node, a.rule, n.id ORDER BY a.rule, a.node;

@@ -8,6 +8,8 @@ import java.util.Map;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.connect.data.Field;
 import org.apache.kafka.connect.data.Struct;
+import org.apache.kafka.connect.header.ConnectHeaders;
+import org.apache.kafka.connect.header.Headers;
 import org.apache.kafka.connect.source.SourceRecord;
 import org.apache.kafka.connect.transforms.Transformation;
 
@@ -36,7 +38,9 @@ public class WholeChanges implements Transformation<SourceRecord> {
             }
             leaveOutLargest(value);
         }
-        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, List.of());
+        Headers headers = new ConnectHeaders();
+        UnseenWrites.tell(record.sourceOffset(), headers);
+        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, headers);
     }
 
     /** A record that Kafka refuses would stop the capture for every table. */

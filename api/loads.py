@@ -1,0 +1,47 @@
+"""The operator API's calls about snapshots: initial loads, verifications, repairs and resends."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import Path, Query, Request
+
+from api.calls import Person, Store, new_router, require_names
+from hawser.core.loads import DifferingKey, LoadSelection, Resending, Snapshot, SnapshotQuery, Verb, Verification
+from hawser.store import loads, resending
+
+router = new_router()
+
+
+@router.get("/snapshots")
+async def list_snapshots(store: Store, query: Annotated[SnapshotQuery, Query()]) -> list[Snapshot]:
+    await require_names(store, query.node, query.rule)
+    return await loads.find(store, query)
+
+
+@router.get("/snapshots/{snapshot}/keys")
+async def list_differing_keys(
+    store: Store, snapshot: Annotated[int, Path(ge=0, lt=2**62)], limit: Annotated[int, Query(ge=1, le=100_000)] = 1000
+) -> list[DifferingKey]:
+    return await loads.differing_keys(store, snapshot, limit)
+
+
+@router.post("/snapshots/{verb}")
+async def steer_snapshots(store: Store, person: Person, verb: Verb, selection: LoadSelection) -> list[Snapshot]:
+    """Gives those that it has changed."""
+    await require_names(store, selection.node, selection.rule)
+    return await loads.steer(store, verb, selection, person)
+
+
+@router.post("/verifications")
+async def verify(store: Store, person: Person, wish: Verification) -> list[Snapshot]:
+    """Starts one for each rule and node that it is active on."""
+    await require_names(store, wish.node, wish.rule)
+    return await loads.verify(store, wish, person)
+
+
+@router.post("/events/resend")
+async def resend(request: Request, store: Store, person: Person, wish: Resending) -> list[Snapshot]:
+    """Sends the current rows of rejected changes. Without a key or an id, those that have not been resent."""
+    await require_names(store, wish.node, wish.rule)
+    return await resending.resend(store, request.app.state.plans, wish, person)

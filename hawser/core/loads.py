@@ -1,0 +1,78 @@
+"""What the operator API takes and gives about snapshots: loads, verifications and repairs."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from hawser.core.protocol import Count, Sentence
+from hawser.core.rules import AnyCase, End, Name
+from hawser.core.snapshot import Purpose, Status
+
+Verb = Literal["pause", "resume", "retry"]
+
+
+class Snapshot(BaseModel):
+    id: int
+    purpose: Purpose
+    rule: str
+    version: int
+    since: int = Field(exclude=True, default=0)
+    node: str
+    direction: Literal["up", "down"]
+    state: Status
+    summary: str = Field(description="What it waits for, how far it is, or how it ended.")
+    waits_for: int | None
+    halt: str | None = Field(description="Why the source's changes are kept back until a person has acted.")
+    actor: str
+    online: bool
+    start_position: str | None = Field(description="Where the rule's changes start in the source's binlog.")
+    rows_done: int
+    rows_total: int = Field(description="An estimate until it is done.")
+    rows_written: int
+    rows_per_second: float | None
+    seconds_left: float | None
+    missing: int = Field(description="Rows that the target lacks, counted before any repair.")
+    extra: int = Field(description="Rows that only the target has.")
+    different: int
+    unmended: int
+    deletes: bool
+    extras_sought: bool = Field(description="False if the target's rows cannot be told from those of others.")
+    created_at: datetime
+    progress_at: datetime | None
+    finished_at: datetime | None
+
+
+class DifferingKey(BaseModel):
+    key: str
+    kind: Literal["missing", "extra", "different"]
+    mended: bool
+
+
+class Selection(BaseModel):
+    rule: Name | None = None
+    node: Name | None = None
+
+
+class LoadSelection(Selection):
+    id: Count | None = None
+
+
+class SnapshotQuery(Selection):
+    """Newest first. For the next page, give the last id as `before`."""
+
+    id: list[Count] = Field([], max_length=500)
+    purpose: Purpose | None = None
+    limit: int = Field(100, ge=1, le=5000)
+    before: Count | None = None
+
+
+class Verification(Selection):
+    repair: bool = False
+    source: AnyCase[End] | None = Field(None, description="Whose rows are right. A repair of a two-way rule needs it.")
+    allow_deletes: bool = False
+
+
+class Resending(Selection):
+    key: Sentence | None = None
+    id: Sentence | None = Field(None, description="Of one rejected change or command.")

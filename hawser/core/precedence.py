@@ -1,0 +1,44 @@
+"""Which snapshot of a node goes first: one at a time for each rule, and parents before their children."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hawser.core.snapshot import Job, Purpose
+
+
+def ahead_of(job: Job, unfinished: Sequence[Job]) -> Job | None:
+    """One that must end, or at least bring its rows, before this one starts."""
+    for other in unfinished:
+        applies = other.rule == job.rule and other.since <= (job.assignment or 0) and other.id != job.id
+        if applies and other.in_line and (other.phase or other.id < job.id):
+            return other
+    if job.purpose == Purpose.VERIFY:
+        return None
+    # In a cycle nobody can be first.
+    elders = {
+        table
+        for table in _ancestors(job.shore_table, unfinished)
+        if job.shore_table not in _ancestors(table, unfinished)
+    }
+    return next((other for other in unfinished if other.shore_table in elders and _brings_rows(other, job)), None)
+
+
+def filling_parent(job: Job, unfinished: Sequence[Job]) -> Job | None:
+    """One that must bring its rows before this one's foreign keys can be checked."""
+    others = (other for other in unfinished if other.rule != job.rule and other.shore_table in job.parents)
+    return next((other for other in others if _brings_rows(other, job)), None)
+
+
+def _brings_rows(other: Job, job: Job) -> bool:
+    alike = (other.purpose, other.source) == (job.purpose, job.source)
+    return alike and other.fills and (other.new_rows if other.purpose == Purpose.LOAD else other.in_line)
+
+
+def _ancestors(table: str, jobs: Sequence[Job]) -> set[str]:
+    parents = {job.shore_table: job.parents for job in jobs}
+    reached: set[str] = set()
+    frontier = {table}
+    while frontier := {parent for child in frontier for parent in parents.get(child, ())} - reached:
+        reached |= frontier
+    return reached

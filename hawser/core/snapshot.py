@@ -1,0 +1,236 @@
+"""A snapshot: one comparison of a rule's rows on a node and on the shore, with whatever it mends."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Self
+
+from pydantic import BaseModel
+
+from hawser.core.errors import full_stop
+from hawser.core.pacing import BatchSize
+from hawser.core.protocol import Loading
+from hawser.core.rules import End, Rule
+from hawser.core.schema import Table
+from hawser.core.units import counted, format_duration
+
+_FIRST_RETRY_SECONDS = 5
+_LAST_RETRY_SECONDS = 3600
+# A longer silence is an outage, and no part of the rate.
+_SILENCE_SECONDS = 60
+
+
+class Purpose(StrEnum):
+    LOAD = "load"
+    VERIFY = "verify"
+    REPAIR = "repair"
+    RESEND = "resend"
+    """Mends the keys of rejected changes."""
+    CATCH_UP = "catch_up"
+    """Mends the keys whose changes a blocked source has kept back."""
+
+
+class Status(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    FAILED = "failed"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+class Phase(StrEnum):
+    """Each lasts until all its asks have been answered."""
+
+    RESUMING = "resuming"
+    COMPARING = "comparing"
+    MENDING = "mending"
+    FILLED = "filled"
+    """It waits for the rest of a cycle of foreign keys."""
+    LINKING = "linking"
+    """Rows that break a foreign key are sought, and mended."""
+    RELINKING = "relinking"
+
+
+class Job(BaseModel):
+    """A row of the table `snapshots`."""
+
+    id: int = 0
+    node: str
+    rule: str
+    purpose: Purpose
+    source: End
+    since: int
+    """It runs under this assignment or a later one."""
+    actor: str
+    table: str = ""
+    """On the target."""
+    shore_table: str = ""
+    parents: list[str] = []
+    two_way: bool = False
+    new_rows: bool = False
+    added: list[str] = []
+    deletes: bool = False
+    halt: str | None = None
+    """Why the source's changes are kept back until a person has verified or repaired the rule."""
+    keeps: bool = False
+    """The shore, as the source, is doing so."""
+
+    state: Status = Status.WAITING
+    phase: Phase | None = None
+    assignment: int | None = None
+    start_position: str | None = None
+    columns: list[int] = []
+    """If it only fills these."""
+    extras: bool = False
+    locks: bool = False
+    waits_for: int | None = None
+    reason: str | None = None
+    failures: int = 0
+    retry_at: datetime | None = None
+    followed: bool = False
+    limit_bytes: int = BatchSize().limit_bytes
+
+    rows_done: int = 0
+    rows_total: int = 0
+    rows_written: int = 0
+    busy_seconds: float = 0
+    missing: int = 0
+    extra: int = 0
+    different: int = 0
+    unmended: int = 0
+    unmended_before: int = 0
+    """At the start of this round of mending."""
+    orphans: int = 0
+    created_at: datetime | None = None
+    progress_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    def bound_to(self, rule: Rule, shore_table: Table) -> Self:
+        self.table, self.shore_table = (
+            rule.table.shore if self.target == "shore" else rule.table.ship,
+            str(shore_table.name),
+        )
+        self.parents, self.two_way = list(map(str, shore_table.parents)), rule.two_way
+        return self
+
+    @property
+    def target(self) -> End:
+        return "shore" if self.source == "ship" else "ship"
+
+    @property
+    def fills(self) -> bool:
+        """Rows are still to come."""
+        return self.finished_at is None and self.phase in (None, Phase.RESUMING, Phase.COMPARING, Phase.MENDING)
+
+    @property
+    def persists(self) -> bool:
+        """The rule is not in step until it is done, so it outlasts failures."""
+        return self.purpose in (Purpose.LOAD, Purpose.CATCH_UP, Purpose.RESEND)
+
+    @property
+    def seeks(self) -> bool:
+        """It mends only the keys that it was given."""
+        return self.purpose in (Purpose.CATCH_UP, Purpose.RESEND)
+
+    @property
+    def is_whole(self) -> bool:
+        """It compares every row and column."""
+        return self.purpose != Purpose.RESEND and (self.purpose != Purpose.LOAD or self.new_rows)
+
+    @property
+    def in_line(self) -> bool:
+        """Neither a person nor a timer has to come first."""
+        return not (self.finished_at or self.halt or self.retry_at)
+
+    @property
+    def loading(self) -> Loading | None:
+        behind = self.purpose == Purpose.CATCH_UP
+        if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added):
+            return None
+        return Loading(
+            rule=self.rule,
+            since=self.since,
+            source=self.source,
+            table=self.table,
+            new_rows=self.new_rows and self.fills,
+            added=self.added,
+            behind=behind,
+        )
+
+    @property
+    def rows_per_second(self) -> float | None:
+        return self.rows_done / self.busy_seconds if self.rows_done and self.busy_seconds else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        rate = self.rows_per_second
+        return max(0, self.rows_total - self.rows_done) / rate if rate and not self.finished_at else None
+
+    def progressed(self, now: datetime) -> None:
+        self.busy_seconds += min(_SILENCE_SECONDS, (now - (self.progress_at or now)).total_seconds())
+        self.progress_at, self.failures = now, 0 if self.fills else self.failures
+
+    def start_over(self) -> None:
+        self.phase = self.reason = self.retry_at = self.waits_for = None
+        self.state = Status.PAUSED if self.state == Status.PAUSED else Status.WAITING
+        self.rows_done = self.rows_total = self.missing = self.extra = self.different = self.unmended = 0
+        self.busy_seconds = self.orphans = self.failures = 0
+
+    def wait(self, reason: str, other: int | None = None) -> None:
+        self.state, self.reason, self.waits_for = Status.WAITING, reason, other
+
+    def go_on(self, now: datetime) -> None:
+        self.state, self.progress_at = Status.RUNNING if self.phase else Status.WAITING, now
+        self.reason = self.retry_at = self.waits_for = None
+
+    def fail(self, reason: str, now: datetime) -> None:
+        if not self.persists:
+            self.finish(Status.FAILED, now, reason)
+        elif self.state != Status.PAUSED:
+            delay = min(_LAST_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20))
+            self.state, self.reason, self.retry_at = Status.FAILED, full_stop(reason), now + timedelta(seconds=delay)
+            self.failures += 1
+
+    def finish(self, state: Status, now: datetime, reason: str | None = None) -> None:
+        self.state, self.finished_at, self.reason = state, now, reason and full_stop(reason)
+        self.waits_for = self.retry_at = None
+
+    @property
+    def found(self) -> str:
+        return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
+
+    @property
+    def summary(self) -> str:
+        """It goes into workflow histories, so it holds no key."""
+        rows = f"{self.rows_done:,} of about {counted(max(self.rows_done, self.rows_total), 'row')}"
+        match self.state:
+            case Status.WAITING if self.halt:
+                return self.halt
+            case Status.WAITING:
+                return self.reason or "Waiting for this version to become active."
+            case Status.PAUSED:
+                return f"Paused at {rows}."
+            case Status.FAILED:
+                return f"Failed: {self.reason}{' It is tried again.' * (self.finished_at is None)}"
+            case Status.CANCELLED:
+                return f"Cancelled: {self.reason}"
+            case Status.DONE:
+                return self._outcome()
+        if self.phase == Phase.RESUMING:
+            return "Waiting for the source to read the table again."
+        if self.phase != Phase.COMPARING:
+            return f"Mending {counted(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
+        rate, left = self.rows_per_second, self.seconds_left
+        pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
+        return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {rows}{pace}."
+
+    def _outcome(self) -> str:
+        text = f"Compared {counted(self.rows_done, 'row')}: {self.found}."
+        if self.purpose == Purpose.LOAD:
+            text = f"Loaded: {counted(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
+            text += f" The target has {counted(self.extra, 'row')} that the source lacks." * bool(self.extra)
+        elif self.purpose != Purpose.VERIFY and self.missing + self.extra + self.different and not self.unmended:
+            text += " All are mended."
+        if self.unmended and self.purpose != Purpose.VERIFY:
+            text += f" The ends still differ in {counted(self.unmended, 'row')}."
+        return text

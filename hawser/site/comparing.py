@@ -1,0 +1,147 @@
+"""A target's answer to a chunk, made inside the applier's transaction at the chunk's place in the stream."""
+
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
+
+from hawser.core.chunks import BLOCK_ROWS, Block, Chunk, Comparison, Difference, Mismatch, Mode, Span, Unequal, fold
+from hawser.core.errors import RowFaultError
+from hawser.core.values import Row
+from hawser.site.catalog import orphan_conditions
+from hawser.site.filling import fill
+from hawser.site.memory import Memory
+from hawser.site.mysql import MySQL
+from hawser.site.paging import PAGE_ROWS
+from hawser.site.statements import Target
+from hawser.site.text import respelled
+from hawser.site.writes import within_scope
+
+_MAX_LISTED = 2000
+
+
+class Comparer:
+    """For one chunk. It trusts nothing in it."""
+
+    def __init__(self, mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: Memory) -> None:
+        self._mysql, self._target, self._chunk, self._seen, self._memory = mysql, target, chunk, seen, memory
+        self._plan, self._width, self._skip = target.plan, target.plan.key_width, set(chunk.skip)
+        self._met: set[Row] = set()
+        """The keys that the search for extras came across."""
+
+    async def compare(self) -> Comparison:
+        chunk, empty = self._chunk, Comparison(self._chunk.coverage)
+        if chunk.coverage.failure:
+            return empty
+        ends = (end for block in chunk.blocks for end in block.span if end is not None)
+        if not (
+            0 < len(chunk.order) == len(set(chunk.order).intersection(self._target.key_positions))
+            and len(chunk.keys) == len(chunk.digests)
+            and all(self._target.judge.accepts_key(chunk.order, end) for end in ends)
+        ):
+            raise RowFaultError("the chunk does not have the rule's key")
+        if chunk.mode == Mode.LINKS:
+            return empty._replace(suspects=await self._orphans())
+        if chunk.mode in (Mode.CHECK, Mode.MEND):
+            return empty._replace(differences=await self._check())
+        if chunk.mode == Mode.ROWS:
+            known = {*chunk.keys, *zip(*chunk.values[: self._width], strict=False)}
+            extras, unlisted = await self._extras(known)
+            present = self._met if chunk.extras and not unlisted else None
+            written, suspects = await fill(self._mysql, self._target, chunk, self._seen, self._memory, present)
+            suspects = (*chunk.keys, *suspects, *extras)
+            return empty._replace(rows=len(known), written=written, suspects=suspects, unlisted=unlisted)
+        if chunk.step > 1:
+            return await self._survey()
+        extras, unlisted = await self._extras(set(chunk.keys))
+        held = await self._digests()
+        suspects = tuple(key for key, digest in zip(chunk.keys, chunk.digests, strict=True) if held.get(key) != digest)
+        return empty._replace(rows=len(chunk.keys), suspects=(*suspects, *extras), unlisted=unlisted)
+
+    async def _rows(self, span: Span, expected: int) -> AsyncGenerator[list[Row], None]:
+        async for page, _ in self._target.pager(self._chunk.order).pages(
+            self._mysql, span, min(PAGE_ROWS, expected) + 1
+        ):
+            rows = await within_scope(self._mysql, self._target, self._target.in_plans_terms(page))
+            yield [row for row in rows if row[: self._width] not in self._skip] if self._skip else rows
+
+    async def _survey(self) -> Comparison:
+        chunk, equal, unequal = self._chunk, 0, []
+        for block in chunk.blocks:
+            held, digest = (0, 0) if block.digest is None else await self._sum(block)
+            if (held, digest) == (block.rows, block.digest):
+                equal += block.rows
+            else:
+                unequal.append(Unequal(block.span, block.rows, held))
+        ahead = Span(chunk.blocks[-1].span.through) if chunk.blocks and chunk.step == BLOCK_ROWS else None
+        bare = (
+            ahead is not None
+            and await self._target.pager(chunk.order).count(self._mysql, ahead, BLOCK_ROWS) < BLOCK_ROWS
+        )
+        rows = sum(block.rows for block in chunk.blocks)
+        return Comparison(chunk.coverage, equal, rows=rows, unequal=tuple(unequal), bare=bare)
+
+    async def _sum(self, block: Block) -> tuple[int, int]:
+        held = digest = 0
+        async with aclosing(self._rows(block.span, block.rows)) as pages:
+            async for rows in pages:
+                held += len(rows)
+                if held > block.rows:
+                    break
+                for row in rows:
+                    digest ^= fold(self._plan.digest(row))
+        return held, digest
+
+    async def _extras(self, known: Collection[Row]) -> tuple[list[Row], tuple[Span, ...]]:
+        """The target's keys in the chunk's spans that are not known, and the spans that it did not get to."""
+        extras: list[Row] = []
+        spans = [block.span for block in self._chunk.blocks if self._chunk.extras]
+        for at, span in enumerate(spans):
+            async with aclosing(self._rows(span, PAGE_ROWS)) as pages:
+                async for rows in pages:
+                    self._met.update(keys := [row[: self._width] for row in rows])
+                    extras += [key for key in keys if key not in known]
+                    if len(extras) >= _MAX_LISTED:
+                        resume = tuple(rows[-1][part] for part in self._chunk.order)
+                        return extras, (span._replace(after=resume), *spans[at + 1 :])
+        return extras, ()
+
+    async def _digests(self) -> dict[Row, bytes]:
+        """Of the target's rows with the chunk's keys, as it spells them."""
+        target, held = self._target, dict[Row, bytes]()
+        positions, whole = target.key_positions, range(self._width)
+        wanted = {
+            key: digest
+            for key, digest in zip(self._chunk.keys, self._chunk.digests, strict=True)
+            if target.judge.accepts_key(whole, key)
+        }
+        async for _, page in target.pager().lookups(
+            self._mysql, [tuple(key[at] for at in positions) for key in wanted]
+        ):
+            rows = target.in_plans_terms(page)
+            own = set(await within_scope(self._mysql, target, rows))
+            # A ship takes the shore's word that a key is its own, as its applier does.
+            held |= {
+                row[: self._width]: self._plan.digest(row)
+                for row in rows
+                if row in own or (target.end == "ship" and wanted.get(row[: self._width]) is not None)
+            }
+        return held
+
+    async def _check(self) -> tuple[Difference, ...]:
+        chunk, held, differences = self._chunk, await self._digests(), []
+        spellings = await respelled(self._mysql, self._plan, chunk.keys, held)
+        for key, digest in zip(chunk.keys, chunk.digests, strict=True):
+            if (baseline := held.get(spellings.get(key, key))) != digest and len(key) == self._width:
+                mismatch = Mismatch.EXTRA if digest is None else Mismatch.DIFFERENT if baseline else Mismatch.MISSING
+                differences.append(Difference(key, int(mismatch), baseline))
+        # A write of this end that the source had not seen is still on its way there.
+        unseen = await self._memory.written_since(self._plan, [each.key for each in differences], self._seen)
+        return tuple(each for each in differences if each.key not in unseen)
+
+    async def _orphans(self) -> tuple[Row, ...]:
+        target = self._target
+        if not (conditions := await orphan_conditions(self._mysql, target.table.name)):
+            return ()
+        found = await target.pager().first(self._mysql, Span(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
+        return tuple(
+            row[: self._width] for row in await within_scope(self._mysql, target, target.in_plans_terms(found))
+        )

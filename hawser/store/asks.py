@@ -1,0 +1,144 @@
+"""A running snapshot's asks. Each comparison issues the next ones, so Temporal's work does not grow with the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgpack
+
+from hawser.core import chunks, descent
+from hawser.core.allowance import DISPUTED
+from hawser.core.chunks import BLOCK_ROWS, Ask, Comparison, Difference, Mismatch, Mode
+from hawser.core.errors import RowFaultError
+from hawser.core.letters import Parcel
+from hawser.core.pacing import BatchSize
+from hawser.core.rules import End
+from hawser.core.snapshot import Job, Phase, Purpose, Status
+from hawser.core.values import Row
+from hawser.store import journal, snapshots
+from hawser.store.database import Channel, Session
+
+_IN_FLIGHT = 12
+"""For a node. Each of its snapshots may have one in any case."""
+
+
+def packed(keys: Iterable[Row]) -> list[bytes]:
+    return list(map(msgpack.packb, keys))
+
+
+def unpacked(key: bytes) -> Row:
+    return tuple(msgpack.unpackb(key))
+
+
+async def queue(session: Session, job: Job, asks: Iterable[Ask], source: End | None = None) -> None:
+    rows = [(job.id, job.node, source or job.source, ask.step == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
+    if rows:
+        await session.run_many("add_ask", rows)
+
+
+async def issue(session: Session, job: Job) -> bool:
+    """As many as there is room for. Gives whether the phase has any left."""
+    ((left, queued, own, others),) = await session.all("count_asks", job.node, job.id)
+    room = max(1, _IN_FLIGHT - others) - own
+    if job.state != Status.RUNNING or room <= 0:
+        return True
+    if job.phase in (Phase.MENDING, Phase.LINKING):
+        for _ in range(room - queued):
+            if not await _queue_repairs(session, job):
+                break
+    rows = await session.all("next_asks", job.id, room)
+    for identifier, source, body, number in rows:
+        ask = chunks.unpack(Ask, body)
+        ask = ask._replace(
+            number=number,
+            assignment=job.assignment or 0,
+            limit_bytes=job.limit_bytes,
+            columns=tuple(job.columns) if ask.mode == Mode.ROWS else (),
+            extras=job.extras,
+            locks=job.locks,
+        )
+        await session.run("issue_ask", identifier, number, chunks.pack(ask))
+        await session.notify(Channel.NEWS if source == "ship" else Channel.ASKS, job.node)
+    return bool(left or rows)
+
+
+async def _queue_repairs(session: Session, job: Job) -> bool:
+    if not (rows := sorted(map(tuple, await session.all("take_due_differences", job.id, descent.KEYS_AN_ASK)))):
+        return False
+    # Neither end of a two-way rule is right just because it starts the load.
+    disputes = job.two_way and job.purpose == Purpose.LOAD and job.phase == Phase.MENDING
+    ask = Ask(
+        Mode.MEND,
+        keys=tuple(unpacked(key) for _, key, _, _ in rows),
+        baselines=tuple(DISPUTED if disputes and baseline else baseline for *_, baseline in rows),
+        deletes=job.deletes or job.phase == Phase.LINKING,
+    )
+    await queue(session, job, [ask])
+    return True
+
+
+async def note_read(session: Session, node: str | None, number: int) -> None:
+    """The shore's comparison can come through its binlog before the conflicts of the same transaction are open."""
+    row = await session.one("mark_ask_read", node, number)
+    if row and row["answered"]:
+        await _go_on(session, await snapshots.read(session, row["snapshot"]))
+
+
+async def take_comparison(session: Session, node: str, parcel: Parcel) -> None:
+    if (row := await session.one("answer_ask", node, parcel.ask)) is None:
+        return
+    job, ask, now = await snapshots.read(session, row["snapshot"]), chunks.unpack(Ask, row["body"]), datetime.now(UTC)
+    try:
+        comparison = chunks.unpack(Comparison, parcel.packed)
+    except RowFaultError as fault:
+        comparison = Comparison(chunks.failed(str(fault)))
+    if failure := comparison.coverage.failure:
+        await session.run("queue_ask_again", row["id"])
+        if job.state != Status.FAILED:
+            job.fail(failure[0].upper() + failure[1:], now)
+            await snapshots.save_and_signal(session, job)
+        return
+    size = BatchSize(job.limit_bytes)
+    size.answered(
+        comparison.coverage.size_bytes, row["seconds"] if comparison.coverage.size_bytes >= job.limit_bytes // 4 else 0
+    )
+    job.limit_bytes = size.limit_bytes
+    job.progressed(now)
+    await _record(session, job, ask, comparison)
+    await snapshots.save(session, job)
+    await _go_on(session, job)
+
+
+async def _go_on(session: Session, job: Job) -> None:
+    if not await issue(session, job):
+        await journal.signal(session, "snapshot", [job.id])
+
+
+async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) -> None:
+    coverage = comparison.coverage
+    job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.passed_over)
+    job.rows_done += comparison.equal if ask.step > 1 else comparison.rows
+    job.rows_written += comparison.written
+    if ask.mode == Mode.LINKS:
+        known = await session.value("count_known_extras", job.id, packed(comparison.suspects))
+        job.orphans = len(comparison.suspects) - known
+        if job.phase == Phase.RELINKING:
+            return
+    if ask.mode == Mode.MEND:
+        mended = set(ask.keys[: coverage.done]).difference(each.key for each in comparison.differences)
+        await session.run("mark_mended", job.id, packed(mended))
+        job.rows_written += len(mended)
+        job.unmended = max(0, job.unmended - len(mended))
+    await _add_differences(session, job, comparison.differences, job.phase == Phase.LINKING and ask.mode == Mode.CHECK)
+    rest = descent.rest_of(ask, comparison)
+    more = descent.follow_ups(ask, comparison, job.purpose == Purpose.LOAD, bool(job.added))
+    await queue(session, job, [*filter(None, [rest]), *more])
+
+
+async def _add_differences(session: Session, job: Job, found: Sequence[Difference], orphans: bool) -> None:
+    """An orphan that the survey did not find extra is the load's own: a cascade on the source has since removed it."""
+    if by_key := {each.key: each for each in found}:
+        keys, mismatches, baselines = zip(*by_key.values(), strict=True)
+        due = [orphans and (mismatch != Mismatch.EXTRA or job.extras) for mismatch in mismatches]
+        await session.run("add_differences", job.id, packed(keys), mismatches, baselines, due)

@@ -1,0 +1,88 @@
+"""What the shore does when a rule's source table is altered, or written in a way that the capture cannot follow.
+
+A blocked source keeps only the keys of its changes. A catch-up sends those rows once it resumes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from hawser.core.case import AUTOMATIC
+from hawser.core.letters import Event, Notice
+from hawser.core.rules import End
+from hawser.core.snapshot import Job, Purpose, Status
+from hawser.core.values import Row
+from hawser.store import asks, journal, snapshots
+from hawser.store.database import Session
+
+# A session that keeps writing statements to other tables must not keep the link busy.
+_BETWEEN_VERIFICATIONS = timedelta(hours=1)
+
+
+async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: Notice) -> None:
+    jobs = await snapshots.unfinished(session, node, rule)
+    if notice.event == Event.CHANGED:
+        await _verify(session, node, rule, source, jobs)
+    elif notice.event == Event.RESUMED:
+        for job in jobs:
+            if job.state == Status.FAILED:
+                job.go_on(datetime.now(UTC))
+                await snapshots.save_and_signal(session, job)
+    elif notice.event in (Event.BROKEN, Event.HALTED) and await open_catch_up(session, node, rule, source, since):
+        await _block(session, node, rule, source, notice)
+
+
+async def open_catch_up(session: Session, node: str, rule: str, source: End, since: int) -> bool:
+    """False if the rule no longer runs that way."""
+    jobs = await snapshots.unfinished(session, node, rule)
+    if any((job.purpose, job.source) == (Purpose.CATCH_UP, source) for job in jobs):
+        return True
+    if (assignment := await session.one("running_assignments", node, rule)) is None:
+        return False
+    job = snapshots.new(assignment, Purpose.CATCH_UP, source)
+    job.since = min(job.since, since)
+    await snapshots.add(session, [job])
+    return True
+
+
+async def _block(session: Session, node: str, rule: str, source: End, notice: Notice) -> None:
+    halts = notice.event == Event.HALTED
+    for job in await snapshots.unfinished(session, node, rule):
+        own = (job.purpose, job.source) == (Purpose.CATCH_UP, source)
+        if halts and job.purpose == Purpose.REPAIR:
+            # Whoever allowed its deletes had not seen this.
+            job.fail(f"Meanwhile {notice.reason}", datetime.now(UTC))
+        elif own or (halts and job.phase):
+            await snapshots.start_over(session, job)
+        if own and halts:
+            where, side = node if source == "ship" else "the shore", " --from ship|shore" * job.two_way
+            job.keeps = source == "shore"
+            job.halt = (
+                f"On {where}, {notice.reason}, so the rule's changes are kept back. "
+                f"To go on: hawser verify {rule} --node {node}, and then again with --repair{side}."
+            )
+            await journal.set_alert(session, "rule_halted", node, rule, job.halt)
+        await snapshots.save_and_signal(session, job)
+
+
+async def _verify(session: Session, node: str, rule: str, source: End, jobs: Collection[Job]) -> None:
+    if any(job.phase is None and job.is_whole and job.assignment for job in jobs):
+        return
+    if assignment := await session.one("running_assignments", node, rule):
+        job = snapshots.new(assignment, Purpose.VERIFY, source)
+        if last := await session.value("last_automatic_verification", node, rule, AUTOMATIC):
+            job.retry_at, job.reason = last + _BETWEEN_VERIFICATIONS, "Waiting: the last one was under an hour ago."
+        await snapshots.add(session, [job])
+
+
+async def keep(session: Session, node: str | None, rule: str, keys: Collection[Row]) -> None:
+    """With no node, the shore's."""
+    await session.run("seek", rule, "ship" if node else "shore", Purpose.CATCH_UP, node or "", asks.packed(keys))
+
+
+async def resume_shore(session: Session, node: str, rule: str) -> None:
+    for job in await snapshots.unfinished(session, node, rule):
+        if job.keeps:
+            job.keeps = False
+            await snapshots.save(session, job)

@@ -1,0 +1,127 @@
+"""What people do with snapshots: list them, pause, resume and retry loads, and ask for verifications."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from asyncpg import Record
+
+from hawser.core.errors import InvalidInputError
+from hawser.core.loads import DifferingKey, LoadSelection, Snapshot, SnapshotQuery, Verb, Verification
+from hawser.core.rules import Rule
+from hawser.core.snapshot import Purpose, Status
+from hawser.core.units import parse_seconds
+from hawser.core.values import key_text
+from hawser.store import asks, snapshots
+from hawser.store.assignments import OFFLINE_AFTER
+from hawser.store.database import Session
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_KINDS = ("missing", "extra", "different")
+_FROM = {
+    "pause": (Status.WAITING, Status.RUNNING, Status.FAILED),
+    "resume": (Status.PAUSED,),
+    "retry": (Status.FAILED,),
+}
+
+
+def _shown(row: Record) -> Snapshot:
+    job = snapshots.from_row(row)
+    return Snapshot.model_validate(
+        {
+            **dict(job),
+            "version": row["version"],
+            "online": row["online"],
+            "direction": "up" if job.source == "ship" else "down",
+            "summary": job.summary,
+            "rows_per_second": job.rows_per_second,
+            "seconds_left": job.seconds_left,
+            "extras_sought": job.extras,
+        }
+    )
+
+
+async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
+    filters = query.id or None, query.node, query.rule and [query.rule], query.purpose, None, query.before, query.limit
+    return list(map(_shown, await session.all("list_snapshots", OFFLINE_AFTER, *filters)))
+
+
+async def named(session: Session, identifiers: Sequence[int]) -> list[Snapshot]:
+    rows = await session.all("list_snapshots", OFFLINE_AFTER, identifiers, *[None] * 6)
+    return list(map(_shown, reversed(rows)))
+
+
+async def current(
+    session: Session,
+    node: str | None,
+    rules: Sequence[str] | None = None,
+    purpose: Purpose | None = None,
+    finished_since: datetime = _NEVER,
+) -> list[Snapshot]:
+    rows = await session.all("list_snapshots", OFFLINE_AFTER, None, node, rules, purpose, finished_since, None, None)
+    return list(map(_shown, reversed(rows)))
+
+
+async def differing_keys(session: Session, identifier: int, limit: int) -> list[DifferingKey]:
+    await snapshots.read(session, identifier)
+    return [
+        DifferingKey.model_validate({"key": key_text(asks.unpacked(key)), "kind": _KINDS[mismatch], "mended": mended})
+        for key, mismatch, mended in await session.all("list_differences", identifier, limit)
+    ]
+
+
+async def steer(session: Session, verb: Verb, selection: LoadSelection, person: str) -> list[Snapshot]:
+    await session.run("lock_nodes", selection.node)
+    chosen = [
+        each.id
+        for each in await current(session, selection.node, [selection.rule] if selection.rule else None)
+        if each.state in _FROM[verb] and selection.id in (None, each.id)
+    ]
+    for identifier in chosen:
+        job = await snapshots.read(session, identifier)
+        job.go_on(datetime.now(UTC))
+        job.state, job.failures = Status.PAUSED if verb == "pause" else job.state, 0
+        await snapshots.save_and_signal(session, job)
+        await session.run("audit", person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary)
+    return await named(session, chosen)
+
+
+async def verify(session: Session, wish: Verification, person: str) -> list[Snapshot]:
+    if wish.allow_deletes and not wish.repair:
+        raise InvalidInputError("--allow-deletes needs --repair.")
+    await session.run("lock_nodes", wish.node)
+    jobs = []
+    for assignment in await session.all("running_assignments", wish.node, wish.rule):
+        if assignment["state"] == "active":
+            _check_source(Rule.model_validate(assignment["definition"]), wish)
+            jobs.append(
+                snapshots.new(assignment, Purpose.REPAIR if wish.repair else Purpose.VERIFY, wish.source, person)
+            )
+            jobs[-1].deletes = wish.allow_deletes
+    if not jobs:
+        what = f'Rule "{wish.rule}" is not' if wish.rule else "No rule is"
+        raise InvalidInputError(f"{what} active on {wish.node or 'any node'}. See `hawser status`.")
+    identifiers = await snapshots.add(session, jobs)
+    for job, identifier in zip(jobs, identifiers, strict=True) if wish.repair else ():
+        detail = f"from the {job.source}, {'with' if job.deletes else 'without'} deletes"
+        await session.run("audit", person, "verify.repair", job.node, job.rule, f"repair {identifier}", detail)
+    return await named(session, identifiers)
+
+
+def _check_source(rule: Rule, wish: Verification) -> None:
+    if wish.source and not rule.sent_by(wish.source):
+        raise InvalidInputError(f'Rule "{rule.name}" goes {rule.direction}, so its rows come from the {rule.source}.')
+    if wish.repair and rule.two_way and not wish.source:
+        raise InvalidInputError(
+            f'Rule "{rule.name}" goes both ways. Say whose rows are right: --from ship or --from shore.'
+        )
+
+
+async def verify_on_schedule(session: Session) -> None:
+    for rule, every in await session.all("scheduled_rules"):
+        if await session.all("due_to_verify", rule, period := timedelta(seconds=parse_seconds(every))):
+            await session.run("lock_nodes", None)
+            due = {row["node"] for row in await session.all("due_to_verify", rule, period)}
+            rows = await session.all("running_assignments", None, rule)
+            await snapshots.add(session, [snapshots.new(row, Purpose.VERIFY) for row in rows if row["node"] in due])

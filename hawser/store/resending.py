@@ -1,0 +1,80 @@
+"""Sends the current rows of rejected changes, as a repair of just those keys."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from asyncpg import Record
+
+from hawser.core.changes import SHORE
+from hawser.core.loads import Resending, Snapshot
+from hawser.core.rules import End, Rule
+from hawser.core.snapshot import Purpose
+from hawser.core.units import counted
+from hawser.core.values import Row
+from hawser.store import asks, journal, loads, results, snapshots
+from hawser.store.assignments import Plans
+from hawser.store.database import Session
+
+
+async def resend(session: Session, plans: Plans, wish: Resending, person: str) -> list[Snapshot]:
+    await session.run("lock_nodes", None)
+    by_rule: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+    for row in await session.all("running_assignments", None, wish.rule):
+        by_rule[row["rule"]][row["node"]] = row
+    identifiers = []
+    for rule, assignments in by_rule.items():
+        for (node, source), count in (await _seek(session, plans, rule, assignments, wish)).items():
+            identifiers.append(identifier := await _open(session, assignments[node], source, person))
+            detail = f"the rows of {counted(count, 'rejected change')} of the {source}"
+            await session.run("audit", person, "events.resend", node, rule, f"resend {identifier}", detail)
+        if not await session.value("has_shore_rejections", rule):
+            await journal.set_alert(session, "shore_change_rejected", None, rule, None)
+    return await loads.named(session, identifiers)
+
+
+async def _seek(
+    session: Session, plans: Plans, rule: str, assignments: Mapping[str, Record], wish: Resending
+) -> dict[tuple[str, End], int]:
+    """Notes the keys. Gives the number of changes by node and source."""
+    only = results.parse_id(wish.id, wish.node) if wish.id else None
+    counts: defaultdict[tuple[str, End], int] = defaultdict(int)
+    last, again = 0, bool(wish.id or wish.key)
+    while runs := await session.all("rejected_runs", last, rule, wish.node, again):
+        last = runs[-1]["id"]
+        for run in runs:
+            plan, epoch = await plans.one(session, run["assignment"]), run["epoch"]
+            source: End = "shore" if epoch == results.SHORE_RUN else "ship"
+            keys_of = results.keys_by_seq(run["receipts"])
+            sought: defaultdict[str, list[Row]] = defaultdict(list)
+            marked = []
+            for node, seq in zip(run["nodes"], run["seqs"], strict=True):
+                if seq not in keys_of or (only and only not in ((node, epoch, seq), (None, epoch, seq))):
+                    continue
+                if wish.key and not results.has_key(plan, keys_of[seq], wish.key):
+                    continue
+                # What the shore could make no command of is for any ship that selects it.
+                for each in assignments if node == SHORE else {node} & assignments.keys():
+                    counts[each, source] += 1
+                sought["" if node == SHORE else node] += keys_of[seq]
+                marked.append((node, epoch, seq))
+            for node, keys in sought.items():
+                if not node or node in assignments:
+                    await session.run("seek", rule, source, Purpose.RESEND, node, asks.packed(keys))
+            if marked:
+                await session.run("mark_resent", rule, *zip(*marked, strict=True))
+    return {way: count for way, count in counts.items() if _sends(assignments[way[0]], way[1])}
+
+
+def _sends(assignment: Record, source: End) -> bool:
+    return Rule.model_validate(assignment["definition"]).sent_by(source)
+
+
+async def _open(session: Session, assignment: Record, source: End, person: str) -> int:
+    for job in await snapshots.unfinished(session, assignment["node"], assignment["rule"]):
+        if (job.purpose, job.source) == (Purpose.RESEND, source):
+            await snapshots.start_over(session, job)
+            await snapshots.save_and_signal(session, job)
+            return job.id
+    return (await snapshots.add(session, [snapshots.new(assignment, Purpose.RESEND, source, person)]))[0]

@@ -1,0 +1,137 @@
+"""Snapshots in PostgreSQL. Whoever changes one holds the lock on its node's row."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from asyncpg import Record
+from pydantic import TypeAdapter
+
+from hawser.core.case import AUTOMATIC
+from hawser.core.changes import KEPT
+from hawser.core.errors import NotFoundError
+from hawser.core.protocol import Loading
+from hawser.core.rules import End, Rule
+from hawser.core.schema import Table
+from hawser.core.snapshot import Job, Purpose, Status
+from hawser.core.units import counted
+from hawser.store import journal
+from hawser.store.database import Channel, Session
+
+_TABLE = TypeAdapter(Table)
+
+
+def from_row(row: Record) -> Job:
+    return Job.model_validate({**row["job"], **row})
+
+
+def new(
+    assignment: Record | Mapping[str, Any], purpose: Purpose, source: End | None = None, actor: str = AUTOMATIC
+) -> Job:
+    """For a row of `running_assignments`. By default, a two-way rule is compared from the shore."""
+    rule = Rule.model_validate(assignment["definition"])
+    source = source or ("ship" if rule.direction == "up" else "shore")
+    job = Job(
+        node=assignment["node"], rule=rule.name, purpose=purpose, source=source, since=assignment["id"], actor=actor
+    )
+    job.deletes = job.seeks
+    return job.bound_to(rule, _TABLE.validate_python(assignment["target"]))
+
+
+async def add(session: Session, jobs: Sequence[Job]) -> list[int]:
+    """Each gets its workflow once both ends run its version."""
+    if not jobs:
+        return []
+    rows = await session.all("add_snapshots", [job.model_dump(mode="json") for job in jobs])
+    await wake(session, {job.node for job in jobs})
+    return [row["id"] for row in rows]
+
+
+async def wake(session: Session, nodes: Collection[str] | None) -> None:
+    """After an end has switched versions."""
+    rows = await session.all("wake_snapshots", nodes and list(nodes))
+    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+
+
+async def read(session: Session, identifier: int) -> Job:
+    if (row := await session.one("snapshot", identifier)) is None:
+        raise NotFoundError(f"There is no load or verification {identifier}. See `hawser loads list --all`.")
+    return from_row(row)
+
+
+async def lock(session: Session, identifier: int) -> Job:
+    await session.run("lock_node_of_snapshot", identifier)
+    return await read(session, identifier)
+
+
+async def unfinished(session: Session, node: str, rule: str | None = None) -> list[Job]:
+    return list(map(from_row, await session.all("unfinished_snapshots", node, rule)))
+
+
+async def loading(session: Session, node: str) -> list[Loading]:
+    return [found for job in await unfinished(session, node) if (found := job.loading)]
+
+
+async def save(session: Session, job: Job) -> None:
+    await session.run("save_snapshot", job.id, job.model_dump(mode="json"))
+
+
+async def save_and_signal(session: Session, job: Job) -> None:
+    await (end if job.finished_at else save)(session, job)
+    if job.followed:
+        await journal.signal(session, "snapshot", [job.id])
+
+
+async def start_over(session: Session, job: Job) -> None:
+    job.start_over()
+    await session.run("forget_progress", job.id)
+
+
+async def release_waiting(session: Session, job: Job) -> None:
+    rows = await session.all("waiting_snapshots", job.node, job.id)
+    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+
+
+async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
+    for job in await unfinished(session, node, rule):
+        if purpose in (None, job.purpose):
+            job.finish(Status.CANCELLED, datetime.now(UTC), reason)
+            await save_and_signal(session, job)
+
+
+async def end(session: Session, job: Job) -> None:
+    """Saves one that has just finished, with all that follows from that."""
+    await save(session, job)
+    if job.purpose == Purpose.CATCH_UP:
+        refusal = None if job.state == Status.DONE else "its rule ended while it was blocked on the source"
+        if job.source == "ship":
+            await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT)
+        else:
+            await session.run("settle_shores_kept", job.rule, refusal)
+    if job.halt:
+        await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
+    if job.state == Status.DONE and job.is_whole:
+        await _review(session, job)
+    await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)
+    await release_waiting(session, job)
+    await session.notify(Channel.NEWS, job.node)
+
+
+async def _review(session: Session, job: Job) -> None:
+    """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
+    (counts,) = await session.all("count_differences", job.id)
+    message = (
+        f"The ends differ in {counted(counts['unexplained'], 'row')} that no conflict explains. "
+        f"See: hawser loads show {job.id}"
+    )
+    await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
+    if job.purpose in (Purpose.LOAD, Purpose.REPAIR) or (
+        job.purpose == Purpose.VERIFY and job.extras and not job.unmended
+    ):
+        for halted in await unfinished(session, job.node, job.rule):
+            if halted.halt:
+                halted.halt = None
+                await save_and_signal(session, halted)
+                await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
