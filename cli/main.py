@@ -3,7 +3,6 @@
 import click
 
 from cli import (
-    backlog,
     conflicts,
     doctor,
     events,
@@ -16,7 +15,6 @@ from cli import (
     serve,
     shore,
     status,
-    usage,
     verify,
     wait,
     workflows,
@@ -33,7 +31,6 @@ main = click.version_option(__version__)(
         commands=[
             journal.alerts,
             journal.audit,
-            backlog.backlog,
             conflicts.conflicts,
             doctor.doctor,
             events.events,
@@ -46,7 +43,6 @@ main = click.version_option(__version__)(
             serve.serve,
             shore.shore,
             status.status,
-            usage.usage,
             verify.verify,
             wait.wait,
             workflows.workflows,
