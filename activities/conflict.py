@@ -122,7 +122,7 @@ class Arbitrating:
                 outcome = await self._applier.apply(mysql, load, ShorePast(self._database, self._pool, case.node))
                 for hold in outcome.held.values():
                     raise HawserError(hold.reason)
-                fate, reason = outcome.exceptions[outcome.seq]
+                fate, reason = outcome.exceptions[outcome.turn]
         async with self._database.transaction() as session:
             latest = await conflicts.lock(session, self._plans, case.id)
             if latest.state != State.NOTIFIED:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from hawser.core.errors import HawserError
 from hawser.core.pacing import worth_logging
 from hawser.logs import describe
-from hawser.store import journal, loads
+from hawser.store import backlogs, expiring, journal, loads
 from hawser.store.database import Channel, Database
 from workflows.signatures import APPLY, EMIT, LIFECYCLE_QUEUE, TASK_QUEUE, Shift
 
@@ -35,7 +35,7 @@ class Dispatcher:
             tasks.create_task(self._database.listen(Channel.WORKFLOWS, lambda _: self._due.set()))
             tasks.create_task(_repeat(self._start_missing, _REVIEW_SECONDS))
             tasks.create_task(_repeat(self._follow_deliveries, _LOOK_ANYWAY_SECONDS))
-            tasks.create_task(_repeat(self._verify_on_schedule, _REVIEW_SECONDS))
+            tasks.create_task(_repeat(self._review, _REVIEW_SECONDS))
             tasks.create_task(_repeat(self._signal, 0))
 
     async def _signal(self) -> None:
@@ -68,9 +68,10 @@ class Dispatcher:
         async with self._database.transaction() as session:
             await journal.signal(session, "delivery", [row["node"] for row in await session.all("follow_deliveries")])
 
-    async def _verify_on_schedule(self) -> None:
-        async with self._database.transaction() as session:
-            await loads.verify_on_schedule(session)
+    async def _review(self) -> None:
+        for review in (loads.start_on_schedule, backlogs.review_quotas, expiring.review):
+            async with self._database.transaction() as session:
+                await review(session)
 
     async def _start_missing(self) -> None:
         """A workflow that was terminated, or lost with Temporal's state, starts again from PostgreSQL."""

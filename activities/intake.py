@@ -11,9 +11,9 @@ from copy import deepcopy
 from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
 from hawser.core import letters
 from hawser.core.audience import Audience, Member
-from hawser.core.changes import SHORE, Change, Operation
+from hawser.core.changes import OUTSIDE, SHORE, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
-from hawser.core.emission import Command, Copies, Emission, fan_out, size_bytes
+from hawser.core.emission import Command, Copies, Emission, fan_out, row_bytes, size_bytes
 from hawser.core.mapping import Draft, operation_of
 from hawser.core.plan import Plan
 from hawser.core.values import Row
@@ -40,13 +40,12 @@ class _Drafter:
         self._copies, self._stored_copies = copies, deepcopy(copies)
         self._loading = route.parties.among(loading)
 
-    def next_drafts(self) -> Iterator[tuple[Audience | None, Draft]]:
+    def next_drafts(self, committed_ms: int) -> Iterator[tuple[Audience | None, Draft]]:
         before, after = images = next(self._images)
         mapper, parties = self._route.translator.mapper, self._route.parties
         if parties.can_read(before) and parties.can_read(after):
-            yield from fan_out(
-                mapper, parties, images, self._select(before), self._select(after), self._copies, self._loading
-            )
+            was, now = self._select(before), self._select(after)
+            yield from fan_out(mapper, parties, images, was, now, self._copies, self._loading, committed_ms)
         else:
             yield None, Draft(operation_of(before, after), mapper.key(before or after or ()), fault=_UNREADABLE)
 
@@ -67,7 +66,7 @@ class _Emitter:
             (route, audience, draft)
             for route in routes.by_table[event.table]
             for audience, draft in (
-                drafters[route].next_drafts()
+                drafters[route].next_drafts(event.committed_ms)
                 if isinstance(route, Route)
                 else [(None, draft) for draft in route.keeper.drafts(event)]
             )
@@ -77,6 +76,9 @@ class _Emitter:
             # A row that moves between two rules leaves the one before it enters the other.
             drafts.sort(key=lambda each: each[2].operation != Operation.DELETE)
         for route, audience, draft in drafts:
+            if audience and draft.fault == OUTSIDE:
+                self.emission.outside.append((audience, row_bytes(draft.values)))
+                continue
             change = Change(self.numbering.take(), 0, *draft[:5], event.position, event.committed_ms, *draft[5:])
             if isinstance(route, BlockedRoute):
                 self.emission.kept.append((route.plan, change))

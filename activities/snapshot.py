@@ -8,12 +8,13 @@ from temporalio import activity
 
 from hawser.core import descent
 from hawser.core.allowance import added_positions
-from hawser.core.chunks import Ask, Mismatch, Mode
+from hawser.core.chunks import Ask, Mismatch, Mode, Span
+from hawser.core.dataset import slide_seconds
 from hawser.core.errors import HawserError, NotFoundError
 from hawser.core.plan import Plan
 from hawser.core.precedence import ahead_of, filling_parent
 from hawser.core.snapshot import Job, Phase, Purpose, Status
-from hawser.core.units import counted
+from hawser.core.units import counted, parse_seconds
 from hawser.logs import describe
 from hawser.store import asks, snapshots
 from hawser.store.assignments import Plans
@@ -85,7 +86,8 @@ class _Turn:
         if job.purpose == Purpose.LOAD:
             job.new_rows &= plan.rule.initial_load != "none"
             job.columns = [] if job.new_rows else list(added_positions(plan, job.added))
-        if not plan.rule.sent_by(job.source) or (job.purpose == Purpose.LOAD and not (job.new_rows or job.columns)):
+        needless = {Purpose.LOAD: not (job.new_rows or job.columns), Purpose.SLIDE: not plan.rule.dataset_window}
+        if not plan.rule.sent_by(job.source) or needless.get(job.purpose):
             job.finish(Status.CANCELLED, self._now, f"Version {plan.assignment.version} does not need it")
         return plan
 
@@ -103,7 +105,9 @@ class _Turn:
         match job.phase:
             case None if job.purpose == Purpose.CATCH_UP:
                 await self._enter(Phase.RESUMING, Ask(Mode.CHECK, resumes=True))
-            case None | Phase.RESUMING:
+            case None if job.purpose == Purpose.SLIDE and plan.trims:
+                await self._trim(plan)
+            case None | Phase.RESUMING | Phase.TRIMMING:
                 await self._compare(plan)
             case Phase.COMPARING | Phase.MENDING:
                 await self._mend(plan)
@@ -130,9 +134,22 @@ class _Turn:
         self._job.go_on(self._now)
         await asks.queue(self._session, self._job, first)
 
+    async def _trim(self, plan: Plan) -> None:
+        job = self._job
+        if plan.marks_rule or not await self._session.value("has_sibling", job.node, job.rule, job.target, job.table):
+            await self._enter(Phase.TRIMMING, Ask(Mode.TRIM, (Span(),)))
+        else:
+            job.fail(
+                f"Another rule fills {job.table} too, and no fixed value or filter tells their rows apart", self._now
+            )
+
     async def _compare(self, plan: Plan) -> None:
         session, job = self._session, self._job
-        job.extras = not job.columns and await self._can_tell_extras(plan)
+        job.extras = not job.columns and job.purpose != Purpose.SLIDE and await self._can_tell_extras(plan)
+        if job.purpose == Purpose.SLIDE and (window := plan.rule.dataset_window):
+            # The overlap allows for a source whose clock is behind.
+            last = await session.value("last_slide", job.node, job.rule) or self._now
+            job.since_seconds = int(last.timestamp() + parse_seconds(window.future_skew) - slide_seconds(window))
         await self._enter(Phase.COMPARING)
         last = b""
         seeking = job.rule, job.source, job.purpose
@@ -167,7 +184,11 @@ class _Turn:
         if first:
             job.missing, job.extra, job.different, job.rows_total = *counts[:3], job.rows_done
         if job.purpose != Purpose.VERIFY and job.unmended and (first or job.unmended < job.unmended_before):
-            kinds = [Mismatch.DIFFERENT, *[Mismatch.MISSING] * (not job.columns), *[Mismatch.EXTRA] * job.deletes]
+            kinds = [
+                *[Mismatch.DIFFERENT] * (job.purpose != Purpose.SLIDE),
+                *[Mismatch.MISSING] * (not job.columns),
+                *[Mismatch.EXTRA] * job.deletes,
+            ]
             await session.run("start_round", job.id, kinds, job.seeks)
             job.unmended_before = job.unmended
             await self._enter(Phase.MENDING)

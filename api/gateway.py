@@ -1,13 +1,18 @@
 """The gateway role: all that a ship can call. It acknowledges only what PostgreSQL has committed."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 
 from api.web import json_response, new_app, serve
 from hawser.core import wire
@@ -15,20 +20,26 @@ from hawser.core.errors import InvalidInputError
 from hawser.core.protocol import (
     LONG_POLL_SECONDS,
     PREFIX,
-    Acknowledgement,
     Enrolment,
     Identity,
     Known,
     NewToken,
+    Piece,
+    Receipt,
     Report,
 )
+from hawser.core.scheduler import Bucket
 from hawser.settings import ShoreSettings
-from hawser.store import contact, identity, inbox
+from hawser.store import contact, identity
+from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Database
+from hawser.store.receiving import Reception
 from hawser.tracing import batch_span
 
 _Message = TypeVar("_Message", bound=BaseModel)
 _MAX_MESSAGE_BYTES = 1 << 20
+_TLS_RECORD_BYTES = 22
+_HEAD_BYTES = 64
 
 
 class Listeners:
@@ -60,8 +71,24 @@ async def _read(request: Request, model: type[_Message]) -> _Message:
     return model.model_validate_json(body)
 
 
+def _paced(body: bytes, bucket: Bucket) -> Response:
+    """Only the sender can hold a limit: what it writes is on the link, whether or not the ship reads it."""
+    now = asyncio.get_running_loop().time
+    if not bucket.limit or len(body) + _HEAD_BYTES <= bucket.credit(now()):
+        return Response(body)
+    step = bucket.limit // 4
+
+    async def slices() -> AsyncIterator[bytes]:
+        for start in range(0, len(body), step):
+            await asyncio.sleep(bucket.take(len(piece := body[start : start + step]) + _TLS_RECORD_BYTES, now()))
+            yield piece
+
+    return StreamingResponse(slices(), headers={"content-length": str(len(body))})
+
+
 def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     app = new_app("Hawser gateway", database, wire.MAX_BATCH_BYTES, openapi_url=None)
+    plans = Plans()
 
     async def caller(request: Request) -> Identity:
         """Before the body is read. The token alone says who is calling."""
@@ -85,40 +112,42 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     async def report(request: Request) -> Response:
         ship, heartbeat = await caller(request), await _read(request, Report)
         async with database.transaction() as session:
-            await contact.save_report(session, ship.node, heartbeat)
-        return json_response(ship)
+            await contact.save_report(session, ship, heartbeat)
+        return json_response(Receipt(now_ms=int(time.time() * 1000)))
 
     @app.post(f"{PREFIX}/batches")
     async def receive(request: Request) -> Response:
         ship, body = await caller(request), await request.body()
-        batch = wire.decode(body)
-        if batch.epoch != ship.epoch:
-            raise identity.NotAuthorisedError(
-                f"The batch is of epoch {batch.epoch}, but {ship.node} is in {ship.epoch}."
-            )
-        with batch_span("receive", ship.node, batch.epoch, batch.changes[0].seq, len(batch.changes)):
-            async with database.transaction() as session:
-                received = await inbox.receive(session, ship.node, batch, body)
-        return json_response(Acknowledgement(received=received))
+        piece = Piece.model_validate(dict(request.query_params)) if request.query_params else None
+        async with database.transaction() as session:
+            span = partial(batch_span, "receive", ship.node, ship.epoch)
+            acknowledgement = await Reception(session, plans, ship, span).take(body, piece)
+        return Response(acknowledgement.model_dump_json(exclude_defaults=True))
 
     @app.post(f"{PREFIX}/news")
     async def news(request: Request) -> Response:
         ship, known = await caller(request), await _read(request, Known)
-        deadline = asyncio.get_running_loop().time() + (LONG_POLL_SECONDS if known.wait else 0)
-        if known.commands:
-            async with database.session() as session:
-                await session.run("acknowledge_commands", ship.node, known.commands)
+        now = asyncio.get_running_loop().time
+        asked_at, deadline = now(), now() + (LONG_POLL_SECONDS if known.wait else 0)
+        async with database.session() as session:
+            await contact.acknowledge(session, ship.node, known)
         with listeners.listening(ship.node) as wake:
             while True:
                 wake.clear()
                 async with database.session() as session:
-                    found, commands, is_new = await contact.read_news(session, ship, known)
-                if not is_new:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout_at(deadline):
-                            await wake.wait()
-                        continue
-                return Response(found.model_dump_json(exclude_defaults=True).encode() + b"\n" + commands)
+                    found = await contact.read_news(session, plans, ship, known)
+                    if found.is_new or now() >= deadline:
+                        if known.figures and found.news.backlogs is None:
+                            await contact.add_backlogs(session, ship.node, found.news)
+                        break
+                opens_in = (found.opens_at - datetime.now(UTC)).total_seconds() if found.opens_at else LONG_POLL_SECONDS
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(wake.wait(), min(deadline - now(), opens_in))
+                # What is packed for a ship that has gone could no longer be coalesced.
+                if await request.is_disconnected():
+                    raise ClientDisconnect
+        body = found.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + found.body
+        return _paced(body, Bucket(found.limit, known.credit_bytes, asked_at))
 
     return app
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, Query, Request
 
-from api import conflicts, loads, rules
+from api import conflicts, link, loads, rules
 from api.calls import OnlyNode, Person, Store, new_router, require_names
 from api.web import new_app, serve
 from hawser.core.errors import InvalidInputError
@@ -29,7 +29,7 @@ from hawser.settings import ShoreSettings
 from hawser.site.connect import Connect
 from hawser.site.markers import write_fence
 from hawser.site.mysql import MySQLPool
-from hawser.store import assignments, identity, journal, results, status, waiting
+from hawser.store import assignments, governing, identity, journal, results, status, waiting
 from hawser.store.database import Database
 
 _MAX_REQUEST_BYTES = 8 << 20
@@ -72,10 +72,11 @@ async def add_node(store: Store, node: NewNode) -> EnrolmentCode:
 
 
 @router.patch("/nodes/{node}")
-async def change_node(store: Store, node: Name, change: NodeChange) -> Node:
+async def change_node(store: Store, person: Person, node: Name, change: NodeChange) -> Node:
     if "id" in change.attributes:
         raise InvalidInputError("A node's id is its name, and cannot be set as an attribute.")
     await identity.set_attributes(store, node, change.attributes)
+    await governing.change(store, node, change.settings, person)
     return (await status.nodes(store, node))[0]
 
 
@@ -116,7 +117,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     app = new_app("Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json")
     app.state.database, app.state.plans = database, assignments.Plans()
     app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
-    for each in (router, rules.router, conflicts.router, loads.router):
+    for each in (router, rules.router, conflicts.router, loads.router, link.router):
         app.include_router(each)
     return app
 

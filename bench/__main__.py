@@ -9,6 +9,7 @@ import click
 
 from bench.conflicts import conflicts
 from bench.drain import drain
+from bench.governing import eta, link
 from bench.latency import latency
 from bench.load import load
 from bench.publish import publish
@@ -19,6 +20,7 @@ from sandbox.fleet import Fleet
 from sandbox.toolchain import progress
 
 _BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish, "load": load}
+_BENCHMARKS |= {"link": link, "eta": eta}
 
 
 @click.command()

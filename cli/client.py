@@ -12,11 +12,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from hawser.core.arbitration import Conflict
 from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
 from hawser.core.loads import Snapshot
-from hawser.core.operating import Alert, AuditEntry, Failure
+from hawser.core.operating import Alert, AuditEntry, Expiry, Failure
 from sandbox.location import sandbox_folder
 
 _Answer = TypeVar("_Answer")
-_Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict, Snapshot)
+_Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict, Expiry, Snapshot)
 _PAGE = 5000
 
 

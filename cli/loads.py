@@ -31,7 +31,7 @@ def loads() -> None:
 @loads.command("list")
 @click.option("--rule")
 @click.option("--node")
-@click.option("--all", "everything", is_flag=True, help="Also verifications, repairs, resends and catch-ups.")
+@click.option("--all", "everything", is_flag=True, help="Also verifications, repairs, resends, catch-ups and slides.")
 @limit_option
 @json_option
 def list_loads(everything: bool, limit: int | None, as_json: bool, **filters: str | None) -> None:

@@ -3,6 +3,7 @@
 import click
 
 from cli import (
+    backlog,
     conflicts,
     doctor,
     events,
@@ -15,6 +16,7 @@ from cli import (
     serve,
     shore,
     status,
+    usage,
     verify,
     wait,
     workflows,
@@ -31,6 +33,7 @@ main = click.version_option(__version__)(
         commands=[
             journal.alerts,
             journal.audit,
+            backlog.backlog,
             conflicts.conflicts,
             doctor.doctor,
             events.events,
@@ -43,6 +46,7 @@ main = click.version_option(__version__)(
             serve.serve,
             shore.shore,
             status.status,
+            usage.usage,
             verify.verify,
             wait.wait,
             workflows.workflows,

@@ -1,6 +1,8 @@
 """hawser nodes"""
 
 import re
+from collections.abc import Callable
+from typing import Any, get_args
 from urllib.parse import quote
 
 import click
@@ -9,7 +11,10 @@ from cli.client import Api
 from cli.output import print_table, say
 from cli.wait import polls, timeout_option
 from hawser.core.errors import HawserError
-from hawser.core.operating import EnrolmentCode, NewNode, Node, NodeChange
+from hawser.core.governance import MIN_LIMIT, NodeSettings
+from hawser.core.operating import EnrolmentCode, NewNode, Node, NodeChange, Rollback, SettingsVersion
+from hawser.core.rules import QuotaAction
+from hawser.core.units import format_size, parse_rate
 from hawser.terminal import json_option, print_json
 
 
@@ -31,7 +36,7 @@ def _tell(node: Node, as_json: bool, text: str) -> None:
 
 @click.group()
 def nodes() -> None:
-    """Add ships, and look after their identity."""
+    """Add ships, and look after their identity and their link."""
 
 
 @nodes.command()
@@ -56,13 +61,15 @@ def list_nodes(as_json: bool) -> None:
         print_json(found)
         return
     print_table(
-        ("NODE", "LINK", "LAST SEEN", "CLIENT", "ATTRIBUTES"),
+        ("NODE", "LINK", "LAST SEEN", "CLIENT", "UP", "DOWN", "TIME ZONE", "ATTRIBUTES"),
         [
             (
                 node.id,
-                "online" if node.online else "offline",
+                ("online" if node.online else "offline") + ", paused" * node.paused,
                 node.last_seen,
                 node.client_version,
+                *(limit and f"{format_size(limit)}/s" for limit in (node.settings.up_limit, node.settings.down_limit)),
+                node.settings.timezone,
                 " ".join(f"{name}={value}" for name, value in node.attributes.items()),
             )
             for node in found
@@ -74,27 +81,105 @@ def list_nodes(as_json: bool) -> None:
     )
 
 
+def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
+    try:
+        rate = text and parse_rate(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if isinstance(rate, int) and rate < MIN_LIMIT:
+        raise click.BadParameter("must be at least 1KiB/s. To stop transfer, use `hawser nodes pause`")
+    return "off" if text is not None and not rate else rate
+
+
+wait_option = click.option("--wait", is_flag=True, help="Return once the ship has answered.")
+
+
+def _answered(api: Api, found: Node, timeout_seconds: float | None) -> Node:
+    for last in () if timeout_seconds is None else polls(timeout_seconds):
+        if not (found.rules_pending or found.settings_pending):
+            break
+        if last:
+            raise HawserError(f"Timed out: {found.id} has not answered. It takes the change at its next contact.")
+        found = next(each for each in api.call("GET", "/nodes", list[Node]) if each.id == found.id)
+    return found
+
+
 @nodes.command("set")
 @click.argument("node")
+@click.option("--up-limit", metavar="RATE", callback=_rate, help="Such as 64KiB/s, or off.")
+@click.option("--down-limit", metavar="RATE", callback=_rate)
+@click.option("--timezone", metavar="ZONE", help="Of its transfer windows, such as Asia/Singapore.")
+@click.option("--transfer-window", metavar="HH:MM-HH:MM", help="For all its rules. Several with commas, or off.")
+@click.option("--quota-warn", metavar="SIZE", help="For its whole backlog, such as 20GiB, or off.")
+@click.option("--quota-hard", metavar="SIZE")
+@click.option("--quota-action", type=click.Choice(get_args(QuotaAction), case_sensitive=False))
+@click.option("--min-free-disk", metavar="SIZE", help="Default: 256MiB.")
 @attribute_option
 @click.option("--unset", multiple=True, metavar="K", help="Remove an attribute.")
-@click.option("--wait", is_flag=True, help="Return once the ship has answered.")
+@wait_option
 @timeout_option
 @json_option
 def set_node(
-    node: str, attributes: dict[str, str], unset: tuple[str, ...], wait: bool, timeout: float, as_json: bool
+    node: str,
+    attributes: dict[str, str],
+    unset: tuple[str, ...],
+    wait: bool,
+    timeout: float,
+    as_json: bool,
+    **given: Any,
 ) -> None:
-    """Change a ship's attributes. Rules that use them switch at a marker."""
-    api = Api()
-    change = NodeChange.model_construct(attributes={**attributes, **dict.fromkeys(unset)})
-    found = api.call("PATCH", f"/nodes/{quote(node, safe='')}", Node, change)
-    for last in polls(timeout) if wait else ():
-        if not found.rules_pending:
-            break
-        if last:
-            raise HawserError(f"Timed out: {node} has not answered. It takes the change at its next contact.")
-        found = next(each for each in api.call("GET", "/nodes", list[Node]) if each.id == node)
-    _tell(found, as_json, f"Changed {node}.")
+    """Change a ship's settings, as a new version, and its attributes. Rules that use those switch at a marker."""
+    settings = {
+        name: None if str(each).strip().lower() == "off" else each for name, each in given.items() if each is not None
+    }
+    if quota := {name[6:]: settings.pop(name) for name in list(settings) if name.startswith("quota_")}:
+        settings["quota"] = quota
+    api, change = (
+        Api(),
+        NodeChange.model_construct(attributes={**attributes, **dict.fromkeys(unset)}, settings=settings),
+    )
+    found = _answered(api, api.call("PATCH", f"/nodes/{quote(node, safe='')}", Node, change), timeout if wait else None)
+    _tell(found, as_json, f"Changed {node}.{f' {_settings(found)}' if settings else ''}")
+
+
+def _settings(node: Node) -> str:
+    return f"Settings {node.settings_version}: {node.settings}."
+
+
+@nodes.command()
+@click.argument("node")
+@json_option
+def show(node: str, as_json: bool) -> None:
+    """Show the versions of a ship's settings."""
+    found = Api().call("GET", f"/nodes/{quote(node, safe='')}/settings", list[SettingsVersion])
+    if as_json:
+        print_json(found)
+        return
+    rows = [(each.version, each.author, each.created_at, each.settings) for each in found]
+    print_table(("VERSION", "AUTHOR", "STORED", "SETTINGS"), [(0, None, None, NodeSettings()), *rows])
+
+
+def _governing_verb(verb: str, summary: str, done: Callable[[Node], str]) -> click.Command:
+    @nodes.command(verb, help=summary)
+    @click.argument("node")
+    @wait_option
+    @timeout_option
+    @json_option
+    def command(node: str, wait: bool, timeout: float, as_json: bool, to: int | None = None) -> None:
+        api = Api()
+        found = api.call(
+            "POST", f"/nodes/{quote(node, safe='')}/{verb}", Node, None if to is None else Rollback(version=to)
+        )
+        _tell(found := _answered(api, found, timeout if wait else None), as_json, done(found))
+
+    return command
+
+
+_governing_verb("pause", "Stop a ship's transfer both ways. It keeps capturing.", lambda node: f"{node.id} is paused.")
+_governing_verb("resume", "Let a paused ship transfer again.", lambda node: f"{node.id} goes on.")
+click.option("--to", type=click.IntRange(0, 2**31 - 1), metavar="VERSION", help="Default: the one before.")(
+    _governing_verb("rollback", "Give a ship its earlier settings again.", _settings)
+)
 
 
 @nodes.command()

@@ -38,7 +38,9 @@ def under_way(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 
     def moves(snapshot: Snapshot) -> bool:
         ahead = by_id.get(snapshot.waits_for or 0)
-        return not is_stuck(snapshot) and (ahead is None or bool(ahead.finished_at) or moves(ahead))
+        return not (is_stuck(snapshot) or snapshot.deferred) and (
+            ahead is None or bool(ahead.finished_at) or moves(ahead)
+        )
 
     return [each for each in snapshots if not each.finished_at and each.online and moves(each)]
 
@@ -110,4 +112,4 @@ def follow(api: Api, verb: str, started: Sequence[Snapshot], timeout_seconds: fl
 
 def standing(snapshot: Snapshot) -> str:
     away = "" if snapshot.online or snapshot.finished_at else f" It goes on when {snapshot.node} connects."
-    return f"{snapshot.rule} on {snapshot.node}: {snapshot.summary}{away}"
+    return f"{snapshot.rule} on {snapshot.node}: {snapshot.summary}{away} {snapshot.deferred or ''}".rstrip()

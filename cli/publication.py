@@ -57,6 +57,9 @@ def conclude(publication: Publication, waited: bool, quiet: bool, locate: Callab
         _report_loads([load for load in _loads(publication) if load.state == "done"])
         if away := _names([*(it for it in late if not it.online), *(it for it in unloaded if not it.online)]):
             say(f"Still to come, when they connect: {away}.")
+        for load in unloaded:
+            if load.deferred:
+                say(f"Still to come: {standing(load)}")
         if not entries:
             say("Runs on no node.")
     if refusals := [locate(problem) for entry in entries for problem in entry.problems]:
@@ -68,7 +71,8 @@ def conclude(publication: Publication, waited: bool, quiet: bool, locate: Callab
         sys.exit(2)
     if slow := _names(entry for entry in late if entry.online):
         raise HawserError(f"Timed out waiting for {slow}. `hawser status` says why.")
-    if unloaded := [load for load in unloaded if load.online]:
+    deferred = {load.node for load in unloaded if load.deferred}
+    if unloaded := [load for load in unloaded if load.online and (load.node not in deferred or is_stuck(load))]:
         stuck = list(filter(is_stuck, unloaded))
         cause = "Not loaded." if stuck else "Timed out. The loads go on: see `hawser loads list`."
         raise HawserError("\n".join([*map(standing, stuck or unloaded), cause]))
@@ -78,5 +82,5 @@ def _report_loads(done: Sequence[Snapshot]) -> None:
     if rows := sum(load.rows_done for load in done):
         say(f"Loaded {counted(rows, 'row')}, of which {sum(load.rows_written for load in done):,} had to be written.")
     for load in done:
-        if load.unmended:
+        if load.unmended or load.rows_outside:
             say(f"{standing(load)} See: hawser loads show {load.id}")

@@ -1,12 +1,14 @@
 """hawser status"""
 
 import sys
+from datetime import UTC, datetime
 
 import click
 
 from cli.client import Api
 from cli.output import print_table, say
 from hawser.core.operating import Flow, Node, Status
+from hawser.core.outlook import describe
 from hawser.core.units import counted, format_size
 from hawser.terminal import json_option, print_json
 
@@ -41,7 +43,7 @@ def _shore_note(found: Status) -> str:
 
 
 def _node_note(node: Node) -> str:
-    return "\n".join(filter(None, (node.reason, *node.capture.notices)))
+    return "\n".join(filter(None, (node.reason, *node.alerts, *node.capture.notices)))
 
 
 def _flow_note(flow: Flow) -> str:
@@ -54,7 +56,9 @@ def _flow_note(flow: Flow) -> str:
         f"See: hawser conflicts list --rule {flow.rule} --node {flow.node}"
     )
     start = f"Its changes start at {flow.start_position}." if flow.load and flow.start_position else None
-    return "\n".join(filter(None, (flow.reason, start, rejections or None, conflicts or None)))
+    return "\n".join(
+        filter(None, (flow.reason, start, *describe(flow, datetime.now(UTC)), rejections or None, conflicts or None))
+    )
 
 
 def _print_status(found: Status, problems: bool) -> None:
@@ -81,12 +85,25 @@ def _print_status(found: Status, problems: bool) -> None:
         say("")
     if found.flows:
         print_table(
-            ("NODE", "RULE", "WAY", "VERSION", "STATE", "PENDING", "APPLIED", "LAST APPLIED", "P95", "RETRIES"),
+            (
+                "NODE",
+                "RULE",
+                "WAY",
+                "PRIORITY",
+                "VERSION",
+                "STATE",
+                "PENDING",
+                "APPLIED",
+                "LAST APPLIED",
+                "P95",
+                "RETRIES",
+            ),
             [
                 (
                     flow.node,
                     flow.rule,
                     flow.direction,
+                    flow.priority,
                     flow.version,
                     flow.state,
                     flow.pending_events and f"{flow.pending_events:,} ({format_size(flow.pending_bytes)})",

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import DirectoryPath, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from hawser.core.errors import InvalidInputError, suggest
@@ -58,6 +58,7 @@ class ShipSettings(SiteSettings):
     gateway_url: str = Field(pattern="^https://")
     ca_file: Path | None = None
     state_dir: Path = Path("/var/lib/hawser")
+    kafka_dir: DirectoryPath | None = None
     compression: AnyCase[Compression] = "zstd"
 
 

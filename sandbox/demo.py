@@ -18,6 +18,7 @@ from sandbox.servers import HAWSER, HAWSER_SHIP
 
 _SHIP = "ship-1"
 _OFFLINE_READINGS = 2000
+_SLOW_READINGS = 12_000
 _TABLES = """
 CREATE TABLE IF NOT EXISTS work_order (
   id INT NOT NULL, vessel VARCHAR(63) NOT NULL, title VARCHAR(200) NOT NULL,
@@ -136,8 +137,26 @@ class _Demo:
             raise HawserError(f"The ends differ. To see why: {self._typed} events list --result REJECTED")
         click.secho("Both ends are equal.", fg="green")
         self._hawser("status")
+        self._overtake()
         self._clash()
         self._point_onwards()
+
+    def _overtake(self) -> None:
+        self._step("5. The ship may send only 4 KiB/s. An urgent work order overtakes a backlog of readings.")
+        self._hawser("nodes", "set", _SHIP, "--up-limit", "4KiB/s", "--wait")
+        for _ in range(_SLOW_READINGS // _OFFLINE_READINGS):
+            self._take_readings(_OFFLINE_READINGS)
+        self._backlog(_SLOW_READINGS // 2)
+        started = time.monotonic()
+        self._sql(_SHIP, f"INSERT INTO work_order VALUES (5, '{_SHIP}', 'Steering gear is leaking', 'open')")
+        while not self._sql(SHORE, f"SELECT 1 FROM work_order WHERE vessel = '{_SHIP}' AND id = 5"):
+            if time.monotonic() - started > 120:
+                raise HawserError(f"The work order has not arrived. To see why: {self._typed} status")
+            time.sleep(0.1)
+        seconds, behind = time.monotonic() - started, len(self._rows(_SHIP)[1]) - len(self._rows(SHORE)[1])
+        click.secho(f"The order is on the shore after {seconds:.1f} s, ahead of {behind:,} older readings.", fg="green")
+        self._hawser("nodes", "rollback", _SHIP)
+        self._hawser("wait", "--node", _SHIP)
 
     def _open_conflicts(self) -> list[int]:
         command = [*HAWSER, "conflicts", "list", "--rule", "work-orders", "--node", _SHIP, "--state", "AWAITING_MANUAL"]
@@ -148,12 +167,12 @@ class _Demo:
             self._hawser("conflicts", "resolve", str(conflict), "--take", "shore", "--reason", "Restart.")
         run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
         self._sql(
-            SHORE, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 4; DELETE FROM port_call WHERE id = 1"
+            SHORE, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 5; DELETE FROM port_call WHERE id = 1"
         )
         run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
 
     def _clash(self) -> None:
-        self._step("5. The link is cut again, and the crew and the office edit the same two rows.")
+        self._step("6. The link is cut again, and the crew and the office edit the same two rows.")
         self._hawser("sandbox", "link", _SHIP, "down")
         for site, sql in (
             (_SHIP, "UPDATE port_call SET berth = 'anchorage' WHERE id = 1"),
@@ -164,7 +183,7 @@ class _Demo:
             click.echo(f"{site:>6}: {sql}")
             self._sql(site, sql)
 
-        self._step("6. The link returns. One rule says shore_wins, and the other leaves its conflict to you.")
+        self._step("7. The link returns. One rule says shore_wins, and the other leaves its conflict to you.")
         self._hawser("sandbox", "link", _SHIP, "up")
         self._hawser("wait", "--node", _SHIP)
         self._hawser("conflicts", "list", "--limit", "2")
@@ -183,6 +202,7 @@ class _Demo:
             ("sandbox sql shore", "watch it arrive"),
             ("events list --rule work-orders --key ship-1,1", "follow one row"),
             ("rules show work-orders", "see a rule"),
+            ("usage", "see what the link has cost"),
             ("sandbox down", "stop it all; --wipe also deletes the data"),
         ):
             click.echo(f"  {self._typed} {command:<46} # {purpose}")

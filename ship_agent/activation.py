@@ -8,13 +8,14 @@ from hawser.core.cursor import Cursor
 from hawser.core.errors import Problem
 from hawser.core.mapping import Mapper
 from hawser.core.plan import Assignment, Plan
+from hawser.core.policies import index_findings
 from hawser.core.schema import Table
 from hawser.site.catalog import hold_shapes, visible_tables
 from hawser.site.connect import Connect, captures
 from hawser.site.markers import Marker, last_note, write_marker
 from hawser.site.mysql import MySQL, MySQLPool
 from hawser.site.text import can_compare
-from ship_agent.facts import ActiveRule, ActiveRules, Credentials, Offer, Staged
+from ship_agent.facts import ActiveRule, ActiveRules, Credentials, Offer, Readings, Staged
 from ship_agent.state import State
 
 
@@ -49,10 +50,12 @@ async def _choose(
     wanted = [state.assignment(identifier) for identifier in offer.wanted]
     fresh = [assignment for assignment in wanted if assignment.id not in active.rules]
     tables = await hold_shapes(mysql, {assignment.rule.ship_table for assignment in fresh})
-    refused = {}
+    refused, full = {}, [alarm for alarm in state.get(Readings).alarms if alarm.action == "refuse_rules"]
     for assignment in fresh:
         rule = assignment.rule
-        if rule.ship_table not in tables:
+        if full and rule.name not in running:
+            problems = [Problem(rule.name, (), f"is new, and {node} takes no new rule. {full[0].message}")]
+        elif rule.ship_table not in tables:
             problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
         elif rule.sent_by("ship") and not captures(capture, rule.ship_table.database):
             message = (
@@ -62,6 +65,7 @@ async def _choose(
         else:
             table = tables[rule.ship_table]
             problems = check_on_ship(assignment, table, node)
+            problems = problems or [Problem(rule.name, *each) for each in index_findings(rule, table, "ship", node)]
             problems = problems or await _check_filter(mysql, assignment, table, node)
         if problems:
             refused[assignment.id] = problems

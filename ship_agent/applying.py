@@ -80,11 +80,11 @@ class Applying:
         async with self._pool.connection() as mysql:
             outcome = await self._applier.apply(mysql, load, self._past)
         mailbox.settle(self._state, load, outcome)
-        if name != MAIN and outcome.seq > load.after_seq:
+        if (name != MAIN or load.behind) and outcome.turn > load.after_turn:
             # Others may have waited for these commands.
             self.retry_now()
         streams = self._state.get(Mailbox).streams
         for rule, hold in outcome.held.items():
             if hold.reason and (stream := streams.get(HELD_PREFIX + rule)):
                 self._retry_at[HELD_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
-        return outcome.seq > load.after_seq
+        return outcome.turn > load.after_turn

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from random import Random
 
-from hawser import __version__
 from hawser.core import chunks
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
-from hawser.core.pacing import BatchSize, backoff_seconds, worth_logging
-from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Identity, Report, RulesAnswer
+from hawser.core.eta import SAMPLE_SECONDS
+from hawser.core.pacing import backoff_seconds, worth_logging
+from hawser.core.protocol import CaptureStatus
 from hawser.core.units import format_duration
 from hawser.logs import describe
 from hawser.settings import ShipSettings
@@ -20,18 +20,22 @@ from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
-from ship_agent import mailbox, news, outbox
+from ship_agent import expiring, mailbox, news, plans
 from ship_agent.activation import activate
 from ship_agent.applying import Applying
 from ship_agent.clock import Clock
-from ship_agent.facts import ActiveRules, Health, Offer, Progress
+from ship_agent.facts import Health, Offer, Progress, Trimmed
+from ship_agent.gauges import Gauges
 from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError
+from ship_agent.listener import Listener
+from ship_agent.reporter import Reporter
 from ship_agent.sender import Sender
 from ship_agent.state import State
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
+_LOOK_ANYWAY_SECONDS = 10
 _STALLED_SECONDS = 6 * PULSE_SECONDS
 _BLOCKING = (CaptureGapError, kafka.QueueGapError)
 
@@ -44,7 +48,8 @@ class ShipClient:
         self._sender = Sender(state, link, clock, settings.compression, self._on_contact)
         self._random = Random()
         self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
-        self._commands_size, self._commands_due = BatchSize(), asyncio.Event()
+        self._listener, self._commands_due = Listener(state, link, clock), asyncio.Event()
+        self._gauges, self._expiries_due, self._queue_end = Gauges(state, settings, clock), asyncio.Event(), 0
         self._watermarks, self._asks_due = Watermarks(self._pool, "ship"), asyncio.Event()
         self._health = state.get(Health)
         self._failures: dict[str, int] = {}
@@ -64,6 +69,7 @@ class ShipClient:
             "capture": self._watch_capture,
             "health": self._save_health,
             "tidy": self._tidy,
+            "expiries": self._count_expiries,
             "send": self._sender.run,
             "listen": self._listen,
             "report": self._report,
@@ -87,6 +93,7 @@ class ShipClient:
                 if isinstance(error, LinkError):
                     self._health.retries += 1
                     self._health.link_error = self._health.last_error = str(error)
+                    self._health.last_error_at = self._clock.now()
                 if worth_logging(failures):
                     unexpected = not isinstance(error, HawserError)
                     log.warning("%s failed (%d in a row): %s", name, failures, describe(error), exc_info=unexpected)
@@ -116,10 +123,11 @@ class ShipClient:
     async def _take_in(self) -> None:
         intake = Intake(self._state, self._pool, self._watermarks)
         async with kafka.open_queue(self._settings.kafka) as queue:
-            first, _ = await queue.bounds()
+            first, self._queue_end = await queue.bounds()
             while True:
                 before = self._state.get(Cursor)
                 if records := await queue.read(first if before.offset is None else before.offset, 2 * PULSE_SECONDS):
+                    self._queue_end = queue.end
                     await intake.take(records)
                     self._on_intake(before, self._state.get(Cursor))
                     # Reading ahead never waits, so the other loops need their turn.
@@ -153,10 +161,10 @@ class ShipClient:
     async def _read(self) -> None:
         while True:
             if asks := [chunks.unpack(chunks.Ask, body) for (body,) in self._state.run("asks").fetchall()]:
-                await self._watermarks.read([(ask, mailbox.plan(self._state, ask.assignment)) for ask in asks])
+                await self._watermarks.read([(ask, plans.plan(self._state, ask.assignment)) for ask in asks])
                 self._worked("chunks")
             else:
-                await self._clock.sleep(HEARTBEAT_SECONDS, self._asks_due)
+                await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self._asks_due)
 
     async def _mark(self) -> None:
         while True:
@@ -172,7 +180,7 @@ class ShipClient:
         while True:
             await activate(self._state, self._pool, self._connect)
             self._worked("rules")
-            await self._clock.sleep(10, self._rules_due)
+            await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self._rules_due)
 
     def _silent_seconds(self) -> float:
         return self._clock.monotonic() - (self._captured_at or self._started_at)
@@ -191,7 +199,12 @@ class ShipClient:
         while True:
             self._health.as_of, self._health.capture = self._clock.now(), self._capture_status()
             self._state.put(self._health)
-            await self._clock.sleep(PULSE_SECONDS)
+            self._link.meter.save(self._state)
+            if self._gauges.read(self._queue_end, self._sender.briefed, self._listener.commands_ready):
+                for wake in (self._report_due, self._rules_due, self._sender.wake):
+                    wake.set()
+            self._worked("health")
+            await self._clock.sleep(SAMPLE_SECONDS)
 
     def _capture_status(self) -> CaptureStatus:
         status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")
@@ -209,75 +222,49 @@ class ShipClient:
         return status
 
     async def _tidy(self) -> None:
-        trimmed = 0
+        """Kafka keeps the records of the changes that have no result, as long as there is room."""
         while True:
             await self._clock.sleep(_TIDY_SECONDS)
             self._state.give_back_space()
-            if (offset := outbox.unneeded_before(self._state)) > trimmed:
+            cursor, oldest = self._state.get(Cursor), self._state.run("oldest_record").fetchone()
+            offset, read_bytes = (
+                oldest if oldest and not self._gauges.pressed else (cursor.offset or 0, cursor.read_bytes)
+            )
+            if offset > self._state.get(Trimmed).offset:
                 await kafka.trim(self._settings.kafka, offset)
-                trimmed = offset
+                self._state.put(Trimmed(offset=offset, read_bytes=read_bytes))
             self._worked("tidy")
 
-    async def _listen(self) -> None:
-        wait = False
+    async def _count_expiries(self) -> None:
         while True:
-            known, started = news.known(self._state, wait, self._commands_size.limit_bytes), self._clock.monotonic()
-            try:
-                answer, commands = await self._link.listen(known)
-            except LinkError:
-                self._commands_size.failed()
-                raise
-            news.store(self._state, answer, commands)
-            if commands:
-                self._commands_due.set()
-            if answer.asks:
-                self._asks_due.set()
-            if answer.more:
-                self._commands_size.answered(known.limit_bytes, self._clock.monotonic() - started)
-            if answer.rotate:
-                await self._link.rotate()
-            self._on_contact("listen")
-            if answer.rules:
-                self._rules_due.set()
-            if answer.barrier != known.barrier:
-                self._marker_due.set()
-            wait = True
+            if await expiring.count_expiries(self._state):
+                self._report_due.set()
+            await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self._expiries_due)
+
+    async def _listen(self) -> None:
+        try:
+            while True:
+                known, answer = await self._listener.listen(wait=self._sender.briefed)
+                if answer.rotate:
+                    await self._link.rotate()
+                self._on_contact("listen")
+                for is_due, wakes in (
+                    (answer.slices, [self._commands_due]),
+                    (answer.asks, [self._asks_due]),
+                    (answer.rules, [self._rules_due]),
+                    (answer.governance, [self._expiries_due, self._report_due, self._sender.wake]),
+                    (answer.barrier != known.barrier, [self._marker_due]),
+                    (not known.wait, [self._sender.wake]),
+                ):
+                    for wake in wakes if is_due else ():
+                        wake.set()
+                self._sender.briefed = True
+        finally:
+            self._sender.briefed = False
 
     async def _report(self) -> None:
-        told_rules: RulesAnswer | None = None
-        told_backlogs: dict[str, Backlog] = {}
-        told_essentials, told_at = None, 0.0
+        reporter = Reporter(self._state, self._link, self._clock, self._health)
         while True:
-            cursor, active, backlogs = (
-                self._state.get(Cursor),
-                self._state.get(ActiveRules),
-                outbox.backlogs(self._state),
-            )
-            positions = {identifier: rule.position for identifier, rule in active.rules.items()}
-            rules = RulesAnswer(
-                revision=active.revision, active=positions, refused=active.refused, blocked=active.blocked
-            )
-            capture = self._capture_status()
-            held = mailbox.held(self._state)
-            essentials = (rules, backlogs, held, cursor.barrier, capture.state, capture.notices, self._health.retries)
-            if essentials != told_essentials or self._clock.monotonic() - told_at >= HEARTBEAT_SECONDS:
-                report = Report(
-                    client_version=__version__,
-                    capture=capture,
-                    barrier=cursor.barrier,
-                    barrier_seq=cursor.barrier_seq,
-                    retries=self._health.retries,
-                    last_error=self._health.last_error,
-                    held=held,
-                    rules=None if rules == told_rules else rules,
-                    backlogs={rule: each for rule, each in backlogs.items() if told_backlogs.get(rule) != each},
-                )
-                await self._link.call("report", report, Identity)
+            if await reporter.report(self._capture_status()):
                 self._on_contact("report")
-                told_rules, told_backlogs, told_essentials, told_at = (
-                    rules,
-                    backlogs,
-                    essentials,
-                    self._clock.monotonic(),
-                )
             await self._clock.sleep(PULSE_SECONDS, self._report_due)

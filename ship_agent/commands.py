@@ -102,7 +102,7 @@ def status(config: Path | None, as_json: bool) -> None:
     running = True
     with suppress(Timeout), _lock(settings).acquire(blocking=False):
         running = False
-    found = read_status(state, running)
+    found = read_status(state, running, Clock().now())
     if as_json:
         print_json(found)
     else:

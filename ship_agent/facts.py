@@ -4,8 +4,10 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from hawser.core.changes import Overtaken
 from hawser.core.errors import Problem
-from hawser.core.protocol import CaptureStatus, Loading
+from hawser.core.eta import Pace
+from hawser.core.protocol import Alarm, Backlog, CaptureStatus, ExpiryCount, Loading
 from hawser.core.schema import Table
 
 
@@ -60,11 +62,61 @@ class Snapshots(BaseModel):
 
 
 class Progress(BaseModel):
-    received: int = 0
-    checkpoint: int = 0
+    results: int = 0
     rejected: int = 0
     overtaken: bool = False
     """The shore has had changes that this state never made, so its numbers are no longer its own."""
+
+
+class Parcel(BaseModel):
+    """Packed once, and sent until the shore has it."""
+
+    number: int
+    assignment: int
+    seq: int
+    crc: int
+    size_bytes: int
+    ends: dict[str, int]
+    """Each of its rules' last seq."""
+    shares: dict[str, float]
+    light: bool
+    have: int = 0
+
+
+class Parcels(BaseModel):
+    parcels: list[Parcel] = []
+
+
+class Counted(BaseModel):
+    expiries: dict[int, ExpiryCount] = {}
+
+
+class ShoreBacklogs(BaseModel):
+    """The commands that the shore still holds."""
+
+    as_of: datetime | None = None
+    backlogs: dict[str, Backlog] = {}
+
+
+class Readings(BaseModel):
+    """See gauges.py."""
+
+    ratios: dict[str, float] = {}
+    inflows: dict[str, int] = {}
+    record_bytes: int = 0
+    kafka_bytes: int = 0
+    free_disk_bytes: int | None = None
+    pace_up: Pace = Pace()
+    pace_down: Pace = Pace()
+    alarms: list[Alarm] = []
+    giving_way: dict[str, str] = {}
+
+
+class Trimmed(BaseModel):
+    """How far Kafka has been."""
+
+    offset: int = 0
+    read_bytes: int = 0
 
 
 class MailStream(BaseModel):
@@ -76,6 +128,13 @@ class MailStream(BaseModel):
 
 class Mailbox(BaseModel):
     received: int = 0
+    """A turn of the main stream. The next two are seqs, by rule."""
+    marks: dict[str, int] = {}
+    finished: dict[str, int] = {}
+    overtaken: dict[str, Overtaken] = {}
+    completed: dict[int, int] = {}
+    """The sizes of the parcels that the shore has yet to hear are whole."""
+    applied_bytes: int = 0
     streams: dict[str, MailStream] = {}
 
 
@@ -83,6 +142,8 @@ class Health(BaseModel):
     as_of: datetime | None = None
     last_contact: datetime | None = None
     link_error: str | None = None
+    clock_ahead_seconds: int = 0
     retries: int = 0
     last_error: str | None = None
+    last_error_at: datetime | None = None
     capture: CaptureStatus = CaptureStatus()

@@ -11,7 +11,7 @@ import msgpack
 
 from hawser.core import letters
 from hawser.core.baseline import OUT_OF_SCOPE
-from hawser.core.changes import Change, Operation
+from hawser.core.changes import OUTSIDE, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
 from hawser.core.mapping import Draft, selects
 from hawser.core.values import Row
@@ -45,12 +45,14 @@ class _Drafter:
         self._is_in = selects(self._mapper.filter, self._after, self._reading.passing)
         return self._is_in
 
-    def draft(self, wanted: bool) -> Draft | None:
+    def draft(self, wanted: bool, committed_ms: int) -> Draft | None:
         """`wanted`: some rule selects the row."""
         mapper, passing, before, after = self._mapper, self._reading.passing, self._before, self._after
         trespass = not wanted and after is not None and not selects(mapper.own_rows, after, passing)
         was_in, refusal = selects(mapper.filter, before, passing), OUT_OF_SCOPE if trespass else ""
-        draft, stale = mapper.draft(before, after, was_in, self._is_in, self._take_stale, refusal, self._loading)
+        draft, stale = mapper.draft(
+            before, after, was_in, self._is_in, self._take_stale, refusal, self._loading, committed_ms
+        )
         if stale:
             self._any_stale = True
             self._state.run("put_stale", self._rule, msgpack.packb(stale.key), stale.baseline)
@@ -82,14 +84,13 @@ class Intake:
             with self._state.transaction():
                 drafters = {route: _Drafter(self._state, route, reading) for route, reading in readings.items()}
                 numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
-                outbox = OutboxWriter(self._state, records[0].offset)
+                outbox = OutboxWriter(self._state, records[0].offset, cursor.read_bytes - step.size_bytes)
                 self._write(cursor, step, drafters, numbering, outbox)
                 if point := step.turning_point:
-                    for rule, change in self._at_turn(cursor, point, replies or (), numbering):
-                        outbox.add(rule, change)
-                        if letters.is_letter(change) and numbering.closes(transaction_ends=True):
-                            outbox.mark_boundary(numbering.seq)
-                outbox.flush()
+                    for change in self._at_turn(cursor, point, replies or (), numbering):
+                        outbox.add(change, numbering.boundary)
+                        numbering.closes(transaction_ends=letters.is_letter(change))
+                outbox.flush(numbering.boundary)
                 numbering.save(cursor)
                 self._state.put(cursor)
             if replies is not None:
@@ -111,26 +112,28 @@ class Intake:
     ) -> None:
         epoch = self._state.get(Credentials).epoch
         for item in step.items:
-            if numbering.closes(item is Mark.END):
-                outbox.mark_boundary(numbering.seq)
+            numbering.closes(item is Mark.END)
             if isinstance(item, Written) and not item.origin:
                 event = item.event
                 for route, draft in self._drafts(event, drafters):
+                    if draft.fault == OUTSIDE:
+                        outbox.count_outside(route.rule, draft.values)
+                        continue
                     origin = event.position, event.committed_ms, draft.business_time, draft.fault
                     change = Change(
                         numbering.take(), route.assignment, *draft[:5], *origin, cursor.seen.get(route.rule, 0)
                     )
-                    numbering.open_bytes += outbox.add(route.rule, change)
+                    numbering.open_bytes += outbox.add(change, numbering.boundary)
                     if isinstance(route, Route):
                         drafters[route].remember(change)
             elif isinstance(item, Posted) and item.epoch == epoch:
-                numbering.open_bytes += outbox.add(None, item.letter._replace(seq=numbering.take()))
+                numbering.open_bytes += outbox.add(item.letter._replace(seq=numbering.take()), numbering.boundary)
                 if item.letter.operation == Operation.PROGRESS:
                     progress = letters.read(letters.Progress, item.letter)
                     if self._state.assignment(item.letter.assignment).rule.two_way:
                         cursor.seen[progress.rule] = max(progress.seq, cursor.seen.get(progress.rule, 0))
             elif item is Mark.BARRIER:
-                cursor.barrier_seq = numbering.seq
+                cursor.barrier_seq, cursor.barrier_seqs = numbering.seq, outbox.unfinished()
 
     def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BlockedRoute, Draft]]:
         routes = self._routes[1][event.table]
@@ -138,7 +141,11 @@ class Intake:
         drafts = [
             (route, draft)
             for route in routes
-            for draft in ([drafters[route].draft(wanted)] if isinstance(route, Route) else route.keeper.drafts(event))
+            for draft in (
+                [drafters[route].draft(wanted, event.committed_ms)]
+                if isinstance(route, Route)
+                else route.keeper.drafts(event)
+            )
             if draft
         ]
         if len(drafts) > 1:
@@ -148,16 +155,13 @@ class Intake:
 
     def _at_turn(
         self, cursor: Cursor, point: TurningPoint, replies: Sequence[Reply], numbering: Numbering
-    ) -> Iterator[tuple[str | None, Change]]:
-        """Notices, or the replies to asks. Each change comes with its rule, unless it is a letter."""
+    ) -> Iterator[Change]:
+        """Notices, or the replies to asks."""
         if not isinstance(point, Watermark):
             cursor.rules_generation += 1
             for assignment, notice in turn(self._state, point).items():
                 letter = letters.letter(assignment, Operation.NOTICE, (), notice)
-                yield (
-                    None,
-                    letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms),
-                )
+                yield letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)
         active = self._state.get(ActiveRules).rules if replies else {}
         for reply in replies:
             self._state.run("drop_ask", reply.ask.number)
@@ -168,4 +172,4 @@ class Intake:
                 for change in reply.changes(numbering, cursor):
                     if not letters.is_letter(change) and not change.fault:
                         self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
-                    yield None if letters.is_letter(change) else rule, change
+                    yield change

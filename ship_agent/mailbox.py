@@ -1,37 +1,73 @@
 """Commands that the ship has acknowledged, until each has been applied. A blocked rule's step out and wait."""
 
+from collections import Counter
 from contextlib import closing
-from functools import lru_cache
+
+import orjson
 
 from hawser.core import wire
-from hawser.core.changes import SHORE, Batch
+from hawser.core.changes import SHORE, Batch, Overtaken
 from hawser.core.errors import HawserError, full_stop
-from hawser.core.plan import Plan
-from hawser.core.streams import HELD_PREFIX, MAIN, Load, Outcome, Stream, Waiting
+from hawser.core.letters import is_letter
+from hawser.core.protocol import Slice
+from hawser.core.streams import HELD_PREFIX, MAIN, Behind, Load, Outcome, Stream, Waiting, in_turns, last_seqs
 from ship_agent.facts import Credentials, Mailbox, MailStream
+from ship_agent.plans import plan
 from ship_agent.state import State
 
 _AIMED_BYTES = 1 << 20
 
 
-@lru_cache(maxsize=2000)
-def plan(state: State, assignment: int) -> Plan:
-    return Plan(state.assignment(assignment))
+class MissedCommandsError(HawserError):
+    pass
 
 
-def receive(state: State, through: int, body: bytes) -> None:
-    mailbox = state.get(Mailbox)
-    if through > mailbox.received:
-        _store(state, MAIN, body)
-        mailbox.received = through
-        state.put(mailbox)
+def acknowledgement(state: State) -> dict[int, int]:
+    """The bytes that it has of each parcel that the shore still keeps."""
+    return dict(state.run("held_slices").fetchall()) | state.get(Mailbox).completed
 
 
-def _store(state: State, name: str, body: bytes) -> None:
-    _, boundary, changes, size_bytes = wire.decode(body)
-    first = changes[0]
+def receive(state: State, slices: list[Slice], body: bytes) -> Counter[str]:
+    """Inside a transaction, for an answer to `acknowledgement`. Gives the bytes of the whole parcels, by rule."""
+    mailbox, have, start, sizes = state.get(Mailbox), acknowledgement(state), 0, Counter[str]()
+    if not slices and not mailbox.completed:
+        return sizes
+    mailbox.completed = {}
+    for each in slices:
+        piece, start = body[start : start + each.size_bytes], start + each.size_bytes
+        if each.offset != have.get(each.parcel, 0) or len(piece) != each.size_bytes:
+            raise HawserError("The shore sent a piece that does not follow what the ship has.")
+        if not each.is_last:
+            state.run("put_slice", each.parcel, each.offset, len(piece), piece)
+            continue
+        whole = b"".join([*(part for _, part in sorted(state.run("take_slices", each.parcel).fetchall())), piece])
+        mailbox.completed[each.parcel] = len(whole)
+        counts = _append(state, mailbox, whole)
+        sizes.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
+    state.put(mailbox)
+    return sizes
+
+
+def _append(state: State, mailbox: Mailbox, body: bytes) -> Counter[str]:
+    batch = wire.decode(body)
+    # A new state has no mark to check.
+    if any(mailbox.marks.get(plan(state, each).rule.name, seq) < seq for each, seq in batch.after):
+        raise MissedCommandsError
+    plans = {each: plan(state, each) for each in {change.assignment for change in batch.changes}}
+    mailbox.marks |= last_seqs(batch.changes, plans)
+    for overtaken in batch.overtaken:
+        known = mailbox.overtaken.get(rule := plan(state, overtaken.assignment).rule.name, overtaken)
+        mailbox.overtaken[rule] = Overtaken(*map(max, overtaken, known))
+    _store(state, MAIN, (mailbox.received + 1, mailbox.received + len(batch.changes)), batch, body)
+    mailbox.received += len(batch.changes)
+    return Counter(plans[change.assignment].rule.name for change in batch.changes)
+
+
+def _store(state: State, name: str, turns: tuple[int, int], batch: Batch, body: bytes) -> None:
+    tally = Counter(plan(state, change.assignment).rule.name for change in batch.changes if not is_letter(change))
+    first = batch.changes[0]
     state.run(
-        "put_commands", name, changes[-1].seq, first.seq, first.assignment, boundary, len(changes), size_bytes, body
+        "put_commands", name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
     )
 
 
@@ -59,42 +95,57 @@ def next_load(state: State, name: str) -> Load | None:
     settled = state.get(Mailbox).streams.get(name, MailStream()).settled
     through = size = 0
     with closing(state.run("command_batches", name)) as batches:
-        for boundary, size_bytes in batches:
-            if through > settled and size >= _AIMED_BYTES:
+        for last_turn, size_bytes in batches:
+            if size >= _AIMED_BYTES:
                 break
-            through, size = max(through, boundary), size + size_bytes
+            through, size = last_turn, size + size_bytes
     return _load(state, name, settled, through) if through > settled else None
 
 
-def _load(state: State, name: str, after_seq: int, through_seq: int) -> Load:
-    batches = (wire.decode(body) for (body,) in state.run("command_bodies", name, through_seq).fetchall())
-    runs = [[change for change in batch.changes if after_seq < change.seq <= through_seq] for batch in batches]
+def _load(state: State, name: str, after_turn: int, through_turn: int) -> Load:
+    mailbox = state.get(Mailbox)
+    runs = [
+        run
+        for first_turn, body in state.run("command_bodies", name, through_turn).fetchall()
+        if (run := in_turns(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+    ]
     plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
     others = [item for stream, item in waiting(state).items() if stream != name]
+    behind = [
+        Behind(rule, plan(state, assignment).rule.ship_table, mailbox.finished.get(rule, 0), *seqs)
+        for rule, (assignment, *seqs) in mailbox.overtaken.items()
+    ]
     # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
-    return Load(Stream(SHORE, state.get(Credentials).epoch, name), after_seq, list(filter(None, runs)), plans, others)
+    return Load(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
 
 
 def settle(state: State, load: Load, outcome: Outcome) -> None:
     """The answers are already in the binlog, so this only moves the stream on."""
     name, mailbox = load.stream.name, state.get(Mailbox)
-    if not load.after_seq <= outcome.seq <= mailbox.received:
+    received = mailbox.received if name == MAIN else max(mailbox.marks.values())
+    if not load.after_turn <= outcome.turn <= received:
         raise HawserError(
-            f"MySQL has applied commands up to {outcome.seq}, but the ship's state says {load.after_seq}. "
+            f"MySQL has applied commands up to {outcome.turn}, but the ship's state says {load.after_turn}. "
             "Was one of them restored from a backup?"
         )
-    if outcome.seq != load.runs[-1][-1].seq:
-        load = _load(state, name, load.after_seq, outcome.seq)
+    if outcome.turn != load.last_turn:
+        load = _load(state, name, load.after_turn, outcome.turn)
+    finished, stepping_out = load.split(outcome)
+    mailbox.finished |= last_seqs(finished, load.plans)
+    mailbox.overtaken = {
+        rule: it for rule, it in mailbox.overtaken.items() if mailbox.finished.get(rule, 0) < it.last_seq
+    }
     with state.transaction():
-        if outcome.seq > load.after_seq:
-            mailbox.streams[name] = MailStream(settled=outcome.seq)
-        for rule, runs in load.split(outcome)[1].items():
+        if outcome.turn > load.after_turn:
+            mailbox.streams[name] = MailStream(settled=outcome.turn)
+        for rule, runs in stepping_out.items():
             mailbox.streams.setdefault(HELD_PREFIX + rule, MailStream())
             for run in runs:
-                batch = Batch(load.stream.epoch, run[-1].seq if run is runs[-1] else 0, run)
-                _store(state, HELD_PREFIX + rule, wire.encode(batch))
+                body = wire.encode(Batch(load.stream.epoch, run))
+                _store(state, HELD_PREFIX + rule, (run[0].seq, run[-1].seq), wire.decode(body), body)
         for rule, hold in outcome.held.items():
             if hold.reason and (stream := mailbox.streams.get(HELD_PREFIX + rule)):
                 stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
-        state.run("drop_commands", name, outcome.seq)
+        dropped = state.run("drop_commands", name, outcome.turn).fetchall()
+        mailbox.applied_bytes += sum(size for (size,) in dropped if name == MAIN)
         state.put(mailbox)

@@ -1,35 +1,42 @@
-"""Stores what the shore has to say: results, commands, rules, asks and barriers."""
+"""Stores what the shore has to say: results, commands, rules, settings, asks and barriers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
 
 from hawser.core import chunks
-from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
+from hawser.core.governance import Governance
 from hawser.core.protocol import Known, News
-from ship_agent import mailbox, outbox
-from ship_agent.facts import Mailbox, Offer, Progress, Snapshots
+from ship_agent import mailbox, outbox, parcels
+from ship_agent.facts import Offer, Progress, Readings, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
 OVERTAKEN = "The shore has later changes than this ship has made. Was the ship restored from an old copy?"
 
 
-def refuse_if_overtaken(state: State, shore_seq: int = 0) -> None:
+def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, missed_commands: bool = False) -> None:
     """Otherwise new changes would take used numbers, and pass for repeats."""
-    progress = state.get(Progress)
-    if not progress.overtaken and shore_seq > state.get(Cursor).seq:
+    progress, flows = state.get(Progress), outbox.flows(state) if marks else {}
+    unknown = any(seq > flows.get(rule, outbox.Flow(rule)).ever_sealed for rule, seq in marks.items())
+    if not progress.overtaken and (unknown or missed_commands):
         progress.overtaken = True
         state.put(progress)
     if progress.overtaken:
         raise HawserError(OVERTAKEN)
 
 
-def known(state: State, wait: bool, limit_bytes: int = 0) -> Known:
-    offer, snapshots = state.get(Offer), state.get(Snapshots)
+def known(state: State, wait: bool) -> Known:
+    offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
     return Known(
-        checkpoint=state.get(Progress).checkpoint,
+        results=progress.results,
+        rejected=progress.rejected,
         rules_revision=offer.revision,
+        governance=state.get(Governance).revision,
         last_assignment=state.run("last_assignment").fetchone()[0],
         barrier=offer.barrier,
-        commands=state.get(Mailbox).received,
-        limit_bytes=limit_bytes,
+        parcels=mailbox.acknowledgement(state),
+        giving_way=list(state.get(Readings).giving_way),
         remembers=bool(state.run("has_own_writes").fetchone()),
         asks=snapshots.last_ask,
         loading=snapshots.loading_tag,
@@ -37,20 +44,37 @@ def known(state: State, wait: bool, limit_bytes: int = 0) -> Known:
     )
 
 
-def store(state: State, news: News, commands: bytes = b"") -> None:
-    """A change stops being pending in the transaction that stores its result."""
-    refuse_if_overtaken(state, news.checkpoint)
+def store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]:
+    """A change stops being pending in the transaction that stores its result. Gives the parcels' bytes, by rule."""
+    refuse_if_overtaken(state, news.finished)
+    try:
+        return _store(state, news, body, now)
+    except mailbox.MissedCommandsError:
+        refuse_if_overtaken(state, missed_commands=True)
+        raise
+
+
+def _store_results(state: State, news: News) -> None:
+    parcels.mark_received(state, news.finished)
+    for rule, through in news.finished.items():
+        outbox.finish(state, rule, through)
+    for rule, counts in news.spared.items():
+        state.run("put_spared", rule, *counts)
+    for rejection in news.rejections:
+        state.run("put_rejection", rejection.seq, rejection.rule, rejection.reason)
+    state.run("forget_old_rejections")
+    state.put(Progress(results=news.results, rejected=news.rejected))
+
+
+def _store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]:
     with state.transaction():
-        progress, offer = state.get(Progress), state.get(Offer)
-        if news.checkpoint > progress.checkpoint:
-            outbox.finish(state, news.checkpoint)
-            for rejection in news.rejections:
-                state.run("put_rejection", rejection.seq, rejection.rule, rejection.reason)
-            state.run("forget_old_rejections")
-            progress.checkpoint = news.checkpoint
-            progress.received = max(progress.received, news.checkpoint)
-            progress.rejected += len(news.rejections)
-            state.put(progress)
+        offer = state.get(Offer)
+        if news.results:
+            _store_results(state, news)
+        if news.governance:
+            state.put(news.governance)
+        if news.backlogs or (news.backlogs is not None and state.get(ShoreBacklogs).backlogs):
+            state.put(ShoreBacklogs(as_of=now, backlogs=news.backlogs))
         if news.rules:
             for assignment in news.rules.assignments:
                 state.run("put_assignment", assignment.id, assignment.model_dump_json())
@@ -60,11 +84,11 @@ def store(state: State, news: News, commands: bytes = b"") -> None:
             state.put(offer)
         if news.asks or news.loading is not None:
             _store_snapshots(state, news)
-        if commands:
-            mailbox.receive(state, news.commands, commands)
+        sizes = mailbox.receive(state, news.slices, body)
         if news.seen and mailbox.is_empty(state):
             for rule, seq in news.seen.items():
                 state.run("forget_own_writes", rule, seq)
+    return sizes
 
 
 def _store_snapshots(state: State, news: News) -> None:

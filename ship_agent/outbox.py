@@ -1,91 +1,111 @@
-"""Changes that have no result yet, in compact segments."""
+"""Changes that have no result yet, in compact pages."""
 
 from collections import defaultdict
-from contextlib import closing
 from io import BytesIO
+from typing import NamedTuple
 
 import msgpack
 
-from hawser.core.changes import Batch, Change
+from hawser.core.changes import Change
 from hawser.core.cursor import Cursor
-from hawser.core.protocol import Backlog
-from ship_agent.facts import Credentials
+from hawser.core.emission import row_bytes
+from hawser.core.pages import pages, summarise
+from hawser.core.values import Row
+from ship_agent.plans import plan
 from ship_agent.state import State
 
-_SEGMENT_BYTES = 16 << 10
-_BATCH_CHANGES = 10_000
+
+class Flow(NamedTuple):
+    """A row of the table `flows`."""
+
+    rule: str
+    last_seq: int = 0
+    sealed: int = 0
+    ever_sealed: int = 0
+    received: int = 0
+    finished: int = 0
+    captured: int = 0
+    captured_bytes: int = 0
+    pending_events: int = 0
+    pending_bytes: int = 0
+    outside_events: int = 0
+    outside_bytes: int = 0
+    merged: int = 0
+    expired: int = 0
+
+
+class _Queued(NamedTuple):
+    change: Change
+    opens: int
+    size_bytes: int
+    packed: bytes
 
 
 class OutboxWriter:
     """Lives for one transaction."""
 
-    def __init__(self, state: State, queue_offset: int) -> None:
-        self._state, self._queue_offset = state, queue_offset
-        self._pending: list[tuple[int, str | None, bytes]] = []
-        self._boundaries: set[int] = set()
+    def __init__(self, state: State, queue_offset: int, queue_bytes: int) -> None:
+        self._state, self._record = state, (queue_offset, queue_bytes)
+        self._pending: list[_Queued] = []
+        self._outside: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add(self, rule: str | None, change: Change) -> int:
-        """A letter has no rule, and is no part of a backlog."""
+    def add(self, change: Change, opens: int) -> int:
+        """Gives its size."""
         packed: bytes = msgpack.packb(change)
-        self._pending.append((change.seq, rule, packed))
+        self._pending.append(_Queued(change, opens, len(packed), packed))
         return len(packed)
 
-    def mark_boundary(self, seq: int) -> None:
-        if self._pending:
-            self._boundaries.add(seq)
-        else:
-            self._state.run("mark_boundary", seq)
+    def count_outside(self, rule: str, row: Row) -> None:
+        self._outside[rule].append(row_bytes(row))
 
-    def flush(self) -> None:
-        # A segment ends at the last boundary, because only whole segments are sent.
-        cuts = {max(self._boundaries, default=0), *(seq for seq, _, _ in self._pending[-1:])}
-        start = size = 0
-        for end, (seq, _, packed) in enumerate(self._pending, 1):
-            size += len(packed)
-            if size >= _SEGMENT_BYTES or seq in cuts:
-                self._write(self._pending[start:end])
-                start, size = end, 0
+    def unfinished(self) -> dict[str, int]:
+        """Each rule's last seq, unless that has its result."""
+        stored = {flow.rule: flow.last_seq for flow in flows(self._state).values() if flow.finished < flow.last_seq}
+        return stored | {plan(self._state, each.change.assignment).rule.name: each.change.seq for each in self._pending}
 
-    def _write(self, segment: list[tuple[int, str | None, bytes]]) -> None:
-        tally: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
-        for _, rule, packed in segment:
-            if rule:
-                tally[rule][0] += 1
-                tally[rule][1] += len(packed)
-        boundary = max((seq for seq, _, _ in segment if seq in self._boundaries), default=0)
-        body = b"".join(packed for _, _, packed in segment)
-        self._state.run("append_segment", segment[-1][0], boundary, self._queue_offset, msgpack.packb(tally), body)
-        for rule, (events, size) in tally.items():
-            self._state.run("add_to_backlog", rule, events, events, size)
+    def flush(self, boundary: int) -> None:
+        for page in pages(self._pending, boundary):
+            parts: defaultdict[str, list[list[_Queued]]] = defaultdict(list)
+            for each in page:
+                runs = parts[plan(self._state, each.change.assignment).rule.name]
+                # A letter may be of an earlier version than the changes around it.
+                if not runs or runs[-1][0].change.assignment != each.change.assignment:
+                    runs.append([])
+                runs[-1].append(each)
+            for rule, runs in parts.items():
+                for run in runs:
+                    self._write(rule, page[-1].change.seq, page[0].opens, run)
+        for rule, sizes in self._outside.items():
+            self._state.run("count_outside", rule, len(sizes), sum(sizes))
 
-
-def next_batch(state: State, after_seq: int, limit_bytes: int) -> Batch | None:
-    changes: list[Change] = []
-    size = last_boundary = 0
-    with closing(state.run("segments", after_seq, state.get(Cursor).boundary)) as segments:
-        for boundary, body in segments:
-            if changes and (size + len(body) > limit_bytes or len(changes) > _BATCH_CHANGES):
-                break
-            changes += map(Change._make, msgpack.Unpacker(BytesIO(body), use_list=False))
-            size += len(body)
-            last_boundary = boundary or last_boundary
-    return Batch(state.get(Credentials).epoch, last_boundary, changes, size) if changes else None
+    def _write(self, rule: str, page: int, opens: int, run: list[_Queued]) -> None:
+        assignment = run[0].change.assignment
+        summary, body = summarise(plan(self._state, assignment), run), b"".join(each.packed for each in run)
+        self._state.run("append_part", rule, assignment, page, opens, *self._record, *summary, body)
+        self._state.run("count_captured", rule, summary.last_seq, summary.changes, summary.change_bytes)
 
 
-def finish(state: State, checkpoint: int) -> None:
-    for (tally,) in state.run("finish_segments", checkpoint).fetchall():
-        for rule, (events, size) in msgpack.unpackb(tally).items():
-            state.run("add_to_backlog", rule, 0, -events, -size)
+def flows(state: State) -> dict[str, Flow]:
+    return {row[0]: Flow._make(row) for row in state.run("flows")}
 
 
-def backlogs(state: State) -> dict[str, Backlog]:
-    return {
-        rule: Backlog(captured=captured, pending_events=events, pending_bytes=size)
-        for rule, captured, events, size in state.run("backlogs")
-    }
+def read_part(state: State, last_seq: int) -> list[Change]:
+    body = state.run("part_body", last_seq).fetchone()[0]
+    return list(map(Change._make, msgpack.Unpacker(BytesIO(body), use_list=False)))
 
 
-def unneeded_before(state: State) -> int:
-    """The queue offset below which every record's change has its result."""
-    oldest = state.run("oldest_queue_offset").fetchone()
-    return int(oldest[0]) if oldest else state.get(Cursor).offset or 0
+def finish(state: State, rule: str, through: int) -> None:
+    parts = state.run("finish_parts", rule, through).fetchall()
+    state.run("mark_finished", rule, through, sum(each[0] for each in parts), sum(each[1] for each in parts))
+
+
+def positions(state: State) -> tuple[int, int]:
+    """The seqs up to which the shore has every change, and up to which each has its result."""
+    own, last = flows(state).values(), state.get(Cursor).seq
+
+    def unbroken(marks: dict[str, int]) -> int:
+        firsts = (state.run("first_seq_after", rule, mark).fetchone() for rule, mark in marks.items())
+        return min((first[0] - 1 for first in firsts if first), default=last)
+
+    waiting = [flow for flow in own if flow.finished < flow.last_seq]
+    return unbroken({it.rule: it.received for it in waiting}), unbroken({it.rule: it.finished for it in waiting})

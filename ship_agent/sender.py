@@ -1,20 +1,54 @@
-"""Sends the outbox, several batches at a time so that a long round trip does not idle the link."""
+"""Sends the outbox by priority, several pieces at a time so that a long round trip does not idle the link."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+from urllib.parse import urlencode
 
 from hawser.core import wire
-from hawser.core.pacing import BatchSize
-from hawser.core.protocol import Acknowledgement
-from ship_agent import outbox
+from hawser.core.cursor import Cursor
+from hawser.core.governance import Governance
+from hawser.core.protocol import Acknowledgement, Piece
+from hawser.core.rules import Priority
+from hawser.core.scheduler import WEIGHTS, Lane, PieceSize, Shares, parcel_bytes
+from ship_agent import parcels, plans
 from ship_agent.clock import Clock
-from ship_agent.facts import Progress
+from ship_agent.facts import Parcel, Parcels, Readings
 from ship_agent.link import Link, LinkError
 from ship_agent.news import refuse_if_overtaken
 from ship_agent.state import State
 
 _IN_FLIGHT = 4
-_IN_FLIGHT_BYTES = 4 << 20
+_QUEUEING_SECONDS = 1.2
+_PIECE_SECONDS = 0.5
+"""At most, at the node's limit."""
+_STALE_SECONDS = 10
+_LOOK_ANYWAY_SECONDS = 5
+
+
+class _Flight(NamedTuple):
+    parcel: Parcel
+    priority: Priority
+    offset: int
+    body: bytes
+
+
+class _Moment:
+    """What may go at this moment."""
+
+    def __init__(self, state: State, clock: Clock) -> None:
+        self.governance, self._plans, self._now = state.get(Governance), plans.current(state), clock.now()
+        self._giving_way = state.get(Readings).giving_way
+        # Until the shore has its count on record, nothing that an expiry may take must leave.
+        self.counting = {it.rule for it in self.governance.expiries if it.through is None and not it.dry_run}
+
+    def lane(self, rules: Collection[str]) -> Lane:
+        lanes = (Lane.of(self._plans[rule].rule, self.governance.settings) for rule in rules)
+        return max(lanes, key=lambda lane: WEIGHTS[lane.priority])
+
+    def may_go(self, rules: Collection[str], light: bool = False) -> bool:
+        is_open = all(rule not in self._giving_way and self.lane([rule]).gate.is_open(self._now) for rule in rules)
+        return (light or is_open) and not self.governance.paused
 
 
 class Sender:
@@ -23,46 +57,113 @@ class Sender:
     ) -> None:
         self._state, self._link, self._clock, self._on_contact = state, link, clock, on_contact
         self._compression: wire.Compression = compression
-        self._size = BatchSize()
+        self._size, self._shares, self._answered_at = PieceSize(_QUEUEING_SECONDS), Shares(), 0.0
         self.wake = asyncio.Event()
+        self.briefed = False
+        """It has had the shore's news since the link was last down, so it knows of any pause, limit or expiry."""
 
     async def run(self) -> None:
-        """Until a batch fails. What was in flight is then forgotten: the next run starts from the stored mark."""
+        """Until a piece fails. What was in flight is then forgotten: the next run starts from what is stored."""
         refuse_if_overtaken(self._state)
-        sent = self._state.get(Progress).received
-        acknowledged = 0
-        in_flight: dict[asyncio.Task[int], int] = {}
+        offsets: dict[int, int] = {}
+        marks: dict[str, int] = {}
+        in_flight: dict[asyncio.Task[Acknowledgement], _Flight] = {}
         try:
             while True:
                 for task in [task for task in in_flight if task.done()]:
-                    del in_flight[task]
-                    acknowledged = max(acknowledged, task.result())
-                    refuse_if_overtaken(self._state, acknowledged)
-                    self._state.put(self._state.get(Progress).model_copy(update={"received": acknowledged}))
-                    if not in_flight and acknowledged < sent:
-                        raise LinkError(f"The shore has changes only up to {acknowledged}. Sending from there again")
-                room = len(in_flight) < _IN_FLIGHT and sum(in_flight.values()) < _IN_FLIGHT_BYTES
-                if room and (batch := outbox.next_batch(self._state, sent, self._size.limit_bytes)):
-                    sent = batch.changes[-1].seq
-                    task = asyncio.create_task(self._send(wire.encode(batch, self._compression), batch.size_bytes))
+                    self._acknowledge(in_flight.pop(task), task.result())
+                    marks |= task.result().received
+                if self.briefed and (flight := self._choose(offsets, in_flight.values(), marks)):
+                    task = asyncio.create_task(self._send(flight))
                     task.add_done_callback(lambda _: self.wake.set())
-                    in_flight[task] = batch.size_bytes
-                    del batch
+                    in_flight[task] = flight
                     await asyncio.sleep(0)
                 else:
-                    await self.wake.wait()
-                    self.wake.clear()
+                    await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self.wake)
         except LinkError:
-            self._size.failed()
+            self._size.start_over(failed=True)
             raise
         finally:
             for task in in_flight:
                 task.cancel()
             await asyncio.gather(*in_flight, return_exceptions=True)
 
-    async def _send(self, body: bytes, size_bytes: int) -> int:
-        started = self._clock.monotonic()
-        acknowledgement = await self._link.call("batches", body, Acknowledgement)
-        self._size.answered(size_bytes, self._clock.monotonic() - started)
+    def _choose(self, offsets: dict[int, int], flights: Collection[_Flight], marks: dict[str, int]) -> _Flight | None:
+        state, moment = self._state, _Moment(self._state, self._clock)
+        stored = state.get(Parcels).parcels
+        # The last byte of one that the shore may have whole is sent again, to hear that.
+        known = {each.number: offsets.get(each.number, min(each.have, each.size_bytes - 1)) for each in stored}
+        offsets.clear()
+        offsets |= known
+        movable = [each for each in stored if moment.may_go(each.ends, each.light)]
+        unsent = [each for each in movable if offsets[each.number] < each.size_bytes]
+        heads = [
+            (rule, light)
+            for rule, _, light in state.run("unsealed_heads", state.get(Cursor).boundary).fetchall()
+            if moment.may_go([rule], light) and rule not in moment.counting
+            # A rule changes its lane only when it has no parcel on the way.
+            if all(
+                each in movable and moment.lane(each.ends) == moment.lane([rule])
+                for each in stored
+                if rule in each.ends
+            )
+        ]
+        waiting = {moment.lane(rules).priority for rules in (*(it.ends for it in unsent), *([it] for it, _ in heads))}
+        if not flights and not unsent and movable and movable[0] is stored[0]:
+            self._recover(stored[0], marks)
+        if not (order := self._shares.order(waiting)) or not _has_room(flights, order[0]):
+            return None
+        if self._clock.monotonic() - self._answered_at > _STALE_SECONDS and not flights:
+            self._size.start_over()
+        limit_bytes = self._size.under(moment.governance.settings.up_limit, _PIECE_SECONDS)
+        parcel = next((each for each in unsent if moment.lane(each.ends).priority == order[0]), None)
+        parcel = parcel or self._seal(moment, heads, order[0], stored, limit_bytes)
+        offset = offsets.get(parcel.number, 0)
+        size_bytes = min(limit_bytes, parcel.size_bytes - offset)
+        offsets[parcel.number] = offset + size_bytes
+        self._shares.spend(order[0], size_bytes, waiting)
+        return _Flight(parcel, order[0], offset, state.parcel_slice(parcel.number, offset, size_bytes))
+
+    def _seal(
+        self, moment: _Moment, heads: list[tuple[str, bool]], priority: Priority, stored: list[Parcel], piece_bytes: int
+    ) -> Parcel:
+        """For the lane of that priority that has the oldest change."""
+        first = next(rule for rule, _ in heads if moment.lane([rule]).priority == priority)
+        lane, light = moment.lane([first]), not moment.may_go([first])
+        rules = [first] if light else [it for it, _ in heads if moment.lane([it]) == lane and moment.may_go([it])]
+        earlier = [each for each in stored if moment.lane(each.ends) == lane and moment.may_go(each.ends)]
+        follows = earlier[-1] if earlier and not light else None
+        return parcels.seal(self._state, rules, light, parcel_bytes(piece_bytes), follows, self._compression)
+
+    def _recover(self, oldest: Parcel, marks: dict[str, int]) -> None:
+        """Every piece has been answered, and yet the shore has not taken the parcel."""
+        if oldest.have >= oldest.size_bytes:
+            parcels.rewind(self._state, marks)
+        raise LinkError("The shore lacks changes that it had acknowledged. Sending them again")
+
+    def _acknowledge(self, flight: _Flight, answer: Acknowledgement) -> None:
+        refuse_if_overtaken(self._state, answer.received)
+        with self._state.transaction():
+            parcels.mark_received(self._state, answer.received)
+            parcels.mark_have(
+                self._state, flight.parcel.number, flight.parcel.size_bytes if answer.have is None else answer.have
+            )
+        for rule, share in flight.parcel.shares.items():
+            self._link.meter.count(rule, up=round(len(flight.body) * share))
+
+    async def _send(self, flight: _Flight) -> Acknowledgement:
+        parcel, started, path = flight.parcel, self._clock.monotonic(), "batches"
+        if len(flight.body) < parcel.size_bytes:
+            piece = Piece(**parcel.model_dump(), offset=flight.offset, total=parcel.size_bytes)
+            path += f"?{urlencode(piece.model_dump())}"
+        answer = await self._link.call(path, flight.body, Acknowledgement)
+        self._answered_at = self._clock.monotonic()
+        self._size.answered(len(flight.body), self._answered_at - started)
         self._on_contact()
-        return acknowledgement.received
+        return answer
+
+
+def _has_room(flights: Collection[_Flight], priority: Priority) -> bool:
+    """A more urgent piece does not wait for the others to land."""
+    rivals = sum(WEIGHTS[each.priority] >= WEIGHTS[priority] for each in flights)
+    return len(flights) < _IN_FLIGHT or (not rivals and len(flights) < _IN_FLIGHT + 2)

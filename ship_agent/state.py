@@ -59,6 +59,10 @@ class State:
     def run(self, query: str, *arguments: object) -> sqlite3.Cursor:
         return self._db.execute(_QUERIES[query], arguments)
 
+    def parcel_slice(self, number: int, offset: int, size_bytes: int) -> bytes:
+        with self._db.blobopen("parcels", "body", number, readonly=True) as blob:
+            return bytes(blob[offset : offset + size_bytes])
+
     def get(self, fact: type[_Fact]) -> _Fact:
         """A fresh copy, which the caller may change freely."""
         row = self.run("get_fact", fact.__name__).fetchone()

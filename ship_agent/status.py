@@ -1,5 +1,7 @@
 """The ship's own view of its sync. It needs no link, and no running client."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import BaseModel
@@ -7,21 +9,22 @@ from pydantic import BaseModel
 from hawser import __version__
 from hawser.core.changes import change_id
 from hawser.core.cursor import Cursor
-from hawser.core.protocol import Backlog, CaptureStatus
+from hawser.core.eta import Pace
+from hawser.core.governance import Governance, NodeSettings
+from hawser.core.outlook import Direction, Figures, Outlook, describe
+from hawser.core.protocol import Alarm, Backlog, CaptureStatus
 from hawser.core.units import counted, format_duration, format_size
-from ship_agent import mailbox, outbox
-from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Snapshots
+from ship_agent import gauges, mailbox, outbox, plans
+from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
 
-class RuleStatus(BaseModel):
+class RuleStatus(Figures):
     rule: str
     version: int
     direction: str
     state: str
     reason: str | None
-    pending_events: int
-    pending_bytes: int
 
 
 class RejectedChange(BaseModel):
@@ -48,32 +51,73 @@ class ShipStatus(BaseModel):
     pending_commands: int
     rejected: int
     latest_rejections: list[RejectedChange]
+    settings: NodeSettings
+    paused: bool
+    queue_bytes: int
+    free_disk_bytes: int | None
+    alerts: list[Alarm]
     flows: list[RuleStatus]
 
 
-def read_status(state: State, running: bool) -> ShipStatus:
-    credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
-    active, backlogs = state.get(ActiveRules), outbox.backlogs(state)
-    flows, held, loading = [], mailbox.held(state), state.get(Snapshots).loading
-    for identifier in (*active.rules, *active.refused):
-        assignment = state.assignment(identifier)
-        refusal = " ".join(map(str, active.refused.get(identifier, ())))
-        backlog = Backlog() if refusal else backlogs.get(assignment.rule.name, Backlog())
-        reason = refusal or active.blocked.get(identifier) or held.get(assignment.rule.name)
-        loads = any(
-            each.rule == assignment.rule.name and each.since <= identifier and not each.behind for each in loading
+def _backlogs_down(state: State) -> dict[str, Backlog]:
+    """What the shore last said that it holds, and what the mailbox does."""
+    found = state.get(ShoreBacklogs).backlogs
+    for rule, count, size_bytes in state.run("count_commands"):
+        backlog = found.setdefault(rule, Backlog())
+        backlog.pending_events += count
+        backlog.pending_bytes += size_bytes
+    for rule, flow in outbox.flows(state).items():
+        backlog = found.setdefault(rule, Backlog())
+        backlog.merged, backlog.expired = flow.merged, flow.expired
+    return found
+
+
+def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
+    active, health, readings = state.get(ActiveRules), state.get(Health), state.get(Readings)
+    held, loading = mailbox.held(state), state.get(Snapshots).loading
+    rules = {name: plan.rule for name, plan in plans.current(state).items()}
+    ways: dict[Direction, tuple[dict[str, Backlog], Pace, datetime | None]] = {
+        "up": (gauges.backlogs(state), readings.pace_up, now),
+        "down": (_backlogs_down(state), readings.pace_down, state.get(ShoreBacklogs).as_of or health.last_contact),
+    }
+    for direction, (backlogs, pace, as_of) in ways.items():
+        offline = not running or bool(health.link_error)
+        outlook = Outlook(
+            direction,
+            rules,
+            backlogs,
+            state.get(Governance),
+            pace,
+            now,
+            as_of,
+            offline,
+            readings.alarms,
+            readings.giving_way,
         )
-        flows.append(
-            RuleStatus(
-                rule=assignment.rule.name,
+        for identifier in (*active.rules, *active.refused):
+            assignment = state.assignment(identifier)
+            name = assignment.rule.name
+            if assignment.rule.direction not in (direction, "both"):
+                continue
+            refusal = " ".join(map(str, active.refused.get(identifier, ())))
+            blocker = refusal or active.blocked.get(identifier) or held.get(name)
+            figures = (replace(outlook, backlogs={}) if refusal else outlook).figures(name, bool(blocker))
+            blocker, paused = blocker or outlook.over_quota(name), outlook.paused(name)
+            loads = any(each.rule == name and each.since <= identifier and not each.behind for each in loading)
+            yield RuleStatus(
+                **dict(figures),
+                rule=name,
                 version=assignment.version,
-                direction=assignment.rule.direction,
-                state="blocked" if reason else "initializing" if loads else "active",
-                reason=reason,
-                pending_events=backlog.pending_events,
-                pending_bytes=backlog.pending_bytes,
+                direction=direction,
+                state="blocked" if blocker else "paused" if paused else "initializing" if loads else "active",
+                reason=blocker or paused or outlook.waiting(name),
             )
-        )
+
+
+def read_status(state: State, running: bool, now: datetime) -> ShipStatus:
+    credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
+    governance, readings, backlogs = state.get(Governance), state.get(Readings), outbox.flows(state)
+    received, checkpoint = outbox.positions(state)
     return ShipStatus(
         node=credentials.node,
         epoch=credentials.epoch,
@@ -85,17 +129,22 @@ def read_status(state: State, running: bool) -> ShipStatus:
         retries=health.retries,
         capture=health.capture,
         captured=state.get(Cursor).seq,
-        received=progress.received,
-        checkpoint=progress.checkpoint,
+        received=received,
+        checkpoint=checkpoint,
         pending_events=sum(backlog.pending_events for backlog in backlogs.values()),
         pending_bytes=sum(backlog.pending_bytes for backlog in backlogs.values()),
-        pending_commands=sum(count for _, count in state.run("count_commands")),
+        pending_commands=sum(count for _, count, _ in state.run("count_commands")),
         rejected=progress.rejected,
         latest_rejections=[
             RejectedChange(id=change_id(credentials.node, credentials.epoch, seq), rule=rule, reason=reason)
             for seq, rule, reason in state.run("rejections")
         ],
-        flows=sorted(flows, key=lambda flow: (flow.rule, flow.version)),
+        settings=governance.settings,
+        paused=governance.paused,
+        queue_bytes=gauges.queue_bytes(state),
+        free_disk_bytes=readings.free_disk_bytes,
+        alerts=readings.alarms,
+        flows=sorted(_flows(state, running, now), key=lambda flow: (flow.rule, flow.version)),
     )
 
 
@@ -105,15 +154,22 @@ def describe_status(status: ShipStatus, now: datetime) -> str:
     lines = [
         f"Node     {status.node}, client {status.client_version}, {'running' if status.running else 'NOT RUNNING'}",
         f"Link     last contact {contact or 'never'}. {status.link_error or ''}",
+        f"Settings {status.settings}",
         f"Capture  {capture.state}, baseline {capture.baseline}, source position {capture.source_position or '-'}, "
         f"consumer offset {capture.consumer_offset}. {capture.reason or ''}",
         *(f"         {notice}" for notice in capture.notices),
         f"Changes  {status.captured:,} captured, {status.received:,} received by the shore, "
         f"platform checkpoint {status.checkpoint:,}",
         f"Commands {status.pending_commands:,} stored and not yet applied",
+        f"Queue    {format_size(status.queue_bytes)} in the outbox and Kafka; "
+        f"{format_size(status.free_disk_bytes or 0)} of disk free",
+        *(f"ALERT    {f'{alert.rule}: ' if alert.rule else ''}{alert.message}" for alert in status.alerts),
     ]
     for flow in status.flows:
         pending = f"{counted(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"
-        lines.append(f"Rule     {flow.rule} v{flow.version}: {flow.state}, {pending}. {flow.reason or ''}")
+        lines.append(
+            f"Rule     {flow.rule} v{flow.version} {flow.direction}, {flow.priority}: {flow.state}, {pending}."
+        )
+        lines += [f"         {line}" for line in (flow.reason, *describe(flow, now)) if line]
     lines += [f"Rejected {change.id} ({change.rule}): {change.reason}" for change in status.latest_rejections]
     return "\n".join(line.rstrip() for line in lines)

@@ -10,7 +10,7 @@ import orjson
 
 from hawser.core import letters
 from hawser.core.allowance import DISPUTED, Allowance
-from hawser.core.changes import Change, Fate, Operation
+from hawser.core.changes import ENTERING, LAPSED, Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.plan import Plan
 from hawser.core.rules import End
@@ -75,6 +75,7 @@ class Judge:
         self._overwrites = rule.on_drift == "overwrite"
         reports = {Operation.PROGRESS, Operation.ANSWER, Operation.NOTICE, Operation.COMPARISON}
         self._operations = {Operation.VERDICT} if end == "ship" else reports
+        self._operations.add(Operation.SPARED)
         if rule.written_on(end):
             self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE, Operation.CHUNK}
         if not rule.two_way:
@@ -148,7 +149,9 @@ class Judge:
     ) -> Decision:
         """`contested`: this end has a write of its own to the key that the change's origin had not seen."""
         plan = self.plan
-        if change.operation == Operation.WHOLE and not change.values:
+        if change.baseline == LAPSED:
+            return Decision(Fate.FETCHING, fetch=True)
+        if change.operation == Operation.WHOLE and not change.values and change.baseline is None:
             # The source has deleted the row since, and has said so in a change.
             return Decision(Fate.ALREADY)
         found, result = plan.baseline(current), plan.result(change, current)
@@ -167,7 +170,7 @@ class Judge:
             )
         if current is None and not (whole and len(plan.keys(change)) == 1):
             return Decision(Fate.FETCHING, fetch=True)
-        if current is None or self._overwrites or loading:
+        if current is None or self._overwrites or loading or (change.baseline == ENTERING and plan.rule.dataset_window):
             return Decision(Fate.APPLIED, result, write=True, fetch=not whole)
         return self.set_aside(change)
 

@@ -16,6 +16,12 @@ SHORE_EPOCH = 1
 
 KEPT = "its rule is blocked on the source"
 """In place of a fault, for a change of which only the key could be read. The row follows once the rule resumes."""
+OUTSIDE = "its row is outside the dataset window"
+"""In place of a fault, for a write that is only counted."""
+ENTERING = b"\xff" * 8
+"""In place of a baseline, for a row that enters a dataset window. As in a load, it replaces what the target has."""
+LAPSED = b"\xfe" * 8
+"""In place of a baseline, for an update of a row whose earlier changes expired. The target fetches the row."""
 
 
 class Operation(IntEnum):
@@ -31,12 +37,14 @@ class Operation(IntEnum):
     NOTICE = 8
     CHUNK = 9
     COMPARISON = 10
+    SPARED = 11
 
 
 class Result(StrEnum):
     APPLIED = "APPLIED"
     CONFLICT_RECORDED = "CONFLICT_RECORDED"
     REJECTED = "REJECTED"
+    EXPIRED_APPROVED = "EXPIRED_APPROVED"
     FORWARDED = "FORWARDED"
     COMMAND_APPLIED = "COMMAND_APPLIED"
     COMMAND_ALREADY_APPLIED = "COMMAND_ALREADY_APPLIED"
@@ -95,15 +103,25 @@ class Change(NamedTuple):
     """A letter's own fields."""
 
 
+class Overtaken(NamedTuple):
+    """A related rule whose earlier changes may arrive after a batch."""
+
+    assignment: int
+    last_seq: int
+    last_freeing_seq: int
+    """Of those that free a key, or 0."""
+
+
 class Batch(NamedTuple):
-    """Changes of one origin, in order."""
+    """Changes of one origin in commit order, which end with a transaction."""
 
     epoch: int
-    boundary: int
-    """The last seq, up to its end, after which the target may commit, or 0."""
     changes: list[Change]
+    after: tuple[tuple[int, int], ...] = ()
+    """Assignments, each with the seq that its rule must have reached at the receiver first."""
+    overtaken: tuple[Overtaken, ...] = ()
     size_bytes: int = 0
-    """Before compression. Known once it has been encoded."""
+    """Before compression. Known once it has been decoded."""
 
 
 def change_id(node: str, epoch: int, seq: int) -> str:

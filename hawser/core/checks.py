@@ -50,7 +50,9 @@ def check_on_ship(assignment: Assignment, table: Table, node: str) -> list[Probl
     findings = list(_table_findings(table, node))
     findings = findings or [*_binding_findings(assignment, node), *_name_findings(rule, table, node)]
     findings = findings or [*_mapping_findings(assignment, table, node), *_ship_key_findings(assignment, table, node)]
+    findings = findings or list(_window_findings(assignment, table, node))
     if rule.written_on("ship"):
+        findings = findings or list(_coalescing_findings(assignment, table, node))
         findings = findings or [*_ship_target_findings(assignment, table, node), *_cascade_findings(rule, table, node)]
     return [Problem(rule.name, path, message) for path, message in findings]
 
@@ -228,6 +230,27 @@ def _mapping_findings(assignment: Assignment, table: Table, node: str) -> Iterat
         column = source.find(timed.name_on(rule.source) or "") or assignment.target[timed.target]
         if column.kind not in (Kind.DATE, Kind.DATETIME):
             yield ("business_time",), f'takes its business time from "{column.name}", which is {column}. Name a date.'
+
+
+def _window_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+    rule = assignment.rule
+    if item := rule.dataset_window and rule.listed(rule.dataset_window.column):
+        own, shores = table[item.ship or ""], assignment.target[item.target]
+        if own.type != shores.type:
+            message = f'has its dataset_window on "{own.name}", which is {own} on {node} and {shores} on the shore.'
+            yield ("dataset_window", "column"), f"{message} Give it one type."
+
+
+def _coalescing_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+    """The shore merges commands by what it knows of its own table."""
+    target = assignment.target
+    for item in assignment.rule.columns if assignment.rule.coalesce else ():
+        own, shores = item.ship and table[item.ship].name, target[item.target].name
+        if (own in table.constrained and shores not in (*target.constrained, *target.key)) or (
+            own in table.referenced and not target.referenced
+        ):
+            message = f'coalesces, but "{own}" is in a unique or foreign key on {node} and not on the shore.'
+            yield ("coalesce",), f"{message} Give both the same keys, or remove coalesce."
 
 
 def _ship_target_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:

@@ -36,6 +36,8 @@ class Mode(IntEnum):
     """An ordinary change for each key, and then a check."""
     LINKS = 4
     """Has the target look for rows that break a foreign key."""
+    TRIM = 5
+    """Has the target delete its rows outside the dataset window."""
 
 
 class Mismatch(IntEnum):
@@ -73,6 +75,8 @@ class Ask(NamedTuple):
     """Rows that only the target has are looked for."""
     locks: bool = False
     """The read waits for transactions that the binlog already shows."""
+    since_seconds: int = 0
+    """A survey takes only the part of the dataset window from this moment on."""
 
 
 class Coverage(NamedTuple):
@@ -88,6 +92,8 @@ class Coverage(NamedTuple):
     """Rows of that count that the filter turned out not to select."""
     size_bytes: _Count = 0
     failure: Sentence | None = None
+    outside: _Count = 0
+    """Rows outside the dataset window, counted with `table_rows`."""
 
 
 class Block(NamedTuple):
@@ -112,6 +118,8 @@ class Chunk(NamedTuple):
     """Keys that appeared between the watermarks. Only MySQL could say which span they are in."""
     extras: bool = False
     step: int = 0
+    window: tuple[str, str, bool] | None = None
+    """The `Bounds` that it was read in."""
 
 
 class Difference(NamedTuple):
@@ -138,7 +146,7 @@ class Comparison(NamedTuple):
     """Beyond this chunk the target has less than one block."""
     suspects: tuple[Row, ...] = ()
     unlisted: tuple[Span, ...] = ()
-    """Where the target has more rows of its own than one comparison lists."""
+    """Where the target has more rows of its own than one comparison lists, or trims."""
     differences: tuple[Difference, ...] = ()
 
 

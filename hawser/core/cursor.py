@@ -12,6 +12,8 @@ class Cursor(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     offset: int | None = None
+    read_bytes: int = 0
+    """Of all the records before it."""
     position: tuple[int, int, int] = (0, 0, 0)
     baseline_position: tuple[int, int, int] | None = None
     committed_ms: int = 0
@@ -31,6 +33,8 @@ class Cursor(BaseModel):
     fence: int = 0
     barrier: int = 0
     barrier_seq: int = 0
+    barrier_seqs: dict[str, int] = {}
+    """On a ship, each rule's last seq before the barrier, if it had no result then."""
     rules_generation: int = 0
     notices: dict[str, str] = {}
     unseen: tuple[int, int, int] = (0, 0, 0)

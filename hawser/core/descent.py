@@ -35,7 +35,7 @@ def follow_ups(ask: Ask, comparison: Comparison, sends_rows: bool, backfills: bo
         for spans in _grouped([block for block in comparison.unequal if next_step(block) == step], limit):
             yield Ask(Mode.SURVEY if step else Mode.ROWS, spans, step)
     if comparison.unlisted:
-        yield Ask(Mode.SURVEY, comparison.unlisted, 1)
+        yield Ask(Mode.TRIM, comparison.unlisted) if ask.mode == Mode.TRIM else Ask(Mode.SURVEY, comparison.unlisted, 1)
     yield from checks(comparison.suspects)
 
 

@@ -1,8 +1,7 @@
-"""Turns the shore's writes into commands for their audiences, and cuts those into pages."""
+"""Turns the shore's writes into commands for their audiences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
 
 from hawser.core.audience import Audience, Parties
@@ -12,8 +11,6 @@ from hawser.core.mapping import Draft, Mapper, value_bytes
 from hawser.core.plan import Plan
 from hawser.core.values import Row
 
-PAGE_CHANGES = 500
-_PAGE_BYTES = 64 << 10
 _CHANGE_BYTES = 64
 
 Copies = dict[Row, dict[str, bytes]]
@@ -47,11 +44,16 @@ class Emission:
     """Those of which a blocked rule could read only the key."""
     comparisons: list[tuple[str, Parcel]] = field(default_factory=list)
     """What the shore's applier has made of each node's chunks."""
+    outside: list[tuple[Audience, int]] = field(default_factory=list)
+    """The size of each write that is outside its dataset window."""
 
 
 def size_bytes(change: Change) -> int:
     """About what it takes before compression."""
-    values = (*change.key, *change.values, *change.about)
+    return row_bytes((*change.key, *change.values, *change.about))
+
+
+def row_bytes(values: Row) -> int:
     return _CHANGE_BYTES + 4 * len(values) + sum(map(value_bytes, values))
 
 
@@ -63,6 +65,7 @@ def fan_out(
     now: frozenset[int],
     copies: Copies,
     loading: frozenset[int],
+    committed_ms: int,
 ) -> Iterator[tuple[Audience, Draft]]:
     """`was` and `now` are the parties that select the row before and after, and `loading` those that load."""
     holding = (name for row in images if row and copies for name in copies.get(mapper.key(row), ()))
@@ -76,27 +79,10 @@ def fan_out(
         def take_stale(key: Row, name: str = parties.parties[first].name) -> bytes | None:
             return copies.get(key, {}).pop(name, None)
 
-        draft, stale = mapper.draft(*images, first in was, first in now, take_stale, loading=bool(group & loading))
+        draft, stale = mapper.draft(
+            *images, first in was, first in now, take_stale, loading=bool(group & loading), committed_ms=committed_ms
+        )
         if stale:
             copies.setdefault(stale.key, {}).update({parties.parties[at].name: stale.baseline for at in group})
         if draft:
             yield parties.audience(group), draft
-
-
-def pages(commands: Sequence[Command], boundary: int) -> Iterator[list[Command]]:
-    """A page that ends inside a transaction holds nothing of another."""
-    page: list[Command] = []
-    size = 0
-    for _, group in groupby(commands, lambda command: command.opens):
-        transaction = list(group)
-        total = sum(command.size_bytes for command in transaction)
-        fits = len(page) + len(transaction) <= PAGE_CHANGES and size + total <= _PAGE_BYTES
-        for at, command in enumerate(transaction):
-            full = len(page) == PAGE_CHANGES or size >= _PAGE_BYTES
-            if page and (full or (at == 0 and (not fits or transaction[-1].change.seq > boundary))):
-                yield page
-                page, size = [], 0
-            page.append(command)
-            size += command.size_bytes
-    if page:
-        yield page

@@ -77,7 +77,13 @@ class Parcel(NamedTuple):
     packed: bytes
 
 
-_About = TypeVar("_About", Fetch, Verdict, Answer, Progress, Notice, Parcel)
+class Spared(NamedTuple):
+    """SPARED ends a rule's part of a batch, and stands for the changes that were merged or expired."""
+
+    packed: bytes
+
+
+_About = TypeVar("_About", Fetch, Verdict, Answer, Progress, Notice, Parcel, Spared)
 _FIELD_TYPES = {
     operation: list(get_type_hints(form).values())
     for operation, form in (
@@ -89,6 +95,7 @@ _FIELD_TYPES = {
         (Operation.NOTICE, Notice),
         (Operation.CHUNK, Parcel),
         (Operation.COMPARISON, Parcel),
+        (Operation.SPARED, Spared),
     )
 }
 

@@ -26,10 +26,13 @@ class Snapshot(BaseModel):
     halt: str | None = Field(description="Why the source's changes are kept back until a person has acted.")
     actor: str
     online: bool
+    deferred: str | None = Field(description="Why it does not move: a pause of the node, or a closed window.")
     start_position: str | None = Field(description="Where the rule's changes start in the source's binlog.")
     rows_done: int
     rows_total: int = Field(description="An estimate until it is done.")
     rows_written: int
+    rows_outside: int = Field(description="The source's rows outside the dataset window, which are not compared.")
+    rows_trimmed: int = Field(description="The target's rows outside it that were deleted.")
     rows_per_second: float | None
     seconds_left: float | None
     missing: int = Field(description="Rows that the target lacks, counted before any repair.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from hawser.core.changes import MAX_CHANGE_BYTES, Operation
+from hawser.core.changes import ENTERING, MAX_CHANGE_BYTES, OUTSIDE, Operation
 from hawser.core.errors import HawserError, RowFaultError
 from hawser.core.filters import Condition, Group, Passing, RowFilter, Test, bind_filter, conditions
 from hawser.core.fit import misfit
@@ -76,8 +76,10 @@ class Mapper:
             and at in self._picks
         ]
         self._floats = [at for at, column in enumerate(plan.columns) if column.kind is Kind.FLOAT]
-        timed = rule.listed(rule.business_time) if rule.business_time else None
+        timed = rule.listed(rule.time_column) if rule.time_column else None
         self._business_time = position.get((timed.name_on(end) or "").lower()) if timed else None
+        dated = rule.dataset_window and rule.listed(rule.dataset_window.column)
+        self.window_position = position[(dated.name_on(end) or "").lower()] if dated else 0
 
     def _converter(self, live: Column, carried: Column, item: ColumnRule) -> Convert | None:
         if self._end == "ship" or (item.transform and not self.plan.rule.two_way):
@@ -119,11 +121,40 @@ class Mapper:
         take_stale: TakeStale,
         refusal: str = "",
         loading: bool = False,
+        committed_ms: int = 0,
     ) -> tuple[Draft | None, Stale | None]:
         """The change that the target needs, if any, and the copy that it is left with, if that is now stale.
 
         `loading`: the target may not have the row yet.
         """
+        if not (window := self.plan.window(committed_ms / 1000)) or not (was_in or is_in):
+            return self._draft(before, after, was_in, is_in, take_stale, refusal, loading)
+        held, holds = (
+            row is not None and (window.holds(time := row[self.window_position]) or isinstance(time, Unavailable))
+            for row in (before, after)
+        )
+        if not ((was_in and held) or (is_in and holds)):
+            return Draft(operation_of(before, after), (), values=after or before or (), fault=OUTSIDE), None
+        draft, stale = self._draft(before, after, was_in and held, is_in, take_stale, refusal, loading)
+        if draft and before and not held and not draft.fault:
+            # The target may have kept the row from an earlier time inside.
+            row = draft.key + draft.values if draft.operation == Operation.INSERT else draft.values
+            key = row[: self.plan.key_width]
+            return Draft(Operation.UPDATE, key, tuple(range(len(row))), row, ENTERING, draft.business_time), stale
+        if draft and draft.baseline and not holds and not draft.fault and self.plan.trims:
+            return Draft(Operation.DELETE, draft.key, (), (), draft.baseline, draft.business_time), stale
+        return draft, stale
+
+    def _draft(
+        self,
+        before: Row | None,
+        after: Row | None,
+        was_in: bool,
+        is_in: bool,
+        take_stale: TakeStale,
+        refusal: str,
+        loading: bool,
+    ) -> tuple[Draft | None, Stale | None]:
         old, _ = self.image(before if was_in else None)
         new, fault = (None, refusal) if refusal else self.image(after if is_in else None)
         old_key = baseline = None

@@ -1,13 +1,15 @@
 """What the operator API takes and gives."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstraints
 
 from hawser.core.changes import Result
 from hawser.core.errors import Problem
+from hawser.core.governance import NodeSettings
 from hawser.core.loads import Snapshot
+from hawser.core.outlook import Figures
 from hawser.core.protocol import CaptureStatus, Count, Sentence
 from hawser.core.rules import MAX_RULES, AnyCase, Name
 
@@ -28,6 +30,15 @@ class NewNode(BaseModel):
 
 class NodeChange(BaseModel):
     attributes: dict[AttributeName, Sentence | None] = Field({}, max_length=100, description="Null removes one.")
+    settings: dict[str, JsonValue] = Field({}, description="Some of a node's `settings`. Null restores the default.")
+
+
+class SettingsVersion(BaseModel):
+    version: int
+    settings: NodeSettings
+    previous: int = Field(description="The version that a rollback goes to. 0 is the defaults.")
+    author: str
+    created_at: datetime
 
 
 class EnrolmentCode(BaseModel):
@@ -47,6 +58,13 @@ class Node(BaseModel):
     rules_pending: bool = Field(description="It has yet to answer a change of its rules.")
     client_version: str | None
     attributes: dict[str, str]
+    settings: NodeSettings
+    settings_version: int
+    settings_pending: bool = Field(description="It has yet to take its settings, or its pause.")
+    paused: bool
+    alerts: list[str] = Field(description="Those that the ship has raised.")
+    queue_bytes: int = Field(description="Its outbox and its Kafka.")
+    free_disk_bytes: int | None
     epoch: int
     capture: CaptureStatus
     source_position: str | None
@@ -57,21 +75,15 @@ class Node(BaseModel):
     delivery_checkpoint: int = Field(description="Every command for it up to this seq has its result.")
 
 
-class Flow(BaseModel):
+class Flow(Figures):
     node: str
     rule: str
     direction: str
-    priority: str
     version: int
     state: Literal["initializing", "active", "paused", "blocked"]
     reason: str | None
     start_position: str | None = Field(description="Where this version's changes start in the source's binlog.")
     load: Snapshot | None = Field(description="Its initial load, until that is done.")
-    pending_events: int
-    pending_bytes: int
-    as_of: datetime | None = Field(description="When its source last reported the backlog.")
-    eta: tuple[datetime, datetime] | None = None
-    eta_basis: str = "This release makes no estimate."
     source_position: str | None
     consumer_offset: int
     checkpoint: int
@@ -219,10 +231,11 @@ class Event(BaseModel):
     result: Result
     reason: str | None
     conflict: int | None
+    absorbed_by: str | None
     baseline: str | None
-    source_position: str
+    source_position: str | None = Field(description="Null for a ship's change that did not travel, as is the time.")
     business_time: str | None
-    committed_at: datetime
+    committed_at: datetime | None
     finished_at: datetime | None = Field(description="Null for a command: its results are kept as ranges.")
     trace_id: str
 
@@ -265,3 +278,44 @@ class ListQuery(BaseModel):
     node: Name | None = None
     limit: int = Field(100, ge=1, le=5000)
     before: Count | None = None
+
+
+class UsageQuery(BaseModel):
+    rule: Name | None = None
+    node: Name | None = None
+    since: date | None = Field(None, description="Default: a month before the end.")
+    until: date | None = None
+
+
+class UsageEntry(BaseModel):
+    day: date = Field(description="In UTC.")
+    node: str
+    rule: str | None = Field(description="Null for the rest: TLS, headers, heartbeats and what a failure wasted.")
+    bytes_up: int
+    bytes_down: int
+
+
+class Expiring(BaseModel):
+    rule: Name
+    node: Name | None = None
+    dry_run: bool = False
+
+
+class ExpiryQuery(ListQuery):
+    id: list[Count] = Field([], max_length=500)
+
+
+class Expiry(BaseModel):
+    id: int
+    node: str
+    rule: str
+    version: int
+    direction: str
+    cutoff: str = Field(description="It takes the changes from before this business time.")
+    state: Literal["counting", "counted", "ordered", "done"]
+    changes: int | None
+    size_bytes: int | None
+    owner: str
+    actor: str
+    online: bool
+    created_at: datetime

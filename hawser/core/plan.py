@@ -7,6 +7,7 @@ from functools import cached_property
 from pydantic import BaseModel, ConfigDict
 
 from hawser.core.changes import Change, Operation
+from hawser.core.dataset import Bounds, bounds
 from hawser.core.filters import Condition, RowFilter, Test, bind_filter, conditions
 from hawser.core.rules import NODE_PREFIX, ColumnRule, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table
@@ -33,7 +34,8 @@ def mapped_part(rule: Rule, table: Table) -> Table:
     names = [item.target for item in rule.columns]
     names += [test.column for test in conditions(rule.row_filter) if rule.source == "shore"]
     columns = tuple(dict.fromkeys(table[name] for name in names))
-    return Table(table.name, columns, table.key, related=table.related, parents=table.parents)
+    links = {name: getattr(table, name) for name in ("related", "parents", "referenced", "constrained")}
+    return Table(table.name, columns, table.key, **links)
 
 
 def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> Test:
@@ -107,6 +109,41 @@ class Plan:
             for at, (this, that) in enumerate(zip(one, other, strict=True))
             if digest((this,), (0,) * (at in spelled)) != digest((that,), (0,) * (at in spelled))
         ]
+
+    def position(self, name: str) -> int | None:
+        """Of a listed column in the row."""
+        item = self.rule.listed(name)
+        return self.items.index(item) if item in self.items else None
+
+    @cached_property
+    def window_position(self) -> int:
+        return (self.position(self.rule.dataset_window.column) or 0) if self.rule.dataset_window else 0
+
+    def window(self, now_seconds: float) -> Bounds | None:
+        window = self.rule.dataset_window
+        return bounds(window, self.columns[self.window_position].type, int(now_seconds)) if window else None
+
+    @property
+    def trims(self) -> bool:
+        """Whether the target's rows outside the dataset window are deleted."""
+        return self.rule.dataset_window is not None and self.rule.dataset_window.on_slide == "delete"
+
+    @cached_property
+    def constrained(self) -> frozenset[int]:
+        """The positions whose values other rows can depend on."""
+        target = self.assignment.target
+        return frozenset(at for at, each in enumerate(self.columns) if each.name in (*target.key, *target.constrained))
+
+    @cached_property
+    def _identifying(self) -> frozenset[int]:
+        target = self.assignment.target
+        return frozenset(at for at, each in enumerate(self.columns) if each.name in (*target.key, *target.referenced))
+
+    def frees_key(self, change: Change) -> bool:
+        """Whether a key that other changes could take, or refer to, ends with it."""
+        if change.operation == Operation.UPDATE:
+            return not self._identifying.isdisjoint(change.columns)
+        return change.operation == Operation.DELETE
 
     def keys(self, change: Change) -> list[Row]:
         """Its key, and the one that it gives the row, if that is another."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from hawser.core.errors import RulePath, suggest
 from hawser.core.filters import conditions
-from hawser.core.rules import Rule
-from hawser.core.schema import Kind, Table
+from hawser.core.rules import End, Rule
+from hawser.core.schema import Kind, Table, quote
 
 Finding = tuple[RulePath, str]
 
@@ -16,6 +16,7 @@ def setting_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
     if rule.business_time and not rule.listed(rule.business_time):
         advice = suggest(rule.business_time, listed, "List it under columns.")
         yield ("business_time",), f'takes its business time from "{rule.business_time}", which is not listed. {advice}'
+    yield from _shortcut_findings(rule, shore_table)
     name, where = rule.policy.column, ("conflict", "column")
     if rule.policy.strategy != "last_write_wins":
         if name:
@@ -27,6 +28,42 @@ def setting_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
     elif (column := shore_table[item.target]).kind not in (Kind.DATE, Kind.DATETIME) or column.generated:
         kind = "generated" if column.generated else column
         yield where, f'compares "{name}", which is {kind}. Name a DATETIME or TIMESTAMP that each write sets.'
+
+
+def _shortcut_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
+    """The settings under which a change may not travel as it was made."""
+    for key in ("coalesce", "dataset_window", "expiry"):
+        if getattr(rule, key) and rule.two_way:
+            yield (key,), f"goes both ways, so each end must see every change of the other. Remove {key}."
+    if rule.coalesce and not rule.two_way and rule.conflict and rule.conflict.strategy == "manual":
+        yield ("coalesce",), "leaves conflicts to a person (manual), who needs every change. Remove coalesce."
+    if rule.coalesce and rule.audit == "each_change":
+        yield ("coalesce",), "has audit: each_change, so no change may be merged. Remove coalesce."
+    listed = [name for item in rule.columns if (name := item.name_on(rule.source))]
+    for key, setting in (("dataset_window", rule.dataset_window), ("expiry", rule.expiry)):
+        if setting is None:
+            continue
+        where, item, subject = (key, "column"), rule.listed(setting.column), f'has its {key} on "{setting.column}"'
+        if not item or not item.ship:
+            yield where, f"{subject}, which is not listed. {suggest(setting.column, listed, 'List it under columns.')}"
+        elif item.transform or (column := shore_table[item.target]).generated:
+            yield where, f"{subject}, which is transformed or generated. Name a column that arrives as it is."
+        elif column.kind not in (Kind.DATE, Kind.DATETIME):
+            yield where, f"{subject}, which is {column}. Name a DATE, DATETIME or TIMESTAMP."
+        elif key == "expiry" and item != rule.listed(rule.time_column or ""):
+            yield where, f'{subject}, but its business time in "{rule.time_column}". Make them one.'
+        elif key == "dataset_window":
+            yield from index_findings(rule, shore_table, "shore", "the shore")
+
+
+def index_findings(rule: Rule, table: Table, end: End, site: str) -> Iterator[Finding]:
+    item = rule.dataset_window and rule.listed(rule.dataset_window.column)
+    if item and (name := table[item.name_on(end) or ""].name) not in table.indexed:
+        fix = f"CREATE INDEX {quote(f'by_{name}')} ON {table.name.sql} ({quote(name)})"
+        yield (
+            ("dataset_window", "column"),
+            f'has its dataset_window on "{name}", which has no index on {site}. Run: {fix}',
+        )
 
 
 def _one_way_findings(rule: Rule) -> Iterator[Finding]:

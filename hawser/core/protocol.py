@@ -1,18 +1,21 @@
 """The JSON messages between a ship and the gateway. Each side ignores fields that it does not know."""
 
+from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from hawser.core.errors import Problem
+from hawser.core.eta import Pace
+from hawser.core.governance import Governance
 from hawser.core.plan import Assignment
-from hawser.core.rules import End
+from hawser.core.rules import End, Priority, QuotaAction
 
 PREFIX = "/ship/v1"
-HEARTBEAT_SECONDS = 30
+HEARTBEAT_SECONDS = 100
 OFFLINE_AFTER_SECONDS = 90
 LONG_POLL_SECONDS = 50
-MAX_REJECTIONS = 500
+MAX_REJECTIONS = 10
 
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Sentence = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
@@ -39,17 +42,64 @@ class NewToken(BaseModel):
     token: Secret
 
 
+class Piece(BaseModel):
+    """Where a part of a ship's parcel belongs. The parcel is named by one of its changes and by its CRC-32."""
+
+    assignment: Count
+    seq: Count
+    crc: Count
+    offset: Count
+    total: Count
+
+
 class Acknowledgement(BaseModel):
-    received: int
-    """The shore has stored every change up to this seq."""
+    received: dict[str, int] = {}
+    """The shore has stored each of these rules' changes up to that seq."""
+    have: int | None = None
+    """Of a parcel that still lacks pieces, the bytes that it has without a gap."""
 
 
 class Backlog(BaseModel):
-    """One rule's changes on the ship."""
+    """One rule's changes at their source. Bytes are before compression."""
 
     captured: Count = 0
     pending_events: Count = 0
     pending_bytes: Count = 0
+    ratio: float = Field(1, ge=0, le=100)
+    """What compression leaves of them."""
+    queue_bytes: Count = 0
+    inflow: Count = 0
+    """Bytes a second, lately."""
+    oldest_business_time: Sentence | None = None
+    newest_business_time: Sentence | None = None
+    outside_events: Count = 0
+    outside_bytes: Count = 0
+    merged: Count = 0
+    expired: Count = 0
+
+
+class Alarm(BaseModel):
+    """An alert of a ship, or of its backlog."""
+
+    kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock)$")
+    rule: Sentence | None = None
+    message: Sentence
+    action: QuotaAction | None = None
+
+
+class Usage(BaseModel):
+    """Bytes on the TCP stream in one day of UTC. With a rule, those of its parcels; with none, all."""
+
+    day: date
+    rule: Sentence = ""
+    up: Count = 0
+    down: Count = 0
+
+
+class ExpiryCount(BaseModel):
+    through: Count
+    changes: Count
+    size_bytes: Count
 
 
 CaptureState = Literal["starting", "streaming", "stalled", "failed", "blocked"]
@@ -77,31 +127,64 @@ class RulesAnswer(BaseModel):
 
 
 class Report(BaseModel):
-    """The heartbeat. `rules` and `backlogs` hold only what changed since the last one that arrived."""
+    """The heartbeat. `rules`, `backlogs` and `usage` hold only what changed since the last one that arrived."""
 
     client_version: Sentence
     capture: CaptureStatus
+    same_notices: bool = False
+    """`capture.notices` are left out, because they have not changed."""
     barrier: Count = 0
     barrier_seq: Count = 0
     """The last change that was committed before that barrier."""
+    barrier_seqs: dict[Sentence, Count] = {}
+    """The same for each rule, unless that change has its result."""
+    received: Count = 0
+    checkpoint: Count = 0
+    governance: Count = 0
+    """The revision that it obeys."""
     retries: Count = 0
     last_error: Sentence | None = None
+    last_error_at: AwareDatetime | None = None
     rules: RulesAnswer | None = None
     backlogs: dict[Sentence, Backlog] = {}
     held: dict[Sentence, Sentence] = {}
     """The rules whose commands wait on the ship, and why."""
+    giving_way: dict[Sentence, Sentence] = {}
+    alarms: list[Alarm] = Field([], max_length=5000)
+    pace_up: Pace = Pace()
+    pace_down: Pace = Pace()
+    queue_bytes: Count = 0
+    free_disk_bytes: Count | None = None
+    usage: list[Usage] = []
+    counted: dict[Count, ExpiryCount] = {}
+    """By expiry, until the shore has put it on record."""
+
+
+class Receipt(BaseModel):
+    now_ms: int
+    """On the shore's clock."""
 
 
 class Known(BaseModel):
     """What the ship has. The gateway answers when there is more."""
 
-    checkpoint: Count = 0
+    results: Count = 0
+    """The `News.results` that it has stored."""
+    rejected: Count = 0
     rules_revision: Count = 0
+    governance: Count = 0
     last_assignment: Count = 0
     barrier: Count = 0
-    commands: Count | None = None
-    """The receive acknowledgement: it has stored its commands up to this seq. None asks for none."""
+    parcels: dict[Count, Count] = Field({}, max_length=2000)
+    """The receive acknowledgement: how many bytes of each it has stored."""
     limit_bytes: Count = 0
+    """How much of its parcels it wants. With none, it gets none."""
+    credit_bytes: Count = 0
+    """What may pass at once under its limit."""
+    order: list[Priority] = Field(["high", "normal", "low"], max_length=3)
+    giving_way: list[Sentence] = []
+    figures: bool = False
+    """It wants `News.backlogs`."""
     remembers: bool = False
     """It holds keys that `News.seen` could let it forget."""
     asks: Count | None = None
@@ -138,21 +221,38 @@ class Loading(BaseModel):
     behind: bool = False
 
 
+class Slice(BaseModel):
+    """Of a parcel of commands."""
+
+    parcel: int
+    priority: Priority
+    offset: int = 0
+    size_bytes: int
+    is_last: bool = True
+
+
 class News(BaseModel):
-    """One line of JSON. If it has `commands`, their batch follows that line."""
+    """One line of JSON. The bytes of its `slices` follow that line."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    checkpoint: int
-    """Every change up to this seq has its result: APPLIED, unless it is in `rejections`."""
+    results: int = 0
+    finished: dict[str, int] = {}
+    """For the rules that have had results since `Known.results`: every change up to this seq has one."""
+    spared: dict[str, tuple[int, int]] = {}
+    """For those, how many have been merged and expired in all."""
+    rejected: int = 0
     rejections: list[Rejection] = []
+    """The latest, if the count has changed."""
     rules: RuleOffer | None = None
+    governance: Governance | None = None
     barrier: int = 0
     rotate: bool = False
-    commands: int = 0
-    """The batch holds all the ship's commands up to this seq."""
-    more: bool = False
-    """Further commands were left out of it."""
+    slices: list[Slice] = []
+    more: list[Priority] = []
+    """Those that have further commands ready."""
+    backlogs: dict[str, Backlog] | None = {}
+    """The commands that are still on the shore. Null if there are some, and the ship did not ask."""
     seen: dict[str, int] = {}
     """For each two-way rule, the least `seen` of any command still to come."""
     asks: list[bytes] = []

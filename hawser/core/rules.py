@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.resources import files
 from typing import Annotated, Any, Literal, Self, TypeVar
-from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -25,15 +25,18 @@ from hawser.core.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxE
 from hawser.core.filters import Condition, Filter, Group, conditions, parse_filter
 from hawser.core.schema import TableName
 from hawser.core.units import format_size, parse_seconds, parse_size
+from hawser.core.windows import Windows, normal_window
 
 MAX_RULES = 1000
 MAX_FIELD_BYTES = 8 << 20
+MAX_WINDOWS = 24
+MAX_AGE_DAYS = 36_600
 NAME_PATTERN = r"^\w[\w.-]{0,62}$"
 NODE_PREFIX = "$node."
-# Refused by name, so that nobody takes them for spelling mistakes or believes that they are in force.
-_NOT_SUPPORTED = ("audit", "coalesce", "dataset_window", "quota", "transfer_window")
 
 End = Literal["ship", "shore"]
+Priority = Literal["high", "normal", "low"]
+QuotaAction = Literal["block", "pause_low", "refuse_rules"]
 _T = TypeVar("_T")
 
 
@@ -48,10 +51,14 @@ def _table(text: str) -> str:
 
 
 def _zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f'"{name}" is not a time zone such as UTC or Asia/Shanghai') from None
+    if (known := _zones().get(name.strip().lower())) is None:
+        raise ValueError(f'"{name}" is not a time zone such as UTC or Asia/Shanghai')
+    return known
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("utf-8").split()}
 
 
 def _name(text: str) -> str:
@@ -73,6 +80,28 @@ def _duration(text: str) -> str:
     return text
 
 
+def _size(value: object) -> int:
+    if not 0 <= (size := value if isinstance(value, int) else parse_size(str(value))) < 2**60:
+        raise ValueError("is larger than any disk")
+    return size
+
+
+def _age(text: str) -> str:
+    if parse_seconds(text) > MAX_AGE_DAYS * 86400:
+        raise ValueError(f"must be at most {MAX_AGE_DAYS}d")
+    return text
+
+
+def _windows(source: object) -> Windows:
+    listed = source.split(",") if isinstance(source, str) else source or []
+    if not isinstance(listed, list | tuple) or len(listed) > MAX_WINDOWS:
+        raise ValueError(f'must be a list of up to {MAX_WINDOWS} windows, such as ["22:00-06:00"]')
+    return tuple(sorted({normal_window(str(text)) for text in listed}))
+
+
+Age = Annotated[str, AfterValidator(_age)]
+Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=int | str)]
+TransferWindows = Annotated[Windows, BeforeValidator(_windows, json_schema_input_type=list[str] | str)]
 AnyCase = Annotated[_T, BeforeValidator(_lower)]
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
@@ -99,8 +128,6 @@ class _Part(BaseModel):
             key = written.lower()
             if key in folded:
                 raise RuleSyntaxError((key,), f'has the key "{key}" twice. Keep one')
-            if key in _NOT_SUPPORTED:
-                raise RuleSyntaxError((key,), f'uses "{key}", which this release does not support. Remove it')
             if key not in known:
                 advice = suggest(key, known, f"The keys here are {', '.join(known)}.")
                 raise RuleSyntaxError((key,), f'has the unknown key "{written}". {advice}')
@@ -177,6 +204,48 @@ class ConflictPolicy(_Part):
         return {"strategy": short_form}
 
 
+class Quota(_Part):
+    warn: Size | None = None
+    hard: Size | None = None
+    action: AnyCase[QuotaAction] = Field("block", description="At the hard limit.")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if 0 in (self.warn, self.hard) or not (self.warn or self.hard):
+            raise ValueError("needs a size above zero for warn, hard or both")
+        if self.warn and self.hard and self.warn > self.hard:
+            raise ValueError("has warn above hard")
+        return self
+
+
+class DatasetWindow(_Part):
+    column: str = Field(description="A listed date column, indexed and of one type on both ends.")
+    days: int | None = Field(None, ge=1, le=MAX_AGE_DAYS)
+    length: Age | None = Field(None, description="Instead of days, such as 12h.")
+    timezone: Zone = Field("UTC", description="Of the column's values. A TIMESTAMP is always in UTC.")
+    boundary: AnyCase[Literal["inclusive", "exclusive"]] = Field("inclusive", description="Of its start.")
+    future_skew: Age = Field("1d", description="How far ahead of now it reaches.")
+    on_slide: AnyCase[Literal["keep", "delete"]] = Field("keep", description="For the target's rows outside it.")
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if (self.days is None) == (self.length is None) or self.seconds < 1:
+            raise ValueError("needs either days or length, such as days: 30")
+        return self
+
+    @property
+    def seconds(self) -> float:
+        return parse_seconds(self.length or f"{self.days}d")
+
+
+class ExpiryPolicy(_Part):
+    column: str = Field(description="The listed date column that says how old a change is.")
+    after: Age = Field(description="Such as 30d.")
+    target: AnyCase[Literal["keep", "apply_deletes"]] = Field(description="Whether old deletes still arrive.")
+    owner: str = Field(min_length=1, max_length=200, description="Who answers for the data.")
+    timezone: Zone = "UTC"
+
+
 def _or_text(model: type[BaseModel]) -> Any:
     return BeforeValidator(lambda value: value, json_schema_input_type=model | str)
 
@@ -185,7 +254,7 @@ class Rule(_Part):
     name: Name
     table: Annotated[Tables, _or_text(Tables)]
     direction: AnyCase[Literal["up", "down", "both"]]
-    priority: AnyCase[Literal["high", "normal", "low"]]
+    priority: AnyCase[Priority]
     columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=1017)
     nodes: tuple[Name, ...] | None = Field(None, description="Default: every ship, also those enrolled later.")
     filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="On the source's columns.")
@@ -199,6 +268,13 @@ class Rule(_Part):
     verify_every: Annotated[str, AfterValidator(_duration)] | None = Field(None, description="Such as 7d.")
     sensitive: tuple[str, ...] = Field((), description="The sensitive columns that it lists on purpose.")
     business_time: str | None = Field(None, description="The listed column that says when it happened.")
+    transfer_window: TransferWindows = Field((), description="In the node's time zone.")
+    bypass_window: bool = Field(False, description="Lets it travel outside its own and the node's windows.")
+    quota: Quota | None = None
+    coalesce: bool = Field(False, description="Merges unsent changes of one key.")
+    audit: AnyCase[Literal["each_change", "none"]] = Field("none", description="each_change forbids coalescing.")
+    dataset_window: DatasetWindow | None = None
+    expiry: ExpiryPolicy | None = Field(None, description="Lets `hawser backlog expire` end old changes.")
     keys_kept_apart: str | None = Field(None, min_length=1, description="How sites avoid each other's keys.")
     max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
 
@@ -243,6 +319,12 @@ class Rule(_Part):
     @property
     def policy(self) -> ConflictPolicy:
         return self.conflict or ConflictPolicy(strategy="manual")
+
+    @property
+    def time_column(self) -> str | None:
+        """That of the business time."""
+        dated = self.expiry or self.dataset_window
+        return self.business_time or (dated.column if dated else None)
 
     def sent_by(self, end: End) -> bool:
         return self.two_way or end == self.source

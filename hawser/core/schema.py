@@ -131,6 +131,9 @@ class Table:
     """Its parents, if a delete there deletes or changes rows here."""
     referenced: tuple[str, ...] = ()
     """Its columns that foreign keys point to."""
+    constrained: tuple[str, ...] = ()
+    """Its columns that a unique or foreign key may depend on, beside the primary key."""
+    indexed: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
 
     @cached_property

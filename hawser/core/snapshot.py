@@ -27,6 +27,8 @@ class Purpose(StrEnum):
     """Mends the keys of rejected changes."""
     CATCH_UP = "catch_up"
     """Mends the keys whose changes a blocked source has kept back."""
+    SLIDE = "slide"
+    """Follows a dataset window: brings the rows that time has moved into it, and may delete those that it has left."""
 
 
 class Status(StrEnum):
@@ -42,6 +44,7 @@ class Phase(StrEnum):
     """Each lasts until all its asks have been answered."""
 
     RESUMING = "resuming"
+    TRIMMING = "trimming"
     COMPARING = "comparing"
     MENDING = "mending"
     FILLED = "filled"
@@ -83,6 +86,7 @@ class Job(BaseModel):
     """If it only fills these."""
     extras: bool = False
     locks: bool = False
+    since_seconds: int = 0
     waits_for: int | None = None
     reason: str | None = None
     failures: int = 0
@@ -93,6 +97,8 @@ class Job(BaseModel):
     rows_done: int = 0
     rows_total: int = 0
     rows_written: int = 0
+    rows_outside: int = 0
+    rows_trimmed: int = 0
     busy_seconds: float = 0
     missing: int = 0
     extra: int = 0
@@ -120,7 +126,13 @@ class Job(BaseModel):
     @property
     def fills(self) -> bool:
         """Rows are still to come."""
-        return self.finished_at is None and self.phase in (None, Phase.RESUMING, Phase.COMPARING, Phase.MENDING)
+        return self.finished_at is None and self.phase in (
+            None,
+            Phase.RESUMING,
+            Phase.TRIMMING,
+            Phase.COMPARING,
+            Phase.MENDING,
+        )
 
     @property
     def persists(self) -> bool:
@@ -135,7 +147,7 @@ class Job(BaseModel):
     @property
     def is_whole(self) -> bool:
         """It compares every row and column."""
-        return self.purpose != Purpose.RESEND and (self.purpose != Purpose.LOAD or self.new_rows)
+        return self.purpose not in (Purpose.RESEND, Purpose.SLIDE) and (self.purpose != Purpose.LOAD or self.new_rows)
 
     @property
     def in_line(self) -> bool:
@@ -218,6 +230,8 @@ class Job(BaseModel):
                 return self._outcome()
         if self.phase == Phase.RESUMING:
             return "Waiting for the source to read the table again."
+        if self.phase == Phase.TRIMMING:
+            return "Deleting the target's rows outside the dataset window."
         if self.phase != Phase.COMPARING:
             return f"Mending {counted(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
         rate, left = self.rows_per_second, self.seconds_left
@@ -233,4 +247,8 @@ class Job(BaseModel):
             text += " All are mended."
         if self.unmended and self.purpose != Purpose.VERIFY:
             text += f" The ends still differ in {counted(self.unmended, 'row')}."
-        return text
+        if self.purpose == Purpose.SLIDE:
+            text = f"{counted(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
+        return text + f" Outside the dataset window, and not synced: {counted(self.rows_outside, 'row')}." * bool(
+            self.rows_outside
+        )

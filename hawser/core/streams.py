@@ -1,11 +1,13 @@
 """Streams: the orders in which an origin's changes apply.
 
-All changes travel in the main stream. Those of a blocked rule step out of it into a stream of their own, so that
-the other rules go on, and the rule rejoins the main stream once that is empty.
+All changes join the main stream as they arrive, and its turns count them. Those of a blocked rule step out of it into
+a stream of their own, whose turns are their seqs. The rule rejoins the main stream once that is empty.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 from hawser.core.changes import Change, Operation
@@ -35,9 +37,9 @@ class Hold(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What one target transaction did. A change up to `seq` is APPLIED unless it is an exception or held."""
+    """What one target transaction did. A change up to that turn is APPLIED unless it is an exception or held."""
 
-    seq: int
+    turn: int
     applied_ms: int
     exceptions: dict[int, tuple[int, str]]
     """Each with its `Fate`, and the reason."""
@@ -52,36 +54,51 @@ class Waiting(NamedTuple):
     seq: int
 
 
+class Behind(NamedTuple):
+    """A rule that more urgent ones have overtaken on the link."""
+
+    rule: str
+    table: TableName
+    finished_seq: int
+    last_seq: int
+    last_freeing_seq: int
+
+
 class Load(NamedTuple):
     """The changes of one target transaction, in the runs that they arrived in."""
 
     stream: Stream
-    after_seq: int
+    after_turn: int
     runs: list[list[Change]]
     plans: Mapping[int, Plan]
     waiting: Sequence[Waiting] = ()
+    behind: Sequence[Behind] = ()
 
     @property
     def changes(self) -> list[Change]:
         return [change for run in self.runs for change in run]
 
+    @property
+    def last_turn(self) -> int:
+        return self.after_turn + sum(map(len, self.runs)) if self.stream.name == MAIN else self.runs[-1][-1].seq
+
     def until_answered(self) -> "Load":
         """Ends where a letter decides how later changes are treated: it may close a conflict, or begin a catch-up."""
         about: set[tuple[str, Row]] = set()
         last_letter = 0
-        for change in self.changes:
+        for count, change in enumerate(self.changes, 1):
             if change.operation == Operation.NOTICE:
-                return self._through(change.seq)
+                return self._first(count)
             if change.operation in (Operation.ANSWER, Operation.WHOLE, Operation.PROGRESS):
-                last_letter = change.seq
+                last_letter = count
                 about.add((self.plans[change.assignment].rule.name, change.key))
             elif about and (self.plans[change.assignment].rule.name, change.key) in about:
-                return self._through(last_letter)
+                return self._first(last_letter)
         return self
 
-    def _through(self, seq: int) -> "Load":
-        runs = ([each for each in run if each.seq <= seq] for run in self.runs)
-        return self._replace(runs=list(filter(None, runs)))
+    def _first(self, count: int) -> "Load":
+        starts = accumulate(map(len, self.runs), initial=0)
+        return self._replace(runs=[run[: count - at] for run, at in zip(self.runs, starts, strict=False) if at < count])
 
     def split(self, outcome: Outcome) -> tuple[list[Change], dict[str, list[list[Change]]]]:
         """The changes that are finished, and for each held rule the runs that step out."""
@@ -98,3 +115,16 @@ class Load(NamedTuple):
             for rule, changes in stepping_out.items():
                 held[rule].append(changes)
         return finished, held
+
+
+def in_turns(name: str, first_turn: int, changes: list[Change], after_turn: int, through_turn: int) -> list[Change]:
+    """Of a stored batch, the changes in that range."""
+    if name == MAIN:
+        return changes[max(0, after_turn + 1 - first_turn) : through_turn + 1 - first_turn]
+    return [change for change in changes if after_turn < change.seq <= through_turn]
+
+
+def last_seqs(changes: Iterable[Change], plans: Mapping[int, Plan]) -> dict[str, int]:
+    """By rule."""
+    by_assignment = {change.assignment: change.seq for change in changes}
+    return {plans[each].rule.name: seq for each, seq in sorted(by_assignment.items(), key=itemgetter(1))}

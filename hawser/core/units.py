@@ -2,7 +2,8 @@
 
 import re
 
-_SIZES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_SIZES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 _DURATIONS = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
 
@@ -39,7 +40,7 @@ def parse_seconds(text: str) -> float:
 
 
 def format_size(size_bytes: float) -> str:
-    for unit in ("GiB", "MiB", "KiB"):
+    for unit in ("TiB", "GiB", "MiB", "KiB"):
         if size_bytes >= _SIZES[unit.lower()]:
             return f"{size_bytes / _SIZES[unit.lower()]:.1f}".removesuffix(".0") + f" {unit}"
     return f"{size_bytes:.0f} B"
@@ -50,6 +51,11 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def format_wait(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if 2 <= hours < 48 else format_duration(seconds)
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
+from hawser.core.dataset import is_within
 from hawser.core.filters import Condition, Filter
 from hawser.core.rules import End, Rule, resolve
 
@@ -37,7 +38,8 @@ def needs(new: Running, old: Running | None) -> Needs | None:
         source = "ship" if rule.initial_load == "ship" else "shore"
     if old and not (old.rule.table == rule.table and old.rule.sent_by(source)):
         old = None
-    new_rows = rule.initial_load != "none" and not (old and selects_within(new, old, source))
+    covered = old and selects_within(new, old, source) and is_within(rule.dataset_window, old.rule.dataset_window)
+    new_rows = rule.initial_load != "none" and not covered
     # With a wider `max_field_size` nothing is added: `events resend` brings the rows that were too large.
     added = [
         item.target for item in rule.columns if old and (item.ship or source == "ship") and item not in old.rule.columns
@@ -97,3 +99,6 @@ def consequences(old: Rule | None, new: Rule) -> Iterator[str]:
             "Rows that it no longer selects stay on the target as they are. They are not deleted, and no longer "
             "kept up."
         )
+    if (window := new.dataset_window) and window != (old and old.dataset_window):
+        fate = "are DELETED there" if window.on_slide == "delete" else "stay there, and are no longer kept up"
+        yield f"The target's rows outside the dataset window {fate}."

@@ -9,7 +9,7 @@ import lz4.frame
 import msgpack
 import zstandard
 
-from hawser.core.changes import Batch, Change, Operation
+from hawser.core.changes import Batch, Change, Operation, Overtaken
 from hawser.core.errors import InvalidInputError
 from hawser.core.units import format_size
 from hawser.core.values import DIGEST_BYTES, Value
@@ -17,7 +17,7 @@ from hawser.core.values import DIGEST_BYTES, Value
 Compression = Literal["zstd", "lz4", "none"]
 
 FORMAT = 1
-MAX_BATCH_BYTES = 24 << 20
+MAX_BATCH_BYTES = 32 << 20
 """Both before and after decompression."""
 MAX_BATCH_CHANGES = 20_000
 _MAX_COLUMNS = 1017
@@ -48,7 +48,8 @@ def encode(batch: Batch, compression: Compression = "zstd") -> bytes:
     body: bytes = msgpack.packb(
         (
             batch.epoch,
-            batch.boundary,
+            batch.after,
+            batch.overtaken,
             list(shapes),
             shape_numbers,
             _deltas(change.seq for change in changes),
@@ -120,14 +121,17 @@ def _columns(groups: Any) -> dict[tuple[int, int], Any]:
 
 
 def _batch(*fields: Any) -> Batch:
-    epoch, boundary, shapes, numbers, seqs, positions, times, business_times, faults, keys, values, *rest = fields
+    epoch, after, overtaken, shapes, numbers, seqs, positions, times, business_times, faults, keys, values, *rest = (
+        fields
+    )
     baselines, seens, abouts = rest
     _require(all(type(about) is tuple and set(map(type, about)) <= _VALUE_TYPES for about in abouts))
     abouts = iter(abouts)
     _counts((epoch,), 2**31)
     seqs = _totals(seqs)
     _require(seqs[0] > 0 and all(before < after for before, after in pairwise(seqs)))
-    _require(type(boundary) is int and 0 <= boundary <= seqs[-1])
+    after = tuple((assignment, seq) for assignment, seq in map(_counts, after))
+    overtaken = tuple(Overtaken(*_counts(each)) for each in overtaken)
     for note in {*business_times, *faults} - {None}:
         _require(type(note) is str and len(note) <= _MAX_NOTE_CHARS and "\0" not in note)
     _require(all(item is None or (type(item) is bytes and len(item) == DIGEST_BYTES) for item in baselines))
@@ -158,4 +162,4 @@ def _batch(*fields: Any) -> Batch:
         about = next(abouts) if operation > Operation.DELETE else ()
         origin = position, committed_ms, business_time, fault, seen, about
         changes.append(Change(seq, assignment, operation, key, columns, row, baseline, *origin))
-    return Batch(epoch, boundary, changes)
+    return Batch(epoch, changes, after, overtaken)

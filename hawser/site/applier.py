@@ -1,8 +1,11 @@
 """Applies a stream's changes in one target transaction, with its ledger row."""
 
 import time
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -46,7 +49,7 @@ class Applier:
         self._shapes: dict[TableName, Shape] = {}
 
     async def apply(self, mysql: MySQL, load: Load, past: Past) -> Outcome:
-        """Applies the changes that follow `after_seq`, or gives the ledger's outcome if it stands elsewhere.
+        """Applies the changes that follow `after_turn`, or gives the ledger's outcome if it stands elsewhere.
 
         A rule is held if it is `waiting`, or meets a failure that can be cured. The main stream goes on past it,
         and any other stops there.
@@ -55,7 +58,7 @@ class Applier:
         held = {item.rule: Hold(0, "") for item in load.waiting} if stream.name == MAIN else {}
         while True:
             last = await lock_ledger(mysql, stream)
-            if last.seq != load.after_seq:
+            if last.turn != load.after_turn:
                 await mysql.rows("ROLLBACK")
                 return last
             attempt = _Attempt(mysql, Shapes(mysql, self._end, self._shapes), load, past, held, load.waiting)
@@ -67,9 +70,9 @@ class Applier:
                 continue
             stops = [hold.seq - 1 for hold in held.values() if stream.name != MAIN]
             exceptions = {seq: (int(note.fate), note.reason) for seq, note in attempt.notes.items()}
-            outcome = Outcome(min(stops, default=load.runs[-1][-1].seq), int(time.time() * 1000), exceptions, held)
+            outcome = Outcome(min(stops, default=load.last_turn), int(time.time() * 1000), exceptions, held)
             post = replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms)
-            await (commit_ledger(mysql, stream, outcome, post) if outcome.seq > last.seq else mysql.rows("ROLLBACK"))
+            await (commit_ledger(mysql, stream, outcome, post) if outcome.turn > last.turn else mysql.rows("ROLLBACK"))
             return outcome
 
     async def look(self, mysql: MySQL, plan: Plan, key: Row) -> Found:
@@ -89,6 +92,11 @@ def _rests_on_seen(work: Work, memory: Memory) -> bool:
         return plan.rule.two_way and operation == Operation.VERDICT
     loading = memory.allowance(plan)
     return loading is not None and (loading.receives or bool(loading.added))
+
+
+def _held_for(rule: str, work: Work) -> _HoldError:
+    reason = f'Waiting for earlier changes of rule "{rule}", tied to it by table or foreign key'
+    return _HoldError(work.target.plan.rule.name, Hold(work.change.seq, reason))
 
 
 @dataclass
@@ -173,6 +181,7 @@ class _Attempt:
     async def _compare(self, work: Work, memory: Memory) -> Note:
         target, change = work
         self._wait_for(work, (target.table.name, *target.table.related))
+        self._wait_for_overtaken(work, (target.table.name, *target.table.parents))
         try:
             chunk = chunks.unpack(chunks.Chunk, letters.read(letters.Parcel, change).packed)
             return Note(
@@ -217,6 +226,9 @@ class _Attempt:
             if self.waiting:
                 # Here a change could succeed out of turn, and undo or be undone by one that is held.
                 self._wait_for(work, (table.name, *(table.related if touches_children else table.cascades_from)))
+            if self.load.behind:
+                tied = (*table.related * touches_children, *[table.name] * table.has_unique_keys)
+                self._wait_for_overtaken(work, tied, (table.name, *table.parents, *table.cascades_from))
             previous = group[-1].target.table if group else table
             if (
                 len(group) == _SET_SIZE
@@ -260,14 +272,44 @@ class _Attempt:
             return Note(Fate.REJECTED, error.row_fault)
         if note.fate not in (Fate.APPLIED, Fate.ALREADY):
             self._wait_for(work, work.target.table.related)
+        if note.fate == Fate.UNLINKED:
+            self._wait_for_overtaken(work, work.target.table.related)
         return note
 
     def _wait_for(self, work: Work, tables: Sequence[TableName]) -> None:
         """Holds a change that may depend on an earlier one that is held."""
         for other in self.waiting:
             if other.table in tables and other.seq < work.change.seq:
-                reason = f'Waiting for earlier changes of rule "{other.rule}", tied to it by table or foreign key'
-                raise _HoldError(work.target.plan.rule.name, Hold(work.change.seq, reason))
+                raise _held_for(other.rule, work)
+
+    def _wait_for_overtaken(self, work: Work, tables: Sequence[TableName], freeing: Sequence[TableName] = ()) -> None:
+        """The same for one that is still on its way: any in `tables`, or one that frees a key in `freeing`."""
+        seq = work.change.seq
+        for other in self.load.behind:
+            needed = other.last_seq if other.table in tables else other.last_freeing_seq * (other.table in freeing)
+            if other.finished_seq >= min(needed, seq) or other.rule == work.target.plan.rule.name:
+                continue
+            # A rule that is held at a later change has none that is earlier.
+            if any(held.rule == other.rule and held.seq > seq for held in self.waiting):
+                continue
+            places, seqs = self._taken_by_rule[other.rule]
+            before = bisect_left(places, self._places[seq])
+            if not before or seqs[before - 1] < min(needed, seq):
+                raise _held_for(other.rule, work)
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {change.seq: at for at, change in enumerate(self.taken)}
+
+    @cached_property
+    def _taken_by_rule(self) -> defaultdict[str, tuple[list[int], list[int]]]:
+        """Their places in the transaction, and their seqs."""
+        found: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for at, change in enumerate(self.taken):
+            places, seqs = found[self.load.plans[change.assignment].rule.name]
+            places.append(at)
+            seqs.append(change.seq)
+        return found
 
     def _blocked(self, change: Change, error: HawserError) -> Exception:
         if isinstance(error, MySQLError) and error.passing:

@@ -66,16 +66,22 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
         this = f"table_schema = {literal(name.database)} AND table_name = {literal(name.table)}"
         if not (engine := await mysql.texts(f"SELECT engine FROM information_schema.tables WHERE {this}")):
             continue
-        indexes = await mysql.texts(
-            f"SELECT index_name, column_name FROM information_schema.statistics WHERE {this} AND NOT non_unique"
-            " ORDER BY seq_in_index"
+        every_index = await mysql.texts(
+            "SELECT index_name, column_name, non_unique FROM information_schema.statistics"
+            f" WHERE {this} ORDER BY seq_in_index"
         )
+        indexes = [(index, column) for index, column, repeats in every_index if repeats == "0"]
         cascades_to = _reach(name, [(link.parent, link.child) for link in references if link.cascades])
         cascades_from = _reach(name, [(link.child, link.parent) for link in references if link.cascades])
         neighbours = {table for link in references if name in link[:2] for table in link[:2]}
+        columns, referenced = await _columns(mysql, this), await _referenced(mysql, name) if neighbours else ()
+        tied = {*referenced, *(column for index, column in indexes if index != "PRIMARY")}
+        tied |= await _referring(mysql, this) if neighbours else set()
+        # A key on an expression may depend on any column.
+        opaque = "" in tied or any(column.generated and column.name in tied for column in columns)
         tables[name] = Table(
             name,
-            await _columns(mysql, this),
+            columns,
             key=tuple(column for index, column in indexes if index == "PRIMARY"),
             engine=engine[0][0] or "a view",
             has_unique_keys=any(index != "PRIMARY" for index, _ in indexes),
@@ -84,7 +90,9 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             cascades_to=tuple(sorted(cascades_to)),
             cascades_from=tuple(sorted(cascades_from)),
             deleted_with=tuple(sorted({link.parent for link in references if link.child == name and link.on_delete})),
-            referenced=await _referenced(mysql, name) if neighbours else (),
+            referenced=referenced,
+            constrained=tuple(column.name for column in columns if opaque or column.name in tied),
+            indexed=tuple(sorted({column for _, column, _ in every_index})),
             triggers=tuple(triggers[name]),
         )
     return tables
@@ -112,7 +120,12 @@ async def _referenced(mysql: MySQL, name: TableName) -> tuple[str, ...]:
         "SELECT DISTINCT referenced_column_name FROM information_schema.key_column_usage"
         f" WHERE referenced_table_schema = {literal(name.database)} AND referenced_table_name = {literal(name.table)}"
     )
-    return tuple(row[0] for row in rows)
+    return tuple(sorted(row[0] for row in rows))
+
+
+async def _referring(mysql: MySQL, this_table: str) -> set[str]:
+    sql = "SELECT column_name FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL"
+    return {row[0] for row in await mysql.texts(f"{sql} AND {this_table}")}
 
 
 async def orphan_conditions(mysql: MySQL, name: TableName) -> list[str]:

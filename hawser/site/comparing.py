@@ -1,9 +1,11 @@
 """A target's answer to a chunk, made inside the applier's transaction at the chunk's place in the stream."""
 
+import time
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from hawser.core.chunks import BLOCK_ROWS, Block, Chunk, Comparison, Difference, Mismatch, Mode, Span, Unequal, fold
+from hawser.core.dataset import Bounds
 from hawser.core.errors import RowFaultError
 from hawser.core.values import Row
 from hawser.site.catalog import orphan_conditions
@@ -16,6 +18,7 @@ from hawser.site.text import respelled
 from hawser.site.writes import within_scope
 
 _MAX_LISTED = 2000
+_MAX_TRIMMED = 10_000
 
 
 class Comparer:
@@ -38,6 +41,10 @@ class Comparer:
             and all(self._target.judge.accepts_key(chunk.order, end) for end in ends)
         ):
             raise RowFaultError("the chunk does not have the rule's key")
+        if chunk.window and not self._target.judge.accepts(self._plan.window_position, chunk.window[:2]):
+            raise RowFaultError("the chunk does not have the rule's dataset window")
+        if chunk.mode == Mode.TRIM:
+            return await self._trim()
         if chunk.mode == Mode.LINKS:
             return empty._replace(suspects=await self._orphans())
         if chunk.mode in (Mode.CHECK, Mode.MEND):
@@ -57,9 +64,9 @@ class Comparer:
         return empty._replace(rows=len(chunk.keys), suspects=(*suspects, *extras), unlisted=unlisted)
 
     async def _rows(self, span: Span, expected: int) -> AsyncGenerator[list[Row], None]:
-        async for page, _ in self._target.pager(self._chunk.order).pages(
-            self._mysql, span, min(PAGE_ROWS, expected) + 1
-        ):
+        inside = [self._target.within(Bounds(*self._chunk.window))] if self._chunk.window else []
+        pager = self._target.pager(self._chunk.order, *inside)
+        async for page, _ in pager.pages(self._mysql, span, min(PAGE_ROWS, expected) + 1):
             rows = await within_scope(self._mysql, self._target, self._target.in_plans_terms(page))
             yield [row for row in rows if row[: self._width] not in self._skip] if self._skip else rows
 
@@ -136,6 +143,24 @@ class Comparer:
         # A write of this end that the source had not seen is still on its way there.
         unseen = await self._memory.written_since(self._plan, [each.key for each in differences], self._seen)
         return tuple(each for each in differences if each.key not in unseen)
+
+    async def _trim(self) -> Comparison:
+        """Only what is outside by both ends' clocks."""
+        target, chunk, own = self._target, self._chunk, self._plan.window(time.time())
+        if not (own and chunk.window and self._plan.trims and len(chunk.blocks) == 1):
+            raise RowFaultError("the rule does not delete the rows outside its dataset window")
+        outside = f"{target.within(own.joined(Bounds(*chunk.window)))} IS NOT TRUE"
+        read = deleted = 0
+        async with aclosing(target.pager(chunk.order, outside).pages(self._mysql, chunk.blocks[0].span)) as pages:
+            async for page, last in pages:
+                rows = target.in_plans_terms(page)
+                if keys := [row[: self._width] for row in await within_scope(self._mysql, target, rows)]:
+                    await self._mysql.rows(target.delete(keys, outside))
+                read, deleted = read + len(rows), deleted + len(keys)
+                if read >= _MAX_TRIMMED and not last:
+                    rest = Span(tuple(rows[-1][part] for part in chunk.order))
+                    return Comparison(chunk.coverage, written=deleted, unlisted=(rest,))
+        return Comparison(chunk.coverage, written=deleted)
 
     async def _orphans(self) -> tuple[Row, ...]:
         target = self._target

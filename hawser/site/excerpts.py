@@ -1,6 +1,8 @@
 """A source's answer to one ask: the rows that it read, brought up to the high watermark, and made into a chunk."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
 from functools import reduce
 from itertools import pairwise
 from operator import xor
@@ -10,6 +12,7 @@ import msgpack
 from hawser.core.allowance import DISPUTED
 from hawser.core.changes import Operation
 from hawser.core.chunks import BLOCK_ROWS, FAULTY, Ask, Block, Chunk, Coverage, Mode, Span, fold
+from hawser.core.dataset import Bounds, spelled
 from hawser.core.errors import HawserError
 from hawser.core.mapping import Draft, selects, value_bytes
 from hawser.core.values import Row
@@ -30,7 +33,13 @@ Entry = Row | bytes | str
 
 class Excerpt:
     def __init__(self, source: Source, ask: Ask) -> None:
-        self.source, self._ask, self._pager = source, ask, source.pager(ask.locks)
+        plan, window = source.plan, source.plan.window(time.time())
+        if window and plan.rule.dataset_window and ask.since_seconds and ask.mode == Mode.SURVEY:
+            since = spelled(
+                ask.since_seconds, plan.columns[plan.window_position].type, plan.rule.dataset_window.timezone
+            )
+            window = Bounds(since, window.end) if since > window.start else window
+        self.source, self._ask, self._window, self._pager = source, ask, window, source.pager(ask.locks, window)
         self._whole = ask.mode in (Mode.ROWS, Mode.MEND)
         self._columns = (*range(source.plan.key_width), *(ask.columns or source.plan.beyond_key))
         self._entries: dict[Row, Entry] = {}
@@ -40,7 +49,7 @@ class Excerpt:
         """The keys that were asked for, and how the source spells them."""
         self._outside: set[Row] = set()
         self._appeared: set[Row] = set()
-        self._done = self._table_rows = self._passed_over = self._read_bytes = self.size_bytes = 0
+        self._done = self._rows_outside = self._table_rows = self._passed_over = self._read_bytes = self.size_bytes = 0
         self._resume: Row | None = None
 
     @property
@@ -56,7 +65,12 @@ class Excerpt:
             raise HawserError("The two ends' keys are of types that cannot be compared")
         if ask.step == BLOCK_ROWS and ask.spans == (Span(),):
             self._table_rows = await self._pager.count(mysql, Span(), _COUNTED_ROWS)
-        if ask.step == BLOCK_ROWS and ask.blind and source.narrows_fully:
+            if self._window and not ask.since_seconds:
+                every = await source.pager(locks=False).count(mysql, Span(), _COUNTED_ROWS)
+                self._rows_outside = max(0, every - self._table_rows)
+        if ask.mode == Mode.TRIM:
+            self._spans, self._done = [(span, []) for span in ask.spans], len(ask.spans)
+        elif ask.step == BLOCK_ROWS and ask.blind and source.narrows_fully:
             await self._split(mysql, ask.spans[0])
         elif ask.spans:
             for span in ask.spans:
@@ -70,6 +84,13 @@ class Excerpt:
         return (
             self.size_bytes >= self._ask.limit_bytes or self.rows >= _SURVEY_ROWS or self._read_bytes >= _SURVEY_BYTES
         )
+
+    def _in_window(self, stored: Row) -> bool:
+        return self._window is None or self._window.holds(stored[self.source.mapper.window_position])
+
+    def _is_kept(self, stored: Row) -> bool:
+        """Whether the target is meant to keep its copy, if the rule does not select this row."""
+        return self.source.plan.rule.on_leave == "keep" or not self._in_window(stored)
 
     def _entry(self, stored: Row) -> tuple[Row, Entry]:
         mapper = self.source.mapper
@@ -135,11 +156,10 @@ class Excerpt:
         ]
         self._done = len(asked)
         async for count, page in self._pager.lookups(mysql, [source.bound(asked[at]) for at in usable]):
-            if rows := await source.selected(mysql, page):
+            if rows := await source.selected(mysql, list(filter(self._in_window, page))):
                 self.size_bytes += round(self._weigh(rows) * len(rows))
                 self._entries |= self._entries_of(rows)
-            if source.plan.rule.on_leave == "keep":
-                self._outside.update(map(source.mapper.key, page))
+            self._outside.update(map(source.mapper.key, filter(self._is_kept, page)))
             if self._is_full() and count < len(usable):
                 self._done = usable[count]
                 break
@@ -152,14 +172,15 @@ class Excerpt:
         latest: dict[Row, Entry | None] = {}
         appeared = set()
         for before, after in reading.images:
-            old = mapper.key(before) if before and selects(mapper.filter, before, reading.passing) else None
+            was_in = before and self._in_window(before) and selects(mapper.filter, before, reading.passing)
+            old = mapper.key(before) if before and was_in else None
             if old:
                 latest[old] = None
-            if after and selects(mapper.filter, after, reading.passing):
+            if after and self._in_window(after) and selects(mapper.filter, after, reading.passing):
                 key, latest[key] = self._entry(after)
                 if key != old:
                     appeared.add(key)
-            elif after and mapper.plan.rule.on_leave == "keep":
+            elif after and self._is_kept(after):
                 self._outside.add(mapper.key(after))
         for key, entry in latest.items():
             if entry is None:
@@ -196,11 +217,14 @@ class Excerpt:
     def chunk(self) -> Chunk:
         ask, entries = self._ask, self._entries
         passed_over = self._passed_over * (ask.step == BLOCK_ROWS)
-        coverage = Coverage(self._done, self._resume, self._table_rows, passed_over, self.size_bytes)
+        coverage = Coverage(
+            self._done, self._resume, self._table_rows, passed_over, self.size_bytes, None, self._rows_outside
+        )
         spans = [(span, [key for key in keys if key in entries]) for span, keys in self._spans]
         chunk = Chunk(
             ask.mode, coverage, self.source.order, skip=tuple(self._appeared), extras=ask.extras, step=ask.step
         )
+        chunk = chunk._replace(window=astuple(self._window) if self._window else None)
         if ask.step > 1:
             return chunk._replace(blocks=(*self._blind_blocks, *(it for each in spans for it in self._blocks(*each))))
         chunk = chunk._replace(blocks=tuple(Block(span, len(keys)) for span, keys in spans))

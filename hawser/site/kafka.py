@@ -33,6 +33,11 @@ class Queue:
         self._next: int | None = None
         self._piece = 1
 
+    @property
+    def end(self) -> int:
+        """As of the last read."""
+        return int(self._consumer.highwater(_PARTITION) or 0)
+
     async def bounds(self) -> tuple[int, int]:
         """The first offset that Kafka holds, and the next that it will write."""
         first = await self._consumer.beginning_offsets([_PARTITION])

@@ -42,7 +42,7 @@ async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, letters:
     for start in range(0, len(post), _PIECE_BYTES):
         await update(f"letters = {literal(post[start : start + _PIECE_BYTES])}")
     stored = zstandard.compress(msgpack.packb((_FORMAT, outcome.applied_ms, outcome.exceptions, outcome.held)))
-    await update(f"seq = {outcome.seq}, outcome = {literal(stored)}, letters = NULL", then="; COMMIT")
+    await update(f"seq = {outcome.turn}, outcome = {literal(stored)}, letters = NULL", then="; COMMIT")
 
 
 async def has_ledger(mysql: MySQL, stream: Stream) -> bool:

@@ -1,14 +1,15 @@
 """Reads a table by ranges of keys, or by keys, in pages of a bounded size."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 
 from hawser.core.binding import Binding
 from hawser.core.chunks import Span
+from hawser.core.dataset import Bounds
 from hawser.core.filters import Condition, Group, Test
 from hawser.core.schema import Column, Kind, Table, quote
 from hawser.core.values import Row, Value
 from hawser.site.mysql import MySQL
-from hawser.site.sql import RowReader, speller, writer
+from hawser.site.sql import RowReader, literal, speller, writer
 
 PAGE_ROWS = 1000
 _PAGE_BYTES = 2 << 20
@@ -26,6 +27,11 @@ def equalities(root: Group, bind: Callable[[Condition], Test | None]) -> list[Te
 
 def among(column: Column, values: Iterable[Value]) -> str:
     return f"{quote(column.name)} IN ({','.join(map(writer(column), values))})"
+
+
+def within(column: Column, window: Bounds) -> str:
+    name = quote(column.name)
+    return f"({name}>{'=' * window.start_included}{literal(window.start)} AND {name}<={literal(window.end)})"
 
 
 def _rank_speller(binding: Binding) -> Callable[[Value], str]:
@@ -80,7 +86,9 @@ class Pager:
             where.append(self._beyond(span.through, "<", "<="))
         return f"FROM {self._table} WHERE {' AND '.join(where) or 'TRUE'}"
 
-    async def pages(self, mysql: MySQL, span: Span, limit: int = PAGE_ROWS) -> AsyncIterator[tuple[list[Row], bool]]:
+    async def pages(
+        self, mysql: MySQL, span: Span, limit: int = PAGE_ROWS
+    ) -> AsyncGenerator[tuple[list[Row], bool], None]:
         """Each with whether it is the last."""
         while True:
             rows_from = f"{self._from(span)} ORDER BY {self._order} LIMIT"

@@ -111,6 +111,7 @@ def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName
         if step.turning_point:
             break
     cursor.position, cursor.committed_ms, cursor.transaction = position, committed_ms, transaction
+    cursor.read_bytes += step.size_bytes
     cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
     return step
 

@@ -1,10 +1,9 @@
 """Reads a rule's rows from its source table, as the target would get them."""
 
-from collections.abc import Sequence
-
 from hawser.core.baseline import Judge
 from hawser.core.binding import Binding, narrower
 from hawser.core.checks import unfit_on_ship
+from hawser.core.dataset import Bounds
 from hawser.core.errors import HawserError
 from hawser.core.mapping import Mapper, selects, shore_mapper
 from hawser.core.plan import Plan
@@ -12,7 +11,7 @@ from hawser.core.rules import End
 from hawser.core.schema import Table, quote
 from hawser.core.values import Row
 from hawser.site.mysql import MySQL
-from hawser.site.paging import Pager, among, equalities, order_of
+from hawser.site.paging import Pager, among, equalities, order_of, within
 from hawser.site.sql import RowReader, speller
 from hawser.site.text import passing_values
 
@@ -53,10 +52,12 @@ class Source:
         """Whether its pager reads only rows that the rule selects."""
         return len(equalities(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
 
-    def pager(self, locks: bool) -> Pager:
+    def pager(self, locks: bool, window: Bounds | None = None) -> Pager:
         mapper, key = self.mapper, [self._key[at] for at in self.order]
-        narrowing: Sequence[str] = [
+        narrowing = [
             among(mapper.source_columns[test.position], test.literals)
             for test in equalities(mapper.conditions, mapper.bind_own)
         ]
+        if window:
+            narrowing.append(within(mapper.source_columns[mapper.window_position], window))
         return Pager(self.table, mapper.source_columns, key, lambda row: self.bound(mapper.key(row)), narrowing, locks)

@@ -6,6 +6,7 @@ from hawser.core.baseline import Judge
 from hawser.core.binding import Binding, bind_on_ship
 from hawser.core.changes import Change, Operation
 from hawser.core.checks import unfit_on_ship
+from hawser.core.dataset import Bounds
 from hawser.core.errors import HawserError, RowFaultError
 from hawser.core.fit import misfit
 from hawser.core.plan import Plan
@@ -13,7 +14,7 @@ from hawser.core.rules import End
 from hawser.core.schema import Table, quote
 from hawser.core.values import Row
 from hawser.site.mysql import MySQL, bundles
-from hawser.site.paging import Pager, among, equalities
+from hawser.site.paging import Pager, among, equalities, within
 from hawser.site.sql import RowReader, spell_column, speller
 
 
@@ -62,7 +63,7 @@ class Target:
         sql = f"SELECT {self._reader.select_list} FROM {self._name} WHERE {self._where(keys)} FOR UPDATE"
         return self.in_plans_terms(self._reader.read_all(await mysql.rows(sql)))
 
-    def pager(self, order: Sequence[int] = ()) -> Pager:
+    def pager(self, order: Sequence[int] = (), *conditions: str) -> Pager:
         """Over the node's rows, sorted by those parts of the plan's key. It gives them as they are stored."""
         plan, bindings, order = self.plan, self._bindings, order or self._key
         values = {at: [constant] for at, constant in plan.constants.items()}
@@ -78,7 +79,10 @@ class Target:
             return tuple(row[at] for at in order)
 
         columns = [binding.column for binding in bindings.values()]
-        return Pager(self.table, columns, [bindings[at] for at in order], bound, narrowing)
+        return Pager(self.table, columns, [bindings[at] for at in order], bound, [*narrowing, *conditions])
+
+    def within(self, window: Bounds) -> str:
+        return within(self._bindings[self.plan.window_position].column, window)
 
     @property
     def key_positions(self) -> Sequence[int]:
@@ -108,8 +112,9 @@ class Target:
         assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in changed])
         return f"UPDATE {self._name} SET {assignments} WHERE {self._where([key])}"
 
-    def delete(self, keys: Sequence[Row]) -> str:
-        return f"DELETE FROM {self._name} WHERE {self._where(keys)}"
+    def delete(self, keys: Sequence[Row], condition: str = "") -> str:
+        where = f"({self._where(keys)}) AND {condition}" if condition else self._where(keys)
+        return f"DELETE FROM {self._name} WHERE {where}"
 
 
 def _on_ship(plan: Plan, table: Table) -> dict[int, Binding]:

@@ -56,7 +56,10 @@ class Keeper:
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         self._readers: tuple[Mapper, RowDecoder] | None = None
-        bare = {"columns": plan.items[: plan.key_width], "filter": None, "business_time": None}
+        bare = {
+            "columns": plan.items[: plan.key_width],
+            **dict.fromkeys(("filter", "business_time", "dataset_window", "expiry")),
+        }
         rule = Rule.model_validate(plan.rule.model_dump() | bare)
         with suppress(KeyError, ValueError):
             mapper = Mapper(Plan(plan.assignment.model_copy(update={"rule": rule})), table, end)

@@ -57,6 +57,7 @@ async def issue(session: Session, job: Job) -> bool:
             columns=tuple(job.columns) if ask.mode == Mode.ROWS else (),
             extras=job.extras,
             locks=job.locks,
+            since_seconds=job.since_seconds,
         )
         await session.run("issue_ask", identifier, number, chunks.pack(ask))
         await session.notify(Channel.NEWS if source == "ship" else Channel.ASKS, job.node)
@@ -119,7 +120,11 @@ async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) 
     coverage = comparison.coverage
     job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.passed_over)
     job.rows_done += comparison.equal if ask.step > 1 else comparison.rows
-    job.rows_written += comparison.written
+    job.rows_outside = coverage.outside or job.rows_outside
+    if ask.mode == Mode.TRIM:
+        job.rows_trimmed += comparison.written
+    else:
+        job.rows_written += comparison.written
     if ask.mode == Mode.LINKS:
         known = await session.value("count_known_extras", job.id, packed(comparison.suspects))
         job.orphans = len(comparison.suspects) - known

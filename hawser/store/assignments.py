@@ -74,6 +74,9 @@ async def _plan_loads(
             job = snapshots.new({**version, "id": identifier, "node": node}, Purpose.LOAD, wanted.source)
             job.new_rows, job.added = wanted.new_rows, wanted.added
             jobs.append(job)
+        window = rules[name, version["version"]].dataset_window
+        if window and window.on_slide == "delete" and window != (old and old.rule.dataset_window):
+            jobs.append(snapshots.new({**version, "id": identifier, "node": node}, Purpose.SLIDE))
     await snapshots.add(session, jobs)
 
 
@@ -105,6 +108,7 @@ async def read_offer(session: Session, node: str, last_known: int) -> RuleOffer:
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
     await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
+    await session.notify(Channel.NEWS, node)
     await signal_publications(session)
     await snapshots.wake(session, [node])
 

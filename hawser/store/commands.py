@@ -1,65 +1,130 @@
-"""Commands on their way to a ship: what it is offered, and how far its delivery has come."""
+"""Chooses which of its commands a ship gets next."""
 
-from bisect import bisect_left
-from itertools import groupby
-from operator import itemgetter
-from typing import NamedTuple
+from __future__ import annotations
 
-from hawser.core import wire
-from hawser.core.changes import SHORE_EPOCH, Batch, Change, Operation
-from hawser.core.emission import PAGE_CHANGES
-from hawser.core.pacing import MAX_BATCH_BYTES
-from hawser.core.protocol import Identity
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from asyncpg import Record
+
+from hawser.core.governance import Governance
+from hawser.core.plan import Plan
+from hawser.core.protocol import Identity, Known, Slice
+from hawser.core.rules import Priority
+from hawser.core.scheduler import MAX_PIECE_BYTES, WEIGHTS, Lane, parcel_bytes
+from hawser.store import expiring, governing
+from hawser.store.assignments import Plans
 from hawser.store.database import Session
+from hawser.store.sealing import Sealed, Sealer
 
-# More than one page can have, so that the next page is always in sight.
-_ROWS = PAGE_CHANGES + 100
-
-
-class Offer(NamedTuple):
-    through: int
-    more: bool
-    body: bytes
+_ANSWER_SECONDS = 2
+"""At the ship's limit. An urgent command waits for the answer that is under way."""
 
 
-async def offer(session: Session, ship: Identity, after_seq: int, limit_bytes: int) -> Offer | None:
-    """Whole pages, at least one, in the ship's own assignments and with the `seen` that holds for it."""
-    rows = await session.all("next_commands", ship.node, after_seq, _ROWS)
-    pages = [list(page) for _, page in groupby(rows, itemgetter("page"))]
-    taken, size, boundary = 0, 0, 0
-    for page, following in zip(pages[: -1 if len(rows) >= _ROWS else None], [*pages[1:], None], strict=False):
-        size += sum(row["size_bytes"] for row in page)
-        if taken and size > min(limit_bytes, MAX_BATCH_BYTES):
-            break
-        taken += 1
-        if following is None or following[0]["opens"] != page[0]["opens"]:
-            boundary = page[0]["page"]
-    if not taken:
-        return None
-    rows = [row for page in pages[:taken] for row in page]
-    members = {row["audience"]: row for row in rows}
-    by_rule: dict[str, list[Change]] = {}
-    for audience, body in await session.all("command_bodies", *zip(*(row[:3] for row in rows), strict=True)):
-        member = members[audience]
-        by_rule.setdefault(member["rule"], []).extend(
-            change._replace(assignment=member["assignment"])
-            for change in wire.decode(body).changes
-            if change.seq > member["through"]
+@dataclass
+class Offer:
+    slices: list[Slice] = field(default_factory=list)
+    body: bytes = b""
+    more: list[Priority] = field(default_factory=list)
+    waiting: set[str] = field(default_factory=set)
+    """The rules of which the ship lacked a command when it asked."""
+    unsent: set[str] = field(default_factory=set)
+    """Those of which some are in no parcel."""
+    opens_at: datetime | None = None
+
+
+async def offer(session: Session, plans: Plans, ship: Identity, known: Known) -> Offer:
+    if not (await session.all("unsent_heads", ship.node) or await session.all("parcels", ship.node)):
+        return Offer()
+    async with session.transaction():
+        await session.run("lock_node", ship.node)
+        heads = await session.all("unsent_heads", ship.node)
+        parcels = [Sealed(*row) for row in await session.all("parcels", ship.node)]
+        rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
+        current = {
+            rule: await plans.one(session, identifier)
+            for rule, identifier in await session.all("current_assignments", ship.node, list(rules))
+        }
+        governance = await governing.read(session, ship.node)
+        sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"))
+        return await _Choice(session, ship.node, sealer, known, governance, current, parcels).make(heads)
+
+
+@dataclass
+class _Choice:
+    session: Session
+    node: str
+    sealer: Sealer
+    known: Known
+    governance: Governance
+    plans: Mapping[str, Plan]
+    parcels: list[Sealed]
+    """Those that this answer does not complete."""
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def _lane(self, rule: str) -> Lane:
+        return Lane.of(self.plans[rule].rule, self.governance.settings)
+
+    def _may_go(self, rules: Collection[str], light: bool) -> bool:
+        is_open = all(rule not in self.known.giving_way and self._lane(rule).gate.is_open(self.now) for rule in rules)
+        return (light or is_open) and not self.governance.paused
+
+    def _priority(self, rules: Collection[str]) -> Priority:
+        return max((self._lane(rule).priority for rule in rules), key=WEIGHTS.__getitem__)
+
+    def _ready(self, heads: list[Record]) -> tuple[list[Sealed], list[Record]]:
+        """A rule's parcels go in order."""
+        taken: set[str] = set()
+        parcels = []
+        for parcel in self.parcels:
+            if taken.isdisjoint(parcel.rules) and self._may_go(parcel.rules, parcel.light):
+                parcels.append(parcel)
+            taken.update(parcel.rules)
+        return parcels, [row for row in heads if row["rule"] not in taken and self._may_go([row["rule"]], row["light"])]
+
+    async def make(self, heads: list[Record]) -> Offer:
+        """Of one priority, so that an urgent command does not wait for the rest of its answer."""
+        limit = self.governance.settings.down_limit
+        room = asked = min(
+            self.known.limit_bytes, MAX_PIECE_BYTES, _ANSWER_SECONDS * limit if limit else MAX_PIECE_BYTES
         )
-    changes = sorted([each for rule, run in by_rule.items() for each in await _with_seen(session, ship, rule, run)])
-    if not changes:
-        return None
-    boundary = max((change.seq for change in changes if change.seq <= boundary), default=0)
-    return Offer(rows[-1]["page"], taken < len(pages), wire.encode(Batch(SHORE_EPOCH, boundary, changes)))
+        found, wanted = Offer(waiting=set(self.plans)), self.known.order
+        while True:
+            parcels, ready = self._ready(heads)
+            offered = {
+                *(self._priority(each.rules) for each in parcels),
+                *(self._lane(row["rule"]).priority for row in ready),
+            }
+            if room <= 0 or not (wanted := [each for each in wanted if each in offered][:1]):
+                break
+            parcel = next((each for each in parcels if self._priority(each.rules) == wanted[0]), None)
+            if parcel is None:
+                if (parcel := await self._seal(ready, wanted[0], parcel_bytes(asked))) is None:
+                    break
+                heads = [row for row in await self.session.all("unsent_heads", self.node) if row["rule"] in self.plans]
+            offset = self.known.parcels.get(parcel.id, 0)
+            piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
+            is_last = offset + len(piece) == parcel.size_bytes
+            found.slices.append(
+                Slice(parcel=parcel.id, priority=wanted[0], offset=offset, size_bytes=len(piece), is_last=is_last)
+            )
+            found.body += piece
+            # Each parcel costs the ship a line of the answer.
+            room -= len(piece) + 100
+            if is_last:
+                self.parcels.remove(parcel)
+        found.more, found.unsent = sorted(offered), {row["rule"] for row in heads}
+        gates = {self._lane(rule).gate for rule in self.plans}
+        found.opens_at = min(filter(None, (gate.changes_at(self.now) for gate in gates)), default=None)
+        return found
 
-
-async def _with_seen(session: Session, ship: Identity, rule: str, changes: list[Change]) -> list[Change]:
-    seqs = [change.seq for change in changes]
-    history = await session.all("seen_between", ship.node, ship.epoch, rule, min(seqs), max(seqs))
-    if not history:
-        return changes
-    marks, seens = [row["shore_seq"] for row in history], [0, *(row["ship_seq"] for row in history)]
-    return [
-        each if each.operation == Operation.VERDICT else each._replace(seen=seens[bisect_left(marks, each.seq)])
-        for each in changes
-    ]
+    async def _seal(self, ready: list[Record], priority: Priority, limit_bytes: int) -> Sealed | None:
+        """For the lane of that priority that has the oldest command."""
+        names = [row["rule"] for row in sorted(ready, key=lambda row: row["page"])]
+        first = next(rule for rule in names if self._lane(rule).priority == priority)
+        light = not self._may_go([first], light=False)
+        lane = [rule for rule in names if self._lane(rule) == self._lane(first) and self._may_go([rule], light=False)]
+        if parcel := await self.sealer.seal([first] if light else lane, light, limit_bytes, self.plans):
+            self.parcels.append(parcel)
+        return parcel

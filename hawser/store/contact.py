@@ -1,61 +1,97 @@
 """A ship's heartbeat, and the news that waits for it."""
 
+from datetime import datetime
+from typing import NamedTuple
 from zlib import crc32
 
+from asyncpg import Record
 from pydantic_core import to_json
 
 from hawser.core.protocol import MAX_REJECTIONS, Identity, Known, News, Rejection, Report
-from hawser.store import assignments, commands, conflicts, snapshots
+from hawser.store import assignments, backlogs, commands, conflicts, expiring, governing, journal, snapshots
+from hawser.store.assignments import Plans
 from hawser.store.database import Session
 from hawser.store.identity import NotAuthorisedError
 
+_KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices"}
 
-async def save_report(session: Session, node: str, report: Report) -> None:
-    revision = await session.value("save_report", node, report.model_dump(mode="json", exclude={"rules", "backlogs"}))
-    await session.run("note_backlog", node, report.barrier, report.barrier_seq)
+
+class Bulletin(NamedTuple):
+    news: News
+    body: bytes
+    is_new: bool
+    limit: int | None
+    opens_at: datetime | None
+    """When a transfer window next changes, if commands wait."""
+
+
+async def save_report(session: Session, ship: Identity, report: Report) -> None:
+    node = ship.node
+    ((revision, has_alerts),) = await session.all(
+        "save_report", node, report.model_dump(mode="json", exclude=_KEPT_APART), report.same_notices
+    )
+    await session.run("note_backlog", node, report.barrier, report.barrier_seqs)
     await conflicts.note_arrivals(session, node)
     if report.rules:
         await assignments.save_answer(session, node, report.rules, revision)
-    if backlogs := report.backlogs.values():
-        change_bytes = [backlog.pending_bytes / (backlog.pending_events or 1) for backlog in backlogs]
-        await session.run(
-            "save_backlogs", node, list(report.backlogs), [each.captured for each in backlogs], change_bytes
+    if report.backlogs:
+        await session.run("save_backlogs", node, report.model_dump(mode="json", include={"backlogs"})["backlogs"])
+    if report.usage:
+        await session.run_many(
+            "save_usage", [(node, it.day, it.rule, ship.epoch, it.up, it.down) for it in report.usage]
         )
+    if report.alarms or has_alerts:
+        await journal.set_alarms(
+            session, node, "^(clock|(disk_)?quota_.*)$", [(node, alarm) for alarm in report.alarms]
+        )
+    for identifier, count in report.counted.items():
+        await expiring.confirm(session, node, identifier, count)
 
 
-async def read_news(session: Session, ship: Identity, known: Known) -> tuple[News, bytes, bool]:
-    """The news, the commands that go with it, and whether any of it is new to the ship."""
+async def acknowledge(session: Session, node: str, known: Known) -> None:
+    await session.run("mark_seen", node)
+    if known.parcels:
+        await session.run("acknowledge_parcels", node, list(known.parcels), list(known.parcels.values()))
+
+
+async def read_news(session: Session, plans: Plans, ship: Identity, known: Known) -> Bulletin:
     # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
     seen = dict(map(tuple, await session.all("latest_seen", ship.node, ship.epoch))) if known.remembers else {}
-    offer = None if known.commands is None else await commands.offer(session, ship, known.commands, known.limit_bytes)
+    offer = await commands.offer(session, plans, ship, known)
     row = await session.one("news", ship.node)
     if row is None or row["revoked"]:
         raise NotAuthorisedError("This ship's token has been revoked.")
-    news = News(checkpoint=row["checkpoint"], barrier=row["barrier"], rotate=row["rotate"])
-    if offer:
-        news.commands, news.more = offer.through, offer.more
-    else:
-        news.seen = seen
-    if news.checkpoint > known.checkpoint:
-        span = known.checkpoint, news.checkpoint
-        rows = await session.all("rejections_between", ship.node, ship.epoch, *span, MAX_REJECTIONS)
-        news.rejections = [Rejection.model_validate(dict(each)) for each in rows]
-        if len(rows) == MAX_REJECTIONS:
-            news.checkpoint = rows[-1]["seq"]
+    news = News(barrier=row["barrier"], rotate=row["rotate"], slices=offer.slices, more=offer.more)
+    news.seen = {rule: seq for rule, seq in seen.items() if rule not in offer.waiting}
+    await _add_results(session, ship, known, news, row)
     if row["rules_revision"] != known.rules_revision:
         news.rules = await assignments.read_offer(session, ship.node, known.last_assignment)
+    if row["governance"] != known.governance:
+        news.governance = await governing.read(session, ship.node)
+        news.governance.expiries = await expiring.orders(session, ship.node, "up")
     if known.asks is not None:
         await _add_snapshots(session, ship.node, known, news, row["has_snapshots"])
-    is_new = (
-        news.asks
-        or news.loading is not None
-        or offer
-        or news.checkpoint > known.checkpoint
-        or news.rules
-        or news.rotate
-        or news.barrier != known.barrier
-    )
-    return news, offer.body if offer else b"", bool(is_new)
+    news.backlogs = None if offer.unsent else {}
+    told = (news.asks, news.slices, news.finished, news.rules, news.governance, news.rotate)
+    is_new = any(told) or news.loading is not None or news.barrier != known.barrier
+    return Bulletin(news, offer.body, is_new, row["down_limit"], offer.opens_at)
+
+
+async def add_backlogs(session: Session, node: str, news: News) -> None:
+    """They are no reason to answer, so they are counted only for an answer that goes out."""
+    news.backlogs = {rule: each for (_, rule), each in (await backlogs.on_shore(session, node, unsent=True)).items()}
+
+
+async def _add_results(session: Session, ship: Identity, known: Known, news: News, row: Record) -> None:
+    if row["results"] != known.results:
+        news.results, news.rejected = row["results"], row["rejected"]
+        for rule, through, merged, expired in await session.all("results_since", ship.node, known.results):
+            news.finished[rule] = through
+            if merged or expired:
+                news.spared[rule] = merged, expired
+        if news.rejected != known.rejected:
+            rows = await session.all("latest_rejections", ship.node, ship.epoch, MAX_REJECTIONS)
+            news.rejections = [Rejection.model_validate(dict(each)) for each in rows]
 
 
 async def _add_snapshots(session: Session, node: str, known: Known, news: News, has_any: bool) -> None:

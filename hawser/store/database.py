@@ -67,6 +67,11 @@ class Session:
     async def run_many(self, query: str, rows: Iterable[tuple[object, ...]]) -> None:
         await self._connection.executemany(_QUERIES[query], rows)
 
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._connection.transaction():
+            yield
+
     async def notify(self, channel: Channel, *subjects: str) -> None:
         await self._connection.execute("SELECT pg_notify($1, unnest($2::text[]))", channel, subjects)
 
@@ -133,7 +138,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Session]:
-        async with self.session() as session, session._connection.transaction():
+        async with self.session() as session, session.transaction():
             yield session
 
     async def migrate(self, runtime_role: str | None = None) -> None:
@@ -150,7 +155,8 @@ class Database:
                 role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
                 await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
                 await run(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}")
-                await run(f"REVOKE UPDATE, DELETE ON rule_versions, approvals, results, audit, migrations FROM {role}")
+                records = "rule_versions, approvals, node_settings, results, audit, migrations"
+                await run(f"REVOKE UPDATE, DELETE ON {records} FROM {role}")
 
     async def role(self) -> str:
         async with self.session() as session:

@@ -1,17 +1,19 @@
 """The shore's intake in PostgreSQL: its cursor, the rules that it runs, and the commands that it makes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 
 import msgpack
 from pydantic import BaseModel, TypeAdapter
 
 from hawser.core import wire
+from hawser.core.audience import Audience
 from hawser.core.changes import SHORE, SHORE_EPOCH, Batch, Change, Operation, Result
 from hawser.core.cursor import Cursor
-from hawser.core.emission import Command, Copies, Emission, pages
+from hawser.core.emission import Command, Copies, Emission
 from hawser.core.letters import is_letter
+from hawser.core.pages import pages, summarise
 from hawser.core.plan import Plan
 from hawser.core.protocol import CaptureStatus
 from hawser.core.schema import Table, TableName
@@ -67,6 +69,8 @@ async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> Co
 
 async def save(session: Session, emission: Emission, before: Cursor, cursor: Cursor, now_ms: int) -> None:
     await _save_commands(session, emission.commands, cursor.boundary, now_ms)
+    if emission.outside:
+        await _count_outside(session, emission.outside)
     if emission.own_writes:
         rows = [(*place, *write) for place, write in emission.own_writes.items()]
         await session.run("add_own_writes", *zip(*rows, strict=True))
@@ -100,29 +104,36 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
     rows = []
     for page in pages(commands, boundary):
         for (audience, origin), part in _by_audience(page).items():
-            changes, size = [command.change for command in part], sum(command.size_bytes for command in part)
-            body = wire.encode(Batch(SHORE_EPOCH, 0, changes))
-            rows.append(
-                (audience, page[-1].change.seq, origin, page[0].opens, changes[0].seq, changes[-1].seq, size, body)
-            )
+            body = wire.encode(Batch(SHORE_EPOCH, [command.change for command in part]))
+            rows.append((audience, page[-1].change.seq, origin, page[0].opens, *summarise(part[0].plan, part), body))
     await session.run_many("add_commands", rows)
-    audiences = {command.audience.id: command.audience for command in commands}
+    await _add_members(session, (command.audience for command in commands))
+    counts, own = Counter[int](), []
+    for (audience, origin), part in _by_audience(commands).items():
+        counts[audience] += (plain := sum(not is_letter(command.change) for command in part))
+        if origin != SHORE:
+            own.append((origin, audience, plain))
+        listed = [each.change for each in part if each.change.operation not in _UNLISTED]
+        await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
+    last = {command.audience.id: command.change.seq for command in commands}
+    await session.run_many("grow_audience", [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
+    await session.run_many("count_own", own)
+
+
+async def _add_members(session: Session, of: Iterable[Audience]) -> None:
+    audiences = {audience.id: audience for audience in of}
     for identifier in audiences.keys() - {row["id"] for row in await session.all("known_audiences", list(audiences))}:
         await session.run(
             "add_members", *zip(*audiences[identifier].members, strict=True), identifier, audiences[identifier].rule
         )
-    counts, sizes, own = Counter[int](), Counter[int](), []
-    for (audience, origin), part in _by_audience(commands).items():
-        plain = [command for command in part if not is_letter(command.change)]
-        counts[audience] += len(plain)
-        sizes[audience] += sum(command.size_bytes for command in plain)
-        if origin != SHORE:
-            own.append((origin, audience, len(plain)))
-        listed = [each.change for each in part if each.change.operation not in _UNLISTED]
-        await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
-    last = {command.audience.id: command.change.seq for command in commands}
-    await session.run_many("grow_audience", [(each, seq, counts[each], sizes[each]) for each, seq in last.items()])
-    await session.run_many("count_own", own)
+
+
+async def _count_outside(session: Session, outside: list[tuple[Audience, int]]) -> None:
+    await _add_members(session, (audience for audience, _ in outside))
+    sizes = defaultdict(list)
+    for audience, size in outside:
+        sizes[audience.id].append(size)
+    await session.run_many("grow_audience", [(each, 0, 0, len(own), sum(own)) for each, own in sizes.items()])
 
 
 def _by_audience(commands: list[Command]) -> dict[tuple[int, str], list[Command]]:

@@ -90,9 +90,8 @@ async def enrol(database: Database, enrolment: Enrolment) -> Identity:
                     f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
                     "Move it away, and enrol again."
                 )
-            await session.run("drop_unacknowledged", node)
-            if any(unfinished for (unfinished,) in await session.all("close_streams", node)):
-                await session.notify(Channel.INBOX, node)
+            await session.run("drop_pieces", node)
+            if await session.value("has_inbox", node):
                 epoch = 0
             else:
                 epoch += 1

@@ -7,10 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from asyncpg import Record
 
+from hawser.core.dataset import slide_seconds
 from hawser.core.errors import InvalidInputError
+from hawser.core.governance import NodeSettings
 from hawser.core.loads import DifferingKey, LoadSelection, Snapshot, SnapshotQuery, Verb, Verification
-from hawser.core.rules import Rule
-from hawser.core.snapshot import Purpose, Status
+from hawser.core.rules import DatasetWindow, Rule
+from hawser.core.snapshot import Job, Purpose, Status
 from hawser.core.units import parse_seconds
 from hawser.core.values import key_text
 from hawser.store import asks, snapshots
@@ -18,6 +20,7 @@ from hawser.store.assignments import OFFLINE_AFTER
 from hawser.store.database import Session
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
+_QUIET = timedelta(seconds=3)
 _KINDS = ("missing", "extra", "different")
 _FROM = {
     "pause": (Status.WAITING, Status.RUNNING, Status.FAILED),
@@ -33,6 +36,7 @@ def _shown(row: Record) -> Snapshot:
             **dict(job),
             "version": row["version"],
             "online": row["online"],
+            "deferred": _deferral(row, job),
             "direction": "up" if job.source == "ship" else "down",
             "summary": job.summary,
             "rows_per_second": job.rows_per_second,
@@ -40,6 +44,15 @@ def _shown(row: Record) -> Snapshot:
             "extras_sought": job.extras,
         }
     )
+
+
+def _deferral(row: Record, job: Job) -> str | None:
+    """The load of an empty table needs no window."""
+    now = datetime.now(UTC)
+    if job.finished_at or not job.phase or (job.progress_at and now - job.progress_at < _QUIET):
+        return None
+    gate = NodeSettings.model_validate(row["settings"]).gate(Rule.model_validate(row["definition"]))
+    return "The node's transfer is paused." if row["paused"] else gate.wait(now)
 
 
 async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
@@ -118,10 +131,18 @@ def _check_source(rule: Rule, wish: Verification) -> None:
         )
 
 
-async def verify_on_schedule(session: Session) -> None:
+async def start_on_schedule(session: Session) -> None:
     for rule, every in await session.all("scheduled_rules"):
-        if await session.all("due_to_verify", rule, period := timedelta(seconds=parse_seconds(every))):
-            await session.run("lock_nodes", None)
-            due = {row["node"] for row in await session.all("due_to_verify", rule, period)}
-            rows = await session.all("running_assignments", None, rule)
-            await snapshots.add(session, [snapshots.new(row, Purpose.VERIFY) for row in rows if row["node"] in due])
+        await _start_due(session, "due_to_verify", rule, parse_seconds(every), Purpose.VERIFY)
+    for rule, window in await session.all("windowed_rules"):
+        await _start_due(
+            session, "due_to_slide", rule, slide_seconds(DatasetWindow.model_validate(window)), Purpose.SLIDE
+        )
+
+
+async def _start_due(session: Session, query: str, rule: str, every_seconds: float, purpose: Purpose) -> None:
+    if await session.all(query, rule, period := timedelta(seconds=every_seconds)):
+        await session.run("lock_nodes", None)
+        due = {row["node"] for row in await session.all(query, rule, period)}
+        rows = await session.all("running_assignments", None, rule)
+        await snapshots.add(session, [snapshots.new(row, purpose) for row in rows if row["node"] in due])

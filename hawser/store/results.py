@@ -14,6 +14,7 @@ from hawser.core.changes import SHORE, SHORE_EPOCH, Change, Operation, Position,
 from hawser.core.errors import InvalidInputError
 from hawser.core.operating import Event, EventPage, EventQuery
 from hawser.core.plan import Plan
+from hawser.core.spared import CANCELLED, Group
 from hawser.core.streams import Stream
 from hawser.core.values import Row, key_text
 from hawser.store.assignments import Plans
@@ -22,6 +23,7 @@ from hawser.store.database import Session
 _RECEIPTS_FORMAT = 1
 _RUN_CHANGES = 1000
 _END = 2**62
+_USUAL = (None, None, None)
 SHORE_RUN = 0
 """The epoch under which the shore's changes, and so the commands, are kept."""
 
@@ -64,6 +66,17 @@ async def add_receipts(
         whose = node, run_of.epoch, plan.rule.name, plan.assignment.id, run_of.origin, audience
         rows.append((*whose, run[0].seq, run[-1].seq, hashes, packed, moment(finished_ms)))
     await session.run_many("add_results", rows)
+
+
+async def add_spared(session: Session, node: str, epoch: int, rule: str, groups: Sequence[Group]) -> tuple[int, int]:
+    """Gives how many were merged, and how many expired."""
+    fates = sorted((seq, group.fate) for group in groups for seq in group.seqs)
+    runs = (fates[start : start + _RUN_CHANGES] for start in range(0, len(fates), _RUN_CHANGES))
+    await session.run_many(
+        "add_spared", [(node, epoch, rule, run[0][0], run[-1][0], *zip(*run, strict=True)) for run in runs]
+    )
+    expired = sum(fate < 0 for _, fate in fates)
+    return len(fates) - expired, expired
 
 
 def keys_by_seq(receipts: bytes) -> dict[int, Sequence[Row]]:
@@ -118,14 +131,14 @@ def _events(
             continue
         identifier = change_id(row["node"], row["epoch"] or SHORE_EPOCH, seq)
         # The change's own result, after that of its command on each ship that has answered.
-        results = [
-            (f"{identifier}@{ship}", ship, None, *exceptions.get((ship, seq), (Result.COMMAND_APPLIED, None, None)))
+        results: list[Any] = [
+            (f"{identifier}@{ship}", ship, None, *exceptions.get((ship, seq), (Result.COMMAND_APPLIED, *_USUAL)))
             for ship, through in ships.items()
             if seq <= through
         ]
         node = row["node"] if not down else next(iter(ships)) if len(ships) == 1 else None
         usual = Result.FORWARDED if down else Result.APPLIED
-        results.append((identifier, node, row["finished_at"], *exceptions.get((row["node"], seq), (usual, None, None))))
+        results.append((identifier, node, row["finished_at"], *exceptions.get((row["node"], seq), (usual, *_USUAL))))
         yield (
             seq,
             [
@@ -141,16 +154,31 @@ def _events(
                     new_key=key_text(keys[-1]) if keys[-1] != keys[0] else None,
                     operation=Operation(operation).name.lower(),
                     result=result,
-                    reason=reason,
+                    reason=_explained(reason, fate, name),
+                    absorbed_by=_sibling(name, fate) if fate and fate > 0 else None,
                     conflict=conflict,
                     baseline=baseline and baseline.hex(),
-                    source_position=str(Position(*position)),
+                    source_position=str(Position(*position)) if committed_ms else None,
                     business_time=business_time,
-                    committed_at=moment(committed_ms),
+                    committed_at=moment(committed_ms) if committed_ms else None,
                     finished_at=finished_at,
                     trace_id=trace_id(identifier),
                 )
-                for name, ship, finished_at, result, reason, conflict in results
+                for name, ship, finished_at, result, reason, conflict, fate in results
                 if result and query.result in (None, result)
             ],
         )
+
+
+def _sibling(identifier: str, seq: int) -> str:
+    return re.sub(r"\d+(?=(@[^/]*)?$)", str(seq), identifier, count=1)
+
+
+def _explained(reason: str | None, fate: int | None, identifier: str) -> str | None:
+    if fate is None:
+        return reason
+    if fate < 0:
+        return f"it was not sent, by the approved expiry {-fate}"
+    if fate == CANCELLED:
+        return "it cancelled out: its row was inserted and deleted before either was sent"
+    return f"it was merged into {_sibling(identifier, fate)}{f': {reason}' if reason else ''}"

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
+from operator import itemgetter
 
-from hawser.core import letters
+from hawser.core import letters, spared
 from hawser.core.changes import KEPT, Change, Fate, Operation, Result
-from hawser.core.letters import Answer, Fetch, Notice, Parcel, Progress, is_letter
+from hawser.core.errors import RowFaultError
+from hawser.core.letters import Answer, Fetch, Notice, Parcel, Progress, Spared, is_letter
 from hawser.core.plan import Plan
-from hawser.core.streams import Load, Outcome
+from hawser.core.streams import Load, Outcome, last_seqs
 from hawser.core.values import Row
 from hawser.store import asks, blocking, conflicts, results
 from hawser.store.results import SHORE_RUN, moment
@@ -45,6 +47,8 @@ class _Tally:
     last_applied_at: datetime | None = None
     last_rejection: str | None = None
     latencies_ms: list[int] = field(default_factory=list)
+    merged: int = 0
+    expired: int = 0
 
     def count(self, result: Result | None, reason: str, changes: int = 1) -> None:
         if result in (Result.REJECTED, Result.COMMAND_REJECTED) and changes:
@@ -86,12 +90,17 @@ class Settling:
             tally.last_applied_at = moment(outcome.applied_ms) if tally.applied else None
             sampled = run[:: len(run) // _LATENCY_SAMPLES + 1]
             tally.latencies_ms += [max(0, outcome.applied_ms - change.committed_ms) for change in sampled]
+        for change in changes:
+            if change.operation == Operation.SPARED and change.seq not in outcome.exceptions:
+                await self._take_spared(plans[change.assignment], change)
+        for rule, seq in last_seqs(changes, plans).items():
+            self._tallies[rule, "up"].through = seq
         await self._write_exceptions()
         for rule, keys in self._kept.items():
             await blocking.keep(session, self._node, rule, keys)
         flows = [(self._node, *flow, *vars(tally).values()) for flow, tally in self._tallies.items()]
         await session.run_many("count_in_flow", flows)
-        if follows or any(tally.through for tally in self._tallies.values()):
+        if follows or any(tally.through for (_, way), tally in self._tallies.items() if way == "down"):
             await session.run("note_answers", self._node, int(follows))
         await conflicts.note_arrivals(session, self._node)
 
@@ -134,6 +143,29 @@ class Settling:
             if progress.changes:
                 tally.last_applied_at = moment(change.committed_ms)
                 tally.latencies_ms.append(progress.latency_ms)
+
+    async def _take_spared(self, plan: Plan, letter: Change) -> None:
+        """The shore takes no ship's word for an expiry that it has not ordered."""
+        session, stream, rule = self._session, self._load.stream, plan.rule.name
+        try:
+            groups = spared.unpack(letters.read(Spared, letter).packed, letter.seq)
+        except RowFaultError:
+            return
+        ((assignments, expiries),) = await session.all("may_spare", self._node, rule)
+        groups = [
+            each for each in groups if each.assignment in assignments and (each.fate >= 0 or -each.fate in expiries)
+        ]
+        for assignment, own in (await self._testimony.plans.get(session, {each.assignment for each in groups})).items():
+            stubs = [
+                letter._replace(seq=seq, operation=operation, key=group.key, about=())
+                for group in groups
+                if group.assignment == assignment
+                for seq, operation in zip(group.seqs, group.operations, strict=True)
+            ]
+            await results.add_receipts(session, stream, own, sorted(stubs, key=itemgetter(0)), self._outcome.applied_ms)
+        merged, expired = await results.add_spared(session, self._node, stream.epoch, rule, groups)
+        self._tallies[rule, "up"].merged += merged
+        self._tallies[rule, "up"].expired += expired
 
     async def _result_up(self, plan: Plan, change: Change, fate: Fate) -> tuple[Result | None, int | None]:
         if fate in _SET_ASIDE and (conflict := await self._testimony.change(plan, change, fate)):

@@ -112,6 +112,9 @@ async def end(session: Session, job: Job) -> None:
             await session.run("settle_shores_kept", job.rule, refusal)
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
+    if job.purpose == Purpose.SLIDE:
+        trouble = f"The target does not follow its dataset window. {job.reason}" if job.state == Status.FAILED else None
+        await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
     if job.state == Status.DONE and job.is_whole:
         await _review(session, job)
     await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)

@@ -1,16 +1,20 @@
 """Where each node and each flow stands, with the reason in a sentence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from asyncpg import Record
 
 from hawser.core.errors import Problem
+from hawser.core.governance import Governance
 from hawser.core.loads import Snapshot
 from hawser.core.operating import Flow, Node, Status
-from hawser.core.protocol import CaptureStatus, Report
+from hawser.core.outlook import Direction, Outlook
+from hawser.core.protocol import Backlog, CaptureStatus, Report
+from hawser.core.quotas import rule_alarms
+from hawser.core.rules import Rule
 from hawser.core.snapshot import Purpose
-from hawser.store import loads
+from hawser.store import backlogs, loads
 from hawser.store.assignments import OFFLINE_AFTER, absence
 from hawser.store.database import Session
 from hawser.store.emission import capture_status
@@ -22,6 +26,11 @@ def last_report(row: Record) -> Report:
     return Report.model_validate(row["report"]) if row["report"] else _NO_REPORT
 
 
+def _checkpoint(row: Record, report: Report) -> int:
+    """Only the ship knows which of its changes are still to come, unless all before its barrier have their results."""
+    return max(report.checkpoint, 0 if row["short_of_barrier"] else report.barrier_seq)
+
+
 def _node(row: Record) -> Node:
     report = last_report(row)
     return Node.model_validate(
@@ -29,6 +38,12 @@ def _node(row: Record) -> Node:
             **row,
             "rotation_pending": row["rotate"],
             "reason": absence(row) or report.capture.reason,
+            "checkpoint": _checkpoint(row, report),
+            "received": max(report.received, _checkpoint(row, report)),
+            "settings_pending": report.governance != row["governance"],
+            "alerts": [alarm.message for alarm in report.alarms],
+            "queue_bytes": report.queue_bytes,
+            "free_disk_bytes": report.free_disk_bytes,
             "client_version": report.client_version or None,
             "capture": report.capture,
             "source_position": report.capture.source_position,
@@ -37,8 +52,39 @@ def _node(row: Record) -> Node:
     )
 
 
+def _backlog(row: Record, on_shore: Backlog | None, kept: int) -> Backlog:
+    """The count is of this moment, and the bytes are at the mean of the last sample."""
+    sample = Backlog.model_validate(row["backlog"]) if row["direction"] == "up" else on_shore or Backlog()
+    pending = row["pending_events"] + kept
+    share = pending / sample.pending_events if sample.pending_events else 0
+    fresh = {"pending_events": pending, "merged": row["merged"], "expired": row["expired"]}
+    fresh |= {name: round(getattr(sample, name) * share) for name in ("pending_bytes", "queue_bytes")}
+    fresh |= {name: row[name] for name in ("outside_events", "outside_bytes") if row["direction"] == "down"}
+    fresh |= {} if pending else dict.fromkeys(("oldest_business_time", "newest_business_time"))
+    return sample.model_copy(update=fresh)
+
+
+def _outlook(
+    direction: Direction, node_row: Record, report: Report, rules: Mapping[str, Rule], backlogs: Mapping[str, Backlog]
+) -> Outlook:
+    up = direction == "up"
+    alarms = [alarm for name, rule in rules.items() for alarm in rule_alarms(rule, backlogs[name].queue_bytes, "shore")]
+    return Outlook(
+        direction,
+        rules,
+        backlogs,
+        Governance(settings=node_row["settings"], paused=node_row["paused"]),
+        report.pace_up if up else report.pace_down,
+        node_row["now"],
+        node_row["reported_at" if up else "now"],
+        offline=not node_row["online"],
+        alarms=report.alarms if up else alarms,
+        giving_way=report.giving_way,
+    )
+
+
 def _flow(
-    row: Record, node_row: Record, report: Report, shore: CaptureStatus, jobs: Sequence[Snapshot], kept: int
+    row: Record, node_row: Record, report: Report, shore: CaptureStatus, jobs: Sequence[Snapshot], outlook: Outlook
 ) -> Flow:
     up = row["direction"] == "up"
     capture = report.capture if up else shore
@@ -46,18 +92,21 @@ def _flow(
     catch_up = next(
         (job for job in jobs if job.purpose == Purpose.CATCH_UP and job.direction == row["direction"]), None
     )
-    pending = row["pending_events"] + (kept if catch_up and not up else 0)
     refusal = " ".join(str(Problem(**problem)) for problem in row["problems"] or ())
     stopped = capture.reason if capture.state in ("blocked", "failed") else None
     held = None if up and row["two_way"] else report.held.get(row["rule"])
     blocker = row["failure"] or row["blocked"] or (refusal if row["state"] == "refused" else None) or held or stopped
     blocker = (catch_up and catch_up.halt) or blocker or (load.summary if load and load.state == "failed" else None)
-    reason = blocker or absence(node_row) or capture.reason or report.capture.reason
-    state = "blocked" if blocker else "initializing" if load or row["state"] == "waiting" else "active"
+    figures, paused = outlook.figures(row["rule"], blocked=bool(blocker)), outlook.paused(row["rule"])
+    blocker = blocker or outlook.over_quota(row["rule"])
+    reason = blocker or paused or absence(node_row) or capture.reason or report.capture.reason
+    state = "initializing" if load or row["state"] == "waiting" else "active"
+    state = "blocked" if blocker else "paused" if paused else state
     if load and load.state == "paused" and not blocker:
         state, reason = "paused", f"Its load is paused. To go on: hawser loads resume {load.id}"
     if not reason and row["state"] == "waiting":
         reason = f"Waiting for {row['node']} to check and activate this version."
+    reason = reason or outlook.waiting(row["rule"])
     if not reason and (job := load or catch_up):
         reason = job.summary if load else f"Catching up on what was kept back. {job.summary}"
     if not reason and refusal:
@@ -65,18 +114,16 @@ def _flow(
     return Flow.model_validate(
         {
             **row,
+            **dict(figures),
             "state": state,
             "load": load,
-            "pending_events": pending,
             "reason": reason,
-            "pending_bytes": round(pending * row["change_bytes"]),
-            "as_of": node_row["reported_at" if up else "now"],
-            "checkpoint": node_row["checkpoint"] if up else row["through"],
+            "checkpoint": _checkpoint(node_row, report) if up else row["through"],
             "source_position": capture.source_position,
             "consumer_offset": capture.consumer_offset,
             "latency_p95": None if row["latency_ms"] is None else row["latency_ms"] / 1000,
             "retries": row["retries"] + report.retries,
-            "last_error": row["last_error"] or report.last_error,
+            "last_error": report.last_error if _ship_failed_last(row, report) else row["last_error"],
         }
     )
 
@@ -93,18 +140,30 @@ async def read_status(session: Session, node: str | None) -> Status:
     jobs, kept = defaultdict(list), dict(map(tuple, await session.all("count_shores_kept")))
     for job in await loads.current(session, node):
         jobs[job.node, job.rule].append(job)
+    versions = list({(row["rule"], row["version"]) for row in flows})
+    definitions = await session.all(
+        "running_definitions", [each[0] for each in versions], [each[1] for each in versions]
+    )
+    rules = {(name, version): Rule.model_validate(definition) for name, version, definition in definitions}
+    on_shore = await backlogs.on_shore(session, node)
+    ways: defaultdict[tuple[str, Direction], tuple[dict[str, Rule], dict[str, Backlog]]] = defaultdict(lambda: ({}, {}))
+    for row in flows:
+        place, (own_rules, own_backlogs) = (row["node"], row["rule"]), ways[row["node"], row["direction"]]
+        keeps = row["direction"] == "down" and any(job.purpose == Purpose.CATCH_UP for job in jobs[place])
+        own_rules[row["rule"]] = rules[row["rule"], row["version"]]
+        own_backlogs[row["rule"]] = _backlog(row, on_shore.get(place), kept.get(row["rule"], 0) * keeps)
+    outlooks = {(each, way): _outlook(way, rows[each], reports[each], *found) for (each, way), found in ways.items()}
     return Status(
         shore=shore,
         nodes=[_node(row) for row in rows.values()],
         flows=[
-            _flow(
-                row,
-                rows[row["node"]],
-                reports[row["node"]],
-                shore,
-                jobs[row["node"], row["rule"]],
-                kept.get(row["rule"], 0),
-            )
+            _flow(row, rows[each], reports[each], shore, jobs[each, row["rule"]], outlooks[each, row["direction"]])
             for row in flows
+            for each in [row["node"]]
         ],
     )
+
+
+def _ship_failed_last(row: Record, report: Report) -> bool:
+    here, there = row["last_error_at"], report.last_error_at
+    return here is None or (there is not None and there > here)

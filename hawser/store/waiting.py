@@ -29,7 +29,7 @@ async def outstanding(
         found = await _round(session, wait, write_fence)
     for flow in (await read_status(session, None)).flows if found and explain else ():
         if flow.node in found and flow.pending_events:
-            why = f" {flow.reason}" if flow.state == "blocked" else ""
+            why = f" {flow.reason}" if flow.reason else ""
             what = "change" if flow.direction == "up" else "command"
             found[flow.node] += f'\n  Rule "{flow.rule}": {counted(flow.pending_events, what)} pending.{why}'
     return Outstanding(outstanding=found, next=wait)
@@ -42,9 +42,8 @@ async def _ships(session: Session, wait: Barriers) -> dict[str, str]:
         if report.barrier < wait.barriers.get(node, 0):
             why = absence(row) or report.capture.reason or "Its link or its capture is slow or down."
             found[node] = f"has not yet reported what it committed. {why}"
-        elif node in wait.barriers and row["checkpoint"] < report.barrier_seq:
-            unsent = counted(max(0, report.barrier_seq - row["received"]), "change")
-            found[node] = f"has results up to change {row['checkpoint']:,} of {report.barrier_seq:,}; {unsent} to send."
+        elif node in wait.barriers and row["short_of_barrier"]:
+            found[node] = f"has results up to change {report.checkpoint:,} of {report.barrier_seq:,}."
     return found
 
 

@@ -13,29 +13,102 @@ INSERT OR IGNORE INTO assignments VALUES (?, ?);
 -- name: last_assignment
 SELECT coalesce(max(id), 0) FROM assignments;
 
--- name: append_segment
-INSERT INTO outbox VALUES (?, ?, ?, ?, ?);
+-- name: latest_assignments
+SELECT max(id) FROM assignments GROUP BY json_extract(body, '$.rule.name');
 
--- name: mark_boundary
-UPDATE outbox SET boundary = last_seq WHERE last_seq = ?;
+-- name: append_part
+INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
--- name: segments
-SELECT boundary, body FROM outbox WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq;
+-- name: count_captured
+INSERT INTO flows (rule, last_seq, captured, pending_events, captured_bytes, pending_bytes) VALUES (?1, ?2, ?3, ?3, ?4, ?4)
+ON CONFLICT (rule) DO UPDATE SET last_seq = ?2, captured = captured + ?3, pending_events = pending_events + ?3,
+  captured_bytes = captured_bytes + ?4, pending_bytes = pending_bytes + ?4;
 
--- name: finish_segments
-DELETE FROM outbox WHERE last_seq <= ? RETURNING tally;
+-- name: count_outside
+INSERT INTO flows (rule, outside_events, outside_bytes) VALUES (?1, ?2, ?3)
+ON CONFLICT (rule) DO UPDATE SET outside_events = outside_events + ?2, outside_bytes = outside_bytes + ?3;
 
--- name: oldest_queue_offset
-SELECT queue_offset FROM outbox ORDER BY last_seq LIMIT 1;
+-- name: flows
+SELECT * FROM flows;
 
--- name: add_to_backlog
-INSERT INTO backlogs VALUES (?, ?, ?, ?) ON CONFLICT (rule) DO UPDATE SET
-  captured = captured + excluded.captured,
-  pending_events = pending_events + excluded.pending_events,
-  pending_bytes = pending_bytes + excluded.pending_bytes;
+-- name: unsealed_heads
+SELECT f.rule, o.page, o.light FROM flows f
+JOIN outbox o ON o.last_seq = (SELECT min(last_seq) FROM outbox WHERE rule = f.rule AND last_seq > f.sealed)
+WHERE f.sealed < f.last_seq AND o.page <= ? ORDER BY o.page;
 
--- name: backlogs
-SELECT rule, captured, pending_events, pending_bytes FROM backlogs;
+-- name: parts
+SELECT page, last_seq, opens, light, assignment, size_bytes FROM outbox
+WHERE rule = ? AND last_seq > ? AND page <= ? ORDER BY last_seq;
+
+-- name: next_part
+SELECT last_seq, assignment FROM outbox WHERE rule = ? AND last_seq > ? ORDER BY last_seq LIMIT 1;
+
+-- name: part_body
+SELECT body FROM outbox WHERE last_seq = ?;
+
+-- name: overtaken
+SELECT assignment, last_seq, (
+  SELECT coalesce(max(last_freeing_seq), 0) FROM outbox WHERE rule = ?1 AND last_freeing_seq > 0 AND last_freeing_seq <= ?3
+)
+FROM outbox WHERE rule = ?1 AND last_seq > ?2 AND last_seq <= ?3 ORDER BY last_seq DESC LIMIT 1;
+
+-- name: business_times
+SELECT (SELECT min(oldest_time) FROM outbox WHERE rule = ?1 AND oldest_time IS NOT NULL),
+  (SELECT max(newest_time) FROM outbox WHERE rule = ?1 AND newest_time IS NOT NULL);
+
+-- name: first_seq_after
+SELECT max(first_seq, ?2 + 1) FROM outbox WHERE rule = ?1 AND last_seq > ?2 ORDER BY last_seq LIMIT 1;
+
+-- name: mark_sealed
+UPDATE flows SET sealed = ?2, ever_sealed = max(ever_sealed, ?2) WHERE rule = ?1;
+
+-- name: mark_received
+UPDATE flows SET received = max(received, ?2), sealed = max(sealed, ?2) WHERE rule = ?1;
+
+-- name: rewind
+UPDATE flows SET received = max(finished, min(received, ?2)), sealed = max(finished, min(received, ?2)) WHERE rule = ?1;
+
+-- name: finish_parts
+DELETE FROM outbox WHERE rule = ? AND last_seq <= ? RETURNING changes, change_bytes;
+
+-- name: mark_finished
+UPDATE flows SET finished = ?2, pending_events = pending_events - ?3, pending_bytes = pending_bytes - ?4 WHERE rule = ?1;
+
+-- name: put_spared
+UPDATE flows SET merged = ?2, expired = ?3 WHERE rule = ?1;
+
+-- name: oldest_record
+SELECT queue_offset, queue_bytes FROM outbox ORDER BY last_seq LIMIT 1;
+
+-- name: put_parcel
+INSERT INTO parcels (body) VALUES (?);
+
+-- name: drop_parcel
+DELETE FROM parcels WHERE number = ?;
+
+-- name: has_lapsed
+SELECT 1 FROM lapsed WHERE rule = ? LIMIT 1;
+
+-- name: lapsed
+SELECT baseline FROM lapsed WHERE rule = ? AND key = ?;
+
+-- name: put_lapsed
+INSERT OR REPLACE INTO lapsed VALUES (?, ?, ?);
+
+-- name: drop_lapsed
+DELETE FROM lapsed WHERE rule = ? AND key = ?;
+
+-- name: add_usage
+INSERT INTO usage (day, rule, up, down) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET up = up + ?3, down = down + ?4;
+
+-- name: untold_usage
+SELECT day, rule, up, down, up + down - told FROM usage WHERE told < up + down ORDER BY day LIMIT 2000;
+
+-- name: mark_told
+UPDATE usage SET told = ?3 WHERE day = ?1 AND rule = ?2;
+
+-- name: forget_usage
+DELETE FROM usage WHERE told = up + down AND day < date(?, '-400 days');
 
 -- name: has_stale
 SELECT 1 FROM stale WHERE rule = ? LIMIT 1;
@@ -55,23 +128,33 @@ DELETE FROM rejections WHERE seq NOT IN (SELECT seq FROM rejections ORDER BY seq
 -- name: rejections
 SELECT seq, rule, reason FROM rejections ORDER BY seq;
 
+-- name: put_slice
+INSERT INTO slices VALUES (?, ?, ?, ?);
+
+-- name: held_slices
+SELECT parcel, sum(size_bytes) FROM slices GROUP BY parcel;
+
+-- name: take_slices
+DELETE FROM slices WHERE parcel = ? RETURNING offset, body;
+
 -- name: put_commands
-INSERT OR REPLACE INTO mailbox VALUES (?, ?, ?, ?, ?, ?, ?, ?);
+INSERT OR REPLACE INTO mailbox VALUES (?, ?, ?, ?, ?, ?, ?);
 
 -- name: command_batches
-SELECT boundary, size_bytes FROM mailbox WHERE stream = ? ORDER BY last_seq;
+SELECT last_turn, size_bytes FROM mailbox WHERE stream = ? ORDER BY last_turn;
 
 -- name: command_bodies
-SELECT body FROM mailbox WHERE stream = ? AND first_seq <= ? ORDER BY last_seq;
+SELECT first_turn, body FROM mailbox WHERE stream = ? AND first_turn <= ? ORDER BY last_turn;
 
 -- name: drop_commands
-DELETE FROM mailbox WHERE stream = ? AND last_seq <= ?;
+DELETE FROM mailbox WHERE stream = ? AND last_turn <= ? RETURNING length(body);
 
 -- name: oldest_commands
-SELECT first_seq, assignment FROM mailbox WHERE stream = ? ORDER BY last_seq LIMIT 1;
+SELECT first_turn, assignment FROM mailbox WHERE stream = ? ORDER BY last_turn LIMIT 1;
 
 -- name: count_commands
-SELECT stream, sum(commands) FROM mailbox GROUP BY stream;
+SELECT key, sum(value), sum(size_bytes * value / (SELECT sum(value) FROM json_each(tally)))
+FROM mailbox, json_each(tally) GROUP BY key;
 
 -- name: put_own_write
 INSERT OR REPLACE INTO own_writes VALUES (?, ?, ?);

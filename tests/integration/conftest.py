@@ -57,6 +57,6 @@ def world(fleet, tmp_path):
     world.restore()
 
 
-@pytest.fixture(params=["up", "down"])
+@pytest.fixture(params=["up", pytest.param("down", marks=pytest.mark.long)])
 def either_way(world, request):
     world.go(request.param)

@@ -124,12 +124,16 @@ def test_one_clash_makes_one_conflict_whichever_end_saw_it_first(world, first):
     """An end whose capture is down cannot tell of its write, so it alone can see the clash."""
     seed(world, [1])
     other = SHORE if first == SHIP else SHIP
+
+    def applied():
+        ledger = "SELECT COALESCE(SUM(seq), 0) FROM hawser.ledger WHERE origin = %s AND stream = 'main'"
+        return world.sql(first, ledger, [other], user="root")[0][0]
+
+    before = applied()
     world.fleet.kill(f"{first}/capture")
     world.sql(first, f"UPDATE x_t SET v = '{first}'")
     world.sql(other, f"UPDATE x_t SET v = '{other}'")
-    ledger = "SELECT MAX(seq) FROM hawser.ledger WHERE origin = %s AND stream = 'main'"
-    made = eventually(lambda: world.events()[2:] and world.events()[-1])["id"].rpartition("/")[2]
-    eventually(lambda: (world.sql(first, ledger, [other], user="root")[0][0] or 0) >= int(made))
+    eventually(lambda: applied() > before)
     world.fleet.start(f"{first}/capture")
     world.wait()
     assert [conflict["state"] for conflict in world.conflicts()] == ["AWAITING_MANUAL"]

@@ -2,15 +2,16 @@
 
 import asyncio
 import gc
+import inspect
 import sqlite3
 from contextlib import aclosing, asynccontextmanager
 from datetime import timedelta
+from zlib import crc32
 
 import pytest
 
 from activities.apply import Applying
 from hawser.core import wire
-from hawser.core.changes import Batch
 from hawser.core.cursor import Cursor
 from hawser.core.protocol import Acknowledgement
 from hawser.core.streams import MAIN, Stream
@@ -19,12 +20,13 @@ from hawser.site import kafka
 from hawser.site.mysql import MySQLPool
 from hawser.site.watermarks import Watermarks
 from hawser.store.database import Database
-from ship_agent import news, outbox
+from ship_agent import parcels
 from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health, Progress
+from ship_agent.facts import Credentials, Health
 from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError, RefusedError
+from ship_agent.listener import Listener
 from ship_agent.state import State
 from tests.integration.world import SHIP, SHORE, eventually
 
@@ -40,6 +42,7 @@ class Ship:
         self.settings = ShipSettings.load(world.layout.config(SHIP))
         self.state = State(self.settings.state_dir)
         self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
+        self.rule = world.named("x_t")
         self.start = self.state.get(Cursor).seq
 
     def intake(self):
@@ -56,11 +59,16 @@ class Ship:
     async def batch(self):
         self.world.write(THREE_CHANGES)
         await self.intake().take(await self.records(3))
-        return outbox.next_batch(self.state, self.start, 1 << 20)
+        parcel = parcels.seal(self.state, [self.rule], False, 1 << 20, None, "zstd")
+        return wire.decode(self.state.parcel_slice(parcel.number, 0, parcel.size_bytes))
+
+    async def post(self, path, body):
+        async with aclosing(Link(self.settings, self.state)) as link:
+            return await link.call(path, body, Acknowledgement)
 
     async def send(self, batch):
-        async with aclosing(Link(self.settings, self.state)) as link:
-            return (await link.call("batches", wire.encode(batch), Acknowledgement)).received
+        """Gives how many of the rule's changes the shore has."""
+        return max(0, (await self.post("batches", wire.encode(batch))).received[self.rule] - self.start)
 
     @asynccontextmanager
     async def running(self, link_type=Link, clock=None, **settings):
@@ -108,25 +116,43 @@ async def test_a_batch_sent_twice_out_of_order_or_cut_anew_takes_effect_once(wor
     batch = await ship.batch()
 
     def part(start, end):
-        return batch._replace(changes=batch.changes[start:end], boundary=ship.start + end)
+        after = tuple((change.assignment, change.seq) for change in batch.changes[:start][-1:])
+        return batch._replace(changes=batch.changes[start:end], after=after)
 
-    assert await ship.send(part(2, 3)) == ship.start
-    assert await ship.send(part(0, 1)) == ship.start + 1
-    assert await asyncio.gather(ship.send(batch), ship.send(batch), ship.send(part(0, 2))) == [ship.start + 3] * 3
+    assert await ship.send(part(2, 3)) == 0
+    assert await ship.send(part(0, 1)) == 1
+    assert await asyncio.gather(ship.send(batch), ship.send(batch), ship.send(part(0, 2))) == [3] * 3
     eventually(lambda: len(world.events()) == 3)
-    assert await ship.send(batch) == ship.start + 3
+    assert await ship.send(batch) == 3
+    await asyncio.to_thread(finish, world)
+
+
+async def test_pieces_that_overlap_repeat_or_are_damaged_make_one_parcel(world, ship):
+    batch = await ship.batch()
+    body, first = wire.encode(batch), batch.changes[0]
+
+    async def piece(start, end, content=body):
+        place = f"assignment={first.assignment}&seq={first.seq}&crc={crc32(body)}&offset={start}&total={len(body)}"
+        answer = await ship.post(f"batches?{place}", content[start:end])
+        return answer.received or answer.have
+
+    assert [await piece(0, 20, bytes(20)), await piece(20, None)] == [20, 0]
+    assert [await piece(30, None), await piece(0, 10), await piece(0, 10), await piece(5, 25)] == [0, 10, 10, 25]
+    assert [await piece(20, 40), await piece(0, 10)] == [{ship.rule: ship.start + 3}] * 2
+    assert world.postgres("SELECT FROM pieces WHERE node = $1", SHIP) == []
     await asyncio.to_thread(finish, world)
 
 
 @pytest.mark.parametrize("compression", ["zstd", "lz4", "none"])
 async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, compression):
-    bodies = []
+    bodies, acknowledged = [], asyncio.Event()
 
     class Deaf(Link):
         async def listen(self, known):
-            if len(bodies) < 3:
-                raise LinkError("lost")
-            return await super().listen(known)
+            heard = await super().listen(known)
+            if bodies:
+                await acknowledged.wait()
+            return heard
 
         async def call(self, path, body, answer):
             heard = await super().call(path, body, answer)
@@ -134,10 +160,12 @@ async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, com
                 bodies.append(body)
                 if len(bodies) < 3:
                     raise LinkError("lost")
+                acknowledged.set()
             return heard
 
     world.write(f"BEGIN; {THREE_CHANGES}; COMMIT")
     async with ship.running(Deaf, compression=compression):
+        await asyncio.wait_for(acknowledged.wait(), 90)
         await asyncio.to_thread(world.wait)
     assert bodies == [wire.encode(wire.decode(bodies[0]), compression)] * 3
     await asyncio.to_thread(finish, world)
@@ -169,7 +197,7 @@ async def test_ac_002_seven_days_without_a_link(world, ship):
         for day in range(7):
             world.write(f"INSERT INTO x_t VALUES ({day}, 0); UPDATE x_t SET n = 1 WHERE id = {day}")
             await asyncio.to_thread(
-                eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.outbox_segments() > day
+                eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.outbox_parts() > day
             )
         await asyncio.to_thread(eventually, lambda: world.ship_status()["pending_events"] == 14)
         world.age(SHIP, days=7)
@@ -199,16 +227,13 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
             with pytest.raises(sqlite3.IntegrityError):
                 await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
             memories.append(dict(vars(intake)))
-            assert (ship.state.get(Cursor), world.outbox_segments()) == (cursor, 0)
+            assert (ship.state.get(Cursor), world.outbox_parts()) == (cursor, 0)
         assert memories[0] == memories[2]
         ship.allow_commits()
         while ship.state.get(Cursor).boundary < ship.start + 3:
             await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-    assert [change.values for change in outbox.next_batch(ship.state, ship.start, 1 << 20).changes] == [
-        (0,),
-        (1,),
-        (0,),
-    ]
+    packer, _, _ = parcels.pack(ship.state, {ship.rule: ship.start}, 1 << 20)
+    assert [change.values for change in packer.changes(tell_spared=True)] == [(0,), (1,), (0,)]
     await asyncio.to_thread(finish, world)
 
 
@@ -216,20 +241,21 @@ async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world
     await ship.send(await ship.batch())
     eventually(lambda: len(world.events()) == 3)
     async with aclosing(Link(ship.settings, ship.state)) as link:
+        listener = Listener(ship.state, link, Clock())
         ship.fail_commits()
         with pytest.raises(sqlite3.IntegrityError):
-            news.store(ship.state, *await link.listen(news.known(ship.state, wait=True)))
-        assert (world.ship_status()["pending_events"], ship.state.get(Progress).checkpoint) == (3, ship.start)
+            await listener.listen(wait=True)
+        assert (world.ship_status()["pending_events"], world.ship_status()["checkpoint"]) == (3, ship.start)
         ship.allow_commits()
-        news.store(ship.state, *await link.listen(news.known(ship.state, wait=True)))
-    assert (world.ship_status()["pending_events"], world.outbox_segments()) == (0, 0)
+        await listener.listen(wait=True)
+    assert (world.ship_status()["pending_events"], world.outbox_parts()) == (0, 0)
 
 
 async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
     def batches_in_memory():
         gc.collect()
         sending = [task for task in asyncio.all_tasks() if "_send" in repr(task)]
-        return len(sending) + sum(type(item) is Batch for item in gc.get_objects())
+        return len(sending) + sum(type(item).__name__ in ("Batch", "_Flight") for item in gc.get_objects())
 
     failures, before = [], batches_in_memory()
 
@@ -238,16 +264,14 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
             failures.append(path)
             raise LinkError("dropped")
 
-        async def listen(self, known):
-            raise LinkError("dropped")
-
     class Watching(Clock):
         """Looks while the sender backs off."""
 
         async def sleep(self, seconds, unless=None):
-            if "send" in [frame.f_locals.get("name") for frame in asyncio.current_task().get_stack()]:
-                left.append(batches_in_memory() - before)
+            caller = inspect.currentframe().f_back
             await super().sleep(min(seconds, 0.1), unless)
+            if (caller.f_code.co_name, caller.f_locals.get("name")) == ("_keep_going", "send"):
+                left.append(batches_in_memory() - before)
 
     left = []
     world.write(THREE_CHANGES)
@@ -264,8 +288,8 @@ async def test_postgresql_a_batch_whose_commit_failed_is_not_acknowledged_or_rem
         for _ in range(2):
             with pytest.raises(RefusedError):
                 await ship.send(batch)
-        assert world.node()["received"] == ship.start
-    assert await ship.send(batch) == ship.start + 3
+        assert world.postgres("SELECT FROM flows WHERE rule = $1 AND sent > $2", ship.rule, ship.start) == []
+    assert await ship.send(batch) == 3
     await asyncio.to_thread(finish, world)
 
 
@@ -284,7 +308,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await ship.intake().take(await ship.records(1))
     batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
-    await ship.send(batch._replace(changes=batch.changes[:3], boundary=ship.start + 3))
+    await ship.send(batch._replace(changes=batch.changes[:3]))
     async with worker(world) as applying:
         with world.postgres_failing("INSERT", "results"):
             await applying.take_turn(stream)
@@ -317,3 +341,29 @@ async def test_mysql_a_failed_transaction_is_replayed_whole_and_rival_workers_ap
         await asyncio.gather(applying.take_turn(stream), rival.take_turn(stream))
     assert world.effects() == THEIR_EFFECTS
     await asyncio.to_thread(finish, world)
+
+
+async def test_a_clock_that_is_off_raises_an_alert_on_both_ends(world, ship):
+    class Fast(Clock):
+        def now(self):
+            return super().now() + timedelta(hours=3)
+
+    async with ship.running(clock=Fast()):
+        (alert,) = await asyncio.to_thread(eventually, lambda: world.alerts("clock"))
+    assert (alert["node"], "3 h ahead" in alert["message"], "3 h ahead" in world.ship("status")) == (SHIP, True, True)
+    world.fleet.up()
+    eventually(lambda: not world.alerts("clock"))
+
+
+async def test_a_shore_that_has_lost_what_it_acknowledged_gets_it_again(world, ship):
+    world.fleet.kill("shore/worker")
+    await ship.send(await ship.batch())
+    with ship.state.transaction():
+        parcels.mark_received(ship.state, {ship.rule: ship.start + 3})
+    world.postgres("DELETE FROM inbox WHERE node = $1", SHIP)
+    world.postgres("UPDATE streams SET received = settled WHERE node = $1", SHIP)
+    world.postgres("UPDATE flows SET sent = through WHERE rule = $1", ship.rule)
+    world.write("INSERT INTO x_t VALUES (2, 0)")
+    await asyncio.to_thread(world.fleet.up)
+    await asyncio.to_thread(world.assert_equal)
+    assert world.effects() == [*THEIR_EFFECTS, ("insert", 2)]

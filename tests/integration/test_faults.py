@@ -49,6 +49,7 @@ def applied_more(world):
     eventually(lambda: world.read("SELECT COUNT(*) FROM x_effects") > count)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("direction", "name"),
     [
@@ -76,6 +77,7 @@ def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, directi
     assert len(world.results()) == expected.total() == world.flow()["applied"]
 
 
+@pytest.mark.long
 def test_a_capture_killed_inside_one_transaction_resumes_inside_it(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     world.fill("x_t", "n, 0", 20_000)
@@ -157,7 +159,7 @@ def test_what_has_its_result_is_trimmed_and_nothing_else(world):
     world.fleet.link(SHIP, up=True)
     world.assert_equal()
     eventually(lambda: world.queue_bounds()[0] >= end)
-    assert world.outbox_segments() == 0
+    assert world.outbox_parts() == 0
     assert world.postgres("SELECT count(*) FROM inbox WHERE node = $1", SHIP) == [(0,)]
 
 

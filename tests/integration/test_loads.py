@@ -51,6 +51,7 @@ def test_a_load_under_writes_has_no_gap_and_no_conflict(world):
     assert (load["state"], load["unmended"], load["rows_written"] > 25_000) == ("done", 0, True)
 
 
+@pytest.mark.long
 @both_ways
 def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
     world.create(TABLE.replace("x_t", "x_other"))
@@ -257,6 +258,7 @@ def test_a_load_mends_what_differs_and_reports_what_only_the_target_has(world):
     assert world.conflicts() == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["shore", "ship"])
 def test_on_a_two_way_rule_rows_that_differ_are_conflicts_and_writes_on_both_ends_are_not(world, source):
     world.go("down" if source == "shore" else "up")

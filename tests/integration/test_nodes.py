@@ -140,22 +140,21 @@ def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, strang
     assert offered["rule"]["name"] == world.named("x_u")
 
     def send(*changes, epoch=1):
-        return stranger.post("/batches", content=wire.encode(Batch(epoch, changes[-1].seq, list(changes))))
+        return stranger.post("/batches", content=wire.encode(Batch(epoch, list(changes))))
 
     ((foreign,),) = world.postgres("SELECT id FROM assignments WHERE rule = $1", world.named("x_t"))
     mine = offered["id"]
     assert send(insert(1, foreign, (1,), ())).status_code == 401
     assert send(insert(1, mine, (me, 1), ("1",)), epoch=2).status_code == 401
-    assert send(insert(1, mine, (me, 1), ("1",)), insert(3, mine, (me, 2), ("1",))).status_code == 422
     answer = send(
         insert(1, mine, (SHIP, 1), ("1",)),
         insert(2, mine, (me, 2), ("1); DROP TABLE x; --",)),
         insert(3, mine, (me, 3), ("1", 5), columns=(2, 3)),
         insert(4, mine, (me, 4), ("1",)),
     )
-    assert answer.json() == {"received": 4}
-    news = eventually(lambda: (news := stranger.post("/news", json={}).json())["checkpoint"] == 4 and news)
-    assert [rejection["reason"] for rejection in news["rejections"]] == [
+    assert answer.json() == {"received": {world.named("x_u"): 4}}
+    news = eventually(lambda: (news := stranger.post("/news", json={}).json()).get("finished") and news)
+    assert [rejection["reason"] for rejection in reversed(news["rejections"])] == [
         "the row is outside what the rule lets this node write",
         'column "n" is given a value of another type',
         "the change does not have the rule's columns",
@@ -168,9 +167,9 @@ def test_rubbish_and_oversize_requests_are_refused_in_words(world, stranger):
     for path, body, status, words in (
         ("/batches", b"rubbish", 422, "not a Hawser batch"),
         ("/batches", b"HW\x09\x00", 422, "format 9"),
-        ("/batches", bytes(wire.MAX_BATCH_BYTES + 1), 413, "larger than 24 MiB"),
+        ("/batches", bytes(wire.MAX_BATCH_BYTES + 1), 413, "larger than 32 MiB"),
         ("/report", b"{", 422, "invalid"),
-        ("/news", json.dumps({"checkpoint": -1}), 422, "checkpoint"),
+        ("/news", json.dumps({"results": -1}), 422, "results"),
     ):
         response = stranger.post(path, content=body)
         assert (response.status_code, words in response.json()["error"]) == (status, True)

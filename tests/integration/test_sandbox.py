@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -57,7 +58,7 @@ def test_a_ship_keeps_running_its_last_rules_with_no_shore(world):
     world.write("INSERT INTO x_t VALUES (1)")
     world.fleet.start(f"{SHIP}/client")
     world.write("INSERT INTO x_t VALUES (2)")
-    eventually(lambda: world.named("x_t v1: active, 2 changes") in world.ship("status"))
+    eventually(lambda: world.named("x_t v1 up, normal: active, 2 changes") in world.ship("status"))
     world.fleet.link(SHIP, up=True)
     world.assert_equal()
 
@@ -128,6 +129,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         assert not [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
         shown = run("env/bin/hawser", "demo")
         assert "Both ends are equal." in shown
+        assert re.search(r"ahead of [1-9][\d,]+ older readings", shown)
         assert shown.count("the berth is P12.") == 2
         assert (sandbox / "sandbox.json").read_text() == described
 

@@ -90,6 +90,7 @@ def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(w
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
 
 
+@pytest.mark.long
 def test_spans_follow_a_batch_under_the_trace_id_of_its_first_change(world):
     spans, bodies = [], []
 

@@ -41,6 +41,7 @@ def test_every_type_at_its_extremes(world, family):
     exercise(world, kinds)
 
 
+@pytest.mark.long
 def test_every_character_of_every_character_set(world):
     charsets = [name for (name,) in world.write("SELECT character_set_name FROM information_schema.character_sets")]
     charsets.remove("binary")

@@ -43,6 +43,7 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
     assert rule not in [alert["rule"] for alert in world.alerts("conflict_overdue")]
 
 
+@pytest.mark.long
 def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
     conflicts = clash(world, range(3))
     terminated, cancelled, reset = (f"conflict/{conflict['id']}" for conflict in conflicts)

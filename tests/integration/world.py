@@ -18,9 +18,12 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
 from cli.main import main
+from hawser.core.governance import NodeSettings
 from hawser.site import kafka
 from sandbox.install import connect_mysql
+from ship_agent import outbox
 from ship_agent.commands import main as ship_main
+from ship_agent.state import State
 
 SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
 KINDS = ("missing", "extra", "different")
@@ -153,6 +156,27 @@ class World:
         keys = {kind: sorted(each["key"] for each in found["keys"] if each["kind"] == kind) for kind in KINDS}
         assert [found[kind] for kind in KINDS] == [len(keys[kind]) for kind in KINDS]
         return {kind: each for kind, each in keys.items() if each}
+
+    def set_node(self, *options, node=SHIP):
+        return self.json("nodes", "set", node, *options, "--wait")
+
+    def ship_flow(self, rule="x_t"):
+        wanted = self.named(rule), self.direction
+        return next(flow for flow in self.ship_status()["flows"] if (flow["rule"], flow["direction"]) == wanted)
+
+    def sent(self):
+        """The bytes that have crossed the link from the source."""
+        link = self.fleet.link(SHIP)
+        return link.bytes_up if self.direction == "up" else link.bytes_down
+
+    def count(self, table="x_t"):
+        return self.read(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+    @contextmanager
+    def paused(self):
+        self.hawser("nodes", "pause", SHIP, "--wait")
+        yield
+        self.hawser("nodes", "resume", SHIP)
 
     def link_bytes(self, ship=SHIP):
         link = self.fleet.link(ship)
@@ -343,7 +367,8 @@ class World:
 
     def age(self, node, days):
         """Moves the shore's memory of the last heartbeat into the past."""
-        self.postgres("UPDATE nodes SET last_seen = now() - make_interval(days => $2) WHERE id = $1", node, days)
+        then = "now() - make_interval(days => $2)"
+        self.postgres(f"UPDATE nodes SET last_seen = {then}, reported_at = {then} WHERE id = $1", node, days)
 
     def queue_bounds(self, site=SHIP):
         async def ask():
@@ -352,9 +377,14 @@ class World:
 
         return _run(ask())
 
-    def outbox_segments(self):
+    def outbox_parts(self):
         with closing(sqlite3.connect(self.layout.folder / SHIP / "client/state.sqlite")) as state:
             return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
+
+    def outbox_changes(self):
+        with closing(State(self.layout.folder / SHIP / "client")) as state:
+            parts = state._db.execute("SELECT last_seq FROM outbox").fetchall()
+            return [change for (seq,) in parts for change in outbox.read_part(state, seq)]
 
     def restore(self):
         """Leaves the sandbox as the next test expects it."""
@@ -362,6 +392,11 @@ class World:
             self.fleet.up()
         for ship in self.layout.ships:
             self.fleet.link(ship, up=True, rate=None, rtt=0)
+        node = self.node()
+        if node["settings"] != NodeSettings().model_dump(mode="json"):
+            self.hawser("nodes", "rollback", SHIP, "--to", 0, "--wait")
+        if node["paused"]:
+            self.hawser("nodes", "resume", SHIP)
         for rule in self.json("rules", "list"):
             if rule["published_version"] and rule["name"].startswith(self.prefix):
                 self.hawser("rules", "retire", rule["name"])

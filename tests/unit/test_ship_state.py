@@ -1,8 +1,8 @@
 import sqlite3
+from datetime import UTC, datetime
 
 import pytest
 
-from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import News
 from ship_agent import news
@@ -20,8 +20,9 @@ def test_state_from_a_later_release_is_left_alone(tmp_path):
 
 def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
     state = State(tmp_path, create=True)
-    for made in (500, 2000):
-        state.put(Cursor(seq=made))
+    state.run("count_captured", "r", 2000, 1, 1)
+    for sealed in (500, 2000):
+        state.run("mark_sealed", "r", sealed)
         with pytest.raises(HawserError, match="restored from an old copy"):
-            news.store(state, News(checkpoint=1000))
-    assert state.get(Progress).checkpoint == 0
+            news.store(state, News(results=1, finished={"r": 1000}), b"", datetime.now(UTC))
+    assert state.get(Progress).results == 0

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hawser.core import wire
-from hawser.core.changes import Batch, Change
+from hawser.core.changes import Batch, Change, Overtaken
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 values = st.none() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text() | st.binary()
@@ -34,13 +34,13 @@ def batches(draw):
                 draw(st.sampled_from([None, "a fault"])),
             )
         )
-    return Batch(draw(st.integers(1, 9)), draw(st.sampled_from([0, seq])), changes)
+    return Batch(draw(st.integers(1, 9)), changes, *draw(st.sampled_from([(), (((1, seq),), (Overtaken(2, 9, 0),))])))
 
 
 @seeded
 @given(batches(), st.sampled_from(["zstd", "lz4", "none"]))
 def test_a_batch_survives_the_wire(batch, compression):
-    assert repr(wire.decode(wire.encode(batch, compression))[:3]) == repr(batch[:3])
+    assert repr(wire.decode(wire.encode(batch, compression))[:4]) == repr(batch[:4])
 
 
 @seeded
@@ -55,5 +55,5 @@ def test_a_damaged_batch_is_refused_or_still_well_formed(batch, place, noise, cu
 
 @pytest.mark.parametrize(("codec", "compress"), [(1, lz4.frame.compress), (2, zstandard.compress)])
 def test_a_batch_that_unpacks_past_the_limit_is_refused(codec, compress):
-    with pytest.raises(wire.BadBatchError, match="more than 24 MiB"):
+    with pytest.raises(wire.BadBatchError, match="more than 32 MiB"):
         wire.decode(b"HW\x01" + bytes([codec]) + compress(bytes(100 << 20)))

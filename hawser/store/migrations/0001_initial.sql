@@ -17,11 +17,40 @@ CREATE TABLE nodes (
   epoch integer NOT NULL DEFAULT 0,
   rules_revision bigint NOT NULL DEFAULT 0,
   barrier bigint NOT NULL DEFAULT 0,
+  settings jsonb NOT NULL DEFAULT '{}',
+  settings_version integer NOT NULL DEFAULT 0,
+  paused boolean NOT NULL DEFAULT false,
+  -- Counts the changes of its settings, its pause and its expiries.
+  governance bigint NOT NULL DEFAULT 0,
   last_seen timestamptz,
   -- The last heartbeat, without its rules and backlogs.
   report jsonb,
   reported_at timestamptz
 );
+
+-- Version 0 is the defaults.
+CREATE TABLE node_settings (
+  node text NOT NULL REFERENCES nodes ON DELETE CASCADE,
+  version integer NOT NULL,
+  settings jsonb NOT NULL,
+  -- The version that a rollback goes to.
+  previous integer NOT NULL,
+  author text NOT NULL,
+  created_at timestamptz NOT NULL DEFAULT now(),
+  PRIMARY KEY (node, version)
+);
+
+-- With an empty rule, all of the day's bytes.
+CREATE TABLE usage (
+  node text NOT NULL,
+  day date NOT NULL,
+  rule text NOT NULL,
+  epoch integer NOT NULL,
+  up bigint NOT NULL,
+  down bigint NOT NULL,
+  PRIMARY KEY (node, day, rule, epoch)
+);
+CREATE INDEX ON usage (day);
 
 CREATE TABLE rule_versions (
   rule text NOT NULL,
@@ -98,13 +127,13 @@ CREATE TABLE streams (
   node text NOT NULL REFERENCES nodes,
   epoch integer NOT NULL,
   name text NOT NULL,
-  -- Stored without a gap up to `received`, in whole transactions up to `ready`, with results up to `settled`.
+  -- Turns: stored up to `received`, with results up to `settled`.
   received bigint NOT NULL DEFAULT 0,
-  ready bigint NOT NULL DEFAULT 0,
   settled bigint NOT NULL DEFAULT 0,
   failures integer NOT NULL DEFAULT 0,
   retries bigint NOT NULL DEFAULT 0,
   last_error text,
+  last_error_at timestamptz,
   retry_at timestamptz NOT NULL DEFAULT '-infinity',
   PRIMARY KEY (node, epoch, name)
 );
@@ -113,15 +142,28 @@ CREATE TABLE inbox (
   node text NOT NULL,
   epoch integer NOT NULL,
   stream text NOT NULL,
-  first_seq bigint NOT NULL,
-  last_seq bigint NOT NULL,
-  boundary bigint NOT NULL,
+  first_turn bigint NOT NULL,
+  last_turn bigint NOT NULL,
   size_bytes integer NOT NULL,
-  assignments bigint[] NOT NULL,
+  assignment bigint NOT NULL,
   body bytea NOT NULL,
-  PRIMARY KEY (node, epoch, stream, first_seq, last_seq)
+  PRIMARY KEY (node, epoch, stream, first_turn)
 );
 ALTER TABLE inbox ALTER body SET STORAGE EXTERNAL;
+
+-- Parcels from ships that lack a piece, or whose predecessor has yet to arrive.
+CREATE TABLE pieces (
+  node text NOT NULL,
+  seq bigint NOT NULL,
+  crc bigint NOT NULL,
+  "offset" integer NOT NULL,
+  rule text NOT NULL,
+  -- For one that is whole: the seq that it needs of each rule.
+  needs jsonb,
+  body bytea NOT NULL,
+  PRIMARY KEY (node, seq, crc, "offset")
+);
+ALTER TABLE pieces ALTER body SET STORAGE EXTERNAL;
 
 -- One row for a run of changes of one rule version. Each is APPLIED, or on the shore FORWARDED, unless it is in
 -- `exceptions`. Here and there, epoch 0 stands for the shore's changes.
@@ -161,14 +203,63 @@ CREATE INDEX ON exceptions (seq) WHERE epoch = 0;
 CREATE INDEX ON exceptions (node, fetching) WHERE result IS NULL;
 CREATE INDEX ON exceptions (rule, node) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
 
+-- Changes that did not travel. Each fate is as in hawser/core/spared.py.
+CREATE TABLE spared (
+  node text NOT NULL,
+  epoch integer NOT NULL,
+  rule text NOT NULL,
+  first_seq bigint NOT NULL,
+  last_seq bigint NOT NULL,
+  seqs bigint[] NOT NULL,
+  fates bigint[] NOT NULL
+);
+CREATE INDEX ON spared (rule, epoch, last_seq);
+
+CREATE TABLE expiries (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  node text NOT NULL REFERENCES nodes ON DELETE CASCADE,
+  rule text NOT NULL,
+  version integer NOT NULL,
+  direction text NOT NULL,
+  "column" text NOT NULL,
+  cutoff text NOT NULL,
+  keeps_deletes boolean NOT NULL,
+  dry_run boolean NOT NULL,
+  owner text NOT NULL,
+  actor text NOT NULL,
+  created_at timestamptz NOT NULL DEFAULT now(),
+  -- Null until the backlog has been counted.
+  through bigint,
+  changes bigint,
+  size_bytes bigint,
+  finished boolean NOT NULL DEFAULT false
+);
+CREATE INDEX ON expiries (node) WHERE NOT finished;
+
+-- The baselines of a ship's rows that have missed expired commands.
+CREATE TABLE lapsed (node text, rule text, key_hash bytea, baseline bytea NOT NULL, PRIMARY KEY (node, rule, key_hash));
+
+CREATE SEQUENCE result_revisions;
+
 -- Running figures of one rule on one node, one way. Those of the way up are of the current epoch.
 CREATE TABLE flows (
   node text NOT NULL REFERENCES nodes,
   rule text NOT NULL,
   direction text NOT NULL,
-  captured bigint NOT NULL DEFAULT 0,
-  change_bytes double precision NOT NULL DEFAULT 0,
+  -- As the ship last reported it.
+  backlog jsonb NOT NULL DEFAULT '{}',
+  -- Seqs: in the inbox, or in parcels for the ship, up to `sent`, and with results up to `through`.
+  sent bigint NOT NULL DEFAULT 0,
   through bigint NOT NULL DEFAULT 0,
+  revision bigint NOT NULL DEFAULT 0,
+  -- See Overtaken in hawser/core/changes.py.
+  overtaken_seq bigint NOT NULL DEFAULT 0,
+  freeing_seq bigint NOT NULL DEFAULT 0,
+  overtaken_assignment bigint,
+  -- What compression left of the last large parcel for the ship.
+  ratio double precision,
+  merged bigint NOT NULL DEFAULT 0,
+  expired bigint NOT NULL DEFAULT 0,
   applied bigint NOT NULL DEFAULT 0,
   rejected bigint NOT NULL DEFAULT 0,
   resent bigint NOT NULL DEFAULT 0,
@@ -221,7 +312,8 @@ CREATE TABLE audiences (
   id bigint PRIMARY KEY,
   last_seq bigint NOT NULL,
   changes bigint NOT NULL,
-  size_bytes bigint NOT NULL
+  outside_events bigint NOT NULL,
+  outside_bytes bigint NOT NULL
 );
 
 CREATE TABLE members (
@@ -242,14 +334,33 @@ CREATE TABLE commands (
   origin text NOT NULL,
   -- The boundary before the page. Pages that share one are parts of one transaction.
   opens bigint NOT NULL,
+  -- See Summary in hawser/core/pages.py.
   first_seq bigint NOT NULL,
   last_seq bigint NOT NULL,
   size_bytes integer NOT NULL,
-  emitted_at timestamptz NOT NULL DEFAULT now(),
+  changes integer NOT NULL,
+  change_bytes integer NOT NULL,
+  last_freeing_seq bigint NOT NULL,
+  light boolean NOT NULL,
+  oldest_time text COLLATE "C",
+  newest_time text COLLATE "C",
   body bytea NOT NULL,
+  emitted_at timestamptz NOT NULL DEFAULT now(),
   PRIMARY KEY (audience, page, origin)
 );
 ALTER TABLE commands ALTER body SET STORAGE EXTERNAL;
+
+-- Commands as they were packed for one ship, until it has acknowledged them.
+CREATE TABLE parcels (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  node text NOT NULL,
+  rules text[] NOT NULL,
+  light boolean NOT NULL,
+  last_seq bigint NOT NULL,
+  body bytea NOT NULL
+);
+CREATE INDEX ON parcels (node);
+ALTER TABLE parcels ALTER body SET STORAGE EXTERNAL;
 
 CREATE TABLE deliveries (
   node text PRIMARY KEY REFERENCES nodes,
@@ -260,6 +371,21 @@ CREATE TABLE deliveries (
   -- Counts the ship's transactions that may have led to more work.
   follow_ups bigint NOT NULL DEFAULT 0
 );
+
+-- The commands that are in no parcel yet, and below, those that have no result.
+CREATE VIEW unsent AS
+SELECT m.node, m.rule, m.assignment, coalesce(f.sent, 0) AS sent, c.*
+FROM members m JOIN deliveries d USING (node)
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down')
+JOIN commands c ON c.audience = m.audience AND c.page > greatest(d.checkpoint, f.sent)
+  AND c.last_seq > coalesce(f.sent, 0) AND c.origin <> m.node;
+
+CREATE VIEW unfinished AS
+SELECT m.node, m.rule, c.*
+FROM members m JOIN deliveries d USING (node)
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down')
+JOIN commands c ON c.audience = m.audience AND c.page > greatest(d.checkpoint, f.through)
+  AND c.last_seq > coalesce(f.through, 0) AND c.origin <> m.node;
 
 CREATE VIEW unanswered AS
 SELECT m.node, greatest(oldest.first_seq, f.through + 1) AS seq, oldest.emitted_at
@@ -308,7 +434,7 @@ CREATE TABLE conflicts (
   -- When the first of its line was opened.
   since timestamptz NOT NULL,
   opened_at timestamptz NOT NULL DEFAULT now(),
-  -- The ship's backlog has arrived once its changes up to this barrier, `backlog_seq`, are settled.
+  -- The ship's backlog has arrived once the rule's changes up to this barrier, `backlog_seq`, have results.
   barrier bigint NOT NULL,
   backlog_seq bigint,
   arrived boolean NOT NULL DEFAULT false,
@@ -437,14 +563,9 @@ CREATE UNIQUE INDEX ON alerts (kind, node, rule) NULLS NOT DISTINCT WHERE cleare
 
 -- The oldest change of each rule that has stepped out of the main stream.
 CREATE VIEW held AS
-SELECT s.node, s.epoch, s.name, greatest(oldest.first_seq, s.settled + 1) AS seq, oldest.assignments[1] AS assignment
+SELECT s.node, s.epoch, s.name, greatest(oldest.first_turn, s.settled + 1) AS seq, oldest.assignment
 FROM streams s, LATERAL (
-  SELECT first_seq, assignments FROM inbox i
-  WHERE (i.node, i.epoch, i.stream) = (s.node, s.epoch, s.name) ORDER BY first_seq LIMIT 1
+  SELECT first_turn, assignment FROM inbox i
+  WHERE (i.node, i.epoch, i.stream) = (s.node, s.epoch, s.name) ORDER BY first_turn LIMIT 1
 ) oldest
-WHERE s.name <> 'main' AND s.ready > s.settled;
-
-CREATE VIEW checkpoints AS
-SELECT s.node, s.epoch, s.received,
-  least(s.settled, (SELECT min(seq) - 1 FROM held h WHERE (h.node, h.epoch) = (s.node, s.epoch))) AS checkpoint
-FROM streams s WHERE s.name = 'main';
+WHERE s.name <> 'main' AND s.received > s.settled;

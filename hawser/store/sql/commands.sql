@@ -63,8 +63,8 @@ WITH old AS (DELETE FROM stale WHERE rule = $1 AND key_hash = $2)
 INSERT INTO stale SELECT $1, $2, * FROM unnest($3::text[], $4::bytea[]);
 
 -- name: grow_audience
-INSERT INTO audiences AS a VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE
-SET last_seq = excluded.last_seq, changes = a.changes + excluded.changes, size_bytes = a.size_bytes + excluded.size_bytes;
+INSERT INTO audiences AS a VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET last_seq = greatest(a.last_seq, $2),
+  changes = a.changes + $3, outside_events = a.outside_events + $4, outside_bytes = a.outside_bytes + $5;
 
 -- name: known_audiences
 SELECT id FROM audiences WHERE id = ANY($1);
@@ -76,8 +76,7 @@ INSERT INTO members (node, assignment, audience, rule) SELECT *, $3, $4 FROM unn
 UPDATE members SET own = own + $3 WHERE node = $1 AND audience = $2;
 
 -- name: add_commands
-INSERT INTO commands (audience, page, origin, opens, first_seq, last_seq, size_bytes, body)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8);
+INSERT INTO commands VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14);
 
 -- name: add_own_writes
 INSERT INTO own_writes SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
@@ -108,26 +107,6 @@ SELECT shore_seq, ship_seq FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AN
   (SELECT max(shore_seq) FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $4), 0
 )
 ORDER BY shore_seq;
-
--- name: next_commands
-SELECT c.*, m.rule, m.assignment, coalesce(f.through, 0) AS through
-FROM members m JOIN deliveries d USING (node)
-JOIN audiences a ON a.id = m.audience AND a.last_seq > greatest(d.checkpoint, $2)
-LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down'),
-LATERAL (
-  SELECT audience, page, origin, opens, size_bytes FROM commands c
-  WHERE c.audience = m.audience AND page > greatest(d.checkpoint, $2) AND page <= (SELECT boundary FROM shore)
-    AND c.last_seq > coalesce(f.through, 0) AND origin <> m.node
-  ORDER BY page FETCH FIRST $3 ROWS WITH TIES
-) c
-WHERE m.node = $1 ORDER BY page FETCH FIRST $3 ROWS WITH TIES;
-
--- name: command_bodies
-SELECT audience, body FROM commands
-JOIN unnest($1::bigint[], $2::bigint[], $3::text[]) AS wanted (audience, page, origin) USING (audience, page, origin);
-
--- name: acknowledge_commands
-UPDATE deliveries SET received = $2 WHERE node = $1 AND received <> $2;
 
 -- name: note_answers
 -- Its Delivery workflow hears of them at most every few seconds.

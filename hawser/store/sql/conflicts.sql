@@ -53,14 +53,12 @@ SELECT count(*), min(id) FROM conflicts WHERE node = $1 AND rule = $2 AND closed
 UPDATE nodes SET barrier = barrier + 1 WHERE id = $1 RETURNING barrier;
 
 -- name: note_backlog
-UPDATE conflicts SET backlog_seq = $3
+UPDATE conflicts SET backlog_seq = coalesce(($3::jsonb->rule)::bigint, 0)
 WHERE node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq IS NULL AND barrier <= $2;
 
 -- name: note_arrivals
-UPDATE conflicts c SET arrived = true FROM nodes n JOIN streams s ON (s.node, s.epoch, s.name) = (n.id, n.epoch, 'main')
-WHERE n.id = $1 AND c.node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq <= s.settled AND NOT EXISTS (
-  SELECT FROM held h WHERE (h.node, h.epoch, h.name) = (n.id, n.epoch, 'held:' || c.rule) AND h.seq <= backlog_seq
-)
+UPDATE conflicts c SET arrived = true WHERE node = $1 AND closed_at IS NULL AND NOT arrived
+  AND backlog_seq <= coalesce((SELECT through FROM flows f WHERE (f.node, f.rule, f.direction) = ($1, c.rule, 'up')), 0)
 RETURNING c.id, c.state;
 
 -- name: forget_backlogs

@@ -35,3 +35,6 @@ WHERE kind = $1 AND node IS NOT DISTINCT FROM $2 AND rule IS NOT DISTINCT FROM $
 SELECT *, cleared_at IS NULL AS active FROM alerts
 WHERE ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND ($3::bigint IS NULL OR id < $3)
 ORDER BY id DESC LIMIT $4;
+
+-- name: active_alerts
+SELECT kind, node, rule, message FROM alerts WHERE cleared_at IS NULL AND ($1::text IS NULL OR node = $1) AND kind ~ $2;

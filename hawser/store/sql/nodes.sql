@@ -21,7 +21,7 @@ RETURNING code_expires_at;
 INSERT INTO deliveries (node) VALUES ($1) ON CONFLICT DO NOTHING;
 
 -- name: lock_node
-SELECT epoch FROM nodes WHERE id = $1 FOR NO KEY UPDATE;
+SELECT paused FROM nodes WHERE id = $1 FOR NO KEY UPDATE;
 
 -- name: lock_named_nodes
 SELECT FROM nodes WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE;
@@ -46,17 +46,23 @@ WHERE code_hash = $1 AND (code_expires_at > now() OR token_hash IS NOT NULL) FOR
 -- name: enrol
 UPDATE nodes SET token_hash = $2, state_id = $3, epoch = $4, revoked = false WHERE id = $1;
 
--- name: drop_unacknowledged
-DELETE FROM inbox i USING streams s
-WHERE s.node = $1 AND s.name = 'main' AND (i.node, i.epoch, i.stream) = (s.node, s.epoch, s.name)
-  AND i.last_seq > s.received;
+-- name: drop_pieces
+DELETE FROM pieces WHERE node = $1;
 
--- name: close_streams
-UPDATE streams SET ready = received WHERE node = $1 RETURNING ready > settled;
+-- name: has_inbox
+SELECT EXISTS (SELECT FROM streams WHERE node = $1 AND received > settled);
 
 -- name: start_epoch
+-- The ship gets again the commands that it had not answered.
 WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
   forget_report AS (UPDATE nodes SET report = NULL WHERE id = $1),
+  forget_parcels AS (DELETE FROM parcels WHERE node = $1),
+  forget_expiries AS (UPDATE expiries SET finished = true WHERE node = $1 AND direction = 'up'),
+  send_again AS (UPDATE flows SET sent = through WHERE node = $1 AND direction = 'down'),
+  forget_spared AS (
+    DELETE FROM spared s USING flows f
+    WHERE (s.node, s.epoch) = ($1, 0) AND (f.node, f.rule, f.direction) = ($1, s.rule, 'down') AND first_seq > f.through
+  ),
   start_over AS (
     UPDATE assignments SET state = CASE WHEN wanted THEN 'waiting' ELSE 'ended' END, blocked = NULL WHERE node = $1
   )
@@ -73,25 +79,36 @@ WHERE next_token_hash = $1;
 UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 
 -- name: save_report
-UPDATE nodes SET report = $2, reported_at = now(), last_seen = now() WHERE id = $1 RETURNING rules_revision;
+UPDATE nodes SET reported_at = now(), last_seen = now(),
+  report = CASE WHEN $3 THEN jsonb_set($2, '{capture,notices}', coalesce(report #> '{capture,notices}', '[]')) ELSE $2 END
+WHERE id = $1
+RETURNING rules_revision, EXISTS (SELECT FROM alerts WHERE node = $1 AND cleared_at IS NULL) AS has_alerts;
+
+-- name: mark_seen
+UPDATE nodes SET last_seen = now() WHERE id = $1 AND report IS NOT NULL AND last_seen < now() - interval '10 seconds';
 
 -- name: save_backlogs
-INSERT INTO flows (node, direction, rule, captured, change_bytes)
-SELECT $1, 'up', * FROM unnest($2::text[], $3::bigint[], $4::float8[]) AS b (rule, captured, change_bytes)
+INSERT INTO flows (node, direction, rule, backlog) SELECT $1, 'up', * FROM jsonb_each($2) AS b (rule, backlog)
 WHERE EXISTS (SELECT FROM assignments a WHERE a.node = $1 AND a.rule = b.rule)
-ON CONFLICT (node, rule, direction) DO UPDATE SET
-  captured = excluded.captured,
-  change_bytes = coalesce(nullif(excluded.change_bytes, 0), flows.change_bytes);
+ON CONFLICT (node, rule, direction) DO UPDATE SET backlog = excluded.backlog;
 
 -- name: news
-SELECT rules_revision, barrier, rotate, checkpoint, token_hash IS NULL AS revoked,
+SELECT rules_revision, governance, barrier, rotate, token_hash IS NULL AS revoked, f.results, f.rejected,
+  (settings->>'down_limit')::bigint AS down_limit,
   EXISTS (SELECT FROM snapshots WHERE node = $1 AND finished_at IS NULL) AS has_snapshots
-FROM nodes n JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch) WHERE n.id = $1;
+FROM nodes, (
+  SELECT coalesce(max(revision), 0) AS results, coalesce(sum(rejected), 0)::bigint AS rejected
+  FROM flows WHERE node = $1 AND direction = 'up'
+) f
+WHERE id = $1;
 
--- name: rejections_between
-SELECT seq, rule, reason FROM exceptions
-WHERE node = $1 AND epoch = $2 AND seq > $3 AND seq <= $4 AND result = 'REJECTED'
-ORDER BY seq LIMIT $5;
+-- name: results_since
+SELECT u.rule, u.through, u.merged + coalesce(d.merged, 0) AS merged, u.expired + coalesce(d.expired, 0) AS expired
+FROM flows u LEFT JOIN flows d ON (d.node, d.rule, d.direction) = (u.node, u.rule, 'down')
+WHERE u.node = $1 AND u.direction = 'up' AND u.revision > $2;
+
+-- name: latest_rejections
+SELECT seq, rule, reason FROM exceptions WHERE node = $1 AND epoch = $2 AND result = 'REJECTED' ORDER BY seq DESC LIMIT $3;
 
 -- name: raise_barriers
 UPDATE nodes SET barrier = barrier + 1

@@ -6,6 +6,13 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 -- name: add_exception
 INSERT INTO exceptions VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING;
 
+-- name: add_spared
+INSERT INTO spared VALUES ($1, $2, $3, $4, $5, $6, $7);
+
+-- name: may_spare
+SELECT ARRAY(SELECT id FROM assignments WHERE (node, rule) = ($1, $2)) AS assignments,
+  ARRAY(SELECT id FROM expiries WHERE (node, rule) = ($1, $2) AND NOT dry_run AND through IS NOT NULL) AS expiries;
+
 -- name: finish_fetches
 WITH finished AS (
   UPDATE exceptions SET result = $4, reason = $5, conflict = $6
@@ -15,10 +22,14 @@ SELECT count(*) FROM finished;
 
 -- name: count_in_flow
 INSERT INTO flows AS f
-  (node, rule, direction, through, applied, rejected, conflicted, last_applied_at, last_rejection, latencies_ms)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+  (node, rule, direction, through, applied, rejected, conflicted, last_applied_at, last_rejection, latencies_ms,
+   merged, expired, revision)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, nextval('result_revisions'))
 ON CONFLICT (node, rule, direction) DO UPDATE SET
   through = greatest(f.through, excluded.through),
+  revision = excluded.revision,
+  merged = f.merged + excluded.merged,
+  expired = f.expired + excluded.expired,
   applied = f.applied + excluded.applied,
   rejected = f.rejected + excluded.rejected,
   conflicted = f.conflicted + excluded.conflicted,
@@ -33,10 +44,21 @@ SELECT r.id, r.node, r.epoch, r.origin, r.assignment, r.receipts, r.finished_at,
    WHERE m.audience = r.audience AND m.node <> r.origin AND ($3::text IS NULL OR m.node = $3)
   ) AS ships
 FROM results r, LATERAL (
-  SELECT jsonb_agg(jsonb_build_array(node, seq, result, reason, conflict)) AS exceptions, array_agg(result) AS results
+  SELECT jsonb_agg(jsonb_build_array(node, seq, result, reason, conflict, fate)) AS exceptions, array_agg(result) AS results
   FROM (
-    SELECT * FROM exceptions WHERE r.epoch > 0 AND (node, epoch) = (r.node, r.epoch)
-    UNION ALL SELECT * FROM exceptions WHERE r.epoch = 0 AND epoch = 0 AND ($3::text IS NULL OR node = $3)
+    SELECT node, rule, seq, result, reason, conflict, NULL::bigint AS fate FROM exceptions
+    WHERE r.epoch > 0 AND (node, epoch) = (r.node, r.epoch)
+    UNION ALL SELECT node, rule, seq, result, reason, conflict, NULL FROM exceptions
+    WHERE r.epoch = 0 AND epoch = 0 AND ($3::text IS NULL OR node = $3)
+    -- A change that was merged takes the result of what absorbed it.
+    UNION ALL SELECT s.node, s.rule, own.seq, CASE
+        WHEN fate < 0 THEN 'EXPIRED_APPROVED' WHEN a.seq IS NOT NULL THEN a.result
+        WHEN s.epoch = 0 THEN 'COMMAND_APPLIED' ELSE 'APPLIED'
+      END, a.reason, a.conflict, fate
+    FROM spared s CROSS JOIN unnest(seqs, fates) AS own (seq, fate)
+    LEFT JOIN exceptions a ON (a.node, a.epoch, a.seq) = (s.node, s.epoch, fate)
+    WHERE (s.rule, s.epoch) = (r.rule, r.epoch) AND s.last_seq >= r.first_seq AND s.first_seq <= r.last_seq
+      AND CASE WHEN r.epoch = 0 THEN $3 IS NULL OR s.node = $3 ELSE s.node = r.node END
   ) e WHERE e.seq BETWEEN r.first_seq AND r.last_seq AND e.rule = r.rule
 ) x
 WHERE r.id <= $1
@@ -49,7 +71,8 @@ WHERE r.id <= $1
 ORDER BY r.id DESC LIMIT 20;
 
 -- name: node_statuses
-SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, n.reported_at,
+SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, n.reported_at, n.settings, n.settings_version,
+  n.paused, n.governance,
   n.token_hash IS NOT NULL AS enrolled,
   EXISTS (
     SELECT FROM assignments a WHERE a.node = n.id AND a.state = CASE WHEN wanted THEN 'waiting' ELSE 'active' END
@@ -57,24 +80,30 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, 
   ) OR n.id IN (SELECT node FROM due_to_switch) AS rules_pending,
   d.received AS commands_received, d.checkpoint AS delivery_checkpoint,
   coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
-  coalesce(c.received, 0) AS received, coalesce(c.checkpoint, 0) AS checkpoint, now() AS now
-FROM nodes n JOIN deliveries d ON d.node = n.id LEFT JOIN checkpoints c ON (c.node, c.epoch) = (n.id, n.epoch)
+  ARRAY(
+    SELECT b.rule FROM jsonb_each_text(n.report->'barrier_seqs') b (rule, seq)
+    LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (n.id, b.rule, 'up') WHERE coalesce(f.through, 0) < b.seq::bigint
+  ) AS short_of_barrier, now() AS now
+FROM nodes n JOIN deliveries d ON d.node = n.id
 WHERE $1::text IS NULL OR n.id = $1 ORDER BY n.id;
 
 -- name: flow_statuses
 -- A retired rule shows for as long as it has changes without a result.
 SELECT DISTINCT ON (a.node, a.rule, way.direction) a.id, a.node, a.rule, a.version, a.state, way.direction,
   CASE way.direction WHEN 'up' THEN a.start_position ELSE e.start_position END AS start_position,
-  v.definition->>'direction' = 'both' AS two_way, v.definition->>'priority' AS priority,
+  v.definition->>'direction' = 'both' AS two_way,
   CASE way.direction WHEN 'up' THEN a.blocked ELSE e.blocked END AS blocked,
   (SELECT problems FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted) AS problems,
-  greatest(0, backlog.pending) AS pending_events, coalesce(backlog.change_bytes, 0) AS change_bytes,
+  greatest(0, backlog.pending) AS pending_events, coalesce(f.backlog, '{}') AS backlog,
+  coalesce(f.merged, 0) AS merged, coalesce(f.expired, 0) AS expired,
+  coalesce(sent.outside_events, 0) AS outside_events, coalesce(sent.outside_bytes, 0) AS outside_bytes,
   coalesce(f.through, 0) AS through, greatest(0, f.applied) AS applied, coalesce(f.rejected, 0) AS rejected,
   coalesce(f.resent, 0) AS resent, coalesce(f.conflicted, 0) AS conflicted, f.last_applied_at, f.last_rejection,
   (SELECT count(*) FROM conflicts c WHERE (c.node, c.rule) = (a.node, a.rule) AND closed_at IS NULL) AS open_conflicts,
   (SELECT percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) FROM unnest(f.latencies_ms) ms) AS latency_ms,
   coalesce(main.retries, 0) + coalesce(own.retries, 0) AS retries,
   coalesce(own.last_error, main.last_error) AS last_error,
+  coalesce(own.last_error_at, main.last_error_at) AS last_error_at,
   CASE WHEN own.failures > 0 THEN own.last_error WHEN main.failures > 0 THEN main.last_error END AS failure
 FROM assignments a
 JOIN nodes n ON n.id = a.node
@@ -83,14 +112,19 @@ JOIN (VALUES ('up'), ('down')) way (direction) ON v.definition->>'direction' IN 
 LEFT JOIN emitting e ON e.assignment = a.id
 LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (a.node, a.rule, way.direction)
 LEFT JOIN (
-  SELECT m.node, m.rule, sum(changes - own)::bigint AS changes, (sum(size_bytes) / nullif(sum(changes), 0))::float8 AS bytes
+  SELECT m.node, m.rule, sum(changes - own)::bigint AS changes,
+    sum(outside_events)::bigint AS outside_events, sum(outside_bytes)::bigint AS outside_bytes
   FROM members m JOIN audiences ON id = audience WHERE $1::text IS NULL OR m.node = $1 GROUP BY m.node, m.rule
 ) sent ON (sent.node, sent.rule, 'down') = (a.node, a.rule, way.direction)
 LEFT JOIN streams main ON (main.node, main.epoch, main.name) = (n.id, n.epoch, 'main')
 LEFT JOIN streams own ON (own.node, own.epoch, own.name) = (n.id, n.epoch, 'held:' || a.rule),
 LATERAL (
-  SELECT coalesce(sent.changes, f.captured, 0) - coalesce(f.applied + f.rejected + f.conflicted, 0) AS pending,
-    coalesce(sent.bytes, f.change_bytes) AS change_bytes
+  SELECT coalesce(sent.changes, (f.backlog->'captured')::bigint, 0)
+    - coalesce(f.applied + f.rejected + f.conflicted + f.merged + f.expired, 0) AS pending
 ) backlog
 WHERE ($1 IS NULL OR a.node = $1) AND (a.state <> 'ended' OR backlog.pending > 0)
 ORDER BY a.node, a.rule, way.direction DESC, a.state = 'active' DESC, a.id DESC;
+
+-- name: running_definitions
+SELECT rule, version, definition FROM rule_versions
+WHERE (rule, version) IN (SELECT * FROM unnest($1::text[], $2::integer[]));

@@ -37,9 +37,9 @@ WITH asked AS (DELETE FROM asks WHERE snapshot = $1)
 DELETE FROM differences WHERE snapshot = $1;
 
 -- name: end_snapshot
--- Its keys go once no snapshot seeks them, old differences after a day, and old verifications after a month.
+-- Its keys go once no snapshot seeks them, old differences after a day, as do slides, and verifications after a month.
 WITH asked AS (DELETE FROM asks WHERE snapshot = $1),
-counted AS (UPDATE deliveries SET follow_ups = follow_ups + 1 WHERE node = $2 AND $5 <> 'verify'),
+counted AS (UPDATE deliveries SET follow_ups = follow_ups + 1 WHERE node = $2 AND $5 NOT IN ('verify', 'slide')),
 found AS (
   DELETE FROM sought WHERE (rule, source, purpose) = ($3, $4, $5) AND (node = $2 OR node = '' AND NOT EXISTS (
     SELECT FROM snapshots WHERE (rule, source, purpose) = ($3, $4, $5) AND finished_at IS NULL
@@ -49,7 +49,11 @@ found AS (
     SELECT id FROM snapshots WHERE (node, rule) = ($2, $3) AND finished_at < now() - interval '1 day'
   )
 )
-DELETE FROM snapshots WHERE (node, rule, purpose) = ($2, $3, 'verify') AND finished_at < now() - interval '30 days';
+DELETE FROM snapshots WHERE (node, rule) = ($2, $3) AND (
+  purpose = 'verify' AND finished_at < now() - interval '30 days'
+  OR purpose = 'slide' AND id < (SELECT max(id) FROM snapshots WHERE (node, rule, purpose, state) = ($2, $3, 'slide', 'done'))
+    AND finished_at < now() - interval '1 day'
+);
 
 -- name: others_have_sent
 SELECT EXISTS (SELECT FROM flows WHERE rule = $2 AND direction = 'up' AND node <> $1 AND applied > 0) OR EXISTS (
@@ -79,15 +83,30 @@ WHERE definition ? 'verify_every';
 -- name: due_to_verify
 SELECT node FROM runnable r JOIN nodes n ON n.id = r.node WHERE rule = $1 AND NOT n.revoked AND NOT EXISTS (
   SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node)
-    AND (finished_at IS NULL AND since <= r.id OR purpose <> 'resend' AND finished_at > now() - $2::interval)
+    AND (finished_at IS NULL AND since <= r.id OR purpose NOT IN ('resend', 'slide') AND finished_at > now() - $2::interval)
 );
+
+-- name: windowed_rules
+SELECT rule, definition->'dataset_window' AS dataset_window FROM published JOIN rule_versions USING (rule, version)
+WHERE definition ? 'dataset_window';
+
+-- name: due_to_slide
+SELECT node FROM runnable r JOIN nodes n ON n.id = r.node WHERE rule = $1 AND NOT n.revoked AND NOT EXISTS (
+  SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND purpose IN ('load', 'slide')
+    AND (finished_at IS NULL AND since <= r.id OR finished_at > now() - $2::interval)
+);
+
+-- name: last_slide
+SELECT max(created_at) FROM snapshots WHERE (node, rule, state) = ($1, $2, 'done') AND purpose IN ('load', 'slide');
 
 -- name: last_automatic_verification
 SELECT max(created_at) FROM snapshots WHERE (node, rule, purpose, actor) = ($1, $2, 'verify', $3);
 
 -- name: list_snapshots
-SELECT s.*, a.version, coalesce(n.last_seen > now() - $1::interval, false) AND n.token_hash IS NOT NULL AS online
+SELECT s.*, a.version, coalesce(n.last_seen > now() - $1::interval, false) AND n.token_hash IS NOT NULL AS online,
+  n.paused, n.settings, CASE WHEN finished_at IS NULL THEN v.definition END AS definition
 FROM snapshots s JOIN nodes n ON n.id = s.node JOIN assignments a ON a.id = coalesce(s.assignment, s.since)
+JOIN rule_versions v ON (v.rule, v.version) = (a.rule, a.version)
 WHERE ($2::bigint[] IS NULL OR s.id = ANY($2)) AND ($3::text IS NULL OR s.node = $3)
   AND ($4::text[] IS NULL OR s.rule = ANY($4)) AND ($5::text IS NULL OR purpose = $5)
   AND ($6::timestamptz IS NULL OR finished_at IS NULL OR finished_at >= $6) AND ($7::bigint IS NULL OR s.id < $7)

@@ -1,0 +1,62 @@
+"""The operator API's calls that govern a node's link and its backlog."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import Query, Request
+
+from api.calls import Person, Store, new_router, require_names
+from hawser.core.operating import Expiring, Expiry, ExpiryQuery, Node, Rollback, SettingsVersion, UsageEntry, UsageQuery
+from hawser.core.rules import Name
+from hawser.store import expiring, governing, identity, status
+
+router = new_router()
+
+
+@router.get("/nodes/{node}/settings")
+async def list_settings(store: Store, node: Name) -> list[SettingsVersion]:
+    await identity.require_node(store, node)
+    return await governing.versions(store, node)
+
+
+@router.post("/nodes/{node}/rollback")
+async def roll_back_settings(store: Store, person: Person, node: Name, to: Rollback | None = None) -> Node:
+    await identity.require_node(store, node)
+    await governing.roll_back(store, node, to.version if to else None, person)
+    return (await status.nodes(store, node))[0]
+
+
+@router.post("/nodes/{node}/pause")
+async def pause_node(store: Store, person: Person, node: Name) -> Node:
+    """Stops its transfer both ways. Its capture and its heartbeat go on."""
+    await identity.require_node(store, node)
+    await governing.set_paused(store, node, True, person)
+    return (await status.nodes(store, node))[0]
+
+
+@router.post("/nodes/{node}/resume")
+async def resume_node(store: Store, person: Person, node: Name) -> Node:
+    await identity.require_node(store, node)
+    await governing.set_paused(store, node, False, person)
+    return (await status.nodes(store, node))[0]
+
+
+@router.get("/usage")
+async def read_usage(store: Store, query: Annotated[UsageQuery, Query()]) -> list[UsageEntry]:
+    """Bytes on the TCP stream, as each ship has counted and reported them."""
+    await require_names(store, query.node, query.rule)
+    return await governing.usage(store, query)
+
+
+@router.get("/expiries")
+async def list_expiries(store: Store, query: Annotated[ExpiryQuery, Query()]) -> list[Expiry]:
+    await require_names(store, query.node, query.rule)
+    return await expiring.find(store, query)
+
+
+@router.post("/expiries")
+async def expire_backlog(request: Request, store: Store, person: Person, wish: Expiring) -> list[Expiry]:
+    """Starts one for each node that the rule is published for."""
+    await require_names(store, wish.node, wish.rule)
+    return await expiring.order(store, request.app.state.plans, wish, person)

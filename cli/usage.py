@@ -1,0 +1,45 @@
+"""hawser usage"""
+
+from __future__ import annotations
+
+import csv
+import sys
+from datetime import datetime
+
+import click
+
+from cli.client import Api
+from cli.output import print_table, say
+from hawser.core.operating import UsageEntry
+from hawser.core.units import format_size
+from hawser.terminal import json_option, print_json
+
+_DAY = click.DateTime(["%Y-%m-%d"])
+
+
+@click.command()
+@click.option("--node")
+@click.option("--rule")
+@click.option("--since", type=_DAY, help="Default: a month ago.")
+@click.option("--until", type=_DAY)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+def usage(since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
+    """Show the bytes on the link by day (UTC), node and rule, as far as the ships have reported them."""
+    days = {name: f"{day.date()}" for name, day in (("since", since), ("until", until)) if day}
+    found = Api().call("GET", "/usage", list[UsageEntry], query=filters | days)
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        # A name starts with a letter or a digit, so no cell can be a formula.
+        writer = csv.DictWriter(sys.stdout, list(UsageEntry.model_fields))
+        writer.writeheader()
+        writer.writerows(each.model_dump() for each in found)
+    elif not found:
+        say("No usage has been reported for those days.")
+    else:
+        rows = [(each.day, each.node, each.rule or "(overhead)", each.bytes_up, each.bytes_down) for each in found]
+        total = ("Total", " ", " ", sum(each.bytes_up for each in found), sum(each.bytes_down for each in found))
+        print_table(
+            ("DAY", "NODE", "RULE", "UP", "DOWN"), [(*row[:3], *map(format_size, row[3:])) for row in (*rows, total)]
+        )

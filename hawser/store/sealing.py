@@ -1,0 +1,154 @@
+"""Packs a ship's commands into parcels. Whoever does holds the lock on the node's row."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from asyncpg import Record
+
+from hawser.core import wire
+from hawser.core.changes import SHORE_EPOCH, Batch, Change, Operation, Overtaken
+from hawser.core.governance import ExpiryOrder
+from hawser.core.packing import Packer, are_tied, first_marks
+from hawser.core.plan import Plan
+from hawser.core.protocol import Identity
+from hawser.core.streams import last_seqs
+from hawser.core.values import digest
+from hawser.store import results
+from hawser.store.assignments import Plans
+from hawser.store.database import Session
+from hawser.store.results import SHORE_RUN
+
+_ROWS_AT_ONCE = 500
+_BYTES_AT_ONCE = 256 << 10
+_TELLING_BYTES = 16 << 10
+"""A smaller parcel says little of how well a backlog will compress."""
+
+
+class Part(NamedTuple):
+    """Of a page, in the ship's own assignment."""
+
+    row: Record
+    changes: list[Change]
+
+
+class Sealed(NamedTuple):
+    id: int
+    rules: Sequence[str]
+    light: bool
+    size_bytes: int
+
+
+async def unsent_pages(session: Session, node: str, rules: Collection[str]) -> AsyncGenerator[list[Part], None]:
+    page = 0
+    while rows := await session.all("next_commands", node, list(rules), page, _ROWS_AT_ONCE):
+        page = rows[-1]["page"]
+        for some in _modest(rows):
+            bodies = await session.all("command_bodies", *zip(*(row[:3] for row in some), strict=True))
+            for _, pairs in groupby(zip(some, bodies, strict=True), lambda pair: pair[0]["page"]):
+                yield [_part(row, body) for row, (body,) in pairs]
+
+
+def _modest(rows: Sequence[Record]) -> Iterator[list[Record]]:
+    some: list[Record] = []
+    size = 0
+    for _, page in groupby(rows, itemgetter("page")):
+        some += (own := list(page))
+        size += sum(row["size_bytes"] for row in own)
+        if size >= _BYTES_AT_ONCE or some[-1] is rows[-1]:
+            yield some
+            some, size = [], 0
+
+
+def _part(row: Record, body: bytes) -> Part:
+    changes = wire.decode(body).changes
+    return Part(row, [each._replace(assignment=row["assignment"]) for each in changes if each.seq > row["sent"]])
+
+
+class Sealer:
+    def __init__(self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder]) -> None:
+        self._session, self._plans, self._ship, self._orders = session, plans, ship, orders
+
+    async def seal(
+        self, rules: Collection[str], light: bool, limit_bytes: int, others: Mapping[str, Plan]
+    ) -> Sealed | None:
+        """Whole transactions. `others` are the rules that have commands for the ship too."""
+        session, node, packer, marks = (
+            self._session,
+            self._ship.node,
+            Packer(limit_bytes, self._orders),
+            dict[str, int](),
+        )
+        lapsed = {rule for (rule,) in await session.all("lapsed_rules", node, list(rules))}
+        opens, last_page = None, 0
+        async with aclosing(unsent_pages(session, node, rules)) as pages:
+            async for parts in pages:
+                if (packer.is_full and parts[0].row["opens"] != opens) or (
+                    light and not all(it.row["light"] for it in parts)
+                ):
+                    break
+                opens, last_page = parts[0].row["opens"], parts[0].row["page"]
+                marks |= {row["rule"]: row["sent"] for row, _ in parts}
+                await self._add(packer, parts, lapsed)
+        if not marks:
+            return None
+        changes = await self._with_seen(packer.changes(tell_spared=False), packer.plans)
+        ends = last_seqs(changes, packer.plans)
+        await session.run("mark_sent", node, "down", list(ends), list(ends.values()))
+        overtaken = [
+            Overtaken(other.assignment.id, *row)
+            for name, other in others.items()
+            if name not in ends and any(are_tied(other, plan) for plan in packer.plans.values())
+            for row in await session.all("overtaken_commands", node, name, changes[-1].seq, last_page)
+            if row["last_seq"]
+        ]
+        body = wire.encode(
+            Batch(SHORE_EPOCH, changes, tuple(first_marks(packer.plans, marks).items()), tuple(overtaken))
+        )
+        await self._record(packer, ends, len(body))
+        identifier = await session.value("add_parcel", node, list(ends), light, changes[-1].seq, body)
+        return Sealed(identifier, list(ends), light, len(body))
+
+    async def _add(self, packer: Packer, parts: Sequence[Part], lapsed: Collection[str]) -> None:
+        """A rule's commands in one page can be for several audiences."""
+        each_bytes = sum(row["size_bytes"] for row, _ in parts) / sum(len(changes) for _, changes in parts)
+        merged = sorted((change for _, changes in parts for change in changes), key=itemgetter(0))
+        for assignment, group in groupby(merged, lambda change: change.assignment):
+            plan, changes = await self._plans.one(self._session, assignment), list(group)
+            if plan.rule.name in lapsed:
+                places = packer.unknown_keys(plan, changes)
+                found = await self._session.all("lapsed", self._ship.node, plan.rule.name, list(places))
+                packer.lapsed |= {places[key_hash]: baseline for key_hash, baseline in found}
+            packer.add(plan, changes, round(each_bytes * len(changes)))
+
+    async def _with_seen(self, changes: list[Change], plans: Mapping[int, Plan]) -> list[Change]:
+        """The `seen` that holds for this ship."""
+        ship, histories = self._ship, {}
+        for identifier, plan in plans.items():
+            if plan.rule.two_way:
+                span = changes[0].seq, changes[-1].seq
+                rows = await self._session.all("seen_between", ship.node, ship.epoch, plan.rule.name, *span)
+                histories[identifier] = [row["shore_seq"] for row in rows], [0, *(row["ship_seq"] for row in rows)]
+        for at, change in enumerate(changes) if histories else ():
+            if change.assignment in histories and change.operation != Operation.VERDICT:
+                marks, seens = histories[change.assignment]
+                changes[at] = change._replace(seen=seens[bisect_left(marks, change.seq)])
+        return changes
+
+    async def _record(self, packer: Packer, rules: Collection[str], size_bytes: int) -> None:
+        session, node, spared = self._session, self._ship.node, packer.spared()
+        ratio = size_bytes / packer.read_bytes if packer.read_bytes >= _TELLING_BYTES else None
+        for rule in rules if ratio else spared:
+            counts = (
+                await results.add_spared(session, node, SHORE_RUN, rule, spared[rule]) if rule in spared else (0, 0)
+            )
+            await session.run("count_packed", node, rule, *counts, ratio)
+        if packer.lapsed:
+            rows = [(node, rule, digest(key), baseline) for (rule, key), baseline in packer.lapsed.items()]
+            await session.run_many("put_lapsed", [row for row in rows if row[3]])
+            await session.run_many("drop_lapsed", [row[:3] for row in rows if not row[3]])

@@ -1,0 +1,63 @@
+-- name: unsent_heads
+SELECT DISTINCT ON (m.rule) m.rule, head.page, head.light
+FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
+LATERAL (
+  SELECT page, light FROM unsent u
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page <= (SELECT boundary FROM shore) ORDER BY page, light LIMIT 1
+) head
+WHERE m.node = $1 ORDER BY m.rule, head.page, head.light;
+
+-- name: next_commands
+-- Whole pages.
+SELECT c.* FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
+LATERAL (
+  SELECT audience, page, origin, opens, size_bytes, light, rule, assignment, sent FROM unsent u
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page > $3 AND page <= (SELECT boundary FROM shore)
+  ORDER BY page FETCH FIRST $4 ROWS WITH TIES
+) c
+WHERE m.node = $1 AND m.rule = ANY($2) ORDER BY page FETCH FIRST $4 ROWS WITH TIES;
+
+-- name: command_bodies
+SELECT body FROM unnest($1::bigint[], $2::bigint[], $3::text[]) WITH ORDINALITY AS wanted (audience, page, origin, n)
+JOIN commands USING (audience, page, origin) ORDER BY n;
+
+-- name: overtaken_commands
+SELECT max(last_seq) AS last_seq, max(last_freeing_seq) AS last_freeing_seq FROM unfinished
+WHERE node = $1 AND rule = $2 AND first_seq < $3 AND page <= $4;
+
+-- name: current_assignments
+SELECT DISTINCT ON (rule) rule, id FROM assignments WHERE node = $1 AND rule = ANY($2)
+ORDER BY rule, state = 'active' DESC, id DESC;
+
+-- name: parcels
+SELECT id, rules, light, length(body) AS size_bytes FROM parcels WHERE node = $1 ORDER BY id;
+
+-- name: add_parcel
+INSERT INTO parcels (node, rules, light, last_seq, body) VALUES ($1, $2, $3, $4, $5) RETURNING id;
+
+-- name: parcel_slice
+SELECT substring(body FROM $2::integer + 1 FOR $3::integer) FROM parcels WHERE id = $1;
+
+-- name: acknowledge_parcels
+WITH taken AS (
+  DELETE FROM parcels p USING unnest($2::bigint[], $3::bigint[]) AS held (id, size_bytes)
+  WHERE (p.node, p.id) = ($1, held.id) AND length(body) <= held.size_bytes RETURNING last_seq
+)
+UPDATE deliveries SET received = (SELECT max(last_seq) FROM taken)
+WHERE node = $1 AND received < (SELECT max(last_seq) FROM taken);
+
+-- name: count_packed
+UPDATE flows SET merged = merged + $3, expired = expired + $4, ratio = coalesce($5, ratio)
+WHERE (node, rule, direction) = ($1, $2, 'down');
+
+-- name: lapsed_rules
+SELECT rule FROM unnest($2::text[]) AS wanted (rule) WHERE EXISTS (SELECT FROM lapsed l WHERE (l.node, l.rule) = ($1, wanted.rule));
+
+-- name: lapsed
+SELECT key_hash, baseline FROM lapsed WHERE (node, rule) = ($1, $2) AND key_hash = ANY($3);
+
+-- name: put_lapsed
+INSERT INTO lapsed VALUES ($1, $2, $3, $4) ON CONFLICT (node, rule, key_hash) DO UPDATE SET baseline = $4;
+
+-- name: drop_lapsed
+DELETE FROM lapsed WHERE (node, rule, key_hash) = ($1, $2, $3);
