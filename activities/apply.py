@@ -4,11 +4,14 @@ import asyncio
 import logging
 from collections import defaultdict
 from contextlib import suppress
+from datetime import datetime
 from random import Random
 
 from temporalio import activity
 
 from activities.past import ShorePast
+from hawser.core import letters
+from hawser.core.changes import SHORE, SHORE_EPOCH, Operation
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
 from hawser.core.streams import HELD_PREFIX, Load, Outcome, Stream
@@ -19,10 +22,10 @@ from hawser.site.mysql import MySQL, MySQLPool
 from hawser.site.text import identify
 from hawser.store import inbox
 from hawser.store.assignments import Plans
-from hawser.store.database import Database, StoreUnavailableError
+from hawser.store.database import Database, Session, StoreUnavailableError
 from hawser.store.settling import keys_in_question
 from hawser.store.testimony import Identities
-from hawser.tracing import batch_span
+from hawser.tracing import Traced, is_tracing, spans, start_span
 from workflows.signatures import APPLY, Shift
 
 log = logging.getLogger(__name__)
@@ -88,17 +91,21 @@ class Applying:
     async def _apply_next(self, stream: Stream) -> None:
         async with self._database.session() as session:
             load = await inbox.next_load(session, stream, self._plans)
-        if load is None or not (changes := load.changes):
+        if load is None or not load.changes:
             return
-        with batch_span("apply", stream.origin, stream.epoch, changes[0].seq, len(changes)):
+        with spans("apply", _batches(load)):
             async with self._pool.connection() as mysql:
                 outcome = await self._applier.apply(mysql, load, ShorePast(self._database, self._pool, stream.origin))
                 async with self._database.session() as session:
                     load = await inbox.covered(session, load, outcome, self._plans)
+                    answered = await _answered(session, load) if is_tracing() else {}
                 identities = await _identify(mysql, load, outcome)
+        with spans("result", [*_batches(load), *answered], stream.origin):
             async with self._database.transaction() as session:
                 if not await inbox.settle(session, load, outcome, self._plans, identities):
                     return
+        for batch, emitted_at in answered.items():
+            start_span("deliver", batch, int(emitted_at.timestamp() * 1e9), stream.origin).end()
         for rule, hold in outcome.held.items():
             if hold.reason:
                 await self._delay(stream._replace(name=HELD_PREFIX + rule), hold.reason)
@@ -109,9 +116,20 @@ class Applying:
             delay = backoff_seconds(failures, self._backoff_max_seconds, self._random)
             await inbox.note_failure(session, stream, full_stop(reason), delay)
         if worth_logging(failures):
-            log.warning(
-                "%s/%s waits (%d in a row): %s", stream.origin, stream.name, failures, reason, exc_info=unexpected
-            )
+            place = {"node": stream.origin, "stream": stream.name}
+            log.warning("applying waits (%d in a row): %s", failures, reason, exc_info=unexpected, extra=place)
+
+
+def _batches(load: Load) -> list[Traced]:
+    return [Traced(load.stream.origin, load.stream.epoch, run[0].seq, len(run)) for run in load.runs]
+
+
+async def _answered(session: Session, load: Load) -> dict[Traced, datetime]:
+    """The pages of commands that get their results from these changes, and when each was made."""
+    reports = (each for each in load.changes if each.operation == Operation.PROGRESS and letters.well_formed(each))
+    through = {load.plans[each.assignment].rule.name: letters.read(letters.Progress, each).seq for each in reports}
+    rows = await session.all("answered_pages", load.stream.origin, through) if through else []
+    return {Traced(SHORE, SHORE_EPOCH, seq, changes): emitted_at for seq, changes, emitted_at in rows}
 
 
 async def _identify(mysql: MySQL, load: Load, outcome: Outcome) -> Identities:

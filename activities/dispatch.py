@@ -1,24 +1,18 @@
 """Starts and signals whatever PostgreSQL says should be running, at a pace that leaves room for sync."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError
 
-from hawser.core.errors import HawserError
-from hawser.core.pacing import worth_logging
-from hawser.logs import describe
+from activities.repeating import repeat
 from hawser.store import backlogs, expiring, journal, loads
 from hawser.store.database import Channel, Database
+from hawser.store.inbox import SHARDS
 from workflows.signatures import APPLY, EMIT, LIFECYCLE_QUEUE, TASK_QUEUE, Shift
 
-log = logging.getLogger(__name__)
-SHARDS = 4
 _SIGNALS_PER_SECOND = 20
 _SIGNALS_AT_ONCE = 10
 _REVIEW_SECONDS = 15
@@ -33,10 +27,10 @@ class Dispatcher:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._database.listen(Channel.WORKFLOWS, lambda _: self._due.set()))
-            tasks.create_task(_repeat(self._start_missing, _REVIEW_SECONDS))
-            tasks.create_task(_repeat(self._follow_deliveries, _LOOK_ANYWAY_SECONDS))
-            tasks.create_task(_repeat(self._review, _REVIEW_SECONDS))
-            tasks.create_task(_repeat(self._signal, 0))
+            tasks.create_task(repeat("start workflows", self._start_missing, _REVIEW_SECONDS))
+            tasks.create_task(repeat("follow deliveries", self._follow_deliveries, _LOOK_ANYWAY_SECONDS))
+            tasks.create_task(repeat("review schedules and quotas", self._review, _REVIEW_SECONDS))
+            tasks.create_task(repeat("signal workflows", self._signal, 0))
 
     async def _signal(self) -> None:
         self._due.clear()
@@ -96,16 +90,3 @@ class Dispatcher:
         async with self._database.session() as session:
             for kind, subject in unfinished.values():
                 await journal.signal(session, kind, [subject])
-
-
-async def _repeat(turn: Callable[[], Awaitable[None]], every_seconds: float) -> None:
-    failures = 0
-    while True:
-        try:
-            await turn()
-            failures = 0
-        except (HawserError, RPCError) as error:
-            failures += 1
-            if worth_logging(failures):
-                log.warning("cannot start or signal workflows (%d in a row): %s", failures, describe(error))
-        await asyncio.sleep(1 if failures else every_seconds)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from random import Random
@@ -14,12 +15,13 @@ from hawser.core import chunks
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
 from hawser.core.protocol import CaptureState
+from hawser.core.quotas import binlog_alarms
 from hawser.core.units import format_duration
 from hawser.logs import describe
 from hawser.settings import ShoreSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
-from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
+from hawser.site.markers import PULSE_SECONDS, pulse
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
@@ -39,7 +41,7 @@ class Emitting:
         self._database, self._pool, self._settings = database, pool, settings
         self._connect, self._random, self._rules_due = Connect(settings.capture_url), Random(), asyncio.Event()
         self._troubles: dict[str, tuple[CaptureState, str, int]] = {}
-        self._captured_at = 0.0
+        self._captured_at, self._retention_seconds, self._read_all = 0.0, 0, False
         self._watermarks, self._plans, self._asks_due = Watermarks(pool, "shore"), Plans(), asyncio.Event()
 
     def wake(self, _subject: str | None) -> None:
@@ -98,6 +100,7 @@ class Emitting:
                     await intake.take(cursor, moves, records)
                     self._captured_at = asyncio.get_running_loop().time()
                     end = max(end, records[-1].offset + 1)
+                    self._read_all = records[-1].offset + 1 >= queue.end
                     if not cursor.pulse:
                         self._rules_due.set()
                 else:
@@ -117,7 +120,7 @@ class Emitting:
 
     async def _mark(self) -> None:
         async with self._pool.connection() as mysql:
-            await write_marker(mysql, Marker.PULSE)
+            self._retention_seconds = await pulse(mysql)
         await asyncio.sleep(PULSE_SECONDS)
 
     def _silent_seconds(self) -> float:
@@ -154,6 +157,12 @@ class Emitting:
             if (stored["state"], stored["reason"]) != (state, reason):
                 await session.run("set_shore_state", state, reason)
                 await journal.set_alert(session, "shore_capture", None, None, reason)
+            # While intake works through Kafka, its cursor says nothing of the capture.
+            known = self._read_all or self._silent_seconds() > 2 * PULSE_SECONDS
+            pulse_ms = (await emission.read_cursor(session))[0].pulse_ms
+            behind = time.time() - pulse_ms / 1000 if pulse_ms and known and state != "blocked" else 0
+            alarm = next(binlog_alarms(self._retention_seconds, behind), None)
+            await journal.set_alert(session, "binlog_expiring", None, None, alarm.message if alarm else None)
         await asyncio.sleep(2)
 
     def _health(self) -> tuple[CaptureState, str | None]:

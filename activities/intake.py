@@ -11,7 +11,7 @@ from copy import deepcopy
 from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
 from hawser.core import letters
 from hawser.core.audience import Audience, Member
-from hawser.core.changes import OUTSIDE, SHORE, Change, Operation
+from hawser.core.changes import OUTSIDE, SHORE, SHORE_EPOCH, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
 from hawser.core.emission import Command, Copies, Emission, fan_out, row_bytes, size_bytes
 from hawser.core.mapping import Draft, operation_of
@@ -27,6 +27,7 @@ from hawser.site.watermarks import Reply, Watermarks
 from hawser.store import asks, blocking, emission
 from hawser.store.assignments import Plans
 from hawser.store.database import Database, Session
+from hawser.tracing import Traced, is_tracing, trace_intake
 
 _UNREADABLE = "a column that the filter tests could not be captured, so it is not known whose row this is"
 
@@ -139,9 +140,11 @@ class Intake:
                 if point:
                     await session.run("lock_nodes", None)
                 await _note_replies(session, made, replies or (), routes)
-                await emission.save(session, made, before, cursor, int(time.time() * 1000))
+                stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
                 if point:
                     await turn(session, self._plans, point)
+            for part in stored if is_tracing() else ():
+                trace_intake(Traced(SHORE, SHORE_EPOCH, part[0].change.seq, len(part)), part[0].change.committed_ms)
             if replies is not None:
                 self._watermarks.close()
             before, moves, records = cursor, moves + 1, records[step.records :]

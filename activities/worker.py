@@ -15,6 +15,7 @@ from activities.dispatch import Dispatcher
 from activities.emit import Emitting
 from activities.publishing import Publishing
 from activities.snapshot import Snapshotting
+from activities.watching import Watching
 from hawser.settings import ShoreSettings
 from hawser.site.mysql import MySQLPool
 from hawser.store.database import Channel, Database
@@ -33,7 +34,7 @@ _STICKY_TIMEOUT = timedelta(seconds=2)
 
 async def run_worker(settings: ShoreSettings) -> None:
     client = await temporal.connect(settings)
-    async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
+    async with Database.open(*settings.store) as database:
         pool, publishing = MySQLPool(settings.mysql_dsn.get_secret_value()), Publishing(database)
         applying, emitting = Applying(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
         # The workflows keep nothing at module level, so they need not be imported anew for each run.
@@ -67,3 +68,4 @@ async def run_worker(settings: ShoreSettings) -> None:
             tasks.create_task(database.listen(Channel.RULES, emitting.wake))
             tasks.create_task(database.listen(Channel.ASKS, emitting.wake_reader))
             tasks.create_task(Dispatcher(client, database).run())
+            tasks.create_task(Watching(database, settings).run())

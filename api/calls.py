@@ -1,15 +1,21 @@
-"""What every call of the operator API has: a transaction, a person, and names that must exist."""
+"""What every call of the operator API has: a transaction, a person with roles, and names that must exist."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from hawser.core.operating import Failure
+from hawser.core.people import Caller, Role
 from hawser.core.rules import Name
-from hawser.store import identity, rules
+from hawser.store import identity, people, rules
 from hawser.store.database import Session
+
+COOKIE = "__Host-hawser"
+CONSOLE_HEADER = "x-hawser-console"
+"""No other site can make a browser send it, so the cookie counts only beside it."""
+FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failure}, 503: {"model": Failure}}
 
 
 async def _transaction(request: Request) -> AsyncIterator[Session]:
@@ -21,10 +27,27 @@ async def _transaction(request: Request) -> AsyncIterator[Session]:
 Store = Annotated[Session, Depends(_transaction, scope="function")]
 
 
-async def _person(
-    store: Store, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> str:
-    return await identity.person(store, bearer.credentials if bearer else "")
+async def _caller(
+    request: Request,
+    store: Store,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Caller:
+    if bearer is None and CONSOLE_HEADER in request.headers:
+        return await people.caller(store, request.cookies.get(COOKIE, ""), "session")
+    return await people.caller(store, bearer.credentials if bearer else "", "token")
+
+
+Anyone = Annotated[Caller, Depends(_caller)]
+
+
+def needs(*roles: Role) -> Any:
+    """Gives the name of a caller who has one of them."""
+
+    async def check(caller: Anyone) -> str:
+        caller.require(*roles)
+        return caller.name
+
+    return Depends(check)
 
 
 async def _node_filter(store: Store, node: Name | None = None) -> str | None:
@@ -33,15 +56,19 @@ async def _node_filter(store: Store, node: Name | None = None) -> str | None:
     return node
 
 
-Person = Annotated[str, Depends(_person)]
+Arbiter = Annotated[str, needs(Role.ARBITER)]
+Author = Annotated[str, needs(Role.AUTHOR)]
+Approver = Annotated[str, needs(Role.APPROVER)]
+Administrator = Annotated[str, needs(Role.ADMINISTRATOR)]
 OnlyNode = Annotated[str | None, Depends(_node_filter)]
+Identifier = Annotated[int, Path(ge=0, lt=2**62)]
 
 
-def new_router() -> APIRouter:
-    return APIRouter(prefix="/v1", dependencies=[Depends(_person)], responses={"4XX": {"model": Failure}})
+def new_router(prefix: str = "/v1") -> APIRouter:
+    return APIRouter(prefix=prefix, dependencies=[Depends(_caller)], responses=FAILURES)
 
 
 async def require_names(store: Session, node: str | None, rule: str | None) -> None:
     await _node_filter(store, node)
     if rule:
-        await rules.versions(store, rule)
+        await rules.require(store, rule)

@@ -2,14 +2,13 @@
 
 from typing import Annotated, Literal
 
-from fastapi import Path, Query, Request
+from fastapi import Query, Request
 
-from api.calls import Person, Store, new_router, require_names
+from api.calls import Arbiter, Identifier, Store, new_router, require_names
 from hawser.core.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, ConflictQuery, Decision
 from hawser.store import arbitration
 
 router = new_router()
-Identifier = Annotated[int, Path(ge=0, lt=2**62)]
 Verb = Literal["resolve", "cancel"]
 _ACTS = {"resolve": arbitration.resolve, "cancel": arbitration.cancel}
 
@@ -22,23 +21,24 @@ async def list_conflicts(store: Store, query: Annotated[ConflictQuery, Query()])
 
 
 @router.get("/conflicts/{conflict}")
-async def show_conflict(request: Request, store: Store, conflict: Identifier) -> ConflictDetail:
-    return await arbitration.show(store, request.app.state.plans, conflict)
+async def show_conflict(request: Request, store: Store, person: Arbiter, conflict: Identifier) -> ConflictDetail:
+    """With both rows, so it is audited."""
+    return await arbitration.show(store, request.app.state.plans, conflict, person)
 
 
 @router.post("/conflicts/{conflict}/{verb}")
 async def decide_conflict(
-    request: Request, store: Store, person: Person, conflict: Identifier, verb: Verb, decision: Decision
+    request: Request, store: Store, person: Arbiter, conflict: Identifier, verb: Verb, decision: Decision
 ) -> ConflictDetail:
     """409 if it has been decided meanwhile, or its evidence has passed `revision`."""
     await arbitration.decide(store, request.app.state.plans, conflict, _ACTS[verb], decision, person)
-    return await arbitration.show(store, request.app.state.plans, conflict)
+    return await arbitration.show(store, request.app.state.plans, conflict, person if decision.dry_run else None)
 
 
 @router.post("/conflicts/{verb}")
 async def decide_conflicts(
-    request: Request, store: Store, person: Person, verb: Verb, decision: BulkDecision
+    request: Request, store: Store, person: Arbiter, verb: Verb, decision: BulkDecision
 ) -> BulkResult:
-    """All the undecided ones of a rule, a node, or both."""
+    """Those that it names, or all the undecided ones of a rule, a node, or both."""
     await require_names(store, decision.node, decision.rule)
     return await arbitration.decide_all(store, request.app.state.plans, _ACTS[verb], decision, person)

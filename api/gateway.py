@@ -34,7 +34,7 @@ from hawser.store import contact, identity
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Database
 from hawser.store.receiving import Reception
-from hawser.tracing import batch_span
+from hawser.tracing import receiving
 
 _Message = TypeVar("_Message", bound=BaseModel)
 _MAX_MESSAGE_BYTES = 1 << 20
@@ -120,7 +120,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
         ship, body = await caller(request), await request.body()
         piece = Piece.model_validate(dict(request.query_params)) if request.query_params else None
         async with database.transaction() as session:
-            span = partial(batch_span, "receive", ship.node, ship.epoch)
+            span = partial(receiving, ship.node, ship.epoch)
             acknowledgement = await Reception(session, plans, ship, span).take(body, piece)
         return Response(acknowledgement.model_dump_json(exclude_defaults=True))
 
@@ -154,7 +154,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
 
 async def run_gateway(settings: ShoreSettings) -> None:
     listeners = Listeners()
-    async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
+    async with Database.open(*settings.store) as database:
         listening = asyncio.create_task(database.listen(Channel.NEWS, listeners.wake))
-        await serve(gateway_app(database, listeners), settings, settings.gateway_port)
+        await serve(gateway_app(database, listeners), database, settings, "gateway")
         listening.cancel()

@@ -6,40 +6,51 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
-from api.calls import Person, Store, new_router, require_names
-from hawser.core.operating import Expiring, Expiry, ExpiryQuery, Node, Rollback, SettingsVersion, UsageEntry, UsageQuery
+from api.calls import Administrator, Approver, Store, new_router, require_names
+from api.nodes import show_node
+from hawser.core.operating import (
+    Expiring,
+    Expiry,
+    ExpiryQuery,
+    Node,
+    NumberPaging,
+    Rollback,
+    SettingsVersion,
+    UsageEntry,
+    UsageQuery,
+)
 from hawser.core.rules import Name
-from hawser.store import expiring, governing, identity, status
+from hawser.store import expiring, governing, identity
 
 router = new_router()
 
 
 @router.get("/nodes/{node}/settings")
-async def list_settings(store: Store, node: Name) -> list[SettingsVersion]:
+async def list_settings(store: Store, node: Name, paging: Annotated[NumberPaging, Query()]) -> list[SettingsVersion]:
     await identity.require_node(store, node)
-    return await governing.versions(store, node)
+    return await governing.versions(store, node, paging.after, paging.limit)
 
 
 @router.post("/nodes/{node}/rollback")
-async def roll_back_settings(store: Store, person: Person, node: Name, to: Rollback | None = None) -> Node:
+async def roll_back_settings(store: Store, person: Administrator, node: Name, to: Rollback | None = None) -> Node:
     await identity.require_node(store, node)
     await governing.roll_back(store, node, to.version if to else None, person)
-    return (await status.nodes(store, node))[0]
+    return await show_node(store, node)
 
 
 @router.post("/nodes/{node}/pause")
-async def pause_node(store: Store, person: Person, node: Name) -> Node:
+async def pause_node(store: Store, person: Administrator, node: Name) -> Node:
     """Stops its transfer both ways. Its capture and its heartbeat go on."""
     await identity.require_node(store, node)
     await governing.set_paused(store, node, True, person)
-    return (await status.nodes(store, node))[0]
+    return await show_node(store, node)
 
 
 @router.post("/nodes/{node}/resume")
-async def resume_node(store: Store, person: Person, node: Name) -> Node:
+async def resume_node(store: Store, person: Administrator, node: Name) -> Node:
     await identity.require_node(store, node)
     await governing.set_paused(store, node, False, person)
-    return (await status.nodes(store, node))[0]
+    return await show_node(store, node)
 
 
 @router.get("/usage")
@@ -56,7 +67,7 @@ async def list_expiries(store: Store, query: Annotated[ExpiryQuery, Query()]) ->
 
 
 @router.post("/expiries")
-async def expire_backlog(request: Request, store: Store, person: Person, wish: Expiring) -> list[Expiry]:
+async def expire_backlog(request: Request, store: Store, person: Approver, wish: Expiring) -> list[Expiry]:
     """Starts one for each node that the rule is published for."""
     await require_names(store, wish.node, wish.rule)
     return await expiring.order(store, request.app.state.plans, wish, person)

@@ -1,13 +1,15 @@
-"""The operator API's calls about snapshots: initial loads, verifications, repairs and resends."""
+"""The operator API's calls about snapshots: initial loads, and the ways back to equal ends."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import Path, Query, Request
+from fastapi import Query, Request
 
-from api.calls import Person, Store, new_router, require_names
+from api.calls import Administrator, Approver, Arbiter, Identifier, Store, new_router, require_names
+from hawser.core.errors import InvalidInputError
 from hawser.core.loads import DifferingKey, LoadSelection, Resending, Snapshot, SnapshotQuery, Verb, Verification
+from hawser.core.operating import Justification, NumberPaging
 from hawser.store import loads, resending
 
 router = new_router()
@@ -21,27 +23,36 @@ async def list_snapshots(store: Store, query: Annotated[SnapshotQuery, Query()])
 
 @router.get("/snapshots/{snapshot}/keys")
 async def list_differing_keys(
-    store: Store, snapshot: Annotated[int, Path(ge=0, lt=2**62)], limit: Annotated[int, Query(ge=1, le=100_000)] = 1000
+    request: Request, store: Store, snapshot: Identifier, paging: Annotated[NumberPaging, Query()]
 ) -> list[DifferingKey]:
-    return await loads.differing_keys(store, snapshot, limit)
+    return await loads.differing_keys(store, request.app.state.plans, snapshot, paging)
 
 
 @router.post("/snapshots/{verb}")
-async def steer_snapshots(store: Store, person: Person, verb: Verb, selection: LoadSelection) -> list[Snapshot]:
+async def steer_snapshots(store: Store, person: Approver, verb: Verb, selection: LoadSelection) -> list[Snapshot]:
     """Gives those that it has changed."""
     await require_names(store, selection.node, selection.rule)
     return await loads.steer(store, verb, selection, person)
 
 
 @router.post("/verifications")
-async def verify(store: Store, person: Person, wish: Verification) -> list[Snapshot]:
+async def verify(store: Store, person: Arbiter, wish: Verification) -> list[Snapshot]:
     """Starts one for each rule and node that it is active on."""
     await require_names(store, wish.node, wish.rule)
     return await loads.verify(store, wish, person)
 
 
 @router.post("/events/resend")
-async def resend(request: Request, store: Store, person: Person, wish: Resending) -> list[Snapshot]:
+async def resend(request: Request, store: Store, person: Arbiter, wish: Resending) -> list[Snapshot]:
     """Sends the current rows of rejected changes. Without a key or an id, those that have not been resent."""
     await require_names(store, wish.node, wish.rule)
     return await resending.resend(store, request.app.state.plans, wish, person)
+
+
+@router.post("/shore/accept-gap")
+async def accept_gap(store: Store, person: Administrator, why: Justification) -> Justification:
+    """Lets the shore's intake go on past a gap in its capture. What it missed is not sent."""
+    if not await store.value("accept_gap"):
+        raise InvalidInputError("The shore's capture has no gap. See `hawser status`.")
+    await store.run("audit", person, "shore.accept_gap", None, None, "the shore's capture", why.reason)
+    return why

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-from fastapi import Path, Request
+from fastapi import Depends, Query, Request
 from pydantic import JsonValue
 
-from api.calls import Person, Store, new_router
+from api.calls import Anyone, Author, Identifier, Store, needs, new_router
 from hawser.core.checks import check_on_shore, illegible_filter, missing_table
 from hawser.core.drafting import Shore, choose_tables, draft
 from hawser.core.errors import Problem, RulesRefusedError, suggest
@@ -14,14 +14,18 @@ from hawser.core.filters import conditions
 from hawser.core.operating import (
     Applied,
     DraftRequest,
+    Paging,
     Publication,
+    Reviewed,
     Rollback,
     RolloutEntry,
+    RolloutQuery,
     RuleDetail,
     RuleDraft,
     RuleSummary,
     RuleUpload,
 )
+from hawser.core.people import Role
 from hawser.core.plan import bind_test
 from hawser.core.rules import Name, Rule, RuleFile, names_node, parse_rules
 from hawser.core.schema import Table
@@ -30,10 +34,18 @@ from hawser.site.catalog import read_tables, visible_tables
 from hawser.site.connect import captures
 from hawser.site.mysql import MySQL
 from hawser.site.text import can_compare
-from hawser.store import assignments, rules, status
+from hawser.store import assignments, identity, rules
 from hawser.store.database import Session
 
 router = new_router()
+_UNSEEN = Reviewed()
+
+
+async def _approving(request: Request, caller: Anyone) -> rules.Approving:
+    return rules.Approving(caller, request.app.state.settings.self_approval)
+
+
+Approving = Annotated[rules.Approving, Depends(_approving)]
 
 
 @router.get("/rule-schema")
@@ -43,15 +55,15 @@ async def rule_schema() -> dict[str, JsonValue]:
 
 
 @router.get("/rules")
-async def list_rules(store: Store) -> list[RuleSummary]:
-    return await rules.summaries(store)
+async def list_rules(store: Store, paging: Annotated[Paging, Query()]) -> list[RuleSummary]:
+    return await rules.summaries(store, paging)
 
 
 @router.post("/rules")
-async def apply_rules(request: Request, store: Store, person: Person, upload: RuleUpload) -> Applied:
+async def apply_rules(request: Request, store: Store, person: Author, by: Approving, upload: RuleUpload) -> Applied:
     """Checks the rules and stores new versions, all or none."""
     candidates, problems = await _check(request, parse_rules({"rules": upload.rules}))
-    known = [node.id for node in await status.nodes(store)]
+    known = await identity.node_ids(store)
     for rule, _ in candidates:
         for at, node in enumerate(rule.nodes or ()):
             if node not in known:
@@ -62,7 +74,7 @@ async def apply_rules(request: Request, store: Store, person: Person, upload: Ru
     stored = await rules.store(store, candidates, person, upload.dry_run)
     publication = None
     if upload.publish and not upload.dry_run:
-        publication = await rules.publish(store, {rule.name: rule.version for rule in stored}, person)
+        publication = await rules.publish(store, {rule.name: rule.version for rule in stored}, by)
     return Applied(rules=stored, warnings=problems, publication=publication)
 
 
@@ -77,6 +89,12 @@ async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[rules
                 continue
             candidates.append(rules.Candidate(rule, table))
             problems += (found := check_on_shore(rule, table))
+            problems += request.app.state.policy.problems(rule)
+            if rule.sensitive and not request.app.state.settings.evidence_key:
+                message = (
+                    "has sensitive columns, so the shore needs the setting evidence_key to encrypt their evidence."
+                )
+                problems.append(Problem(rule.name, ("sensitive",), message))
             if rule.sent_by("shore") and all(problem.warning for problem in found):
                 problems += await _check_source(mysql, rule, table, capture)
     return candidates, problems
@@ -91,7 +109,7 @@ async def _check_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping
     return [] if legible else [illegible_filter(rule, "the shore")]
 
 
-@router.post("/rule-drafts")
+@router.post("/rule-drafts", dependencies=[needs(Role.AUTHOR)])
 async def draft_rules(request: Request, store: Store, wish: DraftRequest) -> RuleDraft:
     """A rule file for the shore's tables as they are. Nothing is stored."""
     async with request.app.state.mysql.connection() as mysql:
@@ -100,60 +118,61 @@ async def draft_rules(request: Request, store: Store, wish: DraftRequest) -> Rul
         has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in real])
     capture = {} if wish.direction == "up" else await request.app.state.capture.settings()
     uncaptured = {name.database for name in tables if not captures(capture, name.database)}
-    ships = [node.id for node in await status.nodes(store) if not node.revoked]
-    return draft(wish, tables, Shore(has_rows, ships, list((await rules.published(store)).values()), uncaptured))
+    ships, published = await identity.node_ids(store, revoked=False), list((await rules.published(store)).values())
+    return draft(wish, tables, Shore(has_rows, ships, published, uncaptured, request.app.state.policy))
 
 
 @router.get("/rules/{name}")
 async def show_rule(store: Store, name: Name) -> RuleDetail:
-    summary, versions = await rules.versions(store, name)
-    return RuleDetail(**dict(summary), versions=versions, nodes=await assignments.rollout(store, [name]))
+    return await rules.detail(store, name)
 
 
 @router.get("/rules/{name}/rollout")
-async def show_rollout(store: Store, name: Name) -> list[RolloutEntry]:
-    await rules.versions(store, name)
-    return await assignments.rollout(store, [name])
+async def show_rollout(store: Store, name: Name, query: Annotated[RolloutQuery, Query()]) -> list[RolloutEntry]:
+    await rules.require(store, name)
+    return await assignments.rollout(store, [name], query)
 
 
-@router.post("/rules/{name}/approve")
-async def approve_rule(store: Store, person: Person, name: Name) -> RuleSummary:
-    """The latest version."""
-    await rules.approve(store, name, (await rules.latest(store, name))[1], person)
-    return (await rules.versions(store, name))[0]
+@router.post("/rules/{name}/approve", dependencies=[needs(Role.APPROVER)])
+async def approve_rule(store: Store, by: Approving, name: Name, seen: Reviewed = _UNSEEN) -> RuleSummary:
+    """The latest version. By default not by its author."""
+    await rules.approve(store, name, (await rules.latest(store, name, seen.version))[1], by)
+    return await rules.detail(store, name)
 
 
-@router.post("/rules/{name}/publish")
-async def publish_rule(request: Request, store: Store, person: Person, name: Name) -> Publication:
-    """Publishes the latest version, and approves it if nobody has."""
-    return await _publish(request, store, person, "publish", *await rules.latest(store, name))
+@router.post("/rules/{name}/publish", dependencies=[needs(Role.AUTHOR, Role.APPROVER)])
+async def publish_rule(
+    request: Request, store: Store, by: Approving, name: Name, seen: Reviewed = _UNSEEN
+) -> Publication:
+    """Publishes the latest version. If nobody has approved it, the caller must be allowed to."""
+    return await _publish(request, store, by, "publish", *await rules.latest(store, name, seen.version))
 
 
-@router.post("/rules/{name}/rollback")
+@router.post("/rules/{name}/rollback", dependencies=[needs(Role.APPROVER)])
 async def roll_back(
-    request: Request, store: Store, person: Person, name: Name, to: Rollback | None = None
+    request: Request, store: Store, by: Approving, name: Name, to: Rollback | None = None
 ) -> Publication:
     """Publishes an earlier version again."""
-    return await _publish(
-        request, store, person, "rollback", *await rules.earlier(store, name, to.version if to else None)
-    )
+    return await _publish(request, store, by, "rollback", *await rules.earlier(store, name, to.version if to else None))
 
 
-async def _publish(request: Request, store: Session, person: str, verb: str, rule: Rule, version: int) -> Publication:
-    # Its table may have changed since it was stored.
+async def _publish(
+    request: Request, store: Session, by: rules.Approving, verb: str, rule: Rule, version: int
+) -> Publication:
+    # Its table, or the policy, may have changed since it was stored.
     _, problems = await _check(request, [rule])
     if any(not problem.warning for problem in problems):
         raise RulesRefusedError(problems)
     effects = list(consequences((await rules.published(store)).get(rule.name), rule))
-    found = await rules.publication(store, await rules.publish(store, {rule.name: version}, person, verb))
+    found = await rules.publication(store, await rules.publish(store, {rule.name: version}, by, verb))
     return found.model_copy(update={"warnings": problems, "consequences": effects})
 
 
-@router.post("/rules/{name}/retire")
-async def retire_rule(store: Store, person: Person, name: Name) -> Publication:
-    return await rules.publication(store, await rules.retire(store, name, person))
+@router.post("/rules/{name}/retire", dependencies=[needs(Role.APPROVER)])
+async def retire_rule(store: Store, by: Approving, name: Name) -> Publication:
+    return await rules.publication(store, await rules.retire(store, name, by))
 
 
 @router.get("/publications/{publication}")
-async def show_publication(store: Store, publication: Annotated[int, Path(ge=0, lt=2**62)]) -> Publication:
+async def show_publication(store: Store, publication: Identifier) -> Publication:
     return await rules.publication(store, publication)

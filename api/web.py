@@ -1,23 +1,39 @@
 """What the two HTTP roles share: one shape of error, a limit on bodies, health checks and TLS."""
 
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal
+
 import uvicorn
+from cryptography import x509
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hawser import __version__
-from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, OvertakenError, RulesRefusedError
+from hawser.core.errors import (
+    ForbiddenError,
+    HawserError,
+    InvalidInputError,
+    NotFoundError,
+    OvertakenError,
+    RulesRefusedError,
+)
 from hawser.core.operating import Failure
 from hawser.core.units import format_size
 from hawser.settings import ShoreSettings
 from hawser.store.database import Database
 from hawser.store.identity import NotAuthorisedError
 
+_METHODS = ("GET", "POST", "PATCH", "DELETE")
 _STATUSES = (
     (NotAuthorisedError, 401),
+    (ForbiddenError, 403),
     (NotFoundError, 404),
     (OvertakenError, 409),
     (InvalidInputError, 422),
@@ -47,7 +63,7 @@ def json_response(model: BaseModel, status: int = 200) -> Response:
     return Response(model.model_dump_json(), status, media_type="application/json")
 
 
-async def _explain(_request: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     status, failure = 500, Failure(error="The shore failed unexpectedly. Its log says where.")
     if isinstance(error, HawserError):
         status = next(status for kind, status in _STATUSES if isinstance(error, kind))
@@ -59,7 +75,17 @@ async def _explain(_request: Request, error: Exception) -> Response:
         status, failure = 422, Failure(error=f"The request is invalid. {'; '.join(faults)}.")
     elif isinstance(error, ClientDisconnect):
         status, failure = 400, Failure(error="The request was cut off.")
-    return json_response(failure, status)
+    response = json_response(failure, status)
+    if status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    elif status == 405:
+        response.headers["allow"] = ", ".join(method for method in _METHODS if _is_routed(request, method))
+    return response
+
+
+def _is_routed(request: Request, method: str) -> bool:
+    """Starlette's own answer names the methods of only the first route with this path."""
+    return any(route.matches({**request.scope, "method": method})[0] == Match.FULL for route in request.app.routes)
 
 
 def new_app(title: str, database: Database, limit_bytes: int, openapi_url: str | None) -> FastAPI:
@@ -82,14 +108,29 @@ def new_app(title: str, database: Database, limit_bytes: int, openapi_url: str |
     return app
 
 
-async def serve(app: FastAPI, settings: ShoreSettings, port: int) -> None:
-    for name, path in (("tls_cert_file", settings.tls_cert_file), ("tls_key_file", settings.tls_key_file)):
-        if path is None or not path.is_file():
-            raise InvalidInputError(f"Hawser serves only over TLS. Set {name} to a PEM file that exists.")
+async def _note_certificate(database: Database, role: str, expires_at: datetime) -> None:
+    """For the alert. A role starts while PostgreSQL is down."""
+    while True:
+        with suppress(HawserError):
+            async with database.session() as session:
+                return await session.run("note_certificate", role, expires_at)
+        await asyncio.sleep(5)
+
+
+def _certificate_expiry(settings: ShoreSettings) -> datetime:
+    chain, key = settings.tls_cert_file, settings.tls_key_file
+    if chain and key and key.is_file():
+        with suppress(OSError, ValueError):
+            return min(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(chain.read_bytes()))
+    raise InvalidInputError("Hawser serves only over TLS. Set tls_cert_file and tls_key_file to PEM files that exist.")
+
+
+async def serve(app: FastAPI, database: Database, settings: ShoreSettings, role: Literal["gateway", "api"]) -> None:
+    noting = asyncio.create_task(_note_certificate(database, role, _certificate_expiry(settings)))
     config = uvicorn.Config(
         app,
         host=settings.listen_host,
-        port=port,
+        port=settings.api_port if role == "api" else settings.gateway_port,
         ssl_certfile=settings.tls_cert_file,
         ssl_keyfile=settings.tls_key_file,
         # A new connection costs a ship several round trips and some kilobytes.
@@ -101,3 +142,4 @@ async def serve(app: FastAPI, settings: ShoreSettings, port: int) -> None:
         log_config=None,
     )
     await uvicorn.Server(config).serve()
+    noting.cancel()

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from bench.conflicts import conflicts
+from bench.console import console
 from bench.drain import drain
 from bench.governing import eta, link
 from bench.latency import latency
@@ -20,7 +21,7 @@ from sandbox.fleet import Fleet
 from sandbox.toolchain import progress
 
 _BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish, "load": load}
-_BENCHMARKS |= {"link": link, "eta": eta}
+_BENCHMARKS |= {"link": link, "eta": eta, "console": console}
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import httpx
@@ -10,9 +10,11 @@ import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from hawser.core.arbitration import Conflict
+from hawser.core.audit import AuditEntry
 from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
 from hawser.core.loads import Snapshot
-from hawser.core.operating import Alert, AuditEntry, Expiry, Failure
+from hawser.core.operating import Expiry, Failure
+from hawser.core.troubles import Alert
 from sandbox.location import sandbox_folder
 
 _Answer = TypeVar("_Answer")
@@ -36,9 +38,10 @@ class Api:
                     "There is no shore to talk to. Set HAWSER_URL and HAWSER_TOKEN, or run: hawser sandbox up"
                 ) from None
             url, token, ca_file = sandbox["api_url"], token or sandbox["token"], sandbox["ca_file"]
+        self.url = str(url).rstrip("/")
         try:
             self._client = httpx.Client(
-                base_url=f"{str(url).rstrip('/')}/v1",
+                base_url=f"{self.url}/v1",
                 headers={"authorization": f"Bearer {token.strip()}"} if token else {},
                 verify=ssl.create_default_context(cafile=ca_file or None),
                 trust_env=not local,
@@ -72,6 +75,20 @@ class Api:
             raise RulesRefusedError(failure.problems)
         kinds = {404: InvalidInputError, 413: InvalidInputError, 422: InvalidInputError, 503: UnavailableError}
         raise kinds.get(response.status_code, HawserError)(failure.error)
+
+    def every(
+        self,
+        path: str,
+        page: type[list[_Answer]],
+        place: Callable[[_Answer], str | int],
+        filters: Mapping[str, str | int | None] | None = None,
+    ) -> Iterator[_Answer]:
+        """All of a list whose pages go on `after` the place of an item."""
+        query = {**(filters or {}), "limit": _PAGE}
+        while len(items := self.call("GET", path, page, query=query)) == _PAGE:
+            yield from items
+            query["after"] = place(items[-1])
+        yield from items
 
     def newest(
         self, path: str, page: type[list[_Listed]], limit: int | None, filters: Mapping[str, str | None]

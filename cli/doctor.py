@@ -42,7 +42,11 @@ async def _check_shore(config: Path | None) -> list[Finding]:
                 return [
                     Finding("postgres", "error", "PostgreSQL's tables are out of date.", "Run `hawser shore init`.")
                 ]
-        return [Finding("postgres", "ok", "PostgreSQL's tables are up to date.")]
+            findings = [Finding("postgres", "ok", "PostgreSQL's tables are up to date.")]
+            if await session.value("may_alter_audit"):
+                fix = "Let another account own the tables: set postgres_owner_dsn, and run `hawser shore init`."
+                findings.append(Finding("audit", "warning", "Hawser's own account can alter the audit trail.", fix))
+            return findings
 
     return [
         *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),

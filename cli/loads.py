@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
 import click
 
@@ -18,7 +19,7 @@ KEYS_IN_JSON = 1000
 
 keys_option = click.option(
     "--limit",
-    type=click.IntRange(1, 100_000),
+    type=click.IntRange(min=1),
     help=f"How many keys to list. Default: {SHOWN}; {KEYS_IN_JSON:,} with --json.",
 )
 
@@ -79,8 +80,8 @@ def show(identifier: int, limit: int | None, as_json: bool) -> None:
 
 
 def differing_keys(api: Api, identifier: int, limit: int | None, as_json: bool) -> list[DifferingKey]:
-    query = {"limit": limit or (KEYS_IN_JSON if as_json else SHOWN)}
-    return api.call("GET", f"/snapshots/{identifier}/keys", list[DifferingKey], query=query)
+    keys = api.every(f"/snapshots/{identifier}/keys", list[DifferingKey], lambda key: key.id)
+    return list(islice(keys, limit or (KEYS_IN_JSON if as_json else SHOWN)))
 
 
 def print_keys(snapshot: Snapshot, keys: Sequence[DifferingKey]) -> None:

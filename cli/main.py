@@ -3,12 +3,13 @@
 import click
 
 from cli import (
+    alerts,
+    audit,
     backlog,
     conflicts,
     doctor,
     events,
     grants,
-    journal,
     loads,
     nodes,
     rules,
@@ -17,8 +18,10 @@ from cli import (
     shore,
     status,
     usage,
+    users,
     verify,
     wait,
+    where,
     workflows,
 )
 from hawser import __version__
@@ -31,10 +34,11 @@ main = click.version_option(__version__)(
         "Finds the operator API by HAWSER_URL, HAWSER_TOKEN and HAWSER_CA_FILE, else by the running sandbox.",
         context_settings={"help_option_names": ["-h", "--help"]},
         commands=[
-            journal.alerts,
-            journal.audit,
+            alerts.alerts,
+            audit.audit,
             backlog.backlog,
             conflicts.conflicts,
+            users.console,
             doctor.doctor,
             events.events,
             grants.grants,
@@ -47,8 +51,10 @@ main = click.version_option(__version__)(
             shore.shore,
             status.status,
             usage.usage,
+            users.users,
             verify.verify,
             wait.wait,
+            where.where,
             workflows.workflows,
         ],
     )

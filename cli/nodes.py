@@ -56,7 +56,7 @@ def add(node: str, attributes: dict[str, str], as_json: bool) -> None:
 @json_option
 def list_nodes(as_json: bool) -> None:
     """List the ships."""
-    found = Api().call("GET", "/nodes", list[Node])
+    found = list(Api().every("/nodes", list[Node], lambda node: node.id))
     if as_json:
         print_json(found)
         return
@@ -100,7 +100,7 @@ def _answered(api: Api, found: Node, timeout_seconds: float | None) -> Node:
             break
         if last:
             raise HawserError(f"Timed out: {found.id} has not answered. It takes the change at its next contact.")
-        found = next(each for each in api.call("GET", "/nodes", list[Node]) if each.id == found.id)
+        found = api.call("GET", f"/nodes/{quote(found.id, safe='')}", Node)
     return found
 
 
@@ -151,7 +151,7 @@ def _settings(node: Node) -> str:
 @json_option
 def show(node: str, as_json: bool) -> None:
     """Show the versions of a ship's settings."""
-    found = Api().call("GET", f"/nodes/{quote(node, safe='')}/settings", list[SettingsVersion])
+    found = list(Api().every(f"/nodes/{quote(node, safe='')}/settings", list[SettingsVersion], lambda it: it.version))
     if as_json:
         print_json(found)
         return

@@ -41,7 +41,8 @@ def _names(entries: Iterable[RolloutEntry | Snapshot]) -> str:
 def conclude(publication: Publication, waited: bool, quiet: bool, locate: Callable[[Problem], str] = str) -> None:
     if not waited:
         if not quiet:
-            say("Published. `hawser rules rollout NAME` tells how far it has come.")
+            done = "Published" if any(publication.versions.values()) else "Retired"
+            say(f"{done}. `hawser rules rollout NAME` tells how far it has come.")
         return
     if not publication.offered:
         raise HawserError(

@@ -5,7 +5,6 @@ from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import click
-import yaml
 
 from cli.client import Api
 from cli.output import print_table, say
@@ -16,6 +15,7 @@ from hawser.core.operating import (
     Applied,
     DraftRequest,
     Publication,
+    Reviewed,
     Rollback,
     RolloutEntry,
     RuleDetail,
@@ -24,7 +24,7 @@ from hawser.core.operating import (
     RuleUpload,
 )
 from hawser.core.rulefile import MAX_FILE_BYTES, RuleSource
-from hawser.core.rules import Rule, RuleFile
+from hawser.core.rules import RuleFile
 from hawser.terminal import json_option, print_json
 
 wait_option = click.option("--wait", is_flag=True, help="Return once every connected node has answered and is loaded.")
@@ -68,7 +68,7 @@ def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: flo
     if publication:
         conclude(publication, wait, as_json, source.locate)
     elif not dry_run and not as_json:
-        say("Not published. To publish, run this again with --publish --wait.")
+        say("Not published. An approver publishes it with: hawser rules publish NAME --wait")
 
 
 @rules.command()
@@ -93,10 +93,13 @@ def draft(as_json: bool, **wish: Any) -> None:
 @rules.command()
 @click.argument("name")
 @click.option("--wait", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--version", type=click.IntRange(1, 2**31 - 1), help="The one that you looked at. Refused if there is a newer."
+)
 @json_option
-def approve(name: str, as_json: bool) -> None:
+def approve(name: str, version: int | None, as_json: bool) -> None:
     """Approve a rule's latest version."""
-    found = Api().call("POST", f"/rules/{quote(name, safe='')}/approve", RuleSummary)
+    found = Api().call("POST", f"/rules/{quote(name, safe='')}/approve", RuleSummary, Reviewed(version=version))
     print_json(found) if as_json else say(f"Version {found.version} of {found.name} is {found.state}.")
 
 
@@ -123,7 +126,7 @@ def _publication_verb(verb: str, summary: str) -> click.Command:
     return command
 
 
-_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has.")
+_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has and you may.")
 _publication_verb("retire", "Stop a rule. Changes that it has made still arrive.")
 click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help="Default: the last before this one.")(
     _publication_verb("rollback", "Publish an earlier version of a rule again.")
@@ -135,8 +138,12 @@ click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help=
 @json_option
 def rollout(name: str, as_json: bool) -> None:
     """Show the version that each node runs, or why it does not run the published one."""
-    found = Api().call("GET", f"/rules/{quote(name, safe='')}/rollout", list[RolloutEntry])
+    found = _rollout(Api(), name)
     print_json(found) if as_json else _print_rollout(found) if found else say("It runs on no node.")
+
+
+def _rollout(api: Api, name: str) -> list[RolloutEntry]:
+    return list(api.every(f"/rules/{quote(name, safe='')}/rollout", list[RolloutEntry], lambda entry: entry.node))
 
 
 def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
@@ -151,7 +158,7 @@ def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
 @json_option
 def list_rules(as_json: bool) -> None:
     """List the rules."""
-    found = Api().call("GET", "/rules", list[RuleSummary])
+    found = list(Api().every("/rules", list[RuleSummary], lambda rule: rule.name))
     if as_json:
         print_json(found)
     elif not found:
@@ -168,13 +175,14 @@ def list_rules(as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a rule, its versions, and what each node runs."""
-    rule = Api().call("GET", f"/rules/{quote(name, safe='')}", RuleDetail)
+    api = Api()
+    rule = api.call("GET", f"/rules/{quote(name, safe='')}", RuleDetail)
+    rule.nodes = _rollout(api, name)
     if as_json:
         print_json(rule)
         return
-    written = Rule.model_validate(rule.versions[-1].definition).as_written()
     say(f"# Version {rule.version}, {rule.versions[-1].state}")
-    say(yaml.safe_dump({"rules": [written]}, allow_unicode=True, sort_keys=False, default_flow_style=None))
+    say(rule.versions[-1].text)
     print_table(
         ("VERSION", "STATE", "AUTHOR", "APPROVER", "STORED"),
         [(each.version, each.state, each.author, each.approver, each.created_at) for each in rule.versions],

@@ -41,7 +41,7 @@ def accept_gap(reason: str) -> None:
 async def _initialise(config: Path | None, new_token: bool) -> str | None:
     from activities import temporal
     from hawser.settings import ShoreSettings
-    from hawser.store import identity
+    from hawser.store import people
     from hawser.store.database import Database
 
     settings = ShoreSettings.load(config)
@@ -52,5 +52,5 @@ async def _initialise(config: Path | None, new_token: bool) -> str | None:
         else:
             await database.migrate()
         await temporal.register(settings)
-        async with database.session() as session:
-            return await identity.add_administrator(session, new_token)
+        async with database.transaction() as session:
+            return await people.add_administrator(session, new_token)

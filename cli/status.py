@@ -19,15 +19,15 @@ from hawser.terminal import json_option, print_json
 @json_option
 def status(node: str | None, problems: bool, as_json: bool) -> None:
     """Show each node and each flow."""
-    found = Api().call("GET", "/status", Status, query={"node": node})
-    if problems:
-        found.nodes = [each for each in found.nodes if not each.revoked and _node_note(each)]
-        found.flows = [
-            each
-            for each in found.flows
-            if each.state == "blocked" or each.rejected > each.resent or each.open_conflicts
-        ]
-    troubled = bool(found.nodes or found.flows or _shore_note(found))
+    api, query = Api(), {"node": node, "problems": problems}
+    found = api.call("GET", "/status", Status, query=query)
+    while found.next:
+        page = api.call("GET", "/status", Status, query=query | {"after": found.next})
+        found.nodes += page.nodes
+        found.flows += page.flows
+        found.alerts += page.alerts
+        found.next = page.next
+    troubled = bool(found.nodes or found.flows or found.alerts or _shore_note(found))
     if as_json:
         print_json(found)
     elif problems and not troubled:
@@ -64,6 +64,8 @@ def _flow_note(flow: Flow) -> str:
 def _print_status(found: Status, problems: bool) -> None:
     if note := _shore_note(found):
         say(f"On the shore: {note}\n")
+    if found.alerts:
+        say("".join(f"{alert}\n" for alert in found.alerts))
     if found.nodes:
         print_table(
             ("NODE", "LINK", "LAST SEEN", "CAPTURE", "BASELINE", "SOURCE POSITION", "CONSUMER OFFSET", "CHECKPOINT"),

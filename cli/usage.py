@@ -27,7 +27,9 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 def usage(since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
     """Show the bytes on the link by day (UTC), node and rule, as far as the ships have reported them."""
     days = {name: f"{day.date()}" for name, day in (("since", since), ("until", until)) if day}
-    found = Api().call("GET", "/usage", list[UsageEntry], query=filters | days)
+    found = list(
+        Api().every("/usage", list[UsageEntry], lambda it: f"{it.day},{it.node},{it.rule or ''}", filters | days)
+    )
     if as_json:
         print_json(found)
     elif as_csv:

@@ -24,6 +24,7 @@ class _JsonLines(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
+        entry |= {name: getattr(record, name) for name in ("node", "stream") if hasattr(record, name)}
         if record.exc_info and (error := record.exc_info[1]):
             frames = traceback.extract_tb(error.__traceback__)
             entry |= {"error": describe(error), "stack": [f"{frame.filename}:{frame.lineno}" for frame in frames]}

@@ -3,14 +3,22 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import DirectoryPath, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from hawser.core.errors import InvalidInputError, suggest
 from hawser.core.rules import AnyCase
+from hawser.core.sensitive import PATTERNS
 from hawser.core.wire import Compression
+
+_MIN_KEY_CHARACTERS = 32
+_Words = Annotated[
+    tuple[Annotated[str, Field(pattern=r"[^\s_-]")], ...],
+    NoDecode,
+    BeforeValidator(lambda given: [each.strip() for each in given.split(",")] if isinstance(given, str) else given),
+]
 
 
 class SiteSettings(BaseSettings):
@@ -74,3 +82,31 @@ class ShoreSettings(SiteSettings):
     api_port: int = 8444
     delivery_overdue_seconds: float = Field(86400, gt=0)
     otlp_endpoint: str | None = None
+    temporal_ui_url: str | None = Field(None, pattern="^https?://")
+    self_approval: bool = False
+    sensitive_patterns: _Words = PATTERNS
+    sensitive_columns: _Words = ()
+    evidence_key: SecretStr = SecretStr("")
+    silent_after_seconds: float = Field(3600, ge=1, le=10**9)
+    sample_seconds: float = Field(30, ge=1, le=300)
+    webhook_url: SecretStr | None = None
+    alert_repeat_seconds: float = Field(4 * 3600, ge=1, le=10**8)
+
+    @field_validator("evidence_key")
+    @classmethod
+    def _long_enough(cls, keys: SecretStr) -> SecretStr:
+        if any(len(key) < _MIN_KEY_CHARACTERS for key in keys.get_secret_value().split()):
+            raise ValueError(f"a key needs {_MIN_KEY_CHARACTERS} random characters, as from `openssl rand -hex 32`")
+        return keys
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("http://", "https://")):
+            raise ValueError("it must start with https:// or http://")
+        return url
+
+    @property
+    def store(self) -> tuple[str, list[str]]:
+        """What opens the shore's PostgreSQL."""
+        return self.postgres_dsn.get_secret_value(), self.evidence_key.get_secret_value().split()

@@ -25,7 +25,8 @@ CREATE TABLE IF NOT EXISTS work_order (
   status ENUM('open', 'done') NOT NULL DEFAULT 'open', PRIMARY KEY (vessel, id));
 CREATE TABLE IF NOT EXISTS port_call (id INT PRIMARY KEY, port VARCHAR(60) NOT NULL, berth VARCHAR(20) NOT NULL);
 CREATE TABLE IF NOT EXISTS reading (
-  id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL, PRIMARY KEY ({key}))
+  id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL, PRIMARY KEY ({key})
+  {check})
 """
 _RULES = """\
 rules:
@@ -101,9 +102,12 @@ class _Demo:
     def run(self) -> None:
         self._fleet.up()
         self._step("1. Over a satellite link, engine readings go up, and work orders and port calls go both ways.")
-        self._sql(SHORE, _TABLES.format(counter="", vessel="vessel VARCHAR(63) NOT NULL,", key="vessel, id"))
+        check = ", CONSTRAINT plausible_rpm CHECK (rpm < 200)"
+        self._sql(
+            SHORE, _TABLES.format(counter="", vessel="vessel VARCHAR(63) NOT NULL,", key="vessel, id", check=check)
+        )
         for ship in self._layout.ships:
-            self._sql(ship, _TABLES.format(counter="AUTO_INCREMENT", vessel="", key="id"))
+            self._sql(ship, _TABLES.format(counter="AUTO_INCREMENT", vessel="", key="id", check=""))
         rules = self._layout.folder / "demo-rules.yaml"
         rules.write_text(_RULES, "utf-8")
         self._hawser("sandbox", "link", _SHIP, "up", "--rate", "128KiB/s", "--rtt", "600ms")
@@ -139,6 +143,7 @@ class _Demo:
         self._hawser("status")
         self._overtake()
         self._clash()
+        self._hand_over()
         self._point_onwards()
 
     def _overtake(self) -> None:
@@ -165,6 +170,7 @@ class _Demo:
     def _clear_last_run(self) -> None:
         for conflict in self._open_conflicts():
             self._hawser("conflicts", "resolve", str(conflict), "--take", "shore", "--reason", "Restart.")
+        self._sql(_SHIP, "DELETE FROM reading WHERE rpm >= 200")
         run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
         self._sql(
             SHORE, f"DELETE FROM work_order WHERE vessel = '{_SHIP}' AND id <= 5; DELETE FROM port_call WHERE id = 1"
@@ -195,12 +201,23 @@ class _Demo:
         choice = '--take shore --column status=ship --reason "Both edits stand"'
         click.echo(f"  {self._typed} conflicts resolve {conflict} {choice}")
 
+    def _hand_over(self) -> None:
+        self._sql(_SHIP, "INSERT INTO reading (taken_at, rpm) VALUES (NOW(), 9999.9)")
+        ((reading,),) = self._sql(_SHIP, "SELECT MAX(id) FROM reading")
+        run_json(self._layout, [*HAWSER, "wait", "--node", _SHIP])
+        self._step(
+            f"8. You are on duty. That conflict waits, and engine reading {reading} has not arrived. Find out why:"
+        )
+        click.echo(f"  {run_json(self._layout, [*HAWSER, 'console'])['url']}")
+        click.echo(f"  It signs you in once; `{self._typed} console` gives another.")
+        click.echo("  Your browser will warn of the certificate, which is the sandbox's own.")
+
     def _point_onwards(self) -> None:
         self._step("The sandbox is still running. Where to look next:")
         for command, purpose in (
             (f"sandbox sql {_SHIP}", "write on the ship"),
             ("sandbox sql shore", "watch it arrive"),
-            ("events list --rule work-orders --key ship-1,1", "follow one row"),
+            ("where work-orders ship-1,1", "follow one row"),
             ("rules show work-orders", "see a rule"),
             ("usage", "see what the link has cost"),
             ("sandbox down", "stop it all; --wipe also deletes the data"),

@@ -17,6 +17,7 @@ import trustme
 from pymysql.constants import CLIENT
 
 from hawser.core.errors import HawserError
+from hawser.core.protocol import OFFLINE_AFTER_SECONDS
 from sandbox.layout import DATABASE, SHORE, Layout, write_private
 from sandbox.process import environment
 from sandbox.servers import HAWSER, HAWSER_SHIP
@@ -124,6 +125,11 @@ def initialise_shore(layout: Layout) -> None:
         "tls_key_file": certificate,
         "gateway_port": layout.port("shore/gateway"),
         "api_port": layout.port("shore/api"),
+        "temporal_ui_url": str(layout.description()["temporal_ui_url"]),
+        "evidence_key": layout.secret("evidence") + layout.secret("evidence/2"),
+        "self_approval": True,
+        "silent_after_seconds": OFFLINE_AFTER_SECONDS,
+        "sample_seconds": 10,
     }
     _write_settings(layout, SHORE, settings)
     renew = [] if layout.recall("token") else ["--new-token"]

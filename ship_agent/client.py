@@ -16,7 +16,7 @@ from hawser.logs import describe
 from hawser.settings import ShipSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
-from hawser.site.markers import PULSE_SECONDS, Marker, write_marker
+from hawser.site.markers import PULSE_SECONDS, Marker, pulse, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
@@ -170,7 +170,7 @@ class ShipClient:
         while True:
             barrier = self._state.get(Offer).barrier
             async with self._pool.connection() as mysql:
-                await write_marker(mysql, Marker.PULSE)
+                self._health.retention_seconds = await pulse(mysql)
                 if barrier != self._state.get(Cursor).barrier:
                     await write_marker(mysql, Marker.BARRIER, str(barrier))
             self._worked("markers")
@@ -198,6 +198,7 @@ class ShipClient:
     async def _save_health(self) -> None:
         while True:
             self._health.as_of, self._health.capture = self._clock.now(), self._capture_status()
+            self._health.behind_seconds = self._behind_seconds()
             self._state.put(self._health)
             self._link.meter.save(self._state)
             if self._gauges.read(self._queue_end, self._sender.briefed, self._listener.commands_ready):
@@ -205,6 +206,13 @@ class ShipClient:
                     wake.set()
             self._worked("health")
             await self._clock.sleep(SAMPLE_SECONDS)
+
+    def _behind_seconds(self) -> float:
+        """How far the capture is behind MySQL. While intake works through Kafka, its cursor does not tell."""
+        cursor = self._state.get(Cursor)
+        read_all = self._captured_at is not None and (cursor.offset or 0) >= self._queue_end
+        known = read_all or (self._silent_seconds() > 2 * PULSE_SECONDS and self._health.capture.state != "blocked")
+        return self._clock.now().timestamp() - cursor.pulse_ms / 1000 if cursor.pulse_ms and known else 0
 
     def _capture_status(self) -> CaptureStatus:
         status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")

@@ -143,6 +143,9 @@ class Health(BaseModel):
     last_contact: datetime | None = None
     link_error: str | None = None
     clock_ahead_seconds: int = 0
+    retention_seconds: int = 0
+    behind_seconds: float = 0
+    """Of the binlog, and of the capture that reads it."""
     retries: int = 0
     last_error: str | None = None
     last_error_at: datetime | None = None

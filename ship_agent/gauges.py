@@ -160,7 +160,9 @@ class Gauges:
             yield from quotas.rule_alarms(rules[rule], backlog.queue_bytes, "ship")
         for rule, backlog in self._state.get(ShoreBacklogs).backlogs.items():
             yield from quotas.rule_alarms(rules[rule], backlog.queue_bytes, "shore") if rule in rules else ()
-        if ahead := self._state.get(Health).clock_ahead_seconds:
+        health = self._state.get(Health)
+        yield from quotas.binlog_alarms(health.retention_seconds, health.behind_seconds)
+        if ahead := health.clock_ahead_seconds:
             amount = f"{format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} the shore's"
             yield Alarm(kind="clock", message=f"The ship's clock is {amount}, so its windows are off. Set it.")
 

@@ -11,12 +11,14 @@ from hawser.core.operating import Justification, ListQuery
 from hawser.core.plan import Plan
 from hawser.core.protocol import Count
 from hawser.core.rules import AnyCase, End, Name
+from hawser.core.sensitive import MASK
 from hawser.core.values import Row
 
 
 class ConflictQuery(ListQuery):
     state: Annotated[State, BeforeValidator(str.upper)] | None = None
     key: str | None = None
+    open: bool | None = None
 
 
 class Conflict(BaseModel):
@@ -51,6 +53,7 @@ class Side(BaseModel):
 class ConflictDetail(Conflict):
     columns: list[str]
     differing: list[str]
+    masked: list[str] = Field(description="The sensitive columns, whose values are not shown.")
     ship: Side | None = Field(description="Null until it has been read.")
     shore: Side | None
     verdict: Side | None
@@ -66,6 +69,7 @@ class Decision(Justification):
 class BulkDecision(Decision):
     rule: Name | None = None
     node: Name | None = None
+    conflicts: dict[Count, Count] = Field({}, max_length=500, description="Instead: ids, each with its revision.")
 
 
 class BulkResult(BaseModel):
@@ -90,7 +94,8 @@ def differing(plan: Plan, evidence: Evidence) -> list[str]:
 
 
 def _texts(plan: Plan, row: Row) -> dict[str, str | None]:
+    shown = (MASK if at in plan.sensitive else value for at, value in enumerate(row))
     return {
         column.name: f"0x{value.hex().upper()}" if isinstance(value, bytes) else None if value is None else str(value)
-        for column, value in zip(plan.columns, row, strict=True)
+        for column, value in zip(plan.columns, shown, strict=True)
     }

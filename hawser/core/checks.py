@@ -12,7 +12,6 @@ from hawser.core.plan import Assignment
 from hawser.core.policies import Finding, setting_findings
 from hawser.core.rules import NODE_PREFIX, End, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table, TableName
-from hawser.core.sensitive import sensitive_problems
 from hawser.core.transforms import converter, inverse, transformed
 from hawser.core.values import parse_value
 
@@ -29,7 +28,6 @@ def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     if rule.sent_by("shore"):
         findings = findings or [*_shore_source_findings(rule, table), *_cascade_findings(rule, table, "the shore")]
     problems = [Problem(rule.name, path, message) for path, message in findings]
-    problems += sensitive_problems(rule)
     if table.triggers and rule.written_on("shore"):
         message = (
             f"writes to {table.name}, whose triggers ({', '.join(table.triggers)}) will fire for synced rows. "

@@ -14,7 +14,7 @@ from hawser.core.errors import InvalidInputError, RulesRefusedError, suggest
 from hawser.core.operating import DraftRequest, RuleDraft
 from hawser.core.rules import MAX_RULES, Rule, parse_rules
 from hawser.core.schema import Column, Table, TableName, quote
-from hawser.core.sensitive import is_sensitive
+from hawser.core.sensitive import Policy
 
 _OVERSIZED = ("tinyblob", "blob", "mediumblob", "longblob", "mediumtext", "longtext")
 
@@ -28,6 +28,7 @@ class Shore(NamedTuple):
     """The published ones."""
     uncaptured: Collection[str]
     """Databases."""
+    policy: Policy
 
 
 def choose_tables(wanted: Sequence[str], visible: Sequence[TableName]) -> list[TableName]:
@@ -110,18 +111,16 @@ def _entry(name: str, table: Table, request: DraftRequest, shore: Shore) -> Iter
     yield "    columns:"
     needed = [column for column in table.columns if column.required or column.name in table.key]
     for column in table.columns:
-        why = _objection(column)
+        why = "sensitive" if shore.policy.marks(table.name, column.name) else _objection(column)
         if why and column not in needed:
             yield f"      # - {_scalar(column.name)}  # {why}"
         else:
             yield f"      - {_scalar(column.name)}{f'  # APPROVE: {why}, but the target needs it' if why else ''}"
-    if flagged := [_scalar(column.name) for column in needed if is_sensitive(column.name)]:
+    if flagged := [_scalar(column.name) for column in needed if shore.policy.marks(table.name, column.name)]:
         yield f"    sensitive: [{', '.join(flagged)}]"
 
 
 def _objection(column: Column) -> str | None:
-    if is_sensitive(column.name):
-        return "sensitive"
     return f"oversized ({column})" if column.type in _OVERSIZED else "generated" if column.generated else None
 
 

@@ -20,6 +20,10 @@ class NotFoundError(InvalidInputError):
     pass
 
 
+class ForbiddenError(HawserError):
+    """The caller is known, and may not do this."""
+
+
 class OvertakenError(HawserError):
     """Something happened since the caller looked."""
 

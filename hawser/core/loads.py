@@ -47,6 +47,7 @@ class Snapshot(BaseModel):
 
 
 class DifferingKey(BaseModel):
+    id: int
     key: str
     kind: Literal["missing", "extra", "different"]
     mended: bool

@@ -12,6 +12,7 @@ from hawser.core.loads import Snapshot
 from hawser.core.outlook import Figures
 from hawser.core.protocol import CaptureStatus, Count, Sentence
 from hawser.core.rules import MAX_RULES, AnyCase, Name
+from hawser.core.troubles import Alert
 
 AttributeName = Annotated[str, Field(pattern=r"^\w{1,63}$")]
 
@@ -21,6 +22,20 @@ class Failure(BaseModel):
 
     error: str
     problems: list[Problem] = []
+
+
+class Paging(BaseModel):
+    """In the order of names. For the next page, give the last name as `after`."""
+
+    limit: int = Field(1000, ge=1, le=5000)
+    after: Sentence | None = None
+
+
+class NumberPaging(BaseModel):
+    """Oldest first. For the next page, give the last number as `after`."""
+
+    limit: int = Field(1000, ge=1, le=5000)
+    after: Count = 0
 
 
 class NewNode(BaseModel):
@@ -99,10 +114,19 @@ class Flow(Figures):
     last_error: str | None
 
 
+class StatusQuery(BaseModel):
+    node: Name | None = None
+    problems: bool = Field(False, description="Only what needs attention.")
+    limit: int = Field(100, ge=1, le=1000, description="Of nodes to look at.")
+    after: Sentence | None = None
+
+
 class Status(BaseModel):
     shore: CaptureStatus
     nodes: list[Node]
     flows: list[Flow]
+    alerts: list[Alert] = Field([], description="The active ones that no node or flow here shows.")
+    next: str | None = Field(None, description="The `after` of the next page.")
 
 
 class Barriers(BaseModel):
@@ -184,11 +208,23 @@ class RuleVersion(BaseModel):
     approver: str | None
     created_at: datetime
     definition: dict[str, JsonValue]
+    text: str = Field(description="As in a rule file.")
+    differences: list[str] = Field(description="From the version before it.")
 
 
 class RuleDetail(RuleSummary):
     versions: list[RuleVersion]
-    nodes: list[RolloutEntry]
+    consequences: list[str] = Field(description="Of publishing the latest version.")
+    rollout: dict[Literal["waiting", "active", "refused"], int] = Field(description="Counts of nodes.")
+    nodes: list[RolloutEntry] = Field(description="The first page of its rollout.")
+
+
+class RolloutQuery(Paging):
+    behind: bool = Field(False, description="Only the nodes that do not run the published version.")
+
+
+class Reviewed(BaseModel):
+    version: Count | None = Field(None, description="The one that was looked at. Refused if there is a newer.")
 
 
 class Rollback(BaseModel):
@@ -228,7 +264,7 @@ class Event(BaseModel):
     key: str
     new_key: str | None
     operation: str
-    result: Result
+    result: Result | None = Field(description="Null only among the whereabouts of a row, while it has none.")
     reason: str | None
     conflict: int | None
     absorbed_by: str | None
@@ -249,28 +285,6 @@ class Justification(BaseModel):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
-class AuditEntry(BaseModel):
-    id: int
-    at: datetime
-    actor: str
-    action: str
-    node: str | None
-    rule: str | None
-    subject: str
-    detail: str
-
-
-class Alert(BaseModel):
-    id: int
-    kind: str
-    node: str | None
-    rule: str | None
-    message: str
-    active: bool
-    raised_at: datetime
-    cleared_at: datetime | None
-
-
 class ListQuery(BaseModel):
     """Newest first. For the next page, give the last id as `before`."""
 
@@ -280,7 +294,14 @@ class ListQuery(BaseModel):
     before: Count | None = None
 
 
-class UsageQuery(BaseModel):
+class AlertQuery(ListQuery):
+    kind: Sentence | None = None
+    active: bool | None = None
+
+
+class UsageQuery(Paging):
+    """For the next page, give the last day, node and rule as `after`, with commas between."""
+
     rule: Name | None = None
     node: Name | None = None
     since: date | None = Field(None, description="Default: a month before the end.")

@@ -11,8 +11,9 @@ from hawser.core.dataset import Bounds, bounds
 from hawser.core.filters import Condition, RowFilter, Test, bind_filter, conditions
 from hawser.core.rules import NODE_PREFIX, ColumnRule, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table
+from hawser.core.sensitive import MASK
 from hawser.core.transforms import transformed
-from hawser.core.values import Row, Value, digest, parse_value
+from hawser.core.values import Row, Value, digest, key_text, parse_value
 
 
 class Assignment(BaseModel):
@@ -114,6 +115,24 @@ class Plan:
         """Of a listed column in the row."""
         item = self.rule.listed(name)
         return self.items.index(item) if item in self.items else None
+
+    @cached_property
+    def sensitive(self) -> frozenset[int]:
+        """The positions whose values are masked when shown, and encrypted when kept."""
+        return frozenset(at for name in self.rule.sensitive if (at := self.position(name)) is not None)
+
+    def shown_key(self, key: Row) -> str:
+        return key_text([MASK if at in self.sensitive else part for at, part in enumerate(key)])
+
+    def spellings(self, key: Row) -> set[str]:
+        """A key is found as the shore has it, or without the parts that the rule adds, in any letter case."""
+        found = {key_text(key).casefold()}
+        if self.constants:
+            found.add(key_text([part for at, part in enumerate(key) if at not in self.constants]).casefold())
+        return found
+
+    def has_key(self, keys: Sequence[Row], typed: str) -> bool:
+        return any(typed.casefold() in self.spellings(key) for key in keys)
 
     @cached_property
     def window_position(self) -> int:

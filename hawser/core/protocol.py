@@ -81,7 +81,7 @@ class Backlog(BaseModel):
 class Alarm(BaseModel):
     """An alert of a ship, or of its backlog."""
 
-    kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock)$")
+    kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock|binlog_expiring)$")
     rule: Sentence | None = None
     message: Sentence
     action: QuotaAction | None = None

@@ -7,7 +7,7 @@ from typing import Literal
 
 from hawser.core.protocol import Alarm
 from hawser.core.rules import Quota, Rule
-from hawser.core.units import format_size
+from hawser.core.units import format_duration, format_size
 
 _ACTIONS = {
     "block": "It is blocked until that shrinks. Nothing is deleted, and transfer goes on.",
@@ -34,6 +34,13 @@ def disk_alarms(min_free_bytes: int, free_bytes: int) -> Iterator[Alarm]:
     if free_bytes < min_free_bytes:
         message = f"The ship has under {format_size(min_free_bytes)} of free disk, and is blocked. Make room."
         yield Alarm(kind="disk_quota_hard", message=message, action="block")
+
+
+def binlog_alarms(retention_seconds: int, behind_seconds: float) -> Iterator[Alarm]:
+    if 0 < retention_seconds < 2 * behind_seconds:
+        kept = format_duration(retention_seconds)
+        message = f"The capture is behind by over half of the {kept} for which MySQL keeps its binlog."
+        yield Alarm(kind="binlog_expiring", message=message)
 
 
 def _alarms(quota: Quota | None, used_bytes: int, subject: str) -> Iterator[Alarm]:

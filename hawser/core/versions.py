@@ -65,8 +65,8 @@ def selects_within(one: Running, other: Running, end: End) -> bool:
     return all(any(test == wanted and values <= allowed for test, values in mine) for wanted, allowed in parts(other))
 
 
-def differences(old: Rule, new: Rule) -> Iterator[str]:
-    """One line for each setting or column."""
+def differences(old: Rule, new: Rule, literals: bool = True) -> Iterator[str]:
+    """One line for each setting or column. A filter's literals can be the values of a sensitive column."""
     before, after = old.as_written(), new.as_written()
 
     def shown(value: object) -> str:
@@ -78,7 +78,7 @@ def differences(old: Rule, new: Rule) -> Iterator[str]:
             yield from (f"- column {shown(item)}" for item in was if item not in now)
             yield from (f"+ column {shown(item)}" for item in now if item not in was)
         elif was != now:
-            yield f"~ {key}: {shown(was)} -> {shown(now)}"
+            yield f"~ {key}: {shown(was)} -> {shown(now)}" if literals or key != "filter" else "~ filter"
 
 
 def consequences(old: Rule | None, new: Rule) -> Iterator[str]:

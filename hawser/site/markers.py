@@ -29,6 +29,13 @@ async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
     await mysql.rows(f"UPDATE {MARKERS.sql} SET n = n + 1, note = {literal(note)} WHERE kind = '{kind}'")
 
 
+async def pulse(mysql: MySQL) -> int:
+    """Gives the seconds for which MySQL keeps its binlog, and so this pulse. 0 is for ever."""
+    await write_marker(mysql, Marker.PULSE)
+    ((seconds, days),) = await mysql.texts("SELECT @@binlog_expire_logs_seconds, @@expire_logs_days")
+    return int(seconds) or int(days) * 86400
+
+
 async def last_note(mysql: MySQL, kind: Marker) -> str:
     return (await mysql.texts(f"SELECT note FROM {MARKERS.sql} WHERE kind = '{kind}' FOR UPDATE"))[0][0]
 

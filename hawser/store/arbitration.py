@@ -25,13 +25,17 @@ Act = Callable[[Case, Decision, str], None]
 
 
 async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
-    filters = query.node, query.rule, query.state, query.key, query.before, query.limit
+    key = None if query.key is None else conflicts.spelling_digest(query.key)
+    filters = query.node, query.rule, query.state, key, query.before, query.limit, query.open
     return [Conflict.model_validate(dict(row)) for row in await session.all("list_conflicts", identifiers, *filters)]
 
 
-async def show(session: Session, plans: Plans, identifier: int) -> ConflictDetail:
-    """Under the lock, so that the revision is that of the rows."""
+async def show(session: Session, plans: Plans, identifier: int, viewer: str | None) -> ConflictDetail:
+    """Under the lock, so that the revision is that of the rows. No `viewer` is for one who is audited as deciding."""
     case = await conflicts.lock(session, plans, identifier)
+    if viewer:
+        what = case.node, case.plan.rule.name, f"conflict {case.id}", f"the evidence at revision {case.revision}"
+        await session.run("audit", viewer, "evidence.view", *what)
     (found,) = await find(session, ConflictQuery(), [identifier])
     plan, verdict = case.plan, case.verdict
     # A verdict is shown beside the evidence that it was made on, unless the rule has changed its columns since.
@@ -45,6 +49,7 @@ async def show(session: Session, plans: Plans, identifier: int) -> ConflictDetai
         **dict(found),
         columns=[column.name for column in plan.columns],
         differing=differing(plan, evidence),
+        masked=[plan.columns[at].name for at in sorted(plan.sensitive)],
         ship=side(plan, evidence.side(plan, "ship")),
         shore=side(plan, evidence.side(plan, "shore")),
         verdict=side(plan, verdict and Version(verdict.ruling.row, verdict.decided_by)),
@@ -85,13 +90,15 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
 
 
 async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:
-    if not decision.rule and not decision.node:
-        raise InvalidInputError("Name a conflict, or choose several by rule, by node or by both.")
-    rows = await session.all("undecided_conflicts", decision.node, decision.rule, MAX_BULK + 1)
-    done, skipped = [], {}
+    named = decision.conflicts
+    if bool(named) == bool(decision.rule or decision.node):
+        raise InvalidInputError("Either name the conflicts, or choose them by rule, by node or by both.")
+    rows = await session.all("undecided_conflicts", decision.node, decision.rule, MAX_BULK + 1, list(named) or None)
+    done, skipped = [], dict.fromkeys(named.keys() - {row["id"] for row in rows}, "There is no such conflict.")
     for (identifier,) in rows[:MAX_BULK]:
+        own = decision.model_copy(update={"revision": named.get(identifier, decision.revision)})
         try:
-            await decide(session, plans, identifier, act, decision, person)
+            await decide(session, plans, identifier, act, own, person)
             done.append(identifier)
         except (InvalidInputError, OvertakenError) as error:
             skipped[identifier] = str(error)

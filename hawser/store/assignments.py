@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from asyncpg import Record
 
-from hawser.core.operating import RolloutEntry
+from hawser.core.operating import RolloutEntry, RolloutQuery
 from hawser.core.plan import Assignment, Plan
 from hawser.core.protocol import OFFLINE_AFTER_SECONDS, RuleOffer, RulesAnswer
 from hawser.core.rules import Rule
@@ -130,9 +130,9 @@ def absence(row: Record) -> str | None:
     )
 
 
-async def rollout(session: Session, rules: Collection[str]) -> list[RolloutEntry]:
-    entries = []
-    for row in await session.all("rollout", list(rules), OFFLINE_AFTER):
+async def rollout(session: Session, rules: Collection[str], query: RolloutQuery | None = None) -> list[RolloutEntry]:
+    entries, page = [], (query.after, query.limit, query.behind) if query else (None, None, False)
+    for row in await session.all("rollout", list(rules), OFFLINE_AFTER, *page):
         entries.append(entry := RolloutEntry.model_validate(dict(row)))
         if entry.state == "refused":
             entry.reason = "\n".join(map(str, entry.problems))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from hashlib import sha256
 
 import msgpack
 
@@ -11,7 +12,7 @@ from hawser.core.errors import NotFoundError
 from hawser.core.evidence import Evidence
 from hawser.core.plan import Plan
 from hawser.core.units import counted
-from hawser.core.values import Row, key_text
+from hawser.core.values import Row
 from hawser.store import journal
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Session
@@ -27,10 +28,10 @@ async def read(session: Session, plans: Plans, identifier: int) -> Case:
     return Case(
         **{name: row[name] for name in plain.split()},
         plan=await plans.one(session, row["assignment"]),
-        key=msgpack.unpackb(row["key"], use_list=False),
-        evidence=Evidence.unpack(row["evidence"]),
+        key=msgpack.unpackb(session.vault.open(row["key"]), use_list=False),
+        evidence=Evidence.unpack(session.vault.open(row["evidence"])),
         states=list(map(State, row["states"])),
-        verdict=row["verdict"] and Verdict.unpack(row["verdict"]),
+        verdict=row["verdict"] and Verdict.unpack(session.vault.open(row["verdict"])),
     )
 
 
@@ -39,10 +40,19 @@ async def lock(session: Session, plans: Plans, identifier: int) -> Case:
     return await read(session, plans, identifier)
 
 
+def _sealed(session: Session, case: Case, plain: bytes) -> bytes:
+    return session.vault.seal(plain, case.plan.sensitive)
+
+
+def spelling_digest(spelling: str) -> bytes:
+    return sha256(spelling.casefold().encode(errors="replace")).digest()[:8]
+
+
 async def save(session: Session, case: Case) -> None:
     verdict, closed = case.verdict, not is_open(case.state)
-    standing = case.plan.assignment.id, case.states, case.revision, case.evidence.pack(), case.summary, case.blocked_by
-    decision = verdict and verdict.pack(), verdict and verdict.ruling.taken, case.decided_by, case.reason, case.sent
+    evidence, ruling = _sealed(session, case, case.evidence.pack()), verdict and _sealed(session, case, verdict.pack())
+    standing = case.plan.assignment.id, case.states, case.revision, evidence, case.summary, case.blocked_by
+    decision = ruling, verdict and verdict.ruling.taken, case.decided_by, case.reason, case.sent
     await session.run("save_conflict", case.id, *standing, *decision, case.overdue, case.diverged, closed)
     if closed:
         await journal.signal(
@@ -94,10 +104,11 @@ def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: 
 
 
 async def add(session: Session, case: Case, barrier: int, supersedes: int | None = None) -> None:
-    plan, text = case.plan, key_text(case.key).replace("\0", "\\0")
-    what = case.node, plan.rule.name, case.identity, msgpack.packb(case.key), text, _tables(plan)
+    plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
+    key, spellings = _sealed(session, case, msgpack.packb(case.key)), map(spelling_digest, plan.spellings(case.key))
+    what = case.node, plan.rule.name, case.identity, key, text, list(spellings), _tables(plan)
     line = supersedes, case.since, barrier, case.deferrals
-    standing = plan.assignment.id, case.states, case.evidence.pack(), case.summary, case.overdue
+    standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
     case.id = await session.value("open_conflict", *what, *line, *standing)
     await journal.signal(session, "conflict", [case.id])
 

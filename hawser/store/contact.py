@@ -42,7 +42,7 @@ async def save_report(session: Session, ship: Identity, report: Report) -> None:
         )
     if report.alarms or has_alerts:
         await journal.set_alarms(
-            session, node, "^(clock|(disk_)?quota_.*)$", [(node, alarm) for alarm in report.alarms]
+            session, node, "^(clock|binlog_expiring|(disk_)?quota_.*)$", [(node, alarm) for alarm in report.alarms]
         )
     for identifier, count in report.counted.items():
         await expiring.confirm(session, node, identifier, count)

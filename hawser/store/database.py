@@ -1,7 +1,7 @@
 """Connections, named queries, migrations and wake-ups."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
 from importlib.resources import files
@@ -12,6 +12,7 @@ import orjson
 
 from hawser.core.errors import HawserError, InvalidInputError
 from hawser.core.named_sql import parse_queries
+from hawser.store.vault import Vault
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[asyncpg.Record] | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
@@ -49,8 +50,8 @@ class Channel(StrEnum):
 
 
 class Session:
-    def __init__(self, connection: "Connection") -> None:
-        self._connection = connection
+    def __init__(self, connection: "Connection", vault: Vault) -> None:
+        self._connection, self.vault = connection, vault
 
     async def all(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         return await self._connection.fetch(_QUERIES[query], *arguments)
@@ -94,12 +95,12 @@ async def _keep_session(_connection: "Connection") -> None:
 class Database:
     FORMAT = len(_MIGRATIONS)
 
-    def __init__(self, dsn: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
-        self._dsn, self._pool = dsn, pool
+    def __init__(self, dsn: str, pool: "asyncpg.Pool[asyncpg.Record]", vault: Vault) -> None:
+        self._dsn, self._pool, self._vault = dsn, pool, vault
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, dsn: str) -> AsyncIterator[Self]:
+    async def open(cls, dsn: str, evidence_keys: Sequence[str] = ()) -> AsyncIterator[Self]:
         """Connects on first use, so that a role can start while PostgreSQL is down."""
         settings = {
             # An acknowledgement is a promise, whatever the server's default.
@@ -108,6 +109,7 @@ class Database:
             # Most queries have optional conditions, which a generic plan cannot use an index for.
             "plan_cache_mode": "force_custom_plan",
             "jit": "off",
+            "default_transaction_isolation": "read committed",
         }
         pool = await asyncpg.create_pool(
             dsn,
@@ -120,7 +122,7 @@ class Database:
             server_settings=settings,
         )
         try:
-            yield cls(dsn, pool)
+            yield cls(dsn, pool, Vault(evidence_keys))
         finally:
             pool.terminate()
 
@@ -128,7 +130,7 @@ class Database:
     async def session(self) -> AsyncIterator[Session]:
         try:
             async with self._pool.acquire(timeout=30) as connection:
-                yield Session(connection)
+                yield Session(connection, self._vault)
         except _UNAVAILABLE as error:
             raise StoreUnavailableError(error) from None
         except (asyncpg.CharacterNotInRepertoireError, asyncpg.UntranslatableCharacterError):
@@ -155,7 +157,8 @@ class Database:
                 role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
                 await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
                 await run(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}")
-                records = "rule_versions, approvals, node_settings, results, audit, migrations"
+                records = "rule_versions, approvals, node_settings, results, audit, audit_drafts, migrations"
+                await run(f"REVOKE INSERT ON audit FROM {role}")
                 await run(f"REVOKE UPDATE, DELETE ON {records} FROM {role}")
 
     async def role(self) -> str:

@@ -67,8 +67,11 @@ async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> Co
     return copies
 
 
-async def save(session: Session, emission: Emission, before: Cursor, cursor: Cursor, now_ms: int) -> None:
-    await _save_commands(session, emission.commands, cursor.boundary, now_ms)
+async def save(
+    session: Session, emission: Emission, before: Cursor, cursor: Cursor, now_ms: int
+) -> list[list[Command]]:
+    """Gives the commands as they were stored together."""
+    stored = await _save_commands(session, emission.commands, cursor.boundary, now_ms)
     if emission.outside:
         await _count_outside(session, emission.outside)
     if emission.own_writes:
@@ -96,16 +99,18 @@ async def save(session: Session, emission: Emission, before: Cursor, cursor: Cur
         # An earlier step may have begun the transaction, for other ships.
         everyone = before.seq > before.boundary or len(nodes) > _MAX_NAMED_NODES
         await session.notify(Channel.NEWS, *([""] if everyone else nodes))
+    return stored
 
 
-async def _save_commands(session: Session, commands: list[Command], boundary: int, now_ms: int) -> None:
+async def _save_commands(session: Session, commands: list[Command], boundary: int, now_ms: int) -> list[list[Command]]:
     if not commands:
-        return
-    rows = []
+        return []
+    rows, stored = [], []
     for page in pages(commands, boundary):
         for (audience, origin), part in _by_audience(page).items():
             body = wire.encode(Batch(SHORE_EPOCH, [command.change for command in part]))
             rows.append((audience, page[-1].change.seq, origin, page[0].opens, *summarise(part[0].plan, part), body))
+            stored.append(part)
     await session.run_many("add_commands", rows)
     await _add_members(session, (command.audience for command in commands))
     counts, own = Counter[int](), []
@@ -118,6 +123,7 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
     last = {command.audience.id: command.change.seq for command in commands}
     await session.run_many("grow_audience", [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
     await session.run_many("count_own", own)
+    return stored
 
 
 async def _add_members(session: Session, of: Iterable[Audience]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from pydantic import JsonValue, ValidationError
 
@@ -22,8 +22,9 @@ async def read(session: Session, node: str) -> Governance:
     return Governance.model_validate(dict(row))
 
 
-async def versions(session: Session, node: str) -> list[SettingsVersion]:
-    return [SettingsVersion.model_validate(dict(row)) for row in await session.all("settings_versions", node)]
+async def versions(session: Session, node: str, after: int = 0, limit: int | None = None) -> list[SettingsVersion]:
+    rows = await session.all("settings_versions", node, after, limit)
+    return [SettingsVersion.model_validate(dict(row)) for row in rows]
 
 
 async def change(session: Session, node: str, changes: Mapping[str, JsonValue], person: str) -> None:
@@ -77,6 +78,10 @@ async def usage(session: Session, query: UsageQuery) -> list[UsageEntry]:
     # A ship's clock may be ahead.
     until = query.until or datetime.now(UTC).date() + timedelta(days=1)
     since = query.since or until - min(timedelta(days=_DEFAULT_DAYS), until - until.min)
-    return [
-        UsageEntry.model_validate(dict(row)) for row in await session.all("usage", query.node, query.rule, since, until)
-    ]
+    try:
+        day, node, rule = (query.after or f"{since},,").split(",")
+        after = date.fromisoformat(day), node, rule
+    except ValueError:
+        raise InvalidInputError("Give `after` as a day, a node and a rule, such as 2026-01-31,ship-1,jobs.") from None
+    rows = await session.all("usage", query.node, query.rule, since, until, *after, query.limit)
+    return [UsageEntry.model_validate(dict(row)) for row in rows]

@@ -1,10 +1,11 @@
-"""Who may call: people with tokens, and nodes from enrolment to revocation. Secrets are stored hashed."""
+"""Nodes, from enrolment to revocation. Secrets are stored hashed."""
 
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
+from hawser.core.case import AUTOMATIC
 from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, suggest
 from hawser.core.protocol import Enrolment, Identity
 from hawser.store import assignments, conflicts
@@ -17,56 +18,59 @@ class NotAuthorisedError(HawserError):
     pass
 
 
-def _hashed(secret: str) -> bytes:
+def hashed(secret: str) -> bytes:
     # Every secret is long and random, so a fast hash is enough.
     return sha256(secret.encode(errors="replace")).digest()
 
 
-async def add_administrator(session: Session, replace: bool) -> str | None:
-    """A new token, unless there is someone already and `replace` is false."""
-    token = f"hawser_{secrets.token_urlsafe(32)}"
-    added = await session.value("reset_person" if replace else "add_first_person", "admin", _hashed(token))
-    return token if added else None
+async def node_ids(
+    session: Session, after: str | None = None, limit: int | None = None, revoked: bool = True
+) -> list[str]:
+    return [row["id"] for row in await session.all("node_ids", after, limit, revoked)]
 
 
-async def person(session: Session, token: str) -> str:
-    if name := await session.value("person", _hashed(token)):
-        return str(name)
-    raise NotAuthorisedError("This needs a person's token. Set HAWSER_TOKEN to the one that `hawser shore init` made.")
+async def _audit(session: Session, person: str, verb: str, node: str, attributes: Mapping[str, str | None]) -> None:
+    detail = ", ".join(f"no {name}" if value is None else f"{name}={value}" for name, value in attributes.items())
+    await session.run("audit", person, f"node.{verb}", node, None, f"node {node}", detail)
 
 
 async def require_node(session: Session, node: str) -> None:
-    known = [row["id"] for row in await session.all("node_ids")]
-    if node not in known:
+    if not await session.value("has_node", node):
+        known = await node_ids(session)
         raise NotFoundError(f'There is no node "{node}". {suggest(node, known, "See `hawser nodes list`.")}')
 
 
-async def add_node(session: Session, node: str, attributes: Mapping[str, str]) -> tuple[str, datetime]:
+async def add_node(session: Session, node: str, attributes: Mapping[str, str], person: str) -> tuple[str, datetime]:
     """A one-time enrolment code, and when it expires. A node with no token gets a fresh one."""
     if node.lower() == "shore":
         raise InvalidInputError('"shore" is the name of the shore. Choose another.')
     code = secrets.token_hex(16)
     await session.run("lock_rules")
-    expires_at = await session.value("add_node", node, attributes, _hashed(code), CODE_LIFETIME)
+    expires_at = await session.value("add_node", node, attributes, hashed(code), CODE_LIFETIME)
     if expires_at is None:
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
     await session.run("add_delivery", node)
     await assignments.offer(session, node)
+    await _audit(session, person, "add", node, attributes)
     return code, expires_at
 
 
-async def set_attributes(session: Session, node: str, attributes: Mapping[str, str | None]) -> None:
+async def set_attributes(session: Session, node: str, attributes: Mapping[str, str | None], person: str) -> None:
     await session.run("lock_rules")
     await _change(session, "set_attributes", node, attributes)
     await assignments.offer(session, node)
+    if attributes:
+        await _audit(session, person, "attributes", node, attributes)
 
 
-async def ask_rotation(session: Session, node: str) -> None:
+async def ask_rotation(session: Session, node: str, person: str) -> None:
     await _change(session, "ask_rotation", node)
+    await _audit(session, person, "rotate", node, {})
 
 
-async def revoke(session: Session, node: str) -> None:
+async def revoke(session: Session, node: str, person: str) -> None:
     await _change(session, "revoke", node)
+    await _audit(session, person, "revoke", node, {})
     await assignments.signal_publications(session)
 
 
@@ -77,9 +81,9 @@ async def _change(session: Session, query: str, node: str, *arguments: object) -
 
 
 async def enrol(database: Database, enrolment: Enrolment) -> Identity:
-    token_hash = _hashed(enrolment.token)
+    token_hash = hashed(enrolment.token)
     async with database.transaction() as session:
-        row = await session.one("enrolling", _hashed(enrolment.code.lower()))
+        row = await session.one("enrolling", hashed(enrolment.code.lower()))
         # The same ship may ask twice, if the answer was lost.
         if row is None or row["token_hash"] not in (None, token_hash):
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
@@ -101,12 +105,14 @@ async def enrol(database: Database, enrolment: Enrolment) -> Identity:
                     await assignments.compare_afresh(session, node)
         if epoch:
             await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
+            if row["token_hash"] is None:
+                await session.run("audit", AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
     raise HawserError(f"The shore is still applying {node}'s earlier changes. See `hawser status`, and try again.")
 
 
 async def authenticate(session: Session, token: str) -> Identity:
-    token_hash = _hashed(token)
+    token_hash = hashed(token)
     row = await session.one("authenticate", token_hash)
     if row is None:
         raise NotAuthorisedError(
@@ -118,4 +124,4 @@ async def authenticate(session: Session, token: str) -> Identity:
 
 
 async def offer_token(session: Session, node: str, token: str) -> None:
-    await session.run("offer_token", node, _hashed(token))
+    await session.run("offer_token", node, hashed(token))

@@ -12,6 +12,7 @@ from hawser.store.database import Channel, Session
 from hawser.store.settling import Settling
 from hawser.store.testimony import Identities, Testimony
 
+SHARDS = 4
 _AIMED_BYTES = 1 << 20
 
 

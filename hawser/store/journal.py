@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from hawser.core.operating import Alert, AuditEntry, ListQuery
+from hawser.core.audit import AuditEntry, AuditQuery
+from hawser.core.operating import AlertQuery
 from hawser.core.protocol import Alarm
+from hawser.core.troubles import Alert, Trouble
 from hawser.store.database import Channel, Session
 
 Workflow = Literal["publication", "conflict", "delivery", "snapshot"]
@@ -13,6 +15,7 @@ AlertKind = Literal[
     "conflict_overdue",
     "delivery_overdue",
     "shore_capture",
+    "binlog_expiring",
     "shore_change_rejected",
     "drift",
     "rule_halted",
@@ -37,21 +40,24 @@ async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: s
     )
 
 
-async def set_alarms(session: Session, node: str | None, kinds: str, alarms: Sequence[tuple[str, Alarm]]) -> None:
+async def set_alerts(session: Session, node: str | None, kinds: str, troubles: Iterable[Trouble]) -> None:
     """Of the kinds that match that pattern, on one node or all, exactly these are then active."""
     active = {tuple(row[:3]): row["message"] for row in await session.all("active_alerts", node, kinds)}
-    wanted = {(alarm.kind, where, alarm.rule): alarm.message for where, alarm in alarms if re.match(kinds, alarm.kind)}
-    for place in active.keys() - wanted.keys():
-        await session.run("clear_alert", *place)
-    for place, message in wanted.items() - active.items():
-        await session.run("raise_alert", *place, message)
+    wanted = {(each.kind, each.node, each.rule): each.message for each in troubles if re.match(kinds, each.kind)}
+    await session.run_many("clear_alert", active.keys() - wanted.keys())
+    await session.run_many("raise_alert", [(*place, message) for place, message in wanted.items() - active.items()])
 
 
-async def audit_entries(session: Session, query: ListQuery) -> list[AuditEntry]:
-    rows = await session.all("audit_entries", query.node, query.rule, query.before, query.limit)
-    return [AuditEntry.model_validate(dict(row)) for row in rows]
+async def set_alarms(session: Session, node: str | None, kinds: str, alarms: Sequence[tuple[str, Alarm]]) -> None:
+    troubles = (Trouble(kind=it.kind, node=where, rule=it.rule, message=it.message) for where, it in alarms)
+    await set_alerts(session, node, kinds, troubles)
 
 
-async def alerts(session: Session, query: ListQuery) -> list[Alert]:
-    rows = await session.all("alerts", query.node, query.rule, query.before, query.limit)
+async def audit_entries(session: Session, query: AuditQuery) -> list[AuditEntry]:
+    filters = query.node, query.rule, query.actor, query.action, query.before, query.after, query.limit
+    return [AuditEntry.model_validate(dict(row)) for row in await session.all("audit_entries", *filters)]
+
+
+async def alerts(session: Session, query: AlertQuery) -> list[Alert]:
+    rows = await session.all("alerts", query.node, query.rule, query.kind, query.active, query.before, query.limit)
     return [Alert.model_validate(dict(row)) for row in rows]

@@ -11,12 +11,12 @@ from hawser.core.dataset import slide_seconds
 from hawser.core.errors import InvalidInputError
 from hawser.core.governance import NodeSettings
 from hawser.core.loads import DifferingKey, LoadSelection, Snapshot, SnapshotQuery, Verb, Verification
+from hawser.core.operating import NumberPaging
 from hawser.core.rules import DatasetWindow, Rule
 from hawser.core.snapshot import Job, Purpose, Status
 from hawser.core.units import parse_seconds
-from hawser.core.values import key_text
 from hawser.store import asks, snapshots
-from hawser.store.assignments import OFFLINE_AFTER
+from hawser.store.assignments import OFFLINE_AFTER, Plans
 from hawser.store.database import Session
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
@@ -76,11 +76,14 @@ async def current(
     return list(map(_shown, reversed(rows)))
 
 
-async def differing_keys(session: Session, identifier: int, limit: int) -> list[DifferingKey]:
-    await snapshots.read(session, identifier)
+async def differing_keys(session: Session, plans: Plans, identifier: int, paging: NumberPaging) -> list[DifferingKey]:
+    job = await snapshots.read(session, identifier)
+    shown = (await plans.one(session, job.assignment or job.since)).shown_key
     return [
-        DifferingKey.model_validate({"key": key_text(asks.unpacked(key)), "kind": _KINDS[mismatch], "mended": mended})
-        for key, mismatch, mended in await session.all("list_differences", identifier, limit)
+        DifferingKey(id=number, key=shown(asks.unpacked(key)), kind=_KINDS[mismatch], mended=mended)
+        for number, key, mismatch, mended in await session.all(
+            "list_differences", identifier, paging.limit, paging.after
+        )
     ]
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from zlib import crc32
 
 from hawser.core import wire
-from hawser.core.changes import Batch
+from hawser.core.changes import Batch, Change
 from hawser.core.errors import HawserError
 from hawser.core.plan import Plan
 from hawser.core.protocol import Acknowledgement, Identity, Piece
@@ -20,8 +20,8 @@ from hawser.store.identity import NotAuthorisedError
 _MAX_WAITING_PARCELS = 256
 _MAX_WAITING_BYTES = 8 * wire.MAX_BATCH_BYTES
 
-Span = Callable[[int, int], AbstractContextManager[None]]
-"""Traces the storing of a batch, given its first seq and its number of changes."""
+Span = Callable[[Sequence[Change]], AbstractContextManager[None]]
+"""Traces the storing of a batch."""
 
 
 class Reception:
@@ -106,7 +106,7 @@ class Reception:
         if len(new) < len(changes):
             batch = batch._replace(changes=new)
             ends, body = last_seqs(new, plans), wire.encode(batch)
-        with self._span(new[0].seq, len(new)):
+        with self._span(new):
             received, _ = await session.one("lock_stream", *self._stream) or (0, 0)
             await inbox.store(session, self._stream, (received + 1, received + len(new)), batch, body)
             await session.run("mark_sent", self._node, "up", list(ends), list(ends.values()))

@@ -13,7 +13,7 @@ from hawser.core.rules import End, Rule
 from hawser.core.snapshot import Purpose
 from hawser.core.units import counted
 from hawser.core.values import Row
-from hawser.store import asks, journal, loads, results, snapshots
+from hawser.store import asks, events, journal, loads, results, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Session
 
@@ -38,7 +38,7 @@ async def _seek(
     session: Session, plans: Plans, rule: str, assignments: Mapping[str, Record], wish: Resending
 ) -> dict[tuple[str, End], int]:
     """Notes the keys. Gives the number of changes by node and source."""
-    only = results.parse_id(wish.id, wish.node) if wish.id else None
+    only = events.parse_id(wish.id, wish.node) if wish.id else None
     counts: defaultdict[tuple[str, End], int] = defaultdict(int)
     last, again = 0, bool(wish.id or wish.key)
     while runs := await session.all("rejected_runs", last, rule, wish.node, again):
@@ -46,13 +46,13 @@ async def _seek(
         for run in runs:
             plan, epoch = await plans.one(session, run["assignment"]), run["epoch"]
             source: End = "shore" if epoch == results.SHORE_RUN else "ship"
-            keys_of = results.keys_by_seq(run["receipts"])
+            keys_of = {each.seq: each.keys for each in results.read_receipts(session, run["receipts"])}
             sought: defaultdict[str, list[Row]] = defaultdict(list)
             marked = []
             for node, seq in zip(run["nodes"], run["seqs"], strict=True):
                 if seq not in keys_of or (only and only not in ((node, epoch, seq), (None, epoch, seq))):
                     continue
-                if wish.key and not results.has_key(plan, keys_of[seq], wish.key):
+                if wish.key and not plan.has_key(keys_of[seq], wish.key):
                     continue
                 # What the shore could make no command of is for any ship that selects it.
                 for each in assignments if node == SHORE else {node} & assignments.keys():

@@ -3,12 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import yaml
 from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.checks import check_overlap
-from hawser.core.errors import InvalidInputError, NotFoundError, RulesRefusedError, suggest
-from hawser.core.operating import Publication, RuleSummary, RuleVersion, StoredRule
+from hawser.core.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    NotFoundError,
+    OvertakenError,
+    RulesRefusedError,
+    suggest,
+)
+from hawser.core.operating import Paging, Publication, RolloutQuery, RuleDetail, RuleSummary, RuleVersion, StoredRule
+from hawser.core.people import Caller, Role
 from hawser.core.plan import mapped_part
 from hawser.core.rules import Rule
 from hawser.core.schema import Column, Table
@@ -52,7 +61,7 @@ async def store(session: Session, candidates: Sequence[Candidate], author: str, 
     """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
     await session.run("lock_rules")
     await _refuse_overlaps(session, candidates)
-    latest = {row["rule"]: row for row in await session.all("latest_versions")}
+    latest = {row["rule"]: row for row in await session.all("latest_versions", None, None)}
     running, stored = await published(session), []
     for rule, table in candidates:
         row, target = latest.get(rule.name), mapped_part(rule, table)
@@ -65,7 +74,14 @@ async def store(session: Session, candidates: Sequence[Candidate], author: str, 
         if changed and not dry_run:
             definition = rule.model_dump(mode="json", exclude_none=True)
             await session.run("add_version", rule.name, version, definition, _TABLE.dump_python(target), author)
-            await _audit(session, author, "store", rule.name, version, "; ".join(lines))
+            await _audit(
+                session,
+                author,
+                "store",
+                rule.name,
+                version,
+                "; ".join(differences(before or rule, rule, literals=False)),
+            )
         effects = list(consequences(running.get(rule.name), rule)) if running.get(rule.name) != rule else []
         stored.append(
             StoredRule(name=rule.name, version=version, changed=changed, differences=lines, consequences=effects)
@@ -78,27 +94,48 @@ async def _audit(session: Session, person: str, verb: str, name: str, version: i
     await session.run("audit", person, f"rule.{verb}", None, name, subject, detail)
 
 
-async def approve(session: Session, name: str, version: int, person: str) -> None:
+class Approving(NamedTuple):
+    """Who asks for an approval, and whether policy lets an author approve their own version."""
+
+    caller: Caller
+    own_versions: bool
+
+
+async def approve(session: Session, name: str, version: int, by: Approving) -> None:
+    """Unless somebody has."""
+    row, person = (await _versions(session, name))[version - 1], by.caller.name
+    if row["approver"]:
+        return
+    if not by.caller.has(Role.APPROVER) or (row["author"] == person and not by.own_versions):
+        why = "wrote it" if by.caller.has(Role.APPROVER) else "is no approver"
+        raise ForbiddenError(
+            f'Version {version} of rule "{name}" needs approval, and {person} {why}. '
+            f"Store it without --publish, and have an approver run: hawser rules approve {name}"
+        )
     if await session.value("approve", name, version, person):
-        await _audit(session, person, "approve", name, version)
+        sensitive = ", ".join(_candidate(row).rule.sensitive)
+        await _audit(session, person, "approve", name, version, sensitive and f"with the sensitive columns {sensitive}")
 
 
-async def publish(session: Session, versions: Mapping[str, int | None], person: str, verb: str = "publish") -> int:
+async def publish(session: Session, versions: Mapping[str, int | None], by: Approving, verb: str = "publish") -> int:
     """Approves the versions, and leaves the rest to the Publication workflow. None retires a rule."""
     for name, version in versions.items():
         if version:
-            await approve(session, name, version, person)
+            await approve(session, name, version, by)
         await (session.run("publish", name, version) if version else session.run("retire", name))
-        await _audit(session, person, verb, name, version)
-    identifier = int(await session.value("add_publication", versions, person))
+        await _audit(session, by.caller.name, verb, name, version)
+    identifier = int(await session.value("add_publication", versions, by.caller.name))
     await journal.signal(session, "publication", [identifier])
     return identifier
 
 
-async def latest(session: Session, name: str) -> tuple[Rule, int]:
+async def latest(session: Session, name: str, reviewed: int | None) -> tuple[Rule, int]:
     """The latest version, if it may run beside the published rules."""
     await session.run("lock_rules")
-    return await _runnable(session, (await _versions(session, name))[-1])
+    row = (await _versions(session, name))[-1]
+    if reviewed not in (None, row["version"]):
+        raise OvertakenError(f'Rule "{name}" is at version {row["version"]}, not {reviewed}. Look at it again.')
+    return await _runnable(session, row)
 
 
 async def earlier(session: Session, name: str, version: int | None) -> tuple[Rule, int]:
@@ -119,10 +156,10 @@ async def _runnable(session: Session, row: Record) -> tuple[Rule, int]:
     return _candidate(row).rule, row["version"]
 
 
-async def retire(session: Session, name: str, person: str) -> int:
+async def retire(session: Session, name: str, by: Approving) -> int:
     await session.run("lock_rules")
     await _versions(session, name)
-    return await publish(session, {name: None}, person, "retire")
+    return await publish(session, {name: None}, by, "retire")
 
 
 async def publication(session: Session, identifier: int) -> Publication:
@@ -140,19 +177,42 @@ async def published(session: Session) -> dict[str, Rule]:
     return {row["rule"]: _candidate(row).rule for row in await session.all("published_versions")}
 
 
-async def summaries(session: Session) -> list[RuleSummary]:
-    return [_summary(row) for row in await session.all("latest_versions")]
+async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
+    return [_summary(row) for row in await session.all("latest_versions", paging.after, paging.limit)]
 
 
-async def versions(session: Session, name: str) -> tuple[RuleSummary, list[RuleVersion]]:
+async def require(session: Session, name: str) -> None:
+    if not await session.value("has_rule", name):
+        await _versions(session, name)
+
+
+async def detail(session: Session, name: str) -> RuleDetail:
     rows = await _versions(session, name)
-    return _summary(rows[-1]), [RuleVersion.model_validate(dict(row)) for row in rows]
+    written = [_candidate(row).rule for row in rows]
+    running = written[version - 1] if (version := rows[0]["published_version"]) else None
+    versions = [
+        RuleVersion.model_validate(
+            {**row, "text": _text(rule), "differences": list(differences(before, rule)) if before else []}
+        )
+        for row, rule, before in zip(rows, written, [None, *written], strict=False)
+    ]
+    return RuleDetail(
+        **dict(_summary(rows[-1])),
+        versions=versions,
+        consequences=[] if version == len(rows) else list(consequences(running, written[-1])),
+        rollout=dict(map(tuple, await session.all("rollout_counts", name))),
+        nodes=await rollout(session, [name], RolloutQuery(limit=100)),
+    )
+
+
+def _text(rule: Rule) -> str:
+    return yaml.safe_dump({"rules": [rule.as_written()]}, allow_unicode=True, sort_keys=False, default_flow_style=None)
 
 
 async def _versions(session: Session, name: str) -> list[Record]:
     if rows := await session.all("versions_of", name):
         return rows
-    known = [row["rule"] for row in await session.all("latest_versions")]
+    known = [row["rule"] for row in await session.all("latest_versions", None, None)]
     raise NotFoundError(f'There is no rule "{name}". {suggest(name, known, "See `hawser rules list`.")}')
 
 

@@ -8,17 +8,19 @@ from asyncpg import Record
 from hawser.core.errors import Problem
 from hawser.core.governance import Governance
 from hawser.core.loads import Snapshot
-from hawser.core.operating import Flow, Node, Status
+from hawser.core.operating import Flow, Node, Status, StatusQuery
 from hawser.core.outlook import Direction, Outlook
 from hawser.core.protocol import Backlog, CaptureStatus, Report
 from hawser.core.quotas import rule_alarms
 from hawser.core.rules import Rule
 from hawser.core.snapshot import Purpose
-from hawser.store import backlogs, loads
+from hawser.core.troubles import Alert
+from hawser.store import backlogs, identity, loads
 from hawser.store.assignments import OFFLINE_AFTER, absence
 from hawser.store.database import Session
 from hawser.store.emission import capture_status
 
+_ALERTS_BESIDE = ("drift", "dataset_window", "delivery_overdue", "shore_quota_warning")
 _NO_REPORT = Report(client_version="", capture=CaptureStatus())
 
 
@@ -128,13 +130,27 @@ def _flow(
     )
 
 
-async def nodes(session: Session, node: str | None = None) -> list[Node]:
-    return [_node(row) for row in await session.all("node_statuses", node, OFFLINE_AFTER)]
+async def nodes(session: Session, names: Sequence[str]) -> list[Node]:
+    return [_node(row) for row in await session.all("node_statuses", names, OFFLINE_AFTER)]
 
 
-async def read_status(session: Session, node: str | None) -> Status:
-    flows = await session.all("flow_statuses", node)
-    rows = {row["id"]: row for row in await session.all("node_statuses", node, OFFLINE_AFTER)}
+async def read_page(session: Session, query: StatusQuery) -> Status:
+    names = [query.node] if query.node else await identity.node_ids(session, query.after, query.limit)
+    found = await read_status(session, names)
+    found.next = names[-1] if not query.node and len(names) == query.limit else None
+    rows = await session.all("alerts_beside_status", names, not query.after, _ALERTS_BESIDE)
+    found.alerts = [Alert.model_validate(dict(row)) for row in rows if row["kind"] != "shore_capture"]
+    if query.problems:
+        found.nodes = [it for it in found.nodes if not it.revoked and (it.reason or it.alerts or it.capture.notices)]
+        found.flows = [
+            it for it in found.flows if it.state == "blocked" or it.rejected > it.resent or it.open_conflicts
+        ]
+    return found
+
+
+async def read_status(session: Session, names: Sequence[str]) -> Status:
+    flows, node = await session.all("flow_statuses", names), names[0] if len(names) == 1 else None
+    rows = {row["id"]: row for row in await session.all("node_statuses", names, OFFLINE_AFTER)}
     reports = {identifier: last_report(row) for identifier, row in rows.items()}
     shore = await capture_status(session)
     jobs, kept = defaultdict(list), dict(map(tuple, await session.all("count_shores_kept")))

@@ -27,7 +27,7 @@ async def outstanding(
     found = {} if wait.conflict is not None else await _ships(session, wait)
     while not found and wait.rounds < _MAX_ROUNDS:
         found = await _round(session, wait, write_fence)
-    for flow in (await read_status(session, None)).flows if found and explain else ():
+    for flow in (await read_status(session, list(found))).flows if found and explain else ():
         if flow.node in found and flow.pending_events:
             why = f" {flow.reason}" if flow.reason else ""
             what = "change" if flow.direction == "up" else "command"

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bench.office import open_office
 from sandbox.fleet import Fleet
 from tests.integration.world import World
 
@@ -55,6 +56,22 @@ def world(fleet, tmp_path):
     world = World(fleet, tmp_path)
     yield world
     world.restore()
+
+
+@pytest.fixture
+def office(fleet):
+    """Empty records of its own behind an api role, for a test that edits them, or that needs the default settings."""
+    with open_office(fleet.layout) as office:
+        yield office
+
+
+@pytest.fixture
+def desk(office, tmp_path, fleet):
+    """A world whose `hawser` command talks to the office."""
+    desk = World(fleet, tmp_path)
+    desk.env |= {"HAWSER_URL": office.url, "HAWSER_TOKEN": office.token, "HAWSER_CA_FILE": str(fleet.layout.ca_file)}
+    desk.env |= {"no_proxy": "127.0.0.1"}
+    return desk
 
 
 @pytest.fixture(params=["up", pytest.param("down", marks=pytest.mark.long)])

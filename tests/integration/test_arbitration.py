@@ -1,7 +1,5 @@
 """People look at conflicts and decide them."""
 
-import hashlib
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.integration.test_conflicts import clash, values
@@ -60,8 +58,7 @@ def test_a_stale_revision_is_refused(world):
 
 
 def test_of_two_people_who_decide_at_once_one_wins_and_the_other_is_told(world):
-    conflicts, token = clash(world, range(5)), secrets.token_urlsafe()
-    world.postgres("INSERT INTO people VALUES ($1, $2)", world.named("x_desk"), hashlib.sha256(token.encode()).digest())
+    conflicts, token = clash(world, range(5)), world.person("x_desk", "arbiter")
     people = {"ship": world.named("x_desk"), "shore": "admin"}
     apis = {"ship": client(world, "api", token), "shore": client(world, "api", world.layout.description()["token"])}
     winners = {}

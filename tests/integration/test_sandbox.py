@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -132,6 +133,12 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         assert re.search(r"ahead of [1-9][\d,]+ older readings", shown)
         assert shown.count("the berth is P12.") == 2
         assert (sandbox / "sandbox.json").read_text() == described
+
+        reading = re.search(r"engine reading (\d+) has not arrived", shown)[1]
+        assert "plausible_rpm" in run("env/bin/hawser", "where", "engine-readings", reading)
+        (page,) = re.findall(r"(https://\S+/console/)#/sign-in", shown)
+        trust = ssl.create_default_context(cafile=json.loads(described)["ca_file"])
+        assert "Where is my row?" in httpx.get(f"{page}zh.json", verify=trust, trust_env=False).text
 
         def states():
             return sorted(each["state"] for each in json.loads(run("env/bin/hawser", "conflicts", "list", "--json")))

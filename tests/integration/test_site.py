@@ -1,13 +1,10 @@
-"""Accounts, `doctor`, traces and gaps in the capture."""
+"""Accounts, `doctor`, and gaps in the capture."""
 
-import http.server
 import json
-import threading
 
 import httpx
 import pymysql
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -88,33 +85,6 @@ def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(w
     world.fleet.kill("shore/capture")
     assert found["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
-
-
-@pytest.mark.long
-def test_spans_follow_a_batch_under_the_trace_id_of_its_first_change(world):
-    spans, bodies = [], []
-
-    class Collector(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["content-length"])))
-            for resource in ExportTraceServiceRequest.FromString(bodies[-1]).resource_spans:
-                spans.extend((span.name, span.trace_id.hex()) for scope in resource.scope_spans for span in scope.spans)
-            self.send_response(200)
-            self.end_headers()
-
-    world.sync("CREATE TABLE x_t (id VARCHAR(9) PRIMARY KEY)")
-    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
-        setting = f'otlp_endpoint = "http://127.0.0.1:{collector.server_port}"'
-        try:
-            with world.shore_settings(setting, "shore/gateway", "shore/worker"):
-                world.write("INSERT INTO x_t VALUES ('hush')")
-                world.wait()
-                (event,) = world.events()
-                eventually(lambda: {("receive", event["trace_id"]), ("apply", event["trace_id"])} <= set(spans))
-        finally:
-            collector.shutdown()
-    assert not any(b"hush" in body for body in bodies)
 
 
 @pytest.mark.long

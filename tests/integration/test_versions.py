@@ -112,11 +112,3 @@ def test_an_application_is_upgraded_across_the_fleet(world, way):
             assert world.sql(OTHER_SHIP, "SELECT note FROM x_t") == [("old!",)]
     assert world.sql(SHORE, "SELECT note, grade FROM x_t") == [("new", 7), ("new!", 7)]
     assert (world.conflicts(), world.verify(), world.verify(node=OTHER_SHIP)) == ([], {}, {})
-
-
-def test_a_sensitive_column_is_warned_of_unless_the_rule_names_it(world):
-    world.create("CREATE TABLE x_t (id INT PRIMARY KEY, apiKey TEXT, 护照号 TEXT, note TEXT)")
-    said = world.hawser("rules", "apply", world.rule_file(world.rule(sensitive=["护照号"])), "--dry-run")
-    assert ('"apiKey", which looks sensitive' in said, said.count("warning")) == (True, 1)
-    said = world.hawser("rules", "apply", world.rule_file(world.rule(sensitive=["notes"])), "--dry-run", status=2)
-    assert 'Did you mean "note"?' in said

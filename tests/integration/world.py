@@ -1,6 +1,5 @@
 """A test's handle on the shared sandbox: it acts as a user does, through SQL and the two commands."""
 
-import asyncio
 import json
 import re
 import secrets
@@ -17,6 +16,7 @@ from click.testing import CliRunner
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
+from bench.office import run as _run
 from cli.main import main
 from hawser.core.governance import NodeSettings
 from hawser.site import kafka
@@ -41,17 +41,12 @@ def eventually(probe, seconds=90):
     return answer
 
 
-def _run(coroutine):
-    """In a thread, since the test may be running a loop of its own."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
-
-
 class World:
     def __init__(self, fleet, folder):
         self.fleet, self.layout, self.folder = fleet, fleet.layout, folder
         # In SQL and rules, `x_` stands for a prefix that no other test has.
         self.prefix = f"t{secrets.token_hex(3)}_"
+        self.env = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None}
         self.go("up")
 
     def go(self, direction):
@@ -63,7 +58,7 @@ class World:
         return re.sub(r"(?<![\w/])x_", self.prefix, text)
 
     def _invoke(self, command, arguments, status, env=None):
-        variables = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None, **(env or {})}
+        variables = self.env | (env or {})
         result = CliRunner().invoke(
             command, [self.named(str(a)) for a in arguments], env=variables, catch_exceptions=False
         )
@@ -228,6 +223,10 @@ class World:
         found = self.json("alerts", "list", *(["--rule", rule] if rule else []))
         return [alert for alert in found if alert["kind"] == kind and alert["active"]]
 
+    def person(self, name, *roles):
+        """Their token."""
+        return self.json("users", "add", name, *(f"--role={role}" for role in roles))["token"]
+
     def audit(self, rule="x_t"):
         return [(entry["actor"], entry["action"]) for entry in self.json("audit", "list", "--rule", rule)]
 
@@ -266,6 +265,7 @@ class World:
             config.write_text(settings)
             for role in roles:
                 self.fleet.kill(role)
+                self.fleet.start(role)
 
     @contextmanager
     def postgres_failing(self, event, table, when="true"):
@@ -376,6 +376,20 @@ class World:
                 return await queue.bounds()
 
         return _run(ask())
+
+    def queue_text(self, site=SHIP):
+        """What its Kafka still holds. On disk that is compressed."""
+
+        async def read():
+            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site}/kafka')}") as queue:
+                (offset, end), values = await queue.bounds(), []
+                while offset < end:
+                    for record in await queue.read(offset, 1):
+                        offset = record.offset + 1
+                        values.append(record.value or b"")
+                return b"".join(values).decode()
+
+        return _run(read())
 
     def outbox_parts(self):
         with closing(sqlite3.connect(self.layout.folder / SHIP / "client/state.sqlite")) as state:

@@ -1,8 +1,17 @@
-CREATE TABLE people (
-  name text PRIMARY KEY,
-  token_hash bytea NOT NULL UNIQUE,
-  created_at timestamptz NOT NULL DEFAULT now()
+CREATE TABLE people (name text PRIMARY KEY, roles text[] NOT NULL);
+CREATE UNIQUE INDEX ON people (lower(name));
+
+CREATE TABLE tokens (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  person text NOT NULL REFERENCES people ON DELETE CASCADE,
+  kind text NOT NULL CHECK (kind IN ('token', 'link', 'session')),
+  -- The token that a link or a session was made with.
+  root bigint REFERENCES tokens ON DELETE CASCADE,
+  hash bytea NOT NULL UNIQUE,
+  expires_at timestamptz NOT NULL,
+  revoked boolean NOT NULL DEFAULT false
 );
+CREATE VIEW working_tokens AS SELECT * FROM tokens WHERE kind = 'token' AND NOT revoked AND expires_at > now();
 
 CREATE TABLE nodes (
   id text PRIMARY KEY,
@@ -50,7 +59,7 @@ CREATE TABLE usage (
   down bigint NOT NULL,
   PRIMARY KEY (node, day, rule, epoch)
 );
-CREATE INDEX ON usage (day);
+CREATE INDEX ON usage (day, node);
 
 CREATE TABLE rule_versions (
   rule text NOT NULL,
@@ -197,10 +206,12 @@ CREATE TABLE exceptions (
   conflict bigint,
   fetching bytea,
   resent boolean NOT NULL DEFAULT false,
+  number bigint GENERATED ALWAYS AS IDENTITY,
   PRIMARY KEY (node, epoch, seq)
 );
 CREATE INDEX ON exceptions (seq) WHERE epoch = 0;
 CREATE INDEX ON exceptions (node, fetching) WHERE result IS NULL;
+CREATE INDEX ON exceptions (number) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
 CREATE INDEX ON exceptions (rule, node) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
 
 -- Changes that did not travel. Each fate is as in hawser/core/spared.py.
@@ -293,15 +304,16 @@ CREATE TABLE emitting (assignment bigint PRIMARY KEY, start_position text NOT NU
 
 -- A ship gets commands under the version that it runs, or else under the one that it will run.
 CREATE VIEW due_to_emit AS
-SELECT DISTINCT ON (a.node, a.rule) a.id AS assignment
+SELECT DISTINCT ON (a.node, a.rule) a.id AS assignment, a.node, a.rule
 FROM assignments a JOIN rule_versions v USING (rule, version)
 WHERE a.state <> 'ended' AND v.definition->>'direction' <> 'up'
   AND EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted)
 ORDER BY a.node, a.rule, a.state = 'active' DESC, a.id DESC;
 
 CREATE VIEW due_to_switch AS
-SELECT a.node, a.rule FROM due_to_emit d FULL JOIN emitting e USING (assignment) JOIN assignments a ON a.id = assignment
-WHERE d.assignment IS NULL OR e.assignment IS NULL;
+SELECT node, rule FROM (
+  SELECT * FROM due_to_emit UNION ALL SELECT id, node, rule FROM emitting JOIN assignments ON id = assignment
+) due_or_running GROUP BY node, rule, assignment HAVING count(*) = 1;
 
 -- The baselines of rows that ships keep but that are no longer sent. A party is the ships with the same attributes.
 CREATE TABLE stale (rule text, key_hash bytea, party text, baseline bytea NOT NULL);
@@ -427,7 +439,9 @@ CREATE TABLE conflicts (
   -- A digest of rule and key that all spellings of the key share.
   identity bytea NOT NULL,
   key bytea NOT NULL,
+  -- As it is shown, and digests of the ways in which it can be typed.
   key_text text NOT NULL,
+  spellings bytea[] NOT NULL,
   -- Its table on the shore, then those related to it by foreign key.
   tables text[] NOT NULL,
   supersedes bigint UNIQUE REFERENCES conflicts,
@@ -462,6 +476,8 @@ CREATE INDEX ON conflicts (node) WHERE closed_at IS NULL AND NOT arrived;
 CREATE INDEX ON conflicts (blocked_by) WHERE blocked_by IS NOT NULL;
 CREATE INDEX ON conflicts (identity, node, id);
 CREATE INDEX ON conflicts (rule, id);
+CREATE INDEX ON conflicts (node, id);
+CREATE INDEX ON conflicts (state, id);
 
 -- The assignments that both ends run.
 CREATE VIEW runnable AS
@@ -539,9 +555,24 @@ CREATE TABLE sought (
   PRIMARY KEY (rule, source, purpose, node, key_hash)
 );
 
+-- See hawser/core/audit.py. Hawser's own account can only read it.
 CREATE TABLE audit (
+  id bigint PRIMARY KEY,
+  at timestamptz NOT NULL,
+  actor text NOT NULL,
+  action text NOT NULL,
+  node text,
+  rule text,
+  subject text NOT NULL,
+  detail text NOT NULL,
+  hash text NOT NULL
+);
+CREATE INDEX ON audit (node, id);
+CREATE INDEX ON audit (rule, id);
+
+-- Entries wait here until their transaction commits. The chain's lock is then its last, so it causes no deadlock.
+CREATE TABLE audit_drafts (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-  at timestamptz NOT NULL DEFAULT now(),
   actor text NOT NULL,
   action text NOT NULL,
   node text,
@@ -550,6 +581,28 @@ CREATE TABLE audit (
   detail text NOT NULL
 );
 
+CREATE FUNCTION chain_audit() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
+DECLARE
+  last audit;
+  moment timestamptz;
+BEGIN
+  PERFORM pg_advisory_xact_lock(hashtext('hawser audit'));
+  SELECT * INTO last FROM audit ORDER BY id DESC LIMIT 1;
+  moment := clock_timestamp();
+  INSERT INTO audit
+  SELECT coalesce(last.id, 0) + 1, moment, NEW.actor, NEW.action, NEW.node, NEW.rule, NEW.subject, NEW.detail,
+    encode(sha256(string_agg(coalesce(convert_to(length(bytes) || ':', 'UTF8') || bytes, '-'), ',' ORDER BY n)), 'hex')
+  FROM unnest(ARRAY[
+    '1', coalesce(last.hash, ''), (coalesce(last.id, 0) + 1)::text,
+    to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+    NEW.actor, NEW.action, NEW.node, NEW.rule, NEW.subject, NEW.detail
+  ]) WITH ORDINALITY AS fields (field, n), convert_to(field, 'UTF8') AS bytes;
+  DELETE FROM audit_drafts WHERE id = NEW.id;
+  RETURN NULL;
+END $$;
+REVOKE ALL ON FUNCTION chain_audit FROM PUBLIC;
+CREATE CONSTRAINT TRIGGER chain AFTER INSERT ON audit_drafts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION chain_audit();
+
 CREATE TABLE alerts (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   kind text NOT NULL,
@@ -557,9 +610,44 @@ CREATE TABLE alerts (
   rule text,
   message text NOT NULL,
   raised_at timestamptz NOT NULL DEFAULT now(),
-  cleared_at timestamptz
+  cleared_at timestamptz,
+  -- For the webhook: when it is next to hear of this, how often it has, and the tries since.
+  tell_at timestamptz DEFAULT now(),
+  told integer NOT NULL DEFAULT 0,
+  tries integer NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX ON alerts (kind, node, rule) NULLS NOT DISTINCT WHERE cleared_at IS NULL;
+CREATE INDEX ON alerts (node, id);
+CREATE INDEX ON alerts (cleared_at);
+CREATE INDEX ON alerts (tell_at) WHERE tell_at IS NOT NULL;
+
+-- Of the certificate that each HTTP role last started with.
+CREATE TABLE certificates (role text PRIMARY KEY, expires_at timestamptz NOT NULL);
+
+-- When some worker last did what only one should do in a period, and the last revision of a flow that it saw.
+CREATE TABLE turns (name text PRIMARY KEY, at timestamptz NOT NULL DEFAULT now(), revision bigint NOT NULL DEFAULT 0);
+INSERT INTO turns VALUES ('alerts'), ('samples');
+
+CREATE VIEW flow_counts AS
+SELECT node, rule, direction, greatest(0, sum(made - finished)) AS pending, sum(finished) AS finished
+FROM (
+  SELECT node, rule, direction, coalesce((backlog->'captured')::bigint, 0) AS made,
+    applied + rejected + conflicted + merged + expired AS finished
+  FROM flows
+  UNION ALL SELECT node, rule, 'down', changes - own, 0 FROM members JOIN audiences ON id = audience
+) parts GROUP BY node, rule, direction;
+
+CREATE TABLE samples (
+  node text NOT NULL,
+  at timestamptz NOT NULL,
+  direction text NOT NULL,
+  kept_until timestamptz NOT NULL,
+  pending bigint NOT NULL,
+  finished bigint NOT NULL,
+  latency_ms bigint,
+  PRIMARY KEY (node, at, direction)
+);
+CREATE INDEX ON samples (kept_until);
 
 -- The oldest change of each rule that has stepped out of the main stream.
 CREATE VIEW held AS

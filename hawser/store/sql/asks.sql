@@ -77,7 +77,7 @@ WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
   );
 
 -- name: list_differences
-SELECT key, mismatch, mended FROM differences WHERE snapshot = $1 ORDER BY id LIMIT $2;
+SELECT id, key, mismatch, mended FROM differences WHERE snapshot = $1 AND id > $3 ORDER BY id LIMIT $2;
 
 -- name: seek
 INSERT INTO sought SELECT $1, $2, $3, $4, unnest($5::bytea[]) ON CONFLICT DO NOTHING;

@@ -26,7 +26,7 @@ UPDATE shore SET sources = $1;
 
 -- name: due_to_emit
 SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source
-FROM due_to_emit JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
+FROM (SELECT assignment FROM due_to_emit) due JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
 
 -- name: shore_sources
 -- Of the versions that it runs, has staged or may yet stage.
@@ -150,3 +150,6 @@ FROM deliveries WHERE node = ANY($1);
 
 -- name: unanswered
 SELECT node, min(seq) AS seq FROM unanswered WHERE node = ANY($1) AND seq <= $2 GROUP BY node;
+
+-- name: answered_pages
+SELECT first_seq, changes, emitted_at FROM unfinished WHERE node = $1 AND last_seq <= ($2::jsonb->rule)::bigint;

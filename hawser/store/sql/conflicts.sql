@@ -1,9 +1,9 @@
 -- name: open_conflict
 INSERT INTO conflicts (
-  node, rule, identity, key, key_text, tables, supersedes, since, barrier, deferrals, assignment, states, evidence,
-  summary, overdue
+  node, rule, identity, key, key_text, spellings, tables, supersedes, since, barrier, deferrals, assignment, states,
+  evidence, summary, overdue
 )
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) RETURNING id;
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) RETURNING id;
 
 -- name: save_conflict
 UPDATE conflicts SET assignment = $2, states = $3, revision = $4, evidence = $5, summary = $6, blocked_by = $7,
@@ -70,15 +70,15 @@ SELECT c.id, c.rule, a.version AS rule_version, c.node, key_text AS key, c.state
   closed_at, taken, decided_by, CASE WHEN decided_by IS NOT NULL THEN reason END AS reason
 FROM conflicts c JOIN assignments a ON a.id = c.assignment
 WHERE ($1::bigint[] IS NULL OR c.id = ANY($1)) AND ($2::text IS NULL OR c.node = $2) AND ($3::text IS NULL OR c.rule = $3)
-  AND ($4::text IS NULL OR c.state = $4) AND ($5::text IS NULL OR lower(key_text) = lower($5))
-  AND ($6::bigint IS NULL OR c.id < $6)
+  AND ($4::text IS NULL OR c.state = $4) AND ($5::bytea IS NULL OR $5 = ANY(spellings))
+  AND ($6::bigint IS NULL OR c.id < $6) AND ($8::boolean IS NULL OR (closed_at IS NULL) = $8)
 ORDER BY c.id DESC LIMIT $7;
 
 -- name: undecided_conflicts
 -- By node, which is the order in which nodes are locked.
 SELECT id FROM conflicts
 WHERE closed_at IS NULL AND state IN ('DETECTED', 'AWAITING_MANUAL')
-  AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2)
+  AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND $4::bigint[] IS NULL OR id = ANY($4)
 ORDER BY node, id LIMIT $3;
 
 -- name: last_conflict

@@ -10,7 +10,7 @@ INSERT INTO node_settings (node, version, settings, previous, author) SELECT $1,
 RETURNING version;
 
 -- name: settings_versions
-SELECT * FROM node_settings WHERE node = $1 ORDER BY version;
+SELECT * FROM node_settings WHERE node = $1 AND version > $2::bigint ORDER BY version LIMIT $3;
 
 -- name: set_paused
 UPDATE nodes SET paused = $2, governance = governance + 1 WHERE id = $1 AND paused <> $2 RETURNING id;
@@ -26,14 +26,15 @@ SET up = greatest(u.up, $5), down = greatest(u.down, $6);
 -- What is not a rule's is the rest of the day's total.
 WITH sums AS (
   SELECT day, node, rule, sum(up) AS up, sum(down) AS down FROM usage
-  WHERE ($1::text IS NULL OR node = $1) AND day BETWEEN $3 AND $4 GROUP BY day, node, rule
+  WHERE ($1::text IS NULL OR node = $1) AND day BETWEEN $3 AND $4 AND (day, node) >= ($5, $6) GROUP BY day, node, rule
 ), parts AS (
-  SELECT day, node, nullif(rule, '') AS rule,
+  SELECT day, node, rule,
     greatest(0, CASE rule WHEN '' THEN 2 * up - sum(up) OVER whole ELSE up END)::bigint AS bytes_up,
     greatest(0, CASE rule WHEN '' THEN 2 * down - sum(down) OVER whole ELSE down END)::bigint AS bytes_down
   FROM sums WINDOW whole AS (PARTITION BY day, node)
 )
-SELECT * FROM parts WHERE $2::text IS NULL OR rule = $2 ORDER BY day, node, rule;
+SELECT day, node, nullif(rule, '') AS rule, bytes_up, bytes_down FROM parts p
+WHERE ($2::text IS NULL OR p.rule = $2) AND (day, node, p.rule) > ($5, $6, $7) ORDER BY day, node, p.rule LIMIT $8;
 
 -- name: unfinished_backlogs
 SELECT node, rule, sum(changes)::bigint AS pending_events, sum(change_bytes)::bigint AS pending_bytes,

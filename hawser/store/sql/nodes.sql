@@ -1,13 +1,3 @@
--- name: add_first_person
-INSERT INTO people (name, token_hash) SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM people) RETURNING name;
-
--- name: reset_person
-INSERT INTO people (name, token_hash) VALUES ($1, $2)
-ON CONFLICT (name) DO UPDATE SET token_hash = excluded.token_hash RETURNING name;
-
--- name: person
-SELECT name FROM people WHERE token_hash = $1;
-
 -- name: add_node
 INSERT INTO nodes (id, attributes, code_hash, code_expires_at) VALUES ($1, $2, $3, now() + $4::interval)
 ON CONFLICT (id) DO UPDATE SET
@@ -37,7 +27,10 @@ UPDATE nodes SET revoked = true, rotate = false, token_hash = NULL, next_token_h
 WHERE id = $1 RETURNING id;
 
 -- name: node_ids
-SELECT id FROM nodes ORDER BY id;
+SELECT id FROM nodes WHERE ($1::text IS NULL OR id > $1) AND ($3 OR NOT revoked) ORDER BY id LIMIT $2;
+
+-- name: has_node
+SELECT EXISTS (SELECT FROM nodes WHERE id = $1);
 
 -- name: enrolling
 SELECT id, epoch, state_id, token_hash FROM nodes

@@ -70,6 +70,22 @@ WHERE r.id <= $1
   AND ($6::integer IS NULL OR r.epoch = $6 AND r.last_seq >= $7 AND r.first_seq <= $7)
 ORDER BY r.id DESC LIMIT 20;
 
+-- name: list_rejections
+-- A rejection can come with more than one run: those of other origins and versions overlap its own.
+SELECT e.number, e.node, e.epoch, e.seq, e.result, e.reason, e.resent, r.origin, r.assignment, r.receipts, r.finished_at
+FROM (
+  SELECT * FROM exceptions
+  WHERE result IN ('REJECTED', 'COMMAND_REJECTED') AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2)
+    AND ($3 OR NOT resent) AND ($4::bigint IS NULL OR number < $4)
+  ORDER BY number DESC LIMIT $5
+) e JOIN LATERAL (
+  SELECT * FROM results r
+  WHERE (r.node, r.epoch, r.rule) = (CASE e.epoch WHEN 0 THEN 'shore' ELSE e.node END, e.epoch, e.rule) AND r.last_seq >= e.seq
+    AND (r.audience IS NULL OR EXISTS (SELECT FROM members m WHERE (m.node, m.audience) = (e.node, r.audience)))
+  ORDER BY r.last_seq LIMIT 20
+) r ON r.first_seq <= e.seq
+ORDER BY e.number DESC;
+
 -- name: node_statuses
 SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, n.reported_at, n.settings, n.settings_version,
   n.paused, n.governance,
@@ -77,7 +93,7 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, 
   EXISTS (
     SELECT FROM assignments a WHERE a.node = n.id AND a.state = CASE WHEN wanted THEN 'waiting' ELSE 'active' END
       AND (wanted OR NOT EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted))
-  ) OR n.id IN (SELECT node FROM due_to_switch) AS rules_pending,
+  ) OR n.id IN (SELECT node FROM due_to_switch WHERE $1::text[] IS NULL OR node = ANY($1)) AS rules_pending,
   d.received AS commands_received, d.checkpoint AS delivery_checkpoint,
   coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
   ARRAY(
@@ -85,7 +101,7 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, 
     LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (n.id, b.rule, 'up') WHERE coalesce(f.through, 0) < b.seq::bigint
   ) AS short_of_barrier, now() AS now
 FROM nodes n JOIN deliveries d ON d.node = n.id
-WHERE $1::text IS NULL OR n.id = $1 ORDER BY n.id;
+WHERE $1 IS NULL OR n.id = ANY($1) ORDER BY n.id;
 
 -- name: flow_statuses
 -- A retired rule shows for as long as it has changes without a result.
@@ -114,7 +130,7 @@ LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (a.node, a.rule, way.direct
 LEFT JOIN (
   SELECT m.node, m.rule, sum(changes - own)::bigint AS changes,
     sum(outside_events)::bigint AS outside_events, sum(outside_bytes)::bigint AS outside_bytes
-  FROM members m JOIN audiences ON id = audience WHERE $1::text IS NULL OR m.node = $1 GROUP BY m.node, m.rule
+  FROM members m JOIN audiences ON id = audience WHERE m.node = ANY($1) GROUP BY m.node, m.rule
 ) sent ON (sent.node, sent.rule, 'down') = (a.node, a.rule, way.direction)
 LEFT JOIN streams main ON (main.node, main.epoch, main.name) = (n.id, n.epoch, 'main')
 LEFT JOIN streams own ON (own.node, own.epoch, own.name) = (n.id, n.epoch, 'held:' || a.rule),
@@ -122,7 +138,7 @@ LATERAL (
   SELECT coalesce(sent.changes, (f.backlog->'captured')::bigint, 0)
     - coalesce(f.applied + f.rejected + f.conflicted + f.merged + f.expired, 0) AS pending
 ) backlog
-WHERE ($1 IS NULL OR a.node = $1) AND (a.state <> 'ended' OR backlog.pending > 0)
+WHERE a.node = ANY($1) AND (a.state <> 'ended' OR backlog.pending > 0)
 ORDER BY a.node, a.rule, way.direction DESC, a.state = 'active' DESC, a.id DESC;
 
 -- name: running_definitions

@@ -2,7 +2,10 @@
 SELECT pg_advisory_xact_lock(hashtext('hawser rules'));
 
 -- name: latest_versions
-SELECT DISTINCT ON (rule) * FROM version_states ORDER BY rule, version DESC;
+SELECT DISTINCT ON (rule) * FROM version_states WHERE $1::text IS NULL OR rule > $1 ORDER BY rule, version DESC LIMIT $2;
+
+-- name: has_rule
+SELECT EXISTS (SELECT FROM rule_versions WHERE rule = $1);
 
 -- name: versions_of
 SELECT * FROM version_states WHERE rule = $1 ORDER BY version;
@@ -108,5 +111,9 @@ SELECT a.node, a.rule,
   coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
   n.token_hash IS NOT NULL AS enrolled, n.revoked, n.last_seen, now() AS now, n.report->'capture'->>'reason' AS trouble
 FROM assignments a JOIN nodes n ON n.id = a.node
-WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked
-GROUP BY a.node, a.rule, n.id ORDER BY a.rule, a.node;
+WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked AND ($3::text IS NULL OR a.node > $3)
+GROUP BY a.node, a.rule, n.id HAVING NOT ($5 AND bool_or(a.wanted AND a.state = 'active'))
+ORDER BY a.rule, a.node LIMIT $4;
+
+-- name: rollout_counts
+SELECT state, count(*) FROM assignments a JOIN nodes n ON n.id = a.node WHERE rule = $1 AND wanted AND NOT revoked GROUP BY state;

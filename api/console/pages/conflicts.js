@@ -1,0 +1,141 @@
+import { action, byRuleAndNode, confirm, filters, live, pager, redraw, tell } from "../acting.js";
+import { get, may, post, session } from "../api.js";
+import { badge, conflictLink, empty, facts, field, h, heading, input, link, nodeLink, quiet, reason, rowLink, ruleLink, select, table, when } from "../dom.js";
+import { t } from "../words.js";
+
+const PAGE = 50;
+const STATES = {
+  DETECTED: ["notice", t("Detected")],
+  AUTO_ARBITRATING: ["notice", t("Deciding automatically")],
+  AWAITING_MANUAL: ["warning", t("Awaits a person")],
+  DECIDED: ["notice", t("Decided")],
+  NOTIFIED: ["notice", t("Verdict sent")],
+  CONFIRMED: ["good", t("Confirmed")],
+  EXPIRED: ["plain", t("Verdict expired")],
+  CANCELLED: ["plain", t("Cancelled")],
+};
+const VIEWS = { "": { state: "AWAITING_MANUAL" }, open: { open: true }, closed: { open: false }, all: {} };
+const undecided = (conflict) => ["DETECTED", "AWAITING_MANUAL"].includes(conflict.state);
+const state = (conflict) => [badge(...STATES[conflict.state]), " ", conflict.overdue && !conflict.closed_at && badge("critical", t("overdue"))];
+const why = () => field(t("Reason, for the audit trail"), input("reason", null, { required: true, maxlength: 2000, autofocus: true }));
+
+export function workflowLink(id) {
+  const start = session.me.workflows_url;
+  return start && h("a", { href: start + encodeURIComponent(id), target: "_blank", rel: "noreferrer" }, "Temporal ↗");
+}
+
+export const CONFLICTS = [
+  [t("Conflict"), (conflict) => h("strong", conflictLink(conflict.id)), "narrow"],
+  [t("Row"), (conflict) => [rowLink(conflict), quiet(ruleLink(conflict.rule))], "name"],
+  [t("Node"), (conflict) => nodeLink(conflict.node), "narrow"],
+  [t("State"), (conflict) => [state(conflict), " ", reason(conflict.summary)]],
+  [t("Opened"), (conflict) => when(conflict.opened_at), "narrow"],
+];
+
+const boxes = (selector = "") => [...document.querySelectorAll(`tbody [type=checkbox]${selector}`)];
+
+// Each goes with the revision that was listed, so one whose evidence has changed since is left alone.
+function decideChosen(title, take) {
+  return action(title, ["arbiter"], () => {
+    const conflicts = Object.fromEntries(boxes(":checked").map(({ name, value }) => [name, Number(value)]));
+    const count = Object.keys(conflicts).length;
+    if (!count) return tell(t("First tick the conflicts to decide."));
+    confirm(title, [h("p", t("Conflicts ticked: {count}. Both ends will get that row.", { count })), why()], async (values) => {
+      const result = await post("/v1/conflicts/resolve", { conflicts, take, ...values });
+      const skipped = Object.entries(result.skipped).map(([id, text]) => h("div", conflictLink(id), ": ", reason(text)));
+      return [t("Conflicts decided: {count}.", { count: result.conflicts.length }), skipped];
+    });
+  });
+}
+
+export async function conflicts(query) {
+  const { view = "", ...rest } = query;
+  const list = await live(async () => {
+    const found = await get("/v1/conflicts", { ...rest, ...VIEWS[view], limit: PAGE });
+    const choosing = may("arbiter") && found.some(undecided);
+    const all = h("input", { type: "checkbox", "aria-label": t("Tick all"), onchange: () => boxes().forEach((box) => (box.checked = all.checked)) });
+    const box = ({ id, revision }) => h("input", { type: "checkbox", name: id, value: revision, "data-key": id, "aria-label": t("Conflict {id}", { id }) });
+    const none = empty(view ? t("No conflict matches.") : t("No conflict awaits a person."), t("A conflict opens when both ends change the same row."));
+    return [
+      choosing && h("div.actions", quiet(t("For those ticked:")), decideChosen(t("Take the ship's row"), "ship"), decideChosen(t("Take the shore's row"), "shore")),
+      table([...(choosing ? [[all, (conflict) => undecided(conflict) && box(conflict), "tick"]] : []), ...CONFLICTS], found, none),
+      pager(query, "before", found.length === PAGE && found.at(-1).id),
+    ];
+  });
+  const views = { "": t("awaiting a person"), open: t("open"), closed: t("closed"), all: t("all") };
+  return [heading(t("Conflicts")), filters(byRuleAndNode(query), field(t("Show"), select("view", view, views))), list];
+}
+
+function value(side, column) {
+  if (!side?.row) return h("em.quiet", side ? t("no row") : t("not read yet"));
+  const text = side.row[column];
+  return text === null ? h("em.quiet", "NULL") : text === "" ? h("em.quiet", t("empty")) : h("span.value", text);
+}
+
+// With `choosing`, a column that differs has a radio button on each side.
+function evidence(conflict, choosing) {
+  const ends = [["ship", t("On {node}", conflict)], ["shore", t("On the shore")], ...(conflict.verdict ? [["verdict", t("Verdict")]] : [])];
+  const head = ([end, title]) => h("th", { scope: "col" }, title, conflict[end]?.writer && quiet(t("written by {writer}", conflict[end]), " ", when(conflict[end].written_at)));
+  const row = (column) => {
+    const differs = conflict.differing.includes(column);
+    const cell = ([end]) => h("td", choosing && differs ? h("label", h("input", { type: "radio", name: column, value: end }), value(conflict[end], column)) : value(conflict[end], column));
+    return h(differs ? "tr.differs" : "tr", h("th", { scope: "row" }, column, differs && " ≠", conflict.masked.includes(column) && quiet(t("masked"))), ends.map(cell));
+  };
+  return h("table.evidence", h("thead", h("tr", h("th", { scope: "col" }, t("Column")), ends.map(head))), h("tbody", conflict.columns.map(row)));
+}
+
+function decisions(conflict, choosing) {
+  const decide = (title, verb, about, choice) => {
+    const act = async (values) => {
+      try {
+        await post(`/v1/conflicts/${conflict.id}/${verb}`, { revision: conflict.revision, ...choice, ...values });
+      } catch (error) {
+        if (error.status === 409) redraw();
+        throw error;
+      }
+      return [t("Done."), " ", link("/conflicts", t("Back to the queue"))];
+    };
+    confirm(title, [about, why()], act);
+  };
+  const offer = (title, verb, about, choice) => action(title, ["arbiter"], () => decide(title, verb, h("p", about), choice));
+  const mix = () => {
+    const columns = Object.fromEntries([...document.querySelectorAll(".evidence :checked")].map(({ name, value }) => [name, value]));
+    if (conflict.differing.some((name) => !Object.hasOwn(columns, name))) return tell(t("First choose a value in each marked line."));
+    const chosen = facts(Object.entries(columns).map(([name, end]) => [name, value(conflict[end], name)]));
+    decide(t("Take the chosen values"), "resolve", chosen, { take: "shore", columns });
+  };
+  const safe = t("The verdict takes effect only if neither row has changed meanwhile.");
+  return h(
+    "div.actions",
+    conflict.ship && conflict.shore && [offer(t("Take the ship's row"), "resolve", safe, { take: "ship" }), offer(t("Take the shore's row"), "resolve", safe, { take: "shore" })],
+    choosing && action(t("Take the chosen values"), ["arbiter"], mix),
+    offer(t("Close without a verdict"), "cancel", t("Neither row is changed, so the ends stay different.")),
+  );
+}
+
+// Each look at the rows is audited, so only the state above them updates by itself.
+export async function conflict(_, id) {
+  const found = may("arbiter") ? await get(`/v1/conflicts/${Number(id)}`) : null;
+  const choosing = found && undecided(found) && found.ship?.row && found.shore?.row && found.differing.length > 1;
+  const standing = await live(async () => {
+    const [now] = await get("/v1/conflicts", { before: Number(id) + 1, limit: 1 });
+    if (now?.id !== Number(id)) throw new Error(t("There is no such conflict."));
+    return [
+      heading(t("Conflict {id}", now), state(now), workflowLink(`conflict/${now.id}`)),
+      h("p", reason(now.summary)),
+      found && found.revision !== now.revision && h("p.failure", t("The rows have changed since this page was opened."), " ", h("button", { onclick: redraw }, t("Look again"))),
+      facts([
+        [t("Rule"), [ruleLink(now.rule), ` v${now.rule_version}`]],
+        [t("Node"), nodeLink(now.node)],
+        [t("Key"), rowLink(now)],
+        [t("Opened"), when(now.opened_at)],
+        [t("Follows"), conflictLink(now.supersedes)],
+        [t("Followed by"), conflictLink(now.superseded_by)],
+        [t("Decided by"), now.decided_by],
+        [t("Reason"), now.decided_by && now.reason],
+      ]),
+    ];
+  });
+  if (!found) return [standing, empty(t("Only an arbiter may see the rows."))];
+  return [standing, evidence(found, choosing), undecided(found) && decisions(found, choosing), quiet(t("The audit trail notes that you have seen these rows."))];
+}

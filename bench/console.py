@@ -1,0 +1,67 @@
+"""The calls behind each page of the console, on a large fleet's records. Beside them, the same on a small fleet's."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+from statistics import quantiles
+
+from bench.office import open_office
+from bench.seeding import KEYS, Scale, rule_name, seed
+from bench.stage import Figure, Stage
+from sandbox.layout import Layout
+from sandbox.toolchain import progress
+
+_LARGE, _SMALL = Scale(1000, 50, 100_000, 10_000_000), Scale(10, 50, 1000, 100_000)
+_VISITS = 100
+_TARGET_MS = 300
+_PAGES = {
+    "Fleet": ["fleet?limit=50"],
+    "Fleet, searched": ["fleet?search=pacific&show=problems&limit=50"],
+    "Node": [
+        *("status?node={node}", "nodes/{node}/history?hours={hours}"),
+        *("snapshots?node={node}&limit=50", "alerts?node={node}&active=true"),
+    ],
+    "Rules": ["rules?limit=100"],
+    "Rule": ["rules/{rule}", "rules/{rule}/rollout?behind=true&limit=100"],
+    "Conflicts": ["conflicts?state=AWAITING_MANUAL&limit=50"],
+    "Conflicts, closed": ["conflicts?open=false&node={node}&limit=50"],
+    "Conflict": ["conflicts/{conflict}", "conflicts?before={conflict}&limit=1"],
+    "Where is my row?": ["rules", "whereabouts?rule={rule}&key={node},{key}"],
+    "Rejections": ["rejections?limit=50"],
+    "Alerts": ["alerts?active=true&limit=50"],
+    "Audit": ["audit?limit=50"],
+    "Audit, filtered": ["audit?node={node}&action=conflict&limit=50"],
+}
+
+
+def _p95_ms(layout: Layout, scale: Scale) -> dict[str, float]:
+    random, found = Random(1), {}
+    with open_office(layout) as office, office.client() as client, ThreadPoolExecutor(4) as pool:
+        progress(f"  Seeding {scale.nodes:,} nodes ...")
+        seed(office, scale)
+        for page, calls in _PAGES.items():
+            times = []
+            for _ in range(_VISITS):
+                names = {"node": f"ship-{random.randint(1, scale.nodes):04}", "hours": random.choice((1, 24, 720))}
+                names |= {"rule": rule_name(random.randrange(scale.rules)), "key": random.randrange(KEYS)}
+                names |= {"conflict": random.randint(1, scale.closed_conflicts)}
+                started = time.perf_counter()
+                for response in pool.map(client.get, [f"/v1/{call.format(**names)}" for call in calls]):
+                    response.raise_for_status()
+                times.append((time.perf_counter() - started) * 1000)
+            found[page] = quantiles(times, n=20)[-1]
+    return found
+
+
+def console(stage: Stage) -> list[Figure]:
+    small, large = _p95_ms(stage.layout, _SMALL), _p95_ms(stage.layout, _LARGE)
+    return [
+        Figure(
+            f"Console, P95: {page}",
+            f"{ms:.0f} ms, {ms / small[page]:.1f} times as long",
+            f"{_SMALL.nodes} nodes: {small[page]:.0f} ms",
+            f"under {_TARGET_MS} ms",
+            ms < _TARGET_MS,
+        )
+        for page, ms in large.items()
+    ]

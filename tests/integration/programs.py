@@ -1,0 +1,33 @@
+"""Programs that only the tests need: the machine's own, or else its distribution's."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from sandbox.location import cache_folder
+
+
+def chromium():
+    """None stands for Playwright's own, which is fetched where no package may be installed."""
+    if not shutil.which("chromium") and os.geteuid() == 0 and shutil.which("apt-get"):
+        subprocess.run(["apt-get", "update", "-qq"], check=False)
+        subprocess.run(["apt-get", "install", "-qqy", "--no-install-recommends", "chromium"], check=False)
+    if not (found := shutil.which("chromium")):
+        subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True)
+    return found
+
+
+def promtool():
+    """Its package is only unpacked, which needs no root and starts no server."""
+    folder = cache_folder() / "promtool"
+    found = shutil.which("promtool") or folder / "usr/bin/promtool"
+    if not shutil.which(found):
+        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+        apt = ["apt-get", "-qq", f"-oDir::State::lists={folder}/lists", f"-oDir::Cache={folder}"]
+        subprocess.run([*apt, "update"], check=False)
+        # It has had a package of its own since Debian 13.
+        if subprocess.call([*apt, "download", "promtool"], cwd=folder):
+            subprocess.run([*apt, "download", "prometheus"], cwd=folder, check=True)
+        subprocess.run(["dpkg-deb", "--extract", max(folder.glob("*.deb")), folder], check=True)
+    return found

@@ -1,0 +1,49 @@
+"""The console's Chinese and the runbook keep up with what the product says."""
+
+import json
+import re
+from pathlib import Path
+from typing import get_args
+
+from hawser.core import snapshot
+from hawser.core.operating import Flow, RolloutEntry, RuleState
+from hawser.core.people import Role
+from hawser.core.protocol import CaptureState
+from hawser.core.scheduler import WEIGHTS
+from hawser.core.troubles import ALERTS, TROUBLES, advice
+from hawser.store.alerting import STANDING
+from hawser.store.journal import AlertKind
+
+ROOT = Path(__file__).parents[2]
+CATALOG = json.loads((ROOT / "api/console/zh.json").read_text("utf-8"))
+
+
+def text_of(*patterns):
+    return "\n".join(path.read_text("utf-8") for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def test_the_catalog_has_exactly_the_words_that_the_console_shows():
+    own = re.findall(r'\bt\("([^"]*)"', text_of("api/console/**/*.js"))
+    advised = [text for kind in (*TROUBLES, "unknown") for text in advice(kind)[1:]]
+    states = (RuleState, CaptureState, *(model.model_fields["state"].annotation for model in (Flow, RolloutEntry)))
+    names = [*Role, *snapshot.Purpose, *snapshot.Status, *WEIGHTS, "insert", "update", "delete"]
+    assert CATALOG["words"].keys() == {*own, *advised, *names, *(name for each in states for name in get_args(each))}
+
+
+def test_each_translation_has_the_placeholders_of_its_original():
+    for english, chinese in (CATALOG["words"] | CATALOG["sentences"]).items():
+        assert sorted(re.findall(r"\{\w+\}", english)) == sorted(re.findall(r"\{\w+\}", chinese)), english
+
+
+def test_the_shore_or_the_ship_still_says_each_sentence_of_the_catalog():
+    source = text_of("hawser/**/*.py", "activities/*.py", "ship_agent/*.py")
+    source = re.sub(r'"\n +f?"', "", source)
+    # These are put together from parts.
+    parts = r"\{\w+\}|\(s\)| UTC|(?<=backlog on the) \w+|(?<=the rule is) |(?<=from) |(?<=confirmed in) "
+    pieces = (piece.strip(" .:,()") for sentence in CATALOG["sentences"] for piece in re.split(parts, sentence))
+    assert [piece for piece in pieces if piece not in source] == []
+
+
+def test_each_kind_of_alert_has_advice_and_a_runbook_entry():
+    assert {*get_args(AlertKind), *STANDING} <= ALERTS.keys()
+    assert set(re.findall(r"^### (\w+)$", text_of("docs/alerts.md"), re.MULTILINE)) == ALERTS.keys()
