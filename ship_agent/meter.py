@@ -65,7 +65,9 @@ class Meter:
         while start < len(data):
             limit = self._up.limit
             step = data[start : start + max(_MIN_STEP_BYTES, int(limit * _STEP_SECONDS))] if limit else data[start:]
-            if seconds := self._up.take(len(step), self._clock.monotonic()):
+            seconds = self._up.take(len(step), self._clock.monotonic())
+            # A short call does not queue behind a backlog: the way down idles while its poll waits.
+            if seconds > _DEBT_SECONDS * (len(step) == len(data)):
                 await asyncio.sleep(seconds)
             await stream.send(step)
             self.count("", up=len(step))

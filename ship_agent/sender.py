@@ -127,9 +127,11 @@ class Sender:
     def _seal(
         self, moment: _Moment, heads: list[tuple[str, bool]], priority: Priority, stored: list[Parcel], piece_bytes: int
     ) -> Parcel:
-        """For the lane of that priority that has the oldest change."""
-        first = next(rule for rule, _ in heads if moment.lane([rule]).priority == priority)
-        lane, light = moment.lane([first]), not moment.may_go([first])
+        """For the lane of that priority that has the oldest change. Answers do not wait for another rule's backlog."""
+        own = {rule: light for rule, light in heads if moment.lane([rule]).priority == priority}
+        answering = [rule for rule in own if own[rule] and stored and not stored[-1].light and not all(own.values())]
+        first = next(iter(answering or own))
+        lane, light = moment.lane([first]), bool(answering) or not moment.may_go([first])
         rules = [first] if light else [it for it, _ in heads if moment.lane([it]) == lane and moment.may_go([it])]
         earlier = [each for each in stored if moment.lane(each.ends) == lane and moment.may_go(each.ends)]
         follows = earlier[-1] if earlier and not light else None

@@ -18,6 +18,9 @@ MAX_SAMPLES = 360
 MIN_SAMPLES = 4
 _BLOCKS = 8
 _HORIZON = timedelta(days=366)
+_UNCONFIRMED = timedelta(seconds=15)
+"""So much of a backlog may have crossed already, with its results still to come."""
+_LAST_RESULT = timedelta(seconds=5)
 
 
 class Pace(BaseModel):
@@ -77,8 +80,8 @@ def forecast(demands: Mapping[Lane, Demand], pace: Pace, limit: int | None, now:
             *(f"window {' '.join(each)} {lane.gate.zone}" for each in lane.gate.windows),
         ]
         if lane in early and lane in late:
-            # Results follow the last byte by a moment.
-            found[lane] = Forecast((early[lane], late[lane] + timedelta(seconds=5)), f"From {'; '.join(parts)}.")
+            eta = max(now, early[lane] - _UNCONFIRMED), late[lane] + _LAST_RESULT
+            found[lane] = Forecast(eta, f"From {'; '.join(parts)}.")
         else:
             growing = any(each.inflow_per_second for each in demands.values())
             why = "the backlog grows, or barely shrinks" if growing else "it would take over a year"

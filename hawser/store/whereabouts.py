@@ -16,7 +16,8 @@ from hawser.store.inbox import SHARDS
 from hawser.store.results import Receipt
 
 _SEARCHED_BYTES = 32 << 20
-_UNSEEN_NODES = 10
+_UNSEEN_NODES = 3
+"""Explained at once, since each costs a whole status."""
 _UNDECIDED = (State.DETECTED, State.AUTO_ARBITRATING, State.AWAITING_MANUAL)
 
 

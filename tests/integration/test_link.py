@@ -232,6 +232,21 @@ def test_two_priorities_on_one_table_keep_the_order_of_a_row_that_moves_between_
     assert world.conflicts(rule="x_urgent") == []
 
 
+def test_commands_get_their_results_behind_a_backlog_on_the_way_up(world):
+    world.create(f"{TABLE}; {URGENT}")
+    world.publish(world.rule(), world.rule("x_urgent", direction="down"))
+    limit(world, "32KiB/s")
+    with world.paused():
+        for part in range(50):
+            world.fill("x_t", f"{part * 200} + {NOISE}", 200)
+        eventually(lambda: world.ship_flow()["pending_events"] == 10_000)
+    world.fill("x_urgent", NOISE, 1, SHORE)
+    eventually(lambda: world.results(rule="x_urgent"))
+    assert world.count() < 9000
+    limit(world, "off")
+    world.assert_equal()
+
+
 def test_a_conflict_is_settled_while_another_rule_waits_for_its_window(world):
     world.create(f"{TABLE}; {URGENT}")
     world.publish(world.rule(transfer_window=[window(3)]), world.rule("x_urgent", **BOTH | {"conflict": "shore_wins"}))

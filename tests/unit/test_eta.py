@@ -38,8 +38,8 @@ def test_ac_016_ten_gib_go_in_three_nights():
 
 def test_the_rules_ahead_in_priority_count():
     demands = {HIGH: Demand(RATE * 3600), LOW: Demand(RATE * 3600)}
-    assert (hours(demands, HIGH)[0], hours(demands, LOW)[0]) == pytest.approx((17 / 16, 2))
-    assert hours({HIGH: Demand(0, RATE / 2), LOW: Demand(RATE * 3600)}, LOW)[0] == pytest.approx(2)
+    assert (hours(demands, HIGH)[0], hours(demands, LOW)[0]) == pytest.approx((17 / 16, 2), abs=0.01)
+    assert hours({HIGH: Demand(0, RATE / 2), LOW: Demand(RATE * 3600)}, LOW)[0] == pytest.approx(2, abs=0.01)
 
 
 @pytest.mark.parametrize(
