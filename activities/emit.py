@@ -79,7 +79,7 @@ class Emitting:
                 failures = self._troubles.get(name, ("", "", 0))[2] + 1
                 reason = full_stop(describe(error))
                 if isinstance(error, CaptureGapError | kafka.QueueGapError):
-                    self._troubles[name] = "blocked", f"{reason} See docs/operating.md, Gaps in the capture.", failures
+                    self._troubles[name] = "blocked", f"{reason} To go on: hawser shore recover", failures
                 else:
                     self._troubles[name] = "failed", reason[:1000], failures
                 if worth_logging(failures):
@@ -90,21 +90,18 @@ class Emitting:
     async def _take_in(self) -> None:
         intake = Intake(self._database, self._pool, self._watermarks)
         async with kafka.open_queue(self._settings.kafka) as queue:
-            first, end = await queue.bounds()
             while True:
                 async with self._database.session() as session:
                     cursor, moves = await emission.read_cursor(session)
-                # With no pulse to go on from, it takes what Kafka has.
-                afresh = cursor.offset is None or not (cursor.pulse or first <= cursor.offset <= end)
-                if records := await queue.read(first if afresh else cursor.offset or 0, 2 * PULSE_SECONDS):
+                offset = await queue.start(recovered=moves > 0) if cursor.offset is None else cursor.offset
+                if records := await queue.read(offset, 2 * PULSE_SECONDS):
                     await intake.take(cursor, moves, records)
                     self._captured_at = asyncio.get_running_loop().time()
-                    end = max(end, records[-1].offset + 1)
                     self._read_all = records[-1].offset + 1 >= queue.end
                     if not cursor.pulse:
                         self._rules_due.set()
                 else:
-                    first, end = await queue.bounds()
+                    await queue.bounds()
                 self._troubles.pop("intake", None)
 
     async def _read(self) -> None:
@@ -128,9 +125,8 @@ class Emitting:
 
     async def _watch(self) -> None:
         # Pulses show that the capture works. Only their absence is a reason to ask it.
-        if self._silent_seconds() > 2 * PULSE_SECONDS and (failure := await self._connect.failure()):
-            await self._connect.restart()
-            raise HawserError(failure)
+        if self._silent_seconds() > 2 * PULSE_SECONDS:
+            await self._connect.revive(self._pool)
         self._troubles.pop("capture", None)
         await asyncio.sleep(PULSE_SECONDS)
 

@@ -19,7 +19,8 @@ class Publishing:
     async def offer(self, publication: int) -> list[str]:
         """Gives as many of its rules' names as a search attribute holds."""
         async with self._database.transaction() as session:
-            (found,) = await session.all("publication", publication)
+            if (found := await session.one("publication", publication)) is None:
+                return []
             if not found["offered"]:
                 await assignments.offer(session, ask_again=found["versions"])
                 await session.run("mark_offered", publication)
@@ -28,6 +29,9 @@ class Publishing:
     @activity.defn(name=COUNT_ANSWERS)
     async def count_answers(self, publication: int) -> Answers:
         async with self._database.session() as session:
+            # A PostgreSQL that was restored may not have it.
+            if not await session.one("publication", publication):
+                return Answers(0, 0, 0)
             states = Counter(entry.state for entry in (await rules.publication(session, publication)).nodes)
             if not states["waiting"]:
                 await session.run("mark_finished", publication)

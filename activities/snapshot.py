@@ -49,7 +49,7 @@ def _look_in_seconds(job: Job, now: datetime) -> float | None:
     if job.finished_at:
         return None
     if job.retry_at:
-        return max(1, (job.retry_at - now).total_seconds())
+        return max(1, min(_LOOK_ANYWAY_SECONDS, (job.retry_at - now).total_seconds()))
     moving = job.state == Status.RUNNING and job.progress_at
     quiet_seconds = (now - job.progress_at).total_seconds() if moving and job.progress_at else _LOOK_ANYWAY_SECONDS
     return min(_LOOK_ANYWAY_SECONDS, max(_SHOW_PROGRESS_SECONDS, quiet_seconds))
@@ -64,7 +64,8 @@ class _Turn:
     async def take(self) -> None:
         session, job = self._session, self._job
         if plan := await self._bind():
-            if job.retry_at and job.retry_at <= self._now:
+            # A time far ahead was set while the clock was wrong.
+            if job.retry_at and not 0 < (job.retry_at - self._now).total_seconds() < 86400:
                 job.go_on(self._now)
             while job.in_line and job.state != Status.PAUSED and await self._move(plan):
                 pass

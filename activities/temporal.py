@@ -44,14 +44,17 @@ async def register(settings: ShoreSettings) -> None:
     raise HawserError(f"Temporal did not take Hawser's search attributes in the namespace {namespace}. See its log.")
 
 
-async def _add_search_attributes(client: Client, namespace: str) -> None:
+async def _missing_attributes(client: Client, namespace: str) -> dict[str, IndexedValueType.ValueType]:
     present = await client.operator_service.list_search_attributes(ListSearchAttributesRequest(namespace=namespace))
-    missing = {
+    return {
         key.name: IndexedValueType.ValueType(key.indexed_value_type)
         for key in (NODE, RULE, STATE)
         if key.name not in present.custom_attributes
     }
-    if missing:
+
+
+async def _add_search_attributes(client: Client, namespace: str) -> None:
+    if missing := await _missing_attributes(client, namespace):
         request = AddSearchAttributesRequest(namespace=namespace, search_attributes=missing)
         await client.operator_service.add_search_attributes(request)
 
@@ -62,4 +65,6 @@ async def check_temporal(settings: ShoreSettings) -> list[Finding]:
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     except RPCError:
         return [Finding("temporal", "error", f"Temporal has no namespace {namespace}.", "Run `hawser shore init`.")]
+    if await _missing_attributes(client, namespace):
+        return [Finding("temporal", "error", "Temporal lacks Hawser's search attributes.", "Run `hawser shore init`.")]
     return [Finding("temporal", "ok", f"Temporal has the namespace {namespace}.")]

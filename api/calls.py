@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from api import admission
 from hawser.core.operating import Failure
 from hawser.core.people import Caller, Role
 from hawser.core.rules import Name
@@ -33,8 +34,11 @@ async def _caller(
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
     if bearer is None and CONSOLE_HEADER in request.headers:
-        return await people.caller(store, request.cookies.get(COOKIE, ""), "session")
-    return await people.caller(store, bearer.credentials if bearer else "", "token")
+        caller = await people.caller(store, request.cookies.get(COOKIE, ""), "session")
+    else:
+        caller = await people.caller(store, bearer.credentials if bearer else "", "token")
+    admission.vouch(request)
+    return caller
 
 
 Anyone = Annotated[Caller, Depends(_caller)]

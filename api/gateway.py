@@ -14,14 +14,15 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from api import admission
 from api.web import json_response, new_app, serve
+from hawser import __version__
 from hawser.core import wire
-from hawser.core.errors import InvalidInputError
+from hawser.core.errors import InvalidInputError, NotFoundError
 from hawser.core.protocol import (
     LONG_POLL_SECONDS,
     PREFIX,
     Enrolment,
-    Identity,
     Known,
     NewToken,
     Piece,
@@ -30,7 +31,7 @@ from hawser.core.protocol import (
 )
 from hawser.core.scheduler import Bucket
 from hawser.settings import ShoreSettings
-from hawser.store import contact, identity
+from hawser.store import contact, identity, recovery
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Database
 from hawser.store.receiving import Reception
@@ -40,6 +41,8 @@ _Message = TypeVar("_Message", bound=BaseModel)
 _MAX_MESSAGE_BYTES = 1 << 20
 _TLS_RECORD_BYTES = 22
 _HEAD_BYTES = 64
+_CALLS_PER_SECOND = 100
+_RUBBISH_COST = 100
 
 
 class Listeners:
@@ -63,12 +66,16 @@ class Listeners:
 
 
 async def _read(request: Request, model: type[_Message]) -> _Message:
-    body = b""
+    body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > _MAX_MESSAGE_BYTES:
             raise InvalidInputError("The message is larger than 1 MiB.")
     return model.model_validate_json(body)
+
+
+def _token(request: Request) -> str:
+    return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 def _paced(body: bytes, bucket: Bucket) -> Response:
@@ -87,19 +94,26 @@ def _paced(body: bytes, bucket: Bucket) -> Response:
 
 
 def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
-    app = new_app("Hawser gateway", database, wire.MAX_BATCH_BYTES, openapi_url=None)
+    app = new_app(
+        "Hawser gateway",
+        database,
+        wire.MAX_BATCH_BYTES,
+        openapi_url=None,
+        rate=_CALLS_PER_SECOND,
+        rubbish_cost=_RUBBISH_COST,
+    )
     plans = Plans()
 
-    async def caller(request: Request) -> Identity:
+    async def caller(request: Request) -> identity.Calling:
         """Before the body is read. The token alone says who is calling."""
         async with database.session() as session:
-            return await identity.authenticate(
-                session, request.headers.get("authorization", "").removeprefix("Bearer ")
-            )
+            ship = await identity.authenticate(session, _token(request))
+        admission.vouch(request)
+        return ship
 
     @app.post(f"{PREFIX}/enroll")
     async def enrol(request: Request) -> Response:
-        return json_response(await identity.enrol(database, await _read(request, Enrolment)))
+        return json_response(await identity.enrol(database, await _read(request, Enrolment), _token(request)))
 
     @app.post(f"{PREFIX}/token")
     async def rotate(request: Request) -> Response:
@@ -111,17 +125,21 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     @app.post(f"{PREFIX}/report")
     async def report(request: Request) -> Response:
         ship, heartbeat = await caller(request), await _read(request, Report)
+        receipt = Receipt(now_ms=int(time.time() * 1000))
         async with database.transaction() as session:
-            await contact.save_report(session, ship, heartbeat)
-        return json_response(Receipt(now_ms=int(time.time() * 1000)))
+            if await recovery.weigh_report(session, ship.node, heartbeat, receipt):
+                await contact.save_report(session, ship, heartbeat)
+        return Response(receipt.model_dump_json(exclude_defaults=True))
 
     @app.post(f"{PREFIX}/batches")
     async def receive(request: Request) -> Response:
         ship, body = await caller(request), await request.body()
         piece = Piece.model_validate(dict(request.query_params)) if request.query_params else None
         async with database.transaction() as session:
-            span = partial(receiving, ship.node, ship.epoch)
-            acknowledgement = await Reception(session, plans, ship, span).take(body, piece)
+            await recovery.admit(session, ship)
+            reception = Reception(session, plans, ship, partial(receiving, ship.node, ship.epoch))
+            acknowledgement = await reception.take(body, piece)
+        admission.charge(request, len(body) + reception.unpacked_bytes)
         return Response(acknowledgement.model_dump_json(exclude_defaults=True))
 
     @app.post(f"{PREFIX}/news")
@@ -130,6 +148,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
         now = asyncio.get_running_loop().time
         asked_at, deadline = now(), now() + (LONG_POLL_SECONDS if known.wait else 0)
         async with database.session() as session:
+            await recovery.admit(session, ship, known.reports)
             await contact.acknowledge(session, ship.node, known)
         with listeners.listening(ship.node) as wake:
             while True:
@@ -148,6 +167,13 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
                     raise ClientDisconnect
         body = found.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + found.body
         return _paced(body, Bucket(found.limit, known.credit_bytes, asked_at))
+
+    @app.post("/ship/v{version}/{call}")
+    async def unknown(version: str, call: str) -> Response:
+        raise NotFoundError(
+            f"This shore runs Hawser {__version__} and speaks {PREFIX}, which has no /ship/v{version[:9]}/{call[:40]}. "
+            "Upgrade the shore before its ships. The ship keeps its changes meanwhile."
+        )
 
     return app
 

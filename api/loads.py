@@ -6,10 +6,9 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
-from api.calls import Administrator, Approver, Arbiter, Identifier, Store, new_router, require_names
-from hawser.core.errors import InvalidInputError
+from api.calls import Approver, Arbiter, Identifier, Store, new_router, require_names
 from hawser.core.loads import DifferingKey, LoadSelection, Resending, Snapshot, SnapshotQuery, Verb, Verification
-from hawser.core.operating import Justification, NumberPaging
+from hawser.core.operating import NumberPaging
 from hawser.store import loads, resending
 
 router = new_router()
@@ -47,12 +46,3 @@ async def resend(request: Request, store: Store, person: Arbiter, wish: Resendin
     """Sends the current rows of rejected changes. Without a key or an id, those that have not been resent."""
     await require_names(store, wish.node, wish.rule)
     return await resending.resend(store, request.app.state.plans, wish, person)
-
-
-@router.post("/shore/accept-gap")
-async def accept_gap(store: Store, person: Administrator, why: Justification) -> Justification:
-    """Lets the shore's intake go on past a gap in its capture. What it missed is not sent."""
-    if not await store.value("accept_gap"):
-        raise InvalidInputError("The shore's capture has no gap. See `hawser status`.")
-    await store.run("audit", person, "shore.accept_gap", None, None, "the shore's capture", why.reason)
-    return why

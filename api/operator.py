@@ -6,7 +6,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api import conflicts, link, loads, nodes, people, rules, watching
+from api import conflicts, link, loads, nodes, people, recovery, rules, watching
 from api.web import new_app, serve
 from hawser.core.sensitive import Policy
 from hawser.settings import ShoreSettings
@@ -16,6 +16,7 @@ from hawser.store.assignments import Plans
 from hawser.store.database import Database
 
 _MAX_REQUEST_BYTES = 8 << 20
+_CALLS_PER_SECOND = 200
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -39,12 +40,14 @@ class _BrowserRules:
 
 
 def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
-    app = new_app("Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json")
+    app = new_app(
+        "Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json", rate=_CALLS_PER_SECOND
+    )
     app.add_middleware(_BrowserRules)
     app.state.database, app.state.plans, app.state.settings = database, Plans(), settings
     app.state.policy = Policy(settings.sensitive_patterns, settings.sensitive_columns)
     app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
-    for module in (watching, nodes, rules, conflicts, loads, link, people):
+    for module in (watching, nodes, rules, conflicts, loads, link, people, recovery):
         app.include_router(module.router)
     app.include_router(people.door)
     app.include_router(watching.scraped)

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from api.admission import Admission
 from hawser import __version__
 from hawser.core.errors import (
     ForbiddenError,
@@ -88,9 +89,12 @@ def _is_routed(request: Request, method: str) -> bool:
     return any(route.matches({**request.scope, "method": method})[0] == Match.FULL for route in request.app.routes)
 
 
-def new_app(title: str, database: Database, limit_bytes: int, openapi_url: str | None) -> FastAPI:
+def new_app(
+    title: str, database: Database, limit_bytes: int, openapi_url: str | None, rate: int, rubbish_cost: int = 0
+) -> FastAPI:
     app = FastAPI(title=title, version=__version__, openapi_url=openapi_url, docs_url=None, redoc_url=None)
     app.add_middleware(_BodyLimit, limit_bytes=limit_bytes)
+    app.add_middleware(Admission, limit_bytes=limit_bytes, calls_per_second=rate, rubbish_cost=rubbish_cost)
     for kind in (HawserError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
 

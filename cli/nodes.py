@@ -12,7 +12,17 @@ from cli.output import print_table, say
 from cli.wait import polls, timeout_option
 from hawser.core.errors import HawserError
 from hawser.core.governance import MIN_LIMIT, NodeSettings
-from hawser.core.operating import EnrolmentCode, NewNode, Node, NodeChange, Rollback, SettingsVersion
+from hawser.core.operating import (
+    EnrolmentCode,
+    NewNode,
+    Node,
+    NodeChange,
+    Recovery,
+    Retirement,
+    RetirementWish,
+    Rollback,
+    SettingsVersion,
+)
 from hawser.core.rules import QuotaAction
 from hawser.core.units import format_size, parse_rate
 from hawser.terminal import json_option, print_json
@@ -198,3 +208,40 @@ def revoke(node: str, as_json: bool) -> None:
     """Lock a ship out at once. It keeps its backlog."""
     found = Api().call("POST", f"/nodes/{quote(node, safe='')}/revoke", Node)
     _tell(found, as_json, f"{node} is locked out. To let it back in: hawser nodes add {node}")
+
+
+@nodes.command()
+@click.argument("node")
+@click.option("--wait", is_flag=True, help="Return once the ship has started its new epoch and runs its rules.")
+@timeout_option
+@json_option
+def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
+    """Start a ship afresh after a gap in its capture, a restore or the loss of its state."""
+    api, path = Api(), f"/nodes/{quote(node, safe='')}"
+    recovery = api.call("POST", f"{path}/recover", Recovery)
+    on_board = f"stop its client, and before {recovery.expires_at:%Y-%m-%d} run there:"
+    if recovery.by_itself:
+        on_board = f"{node} starts afresh by itself at its next contact.\nIf its state is lost or corrupt, {on_board}"
+    else:
+        on_board = f"{node} is locked out. On the ship that is to have this name, {on_board}"
+    after = f"Where the alert `drift` follows, run: hawser verify RULE --node {node} --repair"
+    print_json(recovery) if as_json else say(f"{on_board}\n\n  hawser-ship recover {recovery.code}\n\n{after}")
+    for last in polls(timeout) if wait else ():
+        found = api.call("GET", path, Node)
+        if found.epoch > recovery.epoch and found.capture.baseline == "established" and not found.rules_pending:
+            break
+        if last:
+            raise HawserError(f"Timed out: {node} has not recovered yet. {found.reason or ''}".strip())
+
+
+@nodes.command()
+@click.argument("node")
+@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@click.option("--abandon", is_flag=True, help="Give up what is unfinished, or not known.")
+@click.option("--dry-run", is_flag=True, help="Only show what is unfinished.")
+@json_option
+def retire(node: str, reason: str, abandon: bool, dry_run: bool, as_json: bool) -> None:
+    """Take a ship out of the fleet for good. Its rows and its records stay on the shore."""
+    wish = RetirementWish.model_construct(reason=reason, abandon=abandon, dry_run=dry_run)
+    account = Api().call("POST", f"/nodes/{quote(node, safe='')}/retire", Retirement, wish)
+    print_json(account) if as_json else say(f"{account}{'' if dry_run else f' {node} is now retired.'}")

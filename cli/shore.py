@@ -30,12 +30,17 @@ def init(new_token: bool, config: Path | None, as_json: bool) -> None:
         click.echo("The shore is up to date.")
 
 
-@shore.command("accept-gap")
-@click.option("--reason", required=True, help="For the audit trail.")
-def accept_gap(reason: str) -> None:
-    """Go on past a gap in the shore's capture. What it missed is not sent to the ships."""
-    Api().call("POST", "/shore/accept-gap", Justification, Justification.model_construct(reason=reason))
-    click.echo("The shore goes on from what its capture has now.")
+@shore.command()
+@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@json_option
+def recover(reason: str, as_json: bool) -> None:
+    """Go on after a gap in the shore's capture, or after a restore of its MySQL or its PostgreSQL."""
+    done = Api().call("POST", "/shore/recover", Justification, Justification.model_construct(reason=reason))
+    said = (
+        "The shore goes on from here, and verifies each rule as its ships call.\n"
+        "Where that raises the alert `drift`, run: hawser verify RULE --repair"
+    )
+    print_json(done) if as_json else click.echo(said)
 
 
 async def _initialise(config: Path | None, new_token: bool) -> str | None:

@@ -12,6 +12,7 @@ from hawser.core.eta import SAMPLE_SECONDS
 from hawser.core.pacing import backoff_seconds, worth_logging
 from hawser.core.protocol import CaptureStatus
 from hawser.core.units import format_duration
+from hawser.core.wire import BadBatchError
 from hawser.logs import describe
 from hawser.settings import ShipSettings
 from hawser.site import kafka
@@ -20,18 +21,18 @@ from hawser.site.markers import PULSE_SECONDS, Marker, pulse, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
-from ship_agent import expiring, mailbox, news, plans
+from ship_agent import expiring, mailbox, news, parcels, plans
 from ship_agent.activation import activate
 from ship_agent.applying import Applying
 from ship_agent.clock import Clock
-from ship_agent.facts import Health, Offer, Progress, Trimmed
+from ship_agent.facts import Credentials, Health, Offer, Progress, Trimmed
 from ship_agent.gauges import Gauges
 from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError
 from ship_agent.listener import Listener
 from ship_agent.reporter import Reporter
 from ship_agent.sender import Sender
-from ship_agent.state import State
+from ship_agent.state import State, explained
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
@@ -57,9 +58,11 @@ class ShipClient:
         self._captured_at: float | None = None
         self._started_at = clock.monotonic()
         self._marker_due, self._rules_due, self._report_due = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._recovery_due = asyncio.Event()
         self._link_back = {name: asyncio.Event() for name in ("send", "listen", "report")}
 
     async def run(self) -> None:
+        """Returns when the shore wants a new epoch."""
         loops = {
             "intake": self._take_in,
             "apply": self._apply,
@@ -77,8 +80,10 @@ class ShipClient:
         log.info("the ship client has started")
         try:
             async with asyncio.TaskGroup() as tasks:
-                for name, loop in loops.items():
-                    tasks.create_task(self._keep_going(name, loop))
+                running = [tasks.create_task(self._keep_going(name, loop)) for name, loop in loops.items()]
+                await self._recovery_due.wait()
+                for task in running:
+                    task.cancel()
         finally:
             self._pool.close()
 
@@ -87,19 +92,22 @@ class ShipClient:
             try:
                 await loop()
             except Exception as error:
-                failures = self._failures[name] = self._failures.get(name, 0) + 1
-                # A copy, since the error itself holds the failed batch through its traceback.
-                self._errors[name] = (type(error) if isinstance(error, _BLOCKING) else HawserError)(describe(error))
-                if isinstance(error, LinkError):
-                    self._health.retries += 1
-                    self._health.link_error = self._health.last_error = str(error)
-                    self._health.last_error_at = self._clock.now()
-                if worth_logging(failures):
-                    unexpected = not isinstance(error, HawserError)
-                    log.warning("%s failed (%d in a row): %s", name, failures, describe(error), exc_info=unexpected)
+                self._failed(name, explained(error))
             wake = self._link_back.get(name, asyncio.Event())
             wake.clear()
-            await self._clock.sleep(self._backoff_seconds(failures), wake)
+            await self._clock.sleep(self._backoff_seconds(self._failures.get(name, 0)), wake)
+
+    def _failed(self, name: str, error: Exception) -> None:
+        failures = self._failures[name] = self._failures.get(name, 0) + 1
+        # A copy, since the error itself holds the failed batch through its traceback.
+        self._errors[name] = (type(error) if isinstance(error, _BLOCKING) else HawserError)(describe(error))
+        if isinstance(error, LinkError | BadBatchError):
+            self._health.retries += 1
+            self._health.link_error = self._health.last_error = str(error)
+            self._health.last_error_at = self._clock.now()
+        if worth_logging(failures):
+            unexpected = not isinstance(error, HawserError)
+            log.warning("%s failed (%d in a row): %s", name, failures, describe(error), exc_info=unexpected)
 
     def _backoff_seconds(self, failures: int) -> float:
         return backoff_seconds(failures, self._settings.backoff_max_seconds, self._random)
@@ -123,7 +131,8 @@ class ShipClient:
     async def _take_in(self) -> None:
         intake = Intake(self._state, self._pool, self._watermarks)
         async with kafka.open_queue(self._settings.kafka) as queue:
-            first, self._queue_end = await queue.bounds()
+            _, self._queue_end = await queue.bounds()
+            first = await queue.start(recovered=self._state.get(Credentials).epoch > 1)
             while True:
                 before = self._state.get(Cursor)
                 if records := await queue.read(first if before.offset is None else before.offset, 2 * PULSE_SECONDS):
@@ -188,9 +197,8 @@ class ShipClient:
     async def _watch_capture(self) -> None:
         while True:
             # Pulses show that the capture works. Only their absence is a reason to ask it.
-            if self._silent_seconds() > 2 * PULSE_SECONDS and (failure := await self._connect.failure()):
-                await self._connect.restart()
-                raise HawserError(failure)
+            if self._silent_seconds() > 2 * PULSE_SECONDS:
+                await self._connect.revive(self._pool)
             if self._silent_seconds() <= 2 * PULSE_SECONDS:
                 self._worked("capture")
             await self._clock.sleep(PULSE_SECONDS)
@@ -222,7 +230,8 @@ class ShipClient:
         if self._state.get(Progress).overtaken:
             errors = [CaptureGapError(news.OVERTAKEN)]
         if errors and isinstance(errors[0], _BLOCKING):
-            status.state, status.reason = "blocked", f"{errors[0]} See docs/operating.md, Gaps in the capture."
+            node = self._state.get(Credentials).node
+            status.state, status.reason = "blocked", f"{errors[0]} To go on: hawser nodes recover {node}"
         elif errors:
             status.state, status.reason = "failed", str(errors[0])[:1000]
         elif self._silent_seconds() > _STALLED_SECONDS:
@@ -252,6 +261,8 @@ class ShipClient:
     async def _listen(self) -> None:
         try:
             while True:
+                # It would take commands that are another ship's.
+                news.refuse_if_overtaken(self._state)
                 known, answer = await self._listener.listen(wait=self._sender.briefed)
                 if answer.rotate:
                     await self._link.rotate()
@@ -275,4 +286,6 @@ class ShipClient:
         while True:
             if await reporter.report(self._capture_status()):
                 self._on_contact("report")
+                if reporter.recover == "now" or (reporter.recover and parcels.all_sent(self._state)):
+                    self._recovery_due.set()
             await self._clock.sleep(PULSE_SECONDS, self._report_due)

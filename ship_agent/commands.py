@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 from pathlib import Path
 
 import click
@@ -23,11 +23,11 @@ from hawser.terminal import (
     print_json,
     printable,
 )
-from ship_agent.client import ShipClient
+from ship_agent import recovery
 from ship_agent.clock import Clock
 from ship_agent.facts import Credentials
 from ship_agent.link import Link, LinkError, RefusedError
-from ship_agent.state import State
+from ship_agent.state import CorruptStateError, State
 from ship_agent.status import describe_status, read_status
 
 
@@ -42,10 +42,17 @@ def _lock(settings: ShipSettings) -> FileLock:
     return FileLock(settings.state_dir / "client.lock")
 
 
+def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
+    try:
+        return _lock(settings).acquire(timeout=2)
+    except Timeout:
+        raise HawserError(f"Another ship client is running on {settings.state_dir}.") from None
+
+
 def _enrolled(settings: ShipSettings) -> State:
     state = State(settings.state_dir)
     if not state.get(Credentials).token:
-        raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE")
+        raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE. If it was, see docs/recovery.md.")
     return state
 
 
@@ -75,21 +82,42 @@ def run(config: Path | None) -> None:
     settings = ShipSettings.load(config)
     log_as_json(settings.log_level)
     state = _enrolled(settings)
+    state.check()
 
     async def serve() -> None:
         async with aclosing(Link(settings, state)) as link:
-            client = asyncio.create_task(ShipClient(settings, state, link, Clock()).run())
+            client = asyncio.create_task(recovery.serve(settings, state, link, Clock()))
             for stop in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(stop, client.cancel)
             with suppress(asyncio.CancelledError):
                 await client
 
-    try:
-        held = _lock(settings).acquire(timeout=2)
-    except Timeout:
-        raise HawserError(f"Another ship client is running on {settings.state_dir}.") from None
-    with held:
+    with _alone(settings):
         asyncio.run(serve())
+
+
+@main.command()
+@click.argument("code")
+@config_option
+@json_option
+def recover(code: str, config: Path | None, as_json: bool) -> None:
+    """Start over with an empty state, with the code that `hawser nodes recover` printed. Stop the client first."""
+    settings = ShipSettings.load(config)
+
+    async def start_epoch(state: State) -> Identity:
+        async with aclosing(Link(settings, state)) as link:
+            return await recovery.start_epoch(state, link, code)
+
+    with _alone(settings):
+        try:
+            (state := State(settings.state_dir, create=True)).check()
+        except CorruptStateError:
+            for file in list(settings.state_dir.glob("state.sqlite*")):
+                file.replace(file.with_name(f"corrupt-{file.name}"))
+            state = State(settings.state_dir, create=True)
+        identity = asyncio.run(start_epoch(state))
+    said = f"This ship is {identity.node}, in epoch {identity.epoch}. Next: hawser-ship run"
+    print_json(identity) if as_json else click.echo(said)
 
 
 @main.command()
@@ -117,7 +145,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
     settings = ShipSettings.load(config)
 
     async def check_link() -> list[Finding]:
-        state = _enrolled(settings)
+        (state := _enrolled(settings)).check()
         async with aclosing(Link(settings, state)) as link:
             try:
                 await link.call("news", Known(wait=False), News)

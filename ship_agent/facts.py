@@ -20,6 +20,15 @@ class Credentials(BaseModel):
     """Saved before the shore hears of it."""
 
 
+class Renewal(BaseModel):
+    """A recovery that is under way."""
+
+    state_id: str = ""
+    token: str = ""
+    """Both are saved before the shore hears of them."""
+    capture_due: bool = False
+
+
 class ActiveRule(BaseModel):
     source: Table
     """As of the cursor."""
@@ -66,6 +75,13 @@ class Progress(BaseModel):
     rejected: int = 0
     overtaken: bool = False
     """The shore has had changes that this state never made, so its numbers are no longer its own."""
+
+
+class Reported(BaseModel):
+    """See hawser/core/lineage.py."""
+
+    acknowledged: int = 0
+    next_tag: str = ""
 
 
 class Parcel(BaseModel):

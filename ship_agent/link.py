@@ -6,20 +6,23 @@ from typing import TypeVar
 from uuid import uuid4
 
 import httpx
+import orjson
 from pydantic import BaseModel
 
 from hawser import __version__
 from hawser.core.errors import HawserError, InvalidInputError
 from hawser.core.governance import Governance
 from hawser.core.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, Known, News, NewToken
+from hawser.core.units import format_size
 from hawser.settings import ShipSettings
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials
+from ship_agent.facts import Credentials, Renewal
 from ship_agent.meter import Meter
 from ship_agent.state import State
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
 _SLOWEST_BYTES_PER_SECOND = 500
+_MAX_ANSWER_BYTES = 32 << 20
 
 
 class LinkError(HawserError):
@@ -30,16 +33,30 @@ class RefusedError(LinkError):
     """The gateway answered, and said no."""
 
 
+class LockedOutError(RefusedError):
+    """It does not know the token or the code."""
+
+
+def _https_client(settings: ShipSettings) -> httpx.AsyncClient:
+    try:
+        tls = ssl.create_default_context(cafile=settings.ca_file)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read the certificate in {settings.ca_file}: {error}") from None
+    return httpx.AsyncClient(verify=tls, limits=httpx.Limits(keepalive_expiry=120))
+
+
 class Link:
-    def __init__(self, settings: ShipSettings, state: State, clock: Clock | None = None) -> None:
-        try:
-            tls = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError as error:
-            raise InvalidInputError(f"Cannot read the certificate in {settings.ca_file}: {error}") from None
+    def __init__(
+        self,
+        settings: ShipSettings,
+        state: State,
+        clock: Clock | None = None,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
         self._state, self.meter = state, Meter(clock or Clock())
         self.meter.obey(state.get(Governance).settings)
         self._url = settings.gateway_url.rstrip("/")
-        self._client = httpx.AsyncClient(verify=tls, limits=httpx.Limits(keepalive_expiry=120))
+        self._client = httpx.AsyncClient(transport=transport) if transport else _https_client(settings)
         # Every byte is paid for.
         self._client.headers.clear()
 
@@ -60,22 +77,36 @@ class Link:
         seconds = LONG_POLL_SECONDS + 20 + len(content) / _SLOWEST_BYTES_PER_SECOND
         await self.meter.before_asking()
         try:
-            response = await self._client.post(
+            async with self._client.stream(
+                "POST",
                 f"{self._url}{PREFIX}/{path}",
                 content=content,
                 headers={"authorization": f"Bearer {token}"} if token else {},
                 timeout=httpx.Timeout(seconds, connect=20),
                 extensions={"trace": self.meter.watch},
-            )
+            ) as response:
+                answered = await self._read(response)
         except (httpx.HTTPError, ssl.SSLError) as error:
-            raise LinkError(f"No answer from the shore at {self._url}: {str(error) or type(error).__name__}") from None
+            why = str(error) or type(error).__name__
+            why += ". Check the ship's clock, and its ca_file" * ("CERTIFICATE_VERIFY_FAILED" in why)
+            raise LinkError(f"No answer from the shore at {self._url}: {why}") from None
         try:
             if response.is_success:
-                line, _, rest = response.content.partition(b"\n")
+                line, _, rest = answered.partition(b"\n")
                 return answer.model_validate_json(line), rest
-            raise RefusedError(f"The shore refused: {response.json()['error']}"[:1000])
+            kind = LockedOutError if response.status_code == 401 else RefusedError
+            raise kind(f"The shore refused: {orjson.loads(answered)['error']}"[:1000])
         except (ValueError, LookupError, TypeError):
             raise LinkError(f"{self._url} gave HTTP {response.status_code}, and no answer of Hawser's") from None
+
+    async def _read(self, response: httpx.Response) -> bytes:
+        """Raw, since the shore compresses for itself."""
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            if len(body) > _MAX_ANSWER_BYTES:
+                raise LinkError(f"{self._url} gave an answer of over {format_size(_MAX_ANSWER_BYTES)}")
+        return bytes(body)
 
     def _next_token(self) -> Credentials:
         credentials = self._state.get(Credentials)
@@ -100,6 +131,19 @@ class Link:
         identity = await self.call("enroll", enrolment, Identity)
         self._adopt(credentials, identity)
         return identity
+
+    async def enrol_anew(self, code: str) -> Credentials:
+        """For a new epoch. The caller stores them as it empties the state."""
+        renewal = self._state.get(Renewal)
+        renewal.state_id = renewal.state_id or uuid4().hex
+        renewal.token = renewal.token or secrets.token_urlsafe(24)
+        self._state.put(renewal)
+        epoch = self._state.get(Credentials).epoch
+        enrolment = Enrolment(
+            code=code.strip(), token=renewal.token, state_id=renewal.state_id, client_version=__version__, epoch=epoch
+        )
+        identity = await self.call("enroll", enrolment, Identity)
+        return Credentials(state_id=renewal.state_id, token=renewal.token, **identity.model_dump())
 
     async def rotate(self) -> None:
         """The shore keeps the old token until the new one is first used."""

@@ -126,7 +126,7 @@ def settle(state: State, load: Load, outcome: Outcome) -> None:
     if not load.after_turn <= outcome.turn <= received:
         raise HawserError(
             f"MySQL has applied commands up to {outcome.turn}, but the ship's state says {load.after_turn}. "
-            "Was one of them restored from a backup?"
+            "If one of them was restored from a backup, run `hawser nodes recover`."
         )
     if outcome.turn != load.last_turn:
         load = _load(state, name, load.after_turn, outcome.turn)

@@ -9,17 +9,17 @@ from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
 from hawser.core.protocol import Known, News
 from ship_agent import mailbox, outbox, parcels
-from ship_agent.facts import Offer, Progress, Readings, ShoreBacklogs, Snapshots
+from ship_agent.facts import Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
-OVERTAKEN = "The shore has later changes than this ship has made. Was the ship restored from an old copy?"
+OVERTAKEN = "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
 
 
-def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, missed_commands: bool = False) -> None:
+def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, proven: bool = False) -> None:
     """Otherwise new changes would take used numbers, and pass for repeats."""
     progress, flows = state.get(Progress), outbox.flows(state) if marks else {}
     unknown = any(seq > flows.get(rule, outbox.Flow(rule)).ever_sealed for rule, seq in marks.items())
-    if not progress.overtaken and (unknown or missed_commands):
+    if not progress.overtaken and (unknown or proven):
         progress.overtaken = True
         state.put(progress)
     if progress.overtaken:
@@ -29,6 +29,7 @@ def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, missed_comm
 def known(state: State, wait: bool) -> Known:
     offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
     return Known(
+        reports=state.get(Reported).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
         rules_revision=offer.revision,
@@ -50,7 +51,7 @@ def store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]:
     try:
         return _store(state, news, body, now)
     except mailbox.MissedCommandsError:
-        refuse_if_overtaken(state, missed_commands=True)
+        refuse_if_overtaken(state, proven=True)
         raise
 
 

@@ -102,6 +102,10 @@ def mark_received(state: State, marks: Mapping[str, int]) -> None:
         state.put(Parcels(parcels=[parcel for parcel in stored if parcel not in done]))
 
 
+def all_sent(state: State) -> bool:
+    return not (state.get(Parcels).parcels or state.run("unsealed_heads", state.get(Cursor).boundary).fetchall())
+
+
 def mark_have(state: State, number: int, have: int) -> None:
     stored = state.get(Parcels)
     for parcel in stored.parcels:

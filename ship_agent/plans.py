@@ -15,6 +15,11 @@ def plan(state: State, assignment: int) -> Plan:
     return Plan(state.assignment(assignment))
 
 
+def forget() -> None:
+    plan.cache_clear()
+    _current.cache_clear()
+
+
 def current(state: State) -> dict[str, Plan]:
     """By rule: the active version, or else the last that it was given. That governs the rule's whole backlog."""
     return _current(state, state.get(Cursor).rules_generation, state.run("last_assignment").fetchone()[0])

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import secrets
+import sqlite3
+from contextlib import suppress
+
 from hawser import __version__
 from hawser.core.cursor import Cursor
+from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
-from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Receipt, Report, RulesAnswer, Usage
+from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Receipt, Report, RulesAnswer, Stamp, Usage
 from ship_agent import gauges, mailbox, outbox
 from ship_agent.clock import Clock
-from ship_agent.facts import ActiveRules, Counted, Health, Readings
+from ship_agent.facts import ActiveRules, Counted, Health, Progress, Readings, Reported
 from ship_agent.link import Link
+from ship_agent.news import refuse_if_overtaken
 from ship_agent.state import State
 
 _UNTOLD_BYTES = 4 << 10
@@ -27,12 +33,15 @@ class Reporter:
         self._backlogs: dict[str, Backlog] = {}
         self._notices: list[str] = []
         self._essentials: object = None
-        self._told_at = self._rests_until = 0.0
+        self._told_at = self._rests_until = self._deaf_since = 0.0
+        self.recover: str | None = None
 
     async def report(self, capture: CaptureStatus) -> bool:
         """Gives whether there was reason to."""
         state, now = self._state, self._clock.monotonic()
-        self._link.meter.save(state)
+        # With a full disk there is most reason to report.
+        with suppress(sqlite3.OperationalError):
+            self._link.meter.save(state)
         report, backlogs, usage = self._compose(capture), gauges.backlogs(state), state.run("untold_usage").fetchall()
         rules = report.rules
         essentials = (
@@ -41,8 +50,12 @@ class Reporter:
         )
         moved = any(_has_moved(self._backlogs.get(rule, Backlog()), each) for rule, each in backlogs.items())
         moved = moved or sum(row[4] for row in usage if not row[1]) > _UNTOLD_BYTES
-        due = (moved and now >= self._rests_until) or now - self._told_at >= HEARTBEAT_SECONDS
-        if essentials == self._essentials and not due:
+        # Only a receipt says when to recover, and a ship that waits for that asks less and less often.
+        deaf = report.overtaken or self.recover
+        self._deaf_since = (self._deaf_since or now) if deaf else 0
+        period = min(HEARTBEAT_SECONDS, (now - self._deaf_since) / 4) if deaf else HEARTBEAT_SECONDS
+        due = (moved and now >= self._rests_until) or now - self._told_at >= period
+        if (essentials == self._essentials or (report.overtaken and self._told_at)) and not due:
             return False
         report.rules = None if rules == self._rules else rules
         if capture.notices and capture.notices == self._notices:
@@ -55,12 +68,20 @@ class Reporter:
         ahead, doubt = self._clock.now().timestamp() - receipt.now_ms / 1000, self._clock.monotonic() - now
         is_off = abs(ahead) - doubt > gauges.CLOCK_TOLERANCE_SECONDS
         self._health.clock_ahead_seconds = round(ahead / 60) * 60 if is_off else 0
-        with state.transaction():
+        self.recover, self._told_at = receipt.recover, now
+        if receipt.behind:
+            with suppress(HawserError):
+                refuse_if_overtaken(state, proven=True)
+            return True
+        with suppress(sqlite3.OperationalError), state.transaction():
+            state.put(Reported(acknowledged=report.stamp.number, next_tag=secrets.token_hex(4)))
+            if receipt.late:
+                return True
             for each in report.usage:
                 state.run("mark_told", each.day.isoformat(), each.rule, each.up + each.down)
             state.run("forget_usage", self._clock.now().date().isoformat())
         limit = state.get(Governance).settings.up_limit
-        self._rules, self._backlogs, self._essentials, self._told_at = rules, backlogs, essentials, now
+        self._rules, self._backlogs, self._essentials = rules, backlogs, essentials
         self._notices = capture.notices
         self._rests_until = now + (len(body) / (limit * _LINK_SHARE) if limit else 0)
         return True
@@ -74,10 +95,16 @@ class Reporter:
             outbox.flows(state),
         )
         positions = {identifier: rule.position for identifier, rule in active.rules.items()}
-        received, checkpoint = outbox.positions(state)
+        (received, checkpoint), reported = outbox.positions(state), state.get(Reported)
         return Report(
             client_version=__version__,
             capture=capture,
+            stamp=Stamp(
+                number=reported.acknowledged + 1,
+                tag=reported.next_tag,
+                tried_ms=int(self._clock.now().timestamp() * 1000),
+            ),
+            overtaken=state.get(Progress).overtaken,
             barrier=cursor.barrier,
             barrier_seq=cursor.barrier_seq,
             barrier_seqs={rule: seq for rule, seq in cursor.barrier_seqs.items() if flows[rule].finished < seq},

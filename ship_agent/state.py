@@ -14,14 +14,30 @@ from hawser.core.named_sql import parse_queries
 from hawser.core.plan import Assignment
 
 _QUERIES = parse_queries(files(__package__).joinpath("sql/state.sql").read_text("utf-8"))
+_WAY_BACK = "Run `hawser nodes recover` on the shore, and then `hawser-ship recover CODE` here."
 _Fact = TypeVar("_Fact", bound=BaseModel)
+
+
+class CorruptStateError(HawserError):
+    pass
+
+
+def explained(error: Exception) -> Exception:
+    """SQLite's messages quote no value."""
+    if not isinstance(error, sqlite3.Error) or isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+        return error
+    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return CorruptStateError(f"The ship's state is corrupt ({error}). {_WAY_BACK}")
+    return HawserError(f"The ship's state cannot be written ({error}). Is its disk full?")
 
 
 class State:
     def __init__(self, folder: Path, create: bool = False) -> None:
         path = folder / "state.sqlite"
         if not create and not path.exists():
-            raise HawserError(f"{folder} holds no state. Enrol this ship first: hawser-ship enroll CODE")
+            raise HawserError(
+                f"{folder} holds no state. Enrol this ship first: hawser-ship enroll CODE\nIf it was lost: {_WAY_BACK}"
+            )
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if create:
@@ -31,7 +47,10 @@ class State:
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
             )
             self._migrate(path)
+            self.run("get_fact", "")
         except (OSError, sqlite3.Error) as error:
+            if isinstance(corrupt := explained(error), CorruptStateError):
+                raise corrupt from None
             raise HawserError(f"Cannot open the ship's state in {path}: {error}") from None
 
     def _migrate(self, path: Path) -> None:
@@ -41,6 +60,20 @@ class State:
             raise HawserError(f"{path} has format {version}, from a later release. Run that release.")
         for number, script in enumerate(scripts[version:], version + 1):
             self._db.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")
+
+    def check(self) -> None:
+        """Reads all of it."""
+        try:
+            (found,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.Error as error:
+            raise explained(error) from None
+        if found != "ok":
+            raise CorruptStateError(f"The ship's state is corrupt. {_WAY_BACK}")
+
+    def empty(self) -> None:
+        """Inside a transaction."""
+        for (table,) in self.run("tables").fetchall():
+            self._db.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:
         self._db.close()

@@ -164,7 +164,7 @@ _ADAPTERS: dict[type, TypeAdapter[Any]] = {form: TypeAdapter(form) for form in (
 def unpack(form: type[_Message], packed: bytes) -> _Message:
     """It trusts nothing in them. Fields that a later release has added are left out."""
     try:
-        _, *fields = msgpack.unpackb(wire.decompress(packed, "zstd"), use_list=False, max_map_len=0)
+        _, *fields = wire.unpack(wire.decompress(packed, "zstd"))
         message: _Message = _ADAPTERS[form].validate_python(tuple(fields[: len(form._fields)]))
     except (ValueError, TypeError, ValidationError, ZstdError, wire.BadBatchError):
         raise RowFaultError(f"the {form.__name__.lower()} is damaged") from None

@@ -13,6 +13,7 @@ from hawser.core.outlook import Figures
 from hawser.core.protocol import CaptureStatus, Count, Sentence
 from hawser.core.rules import MAX_RULES, AnyCase, Name
 from hawser.core.troubles import Alert
+from hawser.core.units import counted
 
 AttributeName = Annotated[str, Field(pattern=r"^\w{1,63}$")]
 
@@ -62,6 +63,11 @@ class EnrolmentCode(BaseModel):
     expires_at: datetime
 
 
+class Recovery(EnrolmentCode):
+    by_itself: bool = Field(description="The ship needs the code only if its state is lost or corrupt.")
+    epoch: int = Field(description="The one that ends.")
+
+
 class Node(BaseModel):
     id: str
     online: bool
@@ -69,6 +75,7 @@ class Node(BaseModel):
     reason: str | None
     enrolled: bool
     revoked: bool
+    retired: bool
     rotation_pending: bool
     rules_pending: bool = Field(description="It has yet to answer a change of its rules.")
     client_version: str | None
@@ -283,6 +290,37 @@ class EventPage(BaseModel):
 
 class Justification(BaseModel):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+
+class RetirementWish(Justification):
+    abandon: bool = Field(False, description="Gives up whatever is unfinished.")
+    dry_run: bool = False
+
+
+class Retirement(BaseModel):
+    """What a ship leaves unfinished."""
+
+    id: str
+    changes: dict[str, int] = Field(description="By rule: those still on board, as it last reported.")
+    commands: dict[str, int]
+    conflicts: int
+    online: bool
+    last_seen: datetime | None
+
+    @property
+    def is_clear(self) -> bool:
+        return not (self.changes or self.commands or self.conflicts) and (self.online or not self.last_seen)
+
+    def __str__(self) -> str:
+        def listed(counts: dict[str, int], noun: str) -> str:
+            by_rule = ", ".join(f"{rule}: {count:,}" for rule, count in counts.items())
+            return counted(sum(counts.values()), noun) + f" ({by_rule})" * bool(counts)
+
+        text = f"{self.id} has {listed(self.changes, 'change')} on board, {listed(self.commands, 'command')} to get"
+        text += f" and {counted(self.conflicts, 'open conflict')}."
+        if self.last_seen and not self.online:
+            text += f" What its crew has written since {self.last_seen:%Y-%m-%d %H:%M} UTC is not known."
+        return text
 
 
 class ListQuery(BaseModel):

@@ -31,6 +31,8 @@ class Enrolment(BaseModel):
     node: Sentence = ""
     """Who that state belongs to, if it has been enrolled before."""
     client_version: Sentence
+    epoch: int = Field(0, ge=0, lt=2**30)
+    """The last that the ship has had, which a shore that was restored may have forgotten."""
 
 
 class Identity(BaseModel):
@@ -126,11 +128,24 @@ class RulesAnswer(BaseModel):
     """Active assignments that the ship's table no longer suits."""
 
 
+class Stamp(BaseModel):
+    """See lineage.py."""
+
+    number: Count = 0
+    """One more than the reports that the shore has acknowledged in this epoch."""
+    tag: str = Field("", pattern=r"^\w{0,32}$")
+    """Drawn by chance for each number."""
+    tried_ms: Count = 0
+
+
 class Report(BaseModel):
     """The heartbeat. `rules`, `backlogs` and `usage` hold only what changed since the last one that arrived."""
 
     client_version: Sentence
     capture: CaptureStatus
+    stamp: Stamp = Stamp()
+    overtaken: bool = False
+    """The ship knows that its state is an old copy, or one of two."""
     same_notices: bool = False
     """`capture.notices` are left out, because they have not changed."""
     barrier: Count = 0
@@ -163,11 +178,18 @@ class Report(BaseModel):
 class Receipt(BaseModel):
     now_ms: int
     """On the shore's clock."""
+    late: bool = False
+    behind: bool = False
+    """With either, the report did not count."""
+    recover: Literal["now", "once_sent"] | None = None
+    """When the ship is to start a new epoch."""
 
 
 class Known(BaseModel):
     """What the ship has. The gateway answers when there is more."""
 
+    reports: Count | None = None
+    """How many the shore has acknowledged."""
     results: Count = 0
     """The `News.results` that it has stored."""
     rejected: Count = 0

@@ -1,5 +1,6 @@
 """Reads a YAML rule file, and points from a problem back to its line."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import yaml
@@ -47,6 +48,7 @@ class RuleSource:
     def _compose(self, content: bytes) -> yaml.Node:
         if len(content) > MAX_FILE_BYTES:
             raise self._refuse(0, f"the file is larger than {format_size(MAX_FILE_BYTES)}. Split it.")
+        self._measure(content)
         try:
             # BaseLoader leaves every scalar as text: 007, no and 22:00 then mean what the column's type says.
             node: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
@@ -65,6 +67,16 @@ class RuleSource:
         if node is None:
             raise self._refuse(0, 'the file is empty. It must start with "rules:".')
         return node
+
+    def _measure(self, content: bytes) -> None:
+        """Before anything is built, with libyaml. The slower reader that follows explains a mistake better."""
+        depth = 0
+        with suppress(yaml.YAMLError):
+            for count, event in enumerate(yaml.parse(content, yaml.CBaseLoader)):
+                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+                if depth > MAX_DEPTH or count > MAX_ITEMS:
+                    message = f"the file nests deeper than {MAX_DEPTH} levels, or has over {MAX_ITEMS:,} items."
+                    raise self._refuse(event.start_mark.line if event.start_mark else 0, message)
 
     def _plain(self, node: yaml.Node, path: RulePath, depth: int) -> object:
         self._items += 1

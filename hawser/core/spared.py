@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import msgpack
 from pydantic import Field, TypeAdapter
 
+from hawser.core import wire
 from hawser.core.errors import RowFaultError
 from hawser.core.values import Row
 
@@ -45,7 +46,7 @@ def unpack(packed: bytes, last_seq: int) -> list[Group]:
     """It trusts nothing in them."""
     groups, start = [], 0
     try:
-        _, fates, *rest = _COLUMNS.validate_python(msgpack.unpackb(packed, use_list=False, max_map_len=0)[:6])
+        _, fates, *rest = _COLUMNS.validate_python(wire.unpack(packed)[:6])
         for fate, assignment, key, steps, operations in zip(accumulate(fates), *rest, strict=True):
             seqs = list(accumulate(steps, initial=start))[1:]
             if not (max(0, fate) < min(seqs) <= max(seqs) <= last_seq and max(operations) <= 2 and fate > -(2**62)):
@@ -56,6 +57,6 @@ def unpack(packed: bytes, last_seq: int) -> list[Group]:
             start = seqs[0]
         if not 0 < sum(len(group.seqs) for group in groups) <= MAX_SPARED:
             raise ValueError
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, wire.BadBatchError):
         raise RowFaultError("the list of spared changes is damaged") from None
     return groups

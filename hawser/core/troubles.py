@@ -24,6 +24,8 @@ ALERTS = {
         "critical", "Capture stalled", "On board, run `hawser-ship doctor`, and start what has stopped."
     ),
     "shore_capture": Advice("critical", "Capture stalled", "Run `hawser doctor`, and start what has stopped."),
+    "state_copied": Advice("critical", "Ship's state is a copy", "Run `hawser nodes recover` for the ship."),
+    "shore_restored": Advice("critical", "Shore was restored", "Run `hawser shore recover`, once for the fleet."),
     "binlog_expiring": Advice(
         "critical", "Binlog about to expire", "Raise binlog_expire_logs_seconds now, then get the capture going."
     ),

@@ -20,6 +20,8 @@ FORMAT = 1
 MAX_BATCH_BYTES = 32 << 20
 """Both before and after decompression."""
 MAX_BATCH_CHANGES = 20_000
+_MAX_VALUES = 5_000_000
+_LIST_COST = 2
 _MAX_COLUMNS = 1017
 _MAX_NOTE_CHARS = 1000
 _CODECS: tuple[Compression, ...] = ("none", "lz4", "zstd")
@@ -80,10 +82,22 @@ def decode(data: bytes) -> Batch:
         raise BadBatchError(f"The batch has format {data[2]}, codec {data[3]}; this end reads {FORMAT}. Upgrade it.")
     try:
         body = decompress(data[4:], _CODECS[data[3]])
-        fields = msgpack.unpackb(body, use_list=False, max_array_len=MAX_BATCH_CHANGES, max_map_len=0)
-        return _batch(*fields)._replace(size_bytes=len(body))
+        return _batch(*unpack(body, MAX_BATCH_CHANGES))._replace(size_bytes=len(body))
     except (ValueError, TypeError, LookupError, RuntimeError, StopIteration, zstandard.ZstdError) as error:
         raise BadBatchError(f"The batch is damaged ({type(error).__name__}).") from None
+
+
+def unpack(body: bytes, max_length: int = 1 << 20) -> Any:
+    """A byte of MessagePack can take fifty in memory, so its lists are counted as they are made."""
+    left = _MAX_VALUES
+
+    def counted(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        nonlocal left
+        if (left := left - len(values) - _LIST_COST) < 0:
+            raise BadBatchError(f"The batch holds more than {_MAX_VALUES:,} values.")
+        return values
+
+    return msgpack.unpackb(body, use_list=False, max_array_len=max_length, max_map_len=0, list_hook=counted)
 
 
 def decompress(body: bytes, compression: Compression) -> bytes:

@@ -1,19 +1,24 @@
 """Asks Kafka Connect how the capture is doing."""
 
+import asyncio
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import httpx
 
 from hawser.core.errors import HawserError
+from hawser.site.mysql import MySQLPool
 
 # A failure's trace can quote a row, so it is recognised rather than repeated.
 _CAUSES = {
     "OutOfMemoryError": "a row is too large for its memory. Raise its Java heap (-Xmx) and start it again",
     "RecordTooLargeException": "a row is too large for Kafka. Raise message.max.bytes to 64 MiB, as in infra/cdc",
     "Access denied": "MySQL refused its account. Check its password, and `hawser grants`",
-    "no longer available": "MySQL has purged a binlog that it had not read",
+    "no longer available": "MySQL has purged a binlog that it had not read. See docs/recovery.md",
+    "position > file size": "MySQL's binlog has gone back, as after a restore. See docs/recovery.md",
+    "history topic is missing": "Kafka has lost its data. See docs/recovery.md",
     "ParsingException": "it cannot read a DDL statement. See docs/operating.md, When the capture stops",
     "different column size": "a session wrote with binlog_row_image other than FULL",
 }
@@ -21,7 +26,7 @@ _CAUSES = {
 
 class Connect:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url, self._revived_for = url, -float("inf")
 
     async def _call(self, method: str, path: str) -> Any:
         try:
@@ -43,8 +48,29 @@ class Connect:
                 return f"The capture has stopped: {next(known, 'see its log')}."
         return None
 
-    async def restart(self) -> None:
-        await self._call("POST", "restart?includeTasks=true&onlyFailed=true")
+    async def revive(self, pool: MySQLPool) -> None:
+        """For a capture that has fallen silent. Raises if it had failed."""
+        if failure := await self.failure():
+            await self._call("POST", "restart?includeTasks=true&onlyFailed=true")
+            raise HawserError(failure)
+        async with pool.connection() as mysql:
+            uptime = int((await mysql.texts("SHOW GLOBAL STATUS LIKE 'Uptime'"))[0][1])
+        # By itself it takes a minute to notice that MySQL has restarted. Once is enough: it may have much to skip.
+        started_at = asyncio.get_running_loop().time() - uptime
+        if uptime < 60 and abs(started_at - self._revived_for) > 2:
+            await self._call("POST", "restart?includeTasks=true")
+            self._revived_for = started_at
+
+    async def start_afresh(self) -> None:
+        """At the binlog's end, with the tables as they are now."""
+        for tries_left in reversed(range(60)):
+            await self._call("PUT", "stop")
+            await asyncio.sleep(1)
+            # Connect refuses until the task has ended.
+            with suppress(HawserError) if tries_left else nullcontext():
+                await self._call("DELETE", "offsets")
+                break
+        await self._call("PUT", "resume")
 
 
 def captures(settings: Mapping[str, str], database: str) -> bool:

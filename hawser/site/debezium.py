@@ -73,6 +73,8 @@ class Altered(NamedTuple):
     tables: dict[TableName, tuple[Column, ...]]
     ddl: str
     dropped: tuple[TableName, ...] = ()
+    afresh: bool = False
+    """It is no DDL: the capture has started with no offsets, and describes what is there."""
 
     @property
     def may_change_rows(self) -> bool:
@@ -127,9 +129,10 @@ def parse(record: bytes) -> RowEvent | Committed | Altered | None:
     changes = [change for change in event.get("tableChanges", ()) if change["table"]]
     tables = {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
     # A capture that starts afresh describes each table as dropped and created.
-    real = event.get("tableChanges", ()) if source["snapshot"] in ("false", None) else ()
+    afresh = source["snapshot"] not in ("false", None)
+    real = () if afresh else event.get("tableChanges", ())
     dropped = tuple(_table_name(change["id"]) for change in real if change["type"] == "DROP")
-    return Altered(position, tables, event.get("ddl") or "", dropped)
+    return Altered(position, tables, event.get("ddl") or "", dropped, afresh)
 
 
 def _table_name(quoted: str) -> TableName:

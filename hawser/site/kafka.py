@@ -44,6 +44,11 @@ class Queue:
         end = await self._consumer.end_offsets([_PARTITION])
         return first[_PARTITION], end[_PARTITION]
 
+    async def start(self, recovered: bool) -> int:
+        """For a new cursor. After a recovery, what Kafka holds has the gap in it."""
+        first, end = await self.bounds()
+        return end if recovered else first
+
     async def read(self, offset: int, timeout_seconds: float) -> list[Record]:
         """Records from `offset` on. The caller's stored cursor is the only authority."""
         if offset != self._next:

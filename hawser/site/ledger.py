@@ -53,6 +53,10 @@ async def forget_ledger(mysql: MySQL, stream: Stream) -> None:
     await mysql.rows(f"DELETE FROM hawser.ledger WHERE {_row(stream)}")
 
 
+async def forget_ledgers(mysql: MySQL) -> None:
+    await mysql.rows("DELETE FROM hawser.ledger WHERE TRUE")
+
+
 def read_letters(post: bytes) -> tuple[list[Change], bytes]:
     """The whole letters, and the start of the next."""
     unpacker = msgpack.Unpacker(use_list=False)

@@ -85,11 +85,11 @@ def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName
             break
         event = debezium.parse(record.value)
         step.size_bytes += len(record.value)
+        if gap := _gap(cursor, event, position):
+            if step.records:
+                break
+            raise CaptureGapError(gap)
         if isinstance(event, RowEvent):
-            if event.table == MARKERS and (gap := _gap(cursor, event, position)):
-                if step.records:
-                    break
-                raise CaptureGapError(gap)
             # After a restart, the capture repeats what it sent since it last saved its offset.
             if event.position > position:
                 position, committed_ms = event.position, event.committed_ms
@@ -162,8 +162,10 @@ def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableN
             step.turning_point = Activation(note, str(event.position))
 
 
-def _gap(cursor: Cursor, event: RowEvent, position: tuple[int, ...]) -> str | None:
-    if not event.after or not cursor.pulse:
+def _gap(cursor: Cursor, event: RowEvent | Committed | Altered | None, position: tuple[int, ...]) -> str | None:
+    if isinstance(event, Altered) and event.afresh and cursor.pulse:
+        return f"The capture missed part of the binlog before {event.position}. Were its offsets lost?"
+    if not (isinstance(event, RowEvent) and event.table == MARKERS and event.after and cursor.pulse):
         return None
     kind, count, _ = debezium.marker(event.after)
     if kind == Marker.PULSE and event.position <= position and event.committed_ms > cursor.pulse_ms:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from asyncpg import Record
 
 from hawser.core.errors import Problem, full_stop
+from hawser.core.lineage import FAULTS
 from hawser.core.streams import HELD_PREFIX
 from hawser.core.troubles import Notification, Trouble
 from hawser.core.units import counted
@@ -12,7 +13,15 @@ from hawser.store import journal
 from hawser.store.database import Session
 
 REVIEW_SECONDS = 5
-STANDING = ("silent_ship", "capture_stalled", "rule_blocked", "rejections", "certificate_expiring")
+STANDING = (
+    "silent_ship",
+    "capture_stalled",
+    "rule_blocked",
+    "rejections",
+    "certificate_expiring",
+    "state_copied",
+    "shore_restored",
+)
 _CERTIFICATE_NOTICE = timedelta(days=30)
 _CLEARED_KEPT = timedelta(days=90)
 _FAILURES_IN_A_ROW = 3
@@ -24,6 +33,8 @@ def _message(row: Record) -> str:
     match row["kind"]:
         case "silent_ship":
             return f"Last seen {row['at']:%Y-%m-%d %H:%M} UTC."
+        case "state_copied" | "shore_restored":
+            return FAULTS[text]
         case "rejections":
             return full_stop(f"{counted(row['count'], 'change')} rejected, the last because {text}")
         case "certificate_expiring":

@@ -28,10 +28,10 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
     nodes = await session.all("lock_nodes", only_node)
     current = {(row["node"], row["rule"]): row for row in await session.all("wanted_assignments", only_node)}
     new, again = [], []
-    for node, attributes in nodes:
+    for node, attributes, retired in nodes:
         values = {**attributes, "id": node}
         for name, rule in rules.items():
-            if not rule.covers(node):
+            if retired or not rule.covers(node):
                 continue
             version, row = published[name]["version"], current.get((node, name))
             bindings = {each: values[each] for each in references[name] if each in values}
@@ -80,8 +80,8 @@ async def _plan_loads(
     await snapshots.add(session, jobs)
 
 
-async def compare_afresh(session: Session, node: str) -> None:
-    """The ship's state has been rebuilt, so it may have missed anything. Only the shore's rows are loaded unasked."""
+async def compare_afresh(session: Session, node: str, loads: bool = True) -> None:
+    """An end may have missed anything. At most the shore's rows are loaded unasked, and the rest is verified."""
     jobs = await snapshots.unfinished(session, node)
     for job in jobs:
         await snapshots.start_over(session, job)
@@ -91,9 +91,9 @@ async def compare_afresh(session: Session, node: str) -> None:
     for row in await session.all("running_assignments", node, None):
         if not any(job.rule == row["rule"] and job.is_whole for job in jobs):
             wanted = needs(Running(Rule.model_validate(row["definition"])), None)
-            loads = bool(wanted and wanted.source == "shore")
-            added.append(snapshots.new(row, Purpose.LOAD if loads else Purpose.VERIFY))
-            added[-1].new_rows = loads
+            fills = loads and bool(wanted and wanted.source == "shore")
+            added.append(snapshots.new(row, Purpose.LOAD if fills else Purpose.VERIFY))
+            added[-1].new_rows = fills
     await snapshots.add(session, added)
 
 
@@ -120,7 +120,7 @@ async def signal_publications(session: Session) -> None:
 def absence(row: Record) -> str | None:
     now: datetime = row["now"]
     if not row["enrolled"]:
-        return "Revoked." if row["revoked"] else "Not enrolled yet."
+        return "Retired." if row.get("retired") else "Revoked." if row["revoked"] else "Not enrolled yet."
     if row["last_seen"] is None:
         return "Enrolled, but its client has not called yet."
     return (

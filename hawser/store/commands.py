@@ -35,11 +35,13 @@ class Offer:
 
 
 async def offer(session: Session, plans: Plans, ship: Identity, known: Known) -> Offer:
-    if not (await session.all("unsent_heads", ship.node) or await session.all("parcels", ship.node)):
+    if not (await session.all("unsent_heads", ship.node, None) or await session.all("parcels", ship.node)):
         return Offer()
     async with session.transaction():
         await session.run("lock_node", ship.node)
-        heads = await session.all("unsent_heads", ship.node)
+        # Intake goes on meanwhile. A later page of one rule must not pass an earlier one of a rule that had none.
+        boundary = await session.value("shore_boundary")
+        heads = await session.all("unsent_heads", ship.node, boundary)
         parcels = [Sealed(*row) for row in await session.all("parcels", ship.node)]
         rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
         current = {
@@ -47,7 +49,7 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: Known) ->
             for rule, identifier in await session.all("current_assignments", ship.node, list(rules))
         }
         governance = await governing.read(session, ship.node)
-        sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"))
+        sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
         return await _Choice(session, ship.node, sealer, known, governance, current, parcels).make(heads)
 
 
@@ -102,7 +104,7 @@ class _Choice:
             if parcel is None:
                 if (parcel := await self._seal(ready, wanted[0], parcel_bytes(asked))) is None:
                     break
-                heads = [row for row in await self.session.all("unsent_heads", self.node) if row["rule"] in self.plans]
+                heads = await self.session.all("unsent_heads", self.node, self.sealer.boundary)
             offset = self.known.parcels.get(parcel.id, 0)
             piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
             is_last = offset + len(piece) == parcel.size_bytes

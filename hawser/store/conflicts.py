@@ -143,11 +143,18 @@ async def note_arrivals(session: Session, node: str) -> None:
 
 async def outlive_epoch(session: Session, node: str) -> None:
     """The ship's state has been rebuilt: its old numbers mean nothing, and no verdict of before is safe."""
-    plans, identifiers = Plans(), [row["id"] for row in await session.all("open_conflicts_of", node)]
     await session.run("forget_backlogs", node)
+    await expire_verdicts(session, node, new_epoch=True)
+
+
+async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) -> None:
+    """After a disaster, which may have swallowed one on its way."""
+    plans, identifiers = Plans(), [row["id"] for row in await session.all("open_conflicts_of", node)]
     for identifier in identifiers:
         case = await read(session, plans, identifier)
-        case.evidence, case.revision = case.evidence._replace(ship_seq=0), case.revision + 1
+        case.revision += 1
+        if new_epoch:
+            case.evidence = case.evidence._replace(ship_seq=0)
         if case.state == State.DECIDED:
             case.move(State.NOTIFIED)
         await (expire(session, case) if case.state == State.NOTIFIED else save(session, case))

@@ -13,7 +13,7 @@ from hawser.store.assignments import Plans
 from hawser.store.database import Session
 from hawser.store.identity import NotAuthorisedError
 
-_KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices"}
+_KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices", "stamp"}
 
 
 class Bulletin(NamedTuple):
@@ -28,7 +28,11 @@ class Bulletin(NamedTuple):
 async def save_report(session: Session, ship: Identity, report: Report) -> None:
     node = ship.node
     ((revision, has_alerts),) = await session.all(
-        "save_report", node, report.model_dump(mode="json", exclude=_KEPT_APART), report.same_notices
+        "save_report",
+        node,
+        report.model_dump(mode="json", exclude=_KEPT_APART),
+        report.same_notices,
+        report.stamp.model_dump(),
     )
     await session.run("note_backlog", node, report.barrier, report.barrier_seqs)
     await conflicts.note_arrivals(session, node)

@@ -156,7 +156,7 @@ class Database:
             if runtime_role:
                 role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
                 await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
-                await run(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}")
+                await run(f"GRANT USAGE, UPDATE ON ALL SEQUENCES IN SCHEMA public TO {role}")
                 records = "rule_versions, approvals, node_settings, results, audit, audit_drafts, migrations"
                 await run(f"REVOKE INSERT ON audit FROM {role}")
                 await run(f"REVOKE UPDATE, DELETE ON {records} FROM {role}")

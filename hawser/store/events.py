@@ -105,6 +105,8 @@ def _events(row: Record, plan: Plan, receipt: Receipt, endings: dict[Any, Ending
     run_of, ships, seq = Stream(row["origin"], row["epoch"], ""), row["ships"] or {}, receipt.seq
     for ship, through in ships.items():
         ending = endings.get((ship, seq), Ending(Result.COMMAND_APPLIED)) if seq <= through else Ending()
+        if ship in row["retired"] and not ending.result:
+            ending = Ending(Result.EXPIRED_APPROVED, "its ship was retired")
         if ending.result or unfinished:
             yield describe(plan, run_of, receipt, ending, ship, is_command=True)
     down = row["epoch"] == SHORE_RUN

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
+from pydantic import Field
+
 from hawser.core.case import AUTOMATIC
 from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, suggest
-from hawser.core.protocol import Enrolment, Identity
+from hawser.core.protocol import Enrolment, Identity, Stamp
 from hawser.store import assignments, conflicts
 from hawser.store.database import Channel, Database, Session
 
@@ -16,6 +18,13 @@ CODE_LIFETIME = timedelta(days=30)
 
 class NotAuthorisedError(HawserError):
     pass
+
+
+class Calling(Identity):
+    """A ship, as its token finds it."""
+
+    stamp: Stamp = Field(exclude=True)
+    fault: str | None = Field(exclude=True)
 
 
 def hashed(secret: str) -> bytes:
@@ -48,6 +57,8 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
     await session.run("lock_rules")
     expires_at = await session.value("add_node", node, attributes, hashed(code), CODE_LIFETIME)
     if expires_at is None:
+        if (await session.all("lock_lineage", node))[0]["retired"]:
+            raise InvalidInputError(f"{node} is retired, and its records keep that name. Choose another.")
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
     await session.run("add_delivery", node)
     await assignments.offer(session, node)
@@ -80,12 +91,11 @@ async def _change(session: Session, query: str, node: str, *arguments: object) -
     await session.notify(Channel.NEWS, node)
 
 
-async def enrol(database: Database, enrolment: Enrolment) -> Identity:
-    token_hash = hashed(enrolment.token)
+async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -> Identity:
+    token_hash, code = hashed(enrolment.token), enrolment.code.lower()
     async with database.transaction() as session:
-        row = await session.one("enrolling", hashed(enrolment.code.lower()))
-        # The same ship may ask twice, if the answer was lost.
-        if row is None or row["token_hash"] not in (None, token_hash):
+        proofs = hashed(code), None if code else hashed(old_token), token_hash, enrolment.state_id
+        if (row := await session.one("enrolling", *proofs)) is None:
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
         node, epoch = row["id"], row["epoch"]
         if row["state_id"] != enrolment.state_id:
@@ -98,20 +108,20 @@ async def enrol(database: Database, enrolment: Enrolment) -> Identity:
             if await session.value("has_inbox", node):
                 epoch = 0
             else:
-                epoch += 1
+                epoch = max(epoch, enrolment.epoch) + 1
                 await session.run("start_epoch", node, epoch)
                 await conflicts.outlive_epoch(session, node)
                 if epoch > 1:
                     await assignments.compare_afresh(session, node)
         if epoch:
-            await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
-            if row["token_hash"] is None:
+            if row["token_hash"] != token_hash:
+                await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
                 await session.run("audit", AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
     raise HawserError(f"The shore is still applying {node}'s earlier changes. See `hawser status`, and try again.")
 
 
-async def authenticate(session: Session, token: str) -> Identity:
+async def authenticate(session: Session, token: str) -> Calling:
     token_hash = hashed(token)
     row = await session.one("authenticate", token_hash)
     if row is None:
@@ -120,7 +130,7 @@ async def authenticate(session: Session, token: str) -> Identity:
         )
     if row["first_use"]:
         await session.run("finish_rotation", token_hash)
-    return Identity(node=row["id"], epoch=row["epoch"])
+    return Calling.model_validate(dict(row))
 
 
 async def offer_token(session: Session, node: str, token: str) -> None:

@@ -71,7 +71,7 @@ async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans, i
     if not settled <= outcome.turn <= received:
         raise HawserError(
             f"The shore's MySQL has applied {stream.origin}'s changes up to {outcome.turn}, but PostgreSQL says "
-            f"{settled}. Was one of them restored from a backup?"
+            f"{settled}. If one of them was restored from a backup, run `hawser shore recover`."
         )
     if outcome.turn == settled:
         return True

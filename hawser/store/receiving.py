@@ -33,6 +33,7 @@ class Reception:
         self._stream = Stream(ship.node, ship.epoch, MAIN)
         self._marks: dict[str, int] = {}
         self._told: set[str] = set()
+        self.unpacked_bytes = 0
 
     async def take(self, body: bytes, piece: Piece | None) -> Acknowledgement:
         batch = None if piece else wire.decode(body)
@@ -87,6 +88,7 @@ class Reception:
     async def _append(self, batch: Batch, body: bytes) -> bool:
         """Unless it is a repeat, or must wait for an earlier one."""
         session, changes = self._session, batch.changes
+        self.unpacked_bytes += batch.size_bytes
         if batch.epoch != self._stream.epoch:
             raise NotAuthorisedError(
                 f"The batch is of epoch {batch.epoch}, but {self._node} is in {self._stream.epoch}."

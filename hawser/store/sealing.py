@@ -44,9 +44,11 @@ class Sealed(NamedTuple):
     size_bytes: int
 
 
-async def unsent_pages(session: Session, node: str, rules: Collection[str]) -> AsyncGenerator[list[Part], None]:
+async def unsent_pages(
+    session: Session, node: str, rules: Collection[str], boundary: int | None = None
+) -> AsyncGenerator[list[Part], None]:
     page = 0
-    while rows := await session.all("next_commands", node, list(rules), page, _ROWS_AT_ONCE):
+    while rows := await session.all("next_commands", node, list(rules), page, _ROWS_AT_ONCE, boundary):
         page = rows[-1]["page"]
         for some in _modest(rows):
             bodies = await session.all("command_bodies", *zip(*(row[:3] for row in some), strict=True))
@@ -71,7 +73,10 @@ def _part(row: Record, body: bytes) -> Part:
 
 
 class Sealer:
-    def __init__(self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder]) -> None:
+    def __init__(
+        self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder], boundary: int
+    ) -> None:
+        self.boundary = boundary
         self._session, self._plans, self._ship, self._orders = session, plans, ship, orders
 
     async def seal(
@@ -86,7 +91,7 @@ class Sealer:
         )
         lapsed = {rule for (rule,) in await session.all("lapsed_rules", node, list(rules))}
         opens, last_page = None, 0
-        async with aclosing(unsent_pages(session, node, rules)) as pages:
+        async with aclosing(unsent_pages(session, node, rules, self.boundary)) as pages:
             async for parts in pages:
                 if (packer.is_full and parts[0].row["opens"] != opens) or (
                     light and not all(it.row["light"] for it in parts)

@@ -7,6 +7,7 @@ from asyncpg import Record
 
 from hawser.core.errors import Problem
 from hawser.core.governance import Governance
+from hawser.core.lineage import FAULTS
 from hawser.core.loads import Snapshot
 from hawser.core.operating import Flow, Node, Status, StatusQuery
 from hawser.core.outlook import Direction, Outlook
@@ -20,7 +21,14 @@ from hawser.store.assignments import OFFLINE_AFTER, absence
 from hawser.store.database import Session
 from hawser.store.emission import capture_status
 
-_ALERTS_BESIDE = ("drift", "dataset_window", "delivery_overdue", "shore_quota_warning")
+_ALERTS_BESIDE = (
+    "drift",
+    "dataset_window",
+    "delivery_overdue",
+    "shore_quota_warning",
+    "state_copied",
+    "shore_restored",
+)
 _NO_REPORT = Report(client_version="", capture=CaptureStatus())
 
 
@@ -39,7 +47,7 @@ def _node(row: Record) -> Node:
         {
             **row,
             "rotation_pending": row["rotate"],
-            "reason": absence(row) or report.capture.reason,
+            "reason": FAULTS.get(row["fault"]) or absence(row) or report.capture.reason,
             "checkpoint": _checkpoint(row, report),
             "received": max(report.received, _checkpoint(row, report)),
             "settings_pending": report.governance != row["governance"],
@@ -96,6 +104,7 @@ def _flow(
     )
     refusal = " ".join(str(Problem(**problem)) for problem in row["problems"] or ())
     stopped = capture.reason if capture.state in ("blocked", "failed") else None
+    stopped = FAULTS.get(node_row["fault"]) or stopped
     held = None if up and row["two_way"] else report.held.get(row["rule"])
     blocker = row["failure"] or row["blocked"] or (refusal if row["state"] == "refused" else None) or held or stopped
     blocker = (catch_up and catch_up.halt) or blocker or (load.summary if load and load.state == "failed" else None)

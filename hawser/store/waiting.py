@@ -63,6 +63,9 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
     if wait.command is None:
         (shore,) = await session.all("shore")
         if shore["fence"] < wait.fence:
+            if not shore["fence"]:
+                # A capture that has started afresh may have missed it.
+                await write_fence()
             why = shore["reason"] or "Its capture or its worker is slow or down."
             return {SHORE: f"has not yet made commands of what it committed. {why}"}
         wait.command = shore["seq"]

@@ -176,3 +176,6 @@ SELECT body FROM asks ORDER BY number LIMIT 50;
 
 -- name: drop_ask
 DELETE FROM asks WHERE number = ?;
+
+-- name: tables
+SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%';

@@ -343,15 +343,19 @@ async def test_mysql_a_failed_transaction_is_replayed_whole_and_rival_workers_ap
     await asyncio.to_thread(finish, world)
 
 
-async def test_a_clock_that_is_off_raises_an_alert_on_both_ends(world, ship):
-    class Fast(Clock):
+@pytest.mark.parametrize(("days", "words"), [(365, "ahead of"), pytest.param(-365, "behind", marks=pytest.mark.long)])
+async def test_a_clock_that_jumps_by_a_year_raises_an_alert_on_both_ends_and_stops_nothing(world, ship, days, words):
+    class Off(Clock):
         def now(self):
-            return super().now() + timedelta(hours=3)
+            return super().now() + timedelta(days=days)
 
-    async with ship.running(clock=Fast()):
-        (alert,) = await asyncio.to_thread(eventually, lambda: world.alerts("clock"))
-    assert (alert["node"], "3 h ahead" in alert["message"], "3 h ahead" in world.ship("status")) == (SHIP, True, True)
-    world.fleet.up()
+    jumped = f"SET timestamp = UNIX_TIMESTAMP() + {days} * 86400"
+    async with ship.running(clock=Off()):
+        world.sql(SHIP, f"{jumped}; UPDATE hawser.marker SET n = n + 1 WHERE kind = 'pulse'", user="root")
+        world.write(f"{jumped}; {THREE_CHANGES}")
+        (alert,) = await asyncio.to_thread(eventually, lambda: len(world.effects()) == 3 and world.alerts("clock"))
+    assert (alert["node"], words in alert["message"], words in world.ship("status")) == (SHIP, True, True)
+    await asyncio.to_thread(finish, world)
     eventually(lambda: not world.alerts("clock"))
 
 

@@ -1,7 +1,13 @@
 """From the shore to the ships: commands, their results, and who gets which row."""
 
+import asyncio
+
 import pytest
 
+from hawser.core.protocol import Identity, Known
+from hawser.store import commands
+from hawser.store.assignments import Plans
+from hawser.store.database import Database, Session
 from tests.integration.test_nodes import client
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -141,6 +147,31 @@ def test_a_write_outside_a_ships_scope_is_rejected_and_reveals_nothing(world):
     assert (world.sql(OTHER_SHIP, "SELECT id FROM x_t"), world.conflicts()) == ([(1,)], [])
     assert world.read("SELECT id FROM x_t WHERE note = 'hush'") == []
     assert [key for key, _ in world.results("--node", SHIP, "--result", "COMMAND_APPLIED")] == ["2", "3"]
+
+
+async def test_a_child_that_is_emitted_while_a_parcel_is_packed_does_not_pass_its_parent(world):
+    world.create("CREATE TABLE x_up (id INT PRIMARY KEY)")
+    world.create("CREATE TABLE x_t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES x_up (id))")
+    await asyncio.to_thread(world.publish, world.rule("x_up"), world.rule())
+
+    async def emit(sql, count):
+        world.write(sql)
+        await asyncio.to_thread(eventually, lambda: len(world.events()) == count)
+
+    class Interrupted(Session):
+        async def one(self, query, *arguments):
+            if query == "governance":
+                await emit("INSERT INTO x_up VALUES (1); INSERT INTO x_t VALUES (2, 1)", 2)
+            return await super().one(query, *arguments)
+
+    ship = Identity(node=SHIP, epoch=world.node()["epoch"])
+    world.fleet.kill(f"{SHIP}/client")
+    await emit("INSERT INTO x_t VALUES (1, NULL)", 1)
+    async with Database.open(world.layout.description()["postgres_dsn"]) as database, database.session() as session:
+        interrupted = Interrupted(session._connection, session.vault)
+        assert (await commands.offer(interrupted, Plans(), ship, Known(limit_bytes=1 << 16))).slices
+    world.fleet.start(f"{SHIP}/client")
+    await asyncio.to_thread(world.assert_equal, "x_up", "x_t")
 
 
 def test_a_change_that_the_shore_cannot_read_is_rejected_with_an_alert(world):

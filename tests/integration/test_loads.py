@@ -253,7 +253,8 @@ def test_a_load_mends_what_differs_and_reports_what_only_the_target_has(world):
     assert "The target has 1 row that the source lacks." in world.publish(world.rule(**LOAD))
     (load,) = world.loads()
     assert (load["rows_written"], load["extra"], world.flow()["state"]) == (2, 1, "active")
-    assert world.json("loads", "show", load["id"])["keys"] == [{"key": "7", "kind": "extra", "mended": False}]
+    (listed,) = world.json("loads", "show", load["id"])["keys"]
+    assert (listed["key"], listed["kind"], listed["mended"]) == ("7", "extra", False)
     assert (len(world.alerts("drift", "x_t")), world.verify(status=1)) == (1, {"extra": ["7"]})
     assert world.conflicts() == []
 

@@ -178,6 +178,7 @@ def test_rubbish_and_oversize_requests_are_refused_in_words(world, stranger):
 def test_every_route_of_the_operator_api_wants_a_persons_token(world):
     paths = client(world, "api").get("/openapi.json").json()["paths"]
     routes = [(method, path.replace("{", "").replace("}", "")) for path in paths for method in paths[path]]
+    routes.remove(("post", "/sign-in"))
     assert len(routes) > 12
     for token in (None, "wrong", token_of(world)):
         api = client(world, "api", token)

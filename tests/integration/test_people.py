@@ -32,7 +32,8 @@ ROUTES = {
         POST snapshots/{verb}, POST expiries""",
     "": """
         POST nodes, PATCH nodes/{node}, POST nodes/{node}/rotate, POST nodes/{node}/revoke, POST nodes/{node}/rollback,
-        POST nodes/{node}/pause, POST nodes/{node}/resume, POST shore/accept-gap,
+        POST nodes/{node}/pause, POST nodes/{node}/resume, POST nodes/{node}/recover, POST nodes/{node}/retire,
+        POST shore/recover,
         GET users, POST users, PATCH users/{name}, DELETE users/{name}, POST users/{name}/tokens,
         POST users/{name}/revoke""",
 }
@@ -43,6 +44,11 @@ SCHEMATHESIS = f"""
 "path.name" = "{rule_name(1)}"
 "path.conflict" = 3
 "path.publication" = 1
+
+# It would restart the capture of the sandbox, which the office borrows. test_recovery.py calls it.
+[[operations]]
+include-path = "/v1/shore/recover"
+enabled = false
 
 # A POST to this address is one to /v1/conflicts/VERB.
 [[operations]]

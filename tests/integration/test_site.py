@@ -6,7 +6,7 @@ import httpx
 import pymysql
 import pytest
 
-from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.world import OTHER_SHIP, SHIP, SHORE
 
 
 def dsn(world, site, user):
@@ -85,29 +85,3 @@ def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(w
     world.fleet.kill("shore/capture")
     assert found["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
-
-
-@pytest.mark.long
-def test_a_gap_in_the_capture_blocks_the_node_until_the_documented_way_back(world):
-    ship = OTHER_SHIP
-    world.source = ship
-    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)", nodes=[ship])
-    world.fleet.kill(f"{ship}/capture")
-    (world.layout.folder / ship / "capture/offsets").write_bytes(b"")
-    pulse = "SELECT n FROM hawser.marker WHERE kind = 'pulse'"
-    count = world.sql(ship, pulse, user="root")
-    world.write("INSERT INTO x_t VALUES (1)")
-    eventually(lambda: world.sql(ship, pulse, user="root") > count)
-    world.fleet.start(f"{ship}/capture")
-    eventually(lambda: "missed part of the binlog" in (world.flow(node=ship)["reason"] or ""))
-    assert world.flow(node=ship)["state"] == "blocked"
-    world.hawser("wait", "--node", ship, "--timeout", 1, status=1)
-
-    with world.unenrolled(ship):
-        assert world.flow(node=ship)["reason"]
-    eventually(lambda: world.flow(node=ship)["state"] == "active" and world.alerts("drift", "x_t"))
-    assert world.verify("--repair", node=ship) == {"missing": ["1"]}
-    world.write("INSERT INTO x_t VALUES (2)")
-    world.wait()
-    made = [(event["id"].rpartition("/")[0], event["key"]) for event in world.events()]
-    assert made == [(f"{ship}/{world.node(ship)['epoch']}", key) for key in "12"]

@@ -7,10 +7,13 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hawser.core.errors import InvalidInputError
 from hawser.core.rulefile import MAX_FILE_BYTES, RuleSource
 from hawser.core.rules import Rule, RuleFile
+from tests.unit.test_wire import seeded
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\
@@ -135,3 +138,36 @@ def test_the_published_schema_is_current_and_takes_the_documented_files():
         jsonschema.validate(yaml.safe_load(example), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(CLEAN.replace("priority", "priorty")), schema)
+
+
+SETTINGS = sorted({*Rule.model_fields, "ship", "shore", "value", "transform", "in", "any", "not", "column", "strategy"})
+anything = st.recursive(
+    st.none()
+    | st.text(max_size=8)
+    | st.sampled_from(["id", "up", "both", "$node.id", "1e999", "-1", "2MiB", "22:00-06:00"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(SETTINGS), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(seeded, max_examples=600)
+@given(st.sampled_from(list(Rule.model_fields)), anything)
+def test_any_setting_is_read_so_that_it_stores_or_is_refused_with_its_line(name, value):
+    (rule,) = yaml.load(CLEAN, yaml.BaseLoader)["rules"]
+    try:
+        (found,) = read(yaml.safe_dump({"rules": [rule | {name: value}]}))
+    except InvalidInputError as error:
+        assert re.match(r"rules.yaml:\d+: ", str(error))
+    else:
+        assert Rule.model_validate(found.model_dump(mode="json", exclude_none=True)) == found
+
+
+@settings(seeded, max_examples=400)
+@given(
+    st.integers(0, len(CLEAN)), st.binary(max_size=4) | st.sampled_from([b"&a ", b"*a", b"!!x ", b"\t", b"<<: ", b"? "])
+)
+def test_a_damaged_file_is_read_or_refused_with_its_line(place, noise):
+    try:
+        assert read(CLEAN.encode()[:place] + noise + CLEAN.encode()[place:])
+    except InvalidInputError as error:
+        assert re.match(r"rules.yaml:\d+: ", str(error))

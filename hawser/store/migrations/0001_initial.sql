@@ -22,7 +22,13 @@ CREATE TABLE nodes (
   next_token_hash bytea UNIQUE,
   rotate boolean NOT NULL DEFAULT false,
   revoked boolean NOT NULL DEFAULT false,
+  retired boolean NOT NULL DEFAULT false,
   state_id text,
+  -- Of its last report. See hawser/core/lineage.py.
+  stamp jsonb NOT NULL DEFAULT '{}',
+  fault text CHECK (fault IN ('copied', 'twins', 'forgotten')),
+  -- Whether it is to start a new epoch.
+  recovering text CHECK (recovering IN ('yes', 'if_forgotten')),
   epoch integer NOT NULL DEFAULT 0,
   rules_revision bigint NOT NULL DEFAULT 0,
   barrier bigint NOT NULL DEFAULT 0,

@@ -13,11 +13,6 @@ UPDATE shore SET cursor = $2, moves = moves + 1 WHERE moves = $1 RETURNING true;
 -- name: set_shore_state
 UPDATE shore SET state = $1, reason = $2;
 
--- name: accept_gap
-UPDATE shore SET moves = moves + 1, state = 'starting', reason = NULL,
-  cursor = cursor || '{"pulse": 0, "pulse_ms": 0, "fence": 0, "position": [0, 0, 0], "origin": null, "torn_letter": ""}'
-WHERE state = 'blocked' RETURNING true;
-
 -- name: stage
 UPDATE shore SET staged = $1;
 

@@ -6,7 +6,7 @@ FROM nodes n
 LEFT JOIN (SELECT node, array_agg(DISTINCT kind) AS kinds, count(*) FROM alerts WHERE cleared_at IS NULL GROUP BY node) a
   ON a.node = n.id
 LEFT JOIN (SELECT node, count(*) FROM conflicts WHERE state = 'AWAITING_MANUAL' GROUP BY node) c ON c.node = n.id
-ORDER BY n.id;
+WHERE NOT n.retired ORDER BY n.id;
 
 -- name: gravest_alerts
 SELECT * FROM (
@@ -23,7 +23,7 @@ SELECT now() - at FROM turns WHERE name = 'alerts';
 -- name: take_turn
 -- Gives a row to one worker in each period.
 UPDATE turns t SET at = now() FROM (SELECT at FROM turns WHERE name = $1 FOR UPDATE SKIP LOCKED) last
-WHERE t.name = $1 AND last.at <= now() - $2::interval RETURNING last.at, t.at;
+WHERE t.name = $1 AND last.at NOT BETWEEN now() - $2::interval AND now() + interval '1 minute' RETURNING last.at, t.at;
 
 -- name: add_samples
 INSERT INTO samples

@@ -43,7 +43,10 @@ SELECT last_turn, size_bytes FROM inbox
 WHERE (node, epoch, stream) = ($1, $2, $3) AND last_turn > $4 AND last_turn <= $5 ORDER BY first_turn LIMIT 2000;
 
 -- name: due_streams
-SELECT node, epoch, name, greatest(0, extract(epoch FROM greatest(retry_at, now()) - now()))::float8 AS in_seconds
+-- A time far ahead was set while the clock was wrong.
+SELECT node, epoch, name,
+  CASE WHEN retry_at BETWEEN now() AND now() + interval '1 day' THEN extract(epoch FROM retry_at - now()) ELSE 0 END::float8
+    AS in_seconds
 FROM streams WHERE received > settled AND (hashtext(node) & 2147483647) % $2 = $1;
 
 -- name: stream

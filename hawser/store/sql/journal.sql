@@ -2,7 +2,8 @@
 INSERT INTO workflow_outbox (kind, subject) SELECT $1, unnest($2::text[]);
 
 -- name: due_signals
-SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox WHERE not_before <= now()
+SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox
+WHERE not_before <= now() OR not_before > now() + interval '1 minute'
 GROUP BY kind, subject ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
 
 -- name: drop_signals
@@ -82,8 +83,10 @@ WITH running AS NOT MATERIALIZED (
 )
 SELECT 'silent_ship' AS kind, id AS node, NULL AS rule, NULL AS text, NULL::jsonb AS problems, 0::bigint AS count, last_seen AS at
 FROM nodes WHERE token_hash IS NOT NULL AND last_seen < now() - $1::interval
+UNION ALL SELECT CASE fault WHEN 'forgotten' THEN 'shore_restored' ELSE 'state_copied' END, id, NULL, fault, NULL, 0, NULL
+FROM nodes WHERE fault IS NOT NULL
 UNION ALL SELECT 'capture_stalled', id, NULL, report->'capture'->>'reason', NULL, 0, NULL
-FROM nodes WHERE NOT revoked AND report->'capture'->>'state' IN ('stalled', 'failed', 'blocked')
+FROM nodes WHERE NOT revoked AND fault IS NULL AND report->'capture'->>'state' IN ('stalled', 'failed', 'blocked')
 UNION ALL (
   SELECT DISTINCT ON (node, rule) 'rule_blocked', node, rule, text, problems, 0, NULL::timestamptz FROM blocks b
   WHERE NOT EXISTS (SELECT FROM alerts a WHERE (a.kind, a.node, a.rule) = ('rule_halted', b.node, b.rule) AND cleared_at IS NULL)

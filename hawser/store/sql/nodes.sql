@@ -4,7 +4,7 @@ ON CONFLICT (id) DO UPDATE SET
   attributes = nodes.attributes || excluded.attributes,
   code_hash = excluded.code_hash,
   code_expires_at = excluded.code_expires_at
-WHERE nodes.token_hash IS NULL
+WHERE nodes.token_hash IS NULL AND NOT nodes.retired
 RETURNING code_expires_at;
 
 -- name: add_delivery
@@ -33,11 +33,16 @@ SELECT id FROM nodes WHERE ($1::text IS NULL OR id > $1) AND ($3 OR NOT revoked)
 SELECT EXISTS (SELECT FROM nodes WHERE id = $1);
 
 -- name: enrolling
+-- By a code; by the token of a ship that is to recover; or again, since the answer was lost.
 SELECT id, epoch, state_id, token_hash FROM nodes
-WHERE code_hash = $1 AND (code_expires_at > now() OR token_hash IS NOT NULL) FOR NO KEY UPDATE;
+WHERE code_hash = $1 AND code_expires_at > now()
+  OR $2 IN (token_hash, next_token_hash) AND recovering = 'yes'
+  OR (token_hash, state_id) = ($3, $4)
+FOR NO KEY UPDATE;
 
 -- name: enrol
-UPDATE nodes SET token_hash = $2, state_id = $3, epoch = $4, revoked = false WHERE id = $1;
+UPDATE nodes SET token_hash = $2, next_token_hash = NULL, code_hash = NULL, state_id = $3, epoch = $4, revoked = false
+WHERE id = $1;
 
 -- name: drop_pieces
 DELETE FROM pieces WHERE node = $1;
@@ -48,7 +53,7 @@ SELECT EXISTS (SELECT FROM streams WHERE node = $1 AND received > settled);
 -- name: start_epoch
 -- The ship gets again the commands that it had not answered.
 WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
-  forget_report AS (UPDATE nodes SET report = NULL WHERE id = $1),
+  forget_report AS (UPDATE nodes SET report = NULL, stamp = '{}', fault = NULL, recovering = NULL WHERE id = $1),
   forget_parcels AS (DELETE FROM parcels WHERE node = $1),
   forget_expiries AS (UPDATE expiries SET finished = true WHERE node = $1 AND direction = 'up'),
   send_again AS (UPDATE flows SET sent = through WHERE node = $1 AND direction = 'down'),
@@ -62,17 +67,18 @@ WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
 INSERT INTO streams (node, epoch, name) VALUES ($1, $2, 'main');
 
 -- name: authenticate
-SELECT id, epoch, token_hash <> $1 AS first_use FROM nodes WHERE token_hash = $1 OR next_token_hash = $1;
+SELECT id AS node, epoch, stamp, fault, token_hash <> $1 AS first_use FROM nodes
+WHERE token_hash = $1 OR next_token_hash = $1;
 
 -- name: finish_rotation
-UPDATE nodes SET token_hash = next_token_hash, next_token_hash = NULL, code_hash = NULL, rotate = false
+UPDATE nodes SET token_hash = next_token_hash, next_token_hash = NULL, rotate = false
 WHERE next_token_hash = $1;
 
 -- name: offer_token
 UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 
 -- name: save_report
-UPDATE nodes SET reported_at = now(), last_seen = now(),
+UPDATE nodes SET reported_at = now(), last_seen = now(), stamp = $4,
   report = CASE WHEN $3 THEN jsonb_set($2, '{capture,notices}', coalesce(report #> '{capture,notices}', '[]')) ELSE $2 END
 WHERE id = $1
 RETURNING rules_revision, EXISTS (SELECT FROM alerts WHERE node = $1 AND cleared_at IS NULL) AS has_alerts;

@@ -1,9 +1,13 @@
+-- name: shore_boundary
+SELECT boundary FROM shore;
+
 -- name: unsent_heads
 SELECT DISTINCT ON (m.rule) m.rule, head.page, head.light
 FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
 LATERAL (
   SELECT page, light FROM unsent u
-  WHERE (u.node, u.audience) = (m.node, m.audience) AND page <= (SELECT boundary FROM shore) ORDER BY page, light LIMIT 1
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page <= coalesce($2, (SELECT boundary FROM shore))
+  ORDER BY page, light LIMIT 1
 ) head
 WHERE m.node = $1 ORDER BY m.rule, head.page, head.light;
 
@@ -12,7 +16,7 @@ WHERE m.node = $1 ORDER BY m.rule, head.page, head.light;
 SELECT c.* FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
 LATERAL (
   SELECT audience, page, origin, opens, size_bytes, light, rule, assignment, sent FROM unsent u
-  WHERE (u.node, u.audience) = (m.node, m.audience) AND page > $3 AND page <= (SELECT boundary FROM shore)
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page > $3 AND page <= coalesce($5, (SELECT boundary FROM shore))
   ORDER BY page FETCH FIRST $4 ROWS WITH TIES
 ) c
 WHERE m.node = $1 AND m.rule = ANY($2) ORDER BY page FETCH FIRST $4 ROWS WITH TIES;

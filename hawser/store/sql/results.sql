@@ -42,7 +42,7 @@ SELECT r.id, r.node, r.epoch, r.origin, r.assignment, r.receipts, r.finished_at,
   (SELECT jsonb_object_agg(m.node, coalesce(f.through, 0)) FROM members m
    LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (m.node, m.rule, 'down')
    WHERE m.audience = r.audience AND m.node <> r.origin AND ($3::text IS NULL OR m.node = $3)
-  ) AS ships
+  ) AS ships, ARRAY(SELECT id FROM nodes WHERE retired) AS retired
 FROM results r, LATERAL (
   SELECT jsonb_agg(jsonb_build_array(node, seq, result, reason, conflict, fate)) AS exceptions, array_agg(result) AS results
   FROM (
@@ -66,6 +66,7 @@ WHERE r.id <= $1
   AND ($3 IS NULL OR r.node = $3 OR r.origin <> $3 AND r.audience IN (SELECT audience FROM members WHERE node = $3))
   AND ($4::integer IS NULL OR r.key_hashes @> ARRAY[$4])
   AND ($5::text IS NULL OR $5 = ANY(x.results)
+    OR $5 = 'EXPIRED_APPROVED' AND r.audience IN (SELECT audience FROM members JOIN nodes ON id = node WHERE retired)
     OR $5 = 'APPLIED' AND r.epoch > 0 OR $5 IN ('FORWARDED', 'COMMAND_APPLIED') AND r.epoch = 0)
   AND ($6::integer IS NULL OR r.epoch = $6 AND r.last_seq >= $7 AND r.first_seq <= $7)
 ORDER BY r.id DESC LIMIT 20;
@@ -87,14 +88,14 @@ FROM (
 ORDER BY e.number DESC;
 
 -- name: node_statuses
-SELECT n.id, n.attributes, n.epoch, n.revoked, n.rotate, n.last_seen, n.report, n.reported_at, n.settings, n.settings_version,
+SELECT n.id, n.attributes, n.epoch, n.revoked, n.retired, n.fault, n.rotate, n.last_seen, n.report, n.reported_at, n.settings, n.settings_version,
   n.paused, n.governance,
   n.token_hash IS NOT NULL AS enrolled,
   EXISTS (
     SELECT FROM assignments a WHERE a.node = n.id AND a.state = CASE WHEN wanted THEN 'waiting' ELSE 'active' END
       AND (wanted OR NOT EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted))
   ) OR n.id IN (SELECT node FROM due_to_switch WHERE $1::text[] IS NULL OR node = ANY($1)) AS rules_pending,
-  d.received AS commands_received, d.checkpoint AS delivery_checkpoint,
+  d.received AS commands_received, CASE WHEN n.retired THEN 0 ELSE d.checkpoint END AS delivery_checkpoint,
   coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
   ARRAY(
     SELECT b.rule FROM jsonb_each_text(n.report->'barrier_seqs') b (rule, seq)

@@ -44,7 +44,7 @@ SELECT id FROM publications WHERE NOT finished;
 SELECT NOT EXISTS (SELECT FROM due_to_switch WHERE $1::text[] IS NULL OR rule = ANY($1));
 
 -- name: lock_nodes
-SELECT id, attributes FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
+SELECT id, attributes, retired FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
 
 -- name: wanted_assignments
 SELECT id, node, rule, version, bindings, state, state = 'refused' AND NOT EXISTS (

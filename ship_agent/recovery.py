@@ -1,0 +1,68 @@
+"""Starts a new epoch after a disaster: the state is emptied, and the capture starts afresh at the binlog's end."""
+
+import logging
+import sqlite3
+from contextlib import closing
+from itertools import count
+from random import Random
+
+from hawser.core.errors import HawserError
+from hawser.core.pacing import backoff_seconds, worth_logging
+from hawser.core.protocol import CaptureStatus, Identity
+from hawser.settings import ShipSettings
+from hawser.site.connect import Connect
+from hawser.site.ledger import forget_ledgers
+from hawser.site.mysql import MySQLPool
+from ship_agent import plans
+from ship_agent.client import ShipClient
+from ship_agent.clock import Clock
+from ship_agent.facts import Credentials, Health, Renewal
+from ship_agent.link import Link, LockedOutError
+from ship_agent.state import State, explained
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: ShipSettings, state: State, link: Link, clock: Clock) -> None:
+    """Runs the client for ever, through any recovery that the shore asks for."""
+    due = False
+    while True:
+        for failures in count(1):
+            try:
+                await _recover(settings, state, link, due)
+                break
+            except (HawserError, sqlite3.Error) as error:
+                if worth_logging(failures):
+                    log.warning("the recovery waits (%d in a row): %s", failures, explained(error))
+                await clock.sleep(backoff_seconds(failures, settings.backoff_max_seconds, Random()))
+                due = False
+        await ShipClient(settings, state, link, clock).run()
+        due = True
+
+
+async def _recover(settings: ShipSettings, state: State, link: Link, due: bool) -> None:
+    if due or state.get(Renewal).state_id:
+        await start_epoch(state, link)
+    if state.get(Renewal).capture_due:
+        await Connect(settings.capture_url).start_afresh()
+        with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
+            async with pool.connection() as mysql:
+                await forget_ledgers(mysql)
+        state.put(Renewal())
+        log.info("the ship has recovered, in epoch %d", state.get(Credentials).epoch)
+
+
+async def start_epoch(state: State, link: Link, code: str = "") -> Identity:
+    """With no code, by its token. Nothing is dropped before the shore has agreed."""
+    try:
+        credentials = await link.enrol_anew(code)
+    except LockedOutError:
+        state.put(Renewal(capture_due=state.get(Renewal).capture_due))
+        raise
+    with state.transaction():
+        state.empty()
+        state.put(credentials)
+        state.put(Renewal(capture_due=True))
+        state.put(Health(capture=CaptureStatus(reason="Recovering: waiting for the capture to start afresh.")))
+    plans.forget()
+    return Identity(node=credentials.node, epoch=credentials.epoch)

@@ -1,0 +1,28 @@
+"""Small inputs that would grow large, each with words of its refusal."""
+
+import zstandard
+
+_LIST_OF_20_000 = b"\xdc\x4e\x20"
+
+
+def _batch(body):
+    return b"HW\x01\x02" + zstandard.compress(body)
+
+
+BATCHES = {
+    "zeros": (lambda: _batch(bytes(1 << 28)), "more than 32 MiB"),
+    "lists": (lambda: _batch(b"\xdc\x03\x00" + (_LIST_OF_20_000 + b"\x91\x00" * 20_000) * 768), "values"),
+    "values": (lambda: _batch(b"\xdc\x06\x00" + (_LIST_OF_20_000 + b"\x00" * 20_000) * 1536), "values"),
+    "texts": (lambda: _batch(b"\xdc\x02\x00" + (_LIST_OF_20_000 + b"\xa2ab" * 20_000) * 512), "values"),
+    "depth": (lambda: _batch(_LIST_OF_20_000 * 100_000), "damaged"),
+    "rows": (lambda: _batch(b"\xdd\x7f\xff\xff\xff"), "damaged"),
+}
+RULE_FILES = {
+    "size": (lambda: b"#" * (3 << 20), "larger than 2 MiB"),
+    "depth": (lambda: b"rules: " + b"[" * 1_000_000, "deeper than"),
+    "aliases": (
+        lambda: b"a0: &a0 [x]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(12)),
+        "aliases written out",
+    ),
+    "items": (lambda: b"rules: [" + b"x," * 1_000_000 + b"]", "items"),
+}

@@ -1,0 +1,347 @@
+"""Disasters: Hawser notices each, and the runbook in docs/recovery.md mends it."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import trustme
+
+from sandbox.process import environment
+from sandbox.servers import HAWSER_SHIP
+from ship_agent.state import State
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+
+pytestmark = pytest.mark.long
+VICTIM, CLIENT = OTHER_SHIP, f"{OTHER_SHIP}/client"
+
+
+@pytest.fixture
+def world(world):
+    world.sync_fleet("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", **BOTH)
+    insert(world, VICTIM, 1)
+    world.wait()
+    return world
+
+
+def insert(world, site, key):
+    world.sql(site, f"INSERT INTO x_t VALUES ({key}, 0)")
+
+
+def keys(world, site):
+    return [key for (key,) in world.sql(site, "SELECT id FROM x_t ORDER BY id")]
+
+
+def folder(world, name):
+    return world.layout.folder / name
+
+
+def says(world, words, direction="up"):
+    flow = eventually(lambda: words in ((it := world.flow(node=VICTIM, direction=direction))["reason"] or "") and it)
+    assert flow["state"] == "blocked"
+
+
+def others_go_on(world, key=50):
+    insert(world, SHIP, key)
+    eventually(lambda: key in keys(world, SHORE))
+
+
+def is_whole_again(world, expected):
+    """And changes flow both ways, with no alert left."""
+    for site, key in ((VICTIM, 98), (SHORE, 99)):
+        insert(world, site, key)
+    world.wait()
+    assert [keys(world, site) for site in world.layout.sites] == [[*expected, 98, 99]] * 3
+    assert world.conflicts() == []
+    kinds = ("capture_stalled", "shore_capture", "state_copied", "shore_restored")
+    eventually(lambda: not any(map(world.alerts, kinds)) and not world.alerts("drift", "x_t"))
+
+
+def repair(world, source, status=0):
+    eventually(lambda: world.alerts("drift", "x_t"))
+    world.hawser("verify", "x_t", "--node", VICTIM, "--repair", "--from", source, "--timeout", 120, status=status)
+
+
+def recover_on_board(world, code):
+    world.fleet.kill(CLIENT)
+    world.ship("recover", code, config=world.layout.config(VICTIM))
+    world.fleet.start(CLIENT)
+
+
+@contextmanager
+def stopped(world, *names):
+    for name in names:
+        world.fleet.kill(name)
+    yield
+    for name in reversed(names):
+        world.fleet.start(name)
+
+
+@contextmanager
+def capture_down(world, site):
+    """Meanwhile the site writes row 2. Gives a function that starts it, which may not serve until the recovery."""
+    world.fleet.kill(f"{site}/capture")
+    insert(world, site, 2)
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda: pool.submit(world.fleet.start, f"{site}/capture")
+
+
+@contextmanager
+def offsets_lost(world, site):
+    """While Hawser is down too, so that no pulse is missing."""
+    with stopped(world, "shore/worker" if site == SHORE else CLIENT), capture_down(world, site) as start:
+        folder(world, f"{site}/capture/offsets").write_bytes(b"")
+        start()
+    yield "missed part of the binlog"
+
+
+@contextmanager
+def binlog_purged(world, site):
+    with capture_down(world, site) as start:
+        ((newest, *_),) = world.sql(site, "FLUSH BINARY LOGS; SHOW MASTER STATUS", user="root")
+        eventually(lambda: len(world.sql(site, f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS", user="root")) == 1)
+        start()
+        yield "purged a binlog"
+
+
+@contextmanager
+def kafka_lost(world, site):
+    count = (log := folder(world, f"{site}/capture/log")).read_text().count("history topic is missing")
+    with capture_down(world, site) as start:
+        with stopped(world, f"{site}/kafka"):
+            shutil.rmtree(folder(world, f"{site}/kafka/data"))
+        start()
+        eventually(lambda: log.read_text().count("history topic is missing") > count)
+        yield "Kafka no longer holds"
+
+
+@contextmanager
+def restored(world, name, *bystanders):
+    """Its data go back to what they were on entry."""
+    data, copy = folder(world, f"{name}/data"), folder(world, f"{name}/copy")
+    with stopped(world, *bystanders, name):
+        subprocess.run(["cp", "-a", data, copy], check=True)
+    yield
+    with stopped(world, *bystanders, name):
+        shutil.rmtree(data)
+        copy.rename(data)
+
+
+def recover(world, site):
+    world.hawser(*(["shore", "recover"] if site == SHORE else ["nodes", "recover", VICTIM, "--wait"]))
+
+
+@pytest.mark.parametrize("site", [VICTIM, SHORE])
+@pytest.mark.parametrize("disaster", [offsets_lost, binlog_purged, kafka_lost])
+def test_a_gap_in_the_capture(world, disaster, site):
+    with disaster(world, site) as words:
+        says(world, words, "down" if site == SHORE else "up")
+        others_go_on(world)
+        recover(world, site)
+        world.wait()
+    repair(world, "shore" if site == SHORE else "ship")
+    if site == SHORE:
+        world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
+    is_whole_again(world, [1, 2, 50])
+
+
+@pytest.mark.parametrize("site", [VICTIM, SHORE])
+def test_a_business_database_is_restored_from_a_backup(world, site):
+    with restored(world, f"{site}/mysql"):
+        insert(world, VICTIM, 2)
+        insert(world, SHORE, 3)
+        world.wait()
+    eventually(lambda: world.alerts("shore_capture" if site == SHORE else "capture_stalled"))
+    insert(world, SHIP, 4)
+    recover(world, site)
+    # Row 4 may not have reached the ship yet.
+    repair(world, "ship" if site == SHORE else "shore", status=None)
+    world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
+    is_whole_again(world, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("damage", ["lost", "corrupt"])
+def test_the_ships_state_is(world, damage):
+    state, config = folder(world, CLIENT) / "state.sqlite", world.layout.config(VICTIM)
+    with world.offline(VICTIM):
+        insert(world, VICTIM, 2)
+        insert(world, SHORE, 3)
+        world.fleet.kill(CLIENT)
+    # This moves its write-ahead log into it.
+    State(state.parent).close()
+    size = state.stat().st_size
+    state.unlink() if damage == "lost" else state.write_bytes(state.read_bytes()[:4096] + b"\xff" * (size - 4096))
+    assert "hawser-ship recover CODE" in world.ship("run", config=config, status=1)
+    assert "wrong, used or expired" in world.ship("recover", "0" * 32, config=config, status=1)
+    recover_on_board(world, world.json("nodes", "recover", VICTIM)["code"])
+    repair(world, "ship")
+    is_whole_again(world, [1, 2, 3])
+
+
+def test_the_ships_state_is_restored_from_an_old_copy(world, tmp_path):
+    with stopped(world, CLIENT):
+        shutil.copytree(folder(world, CLIENT), tmp_path / "copy")
+    for key in (2, 3):
+        insert(world, VICTIM, key)
+        world.wait()
+    with world.offline(VICTIM), stopped(world, CLIENT):
+        for file in folder(world, CLIENT).glob("state.sqlite*"):
+            file.unlink()
+        shutil.copytree(tmp_path / "copy", folder(world, CLIENT), dirs_exist_ok=True)
+        # More than it has lost, so that its numbers alone would not give it away.
+        world.fill("x_t", "n + 4, 0", 20, VICTIM)
+    assert "old copy" in eventually(lambda: world.alerts("state_copied"))[0]["message"]
+    says(world, "old copy")
+    others_go_on(world)
+    assert keys(world, SHORE) == [1, 2, 3, 50]
+    recover(world, VICTIM)
+    repair(world, "ship")
+    is_whole_again(world, [*range(1, 24), 50])
+
+
+def test_two_ships_start_from_one_disk_image(world, tmp_path):
+    with stopped(world, CLIENT):
+        shutil.copytree(folder(world, CLIENT), tmp_path / "twin")
+    command = [*HAWSER_SHIP, "run", "--config", world.layout.config(VICTIM)]
+    with subprocess.Popen(command, env=environment({"HAWSER_STATE_DIR": str(tmp_path / "twin")})) as twin:
+        try:
+
+            def is_noticed():
+                world.hawser("wait", "--node", VICTIM, "--timeout", 1, status=None)
+                return any("Two ships" in alert["message"] for alert in world.alerts("state_copied"))
+
+            eventually(is_noticed)
+            recovery = world.json("nodes", "recover", VICTIM)
+            assert (recovery["by_itself"], world.node(VICTIM)["revoked"]) == (False, True)
+        finally:
+            twin.terminate()
+    insert(world, VICTIM, 2)
+    recover_on_board(world, recovery["code"])
+    repair(world, "ship")
+    is_whole_again(world, [1, 2])
+
+
+def test_the_ships_disk_is_full(world):
+    client = world.fleet.process(CLIENT).find()
+    unlimited = client.rlimit(psutil.RLIMIT_FSIZE)
+    client.rlimit(psutil.RLIMIT_FSIZE, (0, unlimited[1]))
+    try:
+        insert(world, VICTIM, 2)
+        insert(world, SHORE, 3)
+        says(world, "Is its disk full?")
+        others_go_on(world)
+        with stopped(world, f"{VICTIM}/kafka"):
+            insert(world, VICTIM, 4)
+    finally:
+        client.rlimit(psutil.RLIMIT_FSIZE, unlimited)
+    is_whole_again(world, [1, 2, 3, 4, 50])
+
+
+def test_postgresql_is_restored_to_an_earlier_time(world):
+    epochs = {ship: world.node(ship)["epoch"] for ship in (SHIP, VICTIM)}
+    with world.offline(SHIP), restored(world, "shore/postgres", "shore/worker"):
+        insert(world, SHIP, 2)
+        for site, key in ((VICTIM, 3), (SHORE, 4), (VICTIM, 5)):
+            insert(world, site, key)
+            world.hawser("wait", "--node", VICTIM)
+        meant = {event["id"]: event["key"] for event in world.events()}
+    assert [alert["node"] for alert in eventually(lambda: world.alerts("shore_restored"))] == [VICTIM]
+    insert(world, VICTIM, 6)
+    says(world, "lacks what it had acknowledged")
+    eventually(lambda: 2 in keys(world, SHORE))
+    assert "hawser shore recover" in world.hawser("nodes", "recover", VICTIM, status=2)
+    recover(world, SHORE)
+    eventually(lambda: world.node(VICTIM)["epoch"] > epochs[VICTIM] and not world.node(VICTIM)["rules_pending"])
+    repair(world, "ship")
+    world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
+    is_whole_again(world, [1, 2, 3, 4, 5, 6])
+    assert world.node(SHIP)["epoch"] == epochs[SHIP]
+    assert [event for event in world.events() if meant.get(event["id"], event["key"]) != event["key"]] == []
+
+
+def test_temporal_loses_its_state(world):
+    with world.offline(VICTIM):
+        for site, value in ((VICTIM, 1), (SHORE, 2)):
+            world.sql(site, f"UPDATE x_t SET n = {value}")
+    world.wait()
+    (conflict,) = world.conflicts()
+    with stopped(world, "shore/temporal"):
+        for file in folder(world, "shore/temporal").glob("temporal.sqlite*"):
+            file.unlink()
+    assert "shore init" in world.hawser("doctor", "--config", world.layout.config(SHORE), status=1)
+    world.hawser("shore", "init", "--config", world.layout.config(SHORE))
+    eventually(lambda: world.running(f"WorkflowId = 'conflict/{conflict['id']}'"))
+    world.resolve(conflict, "--take", "ship")
+    world.wait()
+    assert [world.sql(site, "SELECT n FROM x_t") for site in world.layout.sites] == [[(1,)]] * 3
+    assert [each["state"] for each in world.conflicts()] == ["CONFIRMED"]
+
+
+def test_the_shores_clock_comes_back_from_a_year_ahead(world):
+    far = "now() + interval '1 year'"
+    world.postgres(f"UPDATE streams SET retry_at = {far}")
+    world.postgres(f"UPDATE turns SET at = {far}")
+    world.postgres(f"INSERT INTO workflow_outbox (kind, subject, not_before) VALUES ('delivery', $1, {far})", VICTIM)
+    is_whole_again(world, [1])
+    times = "SELECT at FROM turns UNION ALL SELECT not_before FROM workflow_outbox"
+    eventually(lambda: not world.postgres(f"SELECT FROM ({times}) t WHERE at > now() + interval '1 day'"))
+
+
+def test_the_certificate_and_the_token_are_replaced_while_the_ship_is_away(world):
+    config, authority = world.layout.config(VICTIM), trustme.CA()
+    server, trusted = world.layout.ca_file.with_name("server.pem"), world.layout.ca_file
+    before = {file: file.read_bytes() for file in (server, trusted)}
+    try:
+        with world.offline(VICTIM), stopped(world, "shore/gateway"):
+            insert(world, VICTIM, 2)
+            world.hawser("nodes", "rotate", VICTIM)
+            server.write_bytes(authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes())
+        eventually(lambda: "its ca_file" in world.ship("status", config=config))
+        with stopped(world, CLIENT):
+            trusted.write_bytes(before[trusted] + authority.cert_pem.bytes())
+        world.hawser("wait", "--node", VICTIM)
+        assert keys(world, SHORE) == [1, 2]
+        eventually(lambda: not world.node(VICTIM)["rotation_pending"])
+    finally:
+        with stopped(world, "shore/gateway"):
+            for file, content in before.items():
+                file.write_bytes(content)
+    is_whole_again(world, [1, 2])
+
+
+def test_a_ship_is_sold_and_its_backlog_accounted_for(world):
+    sold, rule = world.named("x_sold"), world.named("x_t")
+    world.hawser("rules", "retire", rule, "--wait")
+    recover_on_board(world, world.json("nodes", "add", sold)["code"])
+    try:
+        eventually(lambda: world.node(sold)["capture"]["baseline"] == "established")
+        world.publish(world.rule(**BOTH, nodes=[SHIP, sold]))
+        with world.offline(VICTIM):
+            for site, value in ((VICTIM, 1), (SHORE, 2)):
+                world.sql(site, f"UPDATE x_t SET n = {value}")
+        world.hawser("wait", "--node", sold)
+        world.hawser("nodes", "pause", sold, "--wait")
+        world.fill("x_t", "n + 10, 0", 3, VICTIM)
+        world.fill("x_t", "n + 20, 0", 2, SHORE)
+        left = {"changes": {rule: 3}, "commands": {rule: 2}, "conflicts": 1}
+        eventually(lambda: left.items() <= world.json("nodes", "retire", sold, "--dry-run").items())
+        assert "--abandon" in world.hawser("nodes", "retire", sold, status=1)
+        assert left.items() <= world.json("nodes", "retire", sold, "--abandon", "--reason", "Sold.").items()
+        eventually(lambda: "revoked" in world.ship("status", config=world.layout.config(VICTIM)))
+    finally:
+        recover_on_board(world, world.json("nodes", "recover", VICTIM)["code"])
+    given_up = world.events("--node", sold, "--result", "EXPIRED_APPROVED")
+    assert sorted((event["key"], event["reason"]) for event in given_up) == [
+        (key, "its ship was retired") for key in ("20", "21")
+    ]
+    assert [conflict["state"] for conflict in world.conflicts()] == ["CANCELLED"]
+    assert "Sold. " in world.json("audit", "list", "--node", sold, "--action", "node.retire")[0]["detail"]
+    assert "3 changes" in world.hawser("audit", "list", "--node", sold, "--action", "node.retire")
+    assert "is retired" in world.hawser("nodes", "add", sold, status=2)
+    insert(world, SHORE, 30)
+    world.wait()
+    assert (keys(world, SHIP), world.json("status", "--node", sold)["flows"]) == ([1, 20, 21, 30], [])
+    stored = "SELECT FROM commands JOIN members USING (audience) WHERE node = $1"
+    eventually(lambda: not world.postgres(stored, sold))

@@ -1,0 +1,59 @@
+"""Each reader refuses a bomb in a process that has little memory and little processor time."""
+
+import asyncio
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import mkdtemp
+
+import httpx
+import pytest
+
+from hawser.core import wire
+from hawser.core.errors import HawserError
+from hawser.core.protocol import Known
+from hawser.core.rulefile import RuleSource
+from hawser.settings import ShipSettings
+from ship_agent.link import Link
+from ship_agent.state import State
+from tests.bombs import BATCHES, RULE_FILES
+
+MEMORY_BYTES, PROCESSOR_SECONDS = 512 << 20, 30
+
+
+def listen_to(chunks):
+    async def endless():
+        while True:
+            yield chunks
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))
+    settings = ShipSettings(mysql_dsn="", gateway_url="https://shore")
+    asyncio.run(Link(settings, State(Path(mkdtemp()), create=True), transport=transport).listen(Known()))
+
+
+READERS = {
+    "batch": (wire.decode, BATCHES),
+    "rules": (lambda content: RuleSource.read("rules.yaml", content), RULE_FILES),
+    "ship": (listen_to, {"endless": (lambda: bytes(1 << 16), "over 32 MiB")}),
+}
+
+
+@pytest.mark.parametrize(("reader", "bomb"), [(reader, bomb) for reader in READERS for bomb in READERS[reader][1]])
+def test_a_bomb_is_refused_in_words(reader, bomb, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.unit.test_limits", reader, bomb], capture_output=True, text=True
+    )
+    assert READERS[reader][1][bomb][1] in done.stdout, done.stderr
+
+
+if __name__ == "__main__":
+    read, bombs = READERS[sys.argv[1]]
+    content = bombs[sys.argv[2]][0]()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (PROCESSOR_SECONDS, PROCESSOR_SECONDS))
+    try:
+        read(content)
+    except HawserError as error:
+        print(error)
