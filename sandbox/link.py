@@ -38,13 +38,17 @@ class Relay:
         self._state = LinkState(**orjson.loads(saved.read_bytes())) if saved.exists() else LinkState()
         self._free_at = {"bytes_up": 0.0, "bytes_down": 0.0}
         self._connections: set[asyncio.Task[None]] = set()
+        self._stalls = 0
+        """At each, the open connections fall silent for good, and neither end is told."""
 
     def save(self) -> None:
         self._saved.with_suffix(".new").write_bytes(orjson.dumps(asdict(self._state)))
         self._saved.with_suffix(".new").replace(self._saved)
 
     async def obey(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._state = replace(self._state, **orjson.loads(await reader.readline()))
+        changes = orjson.loads(await reader.readline())
+        self._stalls += bool(changes.pop("stall", False))
+        self._state = replace(self._state, **changes)
         if not self._state.up:
             for connection in self._connections:
                 connection.cancel()
@@ -94,9 +98,14 @@ class Relay:
         await in_flight.put((now() + self._state.rtt / 2, b""))
 
     async def _deliver(self, in_flight: asyncio.Queue[tuple[float, bytes]], writer: asyncio.StreamWriter) -> None:
+        stalls = self._stalls
         while True:
             arrives_at, chunk = await in_flight.get()
             await asyncio.sleep(arrives_at - asyncio.get_running_loop().time())
+            if stalls != self._stalls:
+                if chunk:
+                    continue
+                return
             if not chunk:
                 writer.write_eof()
                 return

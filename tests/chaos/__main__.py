@@ -1,0 +1,52 @@
+"""./dev chaos"""
+
+import signal
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from cli.output import print_table
+from sandbox.fleet import Fleet
+from tests.chaos.checker import check
+from tests.chaos.soak import soak
+from tests.chaos.storm import weather
+from tests.integration.world import World
+
+
+def _judge(name, history):
+    broken, effects = check(history), sum(write.by_hawser for write in history.writes)
+    counts = f"{len(history.writes) - effects:,} writes, {effects:,} effects, {len(history.conflicts):,} conflicts"
+    click.echo(f"{name}: {counts}: {'BROKEN' if broken else 'every promise kept'}")
+    for promise, detail in broken[:20]:
+        click.echo(f"  {promise}: {detail}")
+    return bool(broken)
+
+
+@click.command()
+@click.option("--runs", default=20, show_default=True)
+@click.option("--first", default=0, show_default=True, help="The seed of the first run.")
+@click.option("--soak", "minutes", type=click.IntRange(3), metavar="MINUTES", help="Instead, look for what grows.")
+def main(runs, first, minutes):
+    """Kill, freeze and cut off real servers under writes, and check the promises. Exits with 1 if one is broken."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    failed = False
+    with TemporaryDirectory(prefix="hawser-chaos-") as name:
+        fleet = Fleet(folder := Path(name))
+        try:
+            fleet.up(ships=2)
+            if minutes:
+                history, sizes = soak(World(fleet, folder), minutes)
+                rows = [(size, *peaks, "GROWS" if grows else "") for size, (peaks, grows) in sizes.items()]
+                print_table(("PEAK OF", "FIRST THIRD", "SECOND", "LAST", ""), rows)
+                failed = _judge("The soak", history) or any(grows for _, grows in sizes.values())
+            for seed in () if minutes else range(first, first + runs):
+                failed |= _judge(f"Seed {seed}", weather(world := World(fleet, folder), seed))
+                world.restore()
+        finally:
+            fleet.down(wipe=True)
+    sys.exit(1 if failed else 0)
+
+
+main(prog_name="./dev chaos")

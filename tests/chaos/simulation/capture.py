@@ -1,0 +1,90 @@
+"""A site's binlog, the capture that lags behind it and repeats itself, and the queue that it fills."""
+
+import asyncio
+from base64 import b64encode
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import orjson
+
+from hawser.core.errors import HawserError
+from hawser.site.kafka import Queue, QueueGapError
+from tests.chaos.simulation.world import current
+
+
+class Record(NamedTuple):
+    offset: int
+    value: bytes
+    headers: tuple = ()
+
+
+class Capture:
+    def __init__(self, world):
+        self._world, self._binlog, self._read, self._logged = world, [], 0, asyncio.Event()
+        self._records, self._first, self._arrived = [], 0, asyncio.Event()
+        self._lag_seconds, self._stalled_until = world.random.choice([0.01, 0.1, 0.5]), 0
+        self.business_positions = set()
+
+    def log(self, at, changes):
+        transaction = str(len(self._binlog))
+        for name, before, after in changes:
+            database, table = name.split(".")
+            source = {"file": "binlog.1", "pos": len(self._binlog) + 1, "row": 0, "ts_ms": int(at * 1000)}
+            event = {"op": "u", "transaction": {"id": transaction}, "before": before, "after": after}
+            event["source"] = source | {"db": database, "table": table}
+            self._binlog.append(orjson.dumps(event, default=lambda raw: f"\x01b{b64encode(raw).decode()}"))
+            if database == "fleet":
+                self.business_positions.add(f"000001:{source['pos']}:0")
+        self._binlog.append(orjson.dumps({"status": "END", "id": transaction}))
+        self._logged.set()
+
+    def restart(self, seconds):
+        """From an offset that it saved a while ago."""
+        self._stalled_until = self._world.now() + seconds
+        self._read = max(0, self._read - self._world.random.randrange(30))
+        self._logged.set()
+
+    async def run(self):
+        while True:
+            await self._logged.wait()
+            await asyncio.sleep(self._world.random.uniform(0, self._lag_seconds if self._world.stormy else 0.01))
+            await asyncio.sleep(self._stalled_until - self._world.now())
+            end = len(self._binlog)
+            end = self._world.random.randint(self._read, end) if self._world.chance(0.2) else end
+            for value in self._binlog[self._read : end]:
+                self._records.append(Record(len(self._records), value))
+            self._read = end
+            self._arrived.set()
+            self._arrived = asyncio.Event()
+            if end == len(self._binlog):
+                self._logged.clear()
+
+    @asynccontextmanager
+    async def open_queue(self):
+        yield self
+
+    @property
+    def end(self):
+        return len(self._records)
+
+    async def bounds(self):
+        await current.get().pause()
+        return self._first, self.end
+
+    start = Queue.start
+
+    async def read(self, offset, timeout_seconds):
+        if offset == self.end:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_seconds):
+                    await self._arrived.wait()
+        await current.get().pause()
+        if self._world.chance(0.01):
+            raise HawserError("Kafka does not answer")
+        if not self._first <= offset <= self.end:
+            raise QueueGapError(f"Kafka no longer holds offset {offset}, which has not been read.")
+        return self._records[offset : offset + (self._world.random.randint(1, 5) if self._world.chance(0.1) else 999)]
+
+    async def trim(self, before_offset):
+        await current.get().pause()
+        self._first = max(self._first, before_offset)

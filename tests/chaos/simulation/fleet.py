@@ -1,0 +1,164 @@
+"""Hawser's own ship client, gateway and worker, joined to the simulated servers."""
+
+import asyncio
+import itertools
+import time
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
+from uuid import UUID
+
+from pydantic import SecretStr
+
+from activities.apply import Applying
+from activities.conflict import Arbitrating
+from activities.delivery import Delivering
+from activities.dispatch import Dispatcher
+from activities.emit import Emitting
+from activities.publishing import Publishing
+from activities.snapshot import Snapshotting
+from api.gateway import Listeners, gateway_app
+from hawser.core.audience import Audience
+from hawser.core.errors import HawserError
+from hawser.settings import ShipSettings, ShoreSettings
+from hawser.site.mysql import MySQLPool
+from hawser.store import identity
+from hawser.store.database import Channel
+from ship_agent import clock, link
+from ship_agent.client import ShipClient
+from ship_agent.facts import Credentials
+from tests.chaos.history import SHORE, Row, Write
+from tests.chaos.simulation.capture import Capture
+from tests.chaos.simulation.link import Link
+from tests.chaos.simulation.mysql import Server
+from tests.chaos.simulation.stores import DiskError, ShipDisk, ShoreDatabase
+from tests.chaos.simulation.temporal import Temporal
+from tests.chaos.simulation.world import current
+from workflows import signatures
+
+_BACKOFF_SECONDS = 3
+
+
+class _Clock(clock.Clock):
+    def __init__(self, server):
+        self._server, self.monotonic = server, server.world.now
+
+    def now(self):
+        return super().now() + timedelta(seconds=self._server.clock_ahead_seconds)
+
+
+class Fleet:
+    def __init__(self, world, postgres, history):
+        self._world, self._history, sites = world, history, (SHORE, *history.ships)
+        names = [table.name for table in history.tables]
+        self.servers = {site: Server(world, site, names, partial(self._log, site)) for site in sites}
+        self.captures = {site: Capture(world) for site in sites}
+        self.disks = {ship: ShipDisk() for ship in history.ships}
+        self.links = {ship: Link(world, ship, lambda: self._gateway) for ship in history.ships}
+        self.database, self.temporal, self._gateway = ShoreDatabase(world, postgres), Temporal(world), None
+        self.under_rule = set()
+        """The sites and tables whose rule is known to be active."""
+
+    def _log(self, site, connection, at, changes):
+        self.captures[site].log(at, changes)
+        for name, before, after in changes:
+            database, table = name.split(".")
+            images = [row and Row(row["vessel"], row["value"]) for row in (before, after) if database == "fleet"]
+            by_hawser = connection.process.is_hawsers
+            # A load may fill in the added column alone.
+            if images and not (by_hawser and images[0] == images[1] and before["extra"] != after["extra"]):
+                key, under_rule = (before or after)["id"], (site, table) in self.under_rule
+                self._history.writes.append(Write(site, table, key, *images, by_hawser, time.time(), under_rule))
+                self._world.note(f"{connection.process.name} writes {table} {key} on {site}: {images[0]} > {images[1]}")
+
+    def joined(self):
+        """Leads Hawser's calls to the simulation, and takes chance and memory addresses out of its order of work."""
+        random, arrivals = self._world.random, itertools.count(1)
+
+        async def ask_capture(_, method, path):
+            return {"database.include.list": "fleet", "connector": {"state": "RUNNING"}, "tasks": []}
+
+        def by_arrival(self):
+            return self.__dict__.get("_arrival") or self.__dict__.setdefault("_arrival", next(arrivals))
+
+        replacements = {
+            "hawser.site.mysql.MySQL.connect": lambda site: self.servers[site].connect(),
+            "hawser.site.kafka.open_queue": lambda site: self.captures[site].open_queue(),
+            "hawser.site.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
+            "hawser.site.connect.Connect._call": ask_capture,
+            "hawser.site.shapes.time": SimpleNamespace(monotonic=self._world.now),
+            "ship_agent.gauges._free_bytes": lambda folders: 1 << 40,
+            "activities.dispatch.SHARDS": 1,
+            "secrets.token_bytes": random.randbytes,
+        }
+        for module in ("workflows.lifecycle", "workflows.publication", "workflows.pump"):
+            replacements[f"{module}.workflow"] = self.temporal
+        for module in ("activities.apply", "activities.emit"):
+            replacements[f"{module}.activity"] = self.temporal
+        for module in ("activities.apply", "activities.emit", "ship_agent.client"):
+            replacements[f"{module}.Random"] = lambda: Random(random.random())
+        for module in ("activities.routes", "ship_agent.activation", "ship_agent.link", "hawser.site.watermarks"):
+            replacements[f"{module}.uuid4"] = lambda: UUID(bytes=random.randbytes(16))
+        stack = ExitStack()
+        for name, replacement in replacements.items():
+            stack.enter_context(patch(name, replacement))
+        for kind in (asyncio.Event, Audience):
+            stack.enter_context(patch.object(kind, "__hash__", by_arrival))
+        return stack
+
+    async def run(self):
+        programs = {"gateway": self._run_gateway, "worker-1": self._run_worker}
+        programs["worker-2"] = partial(self._run_worker, dispatches=False)
+        for number, ship in enumerate(self._history.ships, 1):
+            async with self.database.transaction() as session:
+                code, _ = await identity.add_node(session, ship, {"vessel": str(number)}, "admin")
+            programs[ship] = partial(self._run_ship, ship, code)
+        await asyncio.gather(
+            *(capture.run() for capture in self.captures.values()),
+            *(self._world.keep_running(name, main) for name, main in programs.items()),
+        )
+
+    async def _run_gateway(self):
+        listeners = Listeners()
+        self._gateway = current.get(), gateway_app(self.database, listeners)
+        await self.database.listen(Channel.NEWS, listeners.wake)
+        await asyncio.Future()
+
+    async def _run_worker(self, dispatches=True):
+        database, pool = self.database, MySQLPool(SHORE)
+        settings = ShoreSettings.model_construct(kafka=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
+        applying, emitting = Applying(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
+        self.temporal.workers[current.get()] = {
+            signatures.APPLY: applying.apply,
+            signatures.EMIT: emitting.emit,
+            signatures.OFFER: Publishing(database).offer,
+            signatures.COUNT_ANSWERS: Publishing(database).count_answers,
+            signatures.ADVANCE_CONFLICT: Arbitrating(database, pool, _BACKOFF_SECONDS).advance,
+            signatures.ADVANCE_DELIVERY: Delivering(database, 86400).advance,
+            signatures.ADVANCE_SNAPSHOT: Snapshotting(database).advance,
+        }
+        await database.listen(Channel.INBOX, applying.wake)
+        await database.listen(Channel.RULES, emitting.wake)
+        await database.listen(Channel.ASKS, emitting.wake_reader)
+        await (Dispatcher(self.temporal, database).run() if dispatches else asyncio.Future())
+
+    async def _run_ship(self, ship, code):
+        settings = ShipSettings.model_construct(
+            mysql_dsn=SecretStr(ship),
+            kafka=ship,
+            gateway_url="https://shore",
+            state_dir=Path(),
+            backoff_max_seconds=_BACKOFF_SECONDS,
+        )
+        state, own_clock = self.disks[ship].open(), _Clock(self.servers[ship])
+        own_link = link.Link(settings, state, own_clock, self.links[ship])
+        while not state.get(Credentials).token:
+            try:
+                await own_link.enrol(code)
+            except (HawserError, DiskError):
+                await asyncio.sleep(1)
+        await ShipClient(settings, state, own_link, own_clock).run()

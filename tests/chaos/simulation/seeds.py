@@ -1,0 +1,144 @@
+"""Runs seeds, each from nothing, in processes of their own."""
+
+import asyncio
+import gc
+import logging
+import os
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from signal import SIGINT
+from typing import NamedTuple
+from unittest.mock import patch
+
+import asyncpg
+import time_machine
+
+from sandbox.layout import Layout
+from sandbox.process import Process as ServerProcess
+from sandbox.servers import Server
+from sandbox.toolchain import fetch_toolchain
+from tests.chaos.checker import check
+from tests.chaos.simulation.mutants import MUTANTS
+from tests.chaos.simulation.stores import DiskError, Postgres
+from tests.chaos.simulation.voyage import UnsettledError, Voyage
+from tests.chaos.simulation.world import EPOCH, Loop, Process, World
+
+UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"
+_postgres = None
+
+
+class Outcome(NamedTuple):
+    seed: int
+    broken: list[tuple[str, str]]
+    trace: str
+    """A digest of all that happened, and when."""
+    counts: Counter
+    places: set[str]
+    """Each side of each place where Hawser has committed."""
+    crashed: set[str]
+
+    def __str__(self):
+        lines = [f"Seed {self.seed} fails. To see it again: ./dev simulate --seed {self.seed}"]
+        return "\n  ".join([*lines, *(f"{promise}: {detail}" for promise, detail in self.broken[:10])])
+
+
+class _Log(logging.Handler):
+    """Hawser outlives an error that it did not expect, and logs it."""
+
+    def __init__(self, world, verbose):
+        super().__init__()
+        self._world, self._verbose = world, verbose
+
+    def emit(self, record):
+        if record.exc_info and not isinstance(record.exc_info[1], DiskError):
+            self._world.errors.append(record.exc_info[1])
+        if self._verbose:
+            print(f"{'':9} log: {record.getMessage()}")
+
+
+async def _sail(seed, verbose):
+    world = World(seed, verbose)
+    voyage, broken = Voyage(world, _postgres), []
+    with voyage.fleet.joined(), patch.object(logging.root, "handlers", [_Log(world, verbose)]):
+        try:
+            await Process(world, "people", is_hawsers=False).spawn(voyage.sail())
+            broken = check(voyage.history)
+        except UnsettledError as error:
+            broken = [(UNSETTLED, str(error))]
+        except Exception as error:
+            world.errors.append(error)
+        broken = [(UNEXPECTED, "".join(traceback.format_exception(error))) for error in world.errors[:1]] + broken
+        for process in world.processes.values():
+            process.kill()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=1)
+    history = voyage.history
+    counts = world.faults + Counter(f"{each.state.lower()} conflict" for each in history.conflicts)
+    counts += Counter("effect" if write.by_hawser else "write" for write in history.writes)
+    return Outcome(seed, broken, world.trace.hexdigest(), counts, world.places, world.crashed)
+
+
+def _run_seed(seed, mutant=None, verbose=False):
+    _postgres.reset()
+    # When the collector runs must not matter.
+    gc.collect()
+    with MUTANTS[mutant]() if mutant else nullcontext(), time_machine.travel(EPOCH, tick=False) as clock:
+        loop = Loop(clock.move_to)
+        try:
+            return loop.run_until_complete(_sail(seed, verbose))
+        finally:
+            loop.close()
+
+
+def _prepare(dsn, cores):
+    global _postgres
+    name = f"simulation_{os.getpid()}"
+
+    async def create():
+        connection = await asyncpg.connect(f"{dsn}postgres")
+        await connection.execute(f"CREATE DATABASE {name}")
+        await connection.close()
+
+    asyncio.run(create())
+    _postgres = Postgres(dsn + name)
+    # The two take turns, which is faster on one core as on two.
+    core = cores.get()
+    for pid in (0, _postgres.connection.get_server_pid()):
+        os.sched_setaffinity(pid, [core])
+    logging.root.addHandler(logging.NullHandler())
+    # A process that dies leaves calls that it had not begun.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+    gc.disable()
+    gc.freeze()
+
+
+@contextmanager
+def simulator(processes=None):
+    """Gives a function that starts a seed, and gives the future of its outcome."""
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="hawser-simulation-", dir=memory) as folder:
+        layout, server = Layout(Path(folder)), ServerProcess(Path(folder), "shore/postgres")
+        launch = Server(layout, fetch_toolchain(), server).launch()
+        options = "fsync=off", "full_page_writes=off", "autovacuum=off", "max_wal_size=64MB", "min_wal_size=32MB"
+        server.start(replace(launch, command=[*launch.command, *(f"--{each}" for each in options)]))
+        context, usable = get_context("spawn"), sorted(os.sched_getaffinity(0))[-(processes or 0) :]
+        cores = context.SimpleQueue()
+        for core in usable:
+            cores.put(core)
+        pool = ProcessPoolExecutor(len(usable), context, _prepare, [layout.postgres_dsn("postgres", ""), cores])
+        try:
+            # Python's order of a set of strings is otherwise another in each process.
+            with patch.dict(os.environ, PYTHONHASHSEED="0"):
+                yield lambda *arguments, **named: pool.submit(_run_seed, *arguments, **named)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            server.stop(SIGINT)

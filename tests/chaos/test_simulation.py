@@ -1,0 +1,47 @@
+"""Fixed seeds. `./dev simulate` runs many more."""
+
+from collections import Counter
+
+import pytest
+
+from tests.chaos import checker
+from tests.chaos.simulation.seeds import simulator
+
+SEEDS = range(40)
+CAUGHT = {
+    "dedupe_before_commit": checker.LOST,
+    "acknowledgement_before_commit": checker.UNSTORED,
+    "baseline_without_seen": checker.DIVERGED,
+    "verdict_without_freshness": checker.STALE,
+    "dropped_loop_marker": checker.ECHO,
+}
+
+
+@pytest.fixture(scope="module")
+def start():
+    with simulator() as start:
+        yield start
+
+
+def test_the_promises_hold(start):
+    outcomes = [future.result() for future in list(map(start, SEEDS))]
+    assert [str(outcome) for outcome in outcomes if outcome.broken] == []
+    counts = sum((outcome.counts for outcome in outcomes), Counter())
+    faults = ("drop", "repeat", "delay", "crash", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal")
+    assert [
+        kind for kind in (*faults, "grant", "clock", "confirmed conflict", "expired conflict") if not counts[kind]
+    ] == []
+
+
+def test_a_seed_replays_exactly_whatever_ran_before(start):
+    traces = [future.result().trace for future in list(map(start, [1, 2, 2, 1, 1]))]
+    assert traces[0] == traces[3] == traces[4] != traces[1] == traces[2]
+
+
+@pytest.mark.parametrize("mutant", CAUGHT)
+def test_the_checker_catches(start, mutant):
+    for first in range(0, 100, 2):
+        futures = [start(seed, mutant) for seed in (first, first + 1)]
+        if any(promise == CAUGHT[mutant] for future in futures for promise, _ in future.result().broken):
+            return
+    pytest.fail("No seed shows that the safeguard is missing.")
