@@ -59,7 +59,7 @@ class Applying:
         self._wakes.add(wake)
         try:
             async with asyncio.TaskGroup() as tasks:
-                while now() < end:
+                while now() < end and not activity.is_worker_shutdown():
                     activity.heartbeat()
                     wake.clear()
                     due = await self._due(shift)

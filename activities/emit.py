@@ -65,6 +65,8 @@ class Emitting:
                 )
             ]
             for _ in range(shift.seconds):
+                if activity.is_worker_shutdown():
+                    break
                 activity.heartbeat()
                 await asyncio.sleep(1)
             for task in tasks:

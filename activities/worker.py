@@ -16,6 +16,7 @@ from activities.emit import Emitting
 from activities.publishing import Publishing
 from activities.snapshot import Snapshotting
 from activities.watching import Watching
+from hawser.core.pacing import FINISHING_SECONDS
 from hawser.settings import ShoreSettings
 from hawser.site.mysql import MySQLPool
 from hawser.store.database import Channel, Database
@@ -32,40 +33,47 @@ _LIFECYCLES_AT_ONCE = 8
 _STICKY_TIMEOUT = timedelta(seconds=2)
 
 
-async def run_worker(settings: ShoreSettings) -> None:
+async def run_worker(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
     client = await temporal.connect(settings)
-    async with Database.open(*settings.store) as database:
-        pool, publishing = MySQLPool(settings.mysql_dsn.get_secret_value()), Publishing(database)
-        applying, emitting = Applying(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
-        # The workflows keep nothing at module level, so they need not be imported anew for each run.
-        runner = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("workflows"))
-        pumps = Worker(
-            client,
-            task_queue=TASK_QUEUE,
-            workflows=[Pump, Publication],
-            activities=[applying.apply, emitting.emit, publishing.offer, publishing.count_answers],
-            workflow_runner=runner,
-            max_heartbeat_throttle_interval=timedelta(seconds=3),
-            sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
-        )
-        lifecycles = Worker(
-            client,
-            task_queue=LIFECYCLE_QUEUE,
-            workflows=[Conflict, Delivery, Snapshot],
-            activities=[
-                Arbitrating(database, pool, settings.backoff_max_seconds).advance,
-                Delivering(database, settings.delivery_overdue_seconds).advance,
-                Snapshotting(database).advance,
-            ],
-            workflow_runner=runner,
-            no_remote_activities=True,
-            max_concurrent_workflow_tasks=_LIFECYCLES_AT_ONCE,
-            sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
-        )
-        async with pumps, lifecycles, asyncio.TaskGroup() as tasks:
-            log.info("the worker has started")
-            tasks.create_task(database.listen(Channel.INBOX, applying.wake))
-            tasks.create_task(database.listen(Channel.RULES, emitting.wake))
-            tasks.create_task(database.listen(Channel.ASKS, emitting.wake_reader))
-            tasks.create_task(Dispatcher(client, database).run())
-            tasks.create_task(Watching(database, settings).run())
+    pool, publishing = MySQLPool(settings.mysql_dsn.get_secret_value()), Publishing(database)
+    applying, emitting = Applying(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
+    # The workflows keep nothing at module level, so they need not be imported anew for each run.
+    runner = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("workflows"))
+    pumps = Worker(
+        client,
+        task_queue=TASK_QUEUE,
+        workflows=[Pump, Publication],
+        activities=[applying.apply, emitting.emit, publishing.offer, publishing.count_answers],
+        workflow_runner=runner,
+        max_heartbeat_throttle_interval=timedelta(seconds=3),
+        sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
+        graceful_shutdown_timeout=timedelta(seconds=FINISHING_SECONDS),
+    )
+    lifecycles = Worker(
+        client,
+        task_queue=LIFECYCLE_QUEUE,
+        workflows=[Conflict, Delivery, Snapshot],
+        activities=[
+            Arbitrating(database, pool, settings.backoff_max_seconds).advance,
+            Delivering(database, settings.delivery_overdue_seconds).advance,
+            Snapshotting(database).advance,
+        ],
+        workflow_runner=runner,
+        no_remote_activities=True,
+        max_concurrent_workflow_tasks=_LIFECYCLES_AT_ONCE,
+        sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
+        graceful_shutdown_timeout=timedelta(seconds=FINISHING_SECONDS),
+    )
+    async with pumps, lifecycles, asyncio.TaskGroup() as tasks:
+        log.info("the worker has started")
+        loops = [
+            database.listen(Channel.INBOX, applying.wake),
+            database.listen(Channel.RULES, emitting.wake),
+            database.listen(Channel.ASKS, emitting.wake_reader),
+            Dispatcher(client, database).run(),
+            Watching(database, settings).run(),
+        ]
+        running = list(map(tasks.create_task, loops))
+        await stopping.wait()
+        for task in running:
+            task.cancel()

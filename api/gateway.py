@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from api import admission
-from api.web import json_response, new_app, serve
+from api.serving import serve
+from api.web import json_response, new_app
 from hawser import __version__
 from hawser.core import wire
 from hawser.core.errors import InvalidInputError, NotFoundError
@@ -50,6 +51,11 @@ class Listeners:
 
     def __init__(self) -> None:
         self._wakes: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self.closed = False
+
+    def close(self) -> None:
+        self.closed = True
+        self.wake(None)
 
     def wake(self, node: str | None) -> None:
         for wakes in self._wakes.values() if not node else [self._wakes.get(node, set())]:
@@ -155,7 +161,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
                 wake.clear()
                 async with database.session() as session:
                     found = await contact.read_news(session, plans, ship, known)
-                    if found.is_new or now() >= deadline:
+                    if found.is_new or now() >= deadline or listeners.closed:
                         if known.figures and found.news.backlogs is None:
                             await contact.add_backlogs(session, ship.node, found.news)
                         break
@@ -178,9 +184,8 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     return app
 
 
-async def run_gateway(settings: ShoreSettings) -> None:
+async def run_gateway(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
     listeners = Listeners()
-    async with Database.open(*settings.store) as database:
-        listening = asyncio.create_task(database.listen(Channel.NEWS, listeners.wake))
-        await serve(gateway_app(database, listeners), database, settings, "gateway")
-        listening.cancel()
+    listening = asyncio.create_task(database.listen(Channel.NEWS, listeners.wake))
+    await serve(gateway_app(database, listeners), database, settings, "gateway", stopping, listeners.close)
+    listening.cancel()

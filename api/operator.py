@@ -1,5 +1,7 @@
 """The api role: all that people can call, and the console. Sync goes on without it."""
 
+import asyncio
+
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
@@ -7,7 +9,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api import conflicts, link, loads, nodes, people, recovery, rules, watching
-from api.web import new_app, serve
+from api.serving import serve
+from api.web import new_app
 from hawser.core.sensitive import Policy
 from hawser.settings import ShoreSettings
 from hawser.site.connect import Connect
@@ -60,6 +63,5 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     return app
 
 
-async def run_api(settings: ShoreSettings) -> None:
-    async with Database.open(*settings.store) as database:
-        await serve(operator_app(database, settings), database, settings, "api")
+async def run_api(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
+    await serve(operator_app(database, settings), database, settings, "api", stopping)

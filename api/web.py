@@ -1,12 +1,7 @@
-"""What the two HTTP roles share: one shape of error, a limit on bodies, health checks and TLS."""
+"""What the two HTTP roles share: one shape of error, a limit on bodies, and health checks."""
 
 import asyncio
-from contextlib import suppress
-from datetime import datetime
-from typing import Literal
 
-import uvicorn
-from cryptography import x509
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
@@ -27,7 +22,6 @@ from hawser.core.errors import (
 )
 from hawser.core.operating import Failure
 from hawser.core.units import format_size
-from hawser.settings import ShoreSettings
 from hawser.store.database import Database
 from hawser.store.identity import NotAuthorisedError
 
@@ -97,53 +91,25 @@ def new_app(
     app.add_middleware(Admission, limit_bytes=limit_bytes, calls_per_second=rate, rubbish_cost=rubbish_cost)
     for kind in (HawserError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
+    add_health_checks(app, database)
+    return app
+
+
+def add_health_checks(app: FastAPI, database: Database) -> None:
+    app.state.stopping = asyncio.Event()
 
     @app.get("/healthz", include_in_schema=False)
     async def alive() -> Response:
         return Response("ok")
 
     @app.get("/readyz", include_in_schema=False)
-    async def ready() -> Response:
-        async with database.session() as session:
-            if await session.format() < Database.FORMAT:
-                raise HawserError("PostgreSQL's tables are out of date. Run `hawser shore init`.")
-        return Response("ok")
-
-    return app
-
-
-async def _note_certificate(database: Database, role: str, expires_at: datetime) -> None:
-    """For the alert. A role starts while PostgreSQL is down."""
-    while True:
-        with suppress(HawserError):
+    async def ready(request: Request) -> Response:
+        try:
+            if app.state.stopping.is_set():
+                raise HawserError("This replica is stopping.")
             async with database.session() as session:
-                return await session.run("note_certificate", role, expires_at)
-        await asyncio.sleep(5)
-
-
-def _certificate_expiry(settings: ShoreSettings) -> datetime:
-    chain, key = settings.tls_cert_file, settings.tls_key_file
-    if chain and key and key.is_file():
-        with suppress(OSError, ValueError):
-            return min(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(chain.read_bytes()))
-    raise InvalidInputError("Hawser serves only over TLS. Set tls_cert_file and tls_key_file to PEM files that exist.")
-
-
-async def serve(app: FastAPI, database: Database, settings: ShoreSettings, role: Literal["gateway", "api"]) -> None:
-    noting = asyncio.create_task(_note_certificate(database, role, _certificate_expiry(settings)))
-    config = uvicorn.Config(
-        app,
-        host=settings.listen_host,
-        port=settings.api_port if role == "api" else settings.gateway_port,
-        ssl_certfile=settings.tls_cert_file,
-        ssl_keyfile=settings.tls_key_file,
-        # A new connection costs a ship several round trips and some kilobytes.
-        timeout_keep_alive=180,
-        timeout_graceful_shutdown=2,
-        server_header=False,
-        date_header=False,
-        access_log=False,
-        log_config=None,
-    )
-    await uvicorn.Server(config).serve()
-    noting.cancel()
+                if await session.format() < Database.FORMAT:
+                    raise HawserError("PostgreSQL's tables are out of date. Run `hawser shore init`.")
+        except HawserError as error:
+            return await _explain(request, error)
+        return Response("ok")

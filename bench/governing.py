@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from statistics import median
 from threading import Event
@@ -86,7 +87,8 @@ class _Way:
         if self._count("bulk"):
             raise HawserError("Rows arrived outside their window.")
         curve, etas = list[str](), list[list[float]]()
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(2) as pool, ExitStack() as at_end:
+            at_end.callback(self._done.set)
             tasks = [pool.submit(self._watch_link), pool.submit(self._probe)]
             while self._count("bulk") < _ROWS:
                 if time.time() >= opens + 60 * len(curve):
@@ -94,7 +96,6 @@ class _Way:
                     etas += [[datetime.fromisoformat(each).timestamp() for each in flow["eta"]]] if flow["eta"] else []
                 time.sleep(1)
             finished = time.time()
-            self._done.set()
         for task in tasks:
             task.result()
         return self._figures(opens, finished, alert_seconds, curve, etas)

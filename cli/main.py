@@ -9,7 +9,6 @@ from cli import (
     conflicts,
     doctor,
     events,
-    grants,
     loads,
     nodes,
     rules,
@@ -25,6 +24,7 @@ from cli import (
     workflows,
 )
 from hawser import __version__
+from hawser.granting import grants_command
 from hawser.terminal import Commands
 
 main = click.version_option(__version__)(
@@ -41,7 +41,7 @@ main = click.version_option(__version__)(
             users.console,
             doctor.doctor,
             events.events,
-            grants.grants,
+            grants_command("shore"),
             loads.loads,
             nodes.nodes,
             rules.rules,

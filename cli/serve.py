@@ -3,14 +3,18 @@
 import asyncio
 import gc
 import signal
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import click
 
 from hawser.terminal import config_option
+
+if TYPE_CHECKING:
+    from hawser.settings import ShoreSettings
 
 _ROLES = {"gateway": "api.gateway:run_gateway", "api": "api.operator:run_api", "worker": "activities.worker:run_worker"}
 
@@ -19,7 +23,7 @@ _ROLES = {"gateway": "api.gateway:run_gateway", "api": "api.operator:run_api", "
 @click.argument("role", type=click.Choice(list(_ROLES)))
 @config_option
 def serve(role: str, config: Path | None) -> None:
-    """Run one of the shore's roles until stopped."""
+    """Run one of the shore's roles. On SIGTERM it finishes what it has begun."""
     from hawser.logs import log_as_json
     from hawser.settings import ShoreSettings
     from hawser.tracing import export_traces
@@ -31,11 +35,18 @@ def serve(role: str, config: Path | None) -> None:
     # Each row is a tuple, and by default the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(50_000)
-    asyncio.run(_until_stopped(run(settings)))
+    asyncio.run(_until_stopped(run, settings))
 
 
-async def _until_stopped(role: Awaitable[None]) -> None:
-    task = asyncio.ensure_future(role)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    with suppress(asyncio.CancelledError):
-        await task
+async def _until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings") -> None:
+    from hawser.store.database import Database
+
+    stopping = asyncio.Event()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+    async with Database.open(*settings.store) as database, AsyncExitStack() as beside:
+        if port := settings.health_port:
+            from api.serving import serve_health
+
+            await beside.enter_async_context(serve_health(database, settings.listen_host, port, stopping))
+        await run(settings, database, stopping)

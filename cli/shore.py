@@ -17,11 +17,12 @@ def shore() -> None:
 
 @shore.command()
 @click.option("--new-token", is_flag=True, help="Replace the administrator's token.")
+@click.option("--no-token", is_flag=True, help="Make no administrator, as in a job whose log is kept.")
 @config_option
 @json_option
-def init(new_token: bool, config: Path | None, as_json: bool) -> None:
+def init(new_token: bool, no_token: bool, config: Path | None, as_json: bool) -> None:
     """Migrate PostgreSQL, register with Temporal and make the first administrator. Harmless to repeat."""
-    token = asyncio.run(_initialise(config, new_token))
+    token = asyncio.run(_initialise(config, new_token, no_token))
     if as_json:
         print_json({"token": token})
     elif token:
@@ -43,7 +44,7 @@ def recover(reason: str, as_json: bool) -> None:
     print_json(done) if as_json else click.echo(said)
 
 
-async def _initialise(config: Path | None, new_token: bool) -> str | None:
+async def _initialise(config: Path | None, new_token: bool, no_token: bool) -> str | None:
     from activities import temporal
     from hawser.settings import ShoreSettings
     from hawser.store import people
@@ -58,4 +59,4 @@ async def _initialise(config: Path | None, new_token: bool) -> str | None:
             await database.migrate()
         await temporal.register(settings)
         async with database.transaction() as session:
-            return await people.add_administrator(session, new_token)
+            return None if no_token else await people.add_administrator(session, new_token)

@@ -1,11 +1,13 @@
 """Settings: `HAWSER_*` variables, then the files in `HAWSER_SECRETS_DIR`, then the TOML file `HAWSER_CONFIG`."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import quote
 
-from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr, ValidationError, field_validator
+from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from hawser.core.errors import InvalidInputError, suggest
@@ -25,10 +27,20 @@ class SiteSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="HAWSER_", env_ignore_empty=True)
 
     mysql_dsn: SecretStr
+    mysql_password: SecretStr | None = None
     kafka: str = "127.0.0.1:9092"
     capture_url: str = "http://127.0.0.1:8083"
     backoff_max_seconds: float = Field(30, gt=0)
     log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
+
+    @model_validator(mode="after")
+    def _with_password(self) -> Self:
+        """MySQL's random passwords are full of characters that an address would need encoded."""
+        if self.mysql_password:
+            password = quote(self.mysql_password.get_secret_value(), safe="")
+            dsn = re.sub(r"//([^:@]*)(:[^@]*)?@", rf"//\1:{password}@", self.mysql_dsn.get_secret_value(), count=1)
+            self.mysql_dsn = SecretStr(dsn)
+        return self
 
     @classmethod
     def settings_customise_sources(
@@ -80,6 +92,8 @@ class ShoreSettings(SiteSettings):
     listen_host: str = "127.0.0.1"
     gateway_port: int = 8443
     api_port: int = 8444
+    health_port: int | None = None
+    drain_seconds: float = Field(0, ge=0, le=600)
     delivery_overdue_seconds: float = Field(86400, gt=0)
     otlp_endpoint: str | None = None
     temporal_ui_url: str | None = Field(None, pattern="^https?://")

@@ -1,14 +1,11 @@
 """How each kind of process is set up and launched."""
 
-import base64
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from string import Template
 
 from sandbox.layout import DATABASE, Layout, write_private
 from sandbox.process import Launch, Process
@@ -22,14 +19,6 @@ _AS_NOBODY = (
     f"setpriv --reuid={_NOBODY} --regid={_NOBODY} --clear-groups --securebits=+no_setuid_fixup"
     " --inh-caps=+dac_override --ambient-caps=+dac_override"
 ).split()
-_LOGGERS = {
-    "defaultLogLevel": "warn",
-    "showDateTime": "true",
-    "dateTimeFormat": "yyyy-MM-dd'T'HH:mm:ssXXX",
-    "log.kafka.server.KafkaRaftServer": "info",
-    # Its warnings quote statements, values included.
-    "log.io.debezium.connector.binlog.BinlogStreamingChangeEventSource": "error",
-}
 
 
 @dataclass(frozen=True)
@@ -102,51 +91,27 @@ class Server:
             [*mysqld, f"--datadir={data}", f"--port={self._port()}", *options.split()], "ready for connections"
         )
 
-    def _java(self, heap: str, *arguments: str | Path) -> list[str | Path]:
-        options = [
-            f"-Xmx{heap}",
-            "-Xms64m",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-XX:+ExitOnOutOfMemoryError",
-        ]
-        options += [f"-Dorg.slf4j.simpleLogger.{name}={value}" for name, value in _LOGGERS.items()]
-        return [self.tools.java, *options, "-Duser.language=en", "-cp", self.tools.classpath, *arguments]
-
-    def _properties(self, name: str, **values: object) -> str:
-        """Paths in them are relative to the process's folder, so its name needs no escaping."""
-        kafka_port = self.layout.port(f"{self._site}/kafka")
-        text = Template((CDC / name).read_text("utf-8")).substitute(values, kafka_port=kafka_port)
-        (self.process.folder / name).write_text(text, "utf-8")
-        return name
+    def _java(self, heap: str, ready: str, **variables: object) -> Launch:
+        variables["kafka_port"] = self.layout.port(f"{self._site}/kafka")
+        options = [f"@{CDC / 'jvm.options'}", f"-Xmx{heap}", "-cp", self.tools.classpath]
+        return Launch(
+            [self.tools.java, *options, "hawser.capture.Launch", self._kind],
+            ready,
+            {f"HAWSER_{name.upper()}": str(value) for name, value in variables.items()},
+        )
 
     def _kafka(self) -> Launch:
-        def settings(data: Path) -> str:
-            return self._properties("kafka.properties", controller_port=self._port("/controller"), data_dir=data.name)
-
-        def format_storage(data: Path) -> None:
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            arguments = ["format", f"--cluster-id={cluster}", "--config", settings(data)]
-            self.process.prepare(self._java("256m", "kafka.tools.StorageTool", *arguments))
-
-        return Launch(
-            self._java("512m", "kafka.Kafka", settings(self._make_data(format_storage))), "Kafka Server started"
-        )
+        return self._java("512m", "Kafka Server started", controller_port=self._port("/controller"))
 
     def _capture(self) -> Launch:
-        worker = self._properties("connect.properties", connect_port=self._port(), data_dir=".")
-        connector = self._properties(
-            "connector.properties",
-            mysql_host="127.0.0.1",
-            mysql_port=self.layout.port(f"{self._site}/mysql"),
-            mysql_user="hawser_capture",
-            server_id=self._port(),
-            databases=f"{DATABASE},hawser",
-        )
-        return Launch(
-            self._java("1g", "org.apache.kafka.connect.cli.ConnectStandalone", worker, connector),
+        return self._java(
+            "1g",
             "Connected to 127.0.0.1",
-            {"HAWSER_CAPTURE_PASSWORD": self.layout.secret(f"{self._site}/hawser_capture")},
+            connect_port=self._port(),
+            mysql_port=self.layout.port(f"{self._site}/mysql"),
+            server_id=self._port(),
+            databases=DATABASE,
+            capture_password=self.layout.secret(f"{self._site}/hawser_capture"),
         )
 
     def _postgres(self) -> Launch:

@@ -35,7 +35,12 @@ class Toolchain:
     mysql_bin: Path
     shore_bin: Path
     java: Path
-    classpath: str
+    plugin: Path
+    jars: Path
+
+    @property
+    def classpath(self) -> str:
+        return f"{self.plugin}:{self.jars}/*"
 
 
 def progress(text: str) -> None:
@@ -45,27 +50,26 @@ def progress(text: str) -> None:
 def fetch_toolchain() -> Toolchain:
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / "lock"):
-        mysql, shore = _conda("mysql", _MYSQL), _conda("shore", _SHORE)
+        mysql, shore = fetch_programs("mysql", _MYSQL), fetch_programs("shore", _SHORE)
         own_javac = _own("javac", (17,))
-        java_home = own_javac.resolve().parents[1] if own_javac else _conda("jdk", _JDK) / "lib/jvm"
+        java_home = own_javac.resolve().parents[1] if own_javac else fetch_programs("jdk", _JDK) / "lib/jvm"
         pom = (CDC / "pom.xml").read_bytes()
         jars = _once("jars", pom, lambda folder: _fetch_jars(folder, java_home, trusts_machine=bool(own_javac)))
-        sources = sorted((CDC / "java").glob("*.java"))
+        sources = b"".join(path.read_bytes() for path in sorted(CDC.rglob("*")) if path.is_file())
 
         def compile_plugin(folder: Path) -> None:
-            options = ["-proc:none", "--release", "17", "-cp", f"{jars}/*"]
-            _run("compile the capture's plug-in", [java_home / "bin/javac", *options, "-d", folder, *sources])
-            shutil.copytree(CDC / "java/META-INF", folder / "META-INF")
+            command: list[str | Path] = ["sh", CDC / "compile.sh", jars, folder]
+            _run("compile the capture's plug-in", command, variables={"JAVA_HOME": str(java_home)})
 
-        plugin = _once("plugin", pom + b"".join(source.read_bytes() for source in sources), compile_plugin)
-    return Toolchain(mysql / "bin", shore / "bin", java_home / "bin/java", f"{plugin}:{jars}/*")
+        plugin = _once("plugin", sources, compile_plugin)
+    return Toolchain(mysql / "bin", shore / "bin", java_home / "bin/java", plugin, jars)
 
 
 def _once(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:
     folder = cache_folder() / f"{name}-{sha256(inputs).hexdigest()[:10]}"
     if not (folder / "complete").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        folder.mkdir(parents=True)
         make(folder)
         (folder / "complete").touch()
     return folder
@@ -92,7 +96,9 @@ def _channel() -> str:
     return f"{mirror.rstrip('/')}/conda-forge" if mirror else "conda-forge"
 
 
-def _conda(name: str, specs: Sequence[str]) -> Path:
+def fetch_programs(name: str, specs: Sequence[str]) -> Path:
+    """From conda-forge. Gives their prefix."""
+
     async def install(prefix: Path) -> None:
         import rattler
 
@@ -107,7 +113,7 @@ def _conda(name: str, specs: Sequence[str]) -> Path:
 
 
 def _fetch_jars(folder: Path, java_home: Path, trusts_machine: bool) -> None:
-    maven = _own("mvn", (3, 6, 3)) or _conda("maven", _MAVEN) / "bin/mvn"
+    maven = _own("mvn", (3, 6, 3)) or fetch_programs("maven", _MAVEN) / "bin/mvn"
     progress("Fetching Kafka and Debezium through Maven ...")
     options = os.environ.get("MAVEN_OPTS", "")
     if not trusts_machine:

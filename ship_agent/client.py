@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from random import Random
 
 from hawser.core import chunks
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
 _LOOK_ANYWAY_SECONDS = 10
 _STALLED_SECONDS = 6 * PULSE_SECONDS
+_Loop = Callable[[], Awaitable[None]]
 _BLOCKING = (CaptureGapError, kafka.QueueGapError)
 
 
@@ -78,16 +79,30 @@ class ShipClient:
             "report": self._report,
         }
         log.info("the ship client has started")
+        await self._run_until(self._recovery_due.wait, loops)
+
+    async def try_out(self, timeout_seconds: float) -> CaptureStatus:
+        """Reads the capture and no more, so that the state can be thrown away afterwards."""
+        deadline = self._clock.monotonic() + timeout_seconds
+
+        async def settled() -> None:
+            while self._capture_status().state != "streaming" and self._clock.monotonic() < deadline:
+                await self._clock.sleep(0.2)
+
+        await self._run_until(settled, {"intake": self._take_in, "markers": self._mark, "capture": self._watch_capture})
+        return self._capture_status()
+
+    async def _run_until(self, end: Callable[[], Awaitable[object]], loops: Mapping[str, _Loop]) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 running = [tasks.create_task(self._keep_going(name, loop)) for name, loop in loops.items()]
-                await self._recovery_due.wait()
+                await end()
                 for task in running:
                     task.cancel()
         finally:
             self._pool.close()
 
-    async def _keep_going(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
+    async def _keep_going(self, name: str, loop: _Loop) -> None:
         while True:
             try:
                 await loop()

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from contextlib import AbstractContextManager, aclosing, suppress
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from hawser import __version__
 from hawser.core.errors import HawserError
 from hawser.core.findings import Finding
 from hawser.core.protocol import Identity, Known, News
+from hawser.granting import grants_command
 from hawser.logs import log_as_json
 from hawser.settings import ShipSettings
 from hawser.site.preflight import attempt, check_site
@@ -25,13 +27,16 @@ from hawser.terminal import (
 )
 from ship_agent import recovery
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials
+from ship_agent.facts import Credentials, Health
 from ship_agent.link import Link, LinkError, RefusedError
 from ship_agent.state import CorruptStateError, State
 from ship_agent.status import describe_status, read_status
+from ship_agent.trial import try_release
+
+_STALE_AFTER = timedelta(minutes=1)
 
 
-@click.group(cls=Commands)
+@click.group(cls=Commands, commands=[grants_command("ship")])
 @click.version_option(__version__)
 def main() -> None:
     """Hawser's ship client. Settings come from --config or from HAWSER_* variables."""
@@ -47,6 +52,12 @@ def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
         return _lock(settings).acquire(timeout=2)
     except Timeout:
         raise HawserError(f"Another ship client is running on {settings.state_dir}.") from None
+
+
+def _is_running(settings: ShipSettings) -> bool:
+    with suppress(Timeout), _lock(settings).acquire(blocking=False):
+        return False
+    return True
 
 
 def _enrolled(settings: ShipSettings) -> State:
@@ -126,15 +137,36 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 def status(config: Path | None, as_json: bool) -> None:
     """Show the backlog and the positions. Needs no link."""
     settings = ShipSettings.load(config)
-    state = _enrolled(settings)
-    running = True
-    with suppress(Timeout), _lock(settings).acquire(blocking=False):
-        running = False
-    found = read_status(state, running, Clock().now())
+    found = read_status(_enrolled(settings), _is_running(settings), Clock().now())
     if as_json:
         print_json(found)
     else:
         click.echo(printable(describe_status(found, Clock().now())))
+
+
+@main.command()
+@config_option
+def health(config: Path | None) -> None:
+    """Exit with 1 unless the client is running and reads its capture. Needs no link."""
+    settings = ShipSettings.load(config)
+    found = _enrolled(settings).get(Health)
+    if not _is_running(settings) or not found.as_of or abs(Clock().now() - found.as_of) > _STALE_AFTER:
+        raise HawserError("The ship client is not running, or is stuck.")
+    if found.capture.state != "streaming":
+        raise HawserError(f"The capture is {found.capture.state}. {found.capture.reason or ''}".strip())
+    click.echo("The ship client is running, and reads its capture.")
+
+
+@main.command()
+@click.option("--timeout", type=click.FloatRange(min=0), default=180, show_default=True, metavar="SECONDS")
+@config_option
+def trial(timeout: float, config: Path | None) -> None:
+    """Try this release on a copy of the state, before an upgrade. Stop the client first."""
+    settings = ShipSettings.load(config)
+    log_as_json(settings.log_level)
+    with _alone(settings):
+        asyncio.run(try_release(settings, timeout))
+    click.echo("This release works on a copy of the ship's state.")
 
 
 @main.command()

@@ -22,6 +22,16 @@ class CorruptStateError(HawserError):
     pass
 
 
+class Format(BaseModel):
+    """Written by a migration that only adds, so that a ship can go back to an earlier release."""
+
+    version: int = 0
+    oldest_reader: int = 0
+
+    def admits(self, version: int, reader: int) -> bool:
+        return self.version == version and self.oldest_reader <= reader
+
+
 def explained(error: Exception) -> Exception:
     """SQLite's messages quote no value."""
     if not isinstance(error, sqlite3.Error) or isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
@@ -56,7 +66,7 @@ class State:
     def _migrate(self, path: Path) -> None:
         scripts = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda script: script.name)
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > len(scripts):
+        if version > len(scripts) and not self.get(Format).admits(version, reader=len(scripts)):
             raise HawserError(f"{path} has format {version}, from a later release. Run that release.")
         for number, script in enumerate(scripts[version:], version + 1):
             self._db.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")

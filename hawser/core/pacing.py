@@ -5,6 +5,8 @@ from random import Random
 
 MIN_BATCH_BYTES = 8 << 10
 MAX_BATCH_BYTES = 1 << 20
+FINISHING_SECONDS = 20
+"""For what a role has begun when it is told to stop."""
 _AIMED_SECONDS = 3.0
 
 

@@ -148,8 +148,8 @@ class Database:
         async with self.transaction() as session:
             run = session._connection.execute
             await run("SELECT pg_advisory_xact_lock(hashtext('hawser migrations'))")
-            await run("CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)")
-            done = await session.format()
+            if not (done := await session.format()):
+                await run("CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)")
             for version, script in enumerate(_MIGRATIONS[done:], done + 1):
                 await run(script.read_text("utf-8"))
                 await run("INSERT INTO migrations VALUES ($1)", version)

@@ -84,6 +84,9 @@ class Temporal:
             if not attempt.wanted and self._world.random.random() < 0.3:
                 attempt.task.cancel()
 
+    def is_worker_shutdown(self):
+        return False
+
     async def wait_condition(self, holds, timeout):
         signalled = _run.get().signalled
         async with asyncio.timeout(timeout.total_seconds() if hasattr(timeout, "days") else timeout):

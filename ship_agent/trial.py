@@ -1,0 +1,34 @@
+"""Whether this release works on this ship, found on a copy of the state, before any migration touches the real one."""
+
+import shutil
+import sqlite3
+from contextlib import aclosing, closing
+
+from hawser.core.errors import HawserError
+from hawser.settings import ShipSettings
+from ship_agent.client import ShipClient
+from ship_agent.clock import Clock
+from ship_agent.link import Link
+from ship_agent.state import State
+from ship_agent.status import read_status
+
+
+async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
+    """The client must be stopped."""
+    folder = settings.state_dir / "trial"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.mkdir(0o700)
+        for file in settings.state_dir.glob("state.sqlite*"):
+            shutil.copy(file, folder)
+        with closing(State(folder)) as state:
+            state.check()
+            read_status(state, True, Clock().now())
+            async with aclosing(Link(settings, state)) as link:
+                capture = await ShipClient(settings, state, link, Clock()).try_out(timeout_seconds)
+    except (OSError, sqlite3.Error) as error:
+        raise HawserError(f"This release cannot work on a copy of the ship's state: {error}") from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    if capture.state != "streaming":
+        raise HawserError(f"This release has read nothing from the capture. {capture.reason or ''}".strip())
