@@ -34,7 +34,8 @@ async def register(settings: ShoreSettings) -> None:
             RegisterNamespaceRequest(namespace=namespace, workflow_execution_retention_period=retention)
         )
     except RPCError as error:
-        if error.status != RPCStatusCode.ALREADY_EXISTS:
+        # Its administrator may have made it: see infra/temporal.
+        if error.status not in (RPCStatusCode.ALREADY_EXISTS, RPCStatusCode.PERMISSION_DENIED):
             raise HawserError(f"Temporal refused the namespace {namespace}: {error.message}") from None
     # Temporal's caches take some seconds to learn of a new namespace.
     for _ in range(60):

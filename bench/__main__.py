@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,8 +14,9 @@ from bench.drain import drain
 from bench.governing import eta, link
 from bench.latency import latency
 from bench.load import load
+from bench.postgres import postgres
 from bench.publish import publish
-from bench.stage import Stage
+from bench.stage import Figure, Stage
 from cli.output import print_table
 from hawser.terminal import json_option, print_json
 from sandbox.fleet import Fleet
@@ -24,24 +26,32 @@ _BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publ
 _BENCHMARKS |= {"link": link, "eta": eta, "console": console}
 
 
+def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
+    try:
+        fleet.up()
+        progress("Syncing the first rows ...")
+        stage = Stage(fleet)
+        for name in names:
+            progress(f"Measuring {name} ...")
+            for figure in _BENCHMARKS[name](stage):
+                progress(f"  {figure.name}: {figure.hawser}")
+                yield figure
+    finally:
+        fleet.down(wipe=True)
+
+
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS)))
+@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "postgres"]))
 @json_option
 def main(names: tuple[str, ...], as_json: bool) -> None:
     """Run the benchmarks in a sandbox of their own. Exits with 1 if a target is missed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    figures = []
+    figures: list[Figure] = []
     with TemporaryDirectory(prefix="hawser-bench-") as folder:
-        fleet = Fleet(Path(folder))
-        try:
-            fleet.up()
-            progress("Syncing the first rows ...")
-            stage = Stage(fleet)
-            for name in names or _BENCHMARKS:
-                progress(f"Measuring {name} ...")
-                figures += _BENCHMARKS[name](stage)
-        finally:
-            fleet.down(wipe=True)
+        if staged := [name for name in names or _BENCHMARKS if name in _BENCHMARKS]:
+            figures += _on_stage(Fleet(Path(folder)), staged)
+        if "postgres" in names:
+            figures += postgres(Path(folder))
     if as_json:
         print_json([figure._asdict() for figure in figures])
     else:

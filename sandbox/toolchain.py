@@ -51,10 +51,7 @@ def fetch_toolchain() -> Toolchain:
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / "lock"):
         mysql, shore = fetch_programs("mysql", _MYSQL), fetch_programs("shore", _SHORE)
-        own_javac = _own("javac", (17,))
-        java_home = own_javac.resolve().parents[1] if own_javac else fetch_programs("jdk", _JDK) / "lib/jvm"
-        pom = (CDC / "pom.xml").read_bytes()
-        jars = _once("jars", pom, lambda folder: _fetch_jars(folder, java_home, trusts_machine=bool(own_javac)))
+        java_home, jars = _java_home(), fetch_jars((CDC / "pom.xml").read_bytes())
         sources = b"".join(path.read_bytes() for path in sorted(CDC.rglob("*")) if path.is_file())
 
         def compile_plugin(folder: Path) -> None:
@@ -112,13 +109,22 @@ def fetch_programs(name: str, specs: Sequence[str]) -> Path:
     return _once(name, " ".join(specs).encode(), lambda prefix: asyncio.run(install(prefix)))
 
 
-def _fetch_jars(folder: Path, java_home: Path, trusts_machine: bool) -> None:
+def _java_home() -> Path:
+    own_javac = _own("javac", (17,))
+    return own_javac.resolve().parents[1] if own_javac else fetch_programs("jdk", _JDK) / "lib/jvm"
+
+
+def fetch_jars(pom: bytes) -> Path:
+    return _once("jars", pom, lambda folder: _run_maven(folder, pom, _java_home()))
+
+
+def _run_maven(folder: Path, pom: bytes, java_home: Path) -> None:
     maven = _own("mvn", (3, 6, 3)) or fetch_programs("maven", _MAVEN) / "bin/mvn"
     progress("Fetching Kafka and Debezium through Maven ...")
     options = os.environ.get("MAVEN_OPTS", "")
-    if not trusts_machine:
+    if java_home.is_relative_to(cache_folder()):
         options = f"{_trust_options(folder)} {options}"
-    shutil.copy(CDC / "pom.xml", folder)
+    (folder / "pom.xml").write_bytes(pom)
     command = [str(maven), "--batch-mode", "--quiet", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=."]
     # Java ignores HOME, and an account's own home may not exist.
     home = f'-Duser.home="{Path.home()}" {os.environ.get("JAVA_TOOL_OPTIONS", "")}'

@@ -20,6 +20,7 @@ from ship_agent.state import State
 
 _UNTOLD_BYTES = 4 << 10
 _CREEP_BYTES = 32 << 10
+_NEW_REASON_SECONDS = 15
 _LINK_SHARE = 0.02
 """Of the node's limit, for figures that are not urgent."""
 
@@ -32,6 +33,7 @@ class Reporter:
         self._rules: RulesAnswer | None = None
         self._backlogs: dict[str, Backlog] = {}
         self._notices: list[str] = []
+        self._reason: str | None = None
         self._essentials: object = None
         self._told_at = self._rests_until = self._deaf_since = 0.0
         self.recover: str | None = None
@@ -54,6 +56,9 @@ class Reporter:
         deaf = report.overtaken or self.recover
         self._deaf_since = (self._deaf_since or now) if deaf else 0
         period = min(HEARTBEAT_SECONDS, (now - self._deaf_since) / 4) if deaf else HEARTBEAT_SECONDS
+        # A stall's reason only counts the seconds.
+        if capture.state != "stalled" and capture.reason != self._reason:
+            period = min(period, _NEW_REASON_SECONDS)
         due = (moved and now >= self._rests_until) or now - self._told_at >= period
         if (essentials == self._essentials or (report.overtaken and self._told_at)) and not due:
             return False
@@ -82,7 +87,7 @@ class Reporter:
             state.run("forget_usage", self._clock.now().date().isoformat())
         limit = state.get(Governance).settings.up_limit
         self._rules, self._backlogs, self._essentials = rules, backlogs, essentials
-        self._notices = capture.notices
+        self._notices, self._reason = capture.notices, capture.reason
         self._rests_until = now + (len(body) / (limit * _LINK_SHARE) if limit else 0)
         return True
 

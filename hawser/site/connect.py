@@ -13,7 +13,7 @@ from hawser.site.mysql import MySQLPool
 
 # A failure's trace can quote a row, so it is recognised rather than repeated.
 _CAUSES = {
-    "OutOfMemoryError": "a row is too large for its memory. Raise its Java heap (-Xmx) and start it again",
+    "OutOfMemoryError": "a row is too large for its memory. Raise that, or its -Xmx, and start it again",
     "RecordTooLargeException": "a row is too large for Kafka. Raise message.max.bytes to 64 MiB, as in infra/cdc",
     "Access denied": "MySQL refused its account. Check its password, and `hawser grants`",
     "no longer available": "MySQL has purged a binlog that it had not read. See docs/recovery.md",

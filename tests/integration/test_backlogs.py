@@ -119,6 +119,7 @@ def test_the_figures_agree_with_a_recount_and_say_how_old_they_are(world):
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_the_eta_is_a_range_under_the_limit_and_null_while_the_backlog_grows(world):
     world.sync(TABLE)
     limit(world, "32KiB/s")

@@ -49,6 +49,7 @@ def test_ac_013_updates_merge_a_pair_cancels_and_each_original_names_its_fate(wo
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_twenty_thousand_updates_of_twenty_rows_cost_under_60_kb(world):
     world.sync(TABLE, coalesce=True)
     world.fill("x_t", "n, 0, ''", 20)

@@ -243,6 +243,7 @@ def test_a_child_waits_for_its_parents_conflict(world):
 
 
 @pytest.mark.parametrize("number", [0, *(pytest.param(number, marks=pytest.mark.long) for number in range(1, 4))])
+@pytest.mark.thorough("[1-3]")
 def test_random_writes_on_three_sites_over_flapping_links_end_equal(world, number):
     random, sites = Random(number), (SHORE, SHIP, OTHER_SHIP)
     seed(world, range(6), STRATEGIES[number % 3], fleet=True)

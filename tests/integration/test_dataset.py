@@ -80,6 +80,7 @@ def test_a_window_is_reconciled_across_load_changes_sliding_and_expiry(world):
 
 
 @pytest.mark.long
+@pytest.mark.thorough("down")
 def test_as_time_passes_rows_slide_in_and_out_also_during_an_outage(world):
     window = {"column": "at", "length": "60s", "future_skew": "0s", "on_slide": "delete", "timezone": "Asia/Tokyo"}
     now = "UTC_TIMESTAMP() + INTERVAL 9 HOUR"

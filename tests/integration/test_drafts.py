@@ -16,6 +16,7 @@ def related_tables(count):
 
 
 @pytest.mark.parametrize("way", ["down", "up"])
+@pytest.mark.thorough("down")
 def test_draft_apply_and_verify_end_with_equal_ends(world, way):
     world.go(way)
     tables = [f"x_t{at}" for at in range(12)]

@@ -62,6 +62,9 @@ def applied_more(world):
         ),
     ],
 )
+@pytest.mark.thorough(
+    "up-shore/(mysql|postgres|temporal|gateway)", "up-ship-1/(kafka|capture)", "down-shore", "down-ship-1/mysql"
+)
 def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, direction, name):
     world.go(direction)
     world.sync(TABLE)
@@ -164,6 +167,7 @@ def test_what_has_its_result_is_trimmed_and_nothing_else(world):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_transaction_of_a_million_rows_passes_in_bounded_memory(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, note VARCHAR(200))")
     names = (f"{SHIP}/client", "shore/gateway", "shore/worker")

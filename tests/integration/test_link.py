@@ -71,6 +71,7 @@ def test_ac_011_the_limit_holds_high_overtakes_and_low_is_neither_starved_nor_lo
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_a_large_row_travels_in_pieces_resumes_and_is_overtaken(world):
     two_rules(world)
     limit(world, "64KiB/s")

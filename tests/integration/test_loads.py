@@ -53,6 +53,7 @@ def test_a_load_under_writes_has_no_gap_and_no_conflict(world):
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
     world.create(TABLE.replace("x_t", "x_other"))
     load = start(world, 40_000, world.rule("x_other"))
@@ -84,6 +85,7 @@ def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_after_kills_and_outages_a_load_goes_on_at_its_last_chunk(world):
     start(world, 60_000)
     done = 0
@@ -123,6 +125,7 @@ def test_every_type_is_loaded_exactly_and_then_compares_equal(world):
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_keys_of_every_type_are_paged(world):
     """More rows than a block, so that each type is the end of a range."""
     tables = {f"x_t{at}": kind for at, kind in enumerate(KEYS)}

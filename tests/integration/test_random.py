@@ -64,6 +64,7 @@ class RandomTable:
 
 
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 10))])
+@pytest.mark.thorough(".*-[2-9]")
 def test_random_tables_and_transactions_end_equal(world, seed):
     random = Random(seed)
     tables = [RandomTable(random, f"x_t{at}", "x_t0" if at in (1, 2) else None) for at in range(5)]

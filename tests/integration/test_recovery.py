@@ -135,6 +135,7 @@ def recover(world, site):
 
 @pytest.mark.parametrize("site", [VICTIM, SHORE])
 @pytest.mark.parametrize("disaster", [offsets_lost, binlog_purged, kafka_lost])
+@pytest.mark.thorough("offsets_lost-ship", "binlog_purged-shore", "kafka_lost-shore")
 def test_a_gap_in_the_capture(world, disaster, site):
     with disaster(world, site) as words:
         says(world, words, "down" if site == SHORE else "up")

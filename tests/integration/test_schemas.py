@@ -63,6 +63,7 @@ def add_column_and_index(world, site):
 
 
 @pytest.mark.parametrize("alter", [add_column_and_index, swap_like_pt_osc, swap_like_gh_ost])
+@pytest.mark.thorough("down")
 def test_harmless_ddl_on_either_end_does_not_disturb_sync(world, alter):
     world.sync(TABLE)
     world.fill("x_t", ROW, 200)
@@ -105,6 +106,7 @@ BREAKS = {
         ("source", "retyped"),
     ],
 )
+@pytest.mark.thorough("down-(?!source-dropped|target-dropped)")
 def test_a_listed_column_that_no_longer_suits_blocks_its_rule_until_it_is_cured(world, end, how):
     site, (harm, cure) = getattr(world, end), BREAKS[how]
     world.create(TABLE.replace("x_t", "x_other"))
@@ -167,6 +169,7 @@ UNSEEN = {
 
 
 @pytest.mark.parametrize("cause", UNSEEN)
+@pytest.mark.thorough("down-(?!truncated)")
 def test_a_write_that_cannot_be_followed_halts_its_rule_until_a_repair(world, cause):
     world.create(TABLE.replace("x_t", "x_other"))
     world.publish(world.rule("x_other"))

@@ -43,6 +43,7 @@ def test_verify_lists_the_keys_and_repair_deletes_only_when_allowed(world):
 
 @pytest.mark.long
 @both_ways
+@pytest.mark.thorough("down")
 def test_three_rows_among_a_hundred_thousand_cost_under_200_kb(world):
     seed(world, 100_000)
     world.read(DRIFT.replace("4000", "150000"))

@@ -24,3 +24,9 @@ def test_a_wrong_setting_is_named(tmp_path):
         ShipSettings.load(tmp_path / "hawser.toml")
     assert "Set HAWSER_GATEWAY_URL" in str(caught.value)
     assert 'Did you mean "gateway_url"?' in str(caught.value)
+
+
+@pytest.mark.parametrize("dsn", ["mysql://hawser@db:3307?ssl=off", "mysql://hawser:old@db:3307?ssl=off"])
+def test_a_password_of_its_own_needs_no_encoding(dsn):
+    settings = ShipSettings(mysql_dsn=dsn, mysql_password="1[a]/@%\\1:密", gateway_url="https://shore")
+    assert settings.mysql_dsn.get_secret_value() == "mysql://hawser:1%5Ba%5D%2F%40%25%5C1%3A%E5%AF%86@db:3307?ssl=off"

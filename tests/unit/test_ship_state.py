@@ -7,7 +7,7 @@ from hawser.core.errors import HawserError
 from hawser.core.protocol import News
 from ship_agent import news
 from ship_agent.facts import Progress
-from ship_agent.state import State
+from ship_agent.state import Format, State
 
 
 def test_state_from_a_later_release_is_left_alone(tmp_path):
@@ -26,3 +26,14 @@ def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
         with pytest.raises(HawserError, match="restored from an old copy"):
             news.store(state, News(results=1, finished={"r": 1000}), b"", datetime.now(UTC))
     assert state.get(Progress).results == 0
+
+
+def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
+    State(tmp_path, create=True).put(Format(version=2, oldest_reader=1))
+    later = sqlite3.connect(tmp_path / "state.sqlite")
+    later.execute("PRAGMA user_version = 2")
+    assert State(tmp_path).get(Progress) == Progress()
+    assert later.execute("PRAGMA user_version").fetchone() == (2,)
+    later.execute("PRAGMA user_version = 3")
+    with pytest.raises(HawserError, match="format 3, from a later release"):
+        State(tmp_path)

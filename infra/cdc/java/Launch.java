@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.StringReader;
 import java.net.Socket;
+import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Locale;
@@ -36,10 +37,7 @@ public class Launch {
         switch (arguments.length == 1 ? arguments[0] : "") {
             case "kafka" -> kafka(fill("kafka"));
             case "capture" -> ConnectStandalone.main(new String[] {fill("connect"), fill("connector")});
-            case "health" -> {
-                String port = Files.exists(Path.of("kafka.properties")) ? "kafka_port" : "connect_port";
-                new Socket("127.0.0.1", Integer.parseInt(variable(port))).close();
-            }
+            case "health" -> health();
             default -> refuse("Say kafka, capture or health.");
         }
     }
@@ -50,6 +48,16 @@ public class Launch {
             StorageTool.execute(format, System.out);
         }
         Kafka.main(new String[] {settings});
+    }
+
+    /** Of whichever runs in this folder. Throws if it does not serve. */
+    private static void health() throws IOException {
+        if (Files.exists(Path.of("kafka.properties"))) {
+            new Socket("127.0.0.1", Integer.parseInt(variable("kafka_port"))).close();
+        } else {
+            String status = "http://127.0.0.1:" + variable("connect_port") + "/connectors/hawser/status";
+            URI.create(status).toURL().openStream().close();
+        }
     }
 
     /** Writes NAME.properties, with whatever the site has put in NAME.local.properties. */

@@ -1,0 +1,1 @@
+"""Builds the images and the ship's bundle from a clone."""
