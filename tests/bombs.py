@@ -1,5 +1,6 @@
 """Small inputs that would grow large, each with words of its refusal."""
 
+import msgpack
 import zstandard
 
 _LIST_OF_20_000 = b"\xdc\x4e\x20"
@@ -14,6 +15,8 @@ BATCHES = {
     "lists": (lambda: _batch(b"\xdc\x03\x00" + (_LIST_OF_20_000 + b"\x91\x00" * 20_000) * 768), "values"),
     "values": (lambda: _batch(b"\xdc\x06\x00" + (_LIST_OF_20_000 + b"\x00" * 20_000) * 1536), "values"),
     "texts": (lambda: _batch(b"\xdc\x02\x00" + (_LIST_OF_20_000 + b"\xa2ab" * 20_000) * 512), "values"),
+    "times": (lambda: _batch(msgpack.packb([[0] * 7, *[[5, b"", 20_000, 1, 1]] * 19_000])), "damaged"),
+    "count": (lambda: _batch(msgpack.packb([[0] * 7, [1, b"", 2**40, 1, 1]])), "damaged"),
     "depth": (lambda: _batch(_LIST_OF_20_000 * 100_000), "damaged"),
     "rows": (lambda: _batch(b"\xdd\x7f\xff\xff\xff"), "damaged"),
 }

@@ -121,7 +121,7 @@ class Batch(NamedTuple):
     """Assignments, each with the seq that its rule must have reached at the receiver first."""
     overtaken: tuple[Overtaken, ...] = ()
     size_bytes: int = 0
-    """Before compression. Known once it has been decoded."""
+    """With its values written out. Known once it has been decoded."""
 
 
 def change_id(node: str, epoch: int, seq: int) -> str:

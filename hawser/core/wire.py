@@ -1,15 +1,17 @@
-"""A batch as bytes: "HW", the format version, the codec, then compressed column-major MessagePack."""
+"""A batch as bytes: "HW", the format version, the codec, then compressed MessagePack: a head, and columns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import lz4.frame
 import msgpack
 import zstandard
 
+from hawser.core import columns
 from hawser.core.changes import Batch, Change, Operation, Overtaken
+from hawser.core.columns import require
 from hawser.core.errors import InvalidInputError
 from hawser.core.units import format_size
 from hawser.core.values import DIGEST_BYTES, Value
@@ -22,10 +24,13 @@ MAX_BATCH_BYTES = 32 << 20
 MAX_BATCH_CHANGES = 20_000
 _MAX_VALUES = 5_000_000
 _LIST_COST = 2
+_ORIGIN_BYTES = 16
 _MAX_COLUMNS = 1017
 _MAX_NOTE_CHARS = 1000
 _CODECS: tuple[Compression, ...] = ("none", "lz4", "zstd")
-_VALUE_TYPES = {type(None), int, float, str, bytes}
+_ZSTD_LEVEL = 6
+_BLOCK_BYTES = 256
+_END_BLOCK = zstandard.COMPRESSOBJ_FLUSH_BLOCK
 
 
 class BadBatchError(InvalidInputError):
@@ -47,31 +52,38 @@ def encode(batch: Batch, compression: Compression = "zstd") -> bytes:
             keys[assignment, at].append(value)
         for at, value in zip(change.columns, change.values, strict=True):
             values[assignment, at].append(value)
-    body: bytes = msgpack.packb(
-        (
-            batch.epoch,
-            batch.after,
-            batch.overtaken,
-            list(shapes),
-            shape_numbers,
-            _deltas(change.seq for change in changes),
-            [_deltas(change.position[at] for change in changes) for at in range(3)],
-            _deltas(change.committed_ms for change in changes),
-            [change.business_time for change in changes],
-            [change.fault for change in changes],
-            [(*place, column) for place, column in keys.items()],
-            [(*place, column) for place, column in values.items()],
-            [change.baseline for change in changes],
-            _deltas(change.seen for change in changes),
-            [change.about for change in changes if change.operation > Operation.DELETE],
-        )
-    )
-    return bytes((*b"HW", FORMAT, _CODECS.index(compression))) + compress(body, compression)
+    origins = [
+        shape_numbers,
+        [change.seq for change in changes],
+        *zip(*(change.position for change in changes), strict=True),
+        [change.committed_ms for change in changes],
+        [change.seen for change in changes],
+        [change.baseline for change in changes],
+        [change.business_time for change in changes],
+        [change.fault for change in changes],
+    ]
+    abouts = [change.about for change in changes if change.operation > Operation.DELETE]
+    head = batch.epoch, batch.after, batch.overtaken, list(shapes), list(keys), list(values), abouts
+    packed = [head, *columns.pack((*origins, *keys.values(), *values.values()))]
+    parts = [msgpack.Packer().pack_array_header(len(packed)), *map(msgpack.packb, packed)]
+    body = _in_blocks(parts) if compression == "zstd" else compress(b"".join(parts), compression)
+    return bytes((*b"HW", FORMAT, _CODECS.index(compression))) + body
+
+
+def _in_blocks(parts: Sequence[bytes]) -> bytes:
+    """zstd has one code table for a block, so a long column gets a block to itself."""
+    stream, blocks = zstandard.ZstdCompressor(_ZSTD_LEVEL).compressobj(sum(map(len, parts))), []
+    for part in parts:
+        if len(part) >= _BLOCK_BYTES:
+            blocks += [stream.flush(_END_BLOCK), stream.compress(part), stream.flush(_END_BLOCK)]
+        else:
+            blocks.append(stream.compress(part))
+    return b"".join([*blocks, stream.flush()])
 
 
 def compress(body: bytes, compression: Compression) -> bytes:
     if compression == "zstd":
-        return zstandard.compress(body, 6)
+        return zstandard.compress(body, _ZSTD_LEVEL)
     return bytes(lz4.frame.compress(body)) if compression == "lz4" else body
 
 
@@ -82,8 +94,17 @@ def decode(data: bytes) -> Batch:
         raise BadBatchError(f"The batch has format {data[2]}, codec {data[3]}; this end reads {FORMAT}. Upgrade it.")
     try:
         body = decompress(data[4:], _CODECS[data[3]])
-        return _batch(*unpack(body, MAX_BATCH_CHANGES))._replace(size_bytes=len(body))
-    except (ValueError, TypeError, LookupError, RuntimeError, StopIteration, zstandard.ZstdError) as error:
+        batch = _batch(*unpack(body, MAX_BATCH_CHANGES))
+        return batch._replace(size_bytes=max(len(body), batch.size_bytes + _ORIGIN_BYTES * len(batch.changes)))
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        ArithmeticError,
+        RuntimeError,
+        StopIteration,
+        zstandard.ZstdError,
+    ) as error:
         raise BadBatchError(f"The batch is damaged ({type(error).__name__}).") from None
 
 
@@ -110,70 +131,49 @@ def decompress(body: bytes, compression: Compression) -> bytes:
     return body
 
 
-def _deltas(numbers: Iterable[int]) -> list[int]:
-    return [after - before for before, after in pairwise(chain((0,), numbers))]
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise ValueError
-
-
 def _counts(numbers: Sequence[Any], limit: int = 2**62) -> Sequence[int]:
-    _require(set(map(type, numbers)) <= {int} and min(numbers, default=0) >= 0 and max(numbers, default=0) < limit)
+    require(set(map(type, numbers)) <= {int} and min(numbers, default=0) >= 0 and max(numbers, default=0) < limit)
     return numbers
 
 
-def _totals(deltas: Sequence[Any], limit: int = 2**62) -> Sequence[int]:
-    _require(set(map(type, deltas)) == {int})
-    return _counts(list(accumulate(deltas)), limit)
-
-
-def _columns(groups: Any) -> dict[tuple[int, int], Any]:
-    _require(all(type(column) is tuple and set(map(type, column)) <= _VALUE_TYPES for _, _, column in groups))
-    return {(assignment, at): iter(column) for assignment, at, column in groups}
-
-
-def _batch(*fields: Any) -> Batch:
-    epoch, after, overtaken, shapes, numbers, seqs, positions, times, business_times, faults, keys, values, *rest = (
-        fields
-    )
-    baselines, seens, abouts = rest
-    _require(all(type(about) is tuple and set(map(type, about)) <= _VALUE_TYPES for about in abouts))
+def _batch(head: Any, *packed: columns.Packed) -> Batch:
+    epoch, after, overtaken, shapes, key_places, value_places, abouts = head
+    unpacked = columns.unpack(packed, MAX_BATCH_CHANGES)
+    numbers, seqs, files, offsets, rows, times, seens, baselines, business_times, faults, *rest = unpacked
+    require(all(type(about) is tuple and set(map(type, about)) <= columns.VALUE_TYPES for about in abouts))
     abouts = iter(abouts)
     _counts((epoch,), 2**31)
-    seqs = _totals(seqs)
-    _require(seqs[0] > 0 and all(before < after for before, after in pairwise(seqs)))
+    require(_counts(seqs)[0] > 0 and all(before < after for before, after in pairwise(seqs)))
     after = tuple((assignment, seq) for assignment, seq in map(_counts, after))
     overtaken = tuple(Overtaken(*_counts(each)) for each in overtaken)
     for note in {*business_times, *faults} - {None}:
-        _require(type(note) is str and len(note) <= _MAX_NOTE_CHARS and "\0" not in note)
-    _require(all(item is None or (type(item) is bytes and len(item) == DIGEST_BYTES) for item in baselines))
-    key_columns, value_columns = _columns(keys), _columns(values)
+        require(type(note) is str and len(note) <= _MAX_NOTE_CHARS and "\0" not in note)
+    require(all(item is None or (type(item) is bytes and len(item) == DIGEST_BYTES) for item in baselines))
+    key_columns = dict(zip(key_places, map(iter, rest[: len(key_places)]), strict=True))
+    value_columns = dict(zip(value_places, map(iter, rest[len(key_places) :]), strict=True))
     readers = []
-    for assignment, operation, key_width, columns in shapes:
+    for assignment, operation, key_width, filled in shapes:
         _counts((assignment,))
-        _counts((key_width, *columns), _MAX_COLUMNS)
-        _require(type(columns) is tuple and all(before < after for before, after in pairwise(columns)))
+        _counts((key_width, *filled), _MAX_COLUMNS)
+        require(type(filled) is tuple and all(before < after for before, after in pairwise(filled)))
         key_readers = [key_columns[assignment, at] for at in range(key_width)]
-        value_readers = [value_columns[assignment, at] for at in columns]
-        readers.append((assignment, int(Operation(operation)), key_readers, columns, value_readers))
-    files, offsets, rows = map(_totals, positions)
+        value_readers = [value_columns[assignment, at] for at in filled]
+        readers.append((assignment, int(Operation(operation)), key_readers, filled, value_readers))
     changes = []
     for number, seq, baseline, position, committed_ms, business_time, fault, seen in zip(
         _counts(numbers),
         seqs,
         baselines,
-        zip(files, offsets, rows, strict=True),
-        _totals(times, 2**47),
+        zip(_counts(files), _counts(offsets), _counts(rows), strict=True),
+        _counts(times, 2**47),
         business_times,
         faults,
-        _totals(seens),
+        _counts(seens),
         strict=True,
     ):
-        assignment, operation, key_readers, columns, value_readers = readers[number]
+        assignment, operation, key_readers, filled, value_readers = readers[number]
         key, row = tuple([next(each) for each in key_readers]), tuple([next(each) for each in value_readers])
         about = next(abouts) if operation > Operation.DELETE else ()
         origin = position, committed_ms, business_time, fault, seen, about
-        changes.append(Change(seq, assignment, operation, key, columns, row, baseline, *origin))
-    return Batch(epoch, changes, after, overtaken)
+        changes.append(Change(seq, assignment, operation, key, filled, row, baseline, *origin))
+    return Batch(epoch, changes, after, overtaken, sum(len(msgpack.packb(column)) for column in rest))
