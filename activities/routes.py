@@ -110,6 +110,7 @@ async def turn(session: Session, plans: Plans, point: Altered | Activation | Ups
         sources |= {name: debezium.reshape(table, point) for name, table in sources.items() if name in point.tables}
     elif isinstance(point, Activation) and staged.note and staged.note == point.note:
         sources |= {table.name: table for table in staged.sources}
+        await snapshots.unbind_stopped(session, staged.assignments)
         await session.run("set_emitting", staged.assignments, point.position)
         await session.run("stage", None)
         await session.notify(Channel.RULES, "")

@@ -89,7 +89,7 @@ async def add_backlogs(session: Session, node: str, news: News) -> None:
 async def _add_results(session: Session, ship: Identity, known: Known, news: News, row: Record) -> None:
     if row["results"] != known.results:
         news.results, news.rejected = row["results"], row["rejected"]
-        for rule, through, merged, expired in await session.all("results_since", ship.node, known.results):
+        for rule, through, merged, expired in await session.all("results_since", ship.node, ship.epoch, known.results):
             news.finished[rule] = through
             if merged or expired:
                 news.spared[rule] = merged, expired

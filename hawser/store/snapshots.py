@@ -89,6 +89,14 @@ async def start_over(session: Session, job: Job) -> None:
     await session.run("forget_progress", job.id)
 
 
+async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
+    """The shore drops the asks of a version that it stops, and may return to it before the workflow has looked."""
+    for job in map(from_row, await session.all("snapshots_of_stopped", list(emitting))):
+        await start_over(session, job)
+        job.assignment = None
+        await save_and_signal(session, job)
+
+
 async def release_waiting(session: Session, job: Job) -> None:
     rows = await session.all("waiting_snapshots", job.node, job.id)
     await journal.signal(session, "snapshot", [row["id"] for row in rows])

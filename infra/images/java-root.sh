@@ -2,8 +2,8 @@
 # java-root.sh ROOT: Kafka, Debezium and Hawser's plug-in, on the parts of Java that they use.
 set -eu
 root=$1
-modules=java.desktop,java.instrument,java.management,java.naming,java.net.http,java.scripting,java.security.jgss
-modules=$modules,java.security.sasl,java.sql,jdk.charsets,jdk.crypto.ec,jdk.management,jdk.net,jdk.unsupported
+modules=java.compiler,java.desktop,java.instrument,java.management,java.naming,java.net.http,java.scripting
+modules=$modules,java.security.jgss,java.security.sasl,java.sql,jdk.charsets,jdk.crypto.ec,jdk.management,jdk.net,jdk.unsupported
 jlink --add-modules "$modules" --strip-java-debug-attributes --no-header-files --no-man-pages --output "$root/opt/java"
 cd "$root/opt/java/lib"
 # Nothing is drawn or played.

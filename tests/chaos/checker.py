@@ -113,12 +113,11 @@ class _Key:
             step, previous, last = (write.before, write.after), last, write
             if not write.by_hawser:
                 continue
-            if steps[step] > 0:
-                steps[step] -= 1
-                continue
             giving = [each for each in verdicts if self.table.as_seen_by(site, each[1].row) == write.after]
             if fresh := [each for each in giving if self._is_fresh(*each, write, previous)]:
                 verdicts.remove(fresh[0])
+            elif steps[step] > 0:
+                steps[step] -= 1
             else:
                 promise = DOUBLED if step in steps else STALE if giving else OVERWRITTEN
                 yield promise, f"on {site}, {write.before} was replaced by {write.after}"

@@ -7,7 +7,12 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.simulation.seeds import simulator
 
-SEEDS = range(40)
+SEEDS = [
+    *range(40),
+    451,  # Commands wait for their whole rows.
+    486,  # The shore leaves a rule version during a load, and returns to it.
+    524,  # A verdict makes the same step as a later write.
+]
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
     "acknowledgement_before_commit": checker.UNSTORED,

@@ -1,6 +1,10 @@
 """A one-way change meets a target row that someone else has changed or removed."""
 
+import time
+
 import pytest
+
+from tests.integration.world import eventually
 
 pytestmark = pytest.mark.usefixtures("either_way")
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, a INT, b INT)"
@@ -70,3 +74,29 @@ def test_later_changes_to_a_missing_row_all_end_with_the_fetched_row(world):
     )
     world.assert_equal()
     assert (len(world.results()), world.flow()["pending_events"]) == (11, 0)
+
+
+@pytest.mark.long
+def test_no_checkpoint_passes_a_change_that_waits_for_its_whole_row(world):
+    def checkpoints():
+        own = world.ship_status()["checkpoint"] if world.direction == "up" else world.node()["delivery_checkpoint"]
+        return own, world.flow()["checkpoint"]
+
+    world.sync(TABLE)
+    world.write("INSERT INTO x_t VALUES (1, 0, 0)")
+    world.wait()
+    world.read("DELETE FROM x_t")
+    with world.offline():
+        world.write("BEGIN; UPDATE x_t SET a = 1; INSERT INTO x_t VALUES (2, 0, 0); COMMIT")
+        eventually(lambda: (world.ship_flow if world.direction == "up" else world.flow)()["pending_events"] == 2)
+        world.fleet.kill(f"{world.source}/capture")
+    eventually(lambda: world.flow()["applied"] == 2)
+    # Longer than a Delivery workflow takes to hear of an answer.
+    time.sleep(8)
+    waiting = checkpoints()
+    world.fleet.start(f"{world.source}/capture")
+    world.wait()
+    world.assert_equal()
+    (seq,) = {int(it["id"].partition("@")[0].split("/")[2]) for it in world.events() if it["operation"] == "update"}
+    assert max(waiting) < seq
+    eventually(lambda: min(checkpoints()) > seq)

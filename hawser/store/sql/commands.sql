@@ -119,7 +119,11 @@ UPDATE deliveries SET followed = true WHERE node IN (
 RETURNING node;
 
 -- name: advance_delivery
-WITH oldest AS (SELECT min(seq) AS seq, min(emitted_at) AS emitted_at FROM unanswered WHERE node = $1)
+WITH oldest AS (
+  SELECT min(seq) AS seq, min(emitted_at) AS emitted_at FROM (
+    SELECT seq, emitted_at FROM unanswered WHERE node = $1 UNION ALL SELECT seq, now() FROM fetching WHERE node = $1 AND epoch = 0
+  ) open
+)
 UPDATE deliveries SET checkpoint = greatest(checkpoint, coalesce(oldest.seq - 1, shore.seq)) FROM oldest, shore
 WHERE node = $1 RETURNING received, checkpoint, extract(epoch FROM now() - emitted_at)::float8 AS waited_seconds,
   (SELECT max(last_seq) FROM members JOIN audiences ON id = audience WHERE node = $1) AS emitted;

@@ -102,9 +102,10 @@ FROM nodes, (
 WHERE id = $1;
 
 -- name: results_since
-SELECT u.rule, u.through, u.merged + coalesce(d.merged, 0) AS merged, u.expired + coalesce(d.expired, 0) AS expired
+SELECT u.rule, least(u.through, (SELECT min(seq) - 1 FROM fetching e WHERE (e.node, e.epoch, e.rule) = ($1, $2, u.rule))) AS through,
+  u.merged + coalesce(d.merged, 0) AS merged, u.expired + coalesce(d.expired, 0) AS expired
 FROM flows u LEFT JOIN flows d ON (d.node, d.rule, d.direction) = (u.node, u.rule, 'down')
-WHERE u.node = $1 AND u.direction = 'up' AND u.revision > $2;
+WHERE u.node = $1 AND u.direction = 'up' AND u.revision > $3;
 
 -- name: latest_rejections
 SELECT seq, rule, reason FROM exceptions WHERE node = $1 AND epoch = $2 AND result = 'REJECTED' ORDER BY seq DESC LIMIT $3;

@@ -100,6 +100,7 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.retired, n.fault, n.rotate, n.l
   ARRAY(
     SELECT b.rule FROM jsonb_each_text(n.report->'barrier_seqs') b (rule, seq)
     LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (n.id, b.rule, 'up') WHERE coalesce(f.through, 0) < b.seq::bigint
+      OR EXISTS (SELECT FROM fetching e WHERE (e.node, e.epoch, e.rule) = (n.id, n.epoch, b.rule) AND e.seq <= b.seq::bigint)
   ) AS short_of_barrier, now() AS now
 FROM nodes n JOIN deliveries d ON d.node = n.id
 WHERE $1 IS NULL OR n.id = ANY($1) ORDER BY n.id;
@@ -114,7 +115,7 @@ SELECT DISTINCT ON (a.node, a.rule, way.direction) a.id, a.node, a.rule, a.versi
   greatest(0, backlog.pending) AS pending_events, coalesce(f.backlog, '{}') AS backlog,
   coalesce(f.merged, 0) AS merged, coalesce(f.expired, 0) AS expired,
   coalesce(sent.outside_events, 0) AS outside_events, coalesce(sent.outside_bytes, 0) AS outside_bytes,
-  coalesce(f.through, 0) AS through, greatest(0, f.applied) AS applied, coalesce(f.rejected, 0) AS rejected,
+  least(coalesce(f.through, 0), fetched.seq - 1) AS through, greatest(0, f.applied) AS applied, coalesce(f.rejected, 0) AS rejected,
   coalesce(f.resent, 0) AS resent, coalesce(f.conflicted, 0) AS conflicted, f.last_applied_at, f.last_rejection,
   (SELECT count(*) FROM conflicts c WHERE (c.node, c.rule) = (a.node, a.rule) AND closed_at IS NULL) AS open_conflicts,
   (SELECT percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) FROM unnest(f.latencies_ms) ms) AS latency_ms,
@@ -133,6 +134,8 @@ LEFT JOIN (
     sum(outside_events)::bigint AS outside_events, sum(outside_bytes)::bigint AS outside_bytes
   FROM members m JOIN audiences ON id = audience WHERE m.node = ANY($1) GROUP BY m.node, m.rule
 ) sent ON (sent.node, sent.rule, 'down') = (a.node, a.rule, way.direction)
+LEFT JOIN (SELECT node, rule, min(seq) AS seq FROM fetching WHERE epoch = 0 GROUP BY node, rule) fetched
+  ON (fetched.node, fetched.rule, 'down') = (a.node, a.rule, way.direction)
 LEFT JOIN streams main ON (main.node, main.epoch, main.name) = (n.id, n.epoch, 'main')
 LEFT JOIN streams own ON (own.node, own.epoch, own.name) = (n.id, n.epoch, 'held:' || a.rule),
 LATERAL (

@@ -29,6 +29,10 @@ WHERE (r.node, r.rule) = (s.node, s.rule) AND r.id >= s.since AND s.assignment I
   AND s.finished_at IS NULL AND ($1::text[] IS NULL OR s.node = ANY($1))
 RETURNING s.id;
 
+-- name: snapshots_of_stopped
+SELECT * FROM snapshots WHERE finished_at IS NULL AND assignment IN (SELECT assignment FROM emitting WHERE assignment <> ALL($1))
+ORDER BY id;
+
 -- name: waiting_snapshots
 SELECT id FROM snapshots WHERE node = $1 AND finished_at IS NULL AND waits_for = $2;
 
