@@ -43,7 +43,10 @@ class Arbitrating:
         try:
             while moved:
                 await self._act(case)
+                acted_on = case.state
                 case, moved = await self._step(case.id, move=True)
+                # A try that Temporal has given up on may have moved it, and nobody hears how that one ends.
+                moved |= case.state != acted_on
             if not is_open(case.state) and case.verdict:
                 async with self._pool.connection() as mysql:
                     await forget_ledger(mysql, _stream(case, case.verdict))

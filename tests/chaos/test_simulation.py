@@ -12,6 +12,7 @@ SEEDS = [
     451,  # Commands wait for their whole rows.
     486,  # The shore leaves a rule version during a load, and returns to it.
     524,  # A verdict makes the same step as a later write.
+    1608,  # Two tries drive one conflict.
 ]
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
