@@ -21,6 +21,8 @@ CAUGHT = {
     "verdict_without_freshness": checker.STALE,
     "dropped_loop_marker": checker.ECHO,
 }
+FIRST_SEEDS = {"dedupe_before_commit": 48, "baseline_without_seen": 14}
+"""Few seeds show these, so the search starts at one that does."""
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def test_a_seed_replays_exactly_whatever_ran_before(start):
 
 @pytest.mark.parametrize("mutant", CAUGHT)
 def test_the_checker_catches(start, mutant):
-    for first in range(0, 100, 2):
+    for first in range(FIRST_SEEDS.get(mutant, 0), 200, 2):
         futures = [start(seed, mutant) for seed in (first, first + 1)]
         if any(promise == CAUGHT[mutant] for future in futures for promise, _ in future.result().broken):
             return
