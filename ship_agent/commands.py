@@ -60,8 +60,9 @@ def _is_running(settings: ShipSettings) -> bool:
     return True
 
 
-def _enrolled(settings: ShipSettings) -> State:
-    state = State(settings.state_dir)
+def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
+    """Only to look, by default: a container's health check also runs during a release's trial."""
+    state = State(settings.state_dir, migrate=migrate)
     if not state.get(Credentials).token:
         raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE. If it was, see docs/recovery.md.")
     return state
@@ -92,7 +93,7 @@ def run(config: Path | None) -> None:
     """Sync until stopped."""
     settings = ShipSettings.load(config)
     log_as_json(settings.log_level)
-    state = _enrolled(settings)
+    state = _enrolled(settings, migrate=True)
     state.check()
 
     async def serve() -> None:

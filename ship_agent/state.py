@@ -42,7 +42,7 @@ def explained(error: Exception) -> Exception:
 
 
 class State:
-    def __init__(self, folder: Path, create: bool = False) -> None:
+    def __init__(self, folder: Path, create: bool = False, migrate: bool = True) -> None:
         path = folder / "state.sqlite"
         if not create and not path.exists():
             raise HawserError(
@@ -56,18 +56,20 @@ class State:
             self._db.executescript(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
             )
-            self._migrate(path)
+            self._migrate(path, migrate)
             self.run("get_fact", "")
         except (OSError, sqlite3.Error) as error:
             if isinstance(corrupt := explained(error), CorruptStateError):
                 raise corrupt from None
             raise HawserError(f"Cannot open the ship's state in {path}: {error}") from None
 
-    def _migrate(self, path: Path) -> None:
+    def _migrate(self, path: Path, allowed: bool) -> None:
         scripts = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda script: script.name)
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > len(scripts) and not self.get(Format).admits(version, reader=len(scripts)):
             raise HawserError(f"{path} has format {version}, from a later release. Run that release.")
+        if version < len(scripts) and not allowed:
+            raise HawserError(f"{path} has format {version}, from an earlier release. `hawser-ship run` updates it.")
         for number, script in enumerate(scripts[version:], version + 1):
             self._db.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")
 

@@ -1,10 +1,12 @@
 import sqlite3
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
 
 from hawser.core.errors import HawserError
 from hawser.core.protocol import News
+from sandbox.servers import HAWSER_SHIP
 from ship_agent import news
 from ship_agent.facts import Progress
 from ship_agent.state import Format, State
@@ -37,3 +39,13 @@ def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
     later.execute("PRAGMA user_version = 3")
     with pytest.raises(HawserError, match="format 3, from a later release"):
         State(tmp_path)
+
+
+@pytest.mark.parametrize("verb", ["health", "status"])
+def test_looking_at_an_earlier_format_does_not_migrate_it(tmp_path, verb):
+    (file := tmp_path / "state.sqlite").touch()
+    settings = {"state_dir": tmp_path, "gateway_url": "https://127.0.0.1", "mysql_dsn": "mysql://hawser@127.0.0.1"}
+    env = {f"HAWSER_{name.upper()}": str(value) for name, value in settings.items()}
+    done = subprocess.run([*HAWSER_SHIP, verb], env=env, capture_output=True, text=True, check=False)
+    assert (done.returncode, "from an earlier release" in done.stderr) == (1, True), done.stderr
+    assert sqlite3.connect(file).execute("PRAGMA user_version").fetchone() == (0,)

@@ -41,7 +41,7 @@ class ShipDisk:
     def __init__(self):
         self.connection = sqlite3.connect(":memory:", isolation_level=None)
         self.state = self._state(self.connection)
-        self.state._migrate(Path())
+        self.state._migrate(Path(), allowed=True)
 
     def _state(self, connection):
         state = State.__new__(State)
