@@ -66,7 +66,12 @@ compose() {
         --env-file "$home/settings.env" --file "$release/compose.yaml" "$@"
 }
 
-client() { compose run --rm --no-TTY client "$@"; }
+# Not with --rm, under which Compose on podman loses the exit status.
+client() {
+    compose run --no-TTY --name "hawser-ship-command-$$" client "$@" && ended=0 || ended=$?
+    "$engine" rm --force "hawser-ship-command-$$" >/dev/null 2>&1 || true
+    return "$ended"
+}
 
 is_enrolled() { [ -f "$home/data/client/state.sqlite" ]; }
 
@@ -92,7 +97,8 @@ is_healthy() {
 # No migration touches the ship's state before the release has worked on a copy of it.
 try() {
     choose "$1" && compose up --detach --remove-orphans kafka capture &&
-        { ! is_enrolled || client trial --timeout "$patience"; } && start --force-recreate && is_healthy
+        { ! is_enrolled || client trial --timeout "$patience" | grep 'works on a copy'; } &&
+        start --force-recreate && is_healthy
 }
 
 # Keeps a copy of the bundle, so that going back needs neither the stick nor the engine's store.
