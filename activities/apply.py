@@ -91,11 +91,14 @@ class Applying:
     async def _apply_next(self, stream: Stream) -> None:
         async with self._database.session() as session:
             load = await inbox.next_load(session, stream, self._plans)
-        if load is None or not load.changes:
-            return
+            if load is None or not load.changes:
+                return
+            two_way = any(plan.rule.two_way for plan in load.plans.values())
+            unstarted = [rule for (rule,) in await session.all("unstarted_rules", stream.origin)] if two_way else []
+        past = ShorePast(self._database, self._pool, stream.origin, unstarted)
         with spans("apply", _batches(load)):
             async with self._pool.connection() as mysql:
-                outcome = await self._applier.apply(mysql, load, ShorePast(self._database, self._pool, stream.origin))
+                outcome = await self._applier.apply(mysql, load, past)
                 async with self._database.session() as session:
                     load = await inbox.covered(session, load, outcome, self._plans)
                     answered = await _answered(session, load) if is_tracing() else {}

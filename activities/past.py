@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from hawser.core.errors import HawserError
 from hawser.core.plan import Plan
 from hawser.core.protocol import Loading
 from hawser.core.schema import TableName
@@ -12,8 +13,8 @@ from hawser.store.database import Database
 
 
 class ShorePast:
-    def __init__(self, database: Database, pool: MySQLPool, node: str) -> None:
-        self._database, self._pool, self._node = database, pool, node
+    def __init__(self, database: Database, pool: MySQLPool, node: str, unstarted: Collection[str] = ()) -> None:
+        self._database, self._pool, self._node, self._unstarted = database, pool, node, unstarted
 
     async def disputed_rules(self) -> Collection[str]:
         async with self._database.session() as session:
@@ -43,4 +44,6 @@ class ShorePast:
             return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
 
     def admit(self, plan: Plan) -> None:
-        """The shore applies a change under any version that it gave the ship."""
+        """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""
+        if plan.rule.two_way and plan.rule.name in self._unstarted:
+            raise HawserError("Waiting for the shore's capture to reach the start of this rule")

@@ -87,8 +87,9 @@ def _store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]
             _store_snapshots(state, news)
         sizes = mailbox.receive(state, news.slices, body)
         if news.seen and mailbox.is_empty(state):
-            for rule, seq in news.seen.items():
-                state.run("forget_own_writes", rule, seq)
+            loading = {each.rule for each in state.get(Snapshots).loading if each.new_rows}
+            for rule in sorted(news.seen.keys() - loading):
+                state.run("forget_own_writes", rule, news.seen[rule])
     return sizes
 
 

@@ -53,7 +53,7 @@ class Comparer:
             known = {*chunk.keys, *zip(*chunk.values[: self._width], strict=False)}
             extras, unlisted = await self._extras(known)
             present = self._met if chunk.extras and not unlisted else None
-            written, suspects = await fill(self._mysql, self._target, chunk, self._seen, self._memory, present)
+            written, suspects = await fill(self._mysql, self._target, chunk, self._memory, present)
             suspects = (*chunk.keys, *suspects, *extras)
             return empty._replace(rows=len(known), written=written, suspects=suspects, unlisted=unlisted)
         if chunk.step > 1:

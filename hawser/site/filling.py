@@ -23,7 +23,7 @@ class _Write(NamedTuple):
 
 
 async def fill(
-    mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: Memory, present: set[Row] | None
+    mysql: MySQL, target: Target, chunk: Chunk, memory: Memory, present: set[Row] | None
 ) -> tuple[int, tuple[Row, ...]]:
     """Gives the number of rows written, and the suspects. An insert finds any row that `present` has missed."""
     plan, width, loading = target.plan, target.plan.key_width, memory.allowance(target.plan)
@@ -48,9 +48,9 @@ async def fill(
         own = {None, *await within_scope(mysql, target, [row for write in writes for row in write if row])}
         suspects += [write.row[:width] for write in writes if not own.issuperset(write)]
         writes = [write for write in writes if own.issuperset(write)]
-    # A row may be missing because this end has deleted it. A conflict's verdict decides its row.
+    # A row may be missing because this end has deleted it, which the source may have seen only as a conflict.
     missing = [write.row[:width] for write in writes if not write.current] if plan.rule.two_way else []
-    left = {*await memory.written_since(plan, missing, seen), *await memory.in_conflict(plan, keys)}
+    left = {*await memory.written_since(plan, missing, 0), *await memory.in_conflict(plan, keys)}
     writes = [write for write in writes if write.row[:width] not in left] if left else writes
     refused = await _write(
         mysql, target, writes, memory.lacks_parents(target.table), await memory.may_go_unread(target.table)

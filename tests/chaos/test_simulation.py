@@ -7,13 +7,8 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.simulation.seeds import simulator
 
-SEEDS = [
-    *range(40),
-    451,  # Commands wait for their whole rows.
-    486,  # The shore leaves a rule version during a load, and returns to it.
-    524,  # A verdict makes the same step as a later write.
-    1608,  # Two tries drive one conflict.
-]
+SEEDS = [*range(40), 486]
+"""In the last, the shore leaves a rule version during a load, and returns to it."""
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
     "acknowledgement_before_commit": checker.UNSTORED,

@@ -284,3 +284,22 @@ def test_random_writes_on_three_sites_over_flapping_links_end_equal(world, numbe
     assert world.dump(SHIP) == world.dump(SHORE) == world.dump(OTHER_SHIP)
     assert world.conflicts()
     assert [result for _, result in world.results() if "REJECTED" in result] == []
+
+
+@pytest.mark.long
+def test_a_load_does_not_bring_back_a_row_whose_delete_is_in_conflict(world):
+    world.create(TABLE)
+    for site in (SHIP, SHORE):
+        world.sql(site, "INSERT INTO x_t (id, v) VALUES (1, 'both')")
+    with world.offline():
+        world.hawser("rules", "apply", world.rule_file(world.rule(**BOTH | {"initial_load": "shore"})), "--publish")
+        (load,) = eventually(world.loads)
+        world.hawser("loads", "pause", load["id"])
+    eventually(lambda: world.flow()["start_position"] and world.flow(direction="down")["start_position"])
+    with world.offline():
+        world.sql(SHIP, "DELETE FROM x_t")
+        world.sql(SHORE, "UPDATE x_t SET v = 'shore'")
+    eventually(lambda: [it for it in world.conflicts() if it["state"] == "AWAITING_MANUAL"])
+    world.hawser("loads", "resume", load["id"])
+    world.wait()
+    assert (world.sql(SHIP, "SELECT * FROM x_t"), len(world.conflicts())) == ([], 1)

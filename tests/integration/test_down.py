@@ -242,3 +242,19 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
             " o AS (DELETE FROM workflow_outbox WHERE subject = ANY($1)) DELETE FROM nodes WHERE id = ANY($1)",
             names,
         )
+
+
+@pytest.mark.long
+def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other_ships(world):
+    world.create(PLAIN)
+    world.sql(OTHER_SHIP, PLAIN)
+    active = "SELECT FROM assignments WHERE (node, rule, state) = ($1, $2, 'active')"
+    with world.cursor(SHORE, "root") as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute("SELECT 1 FROM hawser.marker WHERE kind = 'activation' FOR SHARE")
+        world.hawser("rules", "apply", world.rule_file(world.rule(nodes=SHIPS, **BOTH)), "--publish")
+        eventually(lambda: world.postgres(active, SHIP, world.named("x_t")))
+        world.write("INSERT INTO x_t VALUES (1, 1)")
+        eventually(lambda: world.count() or "start of this rule" in str(world.flow()))
+    world.wait()
+    assert world.sql(OTHER_SHIP, "SELECT * FROM x_t") == [(1, 1)]

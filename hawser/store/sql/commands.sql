@@ -23,6 +23,9 @@ UPDATE shore SET sources = $1;
 SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source
 FROM (SELECT assignment FROM due_to_emit) due JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
 
+-- name: unstarted_rules
+SELECT rule FROM due_to_emit WHERE node = $1 EXCEPT SELECT rule FROM emitting JOIN assignments ON id = assignment WHERE node = $1;
+
 -- name: shore_sources
 -- Of the versions that it runs, has staged or may yet stage.
 SELECT DISTINCT v.definition->'table'->>'shore' FROM rule_versions v
