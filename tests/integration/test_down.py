@@ -246,6 +246,7 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
 
 @pytest.mark.long
 def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other_ships(world):
+    world.go("up")
     world.create(PLAIN)
     world.sql(OTHER_SHIP, PLAIN)
     active = "SELECT FROM assignments WHERE (node, rule, state) = ($1, $2, 'active')"
