@@ -14,6 +14,7 @@ both_ways = pytest.mark.usefixtures("either_way")
 
 
 @both_ways
+@pytest.mark.thorough("down")
 def test_ac_012_outside_its_window_a_backlog_raises_both_alerts_and_is_kept(world):
     two_rules(world, transfer_window=[window(3)], quota={"warn": "200KiB", "hard": "4MiB"})
     prefix = "shore_" * (world.direction == "down")

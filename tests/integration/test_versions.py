@@ -82,6 +82,7 @@ def test_a_ship_that_missed_several_versions_catches_up(world):
 
 
 @pytest.mark.parametrize("way", ["up", "down", "both"])
+@pytest.mark.thorough("down")
 def test_an_application_is_upgraded_across_the_fleet(world, way):
     """The shore gains a column, and each ship takes the new version once it has it too."""
     world.go("up" if way == "up" else "down")
