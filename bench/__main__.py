@@ -2,12 +2,14 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
+from bench.backlog import satellite
+from bench.bytes import wire_bytes
 from bench.conflicts import conflicts
 from bench.console import console
 from bench.drain import drain
@@ -16,14 +18,22 @@ from bench.latency import latency
 from bench.load import load
 from bench.postgres import postgres
 from bench.publish import publish
+from bench.ships import ships
 from bench.stage import Figure, Stage
 from cli.output import print_table
 from hawser.terminal import json_option, print_json
 from sandbox.fleet import Fleet
 from sandbox.toolchain import progress
 
-_BENCHMARKS = {"latency": latency, "drain": drain, "conflicts": conflicts, "publish": publish, "load": load}
-_BENCHMARKS |= {"link": link, "eta": eta, "console": console}
+_BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {"latency": latency, "drain": drain}
+_BENCHMARKS |= {"conflicts": conflicts, "publish": publish, "load": load}
+_BENCHMARKS |= {"bytes": wire_bytes, "satellite": satellite, "link": link, "eta": eta, "console": console}
+
+
+def _told(figures: Iterable[Figure]) -> Iterator[Figure]:
+    for figure in figures:
+        progress(f"  {figure.name}: {figure.hawser}")
+        yield figure
 
 
 def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
@@ -31,17 +41,16 @@ def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
         fleet.up()
         progress("Syncing the first rows ...")
         stage = Stage(fleet)
+        _ = stage.workload
         for name in names:
             progress(f"Measuring {name} ...")
-            for figure in _BENCHMARKS[name](stage):
-                progress(f"  {figure.name}: {figure.hawser}")
-                yield figure
+            yield from _told(_BENCHMARKS[name](stage))
     finally:
         fleet.down(wipe=True)
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "postgres"]))
+@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "ships", "postgres"]))
 @json_option
 def main(names: tuple[str, ...], as_json: bool) -> None:
     """Run the benchmarks in a sandbox of their own. Exits with 1 if a target is missed."""
@@ -50,6 +59,8 @@ def main(names: tuple[str, ...], as_json: bool) -> None:
     with TemporaryDirectory(prefix="hawser-bench-") as folder:
         if staged := [name for name in names or _BENCHMARKS if name in _BENCHMARKS]:
             figures += _on_stage(Fleet(Path(folder)), staged)
+        if "ships" in names:
+            figures += ships(Fleet(Path(folder, "ships")))
         if "postgres" in names:
             figures += postgres(Path(folder))
     if as_json:

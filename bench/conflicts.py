@@ -34,13 +34,13 @@ def _clash(stage: Stage) -> None:
 
 def conflicts(stage: Stage) -> list[Figure]:
     stage.fleet.link(SHIP, rate=128 << 10, rtt=RTT_SECONDS)
-    calm = Probe(stage).p95(lambda written: written < 200)
+    calm = Probe(stage, stage.workload).p95(lambda written: written < 200)
     _clash(stage)
     stage.fleet.link(SHIP, up=True)
     started = time.monotonic()
     left = "SELECT 1 FROM part WHERE location <> 'ashore' LIMIT 1"
-    probe = Probe(stage)
-    storm = probe.p95(lambda _written: probe.on_ship(left))
+    probe = Probe(stage, stage.workload)
+    storm = probe.p95(lambda _written: probe.on_source(left))
     stage.hawser("wait", "--timeout", "1200")
     seconds = time.monotonic() - started
 

@@ -1,15 +1,14 @@
 """How fast a backlog drains, beside a MySQL replica that catches up on the same binlog."""
 
-import asyncio
 import signal
 import time
+from collections.abc import Iterator
 
+from bench.backlog import CHANGES, build, drain_backlog
+from bench.bytes import backlog_bytes
 from bench.stage import CLIENT, SHIP, Figure, Stage
-from hawser.site import kafka
-from sandbox.layout import SHORE
 from sandbox.servers import Server
 
-_CHANGES = 100_000
 _REPLICA = "replica"
 
 
@@ -26,46 +25,31 @@ def _seed_replica(stage: Stage) -> None:
     )
 
 
-async def _await_quiet_queues(stage: Stage) -> None:
-    for site in (SHIP, SHORE):
-        async with kafka.open_queue(f"127.0.0.1:{stage.layout.port(f'{site}/kafka')}") as queue:
-            end = None
-            while end != (end := (await queue.bounds())[1]):  # noqa: ASYNC110
-                await asyncio.sleep(3)
-
-
-def drain(stage: Stage) -> list[Figure]:
+def drain(stage: Stage) -> Iterator[Figure]:
     fleet, replica = stage.fleet, stage.fleet.process(f"{_REPLICA}/mysql")
+    up, down = stage.workload, stage.workload_down
     fleet.link(SHIP, rate=None, rtt=0)
     fleet.kill(CLIENT)
     replica.start(Server(stage.layout, fleet.tools, replica).launch())
     try:
         _seed_replica(stage)
-        stage.write(stage.workload.changes(_CHANGES))
-        asyncio.run(_await_quiet_queues(stage))
+        backlog = build(stage, up)
         started = time.monotonic()
         stage.sql(_REPLICA, "START REPLICA")
-        stage.await_row(_REPLICA, stage.workload.keys[-1])
+        stage.await_last_row(_REPLICA, up)
         peer_seconds = time.monotonic() - started
         stage.require_equal(_REPLICA)
     finally:
         replica.stop(signal.SIGKILL)
-    before = fleet.link(SHIP)
-    started = time.monotonic()
-    fleet.start(CLIENT)
-    stage.await_row(SHORE, stage.workload.keys[-1])
-    seconds = time.monotonic() - started
-    stage.hawser("wait")
-    stage.require_equal(SHORE)
-    after = fleet.link(SHIP)
-    wire_bytes = after.bytes_up + after.bytes_down - before.bytes_up - before.bytes_down
-    return [
-        Figure(
-            f"Draining {_CHANGES:,} changes ({wire_bytes / _CHANGES:.0f} wire bytes each)",
-            f"{seconds:.1f} s, {peer_seconds / seconds:.1f} times as fast",
+    for workload in (up, down):
+        backlog = backlog if workload is up else build(stage, workload)
+        drained = drain_backlog(stage, workload)
+        yield Figure(
+            f"Draining {CHANGES:,} changes {workload.direction}",
+            f"{drained.seconds:.1f} s, {peer_seconds / drained.seconds:.1f} times as fast",
             f"MySQL replica: {peer_seconds:.1f} s",
-            "at least 2 times",
-            peer_seconds >= 2 * seconds,
-        ),
-        stage.client_memory("draining"),
-    ]
+            *(("at least 5 times", peer_seconds >= 5 * drained.seconds) if workload is up else ("", True)),
+        )
+        yield Figure("  CPU seconds for that", drained.busiest, "", "", True)
+        yield backlog_bytes(f"jobs, {workload.direction}", backlog, drained)
+        yield stage.client_memory(f"draining {workload.direction}")

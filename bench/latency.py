@@ -2,31 +2,32 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from bench.stage import SHIP, Figure, Stage
+from bench.stage import CLIENT, SHIP, Figure, Stage, ends
+from bench.workload import Workload
 from hawser.core.errors import HawserError
 from sandbox.install import connect_mysql
-from sandbox.layout import SHORE
 
 RTT_SECONDS = 0.6
+LINK_RATE = 128 << 10
 _PER_SECOND = 20
 _CHANGES = 600
 
 
 class Probe:
-    """Inserts on the ship at a steady rate, and times each row until the shore has it."""
+    """Inserts at a steady rate, and times each row until the other end has it."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._workload = stage.workload
-        self._ship, self._shore = (connect_mysql(stage.layout, site).cursor() for site in (SHIP, SHORE))
+    def __init__(self, stage: Stage, workload: Workload) -> None:
+        self._workload = workload
+        self._source, self._target = (connect_mysql(stage.layout, site).cursor() for site in ends(workload))
 
-    def on_ship(self, sql: str) -> bool:
-        return bool(self._ship.execute(sql))
+    def on_source(self, sql: str) -> bool:
+        return bool(self._source.execute(sql))
 
     def p95(self, go_on: Callable[[int], bool]) -> float:
         """`go_on` gets the number of rows written."""
-        committed: dict[str, float] = {}
+        committed: dict[object, float] = {}
         delays: list[float] = []
         started, writing = time.monotonic(), True
         while writing or committed:
@@ -34,25 +35,28 @@ class Probe:
             if elapsed > 1800:
                 raise HawserError("The benchmark has not ended after half an hour.")
             if writing and written < elapsed * _PER_SECOND and (writing := go_on(written)):
-                self._ship.execute(self._workload.insert())
+                self._source.execute(self._workload.insert())
                 committed[self._workload.keys[-1]] = time.monotonic()
             if committed:
-                self._shore.execute("SELECT id FROM job WHERE id IN %s", [list(committed)])
-                delays += [time.monotonic() - committed.pop(key) for (key,) in self._shore.fetchall()]
+                self._target.execute(f"SELECT id FROM {self._workload.table} WHERE id IN %s", [list(committed)])
+                delays += [time.monotonic() - committed.pop(key) for (key,) in self._target.fetchall()]
             time.sleep(0.01)
         return statistics.quantiles(delays, n=20)[-1]
 
 
-def latency(stage: Stage) -> list[Figure]:
-    stage.fleet.link(SHIP, rate=128 << 10, rtt=RTT_SECONDS)
-    p95, one_way = Probe(stage).p95(lambda written: written < _CHANGES), RTT_SECONDS / 2
-    return [
-        Figure(
-            f"Commit to visible, P95, at {_PER_SECOND} changes a second on 600 ms and 128 KiB/s",
+def latency(stage: Stage) -> Iterator[Figure]:
+    for workload in (stage.workload, stage.workload_down):
+        stage.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+        started, used = time.monotonic(), stage.cpu_seconds()[CLIENT]
+        p95, one_way = Probe(stage, workload).p95(lambda written: written < _CHANGES), RTT_SECONDS / 2
+        share = (stage.cpu_seconds()[CLIENT] - used) / (time.monotonic() - started)
+        load = f"{workload.direction}, at {_PER_SECOND} changes a second"
+        yield Figure(
+            f"Commit to visible, P95, {load}",
             f"{p95:.2f} s, {p95 / one_way:.1f} times the link",
             f"the link, one way: {one_way:.2f} s",
-            "under 10 s",
-            p95 < 10,
-        ),
-        stage.client_memory("so far"),
-    ]
+            "at most 1.5 s",
+            p95 <= 1.5,
+        )
+        yield Figure(f"Ship client's CPU, {load}", f"{share:.1%} of a core", "", "under 5%", share < 0.05)
+    yield stage.client_memory("so far")

@@ -3,10 +3,14 @@
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bench.workload import RULES, TABLE, Workload
+import psutil
+
+from bench.workload import Workload
 from hawser.core.errors import HawserError
 from sandbox.fleet import Fleet
 from sandbox.install import connect_mysql, run_json
@@ -26,14 +30,41 @@ class Figure(NamedTuple):
     met: bool
 
 
+def cpu_seconds(pid: int) -> float:
+    process, total = psutil.Process(pid), 0.0
+    for each in (process, *process.children()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(each.cpu_times()[:4])
+    return total
+
+
+def ends(workload: Workload) -> tuple[str, str]:
+    """Its source and its target."""
+    return (SHIP, SHORE) if workload.direction == "up" else (SHORE, SHIP)
+
+
 class Stage:
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.layout, self.workload = fleet, fleet.layout, Workload()
+        self.fleet, self.layout = fleet, fleet.layout
+
+    @cached_property
+    def workload(self) -> Workload:
+        return self.sync(Workload())
+
+    @cached_property
+    def workload_down(self) -> Workload:
+        return self.sync(Workload("task", "down"))
+
+    def sync(self, workload: Workload) -> Workload:
+        """With its first rows."""
+        self.fleet.link(SHIP, rate=None, rtt=0)
         for site in (SHIP, SHORE):
-            self.sql(site, TABLE)
-        self.publish(RULES)
-        self.write(self.workload.insert() for _ in range(30_000))
+            self.sql(site, workload.ddl)
+        self.publish(workload.rules([row[0] for row in self.sql(SHIP, f"SHOW COLUMNS FROM {workload.table}")]))
         self.hawser("wait")
+        self.write((workload.insert() for _ in range(30_000)), ends(workload)[0])
+        self.hawser("wait")
+        return workload
 
     def hawser(self, *arguments: str) -> Any:
         return run_json(self.layout, [*HAWSER, *arguments])
@@ -50,18 +81,18 @@ class Stage:
                 rows = list(cursor.fetchall())
             return rows
 
-    def write(self, statements: Iterable[str]) -> None:
-        """Each is a transaction. Making the backlog is not measured, so the ship skips its flushes meanwhile."""
-        self.sql(SHIP, "SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 2")
+    def write(self, statements: Iterable[str], site: str = SHIP) -> None:
+        """Each is a transaction. Making the backlog is not measured, so the source skips its flushes meanwhile."""
+        self.sql(site, "SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 2")
         remaining = iter(statements)
         while some := list(islice(remaining, 2000)):
-            self.sql(SHIP, ";".join(some))
-        self.sql(SHIP, "SET GLOBAL sync_binlog = DEFAULT, GLOBAL innodb_flush_log_at_trx_commit = DEFAULT")
+            self.sql(site, ";".join(some))
+        self.sql(site, "SET GLOBAL sync_binlog = DEFAULT, GLOBAL innodb_flush_log_at_trx_commit = DEFAULT")
 
-    def await_row(self, site: str, key: str) -> None:
+    def await_last_row(self, site: str, workload: Workload) -> None:
         deadline = time.monotonic() + 1200
         with connect_mysql(self.layout, site) as connection, connection.cursor() as cursor:
-            while not cursor.execute("SELECT 1 FROM job WHERE id = %s", [key]):
+            while not cursor.execute(f"SELECT 1 FROM {workload.table} WHERE id = %s", [workload.keys[-1]]):
                 if time.monotonic() > deadline:
                     raise HawserError(f"The last row never reached {site}.")
                 time.sleep(0.05)
@@ -84,4 +115,11 @@ class Stage:
 
     def client_memory(self, during: str) -> Figure:
         peak = self.fleet.process(CLIENT).peak_memory_bytes() / 2**20
-        return Figure(f"Ship client's peak memory, {during}", f"{peak:.0f} MiB", "", "under 128 MiB", peak < 128)
+        return Figure(f"Ship client's peak memory, {during}", f"{peak:.0f} MiB", "", "at most 100 MiB", peak <= 100)
+
+    def link_bytes(self) -> int:
+        link = self.fleet.link(SHIP)
+        return link.bytes_up + link.bytes_down
+
+    def cpu_seconds(self) -> dict[str, float]:
+        return {name: cpu_seconds(pid) for name, pid in self.fleet.pids().items() if pid}

@@ -1,0 +1,178 @@
+"""A ship with no database, which speaks the real protocol: it uploads, polls, answers commands and reports."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from bench.caller import Caller, OvertakenCallError, Sea
+from hawser import __version__
+from hawser.core import wire
+from hawser.core.changes import Batch, Change, Operation
+from hawser.core.letters import Progress, letter
+from hawser.core.mapping import Draft
+from hawser.core.plan import Plan
+from hawser.core.protocol import (
+    Acknowledgement,
+    Backlog,
+    CaptureStatus,
+    Enrolment,
+    Identity,
+    Known,
+    News,
+    Receipt,
+    Report,
+    RulesAnswer,
+    Stamp,
+)
+from hawser.core.values import Row
+from hawser.site.markers import PULSE_SECONDS
+
+UP, DOWN = "positions", "notices"
+TABLES = """
+CREATE TABLE position (
+  ship INT, n INT, latitude DOUBLE, longitude DOUBLE, state VARCHAR(20), remark VARCHAR(200), PRIMARY KEY (ship, n));
+CREATE TABLE notice (id INT PRIMARY KEY, text VARCHAR(200))
+"""
+RULES = f"""\
+rules:
+  - {{name: {UP}, table: fleet.position, direction: up, priority: normal, initial_load: none,
+     columns: [ship, n, latitude, longitude, state, remark]}}
+  - {{name: {DOWN}, table: fleet.notice, direction: down, priority: normal, initial_load: none, columns: [id, text]}}
+"""
+_STATE = 4
+_BATCH_CHANGES = 1000
+
+
+def _json(message: BaseModel) -> bytes:
+    return message.model_dump_json(exclude_defaults=True).encode()
+
+
+def _now_ms() -> int:
+    return int(time.time() * 1000)
+
+
+class SimulatedShip:
+    """It has one batch in flight, where the ship client may have four."""
+
+    def __init__(self, sea: Sea, number: int) -> None:
+        self._sea, self.number, self.node = sea, number, f"sim-{number}"
+        self._talker, self._listener = Caller(sea), Caller(sea)
+        self._known, self._epoch = Known(reports=0, limit_bytes=1 << 16, asks=0), 0
+        self._plans: dict[str, Plan] = {}
+        self._outbox: list[Change] = []
+        self._marks: dict[int, int] = {}
+        self._seq = self._barrier_seq = 0
+        self._barrier_seqs: dict[str, int] = {}
+        self._row: Row = ()
+        self._due, self._report_due, self._told = asyncio.Event(), True, 0
+        self.written = 0
+        self.inserted_at: list[float] = []
+        self.notices: list[Row] = []
+        self.has_reported = False
+
+    def drop(self) -> None:
+        self._talker.drop()
+        self._listener.drop()
+
+    async def run(self, code: str) -> None:
+        token = secrets.token_urlsafe(24)
+        enrolment = Enrolment(code=code, token=token, state_id=self.node, client_version=__version__)
+        self._epoch = Identity.model_validate_json(await self._talker.call("enroll", _json(enrolment))).epoch
+        self._talker.token = self._listener.token = token
+        await asyncio.gather(self._talk(), self._listen())
+
+    def write(self) -> None:
+        """Inserts and updates in turn. An update that took effect twice would be a conflict."""
+        plan, random, before = self._plans[UP], self._sea.random, self._row
+        if self.written % 2:
+            self._row = (*before[:_STATE], "confirmed", *before[_STATE + 1 :])
+            draft = Draft(Operation.UPDATE, before[:2], (_STATE,), ("confirmed",), plan.digest(before))
+        else:
+            place = round(random.uniform(-60, 60), 5), round(random.uniform(-180, 180), 5)
+            self._row = (self.number, len(self.inserted_at), *place, "reported", f"Wind {random.randrange(40)} knots")
+            self.inserted_at.append(time.monotonic())
+            draft = Draft(Operation.INSERT, self._row[:2], plan.beyond_key, self._row[2:])
+        self.written += 1
+        self._post(Change(0, plan.assignment.id, *draft[:5], (), 0, *draft[5:]))
+
+    def _post(self, change: Change) -> None:
+        self._seq += 1
+        self._outbox.append(change._replace(seq=self._seq, position=(1, 500 * self._seq, 0), committed_ms=_now_ms()))
+        self._due.set()
+
+    async def _talk(self) -> None:
+        reported_at = 0.0
+        while True:
+            self._due.clear()
+            if self._report_due or (self._told != self.written and time.monotonic() - reported_at > PULSE_SECONDS):
+                await self._report()
+                reported_at = time.monotonic()
+            if self._outbox:
+                await self._send()
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(PULSE_SECONDS):
+                        await self._due.wait()
+
+    async def _send(self) -> None:
+        sea, changes = self._sea, self._outbox[:_BATCH_CHANGES]
+        ends = {change.assignment: change.seq for change in changes}
+        body = wire.encode(Batch(self._epoch, changes, tuple((it, self._marks.get(it, 0)) for it in ends)))
+        sea.sending += 1
+        sea.traffic.most_sending = max(sea.traffic.most_sending, sea.sending)
+        Acknowledgement.model_validate_json(await self._talker.call("batches", body))
+        sea.sending -= 1
+        sea.traffic.batch_changes += len(changes)
+        sea.traffic.batch_bytes += len(body)
+        self._marks |= ends
+        del self._outbox[: len(changes)]
+
+    async def _report(self) -> None:
+        known, changed = self._known, self._report_due
+        self._report_due, self._told = False, self.written
+        active = {plan.assignment.id: "000001:4:0" for plan in self._plans.values()}
+        report = Report(
+            client_version=__version__,
+            capture=CaptureStatus(state="streaming", baseline="established", source_position="000001:4:0"),
+            stamp=Stamp(number=(known.reports or 0) + 1, tag=secrets.token_hex(4), tried_ms=_now_ms()),
+            barrier=known.barrier,
+            barrier_seq=self._barrier_seq,
+            barrier_seqs=self._barrier_seqs,
+            governance=known.governance,
+            rules=RulesAnswer(revision=known.rules_revision, active=active) if changed else None,
+            backlogs={UP: Backlog(captured=self.written, pending_events=len(self._outbox))} if self.written else {},
+        )
+        Receipt.model_validate_json(await self._talker.call("report", _json(report)))
+        known.reports, self.has_reported = report.stamp.number, True
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(OvertakenCallError):
+                line, _, body = (await self._listener.call("news", _json(self._known))).partition(b"\n")
+                self._hear(News.model_validate_json(line), body)
+
+    def _hear(self, news: News, body: bytes) -> None:
+        known, before = self._known, (self._known.rules_revision, self._known.governance, self._known.barrier)
+        known.results, known.parcels = news.results or known.results, {}
+        if news.rules:
+            self._plans |= {each.rule.name: Plan(each) for each in news.rules.assignments}
+            known.rules_revision = news.rules.revision
+            known.last_assignment = max((plan.assignment.id for plan in self._plans.values()), default=0)
+        if news.governance:
+            known.governance = news.governance.revision
+        if news.barrier != known.barrier:
+            known.barrier, self._barrier_seq = news.barrier, self._seq
+            ends = self._marks | {change.assignment: change.seq for change in self._outbox}
+            self._barrier_seqs = {rule: ends.get(plan.assignment.id, 0) for rule, plan in self._plans.items()}
+        for each in news.slices:
+            commands, body = wire.decode(body[: each.size_bytes]).changes, body[each.size_bytes :]
+            known.parcels[each.parcel] = each.size_bytes
+            self.notices += [(*command.key, *command.values) for command in commands]
+            progress = Progress(DOWN, commands[-1].seq, len(commands), _now_ms() - commands[0].committed_ms)
+            self._post(letter(commands[-1].assignment, Operation.PROGRESS, (), progress))
+        if before != (known.rules_revision, known.governance, known.barrier):
+            self._report_due = True
+            self._due.set()
