@@ -65,7 +65,6 @@ def test_every_character_of_every_character_set(world):
 
 
 @pytest.mark.long
-@pytest.mark.thorough("down")
 def test_keys_of_every_type(world):
     tables = {f"x_t{at}": kind for at, kind in enumerate(KEYS)} | {f"x_pair{at}": kind for at, kind in enumerate(KEYS)}
     for table, kind in tables.items():

@@ -217,10 +217,11 @@ CREATE TABLE exceptions (
 );
 CREATE INDEX ON exceptions (seq) WHERE epoch = 0;
 CREATE INDEX ON exceptions (node, fetching) WHERE result IS NULL;
--- These wait for their whole row, and no checkpoint passes them.
-CREATE VIEW fetching AS SELECT node, epoch, seq, rule FROM exceptions WHERE result IS NULL AND reason IS NULL;
 CREATE INDEX ON exceptions (number) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
 CREATE INDEX ON exceptions (rule, node) WHERE result IN ('REJECTED', 'COMMAND_REJECTED');
+
+-- These wait for their whole row, and no checkpoint passes them.
+CREATE VIEW fetching AS SELECT node, epoch, seq, rule FROM exceptions WHERE result IS NULL AND reason IS NULL;
 
 -- Changes that did not travel. Each fate is as in hawser/core/spared.py.
 CREATE TABLE spared (
