@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -38,11 +38,6 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self.hurry: Callable[[], None] = lambda: None
 
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """They are for the whole process."""
-        yield
-
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Waits for calls alone. Uvicorn would also wait for each idle ship to end its TLS session."""
         for server in self.servers:
@@ -55,12 +50,17 @@ class _Server(uvicorn.Server):
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        running = asyncio.create_task(self.serve())
+        """Uvicorn's own `serve` would take the process's signals, and end the process if the port is taken."""
+        self.config.load()
+        self.lifespan = self.config.lifespan_class(self.config)
+        try:
+            await self.startup()
+        except SystemExit as ending:
+            raise HawserError(f"Cannot listen on port {self.config.port}: {ending.__context__}") from None
         try:
             yield
         finally:
-            self.should_exit = True
-            await running
+            await self.shutdown()
 
 
 @asynccontextmanager

@@ -94,7 +94,8 @@ def test_a_server_that_fails_to_start_shows_the_end_of_its_log(world):
     with socket.create_server(("127.0.0.1", world.layout.port("shore/api"))):
         output = world.hawser("sandbox", "start", "shore/api", status=1)
     assert "shore/api exited with status" in output
-    assert "address already in use" in output
+    assert "Cannot listen on port" in output.splitlines()[-1]
+    assert "address already in use" in output.splitlines()[-1]
 
 
 @pytest.mark.long
