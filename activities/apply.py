@@ -12,6 +12,7 @@ from temporalio import activity
 from activities.past import ShorePast
 from hawser.core import letters
 from hawser.core.changes import SHORE, SHORE_EPOCH, Operation
+from hawser.core.crowd import Crowd
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
 from hawser.core.streams import HELD_PREFIX, Load, Outcome, Stream
@@ -31,6 +32,9 @@ from workflows.signatures import APPLY, Shift
 log = logging.getLogger(__name__)
 _STREAMS_AT_ONCE = 4
 _LOOK_ANYWAY_SECONDS = 2.0
+_SHIPS_PER_LOOKING_SECOND = 1000
+"""A look reads the streams of the whole fleet, so the more ships are sending, the longer the pause after it."""
+_MAX_PAUSE_SECONDS = 0.25
 
 
 class Applying:
@@ -38,8 +42,11 @@ class Applying:
         self._database, self._pool, self._backoff_max_seconds = database, pool, backoff_max_seconds
         self._applier, self._plans, self._random = Applier("shore"), Plans(), Random()
         self._wakes: set[asyncio.Event] = set()
+        self._crowd = Crowd(_SHIPS_PER_LOOKING_SECOND)
 
-    def wake(self, _node: str | None) -> None:
+    def wake(self, node: str | None) -> None:
+        if node:
+            self._crowd.see(node, asyncio.get_running_loop().time())
         for wake in self._wakes:
             wake.set()
 
@@ -66,6 +73,7 @@ class Applying:
                     for stream, in_seconds in due.items():
                         if not in_seconds and stream not in turns:
                             turns[stream] = tasks.create_task(turn(stream))
+                    await asyncio.sleep(min(_MAX_PAUSE_SECONDS, self._crowd.rest_seconds(now())))
                     with suppress(TimeoutError):
                         async with asyncio.timeout(min([_LOOK_ANYWAY_SECONDS, *filter(None, due.values())])):
                             await wake.wait()

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from datetime import timedelta
 
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities import temporal
@@ -45,6 +45,9 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
         workflows=[Pump, Publication],
         activities=[applying.apply, emitting.emit, publishing.offer, publishing.count_answers],
         workflow_runner=runner,
+        # With one poll each, the workers take the pumps in turn.
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+        disable_eager_activity_execution=True,
         max_heartbeat_throttle_interval=timedelta(seconds=3),
         sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
         graceful_shutdown_timeout=timedelta(seconds=FINISHING_SECONDS),

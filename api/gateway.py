@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -15,10 +14,12 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from api import admission
+from api.listeners import Listeners
 from api.serving import serve
 from api.web import json_response, new_app
 from hawser import __version__
 from hawser.core import wire
+from hawser.core.crowd import REPORT_RESTS
 from hawser.core.errors import InvalidInputError, NotFoundError
 from hawser.core.protocol import (
     LONG_POLL_SECONDS,
@@ -44,31 +45,6 @@ _TLS_RECORD_BYTES = 22
 _HEAD_BYTES = 64
 _CALLS_PER_SECOND = 100
 _RUBBISH_COST = 100
-
-
-class Listeners:
-    """The long polls that are open, by node."""
-
-    def __init__(self) -> None:
-        self._wakes: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        self.closed = False
-
-    def close(self) -> None:
-        self.closed = True
-        self.wake(None)
-
-    def wake(self, node: str | None) -> None:
-        for wakes in self._wakes.values() if not node else [self._wakes.get(node, set())]:
-            for wake in wakes:
-                wake.set()
-
-    @contextmanager
-    def listening(self, node: str) -> Iterator[asyncio.Event]:
-        self._wakes[node].add(wake := asyncio.Event())
-        try:
-            yield wake
-        finally:
-            self._wakes[node].discard(wake)
 
 
 async def _read(request: Request, model: type[_Message]) -> _Message:
@@ -131,7 +107,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     @app.post(f"{PREFIX}/report")
     async def report(request: Request) -> Response:
         ship, heartbeat = await caller(request), await _read(request, Report)
-        receipt = Receipt(now_ms=int(time.time() * 1000))
+        receipt = Receipt(now_ms=int(time.time() * 1000), rest_ms=REPORT_RESTS * listeners.rest_ms())
         async with database.transaction() as session:
             if await recovery.weigh_report(session, ship.node, heartbeat, receipt):
                 await contact.save_report(session, ship, heartbeat)
@@ -141,11 +117,13 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     async def receive(request: Request) -> Response:
         ship, body = await caller(request), await request.body()
         piece = Piece.model_validate(dict(request.query_params)) if request.query_params else None
+        listeners.crowd.see(ship.node, asyncio.get_running_loop().time())
         async with database.transaction() as session:
             await recovery.admit(session, ship)
             reception = Reception(session, plans, ship, partial(receiving, ship.node, ship.epoch))
             acknowledgement = await reception.take(body, piece)
         admission.charge(request, len(body) + reception.unpacked_bytes)
+        acknowledgement.rest_ms = listeners.rest_ms()
         return Response(acknowledgement.model_dump_json(exclude_defaults=True))
 
     @app.post(f"{PREFIX}/news")
@@ -185,7 +163,9 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
 
 
 async def run_gateway(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
-    listeners = Listeners()
-    listening = asyncio.create_task(database.listen(Channel.NEWS, listeners.wake))
+    listeners = Listeners(settings.batches_per_second)
+    wakes = {Channel.NEWS: listeners.wake, Channel.RESULTS: listeners.wake_for_results}
+    listening = [asyncio.create_task(database.listen(*each)) for each in wakes.items()]
     await serve(gateway_app(database, listeners), database, settings, "gateway", stopping, listeners.close)
-    listening.cancel()
+    for task in listening:
+        task.cancel()

@@ -16,6 +16,7 @@ from bench.drain import drain
 from bench.governing import eta, link
 from bench.latency import latency
 from bench.load import load
+from bench.outage import outage
 from bench.postgres import postgres
 from bench.publish import publish
 from bench.ships import ships
@@ -50,9 +51,10 @@ def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "ships", "postgres"]))
+@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "ships", "outage", "postgres"]))
+@click.option("--gib", default=10.0, show_default=True, help="The size of the outage's backlog.")
 @json_option
-def main(names: tuple[str, ...], as_json: bool) -> None:
+def main(names: tuple[str, ...], gib: float, as_json: bool) -> None:
     """Run the benchmarks in a sandbox of their own. Exits with 1 if a target is missed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     figures: list[Figure] = []
@@ -61,6 +63,8 @@ def main(names: tuple[str, ...], as_json: bool) -> None:
             figures += _on_stage(Fleet(Path(folder)), staged)
         if "ships" in names:
             figures += ships(Fleet(Path(folder, "ships")))
+        if "outage" in names:
+            figures += _told(outage(Fleet(Path(folder, "outage")), gib))
         if "postgres" in names:
             figures += postgres(Path(folder))
     if as_json:

@@ -25,6 +25,7 @@ def backlog_bytes(shape: str, backlog: Backlog, drained: Drained) -> Figure:
         f"CSV: {backlog.csv_bytes / CHANGES:.1f}{json}",
         "at most 0.5 of the CSV",
         share <= 0.5,
+        share,
     )
 
 

@@ -48,7 +48,9 @@ def drain(stage: Stage) -> Iterator[Figure]:
             f"Draining {CHANGES:,} changes {workload.direction}",
             f"{drained.seconds:.1f} s, {peer_seconds / drained.seconds:.1f} times as fast",
             f"MySQL replica: {peer_seconds:.1f} s",
-            *(("at least 5 times", peer_seconds >= 5 * drained.seconds) if workload is up else ("", True)),
+            "at least 5 times" if workload is up else "",
+            workload is down or peer_seconds >= 5 * drained.seconds,
+            drained.seconds / peer_seconds,
         )
         yield Figure("  CPU seconds for that", drained.busiest, "", "", True)
         yield backlog_bytes(f"jobs, {workload.direction}", backlog, drained)

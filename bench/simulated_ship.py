@@ -101,36 +101,40 @@ class SimulatedShip:
     def _post(self, change: Change) -> None:
         self._seq += 1
         self._outbox.append(change._replace(seq=self._seq, position=(1, 500 * self._seq, 0), committed_ms=_now_ms()))
-        self._due.set()
+        if len(self._outbox) == 1:
+            self._due.set()
 
     async def _talk(self) -> None:
-        reported_at = 0.0
+        """It rests as the ship client does."""
+        report_at = send_at = 0.0
         while True:
             self._due.clear()
-            if self._report_due or (self._told != self.written and time.monotonic() - reported_at > PULSE_SECONDS):
-                await self._report()
-                reported_at = time.monotonic()
-            if self._outbox:
-                await self._send()
+            if self._report_due or (self._told != self.written and time.monotonic() > report_at):
+                report_at = time.monotonic() + max(PULSE_SECONDS, (await self._report()).rest_ms / 1000)
+            if self._outbox and time.monotonic() >= send_at:
+                is_backlog = len(self._outbox) > _BATCH_CHANGES
+                send_at = time.monotonic() + (await self._send()).rest_ms / 1000 * (not is_backlog)
+                self._sea.traffic.resting_seconds += max(0, send_at - time.monotonic())
             else:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(PULSE_SECONDS):
+                    async with asyncio.timeout(send_at - time.monotonic() if self._outbox else PULSE_SECONDS):
                         await self._due.wait()
 
-    async def _send(self) -> None:
+    async def _send(self) -> Acknowledgement:
         sea, changes = self._sea, self._outbox[:_BATCH_CHANGES]
         ends = {change.assignment: change.seq for change in changes}
         body = wire.encode(Batch(self._epoch, changes, tuple((it, self._marks.get(it, 0)) for it in ends)))
         sea.sending += 1
         sea.traffic.most_sending = max(sea.traffic.most_sending, sea.sending)
-        Acknowledgement.model_validate_json(await self._talker.call("batches", body))
+        answer = Acknowledgement.model_validate_json(await self._talker.call("batches", body))
         sea.sending -= 1
         sea.traffic.batch_changes += len(changes)
         sea.traffic.batch_bytes += len(body)
         self._marks |= ends
         del self._outbox[: len(changes)]
+        return answer
 
-    async def _report(self) -> None:
+    async def _report(self) -> Receipt:
         known, changed = self._known, self._report_due
         self._report_due, self._told = False, self.written
         active = {plan.assignment.id: "000001:4:0" for plan in self._plans.values()}
@@ -145,8 +149,9 @@ class SimulatedShip:
             rules=RulesAnswer(revision=known.rules_revision, active=active) if changed else None,
             backlogs={UP: Backlog(captured=self.written, pending_events=len(self._outbox))} if self.written else {},
         )
-        Receipt.model_validate_json(await self._talker.call("report", _json(report)))
+        receipt = Receipt.model_validate_json(await self._talker.call("report", _json(report)))
         known.reports, self.has_reported = report.stamp.number, True
+        return receipt
 
     async def _listen(self) -> None:
         while True:

@@ -1,5 +1,6 @@
 """A sandbox with the workload's table in sync, for benchmarks to act on."""
 
+import asyncio
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ import psutil
 
 from bench.workload import Workload
 from hawser.core.errors import HawserError
+from hawser.site import kafka
 from sandbox.fleet import Fleet
 from sandbox.install import connect_mysql, run_json
 from sandbox.layout import SHORE
@@ -28,6 +30,8 @@ class Figure(NamedTuple):
     peer: str
     target: str
     met: bool
+    share: float | None = None
+    """Of the peer's cost, for the chart."""
 
 
 def cpu_seconds(pid: int) -> float:
@@ -116,6 +120,15 @@ class Stage:
     def client_memory(self, during: str) -> Figure:
         peak = self.fleet.process(CLIENT).peak_memory_bytes() / 2**20
         return Figure(f"Ship client's peak memory, {during}", f"{peak:.0f} MiB", "", "at most 100 MiB", peak <= 100)
+
+    def queue_bounds(self) -> tuple[int, int]:
+        """Of the ship's Kafka."""
+
+        async def bounds() -> tuple[int, int]:
+            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{SHIP}/kafka')}") as queue:
+                return await queue.bounds()
+
+        return asyncio.run(bounds())
 
     def link_bytes(self) -> int:
         link = self.fleet.link(SHIP)

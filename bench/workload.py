@@ -181,5 +181,14 @@ class SensorWorkload(Workload):
         }
 
 
+def log_text(random: Random, size_bytes: int) -> str:
+    """Entries of an engine room's log."""
+    entries = (
+        f"{random.randrange(86400):05} {' '.join(random.choices(_WORDS, k=6))} {random.uniform(0, 500):.1f}."
+        for _ in range(size_bytes // 35)
+    )
+    return " ".join(entries)[:size_bytes]
+
+
 def _assignments(values: Row) -> str:
     return ", ".join(f"{name} = {escape_item(value, 'utf8mb4')}" for name, value in values.items())

@@ -24,6 +24,8 @@ _ROLES = {"gateway": "api.gateway:run_gateway", "api": "api.operator:run_api", "
 @config_option
 def serve(role: str, config: Path | None) -> None:
     """Run one of the shore's roles. On SIGTERM it finishes what it has begun."""
+    import uvloop
+
     from hawser.logs import log_as_json
     from hawser.settings import ShoreSettings
     from hawser.tracing import export_traces
@@ -35,16 +37,16 @@ def serve(role: str, config: Path | None) -> None:
     # Each row is a tuple, and by default the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(50_000)
-    asyncio.run(_until_stopped(run, settings))
+    uvloop.run(_until_stopped(run, settings, keeps_plans=role != "api"))
 
 
-async def _until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings") -> None:
+async def _until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings", keeps_plans: bool) -> None:
     from hawser.store.database import Database
 
     stopping = asyncio.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
-    async with Database.open(*settings.store) as database, AsyncExitStack() as beside:
+    async with Database.open(*settings.store, keeps_plans) as database, AsyncExitStack() as beside:
         if port := settings.health_port:
             from api.serving import serve_health
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
+from hawser.core.crowd import BATCHES_PER_SECOND
 from hawser.core.errors import InvalidInputError, suggest
 from hawser.core.rules import AnyCase
 from hawser.core.sensitive import PATTERNS
@@ -93,6 +94,7 @@ class ShoreSettings(SiteSettings):
     gateway_port: int = 8443
     api_port: int = 8444
     health_port: int | None = None
+    batches_per_second: float = Field(BATCHES_PER_SECOND, gt=0)
     drain_seconds: float = Field(0, ge=0, le=600)
     delivery_overdue_seconds: float = Field(86400, gt=0)
     otlp_endpoint: str | None = None

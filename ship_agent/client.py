@@ -295,6 +295,7 @@ class ShipClient:
                 self._sender.briefed = True
         finally:
             self._sender.briefed = False
+            await self._listener.hang_up()
 
     async def _report(self) -> None:
         reporter = Reporter(self._state, self._link, self._clock, self._health)

@@ -2,6 +2,7 @@
 
 import secrets
 import ssl
+from collections.abc import Callable
 from typing import TypeVar
 from uuid import uuid4
 
@@ -67,11 +68,17 @@ class Link:
     async def call(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> _Answer:
         return (await self._exchange(path, body, answer))[0]
 
-    async def listen(self, known: Known) -> tuple[News, bytes]:
-        """The news, and the bytes of the slices that come with it."""
-        return await self._exchange("news", known, News)
+    async def listen(self, known: Known, on_head: Callable[[News], None] | None = None) -> tuple[News, bytes]:
+        """The news, and the bytes of the slices that come with it. `on_head` gets the news before those."""
+        return await self._exchange("news", known, News, on_head)
 
-    async def _exchange(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> tuple[_Answer, bytes]:
+    async def _exchange(
+        self,
+        path: str,
+        body: BaseModel | bytes,
+        answer: type[_Answer],
+        on_head: Callable[[_Answer], None] | None = None,
+    ) -> tuple[_Answer, bytes]:
         content = body if isinstance(body, bytes) else body.model_dump_json(exclude_defaults=True).encode()
         token = self._state.get(Credentials).token
         seconds = LONG_POLL_SECONDS + 20 + len(content) / _SLOWEST_BYTES_PER_SECOND
@@ -85,28 +92,28 @@ class Link:
                 timeout=httpx.Timeout(seconds, connect=20),
                 extensions={"trace": self.meter.watch},
             ) as response:
-                answered = await self._read(response)
+                answered, head = bytearray(), None
+                # Raw, since the shore compresses for itself.
+                async for chunk in response.aiter_raw():
+                    answered += chunk
+                    if len(answered) > _MAX_ANSWER_BYTES:
+                        raise LinkError(f"{self._url} gave an answer of over {format_size(_MAX_ANSWER_BYTES)}")
+                    if head is None and on_head and b"\n" in chunk:
+                        on_head(head := self._parse(response, answered, answer))
         except (httpx.HTTPError, ssl.SSLError) as error:
             why = str(error) or type(error).__name__
             why += ". Check the ship's clock, and its ca_file" * ("CERTIFICATE_VERIFY_FAILED" in why)
             raise LinkError(f"No answer from the shore at {self._url}: {why}") from None
+        return head or self._parse(response, answered, answer), bytes(answered.partition(b"\n")[2])
+
+    def _parse(self, response: httpx.Response, answered: bytearray, answer: type[_Answer]) -> _Answer:
         try:
             if response.is_success:
-                line, _, rest = answered.partition(b"\n")
-                return answer.model_validate_json(line), rest
+                return answer.model_validate_json(answered.partition(b"\n")[0])
             kind = LockedOutError if response.status_code == 401 else RefusedError
             raise kind(f"The shore refused: {orjson.loads(answered)['error']}"[:1000])
         except (ValueError, LookupError, TypeError):
             raise LinkError(f"{self._url} gave HTTP {response.status_code}, and no answer of Hawser's") from None
-
-    async def _read(self, response: httpx.Response) -> bytes:
-        """Raw, since the shore compresses for itself."""
-        body = bytearray()
-        async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > _MAX_ANSWER_BYTES:
-                raise LinkError(f"{self._url} gave an answer of over {format_size(_MAX_ANSWER_BYTES)}")
-        return bytes(body)
 
     def _next_token(self) -> Credentials:
         credentials = self._state.get(Credentials)

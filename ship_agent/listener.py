@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from hawser.core.protocol import Known, News
+import asyncio
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hawser.core.governance import Governance
+from hawser.core.protocol import Known, News, Slice
 from hawser.core.scheduler import PieceSize, Shares
 from ship_agent import news
 from ship_agent.clock import Clock
@@ -13,38 +18,45 @@ _QUEUEING_SECONDS = 1.8
 _FIGURES_SECONDS = 15
 
 
+class _Poll(NamedTuple):
+    known: Known
+    started: float
+    head: asyncio.Future[News]
+    """It comes before the bytes of the slices."""
+    call: asyncio.Task[tuple[News, bytes]]
+
+
 class Listener:
     def __init__(self, state: State, link: Link, clock: Clock) -> None:
         self._state, self._link, self._clock = state, link, clock
-        self._size, self._shares, self._figures_at = PieceSize(_QUEUEING_SECONDS), Shares(), -float("inf")
+        # With two polls under way, a size takes effect only with every other.
+        self._size, self._shares, self._figures_at = PieceSize(_QUEUEING_SECONDS, growth=4), Shares(), -float("inf")
+        self._polls: list[_Poll] = []
         self.commands_ready = False
 
     async def listen(self, wait: bool) -> tuple[Known, News]:
-        """Stores the answer."""
-        meter, known = self._link.meter, news.known(self._state, wait)
-        await meter.before_asking()
-        started, was_ready = self._clock.monotonic(), self.commands_ready
-        known.limit_bytes, known.credit_bytes, known.order = (
-            self._size.limit_bytes,
-            meter.credit_bytes,
-            self._shares.order(),
-        )
-        known.figures = started - self._figures_at >= _FIGURES_SECONDS
+        """Stores the answer. During a backlog, the next poll leaves while this one's commands are still crossing."""
+        meter, was_ready = self._link.meter, self.commands_ready
+        if not self._polls:
+            await meter.before_asking()
+            self._ask(wait)
+        known, started, head, call = self._polls[0]
+        either: list[asyncio.Future[Any]] = [head, call]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if head.done():
+            self._hear(known, head.result(), started)
         try:
-            answer, body = await self._link.listen(known)
+            answer, body = await call
         except LinkError:
             self._size.start_over(failed=True)
             self.commands_ready = False
             raise
+        del self._polls[0]
         seconds = self._clock.monotonic() - started
-        for rule, size_bytes in news.store(self._state, answer, body, self._clock.now()).items():
+        for rule, size_bytes in news.store(self._state, known, answer, body, self._clock.now()).items():
             meter.count(rule, down=size_bytes)
         if answer.governance:
             meter.obey(answer.governance.settings)
-        if answer.backlogs:
-            self._figures_at = started
-        if answer.slices:
-            self._shares.spend(answer.slices[0].priority, len(body), answer.more)
         # A poll that had to wait for commands says nothing of the link.
         if was_ready and answer.slices:
             self._size.answered(len(body), seconds)
@@ -52,3 +64,30 @@ class Listener:
             self._size.start_over()
         self.commands_ready = bool(answer.more)
         return known, answer
+
+    async def hang_up(self) -> None:
+        """After any failure, since a poll that left early counts on the answer before it."""
+        calls, self._polls = [poll.call for poll in self._polls], []
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    def _hear(self, known: Known, head: News, started: float) -> None:
+        if head.backlogs:
+            self._figures_at = started
+        if not head.slices:
+            return
+        self._shares.spend(head.slices[0].priority, sum(each.size_bytes for each in head.slices), head.more)
+        # Other news would come twice. And the shore paces each answer alone, so two would pass a limit.
+        other = head.rules or head.governance or head.asks or head.rotate or head.loading is not None
+        limited = self._state.get(Governance).settings.down_limit
+        if head.more and head.barrier == known.barrier and not (other or limited):
+            self._ask(wait=False, coming=head.slices)
+
+    def _ask(self, wait: bool, coming: Sequence[Slice] = ()) -> None:
+        known, started = news.known(self._state, wait), self._clock.monotonic()
+        known.limit_bytes, known.credit_bytes = self._size.limit_bytes, self._link.meter.credit_bytes
+        known.order, known.figures = self._shares.order(), started - self._figures_at >= _FIGURES_SECONDS
+        known.coming = {each.parcel: each.offset + each.size_bytes for each in coming}
+        head: asyncio.Future[News] = asyncio.Future()
+        self._polls.append(_Poll(known, started, head, asyncio.create_task(self._link.listen(known, head.set_result))))

@@ -1,6 +1,7 @@
 """Commands that the ship has acknowledged, until each has been applied. A blocked rule's step out and wait."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import closing
 
 import orjson
@@ -27,12 +28,12 @@ def acknowledgement(state: State) -> dict[int, int]:
     return dict(state.run("held_slices").fetchall()) | state.get(Mailbox).completed
 
 
-def receive(state: State, slices: list[Slice], body: bytes) -> Counter[str]:
+def receive(state: State, acknowledged: Mapping[int, int], slices: list[Slice], body: bytes) -> Counter[str]:
     """Inside a transaction, for an answer to `acknowledgement`. Gives the bytes of the whole parcels, by rule."""
     mailbox, have, start, sizes = state.get(Mailbox), acknowledgement(state), 0, Counter[str]()
     if not slices and not mailbox.completed:
         return sizes
-    mailbox.completed = {}
+    mailbox.completed = {parcel: size for parcel, size in mailbox.completed.items() if acknowledged.get(parcel) != size}
     for each in slices:
         piece, start = body[start : start + each.size_bytes], start + each.size_bytes
         if each.offset != have.get(each.parcel, 0) or len(piece) != each.size_bytes:

@@ -45,11 +45,11 @@ def known(state: State, wait: bool) -> Known:
     )
 
 
-def store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]:
+def store(state: State, asked: Known, news: News, body: bytes, now: datetime) -> Counter[str]:
     """A change stops being pending in the transaction that stores its result. Gives the parcels' bytes, by rule."""
     refuse_if_overtaken(state, news.finished)
     try:
-        return _store(state, news, body, now)
+        return _store(state, asked, news, body, now)
     except mailbox.MissedCommandsError:
         refuse_if_overtaken(state, proven=True)
         raise
@@ -67,7 +67,7 @@ def _store_results(state: State, news: News) -> None:
     state.put(Progress(results=news.results, rejected=news.rejected))
 
 
-def _store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]:
+def _store(state: State, asked: Known, news: News, body: bytes, now: datetime) -> Counter[str]:
     with state.transaction():
         offer = state.get(Offer)
         if news.results:
@@ -85,7 +85,7 @@ def _store(state: State, news: News, body: bytes, now: datetime) -> Counter[str]
             state.put(offer)
         if news.asks or news.loading is not None:
             _store_snapshots(state, news)
-        sizes = mailbox.receive(state, news.slices, body)
+        sizes = mailbox.receive(state, asked.parcels, news.slices, body)
         if news.seen and mailbox.is_empty(state):
             loading = {each.rule for each in state.get(Snapshots).loading if each.new_rows}
             for rule in sorted(news.seen.keys() - loading):

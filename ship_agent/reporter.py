@@ -88,7 +88,7 @@ class Reporter:
         limit = state.get(Governance).settings.up_limit
         self._rules, self._backlogs, self._essentials = rules, backlogs, essentials
         self._notices, self._reason = capture.notices, capture.reason
-        self._rests_until = now + (len(body) / (limit * _LINK_SHARE) if limit else 0)
+        self._rests_until = now + max(len(body) / (limit * _LINK_SHARE) if limit else 0, receipt.rest_ms / 1000)
         return True
 
     def _compose(self, capture: CaptureStatus) -> Report:

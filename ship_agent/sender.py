@@ -6,11 +6,12 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from hawser.core import wire
+from hawser.core.crowd import MAX_REST_SECONDS
 from hawser.core.cursor import Cursor
 from hawser.core.governance import Governance
 from hawser.core.protocol import Acknowledgement, Piece
 from hawser.core.rules import Priority
-from hawser.core.scheduler import WEIGHTS, Lane, PieceSize, Shares, parcel_bytes
+from hawser.core.scheduler import WEIGHTS, Bucket, Lane, PieceSize, Shares, parcel_bytes
 from ship_agent import parcels, plans
 from ship_agent.clock import Clock
 from ship_agent.facts import Parcel, Parcels, Readings
@@ -24,6 +25,9 @@ _PIECE_SECONDS = 0.5
 """At most, at the node's limit."""
 _STALE_SECONDS = 10
 _LOOK_ANYWAY_SECONDS = 5
+_SMALL_BYTES = 8 << 10
+_SMALL_PER_SECOND = 3
+"""A trickle of changes shares its calls, each of which costs far more than a change."""
 
 
 class _Flight(NamedTuple):
@@ -58,6 +62,8 @@ class Sender:
         self._state, self._link, self._clock, self._on_contact = state, link, clock, on_contact
         self._compression: wire.Compression = compression
         self._size, self._shares, self._answered_at = PieceSize(_QUEUEING_SECONDS), Shares(), 0.0
+        self._small = Bucket(_SMALL_PER_SECOND, _SMALL_PER_SECOND)
+        self._rest_seconds = self._small_at = self._rests_until = 0.0
         self.wake = asyncio.Event()
         self.briefed = False
         """It has had the shore's news since the link was last down, so it knows of any pause, limit or expiry."""
@@ -73,13 +79,16 @@ class Sender:
                 for task in [task for task in in_flight if task.done()]:
                     self._acknowledge(in_flight.pop(task), task.result())
                     marks |= task.result().received
+                looked_at = self._clock.monotonic()
                 if self.briefed and (flight := self._choose(offsets, in_flight.values(), marks)):
                     task = asyncio.create_task(self._send(flight))
                     task.add_done_callback(lambda _: self.wake.set())
                     in_flight[task] = flight
                     await asyncio.sleep(0)
                 else:
-                    await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self.wake)
+                    now = self._clock.monotonic()
+                    ends = [end - now for end in map(self._rest_end, WEIGHTS) if end > looked_at]
+                    await self._clock.sleep(min([_LOOK_ANYWAY_SECONDS, *ends]), self.wake)
         except LinkError:
             self._size.start_over(failed=True)
             raise
@@ -89,8 +98,11 @@ class Sender:
             await asyncio.gather(*in_flight, return_exceptions=True)
 
     def _choose(self, offsets: dict[int, int], flights: Collection[_Flight], marks: dict[str, int]) -> _Flight | None:
-        state, moment = self._state, _Moment(self._state, self._clock)
+        state = self._state
         stored = state.get(Parcels).parcels
+        if self._clock.monotonic() < self._rests_until and len(stored) == len(flights) and _are_whole(flights):
+            return None
+        moment = _Moment(state, self._clock)
         # The last byte of one that the shore may have whole is sent again, to hear that.
         known = {each.number: offsets.get(each.number, min(each.have, each.size_bytes - 1)) for each in stored}
         offsets.clear()
@@ -101,6 +113,7 @@ class Sender:
             (rule, light)
             for rule, _, light in state.run("unsealed_heads", state.get(Cursor).boundary).fetchall()
             if moment.may_go([rule], light) and rule not in moment.counting
+            if self._rest_end(moment.lane([rule]).priority) <= self._clock.monotonic()
             # A rule changes its lane only when it has no parcel on the way.
             if all(
                 each in movable and moment.lane(each.ends) == moment.lane([rule])
@@ -135,7 +148,16 @@ class Sender:
         rules = [first] if light else [it for it, _ in heads if moment.lane([it]) == lane and moment.may_go([it])]
         earlier = [each for each in stored if moment.lane(each.ends) == lane and moment.may_go(each.ends)]
         follows = earlier[-1] if earlier and not light else None
-        return parcels.seal(self._state, rules, light, parcel_bytes(piece_bytes), follows, self._compression)
+        parcel = parcels.seal(self._state, rules, light, parcel_bytes(piece_bytes), follows, self._compression)
+        left = self._state.run("unsealed_heads", self._state.get(Cursor).boundary).fetchall()
+        if parcel.size_bytes < _SMALL_BYTES and not any(rule in rules for rule, _, _ in left):
+            self._small_at = self._clock.monotonic()
+            self._rests_until = self._small_at + self._small.take(1, self._small_at)
+        return parcel
+
+    def _rest_end(self, priority: Priority) -> float:
+        """Of the rest after a small parcel. A backlog has none."""
+        return max(self._rests_until, self._small_at + self._rest_seconds * (priority != "high"))
 
     def _recover(self, oldest: Parcel, marks: dict[str, int]) -> None:
         """Every piece has been answered, and yet the shore has not taken the parcel."""
@@ -145,6 +167,7 @@ class Sender:
 
     def _acknowledge(self, flight: _Flight, answer: Acknowledgement) -> None:
         refuse_if_overtaken(self._state, answer.received)
+        self._rest_seconds = min(answer.rest_ms / 1000, MAX_REST_SECONDS)
         with self._state.transaction():
             parcels.mark_received(self._state, answer.received)
             parcels.mark_have(
@@ -169,3 +192,7 @@ def _has_room(flights: Collection[_Flight], priority: Priority) -> bool:
     """A more urgent piece does not wait for the others to land."""
     rivals = sum(WEIGHTS[each.priority] >= WEIGHTS[priority] for each in flights)
     return len(flights) < _IN_FLIGHT or (not rivals and len(flights) < _IN_FLIGHT + 2)
+
+
+def _are_whole(flights: Collection[_Flight]) -> bool:
+    return all(len(each.body) == each.parcel.size_bytes for each in flights)

@@ -59,6 +59,8 @@ class Acknowledgement(BaseModel):
     """The shore has stored each of these rules' changes up to that seq."""
     have: int | None = None
     """Of a parcel that still lacks pieces, the bytes that it has without a gap."""
+    rest_ms: Count = 0
+    """The shore is busy, and wants no other small batch for so long, unless that is urgent."""
 
 
 class Backlog(BaseModel):
@@ -183,6 +185,8 @@ class Receipt(BaseModel):
     """With either, the report did not count."""
     recover: Literal["now", "once_sent"] | None = None
     """When the ship is to start a new epoch."""
+    rest_ms: Count = 0
+    """The shore is busy, and wants no report of figures alone for so long."""
 
 
 class Known(BaseModel):
@@ -199,6 +203,8 @@ class Known(BaseModel):
     barrier: Count = 0
     parcels: dict[Count, Count] = Field({}, max_length=2000)
     """The receive acknowledgement: how many bytes of each it has stored."""
+    coming: dict[Count, Count] = Field({}, max_length=20_000)
+    """How many it will have once the answer that is under way has arrived. This acknowledges nothing."""
     limit_bytes: Count = 0
     """How much of its parcels it wants. With none, it gets none."""
     credit_bytes: Count = 0

@@ -75,12 +75,13 @@ class PieceSize:
 
     queueing_seconds: float
     limit_bytes: int = _FIRST_PIECE_BYTES
+    growth: float = 2
     _round_trip: float = float("inf")
 
     def answered(self, size_bytes: int, seconds: float) -> None:
         self._round_trip = min(self._round_trip, seconds)
         factor = (self._round_trip + self.queueing_seconds) / max(seconds, 0.001)
-        aimed = size_bytes * min(2, max(0.5, factor))
+        aimed = size_bytes * min(self.growth, max(0.5, factor))
         # A short piece that was quick says nothing against a long one.
         aimed = max(aimed, self.limit_bytes * (1 if factor >= 1 else factor))
         self.limit_bytes = round(min(MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, aimed)))

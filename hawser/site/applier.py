@@ -28,7 +28,7 @@ from hawser.site.source import Source
 from hawser.site.statements import Target
 from hawser.site.writes import NotAsExpectedError, Work, apply_one, apply_set, in_scope
 
-_SET_SIZE = 500
+_SET_SIZE = 1000
 
 
 class _HoldError(Exception):

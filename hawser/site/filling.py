@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
-from itertools import chain
 from typing import NamedTuple
 
 from hawser.core.allowance import Allowance
 from hawser.core.chunks import Chunk
 from hawser.core.errors import RowFaultError
 from hawser.core.values import Row
+from hawser.site import markers
 from hawser.site.memory import Memory
 from hawser.site.mysql import MySQL, MySQLError
 from hawser.site.statements import Target
@@ -101,10 +101,7 @@ async def _write(mysql: MySQL, target: Target, writes: Sequence[_Write], uncheck
             if unchecked:
                 await stack.enter_async_context(mysql.without_foreign_keys())
             inserts = target.insert(_checked(target, write.row) for write in writes if not write.current)
-            # See infra/cdc/java/LoadedRows.java.
-            await mysql.run(
-                chain(["SAVEPOINT hawser_unread"], inserts, ["SAVEPOINT hawser_read"]) if unread else inserts
-            )
+            await mysql.run(markers.unread(inserts) if unread else inserts)
     except (MySQLError, RowFaultError) as error:
         if isinstance(error, MySQLError) and not error.row_fault:
             raise

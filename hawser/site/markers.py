@@ -1,8 +1,9 @@
 """Rows in the `hawser` schema that show up in commit order among the business writes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from enum import StrEnum
+from itertools import chain
 
 from hawser.core.errors import HawserError
 from hawser.core.schema import TableName
@@ -43,6 +44,11 @@ async def last_note(mysql: MySQL, kind: Marker) -> str:
 async def hold_marker(mysql: MySQL, kind: Marker) -> None:
     """None of that kind is written until the open transaction ends."""
     await mysql.rows(f"SELECT 1 FROM {MARKERS.sql} WHERE kind = '{kind}' FOR SHARE")
+
+
+def unread(statements: Iterable[str]) -> Iterable[str]:
+    """The capture drops their rows: see infra/cdc/java/UnreadRows.java."""
+    return chain(["SAVEPOINT hawser_unread"], statements, ["SAVEPOINT hawser_read"])
 
 
 async def write_fence(pool: MySQLPool) -> int:

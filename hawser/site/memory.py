@@ -54,6 +54,7 @@ class Memory:
         self._identities: dict[Plan, dict[Row, bytes]] = {}
         self._disputed: set[bytes] = set()
         self._last_writes: dict[bytes, int] = {}
+        self._relayed: dict[TableName, bool] = {}
 
     async def recall(self) -> None:
         rules = await self._past.disputed_rules() if self._changes else ()
@@ -91,10 +92,12 @@ class Memory:
         return not self._incomplete.isdisjoint(table.parents)
 
     async def may_go_unread(self, table: Table) -> bool:
-        """Whether the capture can skip what this transaction loads. The lock keeps a new rule from starting first."""
-        if self._end == "shore":
-            await hold_marker(self._mysql, Marker.ACTIVATION)
-        return not await self._past.relays(table.name)
+        """Whether the capture can skip what this transaction writes. The lock keeps a new rule from starting first."""
+        if table.name not in self._relayed:
+            if self._end == "shore":
+                await hold_marker(self._mysql, Marker.ACTIVATION)
+            self._relayed[table.name] = await self._past.relays(table.name)
+        return not self._relayed[table.name]
 
     async def written_since(self, plan: Plan, keys: Collection[Row], seen: int) -> set[Row]:
         """Those of a two-way rule's keys that this site has written since `seen`, up to now."""

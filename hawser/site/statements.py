@@ -38,6 +38,7 @@ class Target:
         # Naming such a column keeps ON UPDATE CURRENT_TIMESTAMP from firing.
         self._automatic = [at for at, column in columns.items() if column.auto_update]
         self._name = table.name.sql
+        self.has_every_column = len(columns) == len(table.columns)
         referenced = {table[name].name for name in table.referenced}
         self._referenced = {at for at, column in columns.items() if column.name in referenced}
 
@@ -107,10 +108,17 @@ class Target:
         for bundle in bundles(map(",".join, zip(*spelled, strict=True))):
             yield f"{head}({'),('.join(bundle)})"
 
+    def _assigned(self, columns: Sequence[int]) -> list[int]:
+        return [at for at in self._written if at in columns or at in self._automatic] or self._written[:1]
+
     def update(self, key: Row, columns: Sequence[int], result: Row) -> str:
-        changed = [at for at in self._written if at in columns or at in self._automatic] or self._written[:1]
-        assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in changed])
+        assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in self._assigned(columns)])
         return f"UPDATE {self._name} SET {assignments} WHERE {self._where([key])}"
+
+    def update_many(self, columns: Sequence[int], results: Sequence[Row]) -> Iterator[str]:
+        """Of locked rows, in a table with no other unique key and no trigger. It costs MySQL a third as much."""
+        assignments = ",".join([f"{self._names[at]}=VALUES({self._names[at]})" for at in self._assigned(columns)])
+        return (f"{insert} ON DUPLICATE KEY UPDATE {assignments}" for insert in self.insert(results))
 
     def delete(self, keys: Sequence[Row], condition: str = "") -> str:
         where = f"({self._where(keys)}) AND {condition}" if condition else self._where(keys)

@@ -12,10 +12,14 @@ from hawser.core.letters import is_letter
 from hawser.core.replies import Note
 from hawser.core.schema import TableName
 from hawser.core.values import Row
+from hawser.site import markers
 from hawser.site.memory import Memory
 from hawser.site.mysql import FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
 from hawser.site.statements import Target
 from hawser.site.text import identify, passing_values
+
+_UNREAD_FROM = 20
+"""Fewer rows cost less to read back than to ask about."""
 
 
 class Work(NamedTuple):
@@ -77,8 +81,14 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory) -> dict
     for target, touched in seen.items():
         if not await in_scope(mysql, target, touched):
             raise NotAsExpectedError
-    await mysql.run(_statements(writes))
+    is_unread = len(writes) >= _UNREAD_FROM and all([await _may_go_unread(target, memory) for target in seen])
+    await mysql.run(markers.unread(_statements(writes)) if is_unread else _statements(writes))
     return notes
+
+
+async def _may_go_unread(target: Target, memory: Memory) -> bool:
+    """A ship reads back what it applies, since a chunk that it is reading may need those rows."""
+    return target.end == "shore" and not target.plan.rule.two_way and await memory.may_go_unread(target.table)
 
 
 async def apply_one(mysql: MySQL, work: Work, memory: Memory) -> Note:
@@ -161,7 +171,7 @@ def _statements(writes: Sequence[_Write]) -> Iterator[str]:
     if any(target.table.order_matters for target, _, _ in writes) or any(map(_moves_key, writes)):
         yield from _in_order(writes)
         return
-    # A row's first insert can move to the front and its last delete to the back, where they join others.
+    # A row's first insert or update can move to the front and its last delete to the back, where they join others.
     first: dict[tuple[TableName, Row], _Write] = {}
     last: dict[tuple[TableName, Row], _Write] = {}
     for write in writes:
@@ -170,10 +180,25 @@ def _statements(writes: Sequence[_Write]) -> Iterator[str]:
         last[identity] = write
     inserts = [write for write in first.values() if write.change.operation == Operation.INSERT]
     deletes = [write for write in last.values() if write.change.operation == Operation.DELETE]
-    moved = {write.change.seq for write in (*inserts, *deletes)}
+    updates = [write for write in first.values() if write.change.operation == Operation.UPDATE]
+    moved = {write.change.seq for write in (*inserts, *updates, *deletes)}
     yield from _in_order(sorted(inserts, key=_by_rule))
+    yield from _joined(updates)
     yield from _in_order([write for write in writes if write.change.seq not in moved])
     yield from _in_order(sorted(deletes, key=_by_rule))
+
+
+def _joined(updates: Sequence[_Write]) -> Iterator[str]:
+    """Each is of another row."""
+    alike: defaultdict[tuple[Target, Sequence[int]], list[_Write]] = defaultdict(list)
+    for write in updates:
+        alike[write.target, tuple(write.change.columns)].append(write)
+    for (target, columns), writes in alike.items():
+        # MySQL first makes a whole row of each, and another column's default might not do for that.
+        if len(writes) > 1 and target.has_every_column:
+            yield from target.update_many(columns, [write.result for write in writes if write.result])
+        else:
+            yield from _in_order(writes)
 
 
 def _by_rule(write: _Write) -> int:

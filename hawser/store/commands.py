@@ -50,7 +50,8 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: Known) ->
         }
         governance = await governing.read(session, ship.node)
         sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
-        return await _Choice(session, ship.node, sealer, known, governance, current, parcels).make(heads)
+        unsent = [each for each in parcels if known.coming.get(each.id, 0) < each.size_bytes]
+        return await _Choice(session, ship.node, sealer, known, governance, current, unsent).make(heads)
 
 
 @dataclass
@@ -105,7 +106,7 @@ class _Choice:
                 if (parcel := await self._seal(ready, wanted[0], parcel_bytes(asked))) is None:
                     break
                 heads = await self.session.all("unsent_heads", self.node, self.sealer.boundary)
-            offset = self.known.parcels.get(parcel.id, 0)
+            offset = self.known.coming.get(parcel.id) or self.known.parcels.get(parcel.id, 0)
             piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
             is_last = offset + len(piece) == parcel.size_bytes
             found.slices.append(

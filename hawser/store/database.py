@@ -43,6 +43,8 @@ class Channel(StrEnum):
     """A notification only says where to look."""
 
     NEWS = "hawser_news"
+    RESULTS = "hawser_results"
+    """News that can wait."""
     INBOX = "hawser_inbox"
     RULES = "hawser_rules"
     ASKS = "hawser_asks"
@@ -100,14 +102,17 @@ class Database:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, dsn: str, evidence_keys: Sequence[str] = ()) -> AsyncIterator[Self]:
-        """Connects on first use, so that a role can start while PostgreSQL is down."""
+    async def open(cls, dsn: str, evidence_keys: Sequence[str] = (), keeps_plans: bool = False) -> AsyncIterator[Self]:
+        """Connects on first use, so that a role can start while PostgreSQL is down.
+
+        `keeps_plans` suits a role that repeats small queries, which cost more to plan than to run.
+        """
         settings = {
             # An acknowledgement is a promise, whatever the server's default.
             "synchronous_commit": "on",
             "idle_in_transaction_session_timeout": "60s",
-            # Most queries have optional conditions, which a generic plan cannot use an index for.
-            "plan_cache_mode": "force_custom_plan",
+            # People's queries have optional conditions, which a generic plan cannot use an index for.
+            "plan_cache_mode": "auto" if keeps_plans else "force_custom_plan",
             "jit": "off",
             "default_transaction_isolation": "read committed",
         }
@@ -119,6 +124,9 @@ class Database:
             reset=_keep_session,
             timeout=10,
             command_timeout=60,
+            # A plan that was made for an empty queue must not outlive it by much.
+            max_cached_statement_lifetime=15,
+            statement_cache_size=len(_QUERIES),
             server_settings=settings,
         )
         try:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from hawser.core import wire
 from hawser.core.changes import Batch, Change
 from hawser.core.errors import HawserError
+from hawser.core.letters import is_letter
 from hawser.core.streams import HELD_PREFIX, MAIN, Behind, Load, Outcome, Stream, Waiting, in_turns
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Session
@@ -83,7 +84,8 @@ async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans, i
     if (stream.name != MAIN or load.behind) and finished:
         # Others may have waited for these changes.
         await session.run("retry_held_streams", *stream)
-    await session.notify(Channel.NEWS, stream.origin)
+    is_plain = not outcome.exceptions and not any(map(is_letter, finished))
+    await session.notify(Channel.RESULTS if is_plain else Channel.NEWS, stream.origin)
     return True
 
 

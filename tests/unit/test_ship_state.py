@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from hawser.core.errors import HawserError
-from hawser.core.protocol import News
+from hawser.core.protocol import Known, News
 from sandbox.servers import HAWSER_SHIP
 from ship_agent import news
 from ship_agent.facts import Progress
@@ -26,7 +26,7 @@ def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
     for sealed in (500, 2000):
         state.run("mark_sealed", "r", sealed)
         with pytest.raises(HawserError, match="restored from an old copy"):
-            news.store(state, News(results=1, finished={"r": 1000}), b"", datetime.now(UTC))
+            news.store(state, Known(), News(results=1, finished={"r": 1000}), b"", datetime.now(UTC))
     assert state.get(Progress).results == 0
 
 

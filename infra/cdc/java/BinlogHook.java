@@ -41,7 +41,7 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
             STARTING.remove();
             BinaryLogClient client = source.getBinaryLogClient();
             client.registerEventListener(new UnseenWrites(client));
-            client.registerEventListener(new LoadedRows());
+            client.registerEventListener(new UnreadRows());
         }
         return true;
     }

@@ -21,7 +21,8 @@ from activities.dispatch import Dispatcher
 from activities.emit import Emitting
 from activities.publishing import Publishing
 from activities.snapshot import Snapshotting
-from api.gateway import Listeners, gateway_app
+from api.gateway import gateway_app
+from api.listeners import Listeners
 from hawser.core.audience import Audience
 from hawser.core.errors import HawserError
 from hawser.settings import ShipSettings, ShoreSettings
@@ -123,9 +124,11 @@ class Fleet:
         )
 
     async def _run_gateway(self):
-        listeners = Listeners()
+        # With the lower figure, even two ships are told to rest.
+        listeners = Listeners(batches_per_second=self._world.random.choice([1, 150, 150]))
         self._gateway = current.get(), gateway_app(self.database, listeners)
         await self.database.listen(Channel.NEWS, listeners.wake)
+        await self.database.listen(Channel.RESULTS, listeners.wake_for_results)
         await asyncio.Future()
 
     async def _run_worker(self, dispatches=True):

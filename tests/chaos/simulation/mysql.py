@@ -131,7 +131,11 @@ class Connection(MySQL):
             await self._lock(table, key := tuple(row[name] for name in table.key))
             if (found := table.latest.get(key)) and not sql["duplicate"]:
                 raise self._error(1062)
-            self._write(table, key, found | {"n": found["n"] + 1} if found else row)
+            if found and (assigned := re.findall(r"VALUES\(`(\w+)`\)", sql["duplicate"])):
+                row = found | {name: row[name] for name in assigned}
+            elif found:
+                row = found | {"n": found["n"] + 1}
+            self._write(table, key, row)
 
     async def _update(self, table, sql):
         assignments = [each.replace("`", "").split("=") for each in sql["set"].split(",")]

@@ -1,17 +1,19 @@
 package hawser.capture;
 
 import com.github.shyiko.mysql.binlog.BinaryLogClient;
+import com.github.shyiko.mysql.binlog.event.DeleteRowsEventData;
 import com.github.shyiko.mysql.binlog.event.Event;
 import com.github.shyiko.mysql.binlog.event.EventType;
 import com.github.shyiko.mysql.binlog.event.QueryEventData;
+import com.github.shyiko.mysql.binlog.event.UpdateRowsEventData;
 import com.github.shyiko.mysql.binlog.event.WriteRowsEventData;
 import java.util.List;
 
 /**
- * Drops the rows that Hawser inserts between two savepoints, which MySQL logs in their place. Reading a load back would
- * cost more than writing it, and would fill Kafka.
+ * Drops the rows that Hawser writes between two savepoints, which MySQL logs in their place. Reading them back would
+ * cost more than writing them, and would fill Kafka.
  */
-final class LoadedRows implements BinaryLogClient.EventListener {
+final class UnreadRows implements BinaryLogClient.EventListener {
     private EventType previous;
     private boolean unread;
     private int tables;
@@ -23,9 +25,11 @@ final class LoadedRows implements BinaryLogClient.EventListener {
             unread = query.getSql().equals("SAVEPOINT `hawser_unread`");
         } else if (type == EventType.TABLE_MAP) {
             tables = previous == type ? tables + 1 : 1;
-        } else if (unread && tables == 1 && event.getData() instanceof WriteRowsEventData inserts) {
+        } else if (unread && tables == 1) {
             // With more tables, a trigger has written some.
-            inserts.setRows(List.of());
+            if (event.getData() instanceof WriteRowsEventData inserts) inserts.setRows(List.of());
+            if (event.getData() instanceof UpdateRowsEventData updates) updates.setRows(List.of());
+            if (event.getData() instanceof DeleteRowsEventData deletes) deletes.setRows(List.of());
         }
         previous = type;
     }
