@@ -29,8 +29,7 @@ class _Poll(NamedTuple):
 class Listener:
     def __init__(self, state: State, link: Link, clock: Clock) -> None:
         self._state, self._link, self._clock = state, link, clock
-        # With two polls under way, a size takes effect only with every other.
-        self._size, self._shares, self._figures_at = PieceSize(_QUEUEING_SECONDS, growth=4), Shares(), -float("inf")
+        self._size, self._shares, self._figures_at = PieceSize(_QUEUEING_SECONDS, growth=3), Shares(), -float("inf")
         self._polls: list[_Poll] = []
         self.commands_ready = False
 
@@ -59,7 +58,9 @@ class Listener:
             meter.obey(answer.governance.settings)
         # A poll that had to wait for commands says nothing of the link.
         if was_ready and answer.slices:
-            self._size.answered(len(body), seconds)
+            # The size may have grown since this poll left, and a very quick answer speaks for that size too.
+            grown = self._size.limit_bytes / known.limit_bytes if seconds < _QUEUEING_SECONDS / 2 else 1
+            self._size.answered(round(len(body) * max(1, grown)), seconds)
         elif seconds > _FIGURES_SECONDS:
             self._size.start_over()
         self.commands_ready = bool(answer.more)
