@@ -26,6 +26,8 @@ from sandbox.servers import HAWSER
 from sandbox.toolchain import progress
 
 _SHIPS = 1000
+_BATCHES_PER_SECOND = 108
+"""What the shore can take on two cores that also run its databases and the ships. Replicas share it."""
 _STEADY_SECONDS = 60
 _OUTAGE_SECONDS = 60
 _PATIENCE_SECONDS = 600
@@ -69,6 +71,7 @@ class _Trial:
             self._tell(f"Publishing two rules to {_SHIPS:,} ships", f"{time.monotonic() - started:.0f} s")
             tasks += [group.create_task(self._watch()), writing := group.create_task(self._write())]
             await asyncio.sleep(20)
+            await self._caught_up()
             await self._steady()
             await self._storm()
             await self._broadcast()
@@ -155,9 +158,10 @@ class _Trial:
             ship.drop()
         await asyncio.sleep(_OUTAGE_SECONDS)
         self._sea.traffic = traffic = Traffic()
+        waiting = sum(ship.written for ship in self._ships) - 2 * sum(self._visible)
         self._sea.up.set()
         self._tell(
-            f"All return at once after {_OUTAGE_SECONDS} s, until their backlogs are visible",
+            f"All return at once after {_OUTAGE_SECONDS} s, until their {waiting:,} changes are visible",
             f"{await self._caught_up():.0f} s, {traffic.refusals} refusals, {traffic.lost_calls} calls with no answer",
             target="no error but a refusal",
             met=not traffic.lost_calls,
@@ -179,6 +183,7 @@ class _Trial:
         self.replicas.append(process)
         variables = {
             "HAWSER_GATEWAY_PORT": str(port),
+            "HAWSER_BATCHES_PER_SECOND": str(_BATCHES_PER_SECOND / 3),
             "HAWSER_HEALTH_PORT": str(self._layout.port(f"{role}/{slot}/ok")),
         }
         command = [*HAWSER, "serve", role, "--config", str(self._layout.config(SHORE))]
@@ -230,6 +235,10 @@ def ships(fleet: Fleet) -> Iterator[Figure]:
     trial = None
     try:
         fleet.up()
+        with fleet.layout.config(SHORE).open("a") as config:
+            config.write(f"batches_per_second = {_BATCHES_PER_SECOND}\n")
+        fleet.kill(f"{SHORE}/gateway")
+        fleet.start(f"{SHORE}/gateway")
         stage = Stage(fleet)
         for site in (SHIP, SHORE):
             stage.sql(site, TABLES)

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import inspect
+import itertools
 import sqlite3
+import time
 from contextlib import aclosing, asynccontextmanager
 from datetime import timedelta
 from zlib import crc32
@@ -28,7 +30,7 @@ from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError, RefusedError
 from ship_agent.listener import Listener
 from ship_agent.state import State
-from tests.integration.world import SHIP, SHORE, eventually
+from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
 
 THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
 THEIR_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
@@ -148,8 +150,8 @@ async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, com
     bodies, acknowledged = [], asyncio.Event()
 
     class Deaf(Link):
-        async def listen(self, known):
-            heard = await super().listen(known)
+        async def listen(self, known, on_head):
+            heard = await super().listen(known, on_head)
             if bodies:
                 await acknowledged.wait()
             return heard
@@ -169,6 +171,60 @@ async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, com
         await asyncio.to_thread(world.wait)
     assert bodies == [wire.encode(wire.decode(bodies[0]), compression)] * 3
     await asyncio.to_thread(finish, world)
+
+
+async def test_a_poll_that_left_early_acknowledges_nothing_of_an_answer_that_is_then_lost(world, ship):
+    lost, early = [], []
+
+    class Unlucky(Link):
+        async def listen(self, known, on_head):
+            early.append(known.coming)
+            number = len(early)
+            heard = await super().listen(known, on_head)
+            await asyncio.sleep(0.2)
+            if any(early[number:]) and len(lost) < 4 and number % 3 == 0:
+                lost.append(number)
+                raise LinkError("lost")
+            return heard
+
+    world.go("down")
+    async with ship.running():
+        await asyncio.to_thread(world.create, "CREATE TABLE x_down (id INT PRIMARY KEY, noise BLOB)")
+        await asyncio.to_thread(world.publish, world.rule("x_down"))
+    world.fill("x_down", "n, RANDOM_BYTES(500)", 4000)
+    eventually(lambda: world.flow("x_down")["pending_events"] == 4000)
+    async with ship.running(Unlucky):
+        await asyncio.to_thread(world.assert_equal, "x_down")
+    assert (len(lost), world.flow("x_down")["applied"]) == (4, 4000)
+
+
+async def test_a_busy_shore_gets_a_trickle_in_fewer_batches(world, ship):
+    sizes, rests = [], set()
+
+    class Counting(Link):
+        async def call(self, path, body, answer):
+            heard = await super().call(path, body, answer)
+            if path == "batches":
+                sizes.append(len(wire.decode(body).changes))
+                rests.add(heard.rest_ms)
+            return heard
+
+    def trickle():
+        for n in range(40):
+            world.write(f"INSERT INTO x_t VALUES ({n}, 0)")
+            time.sleep(0.1)
+        world.assert_equal()
+
+    world.sql(OTHER_SHIP, "CREATE TABLE x_other (id INT PRIMARY KEY)")
+    world.create("CREATE TABLE x_other (id INT PRIMARY KEY)")
+    world.publish(world.rule("x_other", nodes=[OTHER_SHIP]))
+    others = (f"INSERT INTO x_other VALUES ({n})" for n in itertools.count())
+    with world.shore_settings("batches_per_second = 0.2", "shore/gateway"), world.writing(OTHER_SHIP, others):
+        before = world.count("x_other")
+        eventually(lambda: world.count("x_other") > before)
+        async with ship.running(Counting):
+            await asyncio.to_thread(trickle)
+    assert (5000 in rests, sum(sizes), len(sizes) < 8) == (True, 40, True)
 
 
 class HurriedClock(Clock):

@@ -1,6 +1,7 @@
 """From the shore to the ships: commands, their results, and who gets which row."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -259,3 +260,27 @@ def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other
         eventually(lambda: world.count() or "start of this rule" in str(world.flow()))
     world.wait()
     assert world.sql(OTHER_SHIP, "SELECT * FROM x_t") == [(1, 1)]
+
+
+def test_the_shore_skips_reading_back_what_only_comes_up_and_a_new_rule_down_finds_no_gap(world):
+    world.go("up")
+    world.sql(OTHER_SHIP, PLAIN)
+    world.sync(PLAIN)
+    world.wait()
+    before = world.queue_bounds(SHORE)[1]
+    world.fill("x_t", "n, 0", 1000)
+    world.write("UPDATE x_t SET n = 1; DELETE FROM x_t WHERE id >= 500")
+    world.assert_equal()
+    assert world.queue_bounds(SHORE)[1] - before < 200
+
+    # Each statement is of other rows, so a later one cannot mend a gap.
+    sets = (
+        f"INSERT INTO x_t SELECT id + {1000 * n}, n FROM x_t WHERE id < 30; DO SLEEP(0.05)" for n in itertools.count(1)
+    )
+    with world.writing(SHIP, sets) as written:
+        eventually(lambda: world.count() > 500)
+        world.publish(world.rule(name="x_on", direction="down", nodes=[OTHER_SHIP], initial_load=None))
+        so_far = written()
+        eventually(lambda: written() > so_far + 10)
+    world.assert_equal()
+    assert world.dump(OTHER_SHIP) == world.dump(SHIP)

@@ -11,17 +11,19 @@ both_paces = pytest.mark.parametrize(
 )
 
 
-def exercise(world, kinds):
+def exercise(world, kinds, together=False):
     rows = max(len(values) for values in kinds.values()) + 1
     cells = [[*values, "NULL"] for values in kinds.values()]
     for shift in (0, 1):
+        script = []
         for row in range(rows):
             assignments = ", ".join(f"c{at} = {values[(row + shift) % len(values)]}" for at, values in enumerate(cells))
-            sql = (
+            script.append(
                 f"UPDATE x_t SET {assignments} WHERE id = {row}"
                 if shift
                 else f"INSERT x_t SET id = {row}, {assignments}"
             )
+        for sql in [f"BEGIN; {';'.join(script)}; COMMIT"] if together else script:
             world.write(LAX + sql)
         world.assert_equal()
         assert len(world.dump(world.target)) == rows
@@ -38,7 +40,27 @@ def test_every_type_at_its_extremes(world, family):
     # The capture misreads the short forms ASCII and UNICODE, so those show that unnamed columns are left alone.
     named = [f"MODIFY c{at} {kind}" for at, kind in enumerate(kinds) if not kind.endswith(("ASCII", "UNICODE"))]
     world.write(f"ALTER TABLE x_t {', '.join(named)}")
-    exercise(world, kinds)
+    exercise(world, kinds, together=True)
+
+
+@pytest.mark.parametrize("unlisted", ["", ", own INT DEFAULT 1"])
+def test_like_updates_share_a_statement_and_leave_other_columns_alone(world, unlisted):
+    ddl = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, note TEXT, at TIMESTAMP NULL ON UPDATE NOW(){})"
+    world.sync(ddl.format(""), ddl.format(unlisted))
+    world.fill("x_t", "n, 0, 'kept', NULL", 500)
+    world.wait()
+    if unlisted:
+        world.read("UPDATE x_t SET own = 7, at = at")
+
+    def updates():
+        return int(world.read("SHOW GLOBAL STATUS LIKE 'Com_update'")[0][1])
+
+    before = updates()
+    world.write("UPDATE x_t SET n = id + 1, at = at")
+    world.wait()
+    assert (updates() - before >= 500) == bool(unlisted)
+    rest = f"note, at{', own' * bool(unlisted)}"
+    assert world.read(f"SELECT DISTINCT n - id, {rest} FROM x_t") == [(1, "kept", None, *[7] * bool(unlisted))]
 
 
 @pytest.mark.long
