@@ -16,7 +16,7 @@ from ship_agent.facts import Credentials, Mailbox, MailStream
 from ship_agent.plans import plan
 from ship_agent.state import State
 
-_AIMED_BYTES = 1 << 20
+_AIMED_BYTES = 512 << 10
 
 
 class MissedCommandsError(HawserError):
