@@ -135,6 +135,7 @@ def test_the_gateway_acknowledges_nothing_without_postgresql(world):
     assert (status["received"], status["pending_events"]) == (before["received"], 1)
     world.fleet.start("shore/postgres")
     world.assert_equal()
+    world.await_healthy_shore()
 
 
 def test_without_temporal_the_gateway_still_stores_and_acknowledges(world):

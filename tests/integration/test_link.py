@@ -114,6 +114,7 @@ def test_limits_are_versioned_and_hold_with_no_shore_in_reach(world):
     assert world.ship_status()["settings"]["up_limit"] == 1 << 10
     world.fleet.start("shore/postgres")
     assert "up unlimited, down unlimited, time zone UTC" in world.hawser("nodes", "rollback", SHIP, "--wait")
+    world.await_healthy_shore()
 
 
 @both_ways

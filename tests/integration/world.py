@@ -201,6 +201,11 @@ class World:
     def wait(self):
         self.hawser("wait", "--timeout", 120)
 
+    def await_healthy_shore(self):
+        """After an outage, so that the next test does not find its flows blocked."""
+        self.wait()
+        eventually(lambda: self.postgres("SELECT state FROM shore") == [("streaming",)])
+
     def events(self, *filters, rule="x_t"):
         return self.json("events", "list", "--rule", rule, *filters)
 
