@@ -53,9 +53,10 @@ class State:
             if create:
                 path.touch(0o600)
             self._db = sqlite3.connect(path, isolation_level=None)
-            self._db.executescript(
-                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
-            )
+            if not path.stat().st_size:
+                # It takes the write lock, which a client with a backlog seldom lets go of.
+                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             self._migrate(path, migrate)
             self.run("get_fact", "")
         except (OSError, sqlite3.Error) as error:

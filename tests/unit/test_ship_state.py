@@ -8,8 +8,14 @@ from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
 from sandbox.servers import HAWSER_SHIP
 from ship_agent import news
-from ship_agent.facts import Progress
+from ship_agent.facts import Credentials, Progress
 from ship_agent.state import Format, State
+
+
+def look(folder, verb):
+    settings = {"state_dir": folder, "gateway_url": "https://127.0.0.1", "mysql_dsn": "mysql://hawser@127.0.0.1"}
+    env = {f"HAWSER_{name.upper()}": str(value) for name, value in settings.items()}
+    return subprocess.run([*HAWSER_SHIP, verb], env=env, capture_output=True, text=True, check=False)
 
 
 def test_state_from_a_later_release_is_left_alone(tmp_path):
@@ -44,8 +50,15 @@ def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
 @pytest.mark.parametrize("verb", ["health", "status"])
 def test_looking_at_an_earlier_format_does_not_migrate_it(tmp_path, verb):
     (file := tmp_path / "state.sqlite").touch()
-    settings = {"state_dir": tmp_path, "gateway_url": "https://127.0.0.1", "mysql_dsn": "mysql://hawser@127.0.0.1"}
-    env = {f"HAWSER_{name.upper()}": str(value) for name, value in settings.items()}
-    done = subprocess.run([*HAWSER_SHIP, verb], env=env, capture_output=True, text=True, check=False)
+    done = look(tmp_path, verb)
     assert (done.returncode, "from an earlier release" in done.stderr) == (1, True), done.stderr
     assert sqlite3.connect(file).execute("PRAGMA user_version").fetchone() == (0,)
+
+
+def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
+    state = State(tmp_path, create=True)
+    assert state._db.execute("PRAGMA auto_vacuum").fetchone() == (2,)
+    state.put(Credentials(node="ship-7", token="t", epoch=1))
+    with state.transaction():
+        done = look(tmp_path, "status")
+    assert (done.stderr, "ship-7" in done.stdout) == ("", True)
