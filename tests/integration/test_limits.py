@@ -1,6 +1,7 @@
 """The gateway and the API under floods and bombs, with a cap on their memory."""
 
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -73,11 +74,17 @@ def test_both_roles_refuse_what_is_endless_or_nests_without_end(world, token):
 def test_a_ship_that_floods_with_rubbish_is_turned_away_while_the_others_sync(world, token):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)")
     retries, bomb = world.ship_status()["retries"], BATCHES["lists"][0]()
-    with client(world, "gateway", token) as ship, flood(lambda: ship.post("/batches", content=bomb), 8) as answers:
+    started, callers = time.monotonic(), 8
+    with (
+        client(world, "gateway", token) as ship,
+        flood(lambda: ship.post("/batches", content=bomb), callers) as answers,
+    ):
         eventually(lambda: answers[429] > 20)
         world.fill("x_t", "n", 1000)
         world.assert_equal()
-    assert (answers.keys(), answers[429] > answers[422]) == ({422, 429}, True)
+    assert answers.keys() == {422, 429}
+    # A bomb costs a second of the ship's share. It starts with one, may owe five, and pays when a call ends.
+    assert answers[422] <= time.monotonic() - started + 1 + 5 + callers
     assert world.ship_status()["retries"] == retries
 
 
