@@ -18,12 +18,14 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import asyncpg
+import fastapi.dependencies.models
 import time_machine
 
 from sandbox.layout import Layout
 from sandbox.process import Process as ServerProcess
 from sandbox.servers import Server
 from sandbox.toolchain import fetch_toolchain
+from ship_agent import plans
 from tests.chaos.checker import check
 from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.stores import DiskError, Postgres
@@ -89,6 +91,10 @@ async def _sail(seed, verbose):
 
 def _run_seed(seed, mutant=None, verbose=False):
     _postgres.reset()
+    # These caches would keep the last seeds' worlds alive.
+    for each in (*vars(plans).values(), *vars(fastapi.dependencies.models).values()):
+        if hasattr(each, "cache_clear"):
+            each.cache_clear()
     # When the collector runs must not matter.
     gc.collect()
     with MUTANTS[mutant]() if mutant else nullcontext(), time_machine.travel(EPOCH, tick=False) as clock:

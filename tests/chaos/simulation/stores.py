@@ -78,7 +78,9 @@ class Postgres:
 
     def __init__(self, dsn):
         self._loop, self._clock = asyncio.new_event_loop(), 0
-        self.connection = self._loop.run_until_complete(asyncpg.connect(dsn, server_settings=_SETTINGS, ssl=False))
+        keep_all = {"statement_cache_size": 10_000, "max_cached_statement_lifetime": 0}
+        connecting = asyncpg.connect(dsn, server_settings=_SETTINGS, ssl=False, **keep_all)
+        self.connection = self._loop.run_until_complete(connecting)
         self.connection._transport.pause_reading()
         self._socket = self.connection._transport._sock
         self._socket.setblocking(True)
