@@ -25,6 +25,8 @@ from ship_agent.state import State
 CLOCK_TOLERANCE_SECONDS = 60
 _INFLOW_SECONDS = 30
 _SAMPLE_BYTES = 128 << 10
+_CUT_BYTES = 1 << 20
+"""Where a sample ends inside a large transaction."""
 _RESAMPLE_SECONDS = 60
 _NEAR_SHARE = 0.8
 
@@ -138,7 +140,7 @@ class Gauges:
         at, size_bytes, ratio = self._sampled.get(flow.rule, (now, 0, 1.0))
         moved = flow.pending_bytes != size_bytes and now - at >= _RESAMPLE_SECONDS
         if moved or flow.pending_bytes > 2 * size_bytes:
-            packer, _, _ = parcels.pack(self._state, {flow.rule: flow.finished}, _SAMPLE_BYTES)
+            packer, _, _ = parcels.pack(self._state, {flow.rule: flow.finished}, _SAMPLE_BYTES, cut_bytes=_CUT_BYTES)
             if packer.read_bytes:
                 body = wire.encode(Batch(1, packer.changes(tell_spared=True)), self._settings.compression)
                 ratio = min(100, round(len(body) / packer.read_bytes, 4))

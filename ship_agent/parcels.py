@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -21,16 +22,21 @@ from ship_agent.state import State
 
 
 def pack(
-    state: State, marks: Mapping[str, int], limit_bytes: int, light: bool = False, orders: Sequence[ExpiryOrder] = ()
+    state: State,
+    marks: Mapping[str, int],
+    limit_bytes: int,
+    light: bool = False,
+    orders: Sequence[ExpiryOrder] = (),
+    cut_bytes: float = math.inf,
 ) -> tuple[Packer, Counter[str], int]:
-    """Whole transactions beyond each rule's mark. Also gives the bytes of each rule, and the last page."""
+    """Whole transactions beyond each rule's mark, but for a cut. Also gives each rule's bytes, and the last page."""
     packer, sizes, boundary = Packer(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
     lapsed = {rule for rule in marks if state.run("has_lapsed", rule).fetchone()}
     last_page, last_opens = 0, None
     with ExitStack() as stack:
         cursors = [stack.enter_context(closing(state.run("parts", *mark, boundary))) for mark in marks.items()]
         for page, last_seq, opens, is_light, assignment, size_bytes in heapq.merge(*cursors):
-            if (packer.is_full and opens != last_opens) or (light and not is_light):
+            if (packer.is_full and opens != last_opens) or packer.read_bytes >= cut_bytes or (light and not is_light):
                 break
             plan, last_page, last_opens = plans.plan(state, assignment), page, opens
             rule = plan.rule.name

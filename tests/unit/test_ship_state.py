@@ -1,15 +1,22 @@
 import sqlite3
 import subprocess
 from datetime import UTC, datetime
+from random import Random
 
 import pytest
 
+from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
+from hawser.settings import ShipSettings
 from sandbox.servers import HAWSER_SHIP
-from ship_agent import news
-from ship_agent.facts import Credentials, Progress
+from ship_agent import news, parcels
+from ship_agent.clock import Clock
+from ship_agent.facts import Credentials, Progress, Readings
+from ship_agent.gauges import Gauges
+from ship_agent.outbox import OutboxWriter
 from ship_agent.state import Format, State
+from tests.unit.test_packing import changes_of, make_plan
 
 
 def look(folder, verb):
@@ -62,3 +69,19 @@ def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
     with state.transaction():
         done = look(tmp_path, "status")
     assert (done.stderr, "ship-7" in done.stdout) == ("", True)
+
+
+def test_a_parcel_takes_a_large_transaction_whole_and_the_sample_for_the_ratio_does_not(tmp_path):
+    state, plan, count = State(tmp_path, create=True), make_plan(), 100
+    with state.transaction():
+        state.run("put_assignment", 1, plan.assignment.model_dump_json())
+        outbox = OutboxWriter(state, 0, 0)
+        # Only its first half compresses.
+        for change in changes_of(plan, [(None, (at, None, None, 0, None)) for at in range(count)]):
+            wide = bytes(32 << 10) if change.seq <= count // 2 else Random(change.seq).randbytes(32 << 10)
+            outbox.add(change._replace(values=(wide, *change.values[1:])), 0)
+        outbox.flush(count)
+        state.put(Cursor(seq=count, boundary=count))
+    Gauges(state, ShipSettings.model_construct(state_dir=tmp_path), Clock()).read(0, False, False)
+    assert state.get(Readings).ratios["r"] < 0.01
+    assert parcels.seal(state, ["r"], False, 1, None, "zstd").ends == {"r": count}
