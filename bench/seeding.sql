@@ -37,9 +37,10 @@ FROM ways JOIN (VALUES ('up'), ('down')) w (direction) ON way IN (direction, 'bo
 
 -- name: conflicts
 -- The last of them, one for every other node, await a person.
-INSERT INTO conflicts (node, rule, identity, key, key_text, spellings, tables, since, barrier, arrived, deferrals,
+INSERT INTO conflicts (node, rule, identity, key, key_hash, key_text, spellings, tables, since, barrier, arrived, deferrals,
   assignment, states, evidence, summary, taken, decided_by, reason, closed_at)
-SELECT node, rule, sha256(int8send(n)), clash.key, node || ',' || n, ARRAY[substr(sha256((node || ',' || n)::bytea), 1, 8)],
+SELECT node, rule, sha256(int8send(n)), clash.key, sha256(clash.key), node || ',' || n,
+  ARRAY[substr(sha256((node || ',' || n)::bytea), 1, 8)],
   '{}', now(), 0, true, 0, id, ending.*
 FROM scale, clash, generate_series(1, closed_conflicts + nodes / 2) n,
   (SELECT *, row_number() OVER (ORDER BY rule, node) - 1 AS rank, count(*) OVER () AS count FROM ways WHERE way = 'both') w,

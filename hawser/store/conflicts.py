@@ -105,11 +105,11 @@ def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: 
 
 async def add(session: Session, case: Case, barrier: int, supersedes: int | None = None) -> None:
     plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
-    key, spellings = _sealed(session, case, msgpack.packb(case.key)), map(spelling_digest, plan.spellings(case.key))
-    what = case.node, plan.rule.name, case.identity, key, text, list(spellings), _tables(plan)
+    key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.spellings(case.key))
+    what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
     line = supersedes, case.since, barrier, case.deferrals
     standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
-    case.id = await session.value("open_conflict", *what, *line, *standing)
+    case.id = await session.value("open_conflict", *what, *line, *standing, sha256(key).digest())
     await journal.signal(session, "conflict", [case.id])
 
 

@@ -70,7 +70,8 @@ def test_under_live_writes_only_real_drift_is_found(world, way):
 
 
 def test_a_two_way_repair_needs_from_and_leaves_open_conflicts_alone(world):
-    seed(world, 100, **BOTH)
+    # With a sensitive column, the conflict's key is stored encrypted.
+    seed(world, 100, **BOTH, sensitive=["note"])
     world.sql(SHIP, "SET sql_log_bin = 0; UPDATE x_t SET note = 'ship' WHERE id = 2", user="root")
     with world.offline():
         for site in (SHIP, SHORE):

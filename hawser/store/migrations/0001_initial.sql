@@ -447,7 +447,9 @@ CREATE TABLE conflicts (
   rule text NOT NULL,
   -- A digest of rule and key that all spellings of the key share.
   identity bytea NOT NULL,
+  -- It may be encrypted, so `differences` finds it by its hash.
   key bytea NOT NULL,
+  key_hash bytea NOT NULL,
   -- As it is shown, and digests of the ways in which it can be typed.
   key_text text NOT NULL,
   spellings bytea[] NOT NULL,

@@ -56,11 +56,11 @@ DELETE FROM differences d USING snapshots s WHERE d.snapshot = $1 AND s.id = $1 
 -- A conflict explains a difference for as long as it may not have been settled when the row was compared.
 SELECT count(*) FILTER (WHERE mismatch = 0) AS missing, count(*) FILTER (WHERE mismatch = 1) AS extra,
   count(*) FILTER (WHERE mismatch = 2) AS different, count(*) FILTER (WHERE NOT mended) AS unmended,
-  count(*) FILTER (WHERE NOT mended AND disputed.key IS NULL) AS unexplained
+  count(*) FILTER (WHERE NOT mended AND disputed.key_hash IS NULL) AS unexplained
 FROM differences d LEFT JOIN (
-  SELECT DISTINCT c.key FROM conflicts c JOIN snapshots s USING (node, rule)
+  SELECT DISTINCT c.key_hash FROM conflicts c JOIN snapshots s USING (node, rule)
   WHERE s.id = $1 AND (closed_at IS NULL OR closed_at > s.created_at AND NOT diverged)
-) disputed USING (key)
+) disputed USING (key_hash)
 WHERE snapshot = $1;
 
 -- name: start_round
@@ -72,7 +72,7 @@ UPDATE differences d SET due = true FROM s
 WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
   AND (NOT $3 OR EXISTS (SELECT FROM keys WHERE key_hash = d.key_hash) OR mismatch <> 1 AND sha256('\x90') IN (SELECT * FROM keys))
   AND NOT EXISTS (
-    SELECT FROM conflicts c WHERE (c.node, c.rule, c.key) = (s.node, s.rule, d.key)
+    SELECT FROM conflicts c WHERE (c.node, c.rule, c.key_hash) = (s.node, s.rule, d.key_hash)
       AND (closed_at IS NULL OR closed_at > s.created_at)
   );
 
@@ -92,7 +92,7 @@ WITH ended AS (
   SELECT e.epoch, e.seq, c.id AS conflict,
     CASE WHEN c.id IS NOT NULL THEN 'CONFLICT_RECORDED' WHEN $4::text IS NOT NULL OR NOT d.mended THEN 'REJECTED' ELSE 'APPLIED' END AS result
   FROM exceptions e LEFT JOIN differences d ON (d.snapshot, d.key_hash) = ($1, e.fetching)
-  LEFT JOIN conflicts c ON (c.node, c.rule, c.key) = ($2, $3, d.key) AND c.closed_at IS NULL
+  LEFT JOIN conflicts c ON (c.node, c.rule, c.key_hash) = ($2, $3, d.key_hash) AND c.closed_at IS NULL
   WHERE (e.node, e.rule) = ($2, $3) AND e.result IS NULL AND e.reason = $5
 ), settled AS (
   UPDATE exceptions e SET result = ended.result, conflict = ended.conflict,

@@ -1,9 +1,9 @@
 -- name: open_conflict
 INSERT INTO conflicts (
   node, rule, identity, key, key_text, spellings, tables, supersedes, since, barrier, deferrals, assignment, states,
-  evidence, summary, overdue
+  evidence, summary, overdue, key_hash
 )
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) RETURNING id;
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) RETURNING id;
 
 -- name: save_conflict
 UPDATE conflicts SET assignment = $2, states = $3, revision = $4, evidence = $5, summary = $6, blocked_by = $7,
