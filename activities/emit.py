@@ -21,7 +21,7 @@ from hawser.logs import describe
 from hawser.settings import ShoreSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
-from hawser.site.markers import PULSE_SECONDS, pulse
+from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, pulse
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
@@ -33,7 +33,6 @@ from workflows.signatures import EMIT, Shift
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 20
 _ASKS_AT_ONCE = 50
-_STALLED_SECONDS = 6 * PULSE_SECONDS
 
 
 class Emitting:
@@ -167,6 +166,6 @@ class Emitting:
         for name in ("intake", "markers", "capture", "rules"):
             if name in self._troubles:
                 return self._troubles[name][:2]
-        if self._silent_seconds() > _STALLED_SECONDS:
-            return "stalled", f"Nothing captured on the shore for over {format_duration(_STALLED_SECONDS)}."
+        if self._silent_seconds() > STALLED_SECONDS:
+            return "stalled", f"Nothing captured on the shore for over {format_duration(STALLED_SECONDS)}."
         return "streaming", None

@@ -92,7 +92,7 @@ class _Emitter:
         audience = Audience(reply.plan.rule.name, [Member(node, reply.ask.assignment)])
         for change in reply.changes(self.numbering, cursor):
             self._add(change, reply.plan, audience, SHORE, {})
-        self.numbering.closes(transaction_ends=True)
+        self.numbering.close(transaction_ends=True)
 
     def post(self, posted: Posted, plan: Plan, identities: Mapping[Row, bytes]) -> None:
         letter, rule = posted.letter, plan.rule.name
@@ -159,7 +159,7 @@ class Intake:
         posted = await self._read_letters([item.letter for item in step.items if isinstance(item, Posted)])
         emitter = _Emitter(cursor)
         for item in step.items:
-            emitter.numbering.closes(item is Mark.END)
+            emitter.numbering.close(item is Mark.END)
             if isinstance(item, Written):
                 emitter.write(item, routes, drafters)
             elif isinstance(item, Posted) and item.letter.assignment in posted:

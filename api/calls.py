@@ -7,9 +7,9 @@ from fastapi import APIRouter, Depends, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from api import admission
+from hawser.core.fields import Name
 from hawser.core.operating import Failure
 from hawser.core.people import Caller, Role
-from hawser.core.rules import Name
 from hawser.store import identity, people, rules
 from hawser.store.database import Session
 

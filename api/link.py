@@ -8,6 +8,7 @@ from fastapi import Query, Request
 
 from api.calls import Administrator, Approver, Store, new_router, require_names
 from api.nodes import show_node
+from hawser.core.fields import Name
 from hawser.core.operating import (
     Expiring,
     Expiry,
@@ -19,7 +20,6 @@ from hawser.core.operating import (
     UsageEntry,
     UsageQuery,
 )
-from hawser.core.rules import Name
 from hawser.store import expiring, governing, identity
 
 router = new_router()

@@ -6,8 +6,8 @@ from fastapi import Query
 
 from api.calls import Administrator, Store, new_router
 from hawser.core.errors import InvalidInputError
+from hawser.core.fields import Name
 from hawser.core.operating import EnrolmentCode, NewNode, Node, NodeChange, Paging
-from hawser.core.rules import Name
 from hawser.store import governing, identity, status
 
 router = new_router()

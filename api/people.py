@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from api.calls import CONSOLE_HEADER, COOKIE, FAILURES, Administrator, Anyone, Store, new_router
 from hawser.core.errors import ForbiddenError
+from hawser.core.fields import Name
 from hawser.core.operating import Paging
 from hawser.core.people import IssuedToken, Me, NewToken, NewUser, Revocation, Roles, SignIn, SignInLink, User
-from hawser.core.rules import Name
 from hawser.store import people
 
 router = new_router()

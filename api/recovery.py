@@ -5,8 +5,8 @@ import time
 from fastapi import Request
 
 from api.calls import Administrator, Store, new_router
+from hawser.core.fields import Name
 from hawser.core.operating import Justification, Recovery, Retirement, RetirementWish
-from hawser.core.rules import Name
 from hawser.core.streams import Outcome
 from hawser.site.ledger import commit_ledger, lock_ledger
 from hawser.store import recovery, retiring

@@ -10,6 +10,7 @@ from api.calls import Anyone, Author, Identifier, Store, needs, new_router
 from hawser.core.checks import check_on_shore, illegible_filter, missing_table
 from hawser.core.drafting import Shore, choose_tables, draft
 from hawser.core.errors import Problem, RulesRefusedError, suggest
+from hawser.core.fields import Name
 from hawser.core.filters import conditions
 from hawser.core.operating import (
     Applied,
@@ -27,7 +28,7 @@ from hawser.core.operating import (
 )
 from hawser.core.people import Role
 from hawser.core.plan import bind_test
-from hawser.core.rules import Name, Rule, RuleFile, names_node, parse_rules
+from hawser.core.rules import Rule, RuleFile, names_node, parse_rules
 from hawser.core.schema import Table
 from hawser.core.versions import consequences
 from hawser.site.catalog import read_tables, visible_tables

@@ -12,9 +12,9 @@ from prometheus_client.core import GaugeMetricFamily
 
 from api.calls import OnlyNode, Store, new_router, require_names
 from hawser.core.audit import AuditEntry, AuditQuery
+from hawser.core.fields import Name
 from hawser.core.operating import AlertQuery, Barriers, EventPage, EventQuery, Outstanding, Status, StatusQuery
 from hawser.core.overview import Fleet, FleetQuery, Rejected, RejectionQuery, RowQuery, Sample, Whereabouts
-from hawser.core.rules import Name
 from hawser.core.troubles import Alert
 from hawser.site.markers import write_fence
 from hawser.store import events, fleet, journal, metrics, status, waiting, whereabouts

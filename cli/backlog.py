@@ -10,11 +10,11 @@ import click
 from cli.client import Api
 from cli.output import SHOWN, limit_option, print_table, say
 from cli.wait import polls, timeout_option
+from hawser.core.fields import MAX_IDS
 from hawser.core.operating import Expiring, Expiry
 from hawser.core.units import format_size
 from hawser.terminal import json_option, print_json
 
-_IDS_A_CALL = 500
 _NOTES = {
     "counting": "The ship counts its backlog at its next contact, before it sends any of it.",
     "counted": "Only counted. Nothing has expired.",
@@ -44,7 +44,7 @@ def expire(name: str | None, rule: str | None, node: str | None, dry_run: bool, 
     )
     late: list[int] = []
     for _ in polls(timeout):
-        if not (late := [each.id for each in found if each.state == "counting" and each.online][:_IDS_A_CALL]):
+        if not (late := [each.id for each in found if each.state == "counting" and each.online][:MAX_IDS]):
             break
         now = {
             each.id: each for each in api.call("GET", "/expiries", list[Expiry], query={"id": late, "limit": len(late)})

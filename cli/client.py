@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from hawser.core.arbitration import Conflict
 from hawser.core.audit import AuditEntry
 from hawser.core.errors import HawserError, InvalidInputError, RulesRefusedError
+from hawser.core.fields import MAX_PAGE
 from hawser.core.loads import Snapshot
 from hawser.core.operating import Expiry, Failure
 from hawser.core.troubles import Alert
@@ -19,7 +20,6 @@ from sandbox.location import sandbox_folder
 
 _Answer = TypeVar("_Answer")
 _Listed = TypeVar("_Listed", Alert, AuditEntry, Conflict, Expiry, Snapshot)
-_PAGE = 5000
 
 
 class UnavailableError(HawserError):
@@ -84,8 +84,8 @@ class Api:
         filters: Mapping[str, str | int | None] | None = None,
     ) -> Iterator[_Answer]:
         """All of a list whose pages go on `after` the place of an item."""
-        query = {**(filters or {}), "limit": _PAGE}
-        while len(items := self.call("GET", path, page, query=query)) == _PAGE:
+        query = {**(filters or {}), "limit": MAX_PAGE}
+        while len(items := self.call("GET", path, page, query=query)) == MAX_PAGE:
             yield from items
             query["after"] = place(items[-1])
         yield from items
@@ -95,7 +95,7 @@ class Api:
     ) -> list[_Listed]:
         """The last so many of a list, or all of it, oldest first."""
         found: list[_Listed] = []
-        while size := min(_PAGE, limit - len(found)) if limit else _PAGE:
+        while size := min(MAX_PAGE, limit - len(found)) if limit else MAX_PAGE:
             items = self.call(
                 "GET", path, page, query={**filters, "limit": size, "before": found[-1].id if found else None}
             )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from cli.client import Api
-from cli.output import SHOWN, limit_option, print_table, say
+from cli.output import SHOWN, limit_option, print_table, reason_option, say
 from hawser.core.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, Side
 from hawser.core.conflicts import State
 from hawser.core.units import counted
@@ -140,7 +140,7 @@ def resolve(identifier: int | None, as_json: bool, **decision: Any) -> None:
 
 
 @conflicts.command()
-@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@reason_option
 @_deciding
 def cancel(identifier: int | None, as_json: bool, **decision: Any) -> None:
     """Close a conflict and change neither row. It stays listed as diverged."""

@@ -7,11 +7,10 @@ import click
 from cli.client import Api
 from cli.output import SHOWN, limit_option, print_table, say
 from cli.progress import follow, patience_option, standing
+from hawser.core.fields import MAX_PAGE
 from hawser.core.loads import Resending, Snapshot
 from hawser.core.operating import Event, EventPage
 from hawser.terminal import json_option, print_json
-
-_PAGE = 5000
 
 
 @click.group()
@@ -34,7 +33,7 @@ def list_events(identifier: str | None, limit: int | None, as_json: bool, **filt
     found: list[Event] = []
     page = None
     while True:
-        size = min(_PAGE, limit - len(found)) if limit else _PAGE
+        size = min(MAX_PAGE, limit - len(found)) if limit else MAX_PAGE
         answer = api.call("GET", "/events", EventPage, query={**filters, "id": identifier, "limit": size, "page": page})
         found += answer.events
         if not (page := answer.next_page) or (limit and len(found) >= limit):

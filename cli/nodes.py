@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from cli.client import Api
-from cli.output import print_table, say
+from cli.output import print_table, reason_option, say
 from cli.wait import polls, timeout_option
 from hawser.core.errors import HawserError
 from hawser.core.governance import MIN_LIMIT, NodeSettings
@@ -236,7 +236,7 @@ def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
 
 @nodes.command()
 @click.argument("node")
-@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@reason_option
 @click.option("--abandon", is_flag=True, help="Give up what is unfinished, or not known.")
 @click.option("--dry-run", is_flag=True, help="Only show what is unfinished.")
 @json_option

@@ -1,4 +1,4 @@
-"""Tables and times for people."""
+"""Tables and times for people, and the options that several verbs share."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -10,6 +10,7 @@ from hawser.core.units import format_duration
 from hawser.terminal import printable
 
 SHOWN = 50
+reason_option = click.option("--reason", default="No reason was given.", help="For the audit trail.")
 limit_option = click.option(
     "--limit", type=click.IntRange(min=1), help=f"Only the newest so many. Default: {SHOWN}; all with --json."
 )

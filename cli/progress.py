@@ -13,12 +13,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from cli.client import Api, UnavailableError
 from cli.output import say
 from cli.wait import polls
+from hawser.core.fields import MAX_IDS
 from hawser.core.loads import Snapshot
 from hawser.core.units import counted, format_duration
 
 PATIENCE_SECONDS = 300
 _LINE_SECONDS = 10
-_IDS_A_CALL = 500
 
 patience_option = click.option(
     "--timeout",
@@ -99,7 +99,7 @@ def follow(api: Api, verb: str, started: Sequence[Snapshot], timeout_seconds: fl
     found, identifiers = list(started), [each.id for each in started]
 
     def look() -> tuple[Sequence[Snapshot], bool]:
-        pages = (identifiers[at : at + _IDS_A_CALL] for at in range(0, len(identifiers), _IDS_A_CALL))
+        pages = (identifiers[at : at + MAX_IDS] for at in range(0, len(identifiers), MAX_IDS))
         answers = [
             api.call("GET", "/snapshots", list[Snapshot], query={"id": page, "limit": len(page)}) for page in pages
         ]

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from cli.client import Api
+from cli.output import reason_option
 from hawser.core.operating import Justification
 from hawser.terminal import config_option, json_option, print_json
 
@@ -32,7 +33,7 @@ def init(new_token: bool, no_token: bool, config: Path | None, as_json: bool) ->
 
 
 @shore.command()
-@click.option("--reason", default="No reason was given.", help="For the audit trail.")
+@reason_option
 @json_option
 def recover(reason: str, as_json: bool) -> None:
     """Go on after a gap in the shore's capture, or after a restore of its MySQL or its PostgreSQL."""

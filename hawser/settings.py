@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 
 from hawser.core.crowd import BATCHES_PER_SECOND
 from hawser.core.errors import InvalidInputError, suggest
-from hawser.core.rules import AnyCase
+from hawser.core.fields import AnyCase
 from hawser.core.sensitive import PATTERNS
 from hawser.core.wire import Compression
 

@@ -8,7 +8,7 @@ from hawser.core.cursor import Cursor
 from hawser.core.errors import Problem
 from hawser.core.mapping import Mapper
 from hawser.core.plan import Assignment, Plan
-from hawser.core.policies import index_findings
+from hawser.core.policies import index_flaws
 from hawser.core.schema import Table
 from hawser.site.catalog import hold_shapes, visible_tables
 from hawser.site.connect import Connect, captures
@@ -65,7 +65,7 @@ async def _choose(
         else:
             table = tables[rule.ship_table]
             problems = check_on_ship(assignment, table, node)
-            problems = problems or [Problem(rule.name, *each) for each in index_findings(rule, table, "ship", node)]
+            problems = problems or [Problem(rule.name, *each) for each in index_flaws(rule, table, "ship", node)]
             problems = problems or await _check_filter(mysql, assignment, table, node)
         if problems:
             refused[assignment.id] = problems

@@ -17,7 +17,7 @@ from hawser.logs import describe
 from hawser.settings import ShipSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
-from hawser.site.markers import PULSE_SECONDS, Marker, pulse, write_marker
+from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
 from hawser.site.watermarks import Watermarks
@@ -37,7 +37,6 @@ from ship_agent.state import State, explained
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
 _LOOK_ANYWAY_SECONDS = 10
-_STALLED_SECONDS = 6 * PULSE_SECONDS
 _Loop = Callable[[], Awaitable[None]]
 _BLOCKING = (CaptureGapError, kafka.QueueGapError)
 
@@ -249,7 +248,7 @@ class ShipClient:
             status.state, status.reason = "blocked", f"{errors[0]} To go on: hawser nodes recover {node}"
         elif errors:
             status.state, status.reason = "failed", str(errors[0])[:1000]
-        elif self._silent_seconds() > _STALLED_SECONDS:
+        elif self._silent_seconds() > STALLED_SECONDS:
             status.state, status.reason = "stalled", f"Nothing captured for {format_duration(self._silent_seconds())}."
         return status
 

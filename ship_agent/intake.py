@@ -89,7 +89,7 @@ class Intake:
                 if point := step.turning_point:
                     for change in self._at_turn(cursor, point, replies or (), numbering):
                         outbox.add(change, numbering.boundary)
-                        numbering.closes(transaction_ends=letters.is_letter(change))
+                        numbering.close(transaction_ends=letters.is_letter(change))
                 outbox.flush(numbering.boundary)
                 numbering.save(cursor)
                 self._state.put(cursor)
@@ -112,7 +112,7 @@ class Intake:
     ) -> None:
         epoch = self._state.get(Credentials).epoch
         for item in step.items:
-            numbering.closes(item is Mark.END)
+            numbering.close(item is Mark.END)
             if isinstance(item, Written) and not item.origin:
                 event = item.event
                 for route, draft in self._drafts(event, drafters):

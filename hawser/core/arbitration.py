@@ -7,10 +7,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from hawser.core.conflicts import State
 from hawser.core.evidence import Evidence, Version
+from hawser.core.fields import MAX_IDS, AnyCase, Count, Name
 from hawser.core.operating import Justification, ListQuery
 from hawser.core.plan import Plan
-from hawser.core.protocol import Count
-from hawser.core.rules import AnyCase, End, Name
+from hawser.core.rules import End
+from hawser.core.schema import MAX_COLUMNS
 from hawser.core.sensitive import MASK
 from hawser.core.values import Row
 
@@ -61,7 +62,7 @@ class ConflictDetail(Conflict):
 
 class Decision(Justification):
     take: AnyCase[End] | None = Field(None, description="With `columns`, the side for those that it does not name.")
-    columns: dict[str, AnyCase[End]] = Field({}, max_length=1017)
+    columns: dict[str, AnyCase[End]] = Field({}, max_length=MAX_COLUMNS)
     revision: Count | None = Field(None, description="The evidence that was looked at. Refused if there is newer.")
     dry_run: bool = False
 
@@ -69,7 +70,7 @@ class Decision(Justification):
 class BulkDecision(Decision):
     rule: Name | None = None
     node: Name | None = None
-    conflicts: dict[Count, Count] = Field({}, max_length=500, description="Instead: ids, each with its revision.")
+    conflicts: dict[Count, Count] = Field({}, max_length=MAX_IDS, description="Instead: ids, each with its revision.")
 
 
 class BulkResult(BaseModel):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
+from hawser.core.fields import Count, Sentence
 from hawser.core.operating import ListQuery
-from hawser.core.protocol import Count, Sentence
 
 _FORMAT = "1"
 _MAX_FAULTS = 100

@@ -9,7 +9,7 @@ from hawser.core.filters import Condition, conditions
 from hawser.core.fit import value_misfit
 from hawser.core.overlap import FindColumn, could_overlap
 from hawser.core.plan import Assignment
-from hawser.core.policies import Finding, setting_findings
+from hawser.core.policies import Flaw, setting_flaws
 from hawser.core.rules import NODE_PREFIX, End, Rule, names_node, resolve
 from hawser.core.schema import Column, Kind, Table, TableName
 from hawser.core.transforms import converter, inverse, transformed
@@ -22,19 +22,19 @@ def missing_table(rule: Rule, name: TableName, site: str, visible: Iterable[Tabl
 
 
 def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
-    findings = list(_table_findings(table, "the shore"))
-    findings = findings or list(_shore_column_findings(rule, table))
-    findings = findings or [*_shore_key_findings(rule, table), *setting_findings(rule, table)]
+    flaws = list(_table_flaws(table, "the shore"))
+    flaws = flaws or list(_shore_column_flaws(rule, table))
+    flaws = flaws or [*_shore_key_flaws(rule, table), *setting_flaws(rule, table)]
     if rule.sent_by("shore"):
-        findings = findings or [*_shore_source_findings(rule, table), *_cascade_findings(rule, table, "the shore")]
-    problems = [Problem(rule.name, path, message) for path, message in findings]
+        flaws = flaws or [*_shore_source_flaws(rule, table), *_cascade_flaws(rule, table, "the shore")]
+    problems = [Problem(rule.name, path, message) for path, message in flaws]
     if table.triggers and rule.written_on("shore"):
         message = (
             f"writes to {table.name}, whose triggers ({', '.join(table.triggers)}) will fire for synced rows. "
             "If the ship has them too they act twice; a trigger can test @hawser_applying."
         )
         problems.append(Problem(rule.name, ("table",), message, warning=True))
-    if rule.two_way and not findings:
+    if rule.two_way and not flaws:
         message = (
             "goes both ways, and a verdict keeps one end's value. That is unsafe for stock, balances, counters and "
             "state machines: sync those one way, or as rows that are only ever inserted."
@@ -45,14 +45,14 @@ def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
 
 def check_on_ship(assignment: Assignment, table: Table, node: str) -> list[Problem]:
     rule = assignment.rule
-    findings = list(_table_findings(table, node))
-    findings = findings or [*_binding_findings(assignment, node), *_name_findings(rule, table, node)]
-    findings = findings or [*_mapping_findings(assignment, table, node), *_ship_key_findings(assignment, table, node)]
-    findings = findings or list(_window_findings(assignment, table, node))
+    flaws = list(_table_flaws(table, node))
+    flaws = flaws or [*_binding_flaws(assignment, node), *_name_flaws(rule, table, node)]
+    flaws = flaws or [*_mapping_flaws(assignment, table, node), *_ship_key_flaws(assignment, table, node)]
+    flaws = flaws or list(_window_flaws(assignment, table, node))
     if rule.written_on("ship"):
-        findings = findings or list(_coalescing_findings(assignment, table, node))
-        findings = findings or [*_ship_target_findings(assignment, table, node), *_cascade_findings(rule, table, node)]
-    return [Problem(rule.name, path, message) for path, message in findings]
+        flaws = flaws or list(_coalescing_flaws(assignment, table, node))
+        flaws = flaws or [*_ship_target_flaws(assignment, table, node), *_cascade_flaws(rule, table, node)]
+    return [Problem(rule.name, path, message) for path, message in flaws]
 
 
 def unfit_on_ship(assignment: Assignment, table: Table) -> str | None:
@@ -89,7 +89,7 @@ def illegible_filter(rule: Rule, site: str) -> Problem:
     return Problem(rule.name, ("filter",), message)
 
 
-def _table_findings(table: Table, site: str) -> Iterator[Finding]:
+def _table_flaws(table: Table, site: str) -> Iterator[Flaw]:
     if table.engine != "InnoDB":
         yield ("table",), f"names {table.name}, which on {site} is not an InnoDB table. Convert it with ENGINE=InnoDB."
     elif not table.key:
@@ -101,7 +101,7 @@ def _absent(name: str, table: Table, site: str) -> str:
     return f'column "{name}", which {table.name} on {site} does not have. {advice}'
 
 
-def _shore_column_findings(rule: Rule, table: Table) -> Iterator[Finding]:
+def _shore_column_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
     mapped: set[str] = set()
     complete = True
     for at, item in enumerate(rule.columns):
@@ -114,7 +114,7 @@ def _shore_column_findings(rule: Rule, table: Table) -> Iterator[Finding]:
         else:
             mapped.add(column.name)
             if item.value is not None and not item.value.startswith(NODE_PREFIX):
-                yield from _value_findings(at, resolve(item.value, {}), column)
+                yield from _value_flaws(at, resolve(item.value, {}), column)
     for column in table.columns if complete else ():
         if column.name not in mapped and ((column.required and rule.written_on("shore")) or column.name in table.key):
             need = "is part of its primary key" if column.name in table.key else "is NOT NULL with no default"
@@ -125,20 +125,20 @@ def _shore_column_findings(rule: Rule, table: Table) -> Iterator[Finding]:
             )
 
 
-def _value_findings(at: int, text: str, column: Column) -> Iterator[Finding]:
+def _value_flaws(at: int, text: str, column: Column) -> Iterator[Flaw]:
     if why := value_misfit(text, column):
         yield ("columns", at, "value"), f'gives "{column.name}" the value "{text}", which {why}. Change one of them.'
 
 
-def _shore_key_findings(rule: Rule, table: Table) -> Iterator[Finding]:
+def _shore_key_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
     for at, item in enumerate(rule.columns):
         if item.transform and table[item.target].name in table.key:
             message = f'transforms the key column "{item.target}", so two rows could become one. Remove the transform.'
             yield ("columns", at, "transform"), message
-    yield from _counter_findings(rule, table, table, "the shore")
+    yield from _counter_flaws(rule, table, table, "the shore")
 
 
-def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> Iterator[Finding]:
+def _counter_flaws(rule: Rule, counted: Table, target: Table, site: str) -> Iterator[Flaw]:
     counter = next((name for name in counted.key if counted[name].auto_increment), None)
     one_writer = rule.direction == "up" and rule.nodes is not None and len(rule.nodes) == 1
     own = {
@@ -160,12 +160,12 @@ def _counter_findings(rule: Rule, counted: Table, target: Table, site: str) -> I
         )
 
 
-def _shore_source_findings(rule: Rule, table: Table) -> Iterator[Finding]:
+def _shore_source_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
     for condition in conditions(rule.filter_on("shore")):
         if not (column := table.find(condition.column)):
             yield condition.path, f"filters on {_absent(condition.column, table, 'the shore')}"
         elif not names_node(condition):
-            yield from _literal_findings(condition, column, {})
+            yield from _literal_flaws(condition, column, {})
     for at, item in enumerate(rule.columns):
         try:
             if item.transform:
@@ -175,7 +175,7 @@ def _shore_source_findings(rule: Rule, table: Table) -> Iterator[Finding]:
             yield ("columns", at, "transform"), f'transforms "{item.target}": {error}{advice}.'
 
 
-def _cascade_findings(rule: Rule, table: Table, site: str) -> Iterator[Finding]:
+def _cascade_flaws(rule: Rule, table: Table, site: str) -> Iterator[Flaw]:
     if rule.two_way and table.deleted_with and not rule.allow_cascade:
         yield (
             ("table",),
@@ -185,14 +185,14 @@ def _cascade_findings(rule: Rule, table: Table, site: str) -> Iterator[Finding]:
         )
 
 
-def _binding_findings(assignment: Assignment, node: str) -> Iterator[Finding]:
+def _binding_flaws(assignment: Assignment, node: str) -> Iterator[Flaw]:
     for name, path in assignment.rule.node_references().items():
         if name not in assignment.bindings:
             fix = f"hawser nodes set {node} --attr {name}=VALUE"
             yield path, f"uses $node.{name}, which {node} does not have. Set it: {fix}"
 
 
-def _name_findings(rule: Rule, table: Table, node: str) -> Iterator[Finding]:
+def _name_flaws(rule: Rule, table: Table, node: str) -> Iterator[Flaw]:
     for at, item in enumerate(rule.columns):
         if item.ship and not table.find(item.ship):
             yield ("columns", at), f"lists {_absent(item.ship, table, node)}"
@@ -201,12 +201,12 @@ def _name_findings(rule: Rule, table: Table, node: str) -> Iterator[Finding]:
             yield condition.path, f"filters on {_absent(condition.column, table, node)}"
 
 
-def _mapping_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+def _mapping_flaws(assignment: Assignment, table: Table, node: str) -> Iterator[Flaw]:
     rule, bindings = assignment.rule, assignment.bindings
     for at, item in enumerate(rule.columns):
         target = assignment.target[item.target]
         if item.ship is None:
-            yield from _value_findings(at, resolve(item.value or "", bindings), target)
+            yield from _value_flaws(at, resolve(item.value or "", bindings), target)
             continue
         column = table[item.ship]
         try:
@@ -223,14 +223,14 @@ def _mapping_findings(assignment: Assignment, table: Table, node: str) -> Iterat
             yield ("columns", at), f'maps "{target.name}" on the shore to "{item.ship}" {column} on {node}: {error}.'
     source = table if rule.source == "ship" else assignment.target
     for condition in conditions(rule.row_filter):
-        yield from _literal_findings(condition, source[condition.column], bindings)
+        yield from _literal_flaws(condition, source[condition.column], bindings)
     if timed := rule.business_time and rule.listed(rule.business_time):
         column = source.find(timed.name_on(rule.source) or "") or assignment.target[timed.target]
         if column.kind not in (Kind.DATE, Kind.DATETIME):
             yield ("business_time",), f'takes its business time from "{column.name}", which is {column}. Name a date.'
 
 
-def _window_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+def _window_flaws(assignment: Assignment, table: Table, node: str) -> Iterator[Flaw]:
     rule = assignment.rule
     if item := rule.dataset_window and rule.listed(rule.dataset_window.column):
         own, shores = table[item.ship or ""], assignment.target[item.target]
@@ -239,7 +239,7 @@ def _window_findings(assignment: Assignment, table: Table, node: str) -> Iterato
             yield ("dataset_window", "column"), f"{message} Give it one type."
 
 
-def _coalescing_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+def _coalescing_flaws(assignment: Assignment, table: Table, node: str) -> Iterator[Flaw]:
     """The shore merges commands by what it knows of its own table."""
     target = assignment.target
     for item in assignment.rule.columns if assignment.rule.coalesce else ():
@@ -251,7 +251,7 @@ def _coalescing_findings(assignment: Assignment, table: Table, node: str) -> Ite
             yield ("coalesce",), f"{message} Give both the same keys, or remove coalesce."
 
 
-def _ship_target_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+def _ship_target_flaws(assignment: Assignment, table: Table, node: str) -> Iterator[Flaw]:
     rule, target = assignment.rule, assignment.target
     filled: set[str] = set()
     for at, item in enumerate(rule.columns):
@@ -275,7 +275,7 @@ def _ship_target_findings(assignment: Assignment, table: Table, node: str) -> It
             yield ("columns",), f"{message} List it, or give the column a default."
 
 
-def _literal_findings(condition: Condition, column: Column, bindings: Mapping[str, str]) -> Iterator[Finding]:
+def _literal_flaws(condition: Condition, column: Column, bindings: Mapping[str, str]) -> Iterator[Flaw]:
     for text in (resolve(literal, bindings) for literal in condition.literals):
         try:
             parse_value(text, column)
@@ -283,7 +283,7 @@ def _literal_findings(condition: Condition, column: Column, bindings: Mapping[st
             yield condition.path, f'compares "{column.name}" ({column}) with "{text}", which {error}. Change it.'
 
 
-def _ship_key_findings(assignment: Assignment, table: Table, node: str) -> Iterator[Finding]:
+def _ship_key_flaws(assignment: Assignment, table: Table, node: str) -> Iterator[Flaw]:
     rule, target = assignment.rule, assignment.target
     in_key = {table[item.ship].name for item in rule.columns if item.ship and target[item.target].name in target.key}
     for name in table.key:
@@ -293,4 +293,4 @@ def _ship_key_findings(assignment: Assignment, table: Table, node: str) -> Itera
                 f'does not map "{name}", part of the primary key on {node}, into the shore\'s primary key, '
                 "so two rows could become one. Map it to a key column.",
             )
-    yield from _counter_findings(rule, table, target, node)
+    yield from _counter_flaws(rule, table, target, node)

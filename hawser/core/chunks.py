@@ -13,7 +13,8 @@ from zstandard import ZstdError
 
 from hawser.core import wire
 from hawser.core.errors import RowFaultError
-from hawser.core.protocol import Sentence
+from hawser.core.fields import Sentence
+from hawser.core.schema import MAX_COLUMNS
 from hawser.core.values import Row
 
 BLOCK_ROWS = 1000
@@ -23,7 +24,7 @@ FAULTY = b""
 
 _FORMAT = 1
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
-_Positions = tuple[Annotated[int, Field(ge=0, lt=1017)], ...]
+_Positions = tuple[Annotated[int, Field(ge=0, lt=MAX_COLUMNS)], ...]
 
 
 class Mode(IntEnum):

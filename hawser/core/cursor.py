@@ -64,15 +64,13 @@ class Numbering:
         self.seq += 1
         return self.seq
 
-    def closes(self, transaction_ends: bool) -> bool:
-        """Whether the last seq becomes a boundary."""
+    def close(self, transaction_ends: bool) -> None:
+        """Makes the last seq a boundary, if the transaction ends or has grown too large."""
         count = self.seq - self.boundary
         if count and (
             transaction_ends or count >= WHOLE_TRANSACTION_CHANGES or self.open_bytes >= WHOLE_TRANSACTION_BYTES
         ):
             self.boundary, self.open_bytes = self.seq, 0
-            return True
-        return False
 
     def save(self, cursor: Cursor) -> None:
         cursor.seq, cursor.boundary, cursor.open_bytes = self.seq, self.boundary, self.open_bytes

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hawser.core.rules import Quota, Rule, Size, TransferWindows, Zone
+from hawser.core.fields import Size, TransferWindows, Zone
+from hawser.core.rules import Quota, Rule
 from hawser.core.units import format_size
 from hawser.core.windows import Gate
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hawser.core.protocol import Count, Sentence
-from hawser.core.rules import AnyCase, End, Name
+from hawser.core.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, Sentence
+from hawser.core.rules import End
 from hawser.core.snapshot import Purpose, Status
 
 Verb = Literal["pause", "resume", "retry"]
@@ -65,9 +65,9 @@ class LoadSelection(Selection):
 class SnapshotQuery(Selection):
     """Newest first. For the next page, give the last id as `before`."""
 
-    id: list[Count] = Field([], max_length=500)
+    id: list[Count] = Field([], max_length=MAX_IDS)
     purpose: Purpose | None = None
-    limit: int = Field(100, ge=1, le=5000)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
     before: Count | None = None
 
 

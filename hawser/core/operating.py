@@ -7,11 +7,12 @@ from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstra
 
 from hawser.core.changes import Result
 from hawser.core.errors import Problem
+from hawser.core.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, Sentence
 from hawser.core.governance import NodeSettings
 from hawser.core.loads import Snapshot
 from hawser.core.outlook import Figures
-from hawser.core.protocol import CaptureStatus, Count, Sentence
-from hawser.core.rules import MAX_RULES, AnyCase, Name
+from hawser.core.protocol import CaptureStatus
+from hawser.core.rules import MAX_RULES
 from hawser.core.troubles import Alert
 from hawser.core.units import counted
 
@@ -28,14 +29,14 @@ class Failure(BaseModel):
 class Paging(BaseModel):
     """In the order of names. For the next page, give the last name as `after`."""
 
-    limit: int = Field(1000, ge=1, le=5000)
+    limit: int = Field(1000, ge=1, le=MAX_PAGE)
     after: Sentence | None = None
 
 
 class NumberPaging(BaseModel):
     """Oldest first. For the next page, give the last number as `after`."""
 
-    limit: int = Field(1000, ge=1, le=5000)
+    limit: int = Field(1000, ge=1, le=MAX_PAGE)
     after: Count = 0
 
 
@@ -256,7 +257,7 @@ class EventQuery(BaseModel):
     key: str | None = None
     id: Sentence | None = None
     result: Annotated[Result, BeforeValidator(str.upper)] | None = None
-    limit: int = Field(100, ge=1, le=5000)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
     page: str | None = Field(None, pattern=r"^\d{1,18}\.\d{1,18}$")
 
 
@@ -328,7 +329,7 @@ class ListQuery(BaseModel):
 
     rule: Name | None = None
     node: Name | None = None
-    limit: int = Field(100, ge=1, le=5000)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
     before: Count | None = None
 
 
@@ -361,7 +362,7 @@ class Expiring(BaseModel):
 
 
 class ExpiryQuery(ListQuery):
-    id: list[Count] = Field([], max_length=500)
+    id: list[Count] = Field([], max_length=MAX_IDS)
 
 
 class Expiry(BaseModel):

@@ -8,9 +8,8 @@ from pydantic import BaseModel, Field
 
 from hawser.core.arbitration import Conflict
 from hawser.core.changes import Result
+from hawser.core.fields import Count, Name, Sentence
 from hawser.core.operating import Event, Flow
-from hawser.core.protocol import Count, Sentence
-from hawser.core.rules import Name
 from hawser.core.troubles import Trouble
 
 

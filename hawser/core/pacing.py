@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from random import Random
 
-MIN_BATCH_BYTES = 8 << 10
-MAX_BATCH_BYTES = 1 << 20
+MIN_CHUNK_BYTES = 8 << 10
+MAX_CHUNK_BYTES = 1 << 20
 FINISHING_SECONDS = 20
 """For what a role has begun when it is told to stop."""
 _AIMED_SECONDS = 3.0
@@ -21,16 +21,13 @@ def worth_logging(failures: int) -> bool:
 
 
 @dataclass
-class BatchSize:
-    """Aims at batches that are answered within seconds, so that a link that keeps dropping still makes progress."""
+class ChunkSize:
+    """Aims at chunks that are answered within seconds, so that a link that keeps dropping still makes progress."""
 
     limit_bytes: int = 64 << 10
 
     def answered(self, size_bytes: int, seconds: float) -> None:
         if seconds > 2 * _AIMED_SECONDS:
-            self.limit_bytes = max(MIN_BATCH_BYTES, min(self.limit_bytes, size_bytes // 2))
+            self.limit_bytes = max(MIN_CHUNK_BYTES, min(self.limit_bytes, size_bytes // 2))
         elif seconds < _AIMED_SECONDS:
-            self.limit_bytes = min(MAX_BATCH_BYTES, max(self.limit_bytes, size_bytes * 2))
-
-    def failed(self) -> None:
-        self.limit_bytes = max(MIN_BATCH_BYTES, self.limit_bytes // 2)
+            self.limit_bytes = min(MAX_CHUNK_BYTES, max(self.limit_bytes, size_bytes * 2))

@@ -7,8 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from hawser.core.errors import ForbiddenError
-from hawser.core.protocol import Count
-from hawser.core.rules import AnyCase, Name
+from hawser.core.fields import AnyCase, Count, Name
 from hawser.core.units import parse_seconds
 
 _MAX_LIFETIME_DAYS = 730

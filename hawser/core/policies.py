@@ -7,16 +7,16 @@ from hawser.core.filters import conditions
 from hawser.core.rules import End, Rule
 from hawser.core.schema import Kind, Table, quote
 
-Finding = tuple[RulePath, str]
+Flaw = tuple[RulePath, str]
 
 
-def setting_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
-    yield from _two_way_findings(rule) if rule.two_way else _one_way_findings(rule)
+def setting_flaws(rule: Rule, shore_table: Table) -> Iterator[Flaw]:
+    yield from _two_way_flaws(rule) if rule.two_way else _one_way_flaws(rule)
     listed = [name for item in rule.columns if (name := item.name_on(rule.source))]
     if rule.business_time and not rule.listed(rule.business_time):
         advice = suggest(rule.business_time, listed, "List it under columns.")
         yield ("business_time",), f'takes its business time from "{rule.business_time}", which is not listed. {advice}'
-    yield from _shortcut_findings(rule, shore_table)
+    yield from _shortcut_flaws(rule, shore_table)
     name, where = rule.policy.column, ("conflict", "column")
     if rule.policy.strategy != "last_write_wins":
         if name:
@@ -30,7 +30,7 @@ def setting_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
         yield where, f'compares "{name}", which is {kind}. Name a DATETIME or TIMESTAMP that each write sets.'
 
 
-def _shortcut_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
+def _shortcut_flaws(rule: Rule, shore_table: Table) -> Iterator[Flaw]:
     """The settings under which a change may not travel as it was made."""
     for key in ("coalesce", "dataset_window", "expiry"):
         if getattr(rule, key) and rule.two_way:
@@ -53,10 +53,10 @@ def _shortcut_findings(rule: Rule, shore_table: Table) -> Iterator[Finding]:
         elif key == "expiry" and item != rule.listed(rule.time_column or ""):
             yield where, f'{subject}, but its business time in "{rule.time_column}". Make them one.'
         elif key == "dataset_window":
-            yield from index_findings(rule, shore_table, "shore", "the shore")
+            yield from index_flaws(rule, shore_table, "shore", "the shore")
 
 
-def index_findings(rule: Rule, table: Table, end: End, site: str) -> Iterator[Finding]:
+def index_flaws(rule: Rule, table: Table, end: End, site: str) -> Iterator[Flaw]:
     item = rule.dataset_window and rule.listed(rule.dataset_window.column)
     if item and (name := table[item.name_on(end) or ""].name) not in table.indexed:
         fix = f"CREATE INDEX {quote(f'by_{name}')} ON {table.name.sql} ({quote(name)})"
@@ -66,7 +66,7 @@ def index_findings(rule: Rule, table: Table, end: End, site: str) -> Iterator[Fi
         )
 
 
-def _one_way_findings(rule: Rule) -> Iterator[Finding]:
+def _one_way_flaws(rule: Rule) -> Iterator[Flaw]:
     if rule.initial_load not in (None, "none", rule.source):
         message = f"goes {rule.direction}, so it cannot start from the {rule.initial_load}'s rows."
         yield ("initial_load",), f"{message} Use initial_load: none."
@@ -74,7 +74,7 @@ def _one_way_findings(rule: Rule) -> Iterator[Finding]:
         yield ("conflict",), "has on_drift: overwrite, so it never has a conflict to decide. Keep one of the two."
 
 
-def _two_way_findings(rule: Rule) -> Iterator[Finding]:
+def _two_way_flaws(rule: Rule) -> Iterator[Flaw]:
     if not rule.conflict:
         advice = "Add conflict: manual, shore_wins or {strategy: last_write_wins, column: updated_at}."
         yield ("direction",), f'goes both ways, so it needs "conflict". {advice}'

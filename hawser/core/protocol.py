@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from hawser.core.errors import Problem
 from hawser.core.eta import Pace
+from hawser.core.fields import Count, Sentence
 from hawser.core.governance import Governance
 from hawser.core.plan import Assignment
 from hawser.core.rules import End, Priority, QuotaAction
@@ -17,8 +18,6 @@ OFFLINE_AFTER_SECONDS = 90
 LONG_POLL_SECONDS = 50
 MAX_REJECTIONS = 10
 
-Count = Annotated[int, Field(ge=0, lt=2**62)]
-Sentence = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 Secret = Annotated[str, Field(min_length=32, max_length=200, pattern=r"^[\w-]+$")]
 
 

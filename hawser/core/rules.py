@@ -1,11 +1,9 @@
 """A rule: the contract for one table. A stored version is this model as JSON."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, cached_property
-from importlib.resources import files
-from typing import Annotated, Any, Literal, Self, TypeVar
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,48 +20,23 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from hawser.core.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError, suggest
+from hawser.core.fields import MAX_AGE_DAYS, Age, AnyCase, Name, Period, Size, TransferWindows, Zone
 from hawser.core.filters import Condition, Filter, Group, conditions, parse_filter
-from hawser.core.schema import TableName
+from hawser.core.schema import MAX_COLUMNS, TableName
 from hawser.core.units import format_size, parse_seconds, parse_size
-from hawser.core.windows import Windows, normal_window
 
 MAX_RULES = 1000
 MAX_FIELD_BYTES = 8 << 20
-MAX_WINDOWS = 24
-MAX_AGE_DAYS = 36_600
-NAME_PATTERN = r"^\w[\w.-]{0,62}$"
 NODE_PREFIX = "$node."
 
 End = Literal["ship", "shore"]
 Priority = Literal["high", "normal", "low"]
 QuotaAction = Literal["block", "pause_low", "refuse_rules"]
-_T = TypeVar("_T")
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _table(text: str) -> str:
     if TableName.parse(text).database == "hawser":
         raise ValueError("is in Hawser's own schema, which cannot be synced")
-    return text
-
-
-def _zone(name: str) -> str:
-    if (known := _zones().get(name.strip().lower())) is None:
-        raise ValueError(f'"{name}" is not a time zone such as UTC or Asia/Shanghai')
-    return known
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("utf-8").split()}
-
-
-def _name(text: str) -> str:
-    if not re.fullmatch(NAME_PATTERN, text):
-        raise ValueError("must be 1 to 63 letters, digits, dots, hyphens or underscores")
     return text
 
 
@@ -74,37 +47,6 @@ def _field_size(value: object) -> int:
     return size
 
 
-def _duration(text: str) -> str:
-    if not 1 <= parse_seconds(text) <= 366 * 86400:
-        raise ValueError("must be between 1s and 366d")
-    return text
-
-
-def _size(value: object) -> int:
-    if not 0 <= (size := value if isinstance(value, int) else parse_size(str(value))) < 2**60:
-        raise ValueError("is larger than any disk")
-    return size
-
-
-def _age(text: str) -> str:
-    if parse_seconds(text) > MAX_AGE_DAYS * 86400:
-        raise ValueError(f"must be at most {MAX_AGE_DAYS}d")
-    return text
-
-
-def _windows(source: object) -> Windows:
-    listed = source.split(",") if isinstance(source, str) else source or []
-    if not isinstance(listed, list | tuple) or len(listed) > MAX_WINDOWS:
-        raise ValueError(f'must be a list of up to {MAX_WINDOWS} windows, such as ["22:00-06:00"]')
-    return tuple(sorted({normal_window(str(text)) for text in listed}))
-
-
-Age = Annotated[str, AfterValidator(_age)]
-Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=int | str)]
-TransferWindows = Annotated[Windows, BeforeValidator(_windows, json_schema_input_type=list[str] | str)]
-AnyCase = Annotated[_T, BeforeValidator(_lower)]
-Name = Annotated[str, AfterValidator(_name)]
-Zone = Annotated[str, AfterValidator(_zone)]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
@@ -197,7 +139,7 @@ class Tables(_Part):
 class ConflictPolicy(_Part):
     strategy: AnyCase[Literal["shore_wins", "last_write_wins", "manual"]]
     column: str | None = Field(None, description="For last_write_wins: the listed column with the time of the write.")
-    escalate_after: Annotated[str, AfterValidator(_duration)] = Field("24h", description="When an open one is overdue.")
+    escalate_after: Period = Field("24h", description="When an open one is overdue.")
 
     @classmethod
     def expand(cls, short_form: str) -> object:
@@ -255,7 +197,7 @@ class Rule(_Part):
     table: Annotated[Tables, _or_text(Tables)]
     direction: AnyCase[Literal["up", "down", "both"]]
     priority: AnyCase[Priority]
-    columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=1017)
+    columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=MAX_COLUMNS)
     nodes: tuple[Name, ...] | None = Field(None, description="Default: every ship, also those enrolled later.")
     filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="On the source's columns.")
     on_leave: AnyCase[Literal["delete", "keep"]] = Field("delete", description="For a row that leaves the filter.")
@@ -265,7 +207,7 @@ class Rule(_Part):
     )
     allow_cascade: bool = Field(False, description="Consents to deletes that cascade into this two-way table.")
     initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
-    verify_every: Annotated[str, AfterValidator(_duration)] | None = Field(None, description="Such as 7d.")
+    verify_every: Period | None = Field(None, description="Such as 7d.")
     sensitive: tuple[str, ...] = Field((), description="The sensitive columns that it lists on purpose.")
     business_time: str | None = Field(None, description="The listed column that says when it happened.")
     transfer_window: TransferWindows = Field((), description="In the node's time zone.")

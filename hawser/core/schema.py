@@ -24,6 +24,8 @@ class Kind(Enum):
     GEOMETRY = auto()
 
 
+MAX_COLUMNS = 1017
+"""InnoDB's limit."""
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 UTF8_CHARSETS = frozenset({"utf8mb4", "utf8mb3"})
 _KINDS = {

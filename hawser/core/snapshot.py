@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from hawser.core.errors import full_stop
-from hawser.core.pacing import BatchSize
+from hawser.core.pacing import ChunkSize
 from hawser.core.protocol import Loading
 from hawser.core.rules import End, Rule
 from hawser.core.schema import Table
@@ -92,7 +92,7 @@ class Job(BaseModel):
     failures: int = 0
     retry_at: datetime | None = None
     followed: bool = False
-    limit_bytes: int = BatchSize().limit_bytes
+    limit_bytes: int = ChunkSize().limit_bytes
 
     rows_done: int = 0
     rows_total: int = 0

@@ -13,6 +13,7 @@ from hawser.core import columns
 from hawser.core.changes import Batch, Change, Operation, Overtaken
 from hawser.core.columns import require
 from hawser.core.errors import InvalidInputError
+from hawser.core.schema import MAX_COLUMNS
 from hawser.core.units import format_size
 from hawser.core.values import DIGEST_BYTES, Value
 
@@ -25,7 +26,6 @@ MAX_BATCH_CHANGES = 20_000
 _MAX_VALUES = 5_000_000
 _LIST_COST = 2
 _ORIGIN_BYTES = 16
-_MAX_COLUMNS = 1017
 _MAX_NOTE_CHARS = 1000
 _CODECS: tuple[Compression, ...] = ("none", "lz4", "zstd")
 _ZSTD_LEVEL = 6
@@ -154,7 +154,7 @@ def _batch(head: Any, *packed: columns.Packed) -> Batch:
     readers = []
     for assignment, operation, key_width, filled in shapes:
         _counts((assignment,))
-        _counts((key_width, *filled), _MAX_COLUMNS)
+        _counts((key_width, *filled), MAX_COLUMNS)
         require(type(filled) is tuple and all(before < after for before, after in pairwise(filled)))
         key_readers = [key_columns[assignment, at] for at in range(key_width)]
         value_readers = [value_columns[assignment, at] for at in filled]

@@ -12,6 +12,7 @@ from hawser.site.sql import literal
 
 MARKERS = TableName("hawser", "marker")
 PULSE_SECONDS = 5
+STALLED_SECONDS = 6 * PULSE_SECONDS
 _FENCE_SECONDS = 3
 
 

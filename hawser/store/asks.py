@@ -12,7 +12,7 @@ from hawser.core.allowance import DISPUTED
 from hawser.core.chunks import BLOCK_ROWS, Ask, Comparison, Difference, Mismatch, Mode
 from hawser.core.errors import RowFaultError
 from hawser.core.letters import Parcel
-from hawser.core.pacing import BatchSize
+from hawser.core.pacing import ChunkSize
 from hawser.core.rules import End
 from hawser.core.snapshot import Job, Phase, Purpose, Status
 from hawser.core.values import Row
@@ -100,7 +100,7 @@ async def take_comparison(session: Session, node: str, parcel: Parcel) -> None:
             job.fail(failure[0].upper() + failure[1:], now)
             await snapshots.save_and_signal(session, job)
         return
-    size = BatchSize(job.limit_bytes)
+    size = ChunkSize(job.limit_bytes)
     size.answered(
         comparison.coverage.size_bytes, row["seconds"] if comparison.coverage.size_bytes >= job.limit_bytes // 4 else 0
     )

@@ -157,7 +157,7 @@ def test_by_default_nobody_approves_their_own_rule(desk, office):
 
 def test_lists_are_paged_and_filtered_on_the_server_and_the_cli_follows(desk, office, monkeypatch):
     seed(office, Scale(nodes=130, rules=9, closed_conflicts=30, results=100))
-    monkeypatch.setattr(cli.client, "_PAGE", 7)
+    monkeypatch.setattr(cli.client, "MAX_PAGE", 7)
     for command, count in (
         ("nodes list", 130),
         ("rules list", 9),

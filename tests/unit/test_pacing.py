@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from hawser.core.pacing import MAX_BATCH_BYTES, MIN_BATCH_BYTES, BatchSize, backoff_seconds
+from hawser.core.pacing import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, ChunkSize, backoff_seconds
 from hawser.core.units import parse_rate, parse_seconds
 
 
@@ -16,10 +16,10 @@ def test_back_off_doubles_with_jitter_up_to_its_limit():
 
 @pytest.mark.parametrize(
     ("rate", "low", "high"),
-    [(500, MIN_BATCH_BYTES, MIN_BATCH_BYTES), (20_000, 60_000, 120_000), (10**8, MAX_BATCH_BYTES, MAX_BATCH_BYTES)],
+    [(500, MIN_CHUNK_BYTES, MIN_CHUNK_BYTES), (20_000, 60_000, 120_000), (10**8, MAX_CHUNK_BYTES, MAX_CHUNK_BYTES)],
 )
-def test_batches_settle_at_a_size_that_suits_the_link(rate, low, high):
-    size = BatchSize()
+def test_chunks_settle_at_a_size_that_suits_the_link(rate, low, high):
+    size = ChunkSize()
     for _ in range(20):
         size.answered(size.limit_bytes, size.limit_bytes / rate)
     assert low <= size.limit_bytes <= high

@@ -43,6 +43,9 @@ CREATE TABLE nodes (
   reported_at timestamptz
 );
 
+CREATE FUNCTION is_online(last_seen timestamptz, token_hash bytea, within interval) RETURNS boolean STABLE LANGUAGE sql
+AS 'SELECT coalesce(last_seen > now() - within, false) AND token_hash IS NOT NULL';
+
 -- Version 0 is the defaults.
 CREATE TABLE node_settings (
   node text NOT NULL REFERENCES nodes ON DELETE CASCADE,

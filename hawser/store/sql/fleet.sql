@@ -1,6 +1,6 @@
 -- name: fleet
 SELECT n.id, n.attributes, n.paused, n.revoked, n.last_seen, n.token_hash IS NOT NULL AS enrolled, now() AS now,
-  coalesce(n.last_seen > now() - $1::interval, false) AND n.token_hash IS NOT NULL AS online,
+  is_online(n.last_seen, n.token_hash, $1) AS online,
   coalesce(a.kinds, '{}') AS kinds, coalesce(a.count, 0) AS alerts, coalesce(c.count, 0) AS awaiting
 FROM nodes n
 LEFT JOIN (SELECT node, array_agg(DISTINCT kind) AS kinds, count(*) FROM alerts WHERE cleared_at IS NULL GROUP BY node) a

@@ -69,7 +69,7 @@ WHERE NOT finished AND (f.node, f.rule, f.direction) = (e.node, e.rule, e.direct
 RETURNING e.node, e.rule;
 
 -- name: list_expiries
-SELECT e.*, coalesce(n.last_seen > now() - $4::interval, false) AND n.token_hash IS NOT NULL AS online,
+SELECT e.*, is_online(n.last_seen, n.token_hash, $4) AS online,
   CASE
     WHEN e.through IS NULL AND NOT finished THEN 'counting' WHEN dry_run THEN 'counted'
     WHEN finished OR f.through >= e.through THEN 'done' ELSE 'ordered'

@@ -20,7 +20,7 @@ FROM published p LEFT JOIN (SELECT * FROM assignments WHERE wanted) a USING (rul
 SELECT rule, count(*) FROM conflicts WHERE closed_at IS NULL GROUP BY rule;
 
 -- name: node_metrics
-SELECT n.id, (coalesce(n.last_seen > now() - $1::interval, false) AND n.token_hash IS NOT NULL)::int AS online,
+SELECT n.id, is_online(n.last_seen, n.token_hash, $1)::int AS online,
   extract(epoch FROM last_seen)::float8 AS last_seen, coalesce((report->'checkpoint')::bigint, 0) AS checkpoint,
   d.checkpoint AS delivery_checkpoint,
   coalesce((report->'retries')::bigint, 0) + (SELECT coalesce(sum(retries), 0)::bigint FROM streams WHERE node = n.id) AS retries

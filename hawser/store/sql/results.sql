@@ -96,7 +96,7 @@ SELECT n.id, n.attributes, n.epoch, n.revoked, n.retired, n.fault, n.rotate, n.l
       AND (wanted OR NOT EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted))
   ) OR n.id IN (SELECT node FROM due_to_switch WHERE $1::text[] IS NULL OR node = ANY($1)) AS rules_pending,
   d.received AS commands_received, CASE WHEN n.retired THEN 0 ELSE d.checkpoint END AS delivery_checkpoint,
-  coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
+  is_online(n.last_seen, n.token_hash, $2) AS online,
   ARRAY(
     SELECT b.rule FROM jsonb_each_text(n.report->'barrier_seqs') b (rule, seq)
     LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (n.id, b.rule, 'up') WHERE coalesce(f.through, 0) < b.seq::bigint

@@ -108,7 +108,7 @@ SELECT a.node, a.rule,
   coalesce(max(a.state) FILTER (WHERE a.wanted), 'waiting') AS state,
   coalesce(jsonb_agg(a.problems) FILTER (WHERE a.wanted)->0, '[]') AS problems,
   max(a.start_position) FILTER (WHERE a.state = 'active') AS start_position,
-  coalesce(n.last_seen > now() - $2::interval, false) AND n.token_hash IS NOT NULL AS online,
+  is_online(n.last_seen, n.token_hash, $2) AS online,
   n.token_hash IS NOT NULL AS enrolled, n.revoked, n.last_seen, now() AS now, n.report->'capture'->>'reason' AS trouble
 FROM assignments a JOIN nodes n ON n.id = a.node
 WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked AND ($3::text IS NULL OR a.node > $3)

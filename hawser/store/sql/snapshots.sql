@@ -107,7 +107,7 @@ SELECT max(created_at) FROM snapshots WHERE (node, rule, state) = ($1, $2, 'done
 SELECT max(created_at) FROM snapshots WHERE (node, rule, purpose, actor) = ($1, $2, 'verify', $3);
 
 -- name: list_snapshots
-SELECT s.*, a.version, coalesce(n.last_seen > now() - $1::interval, false) AND n.token_hash IS NOT NULL AS online,
+SELECT s.*, a.version, is_online(n.last_seen, n.token_hash, $1) AS online,
   n.paused, n.settings, CASE WHEN finished_at IS NULL THEN v.definition END AS definition
 FROM snapshots s JOIN nodes n ON n.id = s.node JOIN assignments a ON a.id = coalesce(s.assignment, s.since)
 JOIN rule_versions v ON (v.rule, v.version) = (a.rule, a.version)

@@ -92,7 +92,8 @@ async def _sail(seed, verbose):
 def _run_seed(seed, mutant=None, verbose=False):
     _postgres.reset()
     # These caches would keep the last seeds' worlds alive.
-    for each in (*vars(plans).values(), *vars(fastapi.dependencies.models).values()):
+    plans.forget()
+    for each in vars(fastapi.dependencies.models).values():
         if hasattr(each, "cache_clear"):
             each.cache_clear()
     # When the collector runs must not matter.
