@@ -103,7 +103,7 @@ async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[rules
 
 async def _check_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping[str, str]) -> list[Problem]:
     if not captures(capture, table.name.database):
-        message = f"reads {table.name}, which the shore does not capture. Add its database to database.include.list."
+        message = f"reads {table.name}, which the shore does not capture. Add its database to HAWSER_DATABASES."
         return [Problem(rule.name, ("table",), message)]
     fixed = (each for each in conditions(rule.filter_on("shore")) if not names_node(each))
     legible = await can_compare(mysql, [bind_test(each, table[each.column], 0, {}) for each in fixed])

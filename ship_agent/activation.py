@@ -58,9 +58,7 @@ async def _choose(
         elif rule.ship_table not in tables:
             problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
         elif rule.sent_by("ship") and not captures(capture, rule.ship_table.database):
-            message = (
-                f"reads {rule.ship_table}, which {node} does not capture. Add its database to database.include.list."
-            )
+            message = f"reads {rule.ship_table}, which {node} does not capture. Add its database to HAWSER_DATABASES."
             problems = [Problem(rule.name, ("table",), message)]
         else:
             table = tables[rule.ship_table]

@@ -6,7 +6,7 @@ import { t } from "./words.js";
 const REFRESH_MS = 4000;
 const FOCUSABLE = "a, button, input, summary";
 
-export const route = () => new URL(location.hash.slice(1) || "/", "hawser://console");
+export const route = () => new URL(location.hash.slice(1) || "/", "https://console");
 export const redraw = () => dispatchEvent(new Event("hashchange"));
 
 export function go(address) {

@@ -135,7 +135,7 @@ def _refusal(lines: Sequence[str], table: Table, shore: Shore) -> str | None:
     except RulesRefusedError as error:
         return f"its rule {error.problems[0].message}"
     if rule.sent_by("shore") and table.name.database in shore.uncaptured:
-        return "the shore does not capture its database. Add that to database.include.list."
+        return "the shore does not capture its database. Add that to HAWSER_DATABASES."
     why = next((f"its rule {problem.message}" for problem in problems if not problem.warning), None)
     return why and why + " See --node and --keys-kept-apart." * ("keys_kept_apart" in why)
 

@@ -19,7 +19,7 @@ x-settings: &settings
   HAWSER_KAFKA: 127.0.0.1:${HAWSER_KAFKA_PORT:?}
   HAWSER_CAPTURE_URL: http://127.0.0.1:${HAWSER_CONNECT_PORT:?}
   HAWSER_TEMPORAL_ADDRESS: 127.0.0.1:${TEMPORAL_PORT:?}
-  HAWSER_TEMPORAL_UI_URL: http://127.0.0.1:${TEMPORAL_UI_PORT:?}
+  HAWSER_TEMPORAL_UI_URL: ${HAWSER_TEMPORAL_UI_URL:-http://127.0.0.1:${TEMPORAL_UI_PORT}}
   HAWSER_TLS_CERT_FILE: /etc/hawser/tls/tls.crt
   HAWSER_TLS_KEY_FILE: /etc/hawser/tls/tls.key
   HAWSER_GATEWAY_PORT: ${HAWSER_GATEWAY_PORT:?}
@@ -28,7 +28,7 @@ x-settings: &settings
 x-role: &role
   <<: *ours
   image: ${HAWSER_SHORE_IMAGE:?add the lines of dist/images.env}
-  # Any other settings, such as HAWSER_WEBHOOK_URL.
+  # Settings other than those above, such as HAWSER_WEBHOOK_URL.
   env_file: [{path: hawser.env, required: false}]
   volumes: ["./tls:/etc/hawser/tls:ro"]
   mem_limit: 1g
@@ -81,6 +81,8 @@ services:
       HAWSER_MYSQL_PORT: ${HAWSER_MYSQL_PORT:?}
       HAWSER_CAPTURE_PASSWORD: ${HAWSER_CAPTURE_PASSWORD:?fill it in}
       HAWSER_DATABASES: ${HAWSER_DATABASES:?}
+      HAWSER_MYSQL_USER: ${HAWSER_MYSQL_USER:-}
+      HAWSER_SERVER_ID: ${HAWSER_SERVER_ID:-}
     volumes: ["capture:/var/lib/hawser"]
     mem_limit: 2g
 

@@ -33,6 +33,8 @@ services:
       HAWSER_MYSQL_PORT: ${HAWSER_MYSQL_PORT:?}
       HAWSER_CAPTURE_PASSWORD: ${HAWSER_CAPTURE_PASSWORD:?fill it in}
       HAWSER_DATABASES: ${HAWSER_DATABASES:?}
+      HAWSER_MYSQL_USER: ${HAWSER_MYSQL_USER:-}
+      HAWSER_SERVER_ID: ${HAWSER_SERVER_ID:-}
     volumes: ["./data/capture:/var/lib/hawser"]
     mem_limit: ${CAPTURE_MEMORY:-1536m}
     cpus: ${CAPTURE_CPUS:-1}

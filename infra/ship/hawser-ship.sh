@@ -73,7 +73,8 @@ client() {
     return "$ended"
 }
 
-is_enrolled() { [ -f "$home/data/client/state.sqlite" ]; }
+# The state alone does not tell: an enrolment that fails makes one too.
+is_enrolled() { [ -f "$home/data/client/enrolled" ]; }
 
 start() {
     compose up --detach --remove-orphans kafka capture && { ! is_enrolled || compose up --detach "$@" client; }
@@ -195,7 +196,7 @@ install | uninstall) "$verb" "$@" ;;
 enroll | recover)
     choose_current
     compose stop client
-    client "$verb" "$@" && status=0 || status=$?
+    client "$verb" "$@" && touch "$home/data/client/enrolled" && status=0 || status=$?
     start
     exit "$status"
     ;;

@@ -125,6 +125,10 @@ def test_the_schema_refuses_a_tag_a_misspelt_value_and_a_secret(render):
     assert "digest" in render(NEEDED, {"images": {"shore": {"digest": "latest"}}}, status=1)
     assert "replicaCount" in render(NEEDED, {"worker": {"replicaCount": 3}}, status=1)
     assert "evidence_key" in render(NEEDED, {"settings": {"evidence_key": "x"}}, status=1)
+    assert "max.queue.size" in render(NEEDED, {"capture": {"properties": {"max.queue.size": 10**7}}}, status=1)
     schema = json.loads((CHART / "values.schema.json").read_text())
-    assert set(schema["properties"]["settings"]["propertyNames"]["enum"]) <= ShoreSettings.model_fields.keys()
+    left_out = ShoreSettings.model_fields.keys() ^ set(schema["properties"]["settings"]["propertyNames"]["enum"])
+    secret = {"mysql_password", "postgres_dsn", "postgres_owner_dsn", "evidence_key", "webhook_url"}
+    wiring = {"kafka", "capture_url", "listen_host", "gateway_port", "api_port", "health_port"}
+    assert left_out == {*secret, *wiring, "tls_cert_file", "tls_key_file"}
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__

@@ -40,7 +40,7 @@ function decideChosen(title, take) {
     const conflicts = Object.fromEntries(boxes(":checked").map(({ name, value }) => [name, Number(value)]));
     const count = Object.keys(conflicts).length;
     if (!count) return tell(t("First tick the conflicts to decide."));
-    confirm(title, [h("p", t("Conflicts ticked: {count}. Both ends will get that row.", { count })), why()], async (values) => {
+    confirm(title, [h("p", t("Conflicts ticked: {count}.", { count })), why()], async (values) => {
       const result = await post("/v1/conflicts/resolve", { conflicts, take, ...values });
       const skipped = Object.entries(result.skipped).map(([id, text]) => h("div", conflictLink(id), ": ", reason(text)));
       return [t("Conflicts decided: {count}.", { count: result.conflicts.length }), skipped];

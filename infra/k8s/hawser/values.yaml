@@ -21,7 +21,7 @@ mysql:
   port: 3306
   databases: [fleet]
 
-# Any of the shore's settings, by the names in docs/settings.md.
+# The shore's settings that are no secret and that the chart does not set. See docs/settings.md.
 settings:
   temporal_address: temporal-frontend:7233
   drain_seconds: 10
@@ -60,7 +60,7 @@ kafka:
     limits: {cpu: "2", memory: 1Gi}
 
 capture:
-  # Debezium's own settings, on top of Hawser's.
+  # Debezium's own settings, on top of Hawser's. Quote numbers, or Helm would make floats of them.
   properties: {}
   resources:
     requests: {cpu: 500m, memory: 2Gi}
