@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -23,7 +23,6 @@ class Traffic:
 
     seconds: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Of each call, by its name."""
-    by_gateway: Counter[int] = field(default_factory=Counter)
     http_bytes: int = 0
     refusals: int = 0
     lost_calls: int = 0
@@ -95,5 +94,4 @@ class Caller:
         answer = await reader.readexactly(int(length))
         sea.traffic.seconds[name].append(time.monotonic() - started)
         sea.traffic.http_bytes += len(request) + len(body) + len(head) + len(answer)
-        sea.traffic.by_gateway[self._port] += 1
         return int(head.split()[1]), answer

@@ -2,7 +2,7 @@
 
 import time
 
-from bench.latency import RTT_SECONDS, Probe
+from bench.latency import LINK_RATE, RTT_SECONDS, Probe
 from bench.stage import SHIP, Figure, Stage
 from hawser.core.errors import HawserError
 from sandbox.layout import SHORE
@@ -33,7 +33,7 @@ def _clash(stage: Stage) -> None:
 
 
 def conflicts(stage: Stage) -> list[Figure]:
-    stage.fleet.link(SHIP, rate=128 << 10, rtt=RTT_SECONDS)
+    stage.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
     calm = Probe(stage, stage.workload).p95(lambda written: written < 200)
     _clash(stage)
     stage.fleet.link(SHIP, up=True)

@@ -12,6 +12,7 @@ from statistics import median
 from threading import Event
 from typing import Any, NamedTuple
 
+from bench.latency import LINK_RATE, RTT_SECONDS
 from bench.links import KINDS, trials
 from bench.stage import SHIP, Figure, Stage
 from hawser.core.errors import HawserError
@@ -19,7 +20,6 @@ from hawser.core.units import format_size
 from sandbox.layout import SHORE
 
 _LIMIT = 16 << 10
-_ROUND_TRIP_SECONDS = 0.6
 _ROWS, _ROWS_A_TRANSACTION = 27_000, 500
 _PROBE_SECONDS = 8
 _RULES = """\
@@ -116,7 +116,7 @@ class _Way:
             for last in self._samples[at : at + 100]
         )
         held = sum(early <= finished <= late for early, late in etas)
-        limit, delay = f"The limit: {format_size(_LIMIT)}/s", f"The link, one way: {_ROUND_TRIP_SECONDS / 2} s"
+        limit, delay = f"The limit: {format_size(_LIMIT)}/s", f"The link, one way: {RTT_SECONDS / 2} s"
         return [
             Figure(f"{way}: the busiest five minutes", f"{busiest:.1%}", limit, "at most 100%", busiest <= 1),
             Figure(f"{way}: the largest burst", f"{burst:.1f} s' worth", limit, "at most 2 s", burst <= 2),
@@ -150,7 +150,7 @@ def link(stage: Stage) -> list[Figure]:
     ways = [_Way(stage, "up"), _Way(stage, "down")]
     for way in ways:
         way.prepare(f"{opens:%H:%M}-{opens + timedelta(hours=2):%H:%M}")
-    stage.fleet.link(SHIP, rate=128 << 10, rtt=_ROUND_TRIP_SECONDS)
+    stage.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
     stage.hawser("nodes", "set", SHIP, f"--up-limit={_LIMIT}B/s", f"--down-limit={_LIMIT}B/s", "--wait")
     with ThreadPoolExecutor(2) as pool:
         figures = [figure for each in pool.map(lambda way: way.run(opens.timestamp()), ways) for figure in each]

@@ -30,6 +30,17 @@ def run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
         return pool.submit(asyncio.run, coroutine).result()
 
 
+def ask_postgres(dsn: str, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
+    async def ask() -> list[tuple[Any, ...]]:
+        connection = await asyncpg.connect(dsn)
+        try:
+            return list(map(tuple, await connection.fetch(sql, *arguments)))
+        finally:
+            await connection.close()
+
+    return run(ask())
+
+
 class Office:
     """Its settings are the defaults, not the sandbox's."""
 
@@ -47,14 +58,7 @@ class Office:
         return self.layout.postgres_dsn(user, self.name)
 
     def sql(self, sql: str, *arguments: object, dsn: str | None = None) -> list[tuple[Any, ...]]:
-        async def ask() -> list[tuple[Any, ...]]:
-            connection = await asyncpg.connect(dsn or self.dsn())
-            try:
-                return list(map(tuple, await connection.fetch(sql, *arguments)))
-            finally:
-                await connection.close()
-
-        return run(ask())
+        return ask_postgres(dsn or self.dsn(), sql, *arguments)
 
     def client(self, token: str | None = None) -> httpx.Client:
         """By default as the administrator."""

@@ -26,12 +26,12 @@ def _lines(written: Written) -> Iterator[tuple[str, list[object]]]:
         yield ("insert", _cells(after)) if after else ("delete", [(before or {})["id"]])
 
 
-def _gzipped(items: Sequence[bytes], batch_changes: int, head: bytes = b"") -> int:
-    batches = (b"".join(items[start : start + batch_changes]) for start in range(0, len(items), batch_changes))
+def _gzipped(items: Sequence[bytes], head: bytes = b"") -> int:
+    batches = (b"".join(items[start : start + BATCH_CHANGES]) for start in range(0, len(items), BATCH_CHANGES))
     return sum(len(gzip.compress(head + batch, _GZIP_LEVEL)) for batch in batches)
 
 
-def csv_bytes(workload: Workload, batch_changes: int = BATCH_CHANGES) -> int:
+def csv_bytes(workload: Workload) -> int:
     """SymmetricDS's format: quoted CSV of old and new rows, after lines that name the table and its columns."""
     changes = []
     for written in workload.written:
@@ -41,9 +41,9 @@ def csv_bytes(workload: Workload, batch_changes: int = BATCH_CHANGES) -> int:
             writer.writerow(cells)
         changes.append(text.getvalue().encode())
     columns = ",".join(workload.written[-1].after or ())
-    return _gzipped(changes, batch_changes, f"table,{workload.table}\nkeys,id\ncolumns,{columns}\n".encode())
+    return _gzipped(changes, f"table,{workload.table}\nkeys,id\ncolumns,{columns}\n".encode())
 
 
-def json_bytes(records: Sequence[bytes], batch_changes: int = BATCH_CHANGES) -> int:
+def json_bytes(records: Sequence[bytes]) -> int:
     """Of Debezium's own records, which have no schemas."""
-    return _gzipped(records, batch_changes)
+    return _gzipped(records)

@@ -16,7 +16,7 @@ from hawser.core.errors import HawserError
 from hawser.site import kafka
 from sandbox.fleet import Fleet
 from sandbox.install import connect_mysql, run_json
-from sandbox.layout import SHORE
+from sandbox.layout import SHORE, Layout
 from sandbox.process import environment
 from sandbox.servers import HAWSER
 
@@ -40,6 +40,11 @@ def cpu_seconds(pid: int) -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(each.cpu_times()[:4])
     return total
+
+
+async def queue_bounds(layout: Layout, site: str) -> tuple[int, int]:
+    async with kafka.open_queue(f"127.0.0.1:{layout.port(f'{site}/kafka')}") as queue:
+        return await queue.bounds()
 
 
 def ends(workload: Workload) -> tuple[str, str]:
@@ -123,12 +128,7 @@ class Stage:
 
     def queue_bounds(self) -> tuple[int, int]:
         """Of the ship's Kafka."""
-
-        async def bounds() -> tuple[int, int]:
-            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{SHIP}/kafka')}") as queue:
-                return await queue.bounds()
-
-        return asyncio.run(bounds())
+        return asyncio.run(queue_bounds(self.layout, SHIP))
 
     def link_bytes(self) -> int:
         link = self.fleet.link(SHIP)

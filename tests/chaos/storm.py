@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import signal
 import sqlite3
-import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +20,7 @@ from ship_agent import outbox
 from ship_agent.state import State
 from tests.chaos import records
 from tests.chaos.history import SHORE, Checkpoint, History, Row, Table, Write
+from tests.integration.calling import client
 from tests.integration.world import BOTH, eventually
 
 _SHARED_KEYS = 6
@@ -100,9 +100,7 @@ class Storm:
             cursor.execute("COMMIT")
 
     def _arbitrate(self, random):
-        tls, headers = ssl.create_default_context(cafile=self._shore["ca_file"]), {}
-        headers["authorization"] = f"Bearer {self._shore['token']}"
-        with httpx.Client(base_url=self._shore["api_url"], verify=tls, headers=headers, trust_env=False) as api:
+        with client(self._world, "api", self._shore["token"]) as api:
             decision = {"rule": self._rule, "take": random.choice(["ship", "shore"]), "reason": "Looked at."}
             queue = api.get("/v1/conflicts", params={"rule": self._rule, "state": "AWAITING_MANUAL"})
             for conflict in queue.json() if queue.is_success else ():

@@ -9,6 +9,7 @@ import pytest
 
 from bench.office import open_office
 from sandbox.fleet import Fleet
+from tests.integration.calling import client, enrolment
 from tests.integration.world import World
 
 MEMORY = Path("/dev/shm")
@@ -56,6 +57,15 @@ def world(fleet, tmp_path):
     world = World(fleet, tmp_path)
     yield world
     world.restore()
+
+
+@pytest.fixture
+def token(world):
+    """Of a node that speaks the protocol by hand."""
+    request = enrolment(world.json("nodes", "add", "x_node")["code"])
+    client(world, "gateway").post("/enroll", json=request).raise_for_status()
+    yield request["token"]
+    world.hawser("nodes", "revoke", "x_node")
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from hawser.settings import ShoreSettings
 from hawser.store import alerting
 from hawser.store.database import Database
 from tests.integration import programs
+from tests.integration.calling import client
 from tests.integration.listener import listening
-from tests.integration.test_nodes import client
 from tests.integration.world import SHIP, SHORE, eventually
 
 MONITORING = files("infra") / "monitoring"

@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.integration.calling import client
 from tests.integration.test_conflicts import clash, values
-from tests.integration.test_nodes import client
 from tests.integration.world import OTHER_SHIP, SHIP, SHORE
 
 

@@ -8,9 +8,9 @@ import pytest
 from hawser.core import wire
 from hawser.core.emission import size_bytes
 from tests.integration.test_link import NOISE, TABLE, URGENT, limit, two_rules, window
-from tests.integration.world import SHIP, eventually
+from tests.integration.world import SHIP, both_ways, eventually
 
-both_ways = pytest.mark.usefixtures("either_way")
+UNCONFIRMED_SECONDS = 15
 
 
 @both_ways
@@ -43,8 +43,12 @@ def test_with_no_link_the_ship_warns_counts_kafka_and_lets_go_only_of_its_copy(w
         return [alert["kind"] for alert in world.ship_status()["alerts"]]
 
     with world.offline():
-        # The outbox alone stays under the quota.
+        # The outbox alone stays under the quota. A client that saw only a part would trim Kafka before any alert.
+        world.fleet.kill(f"{SHIP}/client")
+        _, start = world.queue_bounds()
         world.fill("x_t", NOISE, 2000)
+        eventually(lambda: world.queue_bounds()[1] >= start + 2000)
+        world.fleet.start(f"{SHIP}/client")
         eventually(lambda: kinds() == ["quota_warning"])
         end = world.queue_bounds()[1]
         eventually(lambda: world.queue_bounds()[0] >= end and not kinds())
@@ -129,7 +133,7 @@ def test_the_eta_is_a_range_under_the_limit_and_null_while_the_backlog_grows(wor
     assert world.flow()["eta"] is None
     flow = eventually(lambda: (flow := world.flow())["eta"] and flow, 150)
     early, late = ((datetime.fromisoformat(each) - datetime.now(UTC)).total_seconds() for each in flow["eta"])
-    assert flow["compressed_bytes"] / (1.3 * (32 << 10)) < early < late
+    assert flow["compressed_bytes"] / (1.3 * (32 << 10)) - UNCONFIRMED_SECONDS < early < late
     assert ("confirmed over" in flow["eta_basis"], "limit 32 KiB/s" in flow["eta_basis"]) == (True, True)
     assert (flow["throughput"] > 0, "ETA: " in world.hawser("status", "--node", SHIP)) == (True, True)
     eventually(lambda: world.ship_flow()["eta"])

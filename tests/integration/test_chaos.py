@@ -8,5 +8,5 @@ from tests.chaos.storm import weather
 def test_every_promise_holds_while_each_process_is_killed_workers_freeze_and_links_flap(world):
     history = weather(world, seed=0)
     assert check(history) == []
-    assert len(history.results) > 500
+    assert (len(history.results) > 500, bool(history.checkpoints)) == (True, True)
     assert any(conflict.state == "CONFIRMED" for conflict in history.conflicts)

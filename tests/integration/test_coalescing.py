@@ -5,10 +5,9 @@ from random import Random
 
 import pytest
 
-from tests.integration.world import BOTH, OTHER_SHIP, SHIP, eventually
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, both_ways, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, note VARCHAR(50))"
-both_ways = pytest.mark.usefixtures("either_way")
 
 
 def pending(world, count, rule="x_t"):

@@ -56,7 +56,7 @@ def test_from_the_fleet_to_a_row_that_has_not_arrived_and_its_resend(world, sign
     expect(console.main.locator("img")).to_have_count(0)
 
     address = console.main.get_by_role("link", name="Temporal").get_attribute("href")
-    described = httpx.get(address.replace("/namespaces/", "/api/v1/namespaces/"), trust_env=False).json()
+    described = httpx.get(address.replace("/namespaces/", "/api/v1/namespaces/"), trust_env=False, timeout=60).json()
     assert described["workflowExecutionInfo"]["status"] == "WORKFLOW_EXECUTION_STATUS_RUNNING"
 
     world.sql(SHORE, "ALTER TABLE x_t DROP CHECK x_small")

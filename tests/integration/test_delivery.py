@@ -282,7 +282,7 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
         for _ in range(3):
             with pytest.raises(sqlite3.IntegrityError):
                 await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-            memories.append(dict(vars(intake)))
+            memories.append(repr(vars(intake)))
             assert (ship.state.get(Cursor), world.outbox_parts()) == (cursor, 0)
         assert memories[0] == memories[2]
         ship.allow_commits()

@@ -9,7 +9,7 @@ from hawser.core.protocol import Identity, Known
 from hawser.store import commands
 from hawser.store.assignments import Plans
 from hawser.store.database import Database, Session
-from tests.integration.test_nodes import client
+from tests.integration.calling import client
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 PLAIN = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT)"

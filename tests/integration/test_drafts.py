@@ -77,8 +77,5 @@ def test_both_is_drafted_only_when_asked_and_an_unknown_table_is_named(world):
     text = world.hawser("rules", "draft", "x_orders", "--direction", "BOTH", "--node", SHIP)
     (world.folder / "rules.yaml").write_text(text)
     world.hawser("rules", "apply", world.folder / "rules.yaml", "--publish", "--wait")
-    assert {flow["direction"] for flow in (world.flow("x_orders", direction=way) for way in ("up", "down"))} == {
-        "up",
-        "down",
-    }
+    assert [world.flow("x_orders", direction=way)["state"] for way in ("up", "down")] == ["active"] * 2
     assert world.named('mean "fleet.x_orders"') in world.hawser("rules", "draft", "fleet.x_order", status=2)

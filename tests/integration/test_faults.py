@@ -99,7 +99,7 @@ def test_a_link_that_keeps_dropping_still_makes_progress(world):
     world.sync(TABLE)
     world.count_effects()
     world.fleet.link(SHIP, up=False, rate=32 << 10, rtt=0.1)
-    world.fill("x_t", "n, 0, RANDOM_BYTES(100)", 1500)
+    world.fill("x_t", "n, 0, RANDOM_BYTES(100)", 2000)
     cuts = 0
     while not world.read("SELECT 1 FROM x_t LIMIT 1"):
         sent = world.fleet.link(SHIP, up=True).bytes_up
@@ -108,11 +108,11 @@ def test_a_link_that_keeps_dropping_still_makes_progress(world):
         cuts += 1
         assert cuts < 30
     # The transaction crossed in pieces, and still appeared whole.
-    assert world.read("SELECT COUNT(*) FROM x_t") == [(1500,)]
+    assert world.read("SELECT COUNT(*) FROM x_t") == [(2000,)]
     assert cuts > 2
     world.fleet.link(SHIP, up=True, rate=None)
     world.assert_equal()
-    assert len(world.effects()) == 1500
+    assert len(world.effects()) == 2000
 
 
 def test_sync_goes_on_without_the_api(world):

@@ -210,6 +210,7 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
     await_health("shore", "shore-gateway", "shore-api", "shore-worker")
     assert "up to date" in shore.compose("exec", "-T", "api", "hawser", "shore", "init")
     assert "The shore refused" in script("enroll", "0" * 32, status=1)
+    assert not any(line.startswith("client") for line in script("status", status=1).splitlines())
     assert "Enrolled as ship-1" in script("enroll", world.json("nodes", "add", SHIP)["code"])
     eventually(lambda: world.node()["online"])
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, name VARCHAR(20) CHARACTER SET gbk)", **BOTH)

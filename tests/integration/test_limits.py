@@ -8,10 +8,9 @@ from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
-import pytest
 
 from tests.bombs import BATCHES
-from tests.integration.test_nodes import client, enrolment
+from tests.integration.calling import client
 from tests.integration.world import eventually
 
 
@@ -24,14 +23,6 @@ def capped(world, role):
         yield
     finally:
         process.rlimit(psutil.RLIMIT_AS, unlimited)
-
-
-@pytest.fixture
-def token(world):
-    request = enrolment(world.json("nodes", "add", "x_node")["code"])
-    client(world, "gateway").post("/enroll", json=request).raise_for_status()
-    yield request["token"]
-    world.hawser("nodes", "revoke", "x_node")
 
 
 @contextmanager

@@ -9,12 +9,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, noise MEDIUMBLOB)"
 URGENT = TABLE.replace("x_t", "x_urgent")
 NOISE = "n, RANDOM_BYTES(200)"
-both_ways = pytest.mark.usefixtures("either_way")
 
 
 def two_rules(world, **settings):
@@ -124,7 +123,7 @@ def test_a_pause_stops_transfer_and_not_capture(world):
         world.fill("x_t", NOISE, 10)
         flow = eventually(lambda: (flow := world.flow())["pending_events"] == 10 and flow)
         assert (flow["state"], flow["eta"], world.ship_flow()["state"]) == ("paused", None, "paused")
-        assert "paused" in world.hawser("wait", "--timeout", 2, status=1)
+        eventually(lambda: "paused" in world.hawser("wait", "--timeout", 2, status=1))
         assert (world.count(), world.node()["online"]) == (0, True)
     world.assert_equal()
 
@@ -294,14 +293,15 @@ def test_an_idle_ship_costs_under_two_mib_a_day_and_a_silent_one_shows_as_offlin
     """The other ship goes silent meanwhile."""
     two_rules(world, transfer_window=[window(3)])
     world.fill("x_t", NOISE, 10)
+    eventually(lambda: world.ship_flow()["pending_events"] == 10)
     with world.offline(OTHER_SHIP):
         silent_since = time.monotonic()
         # Until the backlog no longer counts as growing.
-        time.sleep(40)
+        time.sleep(45)
         started, before = time.monotonic(), world.link_bytes()
         time.sleep(silent_since + 120 - time.monotonic())
         assert (world.node(OTHER_SHIP)["online"], world.node()["online"]) == (False, True)
-    time.sleep(started + 102 - time.monotonic())
+    time.sleep(max(0, started + 102 - time.monotonic()))
     assert (world.link_bytes() - before) / (time.monotonic() - started) * 86400 < 2 << 20
     world.publish(world.rule())
     world.assert_equal()

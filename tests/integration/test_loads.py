@@ -7,12 +7,11 @@ import pytest
 
 from tests.integration.columns import FAMILIES, KEYS
 from tests.integration.test_values import LAX
-from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT NOT NULL, note VARCHAR(200))"
 ROW = "n * 2, 0, CONCAT(SHA2(n, 256), MD5(n))"
 LOAD = {"initial_load": None}
-both_ways = pytest.mark.usefixtures("either_way")
 
 
 def churn(rows, seed=1):

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import ssl
 
 import httpx
 import pytest
@@ -10,38 +9,13 @@ import pytest
 from hawser import __version__
 from hawser.core import wire
 from hawser.core.changes import Batch, Change, Operation
-from hawser.core.protocol import PREFIX
-from hawser.settings import ShipSettings
-from ship_agent.facts import Credentials
-from ship_agent.state import State
+from tests.integration.calling import client, enrolment, token_of
 from tests.integration.world import SHIP, eventually
 
 
-def client(world, role, token=None):
-    return httpx.Client(
-        base_url=world.layout.url(f"shore/{role}") + (PREFIX if role == "gateway" else ""),
-        verify=ssl.create_default_context(cafile=world.layout.ca_file),
-        headers={"authorization": f"Bearer {token}"} if token else {},
-        trust_env=False,
-        timeout=60,
-    )
-
-
-def token_of(world):
-    return State(ShipSettings.load(world.layout.config(SHIP)).state_dir).get(Credentials).token
-
-
-def enrolment(code, state="state"):
-    return {"code": code, "token": secrets.token_urlsafe(32), "state_id": state, "client_version": "0"}
-
-
 @pytest.fixture
-def stranger(world):
-    """A node that speaks the protocol by hand."""
-    request = enrolment(world.json("nodes", "add", "x_node")["code"])
-    client(world, "gateway").post("/enroll", json=request).raise_for_status()
-    yield client(world, "gateway", request["token"])
-    world.hawser("nodes", "revoke", "x_node")
+def stranger(world, token):
+    return client(world, "gateway", token)
 
 
 def insert(seq, assignment, key, values, columns=None):

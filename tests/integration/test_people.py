@@ -10,7 +10,7 @@ import cli.client
 from bench.seeding import Scale, rule_name, seed
 from hawser.core.people import Role
 from sandbox.process import environment
-from tests.integration.test_nodes import client, token_of
+from tests.integration.calling import client, token_of
 from tests.integration.world import eventually
 
 CONSOLE = {"x-hawser-console": "1"}

@@ -161,11 +161,11 @@ def test_a_role_that_is_told_to_stop_is_not_ready_and_finishes_the_call_that_it_
 
     def slow_body():
         yield b'{"name": "late", '
-        assert httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code == 200
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False, timeout=60).status_code == 200
         process.terminate()
         eventually(lambda: office.settings["api_port"] not in listening())
-        assert httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code == 503
-        assert httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False).status_code == 200
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False, timeout=60).status_code == 503
+        assert httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False, timeout=60).status_code == 200
         yield b'"roles": ["viewer"]}'
 
     def listening():

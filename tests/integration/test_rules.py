@@ -381,7 +381,7 @@ def test_a_database_that_is_not_captured_is_refused(world):
     ddl = "CREATE DATABASE x_db; CREATE TABLE x_db.t (id INT PRIMARY KEY); GRANT SELECT ON x_db.* TO hawser"
     for site in (SHIP, SHORE):
         world.sql(site, ddl, user="root")
-    assert "database.include.list" in world.publish(world.rule(columns=["id"]) | {"table": "x_db.t"}, status=2)
+    assert "HAWSER_DATABASES" in world.publish(world.rule(columns=["id"]) | {"table": "x_db.t"}, status=2)
 
 
 async def test_hawsers_own_account_cannot_rewrite_a_version(world):

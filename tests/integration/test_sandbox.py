@@ -15,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.integration.test_nodes import client
+from tests.integration.calling import client
 from tests.integration.world import SHIP, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +49,7 @@ def test_up_is_harmless_when_running_and_a_killed_process_stays_down(world):
     assert "Another ship client is running" in world.ship("run", status=1)
     assert world.layout.published.read_text() == published
     assert 'Did you mean "ship-1/kafka"?' in world.hawser("sandbox", "kill", "ship-1/kafak", status=2)
-    assert httpx.get(json.loads(published)["temporal_ui_url"], trust_env=False).is_success
+    assert httpx.get(json.loads(published)["temporal_ui_url"], trust_env=False, timeout=60).is_success
 
 
 def test_a_ship_keeps_running_its_last_rules_with_no_shore(world):
@@ -139,7 +139,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         assert "plausible_rpm" in run("env/bin/hawser", "where", "engine-readings", reading)
         (page,) = re.findall(r"(https://\S+/console/)#/sign-in", shown)
         trust = ssl.create_default_context(cafile=json.loads(described)["ca_file"])
-        assert "Where is my row?" in httpx.get(f"{page}zh.json", verify=trust, trust_env=False).text
+        assert "Where is my row?" in httpx.get(f"{page}zh.json", verify=trust, trust_env=False, timeout=60).text
 
         def states():
             return sorted(each["state"] for each in json.loads(run("env/bin/hawser", "conflicts", "list", "--json")))

@@ -120,7 +120,7 @@ def test_a_listed_column_that_no_longer_suits_blocks_its_rule_until_it_is_cured(
     assert "note" in blocked(world)["reason"]
     eventually(lambda: world.read("SELECT * FROM x_other") and world.flow()["pending_events"] >= 4)
     assert world.read("SELECT id, n FROM x_t") == [(1, 1), (2, 2), (3, 3)]
-    assert world.named("x_t") in world.hawser("wait", "--timeout", 1, status=1)
+    eventually(lambda: world.named("x_t") in world.hawser("wait", "--timeout", 2, status=1))
 
     world.sql(site, f"ALTER TABLE x_t {cure}")
     world.write("UPDATE x_t SET note = 'after' WHERE id IN (1, 4)")

@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from hawser.core.sensitive import MASK
 from hawser.core.wire import decode
+from tests.integration.calling import client
 from tests.integration.listener import listening
-from tests.integration.test_nodes import client
 from tests.integration.world import BOTH, SHIP, SHORE, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, note VARCHAR(99), passport_no VARCHAR(99), pay VARCHAR(99))"

@@ -1,5 +1,8 @@
 """Values arrive byte for byte. An update or a delete also shows that both ends compute one baseline."""
 
+from contextlib import suppress
+
+import pymysql
 import pytest
 
 from tests.integration.columns import FAMILIES, KEYS
@@ -227,7 +230,9 @@ def test_the_servers_own_time_zones_and_modes_do_not_matter(world):
         for (identifier,) in world.sql(
             world.target, "SELECT id FROM information_schema.processlist WHERE user = 'hawser'", user="root"
         ):
-            world.sql(world.target, f"KILL {identifier}", user="root")
+            # An idle one may have timed out meanwhile.
+            with suppress(pymysql.OperationalError):
+                world.sql(world.target, f"KILL {identifier}", user="root")
         world.write(r"INSERT INTO x_t VALUES (1, NOW(6), NOW(), 'a\\''\"'); UPDATE x_t SET id = 2")
         world.wait()
     finally:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.integration.test_loads import ROW, TABLE, both_ways, churn
-from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.test_loads import ROW, TABLE, churn
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 DRIFT = (
     "DELETE FROM x_t WHERE id = 10; UPDATE x_t SET note = 'odd' WHERE id = 4000; INSERT INTO x_t VALUES (7001, 0, '')"
@@ -87,7 +87,7 @@ def test_a_two_way_repair_needs_from_and_leaves_open_conflicts_alone(world):
 def test_a_write_to_the_target_after_it_was_compared_is_not_overwritten(world):
     seed(world, 10)
     world.read("UPDATE x_t SET note = 'drift' WHERE id = 2")
-    world.fleet.link(SHIP, rtt=2)
+    world.fleet.link(SHIP, rtt=6)
     world.hawser("verify", "x_t", "--repair", "--timeout", 0, status=1)
     eventually(lambda: world.loads("--all")[-1]["different"])
     world.fleet.link(SHIP, up=False)

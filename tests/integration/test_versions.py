@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.integration.test_loads import both_ways
-from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, kind INT, note VARCHAR(20), extra VARCHAR(20))"
 ROWS = "INSERT INTO x_t VALUES (1, 1, 'a', 'A'), (2, 2, 'b', 'B'), (3, 3, 'c', 'C')"

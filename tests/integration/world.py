@@ -9,14 +9,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
-import asyncpg
 import pymysql
+import pytest
 import yaml
 from click.testing import CliRunner
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
+from bench.office import ask_postgres
 from bench.office import run as _run
+from bench.stage import queue_bounds
 from cli.main import main
 from hawser.core.governance import NodeSettings
 from hawser.site import kafka
@@ -28,6 +30,7 @@ from ship_agent.state import State
 SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
 KINDS = ("missing", "extra", "different")
 BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
+both_ways = pytest.mark.usefixtures("either_way")
 
 
 def eventually(probe, seconds=90):
@@ -69,7 +72,7 @@ class World:
         return self._invoke(main, arguments, status, env).output
 
     def json(self, *arguments, status=0):
-        return json.loads(self._invoke(main, (*arguments, "--json"), status).stdout)
+        return json.loads(self._invoke(main, (*arguments, "--json"), status).stdout or "null")
 
     def ship(self, *arguments, config=None, status=0):
         return self._invoke(ship_main, (*arguments, "--config", config or self.layout.config(SHIP)), status).output
@@ -361,14 +364,7 @@ class World:
         )
 
     def postgres(self, sql, *arguments):
-        async def ask():
-            connection = await asyncpg.connect(self.layout.description()["postgres_dsn"])
-            try:
-                return [tuple(row) for row in await connection.fetch(sql, *arguments)]
-            finally:
-                await connection.close()
-
-        return _run(ask())
+        return ask_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
 
     def age(self, node, days):
         """Moves the shore's memory of the last heartbeat into the past."""
@@ -376,11 +372,7 @@ class World:
         self.postgres(f"UPDATE nodes SET last_seen = {then}, reported_at = {then} WHERE id = $1", node, days)
 
     def queue_bounds(self, site=SHIP):
-        async def ask():
-            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site}/kafka')}") as queue:
-                return await queue.bounds()
-
-        return _run(ask())
+        return _run(queue_bounds(self.layout, site))
 
     def queue_text(self, site=SHIP):
         """What its Kafka still holds. On disk that is compressed."""

@@ -1,0 +1,30 @@
+"""Calls the gateway and the API by hand."""
+
+import secrets
+import ssl
+
+import httpx
+
+from hawser.core.protocol import PREFIX
+from hawser.settings import ShipSettings
+from ship_agent.facts import Credentials
+from ship_agent.state import State
+from tests.integration.world import SHIP
+
+
+def client(world, role, token=None):
+    return httpx.Client(
+        base_url=world.layout.url(f"shore/{role}") + (PREFIX if role == "gateway" else ""),
+        verify=ssl.create_default_context(cafile=world.layout.ca_file),
+        headers={"authorization": f"Bearer {token}"} if token else {},
+        trust_env=False,
+        timeout=60,
+    )
+
+
+def token_of(world):
+    return State(ShipSettings.load(world.layout.config(SHIP)).state_dir).get(Credentials).token
+
+
+def enrolment(code, state="state"):
+    return {"code": code, "token": secrets.token_urlsafe(32), "state_id": state, "client_version": "0"}
