@@ -23,6 +23,7 @@ _MAX_TYPED_VALUES = 1_000_000
 _MAX_NUMBER = 2**62
 _MAX_PLACES = 18
 _MAX_FIXED_BYTES = 32
+_UUID_CHARS = 36
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
@@ -83,7 +84,7 @@ def _unpack_fixed(count: int, joined: bytes) -> list[bytes]:
 
 
 def _pack_uuids(values: Sequence[str]) -> Packed:
-    require(set(map(len, values)) == {36})
+    require(set(map(len, values)) == {_UUID_CHARS})
     return len(values), bytes.fromhex("".join(values).replace("-", ""))
 
 
@@ -147,10 +148,15 @@ _PACKERS: dict[type, dict[_Form, Callable[[Any], Packed]]] = {
 }
 
 
+def _is_long(value: Value) -> bool:
+    """Too long for any form."""
+    return isinstance(value, str | bytes) and len(value) > _UUID_CHARS
+
+
 def _pack(column: Sequence[Value]) -> Packed | None:
     present = [each for each in column if each is not None]
     types = set(map(type, present))
-    if len(types) != 1 or len(plain := msgpack.packb(present)) < _WORTH_BYTES:
+    if len(types) != 1 or _is_long(present[0]) or len(plain := msgpack.packb(present)) < _WORTH_BYTES:
         return None
     for form, packer in _PACKERS[types.pop()].items():
         with suppress(ValueError, TypeError, ArithmeticError):
@@ -168,6 +174,15 @@ def pack(columns: Iterable[Sequence[Value]]) -> Iterator[Packed]:
         typed = _pack(column) if len(column) <= left else None
         left -= len(column) if typed else 0
         yield typed or (_PLAIN, column)
+
+
+def pieces(packed: Packed) -> Iterable[bytes]:
+    """Its MessagePack. Long values come one by one, so that no copy of them all is made."""
+    if packed[0] != _PLAIN or not _is_long(next(filter(None, packed[1]), None)):
+        return [msgpack.packb(packed)]
+    packer = msgpack.Packer()
+    start = packer.pack_array_header(2) + packer.pack(_PLAIN) + packer.pack_array_header(len(packed[1]))
+    return chain([start], map(packer.pack, packed[1]))
 
 
 def unpack(packed: Iterable[Packed], max_length: int) -> Iterator[Sequence[Any]]:

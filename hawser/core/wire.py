@@ -1,7 +1,7 @@
 """A batch as bytes: "HW", the format version, the codec, then compressed MessagePack: a head, and columns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -64,21 +64,25 @@ def encode(batch: Batch, compression: Compression = "zstd") -> bytes:
     ]
     abouts = [change.about for change in changes if change.operation > Operation.DELETE]
     head = batch.epoch, batch.after, batch.overtaken, list(shapes), list(keys), list(values), abouts
-    packed = [head, *columns.pack((*origins, *keys.values(), *values.values()))]
-    parts = [msgpack.Packer().pack_array_header(len(packed)), *map(msgpack.packb, packed)]
-    body = _in_blocks(parts) if compression == "zstd" else compress(b"".join(parts), compression)
-    return bytes((*b"HW", FORMAT, _CODECS.index(compression))) + body
+    packed = list(columns.pack((*origins, *keys.values(), *values.values())))
+    start = bytes((*b"HW", FORMAT, _CODECS.index(compression)))
+    if compression != "zstd":
+        return start + compress(msgpack.packb([head, *packed]), compression)
+    return b"".join([start, *_in_blocks(head, packed)])
 
 
-def _in_blocks(parts: Sequence[bytes]) -> bytes:
+def _in_blocks(head: tuple[object, ...], packed: Sequence[columns.Packed]) -> Iterator[bytes]:
     """zstd has one code table for a block, so a long column gets a block to itself."""
-    stream, blocks = zstandard.ZstdCompressor(_ZSTD_LEVEL).compressobj(sum(map(len, parts))), []
-    for part in parts:
-        if len(part) >= _BLOCK_BYTES:
-            blocks += [stream.flush(_END_BLOCK), stream.compress(part), stream.flush(_END_BLOCK)]
-        else:
-            blocks.append(stream.compress(part))
-    return b"".join([*blocks, stream.flush()])
+    start = msgpack.Packer().pack_array_header(1 + len(packed)) + msgpack.packb(head)
+    sizes = [sum(map(len, columns.pieces(column))) for column in packed]
+    stream = zstandard.ZstdCompressor(_ZSTD_LEVEL).compressobj(len(start) + sum(sizes))
+    for size, pieces in ((len(start), [start]), *zip(sizes, map(columns.pieces, packed), strict=True)):
+        if size >= _BLOCK_BYTES:
+            yield stream.flush(_END_BLOCK)
+        yield from map(stream.compress, pieces)
+        if size >= _BLOCK_BYTES:
+            yield stream.flush(_END_BLOCK)
+    yield stream.flush()
 
 
 def compress(body: bytes, compression: Compression) -> bytes:

@@ -57,3 +57,11 @@ def test_a_damaged_batch_is_refused_or_still_well_formed(batch, place, noise, cu
 def test_a_batch_that_unpacks_past_the_limit_is_refused(codec, compress):
     with pytest.raises(wire.BadBatchError, match="more than 32 MiB"):
         wire.decode(b"HW\x01" + bytes([codec]) + compress(bytes(100 << 20)))
+
+
+def test_a_column_of_long_values_survives_the_wire():
+    values = [None, "长" * 40_000, "short", b"\0" * 40, 7]
+    changes = [
+        Change(seq, 1, 0, (seq,), (1,), (it,), None, (1, seq, 0), 0, None, None) for seq, it in enumerate(values, 1)
+    ]
+    assert wire.decode(wire.encode(Batch(1, changes))).changes == changes
