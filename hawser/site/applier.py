@@ -63,7 +63,9 @@ class Applier:
                 return last
             attempt = _Attempt(mysql, Shapes(mysql, self._end, self._shapes), load, past, held, load.waiting)
             try:
-                await attempt.run()
+                if not await attempt.run():
+                    await mysql.rows("ROLLBACK")
+                    continue
             except _HoldError as error:
                 await mysql.rows("ROLLBACK")
                 held[error.rule] = error.hold
@@ -113,7 +115,8 @@ class _Attempt:
     notes: dict[int, Note] = field(default_factory=dict)
     _judges: dict[int, Judge] = field(default_factory=dict)
 
-    async def run(self) -> None:
+    async def run(self) -> bool:
+        """False if it must be made again."""
         works, reads = [], {}
         for change in self._not_held():
             try:
@@ -130,8 +133,9 @@ class _Attempt:
             await self._read(source, change)
         keyed = [(target.plan, change) for target, change in works if change.operation != Operation.CHUNK]
         memory = Memory(self.mysql, self.past, self.shapes.end, await self.past.loading() if works else (), keyed)
-        await self._lock_and_catch_up([work for work in works if _rests_on_seen(work, memory)])
-        await memory.recall()
+        resting = [work for work in works if _rests_on_seen(work, memory)]
+        all_locked = await self._lock_all(resting)
+        await self._catch_up(resting, memory)
         for is_chunk, run in groupby(works, lambda work: work.change.operation == Operation.CHUNK):
             if is_chunk:
                 for work in run:
@@ -139,6 +143,12 @@ class _Attempt:
             else:
                 for group in self._sets(run):
                     await self._apply(group, memory)
+        if all_locked:
+            return True
+        # Until its insert, a missing row had no lock. The application may have inserted and deleted it meanwhile.
+        clear = [work for work in resting if not memory.contested(work.target.plan, work.change)]
+        await self._catch_up(clear, memory)
+        return not any(memory.contested(target.plan, change) for target, change in clear)
 
     def _not_held(self) -> list[Change]:
         waiting = {item.rule: item for item in self.waiting}
@@ -194,27 +204,35 @@ class _Attempt:
                 raise self._blocked(change, error) from None
             return Note(Fate.REJECTED, error.row_fault)
 
-    async def _lock_and_catch_up(self, works: Sequence[Work]) -> None:
+    async def _catch_up(self, works: Sequence[Work], memory: Memory) -> None:
         """With their rows locked and intake caught up, no write to them can be unknown."""
-        for target, run in groupby(works, lambda work: work.target):
-            changes = [work.change for work in run]
-            for start in range(0, len(changes), _SET_SIZE):
-                await self._lock(target, changes[start : start + _SET_SIZE])
         try:
             if works:
                 await self.past.catch_up()
         except HawserError as error:
             raise self._blocked(works[0].change, error) from None
+        await memory.recall()
 
-    async def _lock(self, target: Target, changes: Sequence[Change]) -> None:
+    async def _lock_all(self, works: Sequence[Work]) -> bool:
+        """Gives whether each has a row."""
+        found = []
+        for target, run in groupby(works, lambda work: work.target):
+            changes = [work.change for work in run]
+            for start in range(0, len(changes), _SET_SIZE):
+                found.append(await self._lock(target, changes[start : start + _SET_SIZE]))
+        return all(found)
+
+    async def _lock(self, target: Target, changes: Sequence[Change]) -> bool:
         """A faulty key has no row to lock."""
+        keys = list(dict.fromkeys(change.key for change in changes))
         try:
-            await target.lock(self.mysql, [change.key for change in changes])
+            return len(await target.lock(self.mysql, keys)) == len(keys)
         except (RowFaultError, HawserError) as error:
             if isinstance(error, HawserError) and not (isinstance(error, MySQLError) and error.row_fault):
                 raise self._blocked(changes[0], error) from None
             for change in changes if len(changes) > 1 else ():
                 await self._lock(target, [change])
+            return False
 
     def _sets(self, works: Iterable[Work]) -> Iterator[list[Work]]:
         """A set ends where a row that was read ahead could have changed unseen."""

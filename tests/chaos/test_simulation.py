@@ -7,7 +7,7 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.simulation.seeds import simulator
 
-SEEDS = [*range(40), 486]
+SEEDS = [*range(40), 410, 486]
 """In the last, the shore leaves a rule version during a load, and returns to it."""
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
