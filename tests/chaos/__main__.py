@@ -1,9 +1,10 @@
 """./dev chaos"""
 
+import shutil
 import signal
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import click
 
@@ -24,6 +25,12 @@ def _judge(name, history):
     return bool(broken)
 
 
+def _run(world, seed):
+    if not (broken := _judge(f"Seed {seed}", weather(world, seed))):
+        world.restore()
+    return broken
+
+
 @click.command()
 @click.option("--runs", default=20, show_default=True)
 @click.option("--first", default=0, show_default=True, help="The seed of the first run.")
@@ -31,21 +38,19 @@ def _judge(name, history):
 def main(runs, first, minutes):
     """Kill, freeze and cut off real servers under writes, and check the promises. Exits with 1 if one is broken."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    failed = False
-    with TemporaryDirectory(prefix="hawser-chaos-") as name:
-        fleet = Fleet(folder := Path(name))
-        try:
-            fleet.up(ships=2)
-            if minutes:
-                history, sizes = soak(World(fleet, folder), minutes)
-                rows = [(size, *peaks, "GROWS" if grows else "") for size, (peaks, grows) in sizes.items()]
-                print_table(("PEAK OF", "FIRST THIRD", "SECOND", "LAST", ""), rows)
-                failed = _judge("The soak", history) or any(grows for _, grows in sizes.values())
-            for seed in () if minutes else range(first, first + runs):
-                failed |= _judge(f"Seed {seed}", weather(world := World(fleet, folder), seed))
-                world.restore()
-        finally:
-            fleet.down(wipe=True)
+    fleet, failed = Fleet(folder := Path(mkdtemp(prefix="hawser-chaos-"))), True
+    try:
+        fleet.up(ships=2)
+        if minutes:
+            history, sizes = soak(World(fleet, folder), minutes)
+            rows = [(size, *peaks, "GROWS" if grows else "") for size, (peaks, grows) in sizes.items()]
+            print_table(("PEAK OF", "FIRST THIRD", "SECOND", "LAST", ""), rows)
+            failed = _judge("The soak", history) or any(grows for _, grows in sizes.values())
+        else:
+            failed = any(_run(World(fleet, folder), seed) for seed in range(first, first + runs))
+    finally:
+        fleet.down(wipe=False)
+        click.echo(f"The logs and the data stay in {folder}.") if failed else shutil.rmtree(folder)
     sys.exit(1 if failed else 0)
 
 
