@@ -101,8 +101,6 @@ class Emitting:
                     self._read_all = records[-1].offset + 1 >= queue.end
                     if not cursor.pulse:
                         self._rules_due.set()
-                else:
-                    await queue.bounds()
                 self._troubles.pop("intake", None)
 
     async def _read(self) -> None:
@@ -127,7 +125,7 @@ class Emitting:
     async def _watch(self) -> None:
         # Pulses show that the capture works. Only their absence is a reason to ask it.
         if self._silent_seconds() > 2 * PULSE_SECONDS:
-            await self._connect.revive(self._pool)
+            await self._connect.revive(self._pool, self._silent_seconds())
         self._troubles.pop("capture", None)
         await asyncio.sleep(PULSE_SECONDS)
 

@@ -16,7 +16,7 @@ from hawser.core.wire import BadBatchError
 from hawser.logs import describe
 from hawser.settings import ShipSettings
 from hawser.site import kafka
-from hawser.site.connect import Connect
+from hawser.site.connect import CaptureFailedError, Connect
 from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import CaptureGapError
@@ -114,7 +114,8 @@ class ShipClient:
     def _failed(self, name: str, error: Exception) -> None:
         failures = self._failures[name] = self._failures.get(name, 0) + 1
         # A copy, since the error itself holds the failed batch through its traceback.
-        self._errors[name] = (type(error) if isinstance(error, _BLOCKING) else HawserError)(describe(error))
+        kind = type(error) if isinstance(error, (*_BLOCKING, CaptureFailedError)) else HawserError
+        self._errors[name] = kind(describe(error))
         if isinstance(error, LinkError | BadBatchError):
             self._health.retries += 1
             self._health.link_error = self._health.last_error = str(error)
@@ -155,8 +156,6 @@ class ShipClient:
                     self._on_intake(before, self._state.get(Cursor))
                     # Reading ahead never waits, so the other loops need their turn.
                     await asyncio.sleep(0)
-                else:
-                    await queue.bounds()
                 self._worked("intake")
 
     def _on_intake(self, before: Cursor, after: Cursor) -> None:
@@ -212,8 +211,10 @@ class ShipClient:
         while True:
             # Pulses show that the capture works. Only their absence is a reason to ask it.
             if self._silent_seconds() > 2 * PULSE_SECONDS:
-                await self._connect.revive(self._pool)
-            if self._silent_seconds() <= 2 * PULSE_SECONDS:
+                await self._connect.revive(self._pool, self._silent_seconds())
+            # After a failure, RUNNING may only be the start of the next.
+            has_failed = isinstance(self._errors.get("capture"), CaptureFailedError)
+            if self._silent_seconds() <= 2 * PULSE_SECONDS or not has_failed:
                 self._worked("capture")
             await self._clock.sleep(PULSE_SECONDS)
 

@@ -1,6 +1,7 @@
 """Asks Kafka Connect how the capture is doing."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -11,6 +12,9 @@ import httpx
 from hawser.core.errors import HawserError
 from hawser.site.mysql import MySQLPool
 
+log = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 60
+_DAY_SECONDS = 86_400
 # A failure's trace can quote a row, so it is recognised rather than repeated.
 _CAUSES = {
     "OutOfMemoryError": "a row is too large for its memory. Raise that, or its -Xmx, and start it again",
@@ -24,9 +28,14 @@ _CAUSES = {
 }
 
 
+class CaptureFailedError(HawserError):
+    pass
+
+
 class Connect:
     def __init__(self, url: str) -> None:
         self._url, self._revived_for = url, -float("inf")
+        self._restarts: list[float] = []
 
     async def _call(self, method: str, path: str) -> Any:
         try:
@@ -34,6 +43,8 @@ class Connect:
             async with httpx.AsyncClient(trust_env=False, verify=self._url.startswith("https")) as client:
                 response = await client.request(method, f"{self._url}/connectors/hawser/{path}")
                 return response.raise_for_status().json() if response.content else None
+        except httpx.HTTPStatusError as error:
+            raise HawserError(f"The capture at {self._url} answers with status {error.response.status_code}") from None
         except httpx.HTTPError as error:
             raise HawserError(f"The capture at {self._url} does not answer ({type(error).__name__})") from None
 
@@ -48,18 +59,24 @@ class Connect:
                 return f"The capture has stopped: {next(known, 'see its log')}."
         return None
 
-    async def revive(self, pool: MySQLPool) -> None:
+    async def revive(self, pool: MySQLPool, silent_seconds: float = 0) -> None:
         """For a capture that has fallen silent. Raises if it had failed."""
         if failure := await self.failure():
             await self._call("POST", "restart?includeTasks=true&onlyFailed=true")
-            raise HawserError(failure)
+            raise CaptureFailedError(failure)
         async with pool.connection() as mysql:
             uptime = int((await mysql.texts("SHOW GLOBAL STATUS LIKE 'Uptime'"))[0][1])
         # By itself it takes a minute to notice that MySQL has restarted. Once is enough: it may have much to skip.
-        started_at = asyncio.get_running_loop().time() - uptime
+        started_at = (now := asyncio.get_running_loop().time()) - uptime
+        self._restarts = [at for at in self._restarts if now - at < _DAY_SECONDS]
         if uptime < 60 and abs(started_at - self._revived_for) > 2:
             await self._call("POST", "restart?includeTasks=true")
             self._revived_for = started_at
+        # RUNNING does not mean that it reads. The wait doubles, so that a long skip gets to its end.
+        elif silent_seconds >= _PATIENCE_SECONDS << len(self._restarts):
+            log.warning("restarting the capture, which has been silent for %d s", silent_seconds)
+            await self._call("POST", "restart?includeTasks=true")
+            self._restarts.append(now)
 
     async def start_afresh(self) -> None:
         """At the binlog's end, with the tables as they are now."""

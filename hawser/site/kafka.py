@@ -1,5 +1,6 @@
 """A site's queue of captured records: one Kafka partition."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
@@ -13,6 +14,7 @@ from hawser.core.errors import HawserError
 
 TOPIC = "hawser-changes"
 _PARTITION = TopicPartition(TOPIC, 0)
+_REQUEST_SECONDS = 10
 _READ_BYTES = 2 << 20
 _LARGE_RECORD_BYTES = 64 << 10
 
@@ -32,6 +34,7 @@ class Queue:
         self._consumer = consumer
         self._next: int | None = None
         self._piece = 1
+        self._due_since: float | None = None
 
     @property
     def end(self) -> int:
@@ -71,7 +74,19 @@ class Queue:
         except OffsetOutOfRangeError:
             raise QueueGapError(f"Kafka no longer holds offset {offset}, which has not been read.") from None
         self._next = offset
+        if records:
+            self._due_since = None
+        else:
+            await self._require_nothing_due(offset)
         return records
+
+    async def _require_nothing_due(self, offset: int) -> None:
+        """aiokafka reads nothing, and says nothing, if Kafka is down or its own fetching task has ended."""
+        _, end = await self.bounds()
+        now = asyncio.get_running_loop().time()
+        self._due_since = (self._due_since or now) if offset < end else None
+        if self._due_since and now - self._due_since >= _REQUEST_SECONDS:
+            raise HawserError(f"Kafka holds offset {offset}, and has not handed it over.")
 
 
 @asynccontextmanager
@@ -83,7 +98,7 @@ async def open_queue(address: str) -> AsyncIterator[Queue]:
         auto_offset_reset="none",
         max_partition_fetch_bytes=512 << 10,
         fetch_max_wait_ms=2000,
-        request_timeout_ms=10_000,
+        request_timeout_ms=_REQUEST_SECONDS * 1000,
     )
     try:
         await consumer.start()
@@ -99,7 +114,7 @@ async def open_queue(address: str) -> AsyncIterator[Queue]:
 
 @asynccontextmanager
 async def _admin(address: str) -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=10_000)
+    admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=_REQUEST_SECONDS * 1000)
     try:
         await admin.start()
         yield admin
