@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from contextlib import AbstractContextManager, aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, closing, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -60,9 +60,13 @@ def _is_running(settings: ShipSettings) -> bool:
     return True
 
 
+def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> State:
+    return click.get_current_context().with_resource(closing(State(settings.state_dir, create, migrate)))
+
+
 def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
     """Only to look, by default: a container's health check also runs during a release's trial."""
-    state = State(settings.state_dir, migrate=migrate)
+    state = _open(settings, migrate=migrate)
     if not state.get(Credentials).token:
         raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE. If it was, see docs/recovery.md.")
     return state
@@ -77,7 +81,7 @@ def enroll(code: str, config: Path | None, as_json: bool) -> None:
     settings = ShipSettings.load(config)
 
     async def enrol() -> Identity:
-        async with aclosing(Link(settings, State(settings.state_dir, create=True))) as link:
+        async with aclosing(Link(settings, _open(settings, create=True))) as link:
             return await link.enrol(code)
 
     identity = asyncio.run(enrol())
@@ -122,11 +126,11 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 
     with _alone(settings):
         try:
-            (state := State(settings.state_dir, create=True)).check()
+            (state := _open(settings, create=True)).check()
         except CorruptStateError:
             for file in list(settings.state_dir.glob("state.sqlite*")):
                 file.replace(file.with_name(f"corrupt-{file.name}"))
-            state = State(settings.state_dir, create=True)
+            state = _open(settings, create=True)
         identity = asyncio.run(start_epoch(state))
     said = f"This ship is {identity.node}, in epoch {identity.epoch}. Next: hawser-ship run"
     print_json(identity) if as_json else click.echo(said)

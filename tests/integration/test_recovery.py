@@ -1,9 +1,10 @@
 """Disasters: Hawser notices each, and the runbook in docs/recovery.md mends it."""
 
 import shutil
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
@@ -11,7 +12,6 @@ import trustme
 
 from sandbox.process import environment
 from sandbox.servers import HAWSER_SHIP
-from ship_agent.state import State
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 pytestmark = pytest.mark.long
@@ -170,8 +170,9 @@ def test_the_ships_state_is(world, damage):
         insert(world, VICTIM, 2)
         insert(world, SHORE, 3)
         world.fleet.kill(CLIENT)
-    # This moves its write-ahead log into it.
-    State(state.parent).close()
+    # A page that is still in the write-ahead log would hide the damage.
+    with closing(sqlite3.connect(state)) as file:
+        assert file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone() == (0, 0, 0)
     size = state.stat().st_size
     state.unlink() if damage == "lost" else state.write_bytes(state.read_bytes()[:4096] + b"\xff" * (size - 4096))
     assert "hawser-ship recover CODE" in world.ship("run", config=config, status=1)
