@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Sequence
-from random import Random
+from random import gauss
 from typing import Any
 
 import click
@@ -25,8 +25,8 @@ CREATE TABLE IF NOT EXISTS work_order (
   status ENUM('open', 'done') NOT NULL DEFAULT 'open', PRIMARY KEY (vessel, id));
 CREATE TABLE IF NOT EXISTS port_call (id INT PRIMARY KEY, port VARCHAR(60) NOT NULL, berth VARCHAR(20) NOT NULL);
 CREATE TABLE IF NOT EXISTS reading (
-  id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL, PRIMARY KEY ({key})
-  {check})
+  id INT NOT NULL {counter}, {vessel} taken_at DATETIME NOT NULL, rpm DECIMAL(5, 1) NOT NULL,
+  fuel_kg_h DECIMAL(8, 3), torque_knm DECIMAL(8, 3), PRIMARY KEY ({key}) {check})
 """
 _RULES = """\
 rules:
@@ -49,7 +49,7 @@ rules:
     table: fleet.reading
     direction: up
     priority: low
-    columns: [id, {shore: vessel, value: $node.id}, taken_at, rpm]
+    columns: [id, {shore: vessel, value: $node.id}, taken_at, rpm, fuel_kg_h, torque_knm]
     business_time: taken_at
 """
 _JOBS = ("Replace the fuel filter", "更换主机滑油滤器", "Inspect the port lifeboat")
@@ -87,10 +87,12 @@ class _Demo:
             click.echo(f"  {number}  {status}  {title}")
 
     def _take_readings(self, count: int) -> None:
-        random = Random(count)
-        values = [(count - at, round(random.gauss(92, 3), 1)) for at in range(count)]
-        rows = ", ".join(f"(NOW() - INTERVAL {age} MINUTE, {rpm})" for age, rpm in values)
-        self._sql(_SHIP, f"INSERT INTO reading (taken_at, rpm) VALUES {rows}")
+        """As noisy as real ones. Readings that repeat would pack so well that no backlog arose."""
+        rows = ", ".join(
+            f"(NOW() - INTERVAL {age} MINUTE, {gauss(92, 3):.1f}, {gauss(2400, 150):.3f}, {gauss(1500, 90):.3f})"
+            for age in range(count, 0, -1)
+        )
+        self._sql(_SHIP, f"INSERT INTO reading (taken_at, rpm, fuel_kg_h, torque_knm) VALUES {rows}")
 
     def _backlog(self, at_least: int) -> int:
         command = [*HAWSER_SHIP, "status", "--config", str(self._layout.config(_SHIP))]
