@@ -2,6 +2,7 @@
 
 import secrets
 import ssl
+from contextlib import closing
 
 import httpx
 
@@ -23,7 +24,8 @@ def client(world, role, token=None):
 
 
 def token_of(world):
-    return State(ShipSettings.load(world.layout.config(SHIP)).state_dir).get(Credentials).token
+    with closing(State(ShipSettings.load(world.layout.config(SHIP)).state_dir)) as state:
+        return state.get(Credentials).token
 
 
 def enrolment(code, state="state"):

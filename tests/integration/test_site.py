@@ -1,12 +1,17 @@
 """Accounts, `doctor`, and gaps in the capture."""
 
+import asyncio
 import json
 
 import httpx
 import pymysql
 import pytest
 
-from tests.integration.world import OTHER_SHIP, SHIP, SHORE
+from hawser.core.errors import HawserError
+from hawser.site import kafka
+from hawser.site.connect import Connect
+from hawser.site.mysql import MySQLPool
+from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
 
 
 def dsn(world, site, user):
@@ -85,3 +90,37 @@ def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(w
     world.fleet.kill("shore/capture")
     assert found["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
+
+
+def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(world):
+    connect = Connect(f"http://127.0.0.1:{world.layout.port(f'{SHIP}/capture')}")
+
+    def readers():
+        sql = "SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'"
+        return set(world.sql(SHIP, sql, user="root"))
+
+    async def revive(silent_seconds):
+        pool = MySQLPool(dsn(world, SHIP, "hawser"))
+        await connect.revive(pool, silent_seconds)
+        pool.close()
+
+    # Until then it is restarted for MySQL's sake.
+    eventually(lambda: int(world.sql(SHIP, "SHOW GLOBAL STATUS LIKE 'Uptime'")[0][1]) >= 60)
+    for silent_seconds, restarts in ((59, False), (60, True), (119, False), (120, True)):
+        before = eventually(readers)
+        asyncio.run(revive(silent_seconds))
+        world.wait()
+        assert bool(readers() - before) == restarts
+
+
+def test_a_consumer_that_has_stopped_fetching_does_not_pass_for_an_empty_queue(world):
+    async def read():
+        async with kafka.open_queue(f"127.0.0.1:{world.layout.port(f'{SHIP}/kafka')}") as queue:
+            _, end = await queue.bounds()
+            queue._consumer._fetcher._fetch_task.cancel()
+            async with asyncio.timeout(120):
+                while not await queue.read(end, 1):
+                    pass
+
+    with pytest.raises(HawserError, match="has not handed it over"):
+        asyncio.run(read())
