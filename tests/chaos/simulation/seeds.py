@@ -33,6 +33,15 @@ from tests.chaos.simulation.voyage import UnsettledError, Voyage
 from tests.chaos.simulation.world import EPOCH, Loop, Process, World
 
 UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"
+_NOT_NEEDED = (
+    "fsync",
+    "synchronous_commit",
+    "full_page_writes",
+    "autovacuum",
+    "track_activities",
+    "track_counts",
+    "update_process_title",
+)
 _postgres = None
 
 
@@ -111,12 +120,12 @@ def _prepare(dsn, cores):
     name = f"simulation_{os.getpid()}"
 
     async def create():
-        connection = await asyncpg.connect(f"{dsn}postgres")
+        connection = await asyncpg.connect(dsn)
         await connection.execute(f"CREATE DATABASE {name}")
         await connection.close()
 
     asyncio.run(create())
-    _postgres = Postgres(dsn + name)
+    _postgres = Postgres(dsn, name)
     # The two take turns, which is faster on one core as on two.
     core = cores.get()
     for pid in (0, _postgres.connection.get_server_pid()):
@@ -135,13 +144,17 @@ def simulator(processes=None):
     with tempfile.TemporaryDirectory(prefix="hawser-simulation-", dir=memory) as folder:
         layout, server = Layout(Path(folder)), ServerProcess(Path(folder), "shore/postgres")
         launch = Server(layout, fetch_toolchain(), server).launch()
-        options = "fsync=off", "full_page_writes=off", "autovacuum=off", "max_wal_size=64MB", "min_wal_size=32MB"
+        sockets = server.folder / "data"
+        options = [f"{each}=off" for each in _NOT_NEEDED]
+        options += ["max_wal_size=64MB", "min_wal_size=32MB", f"unix_socket_directories={sockets}"]
+        password, port = layout.secret("postgres/postgres"), layout.port("shore/postgres")
+        dsn = f"postgresql://postgres:{password}@/postgres?host={sockets}&port={port}"
         server.start(replace(launch, command=[*launch.command, *(f"--{each}" for each in options)]))
         context, usable = get_context("spawn"), sorted(os.sched_getaffinity(0))[-(processes or 0) :]
         cores = context.SimpleQueue()
         for core in usable:
             cores.put(core)
-        pool = ProcessPoolExecutor(len(usable), context, _prepare, [layout.postgres_dsn("postgres", ""), cores])
+        pool = ProcessPoolExecutor(len(usable), context, _prepare, [dsn, cores])
         try:
             # Python's order of a set of strings is otherwise another in each process.
             with patch.dict(os.environ, PYTHONHASHSEED="0"):

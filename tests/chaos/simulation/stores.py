@@ -76,10 +76,10 @@ class _ShipConnection:
 class Postgres:
     """One connection to an empty database, which each seed finds as the migrations left it."""
 
-    def __init__(self, dsn):
+    def __init__(self, dsn, name):
         self._loop, self._clock = asyncio.new_event_loop(), 0
         keep_all = {"statement_cache_size": 10_000, "max_cached_statement_lifetime": 0}
-        connecting = asyncpg.connect(dsn, server_settings=_SETTINGS, ssl=False, **keep_all)
+        connecting = asyncpg.connect(dsn, database=name, server_settings=_SETTINGS, ssl=False, **keep_all)
         self.connection = self._loop.run_until_complete(connecting)
         self.connection._transport.pause_reading()
         self._socket = self.connection._transport._sock
