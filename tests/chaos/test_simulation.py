@@ -16,7 +16,7 @@ CAUGHT = {
     "verdict_without_freshness": checker.STALE,
     "dropped_loop_marker": checker.ECHO,
 }
-FIRST_SEEDS = {"dedupe_before_commit": 48, "baseline_without_seen": 14}
+FIRST_SEEDS = {"dedupe_before_commit": 95, "baseline_without_seen": 22}
 """Few seeds show these, so the search starts at one that does."""
 
 
