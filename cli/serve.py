@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hawser.settings import ShoreSettings
 
 _ROLES = {"gateway": "api.gateway:run_gateway", "api": "api.operator:run_api", "worker": "activities.worker:run_worker"}
+_COLLECT_SECONDS = 60
 
 
 @click.command()
@@ -40,9 +41,16 @@ def serve(role: str, config: Path | None) -> None:
     uvloop.run(_until_stopped(run, settings, keeps_plans=role != "api"))
 
 
+def collect_every(seconds: float) -> None:
+    """At that threshold, a quiet role would hold finished workflows and closed connections for hours."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(seconds, collect_every, seconds)
+
+
 async def _until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings", keeps_plans: bool) -> None:
     from hawser.store.database import Database
 
+    collect_every(_COLLECT_SECONDS)
     stopping = asyncio.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
