@@ -12,7 +12,7 @@ from hawser.core.chunks import Ask, Mismatch, Mode, Span
 from hawser.core.dataset import slide_seconds
 from hawser.core.errors import HawserError, NotFoundError
 from hawser.core.plan import Plan
-from hawser.core.precedence import ahead_of, filling_parent
+from hawser.core.precedence import awaited_by, released_by
 from hawser.core.snapshot import Job, Phase, Purpose, Status
 from hawser.core.units import counted, parse_seconds
 from hawser.logs import describe
@@ -97,7 +97,10 @@ class _Turn:
         session, job = self._session, self._job
         if job.phase in (None, Phase.FILLED):
             jobs = await snapshots.unfinished(session, job.node)
-            if other := filling_parent(job, jobs) if job.phase else ahead_of(job, jobs):
+            for released in released_by(job, jobs):
+                released.waits_for = None
+                await snapshots.save_and_signal(session, released)
+            if other := awaited_by(job, jobs):
                 job.wait(f'Waiting for {other.purpose.replace("_", "-")} {other.id}, of rule "{other.rule}".', other.id)
                 return False
             job.locks = any(other.halt and (other.rule, other.source) == (job.rule, job.source) for other in jobs)

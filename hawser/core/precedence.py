@@ -7,6 +7,16 @@ from collections.abc import Sequence
 from hawser.core.snapshot import Job, Purpose
 
 
+def awaited_by(job: Job, unfinished: Sequence[Job]) -> Job | None:
+    return filling_parent(job, unfinished) if job.phase else ahead_of(job, unfinished)
+
+
+def released_by(job: Job, unfinished: Sequence[Job]) -> list[Job]:
+    """Those that wait for it and no longer have to: one that starts over loses its place, and may now wait for them."""
+    jobs = [job if other.id == job.id else other for other in unfinished]
+    return [other for other in jobs if other.waits_for == job.id and awaited_by(other, jobs) is not job]
+
+
 def ahead_of(job: Job, unfinished: Sequence[Job]) -> Job | None:
     """One that must end, or at least bring its rows, before this one starts."""
     for other in unfinished:

@@ -7,8 +7,8 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.simulation.seeds import simulator
 
-SEEDS = [*range(40), 410, 486]
-"""In the last, the shore leaves a rule version during a load, and returns to it."""
+SEEDS = [*range(40), 410, 486, 8008]
+"""In 486 the shore leaves a version during a load, and returns. In 8008 a load that another awaits starts over."""
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
     "acknowledgement_before_commit": checker.UNSTORED,
