@@ -148,6 +148,24 @@ def test_a_gap_in_the_capture(world, disaster, site):
     is_whole_again(world, [1, 2, 50])
 
 
+def test_rows_that_a_gap_left_different_clash_before_their_repair(world):
+    with offsets_lost(world, VICTIM) as words:
+        says(world, words)
+        world.sql(VICTIM, "UPDATE x_t SET n = 1 WHERE id = 1")
+        recover(world, VICTIM)
+        world.wait()
+    world.sql(SHORE, "UPDATE x_t SET n = 7 WHERE id = 1")
+    world.sql(VICTIM, "UPDATE x_t SET n = 2 WHERE id = 2")
+    world.wait()
+    assert len(world.conflicts()) == 2
+    rows = [list(world.sql(site, "SELECT * FROM x_t ORDER BY id")) for site in (VICTIM, SHORE)]
+    assert rows == [[(1, 1), (2, 2)], [(1, 7)]]
+    for conflict in world.conflicts():
+        world.resolve(conflict, "--take", "ship")
+    world.wait()
+    assert list(world.sql(SHORE, "SELECT * FROM x_t ORDER BY id")) == rows[0]
+
+
 @pytest.mark.parametrize("site", [VICTIM, SHORE])
 def test_a_business_database_is_restored_from_a_backup(world, site):
     with restored(world, f"{site}/mysql"):
