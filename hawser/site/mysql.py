@@ -80,8 +80,12 @@ class MySQL:
             host, port = parts.hostname, parts.port or 3306
         except ValueError:
             host = None
-        if not host or parts.scheme != "mysql":
-            raise InvalidInputError("Write a MySQL address as mysql://user:password@host:port, with %40 for an @.")
+        # A bare /, ? or # in a password ends the address early, and a part of the password would be taken for the host.
+        if not host or parts.scheme != "mysql" or "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:
+            raise InvalidInputError(
+                "Write a MySQL address as mysql://user:password@host:port, with the password percent-encoded: "
+                "%40 for @, %2F for /, and so on."
+            )
         options = {name: values[-1] for name, values in parse_qs(parts.query).items()}
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname = False

@@ -2,6 +2,7 @@ import pytest
 
 from hawser.core.errors import InvalidInputError
 from hawser.settings import ShipSettings
+from hawser.site.mysql import MySQL
 
 
 def test_variables_come_before_secret_files_and_those_before_the_file(tmp_path, monkeypatch):
@@ -30,3 +31,10 @@ def test_a_wrong_setting_is_named(tmp_path):
 def test_a_password_of_its_own_needs_no_encoding(dsn):
     settings = ShipSettings(mysql_dsn=dsn, mysql_password="1[a]/@%\\1:密", gateway_url="https://shore")
     assert settings.mysql_dsn.get_secret_value() == "mysql://hawser:1%5Ba%5D%2F%40%25%5C1%3A%E5%AF%86@db:3307?ssl=off"
+
+
+@pytest.mark.parametrize("sign", "/?#")
+async def test_a_password_that_cuts_its_address_short_is_refused_and_not_taken_for_the_host(sign):
+    with pytest.raises(InvalidInputError, match="percent-encoded") as refusal:
+        await MySQL.connect(f"mysql://hawser:a@127.0.0.1:1{sign}b@127.0.0.1:2")
+    assert "127.0.0.1" not in str(refusal.value)
