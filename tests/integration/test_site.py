@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from urllib.parse import quote
 
 import httpx
 import pymysql
@@ -15,7 +16,8 @@ from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
 
 
 def dsn(world, site, user):
-    return f"mysql://{user}:{world.layout.secret(f'{site}/{user}')}@127.0.0.1:{world.layout.port(f'{site}/mysql')}"
+    password = quote(world.layout.secret(f"{site}/{user}"), safe="")
+    return f"mysql://{user}:{password}@127.0.0.1:{world.layout.port(f'{site}/mysql')}"
 
 
 def complaints(findings):
@@ -92,7 +94,7 @@ def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(w
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
 
 
-def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(world):
+def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(world, caplog):
     connect = Connect(f"http://127.0.0.1:{world.layout.port(f'{SHIP}/capture')}")
 
     def readers():
@@ -109,6 +111,10 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
     for silent_seconds, restarts in ((59, False), (60, True), (119, False), (120, True)):
         before = eventually(readers)
         asyncio.run(revive(silent_seconds))
+        assert (f"silent for {silent_seconds} s" in caplog.text) == restarts
+        if restarts:
+            # Connect answers before it has restarted anything.
+            eventually(lambda before=before: readers() - before)
         world.wait()
         assert bool(readers() - before) == restarts
 
