@@ -1,5 +1,6 @@
 """What an operator sees and does in Temporal, and what survives it."""
 
+import asyncio
 import os
 import socket
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from uuid import uuid4
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import WorkflowExecutionStatus
 
 from tests.integration.test_conflicts import LAST_WRITE, TABLE, clash, seed, values
 from tests.integration.world import BOTH, SHIP, SHORE, eventually
@@ -41,6 +43,31 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
     assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
     assert values(world) == ["shore", "shore"]
     assert rule not in [alert["rule"] for alert in world.alerts("conflict_overdue")]
+
+
+@pytest.mark.long
+def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
+    (conflict,) = clash(world)
+    name = f"conflict/{conflict['id']}"
+    eventually(lambda: world.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
+
+    async def pester(workflow):
+        """Temporal suggests a new run at 4,096 events."""
+        first = await workflow.describe()
+        for _ in range(90):
+            await asyncio.gather(*(workflow.signal("look") for _ in range(50)))
+            if (await workflow.describe()).run_id != first.run_id:
+                break
+        return first.run_id
+
+    first = handle(world, name, pester)
+    latest = eventually(lambda: (it := handle(world, name, lambda each: each.describe())).run_id != first and it)
+    ended = world.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
+    assert ended.status == WorkflowExecutionStatus.CONTINUED_AS_NEW
+    assert latest.history_length < 4096 <= ended.history_length
+    world.resolve(conflict, "--take", "ship")
+    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    assert values(world) == ["ship", "ship"]
 
 
 @pytest.mark.long
