@@ -42,7 +42,7 @@ def serve(role: str, config: Path | None) -> None:
 
 
 def collect_every(seconds: float) -> None:
-    """At that threshold, a quiet role would hold finished workflows and closed connections for hours."""
+    """A quiet role seldom reaches the raised threshold, and would hold on to finished workflows until then."""
     gc.collect()
     asyncio.get_running_loop().call_later(seconds, collect_every, seconds)
 
