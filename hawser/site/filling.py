@@ -48,13 +48,19 @@ async def fill(
         own = {None, *await within_scope(mysql, target, [row for write in writes for row in write if row])}
         suspects += [write.row[:width] for write in writes if not own.issuperset(write)]
         writes = [write for write in writes if own.issuperset(write)]
-    # A row may be missing because this end has deleted it, which the source may have seen only as a conflict.
-    missing = [write.row[:width] for write in writes if not write.current] if plan.rule.two_way else []
-    left = {*await memory.written_since(plan, missing, 0), *await memory.in_conflict(plan, keys)}
-    writes = [write for write in writes if write.row[:width] not in left] if left else writes
-    refused = await _write(
-        mysql, target, writes, memory.lacks_parents(target.table), await memory.may_go_unread(target.table)
-    )
+    left = await memory.in_conflict(plan, keys)
+    unchecked, unread = memory.lacks_parents(target.table), await memory.may_go_unread(target.table)
+    while True:
+        writes = [write for write in writes if write.row[:width] not in left] if left else writes
+        missing = [write.row[:width] for write in writes if not write.current] if plan.rule.two_way else []
+        if missing:
+            await mysql.rows("SAVEPOINT hawser_missing")
+        refused = await _write(mysql, target, writes, unchecked, unread)
+        # This end may have deleted a missing row, up to the moment at which its insert locked it.
+        # Every such delete counts: the source may have seen it only as a conflict.
+        if not (left := await memory.written_since(plan, missing, 0)):
+            break
+        await mysql.rows("ROLLBACK TO hawser_missing")
     return len(writes) - len(refused), (*suspects, *(write.row[:width] for write in refused))
 
 

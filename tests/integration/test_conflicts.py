@@ -1,6 +1,5 @@
 """What becomes of each kind of clash on a two-way rule."""
 
-from contextlib import contextmanager
 from random import Random
 
 import pytest
@@ -198,23 +197,9 @@ def test_a_verdict_waits_for_a_capture_that_is_down_and_leaves_the_row_unlocked(
     assert ([each["state"] for each in world.conflicts()], values(world)[0]) == (["EXPIRED", "AWAITING_MANUAL"], "ship")
 
 
-@contextmanager
-def overtaking(world, site, write):
-    """The application makes this write just before Hawser's next insert on that site."""
-    pause = "IF @hawser_applying THEN DO GET_LOCK('x_gate', 60), RELEASE_LOCK('x_gate'); END IF"
-    world.sql(site, f"CREATE TRIGGER x_pause BEFORE INSERT ON x_t FOR EACH ROW {pause}")
-    with world.cursor(site) as gate:
-        gate.execute(world.named("DO GET_LOCK('x_gate', 0)"))
-        yield
-        waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
-        eventually(lambda: world.sql(site, waiting, user="root"))
-        world.sql(site, write)
-    world.wait()
-
-
 def test_an_insert_that_the_application_overtakes_is_a_conflict(world):
     world.sync(TABLE, **BOTH)
-    with overtaking(world, SHORE, "INSERT INTO x_t (id, v) VALUES (1, 'shore')"):
+    with world.overtaking(SHORE, "INSERT INTO x_t (id, v) VALUES (1, 'shore')"):
         world.sql(SHIP, "INSERT INTO x_t (id, v) VALUES (1, 'ship')")
     assert sorted(world.results()) == [("1", "COMMAND_CONFLICT_REPORTED"), ("1", "CONFLICT_RECORDED")]
 
@@ -226,7 +211,7 @@ def test_a_verdict_expires_if_its_missing_row_comes_and_goes_just_before_its_ins
         world.sql(site, "DELETE FROM x_t")
         world.sql(other, "UPDATE x_t SET v = 'B'")
     world.wait()
-    with overtaking(world, site, "INSERT INTO x_t (id) VALUES (1); DELETE FROM x_t"):
+    with world.overtaking(site, "INSERT INTO x_t (id) VALUES (1); DELETE FROM x_t"):
         world.resolve(world.conflicts()[0], "--take", take)
     assert [each["state"] for each in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
     assert values(world, site) == [None]

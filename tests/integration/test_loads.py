@@ -286,6 +286,17 @@ def test_on_a_two_way_rule_rows_that_differ_are_conflicts_and_writes_on_both_end
     assert world.dump(SHIP) == world.dump(SHORE)
 
 
+@pytest.mark.parametrize("source", ["shore", "ship"])
+def test_a_two_way_load_does_not_bring_back_a_row_that_comes_and_goes_just_before_its_insert(world, source):
+    world.go("down" if source == "shore" else "up")
+    world.create(TABLE)
+    world.write("INSERT INTO x_t VALUES (1, 0, 'same'), (2, 0, 'other')")
+    with world.overtaking(world.target, "INSERT INTO x_t VALUES (1, 0, 'same'); DELETE FROM x_t WHERE id = 1"):
+        world.hawser("rules", "apply", world.rule_file(world.rule(**BOTH | {"initial_load": source})), "--publish")
+    assert [world.sql(site, "SELECT id FROM x_t") for site in (SHIP, SHORE)] == [[(2,)], [(2,)]]
+    assert ([load["rows_written"] for load in world.loads()], world.conflicts()) == ([1], [])
+
+
 @both_ways
 def test_a_row_that_cannot_be_loaded_is_rejected_and_the_rest_arrive(world):
     checked = TABLE.replace("NOT NULL", "NOT NULL CHECK (n < 5)")

@@ -247,6 +247,19 @@ class World:
             self.fleet.link(ship, up=True)
 
     @contextmanager
+    def overtaking(self, site, write):
+        """The application makes this write just before Hawser's next insert on that site."""
+        pause = "IF @hawser_applying THEN DO GET_LOCK('x_gate', 60), RELEASE_LOCK('x_gate'); END IF"
+        self.sql(site, f"CREATE TRIGGER x_pause BEFORE INSERT ON x_t FOR EACH ROW {pause}")
+        with self.cursor(site) as gate:
+            gate.execute(self.named("DO GET_LOCK('x_gate', 0)"))
+            yield
+            waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
+            eventually(lambda: self.sql(site, waiting, user="root"))
+            self.sql(site, write)
+        self.wait()
+
+    @contextmanager
     def unenrolled(self, ship):
         """Meanwhile the ship has no client and no state. Then it enrols."""
         self.fleet.kill(f"{ship}/client")
