@@ -32,6 +32,9 @@ def main(seeds, first, seed, mutant, processes):
                 click.echo(f"{done:,} seeds so far ...", err=True)
     click.echo(", ".join(f"{name}: {count:,}" for name, count in sorted(counts.items())))
     click.echo(f"Crashes fell at {len(crashed)} of the {len(places)} places before and after a commit.")
+    if seed is None:
+        for place in sorted(places - crashed):
+            click.echo(f"  None fell {place}")
     click.echo(f"{len(chosen) - failures:,} of {len(chosen):,} seeds keep every promise.")
     sys.exit(1 if failures else 0)
 
