@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import asyncpg
 import pytest
 
 from tests.chaos import checker
@@ -39,6 +40,15 @@ def test_the_promises_hold(start):
 def test_a_seed_replays_exactly_whatever_ran_before(start):
     traces = [future.result().trace for future in list(map(start, [1, 2, 2, 1, 1]))]
     assert traces[0] == traces[3] == traces[4] != traces[1] == traces[2]
+
+
+async def test_a_seed_replays_exactly_whatever_runs_beside_it(start):
+    alone = start(5094).result().trace
+    neighbour = await asyncpg.connect(start.dsn)
+    await neighbour.execute("BEGIN; SELECT pg_current_xact_id()")
+    beside = start(5094).result().trace
+    await neighbour.close()
+    assert beside == alone
 
 
 @pytest.mark.parametrize("mutant", CAUGHT)

@@ -98,7 +98,7 @@ async def _sail(seed, verbose):
     return Outcome(seed, broken, world.trace.hexdigest(), counts, world.places, world.crashed)
 
 
-def _run_seed(seed, mutant=None, verbose=False):
+def _run_seed(seed, mutant, verbose):
     _postgres.reset()
     # These caches would keep the last seeds' worlds alive.
     plans.forget()
@@ -137,9 +137,17 @@ def _prepare(dsn, cores):
     gc.freeze()
 
 
+class Simulator(NamedTuple):
+    pool: ProcessPoolExecutor
+    dsn: str
+
+    def __call__(self, seed, mutant=None, verbose=False):
+        """Starts a seed, and gives the future of its outcome."""
+        return self.pool.submit(_run_seed, seed, mutant, verbose)
+
+
 @contextmanager
 def simulator(processes=None):
-    """Gives a function that starts a seed, and gives the future of its outcome."""
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="hawser-simulation-", dir=memory) as folder:
         layout, server = Layout(Path(folder)), ServerProcess(Path(folder), "shore/postgres")
@@ -158,7 +166,7 @@ def simulator(processes=None):
         try:
             # Python's order of a set of strings is otherwise another in each process.
             with patch.dict(os.environ, PYTHONHASHSEED="0"):
-                yield lambda *arguments, **named: pool.submit(_run_seed, *arguments, **named)
+                yield Simulator(pool, dsn)
         finally:
             pool.shutdown(cancel_futures=True)
             server.stop(SIGINT)

@@ -87,12 +87,13 @@ class Postgres:
         self.finish(database._prepare(self.connection))
         self.script(_CLOCK.format("now") + _CLOCK.format("clock_timestamp"))
         for migration in database._MIGRATIONS:
-            self.script(migration.read_text("utf-8"))
+            # Other sessions decide when an ordinary table's dead rows are pruned, and so where its next rows lie.
+            self.script(migration.read_text("utf-8").replace("CREATE TABLE", "CREATE TEMPORARY TABLE"))
         self.script("ALTER FUNCTION chain_audit SET search_path = public, pg_catalog")
         tables, sequences = (
             [name for (name,) in self.finish(self.connection.fetch(sql))]
             for sql in (
-                "SELECT tablename FROM pg_tables WHERE schemaname = 'public'",
+                "SELECT tablename FROM pg_tables WHERE schemaname LIKE 'pg_temp%'",
                 "SELECT sequencename FROM pg_sequences",
             )
         )
