@@ -20,20 +20,20 @@ def _sizes(world):
     files = (world.layout.folder / "ship-1/client").glob("state.sqlite*")
     found["ship-1: KiB of state"] = sum(file.stat().st_size for file in files) >> 10, 512
     for site in ("ship-1", "shore"):
-        first, end = world.queue_bounds(site)
+        first, end = world.inside.queue_bounds(site)
         found[f"{site}: records in Kafka"] = end - first, 1000
         found[f"{site}: ledger rows"] = world.sql(site, "SELECT COUNT(*) FROM hawser.ledger", user="root")[0][0], 5
-    tables = world.postgres(
+    tables = world.inside.postgres(
         "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> ALL($1)", RECORDS
     )
     counts = " + ".join(f"(SELECT count(*) FROM {name})" for (name,) in tables)
-    found["shore: rows in PostgreSQL's working tables"] = world.postgres(f"SELECT {counts}")[0][0], 200
+    found["shore: rows in PostgreSQL's working tables"] = world.inside.postgres(f"SELECT {counts}")[0][0], 200
 
     async def longest(client):
         running = [each async for each in client.list_workflows("ExecutionStatus = 'Running'")]
         return max([(await client.get_workflow_handle(each.id).describe()).history_length for each in running])
 
-    found["shore: events in the longest workflow history"] = world.temporal(longest), _ROLLOVER_EVENTS
+    found["shore: events in the longest workflow history"] = world.inside.temporal(longest), _ROLLOVER_EVENTS
     return found
 
 

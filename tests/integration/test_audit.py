@@ -70,7 +70,7 @@ def test_an_export_opens_in_a_spreadsheet_as_text(desk, office):
 def test_with_no_entry_there_is_no_verdict_and_no_look_at_the_evidence(world):
     (conflict,) = clash(world)
     before = world.audit()
-    with world.postgres_failing("INSERT", "audit", f"NEW.rule = '{world.named('x_t')}'"):
+    with world.inside.postgres_failing("INSERT", "audit", f"NEW.rule = '{world.named('x_t')}'"):
         assert "shore" not in world.hawser("conflicts", "show", conflict["id"], status=1).replace("shore's", "")
         world.resolve(conflict, "--take", "ship", status=1)
     assert (world.conflicts(), world.audit()) == ([conflict], before)

@@ -45,13 +45,13 @@ def test_with_no_link_the_ship_warns_counts_kafka_and_lets_go_only_of_its_copy(w
     with world.offline():
         # The outbox alone stays under the quota. A client that saw only a part would trim Kafka before any alert.
         world.fleet.kill(f"{SHIP}/client")
-        _, start = world.queue_bounds()
+        _, start = world.inside.queue_bounds()
         world.fill("x_t", NOISE, 2000)
-        eventually(lambda: world.queue_bounds()[1] >= start + 2000)
+        eventually(lambda: world.inside.queue_bounds()[1] >= start + 2000)
         world.fleet.start(f"{SHIP}/client")
         eventually(lambda: kinds() == ["quota_warning"])
-        end = world.queue_bounds()[1]
-        eventually(lambda: world.queue_bounds()[0] >= end and not kinds())
+        end = world.inside.queue_bounds()[1]
+        eventually(lambda: world.inside.queue_bounds()[0] >= end and not kinds())
         world.fill("x_t", f"2000 + {NOISE}", 12_000)
         eventually(lambda: world.ship_status()["pending_events"] == 14_000 and "quota_hard" in kinds())
         assert ("ALERT" in world.ship("status"), world.ship_flow()["state"]) == (True, "blocked")
@@ -92,16 +92,16 @@ def test_the_hard_limit_takes_its_action(world):
 def test_the_figures_agree_with_a_recount_and_say_how_old_they_are(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, at DATE, note TEXT)", business_time="at", priority="low")
     with world.paused():
-        first = world.queue_bounds(world.source)[1]
+        first = world.inside.queue_bounds(world.source)[1]
         world.fill("x_t", "n, '2026-01-01' + INTERVAL n % 30 DAY, REPEAT(MD5(n), 3)", 6000)
         flow = eventually(
             lambda: (flow := world.flow())["pending_events"] == 6000 > flow["compressed_bytes"] / 60 and flow
         )
-        assert world.queue_bounds(world.source)[1] - first == pytest.approx(6000, rel=0.05)
+        assert world.inside.queue_bounds(world.source)[1] - first == pytest.approx(6000, rel=0.05)
         if world.direction == "up":
-            sizes = [len(msgpack.packb(each)) for each in world.outbox_changes()]
+            sizes = [len(msgpack.packb(each)) for each in world.inside.outbox_changes()]
         else:
-            bodies = world.postgres(
+            bodies = world.inside.postgres(
                 "SELECT body FROM commands JOIN members USING (audience) WHERE rule = $1", world.named("x_t")
             )
             sizes = [size_bytes(each) for (body,) in bodies for each in wire.decode(body).changes]
@@ -114,7 +114,7 @@ def test_the_figures_agree_with_a_recount_and_say_how_old_they_are(world):
         assert (own["pending_bytes"], own["newest_business_time"]) == (flow["pending_bytes"], "2026-01-30")
         assert "Business time 2026-01-01 to 2026-01-30" in world.hawser("status", "--node", SHIP)
         with world.offline():
-            world.age(SHIP, days=3)
+            world.inside.age(SHIP, days=3)
             assert "the ship is offline" in world.flow()["eta_basis"]
             assert world.direction == "down" or "The figures are 3 days old" in world.flow()["eta_basis"]
         before = world.sent()

@@ -140,7 +140,7 @@ def test_ac_015_an_expired_backlog_is_counted_alerted_audited_and_shown_apart(wo
         assert count["size_bytes"] == pytest.approx(world.flow()["pending_bytes"], rel=0.01)
         # The order reaches a ship that was away before it sends anything.
         world.fleet.link(SHIP, up=False)
-        world.age(SHIP, days=1)
+        world.inside.age(SHIP, days=1)
         world.hawser("backlog", "expire", "x_t", "--node", SHIP)
     world.fleet.link(SHIP, up=True)
     assert (keys(world), world.read("SELECT SUM(n) FROM x_t")) == ([1, 2, 3, 4], [(0,)])

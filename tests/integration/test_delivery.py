@@ -141,7 +141,7 @@ async def test_pieces_that_overlap_repeat_or_are_damaged_make_one_parcel(world, 
     assert [await piece(0, 20, bytes(20)), await piece(20, None)] == [20, 0]
     assert [await piece(30, None), await piece(0, 10), await piece(0, 10), await piece(5, 25)] == [0, 10, 10, 25]
     assert [await piece(20, 40), await piece(0, 10)] == [{ship.rule: ship.start + 3}] * 2
-    assert world.postgres("SELECT FROM pieces WHERE node = $1", SHIP) == []
+    assert world.inside.postgres("SELECT FROM pieces WHERE node = $1", SHIP) == []
     await asyncio.to_thread(finish, world)
 
 
@@ -253,10 +253,10 @@ async def test_ac_002_seven_days_without_a_link(world, ship):
         for day in range(7):
             world.write(f"INSERT INTO x_t VALUES ({day}, 0); UPDATE x_t SET n = 1 WHERE id = {day}")
             await asyncio.to_thread(
-                eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.outbox_parts() > day
+                eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.inside.outbox_parts() > day
             )
         await asyncio.to_thread(eventually, lambda: world.ship_status()["pending_events"] == 14)
-        world.age(SHIP, days=7)
+        world.inside.age(SHIP, days=7)
         assert world.node()["reason"] == "Offline: last seen 7 days ago."
         assert world.effects() == []
         assert 15 < max(clock.sleeps) <= 30
@@ -283,7 +283,7 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
             with pytest.raises(sqlite3.IntegrityError):
                 await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
             memories.append(repr(vars(intake)))
-            assert (ship.state.get(Cursor), world.outbox_parts()) == (cursor, 0)
+            assert (ship.state.get(Cursor), world.inside.outbox_parts()) == (cursor, 0)
         assert memories[0] == memories[2]
         ship.allow_commits()
         while ship.state.get(Cursor).boundary < ship.start + 3:
@@ -304,7 +304,7 @@ async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world
         assert (world.ship_status()["pending_events"], world.ship_status()["checkpoint"]) == (3, ship.start)
         ship.allow_commits()
         await listener.listen(wait=True)
-    assert (world.ship_status()["pending_events"], world.outbox_parts()) == (0, 0)
+    assert (world.ship_status()["pending_events"], world.inside.outbox_parts()) == (0, 0)
 
 
 async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
@@ -340,11 +340,11 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
 
 async def test_postgresql_a_batch_whose_commit_failed_is_not_acknowledged_or_remembered(world, ship):
     batch = await ship.batch()
-    with world.postgres_failing("INSERT", "inbox"):
+    with world.inside.postgres_failing("INSERT", "inbox"):
         for _ in range(2):
             with pytest.raises(RefusedError):
                 await ship.send(batch)
-        assert world.postgres("SELECT FROM flows WHERE rule = $1 AND sent > $2", ship.rule, ship.start) == []
+        assert world.inside.postgres("SELECT FROM flows WHERE rule = $1 AND sent > $2", ship.rule, ship.start) == []
     assert await ship.send(batch) == 3
     await asyncio.to_thread(finish, world)
 
@@ -366,7 +366,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
     await ship.send(batch._replace(changes=batch.changes[:3]))
     async with worker(world) as applying:
-        with world.postgres_failing("INSERT", "results"):
+        with world.inside.postgres_failing("INSERT", "results"):
             await applying.take_turn(stream)
             assert (world.effects(), world.events(), world.node()["checkpoint"]) == (THEIR_EFFECTS[:2], [], ship.start)
         # Decided again, the clashing insert would now succeed. And the retry finds more changes than the first try.
@@ -420,9 +420,9 @@ async def test_a_shore_that_has_lost_what_it_acknowledged_gets_it_again(world, s
     await ship.send(await ship.batch())
     with ship.state.transaction():
         parcels.mark_received(ship.state, {ship.rule: ship.start + 3})
-    world.postgres("DELETE FROM inbox WHERE node = $1", SHIP)
-    world.postgres("UPDATE streams SET received = settled WHERE node = $1", SHIP)
-    world.postgres("UPDATE flows SET sent = through WHERE rule = $1", ship.rule)
+    world.inside.postgres("DELETE FROM inbox WHERE node = $1", SHIP)
+    world.inside.postgres("UPDATE streams SET received = settled WHERE node = $1", SHIP)
+    world.inside.postgres("UPDATE flows SET sent = through WHERE rule = $1", ship.rule)
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await asyncio.to_thread(world.fleet.up)
     await asyncio.to_thread(world.assert_equal)

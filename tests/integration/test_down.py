@@ -24,7 +24,7 @@ def down(world):
 
 def stored_commands(world):
     sql = "SELECT count(*) FROM commands WHERE audience IN (SELECT audience FROM members WHERE rule = $1)"
-    return world.postgres(sql, world.named("x_t"))[0][0]
+    return world.inside.postgres(sql, world.named("x_t"))[0][0]
 
 
 def test_a_change_is_forwarded_and_its_command_gets_one_of_four_results(world):
@@ -198,15 +198,15 @@ def test_a_ship_that_is_away_for_months_holds_nothing_back_and_loses_nothing(wor
         world.write("UPDATE x_t SET n = 1 WHERE id < 10")
         world.hawser("wait", "--node", SHIP)
         assert world.dump(SHIP) == world.dump(SHORE)
-        _, end = world.queue_bounds(SHORE)
-        eventually(lambda: world.queue_bounds(SHORE)[0] >= end)
+        _, end = world.inside.queue_bounds(SHORE)
+        eventually(lambda: world.inside.queue_bounds(SHORE)[0] >= end)
 
-        world.age(OTHER_SHIP, days=200)
-        world.postgres("UPDATE commands SET emitted_at = now() - interval '200 days'")
-        eventually(lambda: world.running(f"HawserNode = '{OTHER_SHIP}' AND WorkflowType = 'Delivery'"))
-        world.temporal(lambda client: client.get_workflow_handle(f"delivery/{OTHER_SHIP}").signal("look"))
+        world.inside.age(OTHER_SHIP, days=200)
+        world.inside.postgres("UPDATE commands SET emitted_at = now() - interval '200 days'")
+        eventually(lambda: world.inside.running(f"HawserNode = '{OTHER_SHIP}' AND WorkflowType = 'Delivery'"))
+        world.inside.temporal(lambda client: client.get_workflow_handle(f"delivery/{OTHER_SHIP}").signal("look"))
         eventually(lambda: OTHER_SHIP in [alert["node"] for alert in world.alerts("delivery_overdue")])
-        assert f"Waiting for {OTHER_SHIP} to fetch its commands" in world.details(f"delivery/{OTHER_SHIP}")
+        assert f"Waiting for {OTHER_SHIP} to fetch its commands" in world.inside.details(f"delivery/{OTHER_SHIP}")
         assert world.flow(node=OTHER_SHIP)["pending_events"] == 3010
     world.wait()
     assert (world.dump(OTHER_SHIP), len(world.effects(OTHER_SHIP))) == (world.dump(SHORE), 3010)
@@ -227,7 +227,7 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
         world.hawser("wait", "--node", SHIP)
         assert (world.read("SELECT id FROM x_t"), world.read("SELECT id FROM x_owned")) == ([(1,)], [(1,)])
         assert stored_commands(world) == 1
-        assert world.postgres("SELECT count(*) FROM results WHERE rule = $1", world.named("x_t")) == [(1,)]
+        assert world.inside.postgres("SELECT count(*) FROM results WHERE rule = $1", world.named("x_t")) == [(1,)]
         pending = [(flow["rule"], flow["node"]) for flow in world.json("status")["flows"] if flow["pending_events"]]
         assert {(world.named("x_t"), name) for name in names} | {(world.named("x_owned"), names[7])} == {
             each for each in pending if world.prefix in each[0]
@@ -236,8 +236,8 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
         # Nodes cannot be removed, and these would slow every later test.
         for rule in ("x_t", "x_owned"):
             world.hawser("rules", "retire", rule)
-        eventually(lambda: not world.postgres("SELECT 1 FROM due_to_switch UNION SELECT 1 FROM due_to_emit"))
-        world.postgres(
+        eventually(lambda: not world.inside.postgres("SELECT 1 FROM due_to_switch UNION SELECT 1 FROM due_to_emit"))
+        world.inside.postgres(
             "WITH m AS (DELETE FROM members WHERE node = ANY($1)), d AS (DELETE FROM deliveries WHERE node = ANY($1)),"
             " a AS (DELETE FROM assignments WHERE node = ANY($1)),"
             " o AS (DELETE FROM workflow_outbox WHERE subject = ANY($1)) DELETE FROM nodes WHERE id = ANY($1)",
@@ -255,7 +255,7 @@ def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other
         cursor.execute("BEGIN")
         cursor.execute("SELECT 1 FROM hawser.marker WHERE kind = 'activation' FOR SHARE")
         world.hawser("rules", "apply", world.rule_file(world.rule(nodes=SHIPS, **BOTH)), "--publish")
-        eventually(lambda: world.postgres(active, SHIP, world.named("x_t")))
+        eventually(lambda: world.inside.postgres(active, SHIP, world.named("x_t")))
         world.write("INSERT INTO x_t VALUES (1, 1)")
         eventually(lambda: world.count() or "start of this rule" in str(world.flow()))
     world.wait()
@@ -267,11 +267,11 @@ def test_the_shore_skips_reading_back_what_only_comes_up_and_a_new_rule_down_fin
     world.sql(OTHER_SHIP, PLAIN)
     world.sync(PLAIN)
     world.wait()
-    before = world.queue_bounds(SHORE)[1]
+    before = world.inside.queue_bounds(SHORE)[1]
     world.fill("x_t", "n, 0", 1000)
     world.write("UPDATE x_t SET n = 1; DELETE FROM x_t WHERE id >= 500")
     world.assert_equal()
-    assert world.queue_bounds(SHORE)[1] - before < 200
+    assert world.inside.queue_bounds(SHORE)[1] - before < 200
 
     # Each statement is of other rows, so a later one cannot mend a gap.
     sets = (

@@ -153,18 +153,18 @@ def test_without_temporal_the_gateway_still_stores_and_acknowledges(world):
 def test_what_has_its_result_is_trimmed_and_nothing_else(world):
     world.sync(TABLE)
     world.fleet.link(SHIP, up=False)
-    _, start = world.queue_bounds()
+    _, start = world.inside.queue_bounds()
     world.fill("x_t", "n, 0, NULL", 500)
     eventually(lambda: world.ship_status()["pending_events"] == 500)
     # The client has trimmed all that it may, and has stopped short of the backlog.
-    eventually(lambda: world.queue_bounds()[0] >= start)
-    first, end = world.queue_bounds()
+    eventually(lambda: world.inside.queue_bounds()[0] >= start)
+    first, end = world.inside.queue_bounds()
     assert end - first >= 500
     world.fleet.link(SHIP, up=True)
     world.assert_equal()
-    eventually(lambda: world.queue_bounds()[0] >= end)
-    assert world.outbox_parts() == 0
-    assert world.postgres("SELECT count(*) FROM inbox WHERE node = $1", SHIP) == [(0,)]
+    eventually(lambda: world.inside.queue_bounds()[0] >= end)
+    assert world.inside.outbox_parts() == 0
+    assert world.inside.postgres("SELECT count(*) FROM inbox WHERE node = $1", SHIP) == [(0,)]
 
 
 @pytest.mark.long

@@ -68,7 +68,9 @@ def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
     world.fleet.link(SHIP, rate=None)
     # The first wait lets the chunks that were under way arrive.
     world.wait()
-    eventually(lambda: not world.postgres("SELECT FROM asks WHERE snapshot = $1 AND number IS NOT NULL", load["id"]))
+    eventually(
+        lambda: not world.inside.postgres("SELECT FROM asks WHERE snapshot = $1 AND number IS NOT NULL", load["id"])
+    )
     paused_at = world.read("SELECT COUNT(*) FROM x_t")
     world.write("UPDATE x_t SET n = 7 WHERE id = 0")
     world.wait()
@@ -171,10 +173,10 @@ def test_the_targets_capture_does_not_read_a_load_back(world):
     world.create(TABLE)
     world.fill("x_t", ROW, 5000)
     world.wait()
-    _, before = world.queue_bounds(world.target)
+    _, before = world.inside.queue_bounds(world.target)
     world.publish(world.rule(**LOAD))
     world.assert_equal()
-    assert world.queue_bounds(world.target)[1] - before < 1000
+    assert world.inside.queue_bounds(world.target)[1] - before < 1000
 
 
 def test_rows_loaded_from_one_ship_and_those_of_their_triggers_reach_another(world):

@@ -50,14 +50,14 @@ def test_an_enrolment_code_works_once_and_expires(world):
     # The same ship may ask again, if the answer was lost.
     assert gateway.post("/enroll", json=request).json() == identity
     assert "already enrolled" in world.hawser("nodes", "add", "x_船", status=2)
-    stored = str(world.postgres("SELECT n::text FROM nodes n"))
+    stored = str(world.inside.postgres("SELECT n::text FROM nodes n"))
     assert not any(
         secret in stored or secret.encode().hex() in stored for secret in (request["code"], request["token"])
     )
 
     world.hawser("nodes", "revoke", "x_船")
     late = world.json("nodes", "add", "x_船")["code"]
-    world.postgres("UPDATE nodes SET code_expires_at = now() WHERE id = $1", identity["node"])
+    world.inside.postgres("UPDATE nodes SET code_expires_at = now() WHERE id = $1", identity["node"])
     assert gateway.post("/enroll", json=enrolment(late)).status_code == 401
     rebuilt = enrolment(world.json("nodes", "add", "x_船")["code"], state="rebuilt")
     assert gateway.post("/enroll", json=rebuilt).json()["epoch"] == 2
@@ -116,7 +116,7 @@ def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, strang
     def send(*changes, epoch=1):
         return stranger.post("/batches", content=wire.encode(Batch(epoch, list(changes))))
 
-    ((foreign,),) = world.postgres("SELECT id FROM assignments WHERE rule = $1", world.named("x_t"))
+    ((foreign,),) = world.inside.postgres("SELECT id FROM assignments WHERE rule = $1", world.named("x_t"))
     mine = offered["id"]
     assert send(insert(1, foreign, (1,), ())).status_code == 401
     assert send(insert(1, mine, (me, 1), ("1",)), epoch=2).status_code == 401

@@ -292,7 +292,7 @@ def test_temporal_loses_its_state(world):
             file.unlink()
     assert "shore init" in world.hawser("doctor", "--config", world.layout.config(SHORE), status=1)
     world.hawser("shore", "init", "--config", world.layout.config(SHORE))
-    eventually(lambda: world.running(f"WorkflowId = 'conflict/{conflict['id']}'"))
+    eventually(lambda: world.inside.running(f"WorkflowId = 'conflict/{conflict['id']}'"))
     world.resolve(conflict, "--take", "ship")
     world.wait()
     assert [world.sql(site, "SELECT n FROM x_t") for site in world.layout.sites] == [[(1,)]] * 3
@@ -301,12 +301,14 @@ def test_temporal_loses_its_state(world):
 
 def test_the_shores_clock_comes_back_from_a_year_ahead(world):
     far = "now() + interval '1 year'"
-    world.postgres(f"UPDATE streams SET retry_at = {far}")
-    world.postgres(f"UPDATE turns SET at = {far}")
-    world.postgres(f"INSERT INTO workflow_outbox (kind, subject, not_before) VALUES ('delivery', $1, {far})", VICTIM)
+    world.inside.postgres(f"UPDATE streams SET retry_at = {far}")
+    world.inside.postgres(f"UPDATE turns SET at = {far}")
+    world.inside.postgres(
+        f"INSERT INTO workflow_outbox (kind, subject, not_before) VALUES ('delivery', $1, {far})", VICTIM
+    )
     is_whole_again(world, [1])
     times = "SELECT at FROM turns UNION ALL SELECT not_before FROM workflow_outbox"
-    eventually(lambda: not world.postgres(f"SELECT FROM ({times}) t WHERE at > now() + interval '1 day'"))
+    eventually(lambda: not world.inside.postgres(f"SELECT FROM ({times}) t WHERE at > now() + interval '1 day'"))
 
 
 def test_the_certificate_and_the_token_are_replaced_while_the_ship_is_away(world):
@@ -364,4 +366,4 @@ def test_a_ship_is_sold_and_its_backlog_accounted_for(world):
     world.wait()
     assert (keys(world, SHIP), world.json("status", "--node", sold)["flows"]) == ([1, 20, 21, 30], [])
     stored = "SELECT FROM commands JOIN members USING (audience) WHERE node = $1"
-    eventually(lambda: not world.postgres(stored, sold))
+    eventually(lambda: not world.inside.postgres(stored, sold))

@@ -111,7 +111,9 @@ def test_forty_rules_are_one_publication_and_one_marker(world):
     assert [node["state"] for node in answer["nodes"]] == ["active"] * 40
     assert len({node["start_position"] for node in answer["nodes"]}) == 1
 
-    outcome = world.temporal(lambda client: client.get_workflow_handle(f"publication/{answer['publication']}").result())
+    outcome = world.inside.temporal(
+        lambda client: client.get_workflow_handle(f"publication/{answer['publication']}").result()
+    )
     assert outcome == {"active": 40, "refused": 0, "waiting": 0}
 
 
@@ -119,7 +121,7 @@ def test_a_node_that_is_away_is_named_and_takes_the_rule_when_it_returns(world):
     world.create(PLAIN)
     world.sql(OTHER_SHIP, PLAIN)
     world.fleet.kill(f"{OTHER_SHIP}/client")
-    world.age(OTHER_SHIP, days=1)
+    world.inside.age(OTHER_SHIP, days=1)
     output = world.publish(world.rule(nodes=None))
     assert f"Active on {SHIP}." in output
     assert f"Still to come, when they connect: {OTHER_SHIP}." in output

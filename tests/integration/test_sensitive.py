@@ -70,7 +70,7 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
         world.sql(site, "INSERT INTO x_t VALUES (%s, %s, %s, %s)", (key, note, passport + suffix, pay[site]))
 
     def unpacked(table):
-        return repr([decode(body) for (body,) in world.postgres(f"SELECT body FROM {table}")])
+        return repr([decode(body) for (body,) in world.inside.postgres(f"SELECT body FROM {table}")])
 
     with listening() as (url, heard):
         settings = f'otlp_endpoint = "{url}"\nwebhook_url = "{url}"\nlog_level = "debug"'
@@ -84,7 +84,9 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
                     (SHORE, 4, "c"),
                 ):
                     insert(site, key, suffix)
-                waiting = eventually(lambda: repr(found := world.outbox_changes()) * (repr(found).count(note) == 3))
+                waiting = eventually(
+                    lambda: repr(found := world.inside.outbox_changes()) * (repr(found).count(note) == 3)
+                )
                 waiting += eventually(lambda: (found := unpacked("commands")) * (found.count(note) == 2))
             world.wait()
             world.sql(SHORE, "RENAME TABLE x_t TO x_away")
@@ -120,7 +122,7 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
     reports += [world.events(), world.conflicts(), world.loads("--all"), world.ship_status(), heard]
     reports += [client(world, "api", world.layout.description()["token"]).get("/metrics").text]
     assert [secret for secret in planted if secret in repr(reports)] == []
-    stored = repr(world.postgres("SELECT * FROM conflicts WHERE id = $1", conflict["id"]))
+    stored = repr(world.inside.postgres("SELECT * FROM conflicts WHERE id = $1", conflict["id"]))
     assert (passport in stored, waiting.count(passport), ships in waiting, shores in waiting) == (
         False,
         6,
@@ -147,8 +149,8 @@ def test_the_capture_can_keep_a_column_out_of_kafka(world):
         world.wait()
         world.fleet.kill(f"{SHIP}/client")
         world.write(f"INSERT INTO x_t VALUES (1, 'in{secret}', '', 'out{secret}'); UPDATE x_t SET note = 'new'")
-        eventually(lambda: world.queue_text().count(f"in{secret}") == 2)
-        assert f"out{secret}" not in world.queue_text()
+        eventually(lambda: world.inside.queue_text().count(f"in{secret}") == 2)
+        assert f"out{secret}" not in world.inside.queue_text()
         world.fleet.start(f"{SHIP}/client")
         world.wait()
         assert world.read("SELECT id, note, pay FROM x_t") == [(1, "new", None)]

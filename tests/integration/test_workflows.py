@@ -20,26 +20,26 @@ HISTORIES = Path(__file__).parents[1] / "histories"
 
 
 def handle(world, workflow, call):
-    return world.temporal(lambda client: call(client.get_workflow_handle(workflow)))
+    return world.inside.temporal(lambda client: call(client.get_workflow_handle(workflow)))
 
 
 def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_escalates(world):
     (conflict,) = clash(world, conflict={"strategy": "manual", "escalate_after": "5s"})
     name, rule = f"conflict/{conflict['id']}", world.named("x_t")
     query = f"HawserNode = '{SHIP}' AND HawserRule = '{rule}' AND HawserState = 'AWAITING_MANUAL'"
-    assert eventually(lambda: world.running(query)) == [name]
+    assert eventually(lambda: world.inside.running(query)) == [name]
 
     (alert,) = eventually(lambda: [alert for alert in world.alerts("conflict_overdue") if alert["rule"] == rule])
     assert (alert["node"], f"conflicts show {conflict['id']}" in alert["message"]) == (SHIP, True)
     assert rule in world.hawser("alerts", "list")
     sentence = "Overdue. Waiting for a person. The rule leaves its conflicts to a person."
-    eventually(lambda: world.details(name) == sentence)
+    eventually(lambda: world.inside.details(name) == sentence)
 
     # Nothing sent from Temporal can decide.
     handle(world, name, lambda workflow: workflow.signal("look", {"take": "ship"}))
     with world.offline():
         world.resolve(conflict, "--take", "shore")
-        eventually(lambda: world.details(name) == f"Overdue. Waiting for {SHIP} to apply the verdict.")
+        eventually(lambda: world.inside.details(name) == f"Overdue. Waiting for {SHIP} to apply the verdict.")
     assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
     assert values(world) == ["shore", "shore"]
     assert rule not in [alert["rule"] for alert in world.alerts("conflict_overdue")]
@@ -49,7 +49,7 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
 def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
     (conflict,) = clash(world)
     name = f"conflict/{conflict['id']}"
-    eventually(lambda: world.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
+    eventually(lambda: world.inside.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
 
     async def pester(workflow):
         """Temporal suggests a new run at 4,096 events."""
@@ -62,7 +62,7 @@ def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
 
     first = handle(world, name, pester)
     latest = eventually(lambda: (it := handle(world, name, lambda each: each.describe())).run_id != first and it)
-    ended = world.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
+    ended = world.inside.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
     assert ended.status == WorkflowExecutionStatus.CONTINUED_AS_NEW
     assert latest.history_length < 4096 <= ended.history_length
     world.resolve(conflict, "--take", "ship")
@@ -76,7 +76,7 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
     terminated, cancelled, reset = (f"conflict/{conflict['id']}" for conflict in conflicts)
     with world.offline():
         world.sql(SHORE, "INSERT INTO x_t (id, v) VALUES (3, 'ship')")
-        eventually(lambda: world.running(f"WorkflowId = 'delivery/{SHIP}'"))
+        eventually(lambda: world.inside.running(f"WorkflowId = 'delivery/{SHIP}'"))
         names = (terminated, cancelled, reset, f"delivery/{SHIP}", "pump/queue")
 
         def runs():
@@ -96,7 +96,7 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
             ),
             request_id=str(uuid4()),
         )
-        world.temporal(lambda client: client.workflow_service.reset_workflow_execution(request))
+        world.inside.temporal(lambda client: client.workflow_service.reset_workflow_execution(request))
         eventually(lambda: len(set(runs().values()) - set(before.values())) == len(names))
         assert world.conflicts() == conflicts
     world.hawser("conflicts", "resolve", "--rule", "x_t", "--take", "ship", "--reason", "The crew knows.")
@@ -136,7 +136,9 @@ def test_histories_hold_no_row_value_and_replay(world):
         "conflict-expired": f"conflict/{expired['id']}",
         "conflict-cancelled": f"conflict/{cancelled['id']}",
     }
-    eventually(lambda: world.running(f"WorkflowId = 'conflict/{successor['id']}' AND HawserState = 'AWAITING_MANUAL'"))
+    eventually(
+        lambda: world.inside.running(f"WorkflowId = 'conflict/{successor['id']}' AND HawserState = 'AWAITING_MANUAL'")
+    )
     for workflow in workflows.values():
         handle(world, workflow, lambda workflow: workflow.result())
     workflows["conflict-waiting"] = f"conflict/{successor['id']}"
@@ -152,10 +154,10 @@ def test_histories_hold_no_row_value_and_replay(world):
         await client.get_workflow_handle(pump.id).terminate()
         return await first.fetch_history()
 
-    histories["pump"] = world.temporal(one_short_shift)
+    histories["pump"] = world.inside.temporal(one_short_shift)
     pumps = [
         handle(world, name, lambda workflow: workflow.fetch_history())
-        for name in world.running("WorkflowType = 'Pump'")
+        for name in world.inside.running("WorkflowType = 'Pump'")
     ]
     stored = b"".join(
         event.SerializeToString() for history in (*histories.values(), *pumps) for event in history.events
@@ -189,7 +191,7 @@ def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world)
             """The conflict stays where it is until it is let through, with whatever led up to that write done."""
             stack = cleanup.enter_context(ExitStack())
             when = f"NEW.rule = '{world.named('x_t')}' AND NEW.key_text = '1' AND {condition}"
-            return stack, stack.enter_context(world.postgres_failing(event, "conflicts", when))
+            return stack, stack.enter_context(world.inside.postgres_failing(event, "conflicts", when))
 
         def crash_before(step, standing):
             stack, has_failed = gates[step]
@@ -228,4 +230,4 @@ def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world)
     assert values(world) == ["later,ship", "later,shore"]
     assert world.effects(SHIP) == world.effects(SHORE) == [("update", 1)]
     assert sum(action.startswith("conflict.") for _, action in world.audit()) == 3
-    eventually(lambda: not world.running(f"HawserRule = '{world.named('x_t')}'"))
+    eventually(lambda: not world.inside.running(f"HawserRule = '{world.named('x_t')}'"))

@@ -3,29 +3,21 @@
 import json
 import re
 import secrets
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pymysql
 import pytest
 import yaml
 from click.testing import CliRunner
-from temporalio.api.sdk.v1 import WorkflowMetadata
-from temporalio.client import Client
 
-from bench.office import ask_postgres
-from bench.office import run as _run
-from bench.stage import queue_bounds
 from cli.main import main
 from hawser.core.governance import NodeSettings
-from hawser.site import kafka
 from sandbox.install import connect_mysql
-from ship_agent import outbox
 from ship_agent.commands import main as ship_main
-from ship_agent.state import State
+from tests.integration.insides import Insides
 
 SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
 KINDS = ("missing", "extra", "different")
@@ -47,6 +39,7 @@ def eventually(probe, seconds=90):
 class World:
     def __init__(self, fleet, folder):
         self.fleet, self.layout, self.folder = fleet, fleet.layout, folder
+        self.inside = Insides(self.layout, SHIP)
         # In SQL and rules, `x_` stands for a prefix that no other test has.
         self.prefix = f"t{secrets.token_hex(3)}_"
         self.env = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None}
@@ -207,7 +200,7 @@ class World:
     def await_healthy_shore(self):
         """After an outage, so that the next test does not find its flows blocked."""
         self.wait()
-        eventually(lambda: self.postgres("SELECT state FROM shore") == [("streaming",)])
+        eventually(lambda: self.inside.postgres("SELECT state FROM shore") == [("streaming",)])
 
     def events(self, *filters, rule="x_t"):
         return self.json("events", "list", "--rule", rule, *filters)
@@ -288,48 +281,6 @@ class World:
                 self.fleet.kill(role)
                 self.fleet.start(role)
 
-    @contextmanager
-    def postgres_failing(self, event, table, when="true"):
-        """Each transaction with such a write fails at its commit. Gives a probe for whether one has."""
-        name = f"fail_{secrets.token_hex(3)}"
-        self.postgres(f"CREATE SEQUENCE {name}")
-        self.postgres(
-            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS"
-            f" $$ BEGIN PERFORM nextval('{name}'); RAISE disk_full; END $$"
-        )
-        try:
-            self.postgres(
-                f"CREATE CONSTRAINT TRIGGER {name} AFTER {event} ON {table}"
-                f" INITIALLY DEFERRED FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()"
-            )
-            yield lambda: self.postgres(f"SELECT is_called FROM {name}")[0][0]
-        finally:
-            self.postgres(f"DROP FUNCTION {name} CASCADE")
-            self.postgres(f"DROP SEQUENCE {name}")
-
-    def temporal(self, ask):
-        async def connect_and_ask():
-            return await ask(await Client.connect(self.layout.description()["temporal_address"]))
-
-        return _run(connect_and_ask())
-
-    def running(self, query):
-        """The ids that a search in Temporal's UI finds."""
-
-        async def search(client):
-            return [found.id async for found in client.list_workflows(f"ExecutionStatus = 'Running' AND {query}")]
-
-        return self.temporal(search)
-
-    def details(self, workflow):
-        """The sentence that Temporal's UI shows."""
-
-        def ask(client):
-            handle = client.get_workflow_handle(workflow)
-            return handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
-
-        return self.temporal(ask).current_details
-
     def node(self, node=SHIP):
         return self.json("status", "--node", node)["nodes"][0]
 
@@ -375,40 +326,6 @@ class World:
             site or self.source,
             f"SET cte_max_recursion_depth = {count}; INSERT INTO {table} {numbers} SELECT {values} FROM numbers",
         )
-
-    def postgres(self, sql, *arguments):
-        return ask_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
-
-    def age(self, node, days):
-        """Moves the shore's memory of the last heartbeat into the past."""
-        then = "now() - make_interval(days => $2)"
-        self.postgres(f"UPDATE nodes SET last_seen = {then}, reported_at = {then} WHERE id = $1", node, days)
-
-    def queue_bounds(self, site=SHIP):
-        return _run(queue_bounds(self.layout, site))
-
-    def queue_text(self, site=SHIP):
-        """What its Kafka still holds. On disk that is compressed."""
-
-        async def read():
-            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site}/kafka')}") as queue:
-                (offset, end), values = await queue.bounds(), []
-                while offset < end:
-                    for record in await queue.read(offset, 1):
-                        offset = record.offset + 1
-                        values.append(record.value or b"")
-                return b"".join(values).decode()
-
-        return _run(read())
-
-    def outbox_parts(self):
-        with closing(sqlite3.connect(self.layout.folder / SHIP / "client/state.sqlite")) as state:
-            return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
-
-    def outbox_changes(self):
-        with closing(State(self.layout.folder / SHIP / "client")) as state:
-            parts = state._db.execute("SELECT last_seq FROM outbox").fetchall()
-            return [change for (seq,) in parts for change in outbox.read_part(state, seq)]
 
     def restore(self):
         """Leaves the sandbox as the next test expects it."""
