@@ -21,6 +21,7 @@ from bench.postgres import postgres
 from bench.publish import publish
 from bench.ships import ships
 from bench.stage import Figure, Stage
+from bench.startup import startup
 from cli.output import print_table
 from hawser.terminal import json_option, print_json
 from sandbox.fleet import Fleet
@@ -51,7 +52,7 @@ def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "ships", "outage", "postgres"]))
+@click.argument("names", nargs=-1, type=click.Choice([*_BENCHMARKS, "ships", "outage", "postgres", "startup"]))
 @click.option("--gib", default=10.0, show_default=True, help="The size of the outage's backlog.")
 @json_option
 def main(names: tuple[str, ...], gib: float, as_json: bool) -> None:
@@ -61,6 +62,8 @@ def main(names: tuple[str, ...], gib: float, as_json: bool) -> None:
     with TemporaryDirectory(prefix="hawser-bench-") as folder:
         if staged := [name for name in names or _BENCHMARKS if name in _BENCHMARKS]:
             figures += _on_stage(Fleet(Path(folder)), staged)
+        if "startup" in names or not names:
+            figures += startup(Path(folder))
         if "ships" in names:
             figures += ships(Fleet(Path(folder, "ships")))
         if "outage" in names:

@@ -10,7 +10,7 @@ from hawser.terminal import json_option, print_json
 
 @click.group()
 def alerts() -> None:
-    """See what needs attention."""
+    pass
 
 
 @alerts.command("list")

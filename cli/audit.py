@@ -17,7 +17,7 @@ from hawser.terminal import json_option, print_json
 
 @click.group()
 def audit() -> None:
-    """See who did what, and check that the record is whole."""
+    pass
 
 
 @audit.command("list")

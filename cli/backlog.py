@@ -24,7 +24,7 @@ _NOTES = {
 
 @click.group()
 def backlog() -> None:
-    """End old changes that are no longer worth their bytes."""
+    pass
 
 
 @backlog.command()

@@ -20,7 +20,7 @@ _IDENTIFIER = click.IntRange(0, 2**62 - 1)
 
 @click.group()
 def conflicts() -> None:
-    """Look at rows that two ends changed at once, and decide them."""
+    pass
 
 
 @conflicts.command("list")

@@ -16,7 +16,6 @@ from sandbox.location import sandbox_folder
 @config_option
 @json_option
 def doctor(mysql: str | None, config: Path | None, as_json: bool) -> None:
-    """Check one MySQL server or the whole shore, changing nothing."""
     from hawser.site.preflight import check_mysql
 
     print_findings(asyncio.run(check_mysql(mysql) if mysql else _check_shore(shore_config(config))), as_json)

@@ -15,7 +15,7 @@ from hawser.terminal import json_option, print_json
 
 @click.group()
 def events() -> None:
-    """Look up changes and their results, and resend rejected ones."""
+    pass
 
 
 @events.command("list")

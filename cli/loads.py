@@ -26,7 +26,7 @@ keys_option = click.option(
 
 @click.group()
 def loads() -> None:
-    """Follow and steer initial loads."""
+    pass
 
 
 @loads.command("list")

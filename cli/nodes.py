@@ -46,7 +46,7 @@ def _tell(node: Node, as_json: bool, text: str) -> None:
 
 @click.group()
 def nodes() -> None:
-    """Add ships, and look after their identity and their link."""
+    pass
 
 
 @nodes.command()

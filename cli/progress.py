@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
-from cli.client import Api, UnavailableError
+from cli.client import Api
+from cli.connection import UnavailableError
 from cli.output import say
 from cli.wait import polls
 from hawser.core.fields import MAX_IDS
@@ -62,6 +61,9 @@ def _line(snapshots: Sequence[Snapshot]) -> tuple[int, int, str]:
 
 @contextmanager
 def _display(verb: str) -> Iterator[Callable[[Sequence[Snapshot]], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
     console, told_at = Console(stderr=True), time.monotonic() - _LINE_SECONDS + 2
     columns = TextColumn(verb), BarColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -23,7 +23,6 @@ from hawser.core.operating import (
     RuleSummary,
     RuleUpload,
 )
-from hawser.core.rulefile import MAX_FILE_BYTES, RuleSource
 from hawser.core.rules import RuleFile
 from hawser.terminal import json_option, print_json
 
@@ -32,7 +31,7 @@ wait_option = click.option("--wait", is_flag=True, help="Return once every conne
 
 @click.group()
 def rules() -> None:
-    """Say which tables sync, and how."""
+    pass
 
 
 @rules.command()
@@ -44,6 +43,8 @@ def rules() -> None:
 @json_option
 def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Check the rules in FILE and store new versions, all or none."""
+    from hawser.core.rulefile import MAX_FILE_BYTES, RuleSource
+
     if wait and not (publish or dry_run):
         raise click.UsageError("--wait needs --publish.")
     source = RuleSource.read(file.name, file.read(MAX_FILE_BYTES + 1))

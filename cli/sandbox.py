@@ -26,7 +26,6 @@ def _fleet() -> "Fleet":
 
 @click.command()
 def demo() -> None:
-    """Show a sample fleet syncing, in a sandbox that stays up."""
     fleet = _fleet()
     from sandbox.demo import run_demo
 
@@ -35,7 +34,7 @@ def demo() -> None:
 
 @click.group()
 def sandbox() -> None:
-    """Run a local fleet of real servers, in the folder HAWSER_SANDBOX."""
+    """Its files are in the folder HAWSER_SANDBOX."""
 
 
 @sandbox.command()

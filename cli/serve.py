@@ -24,7 +24,7 @@ _COLLECT_SECONDS = 60
 @click.argument("role", type=click.Choice(list(_ROLES)))
 @config_option
 def serve(role: str, config: Path | None) -> None:
-    """Run one of the shore's roles. On SIGTERM it finishes what it has begun."""
+    """On SIGTERM it finishes what it has begun."""
     import uvloop
 
     from hawser.logs import log_as_json

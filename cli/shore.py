@@ -5,15 +5,13 @@ from pathlib import Path
 
 import click
 
-from cli.client import Api
 from cli.output import reason_option
-from hawser.core.operating import Justification
 from hawser.terminal import config_option, json_option, print_json
 
 
 @click.group()
 def shore() -> None:
-    """Set up the shore, and look after its capture."""
+    pass
 
 
 @shore.command()
@@ -37,6 +35,9 @@ def init(new_token: bool, no_token: bool, config: Path | None, as_json: bool) ->
 @json_option
 def recover(reason: str, as_json: bool) -> None:
     """Go on after a gap in the shore's capture, or after a restore of its MySQL or its PostgreSQL."""
+    from cli.client import Api
+    from hawser.core.operating import Justification
+
     done = Api().call("POST", "/shore/recover", Justification, Justification.model_construct(reason=reason))
     said = (
         "The shore goes on from here, and verifies each rule as its ships call.\n"

@@ -1,16 +1,28 @@
-"""hawser status"""
+"""hawser status
 
+It reads the API's answer as plain JSON, because importing the models would double the time that it takes to start.
+"""
+
+from __future__ import annotations
+
+import json
 import sys
 from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cli.client import Api
+from cli.connection import Connection
 from cli.output import print_table, say
-from hawser.core.operating import Flow, Node, Status
-from hawser.core.outlook import describe
+from hawser.core.status_text import describe, describe_trouble
 from hawser.core.units import counted, format_size
 from hawser.terminal import json_option, print_json
+
+if TYPE_CHECKING:
+    from hawser.core.operating import Flow, Node, Status
+
+_LISTS = ("nodes", "flows", "alerts")
 
 
 @click.command()
@@ -18,24 +30,52 @@ from hawser.terminal import json_option, print_json
 @click.option("--problems", is_flag=True, help="Only what needs attention. Exits with 1 if there is any.")
 @json_option
 def status(node: str | None, problems: bool, as_json: bool) -> None:
-    """Show each node and each flow."""
-    api, query = Api(), {"node": node, "problems": problems}
-    found = api.call("GET", "/status", Status, query=query)
-    while found.next:
-        page = api.call("GET", "/status", Status, query=query | {"after": found.next})
-        found.nodes += page.nodes
-        found.flows += page.flows
-        found.alerts += page.alerts
-        found.next = page.next
+    answer = _fetch(node, problems)
+    found = _with_attributes(answer)
     troubled = bool(found.nodes or found.flows or found.alerts or _shore_note(found))
     if as_json:
-        print_json(found)
+        print_json(answer)
     elif problems and not troubled:
         say("No problems.")
     else:
         _print_status(found, problems)
     if problems and troubled:
         sys.exit(1)
+
+
+def _fetch(node: str | None, problems: bool) -> dict[str, Any]:
+    """Gives all the pages as one."""
+    api, query = Connection(), {"node": node, "problems": problems}
+    answer = api.request("GET", "/status", _read_page, query=query)
+    while answer["next"]:
+        page = api.request("GET", "/status", _read_page, query=query | {"after": answer["next"]})
+        for name in _LISTS:
+            answer[name] += page[name]
+        answer["next"] = page["next"]
+    return answer
+
+
+def _read_page(content: bytes) -> dict[str, Any]:
+    page = json.loads(content)
+    if not isinstance(page, dict) or not page.keys() >= {"shore", "next", *_LISTS}:
+        raise ValueError("not a status")
+    return page
+
+
+def _with_attributes(answer: dict[str, Any]) -> Status:
+    """Gives objects with the fields of `Status`, and none of its methods. Only the times that are shown are parsed."""
+    found: Status = json.loads(json.dumps(answer), object_hook=lambda fields: SimpleNamespace(**fields))
+    for node in found.nodes:
+        node.last_seen = node.last_seen and _time(node.last_seen)
+    for flow in found.flows:
+        flow.as_of = flow.as_of and _time(flow.as_of)
+        flow.last_applied_at = flow.last_applied_at and _time(flow.last_applied_at)
+        flow.eta = flow.eta and (_time(flow.eta[0]), _time(flow.eta[1]))
+    return found
+
+
+def _time(text: object) -> datetime:
+    return datetime.fromisoformat(str(text))
 
 
 def _shore_note(found: Status) -> str:
@@ -65,7 +105,7 @@ def _print_status(found: Status, problems: bool) -> None:
     if note := _shore_note(found):
         say(f"On the shore: {note}\n")
     if found.alerts:
-        say("".join(f"{alert}\n" for alert in found.alerts))
+        say("".join(f"{describe_trouble(alert)}\n" for alert in found.alerts))
     if found.nodes:
         print_table(
             ("NODE", "LINK", "LAST SEEN", "CAPTURE", "BASELINE", "SOURCE POSITION", "CONSUMER OFFSET", "CHECKPOINT"),

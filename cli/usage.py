@@ -25,7 +25,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 def usage(since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
-    """Show the bytes on the link by day (UTC), node and rule, as far as the ships have reported them."""
+    """Days are in UTC, and the figures go as far as the ships have reported them."""
     days = {name: f"{day.date()}" for name, day in (("since", since), ("until", until)) if day}
     found = list(
         Api().every("/usage", list[UsageEntry], lambda it: f"{it.day},{it.node},{it.rule or ''}", filters | days)

@@ -28,7 +28,7 @@ def _path(name: str) -> str:
 @json_option
 @click.pass_context
 def users(context: click.Context, as_json: bool) -> None:
-    """Give people roles and tokens. Alone, it lists them."""
+    """Alone, it lists them."""
     if not context.invoked_subcommand:
         context.invoke(list_users, as_json=as_json)
 
@@ -105,7 +105,7 @@ def remove(name: str, as_json: bool) -> None:
 @click.command()
 @json_option
 def console(as_json: bool) -> None:
-    """Print an address that opens the console as you. It works once, within an hour."""
+    """It works once, within an hour."""
     api = Api()
     link = api.call("POST", "/sign-in-links", SignInLink)
     url = f"{api.url}/console/#/sign-in?code={link.code}"

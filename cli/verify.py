@@ -31,7 +31,7 @@ from hawser.terminal import json_option, print_json
 @patience_option
 @json_option
 def verify(limit: int | None, timeout: float | None, as_json: bool, **wish: Any) -> None:
-    """Compare the rows of RULE, or of every rule, on both ends. Exits with 1 unless they end equal."""
+    """Exits with 1 unless they end equal."""
     api = Api()
     started = api.call("POST", "/verifications", list[Snapshot], Verification.model_construct(None, **wish))
     found = follow(api, "Comparing", started, timeout)

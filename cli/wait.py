@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from cli.client import Api, UnavailableError
+from cli.client import Api
+from cli.connection import UnavailableError
 from cli.output import say
 from hawser.core.operating import Barriers, Outstanding
 from hawser.terminal import json_option, print_json
@@ -35,7 +36,7 @@ def polls(timeout_seconds: float) -> Iterator[bool]:
 @timeout_option
 @json_option
 def wait(node: str | None, timeout: float, as_json: bool) -> None:
-    """Wait until every change committed before now has its result, and so has all that followed from it."""
+    """It also waits for all that followed from those changes."""
     api = Api()
     barriers = api.call("POST", "/barriers", Barriers, query={"node": node})
     outstanding: dict[str, str] = {}

@@ -15,7 +15,7 @@ from hawser.terminal import json_option, print_json
 @click.option("--node")
 @json_option
 def where(as_json: bool, **query: str | None) -> None:
-    """Show where a row is: its changes, commands and conflicts, newest first. A KEY is like 42 or ship-1,42."""
+    """The newest come first. A KEY is like 42 or ship-1,42."""
     api = Api()
     found = api.call("GET", "/whereabouts", Whereabouts, query=query)
     while found.next_page:

@@ -13,7 +13,7 @@ from hawser.terminal import config_option, json_option, print_json
 
 @click.group()
 def workflows() -> None:
-    """Check Temporal's histories against this release."""
+    pass
 
 
 @workflows.command()

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic_core import to_json
 
 from hawser.core.errors import HawserError, InvalidInputError
 from hawser.core.findings import Finding
@@ -21,6 +20,8 @@ class Commands(click.Group):
     """Exits with 1 when something failed, and with 2 when the input was invalid."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Importing httpx also imports its own command line, with rich and pygments, unless that import fails.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         try:
             return super().invoke(ctx)
         except HawserError as error:
@@ -34,6 +35,8 @@ def printable(text: str) -> str:
 
 
 def print_json(value: object) -> None:
+    from pydantic_core import to_json
+
     click.echo(to_json(value, indent=2))
 
 

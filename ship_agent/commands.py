@@ -1,37 +1,27 @@
-"""The `hawser-ship` command."""
+"""The `hawser-ship` command. Each verb imports what it needs when it runs, so that the others start fast."""
 
-import asyncio
+from __future__ import annotations
+
 import signal
 from contextlib import AbstractContextManager, aclosing, closing, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-from filelock import FileLock, Timeout
 
 from hawser import __version__
 from hawser.core.errors import HawserError
 from hawser.core.findings import Finding
-from hawser.core.protocol import Identity, Known, News
 from hawser.granting import grants_command
-from hawser.logs import log_as_json
-from hawser.settings import ShipSettings
-from hawser.site.preflight import attempt, check_site
-from hawser.terminal import (
-    Commands,
-    config_option,
-    json_option,
-    print_findings,
-    print_json,
-    printable,
-)
-from ship_agent import recovery
-from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health
-from ship_agent.link import Link, LinkError, RefusedError
-from ship_agent.state import CorruptStateError, State
-from ship_agent.status import describe_status, read_status
-from ship_agent.trial import try_release
+from hawser.terminal import Commands, config_option, json_option, print_findings, print_json, printable
+
+if TYPE_CHECKING:
+    from filelock import FileLock
+
+    from hawser.core.protocol import Identity
+    from hawser.settings import ShipSettings
+    from ship_agent.state import State
 
 _STALE_AFTER = timedelta(minutes=1)
 
@@ -42,12 +32,22 @@ def main() -> None:
     """Hawser's ship client. Settings come from --config or from HAWSER_* variables."""
 
 
+def _settings(config: Path | None) -> ShipSettings:
+    from hawser.settings import ShipSettings
+
+    return ShipSettings.load(config)
+
+
 def _lock(settings: ShipSettings) -> FileLock:
     """Held by the running client."""
+    from filelock import FileLock
+
     return FileLock(settings.state_dir / "client.lock")
 
 
 def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
+    from filelock import Timeout
+
     try:
         return _lock(settings).acquire(timeout=2)
     except Timeout:
@@ -55,17 +55,23 @@ def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
 
 
 def _is_running(settings: ShipSettings) -> bool:
+    from filelock import Timeout
+
     with suppress(Timeout), _lock(settings).acquire(blocking=False):
         return False
     return True
 
 
 def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> State:
+    from ship_agent.state import State
+
     return click.get_current_context().with_resource(closing(State(settings.state_dir, create, migrate)))
 
 
 def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
     """Only to look, by default: a container's health check also runs during a release's trial."""
+    from ship_agent.facts import Credentials
+
     state = _open(settings, migrate=migrate)
     if not state.get(Credentials).token:
         raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE. If it was, see docs/recovery.md.")
@@ -78,7 +84,11 @@ def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
 @json_option
 def enroll(code: str, config: Path | None, as_json: bool) -> None:
     """Join the fleet with the one-time code that `hawser nodes add` printed."""
-    settings = ShipSettings.load(config)
+    import asyncio
+
+    from ship_agent.link import Link
+
+    settings = _settings(config)
 
     async def enrol() -> Identity:
         async with aclosing(Link(settings, _open(settings, create=True))) as link:
@@ -95,7 +105,14 @@ def enroll(code: str, config: Path | None, as_json: bool) -> None:
 @config_option
 def run(config: Path | None) -> None:
     """Sync until stopped."""
-    settings = ShipSettings.load(config)
+    import asyncio
+
+    from hawser.logs import log_as_json
+    from ship_agent import recovery
+    from ship_agent.clock import Clock
+    from ship_agent.link import Link
+
+    settings = _settings(config)
     log_as_json(settings.log_level)
     state = _enrolled(settings, migrate=True)
     state.check()
@@ -118,7 +135,13 @@ def run(config: Path | None) -> None:
 @json_option
 def recover(code: str, config: Path | None, as_json: bool) -> None:
     """Start over with an empty state, with the code that `hawser nodes recover` printed. Stop the client first."""
-    settings = ShipSettings.load(config)
+    import asyncio
+
+    from ship_agent import recovery
+    from ship_agent.link import Link
+    from ship_agent.state import CorruptStateError
+
+    settings = _settings(config)
 
     async def start_epoch(state: State) -> Identity:
         async with aclosing(Link(settings, state)) as link:
@@ -141,7 +164,10 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 @json_option
 def status(config: Path | None, as_json: bool) -> None:
     """Show the backlog and the positions. Needs no link."""
-    settings = ShipSettings.load(config)
+    from ship_agent.clock import Clock
+    from ship_agent.status import describe_status, read_status
+
+    settings = _settings(config)
     found = read_status(_enrolled(settings), _is_running(settings), Clock().now())
     if as_json:
         print_json(found)
@@ -153,7 +179,10 @@ def status(config: Path | None, as_json: bool) -> None:
 @config_option
 def health(config: Path | None) -> None:
     """Exit with 1 unless the client is running and reads its capture. Needs no link."""
-    settings = ShipSettings.load(config)
+    from ship_agent.clock import Clock
+    from ship_agent.facts import Health
+
+    settings = _settings(config)
     found = _enrolled(settings).get(Health)
     if not _is_running(settings) or not found.as_of or abs(Clock().now() - found.as_of) > _STALE_AFTER:
         raise HawserError("The ship client is not running, or is stuck.")
@@ -167,7 +196,12 @@ def health(config: Path | None) -> None:
 @config_option
 def trial(timeout: float, config: Path | None) -> None:
     """Try this release on a copy of the state, before an upgrade. Stop the client first."""
-    settings = ShipSettings.load(config)
+    import asyncio
+
+    from hawser.logs import log_as_json
+    from ship_agent.trial import try_release
+
+    settings = _settings(config)
     log_as_json(settings.log_level)
     with _alone(settings):
         asyncio.run(try_release(settings, timeout))
@@ -179,7 +213,14 @@ def trial(timeout: float, config: Path | None) -> None:
 @json_option
 def doctor(config: Path | None, as_json: bool) -> None:
     """Check MySQL, Kafka, the capture and the link, changing nothing."""
-    settings = ShipSettings.load(config)
+    import asyncio
+
+    from hawser.core.protocol import Known, News
+    from hawser.site.preflight import attempt, check_site
+    from ship_agent.facts import Credentials
+    from ship_agent.link import Link, LinkError, RefusedError
+
+    settings = _settings(config)
 
     async def check_link() -> list[Finding]:
         (state := _enrolled(settings)).check()

@@ -16,6 +16,7 @@ from hawser.core.governance import Governance
 from hawser.core.protocol import Alarm, Backlog
 from hawser.core.rules import Rule
 from hawser.core.scheduler import Lane
+from hawser.core.status_text import describe as describe
 from hawser.core.units import counted, format_duration, format_size
 
 Direction = Literal["up", "down"]
@@ -117,27 +118,3 @@ class Outlook:
                 "eta_basis": basis,
             }
         )
-
-
-def describe(figures: Figures, now: datetime) -> list[str]:
-    """In sentences, the figures that have something to say."""
-    lines = []
-    if figures.pending_events:
-        age = f", sampled {format_duration((now - figures.as_of).total_seconds())} ago" if figures.as_of else ""
-        times = (
-            figures.oldest_business_time
-            and f" Business time {figures.oldest_business_time} to {figures.newest_business_time}."
-        )
-        sizes = (
-            f"About {format_size(figures.compressed_bytes)} compressed, {format_size(figures.queue_bytes)} in the queue"
-        )
-        span = figures.eta and " to ".join(format_duration((each - now).total_seconds()) for each in figures.eta)
-        lines += [f"{sizes}{age}.{times or ''}", f"ETA: {f'{span}. ' if span else ''}{figures.eta_basis}"]
-    if window := figures.dataset_window:
-        outside = f"{counted(figures.outside_events, 'change')} ({format_size(figures.outside_bytes)})"
-        lines.append(f"Dataset window {window.start} to {window.end}; {outside} outside it, not synced.")
-    if figures.expired:
-        lines.append(f"{counted(figures.expired, 'change')} expired by approval, not synced.")
-    if figures.merged:
-        lines.append(f"{counted(figures.merged, 'change')} merged into others.")
-    return lines

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, computed_field
 
+from hawser.core.status_text import describe_trouble
+
 Severity = Literal["critical", "warning", "notice"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
 
@@ -91,8 +93,7 @@ class Trouble(BaseModel):
         return advice(self.kind).next_step
 
     def __str__(self) -> str:
-        where = ", ".join(filter(None, (self.node or "shore", self.rule)))
-        return f"{self.title} ({where}): {self.message} {self.next_step}"
+        return describe_trouble(self)
 
 
 class Alert(Trouble):

@@ -37,7 +37,7 @@ def refusal(line):
     program, *words = shlex.split(line, comments=True)
     command = main if program == "hawser" else ship_main
     while words and isinstance(command, click.Group):
-        if not (command := command.commands.get(words.pop(0))):
+        if not (command := command.get_command(click.Context(command), words.pop(0))):
             return f"no such verb: {line}"
     known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
     unknown = set(re.findall(r"(?<!\S)\[?(--[a-z-]+)", " ".join(words))) - known
