@@ -91,6 +91,11 @@ def value_misfit(text: str, target: Column) -> str | None:
 
 def _holds(column: Column, value: Value) -> bool:
     match column.kind, value:
+        case Kind.YEAR, int() if 0 < value < 1901:
+            # MySQL would refuse it, or store another year, such as 2005 for 5.
+            return False
+        case Kind.DECIMAL | Kind.FLOAT, str() | float() if column.unsigned and Decimal(value) < 0:
+            return False
         case _, int():
             return column.integer_range[0] <= value <= column.integer_range[1]
         case Kind.DECIMAL, str():
