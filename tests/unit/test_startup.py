@@ -35,7 +35,7 @@ def imported_by(line, variables=None, status=0):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == status, done.stderr
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     modules = set(done.stdout.splitlines()[-1].split())
     assert "click" in modules
     return modules
@@ -58,6 +58,14 @@ def test_a_verb_that_calls_the_api_imports_no_library_of_a_server(tmp_path, line
 
 def test_grants_imports_no_client_but_mysqls():
     assert imported_by("hawser grants") & {*SERVERS, "httpx", "rich", "yaml"} == set()
+
+
+def test_enrolling_imports_no_client_but_that_of_the_link(tmp_path):
+    with stand_in_api(tmp_path, {}) as variables:
+        variables |= {"HAWSER_GATEWAY_URL": variables["HAWSER_URL"], "HAWSER_STATE_DIR": str(tmp_path)}
+        variables["HAWSER_MYSQL_DSN"] = "mysql://hawser@127.0.0.1"
+        # The stand-in refuses the call.
+        assert imported_by("hawser-ship enroll CODE", variables, status=1) & {*UNUSED, "httpcore"} == {"httpcore"}
 
 
 def test_the_ships_status_imports_no_client_of_the_link_or_of_a_server(tmp_path):
