@@ -64,6 +64,8 @@ class Sender:
         self._size, self._shares, self._answered_at = PieceSize(_QUEUEING_SECONDS), Shares(), 0.0
         self._small = Bucket(_SMALL_PER_SECOND, _SMALL_PER_SECOND)
         self._rest_seconds = self._small_at = self._rests_until = 0.0
+        self._asked_again: tuple[int, int] | None = None
+        """The seq and checksum of the last batch that this run has asked the shore about once more."""
         self.wake = asyncio.Event()
         self.briefed = False
         """It has had the shore's news since the link was last down, so it knows of any pause, limit or expiry."""
@@ -71,6 +73,7 @@ class Sender:
     async def run(self) -> None:
         """Until a piece fails. What was in flight is then forgotten: the next run starts from what is stored."""
         refuse_if_overtaken(self._state)
+        self._asked_again = None
         offsets: dict[int, int] = {}
         marks: dict[str, int] = {}
         in_flight: dict[asyncio.Task[Acknowledgement], _Flight] = {}
@@ -108,6 +111,9 @@ class Sender:
         offsets.clear()
         offsets |= known
         movable = [each for each in stored if moment.may_go(each.ends, each.light)]
+        is_answered = not flights and all(offsets[each.number] >= each.size_bytes for each in movable)
+        if is_answered and movable and movable[0] is stored[0]:
+            self._ask_again(stored[0], offsets, marks)
         unsent = [each for each in movable if offsets[each.number] < each.size_bytes]
         heads = [
             (rule, light)
@@ -122,8 +128,6 @@ class Sender:
             )
         ]
         waiting = {moment.lane(rules).priority for rules in (*(it.ends for it in unsent), *([it] for it, _ in heads))}
-        if not flights and not unsent and movable and movable[0] is stored[0]:
-            self._recover(stored[0], marks)
         if not (order := self._shares.order(waiting)) or not _has_room(flights, order[0]):
             return None
         if self._clock.monotonic() - self._answered_at > _STALE_SECONDS and not flights:
@@ -159,8 +163,20 @@ class Sender:
         """Of the rest after a small parcel. A backlog has none."""
         return max(self._rests_until, self._small_at + self._rest_seconds * (priority != "high"))
 
+    def _ask_again(self, oldest: Parcel, offsets: dict[int, int], marks: dict[str, int]) -> None:
+        """Has the last byte of a batch sent again, when every call is answered and none has acknowledged the batch.
+
+        Those answers prove no loss. The batch may have waited on the shore for an earlier one, and the call that
+        released it may be one whose answer never came. Only a call that leaves now, when the shore has acknowledged
+        every earlier batch, must acknowledge this one.
+        """
+        if self._asked_again == (oldest.seq, oldest.crc):
+            self._recover(oldest, marks)
+        self._asked_again = oldest.seq, oldest.crc
+        offsets[oldest.number] = oldest.size_bytes - 1
+
     def _recover(self, oldest: Parcel, marks: dict[str, int]) -> None:
-        """Every piece has been answered, and yet the shore has not taken the parcel."""
+        """Gives up on a batch that the shore has not taken, although it has acknowledged all that the batch needs."""
         if oldest.have >= oldest.size_bytes:
             parcels.rewind(self._state, marks)
         raise LinkError("The shore lacks changes that it had acknowledged. Sending them again")

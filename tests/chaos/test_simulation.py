@@ -8,8 +8,9 @@ import pytest
 from tests.chaos import checker
 from tests.chaos.simulation.seeds import simulator
 
-SEEDS = [*range(40), 410, 486, 8008]
-"""In 486 the shore leaves a version during a load, and returns. In 8008 a load that another awaits starts over."""
+SEEDS = [*range(40), 410, 486, 5788, 8008]
+"""In 486 the shore leaves a version during a load, and returns. In 5788 the only answer that acknowledges a batch is
+lost. In 8008 a load that another awaits starts over."""
 CAUGHT = {
     "dedupe_before_commit": checker.LOST,
     "acknowledgement_before_commit": checker.UNSTORED,

@@ -26,13 +26,15 @@ from sandbox.process import Process as ServerProcess
 from sandbox.servers import Server
 from sandbox.toolchain import fetch_toolchain
 from ship_agent import plans
+from ship_agent.sender import Sender
 from tests.chaos.checker import check
 from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.stores import DiskError, Postgres
 from tests.chaos.simulation.voyage import UnsettledError, Voyage
-from tests.chaos.simulation.world import EPOCH, Loop, Process, World
+from tests.chaos.simulation.world import EPOCH, Loop, Process, World, current
 
 UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"
+FALSE_ALARM = "false alarm"
 _NOT_NEEDED = (
     "fsync",
     "synchronous_commit",
@@ -74,10 +76,25 @@ class _Log(logging.Handler):
             print(f"{'':9} log: {record.getMessage()}")
 
 
+def _noting_false_alarms(alarms):
+    """No seed restores the shore's store, so no ship may conclude that it has lost anything.
+
+    The log would not show each such conclusion, since it leaves out most failures of a series.
+    """
+    recover = Sender._recover
+
+    def noting(sender, *arguments):
+        alarms.append((FALSE_ALARM, f"{current.get().name} says that the shore lacks changes that it had acknowledged"))
+        recover(sender, *arguments)
+
+    return patch.object(Sender, "_recover", noting)
+
+
 async def _sail(seed, verbose):
     world = World(seed, verbose)
-    voyage, broken = Voyage(world, _postgres), []
-    with voyage.fleet.joined(), patch.object(logging.root, "handlers", [_Log(world, verbose)]):
+    voyage, broken, alarms = Voyage(world, _postgres), [], []
+    log = patch.object(logging.root, "handlers", [_Log(world, verbose)])
+    with voyage.fleet.joined(), log, _noting_false_alarms(alarms):
         try:
             await Process(world, "people", is_hawsers=False).spawn(voyage.sail())
             broken = check(voyage.history)
@@ -86,6 +103,7 @@ async def _sail(seed, verbose):
         except Exception as error:
             world.errors.append(error)
         broken = [(UNEXPECTED, "".join(traceback.format_exception(error))) for error in world.errors[:1]] + broken
+        broken += alarms
         for process in world.processes.values():
             process.kill()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
