@@ -11,6 +11,7 @@ from temporalio import activity
 
 from activities.intake import Intake
 from activities.routes import stage
+from hawser.cancellation import stray_cancellation_as_error
 from hawser.core import chunks
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.pacing import backoff_seconds, worth_logging
@@ -74,7 +75,8 @@ class Emitting:
     async def _keep_going(self, name: str, turn: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
-                await turn()
+                with stray_cancellation_as_error():
+                    await turn()
                 self._troubles.pop(name, None)
             except Exception as error:
                 failures = self._troubles.get(name, ("", "", 0))[2] + 1

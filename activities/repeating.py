@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from temporalio.service import RPCError
 
+from hawser.cancellation import stray_cancellation_as_error
 from hawser.core.errors import HawserError
 from hawser.core.pacing import worth_logging
 from hawser.logs import describe
@@ -17,7 +18,8 @@ async def repeat(purpose: str, turn: Callable[[], Awaitable[None]], every_second
     failures = 0
     while True:
         try:
-            await turn()
+            with stray_cancellation_as_error():
+                await turn()
             failures = 0
         except Exception as error:
             failures += 1

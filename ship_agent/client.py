@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from random import Random
 
+from hawser.cancellation import stray_cancellation_as_error
 from hawser.core import chunks
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
@@ -104,7 +105,8 @@ class ShipClient:
     async def _keep_going(self, name: str, loop: _Loop) -> None:
         while True:
             try:
-                await loop()
+                with stray_cancellation_as_error():
+                    await loop()
             except Exception as error:
                 self._failed(name, explained(error))
             wake = self._link_back.get(name, asyncio.Event())

@@ -81,7 +81,11 @@ class Queue:
         return records
 
     async def _require_nothing_due(self, offset: int) -> None:
-        """aiokafka reads nothing, and says nothing, if Kafka is down or its own fetching task has ended."""
+        """Raises if an empty read does not mean an empty queue, so that the caller opens a new consumer.
+
+        aiokafka gives no records and no error while Kafka is down. It does the same for ever once its own fetching
+        task has ended, which any error that it does not expect brings about.
+        """
         _, end = await self.bounds()
         now = asyncio.get_running_loop().time()
         self._due_since = (self._due_since or now) if offset < end else None
@@ -109,7 +113,20 @@ async def open_queue(address: str) -> AsyncIterator[Queue]:
     except KafkaError as error:
         raise _unreachable(address, error) from None
     finally:
-        await consumer.stop()
+        await _stop(consumer)
+
+
+async def _stop(consumer: AIOKafkaConsumer) -> None:
+    """Stops a consumer and closes its connections. It raises only if the caller's own task is cancelled.
+
+    After a fetch has failed, aiokafka pauses before the next, and so it does nearly all the time while Kafka is down.
+    `stop` cancels that pause, lets the `CancelledError` escape and leaves its client open. Hence each step runs in a
+    task of its own, whose end cannot be taken for a cancellation of the caller.
+    """
+    try:
+        await asyncio.gather(consumer.stop(), return_exceptions=True)
+    finally:
+        await asyncio.gather(consumer._client.close(), return_exceptions=True)
 
 
 @asynccontextmanager

@@ -1,0 +1,47 @@
+"""A loop outlives a cancellation that was meant for another task, and ends on its own."""
+
+import asyncio
+from functools import partial
+
+import pytest
+from pydantic import SecretStr
+
+from activities.emit import Emitting
+from activities.repeating import repeat
+from hawser.settings import ShipSettings, ShoreSettings
+from ship_agent.client import ShipClient
+from ship_agent.clock import Clock
+from ship_agent.state import State
+
+
+@pytest.fixture(params=["ship", "emit", "worker"])
+def keep_going(request, tmp_path):
+    if request.param == "ship":
+        settings = ShipSettings.model_construct(mysql_dsn=SecretStr("mysql://unused@ship"), backoff_max_seconds=0.01)
+        state = State(tmp_path, create=True)
+        yield partial(ShipClient(settings, state, None, Clock())._keep_going, "intake")
+        state.close()
+    elif request.param == "emit":
+        settings = ShoreSettings.model_construct(backoff_max_seconds=0.01)
+        yield partial(Emitting(None, None, settings)._keep_going, "intake")
+    else:
+        yield partial(repeat, "take a turn", every_seconds=0)
+
+
+async def test_a_loop_logs_a_stray_cancellation_and_goes_on_until_it_is_cancelled_itself(keep_going, caplog):
+    other, second_turn = asyncio.Future(), asyncio.Future()
+    other.cancel()
+    awaited = [asyncio.Future(), other]
+
+    async def turn():
+        if len(awaited) == 1:
+            second_turn.set_result(None)
+        await awaited.pop()
+
+    loop = asyncio.create_task(keep_going(turn))
+    await asyncio.wait([loop, second_turn], return_when=asyncio.FIRST_COMPLETED)
+    assert not loop.done()
+    assert "(1 in a row): StrayCancellationError" in caplog.text
+    loop.cancel()
+    await asyncio.wait([loop], timeout=60)
+    assert loop.cancelled()
