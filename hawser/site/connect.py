@@ -72,7 +72,9 @@ class Connect:
         if uptime < 60 and abs(started_at - self._revived_for) > 2:
             await self._call("POST", "restart?includeTasks=true")
             self._revived_for = started_at
-        # RUNNING does not mean that it reads. The wait doubles, so that a long skip gets to its end.
+        # Connect says RUNNING of any task that has not raised, whether it reads or not, and nobody on a ship would
+        # restart one that hangs. So this is a precaution, for no known cause. The wait doubles, so that a long skip
+        # gets to its end.
         elif silent_seconds >= _PATIENCE_SECONDS << len(self._restarts):
             log.warning("restarting the capture, which has been silent for %d s", silent_seconds)
             await self._call("POST", "restart?includeTasks=true")
