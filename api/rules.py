@@ -30,7 +30,7 @@ from hawser.core.people import Role
 from hawser.core.plan import bind_test
 from hawser.core.rules import Rule, RuleFile, names_node, parse_rules
 from hawser.core.schema import Table
-from hawser.core.versions import consequences
+from hawser.core.versions import Candidate, consequences
 from hawser.site.catalog import read_tables, visible_tables
 from hawser.site.connect import captures
 from hawser.site.mysql import MySQL
@@ -79,7 +79,7 @@ async def apply_rules(request: Request, store: Store, person: Author, by: Approv
     return Applied(rules=stored, warnings=problems, publication=publication)
 
 
-async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[rules.Candidate], list[Problem]]:
+async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[Candidate], list[Problem]]:
     candidates, problems = [], []
     capture = await request.app.state.capture.settings() if any(rule.sent_by("shore") for rule in uploaded) else {}
     async with request.app.state.mysql.connection() as mysql:
@@ -88,7 +88,7 @@ async def _check(request: Request, uploaded: Sequence[Rule]) -> tuple[list[rules
             if (table := tables.get(rule.shore_table)) is None:
                 problems.append(missing_table(rule, rule.shore_table, "the shore", await visible_tables(mysql)))
                 continue
-            candidates.append(rules.Candidate(rule, table))
+            candidates.append(Candidate(rule, table))
             problems += (found := check_on_shore(rule, table))
             problems += request.app.state.policy.problems(rule)
             if rule.sensitive and not request.app.state.settings.evidence_key:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from bench.caller import Caller, OvertakenCallError, Sea
 from hawser import __version__
 from hawser.core import wire
+from hawser.core.capabilities import CLIENT_LEVEL
 from hawser.core.changes import Batch, Change, Operation
 from hawser.core.letters import Progress, letter
 from hawser.core.mapping import Draft
@@ -60,7 +61,7 @@ class SimulatedShip:
     def __init__(self, sea: Sea, number: int) -> None:
         self._sea, self.number, self.node = sea, number, f"sim-{number}"
         self._talker, self._listener = Caller(sea), Caller(sea)
-        self._known, self._epoch = Known(reports=0, limit_bytes=1 << 16, asks=0), 0
+        self._known, self._epoch = Known(level=CLIENT_LEVEL, reports=0, limit_bytes=1 << 16, asks=0), 0
         self._plans: dict[str, Plan] = {}
         self._outbox: list[Change] = []
         self._marks: dict[int, int] = {}

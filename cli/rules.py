@@ -149,8 +149,11 @@ def _rollout(api: Api, name: str) -> list[RolloutEntry]:
 
 def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
     print_table(
-        ("NODE", "STATE", "RUNS VERSION", "WANTED", "FROM POSITION"),
-        [(each.node, each.state, each.active_version, each.wanted_version, each.start_position) for each in entries],
+        ("NODE", "STATE", "RUNS VERSION", "WANTED", "CLIENT", "FROM POSITION"),
+        [
+            (each.node, each.state, each.active_version, each.wanted_version, each.client_version, each.start_position)
+            for each in entries
+        ],
         [each.reason for each in entries],
     )
 

@@ -1,3 +1,3 @@
 """Hawser keeps MySQL tables in step between a fleet of ships and one shore site."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,6 +1,10 @@
-"""What the ship remembers beside its changes. Each is stored whole, as JSON, under its class's name."""
+"""What the ship remembers beside its changes. Each record is stored whole, as JSON, under its `KEY`.
+
+Ships hold these keys and the fields' names on disk, so neither may change. A new field needs a default.
+"""
 
 from datetime import datetime
+from typing import ClassVar
 
 from pydantic import BaseModel
 
@@ -12,6 +16,8 @@ from hawser.core.schema import Table
 
 
 class Credentials(BaseModel):
+    KEY: ClassVar[str] = "Credentials"
+
     state_id: str = ""
     node: str = ""
     epoch: int = 0
@@ -22,6 +28,8 @@ class Credentials(BaseModel):
 
 class Renewal(BaseModel):
     """A recovery that is under way."""
+
+    KEY: ClassVar[str] = "Renewal"
 
     state_id: str = ""
     token: str = ""
@@ -36,6 +44,8 @@ class ActiveRule(BaseModel):
 
 
 class ActiveRules(BaseModel):
+    KEY: ClassVar[str] = "ActiveRules"
+
     revision: int = 0
     rules: dict[int, ActiveRule] = {}
     refused: dict[int, list[Problem]] = {}
@@ -52,6 +62,8 @@ class ActiveRules(BaseModel):
 class Staged(BaseModel):
     """Rules that take effect when intake reaches the activation marker with this note."""
 
+    KEY: ClassVar[str] = "Staged"
+
     note: str = ""
     rules: ActiveRules = ActiveRules()
 
@@ -59,18 +71,24 @@ class Staged(BaseModel):
 class Offer(BaseModel):
     """What the shore last asked for."""
 
+    KEY: ClassVar[str] = "Offer"
+
     revision: int = 0
     wanted: list[int] = []
     barrier: int = 0
 
 
 class Snapshots(BaseModel):
+    KEY: ClassVar[str] = "Snapshots"
+
     last_ask: int = 0
     loading: list[Loading] = []
     loading_tag: int = 0
 
 
 class Progress(BaseModel):
+    KEY: ClassVar[str] = "Progress"
+
     results: int = 0
     rejected: int = 0
     overtaken: bool = False
@@ -79,6 +97,8 @@ class Progress(BaseModel):
 
 class Reported(BaseModel):
     """See hawser/core/lineage.py."""
+
+    KEY: ClassVar[str] = "Reported"
 
     acknowledged: int = 0
     next_tag: str = ""
@@ -100,15 +120,21 @@ class Parcel(BaseModel):
 
 
 class Parcels(BaseModel):
+    KEY: ClassVar[str] = "Parcels"
+
     parcels: list[Parcel] = []
 
 
 class Counted(BaseModel):
+    KEY: ClassVar[str] = "Counted"
+
     expiries: dict[int, ExpiryCount] = {}
 
 
 class ShoreBacklogs(BaseModel):
     """The commands that the shore still holds."""
+
+    KEY: ClassVar[str] = "ShoreBacklogs"
 
     as_of: datetime | None = None
     backlogs: dict[str, Backlog] = {}
@@ -116,6 +142,8 @@ class ShoreBacklogs(BaseModel):
 
 class Readings(BaseModel):
     """See gauges.py."""
+
+    KEY: ClassVar[str] = "Readings"
 
     ratios: dict[str, float] = {}
     inflows: dict[str, int] = {}
@@ -131,6 +159,8 @@ class Readings(BaseModel):
 class Trimmed(BaseModel):
     """How far Kafka has been."""
 
+    KEY: ClassVar[str] = "Trimmed"
+
     offset: int = 0
     read_bytes: int = 0
 
@@ -143,6 +173,8 @@ class MailStream(BaseModel):
 
 
 class Mailbox(BaseModel):
+    KEY: ClassVar[str] = "Mailbox"
+
     received: int = 0
     """A turn of the main stream. The next two are seqs, by rule."""
     marks: dict[str, int] = {}
@@ -155,6 +187,8 @@ class Mailbox(BaseModel):
 
 
 class Health(BaseModel):
+    KEY: ClassVar[str] = "Health"
+
     as_of: datetime | None = None
     last_contact: datetime | None = None
     link_error: str | None = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from hawser.core import chunks
+from hawser.core.capabilities import CLIENT_LEVEL
 from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
 from hawser.core.protocol import Known, News
@@ -29,6 +30,7 @@ def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, proven: boo
 def known(state: State, wait: bool) -> Known:
     offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
     return Known(
+        level=CLIENT_LEVEL,
         reports=state.get(Reported).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
@@ -78,7 +80,7 @@ def _store(state: State, asked: Known, news: News, body: bytes, now: datetime) -
             state.put(ShoreBacklogs(as_of=now, backlogs=news.backlogs))
         if news.rules:
             for assignment in news.rules.assignments:
-                state.run("put_assignment", assignment.id, assignment.model_dump_json())
+                state.put_assignment(assignment)
             offer.revision, offer.wanted = news.rules.revision, news.rules.wanted
         if news.rules or news.barrier != offer.barrier:
             offer.barrier = news.barrier

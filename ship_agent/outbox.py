@@ -9,10 +9,13 @@ import msgpack
 from hawser.core.changes import Change
 from hawser.core.cursor import Cursor
 from hawser.core.emission import row_bytes
+from hawser.core.formats import RecordFormat, from_fields
 from hawser.core.pages import pages, summarise
 from hawser.core.values import Row
 from ship_agent.plans import plan
 from ship_agent.state import State
+
+_PART_FORMAT = RecordFormat("A part of the ship's outbox", 1)
 
 
 class Flow(NamedTuple):
@@ -82,6 +85,7 @@ class OutboxWriter:
         assignment = run[0].change.assignment
         summary, body = summarise(plan(self._state, assignment), run), b"".join(each.packed for each in run)
         self._state.run("append_part", rule, assignment, page, opens, *self._record, *summary, body)
+        self._state.run("put_part_format", summary.last_seq, _PART_FORMAT.number)
         self._state.run("count_captured", rule, summary.last_seq, summary.changes, summary.change_bytes)
 
 
@@ -90,8 +94,9 @@ def flows(state: State) -> dict[str, Flow]:
 
 
 def read_part(state: State, last_seq: int) -> list[Change]:
-    body = state.run("part_body", last_seq).fetchone()[0]
-    return list(map(Change._make, msgpack.Unpacker(BytesIO(body), use_list=False)))
+    number, body = state.run("part_body", last_seq).fetchone()
+    _PART_FORMAT.check(number)
+    return [from_fields(Change, fields) for fields in msgpack.Unpacker(BytesIO(body), use_list=False)]
 
 
 def finish(state: State, rule: str, through: int) -> None:

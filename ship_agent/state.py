@@ -5,17 +5,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
 from pydantic import BaseModel
 
+from hawser.core.capabilities import required_level
 from hawser.core.errors import HawserError
 from hawser.core.named_sql import parse_queries
 from hawser.core.plan import Assignment
 
 _QUERIES = parse_queries(files(__package__).joinpath("sql/state.sql").read_text("utf-8"))
 _WAY_BACK = "Run `hawser nodes recover` on the shore, and then `hawser-ship recover CODE` here."
-_Fact = TypeVar("_Fact", bound=BaseModel)
+
+
+class StateRecord(Protocol):
+    """A pydantic model that is stored under a fixed key."""
+
+    KEY: ClassVar[str]
+
+    @classmethod
+    def model_validate_json(cls, json_data: str) -> Self: ...
+
+    def model_dump_json(self, *, exclude_defaults: bool) -> str: ...
+
+
+_Fact = TypeVar("_Fact", bound=StateRecord)
 
 
 class CorruptStateError(HawserError):
@@ -23,7 +37,9 @@ class CorruptStateError(HawserError):
 
 
 class Format(BaseModel):
-    """Written by a migration that only adds, so that a ship can go back to an earlier release."""
+    """Says which earlier releases may open the state, so that a ship can go back to one. A migration only adds."""
+
+    KEY: ClassVar[str] = "Format"
 
     version: int = 0
     oldest_reader: int = 0
@@ -111,11 +127,18 @@ class State:
 
     def get(self, fact: type[_Fact]) -> _Fact:
         """A fresh copy, which the caller may change freely."""
-        row = self.run("get_fact", fact.__name__).fetchone()
+        row = self.run("get_fact", fact.KEY).fetchone()
         return fact.model_validate_json(row[0]) if row else fact()
 
-    def put(self, fact: BaseModel) -> None:
-        self.run("put_fact", type(fact).__name__, fact.model_dump_json())
+    def put(self, fact: StateRecord) -> None:
+        """Leaves out the defaults, so that an earlier release meets a new key only where it is in use."""
+        self.run("put_fact", fact.KEY, fact.model_dump_json(exclude_defaults=True))
+
+    def put_assignment(self, assignment: Assignment) -> None:
+        """A release that cannot read the rule must refuse the state from now on, so that it fails in words."""
+        self.run("put_assignment", assignment.id, assignment.model_dump_json(exclude_defaults=True))
+        if (level := required_level(assignment.rule)) > (found := self.get(Format)).oldest_reader:
+            self.put(found.model_copy(update={"oldest_reader": level}))
 
     def assignment(self, identifier: int) -> Assignment:
         return Assignment.model_validate_json(self.run("get_assignment", identifier).fetchone()[0])

@@ -4,19 +4,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
 
-import msgpack
-
 from hawser.core import letters
 from hawser.core.changes import Change, Operation
 from hawser.core.conflicts import TRANSITIONS, Ruling, State, arbitrate, is_open, needs_no_person
 from hawser.core.evidence import Evidence
+from hawser.core.formats import RecordFormat, from_fields
 from hawser.core.plan import Plan
 from hawser.core.units import parse_seconds
 from hawser.core.values import Row
 
 AUTOMATIC = "hawser"
 """The actor of what no person did."""
-_FORMAT = 1
+_FORMAT = RecordFormat("A verdict", 1)
 
 
 class Verdict(NamedTuple):
@@ -29,12 +28,12 @@ class Verdict(NamedTuple):
     epoch: int
 
     def pack(self) -> bytes:
-        return bytes(msgpack.packb((_FORMAT, *self[:3], self.evidence.pack(), self.epoch)))
+        return _FORMAT.pack(*self[:3], self.evidence.pack(), *self[4:])
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        _, ruling, decided_by, revision, evidence, epoch = msgpack.unpackb(packed, use_list=False)
-        return cls(Ruling(*ruling), decided_by, revision, Evidence.unpack(evidence), epoch)
+        ruling, decided_by, revision, evidence, *rest = _FORMAT.unpack(packed)
+        return from_fields(cls, [from_fields(Ruling, ruling), decided_by, revision, Evidence.unpack(evidence), *rest])
 
 
 @dataclass

@@ -186,7 +186,7 @@ def _cascade_flaws(rule: Rule, table: Table, site: str) -> Iterator[Flaw]:
 
 
 def _binding_flaws(assignment: Assignment, node: str) -> Iterator[Flaw]:
-    for name, path in assignment.rule.node_references().items():
+    for name, path in assignment.rule.node_references.items():
         if name not in assignment.bindings:
             fix = f"hawser nodes set {node} --attr {name}=VALUE"
             yield path, f"uses $node.{name}, which {node} does not have. Set it: {fix}"

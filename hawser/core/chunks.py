@@ -7,13 +7,13 @@ the changes that the chunk reflects, and any difference is real.
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-import msgpack
 from pydantic import Field, TypeAdapter, ValidationError
 from zstandard import ZstdError
 
 from hawser.core import wire
 from hawser.core.errors import RowFaultError
 from hawser.core.fields import Sentence
+from hawser.core.formats import LaterFormatError, RecordFormat
 from hawser.core.schema import MAX_COLUMNS
 from hawser.core.values import Row
 
@@ -22,7 +22,7 @@ SMALL_BLOCK_ROWS = 32
 FAULTY = b""
 """In place of the digest of a row that cannot be sent."""
 
-_FORMAT = 1
+_FORMAT = RecordFormat("A message of a load", 1)
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
 _Positions = tuple[Annotated[int, Field(ge=0, lt=MAX_COLUMNS)], ...]
 
@@ -156,7 +156,7 @@ _Message = TypeVar("_Message", Ask, Chunk, Comparison)
 
 def pack(message: Ask | Chunk | Comparison) -> bytes:
     """Compressed once, since a chunk is stored and batched several times on its way."""
-    return wire.compress(msgpack.packb((_FORMAT, *message)), "zstd")
+    return wire.compress(_FORMAT.pack(*message), "zstd")
 
 
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {form: TypeAdapter(form) for form in (Ask, Chunk, Comparison)}
@@ -165,9 +165,11 @@ _ADAPTERS: dict[type, TypeAdapter[Any]] = {form: TypeAdapter(form) for form in (
 def unpack(form: type[_Message], packed: bytes) -> _Message:
     """It trusts nothing in them. Fields that a later release has added are left out."""
     try:
-        _, *fields = wire.unpack(wire.decompress(packed, "zstd"))
+        fields = _FORMAT.fields(wire.unpack(wire.decompress(packed, "zstd")))
         message: _Message = _ADAPTERS[form].validate_python(tuple(fields[: len(form._fields)]))
-    except (ValueError, TypeError, ValidationError, ZstdError, wire.BadBatchError):
+    except LaterFormatError:
+        raise RowFaultError(f"the {form.__name__.lower()} has the format of a later release") from None
+    except (ValueError, TypeError, LookupError, ValidationError, ZstdError, wire.BadBatchError):
         raise RowFaultError(f"the {form.__name__.lower()} is damaged") from None
     return message
 

@@ -1,6 +1,7 @@
 """How far a site's intake has come. It commits with the changes that it made."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,6 +10,7 @@ from hawser.core.protocol import CaptureState, CaptureStatus
 
 
 class Cursor(BaseModel):
+    KEY: ClassVar[str] = "Cursor"
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     offset: int | None = None

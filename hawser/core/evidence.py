@@ -2,13 +2,12 @@
 
 from typing import NamedTuple, Self
 
-import msgpack
-
+from hawser.core.formats import RecordFormat, from_fields
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.values import Row
 
-_FORMAT = 1
+_FORMAT = RecordFormat("A conflict's evidence", 1)
 
 
 class Version(NamedTuple):
@@ -77,10 +76,11 @@ class Evidence(NamedTuple):
         return self._replace(ship=ship, shore_refused=refused or self.shore_refused, ship_seq=seq), moved or unknown
 
     def pack(self) -> bytes:
-        return bytes(msgpack.packb((_FORMAT, *self)))
+        return _FORMAT.pack(*self)
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        _, *fields, postponed = msgpack.unpackb(packed, use_list=False)
-        versions = [version and Version(*version) for version in fields[:4]]
-        return cls._make([*versions, *fields[4:], postponed and Postponed(*postponed)])
+        fields = _FORMAT.unpack(packed)
+        versions = [version and from_fields(Version, version) for version in fields[:4]]
+        found = from_fields(cls, [*versions, *fields[4:]])
+        return found._replace(postponed=found.postponed and from_fields(Postponed, found.postponed))

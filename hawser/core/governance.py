@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -54,6 +54,8 @@ class ExpiryOrder(BaseModel):
 
 
 class Governance(BaseModel):
+    KEY: ClassVar[str] = "Governance"
+
     revision: int = 0
     settings: NodeSettings = NodeSettings()
     paused: bool = False

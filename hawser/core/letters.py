@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeVar, get_type_hints
 
 from hawser.core.changes import Change, Operation
+from hawser.core.formats import from_fields
 from hawser.core.values import Row
 
 
@@ -85,7 +86,7 @@ class Spared(NamedTuple):
 
 _About = TypeVar("_About", Fetch, Verdict, Answer, Progress, Notice, Parcel, Spared)
 _FIELD_TYPES = {
-    operation: list(get_type_hints(form).values())
+    operation: (len(form._fields) - len(form._field_defaults), list(get_type_hints(form).values()))
     for operation, form in (
         (Operation.WHOLE, Fetch),
         (Operation.VERDICT, Verdict),
@@ -112,7 +113,7 @@ def is_letter(change: Change) -> bool:
 
 
 def read(form: type[_About], change: Change) -> _About:
-    return form._make(change.about[: len(form._fields)])
+    return from_fields(form, change.about)
 
 
 def refused_row(answer: Change) -> Row | None:
@@ -120,8 +121,8 @@ def refused_row(answer: Change) -> Row | None:
 
 
 def well_formed(change: Change) -> bool:
-    types = _FIELD_TYPES[Operation(change.operation)]
-    return len(change.about) >= len(types) and all(
+    required, types = _FIELD_TYPES[Operation(change.operation)]
+    return len(change.about) >= required and all(
         isinstance(value, kind)
         and not (isinstance(value, int) and not 0 <= value < 2**47)
         and not (isinstance(value, str) and (len(value) > 1000 or "\0" in value))

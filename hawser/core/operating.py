@@ -183,6 +183,8 @@ class RolloutEntry(BaseModel):
     start_position: str | None
     online: bool
     reason: str | None = Field(None, description="Why it does not run the wanted version.")
+    client_version: str | None = None
+    needs_newer_client: list[str] = Field([], description="The features of the wanted version that its client lacks.")
 
 
 class Publication(BaseModel):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from hawser.core.capabilities import FIRST_LEVEL
 from hawser.core.errors import Problem
 from hawser.core.eta import Pace
 from hawser.core.fields import Count, Sentence
@@ -191,8 +192,10 @@ class Receipt(BaseModel):
 class Known(BaseModel):
     """What the ship has. The gateway answers when there is more."""
 
+    level: int = Field(FIRST_LEVEL, ge=FIRST_LEVEL, lt=2**30)
+    """What its client can run. See capabilities.py."""
     reports: Count | None = None
-    """How many the shore has acknowledged."""
+    """How many the shore has acknowledged. None if the caller is only testing the link."""
     results: Count = 0
     """The `News.results` that it has stored."""
     rejected: Count = 0

@@ -314,6 +314,7 @@ class Rule(_Part):
     def covers(self, node: str) -> bool:
         return self.nodes is None or node in self.nodes
 
+    @cached_property
     def node_references(self) -> dict[str, RulePath]:
         """The names after `$node.` that the rule uses, each with a place where it does."""
         uses = [(item.value or "", ("columns", at, "value")) for at, item in enumerate(self.columns)]

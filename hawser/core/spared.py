@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, NamedTuple
 
-import msgpack
 from pydantic import Field, TypeAdapter
 
 from hawser.core import wire
 from hawser.core.errors import RowFaultError
+from hawser.core.formats import LaterFormatError, RecordFormat
 from hawser.core.values import Row
 
 MAX_SPARED = 100_000
 """In one batch."""
 CANCELLED = 0
-_FORMAT = 1
+_FORMAT = RecordFormat("A list of skipped changes", 1)
 _Seqs = tuple[Annotated[int, Field(gt=-(2**62), lt=2**62)], ...]
-_COLUMNS = TypeAdapter(tuple[int, _Seqs, _Seqs, tuple[Row, ...], tuple[_Seqs, ...], tuple[bytes, ...]])
+_COLUMNS = TypeAdapter(tuple[_Seqs, _Seqs, tuple[Row, ...], tuple[_Seqs, ...], tuple[bytes, ...]])
 
 
 class Group(NamedTuple):
@@ -37,16 +37,14 @@ def pack(groups: Sequence[Group]) -> bytes:
     fates, assignments, keys, seqs, operations = zip(*groups, strict=True)
     starts = [0, *(each[0] for each in seqs)]
     steps = [[b - a for a, b in pairwise([start, *each])] for start, each in zip(starts, seqs, strict=False)]
-    return bytes(
-        msgpack.packb((_FORMAT, [b - a for a, b in pairwise([0, *fates])], assignments, keys, steps, operations))
-    )
+    return _FORMAT.pack([b - a for a, b in pairwise([0, *fates])], assignments, keys, steps, operations)
 
 
 def unpack(packed: bytes, last_seq: int) -> list[Group]:
     """It trusts nothing in them."""
     groups, start = [], 0
     try:
-        _, fates, *rest = _COLUMNS.validate_python(wire.unpack(packed)[:6])
+        fates, *rest = _COLUMNS.validate_python(_FORMAT.fields(wire.unpack(packed))[:5])
         for fate, assignment, key, steps, operations in zip(accumulate(fates), *rest, strict=True):
             seqs = list(accumulate(steps, initial=start))[1:]
             if not (max(0, fate) < min(seqs) <= max(seqs) <= last_seq and max(operations) <= 2 and fate > -(2**62)):
@@ -57,6 +55,8 @@ def unpack(packed: bytes, last_seq: int) -> list[Group]:
             start = seqs[0]
         if not 0 < sum(len(group.seqs) for group in groups) <= MAX_SPARED:
             raise ValueError
-    except (ValueError, TypeError, wire.BadBatchError):
+    except LaterFormatError:
+        raise RowFaultError("the list of spared changes has the format of a later release") from None
+    except (ValueError, TypeError, LookupError, wire.BadBatchError):
         raise RowFaultError("the list of spared changes is damaged") from None
     return groups

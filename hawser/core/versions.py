@@ -8,6 +8,21 @@ import orjson
 from hawser.core.dataset import is_within
 from hawser.core.filters import Condition, Filter
 from hawser.core.rules import End, Rule, resolve
+from hawser.core.schema import Column, Table
+
+
+class Candidate(NamedTuple):
+    """A version, and the shore's table that it was checked against."""
+
+    rule: Rule
+    shore_table: Table
+
+    def find_column(self, ship_name: str) -> Column | None:
+        """The shore's column that stands for one in a filter, as a guide to its type."""
+        for item in self.rule.columns if self.rule.source == "ship" else ():
+            if (item.ship or "").lower() == ship_name.lower():
+                return None if item.transform else self.shore_table.find(item.target)
+        return self.shore_table.find(ship_name)
 
 
 class Running(NamedTuple):

@@ -1,82 +1,135 @@
 """Which rule versions each node should run, and what it has answered."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from asyncpg import Record
+from pydantic import TypeAdapter
 
+from hawser.core.capabilities import OfferableVersion, choose_versions, required_level
 from hawser.core.operating import RolloutEntry, RolloutQuery
 from hawser.core.plan import Assignment, Plan
-from hawser.core.protocol import OFFLINE_AFTER_SECONDS, RuleOffer, RulesAnswer
+from hawser.core.protocol import OFFLINE_AFTER_SECONDS, Known, RuleOffer, RulesAnswer
 from hawser.core.rules import Rule
+from hawser.core.schema import Table
 from hawser.core.snapshot import Purpose
 from hawser.core.units import format_duration
-from hawser.core.versions import Running, needs
+from hawser.core.versions import Candidate, Running, needs
 from hawser.store import journal, snapshots
 from hawser.store.database import Channel, Session
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
 _MAX_CACHED_PLANS = 20_000
+_TABLE = TypeAdapter(Table)
+
+
+def read_version(row: Record) -> Candidate:
+    return Candidate(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
+
+
+class _Versions:
+    """Reads each rule version once, however many nodes have it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._read: dict[tuple[str, int], OfferableVersion] = {}
+        self.rows: dict[tuple[str, int], Record] = {}
+
+    def add(self, row: Record) -> OfferableVersion:
+        place, candidate = (row["rule"], row["version"]), read_version(row)
+        self.rows[place] = row
+        self._read[place] = OfferableVersion(row["version"], candidate, required_level(candidate.rule))
+        return self._read[place]
+
+    async def get(self, rule: str, number: int) -> OfferableVersion:
+        return self._read.get((rule, number)) or self.add((await self._session.all("version", rule, number))[0])
+
+    async def had_by(self, node: str) -> dict[str, list[OfferableVersion]]:
+        had = defaultdict(list)
+        for rule, number, active in await self._session.all("versions_had", node):
+            had[rule].append((await self.get(rule, number))._replace(active=active))
+        return had
+
+
+async def _choose(
+    session: Session, versions: _Versions, only_node: str | None
+) -> Iterable[tuple[str, str, OfferableVersion, dict[str, str]]]:
+    """Gives each node, rule, version and bindings that should run. Records the versions that are withheld."""
+    published = {row["rule"]: versions.add(row) for row in await session.all("published_versions")}
+    wanted, withheld = [], []
+    for node, attributes, retired, level in await session.all("lock_nodes", only_node):
+        chosen = {name: each for name, each in published.items() if not retired and each.candidate.rule.covers(node)}
+        if any(each.level > level for each in chosen.values()):
+            chosen, reasons = choose_versions(node, level, chosen, await versions.had_by(node))
+            withheld += [(node, name, published[name].number, *why) for name, why in reasons.items()]
+        values = {**attributes, "id": node}
+        for name, version in chosen.items():
+            references = version.candidate.rule.node_references
+            wanted.append((node, name, version, {each: values[each] for each in references if each in values}))
+    await session.run("drop_withheld", only_node)
+    await session.run_many("add_withheld", withheld)
+    return wanted
 
 
 async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
     """Brings assignments in line with the published rules. Nodes that refused one of `ask_again` check it anew."""
     await session.run("lock_rules")
-    published = {row["rule"]: row for row in await session.all("published_versions")}
-    rules = {name: Rule.model_validate(row["definition"]) for name, row in published.items()}
-    references = {name: rule.node_references() for name, rule in rules.items()}
-    nodes = await session.all("lock_nodes", only_node)
+    versions = _Versions(session)
+    wanted = await _choose(session, versions, only_node)
     current = {(row["node"], row["rule"]): row for row in await session.all("wanted_assignments", only_node)}
     new, again = [], []
-    for node, attributes, retired in nodes:
-        values = {**attributes, "id": node}
-        for name, rule in rules.items():
-            if retired or not rule.covers(node):
-                continue
-            version, row = published[name]["version"], current.get((node, name))
-            bindings = {each: values[each] for each in references[name] if each in values}
-            if row is None or (row["version"], row["bindings"]) != (version, bindings):
-                new.append({"node": node, "rule": name, "version": version, "bindings": bindings})
-            elif current.pop((node, name))["state"] == "refused" and name in ask_again:
-                again.append(row)
+    for node, name, version, bindings in wanted:
+        row = current.get((node, name))
+        if row is None or (row["version"], row["bindings"]) != (version.number, bindings):
+            new.append(
+                {"node": node, "rule": name, "version": version.number, "bindings": bindings, "level": version.level}
+            )
+        elif current.pop((node, name))["state"] == "refused" and name in ask_again:
+            again.append(row)
     await session.run("withdraw", [row["id"] for row in current.values()])
     await session.run("ask_again", [row["id"] for row in again])
     assigned = await session.all("assign", new)
-    await _plan_loads(session, assigned, current, published)
+    await _plan_loads(session, assigned, current, versions)
     changed = {row["node"] for row in (*assigned, *again, *current.values())}
     await session.run("raise_revisions", list(changed))
     await session.notify(Channel.NEWS, *changed)
     await session.notify(Channel.RULES, "")
 
 
+async def set_client_level(session: Session, node: str, level: int) -> None:
+    """Offers a ship whose client was upgraded or rolled back what it can run now."""
+    async with session.transaction():
+        await session.run("lock_rules")
+        await session.run("set_client_level", node, level)
+        await offer(session, node)
+        await signal_publications(session)
+
+
 async def _plan_loads(
     session: Session,
     assigned: Sequence[Record],
     withdrawn: Mapping[tuple[str, str], Record],
-    published: Mapping[str, Record],
+    versions: _Versions,
 ) -> None:
     for node, name in withdrawn.keys() - {(row["node"], row["rule"]) for row in assigned}:
         await snapshots.cancel(session, node, name, "The rule no longer runs on this node")
         await journal.set_alert(session, "drift", node, name, None)
-    rules = {
-        (name, version): Rule.model_validate((await session.all("version", name, version))[0]["definition"])
-        for name, version in {(row["rule"], row["version"]) for row in (*withdrawn.values(), *published.values())}
-    }
     jobs = []
-    for identifier, node, name, bindings in assigned:
-        before, version = withdrawn.get((node, name)), published[name]
+    for identifier, node, name, number, bindings in assigned:
+        before, rule = withdrawn.get((node, name)), (await versions.get(name, number)).candidate.rule
+        assignment, old = {**versions.rows[name, number], "id": identifier, "node": node}, None
         if before and before["never_ran"]:
             await snapshots.cancel(session, node, name, "The node refused that version", Purpose.LOAD)
-        old = (
-            Running(rules[name, before["version"]], before["bindings"]) if before and not before["never_ran"] else None
-        )
-        if wanted := needs(Running(rules[name, version["version"]], bindings), old):
-            job = snapshots.new({**version, "id": identifier, "node": node}, Purpose.LOAD, wanted.source)
+        elif before:
+            old = Running((await versions.get(name, before["version"])).candidate.rule, before["bindings"])
+        if wanted := needs(Running(rule, bindings), old):
+            job = snapshots.new(assignment, Purpose.LOAD, wanted.source)
             job.new_rows, job.added = wanted.new_rows, wanted.added
             jobs.append(job)
-        window = rules[name, version["version"]].dataset_window
+        window = rule.dataset_window
         if window and window.on_slide == "delete" and window != (old and old.rule.dataset_window):
-            jobs.append(snapshots.new({**version, "id": identifier, "node": node}, Purpose.SLIDE))
+            jobs.append(snapshots.new(assignment, Purpose.SLIDE))
     await snapshots.add(session, jobs)
 
 
@@ -97,8 +150,8 @@ async def compare_afresh(session: Session, node: str, loads: bool = True) -> Non
     await snapshots.add(session, added)
 
 
-async def read_offer(session: Session, node: str, last_known: int) -> RuleOffer:
-    revision, wanted, unknown = await session.one("offer", node, last_known) or (0, [], [])
+async def read_offer(session: Session, node: str, known: Known) -> RuleOffer:
+    revision, wanted, unknown = await session.one("offer", node, known.last_assignment, known.level) or (0, [], [])
     rows = await session.all("assignments", unknown)
     return RuleOffer(
         revision=revision, wanted=wanted, assignments=[Assignment.model_validate(dict(row)) for row in rows]

@@ -44,14 +44,13 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: Known) ->
         heads = await session.all("unsent_heads", ship.node, boundary)
         parcels = [Sealed(*row) for row in await session.all("parcels", ship.node)]
         rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
-        current = {
-            rule: await plans.one(session, identifier)
-            for rule, identifier in await session.all("current_assignments", ship.node, list(rules))
-        }
+        rows = await session.all("current_assignments", ship.node, list(rules), known.level)
+        current = {row["rule"]: await plans.one(session, row["id"]) for row in rows}
+        unreadable = {row["rule"] for row in rows if row["unreadable"]}
         governance = await governing.read(session, ship.node)
         sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
         unsent = [each for each in parcels if known.coming.get(each.id, 0) < each.size_bytes]
-        return await _Choice(session, ship.node, sealer, known, governance, current, unsent).make(heads)
+        return await _Choice(session, ship.node, sealer, known, governance, current, unreadable, unsent).make(heads)
 
 
 @dataclass
@@ -62,6 +61,8 @@ class _Choice:
     known: Known
     governance: Governance
     plans: Mapping[str, Plan]
+    unreadable: Collection[str]
+    """The rules whose commands were made before the ship's client was rolled back, and wait for its upgrade."""
     parcels: list[Sealed]
     """Those that this answer does not complete."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -71,7 +72,7 @@ class _Choice:
 
     def _may_go(self, rules: Collection[str], light: bool) -> bool:
         is_open = all(rule not in self.known.giving_way and self._lane(rule).gate.is_open(self.now) for rule in rules)
-        return (light or is_open) and not self.governance.paused
+        return (light or is_open) and not self.governance.paused and not any(rule in self.unreadable for rule in rules)
 
     def _priority(self, rules: Collection[str]) -> Priority:
         return max((self._lane(rule).priority for rule in rules), key=WEIGHTS.__getitem__)
@@ -128,6 +129,7 @@ class _Choice:
         first = next(rule for rule in names if self._lane(rule).priority == priority)
         light = not self._may_go([first], light=False)
         lane = [rule for rule in names if self._lane(rule) == self._lane(first) and self._may_go([rule], light=False)]
-        if parcel := await self.sealer.seal([first] if light else lane, light, limit_bytes, self.plans):
+        others = {rule: plan for rule, plan in self.plans.items() if rule not in self.unreadable}
+        if parcel := await self.sealer.seal([first] if light else lane, light, limit_bytes, others):
             self.parcels.append(parcel)
         return parcel

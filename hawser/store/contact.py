@@ -11,7 +11,7 @@ from hawser.core.protocol import MAX_REJECTIONS, Identity, Known, News, Rejectio
 from hawser.store import assignments, backlogs, commands, conflicts, expiring, governing, journal, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Session
-from hawser.store.identity import NotAuthorisedError
+from hawser.store.identity import Calling, NotAuthorisedError
 
 _KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices", "stamp"}
 
@@ -52,8 +52,12 @@ async def save_report(session: Session, ship: Identity, report: Report) -> None:
         await expiring.confirm(session, node, identifier, count)
 
 
-async def acknowledge(session: Session, node: str, known: Known) -> None:
+async def acknowledge(session: Session, ship: Calling, known: Known) -> None:
+    """Records what a poll says that the ship has, and what its client can run."""
+    node = ship.node
     await session.run("mark_seen", node)
+    if known.reports is not None and known.level != ship.client_level:
+        await assignments.set_client_level(session, node, known.level)
     if known.parcels:
         await session.run("acknowledge_parcels", node, list(known.parcels), list(known.parcels.values()))
 
@@ -69,7 +73,7 @@ async def read_news(session: Session, plans: Plans, ship: Identity, known: Known
     news.seen = {rule: seq for rule, seq in seen.items() if rule not in offer.waiting}
     await _add_results(session, ship, known, news, row)
     if row["rules_revision"] != known.rules_revision:
-        news.rules = await assignments.read_offer(session, ship.node, known.last_assignment)
+        news.rules = await assignments.read_offer(session, ship.node, known)
     if row["governance"] != known.governance:
         news.governance = await governing.read(session, ship.node)
         news.governance.expiries = await expiring.orders(session, ship.node, "up")

@@ -25,6 +25,7 @@ class Calling(Identity):
 
     stamp: Stamp = Field(exclude=True)
     fault: str | None = Field(exclude=True)
+    client_level: int | None = Field(exclude=True)
 
 
 def hashed(secret: str) -> bytes:

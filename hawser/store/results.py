@@ -5,17 +5,17 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Self
 from zlib import crc32
 
-import msgpack
 import zstandard
 
 from hawser.core.changes import SHORE, Change
+from hawser.core.formats import RecordFormat, from_fields
 from hawser.core.plan import Plan
 from hawser.core.spared import Group
 from hawser.core.streams import Stream
 from hawser.core.values import Row
 from hawser.store.database import Session
 
-_RECEIPTS_FORMAT = 1
+_RECEIPTS_FORMAT = RecordFormat("A run of results", 1)
 _RUN_CHANGES = 1000
 SHORE_RUN = 0
 """The epoch under which the shore's changes, and so the commands, are kept."""
@@ -46,13 +46,15 @@ def moment(milliseconds: int) -> datetime:
 
 
 def pack_receipts(receipts: Sequence[Receipt]) -> bytes:
-    return zstandard.compress(msgpack.packb((_RECEIPTS_FORMAT, receipts)))
+    return zstandard.compress(_RECEIPTS_FORMAT.pack(receipts))
+
+
+def unpack_receipts(packed: bytes) -> list[Receipt]:
+    return [from_fields(Receipt, each) for each in _RECEIPTS_FORMAT.unpack(zstandard.decompress(packed))[0]]
 
 
 def read_receipts(session: Session, stored: bytes) -> list[Receipt]:
-    return list(
-        map(Receipt._make, msgpack.unpackb(zstandard.decompress(session.vault.open(stored)), use_list=False)[1])
-    )
+    return unpack_receipts(session.vault.open(stored))
 
 
 async def add_receipts(

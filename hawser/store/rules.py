@@ -20,35 +20,19 @@ from hawser.core.operating import Paging, Publication, RolloutQuery, RuleDetail,
 from hawser.core.people import Caller, Role
 from hawser.core.plan import mapped_part
 from hawser.core.rules import Rule
-from hawser.core.schema import Column, Table
+from hawser.core.schema import Table
 from hawser.core.snapshot import Purpose
-from hawser.core.versions import consequences, differences
+from hawser.core.versions import Candidate, consequences, differences
 from hawser.store import journal, loads
-from hawser.store.assignments import rollout
+from hawser.store.assignments import read_version, rollout
 from hawser.store.database import Session
 
 _TABLE = TypeAdapter(Table)
 
 
-class Candidate(NamedTuple):
-    rule: Rule
-    shore_table: Table
-
-    def find_column(self, ship_name: str) -> Column | None:
-        """The shore's column that stands for one in a filter, as a guide to its type."""
-        for item in self.rule.columns if self.rule.source == "ship" else ():
-            if (item.ship or "").lower() == ship_name.lower():
-                return None if item.transform else self.shore_table.find(item.target)
-        return self.shore_table.find(ship_name)
-
-
-def _candidate(row: Record) -> Candidate:
-    return Candidate(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
-
-
 async def _refuse_overlaps(session: Session, candidates: Sequence[Candidate]) -> None:
     names = {candidate.rule.name for candidate in candidates}
-    others = [_candidate(row).rule for row in await session.all("published_versions") if row["rule"] not in names]
+    others = [read_version(row).rule for row in await session.all("published_versions") if row["rule"] not in names]
     problems = []
     for candidate in candidates:
         problems += check_overlap(candidate.rule, others, candidate.find_column)
@@ -65,9 +49,9 @@ async def store(session: Session, candidates: Sequence[Candidate], author: str, 
     running, stored = await published(session), []
     for rule, table in candidates:
         row, target = latest.get(rule.name), mapped_part(rule, table)
-        changed = row is None or _candidate(row) != (rule, target)
+        changed = row is None or read_version(row) != (rule, target)
         version = (row["version"] if row else 0) + changed
-        before = running.get(rule.name) or (_candidate(row).rule if row else None)
+        before = running.get(rule.name) or (read_version(row).rule if row else None)
         lines = list(differences(before, rule)) if before else []
         if changed and before and not lines:
             lines = ["~ the shore's table has changed"]
@@ -113,7 +97,7 @@ async def approve(session: Session, name: str, version: int, by: Approving) -> N
             f"Store it without --publish, and have an approver run: hawser rules approve {name}"
         )
     if await session.value("approve", name, version, person):
-        sensitive = ", ".join(_candidate(row).rule.sensitive)
+        sensitive = ", ".join(read_version(row).rule.sensitive)
         await _audit(session, person, "approve", name, version, sensitive and f"with the sensitive columns {sensitive}")
 
 
@@ -152,8 +136,8 @@ async def earlier(session: Session, name: str, version: int | None) -> tuple[Rul
 
 
 async def _runnable(session: Session, row: Record) -> tuple[Rule, int]:
-    await _refuse_overlaps(session, [_candidate(row)])
-    return _candidate(row).rule, row["version"]
+    await _refuse_overlaps(session, [read_version(row)])
+    return read_version(row).rule, row["version"]
 
 
 async def retire(session: Session, name: str, by: Approving) -> int:
@@ -174,7 +158,7 @@ async def publication(session: Session, identifier: int) -> Publication:
 
 
 async def published(session: Session) -> dict[str, Rule]:
-    return {row["rule"]: _candidate(row).rule for row in await session.all("published_versions")}
+    return {row["rule"]: read_version(row).rule for row in await session.all("published_versions")}
 
 
 async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
@@ -188,7 +172,7 @@ async def require(session: Session, name: str) -> None:
 
 async def detail(session: Session, name: str) -> RuleDetail:
     rows = await _versions(session, name)
-    written = [_candidate(row).rule for row in rows]
+    written = [read_version(row).rule for row in rows]
     running = written[version - 1] if (version := rows[0]["published_version"]) else None
     versions = [
         RuleVersion.model_validate(

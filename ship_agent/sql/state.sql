@@ -2,13 +2,13 @@
 SELECT body FROM facts WHERE name = ?;
 
 -- name: put_fact
-INSERT OR REPLACE INTO facts VALUES (?, ?);
+INSERT OR REPLACE INTO facts (name, body) VALUES (?, ?);
 
 -- name: get_assignment
 SELECT body FROM assignments WHERE id = ?;
 
 -- name: put_assignment
-INSERT OR IGNORE INTO assignments VALUES (?, ?);
+INSERT OR IGNORE INTO assignments (id, body) VALUES (?, ?);
 
 -- name: last_assignment
 SELECT coalesce(max(id), 0) FROM assignments;
@@ -17,7 +17,13 @@ SELECT coalesce(max(id), 0) FROM assignments;
 SELECT max(id) FROM assignments GROUP BY json_extract(body, '$.rule.name');
 
 -- name: append_part
-INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+INSERT INTO outbox (
+  rule, assignment, page, opens, queue_offset, queue_bytes, first_seq, last_seq, size_bytes, changes, change_bytes,
+  last_freeing_seq, light, oldest_time, newest_time, body
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+
+-- name: put_part_format
+INSERT INTO outbox_formats (last_seq, format) VALUES (?, ?);
 
 -- name: count_captured
 INSERT INTO flows (rule, last_seq, captured, pending_events, captured_bytes, pending_bytes) VALUES (?1, ?2, ?3, ?3, ?4, ?4)
@@ -29,7 +35,9 @@ INSERT INTO flows (rule, outside_events, outside_bytes) VALUES (?1, ?2, ?3)
 ON CONFLICT (rule) DO UPDATE SET outside_events = outside_events + ?2, outside_bytes = outside_bytes + ?3;
 
 -- name: flows
-SELECT * FROM flows;
+SELECT rule, last_seq, sealed, ever_sealed, received, finished, captured, captured_bytes, pending_events, pending_bytes,
+  outside_events, outside_bytes, merged, expired
+FROM flows;
 
 -- name: unsealed_heads
 SELECT f.rule, o.page, o.light FROM flows f
@@ -44,7 +52,7 @@ WHERE rule = ? AND last_seq > ? AND page <= ? ORDER BY last_seq;
 SELECT last_seq, assignment FROM outbox WHERE rule = ? AND last_seq > ? ORDER BY last_seq LIMIT 1;
 
 -- name: part_body
-SELECT body FROM outbox WHERE last_seq = ?;
+SELECT coalesce(format, 1), body FROM outbox LEFT JOIN outbox_formats USING (last_seq) WHERE last_seq = ?;
 
 -- name: overtaken
 SELECT assignment, last_seq, (
@@ -93,7 +101,7 @@ SELECT 1 FROM lapsed WHERE rule = ? LIMIT 1;
 SELECT baseline FROM lapsed WHERE rule = ? AND key = ?;
 
 -- name: put_lapsed
-INSERT OR REPLACE INTO lapsed VALUES (?, ?, ?);
+INSERT OR REPLACE INTO lapsed (rule, key, baseline) VALUES (?, ?, ?);
 
 -- name: drop_lapsed
 DELETE FROM lapsed WHERE rule = ? AND key = ?;
@@ -114,13 +122,13 @@ DELETE FROM usage WHERE told = up + down AND day < date(?, '-400 days');
 SELECT 1 FROM stale WHERE rule = ? LIMIT 1;
 
 -- name: put_stale
-INSERT OR REPLACE INTO stale VALUES (?, ?, ?);
+INSERT OR REPLACE INTO stale (rule, key, baseline) VALUES (?, ?, ?);
 
 -- name: take_stale
 DELETE FROM stale WHERE rule = ? AND key = ? RETURNING baseline;
 
 -- name: put_rejection
-INSERT OR IGNORE INTO rejections VALUES (?, ?, ?);
+INSERT OR IGNORE INTO rejections (seq, rule, reason) VALUES (?, ?, ?);
 
 -- name: forget_old_rejections
 DELETE FROM rejections WHERE seq NOT IN (SELECT seq FROM rejections ORDER BY seq DESC LIMIT 10);
@@ -129,7 +137,7 @@ DELETE FROM rejections WHERE seq NOT IN (SELECT seq FROM rejections ORDER BY seq
 SELECT seq, rule, reason FROM rejections ORDER BY seq;
 
 -- name: put_slice
-INSERT INTO slices VALUES (?, ?, ?, ?);
+INSERT INTO slices (parcel, offset, size_bytes, body) VALUES (?, ?, ?, ?);
 
 -- name: held_slices
 SELECT parcel, sum(size_bytes) FROM slices GROUP BY parcel;
@@ -138,7 +146,8 @@ SELECT parcel, sum(size_bytes) FROM slices GROUP BY parcel;
 DELETE FROM slices WHERE parcel = ? RETURNING offset, body;
 
 -- name: put_commands
-INSERT OR REPLACE INTO mailbox VALUES (?, ?, ?, ?, ?, ?, ?);
+INSERT OR REPLACE INTO mailbox (stream, last_turn, first_turn, assignment, size_bytes, tally, body)
+VALUES (?, ?, ?, ?, ?, ?, ?);
 
 -- name: command_batches
 SELECT last_turn, size_bytes FROM mailbox WHERE stream = ? ORDER BY last_turn;
@@ -157,7 +166,7 @@ SELECT key, sum(value), sum(size_bytes * value / (SELECT sum(value) FROM json_ea
 FROM mailbox, json_each(tally) GROUP BY key;
 
 -- name: put_own_write
-INSERT OR REPLACE INTO own_writes VALUES (?, ?, ?);
+INSERT OR REPLACE INTO own_writes (key, rule, seq) VALUES (?, ?, ?);
 
 -- name: own_write
 SELECT seq FROM own_writes WHERE key = ?;
@@ -169,7 +178,7 @@ SELECT 1 FROM own_writes LIMIT 1;
 DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
 
 -- name: put_ask
-INSERT OR IGNORE INTO asks VALUES (?, ?);
+INSERT OR IGNORE INTO asks (number, body) VALUES (?, ?);
 
 -- name: asks
 SELECT body FROM asks ORDER BY number LIMIT 50;

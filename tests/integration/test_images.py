@@ -16,6 +16,7 @@ import psutil
 import pytest
 import trustme
 
+from hawser.core.capabilities import CLIENT_LEVEL
 from infra.release.archives import Image, digest
 from infra.release.bundle import write_bundle
 from infra.release.images import INFRA
@@ -27,9 +28,9 @@ from tests.integration.world import BOTH, SHIP, SHORE, World, eventually
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 PACKAGES = "usr/local/lib/python3.11/dist-packages"
 SERVERS = ("shore/mysql", "ship-1/mysql", "shore/postgres", "shore/temporal")
-ADDITION = """
+ADDITION = f"""
 CREATE TABLE novelty (n);
-INSERT OR REPLACE INTO facts VALUES ('Format', '{"version": 2, "oldest_reader": 1}');
+UPDATE facts SET body = json_set(body, '$.version', {CLIENT_LEVEL + 1}) WHERE name = 'Format';
 """
 
 
@@ -67,7 +68,7 @@ def unpack(archive, folder):
 
 def later_release(dist, folder, migration, crashes=False):
     """A bundle whose client has a further migration."""
-    files = {f"{PACKAGES}/ship_agent/migrations/0002_later.sql": migration}
+    files = {f"{PACKAGES}/ship_agent/migrations/{CLIENT_LEVEL + 1:04}_later.sql": migration}
     if crashes:
         files["usr/bin/hawser-ship"] = (
             "#!/usr/bin/python3\nimport sys\nfrom ship_agent import commands, recovery\n"
@@ -251,11 +252,11 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
 
     destructive = later_release(dist, world.folder / "destructive", "DROP TABLE outbox; DROP TABLE flows;")
     assert "cannot work on a copy" in script("upgrade", of=destructive, status=1)
-    assert (client()["Image"], state_format()) == (first, 1)
+    assert (client()["Image"], state_format()) == (first, CLIENT_LEVEL)
     nothing_is_lost()
     crashing = later_release(dist, world.folder / "crashing", ADDITION, crashes=True)
     assert "has been started again" in script("upgrade", of=crashing, status=1)
-    assert (client()["Image"], state_format()) == (first, 2)
+    assert (client()["Image"], state_format()) == (first, CLIENT_LEVEL + 1)
     nothing_is_lost()
     assert "no earlier release" in script("rollback", status=1)
 

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from hawser.core.capabilities import CLIENT_LEVEL
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.protocol import Known, News
@@ -44,13 +45,13 @@ def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
 
 
 def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
-    State(tmp_path, create=True).put(Format(version=2, oldest_reader=1))
+    State(tmp_path, create=True).put(Format(version=CLIENT_LEVEL + 1, oldest_reader=1))
     later = sqlite3.connect(tmp_path / "state.sqlite")
-    later.execute("PRAGMA user_version = 2")
+    later.execute(f"PRAGMA user_version = {CLIENT_LEVEL + 1}")
     assert State(tmp_path).get(Progress) == Progress()
-    assert later.execute("PRAGMA user_version").fetchone() == (2,)
-    later.execute("PRAGMA user_version = 3")
-    with pytest.raises(HawserError, match="format 3, from a later release"):
+    assert later.execute("PRAGMA user_version").fetchone() == (CLIENT_LEVEL + 1,)
+    later.execute("PRAGMA user_version = 99")
+    with pytest.raises(HawserError, match="format 99, from a later release"):
         State(tmp_path)
 
 
@@ -74,7 +75,7 @@ def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
 def test_a_parcel_takes_a_large_transaction_whole_and_the_sample_for_the_ratio_does_not(tmp_path):
     state, plan, count = State(tmp_path, create=True), make_plan(), 100
     with state.transaction():
-        state.run("put_assignment", 1, plan.assignment.model_dump_json())
+        state.put_assignment(plan.assignment)
         outbox = OutboxWriter(state, 0, 0)
         # Only its first half compresses.
         for change in changes_of(plan, [(None, (at, None, None, 0, None)) for at in range(count)]):

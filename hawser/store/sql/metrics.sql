@@ -13,8 +13,8 @@ FROM flows, unnest(latencies_ms[:20]) ms WHERE last_applied_at > now() - interva
 SELECT substr(name, length($1) + 1), sum(retries)::bigint FROM streams WHERE starts_with(name, $1) GROUP BY name;
 
 -- name: rule_rollouts
-SELECT rule, p.version, count(a.id) FILTER (WHERE a.state <> 'active')
-FROM published p LEFT JOIN (SELECT * FROM assignments WHERE wanted) a USING (rule) GROUP BY rule, p.version;
+SELECT rule, p.version, count(*) FILTER (WHERE r.state <> 'active')
+FROM published p LEFT JOIN rollouts r USING (rule) GROUP BY rule, p.version;
 
 -- name: rule_conflicts
 SELECT rule, count(*) FROM conflicts WHERE closed_at IS NULL GROUP BY rule;

@@ -67,7 +67,7 @@ WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
 INSERT INTO streams (node, epoch, name) VALUES ($1, $2, 'main');
 
 -- name: authenticate
-SELECT id AS node, epoch, stamp, fault, token_hash <> $1 AS first_use FROM nodes
+SELECT id AS node, epoch, stamp, fault, client_level, token_hash <> $1 AS first_use FROM nodes
 WHERE token_hash = $1 OR next_token_hash = $1;
 
 -- name: finish_rotation

@@ -30,8 +30,13 @@ SELECT max(last_seq) AS last_seq, max(last_freeing_seq) AS last_freeing_seq FROM
 WHERE node = $1 AND rule = $2 AND first_seq < $3 AND page <= $4;
 
 -- name: current_assignments
-SELECT DISTINCT ON (rule) rule, id FROM assignments WHERE node = $1 AND rule = ANY($2)
-ORDER BY rule, state = 'active' DESC, id DESC;
+-- With each, whether some of the rule's commands were made for a client of a higher level than $3.
+SELECT DISTINCT ON (rule) rule, id, EXISTS (
+  SELECT FROM assignments later JOIN awaited_assignments w ON w.assignment = later.id AND w.node = $1
+  WHERE (later.node, later.rule) = ($1, a.rule) AND later.level > $3
+) AS unreadable
+FROM assignments a WHERE node = $1 AND rule = ANY($2)
+ORDER BY rule, level <= $3 DESC, state = 'active' DESC, id DESC;
 
 -- name: parcels
 SELECT id, rules, light, length(body) AS size_bytes FROM parcels WHERE node = $1 ORDER BY id;

@@ -44,7 +44,20 @@ SELECT id FROM publications WHERE NOT finished;
 SELECT NOT EXISTS (SELECT FROM due_to_switch WHERE $1::text[] IS NULL OR rule = ANY($1));
 
 -- name: lock_nodes
-SELECT id, attributes, retired FROM nodes WHERE $1::text IS NULL OR id = $1 ORDER BY id FOR NO KEY UPDATE;
+SELECT id, attributes, retired, coalesce(client_level, 1) FROM nodes WHERE $1::text IS NULL OR id = $1
+ORDER BY id FOR NO KEY UPDATE;
+
+-- name: set_client_level
+UPDATE nodes SET client_level = $2 WHERE id = $1;
+
+-- name: versions_had
+SELECT rule, version, state = 'active' FROM assignments WHERE node = $1 AND (wanted OR state = 'active') ORDER BY id DESC;
+
+-- name: drop_withheld
+DELETE FROM withheld WHERE $1::text IS NULL OR node = $1;
+
+-- name: add_withheld
+INSERT INTO withheld (node, rule, version, features, problems) VALUES ($1, $2, $3, $4, $5);
 
 -- name: wanted_assignments
 SELECT id, node, rule, version, bindings, state, state = 'refused' AND NOT EXISTS (
@@ -63,19 +76,22 @@ WHERE id = ANY($1);
 UPDATE assignments SET state = 'waiting', problems = '[]' WHERE id = ANY($1);
 
 -- name: assign
-INSERT INTO assignments (node, rule, version, bindings)
-SELECT * FROM jsonb_to_recordset($1) AS new (node text, rule text, version integer, bindings jsonb)
-RETURNING id, node, rule, bindings;
+INSERT INTO assignments (node, rule, version, bindings, level)
+SELECT * FROM jsonb_to_recordset($1) AS new (node text, rule text, version integer, bindings jsonb, level integer)
+RETURNING id, node, rule, version, bindings;
 
 -- name: raise_revisions
 UPDATE nodes SET rules_revision = rules_revision + 1 WHERE id = ANY($1);
 
 -- name: offer
+-- A client that was rolled back has passed over what it could not read. It gets that again while commands need it.
 SELECT rules_revision, ARRAY(SELECT id FROM assignments WHERE node = $1 AND wanted ORDER BY id) AS wanted,
   ARRAY(
     SELECT id FROM assignments a JOIN rule_versions v USING (rule, version)
-    WHERE node = $1 AND id > $2 AND (
-      wanted OR v.definition->>'direction' <> 'up' OR id IN (SELECT assignment FROM members WHERE node = $1)
+    WHERE node = $1 AND level <= $3 AND (
+      id > $2 AND (
+        wanted OR v.definition->>'direction' <> 'up' OR id IN (SELECT assignment FROM members WHERE node = $1)
+      ) OR level > 1 AND state = 'ended' AND id IN (SELECT assignment FROM awaited_assignments WHERE node = $1)
     )
   ) AS unknown
 FROM nodes WHERE id = $1;
@@ -102,18 +118,20 @@ UPDATE assignments a SET
 WHERE node = $1 AND (state <> 'ended' OR $2::jsonb->'active' ? a.id::text);
 
 -- name: rollout
-SELECT a.node, a.rule,
-  max(a.version) FILTER (WHERE a.wanted) AS wanted_version,
-  max(a.version) FILTER (WHERE a.state = 'active') AS active_version,
-  coalesce(max(a.state) FILTER (WHERE a.wanted), 'waiting') AS state,
-  coalesce(jsonb_agg(a.problems) FILTER (WHERE a.wanted)->0, '[]') AS problems,
-  max(a.start_position) FILTER (WHERE a.state = 'active') AS start_position,
+-- A rule that is no longer wanted is listed until the node has stopped it.
+SELECT node, rule, r.version AS wanted_version, a.version AS active_version, a.start_position,
+  coalesce(r.state, 'waiting') AS state, coalesce(r.problems, '[]') AS problems,
+  coalesce(r.features, '[]') AS needs_newer_client, n.report->>'client_version' AS client_version,
   is_online(n.last_seen, n.token_hash, $2) AS online,
   n.token_hash IS NOT NULL AS enrolled, n.revoked, n.last_seen, now() AS now, n.report->'capture'->>'reason' AS trouble
-FROM assignments a JOIN nodes n ON n.id = a.node
-WHERE a.rule = ANY($1) AND a.state <> 'ended' AND NOT n.revoked AND ($3::text IS NULL OR a.node > $3)
-GROUP BY a.node, a.rule, n.id HAVING NOT ($5 AND bool_or(a.wanted AND a.state = 'active'))
-ORDER BY a.rule, a.node LIMIT $4;
+FROM (SELECT * FROM rollouts WHERE rule = ANY($1)) r
+FULL JOIN (
+  SELECT node, rule, max(version) AS version, max(start_position) AS start_position FROM assignments
+  WHERE rule = ANY($1) AND state = 'active' GROUP BY node, rule
+) a USING (node, rule)
+JOIN nodes n ON n.id = node
+WHERE NOT n.revoked AND ($3::text IS NULL OR node > $3) AND NOT ($5 AND coalesce(r.state, '') = 'active')
+ORDER BY rule, node LIMIT $4;
 
 -- name: rollout_counts
-SELECT state, count(*) FROM assignments a JOIN nodes n ON n.id = a.node WHERE rule = $1 AND wanted AND NOT revoked GROUP BY state;
+SELECT state, count(*) FROM rollouts JOIN nodes n ON n.id = node WHERE rule = $1 AND NOT revoked GROUP BY state;

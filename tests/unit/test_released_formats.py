@@ -1,0 +1,266 @@
+"""This release reads the samples that release 0.1.0 wrote, and writes what that release must still read."""
+
+import json
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+from types import SimpleNamespace
+
+import jsonschema
+import msgpack
+import pytest
+import zstandard
+from pydantic import TypeAdapter
+
+from hawser.core import chunks, letters, protocol, spared, wire
+from hawser.core.audit import AuditEntry, check_chain
+from hawser.core.case import Verdict
+from hawser.core.changes import Change, Operation, Overtaken
+from hawser.core.cursor import Cursor
+from hawser.core.evidence import Evidence
+from hawser.core.governance import Governance
+from hawser.core.rulefile import RuleSource
+from hawser.core.rules import Rule
+from hawser.core.schema import Table, TableName
+from hawser.core.snapshot import Job
+from hawser.core.streams import Hold, Outcome
+from hawser.core.troubles import Notifications
+from hawser.core.values import digest
+from hawser.site.ledger import pack_letters, pack_outcome, read_letters, unpack_outcome
+from hawser.site.scan import Written, scan
+from hawser.store.assignments import read_version
+from hawser.store.results import unpack_receipts
+from hawser.store.vault import Vault
+from ship_agent import facts, outbox, parcels
+from ship_agent.state import Format, State
+from ship_agent.status import read_status
+from tests.samples import FOLDER
+
+ROOT = Path(__file__).parents[2]
+RECORDS = {each.KEY: each for each in (*vars(facts).values(), Cursor, Governance) if hasattr(each, "KEY")}
+
+
+def sample(name):
+    content = (FOLDER / name).read_bytes()
+    return json.loads(content) if name.endswith(".json") else content
+
+
+def bytea(text):
+    return bytes.fromhex(text.removeprefix("\\x"))
+
+
+def assert_holds(read, written):
+    """Everything that was written is there, beside whatever this release has added."""
+    if isinstance(written, dict):
+        for key, value in written.items():
+            assert_holds(read[key], value)
+    elif isinstance(written, list):
+        for pair in zip(read, written, strict=True):
+            assert_holds(*pair)
+    else:
+        assert read == written
+
+
+def assert_reads_whole(model, written):
+    adapter = TypeAdapter(model)
+    assert_holds(json.loads(adapter.dump_json(adapter.validate_json(json.dumps(written)))), written)
+
+
+POSTGRESQL = sample("postgresql.json")
+VAULT = Vault([POSTGRESQL["evidence_key"]])
+
+
+def test_no_released_migration_has_been_edited():
+    released = sample("migrations.json")
+    assert {name: sha256((ROOT / name).read_bytes()).hexdigest() for name in released} == released
+
+
+def assert_control_messages(messages):
+    whole, verdict, fetch, answer, progress, notice, chunk, comparison, skipped = messages
+    assert [each.operation for each in messages] == [*range(3, 12)]
+    assert all(map(letters.well_formed, messages))
+    assert (letters.read(letters.Fetch, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
+    assert letters.read(letters.Verdict, verdict)[:4] == (12, 1, b"8 bytes!", 9)
+    assert letters.read(letters.Fetch, fetch)[:2] == (6, 3)
+    assert letters.read(letters.Answer, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
+    assert (answer.values, letters.refused_row(answer)) == ((1, "the ship's"), (1, "refused"))
+    assert letters.read(letters.Progress, progress) == letters.Progress("orders", 8, 3, 250)
+    assert letters.read(letters.Notice, notice) == letters.Notice(letters.Event.HALTED, "was truncated")
+    rows = chunks.unpack(chunks.Chunk, letters.read(letters.Parcel, chunk).packed)
+    assert (rows.values, rows.coverage.table_rows, rows.blocks[0].span.through) == (((2,), ("b",)), 100, (9,))
+    found = chunks.unpack(chunks.Comparison, letters.read(letters.Parcel, comparison).packed)
+    assert (found.equal, found.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
+    groups = spared.unpack(letters.read(letters.Spared, skipped).packed, 54)
+    assert groups == [spared.Group(40, 7, (5,), [41, 43], bytearray([1, 1]))]
+
+
+@pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
+def test_a_batch(codec):
+    batch = wire.decode(sample(f"batch-{codec}.bin"))
+    assert (batch.epoch, batch.after, batch.overtaken) == (2, ((7, 0),), (Overtaken(8, 30, 20),))
+    for n, change in enumerate(batch.changes[:40], 1):
+        uuid = f"{n:08x}-0000-4000-8000-00000000abcd"
+        texts = uuid, uuid.upper(), f"2026-12-01 08:{n:02}:00", f"{n}.25", f"船 {n}"
+        values = 1000 + n, *texts, n / 4, bytes([n] * 16), None if n % 2 else n
+        origin = (3, 100 * n, 0), 1_796_000_000_000, "2026-12-01 08:00:00", None
+        assert change == Change(n, 7, Operation.INSERT, (n,), tuple(range(1, 10)), values, None, *origin)
+    update, delete = batch.changes[40:42]
+    assert (update.columns, update.values, update.baseline, update.seen) == ((6,), ("new",), b"8 bytes!", 5)
+    assert (delete.operation, delete.key, delete.fault) == (Operation.DELETE, (2,), "too large")
+    assert_control_messages(batch.changes[42:])
+
+
+def test_the_same_batch_is_still_written_in_the_same_bytes():
+    assert wire.encode(wire.decode(sample("batch-none.bin")), "none") == sample("batch-none.bin")
+
+
+def test_a_rows_baseline_is_still_the_same():
+    row = wire.decode(sample("batch-none.bin")).changes[1].values
+    assert [digest(row, ()).hex(), digest((1, '{"a":2,"b":1}'), (1,)).hex()] == sample("digests.json")
+
+
+def test_control_messages_in_the_binlog():
+    messages, rest = read_letters(sample("ledger-letters.bin"))
+    assert_control_messages(messages)
+    # That release reads exactly these fields, and replaces the first.
+    ours, theirs = msgpack.Unpacker(), msgpack.Unpacker()
+    ours.feed(pack_letters(messages))
+    theirs.feed(sample("ledger-letters.bin"))
+    assert ([each[1:] for each in ours], rest) == ([each[1:] for each in theirs], b"")
+
+
+def test_the_outcomes_in_the_ledger():
+    outcome = unpack_outcome(9, sample("ledger-outcome.bin"))
+    assert outcome == Outcome(9, 1234, {4: (2, "too long")}, {"orders": Hold(6, "no such table")})
+    assert zstandard.decompress(pack_outcome(outcome)) == zstandard.decompress(sample("ledger-outcome.bin"))
+    for ((stream, turn, stored),) in sample("ledgers.json").values():
+        found = unpack_outcome(turn, bytes.fromhex(stored))
+        assert (stream, found.held, found.applied_ms > 1_700_000_000_000) == ("main", {}, True)
+
+
+@pytest.mark.parametrize("name", sample("protocol.json"))
+def test_a_message_of_the_protocol(name):
+    assert_reads_whole(getattr(protocol, name), sample("protocol.json")[name])
+
+
+@pytest.mark.parametrize("name", ["News", "Receipt", "Acknowledgement", "Identity"])
+def test_an_answer_that_uses_nothing_new_suits_the_released_client(name):
+    answer = getattr(protocol, name).model_validate_json(json.dumps(sample("protocol.json")[name]))
+    jsonschema.validate(json.loads(answer.model_dump_json(exclude_defaults=True)), sample("client-schemas.json")[name])
+
+
+def test_a_poll_that_names_no_level_has_the_first():
+    assert protocol.Known.model_validate(sample("protocol.json")["Known"]).level == 1
+
+
+def test_a_rule_file_gives_the_versions_that_were_stored_for_it():
+    rules = RuleSource.read("rules.yaml", sample("rules.yaml")).rules
+    assert rules == [Rule.model_validate(each) for each in sample("rule-versions.json")]
+    assert_reads_whole(list[Rule], sample("rule-versions.json"))
+    assert [rule.name for rule in rules] == ["readings", "orders"]
+
+
+def test_the_webhook_gets_the_same_fields():
+    written = sample("webhook.json")
+    (alert,) = written["alerts"]
+    ours = Notifications.model_validate(written).model_dump(mode="json")
+    assert (ours["format"], alert.keys() - ours["alerts"][0].keys()) == (1, set())
+    assert_holds(ours["alerts"][0], {key: alert[key] for key in alert.keys() - {"title", "next_step"}})
+
+
+def test_the_audit_trail_verifies():
+    entries = sorted(map(AuditEntry.model_validate, POSTGRESQL["audit"]), key=lambda entry: entry.id)
+    found = check_chain(entries, None)
+    assert (found.faults, found.entries > 10) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "model"),
+    [
+        ("rule_versions", "definition", Rule),
+        ("rule_versions", "target", Table),
+        ("nodes", "report", protocol.Report),
+        ("nodes", "stamp", protocol.Stamp),
+        ("shore", "cursor", Cursor),
+        ("shore", "sources", list[Table]),
+        ("snapshots", "job", Job),
+        ("flows", "backlog", protocol.Backlog),
+    ],
+)
+def test_a_json_column_of_postgresql(table, column, model):
+    assert any(row[column] for row in POSTGRESQL[table])
+    assert_reads_whole(list[model], [row[column] for row in POSTGRESQL[table]])
+
+
+def test_the_rule_versions_of_postgresql():
+    versions = {row["rule"]: read_version(row) for row in POSTGRESQL["rule_versions"]}
+    assert (versions["orders"].rule.two_way, versions["manuals"].shore_table.key) == (True, ("id",))
+
+
+def test_the_encrypted_evidence_and_verdicts_of_conflicts():
+    by_key = {tuple(msgpack.unpackb(VAULT.open(bytea(row["key"])))): row for row in POSTGRESQL["conflicts"]}
+    evidence = Evidence.unpack(VAULT.open(bytea(by_key[1,]["evidence"])))
+    assert (evidence.ship.row, evidence.shore.row) == ((1, "by ship-1"), (1, "by shore"))
+    verdict = Verdict.unpack(VAULT.open(bytea(by_key[2,]["verdict"])))
+    assert (verdict.ruling[:3], verdict.decided_by) == (("shore", (2, "by shore"), "The office knows."), "admin")
+    assert verdict.evidence.ship.row == (2, "by ship-1")
+
+
+def test_the_results():
+    operations = Counter()
+    for row in POSTGRESQL["results"]:
+        receipts = unpack_receipts(VAULT.open(bytea(row["receipts"])))
+        assert (receipts[0].seq, receipts[-1].seq) == (row["first_seq"], row["last_seq"])
+        operations.update(each.operation for each in receipts if row["rule"] == "readings")
+    assert operations == {Operation.INSERT: 20, Operation.UPDATE: 1, Operation.DELETE: 1}
+
+
+def test_the_commands_and_the_chunk_requests_that_wait():
+    changes = [change for row in POSTGRESQL["commands"] for change in wire.decode(bytea(row["body"])).changes]
+    assert sum(change.values == ("新 row",) for change in changes) == 40
+    requests = {row["number"]: chunks.unpack(chunks.Ask, bytea(row["body"])) for row in POSTGRESQL["asks"]}
+    assert [(ask.number, ask.mode) for number, ask in requests.items() if number] == [
+        (number, chunks.Mode.ROWS) for number in requests if number
+    ]
+
+
+def test_the_captured_records_in_kafka():
+    lines = sample("kafka.jsonl").splitlines()
+    records = [SimpleNamespace(offset=at, value=line, headers=()) for at, line in enumerate(lines)]
+    step = scan(Cursor(), records, [TableName("fleet", "readings"), TableName("fleet", "orders")])
+    assert (step.records, sum(isinstance(item, Written) for item in step.items)) == (len(records), 44)
+
+
+@pytest.fixture
+def state(tmp_path):
+    shutil.copy(FOLDER / "state.sqlite", tmp_path)
+    with closing(State(tmp_path)) as state:
+        yield state
+
+
+def test_the_ships_state_is_migrated_with_its_backlog(state):
+    state.check()
+    status = read_status(state, False, datetime.now(UTC))
+    assert (status.node, status.epoch, status.pending_events) == ("ship-1", 1, 44)
+    assert state.get(Format).oldest_reader == 1
+    parcel = parcels.seal(state, ["readings"], False, 1 << 20, None, "zstd")
+    batch = wire.decode(state.parcel_slice(parcel.number, 0, parcel.size_bytes))
+    assert [change.values for change in batch.changes] == [("新 row",)] * 20 + [("edited",), ()]
+    assert outbox.flows(state)["readings"].sealed == batch.changes[-1].seq
+
+
+def test_each_record_of_the_ships_state(state):
+    with closing(sqlite3.connect(f"file:{FOLDER}/state.sqlite?immutable=1", uri=True)) as released:
+        stored = {key: json.loads(body) for key, body in released.execute("SELECT name, body FROM facts")}
+        assignments = released.execute("SELECT id, body FROM assignments").fetchall()
+    for key, written in stored.items():
+        assert_holds(json.loads(state.get(RECORDS[key]).model_dump_json()), written)
+    for identifier, body in assignments:
+        assert_holds(json.loads(state.assignment(identifier).model_dump_json()), json.loads(body))
+    for key, written in sample("state-records.json").items():
+        assert_reads_whole(RECORDS[key], written)
+    assert (len(stored.keys() | sample("state-records.json")), len(assignments)) == (17, 4)
