@@ -72,6 +72,9 @@ class Insides:
         return run(queue_bounds(self.layout, site or self._ship))
 
     def queue_text(self, site=None):
+        return b"".join(self.queue_records(site)).decode()
+
+    def queue_records(self, site=None):
         """What its Kafka still holds. On disk that is compressed."""
 
         async def read():
@@ -81,7 +84,7 @@ class Insides:
                     for record in await queue.read(offset, 1):
                         offset = record.offset + 1
                         values.append(record.value or b"")
-                return b"".join(values).decode()
+                return values
 
         return run(read())
 

@@ -9,16 +9,15 @@ import ssl
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
+from tests.integration import releases
 from tests.integration.calling import client
+from tests.integration.releases import ROOT, Wheel
 from tests.integration.world import SHIP, eventually
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_ps_gives_each_servers_own_pid_and_all_listen_on_loopback_only(world):
@@ -105,24 +104,15 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
 
     def run(*command, status=0):
         variables = os.environ | {"HAWSER_SANDBOX": str(sandbox)}
-        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stderr if status else done.stdout
+        return releases.run(*command, status=status, cwd=tmp_path, env=variables)
 
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT)
-    run(sys.executable, "-m", "venv", "--without-pip", "env")
-    (wheel,) = tmp_path.glob("*.whl")
-    pins = [line.rstrip(" \\") for line in (ROOT / "requirements.lock").read_text().splitlines() if "==" in line]
-    (tmp_path / "pins.txt").write_text("\n".join(pins))
-    install = [*pip, "--python", "env/bin/python", "install", "--constraint", "pins.txt"]
-
-    run(*install, wheel)
+    wheel = Wheel(ROOT, tmp_path)
+    wheel.install()
     assert "enroll" in run("env/bin/hawser-ship", "--help")
     assert "only hawser-ship" in run("env/bin/hawser", status=1)
     assert not list(tmp_path.glob("env/lib/*/site-packages/temporalio"))
 
-    run(*install, f"{wheel}[all]")
+    wheel.install("[all]")
     try:
         assert "Both ends are equal." in run("env/bin/hawser", "demo")
         described = (sandbox / "sandbox.json").read_text()

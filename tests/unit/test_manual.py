@@ -13,7 +13,7 @@ from hawser.settings import ShipSettings, ShoreSettings
 from ship_agent.commands import main as ship_main
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {page: page.read_text("utf-8") for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))}
 IDS = {"FR": [*range(1, 17)], "NFR": [*range(1, 6), *range(101, 118)], "AC": [*range(1, 21)], "POC": [*range(1, 14)]}
 
 
