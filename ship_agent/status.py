@@ -11,8 +11,9 @@ from hawser.core.changes import change_id
 from hawser.core.cursor import Cursor
 from hawser.core.eta import Pace
 from hawser.core.governance import Governance, NodeSettings
-from hawser.core.outlook import Direction, Figures, Outlook, describe
+from hawser.core.outlook import Direction, Figures, Outlook
 from hawser.core.protocol import Alarm, Backlog, CaptureStatus
+from hawser.core.status_text import describe
 from hawser.core.units import counted, format_duration, format_size
 from ship_agent import gauges, mailbox, outbox, plans
 from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots

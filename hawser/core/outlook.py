@@ -16,7 +16,6 @@ from hawser.core.governance import Governance
 from hawser.core.protocol import Alarm, Backlog
 from hawser.core.rules import Rule
 from hawser.core.scheduler import Lane
-from hawser.core.status_text import describe as describe
 from hawser.core.units import counted, format_duration, format_size
 
 Direction = Literal["up", "down"]
