@@ -3,7 +3,7 @@
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from hawser.core.errors import HawserError, InvalidInputError, suggest
 from sandbox import install
-from sandbox.layout import DATABASE, SHORE, Layout
+from sandbox.layout import DATABASE, PORTS, SHORE, Layout
 from sandbox.link import LinkState, control
 from sandbox.process import Process
 from sandbox.servers import HAWSER_SHIP, Server
@@ -32,8 +32,8 @@ def _together(steps: Iterable[Callable[[], object]]) -> None:
 
 
 class Fleet:
-    def __init__(self, folder: Path) -> None:
-        self.layout = Layout(folder)
+    def __init__(self, folder: Path, ports: range = PORTS) -> None:
+        self.layout = Layout(folder, ports)
 
     @cached_property
     def tools(self) -> Toolchain:
@@ -87,12 +87,12 @@ class Fleet:
         ]
         return command, self.layout.secret(f"{site}/app")
 
-    def up(self, ships: int | None = None) -> None:
+    def up(self, ships: int | None = None, mysql_options: Sequence[str] = ()) -> None:
         layout = self.layout
         layout.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(layout.folder / "lock"):
             layout.reload()
-            layout.grow(ships or 1)
+            layout.grow(ships or 1, mysql_options)
             _ = self.tools
             progress(f"Starting the sandbox in {layout.folder} ...")
             install.make_certificates(layout)

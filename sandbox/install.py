@@ -58,9 +58,9 @@ def _mysql_tls() -> ssl.SSLContext:
 
 def connect_mysql(layout: Layout, site: str, user: str = "app") -> "pymysql.Connection[Any]":
     account: dict[str, Any] = layout.mysql_account(site, user)
-    return pymysql.connect(
-        **account, ssl=_mysql_tls(), autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS, max_allowed_packet=1 << 30
-    )
+    # The application's account signs in without TLS, and a handshake costs more than most statements.
+    account |= {"ssl_disabled": True} if user == "app" else {"ssl": _mysql_tls()}
+    return pymysql.connect(**account, autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS, max_allowed_packet=1 << 30)
 
 
 def make_certificates(layout: Layout) -> None:

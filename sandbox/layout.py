@@ -3,6 +3,7 @@
 import secrets
 import socket
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import orjson
@@ -13,7 +14,7 @@ from hawser.core.errors import HawserError
 SHORE = "shore"
 DATABASE = "fleet"
 # Below the range from which the kernel numbers outgoing connections.
-_PORTS = range(10_000, 30_000)
+PORTS = range(10_000, 30_000)
 
 
 class _Saved(BaseModel):
@@ -21,11 +22,12 @@ class _Saved(BaseModel):
     ships: int = 0
     ports: dict[str, int] = {}
     secrets: dict[str, str] = {}
+    mysql_options: list[str] = []
 
 
 class Layout:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, ports: range = PORTS) -> None:
+        self.folder, self._ports = folder, ports
         self.file = folder / "layout.json"
         self.published = folder / "sandbox.json"
         self.ca_file = folder / "tls" / "ca.pem"
@@ -50,14 +52,21 @@ class Layout:
     def sites(self) -> list[str]:
         return [SHORE, *self.ships] if self.ships else []
 
-    def grow(self, ships: int) -> None:
+    @property
+    def mysql_options(self) -> list[str]:
+        return self._saved.mysql_options
+
+    def grow(self, ships: int, mysql_options: Sequence[str] = ()) -> None:
+        """MySQL's options, each as NAME=VALUE, are fixed when the sandbox is first made."""
+        if not self._saved.ships:
+            self._saved.mysql_options = list(mysql_options)
         self._saved.ships = max(self._saved.ships, ships)
         self._save()
 
     def port(self, name: str) -> int:
         with self._lock:
             while name not in self._saved.ports:
-                port = secrets.choice(_PORTS)
+                port = secrets.choice(self._ports)
                 if port not in self._saved.ports.values() and _is_free(port):
                     self._saved.ports[name] = port
                     self._save()

@@ -68,6 +68,7 @@ class Server:
             *(["--user=root"] if os.geteuid() == 0 else []),
         ]
         mysqld += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]
+        mysqld += [f"--{option}" for option in self.layout.mysql_options]
 
         def initialise(data: Path) -> None:
             root, app = (self.layout.secret(f"{self._site}/{user}") for user in ("root", "app"))

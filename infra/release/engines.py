@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from filelock import FileLock
+
 from hawser.core.errors import HawserError
 from sandbox.toolchain import progress
 
@@ -30,8 +32,10 @@ def install_missing(*programs: str) -> None:
         if os.geteuid() or not shutil.which("apt-get"):
             raise HawserError(f"This needs {' and '.join(missing)}. Install that, or run this as root on Debian.")
         progress(f"Installing {', '.join(missing)} ...")
-        subprocess.run(["apt-get", "update", "-qq"], capture_output=True, check=False)
-        run("apt-get", "install", "-qqy", "--no-install-recommends", *missing)
+        # A second apt-get would fail instead of waiting for the first.
+        with FileLock("/run/lock/hawser-apt"):
+            subprocess.run(["apt-get", "update", "-qq"], capture_output=True, check=False)
+            run("apt-get", "install", "-qqy", "--no-install-recommends", *missing)
 
 
 @dataclass(frozen=True)

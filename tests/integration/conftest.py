@@ -9,11 +9,21 @@ import pytest
 
 from bench.office import open_office
 from sandbox.fleet import Fleet
+from sandbox.layout import PORTS
 from tests.integration.calling import client, enrolment
 from tests.integration.world import World
 
 MEMORY = Path("/dev/shm")
 FILES_BYTES, SERVERS_BYTES = 6 << 30, 6 << 30
+# On two cores, these threads spend more on waking each other than on writing.
+MYSQL_OPTIONS = ["innodb_log_writer_threads=OFF"]
+# Temporal's server then collects its garbage less often.
+os.environ.setdefault("GOGC", "400")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests with servers of their own go first, so that no worker runs them beside its shared sandbox."""
+    items.sort(key=lambda item: "fleet" in item.fixturenames)
 
 
 def memory_has_room():
@@ -40,12 +50,14 @@ def scratch(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def fleet(scratch):
-    """One sandbox for all tests. One that HAWSER_TEST_SANDBOX names is left running, for the next run."""
+def fleet(scratch, worker_id):
+    """One sandbox for all of a worker's tests. One that HAWSER_TEST_SANDBOX names is left running afterwards."""
     kept = os.environ.get("HAWSER_TEST_SANDBOX")
-    fleet = Fleet(Path(kept).resolve() if kept else scratch / "sandbox 沙盒")
+    # No other sandbox may take the port of a process that a test has killed.
+    first_port = PORTS.stop + 500 * (0 if worker_id == "master" else 1 + int(worker_id.removeprefix("gw")))
+    fleet = Fleet(Path(kept).resolve() if kept else scratch / "sandbox 沙盒", range(first_port, first_port + 500))
     try:
-        fleet.up(ships=2)
+        fleet.up(ships=2, mysql_options=MYSQL_OPTIONS)
         yield fleet
     finally:
         if not kept:

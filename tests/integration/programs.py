@@ -1,19 +1,21 @@
 """Programs that only the tests need: the machine's own, or else its distribution's."""
 
-import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
+from hawser.core.errors import HawserError
+from infra.release.engines import install_missing
 from sandbox.location import cache_folder
 
 
 def chromium():
     """None stands for Playwright's own, which is fetched where no package may be installed."""
-    if not shutil.which("chromium") and os.geteuid() == 0 and shutil.which("apt-get"):
-        subprocess.run(["apt-get", "update", "-qq"], check=False)
-        subprocess.run(["apt-get", "install", "-qqy", "--no-install-recommends", "chromium"], check=False)
-    if not (found := shutil.which("chromium")):
+    # The headless shell does not draw the browser's own window, which takes more time than the console does.
+    with suppress(HawserError):
+        install_missing("chromium-headless-shell")
+    if not (found := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True)
     return found
 

@@ -359,7 +359,7 @@ async def worker(world):
 
 
 async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_ledger(world, ship):
-    world.fleet.kill("shore/worker")
+    world.stop("shore/worker")
     world.read("INSERT INTO x_t VALUES (2, 9)")
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await ship.intake().take(await ship.records(1))
@@ -380,7 +380,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
 
 
 async def test_mysql_a_failed_transaction_is_replayed_whole_and_rival_workers_apply_once(world, ship):
-    world.fleet.kill("shore/worker")
+    world.stop("shore/worker")
     batch = await ship.batch()
     await ship.send(batch)
     stream = Stream(SHIP, batch.epoch, MAIN)
@@ -416,7 +416,7 @@ async def test_a_clock_that_jumps_by_a_year_raises_an_alert_on_both_ends_and_sto
 
 
 async def test_a_shore_that_has_lost_what_it_acknowledged_gets_it_again(world, ship):
-    world.fleet.kill("shore/worker")
+    world.stop("shore/worker")
     await ship.send(await ship.batch())
     with ship.state.transaction():
         parcels.mark_received(ship.state, {ship.rule: ship.start + 3})

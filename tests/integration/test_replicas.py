@@ -87,7 +87,7 @@ class Shore:
 @pytest.fixture
 def shore(world):
     for role in ROLES:
-        world.fleet.kill(f"shore/{role}")
+        world.stop(f"shore/{role}")
     shore = Shore(world)
     try:
         shore.balance()

@@ -98,8 +98,10 @@ def test_a_server_that_fails_to_start_shows_the_end_of_its_log(world):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("fleet")
-def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_path, scratch):
+def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_path, scratch, worker_id, request):
+    # In a parallel run, the other worker has that sandbox.
+    if worker_id == "master":
+        request.getfixturevalue("fleet")
     sandbox = scratch / "demo"
 
     def run(*command, status=0):

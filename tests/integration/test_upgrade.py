@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -87,10 +86,6 @@ def world(scratch, tmp_path):
 def publish(world, release, *names, wait=True, status=0, **settings):
     file = world.rule_file(*(world.rule(name, **RULES[name] | settings) for name in names))
     return release.hawser("rules", "apply", file, "--publish", *["--wait"] * wait, status=status)
-
-
-def stop_client(world):
-    world.fleet.process(CLIENT).stop(signal.SIGTERM)
 
 
 def start_client(release):
@@ -181,7 +176,7 @@ def change_client_with_work_undone(world, application, old, new):
         eventually(lambda: ship_status(old)["pending_events"] == 2 * CHANGES)
         capture.suspend()
     eventually(lambda: not application.lacks(SHIP))
-    stop_client(world)
+    world.stop(CLIENT)
     capture.resume()
     start_client(new)
     assert ship_status(new)["pending_events"] == 2 * CHANGES
@@ -201,7 +196,7 @@ def rollout(release, rule):
 def use_a_key_that_the_released_client_lacks(world, application, released, following):
     """One rule is published while the shore takes the client for a new one, and one when it knows better."""
     for name in (*ROLES, CLIENT):
-        world.fleet.process(name).stop(signal.SIGTERM)
+        world.stop(name)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: following.hawser("sandbox", "start", name), (*ROLES, CLIENT)))
     world.wait()
@@ -211,7 +206,7 @@ def use_a_key_that_the_released_client_lacks(world, application, released, follo
     eventually(lambda: world.inside.postgres(emitting))
     application.write({"bulletins": [SHORE]})
     eventually(lambda: world.flow("bulletins", direction="down")["pending_events"] == CHANGES)
-    stop_client(world)
+    world.stop(CLIENT)
     released.hawser("sandbox", "start", CLIENT)
     world.fleet.link(SHIP, up=True)
     eventually(lambda: rollout(following, "bulletins") == ("refused", None, 1, [NEXT_KEY]))
@@ -226,12 +221,12 @@ def use_a_key_that_the_released_client_lacks(world, application, released, follo
     eventually(lambda: not application.lacks(SHORE) and len(application.lacks(SHIP)) == CHANGES)
     assert {what.split()[1] for what, _ in application.lacks(SHIP)} == {"bulletins"}
 
-    stop_client(world)
+    world.stop(CLIENT)
     following.hawser("sandbox", "start", CLIENT)
     eventually(lambda: rollout(following, "notices") == ("active", 2, 2, []))
     assert rollout(following, "bulletins") == ("active", 1, 1, [])
     application.assert_syncs()
-    stop_client(world)
+    world.stop(CLIENT)
     assert "from a later release. Run that release." in released.ship(SHIP, "trial", status=1)
 
 

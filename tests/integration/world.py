@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,12 +28,13 @@ both_ways = pytest.mark.usefixtures("either_way")
 
 def eventually(probe, seconds=90):
     """The first true answer. The limit is only there so that a broken test ends."""
-    started = time.monotonic()
+    started = probed_at = time.monotonic()
     while not (answer := probe()):
-        waited = time.monotonic() - started
-        assert waited < seconds, "the condition never came true"
-        # In a long wait, the probes must not take the processors from the work that they wait for.
-        time.sleep(min(0.5, 0.05 + waited / 50))
+        now = time.monotonic()
+        assert now - started < seconds, "the condition never came true"
+        # The probes must not take the processors from the work that they wait for.
+        time.sleep(min(0.5, 0.05 + (now - started) / 50 + 3 * (now - probed_at)))
+        probed_at = time.monotonic()
     return answer
 
 
@@ -269,17 +271,22 @@ class World:
     def shore_settings(self, line, *roles):
         config = self.layout.config(SHORE)
         settings = config.read_text()
-        try:
-            config.write_text(f"{settings}{line}\n")
+
+        def restart(text):
+            config.write_text(text)
             for role in roles:
-                self.fleet.kill(role)
+                self.stop(role)
                 self.fleet.start(role)
+
+        try:
+            restart(f"{settings}{line}\n")
             yield
         finally:
-            config.write_text(settings)
-            for role in roles:
-                self.fleet.kill(role)
-                self.fleet.start(role)
+            restart(settings)
+
+    def stop(self, name):
+        """For a test that is not about a crash. Temporal takes ten seconds to miss a worker that was killed."""
+        self.fleet.process(name).stop(signal.SIGTERM)
 
     def node(self, node=SHIP):
         return self.json("status", "--node", node)["nodes"][0]
@@ -338,6 +345,5 @@ class World:
             self.hawser("nodes", "rollback", SHIP, "--to", 0, "--wait")
         if node["paused"]:
             self.hawser("nodes", "resume", SHIP)
-        for rule in self.json("rules", "list"):
-            if rule["published_version"] and rule["name"].startswith(self.prefix):
-                self.hawser("rules", "retire", rule["name"])
+        for (rule,) in self.inside.postgres("SELECT rule FROM published WHERE starts_with(rule, $1)", self.prefix):
+            self.hawser("rules", "retire", rule)
