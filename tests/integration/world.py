@@ -183,7 +183,8 @@ class World:
         def run():
             with self.cursor(site) as cursor:
                 for statement in statements:
-                    if stop.wait(0.01):
+                    # It slows down, or a busy machine would get more writes the longer it took over them.
+                    if stop.wait(min(0.05, 0.01 + len(done) / 5000)):
                         return
                     with suppress(pymysql.IntegrityError):
                         done.append(cursor.execute(self.named(statement)))
