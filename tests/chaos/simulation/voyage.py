@@ -11,6 +11,7 @@ from hawser.core.arbitration import ConflictQuery, Decision
 from hawser.core.errors import InvalidInputError, OvertakenError
 from hawser.core.people import Caller, Role
 from hawser.core.rules import parse_rules
+from hawser.core.versions import Candidate
 from hawser.site.catalog import read_tables
 from hawser.site.markers import write_fence
 from hawser.site.mysql import MySQLError, MySQLPool
@@ -146,7 +147,7 @@ class Voyage:
         async with MySQLPool(SHORE).connection() as mysql:
             shapes = await read_tables(mysql, [rule.shore_table for rule in wanted])
         async with self.fleet.database.transaction() as session:
-            candidates = [rules.Candidate(rule, shapes[rule.shore_table]) for rule in wanted]
+            candidates = [Candidate(rule, shapes[rule.shore_table]) for rule in wanted]
             versions = {each.name: each.version for each in await rules.store(session, candidates, "admin", False)}
             await rules.publish(session, versions, rules.Approving(_ADMINISTRATOR, own_versions=True))
 
