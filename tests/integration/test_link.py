@@ -50,6 +50,8 @@ def test_ac_011_the_limit_holds_high_overtakes_and_low_is_neither_starved_nor_lo
     with world.paused():
         for part in range(30):
             world.fill("x_t", f"{part * 200} + {NOISE}", 200)
+        # The shore knows of a ship's backlog only from its next report.
+        eventually(lambda: world.flow()["pending_events"] == 6000)
     world.fill("x_urgent", NOISE, 1)
     eventually(lambda: world.count("x_urgent"))
     assert world.count() < 6000
