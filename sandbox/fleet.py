@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from hawser.core.errors import HawserError, InvalidInputError, suggest
 from sandbox import install
+from sandbox.class_archive import ClassArchive
 from sandbox.layout import DATABASE, PORTS, SHORE, Layout
 from sandbox.link import LinkState, control
 from sandbox.process import Process
@@ -101,7 +102,7 @@ class Fleet:
             platform = partial(self._start_all, SHORE, ["postgres", "temporal"])
             _together([platform, *(partial(self._start_stores, site) for site in layout.sites)])
             _together([self._start_roles, *(partial(self._start_all, site, ["capture"]) for site in layout.sites)])
-            _together(partial(self._start_ship, ship) for ship in layout.ships)
+            _together([self._archive_classes, *(partial(self._start_ship, ship) for ship in layout.ships)])
             self._await_ships(began, resting)
             _together(partial(install.examine, layout, site) for site in layout.sites)
 
@@ -118,6 +119,10 @@ class Fleet:
             install.initialise_shore(self.layout)
         self.layout.publish()
         self._start_all(SHORE, _ROLES)
+
+    def _archive_classes(self) -> None:
+        for kind in ("kafka", "capture"):
+            ClassArchive(self.tools, kind, self.process(f"{SHORE}/{kind}").folder).make()
 
     def _start_ship(self, ship: str) -> None:
         self._start(f"{ship}/link")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandbox.class_archive import ClassArchive
 from sandbox.layout import DATABASE, Layout, write_private
 from sandbox.process import Launch, Process
 from sandbox.toolchain import CDC, Toolchain
@@ -94,7 +95,8 @@ class Server:
 
     def _java(self, heap: str, ready: str, **variables: object) -> Launch:
         variables["kafka_port"] = self.layout.port(f"{self._site}/kafka")
-        options = [f"@{CDC / 'jvm.options'}", f"-Xmx{heap}", "-cp", self.tools.classpath]
+        archive = ClassArchive(self.tools, self._kind, self.process.folder)
+        options = [f"@{CDC / 'jvm.options'}", f"-Xmx{heap}", archive.java_option, "-cp", self.tools.classpath]
         return Launch(
             [self.tools.java, *options, "hawser.capture.Launch", self._kind],
             ready,
@@ -135,8 +137,10 @@ class Server:
     def _temporal(self) -> Launch:
         ports = {"port": "", "ui-port": "/ui", "http-port": "/http", "metrics-port": "/metrics"}
         options = [f"--{option}={self._port(suffix)}" for option, suffix in ports.items()]
-        options += ["--ip=127.0.0.1", "--db-filename=temporal.sqlite"]
-        return Launch([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:")
+        options += ["--ip=127.0.0.1", "--db-filename=temporal.sqlite", "--sqlite-pragma=journal_mode=WAL"]
+        # Its one SQLite connection sets the pace, so further threads would only wake each other.
+        runtime = {"GOMAXPROCS": "1", "GOGC": "400"}
+        return Launch([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:", runtime)
 
     def _link(self) -> Launch:
         ports = (self._port(), self.layout.port("shore/gateway"), self._port("/control"))

@@ -40,7 +40,8 @@ class Toolchain:
 
     @property
     def classpath(self) -> str:
-        return f"{self.plugin}:{self.jars}/*"
+        """Puts the jars first, because Java uses a class archive only if the path begins as the archive's did."""
+        return f"{self.jars}/*:{self.plugin}"
 
 
 def progress(text: str) -> None:

@@ -15,10 +15,9 @@ from tests.integration.world import World
 
 MEMORY = Path("/dev/shm")
 FILES_BYTES, SERVERS_BYTES = 6 << 30, 6 << 30
-# On two cores, these threads spend more on waking each other than on writing.
-MYSQL_OPTIONS = ["innodb_log_writer_threads=OFF"]
-# Temporal's server then collects its garbage less often.
-os.environ.setdefault("GOGC", "400")
+# On two cores, MySQL's threads spend more on waking and awaiting each other than on their work.
+MYSQL_OPTIONS = ["innodb_log_writer_threads=OFF", "innodb_spin_wait_delay=0", "innodb_sync_spin_loops=0"]
+MYSQL_OPTIONS += ["innodb_purge_threads=1", "innodb_read_io_threads=1", "innodb_write_io_threads=1"]
 
 
 def pytest_collection_modifyitems(items):
