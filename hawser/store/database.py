@@ -26,6 +26,8 @@ _MIGRATIONS = sorted(files(__package__).joinpath("migrations").iterdir(), key=la
 _UNAVAILABLE = (
     OSError,
     asyncpg.InterfaceError,
+    # A connection gives this between the server's last message and the close of its socket.
+    asyncpg.InternalClientError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
@@ -174,9 +176,12 @@ class Database:
             return str(await session._connection.fetchval("SELECT current_user"))
 
     async def listen(self, channel: Channel, wake: Callable[[str | None], None]) -> None:
-        """For ever. `wake` gets a notification's subject, or None when some may have been missed."""
+        """For ever. `wake` gets a notification's subject, or None when some may have been missed.
+
+        No error of PostgreSQL's ends it. The role's queries meet the same outage, and report it.
+        """
         while True:
-            with suppress(*_UNAVAILABLE):
+            with suppress(asyncpg.PostgresError, *_UNAVAILABLE):
                 connection = await asyncpg.connect(self._dsn, timeout=10, command_timeout=10)
                 try:
                     await connection.add_listener(channel, lambda _c, _pid, _channel, subject: wake(str(subject)))
