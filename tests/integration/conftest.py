@@ -1,15 +1,18 @@
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from bench.office import open_office
 from sandbox.fleet import Fleet
 from sandbox.layout import PORTS
+from tests.integration import containers
 from tests.integration.calling import client, enrolment
 from tests.integration.world import World
 
@@ -20,9 +23,18 @@ MYSQL_OPTIONS = ["innodb_log_writer_threads=OFF", "innodb_spin_wait_delay=0", "i
 MYSQL_OPTIONS += ["innodb_purge_threads=1", "innodb_read_io_threads=1", "innodb_write_io_threads=1"]
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Tests with servers of their own go first, so that no worker runs them beside its shared sandbox."""
-    items.sort(key=lambda item: "fleet" in item.fixturenames)
+    """Orders the tests for two workers, each of which starts on one half of the list.
+
+    Those with servers of their own lead the first half, so that no worker runs them beside its shared sandbox. They and
+    the images' build keep the processors busy, so the light tests lead the second half.
+    """
+    light = [item for item in items if item.get_closest_marker("light")]
+    rest = [item for item in items if not item.get_closest_marker("light")]
+    rest.sort(key=lambda item: ("fleet" in item.fixturenames, "dist" in item.fixturenames))
+    half = max(len(items) // 2, sum("fleet" not in item.fixturenames for item in items))
+    items[:] = [*rest[:half], *light, *rest[half:]]
 
 
 def memory_has_room():
@@ -46,6 +58,29 @@ def scratch(tmp_path_factory):
             yield Path(folder)
     else:
         yield tmp_path_factory.mktemp("scratch")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def image_build(request, tmp_path_factory, worker_id):
+    """Builds the images once for all workers, beside the first tests, if a later one needs them."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "dist"
+
+    def build():
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                containers.build(draft := folder.with_suffix(".new"))
+                draft.rename(folder)
+        return folder
+
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(build) if any("dist" in item.fixturenames for item in request.session.items) else None
+
+
+@pytest.fixture
+def dist(image_build):
+    """The folder that `./dev images` has filled."""
+    return image_build.result()
 
 
 @pytest.fixture(scope="session")

@@ -69,6 +69,7 @@ def test_a_blocked_rule_and_rejections_alert_show_in_the_metrics_and_clear(world
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_a_stalled_capture_and_its_binlog_alert_on_both_ends(world):
     def active():
         found = world.json("alerts", "list", "--active")

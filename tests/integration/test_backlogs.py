@@ -10,6 +10,7 @@ from hawser.core.emission import size_bytes
 from tests.integration.test_link import NOISE, TABLE, URGENT, limit, two_rules, window
 from tests.integration.world import SHIP, both_ways, eventually
 
+pytestmark = pytest.mark.light
 UNCONFIRMED_SECONDS = 15
 
 

@@ -190,6 +190,7 @@ def test_a_change_that_the_shore_cannot_read_is_rejected_with_an_alert(world):
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_a_ship_that_is_away_for_months_holds_nothing_back_and_loses_nothing(world):
     world.sync_fleet(PLAIN)
     world.count_effects(OTHER_SHIP)

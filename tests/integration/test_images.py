@@ -34,12 +34,6 @@ UPDATE facts SET body = json_set(body, '$.version', {CLIENT_LEVEL + 1}) WHERE na
 """
 
 
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    containers.build(folder := tmp_path_factory.mktemp("dist"))
-    return folder
-
-
 @pytest.fixture
 def engine():
     with containers.podman() as variables:

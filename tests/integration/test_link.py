@@ -158,6 +158,7 @@ def test_a_window_follows_the_nodes_zone_and_is_bypassed_only_explicitly(world):
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_a_window_opens_by_itself_both_ways(world):
     world.create(f"{TABLE}; {URGENT}")
     opens = (datetime.now(UTC) + timedelta(seconds=75)).replace(second=0, microsecond=0)
@@ -291,6 +292,7 @@ def test_usage_agrees_with_the_link_emulator(world):
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_an_idle_ship_costs_under_two_mib_a_day_and_a_silent_one_shows_as_offline(world):
     """The other ship goes silent meanwhile."""
     two_rules(world, transfer_window=[window(3)])

@@ -14,7 +14,7 @@ from sandbox.process import environment
 from sandbox.servers import HAWSER_SHIP
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.light]
 VICTIM, CLIENT = OTHER_SHIP, f"{OTHER_SHIP}/client"
 
 

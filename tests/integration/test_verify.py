@@ -84,6 +84,7 @@ def test_a_two_way_repair_needs_from_and_leaves_open_conflicts_alone(world):
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_a_write_to_the_target_after_it_was_compared_is_not_overwritten(world):
     seed(world, 10)
     world.read("UPDATE x_t SET note = 'drift' WHERE id = 2")

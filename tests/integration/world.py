@@ -337,7 +337,12 @@ class World:
 
     def restore(self):
         """Leaves the sandbox as the next test expects it."""
-        if None in self.fleet.pids().values():
+        if stopped := [name for name, pid in self.fleet.pids().items() if pid is None]:
+            # A test that fails shows this, and one of them may have ended by itself.
+            for name in stopped:
+                print(
+                    f"The end of the log of {name}:", self.fleet.process(name).log.read_text("utf-8", "replace")[-6000:]
+                )
             self.fleet.up()
         for ship in self.layout.ships:
             self.fleet.link(ship, up=True, rate=None, rtt=0)
