@@ -95,9 +95,8 @@ class Ship:
         self.state._db.execute("DROP TRIGGER fail")
 
 
-@pytest.fixture
-def ship(world):
-    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
+def take_the_clients_place(world):
+    """Yields a Ship, once the sandbox's client has nothing pending and is stopped."""
     world.count_effects()
     world.wait()
     eventually(lambda: not world.ship_status()["pending_events"])
@@ -105,6 +104,12 @@ def ship(world):
     ship = Ship(world)
     yield ship
     ship.state.close()
+
+
+@pytest.fixture
+def ship(world):
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
+    yield from take_the_clients_place(world)
 
 
 def finish(world):

@@ -14,8 +14,8 @@ from ship_agent.clock import Clock
 from ship_agent.facts import Parcels
 from ship_agent.link import Link, LinkError
 from ship_agent.sender import Sender
-from tests.integration.test_delivery import Ship
-from tests.integration.world import SHIP, eventually
+from tests.integration.test_delivery import take_the_clients_place
+from tests.integration.world import SHIP
 
 TABLES = ("x_t", "x_u")
 
@@ -26,13 +26,7 @@ def ship(world):
     for table in TABLES:
         world.create(f"CREATE TABLE {table} (id INT PRIMARY KEY)")
     world.publish(*map(world.rule, TABLES))
-    world.count_effects()
-    world.wait()
-    eventually(lambda: not world.ship_status()["pending_events"])
-    world.fleet.kill(f"{SHIP}/client")
-    ship = Ship(world)
-    yield ship
-    ship.state.close()
+    yield from take_the_clients_place(world)
 
 
 async def build_batch(ship, table, key, follows=None):
