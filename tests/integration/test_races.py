@@ -1,7 +1,9 @@
-"""Orders of events that the simulation has found, forced on the real servers."""
+"""Rare orders of events, forced on the real servers."""
 
 import asyncio
 from contextlib import closing
+
+import asyncpg
 
 from activities.conflict import Arbitrating
 from hawser.core.arbitration import Decision
@@ -118,3 +120,38 @@ async def test_a_verdict_is_applied_when_an_abandoned_try_moves_its_conflict_on(
 
     assert world.sql(SHORE, "SELECT v FROM x_t") == [(SHIP,)]
     await asyncio.to_thread(eventually, lambda: world.conflicts("--state", "CONFIRMED"))
+
+
+async def test_a_result_that_arrives_while_an_earlier_signal_is_being_sent_moves_the_checkpoint(world):
+    """The Delivery workflow has already looked, but the dispatcher has not yet deleted the signal that made it look."""
+    workflow, signals = f"delivery/{SHIP}", "SELECT FROM workflow_outbox WHERE subject = $1"
+
+    def emit(key):
+        world.write(f"INSERT INTO x_t VALUES ({key})")
+        return int(eventually(lambda: world.events("--key", key))[0]["id"].rpartition("/")[2])
+
+    def has_seen(seq):
+        return world.inside.running(f"WorkflowId = '{workflow}'") and f"is {seq:,}." in world.inside.details(workflow)
+
+    world.go("down")
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)")
+    eventually(lambda: world.inside.postgres("SELECT FROM deliveries WHERE node = $1 AND NOT followed", SHIP))
+    world.fleet.link(SHIP, up=False)
+    first = emit(1)
+    eventually(lambda: has_seen(first) and not world.inside.postgres(signals, SHIP))
+    last = emit(2)
+
+    holder = await asyncpg.connect(world.layout.description()["postgres_dsn"])
+    try:
+        await holder.execute("INSERT INTO workflow_outbox VALUES (DEFAULT, 'delivery', $1, now() + '50s')", SHIP)
+        # This lock lets the signal be made due and sent, but not deleted.
+        await holder.execute("BEGIN")
+        await holder.execute(f"{signals} FOR KEY SHARE", SHIP)
+        world.inside.postgres("UPDATE workflow_outbox SET not_before = now() WHERE subject = $1", SHIP)
+        eventually(lambda: has_seen(last))
+        world.fleet.link(SHIP, up=True)
+        eventually(lambda: world.results() == [("1", "COMMAND_APPLIED"), ("2", "COMMAND_APPLIED")])
+    finally:
+        await holder.close()
+
+    eventually(lambda: world.node()["delivery_checkpoint"] >= last)

@@ -107,10 +107,11 @@ SELECT shore_seq, ship_seq FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AN
 ORDER BY shore_seq;
 
 -- name: note_answers
--- Its Delivery workflow hears of them at most every few seconds.
+-- Its Delivery workflow hears of them at most every few seconds. A signal that is already in the outbox cannot stand in
+-- for this one, because the dispatcher may have sent it.
 WITH counted AS (UPDATE deliveries SET follow_ups = follow_ups + $2 WHERE node = $1 RETURNING followed)
-INSERT INTO workflow_outbox (kind, subject, not_before) SELECT 'delivery', $1, now() + interval '5 seconds' FROM counted
-WHERE followed AND NOT EXISTS (SELECT FROM workflow_outbox WHERE (kind, subject) = ('delivery', $1));
+INSERT INTO workflow_outbox (kind, subject, not_before)
+SELECT 'delivery', $1, now() + interval '5 seconds' FROM counted WHERE followed;
 
 -- name: follow_deliveries
 UPDATE deliveries SET followed = true WHERE node IN (

@@ -2,9 +2,10 @@
 INSERT INTO workflow_outbox (kind, subject) SELECT $1, unnest($2::text[]);
 
 -- name: due_signals
-SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox
-WHERE not_before <= now() OR not_before > now() + interval '1 minute'
-GROUP BY kind, subject ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
+-- A signal that is due takes along the same workflow's later ones.
+SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox GROUP BY kind, subject
+HAVING bool_or(not_before <= now() OR not_before > now() + interval '1 minute')
+ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
 
 -- name: drop_signals
 DELETE FROM workflow_outbox WHERE id = ANY($1);
