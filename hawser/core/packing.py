@@ -11,6 +11,7 @@ from hawser.core.changes import LAPSED, Change, Operation
 from hawser.core.governance import ExpiryOrder
 from hawser.core.mapping import value_bytes
 from hawser.core.plan import Plan
+from hawser.core.schema import Table
 from hawser.core.spared import CANCELLED, Group
 from hawser.core.values import Row, digest
 
@@ -191,11 +192,13 @@ class Packer:
 def are_tied(one: Plan, other: Plan) -> bool:
     """Whether the order between their changes can matter."""
     same = any(one.rule.table_on(end) == other.rule.table_on(end) for end in ("ship", "shore"))
-    return (
-        same
-        or one.rule.shore_table in other.assignment.target.related
-        or other.rule.shore_table in one.assignment.target.related
-    )
+    first, second = one.assignment.target, other.assignment.target
+    return same or _reaches(first, second) or _reaches(second, first)
+
+
+def _reaches(table: Table, other: Table) -> bool:
+    """A version that release 0.1.0 stored lists what it cascades to, but not the children of those."""
+    return other.name in table.related or any(it in table.related and it not in table.parents for it in other.parents)
 
 
 def first_marks(plans: Mapping[int, Plan], marks: Mapping[str, int]) -> dict[int, int]:

@@ -124,7 +124,7 @@ class Table:
     has_unique_keys: bool = False
     """Beside the primary key."""
     related: tuple[TableName, ...] = ()
-    """Its parents and children by foreign key, and the tables in `cascades_to` and `cascades_from`."""
+    """Its parents and children, the children of what it cascades to, and what cascades to its parents."""
     parents: tuple[TableName, ...] = ()
     cascades_to: tuple[TableName, ...] = ()
     """The tables whose rows a delete or an update here can change, however indirectly."""

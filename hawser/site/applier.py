@@ -243,7 +243,8 @@ class _Attempt:
             table, touches_children = work.target.table, work.target.touches_children(work.change)
             if self.waiting:
                 # Here a change could succeed out of turn, and undo or be undone by one that is held.
-                self._wait_for(work, (table.name, *(table.related if touches_children else table.cascades_from)))
+                parents = table.parents * work.target.may_take_parent(work.change)
+                self._wait_for(work, (table.name, *table.related * touches_children, *table.cascades_from, *parents))
             if self.load.behind:
                 tied = (*table.related * touches_children, *[table.name] * table.has_unique_keys)
                 self._wait_for_overtaken(work, tied, (table.name, *table.parents, *table.cascades_from))

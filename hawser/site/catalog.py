@@ -59,6 +59,8 @@ async def read_links(mysql: MySQL) -> Links:
 async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links | None = None) -> dict[TableName, Table]:
     """Those that exist and that the account can see."""
     references, triggers = links or await read_links(mysql)
+    down = [(link.parent, link.child) for link in references if link.cascades]
+    up = [(child, parent) for parent, child in down]
     tables = {}
     for name in names:
         if max(name.database + name.table) > "\uffff":
@@ -71,9 +73,10 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             f" WHERE {this} ORDER BY seq_in_index"
         )
         indexes = [(index, column) for index, column, repeats in every_index if repeats == "0"]
-        cascades_to = _reach(name, [(link.parent, link.child) for link in references if link.cascades])
-        cascades_from = _reach(name, [(link.child, link.parent) for link in references if link.cascades])
+        parents = {link.parent for link in references if link.child == name}
+        cascades_to, cascades_from = _reach({name}, down), _reach({name}, up)
         neighbours = {table for link in references if name in link[:2] for table in link[:2]}
+        below = {link.child for link in references if link.parent in cascades_to}
         columns, referenced = await _columns(mysql, this), await _referenced(mysql, name) if neighbours else ()
         tied = {*referenced, *(column for index, column in indexes if index != "PRIMARY")}
         tied |= await _referring(mysql, this) if neighbours else set()
@@ -85,8 +88,8 @@ async def read_tables(mysql: MySQL, names: Collection[TableName], links: Links |
             key=tuple(column for index, column in indexes if index == "PRIMARY"),
             engine=engine[0][0] or "a view",
             has_unique_keys=any(index != "PRIMARY" for index, _ in indexes),
-            related=tuple(sorted(neighbours | cascades_to | cascades_from)),
-            parents=tuple(sorted({link.parent for link in references if link.child == name})),
+            related=tuple(sorted(neighbours | below | _reach(parents, up))),
+            parents=tuple(sorted(parents)),
             cascades_to=tuple(sorted(cascades_to)),
             cascades_from=tuple(sorted(cascades_from)),
             deleted_with=tuple(sorted({link.parent for link in references if link.child == name and link.on_delete})),
@@ -145,9 +148,8 @@ async def orphan_conditions(mysql: MySQL, name: TableName) -> list[str]:
     ]
 
 
-def _reach(name: TableName, steps: list[tuple[TableName, TableName]]) -> set[TableName]:
+def _reach(frontier: set[TableName], steps: list[tuple[TableName, TableName]]) -> set[TableName]:
     reached: set[TableName] = set()
-    frontier = {name}
     while frontier := {to for start, to in steps if start in frontier} - reached:
         reached |= frontier
     return reached

@@ -41,6 +41,12 @@ class Target:
         self.has_every_column = len(columns) == len(table.columns)
         referenced = {table[name].name for name in table.referenced}
         self._referenced = {at for at, column in columns.items() if column.name in referenced}
+        self._constrained = {at for at, column in columns.items() if column.name in table.constrained}
+
+    def may_take_parent(self, change: Change) -> bool:
+        if change.operation == Operation.UPDATE:
+            return not self._constrained.isdisjoint(change.columns)
+        return change.operation != Operation.DELETE
 
     def touches_children(self, change: Change) -> bool:
         if change.operation == Operation.UPDATE:

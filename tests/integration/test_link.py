@@ -222,6 +222,22 @@ def test_an_urgent_child_waits_only_for_a_parent_that_it_needs(world):
 
 
 @both_ways
+def test_an_urgent_delete_waits_for_the_rows_that_would_stop_its_cascade(world):
+    world.create(
+        f"{FAMILY}; CREATE TABLE x_leaf (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES x_child (id))"
+    )
+    urgent = [world.rule(table, priority="high", bypass_window=True) for table in ("x_t", "x_child")]
+    world.publish(*urgent, world.rule("x_leaf", priority="low"))
+    world.write("INSERT INTO x_t VALUES (1); INSERT INTO x_child VALUES (1, 1); INSERT INTO x_leaf VALUES (1, 1)")
+    world.wait()
+    world.set_node("--transfer-window", window(3))
+    world.write("DELETE FROM x_leaf; DELETE FROM x_t")
+    eventually(lambda: world.rejections() or world.named("x_leaf") in (world.flow()["reason"] or ""))
+    world.set_node("--transfer-window", "off")
+    world.assert_equal("x_t", "x_child", "x_leaf")
+
+
+@both_ways
 def test_two_priorities_on_one_table_keep_the_order_of_a_row_that_moves_between_them(world):
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY, level INT)")
     urgent = world.rule(name="x_urgent", priority="high", bypass_window=True, filter={"level": 1})

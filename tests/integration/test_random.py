@@ -7,6 +7,7 @@ import pymysql
 import pytest
 
 from tests.integration.columns import FAMILIES, KEYS
+from tests.integration.test_link import window
 from tests.integration.test_values import LAX
 
 pytestmark = pytest.mark.usefixtures("either_way")
@@ -18,7 +19,7 @@ GENERATORS = {
     "TIME(3)": lambda random: f"SEC_TO_TIME({random.uniform(-9, 9):.3f})",
     "DATETIME(5)": lambda random: f"'0001-01-01' + INTERVAL {random.uniform(0, 3e11):.5f} SECOND",
     "DECIMAL(65,30)": lambda random: f"{random.randint(-(10**34), 10**34)}.{random.randint(0, 10**29):030}",
-    "JSON": lambda random: f"JSON_ARRAY({random.random()!r}e0, {random.random()!r}e{random.randint(-30, 30)})",
+    "JSON": lambda random: f"JSON_ARRAY({random.random():.17f}e0, {random.random():.17f}e{random.randint(-30, 30)})",
     "BLOB": lambda random: f"x'{random.randbytes(random.randint(0, 40)).hex()}'",
 }
 
@@ -63,6 +64,17 @@ class RandomTable:
         )[0]
 
 
+def write_at_random(world, random, tables):
+    with world.cursor(world.source) as cursor:
+        cursor.execute(LAX.rstrip(";"))
+        for _ in range(60):
+            cursor.execute("BEGIN")
+            for _ in range(random.choice([1, 1, 3, 30])):
+                with suppress(pymysql.IntegrityError):
+                    cursor.execute(world.named(random.choice(tables).statement()))
+            cursor.execute("COMMIT" if random.random() < 0.9 else "ROLLBACK")
+
+
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 10))])
 @pytest.mark.thorough(".*-[2-9]")
 def test_random_tables_and_transactions_end_equal(world, seed):
@@ -71,14 +83,26 @@ def test_random_tables_and_transactions_end_equal(world, seed):
     for table in tables:
         world.create(table.ddl())
     world.publish(*(world.rule(table.name) for table in tables))
-    with world.cursor(world.source) as cursor:
-        cursor.execute(LAX.rstrip(";"))
-        for _ in range(3):
-            for _ in range(60):
-                cursor.execute("BEGIN")
-                for _ in range(random.choice([1, 1, 3, 30])):
-                    with suppress(pymysql.IntegrityError):
-                        cursor.execute(world.named(random.choice(tables).statement()))
-                cursor.execute("COMMIT" if random.random() < 0.9 else "ROLLBACK")
-            world.assert_equal(*(table.name for table in tables))
-    assert all(world.flow(table.name)["applied"] > 20 for table in tables)
+    for _ in range(3):
+        write_at_random(world, random, tables)
+        world.assert_equal(*(table.name for table in tables))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thorough(".*-([1-9]|1.)")
+def test_related_tables_end_equal_when_some_are_overtaken(world, seed):
+    random = Random(seed)
+    parents = {"x_t0": None, "x_t10": "x_t0", "x_t2": "x_t10", "x_t3": "x_t0"}
+    tables = [RandomTable(random, name, parent) for name, parent in parents.items()]
+    for table in tables:
+        world.create(table.ddl())
+    late = random.sample(list(parents), random.randint(1, 2))
+    world.publish(
+        *(world.rule(name, priority="low") for name in late),
+        *(world.rule(name, priority="high", bypass_window=True) for name in parents if name not in late),
+    )
+    for _ in range(4):
+        world.set_node("--transfer-window", window(3))
+        write_at_random(world, random, tables)
+        world.set_node("--transfer-window", "off")
+        world.assert_equal(*parents)

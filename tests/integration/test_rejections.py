@@ -125,6 +125,16 @@ OUT_OF_TURN = {
         "CASCADE",
         "DELETE FROM x_t WHERE id = 1; INSERT INTO x_t VALUES (1, 5); INSERT INTO x_child VALUES (2, 1, 0)",
     ),
+    "a new child that would keep its parent from being replaced": (
+        "x_t",
+        "RESTRICT",
+        "DELETE FROM x_t WHERE id = 1; INSERT INTO x_t VALUES (1, 5); INSERT INTO x_child VALUES (2, 1, 0)",
+    ),
+    "a moved child that would keep its parent's key from changing": (
+        "x_t",
+        "RESTRICT",
+        "UPDATE x_t SET id = 3 WHERE id = 1; INSERT INTO x_t VALUES (1, 5); UPDATE x_child SET up = 1",
+    ),
     "a parent that a held child needed": (
         "x_child",
         "RESTRICT",
@@ -153,6 +163,22 @@ def test_a_change_does_not_overtake_a_held_one_that_it_is_tied_to(world, name):
         eventually(lambda: world.read("SELECT id FROM x_other"))
     world.assert_equal("x_t", "x_child")
     assert world.rejections("x_below") == {}
+
+
+def test_a_child_that_keeps_its_parent_changes_while_the_parent_is_held(world):
+    world.create(
+        "CREATE TABLE x_t (id INT PRIMARY KEY, n INT);"
+        "CREATE TABLE x_child (id INT PRIMARY KEY, up INT, n INT, FOREIGN KEY (up) REFERENCES x_t (id))"
+    )
+    world.publish(world.rule(), world.rule("x_child"))
+    world.write("INSERT INTO x_t VALUES (1, 0), (9, 0); INSERT INTO x_child VALUES (1, 1, 0), (2, 1, 0)")
+    world.wait()
+    with world.cursor(SHORE) as holder:
+        holder.execute("BEGIN")
+        holder.execute(world.named("SELECT * FROM x_t WHERE id = 9 FOR UPDATE"))
+        world.write("UPDATE x_t SET n = 1 WHERE id = 9; DELETE FROM x_child WHERE id = 2; UPDATE x_child SET n = 1")
+        eventually(lambda: world.read("SELECT * FROM x_child") == [(1, 1, 1)])
+    world.assert_equal("x_t", "x_child")
 
 
 def test_a_triggers_own_error_number_rejects_and_its_write_is_not_overwritten(world):

@@ -1,5 +1,6 @@
 """Coalescing and expiry, against a model of a target with a unique key and a foreign key."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from hawser.core.changes import LAPSED, Batch, Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.governance import ExpiryOrder
 from hawser.core.mapping import Mapper
-from hawser.core.packing import Packer
+from hawser.core.packing import Packer, are_tied
 from hawser.core.plan import Assignment, Plan
 from hawser.core.rules import Rule
 from hawser.core.schema import Column, Table, TableName
@@ -26,7 +27,8 @@ TABLE = Table(
 
 
 def make_plan(table=TABLE, **settings):
-    rule = {"name": "r", "table": "a.t", "direction": "up", "priority": "low", "columns": NAMES, "business_time": "at"}
+    rule = {"name": "r", "table": str(table.name), "direction": "up", "priority": "low", "columns": NAMES}
+    rule["business_time"] = "at"
     return Plan(Assignment(id=1, version=1, rule=Rule.model_validate(rule | settings), target=table, bindings={}))
 
 
@@ -130,3 +132,33 @@ def test_expiry_takes_only_what_was_counted_and_a_later_change_fits_the_row_that
 def test_a_damaged_list_of_spared_changes_is_refused(packed):
     with pytest.raises(RowFaultError):
         spared.unpack(packed, 9)
+
+
+# Each table with its parents and its direct relatives. An order cascades to its lines.
+FAMILY = {
+    "order": ([], ["order", "line", "bill"]),
+    "line": (["order"], ["order", "line", "note"]),
+    "note": (["line"], ["line", "note"]),
+    "bill": (["order"], ["order", "bill"]),
+    "log": ([], []),
+}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "tied"),
+    [
+        ("order", "line", True),
+        ("order", "note", True),
+        ("log", "log", True),
+        ("line", "bill", False),
+        ("note", "bill", False),
+        ("order", "log", False),
+    ],
+)
+def test_rules_are_tied_by_table_by_foreign_key_and_beyond_a_cascade(one, other, tied):
+    def plan_of(name):
+        parents, related = (tuple(TableName("a", each) for each in names) for names in FAMILY[name])
+        table = replace(TABLE, name=TableName("a", name), parents=parents, related=related)
+        return make_plan(table, name=name)
+
+    assert are_tied(plan_of(one), plan_of(other)) == are_tied(plan_of(other), plan_of(one)) == tied
