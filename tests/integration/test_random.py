@@ -89,7 +89,7 @@ def test_random_tables_and_transactions_end_equal(world, seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.thorough(".*-([1-9]|1.)")
+@pytest.mark.thorough(".*-(?!4])")
 def test_related_tables_end_equal_when_some_are_overtaken(world, seed):
     random = Random(seed)
     parents = {"x_t0": None, "x_t10": "x_t0", "x_t2": "x_t10", "x_t3": "x_t0"}
