@@ -1,5 +1,6 @@
 """A test's handle on the shared sandbox: it acts as a user does, through SQL and the two commands."""
 
+import itertools
 import json
 import re
 import secrets
@@ -24,6 +25,8 @@ SHIP, OTHER_SHIP, SHORE = "ship-1", "ship-2", "shore"
 KINDS = ("missing", "extra", "different")
 BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
 both_ways = pytest.mark.usefixtures("either_way")
+# Tables outlive their tests, so a run counts its prefixes. A random start keeps runs on a kept sandbox apart.
+PREFIX_NUMBERS = itertools.count(secrets.randbelow(0xF00000))
 
 
 def eventually(probe, seconds=90):
@@ -43,7 +46,7 @@ class World:
         self.fleet, self.layout, self.folder = fleet, fleet.layout, folder
         self.inside = Insides(self.layout, SHIP)
         # In SQL and rules, `x_` stands for a prefix that no other test has.
-        self.prefix = f"t{secrets.token_hex(3)}_"
+        self.prefix = f"t{next(PREFIX_NUMBERS):06x}_"
         self.env = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None}
         self.go("up")
 
