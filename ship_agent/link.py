@@ -38,6 +38,13 @@ class LockedOutError(RefusedError):
     """It does not know the token or the code."""
 
 
+class StalePollError(RefusedError):
+    """It has had later reports from this ship than the poll knows of."""
+
+
+_REFUSALS = {401: LockedOutError, 409: StalePollError}
+
+
 def _https_client(settings: ShipSettings) -> httpx.AsyncClient:
     try:
         tls = ssl.create_default_context(cafile=settings.ca_file)
@@ -110,7 +117,7 @@ class Link:
         try:
             if response.is_success:
                 return answer.model_validate_json(answered.partition(b"\n")[0])
-            kind = LockedOutError if response.status_code == 401 else RefusedError
+            kind = _REFUSALS.get(response.status_code, RefusedError)
             raise kind(f"The shore refused: {orjson.loads(answered)['error']}"[:1000])
         except (ValueError, LookupError, TypeError):
             raise LinkError(f"{self._url} gave HTTP {response.status_code}, and no answer of Hawser's") from None

@@ -11,7 +11,8 @@ from hawser.core.protocol import Known, News, Slice
 from hawser.core.scheduler import PieceSize, Shares
 from ship_agent import news
 from ship_agent.clock import Clock
-from ship_agent.link import Link, LinkError
+from ship_agent.facts import Reported
+from ship_agent.link import Link, LinkError, StalePollError
 from ship_agent.state import State
 
 _QUEUEING_SECONDS = 1.8
@@ -36,12 +37,7 @@ class Listener:
     async def listen(self, wait: bool) -> tuple[Known, News]:
         """Stores the answer. During a backlog, the next poll leaves while this one's commands are still crossing."""
         meter, was_ready = self._link.meter, self.commands_ready
-        if not self._polls:
-            await meter.before_asking()
-            self._ask(wait)
-        known, started, head, call = self._polls[0]
-        either: list[asyncio.Future[Any]] = [head, call]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        known, started, head, call = await self._next_poll(wait)
         if head.done():
             self._hear(known, head.result(), started)
         try:
@@ -72,6 +68,24 @@ class Listener:
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
+
+    async def _next_poll(self, wait: bool) -> _Poll:
+        """Gives the oldest poll, once its answer has begun or it has failed.
+
+        Reports travel on another connection, so they can overtake a poll, which the shore then refuses. That is no
+        failure if the reports were this state's own, and the poll is made anew.
+        """
+        while True:
+            if not self._polls:
+                await self._link.meter.before_asking()
+                self._ask(wait)
+            poll = self._polls[0]
+            either: list[asyncio.Future[Any]] = [poll.head, poll.call]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            is_stale = poll.call.done() and isinstance(poll.call.exception(), StalePollError)
+            if not is_stale or poll.known.reports == self._state.get(Reported).acknowledged:
+                return poll
+            await self.hang_up()
 
     def _hear(self, known: Known, head: News, started: float) -> None:
         if head.backlogs:

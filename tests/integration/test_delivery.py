@@ -25,7 +25,7 @@ from hawser.store.database import Database
 from ship_agent import parcels
 from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health
+from ship_agent.facts import Credentials, Health, Reported
 from ship_agent.intake import Intake
 from ship_agent.link import Link, LinkError, RefusedError
 from ship_agent.listener import Listener
@@ -176,6 +176,45 @@ async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, com
         await asyncio.to_thread(world.wait)
     assert bodies == [wire.encode(wire.decode(bodies[0]), compression)] * 3
     await asyncio.to_thread(finish, world)
+
+
+async def test_a_poll_that_the_ships_own_reports_overtake_is_made_anew_and_is_no_failure(world, ship, caplog):
+    refusals, reported, overtaken = [], asyncio.Event(), asyncio.Event()
+
+    class Slow(Link):
+        async def call(self, path, body, answer):
+            heard = await super().call(path, body, answer)
+            if path == "report":
+                (overtaken if reported.is_set() else reported).set()
+            return heard
+
+        async def listen(self, known, on_head):
+            await overtaken.wait()
+            try:
+                return await super().listen(known, on_head)
+            except RefusedError as error:
+                refusals.append(str(error))
+                raise
+
+    async with ship.running(Slow):
+        # The ship reports when it starts, and again when it has a backlog.
+        await reported.wait()
+        world.write(THREE_CHANGES)
+        await asyncio.to_thread(world.assert_equal)
+    assert refusals[0] == "The shore refused: This call is older than the ship's last report."
+    assert "listen failed" not in caplog.text
+    assert world.effects() == THEIR_EFFECTS
+
+
+async def test_a_poll_that_another_copys_reports_overtake_is_a_failure(world, ship):
+    reported = ship.state.get(Reported)
+    ship.state.put(Reported(acknowledged=reported.acknowledged - 2))
+    try:
+        async with aclosing(Link(ship.settings, ship.state)) as link:
+            with pytest.raises(RefusedError, match="older than the ship's last report"):
+                await Listener(ship.state, link, Clock()).listen(wait=False)
+    finally:
+        ship.state.put(reported)
 
 
 async def test_a_poll_that_left_early_acknowledges_nothing_of_an_answer_that_is_then_lost(world, ship):
