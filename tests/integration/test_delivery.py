@@ -1,122 +1,31 @@
-"""The real ship client and worker, run inside the test so that a fault can fall at an exact point."""
+"""Calls that are lost, late, repeated or damaged, and the clocks of the two ends."""
 
 import asyncio
 import gc
 import inspect
 import itertools
-import sqlite3
 import time
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from datetime import timedelta
 from zlib import crc32
 
 import pytest
 
-from activities.apply import Applying
 from hawser.core import wire
-from hawser.core.cursor import Cursor
-from hawser.core.protocol import Acknowledgement
-from hawser.core.streams import MAIN, Stream
-from hawser.settings import ShipSettings, ShoreSettings
-from hawser.site import kafka
-from hawser.site.mysql import MySQLPool
-from hawser.site.watermarks import Watermarks
-from hawser.store.database import Database
+from hawser.settings import ShipSettings
 from ship_agent import parcels
-from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health, Reported
-from ship_agent.intake import Intake
+from ship_agent.facts import Health, Reported
 from ship_agent.link import Link, LinkError, RefusedError
 from ship_agent.listener import Listener
-from ship_agent.state import State
-from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
-
-THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
-THEIR_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
-
-
-class Ship:
-    """Stands where the sandbox's client stood, on the same state."""
-
-    def __init__(self, world):
-        self.world = world
-        self.settings = ShipSettings.load(world.layout.config(SHIP))
-        self.state = State(self.settings.state_dir)
-        self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
-        self.rule = world.named("x_t")
-        self.start = self.state.get(Cursor).seq
-
-    def intake(self):
-        return Intake(self.state, self.pool, Watermarks(self.pool, "ship"))
-
-    async def records(self, changes):
-        """From the stored cursor, until that many changes and the end of their transaction are there."""
-        records, table = [], self.world.named('"x_t"').encode()
-        async with kafka.open_queue(self.settings.kafka) as queue:
-            while sum(table in record.value for record in records) < changes or b'"END"' not in records[-1].value:
-                records += await queue.read(records[-1].offset + 1 if records else self.state.get(Cursor).offset, 1)
-        return records
-
-    async def batch(self):
-        self.world.write(THREE_CHANGES)
-        await self.intake().take(await self.records(3))
-        parcel = parcels.seal(self.state, [self.rule], False, 1 << 20, None, "zstd")
-        return wire.decode(self.state.parcel_slice(parcel.number, 0, parcel.size_bytes))
-
-    async def post(self, path, body):
-        async with aclosing(Link(self.settings, self.state)) as link:
-            return await link.call(path, body, Acknowledgement)
-
-    async def send(self, batch):
-        """Gives how many of the rule's changes the shore has."""
-        return max(0, (await self.post("batches", wire.encode(batch))).received[self.rule] - self.start)
-
-    @asynccontextmanager
-    async def running(self, link_type=Link, clock=None, **settings):
-        settings = self.settings.model_copy(update=settings)
-        async with aclosing(link_type(settings, self.state)) as link:
-            task = asyncio.create_task(ShipClient(settings, self.state, link, clock or Clock()).run())
-            try:
-                yield
-            finally:
-                task.cancel()
-                await asyncio.gather(task, return_exceptions=True)
-
-    def fail_commits(self):
-        """A deferred constraint fails at COMMIT itself, after every statement has run."""
-        self.state._db.executescript(
-            "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY);"
-            "CREATE TEMP TABLE orphan (up REFERENCES parent DEFERRABLE INITIALLY DEFERRED);"
-            "CREATE TEMP TRIGGER fail AFTER INSERT ON facts BEGIN INSERT INTO orphan VALUES (1); END"
-        )
-
-    def allow_commits(self):
-        self.state._db.execute("DROP TRIGGER fail")
-
-
-def take_the_clients_place(world):
-    """Yields a Ship, once the sandbox's client has nothing pending and is stopped."""
-    world.count_effects()
-    world.wait()
-    eventually(lambda: not world.ship_status()["pending_events"])
-    world.fleet.kill(f"{SHIP}/client")
-    ship = Ship(world)
-    yield ship
-    ship.state.close()
+from tests.integration.in_process import THEIR_EFFECTS, THREE_CHANGES, finish, take_the_clients_place
+from tests.integration.world import OTHER_SHIP, SHIP, eventually
 
 
 @pytest.fixture
 def ship(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     yield from take_the_clients_place(world)
-
-
-def finish(world):
-    world.fleet.up()
-    world.assert_equal()
-    assert world.effects() == THEIR_EFFECTS
-    assert [event["result"] for event in world.events()] == ["APPLIED"] * 3
 
 
 async def test_a_batch_sent_twice_out_of_order_or_cut_anew_takes_effect_once(world, ship):
@@ -312,45 +221,6 @@ async def test_ac_002_seven_days_without_a_link(world, ship):
     assert "No answer from the shore" in world.flow()["last_error"]
 
 
-# For each store with a cursor: after a failed commit the replay carries every change, a pending change is resolved
-# only by a commit, and the failure leaves nothing behind in memory.
-
-
-async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objects(world, ship):
-    world.write(THREE_CHANGES)
-    await ship.records(3)
-    intake, cursor = ship.intake(), ship.state.get(Cursor)
-    async with kafka.open_queue(ship.settings.kafka) as queue:
-        ship.fail_commits()
-        memories = []
-        for _ in range(3):
-            with pytest.raises(sqlite3.IntegrityError):
-                await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-            memories.append(repr(vars(intake)))
-            assert (ship.state.get(Cursor), world.inside.outbox_parts()) == (cursor, 0)
-        assert memories[0] == memories[2]
-        ship.allow_commits()
-        while ship.state.get(Cursor).boundary < ship.start + 3:
-            await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-    packer, _, _ = parcels.pack(ship.state, {ship.rule: ship.start}, 1 << 20)
-    assert [change.values for change in packer.changes(tell_spared=True)] == [(0,), (1,), (0,)]
-    await asyncio.to_thread(finish, world)
-
-
-async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world, ship):
-    await ship.send(await ship.batch())
-    eventually(lambda: len(world.events()) == 3)
-    async with aclosing(Link(ship.settings, ship.state)) as link:
-        listener = Listener(ship.state, link, Clock())
-        ship.fail_commits()
-        with pytest.raises(sqlite3.IntegrityError):
-            await listener.listen(wait=True)
-        assert (world.ship_status()["pending_events"], world.ship_status()["checkpoint"]) == (3, ship.start)
-        ship.allow_commits()
-        await listener.listen(wait=True)
-    assert (world.ship_status()["pending_events"], world.inside.outbox_parts()) == (0, 0)
-
-
 async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
     def batches_in_memory():
         gc.collect()
@@ -379,67 +249,6 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
         await asyncio.to_thread(eventually, lambda: len(left) > 3)
     assert "batches" in failures
     assert set(left) == {0}
-    await asyncio.to_thread(finish, world)
-
-
-async def test_postgresql_a_batch_whose_commit_failed_is_not_acknowledged_or_remembered(world, ship):
-    batch = await ship.batch()
-    with world.inside.postgres_failing("INSERT", "inbox"):
-        for _ in range(2):
-            with pytest.raises(RefusedError):
-                await ship.send(batch)
-        assert world.inside.postgres("SELECT FROM flows WHERE rule = $1 AND sent > $2", ship.rule, ship.start) == []
-    assert await ship.send(batch) == 3
-    await asyncio.to_thread(finish, world)
-
-
-@asynccontextmanager
-async def worker(world):
-    settings = ShoreSettings.load(world.layout.config(SHORE))
-    async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
-        pool = MySQLPool(settings.mysql_dsn.get_secret_value())
-        yield Applying(database, pool, 1)
-        pool.close()
-
-
-async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_ledger(world, ship):
-    world.stop("shore/worker")
-    world.read("INSERT INTO x_t VALUES (2, 9)")
-    world.write("INSERT INTO x_t VALUES (2, 0)")
-    await ship.intake().take(await ship.records(1))
-    batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
-    await ship.send(batch._replace(changes=batch.changes[:3]))
-    async with worker(world) as applying:
-        with world.inside.postgres_failing("INSERT", "results"):
-            await applying.take_turn(stream)
-            assert (world.effects(), world.events(), world.node()["checkpoint"]) == (THEIR_EFFECTS[:2], [], ship.start)
-        # Decided again, the clashing insert would now succeed. And the retry finds more changes than the first try.
-        world.read("DELETE FROM x_t WHERE id = 2")
-        await ship.send(batch)
-        await applying.take_turn(stream)
-    assert [event["result"] for event in world.events()] == ["CONFLICT_RECORDED", "APPLIED", "APPLIED"]
-    await asyncio.to_thread(world.fleet.up)
-    await asyncio.to_thread(world.wait)
-    assert world.effects() == THEIR_EFFECTS
-
-
-async def test_mysql_a_failed_transaction_is_replayed_whole_and_rival_workers_apply_once(world, ship):
-    world.stop("shore/worker")
-    batch = await ship.batch()
-    await ship.send(batch)
-    stream = Stream(SHIP, batch.epoch, MAIN)
-    # The ledger's last write fails, after every row has been written.
-    fail = "IF NEW.seq <> OLD.seq THEN SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 1114; END IF"
-    async with worker(world) as applying, worker(world) as rival:
-        world.sql(SHORE, f"CREATE TRIGGER hawser.fail BEFORE UPDATE ON hawser.ledger FOR EACH ROW {fail}", user="root")
-        try:
-            await applying.take_turn(stream)
-        finally:
-            world.sql(SHORE, "DROP TRIGGER hawser.fail", user="root")
-        assert (world.effects(), world.events(), world.node()["checkpoint"]) == ([], [], ship.start)
-        assert "1114" in world.flow()["reason"]
-        await asyncio.gather(applying.take_turn(stream), rival.take_turn(stream))
-    assert world.effects() == THEIR_EFFECTS
     await asyncio.to_thread(finish, world)
 
 

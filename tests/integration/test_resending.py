@@ -14,7 +14,7 @@ from ship_agent.clock import Clock
 from ship_agent.facts import Parcels
 from ship_agent.link import Link, LinkError
 from ship_agent.sender import Sender
-from tests.integration.test_delivery import take_the_clients_place
+from tests.integration.in_process import take_the_clients_place
 from tests.integration.world import SHIP
 
 TABLES = ("x_t", "x_u")
