@@ -77,6 +77,8 @@ def show(identifier: int, as_json: bool) -> None:
         say(f"{f'Decided ({found.taken})' if found.taken else 'Cancelled'} by {found.decided_by}: {found.reason}")
     say("")
     _print_rows(found)
+    if found.earlier:
+        say(f"\nEARLIER is what {found.node} had written, and neither end has any more. --set keeps such a value.")
     if found.outside_scope:
         say(f"\nThe shore's row is outside the scope of {found.node}. A verdict that leaves it so deletes it there.")
         say("One that moves or replaces it leaves the rows that refer to it as they are.")
@@ -94,7 +96,8 @@ def show(identifier: int, as_json: bool) -> None:
 
 def _print_rows(found: ConflictDetail) -> None:
     """The two ends come first, and then whichever of the other rows there are."""
-    others = {"ANCESTOR": found.ancestor, "MERGED": found.merged, "VERDICT": found.verdict}
+    earlier = {f"EARLIER {number}": side for number, side in enumerate(found.earlier, 1)}
+    others = {**earlier, "ANCESTOR": found.ancestor, "MERGED": found.merged, "VERDICT": found.verdict}
     sides = {"SHIP": found.ship, "SHORE": found.shore} | {title: side for title, side in others.items() if side}
 
     def cell(title: str, name: str) -> str:

@@ -7,6 +7,7 @@ never a row that only the ship had, as after a rejected change.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from hawser.core.allowance import added_positions
@@ -31,6 +32,12 @@ class VersionedRow(NamedTuple):
     row: Row
     replaced_seq: int = 0
     """Of the shore's write that replaced it."""
+
+
+class _Match(NamedTuple):
+    row: Row
+    is_certain: bool
+    """The initial values that it has been given are known to be right."""
 
 
 @dataclass
@@ -66,6 +73,21 @@ class AncestorSearch:
             plan.changed(ancestor, shore)
         )
         return Ancestry(ancestor, ship, shore, tuple(sorted(ship_changed)), tuple(sorted(shore_changed)))
+
+    def earlier_rows(self) -> tuple[Row, ...]:
+        """Gives the results of the ship's edits that it has made no later change on, and that the shore has never had.
+
+        A cascade on the ship removes a row with no change. The key may come back, and the crew may edit that row too.
+        """
+        edits, ship, found = self.evidence.edits, self.evidence.side(self.plan, "ship"), []
+        for edit, later in zip_longest(edits, edits[1:]):
+            if edit.counted or (written := self._written(edit)) is None:
+                continue
+            own = self.plans[later.assignment] if later else self.plan
+            stands = self._find(own, later.baseline, later.first, [written]) if later else ship and ship.row
+            if not (stands or self._find(written.plan, written.plan.digest(written.row), None, self._shores_rows())):
+                found.append(convert(written.row, written.plan, self.plan))
+        return tuple(filter(None, found))
 
     def _follow(self) -> tuple[dict[int, Value], set[int], int] | None:
         """Goes through the ship's edits. Gives the ancestor, the columns changed since, and the shore's seq then."""
@@ -125,6 +147,12 @@ class AncestorSearch:
         )
 
     def _match(self, own: Plan, baseline: bytes | None, after: Row | None, rows: Iterable[VersionedRow]) -> Row | None:
+        found = self._find(own, baseline, after, rows)
+        return found.row if found and found.is_certain else None
+
+    def _find(
+        self, own: Plan, baseline: bytes | None, after: Row | None, rows: Iterable[VersionedRow]
+    ) -> _Match | None:
         """Gives the one of `rows` that has that digest, in the columns of `own`.
 
         A column that only one end may have filled gets its initial value, unless the shore has the ship's value too.
@@ -140,7 +168,7 @@ class AncestorSearch:
             if found := next((each for each in completions(candidate, choices) if own.digest(each) == baseline), None):
                 entered = {at: values[2] for at, values in choices.items() if found[at] not in values[:3]}
                 certain = all(_is_certain(own, source, at, (shore or candidate)[at]) for at in entered)
-                return _with(found, entered) if certain else None
+                return _Match(_with(found, entered), certain)
         return None
 
     def _completed(self, known: Mapping[int, Value], ship: Row | None, shore: Row | None) -> Row | None:

@@ -58,6 +58,7 @@ class ConflictDetail(Conflict):
     shore: Side | None
     verdict: Side | None
     ancestor: Side | None = Field(None, description="The last row that both ends had. Null if none is known.")
+    earlier: list[Side] = Field([], description="What the ship had written, and neither end has any more.")
     changed_by: dict[str, Literal["ship", "shore", "both"]] = Field(
         {}, description="For each column that was changed since the ancestor."
     )

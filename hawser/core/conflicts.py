@@ -62,6 +62,8 @@ def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str
     ship, shore = evidence.side(plan, "ship"), evidence.side(plan, "shore")
     if evidence.obstacle or ship is None or shore is None:
         return evidence.obstacle or "One end's row could not be read."
+    if evidence.earlier_rows and ship.row:
+        return "The ship's last change was not made on its earlier one, as when a cascade has removed that row."
     if evidence.all_equal(plan):
         return Ruling("equal", shore.row, "Both ends arrived at the same row.")
     if evidence.foreign_row:

@@ -100,6 +100,8 @@ class Evidence(NamedTuple):
     """Both ends' rows before the last verdict that the shore applied. The ship may still have either, and edit it."""
     deleted_on: tuple[End, ...] = ()
     """The ends whose delete was set aside. Their cascades have run, also if they have inserted the key again."""
+    earlier_rows: tuple[Row, ...] = ()
+    """What the ship had written before a cascade removed its row. Neither end has these any more."""
 
     @property
     def two_records(self) -> bool:
@@ -201,7 +203,7 @@ class Evidence(NamedTuple):
         ship, refused = (
             it and it._replace(row=convert(it.row, source, target)) for it in (self.ship, self.ship_refused)
         )
-        unread = self._replace(shore=None, shore_refused=None, ancestry=None, superseded_rows=())
+        unread = self._replace(shore=None, shore_refused=None, ancestry=None, superseded_rows=(), earlier_rows=())
         return unread._replace(ship=ship, ship_refused=refused)
 
     def pack(self) -> bytes:

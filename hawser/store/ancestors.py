@@ -28,7 +28,7 @@ async def keep(session: Session, replaced: Sequence[ReplacedRow]) -> None:
 
 
 async def trace(session: Session, plans: Plans, case: Case) -> None:
-    """Puts the ancestor into the evidence of a conflict that has no verdict yet."""
+    """Puts the ancestor, and the ship's earlier rows, into the evidence of a conflict that has no verdict yet."""
     evidence = case.evidence
     if case.verdict or not (evidence.edits and evidence.ship and evidence.shore):
         return
@@ -47,4 +47,4 @@ async def trace(session: Session, plans: Plans, case: Case) -> None:
         changed.update((places[at], seq) for at in msgpack.unpackb(packed) if at in places)
     unfilled = [name for (name,) in await session.all("unfilled_columns", case.node, case.plan.rule.name, case.since)]
     search = AncestorSearch(case.plan, evidence, versions, replaced, changed, unfilled)
-    case.evidence = evidence._replace(ancestry=search.find())
+    case.evidence = evidence._replace(ancestry=search.find(), earlier_rows=search.earlier_rows())

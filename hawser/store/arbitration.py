@@ -62,6 +62,7 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
         shore=side(plan, evidence.side(plan, "shore")),
         verdict=side(plan, verdict and Version(verdict.ruling.row, verdict.decided_by)),
         ancestor=side(plan, evidence.ancestry and Version(evidence.ancestry.row, "both")),
+        earlier=[each for row in evidence.earlier_rows if (each := side(plan, Version(row, case.node)))],
         changed_by=changed_by(plan, evidence.ancestry),
         merged=side(plan, merged and Version(merged.row, "both")),
         clashing=[plan.columns[at].name for at in merged.clashes] if merged else [],

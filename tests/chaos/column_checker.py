@@ -45,6 +45,8 @@ class Conflict(NamedTuple):
     ship: dict | None = None
     shore: dict | None = None
     row: dict | None = None
+    earlier: tuple[dict, ...] = ()
+    """The ship's rows that a cascade had removed. Only a person may decide against those."""
 
 
 @dataclass
@@ -90,7 +92,7 @@ def _each_value_has_a_just_end(record):
         verdicts = [
             (each, other)
             for each in record.conflicts
-            for own, other in ((each.ship, each.shore), (each.shore, each.ship))
+            for own, other in ((each.ship, each.shore), (each.shore, each.ship), *_earlier_sides(each))
             if value in _values(own) - _values(each.row)
         ]
         where = f"{write.table} {write.key}: {name} {value}, written on {write.site}"
@@ -102,6 +104,10 @@ def _each_value_has_a_just_end(record):
             each.by_person or _clashes(other, name, earlier[value] - restored, emptied) for each, other in verdicts
         ):
             yield NO_CLASH, f"{where}, in conflict {verdicts[-1][0].id}"
+
+
+def _earlier_sides(conflict):
+    return [(row, conflict.shore) for row in conflict.earlier if conflict.by_person]
 
 
 def _deleted_with_their_rows(record):

@@ -53,5 +53,6 @@ async def read_evidence(session, rules):
             names = [column.name for column in plan.columns]
             rows = (*(verdict.evidence.side(plan, end).row for end in ("ship", "shore")), verdict.ruling.row)
             named = [row and dict(zip(names, row, strict=True)) for row in rows]
-            found[-1] = column_checker.Conflict(*found[-1][:4], verdict.decided_by != "hawser", *named)
+            earlier = tuple(dict(zip(names, row, strict=True)) for row in verdict.evidence.earlier_rows)
+            found[-1] = column_checker.Conflict(*found[-1][:4], verdict.decided_by != "hawser", *named, earlier)
     return found

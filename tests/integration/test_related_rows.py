@@ -235,6 +235,23 @@ def test_work_on_equipment_that_has_moved_to_another_ship_is_held_in_conflicts(w
     assert world.sql(SHIP, "SELECT * FROM x_equipment") == []
 
 
+def test_an_edit_stays_in_the_evidence_when_its_row_leaves_the_ship_returns_and_is_edited_again(world):
+    start(world, "shore_wins")
+    apart(world, (SHORE, MOVE), (SHIP, "UPDATE x_line SET note = 'fitted' WHERE id = 1"))
+    assert column(world, SHIP, "x_line", "note") == {}
+    world.sql(SHORE, MOVE.replace(OTHER_SHIP, SHIP))
+    world.wait()
+    world.sql(SHIP, "UPDATE x_line SET note = 'checked' WHERE id = 1")
+    world.wait()
+    conflict = waiting(world, "x_line")[1]
+    shown = world.json("conflicts", "show", conflict["id"])
+    assert [side["row"]["note"] for side in (shown["ship"], *shown["earlier"])] == ["checked", "fitted"]
+    assert "fitted" in world.hawser("conflicts", "show", conflict["id"])
+    world.resolve(conflict, "--take", "ship", "--set", "note=fitted, checked")
+    assert_settled(world)
+    assert column(world, SHORE, "x_line", "note")[1] == "fitted, checked"
+
+
 def test_a_line_does_not_stay_behind_when_a_verdict_gives_its_order_to_another_ship(world):
     start(world)
     order = f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, ''); INSERT INTO x_line VALUES (10, '{SHIP}', 7, 'new')"

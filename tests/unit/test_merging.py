@@ -46,8 +46,9 @@ class Clash:
         steps = [(seq, pair) for seq, pair in enumerate(pairwise(self.shore), 1) if seq not in ships]
         changed = {at: seq for seq, pair in steps for at in plan.changed(*pair)}
         replaced = history or [VersionedRow(plan, row, seq) for seq, (row, _) in steps if row]
-        ancestry = AncestorSearch(plan, evidence, self.plans, replaced, changed, unfilled).find()
-        found = arbitrate(plan, evidence._replace(ancestry=ancestry), NOW)
+        search = AncestorSearch(plan, evidence, self.plans, replaced, changed, unfilled)
+        self.earlier_rows = search.earlier_rows()
+        found = arbitrate(plan, evidence._replace(ancestry=search.find(), earlier_rows=self.earlier_rows), NOW)
         return found.row if isinstance(found, Ruling) else found
 
 
@@ -198,3 +199,12 @@ def test_merge_settings_that_cannot_hold_are_refused(conflict, complaint):
 def test_a_one_way_rule_merges_nothing():
     made = rule(columns=["id", "n"], conflict={"strategy": "shore_wins", "additive": "n"})
     assert ["Remove additive" in message for _, message in setting_flaws(made, STOCK)] == [True]
+
+
+@pytest.mark.parametrize("first_on", [(1, 0, 0, 10), None])
+@pytest.mark.parametrize("second_on", [(1, 0, 0, 10), None])
+def test_an_edit_that_a_cascade_has_removed_is_shown_to_a_person_beside_the_next_one(first_on, second_on):
+    clash = Clash(version(), (1, 0, 0, 10), None, (1, 0, 0, 10))
+    clash.ship_writes(first_on, (1, 7, 0, 10)).ship_writes(second_on, (1, 0, 8, 10), seen=2)
+    assert "not made on its earlier one" in clash.ruling()
+    assert clash.earlier_rows == ((1, 7, 0, 10),)

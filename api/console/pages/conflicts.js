@@ -75,12 +75,13 @@ function value(side, column) {
 // With `choosing`, a column that differs has a radio button on each side.
 function evidence(conflict, choosing) {
   const others = [["ancestor", t("Before both")], ["merged", t("Merged")], ["verdict", t("Verdict")]].filter(([name]) => conflict[name]);
-  const ends = [["ship", t("On {node}", conflict)], ["shore", t("On the shore")], ...others];
+  const earlier = conflict.earlier.map((_, at) => [at, t("Earlier on {node}", conflict)]);
+  const ends = [["ship", t("On {node}", conflict)], ["shore", t("On the shore")], ...earlier, ...others];
   const changers = { ship: t("changed on the ship"), shore: t("changed on the shore"), both: t("changed on both") };
   const head = ([end, title]) => h("th", { scope: "col" }, title, !["ancestor", "merged"].includes(end) && conflict[end]?.writer && quiet(t("written by {writer}", conflict[end]), " ", when(conflict[end].written_at)));
   const row = (column) => {
     const differs = conflict.differing.includes(column);
-    const shown = (end) => (end === "merged" && conflict.clashing.includes(column) ? h("em.quiet", t("choose a side")) : value(conflict[end], column));
+    const shown = (end) => (end === "merged" && conflict.clashing.includes(column) ? h("em.quiet", t("choose a side")) : value(conflict.earlier[end] ?? conflict[end], column));
     const cell = ([end], at) => h("td", choosing && differs && at < 2 ? h("label", h("input", { type: "radio", name: column, value: end }), shown(end)) : shown(end));
     const changer = Object.hasOwn(conflict.changed_by, column) && quiet(changers[conflict.changed_by[column]]);
     return h(differs ? "tr.differs" : "tr", h("th", { scope: "row" }, column, differs && " ≠", changer, conflict.masked.includes(column) && quiet(t("masked"))), ends.map(cell));

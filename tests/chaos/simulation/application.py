@@ -248,7 +248,10 @@ class ApplicationVoyage(Voyage):
         self.history.conflicts = found = await records.read_evidence(session, names)
         self._record.conflicts = [
             each._replace(
-                ship=_by_first_names(each.ship), shore=_by_first_names(each.shore), row=_by_first_names(each.row)
+                ship=_by_first_names(each.ship),
+                shore=_by_first_names(each.shore),
+                row=_by_first_names(each.row),
+                earlier=tuple(map(_by_first_names, each.earlier)),
             )
             for each in found
         ]
