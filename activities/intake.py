@@ -5,7 +5,7 @@ Commands and cursor commit together, and each step starts from the stored cursor
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
@@ -35,11 +35,19 @@ _UNREADABLE = "a column that the filter tests could not be captured, so it is no
 class _Drafter:
     """Goes through one route's events."""
 
-    def __init__(self, route: Route, reading: Reading, copies: Copies, loading: Collection[str]) -> None:
+    def __init__(
+        self,
+        route: Route,
+        reading: Reading,
+        copies: Copies,
+        loading: Collection[str],
+        disputes: Mapping[bytes, Collection[str]],
+    ) -> None:
         self.identities, self._route, self._images = reading.identities, route, iter(reading.images)
         self._select = route.parties.selector(reading.passing)
         self._copies, self._stored_copies = copies, deepcopy(copies)
         self._loading = route.parties.among(loading)
+        self._disputes = disputes
         self._event: tuple[Row | None, Row | None] = None, None
 
     def next_drafts(self, committed_ms: int) -> Iterator[tuple[Audience | None, Draft]]:
@@ -60,6 +68,16 @@ class _Drafter:
         for key in filter(self.identities.__contains__, keys):
             old, new = before if key == keys[0] else None, after if key == keys[-1] else None
             yield ReplacedRow(self.identities[key], command, old, plan.changed(old, new))
+
+    def disputed_by(self, told: Iterable[Audience], origin: str) -> Iterator[tuple[bytes, Audience]]:
+        """Gives each ship that has a conflict over the last event's row, and hears nothing of that write."""
+        mapper, parties = self._route.translator.mapper, self._route.parties
+        if not self._disputes or mapper.image(self._event[0]) == mapper.image(self._event[1]):
+            return
+        informed = {origin, *(member.node for audience in told for member in audience.members)}
+        for identity in dict.fromkeys(self.identities.get(mapper.key(row), b"") for row in self._event if row):
+            for member in parties.members(set(self._disputes.get(identity, ())) - informed):
+                yield identity, Audience(mapper.plan.rule.name, [member])
 
     def changed_copies(self) -> dict[tuple[str, Row], dict[str, bytes]]:
         rule = self._route.plan.rule.name
@@ -100,6 +118,12 @@ class _Emitter:
                     self.emission.replaced += drafters[route].replaced_rows(command)
             else:
                 self.emission.rejections.append((route.plan, change))
+        for route in (each for each in routes.by_table[event.table] if isinstance(each, Route)):
+            told = (audience for own, audience, _ in drafts if own is route and audience)
+            # The row has left that ship's scope. Its conflict must still show the write, and its verdict respect it.
+            for identity, audience in drafters[route].disputed_by(told, origin):
+                self.emission.own_writes[identity, audience.id, origin] = self.numbering.take(), event.committed_ms
+                self.emission.untold.append(audience)
 
     def reply(self, reply: Reply, node: str, cursor: Cursor) -> None:
         audience = Audience(reply.plan.rule.name, [Member(node, reply.ask.assignment)])
@@ -189,12 +213,16 @@ class Intake:
 
     async def _drafter(self, route: Route, events: Sequence[RowEvent]) -> _Drafter:
         reading, rule, copies = await route.translator.read(self._pool, events), route.plan.rule.name, Copies()
+        written = list(set(reading.identities.values())) if route.plan.rule.two_way else []
         async with self._database.session() as session:
-            ((has_stale, loading),) = await session.all("rule_on_shore", rule)
+            ((has_stale, loading, pairs),) = await session.all("rule_on_shore", rule, written)
             if has_stale:
                 keys = {route.translator.mapper.key(row) for images in reading.images for row in images if row}
                 copies = await emission.stale_copies(session, rule, keys)
-        return _Drafter(route, reading, copies, set(loading))
+        disputes = defaultdict(list)
+        for identity, node in pairs:
+            disputes[identity].append(node)
+        return _Drafter(route, reading, copies, set(loading), disputes)
 
     async def _read_letters(self, post: Sequence[Change]) -> dict[int, tuple[Plan, dict[Row, bytes]]]:
         """Their plans and key identities, by assignment. Against its ship, a verdict is the shore's own write."""

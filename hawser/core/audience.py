@@ -88,6 +88,9 @@ class Parties:
         found = (at for at, party in enumerate(self.parties) if any(member.node in nodes for member in party.members))
         return frozenset(found if nodes else ())
 
+    def members(self, nodes: Collection[str]) -> list[Member]:
+        return [it for party in self.parties for it in party.members if it.node in nodes] if nodes else []
+
     def can_read(self, row: Row | None) -> bool:
         return row is None or not any(isinstance(row[at], Unavailable) for at in self._positions)
 

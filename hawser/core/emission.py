@@ -45,6 +45,8 @@ class Emission:
     """Changes that could not be made into a command for anyone."""
     own_writes: dict[tuple[bytes, int, str], tuple[int, int]] = field(default_factory=dict)
     """By key, audience and origin: the seq and its time."""
+    untold: list[Audience] = field(default_factory=list)
+    """Those of the own writes that have no command."""
     replaced: list[ReplacedRow] = field(default_factory=list)
     seen: dict[tuple[str, int, str, int], int] = field(default_factory=dict)
     """By node, epoch, rule and the shore's seq."""

@@ -79,6 +79,9 @@ async def save(
     stored = await _save_commands(session, emission.commands, cursor.boundary, now_ms)
     if emission.outside:
         await _count_outside(session, emission.outside)
+    if emission.untold:
+        await _add_members(session, emission.untold)
+        await session.run_many("grow_audience", [(each, 0, 0, 0, 0) for each in {it.id for it in emission.untold}])
     if emission.own_writes:
         rows = [(*place, *write) for place, write in emission.own_writes.items()]
         await session.run("add_own_writes", *zip(*rows, strict=True))

@@ -252,6 +252,22 @@ def test_an_edit_stays_in_the_evidence_when_its_row_leaves_the_ship_returns_and_
     assert column(world, SHORE, "x_line", "note")[1] == "fitted, checked"
 
 
+@pytest.mark.parametrize("writer", [SHORE, OTHER_SHIP])
+def test_a_conflict_follows_its_row_after_that_has_left_the_ship(world, writer):
+    start(world)
+    apart(world, (SHORE, MOVE), (SHIP, "UPDATE x_line SET note = 'fitted' WHERE id = 1"))
+    conflict = waiting(world, "x_line")[1]
+    world.sql(writer, "UPDATE x_line SET note = 'other' WHERE id = 1; UPDATE x_line SET note = 'seal' WHERE id = 1")
+    world.wait()
+    assert "Look again" in world.resolve(conflict, "--take", "merged", "--revision", conflict["revision"], status=1)
+    world.sql(writer, "UPDATE x_line SET note = 'later' WHERE id = 1")
+    world.wait()
+    shown = world.json("conflicts", "show", conflict["id"])["shore"]
+    assert (shown["row"]["note"], shown["writer"]) == ("later", writer)
+    world.resolve(conflict, "--take", "shore")
+    assert_settled(world)
+
+
 def test_a_line_does_not_stay_behind_when_a_verdict_gives_its_order_to_another_ship(world):
     start(world)
     order = f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, ''); INSERT INTO x_line VALUES (10, '{SHIP}', 7, 'new')"

@@ -54,10 +54,14 @@ UPDATE emitting SET blocked = $2 WHERE assignment = ANY($1);
 
 -- name: rule_on_shore
 -- Whole rows go to all who share a command with a ship that loads, so one that is away does not count.
+-- `disputes` has each of the identities in $2 that is in an open conflict, with that conflict's ship.
 SELECT EXISTS (SELECT FROM stale WHERE rule = $1) AS has_stale, ARRAY(
   SELECT node FROM snapshots s JOIN nodes n ON n.id = s.node
   WHERE (rule, source, purpose) = ($1, 'shore', 'load') AND finished_at IS NULL AND last_seen > now() - interval '2 minutes'
-) AS loading;
+) AS loading, ARRAY(
+  SELECT (identity, node) FROM conflicts WHERE identity = ANY($2) AND closed_at IS NULL
+  UNION SELECT (rival, node) FROM conflicts WHERE rival = ANY($2) AND closed_at IS NULL ORDER BY 1
+) AS disputes;
 
 -- name: stale_copies
 SELECT key_hash, party, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);
