@@ -8,7 +8,7 @@ from temporalio import activity
 from activities.past import ShorePast
 from hawser.core import cascades
 from hawser.core.case import AUTOMATIC, Case, Verdict
-from hawser.core.changes import Change, Fate
+from hawser.core.changes import BEFORE_PARENT, Change, Fate
 from hawser.core.conflicts import State, is_open
 from hawser.core.errors import HawserError, NotFoundError, full_stop
 from hawser.core.plan import Plan
@@ -18,7 +18,7 @@ from hawser.logs import describe
 from hawser.site.applier import Applier
 from hawser.site.ledger import forget_ledger, has_ledger
 from hawser.site.mysql import MySQLPool
-from hawser.store import ancestors, conflicts
+from hawser.store import ancestors, conflicts, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Database
 from workflows.signatures import ADVANCE_CONFLICT, Standing
@@ -117,6 +117,8 @@ class Arbitrating:
             latest = await conflicts.lock(session, self._plans, case.id)
             if latest.state != State.NOTIFIED:
                 return
+            if reason == BEFORE_PARENT:
+                await snapshots.check_orphans(session, case.node, plan.rule.name, "ship")
             if fate not in (Fate.APPLIED, Fate.ALREADY):
                 await conflicts.expire(session, self._plans, latest, False, reason or None, fate == Fate.UNLINKED)
             elif plan.rule.written_on("ship"):

@@ -109,6 +109,8 @@ class _Turn:
         match job.phase:
             case None if job.purpose == Purpose.CATCH_UP:
                 await self._enter(Phase.RESUMING, Ask(Mode.CHECK, resumes=True))
+            case None | Phase.LINKING if job.only_orphans:
+                await self._mend_orphans(plan)
             case None if job.purpose == Purpose.SLIDE and plan.trims:
                 await self._trim(plan)
             case None | Phase.RESUMING | Phase.TRIMMING:
@@ -137,6 +139,15 @@ class _Turn:
         self._job.phase = phase
         self._job.go_on(self._now)
         await asks.queue(self._session, self._job, first)
+
+    async def _mend_orphans(self, plan: Plan) -> None:
+        """A round finds one page of them. One that the source has too is left as it is."""
+        job = self._job
+        if job.phase and job.rows_written == job.written_before:
+            await self._finish()
+        else:
+            job.extras, job.written_before = await self._can_tell_extras(plan), job.rows_written
+            await self._enter(Phase.LINKING, Ask(Mode.LINKS))
 
     async def _trim(self, plan: Plan) -> None:
         job = self._job

@@ -18,6 +18,8 @@ KEPT = "its rule is blocked on the source"
 """In place of a fault, for a change of which only the key could be read. The row follows once the rule resumes."""
 SUPERSEDED = "its version of the rule no longer suits the target's table"
 """In place of a reason for a rejection. The row follows under the later version that does."""
+BEFORE_PARENT = "it was applied before its parent, which a load or a catch-up was still to bring"
+"""As the reason of a change that took effect. The source may since have deleted that parent, and the row with it."""
 OUTSIDE = "its row is outside the dataset window"
 """In place of a fault, for a write that is only counted."""
 ENTERING = b"\xff" * 8

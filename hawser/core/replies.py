@@ -63,7 +63,7 @@ def _reply(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]
         for key, row in note.rows:
             yield letter(change.assignment, Operation.WHOLE, key, change.about, row)._replace(fault=note.reason or None)
         return
-    if end == "ship" and (note.fate != Fate.APPLIED or is_letter(change)):
+    if end == "ship" and (note.fate != Fate.APPLIED or note.reason or is_letter(change)):
         yield from _answers(plan, change, note)
     if note.fetch:
         for key in plan.keys(change):

@@ -81,6 +81,10 @@ class Job(BaseModel):
     deletes: bool = False
     only_missing: bool = False
     """It mends only the rows that the target lacks."""
+    only_orphans: bool = False
+    """It mends only the target's rows that have no parent there."""
+    early_children: list[str] = []
+    """The rules whose rows have reached the target before the parents that it brings."""
     disputes: bool = False
     """Each row that it would write becomes a conflict instead."""
     halt: str | None = None
@@ -119,7 +123,8 @@ class Job(BaseModel):
     """What it replaces and deletes on the target, or for a verification what a repair would."""
     unmended: int = 0
     unmended_before: int = 0
-    """At the start of this round of mending."""
+    written_before: int = 0
+    """Both are as at the start of this round of mending."""
     orphans: int = 0
     created_at: datetime | None = None
     progress_at: datetime | None = None
@@ -166,7 +171,8 @@ class Job(BaseModel):
     @property
     def is_whole(self) -> bool:
         """It compares every row and column."""
-        return self.purpose not in (Purpose.RESEND, Purpose.SLIDE) and (self.purpose != Purpose.LOAD or self.new_rows)
+        is_partial = self.purpose in (Purpose.RESEND, Purpose.SLIDE) or self.only_orphans
+        return not is_partial and (self.purpose != Purpose.LOAD or self.new_rows)
 
     @property
     def in_line(self) -> bool:
@@ -284,6 +290,8 @@ class Job(BaseModel):
             text += f" The ends still differ in {counted(self.unmended, 'row')}."
         if self.unmended and self.lost_warning:
             text += f" {self.lost_warning}"
+        if self.only_orphans:
+            text = f"Checked the rows that came before their parents, and mended {self.rows_written:,}."
         if self.purpose == Purpose.SLIDE:
             text = f"{counted(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
         return text + f" Outside the dataset window, and not synced: {counted(self.rows_outside, 'row')}." * bool(

@@ -300,7 +300,7 @@ class _Attempt:
         for work in group:
             note = await self._apply_one(work, memory)
             await self._relations.note(*work, note.fate)
-            if note.fate != Fate.APPLIED or note.fetch or letters.is_letter(work.change):
+            if note.fate != Fate.APPLIED or note.reason or note.fetch or letters.is_letter(work.change):
                 # Only a ship sends its rows as evidence.
                 self.notes[work.change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
         return None

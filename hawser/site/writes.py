@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hawser.core.baseline import OUT_OF_SCOPE, Decision, as_write
-from hawser.core.changes import SET_ASIDE, Change, Fate, Operation
+from hawser.core.changes import BEFORE_PARENT, SET_ASIDE, Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.letters import is_letter
 from hawser.core.replies import Note
@@ -139,8 +139,8 @@ async def apply_one(mysql: MySQL, work: Work, memory: Memory, relations: Relatio
     if decision.write and (obstacle := await _obstacle(work, current, decision.result, relations)):
         decision, reason = obstacle
     try:
-        if decision.write:
-            await _write(mysql, work, current, decision.result, memory, relations)
+        if decision.write and await _write(mysql, work, current, decision.result, memory, relations):
+            reason = BEFORE_PARENT
     except MySQLError as error:
         if error.row_fault and await _lock_keys(mysql, work) != found:
             # A missing row cannot be locked, and the application has just inserted it.
@@ -218,8 +218,8 @@ async def _lock_keys(mysql: MySQL, work: Work) -> dict[Row, Row | None]:
 
 async def _write(
     mysql: MySQL, work: Work, current: Row | None, result: Row | None, memory: Memory, relations: Relations
-) -> None:
-    """It ignores the foreign keys if its parent may still be on its way."""
+) -> bool:
+    """It ignores the foreign keys if its parent may still be on its way, and gives whether it had to."""
     target, change = work
     if is_letter(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
@@ -227,7 +227,7 @@ async def _write(
     if result:
         target.refuse_unfit(result)
     if not change.columns and change.operation == Operation.UPDATE:
-        return
+        return False
     statements = list(_in_order([_Write(target, change, result)]))
     try:
         await mysql.run(statements)
@@ -239,6 +239,8 @@ async def _write(
             raise
         async with mysql.without_foreign_keys():
             await mysql.run(statements)
+        return True
+    return False
 
 
 def _statements(writes: Sequence[_Write]) -> Iterator[str]:

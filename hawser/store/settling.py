@@ -9,14 +9,14 @@ from operator import itemgetter
 
 from hawser.core import letters, spared
 from hawser.core.baseline import OUT_OF_SCOPE
-from hawser.core.changes import KEPT, SET_ASIDE, SUPERSEDED, Change, Fate, Operation, Result
+from hawser.core.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, Change, Fate, Operation, Result
 from hawser.core.errors import RowFaultError
 from hawser.core.letters import Answer, Fetch, Notice, Parcel, Progress, Spared, is_letter
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.streams import Load, Outcome, last_seqs
 from hawser.core.values import Row
-from hawser.store import asks, blocking, conflicts, results
+from hawser.store import asks, blocking, conflicts, results, snapshots
 from hawser.store.results import SHORE_RUN, moment
 from hawser.store.testimony import Testimony
 
@@ -76,6 +76,7 @@ class Settling:
         self._exceptions: list[tuple[object, ...]] = []
         self._counted = 0
         self._kept: dict[tuple[str, End], set[Row]] = {}
+        self._before_parents: set[tuple[str, End]] = set()
 
     async def record(self, changes: Sequence[Change]) -> None:
         session, outcome, plans = self._session, self._outcome, self._load.plans
@@ -106,6 +107,8 @@ class Settling:
         await self._write_exceptions()
         for (rule, source), keys in self._kept.items():
             await blocking.keep(session, self._node, rule, source, keys)
+        for rule, source in sorted(self._before_parents):
+            await snapshots.check_orphans(session, self._node, rule, source)
         flows = [(self._node, *flow, *vars(tally).values()) for flow, tally in self._tallies.items()]
         await session.run_many("count_in_flow", flows)
         if follows or any(tally.through for (_, way), tally in self._tallies.items() if way == "down"):
@@ -129,6 +132,8 @@ class Settling:
         return True
 
     async def _take(self, plan: Plan, change: Change, fate: Fate, reason: str) -> None:
+        if reason == BEFORE_PARENT and fate == Fate.APPLIED:
+            self._before_parents.add((plan.rule.name, "ship"))
         if change.operation == Operation.WHOLE and letters.well_formed(change):
             result, conflict = await self._result_up(plan, change, fate, reason)
             if fate == Fate.REJECTED:
@@ -187,6 +192,8 @@ class Settling:
 
     async def _take_answer(self, plan: Plan, letter: Change, answer: Answer) -> None:
         conflict = None
+        if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
+            self._before_parents.add((plan.rule.name, "shore"))
         if answer.shows_rival:
             await self._testimony.row_in_the_way(plan, letter)
             return

@@ -61,6 +61,26 @@ async def add(session: Session, jobs: Sequence[Job]) -> list[int]:
     return [row["id"] for row in rows]
 
 
+async def check_orphans(session: Session, node: str, rule: str, source: End) -> None:
+    """The target has rows of that rule whose parents were still to come. Once those are there, a repair looks at them.
+
+    A cascade is not in the binlog. If the source deletes such a parent before the target has it, the row stays there.
+    """
+    if (assignment := await session.one("running_assignments", node, rule)) is None:
+        return
+    check = new(assignment, Purpose.REPAIR, source)
+    check.only_orphans = True
+    jobs = [job for job in await unfinished(session, node) if job.source == source]
+    if any(job.rule == rule and job.fills and (job.new_rows or job.only_orphans) for job in jobs):
+        return
+    coming = (job for job in jobs if job.loading and (job.loading.new_rows or job.loading.behind))
+    if (parent := next((job for job in coming if job.shore_table in check.parents), None)) is None:
+        await add(session, [check])
+    elif rule not in parent.early_children:
+        parent.early_children.append(rule)
+        await save(session, parent)
+
+
 async def wake(session: Session, nodes: Collection[str] | None) -> None:
     """After an end has switched versions."""
     rows = await session.all("wake_snapshots", nodes and list(nodes))
@@ -136,6 +156,8 @@ async def end(session: Session, job: Job) -> None:
         await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
     if job.state == Status.DONE and job.is_whole:
         await _review(session, job)
+    for rule in job.early_children:
+        await check_orphans(session, job.node, rule, job.source)
     await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)
     await release_waiting(session, job)
     await session.notify(Channel.NEWS, job.node)

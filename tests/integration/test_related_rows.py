@@ -142,6 +142,18 @@ def test_a_line_is_no_orphan_if_the_shore_has_deleted_its_order_while_the_ship_k
     world.wait()
 
 
+@pytest.mark.parametrize(("writer", "reader"), [(SHIP, SHORE), (SHORE, SHIP)])
+def test_a_line_that_has_passed_its_kept_order_goes_when_that_order_is_deleted(world, writer, reader):
+    start(world)
+    world.sql(writer, f"ALTER TABLE x_order DROP title; INSERT INTO x_order VALUES (7, '{SHIP}', 1)")
+    eventually(lambda: world.alerts("rule_blocked", "x_order"))
+    world.sql(writer, f"INSERT INTO x_line VALUES (11, '{SHIP}', 7, '')")
+    eventually(lambda: 11 in column(world, reader, "x_line", "work"))
+    world.sql(writer, "DELETE FROM x_order WHERE id = 7; ALTER TABLE x_order ADD title VARCHAR(20)")
+    eventually(lambda: 11 not in column(world, reader, "x_line", "work"))
+    assert_settled(world)
+
+
 def test_the_shores_line_waits_although_the_ships_report_of_it_overtakes_the_ships_order(world):
     start(world, "shore_wins")
     world.sql(SHORE, "ALTER TABLE x_order ADD must INT NOT NULL")
