@@ -5,11 +5,12 @@ Commands and cursor commit together, and each step starts from the stored cursor
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
 from hawser.core import letters
+from hawser.core.allowance import DISPUTED
 from hawser.core.audience import Audience, Member
 from hawser.core.changes import OUTSIDE, SHORE, SHORE_EPOCH, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
@@ -69,15 +70,14 @@ class _Drafter:
             old, new = before if key == keys[0] else None, after if key == keys[-1] else None
             yield ReplacedRow(self.identities[key], command, old, plan.changed(old, new))
 
-    def disputed_by(self, told: Iterable[Audience], origin: str) -> Iterator[tuple[bytes, Audience]]:
-        """Gives each ship that has a conflict over the last event's row, and hears nothing of that write."""
+    def disputed_by(self, origin: str) -> Iterator[tuple[bytes, Member]]:
+        """Gives each other ship that has a conflict over the row that the last event has changed."""
         mapper, parties = self._route.translator.mapper, self._route.parties
         if not self._disputes or mapper.image(self._event[0]) == mapper.image(self._event[1]):
             return
-        informed = {origin, *(member.node for audience in told for member in audience.members)}
         for identity in dict.fromkeys(self.identities.get(mapper.key(row), b"") for row in self._event if row):
-            for member in parties.members(set(self._disputes.get(identity, ())) - informed):
-                yield identity, Audience(mapper.plan.rule.name, [member])
+            for member in parties.members(set(self._disputes.get(identity, ())) - {origin}):
+                yield identity, member
 
     def changed_copies(self) -> dict[tuple[str, Row], dict[str, bytes]]:
         rule = self._route.plan.rule.name
@@ -89,6 +89,7 @@ class _Emitter:
 
     def __init__(self, cursor: Cursor) -> None:
         self.emission, self.numbering = Emission(), Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+        self._written_in_dispute: set[tuple[bytes, str]] = set()
 
     def write(self, written: Written, routes: Routes, drafters: Mapping[Route, _Drafter]) -> None:
         event, origin = written.event, written.origin or SHORE
@@ -119,11 +120,14 @@ class _Emitter:
             else:
                 self.emission.rejections.append((route.plan, change))
         for route in (each for each in routes.by_table[event.table] if isinstance(each, Route)):
-            told = (audience for own, audience, _ in drafts if own is route and audience)
-            # The row has left that ship's scope. Its conflict must still show the write, and its verdict respect it.
-            for identity, audience in drafters[route].disputed_by(told, origin):
-                self.emission.own_writes[identity, audience.id, origin] = self.numbering.take(), event.committed_ms
-                self.emission.untold.append(audience)
+            if disputes := list(drafters[route].disputed_by(origin)):
+                told = {it.node for own, audience, _ in drafts if own is route and audience for it in audience.members}
+                self._written_in_dispute.update((identity, member.node) for identity, member in disputes)
+                # The row has left that ship's scope. Its conflict must show the write, and its verdict respect it.
+                for identity, member in (each for each in disputes if each[1].node not in told):
+                    audience = Audience(route.plan.rule.name, [member])
+                    self.emission.own_writes[identity, audience.id, origin] = self.numbering.take(), event.committed_ms
+                    self.emission.untold.append(audience)
 
     def reply(self, reply: Reply, node: str, cursor: Cursor) -> None:
         audience = Audience(reply.plan.rule.name, [Member(node, reply.ask.assignment)])
@@ -139,6 +143,8 @@ class _Emitter:
         elif letter.operation == Operation.COMPARISON:
             self.emission.comparisons.append((posted.peer, letters.read(letters.Parcel, letter)))
         else:
+            if _is_verdict_for_no_row(letter) and (identities.get(letter.key), posted.peer) in self._written_in_dispute:
+                letter = letter._replace(baseline=DISPUTED)
             audience = Audience(rule, [Member(posted.peer, letter.assignment)])
             self._add(letter._replace(seq=self.numbering.take()), plan, audience, SHORE, identities)
 
@@ -179,6 +185,7 @@ class Intake:
                 if point:
                     await session.run("lock_nodes", None)
                 await _note_replies(session, made, replies or (), routes)
+                await _void_overtaken_verdicts(session, made.commands)
                 stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
                 if point:
                     await turn(session, self._plans, point)
@@ -239,6 +246,24 @@ class Intake:
                 each: (plan, await identify(mysql, plan, keys[each]) if plan.rule.two_way else {})
                 for each, plan in plans.items()
             }
+
+
+def _is_verdict_for_no_row(letter: Change) -> bool:
+    """MySQL cannot lock a missing row, so an insert of its key can commit just before such a verdict does.
+
+    The ship then gets the insert first, and the verdict would delete the new row. Only the binlog's order shows this.
+    Intake gives that verdict a baseline which no row has, so that it expires on the ship.
+    """
+    return letter.operation == Operation.VERDICT and not letter.values
+
+
+async def _void_overtaken_verdicts(session: Session, commands: list[Command]) -> None:
+    """Finds the inserts of earlier steps. The emitter has found those of this one."""
+    verdicts = ((at, each.change) for at, each in enumerate(commands) if _is_verdict_for_no_row(each.change))
+    places = {letters.read(letters.Verdict, letter).conflict: at for at, letter in verdicts}
+    for (conflict,) in await session.all("written_since_evidence", list(places)) if places else ():
+        command = commands[places[conflict]]
+        commands[places[conflict]] = command._replace(change=command.change._replace(baseline=DISPUTED))
 
 
 async def _note_replies(session: Session, made: Emission, replies: Sequence[Reply], routes: Routes) -> None:

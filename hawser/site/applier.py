@@ -9,7 +9,7 @@ from itertools import groupby
 
 from hawser.core import chunks, letters
 from hawser.core.baseline import Judge
-from hawser.core.changes import KEPT, SUPERSEDED, Change, Fate, Operation
+from hawser.core.changes import BEFORE_PARENT, KEPT, SUPERSEDED, Change, Fate, Operation
 from hawser.core.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.plan import Plan
 from hawser.core.replies import Note, replies
@@ -22,6 +22,7 @@ from hawser.site.ledger import commit_ledger, lock_ledger
 from hawser.site.memory import Memory, Past
 from hawser.site.mysql import MySQL, MySQLError
 from hawser.site.ordering import HoldError, Ordering
+from hawser.site.references import RuleKey
 from hawser.site.relations import Relations
 from hawser.site.shapes import ReadRenames, Shape, Shapes
 from hawser.site.source import Source
@@ -48,12 +49,13 @@ class Applier:
         """
         stream = load.stream
         held = {item.rule: Hold(0, "") for item in load.waiting} if stream.name == MAIN else {}
+        rechecked: set[RuleKey] = set()
         while True:
             last = await lock_ledger(mysql, stream)
             if last.turn != load.after_turn:
                 await mysql.rows("ROLLBACK")
                 return last
-            attempt = _Attempt(mysql, self.shapes(mysql), load, past, held, load.waiting)
+            attempt = _Attempt(mysql, self.shapes(mysql), load, past, held, load.waiting, rechecked)
             try:
                 if not await attempt.run():
                     await mysql.rows("ROLLBACK")
@@ -89,6 +91,8 @@ class _Attempt:
     past: Past
     held: Mapping[str, Hold]
     waiting: Sequence[Waiting]
+    rechecked: set[RuleKey]
+    """The children for whose new parents an earlier try was given up. No child ends more than one."""
     taken: list[Change] = field(default_factory=list)
     notes: dict[int, Note] = field(default_factory=dict)
     _judges: dict[int, Judge] = field(default_factory=dict)
@@ -123,12 +127,22 @@ class _Attempt:
             else:
                 for group in self._sets(run):
                     await self._apply(group, memory)
+        if children := self._relations.under_unchecked_parents(self._written(works)) - self.rechecked:
+            self.rechecked.update(children)
+            return False
         if all_locked:
             return True
         # Until its insert, a missing row had no lock. The application may have inserted and deleted it meanwhile.
         clear = [work for work in resting if not memory.contested(work.target.plan, work.change)]
         await self._catch_up(clear, memory)
         return not any(memory.contested(target.plan, change) for target, change in clear)
+
+    def _written(self, works: Sequence[Work]) -> Iterator[RuleKey]:
+        """Gives the keys of the changes that were applied with the foreign keys checked."""
+        for target, change in works:
+            note = self.notes.get(change.seq)
+            if not note or (note.fate == Fate.APPLIED and note.reason != BEFORE_PARENT):
+                yield from ((target.plan.rule.name, key) for key in target.plan.keys(change))
 
     @cached_property
     def _relations(self) -> Relations:

@@ -19,6 +19,9 @@ _VALUES_A_QUERY = 1000
 _MAX_CASCADE_DEPTH = 15
 """MySQL's own limit."""
 
+RuleKey = tuple[str, Row]
+"""A rule's name, and a key of that rule."""
+
 
 class Relative(NamedTuple):
     """A row of one rule."""
@@ -41,6 +44,8 @@ class References:
     def __init__(self, shapes: Shapes, plans: Iterable[Plan]) -> None:
         self._shapes, self._mysql = shapes, shapes.mysql
         self._plans: defaultdict[TableName, list[Plan]] = defaultdict(list)
+        self.missing_parents: dict[tuple[RuleKey, ForeignKey], set[RuleKey]] = {}
+        """For each child whose parent was looked for in vain, the parent's key under each rule that may bring it."""
         for plan in plans:
             if shapes.end == "shore" or plan.rule.two_way:
                 self._plans[plan.rule.table_on(shapes.end)].append(plan)
@@ -48,10 +53,22 @@ class References:
     def plans_on(self, table: TableName) -> Sequence[Plan]:
         return self._plans.get(table, ())
 
-    async def parents(self, target: Target, key: ForeignKey, rows: Iterable[Row]) -> list[Relative]:
+    async def parents(self, target: Target, key: ForeignKey, rows: Sequence[Row]) -> list[Relative]:
         """Gives the rows that these refer to by that foreign key, and keeps them from changing."""
-        conditions = _conditions(key.referenced, target.spelled(key.columns, rows))
-        return [it for each in conditions for it in await self._locate(self.plans_on(key.parent), each, " FOR SHARE")]
+        referred = target.spelled(key.columns, rows)
+        conditions = _conditions(key.referenced, referred)
+        found = [it for each in conditions for it in await self._locate(self.plans_on(key.parent), each, " FOR SHARE")]
+        if len(present := {each.key for each in found}) < len(referred):
+            await self._note_missing(target, key, rows, present)
+        return found
+
+    async def _note_missing(self, child: Target, key: ForeignKey, rows: Sequence[Row], present: set[Row]) -> None:
+        bound = [await self._shapes.bind(plan) for plan in self.plans_on(key.parent) if plan.rule.sent_by("ship")]
+        parents = [each for each in bound if isinstance(each, Target)]
+        for row in rows:
+            wanted = {(each.plan.rule.name, it) for each in parents if (it := each.referred_key(key, child, row))}
+            if wanted and present.isdisjoint(parent_key for _, parent_key in wanted):
+                self.missing_parents[(child.plan.rule.name, row[: child.plan.key_width]), key] = wanted
 
     async def parent_identities(self, target: Target, row: Row) -> list[bytes]:
         """Of the keys under two-way rules that the row refers to, also if the table has no such row."""

@@ -10,7 +10,7 @@ from hawser.core.schema import TableName
 from hawser.core.values import Row
 from hawser.site.memory import Past
 from hawser.site.new_columns import NewColumns
-from hawser.site.references import References, Relative, find_rival
+from hawser.site.references import References, Relative, RuleKey, find_rival
 from hawser.site.shapes import Shapes
 from hawser.site.statements import Target
 from hawser.site.text import identify
@@ -29,7 +29,7 @@ class Relations:
         self._collided_rules: set[str] | None = None
         self._collisions: dict[bytes, bool] = {}
         """What this transaction has shown of a key: whether each end has a record of its own under it."""
-        self._applied: set[tuple[str, Row]] = set()
+        self._applied: set[RuleKey] = set()
         self._fenced: set[bytes] = set()
         """The rows that were locked when intake last caught up."""
 
@@ -105,6 +105,16 @@ class Relations:
             await self._last_writes(own)
         )
 
+    def under_unchecked_parents(self, written: Iterable[RuleKey]) -> set[RuleKey]:
+        """Of the rows that this transaction has written, gives those whose parent was missing when it was checked.
+
+        MySQL cannot lock a missing row. Unless the transaction wrote that parent too, the application has just done so.
+        """
+        if not (missing := self._references and self._references.missing_parents):
+            return set()
+        own = set(written)
+        return {child for (child, _), parent in missing.items() if child in own and own.isdisjoint(parent)}
+
     async def may_have_deleted_parent(self, target: Target, row: Row) -> bool:
         """Whether this end has written a parent's key unseen. If that parent is missing, no load will bring it."""
         if not (identities := await (await self._follow()).parent_identities(target, row)):
@@ -151,7 +161,7 @@ class Relations:
             await self._past.catch_up()
             self._fenced |= identities
 
-    async def _below(self, target: Target, keys: Sequence[Row], spared: Collection[tuple[str, Row]]) -> list[Relative]:
+    async def _below(self, target: Target, keys: Sequence[Row], spared: Collection[RuleKey]) -> list[Relative]:
         if not (keys and await self.guards_deletes(target)):
             return []
         found = await (await self._follow()).descendants(target, keys)
@@ -163,7 +173,7 @@ class Relations:
         """Whether a delete there can cascade into the rows of a two-way rule."""
         return bool(target.table.cascades_to) and (await self._follow()).has_two_way_descendants(target.table)
 
-    async def prepare(self, deletes: Mapping[Target, Sequence[Row]], written: Collection[tuple[str, Row]]) -> None:
+    async def prepare(self, deletes: Mapping[Target, Sequence[Row]], written: Collection[RuleKey]) -> None:
         """Locks what the transaction's deletes will reach, so that intake has to catch up only once."""
         await self._fence([it for target, keys in deletes.items() for it in await self._below(target, keys, written)])
 
@@ -175,7 +185,7 @@ class Relations:
         return False
 
     async def would_lose_edits(
-        self, target: Target, deletes: Sequence[Change], spared: Collection[tuple[str, Row]] = ()
+        self, target: Target, deletes: Sequence[Change], spared: Collection[RuleKey] = ()
     ) -> bool:
         """Whether one of the deletes may cascade into an edit that its origin had not seen. For a single one, it does.
 

@@ -218,6 +218,22 @@ def test_a_verdict_expires_if_its_missing_row_comes_and_goes_just_before_its_ins
     assert values(world, site) == [None]
 
 
+@pytest.mark.parametrize("insert_arrives_first", [False, True])
+def test_a_verdict_for_no_row_does_not_delete_one_that_is_inserted_just_before_it_commits(world, insert_arrives_first):
+    seed(world, [1])
+    with world.offline():
+        world.sql(SHORE, "DELETE FROM x_t")
+        world.sql(SHIP, f"SET @id = 1; {update('B', 2021)}")
+    world.wait()
+    results = len(world.results())
+    commit = "UPDATE ON hawser.ledger", "NEW.stream LIKE 'verdict%' AND NEW.letters IS NOT NULL"
+    until = (lambda: len(world.results()) > results) if insert_arrives_first else None
+    with world.overtaking(SHORE, f"SET @id = 1; {insert('B', 2021)}", *commit, until):
+        world.resolve(world.conflicts()[0], "--take", "shore")
+    assert (values(world, SHIP), values(world, SHORE)) == (["B"], ["B"])
+    assert [each["state"] for each in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
+
+
 def test_two_spellings_of_a_key_are_one_conflict(world):
     world.sync("CREATE TABLE x_t (id VARCHAR(9) COLLATE utf8mb4_0900_ai_ci PRIMARY KEY, v CHAR(9))", **BOTH)
     with world.offline():

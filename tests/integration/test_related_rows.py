@@ -307,6 +307,15 @@ def test_a_line_does_not_join_an_order_that_took_the_key_while_its_own_was_waiti
     assert "did not keep" in waiting(world, "x_line")[10]["summary"]
 
 
+def test_a_line_does_not_join_an_order_that_takes_the_key_between_the_check_and_the_lines_insert(world):
+    start(world)
+    apart(world, (SHORE, MOVE), (SHIP, f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, 'ship')"))
+    order = f"INSERT INTO x_equipment VALUES (3, '{SHIP}', ''); INSERT INTO x_order VALUES (7, '{SHIP}', 3, 'shore')"
+    with world.overtaking(SHORE, order, "INSERT ON x_line"):
+        world.sql(SHIP, f"INSERT INTO x_line VALUES (10, '{SHIP}', 7, '')")
+    assert (world.sql(SHORE, "SELECT id FROM x_line WHERE work = 7"), list(waiting(world, "x_line"))) == ([], [10])
+
+
 @pytest.mark.parametrize(("deleter", "editor"), [(SHORE, SHIP), (SHIP, SHORE)])
 def test_a_delete_does_not_cascade_into_an_edit_that_its_origin_had_not_seen(world, deleter, editor):
     start(world)

@@ -246,17 +246,26 @@ class World:
             self.fleet.link(ship, up=True)
 
     @contextmanager
-    def overtaking(self, site, write):
-        """The application makes this write just before Hawser's next insert on that site."""
-        pause = "IF @hawser_applying THEN DO GET_LOCK('x_gate', 60), RELEASE_LOCK('x_gate'); END IF"
-        self.sql(site, f"CREATE TRIGGER x_pause BEFORE INSERT ON x_t FOR EACH ROW {pause}")
-        with self.cursor(site) as gate:
-            gate.execute(self.named("DO GET_LOCK('x_gate', 0)"))
-            yield
-            waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
-            eventually(lambda: self.sql(site, waiting, user="root"))
-            self.sql(site, write)
-        self.wait()
+    def overtaking(self, site, write, event="INSERT ON x_t", when="@hawser_applying", until=None):
+        """The application makes this write just before Hawser's next insert on that site, or another `event`.
+
+        Hawser goes on at once, or when `until` holds.
+        """
+        pause = f"IF {when} THEN DO GET_LOCK('x_gate', 60), RELEASE_LOCK('x_gate'); END IF"
+        trigger = "hawser.x_pause" if "hawser." in event else "x_pause"
+        self.sql(site, f"CREATE TRIGGER {trigger} BEFORE {event} FOR EACH ROW {pause}", user="root")
+        try:
+            with self.cursor(site) as gate:
+                gate.execute(self.named("DO GET_LOCK('x_gate', 0)"))
+                yield
+                waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
+                eventually(lambda: self.sql(site, waiting, user="root"))
+                self.sql(site, write)
+                if until:
+                    eventually(until)
+            self.wait()
+        finally:
+            self.sql(site, f"DROP TRIGGER {trigger}", user="root")
 
     @contextmanager
     def unenrolled(self, ship):

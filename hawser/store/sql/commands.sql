@@ -63,6 +63,13 @@ SELECT EXISTS (SELECT FROM stale WHERE rule = $1) AS has_stale, ARRAY(
   UNION SELECT (rival, node) FROM conflicts WHERE rival = ANY($2) AND closed_at IS NULL ORDER BY 1
 ) AS disputes;
 
+-- name: written_since_evidence
+-- Of the conflicts in $1, those whose key the shore has written since it read its row for them.
+SELECT c.id FROM conflicts c WHERE c.id = ANY($1) AND c.rival IS NULL AND EXISTS (
+  SELECT FROM own_writes w JOIN members m ON (m.node, m.audience) = (c.node, w.audience)
+  WHERE w.key = c.identity AND w.origin <> c.node AND w.seq > c.shore_seq
+);
+
 -- name: stale_copies
 SELECT key_hash, party, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);
 
