@@ -34,6 +34,13 @@ class VersionedRow(NamedTuple):
     """Of the shore's write that replaced it."""
 
 
+class Writes(NamedTuple):
+    """The seqs of the shore's first and last write to a column."""
+
+    first: int
+    last: int
+
+
 class _Match(NamedTuple):
     row: Row
     is_certain: bool
@@ -48,8 +55,8 @@ class AncestorSearch:
     """Those of the evidence's edits."""
     replaced: Sequence[VersionedRow]
     """The rows that the shore's writes have replaced."""
-    shore_changed: Mapping[int, int]
-    """The columns that the shore has changed since the ship's first edit, each with the seq of the last such write."""
+    shore_changed: Mapping[int, Writes]
+    """The columns that the shore has changed since the ship's first edit."""
     unfilled: Collection[str]
     """The columns that a load was filling, so that one end may not have had the other's value."""
 
@@ -64,12 +71,15 @@ class AncestorSearch:
         ship = last and convert(last.row, last.plan, plan, evidence.ship.row)
         if (ancestor := self._completed(known, ship, shore)) is None:
             return None
+        if (filled := self._filled_on_shore(ancestor)) is None:
+            return None
+        ancestor, changed = _with(ancestor, filled), changed.difference(filled)
         if (written := (evidence.side(plan, "shore") or evidence.shore).row) and shore:
             # The ship's change may have replaced a write of the shore that the capture had not reported yet.
             for at in set(plan.differing(written, shore)) - plan.additive:
                 ancestor, shore = _with(ancestor, {at: written[at]}), _with(shore, {at: written[at]})
         ship_changed = changed.union(plan.changed(ancestor, ship))
-        shore_changed = {at for at, seq in self.shore_changed.items() if seq > seen}.union(
+        shore_changed = {at for at, writes in self.shore_changed.items() if writes.last > seen[at]}.union(
             plan.changed(ancestor, shore)
         )
         return Ancestry(ancestor, ship, shore, tuple(sorted(ship_changed)), tuple(sorted(shore_changed)))
@@ -89,27 +99,62 @@ class AncestorSearch:
                 found.append(convert(written.row, written.plan, self.plan))
         return tuple(filter(None, found))
 
-    def _follow(self) -> tuple[dict[int, Value], set[int], int] | None:
-        """Goes through the ship's edits. Gives the ancestor, the columns changed since, and the shore's seq then."""
+    def _follow(self) -> tuple[dict[int, Value], set[int], list[int]] | None:
+        """Goes through the ship's edits. Gives the ancestor, the columns changed since, and each one's shore seq."""
         ancestor: dict[int, Value] = {}
         changed: set[int] = set()
         previous: VersionedRow | None = None
-        seen = 0
+        seen = [0] * len(self.plan.columns)
         for number, edit in enumerate(self.evidence.edits):
             own = self.plans[edit.assignment]
             before = edit.last if edit.counted else previous and self._match(own, edit.baseline, edit.first, [previous])
-            if before and not edit.counted:
-                ancestor = shared_values(before, own, self.plan) | ancestor
+            if before and previous and not edit.counted:
+                values = shared_values(before, own, self.plan)
+                ancestor = values | ancestor
+                for at in self._filled_on_ship(previous, values):
+                    ancestor[at], seen[at] = values[at], max(seen[at], edit.seen)
             elif not number or edit.baseline or previous:
                 # A command has applied on the ship between two of its edits, if this is not the first.
                 if not (before := before or self._match(own, edit.baseline, edit.first, self._shores_rows())):
                     return None
                 ancestor, changed = self._restarted(shared_values(before, own, self.plan), ancestor, previous), set()
-                seen = self._last_seq_before(own, edit)
+                seen = [self._last_seq_before(own, edit)] * len(seen)
             places = shared_positions(own, self.plan)
             changed |= {places[at] for at in (*own.changed(before, edit.first), *edit.changed) if at in places}
             previous = self._written(edit)
         return ancestor, changed, seen
+
+    def _filled_on_ship(self, previous: VersionedRow, before: Mapping[int, Value]) -> list[int]:
+        """Gives the columns to which a load has given the shore's values between two of the ship's edits."""
+        had = convert(previous.row, previous.plan, self.plan) or ()
+        return [at for at, value in before.items() if value != had[at] == initial_value(self.plan.columns[at])]
+
+    def _filled_on_shore(self, ancestor: Row) -> dict[int, Value] | None:
+        """Gives the ship's values that a load has put into the shore's row. That leaves no record of a write.
+
+        Nor does an entry from before the rule listed the column. This gives None where it matters which of the two it
+        was: in a counter, and where the ship may have had the value in the middle of an edit.
+        """
+        edits, found = [(edit, self.plans[edit.assignment]) for edit in self.evidence.edits], {}
+        ships = [shared_values(row, own, self.plan) for edit, own in edits for row in (edit.first, edit.last) if row]
+        in_the_middle = {shared_positions(own, self.plan).get(at) for edit, own in edits for at in edit.changed}
+        for at in added_positions(self.plan, self.unfilled):
+            initial = initial_value(self.plan.columns[at])
+            if ancestor[at] != initial or (value := self._before_writes(at).get(at, initial)) == initial:
+                continue
+            is_ships = any(each.get(at, initial) == value for each in ships)
+            if is_ships and at not in self.plan.additive:
+                found[at] = value
+            elif is_ships or at in in_the_middle:
+                return None
+        return found
+
+    def _before_writes(self, at: int) -> dict[int, Value]:
+        """Gives the shore's row as it was before the shore changed that column."""
+        if at not in self.shore_changed:
+            return dict(enumerate((self.evidence.shore and self.evidence.shore.row) or ()))
+        first = next((each for each in self.replaced if each.replaced_seq == self.shore_changed[at].first), None)
+        return shared_values(first.row, first.plan, self.plan) if first else {}
 
     def _last_seq_before(self, own: Plan, edit: Edit) -> int:
         """Gives the shore's last write from before it had the row that the edit was made on.
@@ -120,7 +165,7 @@ class AncestorSearch:
         unseen = (each for each in self.replaced if each.replaced_seq > edit.seen)
         if first := next((it for it in unseen if self._match(own, edit.baseline, edit.first, [it])), None):
             return first.replaced_seq - 1
-        return max(edit.seen, self.shore_changed.get(0, 0))
+        return max(edit.seen, self.shore_changed.get(0, Writes(0, 0)).last)
 
     def _restarted(
         self, ancestor: dict[int, Value], earlier: Mapping[int, Value], written: VersionedRow | None

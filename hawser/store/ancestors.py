@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgpack
 
-from hawser.core.ancestry import AncestorSearch, VersionedRow
+from hawser.core.ancestry import AncestorSearch, VersionedRow, Writes
 from hawser.core.case import Case
 from hawser.core.conversion import shared_positions
 from hawser.core.emission import ReplacedRow
@@ -41,10 +41,12 @@ async def trace(session: Session, plans: Plans, case: Case) -> None:
         VersionedRow(versions[assignment], msgpack.unpackb(session.vault.open(body), use_list=False), seq)
         for seq, assignment, body in rows
     ]
-    changed: dict[int, int] = {}
-    for assignment, packed, seq in writes:
+    changed: dict[int, Writes] = {}
+    for assignment, packed, first, last in writes:
         places = shared_positions(versions[assignment], case.plan)
-        changed.update((places[at], seq) for at in msgpack.unpackb(packed) if at in places)
+        for column in (places[at] for at in msgpack.unpackb(packed) if at in places):
+            earlier = changed.get(column, Writes(first, last))
+            changed[column] = Writes(earlier.first, max(earlier.last, last))
     unfilled = [name for (name,) in await session.all("unfilled_columns", case.node, case.plan.rule.name, case.since)]
     search = AncestorSearch(case.plan, evidence, versions, replaced, changed, unfilled)
     case.evidence = evidence._replace(ancestry=search.find(), earlier_rows=search.earlier_rows())

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from hawser.core.ancestry import AncestorSearch, VersionedRow
+from hawser.core.ancestry import AncestorSearch, VersionedRow, Writes
 from hawser.core.conflicts import Ruling, arbitrate
 from hawser.core.counters import PATTERNS, may_be_counter
 from hawser.core.evidence import Evidence, Version
@@ -44,7 +44,9 @@ class Clash:
         """`ships` numbers the steps of the shore's row that were the ship's changes."""
         plan, evidence = self.plan, self.evidence._replace(shore=Version(self.shore[-1], "shore"))
         steps = [(seq, pair) for seq, pair in enumerate(pairwise(self.shore), 1) if seq not in ships]
-        changed = {at: seq for seq, pair in steps for at in plan.changed(*pair)}
+        changed = {}
+        for seq, pair in steps:
+            changed |= {at: Writes(changed.get(at, [seq])[0], seq) for at in plan.changed(*pair)}
         replaced = history or [VersionedRow(plan, row, seq) for seq, (row, _) in steps if row]
         search = AncestorSearch(plan, evidence, self.plans, replaced, changed, unfilled)
         self.earlier_rows = search.earlier_rows()
@@ -124,14 +126,47 @@ def test_a_row_that_the_shore_never_had_is_no_ancestor():
     assert "not known" in clash.ship_writes((1, 5, 0, 0), (1, 5, 0, 1)).ruling()
 
 
-def wider(**settings):
-    return version(2, Table(STOCK.name, (*STOCK.columns, column("int", "new", **settings)), STOCK.key))
+def wider(additive=("n",), strategy="shore_wins", **settings):
+    target = Table(STOCK.name, (*STOCK.columns, column("int", "new", **settings)), STOCK.key)
+    return version(2, target, additive=list(additive), strategy=strategy, merge="columns")
 
 
 def test_a_column_that_is_being_filled_has_its_default_for_an_ancestor():
     """The crew set it to 1 before the rule listed it."""
     clash = Clash(wider(default="0"), (1, 0, 0, 0, 0), (1, 0, 2, 0, 0)).ship_writes((1, 0, 0, 0, 1), (1, 1, 0, 0, 1))
     assert (clash.ruling(unfilled=["new"]), "not known" in clash.ruling()) == ((1, 1, 2, 0, 1), True)
+
+
+@pytest.mark.parametrize("additive", [["n"], ["n", "new"]], ids=["a value", "a counter"])
+def test_what_a_load_fills_into_the_ships_row_between_two_edits_is_the_ancestor(additive):
+    plan = wider(additive, default="0")
+    clash = Clash(plan, (1, 0, 0, 0, 0), (1, 0, 0, 0, 5), (1, 0, 2, 0, 5)).ship_writes((1, 0, 0, 0, 0), (1, 1, 0, 0, 0))
+    clash.ship_writes((1, 1, 0, 0, 5), (1, 1, 0, 0, 7), seen=1)
+    assert clash.ruling(unfilled=["new"]) == (1, 1, 2, 0, 7)
+
+
+@pytest.mark.parametrize(
+    ("additive", "ship", "shore", "filled", "outcome"),
+    [
+        (["n"], [5, 7], [5], True, 7),
+        (["n"], [5], [5, 7], True, 7),
+        (["n"], [5], [5, 7], False, "Both ends changed new"),
+        (["n"], [5], [6], True, "Both ends changed new"),
+        (["n"], [5, 6, 7], [6], True, "not known"),
+        (["n", "new"], [5], [5], True, "not known"),
+        (["n", "new"], [5], [5], False, 10),
+        (["n", "new"], [5], [6], True, 11),
+    ],
+    ids=[
+        *("the ship goes on", "the shore goes on", "the shore has written the same", "the shore had its own entry"),
+        *("a value that the ship may have had", "a counter", "two equal additions", "two entries in a counter"),
+    ],
+)
+def test_what_a_load_fills_into_the_shores_row_is_no_change_of_the_shore(additive, ship, shore, filled, outcome):
+    """If `filled`, the shore's first value has come with no command."""
+    clash = Clash(wider(additive, "manual", default="0"), (1, 0, 0, 0, 0), *((1, 0, 2, 0, it) for it in (0, *shore)))
+    found = clash.ship_writes(*((1, 0, 0, 0, it) for it in (0, *ship))).ruling(["new"], ships=[2] * filled)
+    assert outcome in found if isinstance(outcome, str) else found == (1, 0, 2, 0, outcome)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ SELECT DISTINCT near.* FROM unnest($4::bigint[]) AS edits (seen), LATERAL (
 ) near ORDER BY seq;
 
 -- name: changed_since
-SELECT m.assignment, r.changed, max(r.seq) FROM replaced_rows r JOIN members m ON (m.node, m.audience) = ($1, r.audience)
+SELECT m.assignment, r.changed, min(r.seq), max(r.seq)
+FROM replaced_rows r JOIN members m ON (m.node, m.audience) = ($1, r.audience)
 WHERE r.key = $2 AND r.origin <> $1 AND r.seq <= $3 AND r.seq > $4 GROUP BY 1, 2 ORDER BY 3;
 
 -- name: unfilled_columns
