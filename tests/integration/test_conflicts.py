@@ -3,8 +3,6 @@
 from random import Random
 
 import pytest
-from pymysql import OperationalError
-from pymysql.constants import ER
 
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -289,12 +287,7 @@ def test_random_writes_on_three_sites_over_flapping_links_end_equal(world, numbe
                 f"UPDATE IGNORE x_t SET id = {random.randrange(8)} WHERE id = @id",
             ]
             statement = random.choices(statements, weights=[12, 4, 2, 1])[0]
-            try:
-                world.sql(random.choice(sites), f"SET @id = {random.randrange(8)}; {statement}; DO SLEEP(0.02)")
-            except OperationalError as error:
-                # MySQL may choose the application as the victim of a deadlock, as between any two writers.
-                if error.args[0] != ER.LOCK_DEADLOCK:
-                    raise
+            world.commits(random.choice(sites), f"SET @id = {random.randrange(8)}; {statement}; DO SLEEP(0.02)")
     for ship in sites[1:]:
         world.fleet.link(ship, up=True)
 

@@ -1,5 +1,7 @@
 """Three-way conflicts: edits of different columns both stand, and both ends' additions to a counter count."""
 
+from functools import partial
+
 import pytest
 
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
@@ -203,7 +205,8 @@ def test_every_addition_of_three_sites_counts_once_over_flapping_links(world):
     for step in range(90):
         if step % 7 == 0:
             world.fleet.link(sites[1 + step % 2], up=step % 3 != 0)
-        world.sql(sites[step % 3], f"UPDATE x_t SET quantity = quantity + 1 WHERE id <= {1 + step % 2}; DO SLEEP(0.05)")
+        addition = f"UPDATE x_t SET quantity = quantity + 1 WHERE id <= {1 + step % 2}; DO SLEEP(0.05)"
+        eventually(partial(world.commits, sites[step % 3], addition))
     for ship in sites[1:]:
         world.fleet.link(ship, up=True)
     eventually(lambda: world.wait() or all(each["closed_at"] for each in world.conflicts()), 300)

@@ -14,6 +14,7 @@ import pymysql
 import pytest
 import yaml
 from click.testing import CliRunner
+from pymysql.constants import ER
 
 from cli.main import main
 from hawser.core.governance import NodeSettings
@@ -91,6 +92,16 @@ class World:
             while cursor.nextset():
                 rows = cursor.fetchall()
             return list(rows)
+
+    def commits(self, site, sql):
+        """For one transaction. MySQL may roll it back as the victim of a deadlock, as between any two writers."""
+        try:
+            self.sql(site, sql)
+        except pymysql.OperationalError as error:
+            if error.args[0] != ER.LOCK_DEADLOCK:
+                raise
+            return False
+        return True
 
     def write(self, sql, arguments=None):
         return self.sql(self.source, sql, arguments)
