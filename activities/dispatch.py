@@ -42,10 +42,15 @@ class Dispatcher:
             return
         # Signals that come meanwhile become one.
         pause = asyncio.sleep(len(rows) / _SIGNALS_PER_SECOND)
-        await asyncio.gather(pause, *(self._start(row["kind"], row["subject"]) for row in rows))
-        # The rows go only once Temporal has the signals.
+        starts = (self._start(row["kind"], row["subject"]) for row in rows)
+        *failures, _ = await asyncio.gather(*starts, pause, return_exceptions=True)
+        ids = [(each, failure) for row, failure in zip(rows, failures, strict=True) for each in row["ids"]]
         async with self._database.session() as session:
-            await session.run("drop_signals", [identifier for row in rows for identifier in row["ids"]])
+            # The rows go only once Temporal has the signals. One that has failed lets the others pass.
+            await session.run("drop_signals", [each for each, failure in ids if not failure])
+            if failure := next(filter(None, failures), None):
+                await session.run("delay_signals", [each for each, failure in ids if failure])
+                raise failure
 
     async def _start(self, kind: str, subject: str) -> None:
         await self._client.start_workflow(

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from temporalio import activity
@@ -23,9 +24,10 @@ from hawser.logs import describe
 from hawser.settings import ShoreSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
+from hawser.site.continuity import CaptureGapError
 from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, pulse
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import CaptureGapError
+from hawser.site.rewinding import REWIND_ERRORS, rewind
 from hawser.site.watermarks import Watermarks
 from hawser.store import emission, journal
 from hawser.store.assignments import Plans
@@ -42,7 +44,8 @@ class Emitting:
         self._database, self._pool, self._settings = database, pool, settings
         self._connect, self._random, self._rules_due = Connect(settings.capture_url), Random(), asyncio.Event()
         self._troubles: dict[str, tuple[CaptureState, str, int]] = {}
-        self._captured_at, self._retention_seconds, self._read_all = 0.0, 0, False
+        self._started_at, self._retention_seconds, self._read_all = 0.0, 0, False
+        self._captured_at: float | None = None
         self._watermarks = Watermarks(pool, "shore", shore_renames(database.session))
         self._plans, self._asks_due = Plans(), asyncio.Event()
 
@@ -54,7 +57,7 @@ class Emitting:
 
     @activity.defn(name=EMIT)
     async def emit(self, shift: Shift) -> None:
-        self._captured_at = asyncio.get_running_loop().time()
+        self._started_at, self._captured_at = asyncio.get_running_loop().time(), None
         loops = {"intake": self._take_in, "markers": self._mark, "capture": self._watch, "rules": self._keep_rules}
         async with asyncio.TaskGroup() as group:
             tasks = [
@@ -93,19 +96,39 @@ class Emitting:
                 await asyncio.sleep(backoff_seconds(failures, self._settings.backoff_max_seconds, self._random))
 
     async def _take_in(self) -> None:
-        intake = Intake(self._database, self._pool, self._watermarks)
-        async with kafka.open_queue(self._settings.kafka) as queue:
+        open_queue = partial(kafka.open_queue, self._settings.kafka)
+        intake = Intake(self._database, self._pool, self._watermarks, open_queue)
+        async with open_queue() as queue:
             while True:
-                async with self._database.session() as session:
-                    cursor, moves = await emission.read_cursor(session)
-                offset = await queue.start(recovered=moves > 0) if cursor.offset is None else cursor.offset
-                if records := await queue.read(offset, 2 * PULSE_SECONDS):
-                    await intake.take(cursor, moves, records)
-                    self._captured_at = asyncio.get_running_loop().time()
-                    self._read_all = records[-1].offset + 1 >= queue.end
-                    if not cursor.pulse:
-                        self._rules_due.set()
+                try:
+                    await self._take_records(intake, queue)
+                except REWIND_ERRORS as why:
+                    await self._rewind(queue, why)
                 self._troubles.pop("intake", None)
+
+    async def _take_records(self, intake: Intake, queue: kafka.Queue) -> None:
+        async with self._database.session() as session:
+            cursor, moves = await emission.read_cursor(session)
+        offset = await queue.start(recovered=moves > 0) if cursor.offset is None else cursor.offset
+        if records := await queue.read(offset, 2 * PULSE_SECONDS):
+            # A capture that fails and is restarted repeats itself, which is no progress.
+            if (await intake.take(cursor, moves, records)).position != cursor.position:
+                self._captured_at = asyncio.get_running_loop().time()
+            self._read_all = records[-1].offset + 1 >= queue.end
+            if not cursor.pulse:
+                self._rules_due.set()
+
+    async def _rewind(self, queue: kafka.Queue, why: HawserError) -> None:
+        """The lock keeps `shore recover` from moving the capture at the same time."""
+        async with self._connect.moving:
+            async with self._database.transaction() as session:
+                await session.all("shore_for_update")
+                cursor, moves = await emission.read_cursor(session)
+                if cursor.offset is None:
+                    return
+                await rewind(self._connect, queue, cursor, why)
+                await session.value("move_cursor", moves, cursor.model_dump(mode="json"))
+            await self._connect.resume()
 
     async def _read(self) -> None:
         self._asks_due.clear()
@@ -124,7 +147,7 @@ class Emitting:
         await asyncio.sleep(PULSE_SECONDS)
 
     def _silent_seconds(self) -> float:
-        return asyncio.get_running_loop().time() - self._captured_at
+        return asyncio.get_running_loop().time() - (self._captured_at or self._started_at)
 
     async def _watch(self) -> None:
         # Pulses show that the capture works. Only their absence is a reason to ask it.
@@ -150,9 +173,9 @@ class Emitting:
             await kafka.trim(self._settings.kafka, cursor.offset)
 
     async def _save_health(self) -> None:
-        state, reason = self._health()
         async with self._database.transaction() as session:
             (stored,) = await session.all("shore")
+            state, reason = self._health() or (stored["state"], stored["reason"])
             if (stored["state"], stored["reason"]) != (state, reason):
                 await session.run("set_shore_state", state, reason)
                 await journal.set_alert(session, "shore_capture", None, None, reason)
@@ -164,10 +187,11 @@ class Emitting:
             await journal.set_alert(session, "binlog_expiring", None, None, alarm.message if alarm else None)
         await asyncio.sleep(2)
 
-    def _health(self) -> tuple[CaptureState, str | None]:
-        for name in ("intake", "markers", "capture", "rules"):
+    def _health(self) -> tuple[CaptureState, str | None] | None:
+        """Gives None while this run has seen nothing that says how the capture is."""
+        for name in ("intake", "markers", "capture", "rules", "chunks", "tidy"):
             if name in self._troubles:
                 return self._troubles[name][:2]
         if self._silent_seconds() > STALLED_SECONDS:
             return "stalled", f"Nothing captured on the shore for over {format_duration(STALLED_SECONDS)}."
-        return "streaming", None
+        return ("streaming", None) if self._captured_at else None

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
-from hawser.core import letters
+from hawser.core import cascades, letters
 from hawser.core.allowance import DISPUTED
 from hawser.core.audience import Audience, Member
 from hawser.core.changes import OUTSIDE, SHORE, SHORE_EPOCH, Change, Operation
@@ -21,7 +21,8 @@ from hawser.core.values import Row
 from hawser.site.debezium import RowEvent
 from hawser.site.kafka import Record
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Mark, Posted, Step, Watermark, Written, scan
+from hawser.site.scan import Mark, Posted, Step, Watermark, Written
+from hawser.site.scanner import OpenQueue, Scanner
 from hawser.site.text import identify
 from hawser.site.translator import Reading
 from hawser.site.watermarks import Reply, Watermarks
@@ -98,7 +99,7 @@ class _Emitter:
             for route in routes.by_table[event.table]
             for audience, draft in (
                 drafters[route].next_drafts(event.committed_ms)
-                if isinstance(route, Route)
+                if isinstance(route, Route) and not event.partial
                 else [(None, draft) for draft in route.keeper.drafts(event)]
             )
             if audience is None or audience.reaches_beyond(origin)
@@ -111,7 +112,8 @@ class _Emitter:
                 self.emission.outside.append((audience, row_bytes(draft.values)))
                 continue
             change = Change(self.numbering.take(), 0, *draft[:5], event.position, event.committed_ms, *draft[5:])
-            if isinstance(route, BlockedRoute):
+            change = cascades.without_checks(change) if event.unchecked else change
+            if isinstance(route, BlockedRoute) or event.partial:
                 self.emission.kept.append((route.plan, change))
             elif audience:
                 command = self._add(change, route.plan, audience, origin, drafters[route].identities)
@@ -161,18 +163,18 @@ class _Emitter:
 
 
 class Intake:
-    def __init__(self, database: Database, pool: MySQLPool, watermarks: Watermarks) -> None:
+    def __init__(self, database: Database, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
         self._database, self._pool, self._watermarks, self._plans = database, pool, watermarks, Plans()
-        self._routes = -1, Routes()
+        self._routes, self._scanner = (-1, Routes()), Scanner(pool, open_queue)
 
-    async def take(self, before: Cursor, moves: int, records: Sequence[Record]) -> None:
-        """Stops early if another worker has moved the cursor."""
+    async def take(self, before: Cursor, moves: int, records: Sequence[Record]) -> Cursor:
+        """Gives the cursor that it leaves. It stops early if another worker has moved that."""
         while records:
             if self._routes[0] != before.rules_generation:
                 async with self._database.session() as session:
                     self._routes = before.rules_generation, await load_routes(session, self._plans)
             cursor, routes = before.model_copy(deep=True), self._routes[1]
-            step = scan(cursor, records, routes.by_table)
+            step = await self._scanner.step(cursor, records, routes.tables)
             replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
             made = await self._emit(cursor, step, routes, replies or ())
             point = None if isinstance(step.turning_point, Watermark) else step.turning_point
@@ -181,9 +183,10 @@ class Intake:
             )
             async with self._database.transaction() as session:
                 if not await session.value("move_cursor", moves, cursor.model_dump(mode="json")):
-                    return
+                    break
                 if point:
                     await session.run("lock_nodes", None)
+                await _open_catch_ups(session, step, routes)
                 await _note_replies(session, made, replies or (), routes)
                 await _void_overtaken_verdicts(session, made.commands)
                 stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
@@ -194,12 +197,13 @@ class Intake:
             if replies is not None:
                 self._watermarks.close()
             before, moves, records = cursor, moves + 1, records[step.records :]
+        return before
 
     async def _emit(self, cursor: Cursor, step: Step, routes: Routes, replies: Sequence[Reply]) -> Emission:
         events: defaultdict[Route, list[RowEvent]] = defaultdict(list)
         for item in step.items:
             for route in routes.by_table[item.event.table] if isinstance(item, Written) else ():
-                if isinstance(route, Route) and isinstance(item, Written):
+                if isinstance(route, Route) and isinstance(item, Written) and not item.event.partial:
                     events[route].append(item.event)
         drafters = {route: await self._drafter(route, rows) for route, rows in events.items()}
         posted = await self._read_letters([item.letter for item in step.items if isinstance(item, Posted)])
@@ -264,6 +268,16 @@ async def _void_overtaken_verdicts(session: Session, commands: list[Command]) ->
     for (conflict,) in await session.all("written_since_evidence", list(places)) if places else ():
         command = commands[places[conflict]]
         commands[places[conflict]] = command._replace(change=command.change._replace(baseline=DISPUTED))
+
+
+async def _open_catch_ups(session: Session, step: Step, routes: Routes) -> None:
+    """Of a row that was logged in part only the key is kept, as if its rule had been blocked for that moment."""
+    tables = {item.event.table for item in step.items if isinstance(item, Written) and item.event.partial}
+    if tables:
+        await session.run("lock_nodes", None)
+    for route in (each for table in tables for each in routes.by_table[table] if isinstance(each, Route)):
+        for member in route.members:
+            await blocking.catch_up_anew(session, member.node, route.plan.rule.name, "shore", member.assignment)
 
 
 async def _note_replies(session: Session, made: Emission, replies: Sequence[Reply], routes: Routes) -> None:

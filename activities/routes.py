@@ -12,12 +12,11 @@ from hawser.core.errors import HawserError
 from hawser.core.mapping import shore_mapper
 from hawser.core.plan import Plan
 from hawser.core.schema import Table, TableName
-from hawser.site import debezium
 from hawser.site.catalog import hold_shapes
-from hawser.site.debezium import Altered
 from hawser.site.markers import Marker, last_note, write_marker
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Activation, Upset, notice_of
+from hawser.site.scan import Activation
+from hawser.site.table_changes import TableChange, notice_of, unknown_shape
 from hawser.site.translator import Keeper, Translator
 from hawser.store import blocking, emission, snapshots
 from hawser.store.assignments import Plans
@@ -32,6 +31,8 @@ class Route:
     plan: Plan
     translator: Translator
     parties: Parties
+    members: list[Member]
+    keeper: Keeper
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class BlockedRoute:
 @dataclass
 class Routes:
     by_table: dict[TableName, list[Route | BlockedRoute]] = field(default_factory=dict)
+    tables: dict[TableName, Table] = field(default_factory=dict)
+    """Each as of the cursor."""
     nodes: dict[int, str] = field(default_factory=dict)
     """By assignment."""
 
@@ -67,7 +70,8 @@ async def _versions(session: Session, plans: Plans) -> list[tuple[Plan, Table, l
 async def load_routes(session: Session, plans: Plans) -> Routes:
     routes = Routes()
     for plan, table, rows in await _versions(session, plans):
-        own = routes.by_table.setdefault(table.name, [])
+        own, keeper = routes.by_table.setdefault(table.name, []), Keeper(plan, table, "shore")
+        routes.tables[table.name] = table
         routes.nodes |= {row["id"]: row["node"] for row in rows}
         ships = [
             (Member(row["node"], row["id"]), row["bindings"]) for row in rows if not (row["blocked"] or row["keeps"])
@@ -75,9 +79,9 @@ async def load_routes(session: Session, plans: Plans) -> Routes:
         if ships:
             mapper = shore_mapper(plan, table)
             parties = Parties(mapper, ships)
-            own.append(Route(plan, Translator(mapper, parties.tests), parties))
+            own.append(Route(plan, Translator(mapper, parties.tests), parties, [each for each, _ in ships], keeper))
         if len(ships) < len(rows):
-            own.append(BlockedRoute(plan, Keeper(plan, table, "shore")))
+            own.append(BlockedRoute(plan, keeper))
     return routes
 
 
@@ -102,30 +106,30 @@ async def stage(database: Database, pool: MySQLPool) -> None:
         await mysql.rows("COMMIT")
 
 
-async def turn(session: Session, plans: Plans, point: Altered | Activation | Upset) -> None:
+async def turn(session: Session, plans: Plans, point: TableChange | Activation) -> None:
     """The caller holds every node's lock."""
     _, staged = await emission.read_rules(session)
-    sources = {table.name: table for _, table, _ in await _versions(session, plans)}
-    renames, before = await emission.read_renames(session), dict(sources)
-    if isinstance(point, Altered):
-        point.note_in(renames)
+    before = {table.name: table for _, table, _ in await _versions(session, plans)}
+    renames = await emission.read_renames(session)
+    change = point if isinstance(point, TableChange) else TableChange()
+    if isinstance(point, TableChange):
+        point.ddl.note_in(renames)
         await session.run("set_renames", renames.model_dump(mode="json"))
-        sources |= {name: debezium.reshape(table, point) for name, table in sources.items() if name in point.tables}
-    elif isinstance(point, Activation) and staged.note and staged.note == point.note:
-        sources |= {table.name: table for table in staged.sources}
+    elif staged.note and staged.note == point.note:
+        change = TableChange({table.name: table for table in staged.sources})
         await snapshots.unbind_stopped(session, staged.assignments)
         await session.run("set_emitting", staged.assignments, point.position)
         await session.run("stage", None)
         await session.notify(Channel.RULES, "")
         await snapshots.wake(session, None)
-    await emission.set_sources(session, list(map(renames.applied_to, sources.values())))
+    await emission.set_sources(session, list(map(renames.applied_to, {**before, **change.tables}.values())))
     for plan, table, rows in await _versions(session, plans):
-        reason = _unfit(plan, table)
+        reason = unknown_shape(table) or _unfit(plan, table)
         if any(row["blocked"] != reason for row in rows):
             await session.run("block_emitting", [row["id"] for row in rows], reason)
         tables = before.get(table.name, table), table
         for row in rows:
-            if notice := notice_of(point, plan, "shore", tables, bool(row["blocked"]), reason):
+            if notice := notice_of(change, plan, "shore", tables, bool(row["blocked"]), reason):
                 await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
 
 

@@ -28,6 +28,7 @@ async def retire_node(store: Store, person: Administrator, node: Name, wish: Ret
 @router.post("/shore/recover")
 async def recover_shore(request: Request, store: Store, person: Administrator, why: Justification) -> Justification:
     """Starts the shore's capture afresh, brings its MySQL and its PostgreSQL into line, and verifies every rule."""
+    await recovery.lock_shore(store)
     await request.app.state.capture.start_afresh()
     applied_already = []
     async with request.app.state.mysql.connection() as mysql:

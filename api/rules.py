@@ -94,6 +94,7 @@ async def _check(request: Request, uploaded: Sequence[Rule], renames: Renames) -
     candidates, problems = [], []
     capture = await request.app.state.capture.settings() if any(rule.sent_by("shore") for rule in uploaded) else {}
     async with request.app.state.mysql.connection() as mysql:
+        uploaded = [rule.folded_on("shore") if mysql.folds_names else rule for rule in uploaded]
         tables = await read_tables(mysql, {rule.shore_table for rule in uploaded})
         for rule in uploaded:
             if (table := tables.get(rule.shore_table)) is None:

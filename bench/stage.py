@@ -19,6 +19,7 @@ from sandbox.install import connect_mysql, run_json
 from sandbox.layout import SHORE, Layout
 from sandbox.process import environment
 from sandbox.servers import HAWSER
+from sandbox.toolchain import fetch_mysql
 
 SHIP = "ship-1"
 CLIENT = f"{SHIP}/client"
@@ -109,7 +110,7 @@ class Stage:
     def _program(self, name: str, site: str, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
         """One of MySQL's clients."""
         address = ["-uroot", "-h127.0.0.1", f"-P{self.layout.port(f'{site}/mysql')}"]
-        command = [str(self.fleet.tools.mysql_bin / name), "--no-defaults", *address, *arguments]
+        command = [str(fetch_mysql(self.fleet.layout.mysql_series(site)) / name), "--no-defaults", *address, *arguments]
         return subprocess.Popen(command, env=environment({"MYSQL_PWD": self.layout.secret(f"{site}/root")}), **pipes)
 
     def dump(self, source: str, what: Sequence[str], target: str, database: str) -> None:

@@ -30,8 +30,9 @@ def shore_config(given: Path | None) -> Path | None:
 async def _check_shore(config: Path | None) -> list[Finding]:
     from activities.temporal import check_temporal
     from hawser.settings import ShoreSettings
-    from hawser.site.preflight import attempt, check_site
+    from hawser.site.preflight import attempt, check_intake, check_site
     from hawser.store.database import Database
+    from hawser.store.emission import capture_status
 
     settings = ShoreSettings.load(config)
 
@@ -45,7 +46,7 @@ async def _check_shore(config: Path | None) -> list[Finding]:
             if await session.value("may_alter_audit"):
                 fix = "Let another account own the tables: set postgres_owner_dsn, and run `hawser shore init`."
                 findings.append(Finding("audit", "warning", "Hawser's own account can alter the audit trail.", fix))
-            return findings
+            return findings + check_intake(await capture_status(session))
 
     return [
         *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),

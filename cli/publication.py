@@ -49,6 +49,8 @@ def conclude(publication: Publication, waited: bool, quiet: bool, locate: Callab
             "Timed out: no worker has taken up the publication. It goes on once the worker, Temporal "
             "and the shore's capture run."
         )
+    if names := ", ".join(publication.overtaken):
+        raise HawserError(f"A later publication has changed {names} meanwhile. See: hawser rules rollout NAME")
     entries = publication.nodes
     late = [entry for entry in entries if entry.state == "waiting"]
     unloaded = [load for load in _loads(publication) if load.state != "done"]

@@ -1,6 +1,8 @@
 """hawser sandbox, and hawser demo"""
 
 import os
+import re
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -24,6 +26,16 @@ def _fleet() -> "Fleet":
     return Fleet(sandbox_folder())
 
 
+def _matching(pattern: str, advice: str) -> Callable[[click.Context, click.Parameter, Sequence[str]], list[str]]:
+    def check(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str]:
+        for value in values:
+            if not re.fullmatch(pattern, value.strip()):
+                raise click.BadParameter(f'"{value}" is not of that form. Write {advice}.')
+        return [value.strip() for value in values]
+
+    return check
+
+
 @click.command()
 def demo() -> None:
     fleet = _fleet()
@@ -39,11 +51,26 @@ def sandbox() -> None:
 
 @sandbox.command()
 @click.option("--ships", type=click.IntRange(1, 16), help="Default: as many as before, or 1.")
+@click.option(
+    "--mysql",
+    multiple=True,
+    metavar="[SITE=]8.0|8.4",
+    callback=_matching(r"((shore|ship-\d+)=)?8\.[04]", "8.0, 8.4, or for one site such as ship-1=8.4"),
+    help="Default: 8.0.",
+)
+@click.option(
+    "--mysql-option",
+    "mysql_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_matching(r"[\w-]+=.*", "such as gtid_mode=ON"),
+    help="For every site's MySQL.",
+)
 @json_option
-def up(ships: int | None, as_json: bool) -> None:
-    """Start or resume the shore and the ships."""
+def up(ships: int | None, mysql: list[str], mysql_options: list[str], as_json: bool) -> None:
+    """Start or resume the shore and the ships. MySQL's release and options are fixed when they are first made."""
     fleet = _fleet()
-    fleet.up(ships)
+    fleet.up(ships, mysql_options, dict(each.rpartition("=")[::2] for each in mysql))
     if as_json:
         print_json(fleet.layout.description())
     else:

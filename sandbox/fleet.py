@@ -3,7 +3,7 @@
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -18,7 +18,7 @@ from sandbox.layout import DATABASE, PORTS, SHORE, Layout
 from sandbox.link import LinkState, control
 from sandbox.process import Process
 from sandbox.servers import HAWSER_SHIP, Server
-from sandbox.toolchain import Toolchain, fetch_toolchain, progress
+from sandbox.toolchain import Toolchain, fetch_mysql, fetch_toolchain, progress
 
 _EVERY_SITE = ("mysql", "kafka", "capture")
 _ROLES = ("gateway", "api", "worker")
@@ -81,19 +81,21 @@ class Fleet:
         port = self.layout.port(f"{self._choose(site, self.layout.sites)}/mysql")
         options = f"--no-defaults --host=127.0.0.1 --port={port} --user=app --default-character-set=utf8mb4"
         command = [
-            str(self.tools.mysql_bin / "mysql"),
+            str(fetch_mysql(self.layout.mysql_series(site)) / "mysql"),
             *options.split(),
             f"--prompt={site}> ",
             f"--database={DATABASE}",
         ]
         return command, self.layout.secret(f"{site}/app")
 
-    def up(self, ships: int | None = None, mysql_options: Sequence[str] = ()) -> None:
+    def up(
+        self, ships: int | None = None, mysql_options: Sequence[str] = (), mysql_series: Mapping[str, str] = {}
+    ) -> None:
         layout = self.layout
         layout.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(layout.folder / "lock"):
             layout.reload()
-            layout.grow(ships or 1, mysql_options)
+            layout.grow(ships or 1, mysql_options, mysql_series)
             _ = self.tools
             progress(f"Starting the sandbox in {layout.folder} ...")
             install.make_certificates(layout)

@@ -3,13 +3,13 @@
 import secrets
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import orjson
 from pydantic import BaseModel, JsonValue
 
-from hawser.core.errors import HawserError
+from hawser.core.errors import HawserError, InvalidInputError
 
 SHORE = "shore"
 DATABASE = "fleet"
@@ -23,6 +23,8 @@ class _Saved(BaseModel):
     ports: dict[str, int] = {}
     secrets: dict[str, str] = {}
     mysql_options: list[str] = []
+    mysql_series: dict[str, str] = {}
+    """By site. The empty name stands for all the others."""
 
 
 class Layout:
@@ -56,10 +58,20 @@ class Layout:
     def mysql_options(self) -> list[str]:
         return self._saved.mysql_options
 
-    def grow(self, ships: int, mysql_options: Sequence[str] = ()) -> None:
-        """MySQL's options, each as NAME=VALUE, are fixed when the sandbox is first made."""
+    def mysql_series(self, site: str) -> str:
+        return self._saved.mysql_series.get(site) or self._saved.mysql_series.get("", "8.0")
+
+    def grow(self, ships: int, mysql_options: Sequence[str] = (), mysql_series: Mapping[str, str] = {}) -> None:
+        """MySQL's options, each as NAME=VALUE, and its release series are fixed when the sandbox is first made."""
         if not self._saved.ships:
-            self._saved.mysql_options = list(mysql_options)
+            self._saved.mysql_options, self._saved.mysql_series = list(mysql_options), dict(mysql_series)
+        elif list(mysql_options) not in ([], self.mysql_options) or any(
+            self.mysql_series(site) != series for site, series in mysql_series.items()
+        ):
+            raise InvalidInputError(
+                "MySQL's release and options are fixed when a sandbox is first made. "
+                "To start again: hawser sandbox down --wipe"
+            )
         self._saved.ships = max(self._saved.ships, ships)
         self._save()
 

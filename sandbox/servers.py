@@ -10,7 +10,7 @@ from pathlib import Path
 from sandbox.class_archive import ClassArchive
 from sandbox.layout import DATABASE, Layout, write_private
 from sandbox.process import Launch, Process
-from sandbox.toolchain import CDC, Toolchain
+from sandbox.toolchain import CDC, Toolchain, fetch_mysql
 
 HAWSER = (sys.executable, "-P", "-m", "cli")
 HAWSER_SHIP = (sys.executable, "-P", "-m", "ship_agent")
@@ -63,12 +63,14 @@ class Server:
         return data
 
     def _mysql(self) -> Launch:
+        series = self.layout.mysql_series(self._site)
         mysqld = [
-            str(self.tools.mysql_bin / "mysqld"),
+            str(fetch_mysql(series) / "mysqld"),
             "--no-defaults",
             *(["--user=root"] if os.geteuid() == 0 else []),
         ]
         mysqld += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]
+        mysqld += ["--binlog-row-metadata=FULL", *["--mysql-native-password=ON"] * (series != "8.0")]
         mysqld += [f"--{option}" for option in self.layout.mysql_options]
 
         def initialise(data: Path) -> None:

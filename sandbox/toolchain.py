@@ -23,7 +23,7 @@ from sandbox.location import cache_folder
 
 CDC = Path(str(files("infra"))) / "cdc"
 # MySQL gets a prefix of its own, or its old libraries hold the others back.
-_MYSQL = ("mysql-server=8.0.33", "mysql-client=8.0.33")
+_MYSQL_RELEASES = {"8.0": "8.0.33", "8.4": "8.4.2"}
 _SHORE = ("postgresql=17.10", "temporalio-cli=1.7.0")
 _JDK = ("openjdk=21.0.10",)
 _MAVEN = ("maven=3.9.16", *_JDK)
@@ -32,7 +32,6 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depend
 
 @dataclass(frozen=True)
 class Toolchain:
-    mysql_bin: Path
     shore_bin: Path
     java: Path
     plugin: Path
@@ -51,7 +50,7 @@ def progress(text: str) -> None:
 def fetch_toolchain() -> Toolchain:
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / "lock"):
-        mysql, shore = fetch_programs("mysql", _MYSQL), fetch_programs("shore", _SHORE)
+        shore = fetch_programs("shore", _SHORE)
         java_home, jars = _java_home(), fetch_jars((CDC / "pom.xml").read_bytes())
         sources = b"".join(path.read_bytes() for path in sorted(CDC.rglob("*")) if path.is_file())
 
@@ -60,7 +59,17 @@ def fetch_toolchain() -> Toolchain:
             _run("compile the capture's plug-in", command, variables={"JAVA_HOME": str(java_home)})
 
         plugin = _once("plugin", sources, compile_plugin)
-    return Toolchain(mysql / "bin", shore / "bin", java_home / "bin/java", plugin, jars)
+    return Toolchain(shore / "bin", java_home / "bin/java", plugin, jars)
+
+
+def fetch_mysql(series: str) -> Path:
+    """Gives the folder of its programs."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_folder() / "lock"):
+        return (
+            fetch_programs("mysql", [f"mysql-{part}={_MYSQL_RELEASES[series]}" for part in ("server", "client")])
+            / "bin"
+        )
 
 
 def _once(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:

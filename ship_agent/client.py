@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from random import Random
 
 from hawser.cancellation import stray_cancellation_as_error
@@ -18,9 +19,10 @@ from hawser.logs import describe
 from hawser.settings import ShipSettings
 from hawser.site import kafka
 from hawser.site.connect import CaptureFailedError, Connect
+from hawser.site.continuity import CaptureGapError
 from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, write_marker
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import CaptureGapError
+from hawser.site.rewinding import REWIND_ERRORS, rewind
 from hawser.site.watermarks import Watermarks
 from ship_agent import expiring, mailbox, news, parcels, plans
 from ship_agent.activation import activate
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
 _LOOK_ANYWAY_SECONDS = 10
 _Loop = Callable[[], Awaitable[None]]
+_VITAL_LOOPS = ("intake", "markers", "capture", "rules", "apply", "chunks", "tidy")
 _BLOCKING = (CaptureGapError, kafka.QueueGapError)
 
 
@@ -146,19 +149,35 @@ class ShipClient:
                 wake.set()
 
     async def _take_in(self) -> None:
-        intake = Intake(self._state, self._pool, self._watermarks)
-        async with kafka.open_queue(self._settings.kafka) as queue:
+        open_queue = partial(kafka.open_queue, self._settings.kafka)
+        intake = Intake(self._state, self._pool, self._watermarks, open_queue)
+        async with open_queue() as queue:
             _, self._queue_end = await queue.bounds()
             first = await queue.start(recovered=self._state.get(Credentials).epoch > 1)
             while True:
-                before = self._state.get(Cursor)
-                if records := await queue.read(first if before.offset is None else before.offset, 2 * PULSE_SECONDS):
-                    self._queue_end = queue.end
-                    await intake.take(records)
-                    self._on_intake(before, self._state.get(Cursor))
-                    # Reading ahead never waits, so the other loops need their turn.
-                    await asyncio.sleep(0)
+                try:
+                    await self._take_records(intake, queue, first)
+                except REWIND_ERRORS as why:
+                    await self._rewind(queue, why)
                 self._worked("intake")
+
+    async def _take_records(self, intake: Intake, queue: kafka.Queue, first_offset: int) -> None:
+        before = self._state.get(Cursor)
+        if records := await queue.read(first_offset if before.offset is None else before.offset, 2 * PULSE_SECONDS):
+            self._queue_end = queue.end
+            await intake.take(records)
+            self._on_intake(before, self._state.get(Cursor))
+            # Reading ahead never waits, so the other loops need their turn.
+            await asyncio.sleep(0)
+
+    async def _rewind(self, queue: kafka.Queue, why: HawserError) -> None:
+        async with self._connect.moving:
+            await rewind(self._connect, queue, cursor := self._state.get(Cursor), why)
+            with self._state.transaction():
+                self._state.put(cursor)
+                # Kafka may count its offsets from 0 again.
+                self._state.put(Trimmed(read_bytes=self._state.get(Trimmed).read_bytes))
+            await self._connect.resume()
 
     def _on_intake(self, before: Cursor, after: Cursor) -> None:
         if (after.barrier, after.rules_generation) != (before.barrier, before.rules_generation):
@@ -241,9 +260,7 @@ class ShipClient:
 
     def _capture_status(self) -> CaptureStatus:
         status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")
-        errors = [
-            self._errors[name] for name in ("intake", "markers", "capture", "rules", "apply") if name in self._errors
-        ]
+        errors = [self._errors[name] for name in _VITAL_LOOPS if name in self._errors]
         if self._state.get(Progress).overtaken:
             errors = [CaptureGapError(news.OVERTAKEN)]
         if errors and isinstance(errors[0], _BLOCKING):
@@ -264,7 +281,8 @@ class ShipClient:
             offset, read_bytes = (
                 oldest if oldest and not self._gauges.pressed else (cursor.offset or 0, cursor.read_bytes)
             )
-            if offset > self._state.get(Trimmed).offset:
+            # A change from before Kafka lost its records has an offset that means nothing now.
+            if (offset := min(offset, cursor.offset or 0)) > self._state.get(Trimmed).offset:
                 await kafka.trim(self._settings.kafka, offset)
                 self._state.put(Trimmed(offset=offset, read_bytes=read_bytes))
             self._worked("tidy")

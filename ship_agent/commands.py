@@ -216,8 +216,8 @@ def doctor(config: Path | None, as_json: bool) -> None:
     import asyncio
 
     from hawser.core.protocol import Known, News
-    from hawser.site.preflight import attempt, check_site
-    from ship_agent.facts import Credentials
+    from hawser.site.preflight import attempt, check_intake, check_site
+    from ship_agent.facts import Credentials, Health
     from ship_agent.link import Link, LinkError, RefusedError
 
     settings = _settings(config)
@@ -234,9 +234,13 @@ def doctor(config: Path | None, as_json: bool) -> None:
                 return [Finding("link", "warning", str(error), fix)]
         return [Finding("link", "ok", f"The shore knows this ship as {state.get(Credentials).node}.")]
 
+    async def check_state() -> list[Finding]:
+        return check_intake(_enrolled(settings).get(Health).capture)
+
     async def check() -> list[Finding]:
         return [
             *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),
+            *await attempt("intake", check_state(), "Enrol this ship."),
             *await attempt("link", check_link(), "Get a code with `hawser nodes add` on the shore, and enrol."),
         ]
 

@@ -18,7 +18,8 @@ from hawser.core.values import Row
 from hawser.site.debezium import RowEvent
 from hawser.site.kafka import Record
 from hawser.site.mysql import MySQLPool
-from hawser.site.scan import Mark, Posted, Step, TurningPoint, Watermark, Written, scan
+from hawser.site.scan import Mark, Posted, Step, TurningPoint, Watermark, Written
+from hawser.site.scanner import OpenQueue, Scanner, learn_naming
 from hawser.site.translator import Reading
 from hawser.site.watermarks import Reply, Watermarks
 from ship_agent import plans
@@ -70,17 +71,18 @@ class _Drafter:
 
 
 class Intake:
-    def __init__(self, state: State, pool: MySQLPool, watermarks: Watermarks) -> None:
-        self._state, self._pool, self._watermarks = state, pool, watermarks
-        self._routes: tuple[int, Routes] = (-1, {})
+    def __init__(self, state: State, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
+        self._state, self._pool, self._watermarks, self._scanner = state, pool, watermarks, Scanner(pool, open_queue)
+        self._routes = -1, Routes()
         self._below: dict[int, list[str]] = {}
 
     async def take(self, records: Sequence[Record]) -> None:
+        await self._learn_naming()
         while records:
             cursor = self._state.get(Cursor)
             if self._routes[0] != cursor.rules_generation:
                 self._routes, self._below = (cursor.rules_generation, load_routes(self._state)), {}
-            step = scan(cursor, records, self._routes[1])
+            step = await self._scanner.step(cursor, records, self._routes[1].tables)
             readings = await self._read(step)
             replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
             with self._state.transaction():
@@ -99,12 +101,18 @@ class Intake:
                 self._watermarks.close()
             records = records[step.records :]
 
+    async def _learn_naming(self) -> None:
+        """The state names each rule's table as the server does."""
+        if self._routes[0] < 0 and await learn_naming(self._pool, cursor := self._state.get(Cursor)):
+            self._state.put(cursor)
+            plans.forget()
+
     async def _read(self, step: Step) -> dict[Route, Reading]:
         """All that needs MySQL happens here, before the transaction."""
         by_route: defaultdict[Route, list[RowEvent]] = defaultdict(list)
         for item in step.items:
-            if isinstance(item, Written) and not item.origin:
-                for route in self._routes[1][item.event.table]:
+            if isinstance(item, Written) and not item.origin and not item.event.partial:
+                for route in self._routes[1].by_table[item.event.table]:
                     if isinstance(route, Route):
                         by_route[route].append(item.event)
         return {route: await route.translator.read(self._pool, events) for route, events in by_route.items()}
@@ -125,10 +133,12 @@ class Intake:
                     change = Change(
                         numbering.take(), route.assignment, *draft[:5], *origin, cursor.seen.get(route.rule, 0)
                     )
-                    if draft.operation == Operation.DELETE and (below := self._rules_below(route.assignment)):
+                    if event.unchecked:
+                        change = cascades.without_checks(change)
+                    elif draft.operation == Operation.DELETE and (below := self._rules_below(route.assignment)):
                         change = cascades.with_seen_below(change, {rule: cursor.seen.get(rule, 0) for rule in below})
                     numbering.open_bytes += outbox.add(change, numbering.boundary)
-                    if isinstance(route, Route):
+                    if isinstance(route, Route) and not event.partial:
                         drafters[route].remember(change)
             elif isinstance(item, Posted) and item.epoch == epoch:
                 numbering.open_bytes += outbox.add(item.letter._replace(seq=numbering.take()), numbering.boundary)
@@ -146,7 +156,9 @@ class Intake:
         return self._below[assignment]
 
     def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BlockedRoute, Draft]]:
-        routes = self._routes[1][event.table]
+        routes = self._routes[1].by_table[event.table]
+        if event.partial:
+            return [(route, draft) for route in routes for draft in route.keeper.drafts(event)]
         wanted = True in [drafters[route].advance() for route in routes if isinstance(route, Route)]
         drafts = [
             (route, draft)

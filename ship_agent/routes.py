@@ -1,16 +1,16 @@
 """Which active rules read which table, and how that changes at a turning point."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from hawser.core.checks import unfit_on_ship
 from hawser.core.letters import Event, Notice
 from hawser.core.mapping import Mapper
 from hawser.core.plan import Plan
 from hawser.core.renames import Renames
-from hawser.core.schema import TableName
-from hawser.site.debezium import Altered, reshape
-from hawser.site.scan import Activation, Upset, notice_of
+from hawser.core.schema import Table, TableName
+from hawser.site.scan import Activation
+from hawser.site.table_changes import TableChange, notice_of, unknown_shape
 from hawser.site.translator import Keeper, Translator
 from ship_agent.facts import ActiveRules, Staged
 from ship_agent.state import State
@@ -21,6 +21,7 @@ class Route:
     assignment: int
     rule: str
     translator: Translator
+    keeper: Keeper
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,51 +33,55 @@ class BlockedRoute:
     keeper: Keeper
 
 
-Routes = dict[TableName, list[Route | BlockedRoute]]
+@dataclass
+class Routes:
+    by_table: defaultdict[TableName, list[Route | BlockedRoute]] = field(default_factory=lambda: defaultdict(list))
+    tables: dict[TableName, Table] = field(default_factory=dict)
+    """Each as of the cursor."""
+
+
+def _active_rules(state: State) -> ActiveRules:
+    """A rule may have started before the ship knew that its server has its table's name in lower case."""
+    active = state.get(ActiveRules)
+    for identifier, rule in active.rules.items():
+        rule.source = replace(rule.source, name=state.assignment(identifier).rule.ship_table)
+    return active
 
 
 def load_routes(state: State) -> Routes:
-    routes: Routes = defaultdict(list)
-    active = state.get(ActiveRules)
-    for identifier, rule in active.rules.items():
-        assignment, source = state.assignment(identifier), rule.source
-        name = assignment.rule.name
-        if not assignment.rule.sent_by("ship"):
+    routes, active = Routes(), _active_rules(state)
+    for identifier, rule in sorted(active.rules.items()):
+        plan, source = Plan(state.assignment(identifier)), rule.source
+        if not plan.rule.sent_by("ship"):
             continue
+        routes.tables[source.name], keeper = source, Keeper(plan, source, "ship")
         if identifier in active.blocked:
-            routes[source.name].append(BlockedRoute(identifier, name, Keeper(Plan(assignment), source, "ship")))
+            routes.by_table[source.name].append(BlockedRoute(identifier, plan.rule.name, keeper))
         else:
-            mapper = Mapper(Plan(assignment), source, "ship")
+            mapper = Mapper(plan, source, "ship")
             translator = Translator(mapper, (*mapper.filter.tests, *mapper.own_rows.tests))
-            routes[source.name].append(Route(identifier, name, translator))
-    return dict(routes)
+            routes.by_table[source.name].append(Route(identifier, plan.rule.name, translator, keeper))
+    return routes
 
 
-def turn(state: State, point: Altered | Activation | Upset) -> dict[int, Notice]:
+def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
     """Gives what the shore must be told, by assignment."""
-    active = state.get(ActiveRules)
+    active = _active_rules(state)
     was_unfit = {state.assignment(each).rule.name for each in active.unfit}
     halts = {state.assignment(each).rule.name: reason for each, reason in active.halted.items()}
     renames, before = state.get(Renames), {identifier: rule.source for identifier, rule in active.rules.items()}
-    if isinstance(point, Altered):
-        point.note_in(renames)
-        state.put(renames)
-        for rule in active.rules.values():
-            if rule.source.name in point.tables:
-                rule.source = reshape(rule.source, point)
-    elif isinstance(point, Activation) and (staged := state.get(Staged)).note == point.note != "":
-        for rule in staged.rules.rules.values():
-            rule.position = point.position
-        rules = {identifier: active.rules.get(identifier, rule) for identifier, rule in staged.rules.rules.items()}
-        active = staged.rules.model_copy(update={"rules": rules})
-        state.put(Staged())
+    if isinstance(point, Activation):
+        active, point = _switch(state, active, point)
+    point.ddl.note_in(renames)
+    state.put(renames)
     active.unfit, active.halted, notices = {}, {}, {}
     for identifier, rule in active.rules.items():
-        assignment, rule.source = state.assignment(identifier), renames.applied_to(rule.source)
+        assignment = state.assignment(identifier)
+        rule.source = renames.applied_to(point.tables.get(rule.source.name, rule.source))
         if not assignment.rule.sent_by("ship"):
             continue
         name, tables = assignment.rule.name, (before.get(identifier, rule.source), rule.source)
-        if reason := unfit_on_ship(assignment, rule.source):
+        if reason := unknown_shape(rule.source) or unfit_on_ship(assignment, rule.source):
             active.unfit[identifier] = reason
         if notice := notice_of(point, Plan(assignment), "ship", tables, name in was_unfit, reason):
             notices[identifier] = notice
@@ -86,6 +91,18 @@ def turn(state: State, point: Altered | Activation | Upset) -> dict[int, Notice]
             active.halted[identifier] = halts[name]
     state.put(active)
     return notices
+
+
+def _switch(state: State, active: ActiveRules, marker: Activation) -> tuple[ActiveRules, TableChange]:
+    """Gives the rules that run from that marker on. A new one brings its table's shape for all that read it."""
+    if not marker.note or (staged := state.get(Staged)).note != marker.note:
+        return active, TableChange()
+    new = [rule for identifier, rule in staged.rules.rules.items() if identifier not in active.rules]
+    for rule in new:
+        rule.position = marker.position
+    rules = {identifier: active.rules.get(identifier, rule) for identifier, rule in staged.rules.rules.items()}
+    state.put(Staged())
+    return staged.rules.model_copy(update={"rules": rules}), TableChange({it.source.name: it.source for it in new})
 
 
 def resume(state: State, assignment: int) -> bool:

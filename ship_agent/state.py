@@ -10,6 +10,7 @@ from typing import ClassVar, Protocol, Self, TypeVar
 from pydantic import BaseModel
 
 from hawser.core.capabilities import required_level
+from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.named_sql import parse_queries
 from hawser.core.plan import Assignment
@@ -61,6 +62,8 @@ def explained(error: Exception) -> Exception:
 class State:
     def __init__(self, folder: Path, create: bool = False, migrate: bool = True) -> None:
         path = folder / "state.sqlite"
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise HawserError(f"This Python has SQLite {sqlite3.sqlite_version}. The ship client needs 3.35 or later.")
         if not create and not path.exists():
             raise HawserError(
                 f"{folder} holds no state. Enrol this ship first: hawser-ship enroll CODE\nIf it was lost: {_WAY_BACK}"
@@ -142,7 +145,13 @@ class State:
             self.put(found.model_copy(update={"oldest_reader": level}))
 
     def assignment(self, identifier: int) -> Assignment:
-        return Assignment.model_validate_json(self.run("get_assignment", identifier).fetchone()[0])
+        """Its table has the name that the ship's MySQL gives it."""
+        stored = Assignment.model_validate_json(self.run("get_assignment", identifier).fetchone()[0])
+        return (
+            stored.model_copy(update={"rule": stored.rule.folded_on("ship")})
+            if self.get(Cursor).folds_names
+            else stored
+        )
 
     async def renames(self) -> Renames:
         return self.get(Renames)

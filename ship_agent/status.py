@@ -82,6 +82,8 @@ def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
         "down": (_backlogs_down(state), readings.pace_down, state.get(ShoreBacklogs).as_of or health.last_contact),
     }
     for direction, (backlogs, pace, as_of) in ways.items():
+        # Even the answers to commands leave through the capture.
+        stopped = health.capture.reason if health.capture.state in ("blocked", "failed", "stalled") else None
         offline = not running or bool(health.link_error)
         outlook = Outlook(
             direction,
@@ -103,7 +105,7 @@ def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
             refusal = " ".join(map(str, active.refused.get(identifier, ())))
             blocker = refusal or active.blocked.get(identifier) or held.get(name)
             figures = (replace(outlook, backlogs={}) if refusal else outlook).figures(name, bool(blocker))
-            blocker, paused = blocker or outlook.over_quota(name), outlook.paused(name)
+            blocker, paused = blocker or outlook.over_quota(name) or stopped, outlook.paused(name)
             loads = any(each.rule == name and each.since <= identifier and not each.behind for each in loading)
             yield RuleStatus(
                 **dict(figures),

@@ -75,5 +75,6 @@ def added_positions(plan: Plan, names: Iterable[str]) -> tuple[int, ...]:
 
 
 def incomplete_tables(loadings: Iterable[Loading], end: End) -> set[TableName]:
-    """Those on this end whose rows are still to come."""
-    return {TableName.parse(each.table) for each in loadings if each.source != end and (each.new_rows or each.behind)}
+    """Those on this end whose rows are still to come, also as a server with lower_case_table_names calls them."""
+    names = {TableName.parse(it.table) for it in loadings if it.source != end and (it.new_rows or it.behind)}
+    return names | {name.folded for name in names}

@@ -11,10 +11,22 @@ from hawser.core import letters, wire
 from hawser.core.changes import Change, Operation
 from hawser.core.plan import Plan
 
+_UNCHECKED = (b"", 1)
+"""In place of what its origin had seen below it."""
+
 
 def may_cascade(plan: Plan, change: Change) -> bool:
     deletes = change.operation == Operation.DELETE or (change.operation == Operation.VERDICT and not change.values)
-    return deletes and bool(plan.assignment.target.referenced)
+    return deletes and bool(plan.assignment.target.referenced) and not is_unchecked(change)
+
+
+def without_checks(change: Change) -> Change:
+    """Its origin made it with foreign_key_checks off, so it needs no parent and cascades into nothing."""
+    return change._replace(about=_UNCHECKED)
+
+
+def is_unchecked(change: Change) -> bool:
+    return change.about[:2] == _UNCHECKED and not letters.is_letter(change)
 
 
 def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:

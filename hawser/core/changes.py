@@ -111,7 +111,7 @@ class Change(NamedTuple):
     seen: int = 0
     """On a two-way rule, the target's last change under it that the origin had processed when it made this one."""
     about: Row = ()
-    """A letter's own fields. For a delete, see `hawser.core.cascades`."""
+    """A letter's own fields. For a plain change, see `hawser.core.cascades`."""
 
 
 class Overtaken(NamedTuple):

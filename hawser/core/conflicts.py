@@ -27,7 +27,7 @@ TRANSITIONS: dict[State, tuple[State, ...]] = {
     State.DETECTED: (State.AUTO_ARBITRATING, State.AWAITING_MANUAL, State.CANCELLED),
     State.AUTO_ARBITRATING: (State.DECIDED, State.AWAITING_MANUAL),
     State.AWAITING_MANUAL: (State.DECIDED, State.CANCELLED),
-    State.DECIDED: (State.NOTIFIED,),
+    State.DECIDED: (State.NOTIFIED, State.EXPIRED),
     State.NOTIFIED: (State.CONFIRMED, State.EXPIRED),
     State.CONFIRMED: (),
     State.EXPIRED: (),

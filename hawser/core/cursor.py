@@ -1,12 +1,28 @@
 """How far a site's intake has come. It commits with the changes that it made."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from hawser.core.changes import WHOLE_TRANSACTION_BYTES, WHOLE_TRANSACTION_CHANGES, Position
 from hawser.core.protocol import CaptureState, CaptureStatus
+from hawser.core.schema import TableName
+
+
+class BinlogFile(NamedTuple):
+    number: int
+    server: int
+    created_ms: int
+
+
+class RestartPoint(NamedTuple):
+    """The start of a transaction, or a place between two. The capture can be made to start there."""
+
+    file_number: int
+    offset: int
+    file: str
+    gtids: str
 
 
 class Cursor(BaseModel):
@@ -24,6 +40,8 @@ class Cursor(BaseModel):
     """The last seq after which the target may commit. Nothing beyond it is sent."""
     open_bytes: int = 0
     transaction: str | None = None
+    place: int = 0
+    """Of the last row in that transaction."""
     origin: tuple[str, int] | None = None
     """The node and epoch whose changes this transaction applies, if it is the applier's."""
     torn_letter: bytes = b""
@@ -41,6 +59,19 @@ class Cursor(BaseModel):
     notices: dict[str, str] = {}
     unseen: tuple[int, int, int] = (0, 0, 0)
     """Of the last write that the capture could not follow."""
+    next_number: int | None = None
+    """That of the next record, unless the capture starts again."""
+    binlog: BinlogFile | None = None
+    restart: RestartPoint | None = None
+    rewound: bool = False
+    """The capture was sent back to `restart`, and no pulse has shown since that it misses nothing."""
+    altered: list[TableName] = []
+    """The source tables that DDL has named since they were last read from the catalog."""
+    folds_names: bool | None = None
+    """Whether MySQL has lower_case_table_names set. That cannot change once it has data."""
+
+    def on_server(self, table: TableName) -> TableName:
+        return table.folded if self.folds_names else table
 
     def status(self, state: CaptureState, reason: str | None = None) -> CaptureStatus:
         return CaptureStatus(

@@ -195,6 +195,7 @@ class Publication(BaseModel):
     warnings: list[Problem] = []
     consequences: list[str] = []
     nodes: list[RolloutEntry]
+    overtaken: list[str] = Field([], description="The rules that a later publication has changed. `nodes` lacks them.")
     loads: list[Snapshot] = Field([], description="Of its rules, unless they had finished before it.")
 
 

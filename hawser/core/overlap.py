@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, permutations, product
+from math import isfinite
 from typing import NamedTuple
 
 from hawser.core.filters import COLLATED_KINDS, Condition, Filter, Group, ordered
@@ -80,8 +82,9 @@ def _contradict(one: _Atom, other: _Atom, column: Column | None) -> bool:
 
 def _loose(text: str) -> str | float:
     """Equal for any two spellings that a collation or a numeric type might take for one value."""
-    try:
-        return float({"true": "1", "false": "0"}.get(text.lower(), text))
-    except ValueError:
-        letters = unicodedata.normalize("NFKD", text.casefold())
-        return "".join(letter for letter in letters if not unicodedata.combining(letter)).rstrip()
+    with suppress(ValueError):
+        # Python also reads words such as Nan and Inf as numbers, which MySQL does not.
+        if isfinite(number := float({"true": "1", "false": "0"}.get(text.lower(), text))):
+            return number
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)).rstrip()

@@ -52,6 +52,7 @@ def replaced_columns(plan: Plan, end: End, before: Table, after: Table, changes:
     for item in plan.items[plan.key_width :]:
         old, new = (table.find(item.name_on(end) or "") for table in (before, after))
         kept = old and old.name.lower() not in changes.dropped and changes.renamed.get(old.name.lower(), old.name)
-        if new and not new.generated and (not kept or kept.lower() != new.name.lower()):
+        # In a copy that has taken the table's place, the column has its new name already.
+        if new and not new.generated and (not kept or kept.lower() not in (new.name.lower(), *new.former_names)):
             found.append(item.target)
     return found

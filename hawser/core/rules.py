@@ -223,7 +223,7 @@ class Rule(_Part):
     )
     allow_cascade: bool = Field(False, description="Consents to deletes that cascade into this two-way table.")
     initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
-    verify_every: Period | None = Field(None, description="Such as 7d.")
+    verify_every: AnyCase[Literal["never"]] | Period | None = Field(None, description="Default: 7d.")
     sensitive: tuple[str, ...] = Field((), description="The sensitive columns that it lists on purpose.")
     business_time: str | None = Field(None, description="The listed column that says when it happened.")
     transfer_window: TransferWindows = Field((), description="In the node's time zone.")
@@ -287,7 +287,7 @@ class Rule(_Part):
     def for_ship(self) -> Self:
         """Leaves out the keys that only the shore reads, so that a client that does not know them can run the rule."""
         policy = self.conflict and self.conflict.model_copy(update=dict.fromkeys(MERGE_KEYS))
-        return self.model_copy(update={"conflict": policy})
+        return self.model_copy(update={"conflict": policy, "verify_every": None})
 
     @property
     def time_column(self) -> str | None:
@@ -300,6 +300,11 @@ class Rule(_Part):
 
     def written_on(self, end: End) -> bool:
         return self.two_way or end != self.source
+
+    def folded_on(self, end: End) -> Self:
+        """For an end whose MySQL has lower_case_table_names set."""
+        table = self.table.model_copy(update={end: getattr(self.table, end).lower()})
+        return self.model_copy(update={"table": table})
 
     def table_on(self, end: End) -> TableName:
         return self.ship_table if end == "ship" else self.shore_table

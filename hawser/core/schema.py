@@ -60,6 +60,11 @@ class TableName(NamedTuple):
         return cls(unquote(match[1]), unquote(match[2]))
 
     @property
+    def folded(self) -> "TableName":
+        """As a server with lower_case_table_names has it."""
+        return TableName(self.database.lower(), self.table.lower())
+
+    @property
     def sql(self) -> str:
         return f"{quote(self.database)}.{quote(self.table)}"
 
@@ -164,6 +169,8 @@ class Table:
     """The foreign keys that point to it."""
     unique_keys: tuple[tuple[str, ...], ...] = ()
     """Beside the primary key, those that consist of whole columns."""
+    outdated: bool = False
+    """It has been altered in a way that is not known, so its rows cannot be read by it."""
 
     @cached_property
     def _by_name(self) -> dict[str, Column]:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from hawser.core.changes import Change, Operation
+from hawser.core.changes import KEPT, Change, Operation
 from hawser.core.plan import Plan
 from hawser.core.schema import TableName
 from hawser.core.values import Row
@@ -87,10 +87,14 @@ class Load(NamedTuple):
     def until_answered(self) -> "Load":
         """Ends where a letter decides how later changes are treated: it may close a conflict, or begin a catch-up."""
         about: set[tuple[str, Row]] = set()
-        last_letter = 0
+        last_letter, keeping = 0, set()
         for count, change in enumerate(self.changes, 1):
             if change.operation == Operation.NOTICE:
                 return self._first(count)
+            if change.fault == KEPT:
+                keeping.add(change.assignment)
+            elif change.assignment in keeping:
+                return self._first(count - 1)
             if change.operation in (Operation.ANSWER, Operation.WHOLE, Operation.PROGRESS):
                 last_letter = count
                 about.add((self.plans[change.assignment].rule.name, change.key))

@@ -81,7 +81,11 @@ class _Chain:
             raise ValueError(f"{what} does not apply to {self.current}. Remove that transform")
 
     def _on_text(self, change: Callable[[str], Value]) -> None:
+        empty_label = 0 if self.target.kind is Kind.ENUM else ""
+
         def step(value: Value) -> Value:
+            if value == 0:
+                return empty_label
             if not isinstance(value, str):
                 raise self._fault("something that has no exact form as Unicode text")
             return change(value)

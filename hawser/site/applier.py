@@ -9,6 +9,7 @@ from itertools import groupby
 
 from hawser.core import chunks, letters
 from hawser.core.baseline import Judge
+from hawser.core.cascades import is_unchecked
 from hawser.core.changes import BEFORE_PARENT, KEPT, SUPERSEDED, Change, Fate, Operation
 from hawser.core.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.plan import Plan
@@ -290,6 +291,7 @@ class _Attempt:
             if (
                 len(group) == _SET_SIZE
                 or table.name in cascaded
+                or (group and is_unchecked(group[-1].change) != is_unchecked(work.change))
                 or (previous.triggers and previous.name != table.name)
                 or writers.get(table.name, work.target) is not work.target
             ):

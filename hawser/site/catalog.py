@@ -23,6 +23,11 @@ def label(spelled: str) -> str:
     text = re.sub(
         rf"\\(.)|{mark}{mark}", lambda m: _ESCAPES.get(m[1], m[1]) if m[1] else mark, spelled[1:-1], flags=re.DOTALL
     )
+    return printed_label(text)
+
+
+def printed_label(text: str) -> str:
+    """MySQL's catalog is in utf8mb3."""
     return re.sub("[\U00010000-\U0010ffff]", "?", text).rstrip(" ")
 
 

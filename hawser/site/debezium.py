@@ -3,19 +3,17 @@
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import orjson
 
 from hawser.core.changes import Position
+from hawser.core.cursor import BinlogFile, RestartPoint
 from hawser.core.mapping import Unavailable
-from hawser.core.renames import ColumnChanges, Renames
-from hawser.core.schema import INTEGER_BITS, UTF8_CHARSETS, Column, Kind, Table, TableName
+from hawser.core.schema import INTEGER_BITS, UTF8_CHARSETS, Column, Kind, TableName
 from hawser.core.units import format_size
 from hawser.core.values import Row, label_value
-from hawser.site.catalog import label
-from hawser.site.ddl import column_changes, former_table
+from hawser.site.ddl import Ddl, read_ddl
 from hawser.site.sql import text_or_bytes
 
 Image = dict[str, Any]
@@ -23,27 +21,6 @@ Image = dict[str, Any]
 
 _MARK, _BASE64, _OVERSIZE = "\x01", "\x01b", "\x01x"
 OVERSIZE_HINT = b'"\\u0001x'
-# Column types come as the DDL spelled them.
-_ALIASES = {
-    **dict.fromkeys(("bool", "boolean", "int1"), "tinyint"),
-    **dict.fromkeys(("int3", "middleint"), "mediumint"),
-    **dict.fromkeys(("int4", "integer"), "int"),
-    **dict.fromkeys(("int8", "serial"), "bigint"),
-    **dict.fromkeys(("dec", "fixed", "numeric"), "decimal"),
-    **dict.fromkeys(("float8", "real"), "double"),
-    **dict.fromkeys(("character", "nchar", "national"), "char"),
-    "int2": "smallint",
-    "float4": "float",
-    "nvarchar": "varchar",
-    "long": "mediumtext",
-    "geometrycollection": "geomcollection",
-}
-_LONG_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
-_WIDTHS = {
-    **dict.fromkeys(("big5", "cp932", "euckr", "gb2312", "gbk", "sjis", "ucs2"), 2),
-    **dict.fromkeys(("eucjpms", "ujis", "utf8mb3"), 3),
-    **dict.fromkeys(("gb18030", "utf16", "utf16le", "utf32", "utf8mb4"), 4),
-}
 # In these, ASCII bytes do not come back from Unicode as they were.
 _NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7", "sjis"})
 
@@ -53,6 +30,7 @@ _UNSEEN = {
     "xa": "was written in an XA transaction, which may have been rolled back",
     "partial": "was updated by a session with binlog_row_value_options=PARTIAL_JSON",
     "compressed": "was written by a session with binlog_transaction_compression=ON",
+    "rolled back": "has rows in the binlog that were rolled back, as when a transaction also writes a MyISAM table",
 }
 
 
@@ -63,39 +41,78 @@ class RowEvent(NamedTuple):
     committed_ms: int
     before: Image | None
     after: Image | None
-    """Neither image is there after a TRUNCATE."""
+    """Neither image is there after a TRUNCATE that release 0.1.0 has captured."""
+    place: int | None = None
+    """In its transaction. Release 0.1.0 gave none, and sent no table maps."""
+    unchecked: bool = False
+    """Its session had foreign_key_checks off."""
+    partial: bool = False
+    """Its session logged only some columns, so no more than its key can be read."""
+
+    @property
+    def has_names(self) -> bool:
+        return not next(iter(self.before or self.after or ()), "").endswith(" ")
+
+    def named(self, columns: Sequence[Column]) -> "RowEvent":
+        """Where the binlog has no names, the capture gives each value under its place and a space."""
+        names = {f"{at} ": column.name for at, column in enumerate(columns)}
+        before, after = (
+            image and {names.get(place, place): value for place, value in image.items()}
+            for image in (self.before, self.after)
+        )
+        return self._replace(before=before, after=after)
 
 
 class Committed(NamedTuple):
     transaction: str
 
 
-class Altered(NamedTuple):
+class Statement(NamedTuple):
+    """DDL."""
+
     position: Position
-    tables: dict[TableName, tuple[Column, ...]]
-    ddl: str
-    dropped: tuple[TableName, ...] = ()
-    afresh: bool = False
-    """It is no DDL: the capture has started with no offsets, and describes what is there."""
+    transaction: str | None
+    place: int | None
+    """As of a row. Without one, this may be one of several records that each have a part of the statement."""
+    database: str
+    sql: str
+    sql_mode: int = 0
 
-    @property
-    def columns(self) -> ColumnChanges:
-        return column_changes(self.ddl)
+    def read(self, folds_names: bool) -> Ddl:
+        return read_ddl(self.sql, self.database, self.sql_mode, folds_names)
 
-    @property
-    def renames_something(self) -> bool:
-        return bool(self.columns.renamed) or any(former_table(self.ddl, table) for table in self.tables)
 
-    def note_in(self, renames: Renames) -> None:
-        for table in self.tables:
-            if former := former_table(self.ddl, table):
-                renames.note_move(former, table)
-            renames.note(table, self.columns.renamed)
+class MappedColumn(NamedTuple):
+    type: str
+    size: int
+    nullable: bool
+    unsigned: bool
+    collation: int
+    geometry: int
+    labels: tuple[bytes, ...]
 
-    @property
-    def may_change_rows(self) -> bool:
-        """Such as by rounding a column, dropping a partition, or putting another table in this one's place."""
-        return bool(re.search(r"\b(rename|convert|modify|change|partition|import|create\s+table)\b", self.ddl, re.I))
+
+class TableMap(NamedTuple):
+    """It comes before a table's first row after each start of the capture, and after any DDL."""
+
+    position: Position
+    table: TableName
+    names: list[str]
+    """Empty without binlog_row_metadata=FULL, as is the key."""
+    key: list[int]
+    columns: list[MappedColumn]
+
+
+class BinlogOpened(NamedTuple):
+    file: BinlogFile | None
+    is_first: bool
+    """Of this connection to MySQL."""
+    is_fresh: bool
+    """The capture had no position that MySQL still has, and has started at the binlog's end."""
+    by_gtid: bool = False
+
+
+Event = RowEvent | Committed | Statement | TableMap | BinlogOpened
 
 
 class Unseen(NamedTuple):
@@ -125,100 +142,77 @@ class Unseen(NamedTuple):
         return named or [name for name in tables if name == (self.database, self.table)]
 
 
-def unseen(headers: Iterable[tuple[str, bytes]]) -> Iterator[Unseen]:
-    for name, value in headers:
-        if name == "hawser.unseen":
-            file, offset, kind, database, table, sql = value.decode(errors="replace").split("\0", 5)
-            yield Unseen(Position(int(file.rpartition(".")[2]), int(offset), 0), kind, database, table, sql)
+Headers = Iterable[tuple[str, bytes]]
 
 
-def parse(record: bytes) -> RowEvent | Committed | Altered | None:
+def _header(headers: Headers, name: str) -> Iterator[str]:
+    return (value.decode(errors="replace") for key, value in headers if key == name)
+
+
+def unseen(headers: Headers) -> Iterator[Unseen]:
+    for text in _header(headers, "hawser.unseen"):
+        file, offset, kind, database, table, sql = text.split("\0", 5)
+        yield Unseen(Position(_file_number(file), int(offset), 0), kind, database, table, sql)
+
+
+def record_number(headers: Headers) -> int | None:
+    return next(map(int, _header(headers, "hawser.number")), None)
+
+
+def restart_point(headers: Headers) -> RestartPoint | None:
+    """A record has one if the record before it had another."""
+    for text in _header(headers, "hawser.restart"):
+        file, offset, gtids = text.split("\0")
+        return RestartPoint(_file_number(file), int(offset), file, gtids)
+    return None
+
+
+def _file_number(name: str) -> int:
+    return int(name.rpartition(".")[2])
+
+
+def _position(source: dict[str, Any]) -> Position:
+    return Position(_file_number(source["file"]), source["pos"], source.get("row", 0))
+
+
+def parse(record: bytes) -> Event | None:
     event = orjson.loads(record)
-    source = event.get("source")
-    if source is None:
-        return Committed(event["id"]) if event.get("status") == "END" else None
-    position = Position(int(source["file"].rpartition(".")[2]), source["pos"], source["row"])
     if "op" in event:
-        transaction = event["transaction"] and event["transaction"]["id"]
-        table = TableName(source["db"], source["table"])
-        return RowEvent(position, table, transaction, source["ts_ms"], event["before"], event["after"])
-    changes = [change for change in event.get("tableChanges", ()) if change["table"]]
-    tables = {_table_name(item["id"]): tuple(map(_column, item["table"]["columns"])) for item in changes}
-    # A capture that starts afresh describes each table as dropped and created.
-    afresh = source["snapshot"] not in ("false", None)
-    real = () if afresh else event.get("tableChanges", ())
-    dropped = tuple(_table_name(change["id"]) for change in real if change["type"] == "DROP")
-    return Altered(position, tables, event.get("ddl") or "", dropped, afresh)
+        source, transaction = event["source"], event["transaction"] and event["transaction"]["id"]
+        return RowEvent(
+            _position(source),
+            TableName(source["db"], source["table"]),
+            transaction,
+            source["ts_ms"],
+            event["before"],
+            event["after"],
+            source.get("index"),
+            source.get("unchecked", False),
+            source.get("partial", False),
+        )
+    match event:
+        case {"status": "END"}:
+            return Committed(event["id"])
+        case {"statement": it}:
+            return Statement(_position(it), it["gtid"], it["index"], it["db"], it["sql"], it["sql_mode"])
+        case {"table_map": it}:
+            columns = list(map(_mapped_column, it["columns"]))
+            return TableMap(_position(it), TableName(it["db"], it["table"]), it["names"], it["key"], columns)
+        case {"binlog": it}:
+            file = BinlogFile(_file_number(it["file"]), it["server"], it["created_ms"])
+            return BinlogOpened(file, it["first"], it["fresh"], it["by_gtid"])
+        # The rest are what the capture of release 0.1.0 may have left in Kafka.
+        case {"source": {"snapshot": "false" | None} as source}:
+            return Statement(_position(source), None, None, event["databaseName"] or "", event["ddl"] or "")
+        case {"source": _}:
+            return BinlogOpened(None, is_first=True, is_fresh=True)
+    return None
 
 
-def _table_name(quoted: str) -> TableName:
-    """After a RENAME, the old name follows the new."""
-    return TableName(*(part.replace('""', '"') for part in re.findall(r'"((?:[^"]|"")*)"', quoted)[:2]))
-
-
-def _column(described: dict[str, Any]) -> Column:
-    words = described["typeName"].lower().split()
-    charset = re.sub("^utf8$", "utf8mb3", (described["charsetName"] or "").lower())
-    length, scale = described["length"] or 0, described["scale"] or 0
-    name = _ALIASES.get(words[0], words[0])
-    if name == "char" and {"varying", "varchar"} & set(words):
-        name = "varchar"
-    if name == "float" and length > 24 and described["scale"] is None:
-        name = "double"
-    if "varbinary" in words[1:] or (charset == "binary" and name not in ("enum", "set")):
-        name, charset = name.replace("char", "binary").replace("text", "blob"), ""
-    if size := re.fullmatch("(.*)(?:text|blob)", name):
-        # TEXT(n) is the smallest type that holds n characters.
-        needed = length * (1 if name == "blob" else _WIDTHS.get(charset, 1)) or _LONG_BYTES[size[1]]
-        prefix, length = next(item for item in _LONG_BYTES.items() if item[1] >= min(needed, 2**32 - 1))
-        name = prefix + name[-4:]
-    elif name in ("datetime", "timestamp", "time"):
-        length, scale = 0, length
-    elif name in ("char", "binary", "bit", "decimal"):
-        length = length or (10 if name == "decimal" else 1)
-    elif not name.startswith("var") and described["scale"] is None:
-        length = 0
-    return Column(
-        described["name"],
-        name,
-        length,
-        scale,
-        unsigned=bool({"unsigned", "zerofill", "serial"} & set(words)),
-        charset=charset,
-        charset_width=_WIDTHS.get(charset, 1),
-        labels=tuple(map(label, described["enumValues"] or ())),
-    )
-
-
-def reshape(table: Table, event: Altered) -> Table:
-    """The table after DDL. The capture's account of a column is less exact than the catalog's, and has no collation."""
-    ddl = event.ddl.lower()
-    whole_table = not re.match(
-        r"(/\*.*?\*/|\s)*(alter|drop\s+index|create\s+(\w+\s+)?index)", ddl, re.DOTALL
-    ) or re.search(r"\b(convert|rename)\b", ddl)
-
-    renamed = event.columns.renamed
-    before = {renamed.get(column.name.lower(), column.name).lower(): column for column in table.columns}
-
-    def merged(column: Column) -> Column:
-        old = before.get(column.name.lower())
-        spellings = {
-            column.name.lower(),
-            column.name.lower().replace("`", "``"),
-            column.name.lower().replace('"', '""'),
-        }
-        if (
-            old
-            and not whole_table
-            and not any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", ddl) for name in spellings)
-        ):
-            return old
-        if old and old.charset == column.charset:
-            return replace(column, collation=old.collation)
-        return column
-
-    key = tuple(renamed.get(name.lower(), name) for name in table.key)
-    return replace(table, columns=tuple(map(merged, event.tables[table.name])), key=key)
+def _mapped_column(described: dict[str, Any]) -> MappedColumn:
+    plain = (described[name] for name in ("type", "size", "nullable", "unsigned"))
+    labels = tuple(cast("bytes", _bytes(label)) for label in described.get("labels", ()))
+    return MappedColumn._make((*plain, described.get("collation") or 0, described.get("geometry") or 0, labels))
 
 
 def oversize_columns(event: RowEvent) -> dict[str, int]:

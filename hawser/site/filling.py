@@ -1,7 +1,6 @@
 """Writes the rows of an initial load. Whatever is not plain is left as a suspect, and mended by an ordinary change."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from hawser.core.allowance import Allowance
@@ -106,9 +105,7 @@ async def _write(mysql: MySQL, target: Target, writes: Sequence[_Write], uncheck
     await mysql.rows("SAVEPOINT hawser_fill")
     try:
         await mysql.run(_updates(target, writes))
-        async with AsyncExitStack() as stack:
-            if unchecked:
-                await stack.enter_async_context(mysql.without_foreign_keys())
+        async with mysql.foreign_keys(checked=not unchecked):
             inserts = target.insert(_checked(target, write.row) for write in writes if not write.current)
             await mysql.run(markers.unread(inserts) if unread else inserts)
     except (MySQLError, RowFaultError) as error:

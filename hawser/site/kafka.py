@@ -26,6 +26,10 @@ class Record(Protocol):
 
 
 class QueueGapError(HawserError):
+    """Kafka was trimmed beyond the cursor, so it is the cursor that has gone back."""
+
+
+class QueueLostError(HawserError):
     pass
 
 
@@ -72,6 +76,8 @@ class Queue:
                 offset = piece[-1].offset + 1
                 wait_ms = 20 if offset < (self._consumer.highwater(_PARTITION) or 0) else 0
         except OffsetOutOfRangeError:
+            if offset > (await self.bounds())[1]:
+                raise QueueLostError("Kafka has lost its records.") from None
             raise QueueGapError(f"Kafka no longer holds offset {offset}, which has not been read.") from None
         self._next = offset
         if records:

@@ -34,8 +34,16 @@ async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
 async def pulse(mysql: MySQL) -> int:
     """Gives the seconds for which MySQL keeps its binlog, and so this pulse. 0 is for ever."""
     await write_marker(mysql, Marker.PULSE)
-    ((seconds, days),) = await mysql.texts("SELECT @@binlog_expire_logs_seconds, @@expire_logs_days")
-    return int(seconds) or int(days) * 86400
+    return await retention_seconds(mysql)
+
+
+async def retention_seconds(mysql: MySQL) -> int:
+    # MySQL 8.4 has no expire_logs_days, and 8.0.20 no binlog_expire_logs_auto_purge.
+    names = "'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge'"
+    found = {row[0]: row[1] for row in await mysql.texts(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})")}
+    if found.get("binlog_expire_logs_auto_purge") == "OFF":
+        return 0
+    return int(found["binlog_expire_logs_seconds"]) or int(found.get("expire_logs_days", 0)) * 86400
 
 
 async def last_note(mysql: MySQL, kind: Marker) -> str:

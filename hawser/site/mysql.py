@@ -3,9 +3,10 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from itertools import groupby
+from typing import Any, Self, cast
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import asyncmy
@@ -15,14 +16,16 @@ from hawser.core.errors import HawserError, InvalidInputError
 
 RawRow = tuple[bytes | None, ...]
 
+_LENIENT_MODE = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES"
 # Zero and impossible dates pass, as they did on the source; everything else that would be altered is an error.
 # A worker that freezes with locks held is cut off after wait_timeout.
-_SESSION = """
-SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES',
+_SESSION = f"""
+SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,{_LENIENT_MODE}',
     foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_select_limit = DEFAULT,
     innodb_lock_wait_timeout = 3, lock_wait_timeout = 3, wait_timeout = 60,
     transaction_isolation = 'READ-COMMITTED', @hawser_applying = 1
 """
+_CONNECT_SECONDS = 20
 _QUERY_TIMEOUT_SECONDS = 300
 _PACKET_BYTES = 1 << 20
 _PASSING = frozenset({0, 1040, 1053, 1213, 1290, 1317, 1836, 4031})
@@ -43,6 +46,7 @@ _ROW_FAULTS = {
     **dict.fromkeys((1267, 1270, 1271, 1292, 1300, 1366, 1367, 1411, 1416, 3854, 3988), "a value is not valid"),
     **dict.fromkeys((3037, 3548, 3616, 3617, 3643), "a geometry is not valid"),
     **dict.fromkeys((3140, 3141, 3144, 3156, 3157, 3751, 3752, 3903, 3904, 3905, 3906, 3907), "a value is not valid"),
+    **dict.fromkeys((1526, 1591, 1748), "the table has no partition for it"),
     3819: "it fails a check constraint",
 }
 # Anchored at the end: a value may hold the same words.
@@ -67,11 +71,25 @@ class MySQLError(HawserError):
         super().__init__(f"MySQL at {where} gave error {code}{f': {text}' if quotable else ''}")
 
 
+class WithEmptyLabels(str):
+    """An INSERT or UPDATE of one row that stores the empty value of those ENUM columns, which strict mode refuses."""
+
+    __slots__ = ("columns",)
+    columns: Sequence[str]
+
+    def __new__(cls, sql: str, columns: Sequence[str]) -> Self:
+        self = super().__new__(cls, sql)
+        self.columns = columns
+        return self
+
+
 class MySQL:
     def __init__(self, connection: Any, where: str) -> None:
         self._connection = connection
         self._where = where
         self.max_packet_bytes = 0
+        self.folds_names = False
+        """The server has lower_case_table_names set, as on Windows."""
 
     @classmethod
     async def connect(cls, dsn: str) -> Self:
@@ -88,34 +106,32 @@ class MySQL:
                 "%40 for @, %2F for /, and so on."
             )
         options = {name: values[-1] for name, values in parse_qs(parts.query).items()}
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.check_hostname = False
-        if "ssl_ca" in options:
-            try:
-                tls.load_verify_locations(options["ssl_ca"])
-            except OSError as error:
-                raise InvalidInputError(f"Cannot read the certificate in {options['ssl_ca']}: {error}") from None
-        else:
-            tls.verify_mode = ssl.CERT_NONE
-        where = f"{host}:{port}"
+        where, tls = f"{host}:{port}", None if options.get("ssl") == "off" else _tls(options)
         try:
-            connection = await asyncmy.connect(
-                host=host,
-                port=port,
-                user=unquote(parts.username or ""),
-                password=unquote(parts.password or ""),
-                ssl=None if options.get("ssl") == "off" else tls,
-                charset="utf8mb4",
-                use_unicode=False,
-                conv={},
-                autocommit=True,
-                init_command=_SESSION,
-                max_allowed_packet=1 << 30,
-            )
+            # The driver's own limit covers neither the greeting nor the login.
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                connection = await asyncmy.connect(
+                    host=host,
+                    port=port,
+                    user=unquote(parts.username or ""),
+                    password=unquote(parts.password or ""),
+                    ssl=tls,
+                    # Without TLS, the first login after each start of MySQL encrypts the password with that key.
+                    allow_public_key_retrieval=tls is None,
+                    charset="utf8mb4",
+                    use_unicode=False,
+                    conv={},
+                    autocommit=True,
+                    init_command=_SESSION,
+                    max_allowed_packet=1 << 30,
+                )
+        except TimeoutError:
+            raise MySQLError(where, 2003, f"it did not finish the login within {_CONNECT_SECONDS} s") from None
         except (DriverError, OSError, EOFError) as error:
             raise _translated(where, error) from None
         self = cls(connection, where)
-        self.max_packet_bytes = int((await self.texts("SELECT @@max_allowed_packet"))[0][0])
+        ((packet_bytes, lower_case),) = await self.texts("SELECT @@max_allowed_packet, @@lower_case_table_names")
+        self.max_packet_bytes, self.folds_names = int(packet_bytes), lower_case != "0"
         return self
 
     def close(self) -> None:
@@ -136,7 +152,10 @@ class MySQL:
             raise _translated(self._where, error) from None
 
     @asynccontextmanager
-    async def without_foreign_keys(self) -> AsyncIterator[None]:
+    async def foreign_keys(self, checked: bool) -> AsyncIterator[None]:
+        if checked:
+            yield
+            return
         await self.rows("SET foreign_key_checks = 0")
         try:
             yield
@@ -149,8 +168,35 @@ class MySQL:
 
     async def run(self, statements: Iterable[str]) -> None:
         """Many statements a round trip. Stops at the first that fails."""
-        for packet in bundles(statements):
-            await self.rows(";".join(packet))
+        for is_lenient, run in groupby(statements, lambda statement: isinstance(statement, WithEmptyLabels)):
+            for packet in () if is_lenient else bundles(run):
+                await self.rows(";".join(packet))
+            for statement in run:
+                await self._run_leniently(cast("WithEmptyLabels", statement))
+
+    async def _run_leniently(self, statement: "WithEmptyLabels") -> None:
+        """Refuses it, as strict mode would, if it warns of more than its empty labels."""
+        verb, _, rest = statement.partition(" ")
+        await self.rows(f"SAVEPOINT hawser_lenient; {verb} /*+ SET_VAR(sql_mode = '{_LENIENT_MODE}') */ {rest}")
+        warnings = [(int(code), text) for _, code, text in await self.texts("SHOW WARNINGS")]
+        if len(warnings) > len(statement.columns):
+            await self.rows("ROLLBACK TO hawser_lenient")
+            others = (it for it in warnings if not any(f"'{name}'" in it[1] for name in statement.columns))
+            raise MySQLError(self._where, *next(others, warnings[0]))
+
+
+def _tls(options: Mapping[str, str]) -> ssl.SSLContext:
+    """The certificate that MySQL makes for itself names no host, hence `ssl_check_host=off`."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname = "ssl_ca" in options and options.get("ssl_check_host") != "off"
+    if "ssl_ca" not in options:
+        tls.verify_mode = ssl.CERT_NONE
+        return tls
+    try:
+        tls.load_verify_locations(options["ssl_ca"])
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read the certificate in {options['ssl_ca']}: {error}") from None
+    return tls
 
 
 def bundles(pieces: Iterable[str]) -> Iterable[list[str]]:
@@ -170,6 +216,8 @@ def bundles(pieces: Iterable[str]) -> Iterable[list[str]]:
 def _translated(where: str, error: Exception) -> MySQLError:
     if isinstance(error, DriverError) and len(error.args) > 1 and isinstance(error.args[0], int):
         return MySQLError(where, error.args[0], str(error.args[1]), str(error.sqlstate or ""))
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return MySQLError(where, 2026, f"its certificate is refused: {error.verify_message}")
     return MySQLError(where, 2013, "the connection was lost")
 
 

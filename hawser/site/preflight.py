@@ -6,11 +6,13 @@ from importlib.resources import files
 
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.findings import Finding
+from hawser.core.protocol import CaptureStatus
 from hawser.core.units import format_duration
 from hawser.site import kafka
 from hawser.site.catalog import read_triggers
 from hawser.site.connect import Connect, captures
 from hawser.site.grants import SCHEMA_FORMAT
+from hawser.site.markers import retention_seconds
 from hawser.site.mysql import MySQL, MySQLError, MySQLPool
 
 _WEEK_SECONDS = 7 * 86400
@@ -18,12 +20,13 @@ _VARIABLES = {
     "log_bin": ("ON", "nothing can be captured"),
     "binlog_format": ("ROW", "writes logged as statements are not captured"),
     "binlog_row_image": ("FULL", "rows are logged in part"),
+    "binlog_row_metadata": ("FULL", "rows that are written between two ALTERs in a row may have to be compared"),
     "binlog_row_value_options": ("", "JSON updates are logged in part"),
     "binlog_transaction_compression": ("OFF", "changes share a position and look like repeats"),
     "sync_binlog": ("1", "a power cut can lose committed changes from the binlog"),
     "innodb_flush_log_at_trx_commit": ("1", "a power cut can undo changes that were already synced"),
 }
-_DURABILITY = ("sync_binlog", "innodb_flush_log_at_trx_commit")
+_ONLY_ADVISED = ("binlog_row_metadata", "sync_binlog", "innodb_flush_log_at_trx_commit")
 _TOPIC = {
     "partitions": ("1", "commit order is lost"),
     "retention.ms": ("-1", "an old backlog is deleted"),
@@ -58,7 +61,8 @@ async def check_mysql(dsn: str) -> list[Finding]:
         pool = MySQLPool(dsn)
         async with pool.connection() as mysql:
             variables = {row[0]: row[1] for row in await mysql.texts("SHOW GLOBAL VARIABLES")}
-            findings = [*_check_variables(variables), *await _check_use(mysql), *await _check_schema(mysql)]
+            findings = [*_check_variables(variables), await _check_retention(mysql, variables)]
+            findings += [*await _check_use(mysql), *await _check_schema(mysql)]
         pool.close()
         return findings
 
@@ -69,8 +73,8 @@ def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
     version = variables["version"]
     findings = [
         Finding("version", "ok", f"MySQL is {version}.")
-        if version.startswith("8.0.") and int(re.split(r"\D", version)[2]) >= 20
-        else Finding("version", "error", f"MySQL is {version}.", "Use MySQL 8.0.20 or a later 8.0.")
+        if version.startswith("8.4.") or (version.startswith("8.0.") and int(re.split(r"\D", version)[2]) >= 20)
+        else Finding("version", "error", f"MySQL is {version}.", "Use MySQL 8.4, or 8.0.20 or a later 8.0.")
     ]
     for name, (wanted, otherwise) in _VARIABLES.items():
         found = variables.get(name, wanted)
@@ -81,23 +85,27 @@ def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
         findings.append(
             Finding(
                 name,
-                "warning" if name in _DURABILITY else "error",
+                "warning" if name in _ONLY_ADVISED else "error",
                 f"{name} is {found}, so {otherwise}.",
                 "Remove skip-log-bin from my.cnf and restart MySQL." if name == "log_bin" else fix,
             )
         )
-    name = "binlog_expire_logs_seconds"
-    kept = int(variables.get(name, 0)) or int(variables.get("expire_logs_days", 0)) * 86400
-    message = f"Binlog retention ({name}) is {format_duration(kept) if kept else 'unlimited'}"
-    if 0 < kept < _WEEK_SECONDS:
-        message += ": a capture that is down for longer loses changes."
-        findings.append(Finding(name, "warning", message, f"SET PERSIST {name} = {30 * 86400};"))
-    else:
-        findings.append(Finding(name, "ok", f"{message}."))
     if int(variables["max_allowed_packet"]) < 64 << 20:
         message = "max_allowed_packet is under 64 MiB, so a large row blocks its rule."
         findings.append(Finding("max_allowed_packet", "warning", message, "SET PERSIST max_allowed_packet = 67108864;"))
     return findings
+
+
+async def _check_retention(mysql: MySQL, variables: Mapping[str, str]) -> Finding:
+    name, kept = "binlog_expire_logs_seconds", await retention_seconds(mysql)
+    if variables.get("basedir", "").startswith("/rdsdbbin/"):
+        message = "This is Amazon RDS, which by default keeps no binlog, and does not show this account its setting."
+        return Finding(name, "warning", message, "CALL mysql.rds_set_configuration('binlog retention hours', 168);")
+    message = f"Binlog retention ({name}) is {format_duration(kept) if kept else 'unlimited'}"
+    if 0 < kept < _WEEK_SECONDS:
+        message += ": a capture that is down for longer loses changes."
+        return Finding(name, "warning", message, f"SET PERSIST {name} = {30 * 86400};")
+    return Finding(name, "ok", f"{message}.")
 
 
 async def _check_use(mysql: MySQL) -> list[Finding]:
@@ -184,9 +192,13 @@ async def _check_capture(url: str) -> list[Finding]:
     if not captures(settings, "hawser"):
         fix = "Add hawser to database.include.list and restart it."
         findings.append(Finding("capture markers", "error", "The capture leaves out the hawser schema.", fix))
-    if settings.get("schema.history.internal.skip.unparseable.ddl") == "true":
-        message = "The capture skips DDL that it cannot read. If that renames or moves a column, it misreads the table."
-        findings.append(Finding("capture ddl", "warning", message, "Look in its log after each change of the schema."))
     if failure := await connect.failure():
         findings.append(Finding("capture", "error", failure, "Cure that, and restart the capture."))
     return findings or [Finding("capture", "ok", "The capture is running, with exact settings.")]
+
+
+def check_intake(status: CaptureStatus) -> list[Finding]:
+    """A capture can be running while what it gives cannot be used."""
+    if status.state not in ("blocked", "failed", "stalled"):
+        return []
+    return [Finding("intake", "error", f"Changes are not being read. {status.reason}", "See docs/recovery.md.")]

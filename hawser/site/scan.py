@@ -1,31 +1,24 @@
 """The first pass of either end's intake: drops repeats, reads markers and letters, and tells whose a write is."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hawser.core.changes import Change
+from hawser.core.changes import Change, Position
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
-from hawser.core.letters import Event, Notice
-from hawser.core.plan import Plan
-from hawser.core.renames import replaced_columns
-from hawser.core.rules import End
 from hawser.core.schema import Table, TableName
 from hawser.core.units import format_size
-from hawser.site import debezium
-from hawser.site.debezium import Altered, Committed, RowEvent
+from hawser.site import continuity, debezium
+from hawser.site.debezium import BinlogOpened, Committed, Event, RowEvent, Statement, TableMap
 from hawser.site.kafka import Record
 from hawser.site.ledger import LEDGER, read_letters
 from hawser.site.markers import MARKERS, Marker
+from hawser.site.table_changes import TableChange, after_ddl
 
 _MAX_NOTICES = 10
-
-
-class CaptureGapError(HawserError):
-    pass
 
 
 class Written(NamedTuple):
@@ -55,16 +48,15 @@ class Watermark(NamedTuple):
     note: str
 
 
-class Upset(NamedTuple):
-    """Writes that the capture could not follow."""
+class Undescribed(NamedTuple):
+    """The rows that follow may have another shape than their table is known to have."""
 
-    tables: Collection[TableName]
-    reason: str | None
-    """None if it is only possible that these tables were written."""
-    may_change_rows: bool = True
+    table: TableName
+    position: Position
+    table_map: TableMap | None
 
 
-TurningPoint = Altered | Activation | Watermark | Upset
+TurningPoint = TableChange | Activation | Watermark
 
 
 @dataclass
@@ -73,92 +65,174 @@ class Step:
 
     items: list[Written | Posted | Mark] = field(default_factory=list)
     turning_point: TurningPoint | None = None
+    undescribed: Undescribed | None = None
+    """It ends the step too, and becomes a turning point if the table's shape has changed."""
     records: int = 0
     size_bytes: int = 0
 
 
-def scan(cursor: Cursor, records: Sequence[Record], tables: Collection[TableName]) -> Step:
+def scan(cursor: Cursor, records: Sequence[Record], tables: Mapping[TableName, Table]) -> Step:
     """Moves the cursor past the step. Only writes to `tables` are kept."""
-    step = Step()
-    position, committed_ms, transaction = cursor.position, cursor.committed_ms, cursor.transaction
-    for record in records:
-        if record.headers and (upset := _upset(cursor, record, tables)):
-            # The record itself comes after it.
-            step.turning_point = upset
-            break
-        event = debezium.parse(record.value)
-        step.size_bytes += len(record.value)
-        if gap := _gap(cursor, event, position):
-            if step.records:
+    return _Scan(cursor, tables).run(records)
+
+
+class _Scan:
+    def __init__(self, cursor: Cursor, tables: Mapping[TableName, Table]) -> None:
+        self._cursor, self._tables, self._step = cursor, tables, Step()
+        self._names = {cursor.on_server(name): name for name in tables}
+        """The rules' name for each table, by the server's."""
+        # The cursor gets these at the end, since its attributes are slow to set.
+        self._position, self._committed_ms = cursor.position, cursor.committed_ms
+        self._transaction, self._place = cursor.transaction, cursor.place
+        self._started_at = 0
+        """The record from which on restart points count."""
+
+    def run(self, records: Sequence[Record]) -> Step:
+        cursor, step = self._cursor, self._step
+        if lost := continuity.number_fault(cursor, debezium.record_number(records[0].headers)):
+            raise lost
+        for record in records:
+            event = debezium.parse(record.value)
+            if fault := self._fault(event):
+                if step.records:
+                    break
+                raise fault
+            # The record itself comes after these.
+            step.turning_point = self._unseen_write(record)
+            step.undescribed = None if step.turning_point else self._undescribed_row(event)
+            if step.turning_point or step.undescribed:
                 break
-            raise CaptureGapError(gap)
-        if isinstance(event, RowEvent):
-            # After a restart, the capture repeats what it sent since it last saved its offset.
-            if event.position > position:
-                position, committed_ms = event.position, event.committed_ms
+            self._take(event, record)
+            step.records += 1
+            step.size_bytes += len(record.value)
+            if step.turning_point or step.undescribed:
+                break
+        self._save(records[: step.records])
+        cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
+        return step
+
+    def _save(self, taken: Sequence[Record]) -> None:
+        cursor = self._cursor
+        cursor.position, cursor.committed_ms = self._position, self._committed_ms
+        cursor.transaction, cursor.place = self._transaction, self._place
+        cursor.read_bytes += self._step.size_bytes
+        if taken:
+            number = debezium.record_number(taken[-1].headers)
+            cursor.next_number = None if number is None else number + 1
+        points = (debezium.restart_point(record.headers) for record in taken[self._started_at :])
+        cursor.restart = max(filter(None, (cursor.restart, *points)), default=None)
+
+    def _is_repeat(self, event: RowEvent | Statement) -> bool:
+        """After a restart, the capture repeats what it sent since it last saved its offset."""
+        if event.place is None:
+            return event.position <= self._position and (isinstance(event, RowEvent) or event.position < self._position)
+        is_same_transaction = event.transaction is not None and event.transaction == self._transaction
+        return event.position <= self._position or (is_same_transaction and event.place <= self._place)
+
+    def _fault(self, event: Event | None) -> HawserError | None:
+        if isinstance(event, RowEvent) and event.table == MARKERS and event.after:
+            kind, count, _ = debezium.marker(event.after)
+            if kind == Marker.PULSE:
+                return continuity.pulse_fault(self._cursor, event, count, self._is_repeat(event))
+        return continuity.binlog_fault(self._cursor, event) if isinstance(event, BinlogOpened) else None
+
+    def _unseen_write(self, record: Record) -> TableChange | None:
+        for unseen in debezium.unseen(record.headers):
+            if unseen.position > self._cursor.unseen:
+                self._cursor.unseen = unseen.position
+                if written := unseen.written(self._names):
+                    return TableChange(halts={self._names[name]: unseen.how for name in written})
+                if possible := unseen.possibly_written(self._names):
+                    return TableChange(suspects=[self._names[name] for name in possible])
+        return None
+
+    def _undescribed_row(self, event: Event | None) -> Undescribed | None:
+        """Release 0.1.0 sent no table map between DDL and a row."""
+        if isinstance(event, RowEvent) and event.place is None and not self._is_repeat(event):
+            name = self._names.get(event.table)
+            if name and name in self._cursor.altered and not self._tables[name].outdated:
+                return Undescribed(name, event.position, None)
+        return None
+
+    def _take(self, event: Event | None, record: Record) -> None:
+        cursor, step = self._cursor, self._step
+        match event:
+            case RowEvent() if not self._is_repeat(event):
+                self._advance(event)
+                self._committed_ms = event.committed_ms
                 if not cursor.baseline_position:
-                    cursor.baseline_position = position
-                if event.transaction != transaction:
-                    transaction = event.transaction
-                    _end(cursor, step)
-                _take(cursor, step, event, tables)
+                    cursor.baseline_position = event.position
+                event = self._take_row(event)
                 if debezium.OVERSIZE_HINT in record.value:
                     _notice_oversize(cursor, event)
-        elif isinstance(event, Committed):
             # A repeated END of an earlier transaction must not end this one.
-            if event.transaction == transaction:
-                _end(cursor, step)
-        elif event and event.position >= position and _matters(event, tables):
-            step.turning_point = event
-        step.records += 1
-        if step.turning_point:
-            break
-    cursor.position, cursor.committed_ms, cursor.transaction = position, committed_ms, transaction
-    cursor.read_bytes += step.size_bytes
-    cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
-    return step
+            case Committed() if event.transaction == self._transaction:
+                self._end_transaction()
+            case Statement() if not self._is_repeat(event):
+                if event.place is not None:
+                    self._advance(event)
+                step.turning_point = self._take_statement(event)
+            case TableMap() if event.position > self._position and event.table in self._names:
+                step.undescribed = Undescribed(self._names[event.table], event.position, event)
+            case BinlogOpened():
+                cursor.position = self._position
+                continuity.follow_binlog(cursor, event)
+                self._position = cursor.position
+                self._started_at = self._started_at if cursor.restart else step.records
 
+    def _advance(self, event: RowEvent | Statement) -> None:
+        self._position, self._place = event.position, event.place or 0
+        if event.transaction != self._transaction:
+            self._transaction = event.transaction
+            self._end_transaction()
 
-def _matters(event: Altered, tables: Collection[TableName]) -> bool:
-    """A rename is remembered for every table, since the site may be only the target of its rule."""
-    return event.renames_something or any(it in tables for it in (*event.tables, *event.dropped))
+    def _end_transaction(self) -> None:
+        cursor, items = self._cursor, self._step.items
+        if cursor.origin:
+            cursor.origin, cursor.torn_letter = None, b""
+        if not items or items[-1] is not Mark.END:
+            items.append(Mark.END)
 
+    def _take_statement(self, statement: Statement) -> TableChange | None:
+        """A rename is remembered for every table, since the site may be only the target of its rule."""
+        cursor, ddl = self._cursor, statement.read(bool(self._cursor.folds_names))
+        mentioned = {there: name for there, name in self._names.items() if ddl.mentions(there)}
+        if not (mentioned or ddl.moves or ddl.columns.renamed):
+            return None
+        cursor.altered = sorted({*cursor.altered, *mentioned.values()})
+        altered = mentioned.get(ddl.altered) if ddl.altered else None
+        return TableChange(
+            {altered: after_ddl(self._tables[altered], ddl.columns)} if altered else {},
+            {name: how for there, name in mentioned.items() if (how := ddl.how_replaced(there))},
+            [name for there, name in mentioned.items() if there in ddl.rewritten],
+            ddl,
+        )
 
-def _upset(cursor: Cursor, record: Record, tables: Collection[TableName]) -> Upset | None:
-    for unseen in debezium.unseen(record.headers):
-        if unseen.position > cursor.unseen:
-            cursor.unseen = unseen.position
-            if written := unseen.written(tables):
-                return Upset(written, f"{written[0]} {unseen.how}")
-            if possible := unseen.possibly_written(tables):
-                return Upset(possible, None)
-    return None
+    def _take_row(self, event: RowEvent) -> RowEvent:
+        """Gives the event with its columns named, if its table is a rule's."""
+        cursor, step = self._cursor, self._step
+        if name := self._names.get(event.table):
+            event = event if name == event.table else event._replace(table=name)
+            event = event if event.has_names else event.named(self._tables[name].columns)
+            if event.before or event.after:
+                step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
+            else:
+                step.turning_point = TableChange(halts={name: "was truncated"})
+        elif event.after and event.table == LEDGER:
+            peer, epoch, post = debezium.ledger(event.after)
+            cursor.origin = peer, epoch
+            letters, cursor.torn_letter = read_letters(cursor.torn_letter + post) if post else ([], b"")
+            for letter in letters:
+                stamped = letter._replace(position=event.position, committed_ms=event.committed_ms)
+                step.items.append(Posted(stamped, peer, epoch))
+        elif event.after and event.table == MARKERS:
+            self._take_marker(event, *debezium.marker(event.after))
+        return event
 
-
-def _end(cursor: Cursor, step: Step) -> None:
-    if cursor.origin:
-        cursor.origin, cursor.torn_letter = None, b""
-    if not step.items or step.items[-1] is not Mark.END:
-        step.items.append(Mark.END)
-
-
-def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableName]) -> None:
-    if event.table in tables:
-        if event.before or event.after:
-            step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
-        else:
-            step.turning_point = Upset([event.table], f"{event.table} was truncated")
-    elif event.after and event.table == LEDGER:
-        peer, epoch, post = debezium.ledger(event.after)
-        cursor.origin = peer, epoch
-        letters, cursor.torn_letter = read_letters(cursor.torn_letter + post) if post else ([], b"")
-        for letter in letters:
-            stamped = letter._replace(position=event.position, committed_ms=event.committed_ms)
-            step.items.append(Posted(stamped, peer, epoch))
-    elif event.after and event.table == MARKERS:
-        kind, count, note = debezium.marker(event.after)
+    def _take_marker(self, event: RowEvent, kind: str, count: int, note: str) -> None:
+        cursor, step = self._cursor, self._step
         if kind == Marker.PULSE:
-            cursor.pulse, cursor.pulse_ms = count, max(cursor.pulse_ms, event.committed_ms)
+            cursor.pulse, cursor.pulse_ms, cursor.rewound = count, max(cursor.pulse_ms, event.committed_ms), False
         elif kind == Marker.FENCE:
             cursor.fence = count
         elif kind == Marker.BARRIER and note.isdigit():
@@ -168,19 +242,6 @@ def _take(cursor: Cursor, step: Step, event: RowEvent, tables: Collection[TableN
             step.turning_point = Watermark(note)
         elif kind == Marker.ACTIVATION:
             step.turning_point = Activation(note, str(event.position))
-
-
-def _gap(cursor: Cursor, event: RowEvent | Committed | Altered | None, position: tuple[int, ...]) -> str | None:
-    if isinstance(event, Altered) and event.afresh and cursor.pulse:
-        return f"The capture missed part of the binlog before {event.position}. Were its offsets lost?"
-    if not (isinstance(event, RowEvent) and event.table == MARKERS and event.after and cursor.pulse):
-        return None
-    kind, count, _ = debezium.marker(event.after)
-    if kind == Marker.PULSE and event.position <= position and event.committed_ms > cursor.pulse_ms:
-        return f"The binlog went back to {event.position}. Was MySQL restored or its binlog reset?"
-    if kind == Marker.PULSE and event.position > position and count != cursor.pulse + 1:
-        return f"The capture missed part of the binlog before {event.position}. Were its offsets lost?"
-    return None
 
 
 def _notice_oversize(cursor: Cursor, event: RowEvent) -> None:
@@ -196,26 +257,3 @@ def _notice(cursor: Cursor, event: RowEvent, text: str) -> None:
     others = [item for item in cursor.notices.items() if item[0] != str(event.table)]
     latest = (str(event.table), f"{text} ({when:%Y-%m-%d %H:%M} UTC, binlog {event.position}).")
     cursor.notices = dict([*others, latest][-_MAX_NOTICES:])
-
-
-def notice_of(
-    point: TurningPoint, plan: Plan, end: End, tables: tuple[Table, Table], was_unfit: bool, unfit: str | None
-) -> Notice | None:
-    """What a turning point means for a rule, given its table before and after. `unfit` is why it does not suit."""
-    notice = _notice_for_table(point, tables[1].name, was_unfit, unfit)
-    altered = isinstance(point, Altered) and tables[1].name in point.tables and point
-    if not altered or not (replaced := replaced_columns(plan, end, *tables, altered.columns)):
-        return notice
-    notice = notice or (Notice(int(Event.BROKEN), unfit) if unfit else Notice(int(Event.CHANGED)))
-    return notice._replace(replaced="\0".join(replaced).encode())
-
-
-def _notice_for_table(point: TurningPoint, table: TableName, was_unfit: bool, unfit: str | None) -> Notice | None:
-    if isinstance(point, Upset) and table in point.tables and point.reason:
-        return Notice(int(Event.HALTED), point.reason[:900])
-    if isinstance(point, Altered) and table in point.dropped:
-        return Notice(int(Event.HALTED), f"{table} was dropped")
-    if was_unfit != bool(unfit):
-        return Notice(int(Event.BROKEN), unfit) if unfit else Notice(int(Event.RESUMED))
-    touched = isinstance(point, Upset | Altered) and table in point.tables and point.may_change_rows
-    return Notice(int(Event.CHANGED)) if touched and not unfit else None

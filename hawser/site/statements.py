@@ -1,6 +1,7 @@
 """The SQL that reads and writes one plan's rows in its target table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 
 from hawser.core.baseline import Judge
 from hawser.core.binding import Binding, bind_on_ship
@@ -12,9 +13,9 @@ from hawser.core.errors import RowFaultError, UnfitTableError
 from hawser.core.fit import misfit, silent_change
 from hawser.core.plan import Plan
 from hawser.core.rules import End
-from hawser.core.schema import ForeignKey, Table, quote
+from hawser.core.schema import ForeignKey, Kind, Table, quote
 from hawser.core.values import Row
-from hawser.site.mysql import MySQL, bundles
+from hawser.site.mysql import MySQL, WithEmptyLabels, bundles
 from hawser.site.paging import Pager, among, equalities, within
 from hawser.site.sql import RowReader, spell_column, speller
 from hawser.site.text import passing_values
@@ -41,6 +42,7 @@ class Target:
         self._guards = [
             (at, bindings[at].to_site, test) for at in self._written if (test := silent_change(columns[at]))
         ]
+        self._enums = [at for at in self._written if columns[at].kind is Kind.ENUM]
         # Naming such a column keeps ON UPDATE CURRENT_TIMESTAMP from firing.
         self._automatic = [at for at, column in columns.items() if column.auto_update]
         self._name = table.name.sql
@@ -171,7 +173,22 @@ class Target:
             row[at] = convert(row[at])
         return tuple(row)
 
+    def _empty_labels(self, row: Row, assigned: Collection[int]) -> list[str]:
+        """Names the ENUM columns that get the value which a session that is not strict stores for a wrong label."""
+        bindings = ((self._bindings[at], row[at]) for at in self._enums if at in assigned)
+        return [it.column.name for it, value in bindings if (it.to_site(value) if it.to_site else value) == 0]
+
     def insert(self, rows: Iterable[Row]) -> Iterator[str]:
+        if not self._enums:
+            yield from self._insert(rows)
+            return
+        for empty, run in groupby(rows, lambda row: self._empty_labels(row, self._enums)):
+            if empty:
+                yield from (WithEmptyLabels(sql, empty) for row in run for sql in self._insert([row]))
+            else:
+                yield from self._insert(run)
+
+    def _insert(self, rows: Iterable[Row]) -> Iterator[str]:
         columns = list(zip(*rows, strict=True))
         head = f"INSERT INTO {self._name} ({','.join([self._names[at] for at in self._written])}) VALUES "
         spelled = [spell_column(self._bindings[at], columns[at]) for at in self._written if columns]
@@ -182,13 +199,19 @@ class Target:
         return [at for at in self._written if at in columns or at in self._automatic] or self._written[:1]
 
     def update(self, key: Row, columns: Sequence[int], result: Row) -> str:
-        assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in self._assigned(columns)])
-        return f"UPDATE {self._name} SET {assignments} WHERE {self.where([key])}"
+        assigned = self._assigned(columns)
+        assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in assigned])
+        sql = f"UPDATE {self._name} SET {assignments} WHERE {self.where([key])}"
+        return WithEmptyLabels(sql, empty) if self._enums and (empty := self._empty_labels(result, assigned)) else sql
 
     def update_many(self, columns: Sequence[int], results: Sequence[Row]) -> Iterator[str]:
         """Of locked rows, in a table with no other unique key and no trigger. It costs MySQL a third as much."""
         assignments = ",".join([f"{self._names[at]}=VALUES({self._names[at]})" for at in self._assigned(columns)])
-        return (f"{insert} ON DUPLICATE KEY UPDATE {assignments}" for insert in self.insert(results))
+        for is_plain, run in groupby(results, lambda row: not self._empty_labels(row, self._enums)):
+            if is_plain:
+                yield from (f"{insert} ON DUPLICATE KEY UPDATE {assignments}" for insert in self._insert(run))
+            else:
+                yield from (self.update(row[: self.plan.key_width], columns, row) for row in run)
 
     def delete(self, keys: Sequence[Row], condition: str = "") -> str:
         where = f"({self.where(keys)}) AND {condition}" if condition else self.where(keys)

@@ -52,7 +52,7 @@ class Translator:
 
 
 class Keeper:
-    """Reads only the keys of a blocked rule's changes. A key that it cannot read is empty."""
+    """Reads only the keys of a blocked rule's changes, and of rows logged in part. One that it cannot read is empty."""
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         self._readers: tuple[Mapper, RowDecoder] | None = None
@@ -63,7 +63,7 @@ class Keeper:
         rule = Rule.model_validate(plan.rule.model_dump() | bare)
         with suppress(KeyError, ValueError):
             mapper = Mapper(Plan(plan.assignment.model_copy(update={"rule": rule})), table, end)
-            self._readers = mapper, RowDecoder(mapper.source_columns)
+            self._readers = None if table.outdated else (mapper, RowDecoder(mapper.source_columns))
 
     def _key(self, image: Image | None) -> Row | None:
         if image is None or self._readers is None:
@@ -71,7 +71,7 @@ class Keeper:
         mapper, decoder = self._readers
         row = decoder.decode(image) or ()
         foreign = any(isinstance(row[at], bytes) for at, _ in decoder.foreign)
-        return () if foreign or Unavailable in map(type, row) else mapper.key(row)
+        return () if foreign or None in row or Unavailable in map(type, row) else mapper.key(row)
 
     def drafts(self, event: RowEvent) -> Iterator[Draft]:
         old, new = self._key(event.before), self._key(event.after)

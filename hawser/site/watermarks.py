@@ -20,12 +20,13 @@ from hawser.core.mapping import Draft
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.schema import TableName
-from hawser.site.debezium import Altered, RowEvent
+from hawser.site.debezium import RowEvent
 from hawser.site.excerpts import Excerpt
 from hawser.site.markers import Marker, write_marker
 from hawser.site.mysql import LOCK_WAIT_ERROR, MySQL, MySQLError, MySQLPool
-from hawser.site.scan import Step, Upset, Watermark, Written
+from hawser.site.scan import Step, Watermark, Written
 from hawser.site.shapes import ReadRenames, Shape, Shapes
+from hawser.site.table_changes import TableChange
 from hawser.site.translator import Translator
 
 _WINDOW_ROWS = 16_000
@@ -126,13 +127,16 @@ class Watermarks:
         if window.offset is not None:
             writes = [it.event for it in step.items if isinstance(it, Written) and it.event.table in window.tables]
             window.between += writes
+            if any(event.partial for event in writes):
+                self.close()
+                return None
             window.between_bytes += step.size_bytes * len(writes) // (len(step.items) or 1)
             window.offset = end
         if point == Watermark(f"low {window.name}"):
             window.offset = end
         elif point == Watermark(f"high {window.name}"):
             return [] if window.offset is None else [await self._reply(window, *each) for each in window.excerpts]
-        disturbed = isinstance(point, Altered) or (isinstance(point, Upset) and point.reason)
+        disturbed = isinstance(point, TableChange) and point.disturbs_reads
         if window.between_bytes > _BETWEEN_BYTES or (disturbed and window.offset is not None):
             self.close()
         return None

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hawser.core.baseline import OUT_OF_SCOPE, Decision, as_write
+from hawser.core.cascades import is_unchecked
 from hawser.core.changes import BEFORE_PARENT, SET_ASIDE, Change, Fate, Operation
 from hawser.core.errors import RowFaultError
 from hawser.core.letters import is_letter
@@ -40,7 +41,10 @@ class NotAsExpectedError(Exception):
 
 
 async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory, relations: Relations) -> dict[int, Note]:
-    """Locks every row, decides in memory, and writes. No write of the set may cascade into a later change's row."""
+    """Locks every row, decides in memory, and writes. No write of the set may cascade into a later change's row.
+
+    Either all of its changes were made with foreign keys checked, or none.
+    """
     keys: defaultdict[Target, dict[Row, None]] = defaultdict(dict)
     for target, change in works:
         if is_letter(change) or memory.disputed(target.plan, change) or memory.contested(target.plan, change):
@@ -89,7 +93,8 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory, relatio
     ):
         raise NotAsExpectedError
     is_unread = len(writes) >= _UNREAD_FROM and all([await _may_go_unread(target, memory) for target in seen])
-    await mysql.run(markers.unread(_statements(writes)) if is_unread else _statements(writes))
+    async with mysql.foreign_keys(checked=not is_unchecked(works[0].change)):
+        await mysql.run(markers.unread(_statements(writes)) if is_unread else _statements(writes))
     for target in seen:
         relations.note_applied(target, (write.change for write in writes if write.target is target))
     return notes
@@ -110,7 +115,7 @@ async def _harms_relatives(writes: Sequence[_Write], relations: Relations) -> bo
     for target, run in by_target.items():
         if await relations.has_doubtful_parent(target, [(it.current, it.result) for it in run if it.result]):
             return True
-        deletes = [write.change for write in run if write.result is None]
+        deletes = [write.change for write in run if write.result is None and not is_unchecked(write.change)]
         # What lies below a row is known only once the earlier changes have been written.
         if deletes and reparented.intersection(target.table.cascades_to) and await relations.guards_deletes(target):
             return True
@@ -201,7 +206,7 @@ async def _obstacle(
     """Gives the decision that other rows make necessary in place of the write, and why."""
     target, change = work
     is_verdict = change.operation == Operation.VERDICT
-    if result is None and await relations.would_lose_edits(target, [change]):
+    if result is None and not is_unchecked(change) and await relations.would_lose_edits(target, [change]):
         return (Decision(Fate.EXPIRED), "") if is_verdict else (target.judge.set_aside(change), UNSEEN_BELOW)
     if result and await (
         relations.strands_row(target, current, result)
@@ -230,14 +235,15 @@ async def _write(
         return False
     statements = list(_in_order([_Write(target, change, result)]))
     try:
-        await mysql.run(statements)
+        async with mysql.foreign_keys(checked=not is_unchecked(change)):
+            await mysql.run(statements)
     except MySQLError as error:
         may_come = error.code in NO_PARENT_ERRORS and memory.lacks_parents(target.table)
         if not (result and may_come) or target.touches_children(change):
             raise
         if await relations.may_have_deleted_parent(target, result):
             raise
-        async with mysql.without_foreign_keys():
+        async with mysql.foreign_keys(checked=False):
             await mysql.run(statements)
         return True
     return False

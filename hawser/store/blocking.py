@@ -100,7 +100,18 @@ async def _verify(session: Session, node: str, rule: str, source: End, jobs: Col
 async def keep(session: Session, node: str | None, rule: str, source: End, keys: Collection[Row]) -> None:
     """With no node, they are the shore's, for any ship that selects them."""
     await session.run("seek", rule, source, Purpose.CATCH_UP, node or "", asks.packed(keys), [None] * len(keys))
-    for job in await snapshots.unfinished(session, node, rule) if node else ():
+    if node:
+        await _take_keys_again(session, node, rule, source)
+
+
+async def catch_up_anew(session: Session, node: str, rule: str, source: End, since: int) -> None:
+    """For keys that are kept while the rule is not blocked."""
+    await open_catch_up(session, node, rule, source, since)
+    await _take_keys_again(session, node, rule, source)
+
+
+async def _take_keys_again(session: Session, node: str, rule: str, source: End) -> None:
+    for job in await snapshots.unfinished(session, node, rule):
         if (job.purpose, job.source) == (Purpose.CATCH_UP, source) and job.phase not in (None, Phase.RESUMING):
             # It has passed the point at which it takes its keys.
             await snapshots.start_over(session, job)

@@ -28,6 +28,8 @@ _FROM = {
     "retry": (Status.FAILED,),
 }
 
+_VERIFY_EVERY = "7d"
+
 
 def _shown(row: Record) -> Snapshot:
     job = snapshots.from_row(row)
@@ -150,7 +152,7 @@ def _check_source(rule: Rule, wish: Verification) -> None:
 
 async def start_on_schedule(session: Session) -> None:
     for rule, every in await session.all("scheduled_rules"):
-        await _start_due(session, "due_to_verify", rule, parse_seconds(every), Purpose.VERIFY)
+        await _start_due(session, "due_to_verify", rule, parse_seconds(every or _VERIFY_EVERY), Purpose.VERIFY)
     for rule, window in await session.all("windowed_rules"):
         await _start_due(
             session, "due_to_slide", rule, slide_seconds(DatasetWindow.model_validate(window)), Purpose.SLIDE

@@ -64,10 +64,14 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
     return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row["epoch"])
 
 
-async def streams_to_align(session: Session) -> dict[Stream, tuple[int, int]]:
-    """Each with its turns received and settled, which stay so until the transaction ends."""
+async def lock_shore(session: Session) -> None:
+    """Until the transaction ends, the shore's intake moves neither its cursor nor the capture."""
     await session.run("lock_rules")
     await session.all("shore_for_update")
+
+
+async def streams_to_align(session: Session) -> dict[Stream, tuple[int, int]]:
+    """After `lock_shore`. Each has its turns received and settled, which stay so until the transaction ends."""
     await session.run("lock_nodes", None)
     return {Stream(*row[:3]): (row["received"], row["settled"]) for row in await session.all("current_streams")}
 

@@ -9,7 +9,7 @@ from hawser.store.database import Session
 
 _WAY_OUT = {
     State.AUTO_ARBITRATING: State.AWAITING_MANUAL,
-    State.DECIDED: State.NOTIFIED,
+    State.DECIDED: State.EXPIRED,
     State.NOTIFIED: State.EXPIRED,
 }
 

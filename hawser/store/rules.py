@@ -169,11 +169,15 @@ async def publication(session: Session, identifier: int) -> Publication:
     row = await session.one("publication", identifier)
     if row is None:
         raise NotFoundError(f"There is no publication {identifier}.")
-    nodes = await rollout(session, row["versions"])
+    now = dict(map(tuple, await session.all("published_numbers", list(row["versions"]))))
+    overtaken = [rule for rule, version in row["versions"].items() if now.get(rule) != version]
+    own = [rule for rule in row["versions"] if rule not in overtaken]
+    nodes = await rollout(session, own)
     # After the nodes' answers, since each can give the shore a switch to make.
     offered = row["offered"] and await session.value("shore_has_switched", list(row["versions"]))
-    started = await loads.current(session, None, list(row["versions"]), Purpose.LOAD, row["created_at"])
-    return Publication.model_validate({**row, "nodes": nodes, "offered": offered, "loads": started})
+    started = await loads.current(session, None, own, Purpose.LOAD, row["created_at"]) if own else []
+    found = {"nodes": nodes, "offered": offered, "overtaken": overtaken, "loads": started}
+    return Publication.model_validate({**row, **found})
 
 
 async def published(session: Session) -> dict[str, Rule]:

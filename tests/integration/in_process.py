@@ -34,7 +34,8 @@ class Ship:
         self.start = self.state.get(Cursor).seq
 
     def intake(self):
-        return Intake(self.state, self.pool, Watermarks(self.pool, "ship", self.state.renames))
+        watermarks = Watermarks(self.pool, "ship", self.state.renames)
+        return Intake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
 
     async def records(self, changes):
         """From the stored cursor, until that many changes and the end of their transaction are there."""

@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import psutil
@@ -79,42 +78,31 @@ def stopped(world, *names):
         world.fleet.start(name)
 
 
-@contextmanager
-def capture_down(world, site):
-    """Meanwhile the site writes row 2. Gives a function that starts it, which may not serve until the recovery."""
-    world.fleet.kill(f"{site}/capture")
-    insert(world, site, 2)
-    with ThreadPoolExecutor(1) as pool:
-        yield lambda: pool.submit(world.fleet.start, f"{site}/capture")
-
-
-@contextmanager
-def offsets_lost(world, site):
+def lose_offsets(world, site):
     """While Hawser is down too, so that no pulse is missing."""
-    with stopped(world, "shore/worker" if site == SHORE else CLIENT), capture_down(world, site) as start:
+    with stopped(world, "shore/worker" if site == SHORE else CLIENT, f"{site}/capture"):
+        insert(world, site, 2)
         folder(world, f"{site}/capture/offsets").write_bytes(b"")
-        start()
-    yield "missed part of the binlog"
 
 
-@contextmanager
-def binlog_purged(world, site):
-    with capture_down(world, site) as start:
-        ((newest, *_),) = world.sql(site, "FLUSH BINARY LOGS; SHOW MASTER STATUS", user="root")
-        eventually(lambda: len(world.sql(site, f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS", user="root")) == 1)
-        start()
-        yield "purged a binlog"
-
-
-@contextmanager
-def kafka_lost(world, site):
-    count = (log := folder(world, f"{site}/capture/log")).read_text().count("history topic is missing")
-    with capture_down(world, site) as start:
-        with stopped(world, f"{site}/kafka"):
+def lose_kafka(world, site):
+    """With a change in it that the capture has passed, and that Hawser has not read."""
+    with stopped(world, "shore/worker" if site == SHORE else CLIENT):
+        offsets = folder(world, f"{site}/capture/offsets")
+        for key in (2, -2):
+            before = offsets.read_bytes()
+            insert(world, site, key)
+            eventually(lambda before=before: offsets.read_bytes() not in (before, b""))
+        world.sql(site, "DELETE FROM x_t WHERE id = -2")
+        with stopped(world, f"{site}/capture", f"{site}/kafka"):
             shutil.rmtree(folder(world, f"{site}/kafka/data"))
-        start()
-        eventually(lambda: log.read_text().count("history topic is missing") > count)
-        yield "Kafka no longer holds"
+
+
+def purge_binlog(world, site):
+    with stopped(world, f"{site}/capture"):
+        insert(world, site, 2)
+        newest = world.sql(site, "FLUSH BINARY LOGS; SHOW BINARY LOGS", user="root")[-1][0]
+        eventually(lambda: len(world.sql(site, f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS", user="root")) == 1)
 
 
 @contextmanager
@@ -134,14 +122,22 @@ def recover(world, site):
 
 
 @pytest.mark.parametrize("site", [VICTIM, SHORE])
-@pytest.mark.parametrize("disaster", [offsets_lost, binlog_purged, kafka_lost])
-@pytest.mark.thorough("offsets_lost-ship", "binlog_purged-shore", "kafka_lost-shore")
-def test_a_gap_in_the_capture(world, disaster, site):
-    with disaster(world, site) as words:
-        says(world, words, "down" if site == SHORE else "up")
-        others_go_on(world)
-        recover(world, site)
-        world.wait()
+@pytest.mark.parametrize("disaster", [lose_offsets, lose_kafka])
+@pytest.mark.thorough("lose_offsets-shore", "lose_kafka-ship")
+def test_the_capture_goes_back_to_the_cursor_while_the_binlog_is_whole(world, disaster, site):
+    disaster(world, site)
+    is_whole_again(world, [1, 2])
+    assert world.loads("--all") == []
+
+
+@pytest.mark.parametrize("site", [VICTIM, SHORE])
+@pytest.mark.thorough("shore")
+def test_a_gap_in_the_capture(world, site):
+    purge_binlog(world, site)
+    says(world, "purged a binlog", "down" if site == SHORE else "up")
+    others_go_on(world)
+    recover(world, site)
+    world.wait()
     repair(world, "shore" if site == SHORE else "ship")
     if site == SHORE:
         world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
@@ -149,11 +145,14 @@ def test_a_gap_in_the_capture(world, disaster, site):
 
 
 def test_rows_that_a_gap_left_different_clash_before_their_repair(world):
-    with offsets_lost(world, VICTIM) as words:
-        says(world, words)
-        world.sql(VICTIM, "UPDATE x_t SET n = 1 WHERE id = 1")
-        recover(world, VICTIM)
-        world.wait()
+    purge_binlog(world, VICTIM)
+    says(world, "purged a binlog")
+    config = world.layout.config(VICTIM)
+    assert ": active" not in world.ship("status", config=config)
+    assert "purged a binlog" in world.ship("doctor", config=config, status=1)
+    world.sql(VICTIM, "UPDATE x_t SET n = 1 WHERE id = 1")
+    recover(world, VICTIM)
+    world.wait()
     world.sql(SHORE, "UPDATE x_t SET n = 7 WHERE id = 1")
     world.sql(VICTIM, "UPDATE x_t SET n = 2 WHERE id = 2")
     world.wait()

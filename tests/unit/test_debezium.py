@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hawser.core.cursor import Cursor
-from hawser.core.schema import Column, TableName
+from hawser.core.schema import Column, Table, TableName
 from hawser.site import debezium
 from hawser.site.scan import Written, scan
 from tests.chaos.simulation.capture import Record
@@ -79,7 +79,7 @@ def test_each_write_comes_once_in_order_with_its_values_and_its_origin(transacti
 
     records, stored, found = [Record(*each) for each in enumerate(sent)], Cursor(offset=0).model_dump_json(), []
     while (cursor := Cursor.model_validate_json(stored)).offset < len(records):
-        step = scan(cursor, records[cursor.offset :][: data.draw(st.integers(1, 6))], [TABLE])
+        step = scan(cursor, records[cursor.offset :][: data.draw(st.integers(1, 6))], {TABLE: Table(TABLE, (), ())})
         writes = [item for item in step.items if isinstance(item, Written)]
         found += [(item.origin, debezium.RowDecoder(COLUMNS).decode(item.event.after)) for item in writes]
         stored = cursor.model_dump_json()

@@ -231,7 +231,8 @@ def test_the_commands_and_the_chunk_requests_that_wait():
 def test_the_captured_records_in_kafka():
     lines = sample("kafka.jsonl").splitlines()
     records = [SimpleNamespace(offset=at, value=line, headers=()) for at, line in enumerate(lines)]
-    step = scan(Cursor(), records, [TableName("fleet", "readings"), TableName("fleet", "orders")])
+    names = TableName("fleet", "readings"), TableName("fleet", "orders")
+    step = scan(Cursor(), records, {name: Table(name, (), ()) for name in names})
     assert (step.records, sum(isinstance(item, Written) for item in step.items)) == (len(records), 44)
 
 

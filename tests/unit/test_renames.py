@@ -1,36 +1,11 @@
-"""What is read from DDL, and how a site follows its columns through it."""
+"""How a site follows its columns through DDL."""
 
 import pytest
 
 from hawser.core.fit import only_outgrows, silent_change
 from hawser.core.renames import ColumnChanges, Renames, replaced_columns
 from hawser.core.schema import TableName
-from hawser.site.ddl import column_changes, former_table
 from tests.unit.samples import JOB, column, plan, table
-
-
-@pytest.mark.parametrize(
-    ("clauses", "renamed", "dropped"),
-    [
-        ("RENAME COLUMN due TO due_date", {"due": "due_date"}, set()),
-        ("change Due `到期``日` date after title", {"due": "到期`日"}, set()),
-        ('CHANGE COLUMN "a b" "c" INT, RENAME COLUMN `drop` TO b', {"a b": "c", "drop": "b"}, set()),
-        ("CHANGE due DUE DATETIME, RENAME INDEX a TO b, RENAME TO other", {}, set()),
-        ("DROP note, DROP COLUMN `Key`, ADD note TEXT", {}, {"note", "key"}),
-        ("DROP INDEX a, DROP FOREIGN KEY b, ALTER c DROP DEFAULT, DROP PRIMARY KEY, DROP CHECK d", {}, set()),
-        ("ADD a INT COMMENT 'CHANGE b c, it''s \\' DROP d' /* DROP e */ -- DROP f\n, ADD `change` INT", {}, set()),
-        ("/*!80000 RENAME COLUMN a TO b */", {"a": "b"}, set()),
-    ],
-)
-def test_an_alter_names_the_columns_that_it_renames_and_drops(clauses, renamed, dropped):
-    assert column_changes(f"/* migration 7 */ alter table fleet.change {clauses}") == (renamed, dropped)
-
-
-def test_only_an_alter_table_changes_columns_and_only_a_rename_table_moves_one():
-    assert column_changes("DROP TABLE note") == ColumnChanges()
-    assert former_table("RENAME /* gh-ost */ TABLE `a.b`.`_t_gho` TO fleet.job", JOB.name) == ("a.b", "_t_gho")
-    assert former_table("RENAME TABLE new TO job", JOB.name) == ("fleet", "new")
-    assert former_table("ALTER TABLE job RENAME COLUMN a TO b", JOB.name) is None
 
 
 def test_a_former_name_leads_to_its_column_through_every_later_rename():

@@ -10,6 +10,9 @@ ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
 -- name: drop_signals
 DELETE FROM workflow_outbox WHERE id = ANY($1);
 
+-- name: delay_signals
+UPDATE workflow_outbox SET not_before = now() + interval '5 seconds' WHERE id = ANY($1);
+
 -- name: unfinished_workflows
 SELECT 'publication' AS kind, id::text AS subject FROM publications WHERE NOT finished
 UNION ALL SELECT 'conflict', id::text FROM conflicts WHERE closed_at IS NULL

@@ -133,6 +133,9 @@ JOIN nodes n ON n.id = node
 WHERE NOT n.revoked AND ($3::text IS NULL OR node > $3) AND NOT ($5 AND coalesce(r.state, '') = 'active')
 ORDER BY rule, node LIMIT $4;
 
+-- name: published_numbers
+SELECT rule, version FROM published WHERE rule = ANY($1);
+
 -- name: rollout_counts
 SELECT state, count(*) FROM rollouts JOIN nodes n ON n.id = node WHERE rule = $1 AND NOT revoked GROUP BY state;
 

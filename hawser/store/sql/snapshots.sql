@@ -82,13 +82,20 @@ ORDER BY node, rule, state = 'active' DESC, a.id DESC;
 
 -- name: scheduled_rules
 SELECT rule, definition->>'verify_every' AS every FROM published JOIN rule_versions USING (rule, version)
-WHERE definition ? 'verify_every';
+WHERE definition->>'verify_every' IS DISTINCT FROM 'never';
 
 -- name: due_to_verify
-SELECT node FROM runnable r JOIN nodes n ON n.id = r.node WHERE rule = $1 AND NOT n.revoked AND NOT EXISTS (
-  SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node)
-    AND (finished_at IS NULL AND since <= r.id OR purpose NOT IN ('resend', 'slide') AND finished_at > now() - $2::interval)
-);
+-- Each node has a moment of its own in every period, so that a fleet that was loaded together is not verified together.
+-- It is due once that moment has passed, and half a period since the last comparison or else since the version was stored.
+SELECT node FROM runnable r JOIN nodes n ON n.id = r.node, extract(epoch FROM $2::interval) AS period, LATERAL (
+  SELECT coalesce(
+    (SELECT max(finished_at) FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND purpose NOT IN ('resend', 'slide')),
+    (SELECT v.created_at FROM assignments a JOIN rule_versions v USING (rule, version) WHERE a.id = r.id)
+  ) AS at, period * (hashtext(r.node || '/' || r.rule) & 65535) / 65536 AS phase
+) last
+WHERE rule = $1 AND NOT n.revoked
+  AND floor((extract(epoch FROM now()) + phase) / period) > floor((extract(epoch FROM last.at) + period / 2 + phase) / period)
+  AND NOT EXISTS (SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND finished_at IS NULL AND since <= r.id);
 
 -- name: windowed_rules
 SELECT rule, definition->'dataset_window' AS dataset_window FROM published JOIN rule_versions USING (rule, version)

@@ -1,24 +1,38 @@
 package hawser.capture;
 
 import com.github.shyiko.mysql.binlog.BinaryLogClient;
+import io.debezium.DebeziumException;
+import io.debezium.bean.StandardBeanNames;
 import io.debezium.config.CommonConnectorConfig;
+import io.debezium.connector.binlog.BinlogConnectorConfig;
+import io.debezium.connector.binlog.BinlogOffsetContext;
 import io.debezium.connector.binlog.BinlogStreamingChangeEventSource;
+import io.debezium.connector.binlog.jdbc.BinlogConnectorConnection;
 import io.debezium.pipeline.ChangeEventSourceCoordinator;
 import io.debezium.pipeline.EventDispatcher;
 import io.debezium.pipeline.signal.actions.SignalAction;
 import io.debezium.pipeline.signal.actions.SignalActionProvider;
+import io.debezium.pipeline.spi.Offsets;
 import io.debezium.pipeline.spi.Partition;
+import io.debezium.relational.RelationalDatabaseSchema;
+import io.debezium.relational.TableId;
 import io.debezium.snapshot.mode.NoDataSnapshotter;
 import io.debezium.spi.schema.DataCollectionId;
+import java.sql.SQLException;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 
 /**
- * The snapshot mode `no_data`, which also puts Hawser's listeners in front of Debezium's. Debezium has no hook for
+ * A snapshot mode that takes no snapshot, and puts Hawser's listener in front of Debezium's. Debezium has no hook for
  * that, so this joins two: a provider of signal actions is shown the coordinator, and a snapshot mode is asked on the same
  * thread just before the binlog is opened.
  */
 public class BinlogHook extends NoDataSnapshotter implements SignalActionProvider {
-    private static final ThreadLocal<ChangeEventSourceCoordinator<?, ?>> STARTING = new ThreadLocal<>();
+    private record Task(
+            EventDispatcher<?, ?> dispatcher, ChangeEventSourceCoordinator<?, ?> coordinator, BinlogConnectorConfig config) {}
+
+    private static final ThreadLocal<Task> STARTING = new ThreadLocal<>();
 
     @Override
     public String name() {
@@ -30,19 +44,79 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
             EventDispatcher<P, ? extends DataCollectionId> dispatcher,
             ChangeEventSourceCoordinator<P, ?> coordinator,
             CommonConnectorConfig config) {
-        STARTING.set(coordinator);
+        STARTING.set(new Task(dispatcher, coordinator, (BinlogConnectorConfig) config));
         return Map.of();
+    }
+
+    /** The table maps describe every row. */
+    @Override
+    public boolean shouldSnapshotSchema(boolean offsetExists, boolean snapshotInProgress) {
+        return false;
+    }
+
+    /** Where MySQL no longer has the saved position, the capture starts as it does with none, and says so. */
+    @Override
+    public boolean shouldSnapshotOnDataError() {
+        return true;
     }
 
     @Override
     public boolean shouldStream() {
-        if (STARTING.get() != null) {
-            var source = (BinlogStreamingChangeEventSource<?, ?>) STARTING.get().getStreamingSource().orElseThrow();
-            STARTING.remove();
-            BinaryLogClient client = source.getBinaryLogClient();
-            client.registerEventListener(new UnseenWrites(client));
-            client.registerEventListener(new UnreadRows());
-        }
+        Task task = STARTING.get();
+        STARTING.remove();
+        if (task != null) attach(task);
         return true;
+    }
+
+    private void attach(Task task) {
+        var source = (BinlogStreamingChangeEventSource<?, ?>) task.coordinator().getStreamingSource().orElseThrow();
+        BinlogOffsetContext<?> offset = source.getOffsetContext();
+        boolean fresh = offset.getSource().binlogFilename().isEmpty();
+        if (fresh) moveToEnd(offset);
+        // Another server may divide a transaction into other events, so a part of one is never skipped by its count.
+        offset.setInitialSkips(0, 0);
+        Offsets<?, ?> offsets = beanRegistry.lookupByName(StandardBeanNames.OFFSETS, Offsets.class);
+        var records = new OwnRecords(task.dispatcher(), offsets.getTheOnlyPartition(), offset);
+        var schema = beanRegistry.lookupByName(StandardBeanNames.DATABASE_SCHEMA, RelationalDatabaseSchema.class);
+        var tables = new TableMaps(schema, task.config(), records, this::columnNames);
+        BinaryLogClient client = source.getBinaryLogClient();
+        client.setEventDeserializer(new EventReader(task.config()));
+        client.registerEventListener(new UnreadRows());
+        var listener = new BinlogListener(task.config(), tables, records, fresh, task.coordinator().getErrorHandler());
+        client.registerEventListener(listener);
+        client.registerLifecycleListener(listener);
+    }
+
+    /** It opens when it is used. */
+    private BinlogConnectorConnection connection() {
+        return beanRegistry.lookupByName(StandardBeanNames.JDBC_CONNECTION, BinlogConnectorConnection.class);
+    }
+
+    private List<String> columnNames(TableId table) {
+        String sql = "SELECT column_name FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
+        List<String> names = new ArrayList<>();
+        try (var mysql = connection()) {
+            mysql.prepareQuery(sql, query -> {
+                query.setString(1, table.catalog());
+                query.setString(2, table.table());
+            }, rows -> {
+                while (rows.next()) names.add(rows.getString(1));
+            });
+        } catch (SQLException error) {
+            throw new DebeziumException(error);
+        }
+        return names;
+    }
+
+    private void moveToEnd(BinlogOffsetContext<?> offset) {
+        try (var mysql = connection()) {
+            mysql.query(mysql.binaryLogStatusStatement(), status -> {
+                if (!status.next()) throw new DebeziumException("MySQL keeps no binlog");
+                offset.setBinlogStartPoint(status.getString(1), status.getLong(2));
+                offset.setCompletedGtidSet(status.getString(5));
+            });
+        } catch (SQLException error) {
+            throw new DebeziumException(error);
+        }
     }
 }

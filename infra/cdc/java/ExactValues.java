@@ -1,5 +1,6 @@
 package hawser.capture;
 
+import com.github.shyiko.mysql.binlog.event.deserialization.ColumnType;
 import com.github.shyiko.mysql.binlog.event.deserialization.json.JsonBinary;
 import io.debezium.connector.binlog.event.BinlogDateTimeValue;
 import io.debezium.connector.binlog.event.BinlogDateValue;
@@ -17,9 +18,7 @@ import java.time.Year;
 import java.time.ZonedDateTime;
 import java.util.Base64;
 import java.util.BitSet;
-import java.util.Locale;
 import java.util.Properties;
-import java.util.regex.Pattern;
 import org.apache.kafka.connect.data.SchemaBuilder;
 
 /**
@@ -36,26 +35,19 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
     static final String UNREADABLE = "\u0001?";
     static final int MAX_FIELD_BYTES = 8 << 20;
 
-    private static final Pattern WHOLE =
-            Pattern.compile("((TINY|SMALL|MEDIUM|MIDDLE|BIG)?INT|SERIAL|BOOL|BIT|YEAR|ENUM|SET).*");
-    private static final Pattern FLOATING = Pattern.compile("(FLOAT|DOUBLE|REAL).*");
-
     @Override
     public void configure(Properties properties) {}
 
-    // Column defaults also pass through here, as text. Hawser never uses them, so they become null.
+    /** TableMaps gives each column the name of its type in the binlog. */
     @Override
     public void converterFor(RelationalColumn column, ConverterRegistration<SchemaBuilder> registration) {
-        String type = column.typeName().toUpperCase(Locale.ROOT);
-        if (WHOLE.matcher(type).matches()) {
-            registration.register(SchemaBuilder.int64().optional(), ExactValues::whole);
-        } else if (FLOATING.matcher(type).matches()) {
-            registration.register(
-                    SchemaBuilder.float64().optional(), raw -> raw instanceof Number n ? n.doubleValue() : null);
-        } else if (type.equals("JSON")) {
-            registration.register(SchemaBuilder.string().optional(), ExactValues::json);
-        } else {
-            registration.register(SchemaBuilder.string().optional(), ExactValues::text);
+        switch (ColumnType.valueOf(column.typeName())) {
+            case TINY, SHORT, INT24, LONG, LONGLONG, BIT, YEAR, ENUM, SET ->
+                registration.register(SchemaBuilder.int64().optional(), ExactValues::whole);
+            case FLOAT, DOUBLE ->
+                registration.register(SchemaBuilder.float64().optional(), raw -> raw instanceof Number n ? n.doubleValue() : null);
+            case JSON -> registration.register(SchemaBuilder.string().optional(), ExactValues::json);
+            default -> registration.register(SchemaBuilder.string().optional(), ExactValues::text);
         }
     }
 
@@ -81,7 +73,7 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
     }
 
     private static String text(Object raw) {
-        if (raw == null || raw instanceof String) return null;
+        if (raw == null) return null;
         if (raw instanceof byte[] bytes) return bytes(bytes);
         if (raw instanceof BigDecimal number) return number.stripTrailingZeros().toPlainString();
         if (raw instanceof LocalDate d) return date(d.getYear(), d.getMonthValue(), d.getDayOfMonth());
@@ -103,7 +95,7 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
         return UNREADABLE;
     }
 
-    private static String bytes(byte[] bytes) {
+    static String bytes(byte[] bytes) {
         if (bytes.length > MAX_FIELD_BYTES) return OVERSIZE + bytes.length;
         for (byte b : bytes) {
             if (b >= 0 && b < ' ' && b != '\n' && b != '\r' && b != '\t') return base64(bytes);

@@ -5,42 +5,38 @@ import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.connect.data.Field;
 import org.apache.kafka.connect.data.Struct;
-import org.apache.kafka.connect.header.ConnectHeaders;
 import org.apache.kafka.connect.header.Headers;
 import org.apache.kafka.connect.source.SourceRecord;
 import org.apache.kafka.connect.transforms.Transformation;
 
-/** Makes each row change one record that Kafka will take. */
+/**
+ * Makes each record one that Kafka will take. It numbers them, so that a missing one shows, and marks the points from which
+ * the capture can be started again.
+ */
 public class WholeChanges implements Transformation<SourceRecord> {
     /** JSON's escapes can double this, and Kafka takes 64 MiB. */
     private static final long MAX_ROW_BYTES = 28L << 20;
 
     private record Text(Struct row, Field field, int length) {}
 
-    private Struct beforeKeyUpdate;
+    private long number;
+    private String restartPoint = "";
 
     @Override
     public SourceRecord apply(SourceRecord record) {
-        if (!(record.value() instanceof Struct value)) return record;
-        if (value.schema().field("status") != null && "BEGIN".equals(value.get("status"))) return null;
-        if (value.schema().field("op") != null) {
-            // Debezium splits a key update into a delete and a create with one offset. A crash between them would
-            // lose the create, and a delete would cascade on the target.
-            if (record.headers().lastWithName("__debezium.newkey") != null) {
-                beforeKeyUpdate = value.getStruct("before");
-                return null;
-            }
-            if (record.headers().lastWithName("__debezium.oldkey") != null) {
-                value.put("op", "u").put("before", beforeKeyUpdate);
-            }
-            leaveOutLargest(value);
+        if (record.value() instanceof Struct value) {
+            if (value.schema().field("status") != null && "BEGIN".equals(value.get("status"))) return null;
+            if (value.schema().field("op") != null) leaveOutLargest(value);
         }
-        Headers headers = new ConnectHeaders();
-        UnseenWrites.tell(record.sourceOffset(), headers);
-        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, headers);
+        Headers headers = record.headers().duplicate().addString("hawser.number", Long.toString(number++));
+        Map<String, ?> offset = record.sourceOffset();
+        String point = offset.get("file") + "\0" + offset.get("pos") + "\0" + Objects.toString(offset.get("gtids"), "");
+        if (!point.equals(restartPoint)) headers.addString("hawser.restart", restartPoint = point);
+        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), record.value(), null, headers);
     }
 
     /** A record that Kafka refuses would stop the capture for every table. */

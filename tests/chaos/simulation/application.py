@@ -104,7 +104,7 @@ class ApplicationVoyage(Voyage):
             server = self.fleet.servers[site]
             await server.alter("fleet.job", **_MIGRATION)
             ddl = "ALTER TABLE job ADD grade INT DEFAULT 0, RENAME COLUMN due TO due_date"
-            self.fleet.captures[site].log_ddl(time.time(), server.tables["fleet.job"], ddl)
+            self.fleet.captures[site].log_ddl(ddl)
             self._world.note(f"{site} is migrated")
 
     async def _after_storm(self):

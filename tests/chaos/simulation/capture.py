@@ -11,6 +11,13 @@ from hawser.core.errors import HawserError
 from hawser.site.kafka import Queue, QueueGapError
 from tests.chaos.simulation.world import current
 
+_MAPPED = {
+    "int": {"type": "LONG", "size": 0},
+    "bigint": {"type": "LONGLONG", "size": 0},
+    "datetime": {"type": "DATETIME_V2", "size": 0},
+    "varbinary": {"type": "VARCHAR", "size": 2000, "collation": 63},
+}
+
 
 class Record(NamedTuple):
     offset: int
@@ -23,25 +30,34 @@ class Capture:
         self._world, self._binlog, self._read, self._logged = world, [], 0, asyncio.Event()
         self._records, self._first, self._arrived = [], 0, asyncio.Event()
         self._lag_seconds, self._stalled_until = world.random.choice([0.01, 0.1, 0.5]), 0
-        self.business_positions = set()
+        self.business_positions, self._mapped = set(), set()
 
-    def _source(self, at):
-        return {"file": "binlog.1", "pos": len(self._binlog) + 1, "row": 0, "ts_ms": int(at * 1000)}
+    def _place(self):
+        return {"file": "binlog.1", "pos": len(self._binlog) + 1, "row": 0, "index": len(self._binlog)}
 
-    def log_ddl(self, at, table, ddl):
-        rest = dict.fromkeys(("charsetName", "length", "scale", "enumValues"))
-        columns = [{"name": name, "typeName": kind} | rest for name, kind in table.schema.columns.items()]
-        change = {"type": "ALTER", "id": '"{}"."{}"'.format(*table.name.split(".")), "table": {"columns": columns}}
-        event = {"source": self._source(at) | {"snapshot": "false"}, "ddl": ddl, "tableChanges": [change]}
-        self._binlog.append(orjson.dumps(event))
+    def log_ddl(self, ddl):
+        statement = self._place() | {"gtid": None, "db": "fleet", "sql": ddl, "sql_mode": 0}
+        self._binlog.append(orjson.dumps({"statement": statement}))
+        self._mapped.clear()
         self._logged.set()
+
+    def _log_map(self, table):
+        columns = [
+            _MAPPED[kind] | {"nullable": name != "id", "unsigned": False} for name, kind in table.schema.columns.items()
+        ]
+        names = list(table.schema.columns)
+        described = {"db": "fleet", "table": table.name.split(".")[1], "names": names, "key": [names.index("id")]}
+        self._binlog.append(orjson.dumps({"table_map": self._place() | described | {"columns": columns}}))
+        self._mapped.add(table.name)
 
     def log(self, at, operations):
         transaction = str(len(self._binlog))
         for written, _, before, after, _ in (each for each in operations if not each.cascaded):
-            (database, table), source = written.name.split("."), self._source(at)
+            database, table = written.name.split(".")
+            if database == "fleet" and written.name not in self._mapped:
+                self._log_map(written)
             event = {"op": "u", "transaction": {"id": transaction}, "before": before, "after": after}
-            event["source"] = source | {"db": database, "table": table}
+            event["source"] = source = self._place() | {"db": database, "table": table, "ts_ms": int(at * 1000)}
             self._binlog.append(orjson.dumps(event, default=lambda raw: f"\x01b{b64encode(raw).decode()}"))
             if database == "fleet":
                 self.business_positions.add(f"000001:{source['pos']}:0")

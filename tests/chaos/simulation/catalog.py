@@ -48,7 +48,7 @@ class Table:
 
 _FIXED = {
     "DO 1": [],
-    "SELECT @@binlog_expire": [(0, 0)],
+    "SHOW GLOBAL VARIABLES": [("binlog_expire_logs_seconds", 0)],
     "SHOW GLOBAL STATUS": [("Uptime", 10**6)],
     "CALL hawser.list_triggers": [],
     "SELECT engine FROM": [("InnoDB",)],

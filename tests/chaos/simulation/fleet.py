@@ -71,7 +71,7 @@ class Fleet:
         """Leads Hawser's calls to the simulation, and takes chance and memory addresses out of its order of work."""
         random, arrivals = self._world.random, itertools.count(1)
 
-        async def ask_capture(_, method, path):
+        async def ask_capture(_, method, path, body=None):
             return {"database.include.list": "fleet", "connector": {"state": "RUNNING"}, "tasks": []}
 
         def by_arrival(self):
@@ -83,6 +83,8 @@ class Fleet:
             "hawser.site.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
             "hawser.site.connect.Connect._call": ask_capture,
             "hawser.site.shapes.time": SimpleNamespace(monotonic=self._world.now),
+            "hawser.site.scanner.time": SimpleNamespace(monotonic=self._world.now),
+            "hawser.site.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "ship_agent.gauges._free_bytes": lambda folders: 1 << 40,
             "activities.dispatch.SHARDS": 1,
             "secrets.token_bytes": random.randbytes,

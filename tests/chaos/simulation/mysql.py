@@ -74,7 +74,7 @@ class Server:
 
 class Connection(MySQL):
     def __init__(self, server):
-        self.server, self.process, self.max_packet_bytes = server, current.get(), 0
+        self.server, self.process, self.max_packet_bytes, self.folds_names = server, current.get(), 0, False
         self.in_transaction, self._log, self._savepoints, self._locks, self._last_id = False, [], {}, [], 0
         self.ended, self._used, self._checks_parents = asyncio.Event(), [], True
         server.connections[self] = None

@@ -1,0 +1,43 @@
+package hawser.capture;
+
+import io.debezium.connector.binlog.BinlogOffsetContext;
+import io.debezium.pipeline.EventDispatcher;
+import io.debezium.pipeline.spi.Partition;
+import java.util.HashMap;
+import java.util.Map;
+import org.apache.kafka.connect.header.ConnectHeaders;
+import org.apache.kafka.connect.header.Headers;
+import org.apache.kafka.connect.source.SourceRecord;
+
+/**
+ * Puts Hawser's own records among Debezium's. Each has the offset from before its event, so that a restart repeats it.
+ * hawser/site/debezium.py reads them.
+ */
+record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogOffsetContext<?> offset) {
+    String file() {
+        return offset.getSource().binlogFilename();
+    }
+
+    boolean resumesByGtid() {
+        return offset.gtidSet() != null;
+    }
+
+    /** The fields go under the name of their kind, with their place in the binlog. */
+    void send(String kind, long position, Map<String, Object> fields) throws InterruptedException {
+        var placed = new HashMap<>(fields);
+        placed.putAll(Map.of("file", file(), "pos", position, "index", RowSource.firstIndex));
+        placed.put("gtid", offset.getSource().getCurrentGtid());
+        send(Map.of(kind, placed), new ConnectHeaders());
+    }
+
+    /** Tells of a write that the capture cannot follow. */
+    void sendUnseen(long position, String kind, String database, String table, String sql) throws InterruptedException {
+        String text = String.join("\0", file(), Long.toString(position), kind, database, table, sql);
+        send(Map.of(), new ConnectHeaders().addString("hawser.unseen", text));
+    }
+
+    private void send(Map<String, Object> value, Headers headers) throws InterruptedException {
+        dispatcher.enqueueNotification(new SourceRecord(
+                partition.getSourcePartition(), offset.getOffset(), "hawser", 0, null, null, null, value, null, headers));
+    }
+}
