@@ -133,6 +133,8 @@ class _Reader:
             elif self._skip("RENAME") and not (self._skip("INDEX") or self._skip("KEY")):
                 self._at += self._keywords[self._at : self._at + 1] in (["TO"], ["AS"], ["="])
                 ddl.moves.append((table, self._table()))
+            elif self._skip("TRUNCATE", "PARTITION"):
+                ddl.replaced[table] = "had a partition truncated"
             elif self._skip("DROP", "COLUMN") or (self._skip("DROP") and not any(map(self._skip, _NO_COLUMN))):
                 dropped.add(self._name().lower())
             elif self._skip("WITH", "TABLE"):

@@ -5,6 +5,9 @@ import io.debezium.pipeline.EventDispatcher;
 import io.debezium.pipeline.spi.Partition;
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.kafka.connect.data.Schema;
+import org.apache.kafka.connect.data.SchemaBuilder;
+import org.apache.kafka.connect.data.Struct;
 import org.apache.kafka.connect.header.ConnectHeaders;
 import org.apache.kafka.connect.header.Headers;
 import org.apache.kafka.connect.source.SourceRecord;
@@ -14,6 +17,17 @@ import org.apache.kafka.connect.source.SourceRecord;
  * hawser/site/debezium.py reads them.
  */
 record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogOffsetContext<?> offset) {
+    /** Debezium's queue takes only a Struct. WholeChanges puts the fields in its place. */
+    static final class Value extends Struct {
+        private static final Schema EMPTY = SchemaBuilder.struct().build();
+        final Map<String, Object> fields;
+
+        Value(Map<String, Object> fields) {
+            super(EMPTY);
+            this.fields = fields;
+        }
+    }
+
     String file() {
         return offset.getSource().binlogFilename();
     }
@@ -38,6 +52,6 @@ record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogO
 
     private void send(Map<String, Object> value, Headers headers) throws InterruptedException {
         dispatcher.enqueueNotification(new SourceRecord(
-                partition.getSourcePartition(), offset.getOffset(), "hawser", 0, null, null, null, value, null, headers));
+                partition.getSourcePartition(), offset.getOffset(), "hawser", 0, null, null, null, new Value(value), null, headers));
     }
 }

@@ -36,7 +36,8 @@ public class WholeChanges implements Transformation<SourceRecord> {
         Map<String, ?> offset = record.sourceOffset();
         String point = offset.get("file") + "\0" + offset.get("pos") + "\0" + Objects.toString(offset.get("gtids"), "");
         if (!point.equals(restartPoint)) headers.addString("hawser.restart", restartPoint = point);
-        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), record.value(), null, headers);
+        Object value = record.value() instanceof OwnRecords.Value own ? own.fields : record.value();
+        return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, headers);
     }
 
     /** A record that Kafka refuses would stop the capture for every table. */
