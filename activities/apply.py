@@ -16,7 +16,7 @@ from hawser.core.crowd import Crowd
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.letters import Answer
 from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.streams import HELD_PREFIX, Load, Outcome, Stream
+from hawser.core.streams import HELD_PREFIX, Load, Outcome, Stream, without_key
 from hawser.core.values import Row
 from hawser.examining import shore_renames
 from hawser.logs import describe
@@ -133,7 +133,9 @@ class Applying:
             await inbox.note_failure(session, stream, full_stop(reason), delay)
         if worth_logging(failures):
             place = {"node": stream.origin, "stream": stream.name}
-            log.warning("applying waits (%d in a row): %s", failures, reason, exc_info=unexpected, extra=place)
+            log.warning(
+                "applying waits (%d in a row): %s", failures, without_key(reason), exc_info=unexpected, extra=place
+            )
 
 
 def _batches(load: Load) -> list[Traced]:

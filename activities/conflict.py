@@ -1,6 +1,7 @@
 """The activity of the Conflict workflow. Each transition commits alone, so a retry goes on where the last try ended."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from temporalio import activity
@@ -12,7 +13,7 @@ from hawser.core.changes import BEFORE_PARENT, Change, Fate
 from hawser.core.conflicts import State, is_open
 from hawser.core.errors import HawserError, NotFoundError, full_stop
 from hawser.core.plan import Plan
-from hawser.core.streams import VERDICT_PREFIX, Load, Stream
+from hawser.core.streams import VERDICT_PREFIX, Load, Stream, without_key
 from hawser.examining import Examiner, shore_renames
 from hawser.logs import describe
 from hawser.site.applier import Applier
@@ -20,7 +21,7 @@ from hawser.site.ledger import forget_ledger, has_ledger
 from hawser.site.mysql import MySQLPool
 from hawser.store import ancestors, conflicts, snapshots
 from hawser.store.assignments import Plans
-from hawser.store.database import Database
+from hawser.store.database import Database, StoreUnavailableError
 from workflows.signatures import ADVANCE_CONFLICT, Standing
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Arbitrating:
         except Exception as error:
             # An exception's own text can quote a row, and would go into the history.
             raise HawserError(describe(error)) from None
-        trouble, moved = "", True
+        failure, moved = None, True
         try:
             while moved:
                 await self._act(case)
@@ -54,11 +55,16 @@ class Arbitrating:
                 async with self._pool.connection() as mysql:
                     await forget_ledger(mysql, _stream(case, case.verdict))
         except Exception as error:
-            trouble = f" {full_stop(describe(error))} It is tried again."
-            if not isinstance(error, HawserError):
-                log.exception("conflict %d failed unexpectedly", case.id)
-        look_in = None
-        if trouble:
+            failure = full_stop(describe(error)[:1000])
+            if failure != case.failure:
+                unexpected = not isinstance(error, HawserError)
+                log.warning("conflict %d waits: %s", case.id, without_key(failure), exc_info=unexpected)
+        if failure != case.failure:
+            with suppress(StoreUnavailableError):
+                async with self._database.session() as session:
+                    await session.run("set_conflict_failure", case.id, failure)
+        look_in, trouble = None, f" {full_stop(without_key(failure))} It is tried again." if failure else ""
+        if failure:
             look_in = self._retry_seconds
         elif is_open(case.state):
             due_in = _LOOK_ANYWAY_SECONDS if case.overdue else case.overdue_in_seconds(datetime.now(UTC))

@@ -12,6 +12,7 @@ from temporalio import activity
 
 from activities.intake import Intake
 from activities.routes import stage
+from hawser import recovering
 from hawser.cancellation import stray_cancellation_as_error
 from hawser.core import chunks
 from hawser.core.errors import HawserError, full_stop
@@ -25,7 +26,7 @@ from hawser.settings import ShoreSettings
 from hawser.site import kafka
 from hawser.site.connect import Connect
 from hawser.site.continuity import CaptureGapError
-from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, pulse
+from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, pulse, retention_seconds
 from hawser.site.mysql import MySQLPool
 from hawser.site.rewinding import REWIND_ERRORS, rewind
 from hawser.site.watermarks import Watermarks
@@ -86,7 +87,7 @@ class Emitting:
             except Exception as error:
                 failures = self._troubles.get(name, ("", "", 0))[2] + 1
                 reason = full_stop(describe(error))
-                if isinstance(error, CaptureGapError | kafka.QueueGapError):
+                if isinstance(error, kafka.QueueGapError):
                     self._troubles[name] = "blocked", f"{reason} To go on: hawser shore recover", failures
                 else:
                     self._troubles[name] = "failed", reason[:1000], failures
@@ -101,10 +102,17 @@ class Emitting:
         async with open_queue() as queue:
             while True:
                 try:
-                    await self._take_records(intake, queue)
-                except REWIND_ERRORS as why:
-                    await self._rewind(queue, why)
+                    await self._take_or_rewind(intake, queue)
+                except CaptureGapError as why:
+                    async with self._connect.moving:
+                        await intake.go_past_gap(self._connect, queue, why)
                 self._troubles.pop("intake", None)
+
+    async def _take_or_rewind(self, intake: Intake, queue: kafka.Queue) -> None:
+        try:
+            await self._take_records(intake, queue)
+        except REWIND_ERRORS as why:
+            await self._rewind(queue, why)
 
     async def _take_records(self, intake: Intake, queue: kafka.Queue) -> None:
         async with self._database.session() as session:
@@ -119,16 +127,15 @@ class Emitting:
                 self._rules_due.set()
 
     async def _rewind(self, queue: kafka.Queue, why: HawserError) -> None:
-        """The lock keeps `shore recover` from moving the capture at the same time."""
+        """If another has moved the cursor meanwhile, the capture only repeats itself."""
         async with self._connect.moving:
-            async with self._database.transaction() as session:
-                await session.all("shore_for_update")
+            async with self._database.session() as session:
                 cursor, moves = await emission.read_cursor(session)
-                if cursor.offset is None:
-                    return
+            if cursor.offset is not None:
                 await rewind(self._connect, queue, cursor, why)
-                await session.value("move_cursor", moves, cursor.model_dump(mode="json"))
-            await self._connect.resume()
+                async with self._database.session() as session:
+                    await session.value("move_cursor", moves, cursor.model_dump(mode="json"))
+                await self._connect.resume()
 
     async def _read(self) -> None:
         self._asks_due.clear()
@@ -142,8 +149,10 @@ class Emitting:
                 await asyncio.wait_for(self._asks_due.wait(), 30)
 
     async def _mark(self) -> None:
-        async with self._pool.connection() as mysql:
-            self._retention_seconds = await pulse(mysql)
+        async with self._pool.connection() as mysql, self._database.session() as session:
+            await pulse(mysql, (await emission.read_cursor(session))[0].pulse)
+            await recovering.tick(session, mysql)
+            self._retention_seconds = await retention_seconds(mysql)
         await asyncio.sleep(PULSE_SECONDS)
 
     def _silent_seconds(self) -> float:
@@ -175,14 +184,15 @@ class Emitting:
     async def _save_health(self) -> None:
         async with self._database.transaction() as session:
             (stored,) = await session.all("shore")
-            state, reason = self._health() or (stored["state"], stored["reason"])
+            cursor, _ = await emission.read_cursor(session)
+            status = cursor.status(*(self._health() or (stored["state"], stored["reason"])))
+            state, reason = status.state, status.reason
             if (stored["state"], stored["reason"]) != (state, reason):
                 await session.run("set_shore_state", state, reason)
                 await journal.set_alert(session, "shore_capture", None, None, reason)
             # While intake works through Kafka, its cursor says nothing of the capture.
             known = self._read_all or self._silent_seconds() > 2 * PULSE_SECONDS
-            pulse_ms = (await emission.read_cursor(session))[0].pulse_ms
-            behind = time.time() - pulse_ms / 1000 if pulse_ms and known and state != "blocked" else 0
+            behind = time.time() - cursor.pulse_ms / 1000 if cursor.pulse_ms and known and state != "blocked" else 0
             alarm = next(binlog_alarms(self._retention_seconds, behind), None)
             await journal.set_alert(session, "binlog_expiring", None, None, alarm.message if alarm else None)
         await asyncio.sleep(2)

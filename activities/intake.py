@@ -8,27 +8,31 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 
-from activities.routes import BlockedRoute, Route, Routes, load_routes, turn
+from activities.routes import BlockedRoute, Route, Routes, load_routes, note_target_edits, turn
+from hawser import recovering
 from hawser.core import cascades, letters
 from hawser.core.allowance import DISPUTED
 from hawser.core.audience import Audience, Member
 from hawser.core.changes import OUTSIDE, SHORE, SHORE_EPOCH, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
 from hawser.core.emission import Command, Copies, Emission, ReplacedRow, fan_out, row_bytes, size_bytes
+from hawser.core.errors import HawserError
 from hawser.core.mapping import Draft, operation_of
 from hawser.core.plan import Plan
 from hawser.core.values import Row
+from hawser.site.connect import Connect
 from hawser.site.debezium import RowEvent
-from hawser.site.kafka import Record
+from hawser.site.gaps import Gap, pass_gap
+from hawser.site.kafka import Queue, Record
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import Mark, Posted, Step, Watermark, Written
 from hawser.site.scanner import OpenQueue, Scanner
 from hawser.site.text import identify
 from hawser.site.translator import Reading
 from hawser.site.watermarks import Reply, Watermarks
-from hawser.store import asks, blocking, emission
+from hawser.store import asks, blocking, emission, healing, unread_letters
 from hawser.store.assignments import Plans
-from hawser.store.database import Database, Session
+from hawser.store.database import Channel, Database, Session
 from hawser.tracing import Traced, is_tracing, trace_intake
 
 _UNREADABLE = "a column that the filter tests could not be captured, so it is not known whose row this is"
@@ -121,7 +125,7 @@ class _Emitter:
                     self.emission.replaced += drafters[route].replaced_rows(command)
             else:
                 self.emission.rejections.append((route.plan, change))
-        for route in (each for each in routes.by_table[event.table] if isinstance(each, Route)):
+        for route in (each for each in routes.by_table[event.table] if isinstance(each, Route) and not event.partial):
             if disputes := list(drafters[route].disputed_by(origin)):
                 told = {it.node for own, audience, _ in drafts if own is route and audience for it in audience.members}
                 self._written_in_dispute.update((identity, member.node) for identity, member in disputes)
@@ -170,34 +174,60 @@ class Intake:
     async def take(self, before: Cursor, moves: int, records: Sequence[Record]) -> Cursor:
         """Gives the cursor that it leaves. It stops early if another worker has moved that."""
         while records:
-            if self._routes[0] != before.rules_generation:
-                async with self._database.session() as session:
-                    self._routes = before.rules_generation, await load_routes(session, self._plans)
-            cursor, routes = before.model_copy(deep=True), self._routes[1]
+            cursor, routes = before.model_copy(deep=True), await self._current_routes(before)
             step = await self._scanner.step(cursor, records, routes.tables)
             replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
-            made = await self._emit(cursor, step, routes, replies or ())
-            point = None if isinstance(step.turning_point, Watermark) else step.turning_point
-            cursor.rules_generation += bool(point) or any(
-                reply.resumes and routes.is_blocked(reply.plan) for reply in replies or ()
-            )
-            async with self._database.transaction() as session:
-                if not await session.value("move_cursor", moves, cursor.model_dump(mode="json")):
-                    break
-                if point:
-                    await session.run("lock_nodes", None)
-                await _open_catch_ups(session, step, routes)
-                await _note_replies(session, made, replies or (), routes)
-                await _void_overtaken_verdicts(session, made.commands)
-                stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
-                if point:
-                    await turn(session, self._plans, point)
-            for part in stored if is_tracing() else ():
-                trace_intake(Traced(SHORE, SHORE_EPOCH, part[0].change.seq, len(part)), part[0].change.committed_ms)
+            if not await self._store(before, moves, cursor, step, replies or ()):
+                break
             if replies is not None:
                 self._watermarks.close()
             before, moves, records = cursor, moves + 1, records[step.records :]
         return before
+
+    async def go_past_gap(self, connect: Connect, queue: Queue, why: HawserError) -> None:
+        """Goes on at the binlog's end, and starts to heal every rule."""
+        async with self._database.session() as session, self._pool.connection() as mysql:
+            before, moves = await emission.read_cursor(session)
+            await recovering.check_ledger(session, mysql)
+        cursor, routes = before.model_copy(deep=True), await self._current_routes(before)
+        gap = await pass_gap(connect, queue, self._pool, cursor, routes.tables, why)
+        async with self._database.session() as session, self._pool.connection() as mysql:
+            await recovering.advance_ledgers(session, mysql)
+            lost = await unread_letters.committed(session, gap.turns)
+        step = gap.step([Posted(letter, stream.origin, stream.epoch) for letter, stream in lost], cursor)
+        await self._store(before, moves, cursor, step, (), gap)
+
+    async def _current_routes(self, cursor: Cursor) -> Routes:
+        if self._routes[0] != cursor.rules_generation:
+            async with self._database.session() as session:
+                self._routes = cursor.rules_generation, await load_routes(session, self._plans)
+        return self._routes[1]
+
+    async def _store(
+        self, before: Cursor, moves: int, cursor: Cursor, step: Step, replies: Sequence[Reply], gap: Gap | None = None
+    ) -> bool:
+        """Commits a step with its cursor, unless another worker has moved that."""
+        routes, point = self._routes[1], None if isinstance(step.turning_point, Watermark) else step.turning_point
+        made = await self._emit(cursor, step, routes, replies)
+        cursor.rules_generation += bool(point) or any(it.resumes and routes.is_blocked(it.plan) for it in replies)
+        async with self._database.transaction() as session:
+            if not await session.value("move_cursor", moves, cursor.model_dump(mode="json")):
+                return False
+            if point or made.kept:
+                await session.run("lock_nodes", None)
+            await _open_catch_ups(session, step, routes)
+            await _note_replies(session, made, replies, routes)
+            await _void_overtaken_verdicts(session, made.commands)
+            stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
+            await unread_letters.forget(session, ((it.peer, it.letter) for it in step.items if isinstance(it, Posted)))
+            await note_target_edits(session, self._plans, step.other_writes)
+            if point:
+                await turn(session, self._plans, point)
+            if gap:
+                await _heal(session, cursor, gap)
+        for part in stored if is_tracing() else ():
+            trace_intake(Traced(SHORE, SHORE_EPOCH, part[0].change.seq, len(part)), part[0].change.committed_ms)
+        return True
 
     async def _emit(self, cursor: Cursor, step: Step, routes: Routes, replies: Sequence[Reply]) -> Emission:
         events: defaultdict[Route, list[RowEvent]] = defaultdict(list)
@@ -252,6 +282,14 @@ class Intake:
             }
 
 
+async def _heal(session: Session, cursor: Cursor, gap: Gap) -> None:
+    # The gap may have swallowed the marker at which rules were to switch.
+    await session.run("stage", None)
+    await session.notify(Channel.RULES, "")
+    await session.run("restore_seen", cursor.seq)
+    await healing.after_shore_gap(session, gap.reason, gap.restored)
+
+
 def _is_verdict_for_no_row(letter: Change) -> bool:
     """MySQL cannot lock a missing row, so an insert of its key can commit just before such a verdict does.
 
@@ -273,8 +311,6 @@ async def _void_overtaken_verdicts(session: Session, commands: list[Command]) ->
 async def _open_catch_ups(session: Session, step: Step, routes: Routes) -> None:
     """Of a row that was logged in part only the key is kept, as if its rule had been blocked for that moment."""
     tables = {item.event.table for item in step.items if isinstance(item, Written) and item.event.partial}
-    if tables:
-        await session.run("lock_nodes", None)
     for route in (each for table in tables for each in routes.by_table[table] if isinstance(each, Route)):
         for member in route.members:
             await blocking.catch_up_anew(session, member.node, route.plan.rule.name, "shore", member.assignment)

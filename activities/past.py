@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from hawser.core.changes import Change
 from hawser.core.errors import HawserError
 from hawser.core.plan import Plan
 from hawser.core.protocol import Loading
 from hawser.core.schema import TableName
+from hawser.core.streams import VERDICT_PREFIX, Load
+from hawser.core.values import Row
 from hawser.examining import catch_up_shore, kept_by_ship
 from hawser.site.mysql import MySQLPool
 from hawser.site.references import Relative
-from hawser.store import snapshots
+from hawser.store import asks, snapshots, unread_letters
 from hawser.store.assignments import Plans
 from hawser.store.database import Database
 
@@ -75,6 +78,20 @@ class ShorePast:
     async def relays(self, table: TableName) -> bool:
         async with self._database.session() as session:
             return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.catch_up()
+        async with self._database.session() as session:
+            asked = list(keys)
+            return [
+                asked[number - 1] for (number,) in await session.all("target_edits", plan.rule.name, asks.packed(asked))
+            ]
+
+    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+        """A copy that a failed try has left does no harm, unless it is of a verdict."""
+        if (post := unread_letters.worth_keeping(post)) or load.stream.name.startswith(VERDICT_PREFIX):
+            async with self._database.session() as session:
+                await unread_letters.keep(session, load, turn, post)
 
     def admit(self, plan: Plan) -> None:
         """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""

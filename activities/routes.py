@@ -1,5 +1,7 @@
 """Which rule versions the shore makes commands under, and how it switches between them at a marker."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -9,16 +11,18 @@ from asyncpg import Record
 
 from hawser.core.audience import Member, Parties
 from hawser.core.errors import HawserError
+from hawser.core.healing import MAX_TARGET_EDITS
 from hawser.core.mapping import shore_mapper
 from hawser.core.plan import Plan
 from hawser.core.schema import Table, TableName
 from hawser.site.catalog import hold_shapes
+from hawser.site.debezium import RowEvent
 from hawser.site.markers import Marker, last_note, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import Activation
 from hawser.site.table_changes import TableChange, notice_of, unknown_shape
-from hawser.site.translator import Keeper, Translator
-from hawser.store import blocking, emission, snapshots
+from hawser.site.translator import Keeper, Translator, edited_keys
+from hawser.store import asks, blocking, emission, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Channel, Database, Session
 from hawser.store.emission import Staged
@@ -131,6 +135,18 @@ async def turn(session: Session, plans: Plans, point: TableChange | Activation) 
         for row in rows:
             if notice := notice_of(change, plan, "shore", tables, bool(row["blocked"]), reason):
                 await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
+
+
+async def note_target_edits(session: Session, plans: Plans, writes: Sequence[RowEvent]) -> None:
+    """Remembers the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
+    by_table = defaultdict(list)
+    for event in writes:
+        by_table[str(event.table).lower()].append(event)
+    rows = await session.all("shore_targets", list(by_table)) if by_table else []
+    for plan in (await plans.get(session, [row["id"] for row in rows])).values():
+        events = by_table[plan.rule.table.shore.lower()]
+        if keys := edited_keys(plan, plan.assignment.target, "shore", events):
+            await session.run("add_target_edits", plan.rule.name, asks.packed(keys), MAX_TARGET_EDITS)
 
 
 def _unfit(plan: Plan, table: Table) -> str | None:

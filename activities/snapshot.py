@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
 
@@ -11,18 +11,21 @@ from hawser.core.allowance import added_positions
 from hawser.core.chunks import Ask, Mode, Span
 from hawser.core.dataset import slide_seconds
 from hawser.core.errors import HawserError, NotFoundError
+from hawser.core.healing import Healing
 from hawser.core.plan import Plan
-from hawser.core.precedence import awaited_by, released_by
+from hawser.core.precedence import awaited_by, healing_child, released_by
 from hawser.core.snapshot import Job, Phase, Purpose, Status
 from hawser.core.units import counted, parse_seconds
+from hawser.core.versions import Needs
 from hawser.logs import describe
-from hawser.store import asks, mending, snapshots
+from hawser.store import asks, halts, mending, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Database, Session
 from workflows.signatures import ADVANCE_SNAPSHOT, Standing
 
 _LOOK_ANYWAY_SECONDS = 3600.0
 _SHOW_PROGRESS_SECONDS = 60.0
+_BETWEEN_PASSES = timedelta(seconds=2)
 _SEEDS_AT_ONCE = 10 * descent.KEYS_AN_ASK
 
 
@@ -70,6 +73,8 @@ class _Turn:
             while job.in_line and job.state != Status.PAUSED and await self._move(plan):
                 pass
         await (snapshots.end if job.finished_at else snapshots.save)(session, job)
+        if plan and job.healing and job.is_probe and job.state == Status.DONE:
+            await halts.conclude(session, job, job.healing, plan)
         if not job.finished_at and not (job.fills and job.in_line):
             await snapshots.release_waiting(session, job)
 
@@ -103,7 +108,9 @@ class _Turn:
             if other := awaited_by(job, jobs):
                 job.wait(f'Waiting for {other.purpose.replace("_", "-")} {other.id}, of rule "{other.rule}".', other.id)
                 return False
-            job.locks = any(other.halt and (other.rule, other.source) == (job.rule, job.source) for other in jobs)
+            job.locks = any(
+                other.follows_halt and (other.rule, other.source) == (job.rule, job.source) for other in jobs
+            )
         elif await asks.issue(session, job):
             return False
         match job.phase:
@@ -117,6 +124,9 @@ class _Turn:
                 await self._compare(plan)
             case Phase.COMPARING | Phase.MENDING:
                 await self._mend(plan)
+            case Phase.FILLED if job.healing:
+                job.healing.deletes_due = True
+                await self._start_round(plan, first=False)
             case Phase.FILLED:
                 await self._enter(Phase.LINKING, Ask(Mode.LINKS))
                 if job.two_way and job.added and job.source == "ship":
@@ -167,6 +177,7 @@ class _Turn:
             job.since_seconds = int(last.timestamp() + parse_seconds(window.future_skew) - slide_seconds(window))
         if not job.two_way and job.purpose != Purpose.CATCH_UP:
             job.lost = [name for (name,) in await session.all("lost_columns", job.node, job.rule)]
+        job.compared_at = self._now
         await self._enter(Phase.COMPARING)
         last = b""
         seeking = job.rule, job.source, job.purpose
@@ -201,15 +212,45 @@ class _Turn:
         if first:
             job.missing, job.extra, job.different, job.rows_total = *counts[:3], job.rows_done
             await mending.describe(session, job)
+        if first and job.healing and job.purpose == Purpose.CATCH_UP:
+            if await self._loads_empty_source(plan, job.healing):
+                return
+            job.healing.deletes_due = not (
+                job.extra and healing_child(job, await snapshots.unfinished(session, job.node))
+            )
         if job.purpose != Purpose.VERIFY and job.unmended and (first or job.unmended < job.unmended_before):
-            await mending.start_round(session, job, first)
-            job.unmended_before = job.unmended
-            await self._enter(Phase.MENDING)
-        elif job.purpose == Purpose.LOAD and (job.new_rows or job.two_way):
+            await self._start_round(plan, first)
+        elif (job.purpose == Purpose.LOAD and (job.new_rows or job.two_way)) or job.has_postponed_deletes:
             job.phase = Phase.FILLED
         else:
             await self._finish()
 
+    async def _start_round(self, plan: Plan, first: bool) -> None:
+        await mending.start_round(self._session, self._job, plan, first)
+        self._job.unmended_before = self._job.unmended
+        await self._enter(Phase.MENDING)
+
+    async def _loads_empty_source(self, plan: Plan, healing: Healing) -> bool:
+        """A ship that begins again with an empty table gets the shore's rows, as a new ship would."""
+        session, job = self._session, self._job
+        if not (
+            healing.restored
+            and job.two_way
+            and job.extra
+            and not job.rows_done
+            and plan.rule.initial_load == job.target
+        ):
+            return False
+        if assignment := await session.one("running_assignments", job.node, job.rule):
+            await snapshots.add(session, snapshots.loads_for(assignment, Needs(job.target, True, [])))
+        job.finish(Status.CANCELLED, self._now, f"The {job.source} has no rows, so it is loaded")
+        return True
+
     async def _finish(self) -> None:
-        self._job.unmended = (await self._session.all("count_differences", self._job.id))[0]["unmended"]
-        self._job.finish(Status.DONE, self._now)
+        session, job = self._session, self._job
+        if job.has_new_keys:
+            await snapshots.start_over(session, job)
+            job.retry_at, job.reason = self._now + _BETWEEN_PASSES, "Waiting to send the rows that have changed since."
+        else:
+            job.unmended = (await session.all("count_differences", job.id))[0]["unmended"]
+            job.finish(Status.DONE, self._now)

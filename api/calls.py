@@ -22,6 +22,8 @@ FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failure}, 503: {"m
 async def _transaction(request: Request) -> AsyncIterator[Session]:
     async with request.app.state.database.transaction() as session:
         yield session
+    if request.method != "GET":
+        request.app.state.written.set()
 
 
 # It commits before the answer is sent.

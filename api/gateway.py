@@ -132,7 +132,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
         now = asyncio.get_running_loop().time
         asked_at, deadline = now(), now() + (LONG_POLL_SECONDS if known.wait else 0)
         async with database.session() as session:
-            await recovery.admit(session, ship, known.reports)
+            await recovery.admit(session, ship, known)
             await contact.acknowledge(session, ship, known)
         with listeners.listening(ship.node) as wake:
             while True:

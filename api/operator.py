@@ -1,6 +1,7 @@
 """The api role: all that people can call, and the console. Sync goes on without it."""
 
 import asyncio
+from contextlib import suppress
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
@@ -11,6 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api import conflicts, link, loads, nodes, people, recovery, rules, watching
 from api.serving import serve
 from api.web import new_app
+from hawser import recovering
+from hawser.core.errors import HawserError
 from hawser.core.sensitive import Policy
 from hawser.settings import ShoreSettings
 from hawser.site.connect import Connect
@@ -20,6 +23,7 @@ from hawser.store.database import Database
 
 _MAX_REQUEST_BYTES = 8 << 20
 _CALLS_PER_SECOND = 200
+_TICK_PAUSE_SECONDS = 0.5
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -48,7 +52,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     )
     app.add_middleware(_BrowserRules)
     app.state.database, app.state.plans, app.state.settings = database, Plans(), settings
-    app.state.shapes = {}
+    app.state.shapes, app.state.written = {}, asyncio.Event()
     app.state.policy = Policy(settings.sensitive_patterns, settings.sensitive_columns)
     app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
     for module in (watching, nodes, rules, conflicts, loads, link, people, recovery):
@@ -65,4 +69,17 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
 
 
 async def run_api(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
-    await serve(operator_app(database, settings), database, settings, "api", stopping)
+    app = operator_app(database, settings)
+    ticking = asyncio.create_task(_tick_after_writes(database, app.state.mysql, app.state.written))
+    await serve(app, database, settings, "api", stopping)
+    ticking.cancel()
+
+
+async def _tick_after_writes(database: Database, pool: MySQLPool, written: asyncio.Event) -> None:
+    """A restore that loses what a person has just done is then noticed, also if no worker runs."""
+    while await written.wait():
+        written.clear()
+        with suppress(HawserError):
+            async with pool.connection() as mysql, database.session() as session:
+                await recovering.tick(session, mysql)
+        await asyncio.sleep(_TICK_PAUSE_SECONDS)

@@ -16,7 +16,7 @@ def _seed_replica(stage: Stage) -> None:
     """With the ship client stopped, nothing writes on the ship."""
     layout = stage.layout
     stage.dump(SHIP, ["fleet"], _REPLICA, "fleet")
-    file, position, *_ = stage.sql(SHIP, "SHOW MASTER STATUS")[0]
+    file, position, *_ = stage.sql(SHIP, "SHOW BINARY LOGS")[-1]
     stage.sql(
         _REPLICA,
         f"SET GLOBAL server_id = 2; CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root',"

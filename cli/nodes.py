@@ -216,7 +216,7 @@ def revoke(node: str, as_json: bool) -> None:
 @timeout_option
 @json_option
 def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
-    """Start a ship afresh after a gap in its capture, a restore or the loss of its state."""
+    """Start a ship afresh when its state is lost, corrupt or a copy."""
     api, path = Api(), f"/nodes/{quote(node, safe='')}"
     recovery = api.call("POST", f"{path}/recover", Recovery)
     on_board = f"stop its client, and before {recovery.expires_at:%Y-%m-%d} run there:"
@@ -224,7 +224,7 @@ def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
         on_board = f"{node} starts afresh by itself at its next contact.\nIf its state is lost or corrupt, {on_board}"
     else:
         on_board = f"{node} is locked out. On the ship that is to have this name, {on_board}"
-    after = f"Where the alert `drift` follows, run: hawser verify RULE --node {node} --repair"
+    after = f"Its rules then heal by themselves. To follow that: hawser loads list --node {node}"
     print_json(recovery) if as_json else say(f"{on_board}\n\n  hawser-ship recover {recovery.code}\n\n{after}")
     for last in polls(timeout) if wait else ():
         found = api.call("GET", path, Node)

@@ -34,15 +34,12 @@ def init(new_token: bool, no_token: bool, config: Path | None, as_json: bool) ->
 @reason_option
 @json_option
 def recover(reason: str, as_json: bool) -> None:
-    """Go on after a gap in the shore's capture, or after a restore of its MySQL or its PostgreSQL."""
+    """Go on after a restore of the shore's PostgreSQL."""
     from cli.client import Api
     from hawser.core.operating import Justification
 
     done = Api().call("POST", "/shore/recover", Justification, Justification.model_construct(reason=reason))
-    said = (
-        "The shore goes on from here, and verifies each rule as its ships call.\n"
-        "Where that raises the alert `drift`, run: hawser verify RULE --repair"
-    )
+    said = "The shore goes on from here, and each rule heals as its ships call. To follow that: hawser loads list"
     print_json(done) if as_json else click.echo(said)
 
 

@@ -45,7 +45,7 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
 
 
 async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative]) -> list[Relative]:
-    """Gives the rows to whose keys the ship has made a change that waits for a catch-up."""
+    """Gives the rows to whose keys the ship has made a change that waits for a catch-up, or may have in a gap."""
     rules, keys = [each.plan.rule.name for each in rows], asks.packed(each.key for each in rows)
     return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys)]
 

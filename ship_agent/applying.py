@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import msgpack
+
+from hawser.core.changes import Change
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.plan import Plan
 from hawser.core.protocol import Loading
 from hawser.core.schema import TableName
-from hawser.core.streams import HELD_PREFIX, MAIN
+from hawser.core.streams import HELD_PREFIX, MAIN, Load
+from hawser.core.values import Row
 from hawser.site.applier import Applier
 from hawser.site.markers import catch_up
 from hawser.site.mysql import MySQLPool
 from hawser.site.references import Relative
-from ship_agent import mailbox, plans, set_aside
+from ship_agent import mailbox, outbox, plans, set_aside, unread_letters
 from ship_agent.clock import Clock
 from ship_agent.facts import ActiveRules, Mailbox, Offer, Snapshots
 from ship_agent.news import refuse_if_overtaken
@@ -62,10 +66,20 @@ class _ShipPast:
         await catch_up(self._pool, passed)
 
     async def loading(self) -> Sequence[Loading]:
-        return self._state.get(Snapshots).loading
+        """Until the shore has heard of a gap, only the ship knows that it has writes which `seen` does not show."""
+        unheard = (rule for rule in outbox.unheard_gaps(self._state) if plans.current(self._state)[rule].rule.two_way)
+        behind = (Loading(rule=rule, since=0, source="ship", table="", behind=True) for rule in unheard)
+        return [*self._state.get(Snapshots).loading, *behind]
 
     async def relays(self, table: TableName) -> bool:
         return False
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.catch_up()
+        return [key for key in keys if self._state.run("is_target_edit", plan.rule.name, msgpack.packb(key)).fetchone()]
+
+    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+        unread_letters.keep(self._state, load, turn, post)
 
     def admit(self, plan: Plan) -> None:
         identifier, active = plan.assignment.id, self._state.get(ActiveRules)

@@ -20,7 +20,7 @@ from hawser.settings import ShipSettings
 from hawser.site import kafka
 from hawser.site.connect import CaptureFailedError, Connect
 from hawser.site.continuity import CaptureGapError
-from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, write_marker
+from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, retention_seconds, write_marker
 from hawser.site.mysql import MySQLPool
 from hawser.site.rewinding import REWIND_ERRORS, rewind
 from hawser.site.watermarks import Watermarks
@@ -156,10 +156,26 @@ class ShipClient:
             first = await queue.start(recovered=self._state.get(Credentials).epoch > 1)
             while True:
                 try:
-                    await self._take_records(intake, queue, first)
-                except REWIND_ERRORS as why:
-                    await self._rewind(queue, why)
+                    await self._take_or_rewind(intake, queue, first)
+                except CaptureGapError as why:
+                    await self._go_past_gap(intake, queue, why)
                 self._worked("intake")
+
+    async def _take_or_rewind(self, intake: Intake, queue: kafka.Queue, first_offset: int) -> None:
+        try:
+            await self._take_records(intake, queue, first_offset)
+        except REWIND_ERRORS as why:
+            await self._rewind(queue, why)
+
+    async def _go_past_gap(self, intake: Intake, queue: kafka.Queue, why: CaptureGapError) -> None:
+        before = self._state.get(Cursor)
+        if before.restart is None:
+            # Release 0.1.0 kept no copy of the answers that the gap has swallowed.
+            raise why
+        async with self._connect.moving:
+            await intake.go_past_gap(self._connect, queue, why)
+        self._marker_due.set()
+        self._on_intake(before, self._state.get(Cursor))
 
     async def _take_records(self, intake: Intake, queue: kafka.Queue, first_offset: int) -> None:
         before = self._state.get(Cursor)
@@ -213,7 +229,8 @@ class ShipClient:
         while True:
             barrier = self._state.get(Offer).barrier
             async with self._pool.connection() as mysql:
-                self._health.retention_seconds = await pulse(mysql)
+                await pulse(mysql, self._state.get(Cursor).pulse)
+                self._health.retention_seconds = await retention_seconds(mysql)
                 if barrier != self._state.get(Cursor).barrier:
                     await write_marker(mysql, Marker.BARRIER, str(barrier))
             self._worked("markers")
@@ -268,7 +285,7 @@ class ShipClient:
             status.state, status.reason = "blocked", f"{errors[0]} To go on: hawser nodes recover {node}"
         elif errors:
             status.state, status.reason = "failed", str(errors[0])[:1000]
-        elif self._silent_seconds() > STALLED_SECONDS:
+        elif self._silent_seconds() > STALLED_SECONDS and status.state != "failed":
             status.state, status.reason = "stalled", f"Nothing captured for {format_duration(self._silent_seconds())}."
         return status
 

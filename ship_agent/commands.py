@@ -145,7 +145,7 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 
     async def start_epoch(state: State) -> Identity:
         async with aclosing(Link(settings, state)) as link:
-            return await recovery.start_epoch(state, link, code)
+            return await recovery.start_epoch(settings, state, link, code)
 
     with _alone(settings):
         try:
@@ -219,6 +219,8 @@ def doctor(config: Path | None, as_json: bool) -> None:
     from hawser.site.preflight import attempt, check_intake, check_site
     from ship_agent.facts import Credentials, Health
     from ship_agent.link import Link, LinkError, RefusedError
+    from ship_agent.outbox import unheard_gaps
+    from ship_agent.status import AFTER_GAP
 
     settings = _settings(config)
 
@@ -235,7 +237,9 @@ def doctor(config: Path | None, as_json: bool) -> None:
         return [Finding("link", "ok", f"The shore knows this ship as {state.get(Credentials).node}.")]
 
     async def check_state() -> list[Finding]:
-        return check_intake(_enrolled(settings).get(Health).capture)
+        state = _enrolled(settings)
+        gaps = [Finding("gap", "warning", AFTER_GAP, "Nothing.")] if unheard_gaps(state) else []
+        return check_intake(state.get(Health).capture) + gaps
 
     async def check() -> list[Finding]:
         return [

@@ -6,26 +6,34 @@ of the disk: a step that fails leaves no trace, and its records are read again.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import msgpack
 
 from hawser.core import cascades, letters
 from hawser.core.baseline import OUT_OF_SCOPE
-from hawser.core.changes import OUTSIDE, Change, Operation
+from hawser.core.changes import OUTSIDE, SHORE, Change, Operation
 from hawser.core.cursor import Cursor, Numbering
+from hawser.core.errors import HawserError
+from hawser.core.letters import Event, Notice
 from hawser.core.mapping import Draft, selects
+from hawser.core.streams import Stream
 from hawser.core.values import Row
+from hawser.site.connect import Connect
 from hawser.site.debezium import RowEvent
-from hawser.site.kafka import Record
+from hawser.site.gaps import Gap, pass_gap
+from hawser.site.kafka import Queue, Record
+from hawser.site.ledger import advance_ledger, read_turns
+from hawser.site.markers import note_restore
 from hawser.site.mysql import MySQLPool
 from hawser.site.scan import Mark, Posted, Step, TurningPoint, Watermark, Written
 from hawser.site.scanner import OpenQueue, Scanner, learn_naming
 from hawser.site.translator import Reading
 from hawser.site.watermarks import Reply, Watermarks
-from ship_agent import plans
-from ship_agent.facts import ActiveRules, Credentials, Snapshots
+from ship_agent import plans, unread_letters
+from ship_agent.facts import ActiveRules, Credentials, Mailbox, Snapshots, Staged
 from ship_agent.outbox import OutboxWriter
-from ship_agent.routes import BlockedRoute, Route, Routes, load_routes, resume, turn
+from ship_agent.routes import BlockedRoute, Route, Routes, load_routes, note_target_edits, resume, turn
 from ship_agent.state import State
 
 
@@ -80,26 +88,71 @@ class Intake:
         await self._learn_naming()
         while records:
             cursor = self._state.get(Cursor)
-            if self._routes[0] != cursor.rules_generation:
-                self._routes, self._below = (cursor.rules_generation, load_routes(self._state)), {}
-            step = await self._scanner.step(cursor, records, self._routes[1].tables)
+            step = await self._scanner.step(cursor, records, self._current_routes(cursor).tables)
             readings = await self._read(step)
             replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
             with self._state.transaction():
                 drafters = {route: _Drafter(self._state, route, reading) for route, reading in readings.items()}
-                numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
                 outbox = OutboxWriter(self._state, records[0].offset, cursor.read_bytes - step.size_bytes)
-                self._write(cursor, step, drafters, numbering, outbox)
-                if point := step.turning_point:
-                    for change in self._at_turn(cursor, point, replies or (), numbering):
-                        outbox.add(change, numbering.boundary)
-                        numbering.close(transaction_ends=letters.is_letter(change))
-                outbox.flush(numbering.boundary)
-                numbering.save(cursor)
-                self._state.put(cursor)
+                self._store(cursor, step, drafters, outbox, replies or ())
             if replies is not None:
                 self._watermarks.close()
             records = records[step.records :]
+
+    async def go_past_gap(self, connect: Connect, queue: Queue, why: HawserError) -> None:
+        """Goes on at the binlog's end. The shore hears of the gap in order among the changes, and heals each rule."""
+        state, cursor = self._state, self._state.get(Cursor)
+        await self._advance_ledger()
+        gap = await pass_gap(connect, queue, self._pool, cursor, self._current_routes(cursor).tables, why)
+        with state.transaction():
+            # The gap may have swallowed the marker at which rules were to switch.
+            state.put(Staged())
+            step = gap.step(unread_letters.committed(state, gap.turns), cursor)
+            self._store(cursor, step, {}, OutboxWriter(state, cursor.offset or 0, cursor.read_bytes), (), gap)
+
+    async def _advance_ledger(self) -> None:
+        """If MySQL was restored, it has forgotten commands that have been answered."""
+        epoch, streams = self._state.get(Credentials).epoch, self._state.get(Mailbox).streams
+        async with self._pool.connection() as mysql:
+            turns = await read_turns(mysql)
+            for name, stream in streams.items():
+                if turns.get(Stream(SHORE, epoch, name), 0) < stream.settled:
+                    await note_restore(mysql)
+                    await advance_ledger(mysql, Stream(SHORE, epoch, name), stream.settled)
+
+    def _current_routes(self, cursor: Cursor) -> Routes:
+        if self._routes[0] != cursor.rules_generation:
+            self._routes, self._below = (cursor.rules_generation, load_routes(self._state)), {}
+        return self._routes[1]
+
+    def _store(
+        self,
+        cursor: Cursor,
+        step: Step,
+        drafters: dict[Route, _Drafter],
+        outbox: OutboxWriter,
+        replies: Sequence[Reply],
+        gap: Gap | None = None,
+    ) -> None:
+        """Inside a transaction."""
+        numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+        self._write(cursor, step, drafters, numbering, outbox)
+        note_target_edits(self._state, self._routes[1], step.other_writes)
+        at_turn = self._at_turn(cursor, step.turning_point, replies, numbering) if step.turning_point else ()
+        for change in chain(at_turn, self._gap_notices(cursor, gap, numbering) if gap else ()):
+            outbox.add(change, numbering.boundary)
+            numbering.close(transaction_ends=letters.is_letter(change))
+        outbox.flush(numbering.boundary)
+        numbering.save(cursor)
+        self._state.put(cursor)
+
+    def _gap_notices(self, cursor: Cursor, gap: Gap, numbering: Numbering) -> Iterator[Change]:
+        notice, cursor.gap_seqs = Notice(int(Event.RESTORED if gap.restored else Event.GAP), gap.reason), {}
+        for assignment in self._state.get(ActiveRules).rules:
+            rule = plans.plan(self._state, assignment).rule
+            if rule.sent_by("ship") or gap.restored:
+                yield (change := _notice(cursor, assignment, notice, numbering))
+                cursor.gap_seqs[rule.name] = change.seq
 
     async def _learn_naming(self) -> None:
         """The state names each rule's table as the server does."""
@@ -142,6 +195,7 @@ class Intake:
                         drafters[route].remember(change)
             elif isinstance(item, Posted) and item.epoch == epoch:
                 numbering.open_bytes += outbox.add(item.letter._replace(seq=numbering.take()), numbering.boundary)
+                unread_letters.forget(self._state, item.letter)
                 if item.letter.operation == Operation.PROGRESS:
                     progress = letters.read(letters.Progress, item.letter)
                     if self._state.assignment(item.letter.assignment).rule.two_way:
@@ -182,8 +236,7 @@ class Intake:
         if not isinstance(point, Watermark):
             cursor.rules_generation += 1
             for assignment, notice in turn(self._state, point).items():
-                letter = letters.letter(assignment, Operation.NOTICE, (), notice)
-                yield letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)
+                yield _notice(cursor, assignment, notice, numbering)
         active = self._state.get(ActiveRules).rules if replies else {}
         for reply in replies:
             self._state.run("drop_ask", reply.ask.number)
@@ -195,3 +248,8 @@ class Intake:
                     if not letters.is_letter(change) and not change.fault:
                         self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
                     yield change
+
+
+def _notice(cursor: Cursor, assignment: int, notice: Notice, numbering: Numbering) -> Change:
+    letter = letters.letter(assignment, Operation.NOTICE, (), notice)
+    return letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)

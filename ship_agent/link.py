@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from hawser import __version__
 from hawser.core.errors import HawserError, InvalidInputError
 from hawser.core.governance import Governance
-from hawser.core.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, Known, News, NewToken
+from hawser.core.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, Known, MarkerCount, News, NewToken
 from hawser.core.units import format_size
 from hawser.settings import ShipSettings
 from ship_agent.clock import Clock
@@ -146,7 +146,7 @@ class Link:
         self._adopt(credentials, identity)
         return identity
 
-    async def enrol_anew(self, code: str) -> Credentials:
+    async def enrol_anew(self, code: str, markers: MarkerCount) -> Credentials:
         """For a new epoch. The caller stores them as it empties the state."""
         renewal = self._state.get(Renewal)
         renewal.state_id = renewal.state_id or uuid4().hex
@@ -154,7 +154,12 @@ class Link:
         self._state.put(renewal)
         epoch = self._state.get(Credentials).epoch
         enrolment = Enrolment(
-            code=code.strip(), token=renewal.token, state_id=renewal.state_id, client_version=__version__, epoch=epoch
+            code=code.strip(),
+            token=renewal.token,
+            state_id=renewal.state_id,
+            client_version=__version__,
+            epoch=epoch,
+            markers=markers,
         )
         identity = await self.call("enroll", enrolment, Identity)
         return Credentials(state_id=renewal.state_id, token=renewal.token, **identity.model_dump())

@@ -127,7 +127,7 @@ def covered(state: State, load: Load, outcome: Outcome) -> Load:
     if not load.after_turn <= outcome.turn <= received:
         raise HawserError(
             f"MySQL has applied commands up to {outcome.turn}, but the ship's state says {load.after_turn}. "
-            "If one of them was restored from a backup, run `hawser nodes recover`."
+            "A restore of MySQL heals by itself. If the state is an old copy, run `hawser nodes recover`."
         )
     return load if outcome.turn == load.last_turn else _load(state, name, load.after_turn, outcome.turn)
 

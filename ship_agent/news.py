@@ -10,7 +10,7 @@ from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
 from hawser.core.protocol import Known, News
 from ship_agent import mailbox, outbox, parcels
-from ship_agent.facts import Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
+from ship_agent.facts import Mailbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
 OVERTAKEN = "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
@@ -34,6 +34,8 @@ def known(state: State, wait: bool) -> Known:
         reports=state.get(Reported).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
+        received=sum(flow.received for flow in outbox.flows(state).values()),
+        commands=sum(state.get(Mailbox).marks.values()),
         rules_revision=offer.revision,
         governance=state.get(Governance).revision,
         last_assignment=state.run("last_assignment").fetchone()[0],

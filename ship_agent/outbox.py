@@ -93,6 +93,13 @@ def flows(state: State) -> dict[str, Flow]:
     return {row[0]: Flow._make(row) for row in state.run("flows")}
 
 
+def unheard_gaps(state: State) -> list[str]:
+    """Names the rules of whose last gap the shore has yet to hear."""
+    gap_seqs = state.get(Cursor).gap_seqs
+    own = flows(state) if gap_seqs else {}
+    return [rule for rule, seq in gap_seqs.items() if own[rule].finished < seq]
+
+
 def read_part(state: State, last_seq: int) -> list[Change]:
     number, body = state.run("part_body", last_seq).fetchone()
     _PART_FORMAT.check(number)

@@ -2,17 +2,18 @@
 
 import logging
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from random import Random
 
 from hawser.core.errors import HawserError
 from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.protocol import CaptureStatus, Identity
+from hawser.core.protocol import CaptureStatus, Identity, MarkerCount
 from hawser.settings import ShipSettings
 from hawser.site.connect import Connect
 from hawser.site.ledger import forget_ledgers
-from hawser.site.mysql import MySQLPool
+from hawser.site.markers import read_markers
+from hawser.site.mysql import MySQLError, MySQLPool
 from ship_agent import plans
 from ship_agent.client import ShipClient
 from ship_agent.clock import Clock
@@ -42,7 +43,7 @@ async def serve(settings: ShipSettings, state: State, link: Link, clock: Clock) 
 
 async def _recover(settings: ShipSettings, state: State, link: Link, due: bool) -> None:
     if due or state.get(Renewal).state_id:
-        await start_epoch(state, link)
+        await start_epoch(settings, state, link)
     if state.get(Renewal).capture_due:
         await Connect(settings.capture_url).start_afresh()
         with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
@@ -52,10 +53,19 @@ async def _recover(settings: ShipSettings, state: State, link: Link, due: bool) 
         log.info("the ship has recovered, in epoch %d", state.get(Credentials).epoch)
 
 
-async def start_epoch(state: State, link: Link, code: str = "") -> Identity:
+async def _count_markers(settings: ShipSettings) -> MarkerCount:
+    """They show the shore that MySQL has not gone back. If it cannot be asked, the shore assumes that it may have."""
+    with suppress(MySQLError), closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
+        async with pool.connection() as mysql:
+            counts, incarnation = await read_markers(mysql)
+        return MarkerCount(total=sum(counts.values()), incarnation=incarnation)
+    return MarkerCount()
+
+
+async def start_epoch(settings: ShipSettings, state: State, link: Link, code: str = "") -> Identity:
     """With no code, by its token. Nothing is dropped before the shore has agreed."""
     try:
-        credentials = await link.enrol_anew(code)
+        credentials = await link.enrol_anew(code, await _count_markers(settings))
     except LockedOutError:
         state.put(Renewal(capture_due=state.get(Renewal).capture_due))
         raise

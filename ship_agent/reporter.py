@@ -10,7 +10,17 @@ from hawser import __version__
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
-from hawser.core.protocol import HEARTBEAT_SECONDS, Backlog, CaptureStatus, Receipt, Report, RulesAnswer, Stamp, Usage
+from hawser.core.protocol import (
+    HEARTBEAT_SECONDS,
+    Backlog,
+    CaptureStatus,
+    MarkerCount,
+    Receipt,
+    Report,
+    RulesAnswer,
+    Stamp,
+    Usage,
+)
 from ship_agent import gauges, mailbox, outbox
 from ship_agent.clock import Clock
 from ship_agent.facts import ActiveRules, Counted, Health, Progress, Readings, Reported
@@ -48,7 +58,7 @@ class Reporter:
         rules = report.rules
         essentials = (
             *(rules, report.held, report.barrier, report.retries, report.governance, report.alarms, report.giving_way),
-            *(report.counted, capture.state, capture.notices),
+            *(report.counted, capture.state, capture.notices, report.markers.incarnation),
         )
         moved = any(_has_moved(self._backlogs.get(rule, Backlog()), each) for rule, each in backlogs.items())
         moved = moved or sum(row[4] for row in usage if not row[1]) > _UNTOLD_BYTES
@@ -109,6 +119,7 @@ class Reporter:
                 tag=reported.next_tag,
                 tried_ms=int(self._clock.now().timestamp() * 1000),
             ),
+            markers=MarkerCount(total=sum(cursor.marker_counts.values()), incarnation=cursor.incarnation),
             overtaken=state.get(Progress).overtaken,
             barrier=cursor.barrier,
             barrier_seq=cursor.barrier_seq,

@@ -1,17 +1,22 @@
 """Which active rules read which table, and how that changes at a turning point."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import msgpack
+
 from hawser.core.checks import unfit_on_ship
+from hawser.core.healing import MAX_TARGET_EDITS
 from hawser.core.letters import Event, Notice
 from hawser.core.mapping import Mapper
 from hawser.core.plan import Plan
 from hawser.core.renames import Renames
 from hawser.core.schema import Table, TableName
+from hawser.site.debezium import RowEvent
 from hawser.site.scan import Activation
 from hawser.site.table_changes import TableChange, notice_of, unknown_shape
-from hawser.site.translator import Keeper, Translator
+from hawser.site.translator import Keeper, Translator, edited_keys
 from ship_agent.facts import ActiveRules, Staged
 from ship_agent.state import State
 
@@ -38,6 +43,8 @@ class Routes:
     by_table: defaultdict[TableName, list[Route | BlockedRoute]] = field(default_factory=lambda: defaultdict(list))
     tables: dict[TableName, Table] = field(default_factory=dict)
     """Each as of the cursor."""
+    targets: list[tuple[Plan, Table]] = field(default_factory=list)
+    """Of the shore-to-ship rules."""
 
 
 def _active_rules(state: State) -> ActiveRules:
@@ -53,6 +60,7 @@ def load_routes(state: State) -> Routes:
     for identifier, rule in sorted(active.rules.items()):
         plan, source = Plan(state.assignment(identifier)), rule.source
         if not plan.rule.sent_by("ship"):
+            routes.targets.append((plan, source))
             continue
         routes.tables[source.name], keeper = source, Keeper(plan, source, "ship")
         if identifier in active.blocked:
@@ -62,6 +70,17 @@ def load_routes(state: State) -> Routes:
             translator = Translator(mapper, (*mapper.filter.tests, *mapper.own_rows.tests))
             routes.by_table[source.name].append(Route(identifier, plan.rule.name, translator, keeper))
     return routes
+
+
+def note_target_edits(state: State, routes: Routes, writes: Sequence[RowEvent]) -> None:
+    """Remembers the application's writes to the targets of shore-to-ship rules, so that no healing replaces them."""
+    by_table = defaultdict(list)
+    for event in writes:
+        by_table[event.table].append(event)
+    for plan, table in (each for each in routes.targets if each[1].name in by_table):
+        for key in edited_keys(plan, table, "ship", by_table[table.name]):
+            state.run("put_target_edit", plan.rule.name, msgpack.packb(key))
+        state.run("forget_old_target_edits", MAX_TARGET_EDITS)
 
 
 def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
@@ -86,7 +105,7 @@ def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
         if notice := notice_of(point, Plan(assignment), "ship", tables, name in was_unfit, reason):
             notices[identifier] = notice
         if notice and notice.event == Event.HALTED:
-            halts[name] = f"{notice.reason}. Its changes are kept back until the shore has verified it"
+            halts[name] = f"{notice.reason}. Its changes are kept back until the shore has compared the ends"
         if name in halts:
             active.halted[identifier] = halts[name]
     state.put(active)

@@ -19,6 +19,11 @@ from ship_agent import gauges, mailbox, outbox, plans
 from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
+AFTER_GAP = (
+    "The capture has gone on after a gap in MySQL's binlog. What was written in the gap is not counted as pending: "
+    "the shore finds it by comparing the rows, once the link allows."
+)
+
 
 class RuleStatus(Figures):
     rule: str
@@ -75,7 +80,7 @@ def _backlogs_down(state: State) -> dict[str, Backlog]:
 
 def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
     active, health, readings = state.get(ActiveRules), state.get(Health), state.get(Readings)
-    held, loading = mailbox.held(state), state.get(Snapshots).loading
+    held, loading, unheard = mailbox.held(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
     rules = {name: plan.rule for name, plan in plans.current(state).items()}
     ways: dict[Direction, tuple[dict[str, Backlog], Pace, datetime | None]] = {
         "up": (gauges.backlogs(state), readings.pace_up, now),
@@ -113,7 +118,7 @@ def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
                 version=assignment.version,
                 direction=direction,
                 state="blocked" if blocker else "paused" if paused else "initializing" if loads else "active",
-                reason=blocker or paused or outlook.waiting(name),
+                reason=blocker or paused or (AFTER_GAP if name in unheard else outlook.waiting(name)),
             )
 
 

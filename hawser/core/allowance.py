@@ -74,6 +74,11 @@ def added_positions(plan: Plan, names: Iterable[str]) -> tuple[int, ...]:
     return tuple(at for at, own in enumerate(known) if at >= plan.key_width and not wanted.isdisjoint(own))
 
 
+def rules_behind(loadings: Iterable[Loading], end: End) -> set[str]:
+    """Names the rules under which that end may have written any row, though no change has told of it."""
+    return {each.rule for each in loadings if each.behind and each.source == end}
+
+
 def incomplete_tables(loadings: Iterable[Loading], end: End) -> set[TableName]:
     """Those on this end whose rows are still to come, also as a server with lower_case_table_names calls them."""
     names = {TableName.parse(it.table) for it in loadings if it.source != end and (it.new_rows or it.behind)}

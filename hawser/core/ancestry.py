@@ -19,7 +19,7 @@ from hawser.core.conversion import (
     shared_positions,
     shared_values,
 )
-from hawser.core.evidence import Ancestry, Edit, Evidence
+from hawser.core.evidence import Ancestry, Edit, Evidence, Unseen
 from hawser.core.merging import counted
 from hawser.core.plan import Plan
 from hawser.core.values import Row, Value
@@ -62,7 +62,8 @@ class AncestorSearch:
 
     def find(self) -> Ancestry | None:
         plan, evidence = self.plan, self.evidence
-        if not (evidence.edits and evidence.ship and evidence.shore) or (followed := self._follow()) is None:
+        is_known = evidence.edits and evidence.unseen != Unseen.UNKNOWN
+        if not (is_known and evidence.ship and evidence.shore) or (followed := self._follow()) is None:
             return None
         known, changed, seen = followed
         last, shore = self._written(evidence.edits[-1]), evidence.shore.row
@@ -115,6 +116,10 @@ class AncestorSearch:
                     ancestor[at], seen[at] = values[at], max(seen[at], edit.seen)
             elif not number or edit.baseline or previous:
                 # A command has applied on the ship between two of its edits, if this is not the first.
+                if number and not before and self.evidence.unseen == Unseen.SHIP:
+                    # A write in the gap may only have made the same row as that command would.
+                    return None
+                before = before or (None if number else self._before_gap(own, edit))
                 if not (before := before or self._match(own, edit.baseline, edit.first, self._shores_rows())):
                     return None
                 ancestor, changed = self._restarted(shared_values(before, own, self.plan), ancestor, previous), set()
@@ -123,6 +128,22 @@ class AncestorSearch:
             changed |= {places[at] for at in (*own.changed(before, edit.first), *edit.changed) if at in places}
             previous = self._written(edit)
         return ancestor, changed, seen
+
+    def _before_gap(self, own: Plan, edit: Edit) -> Row | None:
+        """Gives the row that the ship's first edit was made on, where one end's writes were not captured."""
+        shore = self.evidence.shore and self.evidence.shore.row
+        if not (edit.first and shore and own.columns == self.plan.columns):
+            return None
+        is_report = edit.baseline == own.digest(edit.first)
+        if self.evidence.unseen == Unseen.SHIP and is_report:
+            # The ship had applied every command before the one that it set aside.
+            refused = next((it for it in self.replaced if it.replaced_seq == edit.seen + 1), None)
+            return refused.row if refused and refused.plan.columns == own.columns else None
+        if self.evidence.unseen == Unseen.SHORE and not is_report:
+            # If no column was changed by both ends, one of the two rows still has each of its values.
+            choices = {at: (edit.first[at], shore[at]) for at in own.differing(edit.first, shore)}
+            return next((row for row in completions(shore, choices) if own.digest(row) == edit.baseline), None)
+        return None
 
     def _filled_on_ship(self, previous: VersionedRow, before: Mapping[int, Value]) -> list[int]:
         """Gives the columns to which a load has given the shore's values between two of the ship's edits."""

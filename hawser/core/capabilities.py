@@ -16,7 +16,7 @@ from hawser.core.rules import Rule
 from hawser.core.versions import Candidate
 
 FIRST_LEVEL = 1
-CLIENT_LEVEL = 3
+CLIENT_LEVEL = 4
 
 RULE_FEATURES: dict[str, int] = {}
 """The level that each feature needs, unless release 0.1.0 has it. `features` says how they are spelled."""

@@ -64,6 +64,8 @@ class Case:
     decided_by: str | None = None
     overdue: bool = False
     diverged: bool = False
+    failure: str | None = None
+    """Why its last step failed."""
 
     @property
     def state(self) -> State:
@@ -176,6 +178,8 @@ class Case:
                 return f"Waiting for {self.node if self.sent else 'the shore'} to apply the verdict."
             case State.CONFIRMED:
                 return "Settled, and the ends stay different: the rule goes one way." if self.diverged else "Settled."
+            case State.EXPIRED if self.diverged:
+                return "Its ship was retired before the verdict was confirmed, so the ends may differ."
             case State.EXPIRED:
                 return "The verdict was no longer safe, and a successor has taken over."
             case State.CANCELLED:

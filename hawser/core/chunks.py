@@ -175,6 +175,8 @@ class Comparison(NamedTuple):
     """Where the target has more rows of its own than one comparison lists, or trims."""
     differences: tuple[Difference, ...] = ()
     held: tuple[Held, ...] = ()
+    edited: tuple[Row, ...] = ()
+    """The keys of the differences that the application has written on a one-way rule's target."""
 
 
 _Message = TypeVar("_Message", Ask, Chunk, Comparison)

@@ -36,6 +36,7 @@ TRANSITIONS: dict[State, tuple[State, ...]] = {
 # A DATETIME has no zone, and a ship's local time can be 14 hours ahead of UTC.
 FAR_FUTURE = timedelta(hours=24)
 _MAX_NAMED = 10
+_AFTER_GAP = "After a gap in a capture or a restore, a person decides."
 
 
 def is_open(state: State) -> bool:
@@ -84,14 +85,15 @@ def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str
         return "Both ends inserted this key, so these are probably two records."
     if ship.row and shore.row and (plan.rule.merges or (plan.additive and plan.rule.policy.strategy != "manual")):
         return _merged(plan, evidence, ship.row, shore.row, now_utc)
-    ruling = by_strategy(plan, ship.row, shore.row, now_utc)
+    ruling = _AFTER_GAP if evidence.unseen else by_strategy(plan, ship.row, shore.row, now_utc)
     return f"{evidence.cause} {ruling}" if evidence.cause and isinstance(ruling, str) else ruling
 
 
 def _merged(plan: Plan, evidence: Evidence, ship: Row, shore: Row, now_utc: datetime) -> Ruling | str:
     """With `merge: none`, only the counters are merged."""
     if evidence.ancestry is None or (merged := merge(plan, evidence.ancestry)) is None:
-        return "The last row that both ends had is not known, so it is not known who changed what."
+        unknown = "The last row that both ends had is not known, so it is not known who changed what."
+        return f"{unknown} {_AFTER_GAP}" if evidence.unseen else unknown
     ship, shore = evidence.ancestry.ship or ship, evidence.ancestry.shore or shore
     if uncounted := plan.additive.intersection(merged.clashes):
         return f"A counter is NULL or out of range, so the ends' differences cannot be added: {names(plan, uncounted)}."
@@ -101,7 +103,8 @@ def _merged(plan: Plan, evidence: Evidence, ship: Row, shore: Row, now_utc: date
     reason, sides = "No value clashed, so both ends' edits stand.", {"shore": shore, "ship": ship}
     if merged.clashes:
         clash = f"Both ends changed {names(plan, merged.clashes)}. " * plan.rule.merges
-        if isinstance(winner := by_strategy(plan, ship, shore, now_utc), str):
+        winner = _AFTER_GAP if evidence.unseen else by_strategy(plan, ship, shore, now_utc)
+        if isinstance(winner, str):
             return clash + winner
         reason, merged = clash + winner.reason, merged.taking(sides[winner.taken])
     return Ruling(

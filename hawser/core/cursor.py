@@ -1,5 +1,6 @@
 """How far a site's intake has come. It commits with the changes that it made."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -8,6 +9,19 @@ from pydantic import BaseModel, ConfigDict
 from hawser.core.changes import WHOLE_TRANSACTION_BYTES, WHOLE_TRANSACTION_CHANGES, Position
 from hawser.core.protocol import CaptureState, CaptureStatus
 from hawser.core.schema import TableName
+
+_PLACE = (
+    *("offset", "next_number", "position", "committed_ms", "transaction", "place", "origin", "torn_letter", "unseen"),
+    *("binlog", "restart", "rewound", "unlogged"),
+    *("pulse", "pulse_ms", "fence", "marker_counts", "has_unmarked_writes", "incarnation"),
+)
+
+
+def describe_unlogged(databases: Sequence[str]) -> str:
+    return (
+        f"MySQL leaves {', '.join(databases)[:500]} out of its binlog, so no change there is captured. "
+        "Remove binlog-do-db and binlog-ignore-db from my.cnf, and restart MySQL."
+    )
 
 
 class BinlogFile(NamedTuple):
@@ -67,13 +81,31 @@ class Cursor(BaseModel):
     """The capture was sent back to `restart`, and no pulse has shown since that it misses nothing."""
     altered: list[TableName] = []
     """The source tables that DDL has named since they were last read from the catalog."""
+    marker_counts: dict[str, int] = {}
+    """The last that was read of each kind. A MySQL that has a lower one has gone back."""
+    has_unmarked_writes: bool = False
+    """Rows have been read since the last marker."""
+    incarnation: str = ""
+    """The last pulse's note. It changes whenever MySQL is found to have gone back."""
+    gap_seqs: dict[str, int] = {}
+    """On a ship, the control message that has told each rule's last gap to the shore."""
+    unlogged: list[str] = []
+    """The captured databases that MySQL leaves out of its binlog."""
     folds_names: bool | None = None
     """Whether MySQL has lower_case_table_names set. That cannot change once it has data."""
 
     def on_server(self, table: TableName) -> TableName:
         return table.folded if self.folds_names else table
 
+    def continue_from(self, other: "Cursor") -> None:
+        """Takes the place in the binlog and in Kafka of a cursor that began later."""
+        for name in _PLACE:
+            setattr(self, name, getattr(other, name))
+        self.read_bytes += other.read_bytes
+
     def status(self, state: CaptureState, reason: str | None = None) -> CaptureStatus:
+        if self.unlogged:
+            state, reason = "failed", describe_unlogged(self.unlogged)
         return CaptureStatus(
             state=state,
             reason=reason,

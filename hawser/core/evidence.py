@@ -1,5 +1,6 @@
 """What the shore knows of both sides of a conflict. Each step says whether it brought something new."""
 
+from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hawser.core.conversion import convert
@@ -74,6 +75,15 @@ class Ancestry(NamedTuple):
     """Both include a column that was changed and then changed back."""
 
 
+class Unseen(StrEnum):
+    """Whose row may hold writes that no capture has reported."""
+
+    SHIP = "ship"
+    SHORE = "shore"
+    UNKNOWN = "unknown"
+    """Both may, or one may have gone back in time. Nothing shows which row both ends last had."""
+
+
 class Evidence(NamedTuple):
     ship: Version | None = None
     """The ship's row. None while it is being fetched."""
@@ -102,6 +112,8 @@ class Evidence(NamedTuple):
     """The ends whose delete was set aside. Their cascades have run, also if they have inserted the key again."""
     earlier_rows: tuple[Row, ...] = ()
     """What the ship had written before a cascade removed its row. Neither end has these any more."""
+    unseen: str | None = None
+    """An `Unseen`, after a gap or a restore. No strategy decides a clash then."""
 
     @property
     def two_records(self) -> bool:
@@ -147,7 +159,8 @@ class Evidence(NamedTuple):
         baselines = {plan.baseline(version.row) for version in self[:4] if isinstance(version, Version)}
         if not (self.ship and self.shore) or len(baselines) > 1:
             return False
-        if not (plan.additive and self.ship.row and self.ship_refused) or self.two_inserts:
+        may_have_added = self.ship_refused or self.unseen == Unseen.SHIP
+        if not (plan.additive and self.ship.row and may_have_added) or self.two_inserts:
             return True
         found = self.ancestry
         return found is not None and plan.additive.isdisjoint(plan.changed(found.row, found.ship))
@@ -157,6 +170,11 @@ class Evidence(NamedTuple):
         refused = written if plan.rule.two_way else None
         # Whether the two rows still share a unique key must be read again.
         return self._replace(ship=written, ship_refused=refused, ship_seq=seq, shore=None if self.rival else self.shore)
+
+    def with_unseen(self, unseen: Unseen | None) -> Self:
+        if unseen is None:
+            return self
+        return self._replace(unseen=str(unseen if self.unseen in (None, unseen) else Unseen.UNKNOWN))
 
     def with_delete(self, end: End) -> Self:
         return self if end in self.deleted_on else self._replace(deleted_on=(*self.deleted_on, end))
@@ -181,8 +199,11 @@ class Evidence(NamedTuple):
         updated = self._replace(ship=ship, shore_refused=refused or self.shore_refused, ship_seq=seq)
         return updated, moved or (unknown and not (self.foreign_row and refused and refused.row is None))
 
-    def after_verdict(self, applied: bool | None) -> Self:
-        """Gives the evidence for a successor. `applied` says whether the shore applied the verdict, if known."""
+    def after_verdict(self, applied: bool | None, ship_then: Version | None) -> Self:
+        """Gives the evidence for a successor. `applied` says whether the shore applied the verdict, if known.
+
+        `ship_then` is the row that the verdict rested on. A later one may hold a write that no change has brought.
+        """
         decided, later = [it for it in self.edits if it.decided], [it for it in self.edits if not it.decided]
         edits, rows = self.edits, self.superseded_rows
         if applied is None and decided:
@@ -194,7 +215,7 @@ class Evidence(NamedTuple):
                 decided[-1]._replace(seen=self.shore_seq, first=decided[-1].last, changed=(), counted=True),
                 *later,
             )
-            known = self.ancestry and self.ship
+            known = self.ancestry and ship_then
             rows = tuple(it.row for it in (self.shore, known) if it and it.row)
         return self._replace(shore=None, foreign_row=False, edits=edits, ancestry=None, superseded_rows=rows)
 

@@ -4,15 +4,22 @@ A letter has the form of a change. The applier writes it inside its transaction,
 it is sent exactly once, and travels in commit order with the site's own changes.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
+from hashlib import blake2b
 from typing import NamedTuple, TypeVar, get_type_hints
 
+import msgpack
+
 from hawser.core.changes import Change, Operation
-from hawser.core.formats import from_fields
+from hawser.core.formats import RecordFormat, from_fields
 from hawser.core.schema import MAX_COLUMNS
 from hawser.core.values import Row
 
+_FORMAT = RecordFormat("A control message in the binlog", 1)
 RIVAL = 1
+DROPPED = "was dropped"
+"""In the reason of a halt. The rows that then fill the table may be those of an old dump."""
 
 
 class Fetch(NamedTuple):
@@ -74,6 +81,10 @@ class Event(IntEnum):
     HALTED = 2
     """Its rows have changed in a way that the capture cannot follow."""
     RESUMED = 3
+    GAP = 4
+    """The capture has missed a part of the binlog, and has gone on after it."""
+    RESTORED = 5
+    """The same, and MySQL has gone back in time."""
 
 
 class Notice(NamedTuple):
@@ -146,3 +157,27 @@ def well_formed(change: Change) -> bool:
         and not (isinstance(value, str) and (len(value) > 1000 or "\0" in value))
         for value, kind in zip(change.about, types, strict=False)
     )
+
+
+def pack_letters(letters: Iterable[Change]) -> bytes:
+    """Each starts with its format's number, in the place of the seq that intake gives it later.
+
+    Release 0.1.0 writes 0 there and ignores what it finds, so a ship can go back to it with these in its binlog.
+    """
+    return b"".join(msgpack.packb((_FORMAT.number, *letter[1:])) for letter in letters)
+
+
+def read_letters(post: bytes) -> tuple[list[Change], bytes]:
+    """The whole letters, and the start of the next."""
+    unpacker = msgpack.Unpacker(use_list=False)
+    unpacker.feed(post)
+    letters, end = [], 0
+    for fields in unpacker:
+        letters.append(from_fields(Change, (0, *_FORMAT.fields(fields))))
+        end = unpacker.tell()
+    return letters, post[end:]
+
+
+def fingerprint(letter: Change) -> bytes:
+    """It is the same before the applier writes the control message and after intake has read it."""
+    return blake2b(pack_letters([letter._replace(position=(), committed_ms=0)]), digest_size=16).digest()

@@ -2,12 +2,13 @@
 
 from enum import Enum, auto
 
-from hawser.core.protocol import Stamp
+from hawser.core.protocol import MarkerCount, Stamp
 
 FAULTS = {
     "copied": "The ship's state is an old copy, as after a restore, so it sends and takes nothing.",
     "twins": "Two ships call under this name, as after a start from one disk image. One of them has stopped.",
     "forgotten": "The shore's PostgreSQL lacks what it had acknowledged to this ship, so nothing passes either way.",
+    "went_back": "The shore's PostgreSQL has gone back to an earlier time, and lacks what was done since.",
 }
 
 
@@ -29,6 +30,11 @@ def judge(last: Stamp, stamp: Stamp) -> Lineage:
     if (stamp.number, stamp.tag) != (last.number, last.tag):
         return Lineage.BEHIND
     return Lineage.LATE if stamp.tried_ms < last.tried_ms else Lineage.FOLLOWS
+
+
+def may_have_gone_back(reported: MarkerCount, now: MarkerCount) -> bool:
+    """Whether a ship's MySQL may lack something that it had at its last report. Release 0.1.0 gives no counts."""
+    return not 0 < reported.total <= now.total or reported.incarnation != now.incarnation
 
 
 def judge_poll(last: Stamp, acknowledged: int | None) -> Lineage:

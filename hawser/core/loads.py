@@ -24,6 +24,7 @@ class Snapshot(BaseModel):
     summary: str = Field(description="What it waits for, how far it is, or how it ended.")
     waits_for: int | None
     halt: str | None = Field(description="Why the source's changes are kept back until a person has acted.")
+    cause: str | None = Field(None, description="The gap, restore or unseen write that it heals.")
     actor: str
     online: bool
     deferred: str | None = Field(description="Why it does not move: a pause of the node, or a closed window.")

@@ -8,6 +8,8 @@ from hawser.core.snapshot import Job, Purpose
 
 
 def awaited_by(job: Job, unfinished: Sequence[Job]) -> Job | None:
+    if job.phase and job.healing:
+        return healing_child(job, unfinished)
     return filling_parent(job, unfinished) if job.phase else ahead_of(job, unfinished)
 
 
@@ -42,6 +44,14 @@ def filling_parent(job: Job, unfinished: Sequence[Job]) -> Job | None:
     """One that must bring its rows before this one's foreign keys can be checked."""
     others = (other for other in unfinished if other.rule != job.rule and other.shore_table in job.parents)
     return next((other for other in others if _brings_rows(other, job)), None)
+
+
+def healing_child(job: Job, unfinished: Sequence[Job]) -> Job | None:
+    """One that must end before this one deletes rows, since its own may refer to those."""
+    elders = _ancestors(job.shore_table, unfinished)
+    children = (other for other in unfinished if job.shore_table in other.parents and other.shore_table not in elders)
+    alike = (other for other in children if (other.purpose, other.source) == (job.purpose, job.source))
+    return next((other for other in alike if other.healing and other.in_line), None)
 
 
 def _brings_rows(other: Job, job: Job) -> bool:

@@ -22,6 +22,13 @@ MAX_REJECTIONS = 10
 Secret = Annotated[str, Field(min_length=32, max_length=200, pattern=r"^[\w-]+$")]
 
 
+class MarkerCount(BaseModel):
+    """How far a ship's MySQL has come. If it has since been restored, it has a lower total or another incarnation."""
+
+    total: Count = 0
+    incarnation: Sentence = ""
+
+
 class Enrolment(BaseModel):
     code: str = Field(max_length=200)
     token: Secret
@@ -33,6 +40,8 @@ class Enrolment(BaseModel):
     client_version: Sentence
     epoch: int = Field(0, ge=0, lt=2**30)
     """The last that the ship has had, which a shore that was restored may have forgotten."""
+    markers: MarkerCount = MarkerCount()
+    """As its MySQL has them now."""
 
 
 class Identity(BaseModel):
@@ -146,6 +155,8 @@ class Report(BaseModel):
     client_version: Sentence
     capture: CaptureStatus
     stamp: Stamp = Stamp()
+    markers: MarkerCount = MarkerCount()
+    """As its intake has read them."""
     overtaken: bool = False
     """The ship knows that its state is an old copy, or one of two."""
     same_notices: bool = False
@@ -199,6 +210,9 @@ class Known(BaseModel):
     results: Count = 0
     """The `News.results` that it has stored."""
     rejected: Count = 0
+    received: Count = 0
+    commands: Count = 0
+    """Each is a sum over the rules: of the last change that the shore has acknowledged, and of the last command."""
     rules_revision: Count = 0
     governance: Count = 0
     last_assignment: Count = 0

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from hawser.core.errors import full_stop
+from hawser.core.healing import MAX_CONFLICTS, Healing
 from hawser.core.pacing import ChunkSize
 from hawser.core.protocol import Loading
 from hawser.core.rules import End, Rule
@@ -91,6 +92,12 @@ class Job(BaseModel):
     """Why the source's changes are kept back until a person has verified or repaired the rule."""
     keeps: bool = False
     """The shore, as the source, is doing so."""
+    healing: Healing | None = None
+    """A catch-up with this mends any key. A verification with it is a probe: it tells whether a halt can end so."""
+    probes_for: str | None = None
+    """The cause of its halt, if a probe may end that."""
+    has_new_keys: bool = False
+    """They have come since it took its keys, so it needs another pass."""
 
     state: Status = Status.WAITING
     phase: Phase | None = None
@@ -127,6 +134,7 @@ class Job(BaseModel):
     """Both are as at the start of this round of mending."""
     orphans: int = 0
     created_at: datetime | None = None
+    compared_at: datetime | None = None
     progress_at: datetime | None = None
     finished_at: datetime | None = None
 
@@ -175,6 +183,18 @@ class Job(BaseModel):
         return not is_partial and (self.purpose != Purpose.LOAD or self.new_rows)
 
     @property
+    def is_probe(self) -> bool:
+        return self.purpose == Purpose.VERIFY and self.healing is not None
+
+    @property
+    def follows_halt(self) -> bool:
+        return bool(self.halt or (self.healing and self.healing.after_halt))
+
+    @property
+    def has_postponed_deletes(self) -> bool:
+        return self.purpose == Purpose.CATCH_UP and self.healing is not None and not self.healing.deletes_due
+
+    @property
     def in_line(self) -> bool:
         """Neither a person nor a timer has to come first."""
         return not (self.finished_at or self.halt or self.retry_at)
@@ -186,7 +206,8 @@ class Job(BaseModel):
             return None
         return Loading(
             rule=self.rule,
-            since=self.since,
+            # A backlog of an earlier version meets the rows that were written in a gap too.
+            since=0 if self.healing else self.since,
             source=self.source,
             table=self.table,
             new_rows=self.new_rows and self.fills,
@@ -194,6 +215,13 @@ class Job(BaseModel):
             behind=behind,
             lost=self.lost if behind else [],
         )
+
+    @property
+    def loadings(self) -> list[Loading]:
+        """After a restore either end's row may be the newer one, so no change passes on the word of `seen`."""
+        if (own := self.loading) is None or not (self.healing and self.healing.restored):
+            return [own] if own else []
+        return [own, own.model_copy(update={"source": self.target})] if self.two_way else []
 
     @property
     def rows_per_second(self) -> float | None:
@@ -213,7 +241,9 @@ class Job(BaseModel):
         self.state = Status.PAUSED if self.state == Status.PAUSED else Status.WAITING
         self.rows_done = self.rows_total = self.missing = self.extra = self.different = self.unmended = 0
         self.busy_seconds = self.orphans = self.failures = 0
-        self.differing, self.effect = {}, None
+        self.differing, self.effect, self.has_new_keys = {}, None, False
+        if self.healing:
+            self.healing.deletes_due, self.healing.waiting_deletes, self.healing.waiting_conflicts = False, 0, 0
 
     def wait(self, reason: str, other: int | None = None) -> None:
         self.state, self.reason, self.waits_for = Status.WAITING, reason, other
@@ -253,8 +283,32 @@ class Job(BaseModel):
         )
 
     @property
+    def held_back(self) -> str:
+        """Says what a healing has left to a person, and what they can do."""
+        if self.healing is None:
+            return ""
+        command = f"hawser verify {self.rule} --node {self.node} --repair"
+        if count := self.healing.waiting_conflicts:
+            return (
+                f"Either end may be right about {count:,} rows, which is over {MAX_CONFLICTS:,} conflicts. "
+                f"Say which is: {command}{' --from ship|shore' * self.two_way}."
+            )
+        if count := self.healing.waiting_deletes:
+            target = self.node if self.target == "ship" else "the shore"
+            return (
+                f"Deleting {counted(count, 'row')} on {target} is left to a person. "
+                f"To delete them: {command}{f' --from {self.source}' * self.two_way} --allow-deletes."
+            ) + f" To bring them back: {command} --from {self.target}." * self.two_way
+        return ""
+
+    @property
     def summary(self) -> str:
         """It goes into workflow histories, so it holds no key."""
+        if self.healing and not self.halt:
+            return " ".join(filter(None, (self.healing.cause, self._progress(), self.held_back)))
+        return self._progress()
+
+    def _progress(self) -> str:
         rows = f"{self.rows_done:,} of about {counted(max(self.rows_done, self.rows_total), 'row')}"
         match self.state:
             case Status.WAITING if self.halt:

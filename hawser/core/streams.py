@@ -19,6 +19,8 @@ MAIN = "main"
 HELD_PREFIX = "held:"
 VERDICT_PREFIX = "verdict:"
 """On the shore, each verdict is a stream of one change."""
+_KEY_FOLLOWS = ". Its row has the key "
+_MAX_KEY_CHARS = 200
 
 
 class Stream(NamedTuple):
@@ -34,6 +36,15 @@ class Hold(NamedTuple):
 
     seq: int
     reason: str
+
+
+def with_key(reason: str, key: str) -> str:
+    return f"{reason}{_KEY_FOLLOWS}{key[:_MAX_KEY_CHARS]}".replace("\0", "\\0")
+
+
+def without_key(reason: str) -> str:
+    """Gives a hold's reason as a log or a workflow history may have it."""
+    return reason.partition(_KEY_FOLLOWS)[0]
 
 
 class Outcome(NamedTuple):

@@ -16,7 +16,7 @@ from hawser.core.plan import Plan
 from hawser.core.replies import Note, replies
 from hawser.core.rules import End
 from hawser.core.schema import TableName
-from hawser.core.streams import MAIN, VERDICT_PREFIX, Hold, Load, Outcome, Waiting
+from hawser.core.streams import HELD_PREFIX, MAIN, VERDICT_PREFIX, Hold, Load, Outcome, Waiting, with_key
 from hawser.core.values import Row
 from hawser.site.comparing import Comparer
 from hawser.site.ledger import commit_ledger, lock_ledger
@@ -68,8 +68,12 @@ class Applier:
             stops = [hold.seq - 1 for hold in held.values() if stream.name != MAIN]
             exceptions = {seq: (int(note.fate), note.reason) for seq, note in attempt.notes.items()}
             outcome = Outcome(min(stops, default=load.last_turn), int(time.time() * 1000), exceptions, held)
-            post = replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms)
-            await (commit_ledger(mysql, stream, outcome, post) if outcome.turn > last.turn else mysql.rows("ROLLBACK"))
+            if outcome.turn > last.turn:
+                post = list(replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms))
+                await past.keep_letters(load, outcome.turn, post)
+                await commit_ledger(mysql, stream, outcome, post)
+            else:
+                await mysql.rows("ROLLBACK")
             return outcome
 
 
@@ -116,10 +120,17 @@ class _Attempt:
         for source, change in reads.values():
             await self._read(source, change)
         keyed = [(target.plan, change) for target, change in works if change.operation != Operation.CHUNK]
-        memory = Memory(self.mysql, self.past, self.shapes.end, await self.past.loading() if works else (), keyed)
+        loading = await self.past.loading() if works else ()
+        memory = Memory(self.mysql, self.past, self.shapes.end, loading, keyed)
+        if self.load.stream.name.startswith(HELD_PREFIX) and works and works[0].change.operation != Operation.CHUNK:
+            # Its row may still be locked, and no other row is to be held during the wait.
+            await self._lock(works[0].target, [works[0].change])
         resting = [work for work in works if _rests_on_seen(work, memory)]
         all_locked = await self._lock_all(resting)
         await self._catch_up(resting, memory)
+        if resting and loading and await self.past.loading() != loading:
+            # Intake may have caught up by going past a gap.
+            return False
         await self._prepare_relations(works)
         for is_chunk, run in groupby(works, lambda work: work.change.operation == Operation.CHUNK):
             if is_chunk:
@@ -273,7 +284,8 @@ class _Attempt:
         try:
             return len(await target.lock(self.mysql, keys)) == len(keys)
         except (RowFaultError, HawserError) as error:
-            if isinstance(error, HawserError) and not (isinstance(error, MySQLError) and error.row_fault):
+            is_of_a_row = isinstance(error, MySQLError) and (error.row_fault or (error.is_lock_wait and changes[1:]))
+            if isinstance(error, HawserError) and not is_of_a_row:
                 raise self._blocked(changes[0], error) from None
             for change in changes if len(changes) > 1 else ():
                 await self._lock(target, [change])
@@ -339,4 +351,10 @@ class _Attempt:
     def _blocked(self, change: Change, error: HawserError) -> Exception:
         if isinstance(error, MySQLError) and error.passing:
             return error
-        return HoldError(self.load.plans[change.assignment].rule.name, Hold(change.seq, str(error)))
+        plan, reason = self.load.plans[change.assignment], str(error)
+        if isinstance(error, MySQLError) and error.is_lock_wait and change.key:
+            where = f"{plan.rule.table_on(self.shapes.end)} on the {self.shapes.end}"
+            reason = with_key(
+                f"Another session holds a lock that a change to {where} needs", plan.shown_key(change.key)
+            )
+        return HoldError(plan.rule.name, Hold(change.seq, reason))

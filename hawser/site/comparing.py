@@ -68,7 +68,9 @@ class Comparer:
         if chunk.mode in (Mode.CHECK, Mode.MEND):
             differences, spellings = await self._check()
             details, left = await self._details(differences, spellings) if chunk.detail else ((), ())
-            return empty._replace(differences=differences, held=details, suspects=left)
+            to_mend = [each.key for each in differences] if chunk.detail == Detail.VALUES else []
+            edited = await self._memory.edited(self._plan, to_mend)
+            return empty._replace(differences=differences, held=details, suspects=left, edited=edited)
         if chunk.mode == Mode.ROWS:
             known = {*chunk.keys, *zip(*chunk.values[: self._width], strict=False)}
             extras, unlisted = await self._extras(known)
@@ -163,6 +165,9 @@ class Comparer:
                 differences.append(Difference(key, int(mismatch), baseline))
         # A write of this end that the source had not seen is still on its way there.
         unseen = await self._memory.written_since(self._plan, [each.key for each in differences], self._seen)
+        if unseen and chunk.detail == Detail.VALUES:
+            # A write to a row that has left a ship's scope is never sent. Its conflict needs the ship's row.
+            unseen -= await self._memory.in_conflict(self._plan, unseen)
         return tuple(each for each in differences if each.key not in unseen), spellings
 
     async def _details(

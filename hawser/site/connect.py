@@ -16,15 +16,16 @@ from hawser.site.mysql import MySQLPool
 log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 60
 _DAY_SECONDS = 86_400
+_NO_PLACE = "MySQL cannot give its binlog from where the capture had come to. It starts again by itself"
 # A failure's trace can quote a row, so it is recognised rather than repeated.
 _CAUSES = {
     "OutOfMemoryError": "a row is too large for its memory. Raise that, or its -Xmx, and start it again",
     "RecordTooLargeException": "a row is too large for Kafka. Raise message.max.bytes to 64 MiB, as in infra/cdc",
     "Access denied": "MySQL refused its account. Check its password, and `hawser grants`",
-    "Could not find first log file": "MySQL has purged a binlog that it had not read. See docs/recovery.md",
-    "position > file size": "MySQL's binlog has gone back, as after a restore. See docs/recovery.md",
     "same server_uuid/server_id": "another reader of the binlog has its id. Give it another HAWSER_SERVER_ID",
-    "Error code: 1236": "MySQL cannot give its binlog from where the capture had come to. See docs/recovery.md",
+    "Error code: 1236": _NO_PLACE,
+    "Could not find first log file": _NO_PLACE,
+    "position > file size": _NO_PLACE,
     "ROW binlog_format": "binlog_format is not ROW. SET PERSIST binlog_format = ROW",
     "FULL binlog_row_image": "binlog_row_image is MINIMAL for the whole server. SET PERSIST binlog_row_image = FULL",
     "keeps no binlog": "MySQL keeps no binlog. Remove skip-log-bin from my.cnf and restart MySQL",
@@ -71,7 +72,8 @@ class Connect:
             if status["connector"]["state"] in ("STOPPED", "PAUSED"):
                 await self.resume()
             elif failure := _failure(status):
-                await self._restart("&onlyFailed=true")
+                # Intake learns from the fresh start that its place may be gone, and finds out.
+                await (self.start_afresh() if _NO_PLACE in failure else self._restart("&onlyFailed=true"))
                 raise CaptureFailedError(failure)
             else:
                 await self._restart_if_stuck(pool, silent_seconds)
@@ -98,9 +100,12 @@ class Connect:
         self._restarted_at = asyncio.get_running_loop().time()
 
     async def start_afresh(self) -> None:
-        """At the binlog's end."""
-        await self._stop_and("DELETE")
+        await self.stop_at_end()
         await self.resume()
+
+    async def stop_at_end(self) -> None:
+        """It will start at the binlog's end, as that is when it is resumed."""
+        await self._stop_and("DELETE")
 
     async def stop_at(self, point: RestartPoint) -> None:
         """It will start there. Once this returns, it adds nothing to Kafka until it is resumed."""

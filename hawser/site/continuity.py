@@ -25,6 +25,8 @@ def binlog_fault(cursor: Cursor, opened: BinlogOpened) -> HawserError | None:
     known, file = cursor.binlog, opened.file
     if not cursor.pulse:
         return None
+    if opened.unlogged is not None and set(cursor.unlogged).difference(opened.unlogged):
+        return CaptureGapError("MySQL has left a database out of its binlog until now.")
     if opened.is_fresh and (cursor.rewound or not cursor.restart):
         return CaptureGapError("MySQL has purged a binlog that the capture had not read, or its binlog has gone back.")
     if opened.is_fresh:
@@ -48,6 +50,8 @@ def _is_other_server(cursor: Cursor, opened: BinlogOpened) -> bool:
 def follow_binlog(cursor: Cursor, opened: BinlogOpened) -> None:
     """For one that has no fault."""
     file: BinlogFile | None = opened.file
+    if opened.unlogged is not None:
+        cursor.unlogged = opened.unlogged
     if _is_other_server(cursor, opened):
         cursor.position = cursor.unseen = (0, 0, 0)
         cursor.binlog = cursor.restart = None
@@ -55,10 +59,10 @@ def follow_binlog(cursor: Cursor, opened: BinlogOpened) -> None:
         cursor.binlog = file
 
 
-def pulse_fault(cursor: Cursor, event: RowEvent, count: int, is_repeat: bool) -> CaptureGapError | None:
+def pulse_fault(cursor: Cursor, event: RowEvent, count: int, note: str, is_repeat: bool) -> CaptureGapError | None:
     """A repeat can have the time of its statement where the original had that of its commit, so times are not exact."""
     if cursor.pulse and is_repeat and event.committed_ms > cursor.pulse_ms + 1000 * PULSE_SECONDS:
         return CaptureGapError(f"The binlog went back to {event.position}. Was MySQL restored or its binlog reset?")
-    if cursor.pulse and not is_repeat and count != cursor.pulse + 1:
+    if cursor.pulse and not is_repeat and (count != cursor.pulse + 1 or note not in ("", cursor.incarnation)):
         return CaptureGapError(f"The capture missed part of the binlog before {event.position}.")
     return None

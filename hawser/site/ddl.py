@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from hawser.core.letters import DROPPED
 from hawser.core.renames import ColumnChanges, Renames
 from hawser.core.schema import TableName
 
@@ -37,7 +38,7 @@ class Ddl:
         return table.table.lower() in self.words or table.database == self.dropped_database
 
     def how_replaced(self, table: TableName) -> str | None:
-        return "was dropped with its database" if table.database == self.dropped_database else self.replaced.get(table)
+        return f"{DROPPED} with its database" if table.database == self.dropped_database else self.replaced.get(table)
 
     def note_in(self, renames: Renames) -> None:
         if self.altered:
@@ -89,7 +90,7 @@ class _Reader:
             ddl.replaced[self._table()] = "was truncated"
         elif self._skip("DROP", "TABLE") or self._skip("DROP", "TABLES"):
             self._skip("IF", "EXISTS")
-            ddl.replaced = dict.fromkeys(self._tables(","), "was dropped")
+            ddl.replaced = dict.fromkeys(self._tables(","), DROPPED)
         elif self._skip("DROP", "DATABASE") or self._skip("DROP", "SCHEMA"):
             self._skip("IF", "EXISTS")
             ddl.dropped_database = self._table().table

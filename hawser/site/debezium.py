@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import orjson
@@ -30,7 +30,7 @@ _UNSEEN = {
     "xa": "was written in an XA transaction, which may have been rolled back",
     "partial": "was updated by a session with binlog_row_value_options=PARTIAL_JSON",
     "compressed": "was written by a session with binlog_transaction_compression=ON",
-    "rolled back": "has rows in the binlog that were rolled back, as when a transaction also writes a MyISAM table",
+    "rolled back": "has rows in the binlog that were rolled back",
 }
 
 
@@ -61,6 +61,13 @@ class RowEvent(NamedTuple):
             for image in (self.before, self.after)
         )
         return self._replace(before=before, after=after)
+
+    def may_change(self, names: Collection[str]) -> bool:
+        """Whether it may have changed one of those columns, which are given in lower case."""
+        before, after = self.before, self.after
+        if before is None or after is None or self.partial or not self.has_names:
+            return True
+        return any(before.get(name) != value for name, value in after.items() if name.lower() in names)
 
 
 class Committed(NamedTuple):
@@ -110,6 +117,8 @@ class BinlogOpened(NamedTuple):
     is_fresh: bool
     """The capture had no position that MySQL still has, and has started at the binlog's end."""
     by_gtid: bool = False
+    unlogged: list[str] | None = None
+    """The captured databases that MySQL leaves out of its binlog, if the capture says so."""
 
 
 Event = RowEvent | Committed | Statement | TableMap | BinlogOpened
@@ -200,7 +209,7 @@ def parse(record: bytes) -> Event | None:
             return TableMap(_position(it), TableName(it["db"], it["table"]), it["names"], it["key"], columns)
         case {"binlog": it}:
             file = BinlogFile(_file_number(it["file"]), it["server"], it["created_ms"])
-            return BinlogOpened(file, it["first"], it["fresh"], it["by_gtid"])
+            return BinlogOpened(file, it["first"], it["fresh"], it["by_gtid"], it.get("unlogged"))
         # The rest are what the capture of release 0.1.0 may have left in Kafka.
         case {"source": {"snapshot": "false" | None} as source}:
             return Statement(_position(source), None, None, event["databaseName"] or "", event["ddl"] or "")

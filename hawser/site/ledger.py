@@ -1,20 +1,21 @@
 """The ledger row of a stream: it commits with the rows, which makes their effect exactly once."""
 
+import time
 from collections.abc import Iterable
 
-import msgpack
 import zstandard
 
 from hawser.core.changes import Change
 from hawser.core.formats import RecordFormat, from_fields
+from hawser.core.letters import pack_letters
 from hawser.core.schema import TableName
 from hawser.core.streams import Hold, Outcome, Stream
+from hawser.site.markers import Marker, hold_marker, last_note
 from hawser.site.mysql import MySQL
 from hawser.site.sql import literal
 
 LEDGER = TableName("hawser", "ledger")
 _OUTCOME_FORMAT = RecordFormat("An outcome in the table hawser.ledger", 1)
-_LETTER_FORMAT = RecordFormat("A control message in the binlog", 1)
 _PIECE_BYTES = 1 << 20
 
 
@@ -46,10 +47,29 @@ async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, letters:
     async def update(assignments: str, then: str = "") -> None:
         await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, {assignments} WHERE {_row(stream)}{then}")
 
-    post = pack_letters(letters)
+    if post := pack_letters(letters):
+        await hold_marker(mysql, Marker.BARRIER)
     for start in range(0, len(post), _PIECE_BYTES):
         await update(f"letters = {literal(post[start : start + _PIECE_BYTES])}")
     await update(f"seq = {outcome.turn}, outcome = {literal(pack_outcome(outcome))}, letters = NULL", then="; COMMIT")
+
+
+async def hold_letters(mysql: MySQL) -> None:
+    """Waits for the transactions that are committing control messages, and lets no other do so until its own ends."""
+    await last_note(mysql, Marker.BARRIER)
+
+
+async def read_turns(mysql: MySQL) -> dict[Stream, int]:
+    rows = await mysql.texts("SELECT origin, epoch, stream, seq FROM hawser.ledger")
+    return {Stream(origin, int(epoch), name): int(turn) for origin, epoch, name, turn in rows}
+
+
+async def advance_ledger(mysql: MySQL, stream: Stream, turn: int) -> None:
+    """For a MySQL that was restored, and has forgotten changes that have their results."""
+    if (await lock_ledger(mysql, stream)).turn < turn:
+        await commit_ledger(mysql, stream, Outcome(turn, int(time.time() * 1000), {}, {}), ())
+    else:
+        await mysql.rows("ROLLBACK")
 
 
 async def has_ledger(mysql: MySQL, stream: Stream) -> bool:
@@ -62,22 +82,3 @@ async def forget_ledger(mysql: MySQL, stream: Stream) -> None:
 
 async def forget_ledgers(mysql: MySQL) -> None:
     await mysql.rows("DELETE FROM hawser.ledger WHERE TRUE")
-
-
-def pack_letters(letters: Iterable[Change]) -> bytes:
-    """Each starts with its format's number, in the place of the seq that intake gives it later.
-
-    Release 0.1.0 writes 0 there and ignores what it finds, so a ship can go back to it with these in its binlog.
-    """
-    return b"".join(msgpack.packb((_LETTER_FORMAT.number, *letter[1:])) for letter in letters)
-
-
-def read_letters(post: bytes) -> tuple[list[Change], bytes]:
-    """The whole letters, and the start of the next."""
-    unpacker = msgpack.Unpacker(use_list=False)
-    unpacker.feed(post)
-    letters, end = [], 0
-    for fields in unpacker:
-        letters.append(from_fields(Change, (0, *_LETTER_FORMAT.fields(fields))))
-        end = unpacker.tell()
-    return letters, post[end:]

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from hawser.core.allowance import Allowance, allowance, incomplete_tables
+from hawser.core.allowance import Allowance, allowance, incomplete_tables, rules_behind
 from hawser.core.changes import Change
 from hawser.core.plan import Plan
 from hawser.core.protocol import Loading
 from hawser.core.rules import End
 from hawser.core.schema import Table, TableName
+from hawser.core.streams import Load
 from hawser.core.values import Row
 from hawser.site.markers import Marker, hold_marker
 from hawser.site.mysql import MySQL
@@ -53,6 +54,15 @@ class Past(Protocol):
 
     async def relays(self, table: TableName) -> bool:
         """Whether a rule may pass the peer's rows in that table on to others."""
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        """Those of a one-way rule's keys whose rows the application has written on this end, which is the target."""
+
+    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+        """Keeps a copy of a transaction's control messages until intake has read them, since a gap may swallow them.
+
+        It comes before the commit, and replaces what an earlier try has kept.
+        """
 
     def admit(self, plan: Plan) -> None:
         """Raises if the plan's changes must wait."""
@@ -133,6 +143,13 @@ class Memory:
         identities = await identify(self._mysql, plan, keys)
         writes = await self._past.last_writes(set(identities.values()))
         return {key for key, identity in identities.items() if writes.get(identity, 0) > seen}
+
+    async def is_behind(self, plan: Plan) -> bool:
+        """Whether this end has writes under the rule that are left to a catch-up. It asks anew, unlike `allowance`."""
+        return plan.rule.name in rules_behind(await self._past.loading(), self._end)
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> tuple[Row, ...]:
+        return tuple(await self._past.edited(plan, keys)) if keys and not plan.rule.two_way else ()
 
     async def in_conflict(self, plan: Plan, keys: Collection[Row]) -> set[Row]:
         if not self._disputed and plan.rule.name not in await self._past.disputed_rules():

@@ -29,7 +29,7 @@ _CONNECT_SECONDS = 20
 _QUERY_TIMEOUT_SECONDS = 300
 _PACKET_BYTES = 1 << 20
 _PASSING = frozenset({0, 1040, 1053, 1213, 1290, 1317, 1836, 4031})
-LOCK_WAIT_ERROR = 1205
+_LOCK_WAIT_ERROR = 1205
 DUPLICATE_ERRORS = frozenset({1022, 1062, 1586, 1859})
 NO_PARENT_ERRORS = frozenset({1216, 1452})
 FOREIGN_KEY_ERRORS = frozenset({1216, 1217, 1451, 1452, 1761, 1762})
@@ -60,6 +60,7 @@ class MySQLError(HawserError):
         signalled = code in (1643, 1644) or sqlstate.startswith("45")
         self.passing = not signalled and (code in _PASSING or 2000 <= code < 3000)
         """About the server or the connection, not about one table."""
+        self.is_lock_wait = code == _LOCK_WAIT_ERROR and not signalled
         self.row_fault: str | None = None
         if signalled:
             self.row_fault = f"the target refused the row: a trigger raised an error, MySQL error {code}"
@@ -216,8 +217,6 @@ def bundles(pieces: Iterable[str]) -> Iterable[list[str]]:
 def _translated(where: str, error: Exception) -> MySQLError:
     if isinstance(error, DriverError) and len(error.args) > 1 and isinstance(error.args[0], int):
         return MySQLError(where, error.args[0], str(error.args[1]), str(error.sqlstate or ""))
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return MySQLError(where, 2026, f"its certificate is refused: {error.verify_message}")
     return MySQLError(where, 2013, "the connection was lost")
 
 

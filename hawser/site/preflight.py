@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Mapping
 from importlib.resources import files
 
+from hawser.core.cursor import describe_unlogged
 from hawser.core.errors import HawserError, full_stop
 from hawser.core.findings import Finding
 from hawser.core.protocol import CaptureStatus
@@ -62,7 +63,7 @@ async def check_mysql(dsn: str) -> list[Finding]:
         async with pool.connection() as mysql:
             variables = {row[0]: row[1] for row in await mysql.texts("SHOW GLOBAL VARIABLES")}
             findings = [*_check_variables(variables), await _check_retention(mysql, variables)]
-            findings += [*await _check_use(mysql), *await _check_schema(mysql)]
+            findings += [*await _check_filters(mysql, variables), *await _check_use(mysql), *await _check_schema(mysql)]
         pool.close()
         return findings
 
@@ -106,6 +107,26 @@ async def _check_retention(mysql: MySQL, variables: Mapping[str, str]) -> Findin
         message += ": a capture that is down for longer loses changes."
         return Finding(name, "warning", message, f"SET PERSIST {name} = {30 * 86400};")
     return Finding(name, "ok", f"{message}.")
+
+
+async def _check_filters(mysql: MySQL, variables: Mapping[str, str]) -> list[Finding]:
+    """Hawser's own account may not ask this. The capture's account does at each start, and intake tells the answer."""
+    statement = "SHOW MASTER STATUS" if variables["version"].startswith("8.0.") else "SHOW BINARY LOG STATUS"
+    try:
+        rows = await mysql.texts(statement)
+    except MySQLError as error:
+        if error.passing:
+            raise
+        return []
+    if not rows or not any(rows[0][2:4]):
+        return []
+    only, ignored = (set(filter(None, names.split(","))) for names in rows[0][2:4])
+    visible = await mysql.texts(
+        f"SELECT schema_name FROM information_schema.schemata WHERE schema_name NOT IN {_SYSTEM}"
+    )
+    left_out = sorted(name for (name,) in visible if (name not in only if only else name in ignored))
+    fix = "If no rule uses those databases, nothing."
+    return [Finding("binlog filters", "error", describe_unlogged(left_out), fix)] if left_out else []
 
 
 async def _check_use(mysql: MySQL) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from hawser.core.allowance import rules_behind
 from hawser.core.baseline import Judge
 from hawser.core.cascades import seen_below
 from hawser.core.changes import Change, Fate, Operation
@@ -202,4 +203,7 @@ class Relations:
             return True
         writes, seen = await self._last_writes(below), [seen_below(target.plan, change) for change in deletes]
         least = {rule: min(each.get(rule, 0) for each in seen) for rule in {each.plan.rule.name for each in below}}
-        return any(writes.get(each.identity, 0) > least[each.plan.rule.name] for each in below)
+        behind = rules_behind(await self._past.loading(), target.end)
+        return any(
+            writes.get(each.identity, 0) > least[each.plan.rule.name] or each.plan.rule.name in behind for each in below
+        )

@@ -9,16 +9,18 @@ from typing import NamedTuple
 from hawser.core.changes import Change, Position
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
+from hawser.core.letters import read_letters
 from hawser.core.schema import Table, TableName
 from hawser.core.units import format_size
 from hawser.site import continuity, debezium
 from hawser.site.debezium import BinlogOpened, Committed, Event, RowEvent, Statement, TableMap
 from hawser.site.kafka import Record
-from hawser.site.ledger import LEDGER, read_letters
+from hawser.site.ledger import LEDGER
 from hawser.site.markers import MARKERS, Marker
 from hawser.site.table_changes import TableChange, after_ddl
 
 _MAX_NOTICES = 10
+_MARKER_KINDS = frozenset(Marker)
 
 
 class Written(NamedTuple):
@@ -64,6 +66,8 @@ class Step:
     """Records up to and including the first turning point."""
 
     items: list[Written | Posted | Mark] = field(default_factory=list)
+    other_writes: list[RowEvent] = field(default_factory=list)
+    """The site's own writes to business tables that are no rule's source."""
     turning_point: TurningPoint | None = None
     undescribed: Undescribed | None = None
     """It ends the step too, and becomes a turning point if the table's shape has changed."""
@@ -84,6 +88,7 @@ class _Scan:
         # The cursor gets these at the end, since its attributes are slow to set.
         self._position, self._committed_ms = cursor.position, cursor.committed_ms
         self._transaction, self._place = cursor.transaction, cursor.place
+        self._has_unmarked_writes = cursor.has_unmarked_writes
         self._started_at = 0
         """The record from which on restart points count."""
 
@@ -115,6 +120,7 @@ class _Scan:
         cursor = self._cursor
         cursor.position, cursor.committed_ms = self._position, self._committed_ms
         cursor.transaction, cursor.place = self._transaction, self._place
+        cursor.has_unmarked_writes = self._has_unmarked_writes
         cursor.read_bytes += self._step.size_bytes
         if taken:
             number = debezium.record_number(taken[-1].headers)
@@ -131,9 +137,9 @@ class _Scan:
 
     def _fault(self, event: Event | None) -> HawserError | None:
         if isinstance(event, RowEvent) and event.table == MARKERS and event.after:
-            kind, count, _ = debezium.marker(event.after)
+            kind, count, note = debezium.marker(event.after)
             if kind == Marker.PULSE:
-                return continuity.pulse_fault(self._cursor, event, count, self._is_repeat(event))
+                return continuity.pulse_fault(self._cursor, event, count, note, self._is_repeat(event))
         return continuity.binlog_fault(self._cursor, event) if isinstance(event, BinlogOpened) else None
 
     def _unseen_write(self, record: Record) -> TableChange | None:
@@ -214,6 +220,7 @@ class _Scan:
         if name := self._names.get(event.table):
             event = event if name == event.table else event._replace(table=name)
             event = event if event.has_names else event.named(self._tables[name].columns)
+            self._has_unmarked_writes = True
             if event.before or event.after:
                 step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
             else:
@@ -227,11 +234,16 @@ class _Scan:
                 step.items.append(Posted(stamped, peer, epoch))
         elif event.after and event.table == MARKERS:
             self._take_marker(event, *debezium.marker(event.after))
+        elif not cursor.origin and event.table.database != MARKERS.database:
+            step.other_writes.append(event)
         return event
 
     def _take_marker(self, event: RowEvent, kind: str, count: int, note: str) -> None:
         cursor, step = self._cursor, self._step
+        if kind in _MARKER_KINDS:
+            cursor.marker_counts[kind], self._has_unmarked_writes = count, False
         if kind == Marker.PULSE:
+            cursor.incarnation = note
             cursor.pulse, cursor.pulse_ms, cursor.rewound = count, max(cursor.pulse_ms, event.committed_ms), False
         elif kind == Marker.FENCE:
             cursor.fence = count

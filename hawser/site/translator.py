@@ -80,3 +80,18 @@ class Keeper:
         else:
             yield Draft(Operation.DELETE, old, fault=KEPT)
             yield Draft(Operation.INSERT, new, fault=KEPT)
+
+
+def edited_keys(plan: Plan, table: Table, end: End, events: Sequence[RowEvent]) -> set[Row]:
+    """Gives the keys whose listed columns those writes on a one-way rule's target have changed.
+
+    A key that cannot be read is empty, and stands for any. `table` may be out of date: no target's DDL is followed.
+    """
+    names = {name.lower() for item in plan.items if (name := item.name_on(end))}
+    keeper, keys = Keeper(plan, table, end), set[Row]()
+    for event in (each for each in events if each.may_change(names)):
+        try:
+            keys.update(draft.key for draft in keeper.drafts(event))
+        except (TypeError, ValueError, AttributeError):
+            keys.add(())
+    return keys

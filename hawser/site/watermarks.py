@@ -23,7 +23,7 @@ from hawser.core.schema import TableName
 from hawser.site.debezium import RowEvent
 from hawser.site.excerpts import Excerpt
 from hawser.site.markers import Marker, write_marker
-from hawser.site.mysql import LOCK_WAIT_ERROR, MySQL, MySQLError, MySQLPool
+from hawser.site.mysql import MySQL, MySQLError, MySQLPool
 from hawser.site.scan import Step, Watermark, Written
 from hawser.site.shapes import ReadRenames, Shape, Shapes
 from hawser.site.table_changes import TableChange
@@ -102,7 +102,7 @@ class Watermarks:
         except MySQLError as error:
             if error.passing:
                 raise
-            if error.code != LOCK_WAIT_ERROR:
+            if not error.is_lock_wait:
                 return (
                     error.row_fault and f"A key or the filter does not suit {plan.rule.table_on(self._end)}"
                 ) or str(error)

@@ -197,7 +197,9 @@ async def _had_the_row(work: Work, memory: Memory) -> bool:
     is_kept = plan.rule.on_leave == "keep" and change.operation != Operation.INSERT
     if is_kept or memory.disputed(plan, change) or memory.contested(plan, change):
         return True
-    return bool(await memory.written_since(plan, [change.key], change.seen))
+    if await memory.written_since(plan, [change.key], change.seen):
+        return True
+    return change.operation != Operation.INSERT and await memory.is_behind(plan)
 
 
 async def _obstacle(

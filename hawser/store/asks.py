@@ -75,13 +75,17 @@ async def _queue_repairs(session: Session, job: Job) -> bool:
     """Taking the rows also keeps the values that their repairs replace."""
     if not (rows := await session.all("take_due_differences", job.id, descent.KEYS_AN_ASK, job.assignment)):
         return False
+    if job.healing and job.shore_table not in job.parents:
+        # A row that is gone may have left its unique key to another.
+        rows.sort(key=lambda row: row["mismatch"] != Mismatch.EXTRA)
     # Neither end of a two-way rule is right just because it starts the load.
     loads = job.two_way and job.purpose == Purpose.LOAD and job.phase == Phase.MENDING
     ask = Ask(
         Mode.MEND,
-        keys=tuple(unpacked(key) for key, _, _ in rows),
+        keys=tuple(unpacked(key) for key, *_ in rows),
         baselines=tuple(
-            DISPUTED if disputed or job.disputes or (loads and baseline) else baseline for _, baseline, disputed in rows
+            DISPUTED if disputed or job.disputes or (loads and baseline) else baseline
+            for _, baseline, disputed, _ in rows
         ),
         deletes=job.deletes or job.phase == Phase.LINKING,
     )
@@ -159,6 +163,8 @@ async def _add_differences(session: Session, job: Job, comparison: Comparison, o
         keys, mismatches, baselines = zip(*by_key.values(), strict=True)
         due = [orphans and (mismatch != Mismatch.EXTRA or job.extras) for mismatch in mismatches]
         await session.run("add_differences", job.id, packed(keys), mismatches, baselines, due)
+    if comparison.edited and job.healing:
+        await session.run("dispute_keys", job.id, packed(comparison.edited))
     if comparison.held and job.assignment:
         plan, rows = await Plans().one(session, job.assignment), []
         for key, columns, values in comparison.held:

@@ -131,23 +131,6 @@ async def _plan_loads(
     await snapshots.add(session, jobs)
 
 
-async def compare_afresh(session: Session, node: str, loads: bool = True) -> None:
-    """An end may have missed anything. At most the shore's rows are loaded unasked, and the rest is verified."""
-    jobs = await snapshots.unfinished(session, node)
-    for job in jobs:
-        await snapshots.start_over(session, job)
-        job.assignment = None
-        await snapshots.save(session, job)
-    added = []
-    for row in await session.all("running_assignments", node, None):
-        if not any(job.rule == row["rule"] and job.is_whole for job in jobs):
-            wanted = needs(Running(Rule.model_validate(row["definition"])), None)
-            fills = loads and bool(wanted and wanted.source == "shore")
-            added.append(snapshots.new(row, Purpose.LOAD if fills else Purpose.VERIFY))
-            added[-1].new_rows = fills
-    await snapshots.add(session, added)
-
-
 async def read_offer(session: Session, node: str, known: Known) -> RuleOffer:
     revision, wanted, unknown = await session.one("offer", node, known.last_assignment, known.level) or (0, [], [])
     stored = [Assignment.model_validate(dict(row)) for row in await session.all("assignments", unknown)]

@@ -9,11 +9,12 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from hawser.core.case import AUTOMATIC
-from hawser.core.letters import Event, Notice
+from hawser.core.healing import Healing
+from hawser.core.letters import DROPPED, Event, Notice
 from hawser.core.rules import End
 from hawser.core.snapshot import Job, Phase, Purpose, Status
 from hawser.core.values import Row
-from hawser.store import asks, journal, snapshots
+from hawser.store import asks, halts, healing, snapshots
 from hawser.store.database import Session
 
 # A session that keeps writing statements to other tables must not keep the link busy.
@@ -21,6 +22,10 @@ _BETWEEN_VERIFICATIONS = timedelta(hours=1)
 
 
 async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: Notice) -> None:
+    if notice.event in (Event.GAP, Event.RESTORED):
+        cause, restored = f"On {node}, {notice.reason}", notice.event == Event.RESTORED
+        await healing.after_gap(session, node, source, Healing(cause=cause, restored=restored), told_by=rule)
+        return
     if notice.replaced:
         await _note_replaced(session, node, rule, source, since, notice.replaced_columns)
     jobs = await snapshots.unfinished(session, node, rule)
@@ -68,23 +73,15 @@ async def open_catch_up(session: Session, node: str, rule: str, source: End, sin
 
 
 async def _block(session: Session, node: str, rule: str, source: End, notice: Notice) -> None:
-    halts = notice.event == Event.HALTED
+    is_halt, where = notice.event == Event.HALTED, node if source == "ship" else "the shore"
     for job in await snapshots.unfinished(session, node, rule):
-        own = (job.purpose, job.source) == (Purpose.CATCH_UP, source)
-        if halts and job.purpose == Purpose.REPAIR:
-            # Whoever allowed its deletes had not seen this.
-            job.fail(f"Meanwhile {notice.reason}", datetime.now(UTC))
-        elif own or (halts and job.phase):
+        if (job.purpose, job.source) == (Purpose.CATCH_UP, source):
             await snapshots.start_over(session, job)
-        if own and halts:
-            where, side = node if source == "ship" else "the shore", " --from ship|shore" * job.two_way
-            job.keeps = source == "shore"
-            job.halt = (
-                f"On {where}, {notice.reason}, so the rule's changes are kept back. "
-                f"To go on: hawser verify {rule} --node {node}, and then again with --repair{side}."
-            )
-            await journal.set_alert(session, "rule_halted", node, rule, job.halt)
-        await snapshots.save_and_signal(session, job)
+            if is_halt:
+                await halts.halt(session, job, f"On {where}, {notice.reason}.", can_heal=DROPPED not in notice.reason)
+            await snapshots.save_and_signal(session, job)
+        elif is_halt:
+            await snapshots.interrupt(session, job, f"Meanwhile {notice.reason}")
 
 
 async def _verify(session: Session, node: str, rule: str, source: End, jobs: Collection[Job]) -> None:
@@ -100,8 +97,7 @@ async def _verify(session: Session, node: str, rule: str, source: End, jobs: Col
 async def keep(session: Session, node: str | None, rule: str, source: End, keys: Collection[Row]) -> None:
     """With no node, they are the shore's, for any ship that selects them."""
     await session.run("seek", rule, source, Purpose.CATCH_UP, node or "", asks.packed(keys), [None] * len(keys))
-    if node:
-        await _take_keys_again(session, node, rule, source)
+    await _take_keys_again(session, node, rule, source)
 
 
 async def catch_up_anew(session: Session, node: str, rule: str, source: End, since: int) -> None:
@@ -110,12 +106,13 @@ async def catch_up_anew(session: Session, node: str, rule: str, source: End, sin
     await _take_keys_again(session, node, rule, source)
 
 
-async def _take_keys_again(session: Session, node: str, rule: str, source: End) -> None:
-    for job in await snapshots.unfinished(session, node, rule):
-        if (job.purpose, job.source) == (Purpose.CATCH_UP, source) and job.phase not in (None, Phase.RESUMING):
-            # It has passed the point at which it takes its keys.
-            await snapshots.start_over(session, job)
-            await snapshots.save_and_signal(session, job)
+async def _take_keys_again(session: Session, node: str | None, rule: str, source: End) -> None:
+    """A catch-up that has taken its keys makes another pass. To start over would never end while keys keep coming."""
+    for job in map(snapshots.from_row, await session.all("catch_ups_to_tell", node, rule, source)):
+        if job.probes_for or job.phase not in (None, Phase.RESUMING):
+            job.has_new_keys = True
+            await halts.probe(session, job)
+            await snapshots.save(session, job)
 
 
 async def resume_shore(session: Session, node: str, rule: str) -> None:

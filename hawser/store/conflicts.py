@@ -29,6 +29,7 @@ async def read(session: Session, plans: Plans, identifier: int) -> Case:
     plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
     return Case(
         **{name: row[name] for name in plain.split()},
+        failure=row["failure"],
         plan=await plans.one(session, row["assignment"]),
         key=msgpack.unpackb(session.vault.open(row["key"]), use_list=False),
         evidence=Evidence.unpack(session.vault.open(row["evidence"])),
@@ -188,10 +189,8 @@ async def expire(
         if refusal not in (None, SUPERSEDED) and not deferred
         else None
     )
-    evidence, row = (
-        case.evidence.after_verdict(applied)._replace(obstacle=obstacle),
-        case.verdict and case.verdict.ruling.row,
-    )
+    ship_then, row = (case.verdict.evidence.ship, case.verdict.ruling.row) if case.verdict else (None, None)
+    evidence = case.evidence.after_verdict(applied, ship_then)._replace(obstacle=obstacle)
     if applied and row and row[: len(case.key)] == case.key:
         evidence = evidence._replace(rival=None)
     successor = new(case.node, case.epoch, case.plan, case.identity, case.key, evidence)

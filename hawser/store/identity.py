@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
+from asyncpg import Record
 from pydantic import Field
 
 from hawser.core.case import AUTOMATIC
 from hawser.core.errors import HawserError, InvalidInputError, NotFoundError, suggest
-from hawser.core.protocol import Enrolment, Identity, Stamp
-from hawser.store import assignments, conflicts
+from hawser.core.healing import Healing, dated
+from hawser.core.lineage import may_have_gone_back
+from hawser.core.protocol import Enrolment, Identity, MarkerCount, Stamp
+from hawser.store import assignments, conflicts, healing, snapshots
 from hawser.store.database import Channel, Database, Session
 
 CODE_LIFETIME = timedelta(days=30)
@@ -113,13 +116,25 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
                 await session.run("start_epoch", node, epoch)
                 await conflicts.outlive_epoch(session, node)
                 if epoch > 1:
-                    await assignments.compare_afresh(session, node)
+                    await _heal_new_epoch(session, row, enrolment, epoch)
         if epoch:
             if row["token_hash"] != token_hash:
                 await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
                 await session.run("audit", AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
     raise HawserError(f"The shore is still applying {node}'s earlier changes. See `hawser status`, and try again.")
+
+
+async def _heal_new_epoch(session: Session, before: Record, enrolment: Enrolment, epoch: int) -> None:
+    """What the ship had not sent is gone with its state. A state that is a copy may have come with a copy of MySQL."""
+    node, reported = before["id"], MarkerCount.model_validate(before["markers"] or {})
+    restored = before["fault"] in ("copied", "twins") or may_have_gone_back(reported, enrolment.markers)
+    reason = (
+        f"The client began epoch {epoch} with an empty state." + " MySQL may have gone back in time too." * restored
+    )
+    await snapshots.unbind_all(session, node)
+    cause = f"On {node}, {dated(reason)}"
+    await healing.after_gap(session, node, "ship", Healing(cause=cause, restored=restored, replayed=True))
 
 
 async def authenticate(session: Session, token: str) -> Calling:

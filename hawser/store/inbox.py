@@ -72,7 +72,7 @@ async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans, l
     if not settled <= outcome.turn <= received:
         raise HawserError(
             f"The shore's MySQL has applied {stream.origin}'s changes up to {outcome.turn}, but PostgreSQL says "
-            f"{settled}. If one of them was restored from a backup, run `hawser shore recover`."
+            f"{settled}. A restore of MySQL heals by itself. After one of PostgreSQL, run `hawser shore recover`."
         )
     if outcome.turn == settled:
         return True

@@ -41,6 +41,7 @@ def _shown(row: Record) -> Snapshot:
             "deferred": _deferral(row, job),
             "direction": "up" if job.source == "ship" else "down",
             "summary": job.summary,
+            "cause": job.healing and job.healing.cause,
             "rows_per_second": job.rows_per_second,
             "seconds_left": job.seconds_left,
             "extras_sought": job.extras,

@@ -1,8 +1,13 @@
 """Chooses which of a snapshot's differences it mends, and says what that replaces."""
 
 from hawser.core.chunks import Mismatch
+from hawser.core.healing import MAX_CONFLICTS, Healing, are_too_many_deletes
+from hawser.core.plan import Plan
 from hawser.core.snapshot import Job, Purpose, repair_effect
+from hawser.store import asks, resending, results
 from hawser.store.database import Session
+
+_KEYS_AT_ONCE = 5000
 
 
 async def describe(session: Session, job: Job) -> None:
@@ -12,7 +17,7 @@ async def describe(session: Session, job: Job) -> None:
         job.effect = repair_effect(job, job.differing, job.different, job.extra)
 
 
-async def start_round(session: Session, job: Job, first: bool) -> None:
+async def start_round(session: Session, job: Job, plan: Plan, first: bool) -> None:
     """The first round's effect commits with its asks, so that is on record before anything is written."""
     kinds = [
         *[Mismatch.DIFFERENT] * (job.purpose != Purpose.SLIDE and not job.only_missing),
@@ -21,14 +26,53 @@ async def start_round(session: Session, job: Job, first: bool) -> None:
     ]
     guarded = job.lost if job.purpose == Purpose.REPAIR and not job.deletes else []
     # No verdict brings a new column, so its first round also goes to the rows that are in conflict.
-    in_conflict_too = first and job.two_way and bool(job.added)
+    # A healing's does too, since their evidence may lack what was written in the gap.
+    in_conflict_too = first and job.two_way and bool(job.added or job.healing)
     await session.run("start_round", job.id, kinds, job.seeks, guarded, in_conflict_too, job.fills_columns)
     if job.seeks:
         # A load of new columns leaves some rows to this job, and may have ended since.
         rows = await session.all("unfilled_columns", job.node, job.rule, job.created_at) if job.two_way else []
         unfilled = [name for (name,) in rows]
         await session.run("dispute_differences", job.id, job.two_way, [*job.lost, *unfilled])
-    if first and job.purpose in (Purpose.REPAIR, Purpose.RESEND):
+    if job.healing:
+        await _keep_to_proof(session, job, job.healing, plan)
+        await _hold_back(session, job, job.healing, first)
+    if first and (job.purpose in (Purpose.REPAIR, Purpose.RESEND) or job.healing):
         ((replaced, deleted),) = await session.all("count_due", job.id)
         columns = dict(map(tuple, await session.all("count_differing_columns", job.id, True)))
         job.effect = repair_effect(job, columns, replaced, deleted)
+    if job.healing and not job.healing.deletes_due:
+        await session.run("postpone_deletes", job.id)
+
+
+async def _keep_to_proof(session: Session, job: Job, healing: Healing, plan: Plan) -> None:
+    """A healing sends a row only if the ends were equal there, and only its source can have written since."""
+    if healing.restored:
+        await session.run("doubt_restored_rows", job.id, job.two_way)
+    last = await session.value("last_whole_comparison", job.id)
+    await session.run("leave_older_differences", job.id, last)
+    if last is None:
+        await _doubt_unsynced_rows(session, job, healing, plan)
+    if job.two_way:
+        await session.run("dispute_rows_in_conflict", job.id)
+        async for keys in resending.rejected_keys(session, job.node, job.rule, job.target):
+            await session.run("dispute_keys", job.id, asks.packed(keys))
+
+
+async def _doubt_unsynced_rows(session: Session, job: Job, healing: Healing, plan: Plan) -> None:
+    """With no load and no comparison behind it, a row was equal only if it has been synced."""
+    after = 0
+    while rows := await session.all("due_differences", job.id, after, _KEYS_AT_ONCE, healing.of_target):
+        hashes = [results.key_hash(max(plan.spellings(asks.unpacked(key)), key=len)) for _, key in rows]
+        await session.run("doubt_unsynced_rows", job.id, [row["id"] for row in rows], hashes)
+        after = rows[-1]["id"]
+
+
+async def _hold_back(session: Session, job: Job, healing: Healing, first: bool) -> None:
+    """Leaves to a person the deletes, and the conflicts, that are too many."""
+    if first:
+        ((deletes, conflicts),) = await session.all("count_due_for_healing", job.id)
+        rows = job.rows_done - job.missing + job.extra
+        healing.waiting_deletes = deletes if are_too_many_deletes(deletes, rows) else 0
+        healing.waiting_conflicts = conflicts if conflicts > MAX_CONFLICTS else 0
+    await session.run("hold_back_differences", job.id, bool(healing.waiting_deletes), bool(healing.waiting_conflicts))

@@ -6,9 +6,9 @@ from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError, InvalidInputError, OvertakenError
 from hawser.core.lineage import Lineage, judge, judge_poll
 from hawser.core.operating import Recovery
-from hawser.core.protocol import Receipt, Report, Stamp
+from hawser.core.protocol import Known, Receipt, Report, Stamp
 from hawser.core.streams import Stream
-from hawser.store import assignments, conflicts, emission, identity
+from hawser.store import conflicts, emission, identity, snapshots
 from hawser.store.database import Channel, Session
 
 _UNUSED_IDS = 1_000_000
@@ -38,15 +38,24 @@ async def weigh_report(session: Session, node: str, report: Report, receipt: Rec
     return not (receipt.late or receipt.behind)
 
 
-async def admit(session: Session, ship: identity.Calling, reports: int | None = None) -> None:
+async def admit(session: Session, ship: identity.Calling, known: Known | None = None) -> None:
     """Raises unless changes and commands may pass. Their numbers would mean something else to each end."""
-    lineage = judge_poll(ship.stamp, reports)
+    lineage = judge_poll(ship.stamp, known.reports if known else None)
+    if known and lineage is Lineage.FOLLOWS and await _knows_more(session, ship, known):
+        lineage = Lineage.AHEAD
     if lineage is Lineage.AHEAD:
         await session.run("mark_forgotten", ship.node)
     if lineage is Lineage.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
     if lineage is Lineage.BEHIND:
         raise OvertakenError("This call is older than the ship's last report.")
+
+
+async def _knows_more(session: Session, ship: identity.Calling, known: Known) -> bool:
+    """Whether the ship has heard something since its last report that the shore does not know it has said."""
+    heard = known.results, known.received, known.commands, known.rules_revision, known.governance, known.barrier
+    said = await session.one("said_to_ship", ship.node, ship.epoch)
+    return said is not None and any(theirs > ours for theirs, ours in zip(heard, said, strict=True))
 
 
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
@@ -65,28 +74,28 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
 
 
 async def lock_shore(session: Session) -> None:
-    """Until the transaction ends, the shore's intake moves neither its cursor nor the capture."""
+    """Until the transaction ends, the shore's intake does not move its cursor."""
     await session.run("lock_rules")
     await session.all("shore_for_update")
 
 
-async def streams_to_align(session: Session) -> dict[Stream, tuple[int, int]]:
-    """After `lock_shore`. Each has its turns received and settled, which stay so until the transaction ends."""
-    await session.run("lock_nodes", None)
+async def current_streams(session: Session) -> dict[Stream, tuple[int, int]]:
+    """Gives each one's turns received and settled."""
     return {Stream(*row[:3]): (row["received"], row["settled"]) for row in await session.all("current_streams")}
 
 
-async def recover_shore(session: Session, applied_already: list[Stream], reason: str, person: str) -> None:
-    """After `streams_to_align`. The shore's intake starts again at the end of its queue, and every rule is verified."""
+async def restart_shore(session: Session, reason: str, person: str) -> None:
+    """The shore's intake starts again at the end of its queue. The caller holds its lock, and every node's."""
     before, _ = await emission.read_cursor(session)
     seq = before.seq + _UNUSED_SEQS
     cursor = Cursor(seq=seq, boundary=seq, rules_generation=before.rules_generation + _UNUSED_IDS)
     await session.run("restart_shore", cursor.model_dump(mode="json"))
     await session.run("skip_ids", _UNUSED_IDS)
-    await session.run_many("forget_stream", applied_already)
+    await session.run("accept_store_clock")
+    await session.run("restore_seen", seq)
     for (node,) in await session.all("expect_forgotten"):
         await conflicts.expire_verdicts(session, node)
-        await assignments.compare_afresh(session, node, loads=False)
+        await snapshots.unbind_all(session, node)
     await session.run("audit", person, "shore.recover", None, None, "the shore", reason)
     await session.notify(Channel.NEWS, "")
     await session.notify(Channel.RULES, "")

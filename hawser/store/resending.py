@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 
 from asyncpg import Record
 
@@ -68,6 +68,16 @@ async def _seek(
             if marked:
                 await session.run("mark_resent", rule, *zip(*marked, strict=True))
     return {way: count for way, count in counts.items() if _sends(assignments[way[0]], way[1])}
+
+
+async def rejected_keys(session: Session, node: str, rule: str, source: End) -> AsyncIterator[list[Row]]:
+    """Gives the keys of that end's changes that were rejected, and have not been resent."""
+    last = 0
+    while runs := await session.all("rejected_runs", last, rule, node, False):
+        last = runs[-1]["id"]
+        for run in (each for each in runs if (each["epoch"] == results.SHORE_RUN) == (source == "shore")):
+            seqs = set(run["seqs"])
+            yield [key for it in results.read_receipts(session, run["receipts"]) if it.seq in seqs for key in it.keys]
 
 
 def _expected_rows(receipt: Receipt, comparable: bool) -> Iterator[tuple[Row, bytes | None]]:

@@ -14,6 +14,7 @@ from hawser.store.database import Session
 
 async def complete(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:
     if not verdict.ruling.row:
+        await _check_orphans(session, plans, case, verdict)
         return
     await _fill_newer_columns(session, plans, case, verdict)
     evidence = verdict.evidence
@@ -26,6 +27,15 @@ async def complete(session: Session, plans: Plans, case: Case, verdict: Verdict)
         if target in case.evidence.deleted_on or not (has_row or evidence.postponed):
             # An end that has inserted the key again may have meant its old descendants to go.
             await _restore_descendants(session, plans, case, source, has_row and verdict.ruling.taken != source)
+
+
+async def _check_orphans(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:
+    """After a gap, the end that never had the row may have taken its children, since a healing was to bring it."""
+    evidence = verdict.evidence
+    source: End = "ship" if evidence.ship and evidence.ship.row else "shore"
+    for plan in await plans.running(session, case.node) if evidence.unseen else ():
+        if case.plan.rule.shore_table in plan.assignment.target.parents and plan.rule.sent_by(source):
+            await snapshots.check_orphans(session, case.node, plan.rule.name, source)
 
 
 async def _fill_newer_columns(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:

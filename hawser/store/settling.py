@@ -11,7 +11,7 @@ from hawser.core import letters, spared
 from hawser.core.baseline import OUT_OF_SCOPE
 from hawser.core.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, Change, Fate, Operation, Result
 from hawser.core.errors import RowFaultError
-from hawser.core.letters import Answer, Fetch, Notice, Parcel, Progress, Spared, is_letter
+from hawser.core.letters import Answer, Event, Fetch, Notice, Parcel, Progress, Spared, is_letter
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.streams import Load, Outcome, last_seqs
@@ -150,9 +150,10 @@ class Settling:
             await asks.note_read(self._session, self._node, letters.read(Parcel, change).ask)
         elif fate != Fate.REJECTED and change.operation == Operation.COMPARISON:
             await asks.take_comparison(self._session, self._node, letters.read(Parcel, change))
-        elif fate != Fate.REJECTED and change.operation == Operation.NOTICE and plan.rule.sent_by("ship"):
+        elif fate != Fate.REJECTED and change.operation == Operation.NOTICE:
             notice = letters.read(Notice, change)
-            await blocking.take_notice(self._session, self._node, plan.rule.name, "ship", change.assignment, notice)
+            if plan.rule.sent_by("ship") or notice.event == Event.RESTORED:
+                await blocking.take_notice(self._session, self._node, plan.rule.name, "ship", change.assignment, notice)
         elif fate != Fate.REJECTED and change.operation == Operation.PROGRESS:
             progress, tally = letters.read(Progress, change), self._tallies[plan.rule.name, "down"]
             tally.through, tally.applied = max(tally.through, progress.seq), tally.applied + progress.changes

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from hawser.core.case import AUTOMATIC
 from hawser.core.changes import KEPT
 from hawser.core.errors import NotFoundError
+from hawser.core.evidence import Unseen
 from hawser.core.protocol import Loading
 from hawser.core.rules import End, Rule
 from hawser.core.schema import Table
@@ -103,7 +104,18 @@ async def unfinished(session: Session, node: str, rule: str | None = None) -> li
 
 
 async def loading(session: Session, node: str) -> list[Loading]:
-    return [found for job in await unfinished(session, node) if (found := job.loading)]
+    return [found for job in await unfinished(session, node) for found in job.loadings]
+
+
+async def unseen_writes(session: Session, node: str, rule: str) -> Unseen | None:
+    """Says which end may have writes that no capture has reported, while the rule heals or is halted."""
+    jobs = [job for job in await unfinished(session, node, rule) if job.purpose == Purpose.CATCH_UP]
+    if not (healings := [job.healing for job in jobs if job.healing]):
+        return Unseen.UNKNOWN if any(job.halt for job in jobs) else None
+    is_in_doubt = jobs[1:] or healings[0].restored or healings[0].replayed
+    if is_in_doubt or await session.value("has_unapplied_changes", node, rule):
+        return Unseen.UNKNOWN
+    return Unseen(jobs[0].source)
 
 
 async def save(session: Session, job: Job) -> None:
@@ -121,12 +133,30 @@ async def start_over(session: Session, job: Job) -> None:
     await session.run("forget_progress", job.id)
 
 
+async def interrupt(session: Session, job: Job, reason: str) -> None:
+    """Rows have changed unseen, so what it has compared no longer holds."""
+    if job.purpose == Purpose.REPAIR and job.actor != AUTOMATIC:
+        # Whoever asked for it had not seen this.
+        job.fail(reason, datetime.now(UTC))
+    elif job.phase:
+        await start_over(session, job)
+    await save_and_signal(session, job)
+
+
 async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
     """The shore drops the asks of a version that it stops, and may return to it before the workflow has looked."""
     for job in map(from_row, await session.all("snapshots_of_stopped", list(emitting))):
         await start_over(session, job)
         job.assignment = None
         await save_and_signal(session, job)
+
+
+async def unbind_all(session: Session, node: str) -> None:
+    """An end has forgotten its rules and its asks. Each snapshot starts again once both ends run its version."""
+    for job in await unfinished(session, node):
+        await start_over(session, job)
+        job.assignment = None
+        await save(session, job)
 
 
 async def release_waiting(session: Session, job: Job) -> None:
@@ -151,6 +181,9 @@ async def end(session: Session, job: Job) -> None:
             await session.run("settle_shores_kept", job.rule, refusal)
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
+    if job.healing and job.purpose == Purpose.CATCH_UP:
+        detail = " ".join(filter(None, (job.summary, job.effect)))
+        await session.run("audit", AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
     if job.purpose == Purpose.SLIDE:
         trouble = f"The target does not follow its dataset window. {job.reason}" if job.state == Status.FAILED else None
         await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
@@ -165,18 +198,25 @@ async def end(session: Session, job: Job) -> None:
 
 async def _review(session: Session, job: Job) -> None:
     """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
-    (counts,) = await session.all("count_differences", job.id)
-    message = (
-        f"The ends differ in {counted(counts['unexplained'], 'row')} that no conflict explains. "
-        f"See: hawser loads show {job.id}"
-    )
-    message = f"{job.lost_warning} {message}".strip()
-    await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
+    if not job.is_probe:
+        (counts,) = await session.all("count_differences", job.id)
+        found = f"The ends differ in {counted(counts['unexplained'], 'row')} that no conflict explains."
+        parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
+        message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
+        await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
     if job.purpose in (Purpose.LOAD, Purpose.REPAIR) or (
         job.purpose == Purpose.VERIFY and job.extras and not job.unmended
     ):
         for halted in await unfinished(session, job.node, job.rule):
             if halted.halt:
-                halted.halt = None
-                await save_and_signal(session, halted)
-                await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
+                await end_halt(session, halted)
+
+
+async def end_halt(session: Session, halted: Job) -> None:
+    halted.halt, halted.probes_for, halted.has_new_keys = None, None, False
+    await save_and_signal(session, halted)
+    await journal.set_alert(session, "rule_halted", halted.node, halted.rule, None)
+    for other in await unfinished(session, halted.node, halted.rule):
+        if other.is_probe and other.source == halted.source:
+            other.finish(Status.CANCELLED, datetime.now(UTC), "The rule is no longer halted")
+            await save_and_signal(session, other)

@@ -119,7 +119,7 @@ def _flow(
         reason = f"Waiting for {row['node']} to check and activate this version."
     reason = reason or outlook.waiting(row["rule"])
     if not reason and (job := load or catch_up):
-        reason = job.summary if load else f"Catching up on what was kept back. {job.summary}"
+        reason = job.summary if load or job.cause else f"Catching up on what was kept back. {job.summary}"
     if not reason and refusal:
         reason = f"Still on version {row['version']}, because the node refused the next: {refusal}"
     return Flow.model_validate(

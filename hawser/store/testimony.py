@@ -10,13 +10,13 @@ from hawser.core.changes import POSTPONING, SET_ASIDE, SHORE, Change, Fate, Oper
 from hawser.core.conflicts import State, is_open
 from hawser.core.conversion import convert
 from hawser.core.errors import NotFoundError
-from hawser.core.evidence import Evidence, Postponed, Rival, Version
+from hawser.core.evidence import Evidence, Postponed, Rival, Unseen, Version
 from hawser.core.letters import Answer, Fetch
 from hawser.core.plan import Plan
 from hawser.core.rules import End
 from hawser.core.streams import Stream
 from hawser.core.values import Row
-from hawser.store import conflicts, journal
+from hawser.store import conflicts, journal, snapshots
 from hawser.store.assignments import Plans
 from hawser.store.database import Session
 
@@ -38,6 +38,7 @@ class Testimony:
     stream: Stream
     lookups: Lookups
     _barrier: int | None = None
+    _unseen_writes: dict[str, Unseen | None] = field(default_factory=dict)
 
     @property
     def identities(self) -> Mapping[tuple[int, Row], bytes]:
@@ -58,7 +59,8 @@ class Testimony:
                 patches = known and known.row and plan.baseline(known.row) == change.baseline
                 row = plan.result(change, known.row if known and patches else None)
                 written = written._replace(row=row) if patches or plan.is_whole(change) else None
-            if change.operation == Operation.WHOLE and written:
+            is_healing = change.baseline == DISPUTED and await self._unseen(plan)
+            if (change.operation == Operation.WHOLE or is_healing) and written:
                 if known and plan.baseline(known.row) == plan.baseline(written.row):
                     return case.id
                 written = written._replace(written_ms=None)
@@ -71,6 +73,8 @@ class Testimony:
             case.evidence = case.evidence.with_change(plan, written, change.seq)._replace(cause=_cause(fate, reason))
             if change.operation == Operation.DELETE:
                 case.evidence = case.evidence.with_delete("ship")
+            if is_healing:
+                case.evidence = case.evidence.with_unseen(Unseen.UNKNOWN)
             found = await self._keep(case, is_new=True)
         return found
 
@@ -206,8 +210,15 @@ class Testimony:
             await journal.signal(self.session, "conflict", [case.id])
         return case
 
+    async def _unseen(self, plan: Plan) -> Unseen | None:
+        if plan.rule.name not in self._unseen_writes:
+            found = await snapshots.unseen_writes(self.session, self.stream.origin, plan.rule.name)
+            self._unseen_writes[plan.rule.name] = found
+        return self._unseen_writes[plan.rule.name]
+
     async def _keep(self, case: Case, is_new: bool) -> int:
         if not case.id:
+            case.evidence = case.evidence.with_unseen(await self._unseen(case.plan))
             self._barrier = self._barrier or await conflicts.raise_barrier(self.session, case.node)
             await conflicts.add(self.session, case, self._barrier)
             return case.id

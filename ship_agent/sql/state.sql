@@ -207,3 +207,25 @@ DELETE FROM asks WHERE number = ?;
 
 -- name: tables
 SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%';
+
+-- name: drop_uncommitted_letters
+DELETE FROM unread_letters WHERE stream = ? AND turn > ?;
+
+-- name: keep_letter
+INSERT INTO unread_letters (stream, turn, fingerprint, body) VALUES (?, ?, ?, ?);
+
+-- name: forget_letters
+-- They are read in the order in which they were kept.
+DELETE FROM unread_letters WHERE id <= (SELECT min(id) FROM unread_letters WHERE fingerprint = ?);
+
+-- name: unread_letters
+SELECT stream, turn, body FROM unread_letters ORDER BY id;
+
+-- name: put_target_edit
+INSERT OR REPLACE INTO target_edits (rule, key) VALUES (?, ?);
+
+-- name: forget_old_target_edits
+DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - ?;
+
+-- name: is_target_edit
+SELECT 1 FROM target_edits WHERE rule = ? AND key IN (?, x'90');

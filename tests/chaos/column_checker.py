@@ -47,6 +47,8 @@ class Conflict(NamedTuple):
     row: dict | None = None
     earlier: tuple[dict, ...] = ()
     """The ship's rows that a cascade had removed. Only a person may decide against those."""
+    after_gap: bool = False
+    """No ancestor could be shown, so a person had to take one end's count."""
 
 
 @dataclass
@@ -115,13 +117,16 @@ def _deleted_with_their_rows(record):
 
     A person who deletes a job on the shore is told that its lines go with it. A column that no rule lists yet goes with
     its row, as any unlisted column does. So does one that a ship does not sync yet, if a person deletes the row.
+    After a gap the shore may have a line before its job, and then it is a repair that deletes the line.
     """
     by_people = {each.key for each in record.conflicts if each.table == "job" and each.by_person and not each.row}
+    after_gaps = {each.key for each in record.conflicts if each.table == "job" and each.after_gap}
     found = set()
     for write in (each for each in record.writes if each.by_hawser and not each.after):
         if write.unlisted or (write.unsynced and write.site == SHORE and write.key in by_people):
             found.add(write.before.get("grade"))
-        if write.cascaded and write.site == SHORE and write.before["job"] in by_people:
+        is_orphan = write.table == "line" and write.before["job"] in after_gaps
+        if (write.cascaded or is_orphan) and write.site == SHORE and write.before["job"] in by_people:
             found |= _values(write.before)
     return found
 
@@ -142,11 +147,15 @@ def _counters_add_up(record):
         wanted[write.after["vessel"], write.after["part"]] += write.after["quantity"] - (write.before or {}).get(
             "quantity", 0
         )
+    by_people = (each for each in record.conflicts if each.by_person and each.after_gap)
+    taken = {
+        (row["vessel"], row["part"]) for each in by_people for row in (each.ship, each.shore) if row and "part" in row
+    }
     found = {(row["vessel"], row["part"]): row["quantity"] for row in record.rows.get((SHORE, "stock"), {}).values()}
     return [
         (MISCOUNTED, f"stock {it} is {found.get(it)}, not {total}")
         for it, total in wanted.items()
-        if found.get(it) != total
+        if found.get(it) != total and it not in taken
     ]
 
 

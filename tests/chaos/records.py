@@ -54,5 +54,9 @@ async def read_evidence(session, rules):
             rows = (*(verdict.evidence.side(plan, end).row for end in ("ship", "shore")), verdict.ruling.row)
             named = [row and dict(zip(names, row, strict=True)) for row in rows]
             earlier = tuple(dict(zip(names, row, strict=True)) for row in verdict.evidence.earlier_rows)
-            found[-1] = column_checker.Conflict(*found[-1][:4], verdict.decided_by != "hawser", *named, earlier)
+            by_person, after_gap = (
+                verdict.decided_by != "hawser",
+                verdict.evidence.unseen and not verdict.evidence.ancestry,
+            )
+            found[-1] = column_checker.Conflict(*found[-1][:4], by_person, *named, earlier, bool(after_gap))
     return found

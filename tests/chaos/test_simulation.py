@@ -38,7 +38,9 @@ def test_the_promises_hold(start):
     counts = sum((outcome.counts for outcome in outcomes), Counter())
     faults = ("drop", "repeat", "delay", "crash", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal")
     assert [
-        kind for kind in (*faults, "grant", "clock", "confirmed conflict", "expired conflict") if not counts[kind]
+        kind
+        for kind in (*faults, "grant", "clock", "gap", "confirmed conflict", "expired conflict")
+        if not counts[kind]
     ] == []
 
 

@@ -84,6 +84,11 @@ def test_a_stalled_capture_and_its_binlog_alert_on_both_ends(world):
         expiring = {("binlog_expiring", SHIP), ("binlog_expiring", None)}
         eventually(lambda: active() == {("capture_stalled", SHIP), ("shore_capture", None), *expiring})
         assert "binlog" in world.ship("status")
+        (before,) = world.alerts("shore_capture")
+        with world.without("shore/worker"):
+            ((ticks,),) = world.inside.postgres("SELECT ticks FROM store_clock")
+        eventually(lambda: world.inside.postgres("SELECT ticks FROM store_clock")[0][0] > ticks + 1)
+        assert [alert["id"] for alert in world.alerts("shore_capture")] == [before["id"]]
     finally:
         for site in sites:
             world.sql(site, "SET GLOBAL binlog_expire_logs_seconds = DEFAULT", user="root")

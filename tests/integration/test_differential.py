@@ -141,6 +141,12 @@ def rows(world, site, names):
     return world.sql(site, f"SELECT {key}, {word}, {amount}, CONCAT({state}) FROM x_t ORDER BY 1")
 
 
+def has_healed_or_stopped(world):
+    """After a TRUNCATE that the shore has heard of."""
+    comparing = any(each["purpose"] == "verify" and each["cause"] for each in world.loads())
+    return not comparing and (world.alerts("rule_halted", "x_t") or not world.loads())
+
+
 def run_seed(world, seed):
     administrator = Administrator(seed)
     world.create(administrator.create, TARGET)
@@ -149,9 +155,11 @@ def run_seed(world, seed):
     for number in range(ROUNDS):
         played = play(world, administrator)
         world.write(f"INSERT INTO x_other VALUES ({number})")
-        eventually(lambda number=number: world.count("x_other") > number)
+        eventually(lambda number=number: len(world.results(rule="x_other")) > number)
         if any("TRUNCATE" in sql for sql in played):
-            assert "truncated" in eventually(lambda: world.alerts("rule_halted", "x_t"))[0]["message"]
+            eventually(lambda: has_healed_or_stopped(world))
+        if alerts := world.alerts("rule_halted", "x_t"):
+            assert "truncated" in alerts[0]["message"]
             world.verify("--repair", "--allow-deletes")
         world.wait()
         await_replica(world, world.source)

@@ -96,6 +96,8 @@ def test_a_session_that_logs_only_some_columns_loses_nothing(world, image, setti
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, a INT, b INT DEFAULT 7, c TEXT)", **settings)
     world.write("INSERT INTO x_t VALUES (1, 1, 1, 'c'), (2, 2, 2, 'c'), (3, 3, 3, 'c'), (4, 4, 4, 'c')")
     world.wait()
+    world.sql(world.source, f"SET binlog_row_image = {image}; UPDATE x_t SET a = 8 WHERE id = 1", user="root")
+    world.assert_equal()
     with world.offline():
         world.sql(
             world.source,
@@ -141,20 +143,17 @@ def test_the_empty_label_of_a_session_that_is_not_strict_arrives_and_excuses_no_
     assert world.count() == 4
 
 
-UNFOLLOWED = {
-    "EXCHANGE PARTITION": "CREATE TABLE x_s (id INT PRIMARY KEY, n INT) PARTITION BY HASH (id);"
-    "INSERT INTO x_s VALUES (7, 7); ALTER TABLE x_s EXCHANGE PARTITION p0 WITH TABLE x_t",
-    "rolled back": "CREATE TABLE x_s (id INT) ENGINE = MyISAM; BEGIN; UPDATE x_t SET n = 2; SAVEPOINT a;"
-    "INSERT INTO x_t VALUES (7, 7); INSERT INTO x_s VALUES (1); ROLLBACK TO a; COMMIT; DROP TABLE x_s",
-}
-
-
-@pytest.mark.parametrize("cause", UNFOLLOWED)
 @pytest.mark.thorough("down")
-def test_rows_that_change_outside_the_binlog_halt_their_rule(world, cause):
+def test_a_partition_that_is_exchanged_for_a_synced_table_is_noticed(world):
     world.load("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", "INSERT INTO x_t VALUES (1, 1)")
-    world.write(UNFOLLOWED[cause])
-    assert cause in eventually(lambda: world.alerts("rule_halted", "x_t"))[0]["message"]
+    world.write(
+        "CREATE TABLE x_s (id INT PRIMARY KEY, n INT) PARTITION BY HASH (id);"
+        "INSERT INTO x_s VALUES (7, 7); ALTER TABLE x_s EXCHANGE PARTITION p0 WITH TABLE x_t"
+    )
+    (alert,) = eventually(
+        lambda: [it for it in world.alerts("rule_halted", "x_t") if "Deleting 1 row" in it["message"]]
+    )
+    assert ("EXCHANGE PARTITION" in alert["message"], world.read("SELECT * FROM x_t")) == (True, [(1, 1)])
     world.verify("--repair", "--allow-deletes")
     world.assert_equal()
 

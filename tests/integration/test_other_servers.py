@@ -1,12 +1,13 @@
 """A ship whose MySQL differs from the shore's: release 8.4, table names in lower case as on Windows, and GTIDs."""
 
-import signal
-
 import pytest
 
 from sandbox.fleet import Fleet
+from tests.integration.columns import FAMILIES
 from tests.integration.conftest import MYSQL_OPTIONS
-from tests.integration.replica import REPLICA, await_replica, replica_of
+from tests.integration.disasters import await_healing
+from tests.integration.replica import REPLICA, await_replica, promote, replica_of
+from tests.integration.test_values import exercise
 from tests.integration.world import BOTH, SHIP, SHORE, World, eventually
 
 pytestmark = pytest.mark.long
@@ -49,6 +50,16 @@ def test_names_in_mixed_case_sync_both_ways_with_their_foreign_keys(world):
     eventually(lambda: world.alerts("rule_halted", "x_line"))
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_type_at_its_extremes(world, family):
+    kinds = FAMILIES[family]
+    columns = ", ".join(f"c{at} {kind}" for at, kind in enumerate(kinds))
+    world.sync(f"CREATE TABLE x_t (id INT PRIMARY KEY, {columns})", **BOTH)
+    for direction in ("up", "down"):
+        world.go(direction)
+        exercise(world, kinds, together=True)
+
+
 def test_ddl_under_a_tagged_gtid_is_no_statement_write(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     world.write("INSERT INTO x_t VALUES (1, 1)")
@@ -74,11 +85,25 @@ def test_a_database_that_has_tables_is_added_to_the_capture(world):
     assert "dropped with its database" in eventually(lambda: world.alerts("rule_halted", "x_t"))[0]["message"]
 
 
+def test_a_database_that_mysql_leaves_out_of_its_binlog_is_named_and_heals_once_that_is_cured(world):
+    world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
+    with world.without(f"{SHIP}/mysql"):
+        world.layout.mysql_options.append("binlog_ignore_db=fleet")
+    world.write("INSERT INTO x_t VALUES (1, 1)")
+    eventually(lambda: any("leaves fleet out of its binlog" in it["message"] for it in world.alerts("capture_stalled")))
+    assert (world.flow()["state"], "binlog-ignore-db" in world.ship("doctor", status=1)) == ("blocked", True)
+    root = "mysql://{user}:{password}@{host}:{port}".format(**world.layout.mysql_account(SHIP, "root"))
+    assert "leaves fleet out of its binlog" in world.hawser("doctor", "--mysql", root, status=1)
+    with world.without(f"{SHIP}/mysql"):
+        world.layout.mysql_options.pop()
+    await_healing(world)
+    assert world.read("SELECT * FROM x_t") == [(1, 1)]
+
+
 def test_the_capture_follows_a_promoted_replica_with_no_gap(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     world.count_effects()
-    mysql = world.fleet.process(f"{SHIP}/mysql")
-    with replica_of(world, SHIP) as replica:
+    with replica_of(world, SHIP, takes_over=True) as replica:
         world.write("INSERT INTO x_t VALUES (1, 0)")
         world.wait()
         world.fleet.kill(f"{SHIP}/capture")
@@ -87,15 +112,9 @@ def test_the_capture_follows_a_promoted_replica_with_no_gap(world):
         world.stop(f"{SHIP}/client")
         executed = world.sql(SHIP, "SELECT @@gtid_executed")[0][0]
         assert world.sql(REPLICA, "SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 60)", [executed]) == [(0,)]
-        mysql.stop(signal.SIGKILL)
-        world.sql(REPLICA, "STOP REPLICA; RESET REPLICA ALL", user="root")
-        world.sql(REPLICA, "INSERT INTO x_t VALUES (3, 0)")
-        # The replica takes over the site's address.
-        replica.stop(signal.SIGTERM)
-        (mysql.folder / "data").rename(replica.folder / "old")
-        (replica.folder / "data").rename(mysql.folder / "data")
-    world.layout.mysql_options.append("server_id=2")
-    for kind in ("mysql", "capture", "client"):
+        promote(world, SHIP, replica)
+    world.write("INSERT INTO x_t VALUES (3, 0)")
+    for kind in ("capture", "client"):
         world.fleet.start(f"{SHIP}/{kind}")
     world.write("INSERT INTO x_t VALUES (4, 0)")
     world.wait()

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import psutil
 import pytest
@@ -11,6 +11,8 @@ import trustme
 
 from sandbox.process import environment
 from sandbox.servers import HAWSER_SHIP
+from tests.integration.calling import client
+from tests.integration.disasters import await_healing, restored, stopped
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.light]
@@ -53,29 +55,22 @@ def is_whole_again(world, expected):
         insert(world, site, key)
     world.wait()
     assert [keys(world, site) for site in world.layout.sites] == [[*expected, 98, 99]] * 3
-    assert world.conflicts() == []
+    assert {each["state"] for each in world.conflicts()} <= {"CONFIRMED"}
     kinds = ("capture_stalled", "shore_capture", "state_copied", "shore_restored")
     eventually(lambda: not any(map(world.alerts, kinds)) and not world.alerts("drift", "x_t"))
 
 
-def repair(world, source, status=0):
-    eventually(lambda: world.alerts("drift", "x_t"))
-    world.hawser("verify", "x_t", "--node", VICTIM, "--repair", "--from", source, "--timeout", 120, status=status)
+def take(world, end, keys):
+    """Either end may be right about those rows, so a person decides."""
+    await_healing(world, node=VICTIM)
+    assert sorted(int(each["key"]) for each in world.conflicts("--node", VICTIM)) == keys
+    world.hawser("conflicts", "resolve", "--rule", "x_t", "--node", VICTIM, "--take", end, "--reason", "Looked at.")
 
 
 def recover_on_board(world, code):
     world.fleet.kill(CLIENT)
     world.ship("recover", code, config=world.layout.config(VICTIM))
     world.fleet.start(CLIENT)
-
-
-@contextmanager
-def stopped(world, *names):
-    for name in names:
-        world.fleet.kill(name)
-    yield
-    for name in reversed(names):
-        world.fleet.start(name)
 
 
 def lose_offsets(world, site):
@@ -98,25 +93,6 @@ def lose_kafka(world, site):
             shutil.rmtree(folder(world, f"{site}/kafka/data"))
 
 
-def purge_binlog(world, site):
-    with stopped(world, f"{site}/capture"):
-        insert(world, site, 2)
-        newest = world.sql(site, "FLUSH BINARY LOGS; SHOW BINARY LOGS", user="root")[-1][0]
-        eventually(lambda: len(world.sql(site, f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS", user="root")) == 1)
-
-
-@contextmanager
-def restored(world, name, *bystanders):
-    """Its data go back to what they were on entry."""
-    data, copy = folder(world, f"{name}/data"), folder(world, f"{name}/copy")
-    with stopped(world, *bystanders, name):
-        subprocess.run(["cp", "-a", data, copy], check=True)
-    yield
-    with stopped(world, *bystanders, name):
-        shutil.rmtree(data)
-        copy.rename(data)
-
-
 def recover(world, site):
     world.hawser(*(["shore", "recover"] if site == SHORE else ["nodes", "recover", VICTIM, "--wait"]))
 
@@ -128,56 +104,6 @@ def test_the_capture_goes_back_to_the_cursor_while_the_binlog_is_whole(world, di
     disaster(world, site)
     is_whole_again(world, [1, 2])
     assert world.loads("--all") == []
-
-
-@pytest.mark.parametrize("site", [VICTIM, SHORE])
-@pytest.mark.thorough("shore")
-def test_a_gap_in_the_capture(world, site):
-    purge_binlog(world, site)
-    says(world, "purged a binlog", "down" if site == SHORE else "up")
-    others_go_on(world)
-    recover(world, site)
-    world.wait()
-    repair(world, "shore" if site == SHORE else "ship")
-    if site == SHORE:
-        world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
-    is_whole_again(world, [1, 2, 50])
-
-
-def test_rows_that_a_gap_left_different_clash_before_their_repair(world):
-    purge_binlog(world, VICTIM)
-    says(world, "purged a binlog")
-    config = world.layout.config(VICTIM)
-    assert ": active" not in world.ship("status", config=config)
-    assert "purged a binlog" in world.ship("doctor", config=config, status=1)
-    world.sql(VICTIM, "UPDATE x_t SET n = 1 WHERE id = 1")
-    recover(world, VICTIM)
-    world.wait()
-    world.sql(SHORE, "UPDATE x_t SET n = 7 WHERE id = 1")
-    world.sql(VICTIM, "UPDATE x_t SET n = 2 WHERE id = 2")
-    world.wait()
-    assert len(world.conflicts()) == 2
-    rows = [list(world.sql(site, "SELECT * FROM x_t ORDER BY id")) for site in (VICTIM, SHORE)]
-    assert rows == [[(1, 1), (2, 2)], [(1, 7)]]
-    for conflict in world.conflicts():
-        world.resolve(conflict, "--take", "ship")
-    world.wait()
-    assert list(world.sql(SHORE, "SELECT * FROM x_t ORDER BY id")) == rows[0]
-
-
-@pytest.mark.parametrize("site", [VICTIM, SHORE])
-def test_a_business_database_is_restored_from_a_backup(world, site):
-    with restored(world, f"{site}/mysql"):
-        insert(world, VICTIM, 2)
-        insert(world, SHORE, 3)
-        world.wait()
-    eventually(lambda: world.alerts("shore_capture" if site == SHORE else "capture_stalled"))
-    insert(world, SHIP, 4)
-    recover(world, site)
-    # Row 4 may not have reached the ship yet.
-    repair(world, "ship" if site == SHORE else "shore", status=None)
-    world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
-    is_whole_again(world, [1, 2, 3, 4])
 
 
 @pytest.mark.parametrize("damage", ["lost", "corrupt"])
@@ -195,8 +121,8 @@ def test_the_ships_state_is(world, damage):
     assert "hawser-ship recover CODE" in world.ship("run", config=config, status=1)
     assert "wrong, used or expired" in world.ship("recover", "0" * 32, config=config, status=1)
     recover_on_board(world, world.json("nodes", "recover", VICTIM)["code"])
-    repair(world, "ship")
     is_whole_again(world, [1, 2, 3])
+    assert world.conflicts() == []
 
 
 def test_the_ships_state_is_restored_from_an_old_copy(world, tmp_path):
@@ -216,7 +142,7 @@ def test_the_ships_state_is_restored_from_an_old_copy(world, tmp_path):
     others_go_on(world)
     assert keys(world, SHORE) == [1, 2, 3, 50]
     recover(world, VICTIM)
-    repair(world, "ship")
+    take(world, "ship", [*range(4, 24)])
     is_whole_again(world, [*range(1, 24), 50])
 
 
@@ -238,7 +164,7 @@ def test_two_ships_start_from_one_disk_image(world, tmp_path):
             twin.terminate()
     insert(world, VICTIM, 2)
     recover_on_board(world, recovery["code"])
-    repair(world, "ship")
+    take(world, "ship", [2])
     is_whole_again(world, [1, 2])
 
 
@@ -266,18 +192,41 @@ def test_postgresql_is_restored_to_an_earlier_time(world):
             insert(world, site, key)
             world.hawser("wait", "--node", VICTIM)
         meant = {event["id"]: event["key"] for event in world.events()}
-    assert [alert["node"] for alert in eventually(lambda: world.alerts("shore_restored"))] == [VICTIM]
+    eventually(lambda: {alert["node"] for alert in world.alerts("shore_restored")} == {None, VICTIM})
     insert(world, VICTIM, 6)
     says(world, "lacks what it had acknowledged")
     eventually(lambda: 2 in keys(world, SHORE))
     assert "hawser shore recover" in world.hawser("nodes", "recover", VICTIM, status=2)
     recover(world, SHORE)
     eventually(lambda: world.node(VICTIM)["epoch"] > epochs[VICTIM] and not world.node(VICTIM)["rules_pending"])
-    repair(world, "ship")
-    world.hawser("verify", "x_t", "--repair", "--from", "shore", "--timeout", 120)
+    await_healing(world, node=VICTIM)
+    for conflict in world.conflicts("--state", "AWAITING_MANUAL"):
+        world.resolve(conflict, "--take", "ship" if conflict["key"] == "6" else "shore")
     is_whole_again(world, [1, 2, 3, 4, 5, 6])
     assert world.node(SHIP)["epoch"] == epochs[SHIP]
     assert [event for event in world.events() if meant.get(event["id"], event["key"]) != event["key"]] == []
+
+
+def test_a_restore_of_postgresql_that_loses_one_action_is_noticed_with_no_ship_and_no_worker(world):
+    ticks = "SELECT MAX(n) FROM hawser.marker WHERE kind = %s"
+    ((name,),) = world.inside.postgres("SELECT name FROM store_clock")
+    with world.offline(SHIP, VICTIM), world.without("shore/worker"), restored(world, "shore/postgres"):
+        ((before,),) = world.inside.postgres("SELECT ticks FROM store_clock")
+        eventually(lambda: world.json("users", "add", "x_person", "--role=arbiter", status=None))
+        eventually(lambda: world.sql(SHORE, ticks, [name], user="root")[0][0] > before)
+    assert [alert["node"] for alert in eventually(lambda: world.alerts("shore_restored"))] == [None]
+    recover(world, SHORE)
+    is_whole_again(world, [1])
+
+
+@pytest.mark.parametrize("heard", ["results", "received", "commands", "governance"])
+@pytest.mark.thorough("commands", "governance")
+def test_a_ship_that_has_heard_more_since_its_last_report_shows_a_restore(world, token, heard):
+    try:
+        answer = client(world, "gateway", token).post("/news", json={"wait": False, "reports": 0, heard: 1})
+        assert "has been restored" in answer.json()["error"]
+    finally:
+        world.inside.postgres("UPDATE nodes SET fault = NULL WHERE id = $1", world.named("x_node"))
 
 
 def test_temporal_loses_its_state(world):

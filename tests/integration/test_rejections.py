@@ -102,7 +102,7 @@ def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(w
     )
     tables = ("x_t", "x_child", "x_other")
     world.publish(*map(world.rule, tables))
-    world.write("INSERT INTO x_t VALUES (1, 0)")
+    world.write("INSERT INTO x_t VALUES (0, 0), (1, 0)")
     world.wait()
     with world.cursor(SHORE) as holder:
         holder.execute("BEGIN")
@@ -112,10 +112,14 @@ def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(w
             "DELETE FROM x_t WHERE id = 3; INSERT INTO x_other VALUES (1)"
         )
         eventually(lambda: world.read("SELECT id FROM x_other"))
-        eventually(lambda: "Lock wait timeout" in (world.flow()["reason"] or ""))
+        eventually(lambda: "Its row has the key 1." in (world.flow()["reason"] or ""))
+        # The change before it has been applied, and no row is held while Hawser waits.
+        assert world.read("SELECT n FROM x_t WHERE id = 0 FOR UPDATE NOWAIT") == [(1,)]
         eventually(lambda: "foreign key" in (world.flow("x_child")["reason"] or ""))
     world.assert_equal(*tables)
     assert world.read("SELECT * FROM x_child") == [(1, 2)]
+    log = world.fleet.process("shore/worker").log.read_text("utf-8")
+    assert ("Another session holds a lock" in log, "has the key" in log) == (True, False)
 
 
 # The table whose rule is held, the child's foreign key action, and what the ship does meanwhile.

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.integration.disasters import await_healing
 from tests.integration.test_loads import ROW, TABLE, churn
 from tests.integration.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -164,18 +165,26 @@ UNSEEN = {
     "UPDATE x_t SET note = JSON_REPLACE(note, '$.a', 2) WHERE id = 1",
     "compression": "SET binlog_transaction_compression = ON; UPDATE x_t SET n = 77",
 }
+HARMFUL = ("truncated", "dropped")
 
 
-@pytest.mark.parametrize("cause", UNSEEN)
-@pytest.mark.thorough("down-(?!truncated)")
-def test_a_write_that_cannot_be_followed_halts_its_rule_until_a_repair(world, cause):
+def write_unseen(world, cause):
+    """Gives the target's rows from before."""
     world.create(TABLE.replace("x_t", "x_other"))
     world.publish(world.rule("x_other"))
-    world.load(DOCUMENTS, "INSERT INTO x_t VALUES (1, 1, JSON_OBJECT('a', 1, 'b', REPEAT('b', 900))), (2, 2, NULL)")
+    document = "JSON_OBJECT('a', 1, 'b', REPEAT('b', 900))"
+    world.load(DOCUMENTS, f"INSERT INTO x_t VALUES (1, 1, {document}), (2, 2, NULL), (4, 4, NULL)")
     before = world.dump(world.target)
     world.sql(world.source, UNSEEN[cause], user="root")
     world.write("INSERT INTO x_t VALUES (3, 3, NULL); INSERT INTO x_other VALUES (1, 1, '')")
-    (alert,) = eventually(lambda: world.alerts("rule_halted", "x_t"))
+    return before
+
+
+@pytest.mark.parametrize("cause", HARMFUL)
+@pytest.mark.thorough("down-dropped")
+def test_a_table_that_is_emptied_halts_its_rule_until_a_repair(world, cause):
+    before, words = write_unseen(world, cause), "Deleting 3 rows" if cause == "truncated" else "To go on"
+    (alert,) = eventually(lambda: [it for it in world.alerts("rule_halted", "x_t") if words in it["message"]])
     assert (cause in alert["message"], "--repair" in alert["message"]) == (True, True)
     eventually(lambda: world.read("SELECT * FROM x_other"))
     assert (blocked(world)["reason"], world.dump(world.target)) == (alert["message"], before)
@@ -188,13 +197,23 @@ def test_a_write_that_cannot_be_followed_halts_its_rule_until_a_repair(world, ca
     assert world.alerts("rule_halted", "x_t") == []
 
 
-def test_a_halt_that_did_no_harm_ends_with_a_clean_verification(world):
-    world.load(TABLE, ROWS)
-    world.sql(world.source, "SET binlog_format = STATEMENT; DELETE FROM x_t WHERE id = 9", user="root")
-    eventually(lambda: world.alerts("rule_halted", "x_t"))
-    assert world.verify() == {}
-    world.write("DELETE FROM x_t WHERE id = 1")
+@pytest.mark.parametrize("cause", [cause for cause in UNSEEN if cause not in HARMFUL])
+@pytest.mark.thorough("down-(?!binlog_format)")
+def test_a_write_that_cannot_be_followed_heals_by_itself(world, cause):
+    write_unseen(world, cause)
+    assert cause in await_healing(world)[0]["cause"]
     same_rows(world)
+    assert (world.alerts("rule_halted", "x_t"), world.alerts("drift", "x_t")) == ([], [])
+
+
+def test_a_table_that_is_truncated_and_then_filled_again_heals_by_itself(world):
+    world.load(TABLE, ROWS)
+    world.write("TRUNCATE x_t")
+    eventually(lambda: any("Deleting 3 rows" in alert["message"] for alert in world.alerts("rule_halted", "x_t")))
+    world.write("INSERT INTO x_t (id, n) VALUES (1, 7), (2, 7), (9, 7)")
+    await_healing(world)
+    same_rows(world)
+    assert world.alerts("rule_halted", "x_t") == []
 
 
 def test_a_statement_that_writes_through_a_trigger_is_found_by_a_verification(world):

@@ -1,4 +1,4 @@
-"""Accounts, `doctor`, and gaps in the capture."""
+"""Accounts, `doctor`, and a capture that falls silent."""
 
 import asyncio
 import json
@@ -35,6 +35,20 @@ def test_hawsers_accounts_can_do_no_more_than_they_need(world):
                 with pytest.raises(pymysql.OperationalError, match="denied"):
                     world.sql(site, sql, user=user)
     assert "hawser" not in [name for (name,) in world.write("SHOW DATABASES")]
+
+
+def test_an_address_is_plain_or_verified_as_it_says(world):
+    def refusal(options, status):
+        found = world.json("doctor", "--mysql", f"{dsn(world, SHIP, 'hawser')}?{options}", status=status)
+        return complaints(found).get("mysql", {}).get("message", "")
+
+    # This empties the cache of passwords, as a restart does.
+    world.sql(SHIP, "FLUSH PRIVILEGES", user="root")
+    assert refusal("ssl=off", None) == ""
+    authority = quote(str(world.layout.folder / SHIP / "mysql/data/ca.pem"))
+    assert "CERTIFICATE_VERIFY_FAILED" in refusal(f"ssl_ca={authority}", 1)
+    assert refusal(f"ssl_ca={authority}&ssl_check_host=off", None) == ""
+    assert "CERTIFICATE_VERIFY_FAILED" in refusal(f"ssl_ca={quote(str(world.layout.ca_file))}&ssl_check_host=off", 1)
 
 
 def test_doctor_passes_a_sound_site(world):
@@ -108,8 +122,10 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
 
     # Until then it is restarted for MySQL's sake.
     eventually(lambda: int(world.sql(SHIP, "SHOW GLOBAL STATUS LIKE 'Uptime'")[0][1]) >= 60)
-    for silent_seconds, restarts in ((59, False), (60, True), (119, False), (120, True)):
+    # The wait counts from the last restart, however long the capture has been silent.
+    for waited, silent_seconds, restarts in ((0, 59, False), (0, 60, True), (0, 3600, False), (120, 120, True)):
         before = eventually(readers)
+        connect._restarted_at -= waited
         asyncio.run(revive(silent_seconds))
         assert (f"silent for {silent_seconds} s" in caplog.text) == restarts
         if restarts:

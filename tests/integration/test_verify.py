@@ -46,6 +46,8 @@ def test_verify_lists_the_keys_and_repair_deletes_only_when_allowed(world):
 @pytest.mark.thorough("down")
 def test_three_rows_among_a_hundred_thousand_cost_under_200_kb(world):
     seed(world, 100_000)
+    before = world.link_bytes()
+    assert (world.verify(), world.link_bytes() - before < 25_000) == ({}, True)
     world.read(DRIFT.replace("4000", "150000"))
     world.wait()
     before = world.link_bytes()

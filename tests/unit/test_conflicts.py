@@ -83,3 +83,9 @@ def test_evidence_is_stored_whole():
     edits, ancestry = (Edit(1, b"digest", 2, (1, 2), None, (1,), True),), Ancestry((1, 0), None, (1, 3), (0, 1), (1,))
     evidence = evidence._replace(edits=edits, ancestry=ancestry, rival=Rival((2,), b"identity"), cause="because")
     assert repr(Evidence.unpack(evidence.pack())) == repr(evidence)
+
+
+def test_the_verdict_of_a_retired_ship_claims_neither_to_be_sent_nor_to_have_a_successor():
+    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
+    case.move(State.EXPIRED)
+    assert ("retired" in case.summary, "successor" in case.summary) == (True, False)

@@ -74,6 +74,11 @@ def test_two_conditions_that_share_a_row_are_never_taken_to_exclude_each_other()
         assert could_overlap(one, other, lambda _: INT) or not its_rows & other_rows, (one, other)
 
 
+@pytest.mark.parametrize("other", ["nan", ["Nan", "Li"]])
+def test_a_name_that_python_reads_as_a_number_overlaps_its_other_spellings(other):
+    assert could_overlap(parse_filter({"a": "Nan"}), parse_filter({"a": other}), lambda _: column("varchar"))
+
+
 @pytest.mark.parametrize(
     ("definition", "condition", "inside", "outside"),
     [

@@ -16,8 +16,9 @@ from hawser.core.errors import RowFaultError
 from hawser.core.evidence import Evidence, Postponed, Version
 from hawser.core.formats import LaterFormatError
 from hawser.core.governance import Governance
+from hawser.core.letters import pack_letters, read_letters
 from hawser.core.streams import Hold, Outcome
-from hawser.site.ledger import pack_letters, pack_outcome, read_letters, unpack_outcome
+from hawser.site.ledger import pack_outcome, unpack_outcome
 from hawser.store.results import Receipt, pack_receipts, unpack_receipts
 from ship_agent import facts, outbox
 from ship_agent.state import Format, State

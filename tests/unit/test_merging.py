@@ -102,7 +102,7 @@ def test_an_edit_of_the_row_that_a_verdict_has_replaced_on_the_shore_has_an_ance
     edits = tuple(each._replace(decided=True) for each in clash.evidence.edits)
     clash.evidence = clash.evidence._replace(edits=edits, shore=Version((1, 7, 0, 11), "shore"))
     clash.ship_writes((1, 7, 0, 11), (1, 7, 0, 16))
-    clash.evidence = Evidence.unpack(clash.evidence.after_verdict(True).pack())
+    clash.evidence = Evidence.unpack(clash.evidence.after_verdict(True, None).pack())
     assert clash.ruling() == (1, 7, 0, 17)
 
 
@@ -111,7 +111,7 @@ def test_a_successor_counts_only_what_its_verdict_did_not(applied, shore, outcom
     clash = Clash(version(), (1, 0, 0, 10), (1, 0, 0, shore)).ship_writes((1, 0, 0, 10), (1, 0, 0, 7))
     clash.evidence = clash.evidence._replace(edits=tuple(each._replace(decided=True) for each in clash.evidence.edits))
     clash.ship_writes((1, 0, 0, 7), (1, 0, 0, 6))
-    clash.evidence = clash.evidence.after_verdict(applied)
+    clash.evidence = clash.evidence.after_verdict(applied, None)
     assert outcome in clash.ruling()
 
 

@@ -23,6 +23,7 @@ from hawser.core.changes import Change, Operation, Overtaken
 from hawser.core.cursor import Cursor
 from hawser.core.evidence import Evidence
 from hawser.core.governance import Governance
+from hawser.core.letters import pack_letters, read_letters
 from hawser.core.rulefile import RuleSource
 from hawser.core.rules import Rule
 from hawser.core.schema import Table, TableName
@@ -30,7 +31,7 @@ from hawser.core.snapshot import Job
 from hawser.core.streams import Hold, Outcome
 from hawser.core.troubles import Notifications
 from hawser.core.values import digest
-from hawser.site.ledger import pack_letters, pack_outcome, read_letters, unpack_outcome
+from hawser.site.ledger import pack_outcome, unpack_outcome
 from hawser.site.scan import Written, scan
 from hawser.store.assignments import read_version
 from hawser.store.results import unpack_receipts

@@ -26,6 +26,12 @@ def look(folder, verb):
     return subprocess.run([*HAWSER_SHIP, verb], env=env, capture_output=True, text=True, check=False)
 
 
+def test_a_python_whose_sqlite_is_too_old_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(HawserError, match=r"needs 3\.35"):
+        State(tmp_path, create=True)
+
+
 def test_state_from_a_later_release_is_left_alone(tmp_path):
     State(tmp_path, create=True).close()
     assert (tmp_path / "state.sqlite").stat().st_mode & 0o077 == 0

@@ -66,7 +66,7 @@ kept AS (
   INSERT INTO replaced_values (snapshot, assignment, key, deleted, columns, held)
   SELECT $1, $3, key, mismatch = 1, columns, held FROM taken WHERE held IS NOT NULL AND NOT disputed ORDER BY id
 )
-SELECT key, baseline, disputed FROM taken ORDER BY id;
+SELECT key, baseline, disputed, mismatch FROM taken ORDER BY id;
 
 -- name: dispute_differences
 -- For a resend or a catch-up: marks the rows that may hold a write that the source has not seen. Each becomes a conflict.
@@ -103,12 +103,13 @@ SELECT count(*) FILTER (WHERE mismatch = 0) AS missing, count(*) FILTER (WHERE m
   count(*) FILTER (WHERE NOT mended AND disputed.key_hash IS NULL) AS unexplained
 FROM differences d LEFT JOIN (
   SELECT DISTINCT unnest(ARRAY[c.key_hash, c.rival_key_hash]) AS key_hash FROM conflicts c JOIN snapshots s USING (node, rule)
-  WHERE s.id = $1 AND (closed_at IS NULL OR closed_at > s.created_at AND NOT diverged)
+  WHERE s.id = $1 AND (closed_at IS NULL OR closed_at > coalesce((s.job->>'compared_at')::timestamptz, s.created_at) AND NOT diverged)
 ) disputed USING (key_hash)
 WHERE snapshot = $1;
 
 -- name: start_round
--- $2: the kinds that it mends. $3: only the sought keys. An empty one of those stands for any that the source has.
+-- $2: the kinds that it mends. $3: only the sought keys. An empty one of those stands for any that the source has,
+-- and in a healing for any at all.
 -- $4: the columns whose values it must not replace. $5: also the rows that are in an open conflict.
 -- $6: not the rows that a catch-up is to mend.
 WITH s AS (SELECT * FROM snapshots WHERE id = $1), keys AS (
@@ -116,7 +117,8 @@ WITH s AS (SELECT * FROM snapshots WHERE id = $1), keys AS (
 )
 UPDATE differences d SET due = true FROM s
 WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
-  AND (NOT $3 OR EXISTS (SELECT FROM keys WHERE key_hash = d.key_hash) OR mismatch <> 1 AND sha256('\x90') IN (SELECT * FROM keys))
+  AND (NOT $3 OR EXISTS (SELECT FROM keys WHERE key_hash = d.key_hash)
+    OR (mismatch <> 1 OR s.job->>'healing' IS NOT NULL) AND sha256('\x90') IN (SELECT * FROM keys))
   AND (mismatch <> 2 OR NOT coalesce(columns, $4::text[]) && $4)
   AND NOT ($6 AND EXISTS (
     SELECT FROM sought k WHERE (k.rule, k.purpose, k.key_hash) = (s.rule, 'catch_up', d.key_hash) AND k.node IN (s.node, '')
@@ -124,7 +126,7 @@ WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
   ))
   AND ($5 OR NOT EXISTS (
     SELECT FROM conflicts c WHERE (c.node, c.rule, c.key_hash) = (s.node, s.rule, d.key_hash)
-      AND (closed_at IS NULL OR closed_at > s.created_at)
+      AND (closed_at IS NULL OR closed_at > coalesce((s.job->>'compared_at')::timestamptz, s.created_at))
   ));
 
 -- name: count_due

@@ -13,6 +13,10 @@ UPDATE conflicts SET assignment = $2, states = $3, revision = $4, evidence = $5,
   two_records = $19, unread = $20, ship_seq = $21
 WHERE id = $1;
 
+-- name: set_conflict_failure
+UPDATE conflicts SET failure = $2, failing_since = CASE WHEN $2::text IS NOT NULL THEN coalesce(failing_since, now()) END
+WHERE id = $1;
+
 -- name: conflict
 SELECT c.*, n.epoch FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = $1;
 
@@ -81,6 +85,8 @@ SELECT EXISTS (SELECT FROM conflicts WHERE node = $1 AND identity = ANY($2) AND 
 -- name: kept_keys
 SELECT number FROM unnest($2::text[], $3::bytea[]) WITH ORDINALITY AS asked (rule, key, number) WHERE EXISTS (
   SELECT FROM exceptions e WHERE (e.node, e.fetching, e.rule) = ($1, sha256(key), asked.rule) AND result IS NULL AND epoch > 0
+) OR rule IN (
+  SELECT rule FROM snapshots WHERE (node, source, purpose) = ($1, 'ship', 'catch_up') AND finished_at IS NULL AND job->>'healing' IS NOT NULL
 ) ORDER BY number;
 
 -- name: lost_parent
@@ -142,7 +148,8 @@ UPDATE conflicts SET arrived = true, ship_seq = NULL WHERE node = $1 AND (closed
 
 -- name: list_conflicts
 SELECT c.id, c.rule, a.version AS rule_version, c.node, key_text AS key, c.state, states, revision, supersedes,
-  (SELECT id FROM conflicts WHERE supersedes = c.id) AS superseded_by, summary, overdue, diverged, opened_at,
+  (SELECT id FROM conflicts WHERE supersedes = c.id) AS superseded_by,
+  concat_ws(' ', summary, CASE WHEN closed_at IS NULL THEN failure END) AS summary, overdue, diverged, opened_at,
   closed_at, taken, decided_by, CASE WHEN decided_by IS NOT NULL THEN reason END AS reason
 FROM conflicts c JOIN assignments a ON a.id = c.assignment
 WHERE ($1::bigint[] IS NULL OR c.id = ANY($1)) AND ($2::text IS NULL OR c.node = $2) AND ($3::text IS NULL OR c.rule = $3)
@@ -162,7 +169,7 @@ SELECT coalesce(max(id), 0) FROM conflicts;
 
 -- name: busy_conflicts
 -- Those that will move, or get newer evidence, without a person.
-SELECT node, count(*), min(id) AS id, (array_agg(summary ORDER BY id))[1] AS summary FROM conflicts
+SELECT node, count(*), min(id) AS id, (array_agg(concat_ws(' ', summary, failure) ORDER BY id))[1] AS summary FROM conflicts
 WHERE closed_at IS NULL AND node = ANY($1) AND id <= $2
   AND (state <> 'AWAITING_MANUAL' AND blocked_by IS NULL OR unread OR id IN (SELECT id FROM outdated_conflicts))
 GROUP BY node;

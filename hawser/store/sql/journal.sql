@@ -83,12 +83,15 @@ WITH running AS NOT MATERIALIZED (
   UNION ALL SELECT node, rule, e.blocked, NULL FROM emitting e JOIN running ON id = assignment WHERE e.blocked IS NOT NULL
   UNION ALL SELECT id, key, value, NULL FROM nodes, jsonb_each_text(report->'held') WHERE NOT revoked
   UNION ALL SELECT node, rule, job->>'reason', NULL FROM snapshots
-  WHERE finished_at IS NULL AND state = 'failed' AND purpose = 'load'
+  WHERE finished_at IS NULL AND state = 'failed' AND (purpose = 'load' OR job->>'healing' IS NOT NULL)
+  UNION ALL SELECT node, rule, format('Conflict %s cannot go on. %s', id, failure), NULL FROM conflicts
+  WHERE closed_at IS NULL AND failing_since < now() - interval '30 seconds'
 )
 SELECT 'silent_ship' AS kind, id AS node, NULL AS rule, NULL AS text, NULL::jsonb AS problems, 0::bigint AS count, last_seen AS at
 FROM nodes WHERE token_hash IS NOT NULL AND last_seen < now() - $1::interval
 UNION ALL SELECT CASE fault WHEN 'forgotten' THEN 'shore_restored' ELSE 'state_copied' END, id, NULL, fault, NULL, 0, NULL
 FROM nodes WHERE fault IS NOT NULL
+UNION ALL SELECT 'shore_restored', NULL, NULL, 'went_back', NULL, 0, NULL FROM store_clock WHERE went_back
 UNION ALL SELECT 'capture_stalled', id, NULL, report->'capture'->>'reason', NULL, 0, NULL
 FROM nodes WHERE NOT revoked AND fault IS NULL AND report->'capture'->>'state' IN ('stalled', 'failed', 'blocked')
 UNION ALL (

@@ -34,7 +34,7 @@ SELECT EXISTS (SELECT FROM nodes WHERE id = $1);
 
 -- name: enrolling
 -- By a code; by the token of a ship that is to recover; or again, since the answer was lost.
-SELECT id, epoch, state_id, token_hash FROM nodes
+SELECT id, epoch, state_id, token_hash, fault, report->'markers' AS markers FROM nodes
 WHERE code_hash = $1 AND code_expires_at > now()
   OR $2 IN (token_hash, next_token_hash) AND recovering = 'yes'
   OR (token_hash, state_id) = ($3, $4)

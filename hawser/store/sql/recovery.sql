@@ -7,6 +7,14 @@ UPDATE nodes SET fault = $2, recovering = $3, last_seen = now() WHERE id = $1;
 -- name: mark_forgotten
 UPDATE nodes SET fault = 'forgotten' WHERE id = $1;
 
+-- name: said_to_ship
+SELECT f.*, rules_revision, governance, barrier FROM nodes, (
+  SELECT coalesce(max(revision) FILTER (WHERE direction = 'up'), 0),
+    coalesce(sum(sent) FILTER (WHERE direction = 'up'), 0)::bigint, coalesce(sum(sent) FILTER (WHERE direction = 'down'), 0)::bigint
+  FROM flows WHERE node = $1
+) f
+WHERE id = $1 AND epoch = $2;
+
 -- name: may_start_epoch
 -- The comparisons that follow need the shore's intake.
 SELECT NOT EXISTS (SELECT FROM streams WHERE node = $1 AND received > settled) AND (cursor->>'pulse')::bigint > 0 FROM shore;
@@ -24,7 +32,7 @@ SELECT node, s.epoch, name, received, settled FROM streams s JOIN nodes n ON (n.
 
 -- name: restart_shore
 -- Its rules start again at a new marker, with their tables as they then are.
-WITH stopped AS (DELETE FROM emitting)
+WITH stopped AS (DELETE FROM emitting), skipped AS (DELETE FROM unread_letters)
 UPDATE shore SET cursor = $1, moves = moves + 1, staged = NULL, state = 'starting', reason = NULL;
 
 -- name: skip_ids

@@ -20,6 +20,12 @@ SELECT FROM nodes WHERE id = (SELECT node FROM snapshots WHERE id = $1) FOR NO K
 -- name: unfinished_snapshots
 SELECT * FROM snapshots WHERE node = $1 AND ($2::text IS NULL OR rule = $2) AND finished_at IS NULL ORDER BY id;
 
+-- name: catch_ups_to_tell
+-- Of new keys. With no node, only those of halted rules.
+SELECT * FROM snapshots WHERE (rule, source, purpose) = ($2, $3, 'catch_up') AND finished_at IS NULL
+  AND (node = $1 OR $1 IS NULL AND job->>'probes_for' IS NOT NULL) AND job->>'has_new_keys' IS DISTINCT FROM 'true'
+ORDER BY id;
+
 -- name: runnable
 SELECT * FROM runnable WHERE node = $1 AND rule = $2 AND id >= $3 ORDER BY id DESC LIMIT 1;
 
@@ -42,19 +48,22 @@ DELETE FROM differences WHERE snapshot = $1;
 
 -- name: end_snapshot
 -- Its keys go once no snapshot seeks them, old differences after a day, as do slides, and verifications after a month.
+-- A healing needs the last whole comparison, so that stays.
 WITH asked AS (DELETE FROM asks WHERE snapshot = $1),
 counted AS (UPDATE deliveries SET follow_ups = follow_ups + 1 WHERE node = $2 AND $5 NOT IN ('verify', 'slide')),
 found AS (
   DELETE FROM sought WHERE (rule, source, purpose) = ($3, $4, $5) AND (node = $2 OR node = '' AND NOT EXISTS (
     SELECT FROM snapshots WHERE (rule, source, purpose) = ($3, $4, $5) AND finished_at IS NULL
   ))
+), last AS (
+  SELECT coalesce((SELECT id FROM whole_comparisons WHERE (node, rule) = ($2, $3) ORDER BY finished_at DESC LIMIT 1), 0) AS id
 ), old AS (
   DELETE FROM differences WHERE snapshot IN (
-    SELECT id FROM snapshots WHERE (node, rule) = ($2, $3) AND finished_at < now() - interval '1 day'
+    SELECT id FROM snapshots WHERE (node, rule) = ($2, $3) AND finished_at < now() - interval '1 day' AND id <> (TABLE last)
   )
 )
 DELETE FROM snapshots WHERE (node, rule) = ($2, $3) AND (
-  purpose = 'verify' AND finished_at < now() - interval '30 days'
+  purpose = 'verify' AND finished_at < now() - interval '30 days' AND id <> (TABLE last)
   OR purpose = 'slide' AND id < (SELECT max(id) FROM snapshots WHERE (node, rule, purpose, state) = ($2, $3, 'slide', 'done'))
     AND finished_at < now() - interval '1 day'
 );
@@ -137,7 +146,7 @@ WITH RECURSIVE moving AS (
   WHERE s.finished_at IS NULL AND s.state = 'waiting'
 )
 SELECT DISTINCT ON (node) * FROM snapshots s
-WHERE node = ANY($1) AND finished_at IS NULL AND purpose <> 'verify' AND (
+WHERE node = ANY($1) AND finished_at IS NULL AND (purpose <> 'verify' OR job->>'healing' IS NOT NULL) AND (
   id IN (SELECT id FROM moving) OR purpose = 'catch_up' AND EXISTS (
     SELECT FROM sought k WHERE (k.rule, k.source, k.purpose) = (s.rule, s.source, s.purpose) AND k.node IN (s.node, '')
   )

@@ -20,7 +20,9 @@ import io.debezium.snapshot.mode.NoDataSnapshotter;
 import io.debezium.spi.schema.DataCollectionId;
 import java.sql.SQLException;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 
 /**
@@ -82,7 +84,8 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
         BinaryLogClient client = source.getBinaryLogClient();
         client.setEventDeserializer(new EventReader(task.config()));
         client.registerEventListener(new UnreadRows());
-        var listener = new BinlogListener(task.config(), tables, records, fresh, task.coordinator().getErrorHandler());
+        var listener = new BinlogListener(
+                task.config(), tables, records, fresh, task.coordinator().getErrorHandler(), () -> unlogged(task.config()));
         client.registerEventListener(listener);
         client.registerLifecycleListener(listener);
     }
@@ -106,6 +109,25 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
             throw new DebeziumException(error);
         }
         return names;
+    }
+
+    /** The captured databases that binlog-do-db or binlog-ignore-db leaves out. With the first, MySQL ignores the second. */
+    private List<String> unlogged(BinlogConnectorConfig config) {
+        try (var mysql = connection()) {
+            return mysql.queryAndMap(mysql.binaryLogStatusStatement(), status -> {
+                if (!status.next()) throw new DebeziumException("MySQL keeps no binlog");
+                List<String> only = names(status.getString(3)), ignored = names(status.getString(4));
+                return names(config.getConfig().getString("database.include.list")).stream()
+                        .filter(name -> only.isEmpty() ? ignored.contains(name) : !only.contains(name))
+                        .toList();
+            });
+        } catch (SQLException error) {
+            throw new DebeziumException(error);
+        }
+    }
+
+    private static List<String> names(String list) {
+        return Arrays.stream(list.split(",")).map(name -> name.strip().toLowerCase(Locale.ROOT)).filter(name -> !name.isEmpty()).toList();
     }
 
     private void moveToEnd(BinlogOffsetContext<?> offset) {

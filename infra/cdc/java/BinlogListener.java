@@ -23,6 +23,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.Supplier;
 import java.util.regex.Pattern;
 
 /** Sees each binlog event before Debezium does. It keeps DDL from it, and tells of the writes that it cannot follow. */
@@ -38,6 +39,8 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
     private final TableMaps tables;
     private final OwnRecords records;
     private final ErrorHandler errors;
+    private final Supplier<List<String>> findUnlogged;
+    private List<String> unlogged;
     /** The captured tables of the current statement by their ids, and those of the transaction by their names. */
     private final Map<Long, TableMapEventData> mapped = new HashMap<>();
     private final Map<String, TableMapEventData> written = new LinkedHashMap<>();
@@ -46,12 +49,15 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
     private long lastPosition, nextIndex;
     private boolean fresh, first, open, xa, failed;
 
-    BinlogListener(BinlogConnectorConfig config, TableMaps tables, OwnRecords records, boolean fresh, ErrorHandler errors) {
+    BinlogListener(
+            BinlogConnectorConfig config, TableMaps tables, OwnRecords records, boolean fresh, ErrorHandler errors,
+            Supplier<List<String>> findUnlogged) {
         this.config = config;
         this.tables = tables;
         this.records = records;
         this.fresh = fresh;
         this.errors = errors;
+        this.findUnlogged = findUnlogged;
     }
 
     @Override
@@ -117,9 +123,10 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
 
     /** MySQL sends this event of a file wherever the reading starts. Its server and time tell one file from another. */
     private void startFile(EventHeaderV4 header) throws InterruptedException {
+        if (first) unlogged = findUnlogged.get();
         records.send("binlog", 0, Map.of(
                 "server", header.getServerId(), "created_ms", header.getTimestamp(),
-                "first", first, "fresh", fresh, "by_gtid", records.resumesByGtid()));
+                "first", first, "fresh", fresh, "by_gtid", records.resumesByGtid(), "unlogged", unlogged));
         first = fresh = false;
     }
 
@@ -142,7 +149,7 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
         statement.setSql(sql.equals("ROLLBACK") ? "COMMIT" : "INSERT INTO hidden VALUES ()");
         if (NO_WRITE.matcher(sql).lookingAt() || ACCOUNTS.matcher(sql).lookingAt()) return;
         if (sql.startsWith("ROLLBACK")) {
-            // MySQL leaves the rows in its binlog if the transaction has also written a table that cannot be rolled back.
+            // MySQL leaves the rows in its binlog if the transaction has also logged a statement that cannot be rolled back.
             tellUnseen(position, "rolled back", written.values());
         } else if (open && !DDL_IN_TRANSACTION.matcher(sql).lookingAt()) {
             records.sendUnseen(position, "statement", statement.getDatabase(), "", cut(sql, MAX_DML_CHARS));

@@ -31,6 +31,7 @@ class Capture:
         self._records, self._first, self._arrived = [], 0, asyncio.Event()
         self._lag_seconds, self._stalled_until = world.random.choice([0.01, 0.1, 0.5]), 0
         self.business_positions, self._mapped = set(), set()
+        self._transaction_starts, self._purged, self._is_stopped, self._opens = set(), 0, False, None
 
     def _place(self):
         return {"file": "binlog.1", "pos": len(self._binlog) + 1, "row": 0, "index": len(self._binlog)}
@@ -52,6 +53,7 @@ class Capture:
 
     def log(self, at, operations):
         transaction = str(len(self._binlog))
+        self._transaction_starts.add(len(self._binlog))
         for written, _, before, after, _ in (each for each in operations if not each.cascaded):
             database, table = written.name.split(".")
             if database == "fleet" and written.name not in self._mapped:
@@ -67,18 +69,49 @@ class Capture:
     def restart(self, seconds):
         """From an offset that it saved a while ago."""
         self._stalled_until = self._world.now() + seconds
-        self._read = max(0, self._read - self._world.random.randrange(30))
+        self._read = max(self._purged, self._read - self._world.random.randrange(30))
         self._logged.set()
+
+    def lose_binlog(self, seconds):
+        """It is down for so long, and then finds that all up to that moment has been purged."""
+        self._stalled_until, self._opens = self._world.now() + seconds, "fresh"
+        self._logged.set()
+
+    async def call(self, method, path, body):
+        """Answers as Kafka Connect does."""
+        if path in ("stop", "resume"):
+            self._is_stopped = path == "stop"
+            self._logged.set()
+        elif path == "offsets":
+            place = body["offsets"][0]["offset"]["pos"] if body else -1
+            is_there = place >= self._purged and self._opens != "fresh"
+            self._read, self._opens = (place, "again") if is_there else (self._read, "fresh")
+        state = {"connector": {"state": "STOPPED" if self._is_stopped else "RUNNING"}, "tasks": []}
+        return {"database.include.list": "fleet", "topic.prefix": "hawser"} | state
+
+    def _open(self):
+        if is_fresh := self._opens == "fresh":
+            self._read = self._purged = len(self._binlog)
+            self._mapped.clear()
+        opened = {"file": "binlog.1", "server": 1, "created_ms": 1, "first": True, "fresh": is_fresh, "by_gtid": False}
+        self._records.append(Record(len(self._records), orjson.dumps({"binlog": opened})))
+        self._opens = None
 
     async def run(self):
         while True:
             await self._logged.wait()
             await asyncio.sleep(self._world.random.uniform(0, self._lag_seconds if self._world.stormy else 0.01))
             await asyncio.sleep(self._stalled_until - self._world.now())
+            if self._is_stopped:
+                self._logged.clear()
+                continue
+            if self._opens:
+                self._open()
             end = len(self._binlog)
             end = self._world.random.randint(self._read, end) if self._world.chance(0.2) else end
-            for value in self._binlog[self._read : end]:
-                self._records.append(Record(len(self._records), value))
+            for at in range(self._read, end):
+                headers = [("hawser.restart", b"binlog.1\0%d\0" % at)] * (at in self._transaction_starts)
+                self._records.append(Record(len(self._records), self._binlog[at], tuple(headers)))
             self._read = end
             self._arrived.set()
             self._arrived = asyncio.Event()

@@ -48,6 +48,7 @@ class Table:
 
 _FIXED = {
     "DO 1": [],
+    "SELECT @@server_id": [(1,)],
     "SHOW GLOBAL VARIABLES": [("binlog_expire_logs_seconds", 0)],
     "SHOW GLOBAL STATUS": [("Uptime", 10**6)],
     "CALL hawser.list_triggers": [],

@@ -71,8 +71,8 @@ class Fleet:
         """Leads Hawser's calls to the simulation, and takes chance and memory addresses out of its order of work."""
         random, arrivals = self._world.random, itertools.count(1)
 
-        async def ask_capture(_, method, path, body=None):
-            return {"database.include.list": "fleet", "connector": {"state": "RUNNING"}, "tasks": []}
+        def ask_capture(connect, method, path, body=None):
+            return self.captures[connect._url].call(method, path, body)
 
         def by_arrival(self):
             return self.__dict__.get("_arrival") or self.__dict__.setdefault("_arrival", next(arrivals))
@@ -87,6 +87,9 @@ class Fleet:
             "hawser.site.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "ship_agent.gauges._free_bytes": lambda folders: 1 << 40,
             "activities.dispatch.SHARDS": 1,
+            # The tables are so small that one delete would often be left to a person.
+            "hawser.store.mending.are_too_many_deletes": lambda deletes, rows: False,
+            "hawser.site.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "secrets.token_bytes": random.randbytes,
         }
         for module in ("workflows.lifecycle", "workflows.publication", "workflows.pump"):
@@ -126,7 +129,7 @@ class Fleet:
 
     async def _run_worker(self, dispatches=True):
         database, pool = self.database, MySQLPool(SHORE)
-        settings = ShoreSettings.model_construct(kafka=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
+        settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
         applying, emitting = Applying(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
         self.temporal.workers[current.get()] = {
             signatures.APPLY: applying.apply,
@@ -146,6 +149,7 @@ class Fleet:
         settings = ShipSettings.model_construct(
             mysql_dsn=SecretStr(ship),
             kafka=ship,
+            capture_url=ship,
             gateway_url="https://shore",
             state_dir=Path(),
             backoff_max_seconds=_BACKOFF_SECONDS,

@@ -47,6 +47,7 @@ class Voyage(ABC):
         ships = [f"ship-{number + 1}" for number in range(world.random.choice([2, 2, 2, 3]))]
         self.history, self._pace_seconds = History(ships, tables), world.random.choice([0.7, 1.5, 3])
         self.fleet = Fleet(world, postgres, ships, schemas, self._note_write)
+        self._faults = ["link", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal", "grant", "clock"]
         self._under_rule = set()
         """The sites and tables whose rule is known to be active."""
 
@@ -163,9 +164,7 @@ class Voyage(ABC):
         world, fleet, random = self._world, self.fleet, self._random
         site, ship = random.choice(list(fleet.servers)), random.choice(self.history.ships)
         process, seconds = random.choice(list(world.processes.values())), random.expovariate(0.25)
-        kind = random.choice(
-            ["link", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal", "grant", "clock"]
-        )
+        kind = random.choice(self._faults)
         world.fault(kind, f"{site} {ship} {process.name} {seconds:.1f}")
         match kind:
             case "link":
@@ -178,6 +177,8 @@ class Voyage(ABC):
                 fleet.servers[site].crash(seconds / 2)
             case "capture":
                 fleet.captures[site].restart(seconds)
+            case "gap":
+                fleet.captures[site].lose_binlog(2 * seconds)
             case "postgres":
                 fleet.database.down_until = world.now() + seconds / 2
             case "temporal":
