@@ -86,4 +86,5 @@ class Admission:
             return await self._app(scope, receive, noting)
         finally:
             share.open_calls, share.open_bytes = share.open_calls - 1, share.open_bytes - size
-            share.bucket.take(call.cost, now())
+            # Of a token's first calls, each has brought a new share, and only one was kept.
+            self._shares.get(token, share).bucket.take(call.cost, now())
