@@ -268,7 +268,7 @@ async def test_a_clock_that_jumps_by_a_year_raises_an_alert_on_both_ends_and_sto
     eventually(lambda: not world.alerts("clock"))
 
 
-async def test_a_shore_that_has_lost_what_it_acknowledged_gets_it_again(world, ship):
+async def test_a_shore_that_has_lost_only_a_batch_counts_as_restored_and_gets_its_rows(world, ship):
     world.stop("shore/worker")
     await ship.send(await ship.batch())
     with ship.state.transaction():
@@ -278,5 +278,11 @@ async def test_a_shore_that_has_lost_what_it_acknowledged_gets_it_again(world, s
     world.inside.postgres("UPDATE flows SET sent = through WHERE rule = $1", ship.rule)
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await asyncio.to_thread(world.fleet.up)
+    try:
+        alerts = await asyncio.to_thread(eventually, lambda: world.alerts("shore_restored"))
+    finally:
+        await asyncio.to_thread(world.hawser, "shore", "recover")
+    assert [alert["node"] for alert in alerts] == [SHIP]
     await asyncio.to_thread(world.assert_equal)
-    assert world.effects() == [*THEIR_EFFECTS, ("insert", 2)]
+    await asyncio.to_thread(eventually, lambda: not world.alerts("shore_restored"))
+    assert world.conflicts() == []

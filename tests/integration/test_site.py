@@ -9,7 +9,7 @@ import pymysql
 import pytest
 
 from hawser.core.errors import HawserError
-from hawser.site import kafka
+from hawser.site import kafka, preflight
 from hawser.site.connect import Connect
 from hawser.site.mysql import MySQLPool
 from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
@@ -79,6 +79,14 @@ def test_doctor_finds_a_wrong_setting_and_its_fix_cures_it(world, name, value, s
         assert name not in complaints(world.json(*doctor))
     finally:
         world.sql(OTHER_SHIP, f"SET GLOBAL {name} = DEFAULT", user="root")
+
+
+async def test_doctor_does_not_take_the_retention_of_amazon_rds_from_its_variables(world):
+    pool = MySQLPool(dsn(world, SHIP, "hawser"))
+    async with pool.connection() as mysql:
+        own, rds = [await preflight._check_retention(mysql, {"basedir": it}) for it in ("/usr/", "/rdsdbbin/mysql/")]
+    pool.close()
+    assert ("rds_set_configuration" in (own.fix or ""), "rds_set_configuration" in rds.fix) == (False, True)
 
 
 def test_doctor_sees_xa_other_engines_triggers_and_an_administrator(world):
