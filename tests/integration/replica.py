@@ -17,6 +17,8 @@ def _other_server_id(layout):
         yield
     finally:
         layout.mysql_options.pop()
+        # Choosing the replica's port has saved the option too.
+        layout._save()
 
 
 @contextmanager
