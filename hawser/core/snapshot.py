@@ -360,7 +360,8 @@ def repair_effect(job: Job, columns: Mapping[str, int], replaced: int, deleted: 
     which = ", ".join(named) or "the ship's client is too old to say in which columns, or to keep them"
     parts = [f"replace values in {counted(replaced, 'row')} ({which})"] * bool(replaced)
     parts += [f"{'' if job.mends else 'with --allow-deletes '}delete {counted(deleted, 'row')}"] * bool(deleted)
-    subject = "this will" if job.mends else f"a repair from the {job.source} would"
+    mending = "the healing set out to" if job.healing else "this will"
+    subject = mending if job.mends else f"a repair from the {job.source} would"
     return (
         f"On {job.node if job.target == 'ship' else 'the shore'}, {subject} {' and '.join(parts)}." if parts else None
     )
