@@ -127,6 +127,9 @@ class Voyage(ABC):
         self._world.note(f"publishing {[rule.model_dump(exclude_defaults=True) for rule in wanted]}")
         async with MySQLPool(SHORE).connection() as mysql:
             shapes = await read_tables(mysql, [rule.shore_table for rule in wanted])
+        if not all(shapes[rule.shore_table].find(item.target) for rule in wanted for item in rule.columns):
+            self._world.note("a column has just been renamed, so the api would refuse the rule")
+            return
         async with self.fleet.database.transaction() as session:
             renames = await emission.read_renames(session)
             candidates = [Candidate(rule, renames.applied_to(shapes[rule.shore_table])) for rule in wanted]
