@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from hawser.core.case import AUTOMATIC
 from hawser.core.errors import full_stop
 from hawser.core.healing import MAX_CONFLICTS, Healing
 from hawser.core.pacing import ChunkSize
@@ -168,8 +169,13 @@ class Job(BaseModel):
 
     @property
     def persists(self) -> bool:
-        """The rule is not in step until it is done, so it outlasts failures."""
-        return self.purpose in (Purpose.LOAD, Purpose.CATCH_UP, Purpose.RESEND)
+        """It is tried again after a failure, since the rule needs it or no person would start it again.
+
+        A slide is not, because the next one is due soon.
+        """
+        if self.purpose in (Purpose.VERIFY, Purpose.REPAIR):
+            return self.actor == AUTOMATIC
+        return self.purpose != Purpose.SLIDE
 
     @property
     def seeks(self) -> bool:
@@ -202,7 +208,7 @@ class Job(BaseModel):
     @property
     def loading(self) -> Loading | None:
         behind = self.purpose == Purpose.CATCH_UP
-        if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added):
+        if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added or self.healing):
             return None
         return Loading(
             rule=self.rule,

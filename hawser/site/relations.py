@@ -145,11 +145,15 @@ class Relations:
         return any(each.foreign for each in kept) or bool(await self._last_writes(kept))
 
     async def _has_left(self, parents: Sequence[Relative]) -> bool:
-        """Until the ship has let go of a row, the shore remembers the write that took it, or has a conflict over it."""
-        gone = [each for each in parents if each.out_of_scope]
-        return bool(gone) and bool(
-            await self._last_writes(gone) or await self._past.disputed([it.identity for it in gone])
-        )
+        """Until the ship has let go of a row, the shore remembers the write that took it, or has a conflict over it.
+
+        If that write was not captured, the row's rule has yet to catch up.
+        """
+        if not (gone := [each for each in parents if each.out_of_scope]):
+            return False
+        if await self._last_writes(gone) or await self._past.disputed([each.identity for each in gone]):
+            return True
+        return not rules_behind(await self._past.loading(), "shore").isdisjoint(each.plan.rule.name for each in gone)
 
     async def _last_writes(self, locked: Collection[Relative]) -> Mapping[bytes, int]:
         if not locked:

@@ -27,6 +27,16 @@ async def complete(session: Session, plans: Plans, case: Case, verdict: Verdict)
         if target in case.evidence.deleted_on or not (has_row or evidence.postponed):
             # An end that has inserted the key again may have meant its old descendants to go.
             await _restore_descendants(session, plans, case, source, has_row and verdict.ruling.taken != source)
+    if _may_have_moved_new_row(case, verdict):
+        # Its children may have reached the shore before it. The ship has lost them, so each becomes a conflict.
+        await _restore_descendants(session, plans, case, "shore", disputes=False)
+
+
+def _may_have_moved_new_row(case: Case, verdict: Verdict) -> bool:
+    """Whether a person has set values in a row that only the ship had, which can give it to another ship."""
+    ship, shore = verdict.evidence.ship, verdict.evidence.shore
+    is_new = bool(ship and ship.row) and not (shore and shore.row)
+    return is_new and bool(case.plan.rule.node_references) and verdict.ruling.row != (ship and ship.row)
 
 
 async def _check_orphans(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:

@@ -204,9 +204,8 @@ async def _review(session: Session, job: Job) -> None:
         parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
         message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
         await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
-    if job.purpose in (Purpose.LOAD, Purpose.REPAIR) or (
-        job.purpose == Purpose.VERIFY and job.extras and not job.unmended
-    ):
+    has_mended_all = job.purpose in (Purpose.LOAD, Purpose.REPAIR) and not job.only_missing
+    if has_mended_all or (job.purpose == Purpose.VERIFY and job.extras and not job.unmended):
         for halted in await unfinished(session, job.node, job.rule):
             if halted.halt:
                 await end_halt(session, halted)

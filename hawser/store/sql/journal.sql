@@ -83,7 +83,7 @@ WITH running AS NOT MATERIALIZED (
   UNION ALL SELECT node, rule, e.blocked, NULL FROM emitting e JOIN running ON id = assignment WHERE e.blocked IS NOT NULL
   UNION ALL SELECT id, key, value, NULL FROM nodes, jsonb_each_text(report->'held') WHERE NOT revoked
   UNION ALL SELECT node, rule, job->>'reason', NULL FROM snapshots
-  WHERE finished_at IS NULL AND state = 'failed' AND (purpose = 'load' OR job->>'healing' IS NOT NULL)
+  WHERE finished_at IS NULL AND state = 'failed' AND (purpose IN ('load', 'repair') OR job->>'healing' IS NOT NULL)
   UNION ALL SELECT node, rule, format('Conflict %s cannot go on. %s', id, failure), NULL FROM conflicts
   WHERE closed_at IS NULL AND failing_since < now() - interval '30 seconds'
 )
