@@ -21,6 +21,7 @@ from hawser.site.ledger import forget_ledger, has_ledger
 from hawser.site.mysql import MySQLPool
 from hawser.store import ancestors, conflicts, snapshots
 from hawser.store.assignments import Plans
+from hawser.store.awaiting import awaits_catch_up
 from hawser.store.database import Database, StoreUnavailableError
 from workflows.signatures import ADVANCE_CONFLICT, Standing
 
@@ -83,6 +84,8 @@ class Arbitrating:
                 await conflicts.review_wait(session, case)
             if move:
                 await ancestors.trace(session, self._plans, case)
+                if state == State.DETECTED and case.arrived:
+                    case.arrived = not await awaits_catch_up(session, self._plans, case, now)
                 case.step(now)
             if (case.state, case.summary) != (state, before):
                 await conflicts.save(session, case)

@@ -54,9 +54,9 @@ class ShorePast:
         async with self._database.session() as session:
             return bool(await session.value("has_collision", self._node, list(keys), list(foreign), self._from_seq))
 
-    async def kept(self, rows: Sequence[Relative]) -> Sequence[Relative]:
+    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
         async with self._database.session() as session:
-            return await kept_by_ship(session, self._node, rows)
+            return await kept_by_ship(session, self._node, rows, gaps)
 
     async def plans(self) -> Sequence[Plan]:
         async with self._database.session() as session:

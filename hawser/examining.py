@@ -44,10 +44,10 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
     return read
 
 
-async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative]) -> list[Relative]:
-    """Gives the rows to whose keys the ship has made a change that waits for a catch-up, or may have in a gap."""
+async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative], gaps: bool = True) -> list[Relative]:
+    """Gives the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
     rules, keys = [each.plan.rule.name for each in rows], asks.packed(each.key for each in rows)
-    return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys)]
+    return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys, gaps)]
 
 
 class _Reading(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgpack
 
+from hawser.core.allowance import rules_healing
 from hawser.core.changes import Change
 from hawser.core.cursor import Cursor
 from hawser.core.errors import HawserError
@@ -44,13 +45,19 @@ class _ShipPast:
         return {key: seq for key in keys for (seq,) in self._state.run("own_write", key)}
 
     async def collided_rules(self) -> Collection[str]:
+        if self._is_shore_healing():
+            return [plan.rule.name for plan in await self.plans()]
         return [rule for (rule,) in self._state.run("collided_rules")]
 
     async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
         return any(self._state.run("has_collision", key).fetchone() for key in keys)
 
-    async def kept(self, rows: Sequence[Relative]) -> Sequence[Relative]:
-        return ()
+    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+        """A parent's rule heals before its children's, so it does not matter which rule is still healing."""
+        return rows if gaps and self._is_shore_healing() else ()
+
+    def _is_shore_healing(self) -> bool:
+        return bool(rules_healing(self._state.get(Snapshots).loading, "shore"))
 
     async def plans(self) -> Sequence[Plan]:
         return [plans.plan(self._state, each) for each in self._state.get(ActiveRules).rules]

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from hawser.core import chunks
+from hawser.core.allowance import rules_healing
 from hawser.core.capabilities import CLIENT_LEVEL
 from hawser.core.errors import HawserError
 from hawser.core.governance import Governance
 from hawser.core.protocol import Known, News
-from ship_agent import mailbox, outbox, parcels
+from ship_agent import mailbox, outbox, parcels, set_aside
 from ship_agent.facts import Mailbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
 from ship_agent.state import State
 
@@ -91,10 +92,16 @@ def _store(state: State, asked: Known, news: News, body: bytes, now: datetime) -
             _store_snapshots(state, news)
         sizes = mailbox.receive(state, asked.parcels, news.slices, body)
         if news.seen and mailbox.is_empty(state):
-            loading = {each.rule for each in state.get(Snapshots).loading if each.new_rows}
-            for rule in sorted(news.seen.keys() - loading):
-                state.run("forget_own_writes", rule, news.seen[rule])
+            _forget_own_writes(state, news.seen)
     return sizes
+
+
+def _forget_own_writes(state: State, seen: Mapping[str, int]) -> None:
+    """While the shore heals, any row that the ship has written may turn out to collide with one of the shore's."""
+    loading = state.get(Snapshots).loading
+    if not rules_healing(loading, "shore"):
+        for rule in sorted(seen.keys() - {each.rule for each in loading if each.new_rows}):
+            state.run("forget_own_writes", rule, seen[rule])
 
 
 def _store_snapshots(state: State, news: News) -> None:
@@ -105,3 +112,5 @@ def _store_snapshots(state: State, news: News) -> None:
     if news.loading is not None:
         snapshots.loading, snapshots.loading_tag = news.loading, news.loading_tag
     state.put(snapshots)
+    if news.loading is not None:
+        set_aside.forget_decided(state)

@@ -79,6 +79,11 @@ def rules_behind(loadings: Iterable[Loading], end: End) -> set[str]:
     return {each.rule for each in loadings if each.behind and each.source == end}
 
 
+def rules_healing(loadings: Iterable[Loading], end: End) -> set[str]:
+    """Names those of them for which not even the keys that it has written are known, as after a gap."""
+    return rules_behind((each for each in loadings if each.since == 0), end)
+
+
 def incomplete_tables(loadings: Iterable[Loading], end: End) -> set[TableName]:
     """Those on this end whose rows are still to come, also as a server with lower_case_table_names calls them."""
     names = {TableName.parse(it.table) for it in loadings if it.source != end and (it.new_rows or it.behind)}

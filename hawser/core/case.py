@@ -53,7 +53,7 @@ class Case:
     states: list[State]
     revision: int = 1
     arrived: bool = False
-    """The backlog that the ship had at the time of detection."""
+    """The backlog that the ship had at the time of detection, and whatever a catch-up must bring first."""
     deferrals: int = 0
     blocked_by: int | None = None
     verdict: Verdict | None = None
@@ -169,7 +169,7 @@ class Case:
             case State.DETECTED if self.blocked_by:
                 return f"Waiting for conflict {self.blocked_by}, over a row that this one may depend on."
             case State.DETECTED:
-                return f"Waiting for the rest of the backlog of {self.node}."
+                return f"Waiting for the rest of the backlog of {self.node}, which includes catch-ups of related rules."
             case State.AUTO_ARBITRATING:
                 return f"Deciding by {self.plan.rule.policy.strategy}."
             case State.AWAITING_MANUAL:

@@ -114,14 +114,18 @@ class Evidence(NamedTuple):
     """What the ship had written before a cascade removed its row. Neither end has these any more."""
     unseen: str | None = None
     """An `Unseen`, after a gap or a restore. No strategy decides a clash then."""
+    unmatched: bool = False
+    """The ship's row came after a gap, and with no change that shows from which row it was made."""
 
     @property
     def two_records(self) -> bool:
         """Whether the ends may each have a record of their own under the key.
 
         That is so if both have inserted it, or one has deleted it and has a row again. A postponed insert may be the
-        only one.
+        only one. After a gap, the inserts may not have been seen.
         """
+        if self.unmatched and not self.ancestry and (self.shore is None or self.shore.row):
+            return True
         has_row = {end: bool(it and it.row) for end, it in (("ship", self.ship_refused), ("shore", self.shore))}
         if any(has_row[end] for end in self.deleted_on):
             return True

@@ -75,7 +75,7 @@ async def pass_gap(
     await connect.stop_at_end()
     _, offset = await queue.bounds()
     await connect.resume()
-    end, note = Cursor(offset=offset, marker_counts=counts, fence=counts[Marker.FENCE]), f"gap {uuid4().hex}"
+    end, note = Cursor(offset=offset, marker_counts=counts), f"gap {uuid4().hex}"
     while end.binlog is None:
         await _skip(queue, end)
     async with pool.connection() as mysql:
@@ -86,10 +86,13 @@ async def pass_gap(
         await markers.pulse(mysql)
         await markers.write_marker(mysql, Marker.WATERMARK, note)
         last_pulse = await markers.read_count(mysql, Marker.PULSE)
+        # Whoever has written a fence while the capture was stopped is waiting for it.
+        last_fence = await markers.read_count(mysql, Marker.FENCE)
         await mysql.rows("COMMIT")
     while await _skip(queue, end) != Watermark(note):
         if end.pulse > last_pulse:
             raise HawserError(_ANOTHER_GAP)
+    end.fence = max(end.fence, last_fence)
     cursor.continue_from(end)
     cursor.altered = [name for name in names if name not in tables]
     return Gap(dated(reason), restored, tables, turns)

@@ -38,8 +38,8 @@ class Past(Protocol):
     async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
         """Whether each end has a record of its own under one of the keys. The `foreign` ones are not the ship's."""
 
-    async def kept(self, rows: Sequence[Relative]) -> Sequence[Relative]:
-        """Those to whose keys the peer has made a change that waits for a catch-up."""
+    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+        """Those to whose keys the peer has made a change that waits for a catch-up, or with `gaps` may have."""
 
     async def plans(self) -> Sequence[Plan]:
         """Of the rules that run with the peer."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from hawser.core.allowance import rules_behind
+from hawser.core.allowance import DISPUTED, rules_behind, rules_healing
 from hawser.core.baseline import Judge
 from hawser.core.cascades import seen_below
 from hawser.core.changes import Change, Fate, Operation
@@ -53,7 +53,8 @@ class Relations:
         plan, took_effect = target.plan, fate in (Fate.APPLIED, Fate.ALREADY)
         if took_effect:
             self.note_applied(target, [change])
-        collides = change.operation == Operation.INSERT and fate in (Fate.CLASH, Fate.REJECTED)
+        may_be_new = change.operation == Operation.INSERT or (change.baseline == DISPUTED and target.end == "ship")
+        collides = may_be_new and fate in (Fate.CLASH, Fate.REJECTED)
         if not target.table.referenced or not (collides or (took_effect and target.end == "ship")):
             return
         if collides or plan.rule.name in await self._rules_with_collisions():
@@ -102,9 +103,10 @@ class Relations:
         references, keys = await self._follow(), (key for key in target.table.foreign_keys if key.parent in tables)
         parents = [each for key in keys for each in await references.parents(target, key, rows)]
         own = [each for each in parents if each.plan.rule.two_way]
-        return any(each.foreign and each.plan.rule.sent_by("ship") for each in parents) or bool(
-            await self._last_writes(own)
-        )
+        if any(each.foreign and each.plan.rule.sent_by("ship") for each in parents) or await self._last_writes(own):
+            return True
+        healing = rules_healing(await self._past.loading(), target.end)
+        return any(each.plan.rule.name in healing for each in own)
 
     def under_unchecked_parents(self, written: Iterable[RuleKey]) -> set[RuleKey]:
         """Of the rows that this transaction has written, gives those whose parent was missing when it was checked.
@@ -141,8 +143,22 @@ class Relations:
         keys, foreign = [each.identity for each in asked], [each.identity for each in asked if each.foreign]
         if asked and await self._past.has_collision(keys, foreign):
             return True
-        kept = await self._past.kept(asked) if asked else ()
-        return any(each.foreign for each in kept) or bool(await self._last_writes(kept))
+        kept = await self._past.kept(asked, gaps=True) if asked else ()
+        if any(each.foreign for each in kept) or await self._last_writes(kept):
+            return True
+        return bool(kept) and await self._may_have_kept_too(kept)
+
+    async def _may_have_kept_too(self, rows: Sequence[Relative]) -> bool:
+        """Whether this end may also have a change to one of the keys that no capture has reported yet.
+
+        If both ends have had a gap, that holds for every key. Those are not doubted, or each new child would wait.
+        """
+        loading, end = await self._past.loading(), self._shapes.end
+        behind, healing = rules_behind(loading, end), rules_healing(loading, end)
+        if any(each.plan.rule.name in behind - healing for each in rows):
+            return True
+        unknown = [each for each in rows if each.plan.rule.name in healing]
+        return bool(unknown and await self._past.kept(unknown, gaps=False))
 
     async def _has_left(self, parents: Sequence[Relative]) -> bool:
         """Until the ship has let go of a row, the shore remembers the write that took it, or has a conflict over it.

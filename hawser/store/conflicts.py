@@ -116,7 +116,7 @@ async def review_wait(session: Session, case: Case) -> None:
     """A postponed change waits for related conflicts. It goes to a person if its parent's record has lost in one."""
     case.blocked_by, postponed = await related(session, case, case.id), case.evidence.postponed
     if postponed and postponed.parents and not case.evidence.obstacle:
-        asked = postponed.parents, case.since, postponed.end, postponed.ship_seq
+        asked = postponed.parents, case.since, postponed.end, postponed.ship_seq, case.plan.rule.name
         if parent := await session.value("lost_parent", case.node, *asked):
             why = f"It belongs to the {postponed.end}'s record in conflict {parent}, which that verdict did not keep."
             case.evidence = case.evidence._replace(obstacle=why)

@@ -1,6 +1,10 @@
 """Chooses which of a snapshot's differences it mends, and says what that replaces."""
 
+from collections.abc import Sequence
+
+from hawser.core.allowance import added_positions
 from hawser.core.chunks import Mismatch
+from hawser.core.conversion import initial_value
 from hawser.core.healing import MAX_CONFLICTS, Healing, are_too_many_deletes
 from hawser.core.plan import Plan
 from hawser.core.snapshot import Job, Purpose, repair_effect
@@ -34,6 +38,8 @@ async def start_round(session: Session, job: Job, plan: Plan, first: bool) -> No
         rows = await session.all("unfilled_columns", job.node, job.rule, job.created_at) if job.two_way else []
         unfilled = [name for (name,) in rows]
         await session.run("dispute_differences", job.id, job.two_way, [*job.lost, *unfilled])
+        if positions := added_positions(plan, unfilled):
+            await _dispute_deletes_of_entries(session, job, plan, positions)
     if job.healing:
         await _keep_to_proof(session, job, job.healing, plan)
         await _hold_back(session, job, job.healing, first)
@@ -43,6 +49,19 @@ async def start_round(session: Session, job: Job, plan: Plan, first: bool) -> No
         job.effect = repair_effect(job, columns, replaced, deleted)
     if job.healing and not job.healing.deletes_due:
         await session.run("postpone_deletes", job.id)
+
+
+async def _dispute_deletes_of_entries(session: Session, job: Job, plan: Plan, positions: Sequence[int]) -> None:
+    """A value in a new column has made no change, so the source may have deleted its row without having seen it."""
+    initial, after = {plan.columns[at].name: initial_value(plan.columns[at]) for at in positions}, 0
+    while rows := await session.all("due_deletes", job.id, after, _KEYS_AT_ONCE):
+        keys = []
+        for _, key, columns, held in rows:
+            values = dict(zip(columns, asks.unpacked(session.vault.open(held)), strict=True)) if held else {}
+            if any(name not in values or values[name] != value for name, value in initial.items()):
+                keys.append(key)
+        await session.run("dispute_keys", job.id, keys)
+        after = rows[-1]["id"]
 
 
 async def _keep_to_proof(session: Session, job: Job, healing: Healing, plan: Plan) -> None:

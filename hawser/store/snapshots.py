@@ -179,6 +179,8 @@ async def end(session: Session, job: Job) -> None:
         await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT, job.source == "ship")
         if job.source == "shore":
             await session.run("settle_shores_kept", job.rule, refusal)
+        detected = await session.all("detected_conflicts_of", job.node)
+        await journal.signal(session, "conflict", [row["id"] for row in detected])
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
     if job.healing and job.purpose == Purpose.CATCH_UP:

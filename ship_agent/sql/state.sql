@@ -179,13 +179,19 @@ DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
 
 -- name: put_set_aside
 INSERT INTO set_aside (key, rule, collides) VALUES (?, ?, ?)
-ON CONFLICT (key) DO UPDATE SET collides = max(collides, excluded.collides);
+ON CONFLICT (key) DO UPDATE SET collides = max(collides, excluded.collides), decided = 0;
 
 -- name: drop_set_aside
 DELETE FROM set_aside WHERE key = ?;
 
+-- name: mark_collision_decided
+UPDATE set_aside SET decided = 1 WHERE key = ? AND collides;
+
+-- name: drop_decided_collisions
+DELETE FROM set_aside WHERE collides = 1 AND decided;
+
 -- name: is_set_aside
-SELECT 1 FROM set_aside WHERE key = ?;
+SELECT 1 FROM set_aside WHERE key = ? AND NOT decided;
 
 -- name: set_aside_rules
 SELECT DISTINCT rule FROM set_aside;

@@ -66,9 +66,16 @@ def check(record, results):
     """Gives each broken promise, with where it was broken."""
     broken = [*_each_value_has_a_just_end(record), *_counters_add_up(record), *_children_keep_their_parents(record)]
     broken += _ends_are_equal(record)
-    broken += [(REJECTED, f"{each.table} {each.key}: {each.id}") for each in results if "REJECTED" in each.result]
+    rejected = (each for each in results if "REJECTED" in each.result and not _is_held_after_gap(record, each))
+    broken += [(REJECTED, f"{each.table} {each.key}: {each.id}") for each in rejected]
     unsettled = (each for each in record.conflicts if each.state not in ("CONFIRMED", "EXPIRED"))
     return broken + [(OPEN, f"{each.table} {each.key}: conflict {each.id} is {each.state}") for each in unsettled]
+
+
+def _is_held_after_gap(record, result):
+    """An insert with the key of another ship's row is rejected. If that row is from a gap, a conflict has them both."""
+    own = (each for each in record.conflicts if (each.table, str(each.key)) == (result.table, str(result.key)))
+    return any(it.after_gap and it.ship and it.shore and it.ship["vessel"] != it.shore["vessel"] for it in own)
 
 
 def _values(row):

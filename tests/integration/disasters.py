@@ -37,6 +37,10 @@ def restored(world, name, *bystanders):
         copy.rename(data)
 
 
+def await_gap_noticed(world, rule="x_t"):
+    eventually(lambda: any(each["cause"] for each in world.loads("--all", rule=rule)), 150)
+
+
 def await_healing(world, rule="x_t", node=None):
     """Gives the catch-ups that have healed the rule."""
 

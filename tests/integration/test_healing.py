@@ -4,7 +4,15 @@ import json
 
 import pytest
 
-from tests.integration.disasters import await_healing, gap, restored, stopped
+from hawser.core.cursor import Cursor
+from hawser.core.errors import HawserError
+from hawser.settings import ShipSettings
+from hawser.site.connect import Connect
+from hawser.site.gaps import pass_gap
+from hawser.site.kafka import open_queue
+from hawser.site.markers import write_fence
+from hawser.site.mysql import MySQLPool
+from tests.integration.disasters import await_gap_noticed, await_healing, gap, restored, stopped
 from tests.integration.replica import REPLICA, await_replica, promote, replica_of
 from tests.integration.world import OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -76,7 +84,7 @@ def test_a_gap_heals_with_no_person(world, ends):
     if here == VICTIM:
         goes_on_with_no_link(world)
     else:
-        eventually(lambda: world.loads(), 150)
+        await_gap_noticed(world)
     world.sql(here, "UPDATE x_t SET b = 1 WHERE id = 8")
     world.fleet.link(VICTIM, up=True)
 
@@ -111,6 +119,23 @@ def goes_on_with_no_link(world):
 
     world.sql(VICTIM, "INSERT INTO x_out VALUES (8, 1, 1)")
     eventually(lambda: pending() == 1)
+
+
+async def test_a_fence_that_is_written_while_the_capture_is_being_moved_counts_as_passed(world):
+    settings, cursor, fences = ShipSettings.load(world.layout.config(VICTIM)), Cursor(), []
+    pool = MySQLPool(settings.mysql_dsn.get_secret_value())
+
+    class Overtaken(Connect):
+        async def resume(self):
+            fences.append(await write_fence(pool))
+            await super().resume()
+
+    with stopped(world, f"{VICTIM}/client"):
+        async with open_queue(settings.kafka) as queue:
+            await pass_gap(Overtaken(settings.capture_url), queue, pool, cursor, [], HawserError("A gap."))
+    pool.close()
+    assert [cursor.fence] == fences
+    world.wait()
 
 
 def test_a_recovery_by_a_person_keeps_what_the_crew_wrote_in_a_gap(world):

@@ -118,6 +118,20 @@ def test_add_keeps_the_shores_entry_from_a_delete_by_a_ship_that_is_not_upgraded
     assert app.rows("critical") == [*left, "3 0", "4 0", "5 0"]
 
 
+def test_add_keeps_a_ships_entry_from_a_delete_that_the_shore_has_kept_back(world):
+    app = Application(world, "manual")
+    world.sql(SHIP, f"{ADD}; UPDATE x_t SET critical = 1, updated_at = updated_at WHERE id = 1")
+    world.wait()
+    world.sql(SHORE, "ALTER TABLE x_t DROP note; DELETE FROM x_t WHERE id < 3")
+    eventually(lambda: world.alerts("rule_blocked", "x_t"))
+    for site in (SHORE, OTHER_SHIP):
+        world.sql(site, ADD)
+    app.publish()
+    app.await_version(2)
+    assert world.sql(SHIP, "SELECT id, critical FROM x_t WHERE id < 3") == [(1, 1)]
+    assert [(each["key"], each["state"]) for each in world.conflicts()] == [("1", "AWAITING_MANUAL")]
+
+
 def test_add_lets_no_command_replace_an_edit_in_conflict_while_the_column_is_filled(world):
     app = Application(world, "manual")
     apart(world, *((site, f"UPDATE x_t SET title = '{site}' WHERE id = 1") for site in (SHIP, SHORE)))

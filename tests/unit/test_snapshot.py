@@ -2,13 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
+from hawser.core.case import AUTOMATIC
+from hawser.core.healing import Healing
 from hawser.core.snapshot import Job, Phase, Purpose, Status
 
 NOW = datetime(2026, 3, 31, tzinfo=UTC)
 
 
-def job(purpose=Purpose.LOAD, **fields):
-    return Job(node="ship-1", rule="jobs", purpose=purpose, source="shore", since=1, actor="ann", **fields)
+def job(purpose=Purpose.LOAD, actor="ann", **fields):
+    return Job(node="ship-1", rule="jobs", purpose=purpose, source="shore", since=1, actor=actor, **fields)
 
 
 def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly():
@@ -20,9 +24,17 @@ def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly()
     assert load.summary == "Failed: MySQL is away. It is tried again."
 
 
-def test_a_failed_verification_is_over():
-    (verification := job(Purpose.VERIFY)).fail("MySQL is away", NOW)
-    assert (verification.finished_at, verification.retry_at) == (NOW, None)
+@pytest.mark.parametrize("purpose", [Purpose.VERIFY, Purpose.REPAIR])
+def test_a_failure_ends_what_a_person_has_started_but_not_what_hawser_has(purpose):
+    asked, automatic = job(purpose), job(purpose, actor=AUTOMATIC)
+    for each in (asked, automatic):
+        each.fail("MySQL is away", NOW)
+    assert (asked.finished_at, asked.retry_at) == (NOW, None)
+    assert (automatic.finished_at, automatic.retry_at) == (None, NOW + timedelta(seconds=5))
+
+
+def test_a_healing_is_behind_until_it_has_made_its_deletes():
+    assert job(Purpose.CATCH_UP, healing=Healing(cause="A gap."), phase=Phase.FILLED).loading.behind
 
 
 def test_a_paused_load_stays_paused_through_a_failure_and_a_fresh_start():

@@ -88,6 +88,9 @@ UPDATE differences d SET disputed = true FROM snapshots s WHERE s.id = $1 AND d.
   )
 END;
 
+-- name: due_deletes
+SELECT id, key, columns, held FROM differences WHERE snapshot = $1 AND due AND mismatch = 1 AND id > $2 ORDER BY id LIMIT $3;
+
 -- name: count_known_extras
 SELECT count(*) FROM differences WHERE snapshot = $1 AND mismatch = 1 AND key_hash IN (SELECT sha256(unnest($2::bytea[])));
 

@@ -35,6 +35,9 @@ SELECT DISTINCT id FROM outdated_conflicts WHERE key = ANY($1) ORDER BY id;
 -- name: is_outdated
 SELECT EXISTS (SELECT FROM outdated_conflicts WHERE id = $1);
 
+-- name: detected_conflicts_of
+SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL AND state = 'DETECTED' ORDER BY id;
+
 -- name: open_conflicts_of
 SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL ORDER BY id;
 
@@ -74,28 +77,40 @@ SELECT rule, through FROM flows WHERE node = $1 AND direction = 'down';
 -- name: collided_rules
 SELECT rule FROM conflicts WHERE node = $1 AND closed_at IS NULL AND two_records
 UNION SELECT rule FROM conflicts WHERE node = $1 AND ship_seq > $2 AND two_records
+UNION SELECT c.rule FROM snapshots s JOIN conflicts c USING (node)
+WHERE (node, source, purpose) = ($1, 'ship', 'catch_up') AND finished_at IS NULL AND two_records AND closed_at >= s.created_at
 UNION SELECT rule FROM flows WHERE node = $1 AND direction = 'up' AND rejected > resent
 UNION SELECT rule FROM snapshots WHERE node = $1 AND finished_at IS NULL AND purpose = 'catch_up' AND source = 'ship';
 
 -- name: has_collision
 -- For the ship's changes from seq $4 on. An insert is rejected if its key is that of another ship's row.
-SELECT EXISTS (SELECT FROM conflicts WHERE node = $1 AND identity = ANY($2) AND two_records AND (closed_at IS NULL OR ship_seq > $4))
+-- A catch-up sends rows that were written before a verdict under numbers that come after it.
+WITH catch_ups AS (SELECT created_at FROM snapshots WHERE (node, source, purpose) = ($1, 'ship', 'catch_up') AND finished_at IS NULL)
+SELECT EXISTS (SELECT FROM conflicts WHERE node = $1 AND identity = ANY($2) AND two_records AND (
+    closed_at IS NULL OR ship_seq > $4 OR $4 IS NOT NULL AND closed_at >= (SELECT min(created_at) FROM catch_ups)
+  ))
   OR EXISTS (SELECT FROM exceptions WHERE node = $1 AND result = 'REJECTED' AND fetching = ANY($3) AND NOT resent);
 
 -- name: kept_keys
+-- With $4, also those that it may have written in a gap.
 SELECT number FROM unnest($2::text[], $3::bytea[]) WITH ORDINALITY AS asked (rule, key, number) WHERE EXISTS (
   SELECT FROM exceptions e WHERE (e.node, e.fetching, e.rule) = ($1, sha256(key), asked.rule) AND result IS NULL AND epoch > 0
-) OR rule IN (
+) OR $4 AND rule IN (
   SELECT rule FROM snapshots WHERE (node, source, purpose) = ($1, 'ship', 'catch_up') AND finished_at IS NULL AND job->>'healing' IS NOT NULL
 ) ORDER BY number;
 
 -- name: lost_parent
 -- A conflict of two records, closed since the time $3 or the ship's seq $5, that may not have left the record of the end $4
 -- under its key. A row with values of both is neither's. An expired verdict counts too, since the shore may have applied it.
+-- A row that a catch-up of its rule $6 brings may be as old as that catch-up.
+WITH written AS (
+  SELECT least($3, min(created_at)) AS at FROM snapshots
+  WHERE (rule, node, source, purpose) = ($6, $1, $4, 'catch_up') AND (finished_at IS NULL OR finished_at >= $3)
+)
 SELECT min(id) FROM conflicts lost
 WHERE node = $1 AND identity = ANY($2) AND two_records AND EXISTS (
     SELECT FROM conflicts c WHERE (c.node, c.identity) = ($1, lost.identity) AND c.id >= lost.id AND c.two_records
-      AND (c.closed_at >= $3 OR c.ship_seq > $5)
+      AND (c.closed_at >= (SELECT at FROM written) OR c.ship_seq > $5)
   )
   AND (state = 'CANCELLED' OR taken NOT IN ($4, 'equal') AND (rival IS NULL OR taken <> 'merged'))
   AND NOT EXISTS (SELECT FROM conflicts c WHERE (c.node, c.identity) = ($1, lost.identity) AND c.closed_at IS NULL);

@@ -40,9 +40,11 @@ class ApplicationVoyage(Voyage):
         super().__init__(world, postgres, tables, {name: SCHEMAS[name] for name in names})
         self._features = {feature for feature in _FEATURES if "job" in names and random.random() < 0.5}
         self._strategy, self._stamps = random.choice(["manual", "shore_wins", "last_write_wins"]), itertools.count(1000)
-        # A key that both ends insert in a gap is not known to collide until the rows have been compared.
-        if "collisions" not in self._features and random.random() < 0.5:
+        if random.random() < 0.5:
             self._faults += ["gap"] * 8
+            if "collisions" in self._features:
+                # A key that both ends insert, each in a gap, is not known to collide until the rows are compared.
+                self._sites_with_gaps = random.choice([[SHORE], self.history.ships])
         self._migrated, self._last_jobs = set(), defaultdict(int)
         self._record = column_checker.Record(self.history.ships, private)
         self.writes = self._record.writes

@@ -48,6 +48,7 @@ class Voyage(ABC):
         self.history, self._pace_seconds = History(ships, tables), world.random.choice([0.7, 1.5, 3])
         self.fleet = Fleet(world, postgres, ships, schemas, self._note_write)
         self._faults = ["link", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal", "grant", "clock"]
+        self._sites_with_gaps = [SHORE, *ships]
         self._under_rule = set()
         """The sites and tables whose rule is known to be active."""
 
@@ -168,6 +169,8 @@ class Voyage(ABC):
         site, ship = random.choice(list(fleet.servers)), random.choice(self.history.ships)
         process, seconds = random.choice(list(world.processes.values())), random.expovariate(0.25)
         kind = random.choice(self._faults)
+        if kind == "gap" and site not in self._sites_with_gaps:
+            site = random.choice(self._sites_with_gaps)
         world.fault(kind, f"{site} {ship} {process.name} {seconds:.1f}")
         match kind:
             case "link":

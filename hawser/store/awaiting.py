@@ -1,0 +1,31 @@
+"""Keeps an automatic verdict waiting while a catch-up of a related rule may still bring what it depends on."""
+
+from datetime import datetime
+
+from hawser.core.cascades import cascading_rules
+from hawser.core.case import Case
+from hawser.core.conflicts import Ruling, arbitrate
+from hawser.core.snapshot import Purpose
+from hawser.store import snapshots
+from hawser.store.assignments import Plans
+from hawser.store.database import Session
+
+
+async def awaits_catch_up(session: Session, plans: Plans, case: Case, now_utc: datetime) -> bool:
+    """A parent's catch-up may show that it is another record. During a child's, a delete would only expire."""
+    table, postponed = case.plan.assignment.target, case.evidence.postponed
+    if not (case.plan.rule.two_way and table.related and case.has_evidence):
+        return False
+    jobs = [job for job in await snapshots.unfinished(session, case.node) if job.purpose == Purpose.CATCH_UP]
+    parents = set(map(str, table.parents)) if postponed and postponed.has_parents else set()
+    if any(job.two_way and job.shore_table in parents for job in jobs):
+        return True
+    if not (jobs and _would_delete(case, now_utc)):
+        return False
+    below = cascading_rules(case.plan, await plans.running(session, case.node))
+    return any(job.rule in below for job in jobs)
+
+
+def _would_delete(case: Case, now_utc: datetime) -> bool:
+    ruling = arbitrate(case.plan, case.evidence, now_utc)
+    return isinstance(ruling, Ruling) and (ruling.row is None or case.evidence.foreign_row)
