@@ -115,7 +115,7 @@ class Evidence(NamedTuple):
     unseen: str | None = None
     """An `Unseen`, after a gap or a restore. No strategy decides a clash then."""
     unmatched: bool = False
-    """The ship's row came after a gap, and with no change that shows from which row it was made."""
+    """It was opened after a gap, and no change shows that the two rows began as one."""
 
     @property
     def two_records(self) -> bool:
@@ -179,6 +179,12 @@ class Evidence(NamedTuple):
         if unseen is None:
             return self
         return self._replace(unseen=str(unseen if self.unseen in (None, unseen) else Unseen.UNKNOWN))
+
+    def opened_with(self, unseen: Unseen | None) -> Self:
+        """Completes a new conflict's evidence. A captured update shows a common row, unless both ends are behind."""
+        new, ship = self.with_unseen(unseen), self.ship
+        is_unmatched = new.unseen and ship and ship.row and (new.unseen == Unseen.UNKNOWN or not ship.written_ms)
+        return new._replace(unmatched=bool(is_unmatched and not self.postponed))
 
     def with_delete(self, end: End) -> Self:
         return self if end in self.deleted_on else self._replace(deleted_on=(*self.deleted_on, end))

@@ -218,9 +218,7 @@ class Testimony:
 
     async def _keep(self, case: Case, is_new: bool) -> int:
         if not case.id:
-            evidence = case.evidence.with_unseen(await self._unseen(case.plan))
-            is_compared = evidence.unseen and evidence.ship and evidence.ship.row and not evidence.ship.written_ms
-            case.evidence = evidence._replace(unmatched=bool(is_compared and not evidence.postponed))
+            case.evidence = case.evidence.opened_with(await self._unseen(case.plan))
             self._barrier = self._barrier or await conflicts.raise_barrier(self.session, case.node)
             await conflicts.add(self.session, case, self._barrier)
             return case.id

@@ -75,7 +75,7 @@ def check(record, results):
 def _is_held_after_gap(record, result):
     """An insert with the key of another ship's row is rejected. If that row is from a gap, a conflict has them both."""
     own = (each for each in record.conflicts if (each.table, str(each.key)) == (result.table, str(result.key)))
-    return any(it.after_gap and it.ship and it.shore and it.ship["vessel"] != it.shore["vessel"] for it in own)
+    return any(it.after_gap and it.shore and f"ship-{it.shore['vessel']}" != result.id.split("/")[0] for it in own)
 
 
 def _values(row):

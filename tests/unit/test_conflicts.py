@@ -8,7 +8,7 @@ import pytest
 
 from hawser.core.case import Case
 from hawser.core.conflicts import TRANSITIONS, State, arbitrate
-from hawser.core.evidence import Ancestry, Edit, Evidence, Postponed, Rival, Version
+from hawser.core.evidence import Ancestry, Edit, Evidence, Postponed, Rival, Unseen, Version
 from hawser.core.plan import Assignment, Plan
 from hawser.core.rules import Rule
 from hawser.core.schema import Column, Table, TableName
@@ -69,6 +69,15 @@ def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascad
     refused, postponed = Version((1, 1, None), "shore", seq=5), Postponed("shore", None)
     evidence = Evidence(Version(None, "ship"), Version(None, "shore", seq=5), None, refused, postponed=postponed)
     assert arbitrate(PLAN, evidence._replace(two_inserts=True), NOW)[:2] == ("shore", None)
+
+
+@pytest.mark.parametrize(
+    ("unseen", "written_ms", "two_records"),
+    [(None, None, False), (Unseen.SHIP, None, True), (Unseen.SHORE, 5, False), (Unseen.UNKNOWN, 5, True)],
+)
+def test_after_a_gap_two_rows_may_be_two_records_unless_a_change_shows_a_common_one(unseen, written_ms, two_records):
+    evidence = Evidence(Version((1, 1, None), "ship-1", written_ms), Version((1, 2, None), "shore")).opened_with(unseen)
+    assert Evidence.unpack(evidence.pack()).two_records == two_records
 
 
 @pytest.mark.parametrize(("shore", "two_records"), [(None, False), ((1, 2, None), True)])
