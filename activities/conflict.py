@@ -21,7 +21,7 @@ from hawser.site.ledger import forget_ledger, has_ledger
 from hawser.site.mysql import MySQLPool
 from hawser.store import ancestors, conflicts, snapshots
 from hawser.store.assignments import Plans
-from hawser.store.awaiting import awaits_catch_up
+from hawser.store.awaiting import review_catch_ups
 from hawser.store.database import Database, StoreUnavailableError
 from workflows.signatures import ADVANCE_CONFLICT, Standing
 
@@ -85,7 +85,7 @@ class Arbitrating:
             if move:
                 await ancestors.trace(session, self._plans, case)
                 if state == State.DETECTED and case.arrived:
-                    case.arrived = not await awaits_catch_up(session, self._plans, case, now)
+                    await review_catch_ups(session, self._plans, case, now)
                 case.step(now)
             if (case.state, case.summary) != (state, before):
                 await conflicts.save(session, case)

@@ -44,7 +44,7 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
     return read
 
 
-async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative], gaps: bool = True) -> list[Relative]:
+async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative], gaps: bool) -> list[Relative]:
     """Gives the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
     rules, keys = [each.plan.rule.name for each in rows], asks.packed(each.key for each in rows)
     return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys, gaps)]
@@ -134,7 +134,9 @@ class Examiner:
                 async with self.sessions() as session:
                     for _, seq, origin, at in await session.all("last_writes", case.node, [case.shore_identity]):
                         reading = reading._replace(shore=Version(reading.shore.row, origin, at, seq))
-                    if kept := reading.parents and await kept_by_ship(session, case.node, reading.parents):
+                    # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
+                    gaps = not case.evidence.unseen
+                    if kept := reading.parents and await kept_by_ship(session, case.node, reading.parents, gaps):
                         writes = await session.all("last_writes", case.node, [each.identity for each in kept])
                         reading = reading._replace(has_unsure_parent=bool(writes))
             # A missing row has no lock, so the last write may be an insert that came after it was read.

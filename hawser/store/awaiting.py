@@ -8,10 +8,22 @@ from hawser.core.conflicts import Ruling, arbitrate
 from hawser.core.snapshot import Purpose
 from hawser.store import snapshots
 from hawser.store.assignments import Plans
+from hawser.store.conflicts import UNSURE_PARENT
 from hawser.store.database import Session
 
 
-async def awaits_catch_up(session: Session, plans: Plans, case: Case, now_utc: datetime) -> bool:
+async def review_catch_ups(session: Session, plans: Plans, case: Case, now_utc: datetime) -> None:
+    """Goes on waiting, or gives a person the child whose parent no healing has shown to be one record."""
+    case.arrived = not await _awaits_catch_up(session, plans, case, now_utc)
+    evidence, postponed = case.evidence, case.evidence.postponed
+    is_due = case.arrived and evidence.unseen and not (case.blocked_by or evidence.obstacle)
+    parents = postponed.parents if is_due and postponed and postponed.end == "ship" else ()
+    # A comparison leaves out a row whose write is still on its way, so only the ship's answer can show a collision.
+    if parents and await session.value("has_unanswered_write", case.node, parents):
+        case.evidence = evidence._replace(obstacle=UNSURE_PARENT)
+
+
+async def _awaits_catch_up(session: Session, plans: Plans, case: Case, now_utc: datetime) -> bool:
     """A parent's catch-up may show that it is another record. During a child's, a delete would only expire."""
     table, postponed = case.plan.assignment.target, case.evidence.postponed
     if not (case.plan.rule.two_way and table.related and case.has_evidence):

@@ -8,7 +8,7 @@ CREATE INDEX unread_letters_by_turn ON unread_letters (stream, turn);
 -- The keys of a shore-to-ship rule whose rows the application has written on board. An empty key stands for any.
 CREATE TABLE target_edits (id INTEGER PRIMARY KEY, rule TEXT NOT NULL, key BLOB NOT NULL, UNIQUE (rule, key));
 
-UPDATE facts SET body = json_set(body, '$.version', 4) WHERE name = 'Format';
-
 -- A collision that has had its verdict, and is remembered until the shore has sent the rows that it has kept back.
 ALTER TABLE set_aside ADD decided INTEGER NOT NULL DEFAULT 0;
+
+UPDATE facts SET body = json_set(body, '$.version', 4) WHERE name = 'Format';

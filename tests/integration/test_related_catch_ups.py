@@ -22,6 +22,13 @@ def lines(world, site, work):
     return sorted(key for key, parent in column(world, site, "x_line", "work").items() if parent == work)
 
 
+def await_capture(world, site):
+    if site == SHORE:
+        await_gap_noticed(world, "x_line")
+    else:
+        eventually(lambda: "gone on after a gap" in world.ship("status"), 150)
+
+
 def decidable(world, table):
     return {int(each["key"]): each for each in world.conflicts("--state", "AWAITING_MANUAL", rule=table)}
 
@@ -35,10 +42,7 @@ def test_lines_do_not_join_another_order_if_one_of_the_two_was_inserted_in_a_gap
         with gap(world, here):
             world.sql(here, order(7, here) + line(10, 7) + line(11, 1))
         world.sql(there, order(7, there) + line(20, 7) + line(21, 1))
-        if here == SHORE:
-            await_gap_noticed(world, "x_line")
-        else:
-            eventually(lambda: "gone on after a gap" in world.ship("status"), 150)
+        await_capture(world, here)
         world.sql(here, line(12, 7) + line(13, 1))
     await_healing(world, "x_line", SHIP)
     assert [lines(world, site, 7) for site in (here, there)] == [[10, 12], [20]]
@@ -47,6 +51,22 @@ def test_lines_do_not_join_another_order_if_one_of_the_two_was_inserted_in_a_gap
     world.resolve(decidable(world, "x_order")[7], "--take", ENDS[there])
     world.wait()
     assert (lines(world, there, 7), sorted(decidable(world, "x_line"))) == ([20], [10, 12])
+
+
+@pytest.mark.long
+@pytest.mark.light
+@EITHER_END
+def test_a_line_under_an_order_that_the_other_end_has_edited_arrives_after_a_gap_with_no_person(world, here, there):
+    start(world)
+    with world.offline():
+        with gap(world, here):
+            world.sql(here, line(10, 1))
+        world.sql(there, "UPDATE x_order SET title = 'edited'")
+        await_capture(world, here)
+        world.sql(here, line(11, 1))
+    await_healing(world, "x_line", SHIP)
+    assert_settled(world)
+    assert lines(world, there, 1) == [1, 2, 10, 11]
 
 
 @pytest.mark.long

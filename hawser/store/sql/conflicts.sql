@@ -52,6 +52,13 @@ SELECT DISTINCT ON (key) key, seq, origin, committed_ms FROM own_writes w
 WHERE key = ANY($2) AND origin <> $1 AND EXISTS (SELECT FROM members m WHERE (m.node, m.audience) = ($1, w.audience))
 ORDER BY key, seq DESC;
 
+-- name: has_unanswered_write
+SELECT EXISTS (
+  SELECT FROM own_writes w JOIN members m ON (m.node, m.audience) = ($1, w.audience) JOIN assignments a ON a.id = m.assignment
+  LEFT JOIN flows f ON (f.node, f.rule, f.direction) = ($1, a.rule, 'down')
+  WHERE w.key = ANY($2) AND w.origin <> $1 AND w.seq > coalesce(f.through, 0)
+);
+
 -- name: replaced_rows
 -- The ancestor is usually the first that the ship had not seen.
 WITH own AS NOT MATERIALIZED (
