@@ -113,6 +113,8 @@ def test_add_keeps_the_shores_entry_from_a_delete_by_a_ship_that_is_not_upgraded
     if conflict == "manual":
         assert "an entry in a column that its version lacks: critical" in found["summary"]
         world.resolve(found, "--take", "ship")
+        # The verdict would expire if the ship began to sync the column first.
+        eventually(lambda: world.conflicts("--state", "CONFIRMED"))
     world.sql(SHIP, ADD)
     app.await_version(2)
     assert app.rows("critical") == [*left, "3 0", "4 0", "5 0"]
