@@ -22,10 +22,10 @@ from bench.publish import publish
 from bench.ships import ships
 from bench.stage import Figure, Stage
 from bench.startup import startup
-from cli.output import print_table
+from hawser.cli.output import print_table
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.toolchain import progress
 from hawser.terminal import json_option, print_json
-from sandbox.fleet import Fleet
-from sandbox.toolchain import progress
 
 _BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {"latency": latency, "drain": drain}
 _BENCHMARKS |= {"conflicts": conflicts, "publish": publish, "load": load}

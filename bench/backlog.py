@@ -10,9 +10,9 @@ from bench import peers
 from bench.latency import LINK_RATE, RTT_SECONDS
 from bench.stage import CLIENT, SHIP, Figure, Stage, ends
 from bench.workload import Workload
-from hawser.core.errors import HawserError
-from hawser.site import kafka
-from sandbox.layout import SHORE
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.layout import SHORE
+from hawser.site.capture import kafka
 
 CHANGES = 100_000
 _DROP_SECONDS = 20

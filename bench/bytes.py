@@ -9,8 +9,8 @@ from bench import peers
 from bench.backlog import CHANGES, Backlog, Drained, build, drain_backlog, write_on_ship
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from bench.workload import ChineseWorkload, SensorWorkload, Workload
-from hawser.core.eta import SAMPLE_SECONDS
-from sandbox.layout import SHORE
+from hawser.core.link.eta import SAMPLE_SECONDS
+from hawser.sandbox.layout import SHORE
 
 _SINGLES = 30
 _APART_SECONDS = 1.5

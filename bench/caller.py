@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from hawser.core.errors import HawserError
-from hawser.core.pacing import backoff_seconds
-from hawser.core.protocol import PREFIX
+from hawser.core.base.errors import HawserError
+from hawser.core.base.pacing import backoff_seconds
+from hawser.core.link.protocol import PREFIX
 
 _RETRY_LATER = (429, 503)
 _BACKOFF_MAX_SECONDS = 10

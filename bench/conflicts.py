@@ -4,8 +4,8 @@ import time
 
 from bench.latency import LINK_RATE, RTT_SECONDS, Probe
 from bench.stage import SHIP, Figure, Stage
-from hawser.core.errors import HawserError
-from sandbox.layout import SHORE
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.layout import SHORE
 
 _CONFLICTS = 2000
 _TABLE = "CREATE TABLE part (id INT PRIMARY KEY, name VARCHAR(80) NOT NULL, location VARCHAR(20) NOT NULL)"

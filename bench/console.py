@@ -8,8 +8,8 @@ from statistics import quantiles
 from bench.office import open_office
 from bench.seeding import KEYS, Scale, rule_name, seed
 from bench.stage import Figure, Stage
-from sandbox.layout import Layout
-from sandbox.toolchain import progress
+from hawser.sandbox.layout import Layout
+from hawser.sandbox.toolchain import progress
 
 _LARGE, _SMALL = Scale(1000, 50, 100_000, 10_000_000), Scale(10, 50, 1000, 100_000)
 _VISITS = 100

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from bench.backlog import CHANGES, build, drain_backlog
 from bench.bytes import backlog_bytes
 from bench.stage import CLIENT, SHIP, Figure, Stage
-from sandbox.servers import Server
+from hawser.sandbox.servers import Server
 
 _REPLICA = "replica"
 

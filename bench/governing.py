@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from bench.latency import LINK_RATE, RTT_SECONDS
 from bench.links import KINDS, trials
 from bench.stage import SHIP, Figure, Stage
-from hawser.core.errors import HawserError
-from hawser.core.units import format_size
-from sandbox.layout import SHORE
+from hawser.core.base.errors import HawserError
+from hawser.core.base.units import format_size
+from hawser.sandbox.layout import SHORE
 
 _LIMIT = 16 << 10
 _ROWS, _ROWS_A_TRANSACTION = 27_000, 500

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from bench.stage import CLIENT, SHIP, Figure, Stage, ends
 from bench.workload import Workload
-from hawser.core.errors import HawserError
-from sandbox.install import connect_mysql
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.install import connect_mysql
 
 RTT_SECONDS = 0.6
 LINK_RATE = 128 << 10

@@ -10,9 +10,9 @@ from random import Random
 from statistics import median
 from typing import NamedTuple
 
-from hawser.core.eta import MAX_SAMPLES, SAMPLE_SECONDS, Demand, Pace, forecast
-from hawser.core.scheduler import Lane, Shares
-from hawser.core.windows import Gate
+from hawser.core.base.windows import Gate
+from hawser.core.link.eta import MAX_SAMPLES, SAMPLE_SECONDS, Demand, Pace, forecast
+from hawser.core.link.scheduler import Lane, Shares
 
 _RATE = 32 << 10
 

@@ -11,9 +11,9 @@ from random import Random
 
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from bench.workload import RULES, TABLE
-from hawser.core.errors import HawserError
-from sandbox.install import connect_mysql
-from sandbox.layout import SHORE
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.install import connect_mysql
+from hawser.sandbox.layout import SHORE
 
 _ROWS = 1_000_000
 _WRITES_PER_SECOND = 20

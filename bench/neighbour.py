@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from sandbox.fleet import Fleet
-from sandbox.process import Launch
-from sandbox.servers import Server
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.process import Launch
+from hawser.sandbox.servers import Server
 
 _PER_SECOND = 50
 _MESSAGE = bytes(1024)

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import asyncpg
 import httpx
 
-from hawser.store import people
-from hawser.store.database import Database
-from sandbox.layout import SHORE, Layout
-from sandbox.process import Launch, Process
-from sandbox.servers import HAWSER
+from hawser.sandbox.layout import SHORE, Layout
+from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.servers import HAWSER
+from hawser.store.db.database import Database
+from hawser.store.operator import people
 
 _Result = TypeVar("_Result")
 _OF_THE_SANDBOX = ("mysql_dsn", "capture_url", "tls_cert_file", "tls_key_file", "evidence_key", "temporal_ui_url")

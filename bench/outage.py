@@ -13,12 +13,12 @@ from bench.latency import LINK_RATE, RTT_SECONDS
 from bench.neighbour import Neighbour
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from bench.workload import log_text
-from hawser.core.errors import HawserError
-from hawser.core.units import format_duration, format_size
-from sandbox.fleet import Fleet
-from sandbox.install import connect_mysql, run_json
-from sandbox.layout import SHORE
-from sandbox.servers import HAWSER_SHIP
+from hawser.core.base.errors import HawserError
+from hawser.core.base.units import format_duration, format_size
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.install import connect_mysql, run_json
+from hawser.sandbox.layout import SHORE
+from hawser.sandbox.servers import HAWSER_SHIP
 
 _ROW_BYTES = 32 << 10
 _ROWS_A_TRANSACTION = 2048

@@ -12,13 +12,13 @@ import asyncpg
 import orjson
 
 from bench.stage import Figure
-from hawser.core.errors import HawserError
-from hawser.core.units import format_size
-from hawser.site import kafka
-from sandbox.fleet import Fleet
-from sandbox.process import Launch
-from sandbox.servers import Server
-from sandbox.toolchain import CDC, fetch_jars
+from hawser.core.base.errors import HawserError
+from hawser.core.base.units import format_size
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.process import Launch
+from hawser.sandbox.servers import Server
+from hawser.sandbox.toolchain import CDC, fetch_jars
+from hawser.site.capture import kafka
 
 _SCHEMA = """
 CREATE TABLE plain (id int PRIMARY KEY, n int, note text);

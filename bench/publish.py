@@ -6,7 +6,7 @@ import yaml
 
 from bench.stage import SHIP, Figure, Stage
 from bench.workload import RULES
-from sandbox.layout import SHORE
+from hawser.sandbox.layout import SHORE
 
 
 def _seconds(stage: Stage, count: int) -> float:

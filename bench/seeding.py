@@ -9,11 +9,11 @@ import asyncpg
 import msgpack
 
 from bench.office import Office, run
-from hawser.core.changes import SHORE, Operation
-from hawser.core.evidence import Evidence, Version
-from hawser.core.named_sql import parse_queries
-from hawser.store.results import SHORE_RUN, Receipt, key_hash, moment, pack_receipts
-from sandbox.install import connect_mysql
+from hawser.core.base.named_sql import parse_queries
+from hawser.core.conflicts.evidence import Evidence, Version
+from hawser.core.rows.changes import SHORE, Operation
+from hawser.sandbox.install import connect_mysql
+from hawser.store.db.results import SHORE_RUN, Receipt, key_hash, moment, pack_receipts
 
 _STATEMENTS = parse_queries(Path(__file__).with_suffix(".sql").read_text("utf-8"))
 _TABLE = "CREATE TABLE IF NOT EXISTS {} (vessel VARCHAR(63), id INT, title VARCHAR(200), PRIMARY KEY (vessel, id))"

@@ -15,15 +15,15 @@ from temporalio.client import Client
 from bench.caller import Sea, Traffic
 from bench.simulated_ship import RULES, TABLES, UP, SimulatedShip
 from bench.stage import SHIP, Figure, Stage, cpu_seconds
-from hawser.core.errors import HawserError
-from hawser.store import identity
-from hawser.store.database import Database
-from sandbox.fleet import Fleet
-from sandbox.install import connect_mysql
-from sandbox.layout import SHORE
-from sandbox.process import Launch, Process
-from sandbox.servers import HAWSER
-from sandbox.toolchain import progress
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.install import connect_mysql
+from hawser.sandbox.layout import SHORE
+from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.servers import HAWSER
+from hawser.sandbox.toolchain import progress
+from hawser.store.db.database import Database
+from hawser.store.nodes import identity
 
 _SHIPS = 1000
 _BATCHES_PER_SECOND = 108

@@ -9,13 +9,7 @@ from pydantic import BaseModel
 
 from bench.caller import Caller, OvertakenCallError, Sea
 from hawser import __version__
-from hawser.core import wire
-from hawser.core.capabilities import CLIENT_LEVEL
-from hawser.core.changes import Batch, Change, Operation
-from hawser.core.letters import Progress, letter
-from hawser.core.mapping import Draft
-from hawser.core.plan import Plan
-from hawser.core.protocol import (
+from hawser.core.link.protocol import (
     Acknowledgement,
     Backlog,
     CaptureStatus,
@@ -28,8 +22,14 @@ from hawser.core.protocol import (
     RulesAnswer,
     Stamp,
 )
-from hawser.core.values import Row
-from hawser.site.markers import PULSE_SECONDS
+from hawser.core.messages import wire
+from hawser.core.messages.control import Progress, letter
+from hawser.core.rows.changes import Batch, Change, Operation
+from hawser.core.rows.values import Row
+from hawser.core.rules.capabilities import CLIENT_LEVEL
+from hawser.core.rules.mapping import Draft
+from hawser.core.rules.plan import Plan
+from hawser.site.mysql.markers import PULSE_SECONDS
 
 UP, DOWN = "positions", "notices"
 TABLES = """

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import psutil
 
 from bench.workload import Workload
-from hawser.core.errors import HawserError
-from hawser.site import kafka
-from sandbox.fleet import Fleet
-from sandbox.install import connect_mysql, run_json
-from sandbox.layout import SHORE, Layout
-from sandbox.process import environment
-from sandbox.servers import HAWSER
-from sandbox.toolchain import fetch_mysql
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.install import connect_mysql, run_json
+from hawser.sandbox.layout import SHORE, Layout
+from hawser.sandbox.process import environment
+from hawser.sandbox.servers import HAWSER
+from hawser.sandbox.toolchain import fetch_mysql
+from hawser.site.capture import kafka
 
 SHIP = "ship-1"
 CLIENT = f"{SHIP}/client"

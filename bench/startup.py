@@ -15,8 +15,8 @@ from threading import Thread
 import trustme
 
 from bench.stage import Figure
-from hawser.core.operating import Status
-from hawser.core.protocol import CaptureStatus
+from hawser.core.link.protocol import CaptureStatus
+from hawser.core.operator.operating import Status
 
 _RUNS = 15
 _PROGRAMS = Path(sys.executable).parent

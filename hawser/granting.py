@@ -19,7 +19,7 @@ def grants_command(default_site: str) -> click.Command:
     @json_option
     def grants(site: Literal["shore", "ship"], databases: tuple[str, ...], host: str, as_json: bool) -> None:
         """Print the SQL for Hawser's schema and least-privilege accounts."""
-        from hawser.site.grants import grants_sql
+        from hawser.site.mysql.grants import grants_sql
 
         sql = grants_sql(site, databases, host)
         print_json({"sql": sql}) if as_json else click.echo(sql)

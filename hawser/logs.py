@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import orjson
 
-from hawser.core.errors import HawserError
+from hawser.core.base.errors import HawserError
 
 
 def describe(error: BaseException) -> str:

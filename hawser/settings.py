@@ -10,11 +10,11 @@ from urllib.parse import quote
 from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from hawser.core import counters, sensitive
-from hawser.core.crowd import BATCHES_PER_SECOND
-from hawser.core.errors import InvalidInputError, suggest
-from hawser.core.fields import AnyCase
-from hawser.core.wire import Compression
+from hawser.core.base.errors import InvalidInputError, suggest
+from hawser.core.base.fields import AnyCase
+from hawser.core.link.throttle import BATCHES_PER_SECOND
+from hawser.core.messages.wire import Compression
+from hawser.core.rules import counters, sensitive
 
 _MIN_KEY_CHARACTERS = 32
 _Words = Annotated[

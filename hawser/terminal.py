@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from hawser.core.errors import HawserError, InvalidInputError
-from hawser.core.findings import Finding
+from hawser.core.base.errors import HawserError, InvalidInputError
+from hawser.core.base.findings import Finding
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 config_option = click.option(

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from hawser.core.changes import Change, change_id, trace_id
+from hawser.core.rows.changes import Change, change_id, trace_id
 
 
 class Traced(NamedTuple):

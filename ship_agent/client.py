@@ -7,35 +7,37 @@ from functools import partial
 from random import Random
 
 from hawser.cancellation import stray_cancellation_as_error
-from hawser.core import chunks
-from hawser.core.cursor import Cursor
-from hawser.core.errors import HawserError
-from hawser.core.eta import SAMPLE_SECONDS
-from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.protocol import CaptureStatus
-from hawser.core.units import format_duration
-from hawser.core.wire import BadBatchError
+from hawser.core.base.errors import HawserError
+from hawser.core.base.pacing import backoff_seconds, worth_logging
+from hawser.core.base.units import format_duration
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.eta import SAMPLE_SECONDS
+from hawser.core.link.protocol import CaptureStatus
+from hawser.core.messages import chunks
+from hawser.core.messages.wire import BadBatchError
 from hawser.logs import describe
 from hawser.settings import ShipSettings
-from hawser.site import kafka
-from hawser.site.connect import CaptureFailedError, Connect
-from hawser.site.continuity import CaptureGapError
-from hawser.site.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, retention_seconds, write_marker
-from hawser.site.mysql import MySQLPool
-from hawser.site.rewinding import REWIND_ERRORS, rewind
-from hawser.site.watermarks import Watermarks
-from ship_agent import expiring, mailbox, news, parcels, plans
-from ship_agent.activation import activate
-from ship_agent.applying import Applying
-from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health, Offer, Progress, Trimmed
-from ship_agent.gauges import Gauges
-from ship_agent.intake import Intake
-from ship_agent.link import Link, LinkError
-from ship_agent.listener import Listener
-from ship_agent.reporter import Reporter
-from ship_agent.sender import Sender
-from ship_agent.state import State, explained
+from hawser.site.capture import kafka
+from hawser.site.capture.connect import CaptureFailedError, Connect
+from hawser.site.capture.continuity import CaptureGapError
+from hawser.site.capture.rewinding import REWIND_ERRORS, rewind
+from hawser.site.capture.watermarks import Watermarks
+from hawser.site.mysql.connection import MySQLPool
+from hawser.site.mysql.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, retention_seconds, write_marker
+from ship_agent.link import poll_response
+from ship_agent.link.clock import Clock
+from ship_agent.link.gauges import Gauges
+from ship_agent.link.heartbeat import Reporter
+from ship_agent.link.http import Link, LinkError
+from ship_agent.link.poller import Listener
+from ship_agent.link.sender import Sender
+from ship_agent.storage import encoded_batches, inbox, plans
+from ship_agent.storage.records import Credentials, Health, Offer, Progress, Trimmed
+from ship_agent.storage.state import State, explained
+from ship_agent.sync import expiring
+from ship_agent.sync.activation import activate
+from ship_agent.sync.applying import Applying
+from ship_agent.sync.intake import Intake
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
@@ -210,10 +212,10 @@ class ShipClient:
 
     async def _apply(self) -> None:
         while True:
-            held = mailbox.held(self._state)
+            held = inbox.held(self._state)
             idle_seconds = await self._applying.take_turns()
             self._worked("apply")
-            if mailbox.held(self._state) != held:
+            if inbox.held(self._state) != held:
                 self._report_due.set()
             await self._clock.sleep(idle_seconds, self._commands_due)
 
@@ -279,7 +281,7 @@ class ShipClient:
         status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")
         errors = [self._errors[name] for name in _VITAL_LOOPS if name in self._errors]
         if self._state.get(Progress).overtaken:
-            errors = [CaptureGapError(news.OVERTAKEN)]
+            errors = [CaptureGapError(poll_response.OVERTAKEN)]
         if errors and isinstance(errors[0], _BLOCKING):
             node = self._state.get(Credentials).node
             status.state, status.reason = "blocked", f"{errors[0]} To go on: hawser nodes recover {node}"
@@ -314,7 +316,7 @@ class ShipClient:
         try:
             while True:
                 # It would take commands that are another ship's.
-                news.refuse_if_overtaken(self._state)
+                poll_response.refuse_if_overtaken(self._state)
                 known, answer = await self._listener.listen(wait=self._sender.briefed)
                 if answer.rotate:
                     await self._link.rotate()
@@ -339,6 +341,6 @@ class ShipClient:
         while True:
             if await reporter.report(self._capture_status()):
                 self._on_contact("report")
-                if reporter.recover == "now" or (reporter.recover and parcels.all_sent(self._state)):
+                if reporter.recover == "now" or (reporter.recover and encoded_batches.all_sent(self._state)):
                     self._recovery_due.set()
             await self._clock.sleep(PULSE_SECONDS, self._report_due)

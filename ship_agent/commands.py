@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 import click
 
 from hawser import __version__
-from hawser.core.errors import HawserError
-from hawser.core.findings import Finding
+from hawser.core.base.errors import HawserError
+from hawser.core.base.findings import Finding
 from hawser.granting import grants_command
 from hawser.terminal import Commands, config_option, json_option, print_findings, print_json, printable
 
 if TYPE_CHECKING:
     from filelock import FileLock
 
-    from hawser.core.protocol import Identity
+    from hawser.core.link.protocol import Identity
     from hawser.settings import ShipSettings
-    from ship_agent.state import State
+    from ship_agent.storage.state import State
 
 _STALE_AFTER = timedelta(minutes=1)
 
@@ -63,14 +63,14 @@ def _is_running(settings: ShipSettings) -> bool:
 
 
 def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> State:
-    from ship_agent.state import State
+    from ship_agent.storage.state import State
 
     return click.get_current_context().with_resource(closing(State(settings.state_dir, create, migrate)))
 
 
 def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
     """Only to look, by default: a container's health check also runs during a release's trial."""
-    from ship_agent.facts import Credentials
+    from ship_agent.storage.records import Credentials
 
     state = _open(settings, migrate=migrate)
     if not state.get(Credentials).token:
@@ -86,7 +86,7 @@ def enroll(code: str, config: Path | None, as_json: bool) -> None:
     """Join the fleet with the one-time code that `hawser nodes add` printed."""
     import asyncio
 
-    from ship_agent.link import Link
+    from ship_agent.link.http import Link
 
     settings = _settings(config)
 
@@ -109,8 +109,8 @@ def run(config: Path | None) -> None:
 
     from hawser.logs import log_as_json
     from ship_agent import recovery
-    from ship_agent.clock import Clock
-    from ship_agent.link import Link
+    from ship_agent.link.clock import Clock
+    from ship_agent.link.http import Link
 
     settings = _settings(config)
     log_as_json(settings.log_level)
@@ -138,8 +138,8 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
     import asyncio
 
     from ship_agent import recovery
-    from ship_agent.link import Link
-    from ship_agent.state import CorruptStateError
+    from ship_agent.link.http import Link
+    from ship_agent.storage.state import CorruptStateError
 
     settings = _settings(config)
 
@@ -164,7 +164,7 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 @json_option
 def status(config: Path | None, as_json: bool) -> None:
     """Show the backlog and the positions. Needs no link."""
-    from ship_agent.clock import Clock
+    from ship_agent.link.clock import Clock
     from ship_agent.status import describe_status, read_status
 
     settings = _settings(config)
@@ -179,8 +179,8 @@ def status(config: Path | None, as_json: bool) -> None:
 @config_option
 def health(config: Path | None) -> None:
     """Exit with 1 unless the client is running and reads its capture. Needs no link."""
-    from ship_agent.clock import Clock
-    from ship_agent.facts import Health
+    from ship_agent.link.clock import Clock
+    from ship_agent.storage.records import Health
 
     settings = _settings(config)
     found = _enrolled(settings).get(Health)
@@ -215,12 +215,12 @@ def doctor(config: Path | None, as_json: bool) -> None:
     """Check MySQL, Kafka, the capture and the link, changing nothing."""
     import asyncio
 
-    from hawser.core.protocol import Known, News
-    from hawser.site.preflight import attempt, check_intake, check_site
-    from ship_agent.facts import Credentials, Health
-    from ship_agent.link import Link, LinkError, RefusedError
-    from ship_agent.outbox import unheard_gaps
+    from hawser.core.link.protocol import Known, News
+    from hawser.site.capture.preflight import attempt, check_intake, check_site
+    from ship_agent.link.http import Link, LinkError, RefusedError
     from ship_agent.status import AFTER_GAP
+    from ship_agent.storage.outbox import unheard_gaps
+    from ship_agent.storage.records import Credentials, Health
 
     settings = _settings(config)
 

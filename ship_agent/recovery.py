@@ -6,20 +6,20 @@ from contextlib import closing, suppress
 from itertools import count
 from random import Random
 
-from hawser.core.errors import HawserError
-from hawser.core.pacing import backoff_seconds, worth_logging
-from hawser.core.protocol import CaptureStatus, Identity, MarkerCount
+from hawser.core.base.errors import HawserError
+from hawser.core.base.pacing import backoff_seconds, worth_logging
+from hawser.core.link.protocol import CaptureStatus, Identity, MarkerCount
 from hawser.settings import ShipSettings
-from hawser.site.connect import Connect
-from hawser.site.ledger import forget_ledgers
-from hawser.site.markers import read_markers
-from hawser.site.mysql import MySQLError, MySQLPool
-from ship_agent import plans
+from hawser.site.capture.connect import Connect
+from hawser.site.mysql.connection import MySQLError, MySQLPool
+from hawser.site.mysql.ledger import forget_ledgers
+from hawser.site.mysql.markers import read_markers
 from ship_agent.client import ShipClient
-from ship_agent.clock import Clock
-from ship_agent.facts import Credentials, Health, Renewal
-from ship_agent.link import Link, LockedOutError
-from ship_agent.state import State, explained
+from ship_agent.link.clock import Clock
+from ship_agent.link.http import Link, LockedOutError
+from ship_agent.storage import plans
+from ship_agent.storage.records import Credentials, Health, Renewal
+from ship_agent.storage.state import State, explained
 
 log = logging.getLogger(__name__)
 

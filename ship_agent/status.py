@@ -7,17 +7,18 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from hawser import __version__
-from hawser.core.changes import change_id
-from hawser.core.cursor import Cursor
-from hawser.core.eta import Pace
-from hawser.core.governance import Governance, NodeSettings
-from hawser.core.outlook import Direction, Figures, Outlook
-from hawser.core.protocol import Alarm, Backlog, CaptureStatus
-from hawser.core.status_text import describe
-from hawser.core.units import counted, format_duration, format_size
-from ship_agent import gauges, mailbox, outbox, plans
-from ship_agent.facts import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
-from ship_agent.state import State
+from hawser.core.base.units import counted, format_duration, format_size
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.backlog_stats import Direction, Figures, Outlook
+from hawser.core.link.eta import Pace
+from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
+from hawser.core.operator.status_text import describe
+from hawser.core.rows.changes import change_id
+from ship_agent.link import gauges
+from ship_agent.storage import inbox, outbox, plans
+from ship_agent.storage.records import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
+from ship_agent.storage.state import State
 
 AFTER_GAP = (
     "The capture has gone on after a gap in MySQL's binlog. What was written in the gap is not counted as pending: "
@@ -80,7 +81,7 @@ def _backlogs_down(state: State) -> dict[str, Backlog]:
 
 def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
     active, health, readings = state.get(ActiveRules), state.get(Health), state.get(Readings)
-    held, loading, unheard = mailbox.held(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
+    held, loading, unheard = inbox.held(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
     rules = {name: plan.rule for name, plan in plans.current(state).items()}
     ways: dict[Direction, tuple[dict[str, Backlog], Pace, datetime | None]] = {
         "up": (gauges.backlogs(state), readings.pace_up, now),

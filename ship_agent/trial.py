@@ -4,13 +4,13 @@ import shutil
 import sqlite3
 from contextlib import aclosing, closing
 
-from hawser.core.errors import HawserError
+from hawser.core.base.errors import HawserError
 from hawser.settings import ShipSettings
 from ship_agent.client import ShipClient
-from ship_agent.clock import Clock
-from ship_agent.link import Link
-from ship_agent.state import State
+from ship_agent.link.clock import Clock
+from ship_agent.link.http import Link
 from ship_agent.status import read_status
+from ship_agent.storage.state import State
 
 
 async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["hawser"]):
-    from hawser.core import wire
-    from hawser.core.changes import Batch, Change, Overtaken
-    from hawser.core.letters import Answer, letter
+    from hawser.core.messages import wire
+    from hawser.core.messages.control import Answer, letter
+    from hawser.core.rows.changes import Batch, Change, Overtaken
 
 
 def decode(data):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from hawser.core.errors import HawserError
-from hawser.core.units import format_size
+from hawser.core.base.errors import HawserError
+from hawser.core.base.units import format_size
 from infra.release.bundle import write_bundle, write_helm_values, write_images
 from infra.release.engines import Engine
 from infra.release.images import BASE, INFRA, build_images

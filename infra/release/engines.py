@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from hawser.core.errors import HawserError
-from sandbox.toolchain import progress
+from hawser.core.base.errors import HawserError
+from hawser.sandbox.toolchain import progress
 
 _BOOTSTRAPPED = "localhost/hawser-base:bookworm"
 

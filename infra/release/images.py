@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from hawser.sandbox.toolchain import fetch_toolchain, progress
 from infra.release.archives import Image
 from infra.release.engines import Engine, run
-from sandbox.toolchain import fetch_toolchain, progress
 
 INFRA = Path(__file__).parents[1]
 _RECIPE = INFRA / "images/Containerfile"

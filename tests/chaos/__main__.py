@@ -8,12 +8,12 @@ from tempfile import mkdtemp
 
 import click
 
-from cli.output import print_table
-from sandbox.fleet import Fleet
+from hawser.cli.output import print_table
+from hawser.sandbox.fleet import Fleet
 from tests.chaos.checker import check
 from tests.chaos.soak import soak
 from tests.chaos.storm import weather
-from tests.integration.world import World
+from tests.integration.harness.world import World
 
 
 def _judge(name, history):

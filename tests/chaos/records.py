@@ -1,8 +1,9 @@
 """Reads what Hawser has on record, for a history."""
 
-from hawser.core.operating import EventQuery
-from hawser.store import conflicts, events
-from hawser.store.assignments import Plans
+from hawser.core.operator.operating import EventQuery
+from hawser.store.conflicts import conflicts
+from hawser.store.db import events
+from hawser.store.db.plans import Plans
 from tests.chaos import column_checker
 from tests.chaos.history import Conflict, Result, Row, Verdict
 

@@ -14,14 +14,14 @@ import httpx
 import psutil
 import pymysql
 
-from hawser.core.errors import HawserError
-from hawser.store.database import Database
-from ship_agent import outbox
-from ship_agent.state import State
+from hawser.core.base.errors import HawserError
+from hawser.store.db.database import Database
+from ship_agent.storage import outbox
+from ship_agent.storage.state import State
 from tests.chaos import records
 from tests.chaos.history import SHORE, Checkpoint, History, Row, Table, Write
-from tests.integration.calling import client
-from tests.integration.world import BOTH, eventually
+from tests.integration.harness.calling import client
+from tests.integration.harness.world import BOTH, eventually
 
 _SHARED_KEYS = 6
 _LOG = """CREATE TABLE x_log (

@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.integration.world")
+pytest.register_assert_rewrite("tests.integration.harness.world")

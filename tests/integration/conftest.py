@@ -10,11 +10,11 @@ import pytest
 from filelock import FileLock
 
 from bench.office import open_office
-from sandbox.fleet import Fleet
-from sandbox.layout import PORTS
-from tests.integration import containers
-from tests.integration.calling import client, enrolment
-from tests.integration.world import World
+from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.layout import PORTS
+from tests.integration.harness import containers
+from tests.integration.harness.calling import client, enrolment
+from tests.integration.harness.world import World
 
 MEMORY = Path("/dev/shm")
 FILES_BYTES, SERVERS_BYTES = 6 << 30, 6 << 30

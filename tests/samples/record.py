@@ -7,8 +7,8 @@ import json
 import sqlite3
 from contextlib import closing
 
-from tests.integration.releases import run
-from tests.integration.world import SHIP, SHORE
+from tests.integration.harness.releases import run
+from tests.integration.harness.world import SHIP, SHORE
 from tests.samples import FOLDER
 
 TABLES = ["rule_versions", "nodes", "shore", "conflicts", "results", "snapshots", "asks", "commands", "flows", "audit"]

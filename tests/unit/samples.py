@@ -2,11 +2,11 @@
 
 import re
 
-from hawser.core.changes import Change
-from hawser.core.mapping import Mapper, selects
-from hawser.core.plan import Assignment, Plan
-from hawser.core.rules import Rule
-from hawser.core.schema import Column, Table, TableName
+from hawser.core.rows.changes import Change
+from hawser.core.rows.schema import Column, Table, TableName
+from hawser.core.rules.mapping import Mapper, selects
+from hawser.core.rules.plan import Assignment, Plan
+from hawser.core.rules.rules import Rule
 
 
 def column(definition, name="c", **more):

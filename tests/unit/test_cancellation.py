@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 from pydantic import SecretStr
 
-from activities.emit import Emitting
-from activities.repeating import repeat
+from activities.sync.emit import Emitting
+from activities.worker.repeating import repeat
 from hawser.settings import ShipSettings, ShoreSettings
-from hawser.store.database import Database
+from hawser.store.db.database import Database
 from ship_agent.client import ShipClient
-from ship_agent.clock import Clock
-from ship_agent.state import State
+from ship_agent.link.clock import Clock
+from ship_agent.storage.state import State
 
 
 @pytest.fixture(params=["ship", "emit", "worker"])

@@ -10,13 +10,13 @@ from tempfile import mkdtemp
 import httpx
 import pytest
 
-from hawser.core import wire
-from hawser.core.errors import HawserError
-from hawser.core.protocol import Known
-from hawser.core.rulefile import RuleSource
+from hawser.core.base.errors import HawserError
+from hawser.core.link.protocol import Known
+from hawser.core.messages import wire
+from hawser.core.rules.rulefile import RuleSource
 from hawser.settings import ShipSettings
-from ship_agent.link import Link
-from ship_agent.state import State
+from ship_agent.link.http import Link
+from ship_agent.storage.state import State
 from tests.bombs import BATCHES, RULE_FILES
 
 MEMORY_BYTES, PROCESSOR_SECONDS = 512 << 20, 30

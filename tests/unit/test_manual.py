@@ -2,17 +2,16 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import click
 import pytest
 
-from cli.main import main
-from hawser.core.conflicts import TRANSITIONS
+from hawser.cli.main import main
+from hawser.core.conflicts.states import TRANSITIONS
 from hawser.settings import ShipSettings, ShoreSettings
 from ship_agent.commands import main as ship_main
+from tests import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text("utf-8") for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))}
 IDS = {"FR": [*range(1, 17)], "NFR": [*range(1, 6), *range(101, 118)], "AC": [*range(1, 21)], "POC": [*range(1, 14)]}
 
@@ -70,5 +69,5 @@ def test_the_state_diagram_is_the_codes_table():
 def test_each_requirement_has_one_row_whose_tests_exist():
     text = page("requirements.md")
     assert sorted(re.findall(r"\b[A-Z]+-\d{3}", text)) == sorted(f"{kind}-{n:03}" for kind in IDS for n in IDS[kind])
-    named = re.findall(r"`(tests/[\w/.]+|test_\w+\.py)`", text)
+    named = re.findall(r"`(tests/[\w/.]+|\w+/test_\w+\.py)`", text)
     assert [it for it in named if not (ROOT / it).exists() and not (ROOT / "tests/integration" / it).exists()] == []

@@ -7,7 +7,6 @@ from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from hashlib import sha256
-from pathlib import Path
 from types import SimpleNamespace
 
 import jsonschema
@@ -16,32 +15,34 @@ import pytest
 import zstandard
 from pydantic import TypeAdapter
 
-from hawser.core import chunks, letters, protocol, spared, wire
-from hawser.core.audit import AuditEntry, check_chain
-from hawser.core.case import Verdict
-from hawser.core.changes import Change, Operation, Overtaken
-from hawser.core.cursor import Cursor
-from hawser.core.evidence import Evidence
-from hawser.core.governance import Governance
-from hawser.core.letters import pack_letters, read_letters
-from hawser.core.rulefile import RuleSource
-from hawser.core.rules import Rule
-from hawser.core.schema import Table, TableName
-from hawser.core.snapshot import Job
-from hawser.core.streams import Hold, Outcome
-from hawser.core.troubles import Notifications
-from hawser.core.values import digest
-from hawser.site.ledger import pack_outcome, unpack_outcome
-from hawser.site.scan import Written, scan
-from hawser.store.assignments import read_version
-from hawser.store.results import unpack_receipts
-from hawser.store.vault import Vault
-from ship_agent import facts, outbox, parcels
-from ship_agent.state import Format, State
+from hawser.core.apply.streams import Hold, Outcome
+from hawser.core.capture.cursor import Cursor
+from hawser.core.conflicts.evidence import Evidence
+from hawser.core.conflicts.record import Verdict
+from hawser.core.link import protocol
+from hawser.core.link.node_config import Governance
+from hawser.core.messages import chunks, control, skipping, wire
+from hawser.core.messages.control import pack_letters, read_letters
+from hawser.core.operator.alerts import Notifications
+from hawser.core.operator.audit import AuditEntry, check_chain
+from hawser.core.rows.changes import Change, Operation, Overtaken
+from hawser.core.rows.schema import Table, TableName
+from hawser.core.rows.values import digest
+from hawser.core.rules.rulefile import RuleSource
+from hawser.core.rules.rules import Rule
+from hawser.core.snapshots.record import Job
+from hawser.site.capture.scan import Written, scan
+from hawser.site.mysql.ledger import pack_outcome, unpack_outcome
+from hawser.store.db.results import unpack_receipts
+from hawser.store.db.vault import Vault
+from hawser.store.rules.assignments import read_version
 from ship_agent.status import read_status
+from ship_agent.storage import encoded_batches, outbox
+from ship_agent.storage import records as facts
+from ship_agent.storage.state import Format, State
+from tests import ROOT
 from tests.samples import FOLDER
 
-ROOT = Path(__file__).parents[2]
 RECORDS = {each.KEY: each for each in (*vars(facts).values(), Cursor, Governance) if hasattr(each, "KEY")}
 
 
@@ -77,26 +78,29 @@ VAULT = Vault([POSTGRESQL["evidence_key"]])
 
 def test_no_released_migration_has_been_edited():
     released = sample("migrations.json")
-    assert {name: sha256((ROOT / name).read_bytes()).hexdigest() for name in released} == released
+    folders = {"hawser/store/migrations": "hawser/store/db", "ship_agent/migrations": "ship_agent/storage"}
+    for name, checksum in released.items():
+        folder, _, script = name.rpartition("/")
+        assert sha256((ROOT / folders[folder] / "migrations" / script).read_bytes()).hexdigest() == checksum
 
 
 def assert_control_messages(messages):
     whole, verdict, fetch, answer, progress, notice, chunk, comparison, skipped = messages
     assert [each.operation for each in messages] == [*range(3, 12)]
-    assert all(map(letters.well_formed, messages))
-    assert (letters.read(letters.Fetch, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
-    assert letters.read(letters.Verdict, verdict)[:4] == (12, 1, b"8 bytes!", 9)
-    assert letters.read(letters.Fetch, fetch)[:2] == (6, 3)
-    assert letters.read(letters.Answer, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
-    assert (answer.values, letters.refused_row(answer)) == ((1, "the ship's"), (1, "refused"))
-    assert letters.read(letters.Progress, progress) == letters.Progress("orders", 8, 3, 250)
-    assert letters.read(letters.Notice, notice) == letters.Notice(letters.Event.HALTED, "was truncated")
-    rows = chunks.unpack(chunks.Chunk, letters.read(letters.Parcel, chunk).packed)
+    assert all(map(control.well_formed, messages))
+    assert (control.read(control.Fetch, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
+    assert control.read(control.Verdict, verdict)[:4] == (12, 1, b"8 bytes!", 9)
+    assert control.read(control.Fetch, fetch)[:2] == (6, 3)
+    assert control.read(control.Answer, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
+    assert (answer.values, control.refused_row(answer)) == ((1, "the ship's"), (1, "refused"))
+    assert control.read(control.Progress, progress) == control.Progress("orders", 8, 3, 250)
+    assert control.read(control.Notice, notice) == control.Notice(control.Event.HALTED, "was truncated")
+    rows = chunks.unpack(chunks.Chunk, control.read(control.Parcel, chunk).packed)
     assert (rows.values, rows.coverage.table_rows, rows.blocks[0].span.through) == (((2,), ("b",)), 100, (9,))
-    found = chunks.unpack(chunks.Comparison, letters.read(letters.Parcel, comparison).packed)
+    found = chunks.unpack(chunks.Comparison, control.read(control.Parcel, comparison).packed)
     assert (found.equal, found.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
-    groups = spared.unpack(letters.read(letters.Spared, skipped).packed, 54)
-    assert groups == [spared.Group(40, 7, (5,), [41, 43], bytearray([1, 1]))]
+    groups = skipping.unpack(control.read(control.Spared, skipped).packed, 54)
+    assert groups == [skipping.Group(40, 7, (5,), [41, 43], bytearray([1, 1]))]
 
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
@@ -249,7 +253,7 @@ def test_the_ships_state_is_migrated_with_its_backlog(state):
     status = read_status(state, False, datetime.now(UTC))
     assert (status.node, status.epoch, status.pending_events) == ("ship-1", 1, 44)
     assert state.get(Format).oldest_reader == 1
-    parcel = parcels.seal(state, ["readings"], False, 1 << 20, None, "zstd")
+    parcel = encoded_batches.seal(state, ["readings"], False, 1 << 20, None, "zstd")
     batch = wire.decode(state.parcel_slice(parcel.number, 0, parcel.size_bytes))
     assert [change.values for change in batch.changes] == [("新 row",)] * 20 + [("edited",), ()]
     assert outbox.flows(state)["readings"].sealed == batch.changes[-1].seq

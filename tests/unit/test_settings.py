@@ -1,8 +1,8 @@
 import pytest
 
-from hawser.core.errors import InvalidInputError
+from hawser.core.base.errors import InvalidInputError
 from hawser.settings import ShipSettings
-from hawser.site.mysql import MySQL
+from hawser.site.mysql.connection import MySQL
 
 
 def test_variables_come_before_secret_files_and_those_before_the_file(tmp_path, monkeypatch):

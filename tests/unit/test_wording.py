@@ -2,20 +2,19 @@
 
 import json
 import re
-from pathlib import Path
 from typing import get_args
 
-from hawser.core import snapshot
-from hawser.core.operating import Flow, RolloutEntry, RuleState
-from hawser.core.people import Role
-from hawser.core.protocol import CaptureState
-from hawser.core.scheduler import WEIGHTS
-from hawser.core.troubles import ALERTS, TROUBLES, advice
-from hawser.store.alerting import STANDING
-from hawser.store.journal import AlertKind
+from hawser.core.link.protocol import CaptureState
+from hawser.core.link.scheduler import WEIGHTS
+from hawser.core.operator.alerts import ALERTS, TROUBLES, advice
+from hawser.core.operator.operating import Flow, RolloutEntry, RuleState
+from hawser.core.operator.people import Role
+from hawser.core.snapshots import record
+from hawser.store.db.journal import AlertKind
+from hawser.store.operator.alerting import STANDING
+from tests import ROOT
 
-ROOT = Path(__file__).parents[2]
-CATALOG = json.loads((ROOT / "api/console/zh.json").read_text("utf-8"))
+CATALOG = json.loads((ROOT / "api/operator/console/zh.json").read_text("utf-8"))
 
 
 def text_of(*patterns):
@@ -23,10 +22,10 @@ def text_of(*patterns):
 
 
 def test_the_catalog_has_exactly_the_words_that_the_console_shows():
-    own = re.findall(r'\bt\("([^"]*)"', text_of("api/console/**/*.js"))
+    own = re.findall(r'\bt\("([^"]*)"', text_of("api/operator/console/**/*.js"))
     advised = [text for kind in (*TROUBLES, "unknown") for text in advice(kind)[1:]]
     states = (RuleState, CaptureState, *(model.model_fields["state"].annotation for model in (Flow, RolloutEntry)))
-    names = [*Role, *snapshot.Purpose, *snapshot.Status, *WEIGHTS, "insert", "update", "delete"]
+    names = [*Role, *record.Purpose, *record.Status, *WEIGHTS, "insert", "update", "delete"]
     assert CATALOG["words"].keys() == {*own, *advised, *names, *(name for each in states for name in get_args(each))}
 
 
@@ -36,7 +35,7 @@ def test_each_translation_has_the_placeholders_of_its_original():
 
 
 def test_the_shore_or_the_ship_still_says_each_sentence_of_the_catalog():
-    source = text_of("hawser/**/*.py", "activities/*.py", "ship_agent/*.py")
+    source = text_of("hawser/**/*.py", "activities/**/*.py", "ship_agent/**/*.py")
     source = re.sub(r'"\n +f?"', "", source)
     # These are put together from parts.
     parts = r"\{\w+\}|\(s\)| UTC|(?<=backlog on the) \w+|(?<=the rule is) |(?<=from) |(?<=confirmed in) "

@@ -23,7 +23,7 @@ import org.apache.kafka.connect.data.SchemaBuilder;
 
 /**
  * Hands over each value as the binlog holds it. Debezium's own conversions lose data: BOOL 5 becomes true, REAL is
- * rounded, and text goes through Java's character tables, which differ from MySQL's. hawser/site/debezium.py reads
+ * rounded, and text goes through Java's character tables, which differ from MySQL's. hawser/site/capture/debezium.py reads
  * this format.
  */
 public class ExactValues implements CustomConverter<SchemaBuilder, RelationalColumn> {

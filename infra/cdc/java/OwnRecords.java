@@ -14,7 +14,7 @@ import org.apache.kafka.connect.source.SourceRecord;
 
 /**
  * Puts Hawser's own records among Debezium's. Each has the offset from before its event, so that a restart repeats it.
- * hawser/site/debezium.py reads them.
+ * hawser/site/capture/debezium.py reads them.
  */
 record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogOffsetContext<?> offset) {
     /** Debezium's queue takes only a Struct. WholeChanges puts the fields in its place. */

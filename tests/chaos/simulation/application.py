@@ -6,10 +6,10 @@ import time
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from hawser.site.mysql import MySQLError
-from hawser.store import arbitration
-from hawser.store.assignments import Plans
-from ship_agent.facts import ActiveRules, Offer
+from hawser.site.mysql.connection import MySQLError
+from hawser.store.conflicts import arbitration
+from hawser.store.db.plans import Plans
+from ship_agent.storage.records import ActiveRules, Offer
 from tests.chaos import checker, column_checker, records
 from tests.chaos.history import SHORE, Table
 from tests.chaos.simulation.catalog import Parent, Schema

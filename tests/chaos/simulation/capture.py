@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import orjson
 
-from hawser.core.errors import HawserError
-from hawser.site.kafka import Queue, QueueGapError
+from hawser.core.base.errors import HawserError
+from hawser.site.capture.kafka import Queue, QueueGapError
 from tests.chaos.simulation.world import current
 
 _MAPPED = {

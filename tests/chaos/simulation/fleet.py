@@ -13,24 +13,24 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
-from activities.apply import Applying
-from activities.conflict import Arbitrating
-from activities.delivery import Delivering
-from activities.dispatch import Dispatcher
-from activities.emit import Emitting
-from activities.publishing import Publishing
-from activities.snapshot import Snapshotting
-from api.gateway import gateway_app
-from api.listeners import Listeners
-from hawser.core.audience import Audience
-from hawser.core.errors import HawserError
+from activities.lifecycles.conflict import Arbitrating
+from activities.lifecycles.delivery import Delivering
+from activities.lifecycles.publication import Publishing
+from activities.lifecycles.snapshot import Snapshotting
+from activities.sync.apply import Applying
+from activities.sync.emit import Emitting
+from activities.worker.dispatch import Dispatcher
+from api.gateway.app import gateway_app
+from api.gateway.listeners import Listeners
+from hawser.core.base.errors import HawserError
+from hawser.core.capture.recipients import Audience
 from hawser.settings import ShipSettings, ShoreSettings
-from hawser.site.mysql import MySQLPool
-from hawser.store import identity
-from hawser.store.database import Channel
-from ship_agent import clock, link
+from hawser.site.mysql.connection import MySQLPool
+from hawser.store.db.database import Channel
+from hawser.store.nodes import identity
 from ship_agent.client import ShipClient
-from ship_agent.facts import Credentials
+from ship_agent.link import clock, http
+from ship_agent.storage.records import Credentials
 from tests.chaos.history import SHORE
 from tests.chaos.simulation.capture import Capture
 from tests.chaos.simulation.link import Link
@@ -78,27 +78,32 @@ class Fleet:
             return self.__dict__.get("_arrival") or self.__dict__.setdefault("_arrival", next(arrivals))
 
         replacements = {
-            "hawser.site.mysql.MySQL.connect": lambda site: self.servers[site].connect(),
-            "hawser.site.kafka.open_queue": lambda site: self.captures[site].open_queue(),
-            "hawser.site.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
-            "hawser.site.connect.Connect._call": ask_capture,
-            "hawser.site.shapes.time": SimpleNamespace(monotonic=self._world.now),
-            "hawser.site.scanner.time": SimpleNamespace(monotonic=self._world.now),
-            "hawser.site.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
-            "ship_agent.gauges._free_bytes": lambda folders: 1 << 40,
-            "activities.dispatch.SHARDS": 1,
+            "hawser.site.mysql.connection.MySQL.connect": lambda site: self.servers[site].connect(),
+            "hawser.site.capture.kafka.open_queue": lambda site: self.captures[site].open_queue(),
+            "hawser.site.capture.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
+            "hawser.site.capture.connect.Connect._call": ask_capture,
+            "hawser.site.mysql.shapes.time": SimpleNamespace(monotonic=self._world.now),
+            "hawser.site.capture.scanner.time": SimpleNamespace(monotonic=self._world.now),
+            "hawser.site.capture.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
+            "ship_agent.link.gauges._free_bytes": lambda folders: 1 << 40,
+            "activities.worker.dispatch.SHARDS": 1,
             # The tables are so small that one delete would often be left to a person.
-            "hawser.store.mending.are_too_many_deletes": lambda deletes, rows: False,
-            "hawser.site.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
+            "hawser.store.repairs.repair_selection.are_too_many_deletes": lambda deletes, rows: False,
+            "hawser.site.capture.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "secrets.token_bytes": random.randbytes,
         }
         for module in ("workflows.lifecycle", "workflows.publication", "workflows.pump"):
             replacements[f"{module}.workflow"] = self.temporal
-        for module in ("activities.apply", "activities.emit"):
+        for module in ("activities.sync.apply", "activities.sync.emit"):
             replacements[f"{module}.activity"] = self.temporal
-        for module in ("activities.apply", "activities.emit", "ship_agent.client"):
+        for module in ("activities.sync.apply", "activities.sync.emit", "ship_agent.client"):
             replacements[f"{module}.Random"] = lambda: Random(random.random())
-        for module in ("activities.routes", "ship_agent.activation", "ship_agent.link", "hawser.site.watermarks"):
+        for module in (
+            "activities.sync.routes",
+            "ship_agent.sync.activation",
+            "ship_agent.link.http",
+            "hawser.site.capture.watermarks",
+        ):
             replacements[f"{module}.uuid4"] = lambda: UUID(bytes=random.randbytes(16))
         stack = ExitStack()
         for name, replacement in replacements.items():
@@ -155,7 +160,7 @@ class Fleet:
             backoff_max_seconds=_BACKOFF_SECONDS,
         )
         state, own_clock = self.disks[ship].open(), _Clock(self.servers[ship])
-        own_link = link.Link(settings, state, own_clock, self.links[ship])
+        own_link = http.Link(settings, state, own_clock, self.links[ship])
         while not state.get(Credentials).token:
             try:
                 await own_link.enrol(code)

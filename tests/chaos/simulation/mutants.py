@@ -4,17 +4,18 @@ import asyncio
 from contextlib import ExitStack, suppress
 from unittest.mock import AsyncMock, patch
 
-from hawser.core.baseline import Decision, Judge
-from hawser.core.changes import Fate, Operation
-from hawser.core.errors import HawserError
-from hawser.core.plan import Plan
-from hawser.core.rules import Rule
-from hawser.site.memory import Memory
-from hawser.site.relations import Relations
-from hawser.site.scan import Written
-from hawser.store import conflicts, snapshots
-from hawser.store.receiving import Reception
-from hawser.store.testimony import Testimony
+from hawser.core.apply.detector import Decision, Judge
+from hawser.core.base.errors import HawserError
+from hawser.core.rows.changes import Fate, Operation
+from hawser.core.rules.plan import Plan
+from hawser.core.rules.rules import Rule
+from hawser.site.apply.peer_state import Memory
+from hawser.site.apply.relations import Relations
+from hawser.site.capture.scan import Written
+from hawser.store.conflicts import conflicts
+from hawser.store.conflicts.evidence import Testimony
+from hawser.store.snapshots import snapshots
+from hawser.store.uplink.receiving import Reception
 from tests.chaos.simulation.world import current
 
 
@@ -67,7 +68,7 @@ def verdict_without_freshness():
 
 
 def dropped_loop_marker():
-    return patch("hawser.site.scan.Written", lambda event, origin: Written(event, None))
+    return patch("hawser.site.capture.scan.Written", lambda event, origin: Written(event, None))
 
 
 def fill_from_one_end():
@@ -95,7 +96,7 @@ def cascades_unguarded():
     """Also, an edit is rejected if its row has left the ship, or its parent has gone."""
     stack = ExitStack()
     stack.enter_context(patch.object(Relations, "would_lose_edits", AsyncMock(return_value=False)))
-    stack.enter_context(patch("hawser.site.writes._had_the_row", AsyncMock(return_value=False)))
+    stack.enter_context(patch("hawser.site.apply.writes._had_the_row", AsyncMock(return_value=False)))
     stack.enter_context(
         patch.object(Testimony, "_may_wait", lambda self, case, *_: conflicts.related(self.session, case))
     )
@@ -103,7 +104,7 @@ def cascades_unguarded():
 
 
 def duplicates_rejected():
-    return patch("hawser.site.writes.DUPLICATE_ERRORS", ())
+    return patch("hawser.site.apply.writes.DUPLICATE_ERRORS", ())
 
 
 MUTANTS = {

@@ -6,7 +6,7 @@ import time
 from functools import lru_cache
 from typing import NamedTuple
 
-from hawser.site.mysql import MySQL, MySQLError
+from hawser.site.mysql.connection import MySQL, MySQLError
 from tests.chaos.simulation.catalog import Table, describe
 from tests.chaos.simulation.world import current
 

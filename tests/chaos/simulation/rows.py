@@ -4,7 +4,7 @@ import itertools
 import time
 from random import Random
 
-from hawser.site.mysql import MySQLError
+from hawser.site.mysql.connection import MySQLError
 from tests.chaos import checker, records
 from tests.chaos.history import SHORE, Row, Table, Write
 from tests.chaos.simulation.catalog import Schema

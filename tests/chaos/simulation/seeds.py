@@ -21,12 +21,12 @@ import asyncpg
 import fastapi.dependencies.models
 import time_machine
 
-from sandbox.layout import Layout
-from sandbox.process import Process as ServerProcess
-from sandbox.servers import Server
-from sandbox.toolchain import fetch_toolchain
-from ship_agent import plans
-from ship_agent.sender import Sender
+from hawser.sandbox.layout import Layout
+from hawser.sandbox.process import Process as ServerProcess
+from hawser.sandbox.servers import Server
+from hawser.sandbox.toolchain import fetch_toolchain
+from ship_agent.link.sender import Sender
+from ship_agent.storage import plans
 from tests.chaos.simulation.application import ApplicationVoyage
 from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.rows import RowsVoyage

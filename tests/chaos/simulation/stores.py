@@ -13,10 +13,10 @@ from pathlib import Path
 
 import asyncpg
 
-from hawser.store import database
-from hawser.store.database import Database, Session, StoreUnavailableError
-from hawser.store.vault import Vault
-from ship_agent.state import State
+from hawser.store.db import database
+from hawser.store.db.database import Database, Session, StoreUnavailableError
+from hawser.store.db.vault import Vault
+from ship_agent.storage.state import State
 from tests.chaos.simulation.world import current
 
 CLOCK_STEP_SECONDS = 0.2

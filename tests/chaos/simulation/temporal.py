@@ -4,8 +4,8 @@ import asyncio
 from contextvars import ContextVar
 from types import SimpleNamespace
 
-from activities.worker import WORKFLOWS
-from hawser.core.errors import HawserError
+from activities.worker.worker import WORKFLOWS
+from hawser.core.base.errors import HawserError
 from tests.chaos.simulation.world import Process
 
 _run, _attempt = ContextVar("run"), ContextVar("attempt")

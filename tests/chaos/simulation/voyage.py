@@ -6,18 +6,22 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from hawser.core.arbitration import ConflictQuery, Decision
-from hawser.core.errors import InvalidInputError, OvertakenError
-from hawser.core.people import Caller, Role
-from hawser.core.rule_parsing import parse_rules
-from hawser.core.versions import Candidate
-from hawser.site.catalog import read_tables
-from hawser.site.markers import write_fence
-from hawser.site.mysql import MySQLError, MySQLPool
-from hawser.store import arbitration, emission, governing, identity, rules, waiting
-from hawser.store.assignments import Plans
-from ship_agent import outbox
-from ship_agent.facts import ActiveRules
+from hawser.core.base.errors import InvalidInputError, OvertakenError
+from hawser.core.operator.arbitration import ConflictQuery, Decision
+from hawser.core.operator.people import Caller, Role
+from hawser.core.rules.parsing import parse_rules
+from hawser.core.rules.versions import Candidate
+from hawser.site.mysql.catalog import read_tables
+from hawser.site.mysql.connection import MySQLError, MySQLPool
+from hawser.site.mysql.markers import write_fence
+from hawser.store.conflicts import arbitration
+from hawser.store.db.plans import Plans
+from hawser.store.downlink import emission
+from hawser.store.nodes import config, identity
+from hawser.store.operator import waiting
+from hawser.store.rules import rules
+from ship_agent.storage import outbox
+from ship_agent.storage.records import ActiveRules
 from tests.chaos import records
 from tests.chaos.history import SHORE, Acknowledgement, Checkpoint, History
 from tests.chaos.simulation.fleet import Fleet
@@ -140,7 +144,7 @@ class Voyage(ABC):
     async def _govern(self):
         ship, limit = self._random.choice(self.history.ships), self._random.choice([None, 2048, 16384])
         async with self.fleet.database.transaction() as session:
-            await governing.change(session, ship, {"up_limit": limit, "down_limit": limit}, "admin")
+            await config.change(session, ship, {"up_limit": limit, "down_limit": limit}, "admin")
             await identity.ask_rotation(session, ship, "admin")
 
     async def _watch_rules(self):

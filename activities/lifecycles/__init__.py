@@ -1,0 +1,1 @@
+"""The activities of the four lifecycle workflows, one module for each workflow."""

@@ -1,0 +1,101 @@
+"""What the shore's applier asks of PostgreSQL about one ship."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from hawser.core.apply.streams import VERDICT_PREFIX, Load
+from hawser.core.base.errors import HawserError
+from hawser.core.link.protocol import Loading
+from hawser.core.rows.changes import Change
+from hawser.core.rows.schema import TableName
+from hawser.core.rows.values import Row
+from hawser.core.rules.plan import Plan
+from hawser.shore.shore_evidence import catch_up_shore, kept_by_ship
+from hawser.site.apply.references import Relative
+from hawser.site.mysql.connection import MySQLPool
+from hawser.store.db.database import Database
+from hawser.store.db.plans import Plans
+from hawser.store.downlink import unread_messages
+from hawser.store.snapshots import chunk_requests, snapshots
+
+
+class ShorePast:
+    def __init__(
+        self,
+        database: Database,
+        pool: MySQLPool,
+        plans: Plans,
+        node: str,
+        unstarted: Collection[str] = (),
+        from_seq: int | None = None,
+    ) -> None:
+        """`from_seq` is that of the earliest of the ship's changes that are being applied."""
+        self._from_seq = from_seq
+        self._database, self._pool, self._plans, self._node, self._unstarted = database, pool, plans, node, unstarted
+
+    async def disputed_rules(self) -> Collection[str]:
+        async with self._database.session() as session:
+            return {row["rule"] for row in await session.all("disputed_rules", self._node)}
+
+    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+        async with self._database.session() as session:
+            return [row["identity"] for row in await session.all("disputed_keys", self._node, list(keys))]
+
+    async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
+        return ()
+
+    async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
+        async with self._database.session() as session:
+            return {row["key"]: row["seq"] for row in await session.all("last_writes", self._node, list(keys))}
+
+    async def collided_rules(self) -> Collection[str]:
+        async with self._database.session() as session:
+            return [rule for (rule,) in await session.all("collided_rules", self._node, self._from_seq)]
+
+    async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
+        async with self._database.session() as session:
+            return bool(await session.value("has_collision", self._node, list(keys), list(foreign), self._from_seq))
+
+    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+        async with self._database.session() as session:
+            return await kept_by_ship(session, self._node, rows, gaps)
+
+    async def plans(self) -> Sequence[Plan]:
+        async with self._database.session() as session:
+            return await self._plans.running(session, self._node)
+
+    async def offered_after(self, plan: Plan, only_active: bool = False) -> Plan | None:
+        async with self._database.session() as session:
+            own = self._node, plan.rule.name, plan.assignment.id
+            later = await session.value("later_assignment_id", *own, only_active)
+            return await self._plans.one(session, later) if later else None
+
+    async def catch_up(self) -> None:
+        await catch_up_shore(self._database.session, self._pool)
+
+    async def loading(self) -> Sequence[Loading]:
+        async with self._database.session() as session:
+            return await snapshots.loading(session, self._node)
+
+    async def relays(self, table: TableName) -> bool:
+        async with self._database.session() as session:
+            return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.catch_up()
+        async with self._database.session() as session:
+            asked = list(keys)
+            return [
+                asked[number - 1]
+                for (number,) in await session.all("target_edits", plan.rule.name, chunk_requests.packed(asked))
+            ]
+
+    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+        """A copy that a failed try has left does no harm, unless it is of a verdict."""
+        if (post := unread_messages.worth_keeping(post)) or load.stream.name.startswith(VERDICT_PREFIX):
+            async with self._database.session() as session:
+                await unread_messages.keep(session, load, turn, post)
+
+    def admit(self, plan: Plan) -> None:
+        """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""
+        if plan.rule.two_way and plan.rule.name in self._unstarted:
+            raise HawserError("Waiting for the shore's capture to reach the start of this rule")

@@ -1,0 +1,1 @@
+"""The worker role: it runs the workflows and activities, starts and signals them, and reviews alerts."""

@@ -1,0 +1,1 @@
+"""The gateway role, which is all that a ship can call."""

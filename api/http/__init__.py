@@ -1,0 +1,1 @@
+"""What the gateway and the operator API share as HTTP servers."""

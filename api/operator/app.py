@@ -1,0 +1,85 @@
+"""The api role: all that people can call, and the console. Sync goes on without it."""
+
+import asyncio
+from contextlib import suppress
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from api.http.serving import serve
+from api.http.web import new_app
+from api.operator import conflicts, link, loads, monitoring, nodes, people, recovery, rules
+from hawser.core.base.errors import HawserError
+from hawser.core.rules.sensitive import Policy
+from hawser.settings import ShoreSettings
+from hawser.shore import restore_recovery
+from hawser.site.capture.connect import Connect
+from hawser.site.mysql.connection import MySQLPool
+from hawser.store.db.database import Database
+from hawser.store.db.plans import Plans
+
+_MAX_REQUEST_BYTES = 8 << 20
+_CALLS_PER_SECOND = 200
+_TICK_PAUSE_SECONDS = 0.5
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+class _BrowserRules:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await self._app(scope, receive, with_headers)
+
+
+def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
+    app = new_app(
+        "Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json", rate=_CALLS_PER_SECOND
+    )
+    app.add_middleware(_BrowserRules)
+    app.state.database, app.state.plans, app.state.settings = database, Plans(), settings
+    app.state.shapes, app.state.written = {}, asyncio.Event()
+    app.state.policy = Policy(settings.sensitive_patterns, settings.sensitive_columns)
+    app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
+    for module in (monitoring, nodes, rules, conflicts, loads, link, people, recovery):
+        app.include_router(module.router)
+    app.include_router(people.door)
+    app.include_router(monitoring.scraped)
+    app.mount("/console", StaticFiles(packages=[("api.operator", "console")], html=True))
+
+    @app.get("/", include_in_schema=False)
+    async def to_console() -> RedirectResponse:
+        return RedirectResponse("console/")
+
+    return app
+
+
+async def run_api(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
+    app = operator_app(database, settings)
+    ticking = asyncio.create_task(_tick_after_writes(database, app.state.mysql, app.state.written))
+    await serve(app, database, settings, "api", stopping)
+    ticking.cancel()
+
+
+async def _tick_after_writes(database: Database, pool: MySQLPool, written: asyncio.Event) -> None:
+    """A restore that loses what a person has just done is then noticed, also if no worker runs."""
+    while await written.wait():
+        written.clear()
+        with suppress(HawserError):
+            async with pool.connection() as mysql, database.session() as session:
+                await restore_recovery.tick(session, mysql)
+        await asyncio.sleep(_TICK_PAUSE_SECONDS)

@@ -1,0 +1,52 @@
+"""The operator API's calls about the nodes' identity and attributes."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from api.operator.calls import Administrator, Store, new_router
+from hawser.core.base.errors import InvalidInputError
+from hawser.core.base.fields import Name
+from hawser.core.operator.operating import EnrolmentCode, NewNode, Node, NodeChange, Paging
+from hawser.store.nodes import config, identity
+from hawser.store.operator import status
+
+router = new_router()
+
+
+@router.get("/nodes")
+async def list_nodes(store: Store, paging: Annotated[Paging, Query()]) -> list[Node]:
+    return await status.nodes(store, await identity.node_ids(store, paging.after, paging.limit))
+
+
+@router.post("/nodes")
+async def add_node(store: Store, person: Administrator, node: NewNode) -> EnrolmentCode:
+    code, expires_at = await identity.add_node(store, node.id, node.attributes, person)
+    return EnrolmentCode(id=node.id, code=code, expires_at=expires_at)
+
+
+@router.get("/nodes/{node}")
+async def show_node(store: Store, node: Name) -> Node:
+    await identity.require_node(store, node)
+    return (await status.nodes(store, [node]))[0]
+
+
+@router.patch("/nodes/{node}")
+async def change_node(store: Store, person: Administrator, node: Name, change: NodeChange) -> Node:
+    if "id" in change.attributes:
+        raise InvalidInputError("A node's id is its name, and cannot be set as an attribute.")
+    await identity.set_attributes(store, node, change.attributes, person)
+    await config.change(store, node, change.settings, person)
+    return await show_node(store, node)
+
+
+@router.post("/nodes/{node}/rotate")
+async def rotate_token(store: Store, person: Administrator, node: Name) -> Node:
+    await identity.ask_rotation(store, node, person)
+    return await show_node(store, node)
+
+
+@router.post("/nodes/{node}/revoke")
+async def revoke_node(store: Store, person: Administrator, node: Name) -> Node:
+    await identity.revoke(store, node, person)
+    return await show_node(store, node)

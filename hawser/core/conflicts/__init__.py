@@ -1,0 +1,1 @@
+"""Conflicts: their states, their evidence, and the three-way merge."""

@@ -1,0 +1,1 @@
+"""The protocol between a ship and the gateway, and the limits, priorities and figures of a link."""

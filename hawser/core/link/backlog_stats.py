@@ -1,0 +1,119 @@
+"""The figures of one way of one node's link, as the shore and the ship both show them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from hawser.core.base.units import counted, format_duration, format_size
+from hawser.core.link.eta import Demand, Forecast, Pace, forecast
+from hawser.core.link.node_config import Governance
+from hawser.core.link.protocol import Alarm, Backlog
+from hawser.core.link.scheduler import Lane
+from hawser.core.rules.dataset import Bounds, bounds
+from hawser.core.rules.rules import Rule
+
+Direction = Literal["up", "down"]
+_ESTIMATES = {
+    "up": "Counted in the ship's outbox. Compressed: by packing a sample. Queue: the outbox, and Kafka's records at "
+    "their mean size before compression.",
+    "down": "Counted in the shore's commands. Compressed: at the ratio of the last large parcel, or else as stored.",
+}
+
+
+class Figures(BaseModel):
+    priority: str
+    pending_events: int
+    pending_bytes: int = Field(description="Before compression.")
+    compressed_bytes: int
+    queue_bytes: int = Field(description="What counts against its quota.")
+    oldest_business_time: str | None
+    newest_business_time: str | None
+    outside_events: int = Field(description="Changes outside its dataset window, which were not sent.")
+    outside_bytes: int
+    dataset_window: Bounds | None
+    expired: int = Field(description="Changes that ended as EXPIRED_APPROVED.")
+    merged: int = Field(description="Changes that another absorbed, or that cancelled out.")
+    throughput: int | None = Field(description="Of this way of the link: confirmed, compressed bytes a second.")
+    as_of: datetime | None = Field(description="When its source last sampled the backlog.")
+    estimate_basis: str
+    eta: tuple[datetime, datetime] | None = Field(description="Until its priority's backlog is through.")
+    eta_basis: str
+
+
+@dataclass
+class Outlook:
+    direction: Direction
+    rules: Mapping[str, Rule]
+    backlogs: Mapping[str, Backlog]
+    governance: Governance
+    pace: Pace
+    now: datetime
+    as_of: datetime | None
+    offline: bool
+    alarms: list[Alarm] = field(default_factory=list)
+    giving_way: Mapping[str, str] = field(default_factory=dict)
+
+    def _lane(self, rule: str) -> Lane:
+        return Lane.of(self.rules[rule], self.governance.settings)
+
+    def paused(self, rule: str) -> str | None:
+        if self.governance.paused:
+            return "The node's transfer is paused until `hawser nodes resume`. Capture goes on."
+        return self.giving_way.get(rule)
+
+    def over_quota(self, rule: str) -> str | None:
+        blocking = (each for each in self.alarms if each.action == "block" and each.rule in (None, rule))
+        return next(
+            (each.message for each in blocking if each.kind.startswith("shore") == (self.direction == "down")), None
+        )
+
+    def waiting(self, rule: str) -> str | None:
+        backlog, wait = self.backlogs.get(rule, Backlog()), self._lane(rule).gate.wait(self.now)
+        queued = f"{counted(backlog.pending_events, 'change')} ({format_size(backlog.pending_bytes)}) queued."
+        return wait and f"{wait} {queued}"
+
+    @cached_property
+    def _forecasts(self) -> dict[Lane, Forecast]:
+        demands: dict[Lane, Demand] = {}
+        for rule, backlog in self.backlogs.items():
+            if rule in self.rules and (backlog.pending_events or backlog.inflow) and not self.paused(rule):
+                size, inflow = demands.get(lane := self._lane(rule), Demand(0))
+                ratio = backlog.ratio
+                demands[lane] = Demand(size + backlog.pending_bytes * ratio, inflow + backlog.inflow * ratio)
+        settings = self.governance.settings
+        return forecast(
+            demands, self.pace, settings.up_limit if self.direction == "up" else settings.down_limit, self.now
+        )
+
+    def _forecast(self, rule: str, blocked: bool) -> Forecast:
+        if self.offline:
+            age = self.as_of and f" The figures are {format_duration((self.now - self.as_of).total_seconds())} old."
+            return Forecast(None, f"Cannot be predicted: the ship is offline.{age or ''}")
+        if not self.backlogs.get(rule, Backlog()).pending_events:
+            return Forecast(None, "Nothing is pending.")
+        if blocked or self.paused(rule):
+            return Forecast(None, f"Cannot be predicted: the rule is {'blocked' if blocked else 'paused'}.")
+        return self._forecasts[self._lane(rule)]
+
+    def figures(self, rule: str, blocked: bool) -> Figures:
+        backlog, window = self.backlogs.get(rule, Backlog()), self.rules[rule].dataset_window
+        eta, basis = self._forecast(rule, blocked)
+        return Figures.model_validate(
+            {
+                **dict(backlog),
+                "priority": self.rules[rule].priority,
+                "compressed_bytes": round(backlog.pending_bytes * backlog.ratio),
+                "dataset_window": window and bounds(window, "datetime", int(self.now.timestamp())),
+                "throughput": self.pace.mean if self.pace.seconds else None,
+                "as_of": self.as_of,
+                "estimate_basis": _ESTIMATES[self.direction],
+                "eta": eta,
+                "eta_basis": basis,
+            }
+        )

@@ -1,0 +1,115 @@
+"""Each kind of trouble: how grave it is, and the next step. docs/alerts.md has each one's runbook."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, computed_field
+
+from hawser.core.operator.status_text import describe_trouble
+
+Severity = Literal["critical", "warning", "notice"]
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
+
+
+class Advice(NamedTuple):
+    severity: Severity
+    title: str
+    next_step: str
+
+
+_DRAIN = "Give the backlog more link or a wider window, or raise the quota."
+ALERTS = {
+    "silent_ship": Advice(
+        "warning", "Silent ship", "Check its link and its client. On board, `hawser-ship status` says why."
+    ),
+    "capture_stalled": Advice(
+        "critical", "Capture stalled", "On board, run `hawser-ship doctor`, and start what has stopped."
+    ),
+    "shore_capture": Advice("critical", "Capture stalled", "Run `hawser doctor`, and start what has stopped."),
+    "state_copied": Advice("critical", "Ship's state is a copy", "Run `hawser nodes recover` for the ship."),
+    "shore_restored": Advice("critical", "Shore was restored", "Run `hawser shore recover`, once for the fleet."),
+    "binlog_expiring": Advice(
+        "critical", "Binlog about to expire", "Raise binlog_expire_logs_seconds now, then get the capture going."
+    ),
+    "quota_warning": Advice("warning", "Quota warning", _DRAIN),
+    "quota_hard": Advice("critical", "Hard quota reached", _DRAIN),
+    "shore_quota_warning": Advice("warning", "Quota warning", _DRAIN),
+    "shore_quota_hard": Advice("critical", "Hard quota reached", _DRAIN),
+    "disk_quota_warning": Advice("warning", "Disk nearly full", "Make room on the ship's disk."),
+    "disk_quota_hard": Advice("critical", "Disk full", "Make room on the ship's disk."),
+    "clock": Advice("warning", "Clock is off", "Set the ship's clock."),
+    "rule_blocked": Advice("critical", "Rule blocked", "Cure the cause. The rule then resumes by itself."),
+    "rule_halted": Advice(
+        "critical", "Rule halted", "Run `hawser verify --repair` for the rule. It then resumes by itself."
+    ),
+    "rejections": Advice("warning", "Changes rejected", "Cure the cause, then resend the rows."),
+    "shore_change_rejected": Advice("warning", "Changes rejected", "Cure the cause, then resend the rows."),
+    "conflict_overdue": Advice("warning", "Conflict overdue", "Look at both rows, and decide."),
+    "delivery_overdue": Advice(
+        "warning", "Delivery overdue", "See why the ship has not answered. Its commands are kept."
+    ),
+    "drift": Advice("warning", "Ends differ", "Look at the keys, then run `hawser verify --repair` for the rule."),
+    "dataset_window": Advice("warning", "Dataset window not followed", "Cure the cause. It is tried again."),
+    "backlog_expiry": Advice("notice", "Backlog expiring", "Tell the data's owner."),
+    "certificate_expiring": Advice(
+        "warning", "Certificate expiring", "Replace tls_cert_file, and restart the gateway and the api."
+    ),
+}
+# These are no alerts: they are seen when somebody looks.
+_STATES = {
+    "conflicts": Advice("warning", "Conflicts await a person", "Look at both rows, and decide."),
+    "offline": Advice("notice", "Offline", "Nothing is lost: it catches up when its link returns."),
+    "paused": Advice("notice", "Transfer paused", "Resume the node when its link may be used again."),
+    "not_enrolled": Advice("notice", "Not enrolled", "On board, run `hawser-ship enroll` with its code."),
+    "no_worker": Advice("critical", "No worker is running", "Start Temporal and `hawser serve worker`."),
+}
+TROUBLES = ALERTS | _STATES
+_OF_A_NEWER_SHIP = Advice("warning", "Ship alert", "On board, `hawser-ship status` says more.")
+
+
+def advice(kind: str) -> Advice:
+    return TROUBLES.get(kind, _OF_A_NEWER_SHIP)
+
+
+class Trouble(BaseModel):
+    kind: str
+    node: str | None = None
+    rule: str | None = None
+    message: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def severity(self) -> Severity:
+        return advice(self.kind).severity
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def title(self) -> str:
+        return advice(self.kind).title
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def next_step(self) -> str:
+        return advice(self.kind).next_step
+
+    def __str__(self) -> str:
+        return describe_trouble(self)
+
+
+class Alert(Trouble):
+    id: int
+    active: bool
+    raised_at: datetime
+    cleared_at: datetime | None
+
+
+class Notification(Alert):
+    event: Literal["opened", "repeated", "cleared"]
+
+
+class Notifications(BaseModel):
+    """What the webhook gets."""
+
+    format: Literal[1] = 1
+    text: str
+    alerts: list[Notification]

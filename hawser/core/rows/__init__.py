@@ -1,0 +1,1 @@
+"""Tables, values, and the standard change that carries one row's write."""

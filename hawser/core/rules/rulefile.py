@@ -1,0 +1,109 @@
+"""Reads a YAML rule file, and points from a problem back to its line."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import yaml
+
+from hawser.core.base.errors import InvalidInputError, Problem, RulePath, RulesRefusedError
+from hawser.core.base.units import format_size
+from hawser.core.rules.parsing import parse_rules
+from hawser.core.rules.rules import Rule
+
+MAX_FILE_BYTES = 2 << 20
+MAX_DEPTH = 64
+MAX_ITEMS = 500_000
+_NULL = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass
+class RuleSource:
+    name: str
+    rules: list[Rule] = field(default_factory=list)
+    _lines: dict[RulePath, int] = field(default_factory=dict)
+    _items: int = 0
+
+    @classmethod
+    def read(cls, name: str, content: bytes) -> "RuleSource":
+        source = cls(name)
+        document = source._plain(source._compose(content), (), 0)
+        try:
+            source.rules = parse_rules(document)
+        except RulesRefusedError as error:
+            raise InvalidInputError("\n".join(source._at(item.path, str(item)) for item in error.problems)) from None
+        return source
+
+    def locate(self, problem: Problem) -> str:
+        """For a problem whose path starts inside its rule."""
+        index = next((at for at, rule in enumerate(self.rules) if rule.name == problem.rule), None)
+        return str(problem) if index is None else self._at(("rules", index, *problem.path), str(problem))
+
+    def _at(self, path: RulePath, message: str) -> str:
+        path = _folded(path)
+        line = next((self._lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self._lines), 1)
+        return f"{self.name}:{line}: {message}"
+
+    def _refuse(self, line: int, message: str) -> InvalidInputError:
+        return InvalidInputError(f"{self.name}:{line + 1}: {message}")
+
+    def _compose(self, content: bytes) -> yaml.Node:
+        if len(content) > MAX_FILE_BYTES:
+            raise self._refuse(0, f"the file is larger than {format_size(MAX_FILE_BYTES)}. Split it.")
+        self._measure(content)
+        try:
+            # BaseLoader leaves every scalar as text: 007, no and 22:00 then mean what the column's type says.
+            node: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
+        except yaml.reader.ReaderError as error:
+            line = content.count(b"\n", 0, error.position)
+            raise self._refuse(line, "the file is not UTF-8 text. Save it as UTF-8.") from None
+        except yaml.MarkedYAMLError as error:
+            cause = " ".join(filter(None, (error.context, error.problem)))
+            advice = "Indent with spaces, not tabs." if "\\t" in cause else "Check indentation, colons and brackets."
+            line = error.problem_mark.line if error.problem_mark else 0
+            if "\N{NO-BREAK SPACE}".encode() in content:
+                advice += " The file has no-break spaces, which YAML does not take for spaces."
+            raise self._refuse(line, f"this is not valid YAML: {cause}. {advice}") from None
+        except RecursionError:
+            raise self._refuse(0, f"the file nests deeper than {MAX_DEPTH} levels.") from None
+        if node is None:
+            raise self._refuse(0, 'the file is empty. It must start with "rules:".')
+        return node
+
+    def _measure(self, content: bytes) -> None:
+        """Before anything is built, with libyaml. The slower reader that follows explains a mistake better."""
+        depth = 0
+        with suppress(yaml.YAMLError):
+            for count, event in enumerate(yaml.parse(content, yaml.CBaseLoader)):
+                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+                if depth > MAX_DEPTH or count > MAX_ITEMS:
+                    message = f"the file nests deeper than {MAX_DEPTH} levels, or has over {MAX_ITEMS:,} items."
+                    raise self._refuse(event.start_mark.line if event.start_mark else 0, message)
+
+    def _plain(self, node: yaml.Node, path: RulePath, depth: int) -> object:
+        self._items += 1
+        if depth > MAX_DEPTH or self._items > MAX_ITEMS:
+            limits = f"{MAX_DEPTH} levels or {MAX_ITEMS:,} items"
+            raise self._refuse(node.start_mark.line, f"with its aliases written out, the file exceeds {limits}.")
+        self._lines.setdefault(path, node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.style is None and node.value in _NULL else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*path, at), depth + 1) for at, item in enumerate(node.value)]
+        own: dict[str, object] = {}
+        merged: dict[str, object] = {}
+        for key, item in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._refuse(key.start_mark.line, "a key must be a plain name.")
+            if key.value in own:
+                raise self._refuse(key.start_mark.line, f'the key "{key.value}" appears twice. Keep one.')
+            self._lines[*path, key.value.lower()] = key.start_mark.line + 1
+            value = self._plain(item, (*path, key.value.lower()), depth + 1)
+            if key.value == "<<" and isinstance(value, dict):
+                merged |= value
+            else:
+                own[key.value] = value
+        return merged | own
+
+
+def _folded(path: RulePath) -> RulePath:
+    return tuple(part.lower() if isinstance(part, str) else part for part in path)

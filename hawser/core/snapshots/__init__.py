@@ -1,0 +1,1 @@
+"""Snapshots, which are initial loads, verifications and repairs."""

@@ -1,0 +1,1 @@
+"""Applies the peer's changes to the business database, exactly once."""

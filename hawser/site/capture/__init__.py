@@ -1,0 +1,1 @@
+"""Reads what Debezium has captured into Kafka, and turns it into changes."""

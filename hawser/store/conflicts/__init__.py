@@ -1,0 +1,1 @@
+"""Stored conflicts, their evidence, and the decisions that people make about them."""

@@ -1,0 +1,141 @@
+"""What people do with conflicts: look at them, decide them, cancel them."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from hawser.core.apply.cascades import cascading_rules
+from hawser.core.base.errors import InvalidInputError, OvertakenError
+from hawser.core.conflicts.evidence import Version
+from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.states import State
+from hawser.core.operator.arbitration import (
+    BulkDecision,
+    BulkResult,
+    Conflict,
+    ConflictDetail,
+    ConflictQuery,
+    Decision,
+    changed_by,
+    differing,
+    side,
+)
+from hawser.core.operator.manual_ruling import choose, proposed_merge
+from hawser.store.conflicts import ancestors, conflicts
+from hawser.store.db import journal
+from hawser.store.db.database import Session
+from hawser.store.db.plans import Plans
+
+MAX_BULK = 5000
+Act = Callable[[Case, Decision, str], None]
+
+
+async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
+    key = None if query.key is None else conflicts.spelling_digest(query.key)
+    filters = query.node, query.rule, query.state, key, query.before, query.limit, query.open
+    return [Conflict.model_validate(dict(row)) for row in await session.all("list_conflicts", identifiers, *filters)]
+
+
+async def show(session: Session, plans: Plans, identifier: int, viewer: str | None) -> ConflictDetail:
+    """Under the lock, so that the revision is that of the rows. No `viewer` is for one who is audited as deciding."""
+    case = await conflicts.lock(session, plans, identifier)
+    if case.undecided:
+        await ancestors.trace(session, plans, case)
+    if viewer:
+        what = case.node, case.plan.rule.name, f"conflict {case.id}", f"the evidence at revision {case.revision}"
+        await session.run("audit", viewer, "evidence.view", *what)
+    (found,) = await find(session, ConflictQuery(), [identifier])
+    plan, verdict = case.plan, case.verdict
+    plan = await plans.one(session, verdict.assignment) if verdict and verdict.assignment else plan
+    # A verdict is shown beside the evidence that it was made on, unless the version of its columns is not known.
+    if verdict and any(
+        each and each.row and len(each.row) != len(plan.columns)
+        for each in (verdict.evidence.ship, verdict.evidence.shore)
+    ):
+        verdict = None
+    evidence = verdict.evidence if verdict else case.evidence
+    merged = proposed_merge(plan, evidence, datetime.now(UTC)) if case.undecided else None
+    return ConflictDetail(
+        **dict(found),
+        columns=[column.name for column in plan.columns],
+        differing=differing(plan, evidence),
+        masked=[plan.columns[at].name for at in sorted(plan.sensitive)],
+        ship=side(plan, evidence.side(plan, "ship")),
+        shore=side(plan, evidence.side(plan, "shore")),
+        verdict=side(plan, verdict and Version(verdict.ruling.row, verdict.decided_by)),
+        ancestor=side(plan, evidence.ancestry and Version(evidence.ancestry.row, "both")),
+        earlier=[each for row in evidence.earlier_rows if (each := side(plan, Version(row, case.node)))],
+        changed_by=changed_by(plan, evidence.ancestry),
+        merged=side(plan, merged and Version(merged.row, "both")),
+        clashing=[plan.columns[at].name for at in merged.clashes] if merged else [],
+        outside_scope=evidence.foreign_row,
+        cascades_to=await _cascades_to(session, plans, case),
+    )
+
+
+async def _cascades_to(session: Session, plans: Plans, case: Case) -> list[str]:
+    rows = [
+        side and side.row for side in (case.evidence.side(case.plan, "ship"), case.evidence.side(case.plan, "shore"))
+    ]
+    return (
+        cascading_rules(case.plan, await plans.running(session, case.node)) if case.undecided and None in rows else []
+    )
+
+
+def resolve(case: Case, decision: Decision, person: str) -> None:
+    if not case.has_evidence:
+        raise OvertakenError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
+    ruling = choose(case.plan, case.evidence, decision, datetime.now(UTC))
+    if case.state == State.DETECTED:
+        case.move(State.AWAITING_MANUAL)
+    case.decide(ruling, person)
+
+
+def cancel(case: Case, decision: Decision, person: str) -> None:
+    case.move(State.CANCELLED)
+    case.decided_by, case.reason, case.diverged = person, decision.reason, True
+
+
+def outdated(identifier: int) -> OvertakenError:
+    return OvertakenError(
+        f"The shore's row has changed since the evidence of conflict {identifier} was read. "
+        f"Look again: hawser conflicts show {identifier}"
+    )
+
+
+async def decide(session: Session, plans: Plans, identifier: int, act: Act, decision: Decision, person: str) -> None:
+    case = await conflicts.lock(session, plans, identifier)
+    if not case.undecided:
+        by = f" by {case.decided_by}" if case.decided_by else ""
+        what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
+        raise OvertakenError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
+    if await session.value("is_outdated", case.id) and case.evidence.shore:
+        raise outdated(case.id)
+    if decision.revision not in (None, case.revision):
+        raise OvertakenError(
+            f"Conflict {case.id} is at revision {case.revision}, not {decision.revision}: its evidence has changed. "
+            f"Look again: hawser conflicts show {case.id}"
+        )
+    await ancestors.trace(session, plans, case)
+    act(case, decision, person)
+    if not decision.dry_run:
+        case.blocked_by = None
+        await conflicts.save(session, case)
+        await conflicts.audit(session, case)
+        await journal.signal(session, "conflict", [case.id])
+
+
+async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:
+    named = decision.conflicts
+    if bool(named) == bool(decision.rule or decision.node):
+        raise InvalidInputError("Either name the conflicts, or choose them by rule, by node or by both.")
+    rows = await session.all("undecided_conflicts", decision.node, decision.rule, MAX_BULK + 1, list(named) or None)
+    done, skipped = [], dict.fromkeys(named.keys() - {row["id"] for row in rows}, "There is no such conflict.")
+    for (identifier,) in rows[:MAX_BULK]:
+        own = decision.model_copy(update={"revision": named.get(identifier, decision.revision)})
+        try:
+            await decide(session, plans, identifier, act, own, person)
+            done.append(identifier)
+        except (InvalidInputError, OvertakenError) as error:
+            skipped[identifier] = str(error)
+    found = await find(session, ConflictQuery(limit=MAX_BULK), done)
+    return BulkResult(conflicts=found[::-1], skipped=skipped, more=len(rows) > MAX_BULK)

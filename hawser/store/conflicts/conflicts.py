@@ -1,0 +1,227 @@
+"""Conflicts in PostgreSQL. Whoever changes one holds the lock on its node's row."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from hashlib import sha256
+
+import msgpack
+
+from hawser.core.base.errors import NotFoundError
+from hawser.core.base.units import counted
+from hawser.core.conflicts.evidence import Evidence, Postponed, Rival
+from hawser.core.conflicts.record import Case, Verdict
+from hawser.core.conflicts.states import State, is_open
+from hawser.core.rows.changes import SUPERSEDED
+from hawser.core.rows.values import Row
+from hawser.core.rules.plan import Plan
+from hawser.store.conflicts import verdict_rows
+from hawser.store.db import journal
+from hawser.store.db.database import Channel, Session
+from hawser.store.db.plans import Plans
+
+UNSURE_PARENT = "It refers to a key that both ends have written, so that may be another record."
+_MAX_DEFERRALS = 3
+
+
+async def read(session: Session, plans: Plans, identifier: int) -> Case:
+    row = await session.one("conflict", identifier)
+    if row is None:
+        raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
+    plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
+    return Case(
+        **{name: row[name] for name in plain.split()},
+        failure=row["failure"],
+        plan=await plans.one(session, row["assignment"]),
+        key=msgpack.unpackb(session.vault.open(row["key"]), use_list=False),
+        evidence=Evidence.unpack(session.vault.open(row["evidence"])),
+        states=list(map(State, row["states"])),
+        verdict=row["verdict"] and Verdict.unpack(session.vault.open(row["verdict"])),
+    )
+
+
+async def lock(session: Session, plans: Plans, identifier: int) -> Case:
+    await session.run("lock_node_of_conflict", identifier)
+    return await read(session, plans, identifier)
+
+
+def _sealed(session: Session, case: Case, plain: bytes) -> bytes:
+    return session.vault.seal(plain, case.plan.sensitive)
+
+
+def spelling_digest(spelling: str) -> bytes:
+    return sha256(spelling.casefold().encode(errors="replace")).digest()[:8]
+
+
+def _indexed(case: Case) -> tuple[object, ...]:
+    """Gives the parts of the evidence that queries need."""
+    evidence, rival = case.evidence, case.evidence.rival
+    shore_seq = evidence.shore_seq if case.plan.rule.two_way and evidence.shore else None
+    rivals = (rival.identity, sha256(msgpack.packb(rival.key)).digest()) if rival else (None, None)
+    # While an insert waits, the other end may insert that key at any time.
+    two_records = evidence.two_records or (evidence.two_inserts and is_open(case.state))
+    return shore_seq, *rivals, two_records, evidence.shore is None, evidence.ship_seq
+
+
+async def save(session: Session, case: Case) -> None:
+    verdict, closed = case.verdict, not is_open(case.state)
+    evidence, ruling = _sealed(session, case, case.evidence.pack()), verdict and _sealed(session, case, verdict.pack())
+    standing = case.plan.assignment.id, case.states, case.revision, evidence, case.summary, case.blocked_by
+    decision = ruling, verdict and verdict.ruling.taken, case.decided_by, case.reason, case.sent
+    await session.run(
+        "save_conflict", case.id, *standing, *decision, case.overdue, case.diverged, closed, *_indexed(case)
+    )
+    if closed:
+        await journal.signal(
+            session, "conflict", [row["id"] for row in await session.all("unblock_conflicts", case.id)]
+        )
+    if case.state == State.CONFIRMED:
+        await session.run("reunite", case.node, case.identity, case.id)
+    if case.overdue and case.state in (State.CONFIRMED, State.CANCELLED):
+        await review_overdue(session, case)
+
+
+async def audit(session: Session, case: Case) -> None:
+    """Of the decision that has just been made."""
+    what = f"took {case.verdict.ruling.taken}" if case.verdict else "cancelled"
+    action, detail = (
+        "conflict.decide" if case.verdict else "conflict.cancel",
+        f"{what} at revision {case.revision}: {case.reason}",
+    )
+    await session.run("audit", case.decided_by, action, case.node, case.plan.rule.name, f"conflict {case.id}", detail)
+
+
+async def review_overdue(session: Session, case: Case) -> None:
+    rule = case.plan.rule
+    ((count, oldest),) = await session.all("count_overdue_conflicts", case.node, rule.name)
+    message = (
+        f"{counted(count, 'conflict')} open for over {rule.policy.escalate_after}. See: hawser conflicts show {oldest}"
+    )
+    await journal.set_alert(session, "conflict_overdue", case.node, rule.name, message if count else None)
+
+
+def _tables(plan: Plan) -> list[str]:
+    return [str(name) for name in (plan.rule.shore_table, *plan.assignment.target.related)]
+
+
+async def related(session: Session, case: Case, before: int | None = None) -> int | None:
+    """An open conflict of the node that may be why this one's row fails on a foreign or a unique key."""
+    postponed, target = case.evidence.postponed, case.plan.assignment.target
+    duplicate = bool(postponed and postponed.duplicate)
+    parents = postponed.parents if postponed and postponed.has_parents and not duplicate else None
+    scope = _tables(case.plan), duplicate or target.name in target.parents, parents
+    found: int | None = await session.value("related_conflict", case.node, case.identity, before, *scope)
+    return found
+
+
+async def review_wait(session: Session, case: Case) -> None:
+    """A postponed change waits for related conflicts. It goes to a person if its parent's record has lost in one."""
+    case.blocked_by, postponed = await related(session, case, case.id), case.evidence.postponed
+    if postponed and postponed.parents and not case.evidence.obstacle:
+        asked = postponed.parents, case.since, postponed.end, postponed.ship_seq, case.plan.rule.name
+        if parent := await session.value("lost_parent", case.node, *asked):
+            why = f"It belongs to the {postponed.end}'s record in conflict {parent}, which that verdict did not keep."
+            case.evidence = case.evidence._replace(obstacle=why)
+        elif not case.blocked_by and await session.value("has_collision", case.node, postponed.parents, [], None):
+            case.evidence = case.evidence._replace(obstacle=UNSURE_PARENT)
+    case.blocked_by = None if case.evidence.obstacle else case.blocked_by
+
+
+async def raise_barrier(session: Session, node: str) -> int:
+    await session.notify(Channel.NEWS, node)
+    return int(await session.value("raise_barrier", node))
+
+
+def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: Evidence) -> Case:
+    deferrals = int(evidence.postponed is not None)
+    return Case(0, node, epoch, plan, identity, key, datetime.now(UTC), evidence, [State.DETECTED], deferrals=deferrals)
+
+
+async def add(session: Session, case: Case, barrier: int, supersedes: int | None = None) -> None:
+    plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
+    key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.spellings(case.key))
+    what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
+    line = supersedes, case.since, barrier, case.deferrals
+    standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
+    case.id = await session.value("open_conflict", *what, *line, *standing, sha256(key).digest(), *_indexed(case))
+    await journal.signal(session, "conflict", [case.id])
+
+
+async def unpair(session: Session, case: Case) -> Rival | None:
+    """Makes the ship's row a conflict of its own again, since it no longer stands for the shore's. Gives that."""
+    rival, postponed = case.evidence.rival, Postponed("ship", None, duplicate=True)
+    case.evidence = case.evidence._replace(rival=None, shore=None, shore_seq=0, postponed=postponed)
+    case.revision += 1
+    await save(session, case)
+    await journal.signal(session, "conflict", [case.id])
+    return rival
+
+
+async def follow_rule(session: Session, plans: Plans, case: Case) -> bool:
+    running = await plans.running(session, case.node)
+    return any(case.adopt(plan) for plan in running if plan.rule.name == case.plan.rule.name)
+
+
+async def conclude(session: Session, plans: Plans, case: Case) -> None:
+    """The verdict has been applied wherever it had to be."""
+    if case.verdict is None or case.revision_passed:
+        return await expire(session, plans, case, applied=True)
+    await verdict_rows.complete(session, plans, case, case.verdict)
+    case.confirm(case.verdict)
+    return await save(session, case)
+
+
+async def expire(
+    session: Session, plans: Plans, case: Case, applied: bool | None, refusal: str | None = None, unlinked: bool = False
+) -> None:
+    """Opens the successor, on the ship's latest row and on the shore's, read again.
+
+    `applied` says whether the shore has applied the verdict, if that is known.
+    """
+    case.move(State.EXPIRED)
+    await save(session, case)
+    if case.verdict and applied is not False and case.evidence.ship and case.evidence.ship.row:
+        # Both ends have the row by now, so the successor will not show that one of them had lost it.
+        await verdict_rows.complete(session, plans, case, case.verdict)
+        if case.verdict.ruling.row:
+            case.evidence = case.evidence._replace(deleted_on=())
+    deferred = unlinked and case.deferrals < _MAX_DEFERRALS and await related(session, case)
+    obstacle = (
+        f"The last verdict could not be applied: {refusal}."
+        if refusal not in (None, SUPERSEDED) and not deferred
+        else None
+    )
+    ship_then, row = (case.verdict.evidence.ship, case.verdict.ruling.row) if case.verdict else (None, None)
+    evidence = case.evidence.after_verdict(applied, ship_then)._replace(obstacle=obstacle)
+    if applied and row and row[: len(case.key)] == case.key:
+        evidence = evidence._replace(rival=None)
+    successor = new(case.node, case.epoch, case.plan, case.identity, case.key, evidence)
+    deferrals = case.deferrals + 1 if deferred else successor.deferrals
+    successor = replace(successor, since=case.since, overdue=case.overdue, deferrals=deferrals)
+    if refusal and await follow_rule(session, plans, successor):
+        successor.revision = 1
+    await add(session, successor, await raise_barrier(session, case.node), supersedes=case.id)
+
+
+async def note_arrivals(session: Session, node: str) -> None:
+    rows = await session.all("note_arrivals", node)
+    await journal.signal(session, "conflict", [row["id"] for row in rows if row["state"] == State.DETECTED])
+
+
+async def outlive_epoch(session: Session, node: str) -> None:
+    """The ship's state has been rebuilt: its old numbers mean nothing, and no verdict of before is safe."""
+    await session.run("forget_backlogs", node)
+    await expire_verdicts(session, node, new_epoch=True)
+
+
+async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) -> None:
+    """After a disaster, which may have swallowed one on its way."""
+    plans, identifiers = Plans(), [row["id"] for row in await session.all("open_conflicts_of", node)]
+    for identifier in identifiers:
+        case = await read(session, plans, identifier)
+        case.revision += 1
+        if new_epoch:
+            case.evidence = case.evidence._replace(ship_seq=0)
+        if case.state == State.DECIDED:
+            case.move(State.NOTIFIED)
+        await (expire(session, plans, case, applied=None) if case.state == State.NOTIFIED else save(session, case))
+    await journal.signal(session, "conflict", identifiers)

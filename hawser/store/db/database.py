@@ -1,0 +1,194 @@
+"""Connections, named queries, migrations and wake-ups."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from enum import StrEnum
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, Self
+
+import asyncpg
+import orjson
+
+from hawser.core.base.errors import HawserError, InvalidInputError
+from hawser.core.base.named_sql import parse_queries
+from hawser.store.db.vault import Vault
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record] | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+
+_QUERIES = {
+    name: sql
+    for file in files("hawser.store").joinpath("sql").iterdir()
+    for name, sql in parse_queries(file.read_text("utf-8")).items()
+}
+_MIGRATIONS = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda script: script.name)
+_UNAVAILABLE = (
+    OSError,
+    asyncpg.InterfaceError,
+    # A connection gives this between the server's last message and the close of its socket.
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+)
+
+
+class StoreUnavailableError(HawserError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"The shore's PostgreSQL does not answer ({type(cause).__name__}). Try again later.")
+
+
+class Channel(StrEnum):
+    """A notification only says where to look."""
+
+    NEWS = "hawser_news"
+    RESULTS = "hawser_results"
+    """News that can wait."""
+    INBOX = "hawser_inbox"
+    RULES = "hawser_rules"
+    ASKS = "hawser_asks"
+    WORKFLOWS = "hawser_workflows"
+
+
+class Session:
+    def __init__(self, connection: "Connection", vault: Vault) -> None:
+        self._connection, self.vault = connection, vault
+
+    async def all(self, query: str, *arguments: object) -> list[asyncpg.Record]:
+        return await self._connection.fetch(_QUERIES[query], *arguments)
+
+    async def one(self, query: str, *arguments: object) -> asyncpg.Record | None:
+        return await self._connection.fetchrow(_QUERIES[query], *arguments)
+
+    async def value(self, query: str, *arguments: object) -> Any:
+        return await self._connection.fetchval(_QUERIES[query], *arguments)
+
+    async def run(self, query: str, *arguments: object) -> None:
+        await self._connection.execute(_QUERIES[query], *arguments)
+
+    async def run_many(self, query: str, rows: Iterable[tuple[object, ...]]) -> None:
+        await self._connection.executemany(_QUERIES[query], rows)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._connection.transaction():
+            yield
+
+    async def notify(self, channel: Channel, *subjects: str) -> None:
+        await self._connection.execute("SELECT pg_notify($1, unnest($2::text[]))", channel, subjects)
+
+    async def format(self) -> int:
+        if not await self._connection.fetchval("SELECT to_regclass('migrations')"):
+            return 0
+        return int(await self._connection.fetchval("SELECT coalesce(max(version), 0) FROM migrations"))
+
+
+async def _prepare(connection: "Connection") -> None:
+    await connection.set_type_codec(
+        "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
+    )
+
+
+async def _keep_session(_connection: "Connection") -> None:
+    """Nothing here changes a pooled session, so resetting it would only cost a round trip."""
+
+
+class Database:
+    FORMAT = len(_MIGRATIONS)
+
+    def __init__(self, dsn: str, pool: "asyncpg.Pool[asyncpg.Record]", vault: Vault) -> None:
+        self._dsn, self._pool, self._vault = dsn, pool, vault
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, dsn: str, evidence_keys: Sequence[str] = (), keeps_plans: bool = False) -> AsyncIterator[Self]:
+        """Connects on first use, so that a role can start while PostgreSQL is down.
+
+        `keeps_plans` suits a role that repeats small queries, which cost more to plan than to run.
+        """
+        settings = {
+            # An acknowledgement is a promise, whatever the server's default.
+            "synchronous_commit": "on",
+            "idle_in_transaction_session_timeout": "60s",
+            # People's queries have optional conditions, which a generic plan cannot use an index for.
+            "plan_cache_mode": "auto" if keeps_plans else "force_custom_plan",
+            "jit": "off",
+            "default_transaction_isolation": "read committed",
+        }
+        pool = await asyncpg.create_pool(
+            dsn,
+            min_size=0,
+            max_size=10,
+            init=_prepare,
+            reset=_keep_session,
+            timeout=10,
+            command_timeout=60,
+            # A plan that was made for an empty queue must not outlive it by much.
+            max_cached_statement_lifetime=15,
+            statement_cache_size=len(_QUERIES),
+            server_settings=settings,
+        )
+        try:
+            yield cls(dsn, pool, Vault(evidence_keys))
+        finally:
+            pool.terminate()
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Session]:
+        try:
+            async with self._pool.acquire(timeout=30) as connection:
+                yield Session(connection, self._vault)
+        except _UNAVAILABLE as error:
+            raise StoreUnavailableError(error) from None
+        except (asyncpg.CharacterNotInRepertoireError, asyncpg.UntranslatableCharacterError):
+            raise InvalidInputError("The text holds a NUL character, which cannot be stored. Remove it.") from None
+        except (asyncpg.UndefinedTableError, asyncpg.InsufficientPrivilegeError) as error:
+            raise HawserError(f"PostgreSQL says: {error}. Run `hawser shore init`, with postgres_owner_dsn.") from None
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Session]:
+        async with self.session() as session, session.transaction():
+            yield session
+
+    async def migrate(self, runtime_role: str | None = None) -> None:
+        """`runtime_role` gets the use of the tables, without owning them."""
+        async with self.transaction() as session:
+            run = session._connection.execute
+            await run("SELECT pg_advisory_xact_lock(hashtext('hawser migrations'))")
+            if not (done := await session.format()):
+                await run("CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)")
+            for version, script in enumerate(_MIGRATIONS[done:], done + 1):
+                await run(script.read_text("utf-8"))
+                await run("INSERT INTO migrations VALUES ($1)", version)
+            if runtime_role:
+                role = await session._connection.fetchval("SELECT quote_ident($1)", runtime_role)
+                await run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+                await run(f"GRANT USAGE, UPDATE ON ALL SEQUENCES IN SCHEMA public TO {role}")
+                records = "rule_versions, approvals, node_settings, results, audit, audit_drafts, migrations"
+                await run(f"REVOKE INSERT ON audit FROM {role}")
+                await run(f"REVOKE UPDATE, DELETE ON {records} FROM {role}")
+
+    async def role(self) -> str:
+        async with self.session() as session:
+            return str(await session._connection.fetchval("SELECT current_user"))
+
+    async def listen(self, channel: Channel, wake: Callable[[str | None], None]) -> None:
+        """For ever. `wake` gets a notification's subject, or None when some may have been missed.
+
+        No error of PostgreSQL's ends it. The role's queries meet the same outage, and report it.
+        """
+        while True:
+            with suppress(asyncpg.PostgresError, *_UNAVAILABLE):
+                connection = await asyncpg.connect(self._dsn, timeout=10, command_timeout=10)
+                try:
+                    await connection.add_listener(channel, lambda _c, _pid, _channel, subject: wake(str(subject)))
+                    wake(None)
+                    while True:
+                        await asyncio.sleep(2)
+                        await connection.execute("SELECT")
+                finally:
+                    connection.terminate()
+            await asyncio.sleep(1)

@@ -1,0 +1,1 @@
+"""From the shore to the ships: commands, their batches, backlogs and expiry."""

@@ -1,0 +1,35 @@
+"""Copies of the control messages that the shore's appliers have written into the binlog, until intake has read them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from hawser.core.apply.streams import Load, Stream
+from hawser.core.messages.control import fingerprint, pack_letters, read_letters
+from hawser.core.rows.changes import Change, Operation
+from hawser.store.db.database import Session
+
+
+def worth_keeping(post: Iterable[Change]) -> list[Change]:
+    """Progress comes with nearly every transaction, and the results tell the same."""
+    return [letter for letter in post if letter.operation != Operation.PROGRESS]
+
+
+async def keep(session: Session, load: Load, turn: int, post: Sequence[Change]) -> None:
+    await session.run("drop_uncommitted_letters", *load.stream, load.after_turn)
+    bodies = [pack_letters([letter]) for letter in post]
+    await session.run("keep_letters", *load.stream, turn, list(map(fingerprint, post)), bodies)
+
+
+async def forget(session: Session, read: Iterable[tuple[str, Change]]) -> None:
+    """Each comes with the node that it is for."""
+    if kept := [(node, fingerprint(letter)) for node, letter in read if worth_keeping([letter])]:
+        await session.run("forget_letters", *zip(*kept, strict=True))
+
+
+async def committed(session: Session, turns: Mapping[Stream, int]) -> list[tuple[Change, Stream]]:
+    """Gives those whose transactions had committed when the ledger had these turns, or before it was restored."""
+    return [
+        (letter, stream)
+        for row in await session.all("unread_letters")
+        if row["turn"] <= max(row["settled"], turns.get(stream := Stream(*row[:3]), 0))
+        for letter in read_letters(row["body"])[0]
+    ]

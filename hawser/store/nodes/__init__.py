@@ -1,0 +1,1 @@
+"""The nodes' identities and their config."""

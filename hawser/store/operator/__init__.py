@@ -1,0 +1,1 @@
+"""What operators look up and do: status, alerts, metrics, people, recovery and retirement."""

@@ -1,0 +1,104 @@
+"""Notices that a ship or the shore has gone back in time, and leads either back after a disaster."""
+
+import secrets
+
+from hawser.core.apply.streams import Stream
+from hawser.core.base.errors import HawserError, InvalidInputError, OvertakenError
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.protocol import Known, Receipt, Report, Stamp
+from hawser.core.link.restore_detection import Lineage, judge, judge_poll
+from hawser.core.operator.operating import Recovery
+from hawser.store.conflicts import conflicts
+from hawser.store.db.database import Channel, Session
+from hawser.store.downlink import emission
+from hawser.store.nodes import identity
+from hawser.store.snapshots import snapshots
+
+_UNUSED_IDS = 1_000_000
+_UNUSED_SEQS = 1_000_000_000
+"""Skipped, since a PostgreSQL that was restored has forgotten how many it gave out."""
+_FORGOTTEN = "The shore has been restored to a time before this ship's last contact, and awaits `hawser shore recover`."
+
+
+async def weigh_report(session: Session, node: str, report: Report, receipt: Receipt) -> bool:
+    """Gives whether the report counts, and fills in what the receipt must say."""
+    (row,) = await session.all("lock_lineage", node)
+    fault, lineage = row["fault"], judge(Stamp.model_validate(row["stamp"]), report.stamp)
+    receipt.late, receipt.behind = lineage is Lineage.LATE, lineage is Lineage.BEHIND
+    if lineage is Lineage.AHEAD:
+        fault = "forgotten"
+    elif report.overtaken:
+        fault = fault or "copied"
+    elif fault == "copied" and lineage is Lineage.FOLLOWS:
+        fault = "twins"
+    recovering = row["recovering"]
+    if recovering == "if_forgotten" and lineage is not Lineage.LATE:
+        recovering = "yes" if fault == "forgotten" else None
+    if (fault, recovering) != (row["fault"], row["recovering"]):
+        await session.run("set_fault", node, fault, recovering)
+    if recovering == "yes" and fault != "twins" and await session.value("may_start_epoch", node):
+        receipt.recover = "now" if fault else "once_sent"
+    return not (receipt.late or receipt.behind)
+
+
+async def admit(session: Session, ship: identity.Calling, known: Known | None = None) -> None:
+    """Raises unless changes and commands may pass. Their numbers would mean something else to each end."""
+    lineage = judge_poll(ship.stamp, known.reports if known else None)
+    if known and lineage is Lineage.FOLLOWS and await _knows_more(session, ship, known):
+        lineage = Lineage.AHEAD
+    if lineage is Lineage.AHEAD:
+        await session.run("mark_forgotten", ship.node)
+    if lineage is Lineage.AHEAD or ship.fault == "forgotten":
+        raise HawserError(_FORGOTTEN)
+    if lineage is Lineage.BEHIND:
+        raise OvertakenError("This call is older than the ship's last report.")
+
+
+async def _knows_more(session: Session, ship: identity.Calling, known: Known) -> bool:
+    """Whether the ship has heard something since its last report that the shore does not know it has said."""
+    heard = known.results, known.received, known.commands, known.rules_revision, known.governance, known.barrier
+    said = await session.one("said_to_ship", ship.node, ship.epoch)
+    return said is not None and any(theirs > ours for theirs, ours in zip(heard, said, strict=True))
+
+
+async def recover_node(session: Session, node: str, person: str) -> Recovery:
+    await identity.require_node(session, node)
+    (row,), code = await session.all("lock_lineage", node), secrets.token_hex(16)
+    if row["retired"]:
+        raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")
+    if row["fault"] == "forgotten" and not row["recovering"]:
+        raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
+    if row["fault"] == "twins":
+        await identity.revoke(session, node, person)
+    ((expires_at, by_itself),) = await session.all("recover", node, identity.hashed(code), identity.CODE_LIFETIME)
+    await session.run("audit", person, "node.recover", node, None, f"node {node}", f"from epoch {row['epoch']}")
+    await session.notify(Channel.NEWS, node)
+    return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row["epoch"])
+
+
+async def lock_shore(session: Session) -> None:
+    """Until the transaction ends, the shore's intake does not move its cursor."""
+    await session.run("lock_rules")
+    await session.all("shore_for_update")
+
+
+async def current_streams(session: Session) -> dict[Stream, tuple[int, int]]:
+    """Gives each one's turns received and settled."""
+    return {Stream(*row[:3]): (row["received"], row["settled"]) for row in await session.all("current_streams")}
+
+
+async def restart_shore(session: Session, reason: str, person: str) -> None:
+    """The shore's intake starts again at the end of its queue. The caller holds its lock, and every node's."""
+    before, _ = await emission.read_cursor(session)
+    seq = before.seq + _UNUSED_SEQS
+    cursor = Cursor(seq=seq, boundary=seq, rules_generation=before.rules_generation + _UNUSED_IDS)
+    await session.run("restart_shore", cursor.model_dump(mode="json"))
+    await session.run("skip_ids", _UNUSED_IDS)
+    await session.run("accept_store_clock")
+    await session.run("restore_seen", seq)
+    for (node,) in await session.all("expect_forgotten"):
+        await conflicts.expire_verdicts(session, node)
+        await snapshots.unbind_all(session, node)
+    await session.run("audit", person, "shore.recover", None, None, "the shore", reason)
+    await session.notify(Channel.NEWS, "")
+    await session.notify(Channel.RULES, "")

@@ -1,0 +1,56 @@
+"""Takes a ship out of the fleet for good, and accounts for what it leaves unfinished."""
+
+from hawser.core.base.errors import InvalidInputError, OvertakenError
+from hawser.core.conflicts.states import State
+from hawser.core.operator.operating import Retirement, RetirementWish
+from hawser.store.conflicts import conflicts
+from hawser.store.db import journal
+from hawser.store.db.database import Session
+from hawser.store.db.plans import Plans
+from hawser.store.nodes import identity
+from hawser.store.operator import status
+from hawser.store.rules import assignments
+
+_WAY_OUT = {
+    State.AUTO_ARBITRATING: State.AWAITING_MANUAL,
+    State.DECIDED: State.EXPIRED,
+    State.NOTIFIED: State.EXPIRED,
+}
+
+
+async def retire(session: Session, node: str, wish: RetirementWish, person: str) -> Retirement:
+    await identity.require_node(session, node)
+    await session.run("lock_rules")
+    if (await session.all("lock_lineage", node))[0]["retired"]:
+        raise InvalidInputError(f"{node} is retired already.")
+    found = await status.read_status(session, [node])
+    open_conflicts = [identifier for (identifier,) in await session.all("open_conflicts_of", node)]
+    account = Retirement(
+        id=node,
+        changes={it.rule: it.pending_events for it in found.flows if it.pending_events and it.direction == "up"},
+        commands={it.rule: it.pending_events for it in found.flows if it.pending_events and it.direction == "down"},
+        conflicts=len(open_conflicts),
+        online=found.nodes[0].online,
+        last_seen=found.nodes[0].last_seen,
+    )
+    if wish.dry_run:
+        return account
+    if await session.value("has_inbox", node):
+        raise OvertakenError(f"The shore is still applying changes of {node}. See: hawser status --node {node}")
+    if not (wish.abandon or account.is_clear):
+        raise OvertakenError(f"{account} Run `hawser wait --node {node}` first, or give that up with --abandon.")
+    for identifier in open_conflicts:
+        case = await conflicts.read(session, Plans(), identifier)
+        while case.state not in (State.CANCELLED, State.EXPIRED):
+            case.move(_WAY_OUT.get(case.state, State.CANCELLED))
+        case.decided_by, case.reason, case.diverged = case.decided_by or person, "Its ship was retired.", True
+        await conflicts.save(session, case)
+    await session.run("retire_node", node, account.commands)
+    await identity.revoke(session, node, person)
+    await assignments.offer(session, node)
+    await session.run("end_assignments", node)
+    await journal.set_alerts(session, node, "", [])
+    await journal.signal(session, "conflict", open_conflicts)
+    await journal.signal(session, "delivery", [node])
+    await session.run("audit", person, "node.retire", node, None, f"node {node}", f"{wish.reason} {account}")
+    return account

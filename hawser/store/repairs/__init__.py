@@ -1,0 +1,1 @@
+"""What the shore does when the two ends may differ: halts, healing, repairs and resends."""

@@ -1,0 +1,174 @@
+"""Which rule versions each node should run, and what it has answered."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from asyncpg import Record
+from pydantic import TypeAdapter
+
+from hawser.core.base.units import format_duration
+from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS, Known, RuleOffer, RulesAnswer
+from hawser.core.operator.operating import RolloutEntry, RolloutQuery
+from hawser.core.rows.schema import Table
+from hawser.core.rules.capabilities import OfferableVersion, choose_versions, required_level
+from hawser.core.rules.plan import Assignment
+from hawser.core.rules.rules import Rule
+from hawser.core.rules.versions import Candidate, Running, needs
+from hawser.core.snapshots.record import Purpose
+from hawser.store.db import journal
+from hawser.store.db.database import Channel, Session
+from hawser.store.snapshots import snapshots
+
+OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
+_TABLE = TypeAdapter(Table)
+
+
+def read_version(row: Record) -> Candidate:
+    return Candidate(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
+
+
+class _Versions:
+    """Reads each rule version once, however many nodes have it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._read: dict[tuple[str, int], OfferableVersion] = {}
+        self.rows: dict[tuple[str, int], Record] = {}
+
+    def add(self, row: Record) -> OfferableVersion:
+        place, candidate = (row["rule"], row["version"]), read_version(row)
+        self.rows[place] = row
+        self._read[place] = OfferableVersion(row["version"], candidate, required_level(candidate.rule))
+        return self._read[place]
+
+    async def get(self, rule: str, number: int) -> OfferableVersion:
+        return self._read.get((rule, number)) or self.add((await self._session.all("version", rule, number))[0])
+
+    async def had_by(self, node: str) -> dict[str, list[OfferableVersion]]:
+        had = defaultdict(list)
+        for rule, number, active in await self._session.all("versions_had", node):
+            had[rule].append((await self.get(rule, number))._replace(active=active))
+        return had
+
+
+async def _choose(
+    session: Session, versions: _Versions, only_node: str | None
+) -> Iterable[tuple[str, str, OfferableVersion, dict[str, str]]]:
+    """Gives each node, rule, version and bindings that should run. Records the versions that are withheld."""
+    published = {row["rule"]: versions.add(row) for row in await session.all("published_versions")}
+    wanted, withheld = [], []
+    for node, attributes, retired, level in await session.all("lock_nodes", only_node):
+        chosen = {name: each for name, each in published.items() if not retired and each.candidate.rule.covers(node)}
+        if any(each.level > level for each in chosen.values()):
+            chosen, reasons = choose_versions(node, level, chosen, await versions.had_by(node))
+            withheld += [(node, name, published[name].number, *why) for name, why in reasons.items()]
+        values = {**attributes, "id": node}
+        for name, version in chosen.items():
+            references = version.candidate.rule.node_references
+            wanted.append((node, name, version, {each: values[each] for each in references if each in values}))
+    await session.run("drop_withheld", only_node)
+    await session.run_many("add_withheld", withheld)
+    return wanted
+
+
+async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
+    """Brings assignments in line with the published rules. Nodes that refused one of `ask_again` check it anew."""
+    await session.run("lock_rules")
+    versions = _Versions(session)
+    wanted = await _choose(session, versions, only_node)
+    current = {(row["node"], row["rule"]): row for row in await session.all("wanted_assignments", only_node)}
+    new, again = [], []
+    for node, name, version, bindings in wanted:
+        row = current.get((node, name))
+        if row is None or (row["version"], row["bindings"]) != (version.number, bindings):
+            new.append(
+                {"node": node, "rule": name, "version": version.number, "bindings": bindings, "level": version.level}
+            )
+        elif current.pop((node, name))["state"] == "refused" and name in ask_again:
+            again.append(row)
+    await session.run("withdraw", [row["id"] for row in current.values()])
+    await session.run("ask_again", [row["id"] for row in again])
+    assigned = await session.all("assign", new)
+    await _plan_loads(session, assigned, current, versions)
+    changed = {row["node"] for row in (*assigned, *again, *current.values())}
+    await session.run("raise_revisions", list(changed))
+    await session.notify(Channel.NEWS, *changed)
+    await session.notify(Channel.RULES, "")
+
+
+async def set_client_level(session: Session, node: str, level: int) -> None:
+    """Offers a ship whose client was upgraded or rolled back what it can run now."""
+    async with session.transaction():
+        await session.run("lock_rules")
+        await session.run("set_client_level", node, level)
+        await offer(session, node)
+        await signal_publications(session)
+
+
+async def _plan_loads(
+    session: Session,
+    assigned: Sequence[Record],
+    withdrawn: Mapping[tuple[str, str], Record],
+    versions: _Versions,
+) -> None:
+    for node, name in withdrawn.keys() - {(row["node"], row["rule"]) for row in assigned}:
+        await snapshots.cancel(session, node, name, "The rule no longer runs on this node")
+        await journal.set_alert(session, "drift", node, name, None)
+    jobs = []
+    for identifier, node, name, number, bindings in assigned:
+        before, (rule, table) = withdrawn.get((node, name)), (await versions.get(name, number)).candidate
+        assignment, old = {**versions.rows[name, number], "id": identifier, "node": node}, None
+        if before and before["never_ran"]:
+            await snapshots.cancel(session, node, name, "The node refused that version", Purpose.LOAD)
+        elif before:
+            old = Running((await versions.get(name, before["version"])).candidate.rule, before["bindings"])
+        if wanted := needs(Running(rule, bindings), old, table):
+            jobs += snapshots.loads_for(assignment, wanted)
+        window = rule.dataset_window
+        if window and window.on_slide == "delete" and window != (old and old.rule.dataset_window):
+            jobs.append(snapshots.new(assignment, Purpose.SLIDE))
+    await snapshots.add(session, jobs)
+
+
+async def read_offer(session: Session, node: str, known: Known) -> RuleOffer:
+    revision, wanted, unknown = await session.one("offer", node, known.last_assignment, known.level) or (0, [], [])
+    stored = [Assignment.model_validate(dict(row)) for row in await session.all("assignments", unknown)]
+    assignments = [each.model_copy(update={"rule": each.rule.for_ship()}) for each in stored]
+    return RuleOffer(revision=revision, wanted=wanted, assignments=assignments)
+
+
+async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
+    await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
+    await session.notify(Channel.RULES, "")
+    await session.notify(Channel.NEWS, node)
+    await signal_publications(session)
+    await snapshots.wake(session, [node])
+
+
+async def signal_publications(session: Session) -> None:
+    await journal.signal(session, "publication", [row["id"] for row in await session.all("open_publications")])
+
+
+def absence(row: Record) -> str | None:
+    now: datetime = row["now"]
+    if not row["enrolled"]:
+        return "Retired." if row.get("retired") else "Revoked." if row["revoked"] else "Not enrolled yet."
+    if row["last_seen"] is None:
+        return "Enrolled, but its client has not called yet."
+    return (
+        None
+        if row["online"]
+        else f"Offline: last seen {format_duration((now - row['last_seen']).total_seconds())} ago."
+    )
+
+
+async def rollout(session: Session, rules: Collection[str], query: RolloutQuery | None = None) -> list[RolloutEntry]:
+    entries, page = [], (query.after, query.limit, query.behind) if query else (None, None, False)
+    for row in await session.all("rollout", list(rules), OFFLINE_AFTER, *page):
+        entries.append(entry := RolloutEntry.model_validate(dict(row)))
+        if entry.state == "refused":
+            entry.reason = "\n".join(map(str, entry.problems))
+        elif entry.state == "waiting":
+            entry.reason = f"Has not answered. {absence(row) or row['trouble'] or 'It is checking its table.'}"
+    return entries

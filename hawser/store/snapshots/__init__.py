@@ -1,0 +1,1 @@
+"""Stored snapshots, and the chunk requests that they have open."""

@@ -1,0 +1,176 @@
+"""A running snapshot's asks. Each comparison issues the next ones, so Temporal's work does not grow with the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgpack
+
+from hawser.core.apply.tolerance import DISPUTED
+from hawser.core.base.errors import RowFaultError
+from hawser.core.base.pacing import ChunkSize
+from hawser.core.messages import chunks
+from hawser.core.messages.chunks import BLOCK_ROWS, Ask, Comparison, Detail, Mismatch, Mode
+from hawser.core.messages.control import Parcel
+from hawser.core.rows.values import Row
+from hawser.core.rules.rules import End
+from hawser.core.snapshots import range_diff
+from hawser.core.snapshots.record import Job, Phase, Purpose, Status
+from hawser.store.db import journal
+from hawser.store.db.database import Channel, Session
+from hawser.store.db.plans import Plans
+from hawser.store.snapshots import snapshots
+
+_IN_FLIGHT = 12
+"""For a node. Each of its snapshots may have one in any case."""
+
+
+def packed(keys: Iterable[Row]) -> list[bytes]:
+    return list(map(msgpack.packb, keys))
+
+
+def unpacked(key: bytes) -> Row:
+    return tuple(msgpack.unpackb(key))
+
+
+async def queue(session: Session, job: Job, asks: Iterable[Ask], source: End | None = None) -> None:
+    rows = [(job.id, job.node, source or job.source, ask.step == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
+    if rows:
+        await session.run_many("add_ask", rows)
+
+
+async def issue(session: Session, job: Job) -> bool:
+    """As many as there is room for. Gives whether the phase has any left."""
+    ((left, queued, own, others),) = await session.all("count_asks", job.node, job.id)
+    room = max(1, _IN_FLIGHT - others) - own
+    if job.state != Status.RUNNING or room <= 0:
+        return True
+    if job.phase in (Phase.MENDING, Phase.LINKING):
+        for _ in range(room - queued):
+            if not await _queue_repairs(session, job):
+                break
+    rows = await session.all("next_asks", job.id, room)
+    for identifier, source, body, number in rows:
+        ask = chunks.unpack(Ask, body)
+        ask = ask._replace(
+            number=number,
+            assignment=job.assignment or 0,
+            limit_bytes=job.limit_bytes,
+            columns=tuple(job.columns) if ask.mode == Mode.ROWS else (),
+            extras=job.extras,
+            locks=job.locks,
+            since_seconds=job.since_seconds,
+            only_values=job.only_values,
+            detail=_detail(job) if ask.keys else Detail.NONE,
+        )
+        await session.run("issue_ask", identifier, number, chunks.pack(ask))
+        await session.notify(Channel.NEWS if source == "ship" else Channel.ASKS, job.node)
+    return bool(left or rows)
+
+
+def _detail(job: Job) -> int:
+    return int(Detail.VALUES if job.mends else Detail.COLUMNS if job.purpose == Purpose.VERIFY else Detail.NONE)
+
+
+async def _queue_repairs(session: Session, job: Job) -> bool:
+    """Taking the rows also keeps the values that their repairs replace."""
+    if not (rows := await session.all("take_due_differences", job.id, range_diff.KEYS_AN_ASK, job.assignment)):
+        return False
+    if job.healing and job.shore_table not in job.parents:
+        # A row that is gone may have left its unique key to another.
+        rows.sort(key=lambda row: row["mismatch"] != Mismatch.EXTRA)
+    # Neither end of a two-way rule is right just because it starts the load.
+    loads = job.two_way and job.purpose == Purpose.LOAD and job.phase == Phase.MENDING
+    ask = Ask(
+        Mode.MEND,
+        keys=tuple(unpacked(key) for key, *_ in rows),
+        baselines=tuple(
+            DISPUTED if disputed or job.disputes or (loads and baseline) else baseline
+            for _, baseline, disputed, _ in rows
+        ),
+        deletes=job.deletes or job.phase == Phase.LINKING,
+    )
+    await queue(session, job, [ask])
+    return True
+
+
+async def note_read(session: Session, node: str | None, number: int) -> None:
+    """The shore's comparison can come through its binlog before the conflicts of the same transaction are open."""
+    row = await session.one("mark_ask_read", node, number)
+    if row and row["answered"]:
+        await _go_on(session, await snapshots.read(session, row["snapshot"]))
+
+
+async def take_comparison(session: Session, node: str, parcel: Parcel) -> None:
+    if (row := await session.one("answer_ask", node, parcel.ask)) is None:
+        return
+    job, ask, now = await snapshots.read(session, row["snapshot"]), chunks.unpack(Ask, row["body"]), datetime.now(UTC)
+    try:
+        comparison = chunks.unpack(Comparison, parcel.packed)
+    except RowFaultError as fault:
+        comparison = Comparison(chunks.failed(str(fault)))
+    if failure := comparison.coverage.failure:
+        await session.run("queue_ask_again", row["id"])
+        if job.state != Status.FAILED:
+            job.fail(failure[0].upper() + failure[1:], now)
+            await snapshots.save_and_signal(session, job)
+        return
+    size = ChunkSize(job.limit_bytes)
+    size.answered(
+        comparison.coverage.size_bytes, row["seconds"] if comparison.coverage.size_bytes >= job.limit_bytes // 4 else 0
+    )
+    job.limit_bytes = size.limit_bytes
+    job.progressed(now)
+    await _record(session, job, ask, comparison)
+    await snapshots.save(session, job)
+    await _go_on(session, job)
+
+
+async def _go_on(session: Session, job: Job) -> None:
+    if not await issue(session, job):
+        await journal.signal(session, "snapshot", [job.id])
+
+
+async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) -> None:
+    coverage = comparison.coverage
+    job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.passed_over)
+    job.rows_done += comparison.equal if ask.step > 1 else comparison.rows
+    job.rows_outside = coverage.outside or job.rows_outside
+    if ask.mode == Mode.TRIM:
+        job.rows_trimmed += comparison.written
+    else:
+        job.rows_written += comparison.written
+    if ask.mode == Mode.LINKS:
+        known = await session.value("count_known_extras", job.id, packed(comparison.suspects))
+        job.orphans = len(comparison.suspects) - known
+        if job.phase == Phase.RELINKING:
+            return
+    if ask.mode == Mode.MEND:
+        mended = set(ask.keys[: coverage.done]).difference(each.key for each in comparison.differences)
+        await session.run("mark_mended", job.id, packed(mended))
+        job.rows_written += len(mended)
+        job.unmended = max(0, job.unmended - len(mended))
+    await _add_differences(session, job, comparison, job.phase == Phase.LINKING and ask.mode == Mode.CHECK)
+    if job.only_values and ask.mode != Mode.LINKS:
+        comparison = comparison._replace(suspects=())
+    rest = range_diff.rest_of(ask, comparison)
+    more = range_diff.follow_ups(ask, comparison, job.purpose == Purpose.LOAD, bool(job.added))
+    await queue(session, job, [*filter(None, [rest]), *more])
+
+
+async def _add_differences(session: Session, job: Job, comparison: Comparison, orphans: bool) -> None:
+    """An orphan that the survey did not find extra is the load's own: a cascade on the source has since removed it."""
+    if by_key := {each.key: each for each in comparison.differences}:
+        keys, mismatches, baselines = zip(*by_key.values(), strict=True)
+        due = [orphans and (mismatch != Mismatch.EXTRA or job.extras) for mismatch in mismatches]
+        await session.run("add_differences", job.id, packed(keys), mismatches, baselines, due)
+    if comparison.edited and job.healing:
+        await session.run("dispute_keys", job.id, packed(comparison.edited))
+    if comparison.held and job.assignment:
+        plan, rows = await Plans().one(session, job.assignment), []
+        for key, columns, values in comparison.held:
+            if max(columns, default=0) < len(plan.columns) and len(values or columns) == len(columns):
+                held = values and session.vault.seal(msgpack.packb(values), plan.sensitive)
+                rows.append((job.id, msgpack.packb(key), [plan.columns[at].name for at in columns], held or None))
+        await session.run_many("describe_difference", rows)

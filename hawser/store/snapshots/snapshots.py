@@ -1,0 +1,223 @@
+"""Snapshots in PostgreSQL. Whoever changes one holds the lock on its node's row."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from asyncpg import Record
+from pydantic import TypeAdapter
+
+from hawser.core.base.errors import NotFoundError
+from hawser.core.base.units import counted
+from hawser.core.conflicts.evidence import Unseen
+from hawser.core.conflicts.record import AUTOMATIC
+from hawser.core.link.protocol import Loading
+from hawser.core.rows.changes import KEPT
+from hawser.core.rows.schema import Table
+from hawser.core.rules.rules import End, Rule
+from hawser.core.rules.versions import Needs
+from hawser.core.snapshots.record import Job, Purpose, Status
+from hawser.store.db import journal
+from hawser.store.db.database import Channel, Session
+
+_TABLE = TypeAdapter(Table)
+
+
+def from_row(row: Record) -> Job:
+    return Job.model_validate({**row["job"], **row})
+
+
+def new(
+    assignment: Record | Mapping[str, Any], purpose: Purpose, source: End | None = None, actor: str = AUTOMATIC
+) -> Job:
+    """For a row of `running_assignments`. By default, a two-way rule is compared from the shore."""
+    rule = Rule.model_validate(assignment["definition"])
+    source = source or ("ship" if rule.direction == "up" else "shore")
+    job = Job(
+        node=assignment["node"], rule=rule.name, purpose=purpose, source=source, since=assignment["id"], actor=actor
+    )
+    job.deletes = job.seeks
+    return job.bound_to(rule, _TABLE.validate_python(assignment["target"]))
+
+
+def loads_for(assignment: Record | Mapping[str, Any], wanted: Needs) -> list[Job]:
+    """On a two-way rule, the application may have filled the new columns on either end."""
+    job = new(assignment, Purpose.LOAD, wanted.source)
+    job.new_rows, job.added = wanted.new_rows, wanted.added
+    if not (job.two_way and job.added):
+        return [job]
+    back = new(assignment, Purpose.LOAD, job.target)
+    back.added, back.only_values = wanted.added, True
+    return [back, job]
+
+
+async def add(session: Session, jobs: Sequence[Job]) -> list[int]:
+    """Each gets its workflow once both ends run its version."""
+    if not jobs:
+        return []
+    rows = await session.all("add_snapshots", [job.model_dump(mode="json") for job in jobs])
+    await wake(session, {job.node for job in jobs})
+    return [row["id"] for row in rows]
+
+
+async def check_orphans(session: Session, node: str, rule: str, source: End) -> None:
+    """The target has rows of that rule whose parents were still to come. Once those are there, a repair looks at them.
+
+    A cascade is not in the binlog. If the source deletes such a parent before the target has it, the row stays there.
+    """
+    if (assignment := await session.one("running_assignments", node, rule)) is None:
+        return
+    check = new(assignment, Purpose.REPAIR, source)
+    check.only_orphans = True
+    jobs = [job for job in await unfinished(session, node) if job.source == source]
+    if any(job.rule == rule and job.fills and (job.new_rows or job.only_orphans) for job in jobs):
+        return
+    coming = (job for job in jobs if job.loading and (job.loading.new_rows or job.loading.behind))
+    if (parent := next((job for job in coming if job.shore_table in check.parents), None)) is None:
+        await add(session, [check])
+    elif rule not in parent.early_children:
+        parent.early_children.append(rule)
+        await save(session, parent)
+
+
+async def wake(session: Session, nodes: Collection[str] | None) -> None:
+    """After an end has switched versions."""
+    rows = await session.all("wake_snapshots", nodes and list(nodes))
+    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+
+
+async def read(session: Session, identifier: int) -> Job:
+    if (row := await session.one("snapshot", identifier)) is None:
+        raise NotFoundError(f"There is no load or verification {identifier}. See `hawser loads list --all`.")
+    return from_row(row)
+
+
+async def lock(session: Session, identifier: int) -> Job:
+    await session.run("lock_node_of_snapshot", identifier)
+    return await read(session, identifier)
+
+
+async def unfinished(session: Session, node: str, rule: str | None = None) -> list[Job]:
+    return list(map(from_row, await session.all("unfinished_snapshots", node, rule)))
+
+
+async def loading(session: Session, node: str) -> list[Loading]:
+    return [found for job in await unfinished(session, node) for found in job.loadings]
+
+
+async def unseen_writes(session: Session, node: str, rule: str) -> Unseen | None:
+    """Says which end may have writes that no capture has reported, while the rule heals or is halted."""
+    jobs = [job for job in await unfinished(session, node, rule) if job.purpose == Purpose.CATCH_UP]
+    if not (healings := [job.healing for job in jobs if job.healing]):
+        return Unseen.UNKNOWN if any(job.halt for job in jobs) else None
+    is_in_doubt = jobs[1:] or healings[0].restored or healings[0].replayed
+    if is_in_doubt or await session.value("has_unapplied_changes", node, rule):
+        return Unseen.UNKNOWN
+    return Unseen(jobs[0].source)
+
+
+async def save(session: Session, job: Job) -> None:
+    await session.run("save_snapshot", job.id, job.model_dump(mode="json"))
+
+
+async def save_and_signal(session: Session, job: Job) -> None:
+    await (end if job.finished_at else save)(session, job)
+    if job.followed:
+        await journal.signal(session, "snapshot", [job.id])
+
+
+async def start_over(session: Session, job: Job) -> None:
+    job.start_over()
+    await session.run("forget_progress", job.id)
+
+
+async def interrupt(session: Session, job: Job, reason: str) -> None:
+    """Rows have changed unseen, so what it has compared no longer holds."""
+    if job.purpose == Purpose.REPAIR and job.actor != AUTOMATIC:
+        # Whoever asked for it had not seen this.
+        job.fail(reason, datetime.now(UTC))
+    elif job.phase:
+        await start_over(session, job)
+    await save_and_signal(session, job)
+
+
+async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
+    """The shore drops the asks of a version that it stops, and may return to it before the workflow has looked."""
+    for job in map(from_row, await session.all("snapshots_of_stopped", list(emitting))):
+        await start_over(session, job)
+        job.assignment = None
+        await save_and_signal(session, job)
+
+
+async def unbind_all(session: Session, node: str) -> None:
+    """An end has forgotten its rules and its asks. Each snapshot starts again once both ends run its version."""
+    for job in await unfinished(session, node):
+        await start_over(session, job)
+        job.assignment = None
+        await save(session, job)
+
+
+async def release_waiting(session: Session, job: Job) -> None:
+    rows = await session.all("waiting_snapshots", job.node, job.id)
+    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+
+
+async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
+    for job in await unfinished(session, node, rule):
+        if purpose in (None, job.purpose):
+            job.finish(Status.CANCELLED, datetime.now(UTC), reason)
+            await save_and_signal(session, job)
+
+
+async def end(session: Session, job: Job) -> None:
+    """Saves one that has just finished, with all that follows from that."""
+    await save(session, job)
+    if job.purpose == Purpose.CATCH_UP:
+        refusal = None if job.state == Status.DONE else "its rule ended while it was blocked on the source"
+        await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT, job.source == "ship")
+        if job.source == "shore":
+            await session.run("settle_shores_kept", job.rule, refusal)
+        detected = await session.all("detected_conflicts_of", job.node)
+        await journal.signal(session, "conflict", [row["id"] for row in detected])
+    if job.halt:
+        await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
+    if job.healing and job.purpose == Purpose.CATCH_UP:
+        detail = " ".join(filter(None, (job.summary, job.effect)))
+        await session.run("audit", AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
+    if job.purpose == Purpose.SLIDE:
+        trouble = f"The target does not follow its dataset window. {job.reason}" if job.state == Status.FAILED else None
+        await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
+    if job.state == Status.DONE and job.is_whole:
+        await _review(session, job)
+    for rule in job.early_children:
+        await check_orphans(session, job.node, rule, job.source)
+    await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)
+    await release_waiting(session, job)
+    await session.notify(Channel.NEWS, job.node)
+
+
+async def _review(session: Session, job: Job) -> None:
+    """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
+    if not job.is_probe:
+        (counts,) = await session.all("count_differences", job.id)
+        found = f"The ends differ in {counted(counts['unexplained'], 'row')} that no conflict explains."
+        parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
+        message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
+        await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
+    has_mended_all = job.purpose in (Purpose.LOAD, Purpose.REPAIR) and not job.only_missing
+    if has_mended_all or (job.purpose == Purpose.VERIFY and job.extras and not job.unmended):
+        for halted in await unfinished(session, job.node, job.rule):
+            if halted.halt:
+                await end_halt(session, halted)
+
+
+async def end_halt(session: Session, halted: Job) -> None:
+    halted.halt, halted.probes_for, halted.has_new_keys = None, None, False
+    await save_and_signal(session, halted)
+    await journal.set_alert(session, "rule_halted", halted.node, halted.rule, None)
+    for other in await unfinished(session, halted.node, halted.rule):
+        if other.is_probe and other.source == halted.source:
+            other.finish(Status.CANCELLED, datetime.now(UTC), "The rule is no longer halted")
+            await save_and_signal(session, other)

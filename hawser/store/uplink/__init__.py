@@ -1,0 +1,1 @@
+"""From the ships to the shore: received batches, the inbox, results and heartbeats."""

@@ -1,0 +1,129 @@
+"""Packs the outbox into parcels, each of which is kept until the shore has it."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing
+from zlib import crc32
+
+from hawser.core.apply.streams import last_seqs
+from hawser.core.capture.batching import Packer, are_tied, first_marks
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.node_config import ExpiryOrder, Governance
+from hawser.core.messages import wire
+from hawser.core.rows.changes import Batch, Overtaken
+from hawser.core.rows.values import digest
+from ship_agent.storage import outbox, plans
+from ship_agent.storage.records import Credentials, Parcel, Parcels
+from ship_agent.storage.state import State
+
+
+def pack(
+    state: State,
+    marks: Mapping[str, int],
+    limit_bytes: int,
+    light: bool = False,
+    orders: Sequence[ExpiryOrder] = (),
+    cut_bytes: float = math.inf,
+) -> tuple[Packer, Counter[str], int]:
+    """Whole transactions beyond each rule's mark, but for a cut. Also gives each rule's bytes, and the last page."""
+    packer, sizes, boundary = Packer(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
+    lapsed = {rule for rule in marks if state.run("has_lapsed", rule).fetchone()}
+    last_page, last_opens = 0, None
+    with ExitStack() as stack:
+        cursors = [stack.enter_context(closing(state.run("parts", *mark, boundary))) for mark in marks.items()]
+        for page, last_seq, opens, is_light, assignment, size_bytes in heapq.merge(*cursors):
+            if (packer.is_full and opens != last_opens) or packer.read_bytes >= cut_bytes or (light and not is_light):
+                break
+            plan, last_page, last_opens = plans.plan(state, assignment), page, opens
+            rule = plan.rule.name
+            changes = [change for change in outbox.read_part(state, last_seq) if change.seq > marks[rule]]
+            for key, place in packer.unknown_keys(plan, changes).items() if rule in lapsed else ():
+                if stored := state.run("lapsed", rule, key).fetchone():
+                    packer.lapsed[place] = stored[0]
+            packer.add(plan, changes, size_bytes)
+            sizes[rule] += size_bytes
+    return packer, sizes, last_page
+
+
+def seal(
+    state: State,
+    rules: Collection[str],
+    light: bool,
+    limit_bytes: int,
+    follows: Parcel | None,
+    compression: wire.Compression,
+) -> Parcel:
+    """`follows` is the last parcel of the same lane."""
+    flows = outbox.flows(state)
+    marks = {rule: flows[rule].sealed for rule in rules}
+    packer, sizes, last_page = pack(state, marks, limit_bytes, light, state.get(Governance).expiries)
+    changes, current = packer.changes(tell_spared=True), plans.current(state)
+    ends, after = last_seqs(changes, packer.plans), first_marks(packer.plans, marks)
+    if follows and ends.keys().isdisjoint(follows.ends):
+        after[follows.assignment] = follows.seq
+    overtaken = [
+        Overtaken(*row)
+        for rule, flow in flows.items()
+        if flow.received < flow.last_seq and rule not in ends
+        if any(are_tied(current[rule], plan) for plan in packer.plans.values())
+        for row in state.run("overtaken", rule, flow.received, last_page)
+    ]
+    body = wire.encode(
+        Batch(state.get(Credentials).epoch, changes, tuple(after.items()), tuple(overtaken)), compression
+    )
+    with state.transaction():
+        parcel = Parcel(
+            number=state.run("put_parcel", body).lastrowid or 0,
+            assignment=changes[0].assignment,
+            seq=changes[0].seq,
+            crc=crc32(body),
+            size_bytes=len(body),
+            ends=ends,
+            shares={rule: size / sizes.total() for rule, size in sizes.items()},
+            light=light,
+        )
+        state.put(Parcels(parcels=[*state.get(Parcels).parcels, parcel]))
+        for mark in ends.items():
+            state.run("mark_sealed", *mark)
+        for (rule, key), baseline in packer.lapsed.items():
+            state.run("put_lapsed", rule, digest(key), baseline) if baseline else state.run(
+                "drop_lapsed", rule, digest(key)
+            )
+    return parcel
+
+
+def mark_received(state: State, marks: Mapping[str, int]) -> None:
+    """Inside a transaction. A parcel joins the shore's stream whole, so any one of its rules shows that it has."""
+    stored = state.get(Parcels).parcels
+    done = [parcel for parcel in stored if any(marks.get(rule, 0) >= seq for rule, seq in parcel.ends.items())]
+    for mark in (*marks.items(), *(end for parcel in done for end in parcel.ends.items())):
+        state.run("mark_received", *mark)
+    for parcel in done:
+        state.run("drop_parcel", parcel.number)
+    if done:
+        state.put(Parcels(parcels=[parcel for parcel in stored if parcel not in done]))
+
+
+def all_sent(state: State) -> bool:
+    return not (state.get(Parcels).parcels or state.run("unsealed_heads", state.get(Cursor).boundary).fetchall())
+
+
+def mark_have(state: State, number: int, have: int) -> None:
+    stored = state.get(Parcels)
+    for parcel in stored.parcels:
+        parcel.have = have if parcel.number == number else parcel.have
+    state.put(stored)
+
+
+def rewind(state: State, marks: Mapping[str, int]) -> None:
+    """The shore has less than it had acknowledged, so all that it lacks is packed anew."""
+    with state.transaction():
+        for parcel in state.get(Parcels).parcels:
+            state.run("drop_parcel", parcel.number)
+        state.put(Parcels())
+        for rule, flow in outbox.flows(state).items():
+            state.run("rewind", rule, marks.get(rule, flow.received))

@@ -1,0 +1,156 @@
+"""Commands that the ship has acknowledged, until each has been applied. A blocked rule's step out and wait."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+
+import orjson
+
+from hawser.core.apply.streams import HELD_PREFIX, MAIN, Behind, Load, Outcome, Stream, Waiting, in_turns, last_seqs
+from hawser.core.base.errors import HawserError, full_stop
+from hawser.core.link.protocol import Slice
+from hawser.core.messages import wire
+from hawser.core.messages.control import is_letter
+from hawser.core.rows.changes import SHORE, Batch, Overtaken
+from ship_agent.storage.plans import plan
+from ship_agent.storage.records import Credentials, Mailbox, MailStream
+from ship_agent.storage.state import State
+
+_AIMED_BYTES = 512 << 10
+
+
+class MissedCommandsError(HawserError):
+    pass
+
+
+def acknowledgement(state: State) -> dict[int, int]:
+    """The bytes that it has of each parcel that the shore still keeps."""
+    return dict(state.run("held_slices").fetchall()) | state.get(Mailbox).completed
+
+
+def receive(state: State, acknowledged: Mapping[int, int], slices: list[Slice], body: bytes) -> Counter[str]:
+    """Inside a transaction, for an answer to `acknowledgement`. Gives the bytes of the whole parcels, by rule."""
+    mailbox, have, start, sizes = state.get(Mailbox), acknowledgement(state), 0, Counter[str]()
+    if not slices and not mailbox.completed:
+        return sizes
+    mailbox.completed = {parcel: size for parcel, size in mailbox.completed.items() if acknowledged.get(parcel) != size}
+    for each in slices:
+        piece, start = body[start : start + each.size_bytes], start + each.size_bytes
+        if each.offset != have.get(each.parcel, 0) or len(piece) != each.size_bytes:
+            raise HawserError("The shore sent a piece that does not follow what the ship has.")
+        if not each.is_last:
+            state.run("put_slice", each.parcel, each.offset, len(piece), piece)
+            continue
+        whole = b"".join([*(part for _, part in sorted(state.run("take_slices", each.parcel).fetchall())), piece])
+        mailbox.completed[each.parcel] = len(whole)
+        counts = _append(state, mailbox, whole)
+        sizes.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
+    state.put(mailbox)
+    return sizes
+
+
+def _append(state: State, mailbox: Mailbox, body: bytes) -> Counter[str]:
+    batch = wire.decode(body)
+    # A new state has no mark to check.
+    if any(mailbox.marks.get(plan(state, each).rule.name, seq) < seq for each, seq in batch.after):
+        raise MissedCommandsError
+    plans = {each: plan(state, each) for each in {change.assignment for change in batch.changes}}
+    mailbox.marks |= last_seqs(batch.changes, plans)
+    for overtaken in batch.overtaken:
+        known = mailbox.overtaken.get(rule := plan(state, overtaken.assignment).rule.name, overtaken)
+        mailbox.overtaken[rule] = Overtaken(*map(max, overtaken, known))
+    _store(state, MAIN, (mailbox.received + 1, mailbox.received + len(batch.changes)), batch, body)
+    mailbox.received += len(batch.changes)
+    return Counter(plans[change.assignment].rule.name for change in batch.changes)
+
+
+def _store(state: State, name: str, turns: tuple[int, int], batch: Batch, body: bytes) -> None:
+    tally = Counter(plan(state, change.assignment).rule.name for change in batch.changes if not is_letter(change))
+    first = batch.changes[0]
+    state.run(
+        "put_commands", name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
+    )
+
+
+def waiting(state: State) -> dict[str, Waiting]:
+    """By the name of their stream."""
+    found = {}
+    for name, stream in state.get(Mailbox).streams.items():
+        if name != MAIN and (oldest := state.run("oldest_commands", name).fetchone()):
+            rule = plan(state, oldest[1]).rule
+            found[name] = Waiting(rule.name, rule.ship_table, max(oldest[0], stream.settled + 1))
+    return found
+
+
+def is_empty(state: State) -> bool:
+    return not state.run("oldest_commands", MAIN).fetchone() and not waiting(state)
+
+
+def held(state: State) -> dict[str, str]:
+    """The rules whose commands wait, and why."""
+    streams = state.get(Mailbox).streams
+    return {item.rule: streams[name].reason for name, item in waiting(state).items() if streams[name].reason}
+
+
+def next_load(state: State, name: str) -> Load | None:
+    settled = state.get(Mailbox).streams.get(name, MailStream()).settled
+    through = size = 0
+    with closing(state.run("command_batches", name)) as batches:
+        for last_turn, size_bytes in batches:
+            if size >= _AIMED_BYTES:
+                break
+            through, size = last_turn, size + size_bytes
+    return _load(state, name, settled, through) if through > settled else None
+
+
+def _load(state: State, name: str, after_turn: int, through_turn: int) -> Load:
+    mailbox = state.get(Mailbox)
+    runs = [
+        run
+        for first_turn, body in state.run("command_bodies", name, through_turn).fetchall()
+        if (run := in_turns(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+    ]
+    plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
+    others = [item for stream, item in waiting(state).items() if stream != name]
+    behind = [
+        Behind(rule, plan(state, assignment).rule.ship_table, mailbox.finished.get(rule, 0), *seqs)
+        for rule, (assignment, *seqs) in mailbox.overtaken.items()
+    ]
+    # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
+    return Load(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
+
+
+def covered(state: State, load: Load, outcome: Outcome) -> Load:
+    """The outcome may be of an earlier try that took other commands, or of one that stopped early."""
+    name, mailbox = load.stream.name, state.get(Mailbox)
+    received = mailbox.received if name == MAIN else max(mailbox.marks.values())
+    if not load.after_turn <= outcome.turn <= received:
+        raise HawserError(
+            f"MySQL has applied commands up to {outcome.turn}, but the ship's state says {load.after_turn}. "
+            "A restore of MySQL heals by itself. If the state is an old copy, run `hawser nodes recover`."
+        )
+    return load if outcome.turn == load.last_turn else _load(state, name, load.after_turn, outcome.turn)
+
+
+def settle(state: State, load: Load, outcome: Outcome) -> None:
+    """The answers are already in the binlog, so this only moves the stream on, past the commands that it covers."""
+    name, mailbox = load.stream.name, state.get(Mailbox)
+    finished, stepping_out = load.split(outcome)
+    mailbox.finished |= last_seqs(finished, load.plans)
+    mailbox.overtaken = {
+        rule: it for rule, it in mailbox.overtaken.items() if mailbox.finished.get(rule, 0) < it.last_seq
+    }
+    with state.transaction():
+        if outcome.turn > load.after_turn:
+            mailbox.streams[name] = MailStream(settled=outcome.turn)
+        for rule, runs in stepping_out.items():
+            mailbox.streams.setdefault(HELD_PREFIX + rule, MailStream())
+            for run in runs:
+                body = wire.encode(Batch(load.stream.epoch, run))
+                _store(state, HELD_PREFIX + rule, (run[0].seq, run[-1].seq), wire.decode(body), body)
+        for rule, hold in outcome.held.items():
+            if hold.reason and (stream := mailbox.streams.get(HELD_PREFIX + rule)):
+                stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
+        dropped = state.run("drop_commands", name, outcome.turn).fetchall()
+        mailbox.applied_bytes += sum(size for (size,) in dropped if name == MAIN)
+        state.put(mailbox)

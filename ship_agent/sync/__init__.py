@@ -1,0 +1,1 @@
+"""Connects the shared intake and apply steps to the ship's SQLite state."""

@@ -1,0 +1,133 @@
+"""Moves the mailbox into the ship's MySQL."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import msgpack
+
+from hawser.core.apply.streams import HELD_PREFIX, MAIN, Load
+from hawser.core.apply.tolerance import rules_healing
+from hawser.core.base.errors import HawserError
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.protocol import Loading
+from hawser.core.rows.changes import Change
+from hawser.core.rows.schema import TableName
+from hawser.core.rows.values import Row
+from hawser.core.rules.plan import Plan
+from hawser.site.apply.applier import Applier
+from hawser.site.apply.references import Relative
+from hawser.site.mysql.connection import MySQLPool
+from hawser.site.mysql.markers import catch_up
+from ship_agent.link.clock import Clock
+from ship_agent.link.poll_response import refuse_if_overtaken
+from ship_agent.storage import inbox, outbox, plans, set_aside, unread_messages
+from ship_agent.storage.records import ActiveRules, Mailbox, Offer, Snapshots
+from ship_agent.storage.state import State
+
+_IDLE_SECONDS = 10.0
+
+
+class _ShipPast:
+    """Only the shore knows of conflicts."""
+
+    def __init__(self, state: State, pool: MySQLPool) -> None:
+        self._state, self._pool = state, pool
+
+    async def disputed_rules(self) -> Collection[str]:
+        return ()
+
+    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+        return ()
+
+    async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
+        return [key for key in keys if self._state.run("is_set_aside", key).fetchone()]
+
+    async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
+        return {key: seq for key in keys for (seq,) in self._state.run("own_write", key)}
+
+    async def collided_rules(self) -> Collection[str]:
+        if self._is_shore_healing():
+            return [plan.rule.name for plan in await self.plans()]
+        return [rule for (rule,) in self._state.run("collided_rules")]
+
+    async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
+        return any(self._state.run("has_collision", key).fetchone() for key in keys)
+
+    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+        """A parent's rule heals before its children's, so it does not matter which rule is still healing."""
+        return rows if gaps and self._is_shore_healing() else ()
+
+    def _is_shore_healing(self) -> bool:
+        return bool(rules_healing(self._state.get(Snapshots).loading, "shore"))
+
+    async def plans(self) -> Sequence[Plan]:
+        return [plans.plan(self._state, each) for each in self._state.get(ActiveRules).rules]
+
+    async def offered_after(self, plan: Plan) -> Plan | None:
+        later = (plans.plan(self._state, each) for each in self._state.get(Offer).wanted if each > plan.assignment.id)
+        return next((each for each in later if each.rule.name == plan.rule.name), None)
+
+    async def catch_up(self) -> None:
+        async def passed() -> int:
+            return self._state.get(Cursor).fence
+
+        await catch_up(self._pool, passed)
+
+    async def loading(self) -> Sequence[Loading]:
+        """Until the shore has heard of a gap, only the ship knows that it has writes which `seen` does not show."""
+        unheard = (rule for rule in outbox.unheard_gaps(self._state) if plans.current(self._state)[rule].rule.two_way)
+        behind = (Loading(rule=rule, since=0, source="ship", table="", behind=True) for rule in unheard)
+        return [*self._state.get(Snapshots).loading, *behind]
+
+    async def relays(self, table: TableName) -> bool:
+        return False
+
+    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.catch_up()
+        return [key for key in keys if self._state.run("is_target_edit", plan.rule.name, msgpack.packb(key)).fetchone()]
+
+    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+        unread_messages.keep(self._state, load, turn, post)
+
+    def admit(self, plan: Plan) -> None:
+        identifier, active = plan.assignment.id, self._state.get(ActiveRules)
+        if identifier in self._state.get(Offer).wanted and identifier not in active.rules:
+            refusal = " ".join(map(str, active.refused.get(identifier, ())))
+            raise HawserError(refusal or "Waiting for the ship to check and activate this version")
+
+
+class Applying:
+    def __init__(self, state: State, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
+        self._state, self._pool, self._clock, self._backoff = state, pool, clock, backoff
+        self._applier, self._past = Applier("ship", state.renames), _ShipPast(state, pool)
+        self._retry_at: dict[str, float] = {}
+
+    def retry_now(self) -> None:
+        self._retry_at.clear()
+
+    async def take_turns(self) -> float:
+        """One transaction for each stream that is due. Gives the seconds until there may be more to do."""
+        refuse_if_overtaken(self._state)
+        worked = await self._take_turn(MAIN)
+        for name in inbox.waiting(self._state):
+            if self._retry_at.get(name, 0) <= self._clock.monotonic():
+                worked |= await self._take_turn(name)
+        now = self._clock.monotonic()
+        delays = [max(0, self._retry_at.get(name, 0) - now) for name in inbox.waiting(self._state)]
+        return 0 if worked else min(delays, default=_IDLE_SECONDS)
+
+    async def _take_turn(self, name: str) -> bool:
+        if (load := inbox.next_load(self._state, name)) is None:
+            return False
+        async with self._pool.connection() as mysql:
+            outcome = await self._applier.apply(mysql, load, self._past)
+            load = inbox.covered(self._state, load, outcome)
+            await set_aside.record(self._state, mysql, load, outcome)
+        inbox.settle(self._state, load, outcome)
+        if (name != MAIN or load.behind) and outcome.turn > load.after_turn:
+            # Others may have waited for these commands.
+            self.retry_now()
+        streams = self._state.get(Mailbox).streams
+        for rule, hold in outcome.held.items():
+            if hold.reason and (stream := streams.get(HELD_PREFIX + rule)):
+                self._retry_at[HELD_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
+        return outcome.turn > load.after_turn

@@ -1,0 +1,35 @@
+"""Counts what an expiry would take, for the shore to put on record."""
+
+from __future__ import annotations
+
+import asyncio
+
+import msgpack
+
+from hawser.core.capture.batching import expires
+from hawser.core.link.node_config import ExpiryOrder, Governance
+from hawser.core.link.protocol import ExpiryCount
+from ship_agent.storage import outbox, plans
+from ship_agent.storage.records import Counted
+from ship_agent.storage.state import State
+
+
+async def count_expiries(state: State) -> bool:
+    """Gives whether it has a new count."""
+    before = state.get(Counted).expiries
+    orders = [order for order in state.get(Governance).expiries if order.through is None]
+    counts = {order.id: before.get(order.id) or await _count(state, order) for order in orders}
+    if counts != before:
+        state.put(Counted(expiries=counts))
+    return bool(counts.keys() - before.keys())
+
+
+async def _count(state: State, order: ExpiryOrder) -> ExpiryCount:
+    flow = outbox.flows(state).get(order.rule, outbox.Flow(order.rule))
+    count, seq = ExpiryCount(through=flow.last_seq, changes=0, size_bytes=0), flow.sealed
+    while (part := state.run("next_part", order.rule, seq).fetchone()) and part[0] <= count.through:
+        seq, plan = part[0], plans.plan(state, part[1])
+        sizes = [len(msgpack.packb(each)) for each in outbox.read_part(state, seq) if expires(order, plan, each)]
+        count.changes, count.size_bytes = count.changes + len(sizes), count.size_bytes + sum(sizes)
+        await asyncio.sleep(0)
+    return count

@@ -1,0 +1,256 @@
+"""Turns captured records into changes in the outbox.
+
+Changes and cursor commit together, and each step starts from the stored cursor. So nothing in memory can run ahead
+of the disk: a step that fails leaves no trace, and its records are read again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import msgpack
+
+from hawser.core.apply import cascades
+from hawser.core.apply.detector import OUT_OF_SCOPE
+from hawser.core.apply.streams import Stream
+from hawser.core.base.errors import HawserError
+from hawser.core.capture.cursor import Cursor, Numbering
+from hawser.core.messages import control
+from hawser.core.messages.control import Event, Notice
+from hawser.core.rows.changes import OUTSIDE, SHORE, Change, Operation
+from hawser.core.rows.values import Row
+from hawser.core.rules.mapping import Draft, selects
+from hawser.site.capture.connect import Connect
+from hawser.site.capture.debezium import RowEvent
+from hawser.site.capture.gaps import Gap, pass_gap
+from hawser.site.capture.kafka import Queue, Record
+from hawser.site.capture.scan import Mark, Posted, Step, TurningPoint, Watermark, Written
+from hawser.site.capture.scanner import OpenQueue, Scanner, learn_naming
+from hawser.site.capture.translator import Reading
+from hawser.site.capture.watermarks import Reply, Watermarks
+from hawser.site.mysql.connection import MySQLPool
+from hawser.site.mysql.ledger import advance_ledger, read_turns
+from hawser.site.mysql.markers import note_restore
+from ship_agent.storage import plans, unread_messages
+from ship_agent.storage.outbox import OutboxWriter
+from ship_agent.storage.records import ActiveRules, Credentials, Mailbox, Snapshots, Staged
+from ship_agent.storage.state import State
+from ship_agent.sync.routes import BlockedRoute, Route, Routes, load_routes, note_target_edits, resume, turn
+
+
+class _Drafter:
+    """Goes through one route's events, inside the step's transaction."""
+
+    def __init__(self, state: State, route: Route, reading: Reading) -> None:
+        self._state, self._rule, self._mapper, self._reading = state, route.rule, route.translator.mapper, reading
+        self._images = iter(reading.images)
+        self._any_stale = bool(state.run("has_stale", route.rule).fetchone())
+        self._loading = any(each.rule == route.rule and not each.behind for each in state.get(Snapshots).loading)
+        self._before: Row | None = None
+        self._after: Row | None = None
+        self._is_in = False
+
+    def advance(self) -> bool:
+        """Moves to the next event. Gives whether the rule selects the row that it leaves."""
+        self._before, self._after = next(self._images)
+        self._is_in = selects(self._mapper.filter, self._after, self._reading.passing)
+        return self._is_in
+
+    def draft(self, wanted: bool, committed_ms: int) -> Draft | None:
+        """`wanted`: some rule selects the row."""
+        mapper, passing, before, after = self._mapper, self._reading.passing, self._before, self._after
+        trespass = not wanted and after is not None and not selects(mapper.own_rows, after, passing)
+        was_in, refusal = selects(mapper.filter, before, passing), OUT_OF_SCOPE if trespass else ""
+        draft, stale = mapper.draft(
+            before, after, was_in, self._is_in, self._take_stale, refusal, self._loading, committed_ms
+        )
+        if stale:
+            self._any_stale = True
+            self._state.run("put_stale", self._rule, msgpack.packb(stale.key), stale.baseline)
+        return draft
+
+    def _take_stale(self, key: Row) -> bytes | None:
+        found = self._state.run("take_stale", self._rule, msgpack.packb(key)).fetchall() if self._any_stale else None
+        return found[0][0] if found else None
+
+    def remember(self, change: Change) -> None:
+        if identities := self._reading.identities:
+            for key in filter(identities.__contains__, self._mapper.plan.keys(change)):
+                self._state.run("put_own_write", identities[key], self._rule, change.seq)
+
+
+class Intake:
+    def __init__(self, state: State, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
+        self._state, self._pool, self._watermarks, self._scanner = state, pool, watermarks, Scanner(pool, open_queue)
+        self._routes = -1, Routes()
+        self._below: dict[int, list[str]] = {}
+
+    async def take(self, records: Sequence[Record]) -> None:
+        await self._learn_naming()
+        while records:
+            cursor = self._state.get(Cursor)
+            step = await self._scanner.step(cursor, records, self._current_routes(cursor).tables)
+            readings = await self._read(step)
+            replies = await self._watermarks.follow(step, records[0].offset, cursor.offset or 0)
+            with self._state.transaction():
+                drafters = {route: _Drafter(self._state, route, reading) for route, reading in readings.items()}
+                outbox = OutboxWriter(self._state, records[0].offset, cursor.read_bytes - step.size_bytes)
+                self._store(cursor, step, drafters, outbox, replies or ())
+            if replies is not None:
+                self._watermarks.close()
+            records = records[step.records :]
+
+    async def go_past_gap(self, connect: Connect, queue: Queue, why: HawserError) -> None:
+        """Goes on at the binlog's end. The shore hears of the gap in order among the changes, and heals each rule."""
+        state, cursor = self._state, self._state.get(Cursor)
+        await self._advance_ledger()
+        gap = await pass_gap(connect, queue, self._pool, cursor, self._current_routes(cursor).tables, why)
+        with state.transaction():
+            # The gap may have swallowed the marker at which rules were to switch.
+            state.put(Staged())
+            step = gap.step(unread_messages.committed(state, gap.turns), cursor)
+            self._store(cursor, step, {}, OutboxWriter(state, cursor.offset or 0, cursor.read_bytes), (), gap)
+
+    async def _advance_ledger(self) -> None:
+        """If MySQL was restored, it has forgotten commands that have been answered."""
+        epoch, streams = self._state.get(Credentials).epoch, self._state.get(Mailbox).streams
+        async with self._pool.connection() as mysql:
+            turns = await read_turns(mysql)
+            for name, stream in streams.items():
+                if turns.get(Stream(SHORE, epoch, name), 0) < stream.settled:
+                    await note_restore(mysql)
+                    await advance_ledger(mysql, Stream(SHORE, epoch, name), stream.settled)
+
+    def _current_routes(self, cursor: Cursor) -> Routes:
+        if self._routes[0] != cursor.rules_generation:
+            self._routes, self._below = (cursor.rules_generation, load_routes(self._state)), {}
+        return self._routes[1]
+
+    def _store(
+        self,
+        cursor: Cursor,
+        step: Step,
+        drafters: dict[Route, _Drafter],
+        outbox: OutboxWriter,
+        replies: Sequence[Reply],
+        gap: Gap | None = None,
+    ) -> None:
+        """Inside a transaction."""
+        numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+        self._write(cursor, step, drafters, numbering, outbox)
+        note_target_edits(self._state, self._routes[1], step.other_writes)
+        at_turn = self._at_turn(cursor, step.turning_point, replies, numbering) if step.turning_point else ()
+        for change in chain(at_turn, self._gap_notices(cursor, gap, numbering) if gap else ()):
+            outbox.add(change, numbering.boundary)
+            numbering.close(transaction_ends=control.is_letter(change))
+        outbox.flush(numbering.boundary)
+        numbering.save(cursor)
+        self._state.put(cursor)
+
+    def _gap_notices(self, cursor: Cursor, gap: Gap, numbering: Numbering) -> Iterator[Change]:
+        notice, cursor.gap_seqs = Notice(int(Event.RESTORED if gap.restored else Event.GAP), gap.reason), {}
+        for assignment in self._state.get(ActiveRules).rules:
+            rule = plans.plan(self._state, assignment).rule
+            if rule.sent_by("ship") or gap.restored:
+                yield (change := _notice(cursor, assignment, notice, numbering))
+                cursor.gap_seqs[rule.name] = change.seq
+
+    async def _learn_naming(self) -> None:
+        """The state names each rule's table as the server does."""
+        if self._routes[0] < 0 and await learn_naming(self._pool, cursor := self._state.get(Cursor)):
+            self._state.put(cursor)
+            plans.forget()
+
+    async def _read(self, step: Step) -> dict[Route, Reading]:
+        """All that needs MySQL happens here, before the transaction."""
+        by_route: defaultdict[Route, list[RowEvent]] = defaultdict(list)
+        for item in step.items:
+            if isinstance(item, Written) and not item.origin and not item.event.partial:
+                for route in self._routes[1].by_table[item.event.table]:
+                    if isinstance(route, Route):
+                        by_route[route].append(item.event)
+        return {route: await route.translator.read(self._pool, events) for route, events in by_route.items()}
+
+    def _write(
+        self, cursor: Cursor, step: Step, drafters: dict[Route, _Drafter], numbering: Numbering, outbox: OutboxWriter
+    ) -> None:
+        epoch = self._state.get(Credentials).epoch
+        for item in step.items:
+            numbering.close(item is Mark.END)
+            if isinstance(item, Written) and not item.origin:
+                event = item.event
+                for route, draft in self._drafts(event, drafters):
+                    if draft.fault == OUTSIDE:
+                        outbox.count_outside(route.rule, draft.values)
+                        continue
+                    origin = event.position, event.committed_ms, draft.business_time, draft.fault
+                    change = Change(
+                        numbering.take(), route.assignment, *draft[:5], *origin, cursor.seen.get(route.rule, 0)
+                    )
+                    if event.unchecked:
+                        change = cascades.without_checks(change)
+                    elif draft.operation == Operation.DELETE and (below := self._rules_below(route.assignment)):
+                        change = cascades.with_seen_below(change, {rule: cursor.seen.get(rule, 0) for rule in below})
+                    numbering.open_bytes += outbox.add(change, numbering.boundary)
+                    if isinstance(route, Route) and not event.partial:
+                        drafters[route].remember(change)
+            elif isinstance(item, Posted) and item.epoch == epoch:
+                numbering.open_bytes += outbox.add(item.letter._replace(seq=numbering.take()), numbering.boundary)
+                unread_messages.forget(self._state, item.letter)
+                if item.letter.operation == Operation.PROGRESS:
+                    progress = control.read(control.Progress, item.letter)
+                    if self._state.assignment(item.letter.assignment).rule.two_way:
+                        cursor.seen[progress.rule] = max(progress.seq, cursor.seen.get(progress.rule, 0))
+            elif item is Mark.BARRIER:
+                cursor.barrier_seq, cursor.barrier_seqs = numbering.seq, outbox.unfinished()
+
+    def _rules_below(self, assignment: int) -> list[str]:
+        if assignment not in self._below:
+            plan = plans.plan(self._state, assignment)
+            self._below[assignment] = cascades.rules_below(plan, plans.current(self._state).values())
+        return self._below[assignment]
+
+    def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BlockedRoute, Draft]]:
+        routes = self._routes[1].by_table[event.table]
+        if event.partial:
+            return [(route, draft) for route in routes for draft in route.keeper.drafts(event)]
+        wanted = True in [drafters[route].advance() for route in routes if isinstance(route, Route)]
+        drafts = [
+            (route, draft)
+            for route in routes
+            for draft in (
+                [drafters[route].draft(wanted, event.committed_ms)]
+                if isinstance(route, Route)
+                else route.keeper.drafts(event)
+            )
+            if draft
+        ]
+        if len(drafts) > 1:
+            # A row that moves between two rules leaves the one before it enters the other.
+            drafts.sort(key=lambda pair: pair[1].operation != Operation.DELETE)
+        return drafts
+
+    def _at_turn(
+        self, cursor: Cursor, point: TurningPoint, replies: Sequence[Reply], numbering: Numbering
+    ) -> Iterator[Change]:
+        """Notices, or the replies to asks."""
+        if not isinstance(point, Watermark):
+            cursor.rules_generation += 1
+            for assignment, notice in turn(self._state, point).items():
+                yield _notice(cursor, assignment, notice, numbering)
+        active = self._state.get(ActiveRules).rules if replies else {}
+        for reply in replies:
+            self._state.run("drop_ask", reply.ask.number)
+            # The shore asks again under the version that has taken over.
+            if reply.ask.assignment in active:
+                cursor.rules_generation += reply.resumes and resume(self._state, reply.ask.assignment)
+                rule = reply.plan.rule.name
+                for change in reply.changes(numbering, cursor):
+                    if not control.is_letter(change) and not change.fault:
+                        self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
+                    yield change
+
+
+def _notice(cursor: Cursor, assignment: int, notice: Notice, numbering: Numbering) -> Change:
+    letter = control.letter(assignment, Operation.NOTICE, (), notice)
+    return letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)

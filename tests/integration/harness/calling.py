@@ -1,0 +1,32 @@
+"""Calls the gateway and the API by hand."""
+
+import secrets
+import ssl
+from contextlib import closing
+
+import httpx
+
+from hawser.core.link.protocol import PREFIX
+from hawser.settings import ShipSettings
+from ship_agent.storage.records import Credentials
+from ship_agent.storage.state import State
+from tests.integration.harness.world import SHIP
+
+
+def client(world, role, token=None):
+    return httpx.Client(
+        base_url=world.layout.url(f"shore/{role}") + (PREFIX if role == "gateway" else ""),
+        verify=ssl.create_default_context(cafile=world.layout.ca_file),
+        headers={"authorization": f"Bearer {token}"} if token else {},
+        trust_env=False,
+        timeout=60,
+    )
+
+
+def token_of(world):
+    with closing(State(ShipSettings.load(world.layout.config(SHIP)).state_dir)) as state:
+        return state.get(Credentials).token
+
+
+def enrolment(code, state="state"):
+    return {"code": code, "token": secrets.token_urlsafe(32), "state_id": state, "client_version": "0"}

@@ -1,0 +1,100 @@
+"""The real ship client, run inside the test so that a fault can fall at an exact point."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager
+
+from hawser.core.capture.cursor import Cursor
+from hawser.core.link.protocol import Acknowledgement
+from hawser.core.messages import wire
+from hawser.settings import ShipSettings
+from hawser.site.capture import kafka
+from hawser.site.capture.watermarks import Watermarks
+from hawser.site.mysql.connection import MySQLPool
+from ship_agent.client import ShipClient
+from ship_agent.link.clock import Clock
+from ship_agent.link.http import Link
+from ship_agent.storage import encoded_batches
+from ship_agent.storage.state import State
+from ship_agent.sync.intake import Intake
+from tests.integration.harness.world import SHIP, eventually
+
+THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
+THEIR_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
+
+
+class Ship:
+    """Stands where the sandbox's client stood, on the same state."""
+
+    def __init__(self, world):
+        self.world = world
+        self.settings = ShipSettings.load(world.layout.config(SHIP))
+        self.state = State(self.settings.state_dir)
+        self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
+        self.rule = world.named("x_t")
+        self.start = self.state.get(Cursor).seq
+
+    def intake(self):
+        watermarks = Watermarks(self.pool, "ship", self.state.renames)
+        return Intake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
+
+    async def records(self, changes):
+        """From the stored cursor, until that many changes and the end of their transaction are there."""
+        records, table = [], self.world.named('"x_t"').encode()
+        async with kafka.open_queue(self.settings.kafka) as queue:
+            while sum(table in record.value for record in records) < changes or b'"END"' not in records[-1].value:
+                records += await queue.read(records[-1].offset + 1 if records else self.state.get(Cursor).offset, 1)
+        return records
+
+    async def batch(self):
+        self.world.write(THREE_CHANGES)
+        await self.intake().take(await self.records(3))
+        parcel = encoded_batches.seal(self.state, [self.rule], False, 1 << 20, None, "zstd")
+        return wire.decode(self.state.parcel_slice(parcel.number, 0, parcel.size_bytes))
+
+    async def post(self, path, body):
+        async with aclosing(Link(self.settings, self.state)) as link:
+            return await link.call(path, body, Acknowledgement)
+
+    async def send(self, batch):
+        """Gives how many of the rule's changes the shore has."""
+        return max(0, (await self.post("batches", wire.encode(batch))).received[self.rule] - self.start)
+
+    @asynccontextmanager
+    async def running(self, link_type=Link, clock=None, **settings):
+        settings = self.settings.model_copy(update=settings)
+        async with aclosing(link_type(settings, self.state)) as link:
+            task = asyncio.create_task(ShipClient(settings, self.state, link, clock or Clock()).run())
+            try:
+                yield
+            finally:
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    def fail_commits(self):
+        """A deferred constraint fails at COMMIT itself, after every statement has run."""
+        self.state._db.executescript(
+            "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY);"
+            "CREATE TEMP TABLE orphan (up REFERENCES parent DEFERRABLE INITIALLY DEFERRED);"
+            "CREATE TEMP TRIGGER fail AFTER INSERT ON facts BEGIN INSERT INTO orphan VALUES (1); END"
+        )
+
+    def allow_commits(self):
+        self.state._db.execute("DROP TRIGGER fail")
+
+
+def take_the_clients_place(world):
+    """Yields a Ship, once the sandbox's client has nothing pending and is stopped."""
+    world.count_effects()
+    world.wait()
+    eventually(lambda: not world.ship_status()["pending_events"])
+    world.fleet.kill(f"{SHIP}/client")
+    ship = Ship(world)
+    yield ship
+    ship.state.close()
+
+
+def finish(world):
+    world.fleet.up()
+    world.assert_equal()
+    assert world.effects() == THEIR_EFFECTS
+    assert [event["result"] for event in world.events()] == ["APPLIED"] * 3

@@ -1,0 +1,98 @@
+"""What a user does not touch: Hawser's own PostgreSQL, Temporal, Kafka and SQLite in the sandbox."""
+
+import secrets
+import sqlite3
+from contextlib import closing, contextmanager
+
+from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.client import Client
+
+from bench.office import ask_postgres, run
+from bench.stage import queue_bounds
+from hawser.site.capture import kafka
+from ship_agent.storage import outbox
+from ship_agent.storage.state import State
+
+
+class Insides:
+    def __init__(self, layout, ship):
+        self.layout, self._ship = layout, ship
+
+    def postgres(self, sql, *arguments):
+        return ask_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
+
+    def age(self, node, days):
+        """Moves the shore's memory of the last heartbeat into the past."""
+        then = "now() - make_interval(days => $2)"
+        self.postgres(f"UPDATE nodes SET last_seen = {then}, reported_at = {then} WHERE id = $1", node, days)
+
+    @contextmanager
+    def postgres_failing(self, event, table, when="true"):
+        """Each transaction with such a write fails at its commit. Gives a probe for whether one has."""
+        name = f"fail_{secrets.token_hex(3)}"
+        self.postgres(f"CREATE SEQUENCE {name}")
+        self.postgres(
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS"
+            f" $$ BEGIN PERFORM nextval('{name}'); RAISE disk_full; END $$"
+        )
+        try:
+            self.postgres(
+                f"CREATE CONSTRAINT TRIGGER {name} AFTER {event} ON {table}"
+                f" INITIALLY DEFERRED FOR EACH ROW WHEN ({when}) EXECUTE FUNCTION {name}()"
+            )
+            yield lambda: self.postgres(f"SELECT is_called FROM {name}")[0][0]
+        finally:
+            self.postgres(f"DROP FUNCTION {name} CASCADE")
+            self.postgres(f"DROP SEQUENCE {name}")
+
+    def temporal(self, ask):
+        async def connect_and_ask():
+            return await ask(await Client.connect(self.layout.description()["temporal_address"]))
+
+        return run(connect_and_ask())
+
+    def running(self, query):
+        """The ids that a search in Temporal's UI finds."""
+
+        async def search(client):
+            return [found.id async for found in client.list_workflows(f"ExecutionStatus = 'Running' AND {query}")]
+
+        return self.temporal(search)
+
+    def details(self, workflow):
+        """The sentence that Temporal's UI shows."""
+
+        def ask(client):
+            handle = client.get_workflow_handle(workflow)
+            return handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
+
+        return self.temporal(ask).current_details
+
+    def queue_bounds(self, site=None):
+        return run(queue_bounds(self.layout, site or self._ship))
+
+    def queue_text(self, site=None):
+        return b"".join(self.queue_records(site)).decode()
+
+    def queue_records(self, site=None):
+        """What its Kafka still holds. On disk that is compressed."""
+
+        async def read():
+            async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site or self._ship}/kafka')}") as queue:
+                (offset, end), values = await queue.bounds(), []
+                while offset < end:
+                    for record in await queue.read(offset, 1):
+                        offset = record.offset + 1
+                        values.append(record.value or b"")
+                return values
+
+        return run(read())
+
+    def outbox_parts(self):
+        with closing(sqlite3.connect(self.layout.folder / self._ship / "client/state.sqlite")) as state:
+            return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
+
+    def outbox_changes(self):
+        with closing(State(self.layout.folder / self._ship / "client")) as state:
+            parts = state._db.execute("SELECT last_seq FROM outbox").fetchall()
+            return [change for (seq,) in parts for change in outbox.read_part(state, seq)]

@@ -1,0 +1,114 @@
+"""A ship encodes its batches anew when the shore has lost what it acknowledged, and only then."""
+
+import asyncio
+import sqlite3
+from contextlib import aclosing
+
+import pytest
+
+from hawser.core.capture.cursor import Cursor
+from hawser.core.messages import wire
+from hawser.site.capture import kafka
+from ship_agent.link.clock import Clock
+from ship_agent.link.http import Link, LinkError
+from ship_agent.link.sender import Sender
+from ship_agent.storage import encoded_batches, outbox
+from ship_agent.storage.records import Parcels
+from tests.integration.harness.in_process import take_the_clients_place
+from tests.integration.harness.world import SHIP
+
+TABLES = ("x_t", "x_u")
+
+
+@pytest.fixture
+def ship(world):
+    """With two rules, and with the sandbox's client stopped."""
+    for table in TABLES:
+        world.create(f"CREATE TABLE {table} (id INT PRIMARY KEY)")
+    world.publish(*map(world.rule, TABLES))
+    yield from take_the_clients_place(world)
+
+
+async def build_batch(ship, table, key, follows=None):
+    """Inserts a row, and stores its change as an encoded batch."""
+    ship.world.write(f"INSERT INTO {table} VALUES ({key})")
+    rule, before = ship.world.named(table), ship.state.get(Cursor).seq
+    async with kafka.open_queue(ship.settings.kafka) as queue:
+        intake = ship.intake()
+        while (cursor := ship.state.get(Cursor)).boundary <= before:
+            if records := await queue.read(cursor.offset, 1):
+                await intake.take(records)
+    return encoded_batches.seal(ship.state, [rule], False, 1 << 20, follows, "zstd")
+
+
+async def send_all(ship, link_type=Link):
+    """Runs the sender alone, so that only acknowledgements tell it what the shore has."""
+    async with aclosing(link_type(ship.settings, ship.state)) as link, asyncio.timeout(90):
+        sender = Sender(ship.state, link, Clock(), "zstd", lambda: None)
+        sender.briefed = True
+        sending = asyncio.create_task(sender.run())
+        try:
+            while not sending.done() and not encoded_batches.all_sent(ship.state):
+                await asyncio.wait([sending], timeout=0.02)
+            if sending.done():
+                sending.result()
+        finally:
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
+
+
+def finish(world):
+    world.fleet.start(f"{SHIP}/client")
+    world.assert_equal(*TABLES)
+
+
+async def test_a_batch_whose_only_acknowledgement_is_lost_is_not_taken_for_lost(world, ship):
+    first = await build_batch(ship, "x_t", 1)
+    second = await build_batch(ship, "x_u", 1, follows=first)
+    first_body, second_waits, sent = ship.state.parcel_slice(first.number, 0, first.size_bytes), asyncio.Event(), []
+
+    class Reordering(Link):
+        """The second batch overtakes the first. The first arrives twice, and the ship hears only the later answer."""
+
+        async def call(self, path, body, answer):
+            sent.append(len(body))
+            if body == first_body:
+                await second_waits.wait()
+                await super().call(path, body, answer)
+            heard = await super().call(path, body, answer)
+            second_waits.set()
+            return heard
+
+    await send_all(ship, Reordering)
+    assert sent == [first.size_bytes, second.size_bytes, 1]
+    await asyncio.to_thread(finish, world)
+
+
+async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_lost_change_once(world, ship):
+    lost = await build_batch(ship, "x_t", 1)
+    # This is the ship's state once a shore has acknowledged the batch and then lost it.
+    with ship.state.transaction():
+        encoded_batches.mark_received(ship.state, lost.ends)
+    later = await build_batch(ship, "x_t", 2)
+
+    # A deferred constraint fails the rewind at its COMMIT, which leaves the disk as a crash just before it does.
+    ship.state._db.executescript(
+        "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY);"
+        "CREATE TEMP TABLE orphan (up REFERENCES parent DEFERRABLE INITIALLY DEFERRED);"
+        "CREATE TEMP TRIGGER fail AFTER UPDATE ON flows WHEN NEW.sealed < OLD.sealed"
+        " BEGIN INSERT INTO orphan VALUES (1); END"
+    )
+    with pytest.raises(sqlite3.IntegrityError):
+        await send_all(ship)
+    assert [each.crc for each in ship.state.get(Parcels).parcels] == [later.crc]
+    assert wire.decode(ship.state.parcel_slice(later.number, 0, later.size_bytes)).changes[0].seq == later.seq
+    assert outbox.flows(ship.state)[ship.rule].received == lost.seq
+
+    ship.allow_commits()
+    with pytest.raises(LinkError, match="lacks changes that it had acknowledged"):
+        await send_all(ship)
+    assert (ship.state.get(Parcels).parcels, outbox.flows(ship.state)[ship.rule].sealed) == ([], 0)
+
+    # Another process goes on from what the rewind has committed.
+    await asyncio.to_thread(finish, world)
+    assert world.effects() == [("insert", 1), ("insert", 2)]

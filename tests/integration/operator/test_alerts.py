@@ -1,0 +1,168 @@
+"""Alerts open and clear by themselves, and reach the webhook and Prometheus."""
+
+import asyncio
+import json
+import re
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trustme
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from activities.worker.monitoring import Watching
+from bench.seeding import Scale, seed
+from hawser.settings import ShoreSettings
+from hawser.store.db.database import Database
+from hawser.store.operator import alerting
+from tests import ROOT
+from tests.integration.harness import programs
+from tests.integration.harness.calling import client
+from tests.integration.harness.listener import listening
+from tests.integration.harness.world import SHIP, SHORE, eventually
+
+MONITORING = ROOT / "infra/monitoring"
+
+
+def metrics(api):
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    return [sample for family in families for sample in family.samples]
+
+
+def test_a_blocked_rule_and_rejections_alert_show_in_the_metrics_and_clear(world):
+    world.sync(
+        "CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", "CREATE TABLE x_t (id INT PRIMARY KEY, n INT CHECK (n < 9))"
+    )
+    world.write("INSERT INTO x_t VALUES (1, 1), (2, 99)")
+    world.wait()
+    world.sql(SHORE, "RENAME TABLE x_t TO x_away")
+    world.write("INSERT INTO x_t VALUES (3, 3)")
+    blocked, rejections = (
+        eventually(lambda kind=kind: world.alerts(kind, "x_t"))[0] for kind in ("rule_blocked", "rejections")
+    )
+    assert (blocked["node"], blocked["severity"], world.named("x_t") in blocked["message"]) == (SHIP, "critical", True)
+    assert "1 change rejected, the last because the target refused the row: it fails a check" in rejections["message"]
+    assert rejections["next_step"] in world.hawser("alerts", "list", "--rule", "x_t")
+    assert "blocked" in world.hawser("status", "--problems", status=1)
+    (waiting,) = world.json("where", "x_t", 3)["events"]
+    assert (waiting["label"], waiting["reason"]) == ("received", world.flow()["reason"])
+
+    eventually(lambda: world.flow()["pending_events"] == 1)
+    found = metrics(client(world, "api", world.layout.description()["token"]))
+    own = {
+        (it.name, it.labels.get("result") or it.labels.get("kind")): it.value
+        for it in found
+        if it.labels.get("rule") == world.named("x_t")
+    }
+    assert own["hawser_rule_results", "applied"] == own["hawser_rule_results", "rejected"] == 1
+    assert own["hawser_alerts_active", "rule_blocked"] == own["hawser_rule_version", None] == 1
+    assert own["hawser_rule_pending_events", None] == 1
+    for name in ("latency_p95_seconds", "last_applied_timestamp_seconds", "checkpoint", "retries"):
+        assert own[f"hawser_rule_{name}", None] > 0, name
+
+    world.sql(SHORE, "RENAME TABLE x_away TO x_t")
+    world.write("UPDATE x_t SET n = 2 WHERE id = 2")
+    world.hawser("events", "resend", "--rule", "x_t")
+    eventually(lambda: not world.json("alerts", "list", "--rule", "x_t", "--active"))
+    assert {it["id"] for it in world.json("alerts", "list", "--rule", "x_t")} == {blocked["id"], rejections["id"]}
+
+
+@pytest.mark.long
+@pytest.mark.light
+def test_a_stalled_capture_and_its_binlog_alert_on_both_ends(world):
+    def active():
+        found = world.json("alerts", "list", "--active")
+        return {(it["kind"], it["node"]) for it in found if re.search("capture|binlog", it["kind"])}
+
+    # MySQL deletes binlog files only when a new one starts, so this loses none.
+    sites = SHIP, SHORE
+    try:
+        for site in sites:
+            world.sql(site, "SET GLOBAL binlog_expire_logs_seconds = 50", user="root")
+            world.fleet.kill(f"{site}/capture")
+        expiring = {("binlog_expiring", SHIP), ("binlog_expiring", None)}
+        eventually(lambda: active() == {("capture_stalled", SHIP), ("shore_capture", None), *expiring})
+        assert "binlog" in world.ship("status")
+        (before,) = world.alerts("shore_capture")
+        with world.without("shore/worker"):
+            ((ticks,),) = world.inside.postgres("SELECT ticks FROM store_clock")
+        eventually(lambda: world.inside.postgres("SELECT ticks FROM store_clock")[0][0] > ticks + 1)
+        assert [alert["id"] for alert in world.alerts("shore_capture")] == [before["id"]]
+    finally:
+        for site in sites:
+            world.sql(site, "SET GLOBAL binlog_expire_logs_seconds = DEFAULT", user="root")
+    world.fleet.up()
+    eventually(lambda: not active())
+
+
+@pytest.fixture
+async def watch(office, monkeypatch):
+    """Runs the worker's watch over the office's records."""
+    monkeypatch.setattr(alerting, "REVIEW_SECONDS", 0.1)
+    tasks = []
+    async with Database.open(office.dsn("hawser")) as database:
+
+        def start(**settings):
+            tasks.append(asyncio.create_task(Watching(database, ShoreSettings(**office.settings, **settings)).run()))
+
+        yield start
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def test_the_webhook_hears_of_a_silent_ship_despite_failures_is_reminded_and_hears_it_clear(desk, office, watch):
+    def taken():
+        bodies = (json.loads(body) for body, status in heard if status == 200)
+        return [(it["event"], it["kind"], it["node"]) for body in bodies for it in body["alerts"]]
+
+    desk.hawser("nodes", "add", "远洋-1")
+    office.sql("UPDATE nodes SET token_hash = 'x', last_seen = now() - interval '61 minutes'")
+    with listening([500, 429]) as (url, heard):
+        for _ in range(2):
+            watch(webhook_url=url, backoff_max_seconds=0.1)
+        await asyncio.to_thread(eventually, taken)
+        assert [status for _, status in heard] == [500, 429, 200]
+        assert "Silent ship (远洋-1): Last seen" in json.loads(heard[-1][0])["text"]
+
+        for hours in (4, 8):
+            due = "SELECT round(extract(epoch FROM tell_at - now()) / 3600) = $1 FROM alerts"
+            await asyncio.to_thread(eventually, lambda due=due, hours=hours: office.sql(due, hours)[0][0])
+            office.sql("UPDATE alerts SET tell_at = now()" if hours == 4 else "UPDATE nodes SET last_seen = now()")
+        await asyncio.to_thread(eventually, lambda: office.sql("SELECT tell_at IS NULL FROM alerts")[0][0])
+    assert taken() == [(event, "silent_ship", "远洋-1") for event in ("opened", "repeated", "cleared")]
+
+
+async def test_a_certificate_that_is_about_to_expire_alerts_until_it_is_replaced(desk, office, watch):
+    assert "No problems" in desk.hawser("status", "--problems")
+    certificate, end = desk.folder / "old.pem", datetime.now(UTC) + timedelta(days=29)
+    trustme.CA().issue_cert("127.0.0.1", not_after=end).private_key_and_cert_chain_pem.write_to_path(certificate)
+    watch()
+    office.start(dict.fromkeys(("tls_cert_file", "tls_key_file"), certificate))
+    await asyncio.to_thread(eventually, lambda: office.sql("SELECT 1 FROM alerts"))
+    office.start()
+    await asyncio.to_thread(eventually, lambda: office.sql("SELECT cleared_at FROM alerts")[0][0])
+    (alert,) = desk.json("alerts", "list")
+    assert (alert["kind"], f"{end:%Y-%m-%d}" in alert["message"]) == ("certificate_expiring", True)
+
+
+def test_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries(office, tmp_path):
+    def promtool(*arguments, text=None):
+        done = subprocess.run([programs.promtool(), *arguments], input=text, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    seed(office, Scale(nodes=30, rules=6, closed_conflicts=0, results=0))
+    promtool("check", "metrics", text=office.client().get("/metrics").text)
+    promtool("check", "rules", MONITORING / "alerts.yaml")
+    promtool("test", "rules", MONITORING / "alerts.test.yaml")
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    queries = [{"record": f"panel:{it['id']}", "expr": target["expr"]} for it in panels for target in it["targets"]]
+    (tmp_path / "panels.yaml").write_text(yaml.safe_dump({"groups": [{"name": "panels", "rules": queries}]}))
+    promtool("check", "rules", tmp_path / "panels.yaml")
+
+    office.sql("INSERT INTO streams (node, epoch, name) VALUES ('ship-0001', 1, 'held:office_00')")
+    found = metrics(office.client())
+    used = set(re.findall(r"hawser_\w+", repr(queries) + (MONITORING / "alerts.yaml").read_text()))
+    assert used <= {sample.name for sample in found}
+    assert [sample for sample in found if {"node", "rule"} <= sample.labels.keys()] == []

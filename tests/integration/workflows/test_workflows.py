@@ -1,0 +1,235 @@
+"""What an operator sees and does in Temporal, and what survives it."""
+
+import asyncio
+import os
+import socket
+from contextlib import ExitStack
+from uuid import uuid4
+
+import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import WorkflowExecutionStatus
+
+from tests import ROOT
+from tests.integration.conflicts.test_conflicts import LAST_WRITE, TABLE, clash, seed, values
+from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
+from workflows.signatures import APPLY, TASK_QUEUE, Shift
+
+HISTORIES = ROOT / "tests/histories"
+
+
+def handle(world, workflow, call):
+    return world.inside.temporal(lambda client: call(client.get_workflow_handle(workflow)))
+
+
+def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_escalates(world):
+    (conflict,) = clash(world, conflict={"strategy": "manual", "escalate_after": "5s"})
+    name, rule = f"conflict/{conflict['id']}", world.named("x_t")
+    query = f"HawserNode = '{SHIP}' AND HawserRule = '{rule}' AND HawserState = 'AWAITING_MANUAL'"
+    assert eventually(lambda: world.inside.running(query)) == [name]
+
+    (alert,) = eventually(lambda: [alert for alert in world.alerts("conflict_overdue") if alert["rule"] == rule])
+    assert (alert["node"], f"conflicts show {conflict['id']}" in alert["message"]) == (SHIP, True)
+    assert rule in world.hawser("alerts", "list")
+    sentence = "Overdue. Waiting for a person. The rule leaves its conflicts to a person."
+    eventually(lambda: world.inside.details(name) == sentence)
+
+    # Nothing sent from Temporal can decide.
+    handle(world, name, lambda workflow: workflow.signal("look", {"take": "ship"}))
+    with world.offline():
+        world.resolve(conflict, "--take", "shore")
+        eventually(lambda: world.inside.details(name) == f"Overdue. Waiting for {SHIP} to apply the verdict.")
+    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    assert values(world) == ["shore", "shore"]
+    assert rule not in [alert["rule"] for alert in world.alerts("conflict_overdue")]
+
+
+@pytest.mark.long
+def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
+    (conflict,) = clash(world)
+    name = f"conflict/{conflict['id']}"
+    eventually(lambda: world.inside.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
+
+    async def pester(workflow):
+        """Temporal suggests a new run at 4,096 events."""
+        first = await workflow.describe()
+        for _ in range(90):
+            await asyncio.gather(*(workflow.signal("look") for _ in range(50)))
+            if (await workflow.describe()).run_id != first.run_id:
+                break
+        return first.run_id
+
+    first = handle(world, name, pester)
+    latest = eventually(lambda: (it := handle(world, name, lambda each: each.describe())).run_id != first and it)
+    ended = world.inside.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
+    assert ended.status == WorkflowExecutionStatus.CONTINUED_AS_NEW
+    assert latest.history_length < 4096 <= ended.history_length
+    world.resolve(conflict, "--take", "ship")
+    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    assert values(world) == ["ship", "ship"]
+
+
+@pytest.mark.long
+def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
+    conflicts = clash(world, range(3))
+    terminated, cancelled, reset = (f"conflict/{conflict['id']}" for conflict in conflicts)
+    with world.offline():
+        world.sql(SHORE, "INSERT INTO x_t (id, v) VALUES (3, 'ship')")
+        # The run that followed the earlier commands may still be listed, or about to end. This one waits for the ship.
+        eventually(lambda: world.events("--key", 3))
+        eventually(lambda: world.inside.postgres("SELECT 1 FROM deliveries WHERE node = $1 AND followed", SHIP))
+        names = (terminated, cancelled, reset, f"delivery/{SHIP}", "pump/queue")
+
+        def runs():
+            found = {name: handle(world, name, lambda workflow: workflow.describe()) for name in names}
+            return {name: each.run_id for name, each in found.items() if not each.close_time}
+
+        before = eventually(lambda: len(found := runs()) == len(names) and found)
+        for name in (terminated, f"delivery/{SHIP}", "pump/queue"):
+            handle(world, name, lambda workflow: workflow.terminate())
+        handle(world, cancelled, lambda workflow: workflow.cancel())
+        history = handle(world, reset, lambda workflow: workflow.fetch_history())
+        request = ResetWorkflowExecutionRequest(
+            namespace="default",
+            workflow_execution=WorkflowExecution(workflow_id=reset),
+            workflow_task_finish_event_id=next(
+                event.event_id for event in history.events if event.HasField("workflow_task_completed_event_attributes")
+            ),
+            request_id=str(uuid4()),
+        )
+        world.inside.temporal(lambda client: client.workflow_service.reset_workflow_execution(request))
+        eventually(lambda: len(set(runs().values()) - set(before.values())) == len(names))
+        assert world.conflicts() == conflicts
+    world.hawser("conflicts", "resolve", "--rule", "x_t", "--take", "ship", "--reason", "The crew knows.")
+    world.wait()
+    assert values(world) == ["ship,ship,ship,ship"] * 2
+    assert [conflict["state"] for conflict in world.conflicts()] == ["CONFIRMED"] * 3
+    assert world.audit().count(("admin", "conflict.decide")) == 3
+
+
+def test_histories_hold_no_row_value_and_replay(world):
+    """With HAWSER_RECORD_HISTORIES set, this also records them."""
+    table = TABLE.replace("id INT", "id VARCHAR(9)")
+    world.create(table)
+    world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-1'), ('hush-2')")
+    rules = world.rule_file(world.rule(**BOTH | {"conflict": LAST_WRITE, "initial_load": "shore"}))
+    publication = world.json("rules", "apply", rules, "--publish", "--wait")["publication"]
+    world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-3')")
+    world.wait()
+    with world.offline():
+        for site, year in ((SHIP, 2021), (SHORE, 2022)):
+            world.sql(site, f"UPDATE x_t SET v = 'hush {site}', at = IF(id = 'hush-1', '{year}-01-01', NULL)")
+    world.wait()
+    automatic, expired, cancelled = sorted(world.conflicts(), key=lambda conflict: conflict["key"])
+    # The verdict fails in MySQL, with an error that quotes a value.
+    world.sql(SHORE, "ALTER TABLE x_t ADD CONSTRAINT x_own CHECK (v <> 'hush ship-1')")
+    world.hawser("conflicts", "resolve", expired["id"], "--take", "ship", "--reason", "It says hush.")
+    world.hawser("conflicts", "cancel", cancelled["id"], "--reason", "It says hush.")
+    world.wait()
+    successor = world.conflicts()[-1]
+    assert (successor["supersedes"], "check constraint" in successor["summary"]) == (expired["id"], True)
+
+    workflows = {
+        "publication": f"publication/{publication}",
+        "delivery": f"delivery/{SHIP}",
+        "snapshot": f"snapshot/{world.loads()[0]['id']}",
+        "conflict-automatic": f"conflict/{automatic['id']}",
+        "conflict-expired": f"conflict/{expired['id']}",
+        "conflict-cancelled": f"conflict/{cancelled['id']}",
+    }
+    eventually(
+        lambda: world.inside.running(f"WorkflowId = 'conflict/{successor['id']}' AND HawserState = 'AWAITING_MANUAL'")
+    )
+    for workflow in workflows.values():
+        handle(world, workflow, lambda workflow: workflow.result())
+    workflows["conflict-waiting"] = f"conflict/{successor['id']}"
+    histories = {
+        name: handle(world, each, lambda workflow: workflow.fetch_history()) for name, each in workflows.items()
+    }
+
+    async def one_short_shift(client):
+        pump = await client.start_workflow("Pump", Shift(APPLY, seconds=1), id="pump/short", task_queue=TASK_QUEUE)
+        first = client.get_workflow_handle(pump.id, run_id=pump.first_execution_run_id)
+        async for _ in first.fetch_history_events(wait_new_event=True):
+            pass
+        await client.get_workflow_handle(pump.id).terminate()
+        return await first.fetch_history()
+
+    histories["pump"] = world.inside.temporal(one_short_shift)
+    pumps = [
+        handle(world, name, lambda workflow: workflow.fetch_history())
+        for name in world.inside.running("WorkflowType = 'Pump'")
+    ]
+    stored = b"".join(
+        event.SerializeToString() for history in (*histories.values(), *pumps) for event in history.events
+    )
+    assert b"Waiting for a person" in stored
+    assert b"hush" not in stored
+    assert world.hawser("workflows", "replay", *workflows.values(), "pump/queue").count("replays.") == 8
+    assert "no history" in world.hawser("workflows", "replay", "conflict/0", status=2)
+
+    for name, history in histories.items() if os.environ.get("HAWSER_RECORD_HISTORIES") else ():
+        (HISTORIES / f"{name}.json").write_text(history.to_json().replace(f"@{socket.gethostname()}", "@shore") + "\n")
+
+
+@pytest.mark.long
+def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world):
+    seed(world, [1, 2], LAST_WRITE)
+    for site in (SHIP, SHORE):
+        world.count_effects(site)
+
+    def crash():
+        for name in ("shore/worker", "shore/gateway", f"{SHIP}/client"):
+            world.fleet.kill(name)
+        world.fleet.up()
+
+    def states():
+        return [conflict["state"] for conflict in world.conflicts("--key", "1")]
+
+    with ExitStack() as cleanup:
+
+        def gate(event, condition):
+            """The conflict stays where it is until it is let through, with whatever led up to that write done."""
+            stack = cleanup.enter_context(ExitStack())
+            when = f"NEW.rule = '{world.named('x_t')}' AND NEW.key_text = '1' AND {condition}"
+            return stack, stack.enter_context(world.inside.postgres_failing(event, "conflicts", when))
+
+        def crash_before(step, standing):
+            stack, has_failed = gates[step]
+            eventually(has_failed)
+            assert states() == standing
+            crash()
+            stack.close()
+
+        steps = ("AUTO_ARBITRATING", "AWAITING_MANUAL", "NOTIFIED", "EXPIRED", "CONFIRMED")
+        gates = {state: gate("UPDATE", f"NEW.state = '{state}'") for state in steps}
+        gates |= {"opening": gate("INSERT", "true"), "sending": gate("UPDATE", "NEW.sent")}
+        with world.offline():
+            world.sql(SHIP, "UPDATE x_t SET v = 'ship', at = NULL")
+            world.sql(SHORE, "UPDATE x_t SET v = 'shore'")
+        crash_before("opening", [])
+        crash_before("AUTO_ARBITRATING", ["DETECTED"])
+        crash_before("AWAITING_MANUAL", ["AUTO_ARBITRATING"])
+        world.wait()
+        crash()
+        world.hawser("conflicts", "cancel", world.conflicts("--key", "2")[0]["id"])
+        world.resolve(world.conflicts("--key", "1")[0], "--take", "ship")
+        world.sql(SHORE, "UPDATE x_t SET v = 'later' WHERE id = 1")
+        crash_before("NOTIFIED", ["DECIDED"])
+        crash_before("EXPIRED", ["NOTIFIED"])
+        world.wait()
+        world.resolve(world.conflicts()[-1], "--take", "shore", "--column", "at=ship")
+        crash_before("sending", ["EXPIRED", "NOTIFIED"])
+        crash_before("CONFIRMED", ["EXPIRED", "NOTIFIED"])
+    world.wait()
+    crash()
+    world.wait()
+    assert (states(), [each["state"] for each in world.conflicts("--key", "2")]) == (
+        ["EXPIRED", "CONFIRMED"],
+        ["CANCELLED"],
+    )
+    assert values(world) == ["later,ship", "later,shore"]
+    assert world.effects(SHIP) == world.effects(SHORE) == [("update", 1)]
+    assert sum(action.startswith("conflict.") for _, action in world.audit()) == 3
+    eventually(lambda: not world.inside.running(f"HawserRule = '{world.named('x_t')}'"))

@@ -1,0 +1,164 @@
+"""Coalescing and expiry, against a model of a target with a unique key and a foreign key."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from hawser.core.apply.detector import Judge
+from hawser.core.base.errors import RowFaultError
+from hawser.core.capture.batching import Packer, are_tied
+from hawser.core.link.node_config import ExpiryOrder
+from hawser.core.messages import control, skipping, wire
+from hawser.core.rows.changes import LAPSED, Batch, Change, Fate, Operation
+from hawser.core.rows.schema import Column, Table, TableName
+from hawser.core.rules.mapping import Mapper
+from hawser.core.rules.plan import Assignment, Plan
+from hawser.core.rules.rules import Rule
+
+NAMES = ("id", "code", "up", "n", "at")
+TABLE = Table(
+    TableName("a", "t"),
+    tuple(Column(name, "date" if name == "at" else "int") for name in NAMES),
+    ("id",),
+    constrained=("id", "code", "up"),
+    referenced=("id",),
+)
+
+
+def make_plan(table=TABLE, **settings):
+    rule = {"name": "r", "table": str(table.name), "direction": "up", "priority": "low", "columns": NAMES}
+    rule["business_time"] = "at"
+    return Plan(Assignment(id=1, version=1, rule=Rule.model_validate(rule | settings), target=table, bindings={}))
+
+
+def is_valid(rows):
+    codes = [row[1] for row in rows.values() if row[1] is not None]
+    return len(set(codes)) == len(codes) and all(row[2] in (None, *rows) for row in rows.values())
+
+
+def changes_of(plan, writes):
+    mapper = Mapper(plan, plan.assignment.target, "ship")
+    drafts = (mapper.draft(old, new, bool(old), bool(new), lambda _: None)[0] for old, new in writes)
+    return [Change(seq, 1, *it[:5], (1, seq, 0), 1, *it[5:]) for seq, it in enumerate(filter(None, drafts), 1)]
+
+
+def history(random, rows, count):
+    """Only writes that the source's own keys allow."""
+    while count:
+        key, after = random.randrange(6), dict(rows)
+        old, new = after.pop(key, None), list(rows.get(key, (key, None, None, 0, "2026-01-01")))
+        at = random.choice([0, 1, 2, 3, 3, 3, 3])
+        new[at] = random.choice([*range(6), *[None] * 3 * (at > 0)])
+        new = None if old and random.random() < 0.2 else tuple(new)
+        if (
+            new != old
+            and (not new or new[0] not in after)
+            and is_valid(after := after | ({new[0]: new} if new else {}))
+        ):
+            rows.clear()
+            rows |= after
+            count -= 1
+            yield old, new
+
+
+def apply(plan, rows, changes):
+    judge = Judge(plan, "shore")
+    for change in changes:
+        judge.admit(change)
+        if not control.is_letter(change):
+            decision = judge.decide(change, rows.pop(change.key[0], None))
+            assert decision.fate == Fate.APPLIED
+            rows |= {decision.result[0]: decision.result} if decision.result else {}
+            assert is_valid(rows)
+
+
+def test_coalescing_gives_the_same_rows_breaks_no_key_and_accounts_for_every_change():
+    plan, merged, cancelled = make_plan(coalesce=True), 0, 0
+    for seed in range(400):
+        random, source, target = Random(seed), {}, {}
+        changes = changes_of(plan, history(random, source, 60))
+        cut = random.randrange(1, len(changes))
+        for part in (changes[:cut], changes[cut:]):
+            packer = Packer(1 << 20)
+            packer.add(plan, part, 100)
+            sent = wire.decode(wire.encode(Batch(1, packer.changes(tell_spared=True)))).changes
+            apply(plan, target, sent)
+            groups = [
+                group
+                for change in filter(control.is_letter, sent)
+                for group in skipping.unpack(control.read(control.Spared, change).packed, change.seq)
+            ]
+            carried = {change.seq: change.key for change in sent if not control.is_letter(change)}
+            keys = carried | {seq: group.key for group in groups for seq in group.seqs}
+            assert (keys, sent[-1].seq) == ({change.seq: change.key for change in part}, part[-1].seq)
+            assert all(group.fate in (skipping.CANCELLED, *carried) for group in groups)
+            merged += sum(len(group.seqs) for group in groups if group.fate)
+            cancelled += sum(not group.fate for group in groups)
+        assert target == source
+    assert merged > 3000
+    assert cancelled > 50
+
+
+def test_nothing_merges_across_a_letter_that_shows_the_table():
+    plan, packer = make_plan(coalesce=True), Packer(1 << 20)
+    first, _, last = changes_of(plan, [((1, 1, 1, n, None), (1, 1, 1, n + 1, None)) for n in range(3)])
+    whole = control.letter(1, Operation.WHOLE, (1,), control.Fetch(1, 0), (1, 1, 1, 1, None))._replace(seq=2)
+    packer.add(plan, [first, whole, last], 100)
+    assert packer.changes(tell_spared=True) == [first, whole, last]
+
+
+@pytest.mark.parametrize("keeps_deletes", [False, True])
+def test_expiry_takes_only_what_was_counted_and_a_later_change_fits_the_row_that_was_left(keeps_deletes):
+    plan, old, new = make_plan(), "2020-01-01", "2026-01-01"
+
+    def row(key, n, at):
+        return key, None, None, n, at
+
+    writes = [(row(1, 0, old), row(1, 1, old)), (row(1, 1, old), row(1, 2, new)), (row(2, 0, old), None)]
+    writes += [(None, row(2, 5, new)), (None, row(3, 0, None)), (None, row(4, 0, old))]
+    order = ExpiryOrder(id=7, rule="r", column="at", cutoff="2025-01-01", keeps_deletes=keeps_deletes, through=5)
+    packer = Packer(1 << 20, [order])
+    packer.add(plan, changes_of(plan, writes), 100)
+    assert [(group.fate, group.seqs) for group in packer.spared()["r"]] == [(-7, [1]), (-7, [3])][: 2 - keeps_deletes]
+    partial, *rest = (change for change in packer.changes(tell_spared=True) if not control.is_letter(change))
+    assert (partial.baseline, Judge(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (LAPSED, True)
+    target = {1: row(1, 0, old), 2: row(2, 0, old)}
+    apply(plan, target, rest)
+    assert list(target.values())[1:] == [row(2, 5, new), row(3, 0, None), row(4, 0, old)]
+
+
+@pytest.mark.parametrize("packed", [b"", b"\x90", skipping.pack([skipping.Group(5, 1, (1,), [3], bytearray(1))])])
+def test_a_damaged_list_of_spared_changes_is_refused(packed):
+    with pytest.raises(RowFaultError):
+        skipping.unpack(packed, 9)
+
+
+# Each table with its parents and its direct relatives. An order cascades to its lines.
+FAMILY = {
+    "order": ([], ["order", "line", "bill"]),
+    "line": (["order"], ["order", "line", "note"]),
+    "note": (["line"], ["line", "note"]),
+    "bill": (["order"], ["order", "bill"]),
+    "log": ([], []),
+}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "tied"),
+    [
+        ("order", "line", True),
+        ("order", "note", True),
+        ("log", "log", True),
+        ("line", "bill", False),
+        ("note", "bill", False),
+        ("order", "log", False),
+    ],
+)
+def test_rules_are_tied_by_table_by_foreign_key_and_beyond_a_cascade(one, other, tied):
+    def plan_of(name):
+        parents, related = (tuple(TableName("a", each) for each in names) for names in FAMILY[name])
+        table = replace(TABLE, name=TableName("a", name), parents=parents, related=related)
+        return make_plan(table, name=name)
+
+    assert are_tied(plan_of(one), plan_of(other)) == are_tied(plan_of(other), plan_of(one)) == tied

@@ -1,0 +1,100 @@
+"""The state table, and arbitration at its edges."""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Postponed, Rival, Unseen, Version
+from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.states import TRANSITIONS, State, arbitrate
+from hawser.core.rows.schema import Column, Table, TableName
+from hawser.core.rules.plan import Assignment, Plan
+from hawser.core.rules.rules import Rule
+from tests import ROOT
+
+NOW = datetime(2026, 6, 1, tzinfo=UTC)
+RULE = Rule(
+    name="r",
+    table="d.t",
+    direction="both",
+    priority="low",
+    columns=["id", "v", "at"],
+    conflict={"strategy": "last_write_wins", "column": "at", "merge": "none"},
+)
+TABLE = Table(
+    TableName("d", "t"), (Column("id", "int"), Column("v", "int"), Column("at", "datetime", scale=6)), ("id",)
+)
+PLAN = Plan(Assignment(id=1, version=1, rule=RULE, target=TABLE, bindings={}))
+
+
+def test_the_manuals_state_table_is_the_codes():
+    manual = (ROOT / "docs/conflicts.md").read_text()
+    assert re.findall(r"^\| `([A-Z_]+)` \|", manual, re.MULTILINE) == list(TRANSITIONS)
+    assert len(TRANSITIONS) == len(State) == 8
+
+
+def test_a_move_outside_the_table_is_refused():
+    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DETECTED, State.AWAITING_MANUAL, State.DECIDED])
+    with pytest.raises(ValueError, match="DECIDED to CANCELLED"):
+        case.move(State.CANCELLED)
+    assert case.state == State.DECIDED
+
+
+@pytest.mark.parametrize(
+    ("ship", "shore", "outcome"),
+    [
+        ("2026-01-01 00:00:00.000001", "2026-01-01 00:00:00", "ship"),
+        ("2026-01-01 00:00:00", "2026-01-01 00:00:00", "shore"),
+        ("2026-06-02 00:00:00", "2026-01-01 00:00:00", "ship"),
+        ("2026-06-02 00:00:01", "2026-01-01 00:00:00", "future"),
+        ("2026-01-01 00:00:00", "9999-12-31 23:59:59", "future"),
+        ("0000-00-00 00:00:00", "2026-01-01 00:00:00", "not a real date"),
+        ("2026-01-01 00:00:00", "2026-02-31 00:00:00", "not a real date"),
+        ("2026-01-01 00:00:00", None, "NULL"),
+    ],
+)
+def test_last_write_wins_guesses_nothing(ship, shore, outcome):
+    ruling = arbitrate(PLAN, Evidence(Version((1, 1, ship), "ship"), Version((1, 2, shore), "shore")), NOW)
+    assert ruling.taken == outcome if outcome in ("ship", "shore") else outcome in ruling
+
+
+def test_equal_rows_settle_nothing_while_a_refused_write_differs():
+    same, refused = Version((1, 1, "2026-01-01 00:00:00"), "shore"), Version((1, 2, "2026-02-01 00:00:00"), "ship")
+    assert arbitrate(PLAN, Evidence(same, same), NOW).taken == "equal"
+    assert arbitrate(PLAN, Evidence(same, same, ship_refused=refused), NOW)[:2] == ("ship", refused.row)
+
+
+def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascade_has_deleted():
+    refused, postponed = Version((1, 1, None), "shore", seq=5), Postponed("shore", None)
+    evidence = Evidence(Version(None, "ship"), Version(None, "shore", seq=5), None, refused, postponed=postponed)
+    assert arbitrate(PLAN, evidence._replace(two_inserts=True), NOW)[:2] == ("shore", None)
+
+
+@pytest.mark.parametrize(
+    ("unseen", "written_ms", "two_records"),
+    [(None, None, False), (Unseen.SHIP, None, True), (Unseen.SHORE, 5, False), (Unseen.UNKNOWN, 5, True)],
+)
+def test_after_a_gap_two_rows_may_be_two_records_unless_a_change_shows_a_common_one(unseen, written_ms, two_records):
+    evidence = Evidence(Version((1, 1, None), "ship-1", written_ms), Version((1, 2, None), "shore")).opened_with(unseen)
+    assert Evidence.unpack(evidence.pack()).two_records == two_records
+
+
+@pytest.mark.parametrize(("shore", "two_records"), [(None, False), ((1, 2, None), True)])
+def test_a_key_that_the_shore_has_deleted_and_inserted_again_may_be_another_record(shore, two_records):
+    evidence = Evidence(Version((1, 1, None), "ship"), Version(shore, "shore"))
+    assert (evidence.two_records, evidence.with_delete("shore").two_records) == (False, two_records)
+
+
+def test_evidence_is_stored_whole():
+    versions = Version((1, b"\0", "船"), "ship-1", 5, 6), Version(None, "shore"), None, Version((1, -0.0, None), "s")
+    evidence = Evidence(*versions, 7, 8, True, True, "why", Postponed("ship", b"digest", True, (b"parent",)))
+    edits, ancestry = (Edit(1, b"digest", 2, (1, 2), None, (1,), True),), Ancestry((1, 0), None, (1, 3), (0, 1), (1,))
+    evidence = evidence._replace(edits=edits, ancestry=ancestry, rival=Rival((2,), b"identity"), cause="because")
+    assert repr(Evidence.unpack(evidence.pack())) == repr(evidence)
+
+
+def test_the_verdict_of_a_retired_ship_claims_neither_to_be_sent_nor_to_have_a_successor():
+    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
+    case.move(State.EXPIRED)
+    assert ("retired" in case.summary, "successor" in case.summary) == (True, False)

@@ -1,0 +1,47 @@
+"""The ETA and the reason for waiting that a flow's status gives."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from hawser.core.link.backlog_stats import Outlook
+from hawser.core.link.eta import Pace
+from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.protocol import Backlog
+from tests.unit.samples import rule
+
+NOW = datetime(2026, 3, 31, 10, 48, tzinfo=UTC)
+# An hour's worth, after compression.
+BACKLOG = Backlog(pending_events=41_208, pending_bytes=7_200_000, ratio=0.5)
+
+
+def outlook(jobs=None, **fields):
+    defaults = {"backlogs": {"jobs": BACKLOG}, "governance": Governance(), "pace": Pace(seconds=600, mean=1000)}
+    return Outlook("up", {"jobs": jobs or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields)
+
+
+def test_the_eta_is_a_range_round_the_compressed_size_at_the_confirmed_rate():
+    early, late = (moment - NOW for moment in outlook().figures("jobs", blocked=False).eta)
+    assert timedelta(minutes=45) < early < timedelta(hours=1) < late < timedelta(minutes=75)
+
+
+@pytest.mark.parametrize(
+    ("fields", "blocked", "reason"),
+    [
+        ({"offline": True}, False, "the ship is offline"),
+        ({"governance": Governance(paused=True)}, False, "the rule is paused"),
+        ({}, True, "the rule is blocked"),
+        ({"pace": Pace(seconds=15, mean=1000)}, False, "too few samples"),
+        ({"backlogs": {"jobs": BACKLOG.model_copy(update={"inflow": 4000})}}, False, "grow"),
+    ],
+)
+def test_the_eta_is_null_with_the_reason_when_it_cannot_be_known(fields, blocked, reason):
+    figures = outlook(**fields).figures("jobs", blocked)
+    assert (figures.eta, reason in figures.eta_basis) == (None, True)
+
+
+def test_a_closed_window_says_when_it_opens_in_the_ships_zone_and_delays_the_eta():
+    singapore = Governance(settings=NodeSettings(timezone="Asia/Singapore"))
+    closed = outlook(rule(transfer_window=["22:00-06:00"]), governance=singapore)
+    assert closed.waiting("jobs").endswith("22:00 Asia/Singapore, in 3 h 12 min. 41,208 changes (6.9 MiB) queued.")
+    assert closed.figures("jobs", blocked=False).eta[0] > NOW + timedelta(hours=3, minutes=12 + 45)

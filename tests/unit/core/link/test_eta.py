@@ -1,0 +1,56 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from bench.links import KINDS, trials
+from hawser.core.base.windows import Gate
+from hawser.core.link.eta import Demand, Pace, forecast
+from hawser.core.link.scheduler import Lane
+
+NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
+HIGH, LOW, NIGHT = Lane("high", Gate()), Lane("low", Gate()), Lane("low", Gate((("22:00-06:00",),)))
+RATE = 128 << 10
+STEADY = Pace.of([0.96 * RATE] * 360)
+
+
+def hours(demands, lane, pace=STEADY):
+    return [(each - NOON) / timedelta(hours=1) for each in forecast(demands, pace, RATE, NOON)[lane].eta]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_true_finish_is_inside_the_range_nine_times_in_ten(kind):
+    found = trials(kind, 150)
+    assert found.predicted >= 0.8
+    assert found.inside >= 0.9
+    assert found.median_width < (0.25 if kind == "steady" else 1.6)
+
+
+def test_ac_016_ten_gib_go_in_three_nights():
+    early, late = hours({NIGHT: Demand(10 << 30)}, NIGHT)
+    # At the limit it is 22.8 hours of transfer: two nights of 8, and most of a third.
+    assert early == pytest.approx(10 + 48 + 6.8, abs=0.1)
+    assert early + 0.9 < late < 10 + 72 + 2
+    basis = forecast({NIGHT: Demand(10 << 30)}, STEADY, RATE, NOON)[NIGHT].basis
+    assert all(
+        part in basis for part in ("10 GiB", "122.9 KiB/s confirmed over 30 min", "limit 128 KiB/s", "22:00-06:00")
+    )
+
+
+def test_the_rules_ahead_in_priority_count():
+    demands = {HIGH: Demand(RATE * 3600), LOW: Demand(RATE * 3600)}
+    assert (hours(demands, HIGH)[0], hours(demands, LOW)[0]) == pytest.approx((17 / 16, 2), abs=0.01)
+    assert hours({HIGH: Demand(0, RATE / 2), LOW: Demand(RATE * 3600)}, LOW)[0] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("demand", "pace", "reason"),
+    [
+        (Demand(1 << 20), Pace.of([RATE] * 3), "too few samples"),
+        (Demand(1 << 20), Pace.of([0] * 30), "nothing has been confirmed"),
+        (Demand(1 << 20, RATE), STEADY, "the backlog grows"),
+        (Demand(1 << 50), STEADY, "over a year"),
+    ],
+)
+def test_there_is_no_eta_without_a_basis(demand, pace, reason):
+    eta, basis = forecast({LOW: demand}, pace, RATE, NOON)[LOW]
+    assert (eta, reason in basis) == (None, True)
