@@ -23,7 +23,7 @@ from bench.ships import ships
 from bench.stage import Figure, Stage
 from bench.startup import startup
 from hawser.cli.output import print_table
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.toolchain import progress
 from hawser.terminal import json_option, print_json
 
@@ -38,7 +38,7 @@ def _told(figures: Iterable[Figure]) -> Iterator[Figure]:
         yield figure
 
 
-def _on_stage(fleet: Fleet, names: list[str]) -> Iterator[Figure]:
+def _on_stage(fleet: Sandbox, names: list[str]) -> Iterator[Figure]:
     try:
         fleet.up()
         progress("Syncing the first rows ...")
@@ -61,13 +61,13 @@ def main(names: tuple[str, ...], gib: float, as_json: bool) -> None:
     figures: list[Figure] = []
     with TemporaryDirectory(prefix="hawser-bench-") as folder:
         if staged := [name for name in names or _BENCHMARKS if name in _BENCHMARKS]:
-            figures += _on_stage(Fleet(Path(folder)), staged)
+            figures += _on_stage(Sandbox(Path(folder)), staged)
         if "startup" in names or not names:
             figures += startup(Path(folder))
         if "ships" in names:
-            figures += ships(Fleet(Path(folder, "ships")))
+            figures += ships(Sandbox(Path(folder, "ships")))
         if "outage" in names:
-            figures += _told(outage(Fleet(Path(folder, "outage")), gib))
+            figures += _told(outage(Sandbox(Path(folder, "outage")), gib))
         if "postgres" in names:
             figures += postgres(Path(folder))
     if as_json:

@@ -18,7 +18,7 @@ CHANGES = 100_000
 _DROP_SECONDS = 20
 
 
-class Backlog(NamedTuple):
+class PeerBacklog(NamedTuple):
     """In the peers' formats."""
 
     csv_bytes: int
@@ -55,16 +55,16 @@ def write_on_ship(stage: Stage, workload: Workload, count: int) -> list[bytes]:
     return asyncio.run(_records(address, workload.table, count, lambda: stage.write(workload.changes(count))))
 
 
-def build(stage: Stage, workload: Workload) -> Backlog:
+def build(stage: Stage, workload: Workload) -> PeerBacklog:
     """It waits in the ship's Kafka, or on the shore as commands."""
     stage.fleet.kill(CLIENT)
     if workload.direction == "up":
         json_bytes = peers.json_bytes(write_on_ship(stage, workload, CHANGES))
-        return Backlog(peers.csv_bytes(workload), json_bytes)
+        return PeerBacklog(peers.csv_bytes(workload), json_bytes)
     stage.write(workload.changes(CHANGES), SHORE)
     while _pending(stage, workload) < CHANGES:
         time.sleep(2)
-    return Backlog(peers.csv_bytes(workload), None)
+    return PeerBacklog(peers.csv_bytes(workload), None)
 
 
 def _pending(stage: Stage, workload: Workload) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from bench import peers
-from bench.backlog import CHANGES, Backlog, Drained, build, drain_backlog, write_on_ship
+from bench.backlog import CHANGES, Drained, PeerBacklog, build, drain_backlog, write_on_ship
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from bench.workload import ChineseWorkload, SensorWorkload, Workload
 from hawser.core.link.eta import SAMPLE_SECONDS
@@ -16,7 +16,7 @@ _SINGLES = 30
 _APART_SECONDS = 1.5
 
 
-def backlog_bytes(shape: str, backlog: Backlog, drained: Drained) -> Figure:
+def backlog_bytes(shape: str, backlog: PeerBacklog, drained: Drained) -> Figure:
     share = drained.wire_bytes / backlog.csv_bytes
     json = f"; Debezium's JSON: {backlog.json_bytes / CHANGES:.1f}" if backlog.json_bytes else ""
     return Figure(

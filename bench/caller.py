@@ -48,7 +48,7 @@ class OvertakenCallError(HawserError):
     """A poll that is older than the ship's last report."""
 
 
-class Caller:
+class GatewayCaller:
     def __init__(self, sea: Sea, token: str = "") -> None:
         self._sea, self.token, self._port = sea, token, 0
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.process import Launch
 from hawser.sandbox.servers import Server
 
@@ -19,7 +19,7 @@ _MESSAGE = bytes(1024)
 
 
 class Neighbour:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Sandbox) -> None:
         self._fleet, self._broker, self._producer = fleet, fleet.process("other/kafka"), fleet.process("other/producer")
         self.p95_seconds: dict[str, float] = {}
 

@@ -15,7 +15,7 @@ from bench.stage import CLIENT, SHIP, Figure, Stage
 from bench.workload import log_text
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_duration, format_size
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.servers import HAWSER_SHIP
@@ -187,7 +187,7 @@ class _Outage:
         yield Figure("Another Kafka broker's P95", p95s, "", "", True)
 
 
-def outage(fleet: Fleet, gib: float) -> Iterator[Figure]:
+def outage(fleet: Sandbox, gib: float) -> Iterator[Figure]:
     """In a sandbox of its own."""
     neighbour = Neighbour(fleet)
     try:

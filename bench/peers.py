@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from bench.workload import Row, Workload, Written
+from bench.workload import Row, Workload, WrittenRow
 
 _GZIP_LEVEL = 6
 BATCH_CHANGES = 1000
@@ -16,7 +16,7 @@ def _cells(row: Row) -> list[object]:
     return [it.isoformat(" ", "milliseconds") if isinstance(it, datetime) else it for it in row.values()]
 
 
-def _lines(written: Written) -> Iterator[tuple[str, list[object]]]:
+def _lines(written: WrittenRow) -> Iterator[tuple[str, list[object]]]:
     before, after = written
     if before:
         yield "old", _cells(before)

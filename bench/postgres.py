@@ -14,7 +14,7 @@ import orjson
 from bench.stage import Figure
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.process import Launch
 from hawser.sandbox.servers import Server
 from hawser.sandbox.toolchain import CDC, fetch_jars
@@ -63,7 +63,7 @@ def _finding(question: str, answer: str, as_mysql: bool) -> Figure:
 
 
 class _Experiment:
-    def __init__(self, fleet: Fleet, database: "asyncpg.Connection[asyncpg.Record]") -> None:
+    def __init__(self, fleet: Sandbox, database: "asyncpg.Connection[asyncpg.Record]") -> None:
         self._fleet, self._database, self._capture = fleet, database, fleet.process("shore/capture")
         self._kafka, self._offset, self._fences = f"127.0.0.1:{fleet.layout.port('shore/kafka')}", 0, count(1)
 
@@ -183,7 +183,7 @@ class _Experiment:
         return [*found, _finding("The slot, past max_slot_wal_keep_size", state, state == "lost")]
 
 
-async def _try_all(fleet: Fleet) -> list[Figure]:
+async def _try_all(fleet: Sandbox) -> list[Figure]:
     database = await asyncpg.connect(dsn := fleet.layout.postgres_dsn("postgres", "postgres"))
     try:
         await database.execute(_SCHEMA)
@@ -198,7 +198,7 @@ async def _try_all(fleet: Fleet) -> list[Figure]:
 
 
 def postgres(folder: Path) -> list[Figure]:
-    fleet = Fleet(folder)
+    fleet = Sandbox(folder)
     fleet.layout.grow(1)
     try:
         launch = Server(fleet.layout, fleet.tools, server := fleet.process("shore/postgres")).launch()

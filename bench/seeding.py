@@ -13,7 +13,7 @@ from hawser.core.base.named_sql import parse_queries
 from hawser.core.conflicts.evidence import Evidence, Version
 from hawser.core.rows.changes import SHORE, Operation
 from hawser.sandbox.install import connect_mysql
-from hawser.store.db.results import SHORE_RUN, Receipt, key_hash, moment, pack_receipts
+from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, pack_receipts
 
 _STATEMENTS = parse_queries(Path(__file__).with_suffix(".sql").read_text("utf-8"))
 _TABLE = "CREATE TABLE IF NOT EXISTS {} (vessel VARCHAR(63), id INT, title VARCHAR(200), PRIMARY KEY (vessel, id))"
@@ -62,7 +62,7 @@ def _runs(ways: Sequence[asyncpg.Record], results: int) -> Iterator[tuple[object
         start = number // len(ways) * RUN_CHANGES
         keys = [(node, (start + at) % KEYS) for at in range(RUN_CHANGES)]
         receipts = [
-            Receipt(seq, Operation.UPDATE, [key], (1, seq * 300, 0), now_ms, None, None)
+            ChangeReceipt(seq, Operation.UPDATE, [key], (1, seq * 300, 0), now_ms, None, None)
             for seq, key in enumerate(keys, first)
         ]
         whose = (

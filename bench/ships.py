@@ -16,7 +16,7 @@ from bench.caller import Sea, Traffic
 from bench.simulated_ship import RULES, TABLES, UP, SimulatedShip
 from bench.stage import SHIP, Figure, Stage, cpu_seconds
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.process import Launch, Process
@@ -230,7 +230,7 @@ class _Trial:
         self._tell("Applied in all", f"{applied:,}", f"written: {written:,}", "each once, both ways", whole and once)
 
 
-def ships(fleet: Fleet) -> Iterator[Figure]:
+def ships(fleet: Sandbox) -> Iterator[Figure]:
     """In a sandbox of its own, since every ship gets every rule."""
     trial = None
     try:

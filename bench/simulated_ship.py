@@ -7,23 +7,23 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from bench.caller import Caller, OvertakenCallError, Sea
+from bench.caller import GatewayCaller, OvertakenCallError, Sea
 from hawser import __version__
 from hawser.core.link.protocol import (
     Acknowledgement,
     Backlog,
     CaptureStatus,
     Enrolment,
+    Heartbeat,
+    HeartbeatNumber,
+    HeartbeatResponse,
     Identity,
-    Known,
-    News,
-    Receipt,
-    Report,
+    PollRequest,
+    PollResponse,
     RulesAnswer,
-    Stamp,
 )
 from hawser.core.messages import wire
-from hawser.core.messages.control import Progress, letter
+from hawser.core.messages.control import ProgressMessage, control_message
 from hawser.core.rows.changes import Batch, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.capabilities import CLIENT_LEVEL
@@ -60,8 +60,11 @@ class SimulatedShip:
 
     def __init__(self, sea: Sea, number: int) -> None:
         self._sea, self.number, self.node = sea, number, f"sim-{number}"
-        self._talker, self._listener = Caller(sea), Caller(sea)
-        self._known, self._epoch = Known(level=CLIENT_LEVEL, reports=0, limit_bytes=1 << 16, asks=0), 0
+        self._talker, self._listener = GatewayCaller(sea), GatewayCaller(sea)
+        self._known, self._epoch = (
+            PollRequest(level=CLIENT_LEVEL, reports=0, limit_bytes=1 << 16, last_chunk_request=0),
+            0,
+        )
         self._plans: dict[str, Plan] = {}
         self._outbox: list[Change] = []
         self._marks: dict[int, int] = {}
@@ -111,10 +114,10 @@ class SimulatedShip:
         while True:
             self._due.clear()
             if self._report_due or (self._told != self.written and time.monotonic() > report_at):
-                report_at = time.monotonic() + max(PULSE_SECONDS, (await self._report()).rest_ms / 1000)
+                report_at = time.monotonic() + max(PULSE_SECONDS, (await self._report()).delay_ms / 1000)
             if self._outbox and time.monotonic() >= send_at:
                 is_backlog = len(self._outbox) > _BATCH_CHANGES
-                send_at = time.monotonic() + (await self._send()).rest_ms / 1000 * (not is_backlog)
+                send_at = time.monotonic() + (await self._send()).delay_ms / 1000 * (not is_backlog)
                 self._sea.traffic.resting_seconds += max(0, send_at - time.monotonic())
             else:
                 with suppress(TimeoutError):
@@ -135,50 +138,52 @@ class SimulatedShip:
         del self._outbox[: len(changes)]
         return answer
 
-    async def _report(self) -> Receipt:
+    async def _report(self) -> HeartbeatResponse:
         known, changed = self._known, self._report_due
         self._report_due, self._told = False, self.written
         active = {plan.assignment.id: "000001:4:0" for plan in self._plans.values()}
-        report = Report(
+        report = Heartbeat(
             client_version=__version__,
             capture=CaptureStatus(state="streaming", baseline="established", source_position="000001:4:0"),
-            stamp=Stamp(number=(known.reports or 0) + 1, tag=secrets.token_hex(4), tried_ms=_now_ms()),
+            heartbeat_number=HeartbeatNumber(
+                number=(known.reports or 0) + 1, tag=secrets.token_hex(4), tried_ms=_now_ms()
+            ),
             barrier=known.barrier,
             barrier_seq=self._barrier_seq,
             barrier_seqs=self._barrier_seqs,
-            governance=known.governance,
+            config_revision=known.config_revision,
             rules=RulesAnswer(revision=known.rules_revision, active=active) if changed else None,
             backlogs={UP: Backlog(captured=self.written, pending_events=len(self._outbox))} if self.written else {},
         )
-        receipt = Receipt.model_validate_json(await self._talker.call("report", _json(report)))
-        known.reports, self.has_reported = report.stamp.number, True
+        receipt = HeartbeatResponse.model_validate_json(await self._talker.call("report", _json(report)))
+        known.reports, self.has_reported = report.heartbeat_number.number, True
         return receipt
 
     async def _listen(self) -> None:
         while True:
             with suppress(OvertakenCallError):
                 line, _, body = (await self._listener.call("news", _json(self._known))).partition(b"\n")
-                self._hear(News.model_validate_json(line), body)
+                self._hear(PollResponse.model_validate_json(line), body)
 
-    def _hear(self, news: News, body: bytes) -> None:
-        known, before = self._known, (self._known.rules_revision, self._known.governance, self._known.barrier)
-        known.results, known.parcels = news.results or known.results, {}
+    def _hear(self, news: PollResponse, body: bytes) -> None:
+        known, before = self._known, (self._known.rules_revision, self._known.config_revision, self._known.barrier)
+        known.results, known.partial_batches = news.results or known.results, {}
         if news.rules:
             self._plans |= {each.rule.name: Plan(each) for each in news.rules.assignments}
             known.rules_revision = news.rules.revision
             known.last_assignment = max((plan.assignment.id for plan in self._plans.values()), default=0)
-        if news.governance:
-            known.governance = news.governance.revision
+        if news.node_config:
+            known.config_revision = news.node_config.revision
         if news.barrier != known.barrier:
             known.barrier, self._barrier_seq = news.barrier, self._seq
             ends = self._marks | {change.assignment: change.seq for change in self._outbox}
             self._barrier_seqs = {rule: ends.get(plan.assignment.id, 0) for rule, plan in self._plans.items()}
-        for each in news.slices:
+        for each in news.fragments:
             commands, body = wire.decode(body[: each.size_bytes]).changes, body[each.size_bytes :]
-            known.parcels[each.parcel] = each.size_bytes
+            known.partial_batches[each.batch] = each.size_bytes
             self.notices += [(*command.key, *command.values) for command in commands]
-            progress = Progress(DOWN, commands[-1].seq, len(commands), _now_ms() - commands[0].committed_ms)
-            self._post(letter(commands[-1].assignment, Operation.PROGRESS, (), progress))
-        if before != (known.rules_revision, known.governance, known.barrier):
+            progress = ProgressMessage(DOWN, commands[-1].seq, len(commands), _now_ms() - commands[0].committed_ms)
+            self._post(control_message(commands[-1].assignment, Operation.PROGRESS, (), progress))
+        if before != (known.rules_revision, known.config_revision, known.barrier):
             self._report_due = True
             self._due.set()

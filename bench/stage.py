@@ -13,7 +13,7 @@ import psutil
 
 from bench.workload import Workload
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE, Layout
 from hawser.sandbox.process import environment
@@ -54,7 +54,7 @@ def ends(workload: Workload) -> tuple[str, str]:
 
 
 class Stage:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Sandbox) -> None:
         self.fleet, self.layout = fleet, fleet.layout
 
     @cached_property

@@ -52,7 +52,7 @@ _CHINESE_LABELS = {
 Row = dict[str, object]
 
 
-class Written(NamedTuple):
+class WrittenRow(NamedTuple):
     before: Row | None
     after: Row | None
 
@@ -70,7 +70,7 @@ class Workload:
         self._equipment = [self._uuid() for _ in range(500)]
         self._rows: dict[object, Row] = {}
         self.keys: list[object] = []
-        self.written: list[Written] = []
+        self.written: list[WrittenRow] = []
 
     @property
     def ddl(self) -> str:
@@ -118,7 +118,7 @@ class Workload:
         row = self._new_row()
         self.keys.append(row["id"])
         self._rows[row["id"]] = row
-        self.written.append(Written(None, row))
+        self.written.append(WrittenRow(None, row))
         return f"INSERT INTO {self.table} SET {_assignments(row)}"
 
     def _update(self, key: object) -> str:
@@ -126,12 +126,12 @@ class Workload:
         values = dict(self._random.sample(list(self._changeable().items()), self._random.randint(1, 3)))
         before = self._rows[key]
         self._rows[key] = before | (values := values | {"updated_at": self._now})
-        self.written.append(Written(before, self._rows[key]))
+        self.written.append(WrittenRow(before, self._rows[key]))
         return f"UPDATE {self.table} SET {_assignments(values)} WHERE {_assignments({'id': key})}"
 
     def _delete(self, at: int) -> str:
         self.keys[at], self.keys[-1] = self.keys[-1], self.keys[at]
-        self.written.append(Written(self._rows.pop(key := self.keys.pop()), None))
+        self.written.append(WrittenRow(self._rows.pop(key := self.keys.pop()), None))
         return f"DELETE FROM {self.table} WHERE {_assignments({'id': key})}"
 
     def changes(self, count: int) -> Iterator[str]:

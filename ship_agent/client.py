@@ -27,13 +27,13 @@ from hawser.site.mysql.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pu
 from ship_agent.link import poll_response
 from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
-from ship_agent.link.heartbeat import Reporter
+from ship_agent.link.heartbeat import HeartbeatSender
 from ship_agent.link.http import Link, LinkError
-from ship_agent.link.poller import Listener
+from ship_agent.link.poller import Poller
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, inbox, plans
 from ship_agent.storage.records import Credentials, Health, Offer, Progress, Trimmed
-from ship_agent.storage.state import State, explained
+from ship_agent.storage.state import ShipState, explained
 from ship_agent.sync import expiring
 from ship_agent.sync.activation import activate
 from ship_agent.sync.applying import Applying
@@ -48,14 +48,14 @@ _BLOCKING = (CaptureGapError, kafka.QueueGapError)
 
 
 class ShipClient:
-    def __init__(self, settings: ShipSettings, state: State, link: Link, clock: Clock) -> None:
+    def __init__(self, settings: ShipSettings, state: ShipState, link: Link, clock: Clock) -> None:
         self._settings, self._state, self._link, self._clock = settings, state, link, clock
         self._pool = MySQLPool(settings.mysql_dsn.get_secret_value())
         self._connect = Connect(settings.capture_url)
         self._sender = Sender(state, link, clock, settings.compression, self._on_contact)
         self._random = Random()
         self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
-        self._listener, self._commands_due = Listener(state, link, clock), asyncio.Event()
+        self._listener, self._commands_due = Poller(state, link, clock), asyncio.Event()
         self._gauges, self._expiries_due, self._queue_end = Gauges(state, settings, clock), asyncio.Event(), 0
         self._watermarks, self._asks_due = Watermarks(self._pool, "ship", state.renames), asyncio.Event()
         self._health = state.get(Health)
@@ -212,16 +212,16 @@ class ShipClient:
 
     async def _apply(self) -> None:
         while True:
-            held = inbox.held(self._state)
+            held = inbox.parked_rules(self._state)
             idle_seconds = await self._applying.take_turns()
             self._worked("apply")
-            if inbox.held(self._state) != held:
+            if inbox.parked_rules(self._state) != held:
                 self._report_due.set()
             await self._clock.sleep(idle_seconds, self._commands_due)
 
     async def _read(self) -> None:
         while True:
-            if asks := [chunks.unpack(chunks.Ask, body) for (body,) in self._state.run("asks").fetchall()]:
+            if asks := [chunks.unpack(chunks.ChunkRequest, body) for (body,) in self._state.run("asks").fetchall()]:
                 await self._watermarks.read([(ask, plans.plan(self._state, ask.assignment)) for ask in asks])
                 self._worked("chunks")
             else:
@@ -322,10 +322,10 @@ class ShipClient:
                     await self._link.rotate()
                 self._on_contact("listen")
                 for is_due, wakes in (
-                    (answer.slices, [self._commands_due]),
-                    (answer.asks, [self._asks_due]),
+                    (answer.fragments, [self._commands_due]),
+                    (answer.chunk_requests, [self._asks_due]),
                     (answer.rules, [self._rules_due]),
-                    (answer.governance, [self._expiries_due, self._report_due, self._sender.wake]),
+                    (answer.node_config, [self._expiries_due, self._report_due, self._sender.wake]),
                     (answer.barrier != known.barrier, [self._marker_due]),
                     (not known.wait, [self._sender.wake]),
                 ):
@@ -337,7 +337,7 @@ class ShipClient:
             await self._listener.hang_up()
 
     async def _report(self) -> None:
-        reporter = Reporter(self._state, self._link, self._clock, self._health)
+        reporter = HeartbeatSender(self._state, self._link, self._clock, self._health)
         while True:
             if await reporter.report(self._capture_status()):
                 self._on_contact("report")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from hawser.core.link.protocol import Identity
     from hawser.settings import ShipSettings
-    from ship_agent.storage.state import State
+    from ship_agent.storage.state import ShipState
 
 _STALE_AFTER = timedelta(minutes=1)
 
@@ -62,13 +62,13 @@ def _is_running(settings: ShipSettings) -> bool:
     return True
 
 
-def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> State:
-    from ship_agent.storage.state import State
+def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> ShipState:
+    from ship_agent.storage.state import ShipState
 
-    return click.get_current_context().with_resource(closing(State(settings.state_dir, create, migrate)))
+    return click.get_current_context().with_resource(closing(ShipState(settings.state_dir, create, migrate)))
 
 
-def _enrolled(settings: ShipSettings, migrate: bool = False) -> State:
+def _enrolled(settings: ShipSettings, migrate: bool = False) -> ShipState:
     """Only to look, by default: a container's health check also runs during a release's trial."""
     from ship_agent.storage.records import Credentials
 
@@ -143,7 +143,7 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 
     settings = _settings(config)
 
-    async def start_epoch(state: State) -> Identity:
+    async def start_epoch(state: ShipState) -> Identity:
         async with aclosing(Link(settings, state)) as link:
             return await recovery.start_epoch(settings, state, link, code)
 
@@ -215,7 +215,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
     """Check MySQL, Kafka, the capture and the link, changing nothing."""
     import asyncio
 
-    from hawser.core.link.protocol import Known, News
+    from hawser.core.link.protocol import PollRequest, PollResponse
     from hawser.site.capture.preflight import attempt, check_intake, check_site
     from ship_agent.link.http import Link, LinkError, RefusedError
     from ship_agent.status import AFTER_GAP
@@ -228,7 +228,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
         (state := _enrolled(settings)).check()
         async with aclosing(Link(settings, state)) as link:
             try:
-                await link.call("news", Known(wait=False), News)
+                await link.call("news", PollRequest(wait=False), PollResponse)
             except RefusedError:
                 raise
             except LinkError as error:

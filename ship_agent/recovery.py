@@ -19,12 +19,12 @@ from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LockedOutError
 from ship_agent.storage import plans
 from ship_agent.storage.records import Credentials, Health, Renewal
-from ship_agent.storage.state import State, explained
+from ship_agent.storage.state import ShipState, explained
 
 log = logging.getLogger(__name__)
 
 
-async def serve(settings: ShipSettings, state: State, link: Link, clock: Clock) -> None:
+async def serve(settings: ShipSettings, state: ShipState, link: Link, clock: Clock) -> None:
     """Runs the client for ever, through any recovery that the shore asks for."""
     due = False
     while True:
@@ -41,7 +41,7 @@ async def serve(settings: ShipSettings, state: State, link: Link, clock: Clock) 
         due = True
 
 
-async def _recover(settings: ShipSettings, state: State, link: Link, due: bool) -> None:
+async def _recover(settings: ShipSettings, state: ShipState, link: Link, due: bool) -> None:
     if due or state.get(Renewal).state_id:
         await start_epoch(settings, state, link)
     if state.get(Renewal).capture_due:
@@ -62,7 +62,7 @@ async def _count_markers(settings: ShipSettings) -> MarkerCount:
     return MarkerCount()
 
 
-async def start_epoch(settings: ShipSettings, state: State, link: Link, code: str = "") -> Identity:
+async def start_epoch(settings: ShipSettings, state: ShipState, link: Link, code: str = "") -> Identity:
     """With no code, by its token. Nothing is dropped before the shore has agreed."""
     try:
         credentials = await link.enrol_anew(code, await _count_markers(settings))

@@ -9,16 +9,16 @@ from pydantic import BaseModel
 from hawser import __version__
 from hawser.core.base.units import counted, format_duration, format_size
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.backlog_stats import Direction, Figures, Outlook
+from hawser.core.link.backlog_stats import BacklogStats, Direction, Figures
 from hawser.core.link.eta import Pace
-from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
 from hawser.core.operator.status_text import describe
 from hawser.core.rows.changes import change_id
 from ship_agent.link import gauges
 from ship_agent.storage import inbox, outbox, plans
 from ship_agent.storage.records import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 AFTER_GAP = (
     "The capture has gone on after a gap in MySQL's binlog. What was written in the gap is not counted as pending: "
@@ -66,7 +66,7 @@ class ShipStatus(BaseModel):
     flows: list[RuleStatus]
 
 
-def _backlogs_down(state: State) -> dict[str, Backlog]:
+def _backlogs_down(state: ShipState) -> dict[str, Backlog]:
     """What the shore last said that it holds, and what the mailbox does."""
     found = state.get(ShoreBacklogs).backlogs
     for rule, count, size_bytes in state.run("count_commands"):
@@ -79,9 +79,9 @@ def _backlogs_down(state: State) -> dict[str, Backlog]:
     return found
 
 
-def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
+def _flows(state: ShipState, running: bool, now: datetime) -> Iterator[RuleStatus]:
     active, health, readings = state.get(ActiveRules), state.get(Health), state.get(Readings)
-    held, loading, unheard = inbox.held(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
+    held, loading, unheard = inbox.parked_rules(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
     rules = {name: plan.rule for name, plan in plans.current(state).items()}
     ways: dict[Direction, tuple[dict[str, Backlog], Pace, datetime | None]] = {
         "up": (gauges.backlogs(state), readings.pace_up, now),
@@ -91,11 +91,11 @@ def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
         # Even the answers to commands leave through the capture.
         stopped = health.capture.reason if health.capture.state in ("blocked", "failed", "stalled") else None
         offline = not running or bool(health.link_error)
-        outlook = Outlook(
+        outlook = BacklogStats(
             direction,
             rules,
             backlogs,
-            state.get(Governance),
+            state.get(NodeConfig),
             pace,
             now,
             as_of,
@@ -123,9 +123,9 @@ def _flows(state: State, running: bool, now: datetime) -> Iterator[RuleStatus]:
             )
 
 
-def read_status(state: State, running: bool, now: datetime) -> ShipStatus:
+def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
     credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
-    governance, readings, backlogs = state.get(Governance), state.get(Readings), outbox.flows(state)
+    governance, readings, backlogs = state.get(NodeConfig), state.get(Readings), outbox.flows(state)
     received, checkpoint = outbox.positions(state)
     return ShipStatus(
         node=credentials.node,

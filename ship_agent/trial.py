@@ -10,7 +10,7 @@ from ship_agent.client import ShipClient
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.status import read_status
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
 async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
@@ -21,7 +21,7 @@ async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
         folder.mkdir(0o700)
         for file in settings.state_dir.glob("state.sqlite*"):
             shutil.copy(file, folder)
-        with closing(State(folder)) as state:
+        with closing(ShipState(folder)) as state:
             state.check()
             read_status(state, True, Clock().now())
             async with aclosing(Link(settings, state)) as link:

@@ -8,7 +8,7 @@ import atheris
 
 with atheris.instrument_imports(include=["hawser"]):
     from hawser.core.messages import wire
-    from hawser.core.messages.control import Answer, letter
+    from hawser.core.messages.control import AnswerMessage, control_message
     from hawser.core.rows.changes import Batch, Change, Overtaken
 
 
@@ -23,7 +23,7 @@ def decode(data):
 changes = [
     Change(1, 1, 0, (1, "a"), (2, 3), (1.5, b"b"), None, (1, 2, 3), 4, "2024-01-02", None),
     Change(2, 2, 1, (2,), (1,), (None,), bytes(8), (1, 5, 0), 6, None, "a fault", 7),
-    letter(1, 6, (3,), Answer(1, 2, 1, 0, 0, "why", 0), (3, 4))._replace(seq=3),
+    control_message(1, 6, (3,), AnswerMessage(1, 2, 1, 0, 0, "why", 0), (3, 4))._replace(seq=3),
 ]
 with TemporaryDirectory() as corpus:
     for codec in ("none", "lz4", "zstd"):

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from temporalio import activity
 
-from activities.sync.peer_state import ShorePast
+from activities.sync.peer_state import ShorePeerState
 from hawser.core.apply import cascades
-from hawser.core.apply.streams import VERDICT_PREFIX, Load, Stream, without_key
+from hawser.core.apply.streams import VERDICT_PREFIX, ApplyBatch, Stream, without_key
 from hawser.core.base.errors import HawserError, NotFoundError, full_stop
-from hawser.core.conflicts.record import AUTOMATIC, Case, Verdict
+from hawser.core.conflicts.record import AUTOMATIC, ConflictRecord, Verdict
 from hawser.core.conflicts.states import State, is_open
-from hawser.core.rows.changes import BEFORE_PARENT, Change, Fate
+from hawser.core.rows.changes import BEFORE_PARENT, ApplyStatus, Change
 from hawser.core.rules.plan import Plan
 from hawser.logs import describe
 from hawser.shore.shore_evidence import Examiner, shore_renames
@@ -73,7 +73,7 @@ class Arbitrating:
             look_in = max(1, min(_LOOK_ANYWAY_SECONDS, due_in))
         return Standing(case.node, [case.plan.rule.name], case.state, case.summary + trouble, look_in)
 
-    async def _step(self, identifier: int, move: bool) -> tuple[Case, bool]:
+    async def _step(self, identifier: int, move: bool) -> tuple[ConflictRecord, bool]:
         """Escalates it if it is overdue, and makes at most one transition."""
         now = datetime.now(UTC)
         async with self._database.transaction() as session:
@@ -96,7 +96,7 @@ class Arbitrating:
                 await conflicts.review_overdue(session, case)
         return case, case.state != state
 
-    async def _act(self, case: Case) -> None:
+    async def _act(self, case: ConflictRecord) -> None:
         """Does what the state needs of the shore's MySQL."""
         if await self._examiner.is_due(case):
             try:
@@ -108,45 +108,47 @@ class Arbitrating:
         elif case.state == State.NOTIFIED and case.verdict and not case.sent:
             await self._apply(case, case.verdict)
 
-    async def _apply(self, case: Case, verdict: Verdict) -> None:
+    async def _apply(self, case: ConflictRecord, verdict: Verdict) -> None:
         """On the shore. The letter for the ship commits with it."""
         stream, plan = _stream(case, verdict), case.plan
-        fate, reason = int(Fate.EXPIRED), ""
+        fate, reason = int(ApplyStatus.EXPIRED), ""
         async with self._pool.connection() as mysql:
             # One that an earlier try has applied may be on its way, so only the ship's answer can end it.
             if not case.revision_passed or await has_ledger(mysql, stream):
                 runs, automatic = [[await self._letter(case, verdict)]], verdict.decided_by == AUTOMATIC
-                load = Load(stream, 0, runs, {plan.assignment.id: plan}, automatic_verdict=automatic)
+                load = ApplyBatch(stream, 0, runs, {plan.assignment.id: plan}, automatic_verdict=automatic)
                 outcome = await self._applier.apply(
                     mysql, load, _VerdictPast(self._database, self._pool, self._plans, case)
                 )
-                for hold in outcome.held.values():
+                for hold in outcome.parked.values():
                     raise HawserError(hold.reason)
-                fate, reason = outcome.exceptions[outcome.turn]
+                fate, reason = outcome.exceptions[outcome.offset]
         async with self._database.transaction() as session:
             latest = await conflicts.lock(session, self._plans, case.id)
             if latest.state != State.NOTIFIED:
                 return
             if reason == BEFORE_PARENT:
                 await snapshots.check_orphans(session, case.node, plan.rule.name, "ship")
-            if fate not in (Fate.APPLIED, Fate.ALREADY):
-                await conflicts.expire(session, self._plans, latest, False, reason or None, fate == Fate.UNLINKED)
+            if fate not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
+                await conflicts.expire(
+                    session, self._plans, latest, False, reason or None, fate == ApplyStatus.UNLINKED
+                )
             elif plan.rule.written_on("ship"):
                 latest.sent = True
                 await conflicts.save(session, latest)
             else:
                 await conflicts.conclude(session, self._plans, latest)
 
-    async def _letter(self, case: Case, verdict: Verdict) -> Change:
+    async def _letter(self, case: ConflictRecord, verdict: Verdict) -> Change:
         """A write of the shore counts as seen once the ship has answered it: it was applied, or a conflict holds it."""
-        if not cascades.may_cascade(case.plan, letter := case.verdict_letter(verdict)):
+        if not cascades.may_cascade(case.plan, letter := case.verdict_message(verdict)):
             return letter
         async with self._database.session() as session:
             return cascades.with_seen_below(letter, dict(map(tuple, await session.all("answered_through", case.node))))
 
 
-class _VerdictPast(ShorePast):
-    def __init__(self, database: Database, pool: MySQLPool, plans: Plans, case: Case) -> None:
+class _VerdictPast(ShorePeerState):
+    def __init__(self, database: Database, pool: MySQLPool, plans: Plans, case: ConflictRecord) -> None:
         super().__init__(database, pool, plans, case.node)
         self._conflict, self._by_person = case.id, case.decided_by != AUTOMATIC
 
@@ -163,6 +165,6 @@ class _VerdictPast(ShorePast):
             raise HawserError("The conflict has newer evidence than its verdict")
 
 
-def _stream(case: Case, verdict: Verdict) -> Stream:
+def _stream(case: ConflictRecord, verdict: Verdict) -> Stream:
     """In the ship's name: the write then goes on to the other ships, and to this one only as the verdict."""
     return Stream(case.node, verdict.epoch, f"{VERDICT_PREFIX}{case.id}")

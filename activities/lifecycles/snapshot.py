@@ -9,14 +9,14 @@ from temporalio import activity
 from hawser.core.apply.tolerance import added_positions
 from hawser.core.base.errors import HawserError, NotFoundError
 from hawser.core.base.units import counted, parse_seconds
-from hawser.core.messages.chunks import Ask, Mode, Span
+from hawser.core.messages.chunks import ChunkRequest, KeyRange, Mode
 from hawser.core.rules.dataset import slide_seconds
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.versions import Needs
 from hawser.core.snapshots import range_diff
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.precedence import awaited_by, healing_child, released_by
-from hawser.core.snapshots.record import Job, Phase, Purpose, Status
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.logs import describe
 from hawser.store.db.database import Database, Session
 from hawser.store.db.plans import Plans
@@ -27,7 +27,7 @@ from workflows.signatures import ADVANCE_SNAPSHOT, Standing
 _LOOK_ANYWAY_SECONDS = 3600.0
 _SHOW_PROGRESS_SECONDS = 60.0
 _BETWEEN_PASSES = timedelta(seconds=2)
-_SEEDS_AT_ONCE = 10 * range_diff.KEYS_AN_ASK
+_SEEDS_AT_ONCE = 10 * range_diff.KEYS_PER_REQUEST
 
 
 class Snapshotting:
@@ -49,12 +49,12 @@ class Snapshotting:
         return Standing(job.node, [job.rule], job.state, job.summary, _look_in_seconds(job, datetime.now(UTC)))
 
 
-def _look_in_seconds(job: Job, now: datetime) -> float | None:
+def _look_in_seconds(job: SnapshotRecord, now: datetime) -> float | None:
     if job.finished_at:
         return None
     if job.retry_at:
         return max(1, min(_LOOK_ANYWAY_SECONDS, (job.retry_at - now).total_seconds()))
-    moving = job.state == Status.RUNNING and job.progress_at
+    moving = job.state == SnapshotStatus.RUNNING and job.progress_at
     quiet_seconds = (now - job.progress_at).total_seconds() if moving and job.progress_at else _LOOK_ANYWAY_SECONDS
     return min(_LOOK_ANYWAY_SECONDS, max(_SHOW_PROGRESS_SECONDS, quiet_seconds))
 
@@ -62,7 +62,7 @@ def _look_in_seconds(job: Job, now: datetime) -> float | None:
 class _Turn:
     """One transaction, which holds the node's lock."""
 
-    def __init__(self, session: Session, plans: Plans, job: Job) -> None:
+    def __init__(self, session: Session, plans: Plans, job: SnapshotRecord) -> None:
         self._session, self._plans, self._job, self._now = session, plans, job, datetime.now(UTC)
 
     async def take(self) -> None:
@@ -71,10 +71,10 @@ class _Turn:
             # A time far ahead was set while the clock was wrong.
             if job.retry_at and not 0 < (job.retry_at - self._now).total_seconds() < 86400:
                 job.go_on(self._now)
-            while job.in_line and job.state != Status.PAUSED and await self._move(plan):
+            while job.in_line and job.state != SnapshotStatus.PAUSED and await self._move(plan):
                 pass
         await (snapshots.end if job.finished_at else snapshots.save)(session, job)
-        if plan and job.healing and job.is_probe and job.state == Status.DONE:
+        if plan and job.healing and job.is_probe and job.state == SnapshotStatus.DONE:
             await halts.conclude(session, job, job.healing, plan)
         if not job.finished_at and not (job.fills and job.in_line):
             await snapshots.release_waiting(session, job)
@@ -95,7 +95,7 @@ class _Turn:
             job.columns = [] if job.new_rows else list(added_positions(plan, job.added))
         needless = {Purpose.LOAD: not (job.new_rows or job.columns), Purpose.SLIDE: not plan.rule.dataset_window}
         if not plan.rule.sent_by(job.source) or needless.get(job.purpose):
-            job.finish(Status.CANCELLED, self._now, f"Version {plan.assignment.version} does not need it")
+            job.finish(SnapshotStatus.CANCELLED, self._now, f"Version {plan.assignment.version} does not need it")
         return plan
 
     async def _move(self, plan: Plan) -> bool:
@@ -116,7 +116,7 @@ class _Turn:
             return False
         match job.phase:
             case None if job.purpose == Purpose.CATCH_UP:
-                await self._enter(Phase.RESUMING, Ask(Mode.CHECK, resumes=True))
+                await self._enter(Phase.RESUMING, ChunkRequest(Mode.CHECK, resumes=True))
             case None | Phase.LINKING if job.only_orphans:
                 await self._mend_orphans(plan)
             case None if job.purpose == Purpose.SLIDE and plan.trims:
@@ -129,12 +129,12 @@ class _Turn:
                 job.healing.deletes_due = True
                 await self._start_round(plan, first=False)
             case Phase.FILLED:
-                await self._enter(Phase.LINKING, Ask(Mode.LINKS))
+                await self._enter(Phase.LINKING, ChunkRequest(Mode.LINKS))
                 if job.two_way and job.added and job.source == "ship":
                     # Until the ship has the commands from before the columns were filled, it must let them pass.
-                    await chunk_requests.queue(session, job, [Ask(Mode.CHECK)], "shore")
+                    await chunk_requests.queue(session, job, [ChunkRequest(Mode.CHECK)], "shore")
             case Phase.LINKING if job.orphans:
-                await self._enter(Phase.RELINKING, Ask(Mode.LINKS))
+                await self._enter(Phase.RELINKING, ChunkRequest(Mode.LINKS))
             case Phase.RELINKING if job.orphans:
                 job.phase = Phase.FILLED
                 job.fail(
@@ -146,7 +146,7 @@ class _Turn:
                 await self._finish()
         return True
 
-    async def _enter(self, phase: Phase, *first: Ask) -> None:
+    async def _enter(self, phase: Phase, *first: ChunkRequest) -> None:
         self._job.phase = phase
         self._job.go_on(self._now)
         await chunk_requests.queue(self._session, self._job, first)
@@ -158,12 +158,12 @@ class _Turn:
             await self._finish()
         else:
             job.extras, job.written_before = await self._can_tell_extras(plan), job.rows_written
-            await self._enter(Phase.LINKING, Ask(Mode.LINKS))
+            await self._enter(Phase.LINKING, ChunkRequest(Mode.LINKS))
 
     async def _trim(self, plan: Plan) -> None:
         job = self._job
         if plan.marks_rule or not await self._session.value("has_sibling", job.node, job.rule, job.target, job.table):
-            await self._enter(Phase.TRIMMING, Ask(Mode.TRIM, (Span(),)))
+            await self._enter(Phase.TRIMMING, ChunkRequest(Mode.TRIM, (KeyRange(),)))
         else:
             job.fail(
                 f"Another rule fills {job.table} too, and no fixed value or filter tells their rows apart", self._now
@@ -246,7 +246,7 @@ class _Turn:
             return False
         if assignment := await session.one("running_assignments", job.node, job.rule):
             await snapshots.add(session, snapshots.loads_for(assignment, Needs(job.target, True, [])))
-        job.finish(Status.CANCELLED, self._now, f"The {job.source} has no rows, so it is loaded")
+        job.finish(SnapshotStatus.CANCELLED, self._now, f"The {job.source} has no rows, so it is loaded")
         return True
 
     async def _finish(self) -> None:
@@ -256,4 +256,4 @@ class _Turn:
             job.retry_at, job.reason = self._now + _BETWEEN_PASSES, "Waiting to send the rows that have changed since."
         else:
             job.unmended = (await session.all("count_differences", job.id))[0]["unmended"]
-            job.finish(Status.DONE, self._now)
+            job.finish(SnapshotStatus.DONE, self._now)

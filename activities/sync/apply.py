@@ -9,14 +9,14 @@ from random import Random
 
 from temporalio import activity
 
-from activities.sync.peer_state import ShorePast
-from hawser.core.apply.streams import HELD_PREFIX, Load, Outcome, Stream, without_key
+from activities.sync.peer_state import ShorePeerState
+from hawser.core.apply.streams import PARKED_PREFIX, ApplyBatch, Outcome, Stream, without_key
 from hawser.core.base.errors import HawserError, full_stop
 from hawser.core.base.pacing import backoff_seconds, worth_logging
-from hawser.core.link.throttle import Crowd
+from hawser.core.link.throttle import Throttle
 from hawser.core.messages import control
-from hawser.core.messages.control import Answer
-from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Fate, Operation
+from hawser.core.messages.control import AnswerMessage
+from hawser.core.rows.changes import SHORE, SHORE_EPOCH, ApplyStatus, Operation
 from hawser.core.rows.values import Row
 from hawser.logs import describe
 from hawser.shore.shore_evidence import shore_renames
@@ -46,7 +46,7 @@ class Applying:
         self._database, self._pool, self._backoff_max_seconds = database, pool, backoff_max_seconds
         self._applier, self._plans, self._random = Applier("shore", shore_renames(database.session)), Plans(), Random()
         self._wakes: set[asyncio.Event] = set()
-        self._crowd = Crowd(_SHIPS_PER_LOOKING_SECOND)
+        self._crowd = Throttle(_SHIPS_PER_LOOKING_SECOND)
 
     def wake(self, node: str | None) -> None:
         if node:
@@ -77,7 +77,7 @@ class Applying:
                     for stream, in_seconds in due.items():
                         if not in_seconds and stream not in turns:
                             turns[stream] = tasks.create_task(turn(stream))
-                    await asyncio.sleep(min(_MAX_PAUSE_SECONDS, self._crowd.rest_seconds(now())))
+                    await asyncio.sleep(min(_MAX_PAUSE_SECONDS, self._crowd.delay_seconds(now())))
                     with suppress(TimeoutError):
                         async with asyncio.timeout(min([_LOOK_ANYWAY_SECONDS, *filter(None, due.values())])):
                             await wake.wait()
@@ -108,7 +108,7 @@ class Applying:
             two_way = any(plan.rule.two_way for plan in load.plans.values())
             unstarted = [rule for (rule,) in await session.all("unstarted_rules", stream.origin)] if two_way else []
         from_seq = min(run[0].seq for run in load.runs if run)
-        past = ShorePast(self._database, self._pool, self._plans, stream.origin, unstarted, from_seq)
+        past = ShorePeerState(self._database, self._pool, self._plans, stream.origin, unstarted, from_seq)
         with spans("apply", _batches(load)):
             async with self._pool.connection() as mysql:
                 outcome = await self._applier.apply(mysql, load, past)
@@ -122,9 +122,9 @@ class Applying:
                     return
         for batch, emitted_at in answered.items():
             start_span("deliver", batch, int(emitted_at.timestamp() * 1e9), stream.origin).end()
-        for rule, hold in outcome.held.items():
+        for rule, hold in outcome.parked.items():
             if hold.reason:
-                await self._delay(stream._replace(name=HELD_PREFIX + rule), hold.reason)
+                await self._delay(stream._replace(name=PARKED_PREFIX + rule), hold.reason)
 
     async def _delay(self, stream: Stream, reason: str, unexpected: bool = False) -> None:
         async with self._database.session() as session:
@@ -138,19 +138,21 @@ class Applying:
             )
 
 
-def _batches(load: Load) -> list[Traced]:
+def _batches(load: ApplyBatch) -> list[Traced]:
     return [Traced(load.stream.origin, load.stream.epoch, run[0].seq, len(run)) for run in load.runs]
 
 
-async def _answered(session: Session, load: Load) -> dict[Traced, datetime]:
+async def _answered(session: Session, load: ApplyBatch) -> dict[Traced, datetime]:
     """The pages of commands that get their results from these changes, and when each was made."""
     reports = (each for each in load.changes if each.operation == Operation.PROGRESS and control.well_formed(each))
-    through = {load.plans[each.assignment].rule.name: control.read(control.Progress, each).seq for each in reports}
+    through = {
+        load.plans[each.assignment].rule.name: control.read(control.ProgressMessage, each).seq for each in reports
+    }
     rows = await session.all("answered_pages", load.stream.origin, through) if through else []
     return {Traced(SHORE, SHORE_EPOCH, seq, changes): emitted_at for seq, changes, emitted_at in rows}
 
 
-async def _look_up(shapes: Shapes, load: Load, outcome: Outcome) -> Lookups:
+async def _look_up(shapes: Shapes, load: ApplyBatch, outcome: Outcome) -> Lookups:
     keys: defaultdict[int, list[Row]] = defaultdict(list)
     for assignment, key in keys_in_question(load, outcome):
         keys[assignment].append(key)
@@ -158,12 +160,12 @@ async def _look_up(shapes: Shapes, load: Load, outcome: Outcome) -> Lookups:
     for assignment, wanted in keys.items():
         identities = await identify(shapes.mysql, load.plans[assignment], wanted)
         found.identities |= {(assignment, key): identity for key, identity in identities.items()}
-    duplicates = {seq for seq, (fate, _) in outcome.exceptions.items() if fate == Fate.DUPLICATE}
+    duplicates = {seq for seq, (fate, _) in outcome.exceptions.items() if fate == ApplyStatus.DUPLICATE}
     for change in (each for each in load.changes if each.seq in duplicates and each.operation == Operation.INSERT):
         if rival := await find_rival(shapes, load.plans[change.assignment], change.key + change.values):
             found.rivals[change.assignment, change.key] = rival
     answers = (it for it in load.changes if it.operation == Operation.ANSWER and it.seq not in outcome.exceptions)
-    for letter in (each for each in answers if each.values and control.read(Answer, each).shows_rival):
+    for letter in (each for each in answers if each.values and control.read(AnswerMessage, each).shows_rival):
         plan = load.plans[letter.assignment]
         if plan.rule.two_way and (rival := await find_rival(shapes, plan, letter.values, only_if_absent=True)):
             found.rivals[letter.assignment, letter.key] = rival

@@ -141,7 +141,10 @@ class Emitting:
     async def _read(self) -> None:
         self._asks_due.clear()
         async with self._database.session() as session:
-            asks = [chunks.unpack(chunks.Ask, body) for (body,) in await session.all("asks_for_shore", _ASKS_AT_ONCE)]
+            asks = [
+                chunks.unpack(chunks.ChunkRequest, body)
+                for (body,) in await session.all("asks_for_shore", _ASKS_AT_ONCE)
+            ]
             plans = await self._plans.get(session, {ask.assignment for ask in asks})
         if asks:
             await self._watermarks.read([(ask, plans[ask.assignment]) for ask in asks])

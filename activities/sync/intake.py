@@ -14,7 +14,7 @@ from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor, Numbering
 from hawser.core.capture.emission import Command, Copies, Emission, ReplacedRow, fan_out, row_bytes, size_bytes
-from hawser.core.capture.recipients import Audience, Member
+from hawser.core.capture.recipients import Member, RecipientGroup
 from hawser.core.messages import control
 from hawser.core.rows.changes import OUTSIDE, SHORE, SHORE_EPOCH, Change, Operation
 from hawser.core.rows.values import Row
@@ -59,7 +59,7 @@ class _Drafter:
         self._disputes = disputes
         self._event: tuple[Row | None, Row | None] = None, None
 
-    def next_drafts(self, committed_ms: int) -> Iterator[tuple[Audience | None, Draft]]:
+    def next_drafts(self, committed_ms: int) -> Iterator[tuple[RecipientGroup | None, Draft]]:
         before, after = images = self._event = next(self._images)
         mapper, parties = self._route.translator.mapper, self._route.parties
         if parties.can_read(before) and parties.can_read(after):
@@ -134,31 +134,31 @@ class _Emitter:
                 self._written_in_dispute.update((identity, member.node) for identity, member in disputes)
                 # The row has left that ship's scope. Its conflict must show the write, and its verdict respect it.
                 for identity, member in (each for each in disputes if each[1].node not in told):
-                    audience = Audience(route.plan.rule.name, [member])
+                    audience = RecipientGroup(route.plan.rule.name, [member])
                     self.emission.own_writes[identity, audience.id, origin] = self.numbering.take(), event.committed_ms
                     self.emission.untold.append(audience)
 
     def reply(self, reply: Reply, node: str, cursor: Cursor) -> None:
-        audience = Audience(reply.plan.rule.name, [Member(node, reply.ask.assignment)])
+        audience = RecipientGroup(reply.plan.rule.name, [Member(node, reply.request.assignment)])
         for change in reply.changes(self.numbering, cursor):
             self._add(change, reply.plan, audience, SHORE, {})
         self.numbering.close(transaction_ends=True)
 
     def post(self, posted: Posted, plan: Plan, identities: Mapping[Row, bytes]) -> None:
-        letter, rule = posted.letter, plan.rule.name
+        letter, rule = posted.message, plan.rule.name
         if letter.operation == Operation.PROGRESS:
-            progress = control.read(control.Progress, letter)
+            progress = control.read(control.ProgressMessage, letter)
             self.emission.seen[posted.peer, posted.epoch, rule, self.numbering.seq] = progress.seq
         elif letter.operation == Operation.COMPARISON:
-            self.emission.comparisons.append((posted.peer, control.read(control.Parcel, letter)))
+            self.emission.comparisons.append((posted.peer, control.read(control.SnapshotPayload, letter)))
         else:
             if _is_verdict_for_no_row(letter) and (identities.get(letter.key), posted.peer) in self._written_in_dispute:
                 letter = letter._replace(baseline=DISPUTED)
-            audience = Audience(rule, [Member(posted.peer, letter.assignment)])
+            audience = RecipientGroup(rule, [Member(posted.peer, letter.assignment)])
             self._add(letter._replace(seq=self.numbering.take()), plan, audience, SHORE, identities)
 
     def _add(
-        self, change: Change, plan: Plan, audience: Audience, origin: str, identities: Mapping[Row, bytes]
+        self, change: Change, plan: Plan, audience: RecipientGroup, origin: str, identities: Mapping[Row, bytes]
     ) -> Command:
         command = Command(change, plan, audience, origin, self.numbering.boundary, size_bytes(change))
         self.emission.commands.append(command)
@@ -222,7 +222,9 @@ class Intake:
             await _note_replies(session, made, replies, routes)
             await _void_overtaken_verdicts(session, made.commands)
             stored = await emission.save(session, made, before, cursor, int(time.time() * 1000))
-            await unread_messages.forget(session, ((it.peer, it.letter) for it in step.items if isinstance(it, Posted)))
+            await unread_messages.forget(
+                session, ((it.peer, it.message) for it in step.items if isinstance(it, Posted))
+            )
             await note_target_edits(session, self._plans, step.other_writes)
             if point:
                 await turn(session, self._plans, point)
@@ -239,16 +241,16 @@ class Intake:
                 if isinstance(route, Route) and isinstance(item, Written) and not item.event.partial:
                     events[route].append(item.event)
         drafters = {route: await self._drafter(route, rows) for route, rows in events.items()}
-        posted = await self._read_letters([item.letter for item in step.items if isinstance(item, Posted)])
+        posted = await self._read_letters([item.message for item in step.items if isinstance(item, Posted)])
         emitter = _Emitter(cursor)
         for item in step.items:
             emitter.numbering.close(item is Mark.END)
             if isinstance(item, Written):
                 emitter.write(item, routes, drafters)
-            elif isinstance(item, Posted) and item.letter.assignment in posted:
-                emitter.post(item, *posted[item.letter.assignment])
+            elif isinstance(item, Posted) and item.message.assignment in posted:
+                emitter.post(item, *posted[item.message.assignment])
         for reply in replies:
-            if node := routes.nodes.get(reply.ask.assignment):
+            if node := routes.nodes.get(reply.request.assignment):
                 emitter.reply(reply, node, cursor)
         emitter.numbering.save(cursor)
         for drafter in drafters.values():
@@ -305,7 +307,7 @@ def _is_verdict_for_no_row(letter: Change) -> bool:
 async def _void_overtaken_verdicts(session: Session, commands: list[Command]) -> None:
     """Finds the inserts of earlier steps. The emitter has found those of this one."""
     verdicts = ((at, each.change) for at, each in enumerate(commands) if _is_verdict_for_no_row(each.change))
-    places = {control.read(control.Verdict, letter).conflict: at for at, letter in verdicts}
+    places = {control.read(control.VerdictMessage, letter).conflict: at for at, letter in verdicts}
     for (conflict,) in await session.all("written_since_evidence", list(places)) if places else ():
         command = commands[places[conflict]]
         commands[places[conflict]] = command._replace(change=command.change._replace(baseline=DISPUTED))
@@ -321,11 +323,11 @@ async def _open_catch_ups(session: Session, step: Step, routes: Routes) -> None:
 
 async def _note_replies(session: Session, made: Emission, replies: Sequence[Reply], routes: Routes) -> None:
     """First it locks the nodes whose snapshots this step moves."""
-    nodes = {node for node, _ in made.comparisons} | {routes.nodes.get(reply.ask.assignment) for reply in replies}
+    nodes = {node for node, _ in made.comparisons} | {routes.nodes.get(reply.request.assignment) for reply in replies}
     if nodes:
         await session.run("lock_named_nodes", list(nodes))
     for reply in replies:
-        node = routes.nodes.get(reply.ask.assignment)
-        await chunk_requests.note_read(session, node, reply.ask.number)
+        node = routes.nodes.get(reply.request.assignment)
+        await chunk_requests.note_read(session, node, reply.request.number)
         if node and reply.resumes:
             await blocking.resume_shore(session, node, reply.plan.rule.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from hawser.core.apply.streams import VERDICT_PREFIX, Load
+from hawser.core.apply.streams import VERDICT_PREFIX, ApplyBatch
 from hawser.core.base.errors import HawserError
 from hawser.core.link.protocol import Loading
 from hawser.core.rows.changes import Change
@@ -18,7 +18,7 @@ from hawser.store.downlink import unread_messages
 from hawser.store.snapshots import chunk_requests, snapshots
 
 
-class ShorePast:
+class ShorePeerState:
     def __init__(
         self,
         database: Database,
@@ -89,7 +89,7 @@ class ShorePast:
                 for (number,) in await session.all("target_edits", plan.rule.name, chunk_requests.packed(asked))
             ]
 
-    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
         """A copy that a failed try has left does no harm, unless it is of a verdict."""
         if (post := unread_messages.worth_keeping(post)) or load.stream.name.startswith(VERDICT_PREFIX):
             async with self._database.session() as session:

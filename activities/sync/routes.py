@@ -10,7 +10,7 @@ from uuid import uuid4
 from asyncpg import Record
 
 from hawser.core.base.errors import HawserError
-from hawser.core.capture.recipients import Member, Parties
+from hawser.core.capture.recipients import FilterGroups, Member
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.mapping import shore_mapper
 from hawser.core.rules.plan import Plan
@@ -25,7 +25,7 @@ from hawser.site.mysql.markers import Marker, last_note, write_marker
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import emission
-from hawser.store.downlink.emission import Staged
+from hawser.store.downlink.emission import StagedRoutes
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests, snapshots
 
@@ -36,7 +36,7 @@ class Route:
 
     plan: Plan
     translator: Translator
-    parties: Parties
+    parties: FilterGroups
     members: list[Member]
     keeper: Keeper
 
@@ -84,7 +84,7 @@ async def load_routes(session: Session, plans: Plans) -> Routes:
         ]
         if ships:
             mapper = shore_mapper(plan, table)
-            parties = Parties(mapper, ships)
+            parties = FilterGroups(mapper, ships)
             own.append(Route(plan, Translator(mapper, parties.tests), parties, [each for each, _ in ships], keeper))
         if len(ships) < len(rows):
             own.append(BlockedRoute(plan, keeper))
@@ -104,7 +104,7 @@ async def stage(database: Database, pool: MySQLPool) -> None:
         if not written or written != waiting.note:
             due = await session.all("due_to_emit")
             tables = await hold_shapes(mysql, {TableName.parse(row["source"]) for row in due if not row["running"]})
-            staged = Staged(
+            staged = StagedRoutes(
                 note=uuid4().hex, assignments=[row["assignment"] for row in due], sources=list(tables.values())
             )
             await session.run("stage", staged.model_dump(mode="json"))

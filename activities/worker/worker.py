@@ -72,7 +72,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
         loops = [
             database.listen(Channel.INBOX, applying.wake),
             database.listen(Channel.RULES, emitting.wake),
-            database.listen(Channel.ASKS, emitting.wake_reader),
+            database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader),
             Dispatcher(client, database).run(),
             Watching(database, settings).run(),
         ]

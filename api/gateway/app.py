@@ -19,7 +19,16 @@ from api.http.serving import serve
 from api.http.web import json_response, new_app
 from hawser import __version__
 from hawser.core.base.errors import InvalidInputError, NotFoundError
-from hawser.core.link.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Known, NewToken, Piece, Receipt, Report
+from hawser.core.link.protocol import (
+    LONG_POLL_SECONDS,
+    PREFIX,
+    Enrolment,
+    Heartbeat,
+    HeartbeatResponse,
+    NextShipToken,
+    PollRequest,
+    UploadFragment,
+)
 from hawser.core.link.scheduler import Bucket
 from hawser.core.link.throttle import REPORT_RESTS
 from hawser.core.messages import wire
@@ -92,15 +101,15 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
 
     @app.post(f"{PREFIX}/token")
     async def rotate(request: Request) -> Response:
-        ship, new = await caller(request), await _read(request, NewToken)
+        ship, new = await caller(request), await _read(request, NextShipToken)
         async with database.session() as session:
             await identity.offer_token(session, ship.node, new.token)
         return json_response(ship)
 
     @app.post(f"{PREFIX}/report")
     async def report(request: Request) -> Response:
-        ship, heartbeat = await caller(request), await _read(request, Report)
-        receipt = Receipt(now_ms=int(time.time() * 1000), rest_ms=REPORT_RESTS * listeners.rest_ms())
+        ship, heartbeat = await caller(request), await _read(request, Heartbeat)
+        receipt = HeartbeatResponse(now_ms=int(time.time() * 1000), delay_ms=REPORT_RESTS * listeners.delay_ms())
         async with database.transaction() as session:
             if await recovery.weigh_report(session, ship.node, heartbeat, receipt):
                 await heartbeats.save_report(session, ship, heartbeat)
@@ -109,19 +118,19 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     @app.post(f"{PREFIX}/batches")
     async def receive(request: Request) -> Response:
         ship, body = await caller(request), await request.body()
-        piece = Piece.model_validate(dict(request.query_params)) if request.query_params else None
-        listeners.crowd.see(ship.node, asyncio.get_running_loop().time())
+        piece = UploadFragment.model_validate(dict(request.query_params)) if request.query_params else None
+        listeners.throttle.see(ship.node, asyncio.get_running_loop().time())
         async with database.transaction() as session:
             await recovery.admit(session, ship)
             reception = Reception(session, plans, ship, partial(receiving, ship.node, ship.epoch))
             acknowledgement = await reception.take(body, piece)
         admission.charge(request, len(body) + reception.unpacked_bytes)
-        acknowledgement.rest_ms = listeners.rest_ms()
+        acknowledgement.delay_ms = listeners.delay_ms()
         return Response(acknowledgement.model_dump_json(exclude_defaults=True))
 
     @app.post(f"{PREFIX}/news")
     async def news(request: Request) -> Response:
-        ship, known = await caller(request), await _read(request, Known)
+        ship, known = await caller(request), await _read(request, PollRequest)
         now = asyncio.get_running_loop().time
         asked_at, deadline = now(), now() + (LONG_POLL_SECONDS if known.wait else 0)
         async with database.session() as session:
@@ -131,7 +140,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
             while True:
                 wake.clear()
                 async with database.session() as session:
-                    found = await heartbeats.read_news(session, plans, ship, known)
+                    found = await heartbeats.read_poll_response(session, plans, ship, known)
                     if found.is_new or now() >= deadline or listeners.closed:
                         if known.figures and found.news.backlogs is None:
                             await heartbeats.add_backlogs(session, ship.node, found.news)
@@ -157,7 +166,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
 
 async def run_gateway(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
     listeners = Listeners(settings.batches_per_second)
-    wakes = {Channel.NEWS: listeners.wake, Channel.RESULTS: listeners.wake_for_results}
+    wakes = {Channel.POLLS: listeners.wake, Channel.RESULTS: listeners.wake_for_results}
     listening = [asyncio.create_task(database.listen(*each)) for each in wakes.items()]
     await serve(gateway_app(database, listeners), database, settings, "gateway", stopping, listeners.close)
     for task in listening:

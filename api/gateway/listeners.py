@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hawser.core.link.throttle import BATCHES_PER_SECOND, REPORT_RESTS, Crowd
+from hawser.core.link.throttle import BATCHES_PER_SECOND, REPORT_RESTS, Throttle
 
 _MIN_REST_SECONDS = 0.25
 
@@ -14,16 +14,16 @@ class Listeners:
     def __init__(self, batches_per_second: float = BATCHES_PER_SECOND) -> None:
         self._wakes: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
         self._put_off: set[str] = set()
-        self.crowd, self.closed = Crowd(batches_per_second), False
+        self.throttle, self.closed = Throttle(batches_per_second), False
 
-    def rest_ms(self) -> int:
+    def delay_ms(self) -> int:
         """None that is too short to be worth its bytes."""
-        seconds = self.crowd.rest_seconds(asyncio.get_running_loop().time())
+        seconds = self.throttle.delay_seconds(asyncio.get_running_loop().time())
         return round(seconds * 1000) if seconds >= _MIN_REST_SECONDS else 0
 
     def wake_for_results(self, node: str | None) -> None:
         """While the fleet is busy, the results of several batches share an answer."""
-        if not node or not (rest_ms := self.rest_ms()):
+        if not node or not (rest_ms := self.delay_ms()):
             self.wake(node)
         elif node not in self._put_off:
             self._put_off.add(node)

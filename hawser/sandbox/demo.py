@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.process import environment
@@ -56,7 +56,7 @@ _JOBS = ("Replace the fuel filter", "更换主机滑油滤器", "Inspect the por
 
 
 class _Demo:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Sandbox) -> None:
         self._fleet, self._layout = fleet, fleet.layout
         self._typed = os.environ.get("HAWSER_COMMAND", "hawser")
 
@@ -229,5 +229,5 @@ class _Demo:
         click.echo(f"  Addresses and accounts: {self._layout.published}")
 
 
-def run_demo(fleet: Fleet) -> None:
+def run_demo(fleet: Sandbox) -> None:
     _Demo(fleet).run()

@@ -32,7 +32,7 @@ def _together(steps: Iterable[Callable[[], object]]) -> None:
             future.result()
 
 
-class Fleet:
+class Sandbox:
     def __init__(self, folder: Path, ports: range = PORTS) -> None:
         self.layout = Layout(folder, ports)
 

@@ -9,7 +9,7 @@ from hawser.core.snapshots.healing import dated
 from hawser.site.capture.connect import Connect
 from hawser.site.capture.gaps import detect_restore
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.ledger import advance_ledger, read_turns
+from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import copy_count, note_restore, read_count
 from hawser.store.db.database import Session
 from hawser.store.downlink import emission
@@ -29,14 +29,14 @@ async def _advance_clock(session: Session, mysql: MySQL) -> tuple[str, int]:
 
 async def check_ledger(session: Session, mysql: MySQL) -> None:
     """Notes a restore in MySQL if that has forgotten changes which have their results."""
-    streams, turns = await recovery.current_streams(session), await read_turns(mysql)
+    streams, turns = await recovery.current_streams(session), await read_offsets(mysql)
     if any(turns.get(stream, 0) < settled for stream, (_, settled) in streams.items()):
         await note_restore(mysql)
 
 
 async def advance_ledgers(session: Session, mysql: MySQL) -> list[Stream]:
     """Lets the streams go on after a restore of MySQL. Gives those in which it is ahead of PostgreSQL."""
-    streams, turns = await recovery.current_streams(session), await read_turns(mysql)
+    streams, turns = await recovery.current_streams(session), await read_offsets(mysql)
     for stream, (_, settled) in streams.items():
         if turns.get(stream, 0) < settled:
             await advance_ledger(mysql, stream, settled)

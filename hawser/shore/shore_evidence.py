@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hawser.core.base.errors import UnfitTableError
 from hawser.core.conflicts.evidence import Evidence, Postponed, Version
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.core.rows.changes import SHORE
 from hawser.core.rows.schema import TableName
@@ -74,7 +74,7 @@ class Examiner:
     plans: Plans
     shapes: dict[TableName, Shape]
 
-    async def is_due(self, case: Case) -> bool:
+    async def is_due(self, case: ConflictRecord) -> bool:
         """Whether the shore's row may differ from the evidence. Only a two-way rule's own key is tracked."""
         if not case.undecided:
             return False
@@ -87,7 +87,7 @@ class Examiner:
         async with self.sessions() as session:
             return bool(await session.value("is_outdated", case.id))
 
-    async def examine(self, case: Case) -> bool:
+    async def examine(self, case: ConflictRecord) -> bool:
         """Reads the shore's row into the evidence. Gives whether that has raised the revision."""
         try:
             reading = await self._read(case)
@@ -110,7 +110,7 @@ class Examiner:
                 await conflicts.save(session, latest)
             return is_news
 
-    async def _follow_rule(self, case: Case) -> Case:
+    async def _follow_rule(self, case: ConflictRecord) -> ConflictRecord:
         """Moves the conflict to the running version of its rule, since its own no longer suits the shore's table."""
         async with self.transactions() as session:
             latest = await conflicts.lock(session, self.plans, case.id)
@@ -118,7 +118,7 @@ class Examiner:
                 await conflicts.save(session, latest)
             return latest
 
-    async def _read(self, case: Case) -> _Reading:
+    async def _read(self, case: ConflictRecord) -> _Reading:
         """Under the row's lock, so that the last write that intake then knows is the one that made the row."""
         plan, key, written = case.plan, case.shore_key, Version(None, SHORE)
         async with self.pool.connection() as mysql:
@@ -147,7 +147,9 @@ class Examiner:
             await mysql.rows("ROLLBACK")
         return await self._read(case) if has_appeared else reading
 
-    async def _with_relatives(self, reading: _Reading, case: Case, shapes: Shapes, target: Target) -> _Reading:
+    async def _with_relatives(
+        self, reading: _Reading, case: ConflictRecord, shapes: Shapes, target: Target
+    ) -> _Reading:
         evidence = case.evidence
         ship: Row | None = evidence.ship and evidence.ship.row
         if evidence.rival:
@@ -169,7 +171,7 @@ def _basis(evidence: Evidence) -> tuple[object, ...]:
     return evidence.shore, evidence.rival, evidence.rival and evidence.ship_seq
 
 
-def _is_news(case: Case, read: Version) -> bool:
+def _is_news(case: ConflictRecord, read: Version) -> bool:
     """The first reading is news only if a person may have looked at the conflict without it."""
     if (known := case.evidence.shore) is None:
         return case.state == State.AWAITING_MANUAL
@@ -196,7 +198,7 @@ def _with_reading(evidence: Evidence, reading: _Reading) -> Evidence:
     )
 
 
-async def _separate(session: Session, case: Case) -> None:
+async def _separate(session: Session, case: ConflictRecord) -> None:
     """The two rows no longer share a unique key. The ship has set the shore's aside, so that needs a conflict too."""
     if rival := await conflicts.unpair(session, case):
         evidence = Evidence(

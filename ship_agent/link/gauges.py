@@ -11,7 +11,7 @@ from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link import quotas
 from hawser.core.link.eta import MAX_SAMPLES, Pace
-from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog
 from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch
@@ -19,9 +19,9 @@ from hawser.core.rules.rules import Rule
 from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
 from ship_agent.storage import encoded_batches, outbox, plans
-from ship_agent.storage.outbox import Flow
-from ship_agent.storage.records import Health, Mailbox, Readings, ShoreBacklogs, Trimmed
-from ship_agent.storage.state import State
+from ship_agent.storage.outbox import OutboxFlow
+from ship_agent.storage.records import Health, Inbox, Readings, ShoreBacklogs, Trimmed
+from ship_agent.storage.state import ShipState
 
 CLOCK_TOLERANCE_SECONDS = 60
 _INFLOW_SECONDS = 30
@@ -32,12 +32,12 @@ _RESAMPLE_SECONDS = 60
 _NEAR_SHARE = 0.8
 
 
-def backlogs(state: State) -> dict[str, Backlog]:
+def backlogs(state: ShipState) -> dict[str, Backlog]:
     """Of the way up. The counts are of this moment, and the estimates from the last sample."""
     return _backlogs(state, outbox.flows(state), state.get(Readings))
 
 
-def _backlogs(state: State, flows: Mapping[str, Flow], readings: Readings) -> dict[str, Backlog]:
+def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: Readings) -> dict[str, Backlog]:
     found, events = {}, sum(flow.pending_events for flow in flows.values())
     # Kafka also holds markers, and tables that no rule reads. Those count only against the node's quota.
     each_bytes = min(readings.record_bytes, readings.kafka_bytes // (events or 1))
@@ -51,7 +51,7 @@ def _backlogs(state: State, flows: Mapping[str, Flow], readings: Readings) -> di
     return found
 
 
-def queue_bytes(state: State) -> int:
+def queue_bytes(state: ShipState) -> int:
     return state.get(Readings).kafka_bytes + sum(flow.pending_bytes for flow in outbox.flows(state).values())
 
 
@@ -78,11 +78,11 @@ class _Speedometer:
 
 
 class Gauges:
-    def __init__(self, state: State, settings: ShipSettings, clock: Clock) -> None:
+    def __init__(self, state: ShipState, settings: ShipSettings, clock: Clock) -> None:
         self._state, self._settings, self._clock = state, settings, clock
         self._up, self._down = _Speedometer(), _Speedometer()
         self._history = deque([(clock.monotonic(), outbox.flows(state))])
-        self._applied_bytes = state.get(Mailbox).applied_bytes
+        self._applied_bytes = state.get(Inbox).applied_bytes
         self._sampled: dict[str, tuple[float, int, float]] = {}
         self.pressed = False
         """It is near its quota, so Kafka keeps no second copy of what the outbox holds."""
@@ -90,7 +90,7 @@ class Gauges:
     def read(self, queue_end: int, in_touch: bool, commands_ready: bool) -> bool:
         """Gives whether its alarms have changed."""
         state, now, flows = self._state, self._clock.monotonic(), outbox.flows(self._state)
-        governance, before, cursor = state.get(Governance), state.get(Readings), state.get(Cursor)
+        governance, before, cursor = state.get(NodeConfig), state.get(Readings), state.get(Cursor)
         rules = {name: plan.rule for name, plan in plans.current(state).items()}
         record_bytes = cursor.read_bytes // (cursor.offset or 1)
         unread_bytes = max(0, queue_end - (cursor.offset or 0)) * record_bytes
@@ -109,7 +109,7 @@ class Gauges:
 
         last_at, last = self._history[-1]
         confirmed = sum(
-            (_finished_bytes(flow) - _finished_bytes(last.get(rule, Flow(rule))))
+            (_finished_bytes(flow) - _finished_bytes(last.get(rule, OutboxFlow(rule))))
             * readings.ratios.get(rule, before.ratios.get(rule, 1))
             for rule, flow in flows.items()
         )
@@ -119,7 +119,7 @@ class Gauges:
             if flow.pending_events and (confirmed or flow.received < flow.last_seq)
             if governance.settings.gate(rules[rule]).is_open(self._clock.now()) and rule not in readings.giving_way
         ]
-        works, seconds, mailbox = in_touch and not governance.paused, max(now - last_at, 0.001), state.get(Mailbox)
+        works, seconds, mailbox = in_touch and not governance.paused, max(now - last_at, 0.001), state.get(Inbox)
         readings.pace_up = self._up.sample(confirmed, seconds, works and bool(moving), governance.settings.up_limit)
         applied, self._applied_bytes = mailbox.applied_bytes - self._applied_bytes, mailbox.applied_bytes
         busy = works and (commands_ready or bool(state.run("oldest_commands", "main").fetchone()))
@@ -128,15 +128,17 @@ class Gauges:
         state.put(readings)
         return (readings.alarms, readings.giving_way) != (before.alarms, before.giving_way)
 
-    def _inflows(self, flows: Mapping[str, Flow], now: float) -> dict[str, int]:
+    def _inflows(self, flows: Mapping[str, OutboxFlow], now: float) -> dict[str, int]:
         while len(self._history) > 1 and now - self._history[1][0] >= _INFLOW_SECONDS:
             self._history.popleft()
         since, then = self._history[0]
         seconds = max(_INFLOW_SECONDS, now - since)
-        grown = {rule: flow.captured_bytes - then.get(rule, Flow(rule)).captured_bytes for rule, flow in flows.items()}
+        grown = {
+            rule: flow.captured_bytes - then.get(rule, OutboxFlow(rule)).captured_bytes for rule, flow in flows.items()
+        }
         return {rule: _rounded(size / seconds) for rule, size in grown.items() if size}
 
-    def _ratio(self, flow: Flow, now: float) -> float:
+    def _ratio(self, flow: OutboxFlow, now: float) -> float:
         """Packs the start of the backlog, as sending it would."""
         at, size_bytes, ratio = self._sampled.get(flow.rule, (now, 0, 1.0))
         moved = flow.pending_bytes != size_bytes and now - at >= _RESAMPLE_SECONDS
@@ -172,7 +174,7 @@ class Gauges:
             yield Alarm(kind="clock", message=f"The ship's clock is {amount}, so its windows are off. Set it.")
 
 
-def _finished_bytes(flow: Flow) -> int:
+def _finished_bytes(flow: OutboxFlow) -> int:
     return flow.captured_bytes - flow.pending_bytes
 
 

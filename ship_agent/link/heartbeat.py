@@ -9,16 +9,16 @@ from contextlib import suppress
 from hawser import __version__
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.node_config import Governance
+from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import (
     HEARTBEAT_SECONDS,
     Backlog,
     CaptureStatus,
+    Heartbeat,
+    HeartbeatNumber,
+    HeartbeatResponse,
     MarkerCount,
-    Receipt,
-    Report,
     RulesAnswer,
-    Stamp,
     Usage,
 )
 from ship_agent.link import gauges
@@ -27,7 +27,7 @@ from ship_agent.link.http import Link
 from ship_agent.link.poll_response import refuse_if_overtaken
 from ship_agent.storage import inbox, outbox
 from ship_agent.storage.records import ActiveRules, Counted, Health, Progress, Readings, Reported
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 _UNTOLD_BYTES = 4 << 10
 _CREEP_BYTES = 32 << 10
@@ -36,10 +36,10 @@ _LINK_SHARE = 0.02
 """Of the node's limit, for figures that are not urgent."""
 
 
-class Reporter:
+class HeartbeatSender:
     """For as long as every report arrives."""
 
-    def __init__(self, state: State, link: Link, clock: Clock, health: Health) -> None:
+    def __init__(self, state: ShipState, link: Link, clock: Clock, health: Health) -> None:
         self._state, self._link, self._clock, self._health = state, link, clock, health
         self._rules: RulesAnswer | None = None
         self._backlogs: dict[str, Backlog] = {}
@@ -58,7 +58,15 @@ class Reporter:
         report, backlogs, usage = self._compose(capture), gauges.backlogs(state), state.run("untold_usage").fetchall()
         rules = report.rules
         essentials = (
-            *(rules, report.held, report.barrier, report.retries, report.governance, report.alarms, report.giving_way),
+            *(
+                rules,
+                report.parked,
+                report.barrier,
+                report.retries,
+                report.config_revision,
+                report.alarms,
+                report.giving_way,
+            ),
             *(report.counted, capture.state, capture.notices, report.markers.incarnation),
         )
         moved = any(_has_moved(self._backlogs.get(rule, Backlog()), each) for rule, each in backlogs.items())
@@ -79,7 +87,7 @@ class Reporter:
         report.backlogs = {rule: each for rule, each in backlogs.items() if self._backlogs.get(rule) != each}
         report.usage = [Usage(day=day, rule=rule, up=up, down=down) for day, rule, up, down, _ in usage]
         body = report.model_dump_json(exclude_defaults=True).encode()
-        receipt = await self._link.call("report", body, Receipt)
+        receipt = await self._link.call("report", body, HeartbeatResponse)
         # The shore read its clock at some moment of the call.
         ahead, doubt = self._clock.now().timestamp() - receipt.now_ms / 1000, self._clock.monotonic() - now
         is_off = abs(ahead) - doubt > gauges.CLOCK_TOLERANCE_SECONDS
@@ -90,19 +98,19 @@ class Reporter:
                 refuse_if_overtaken(state, proven=True)
             return True
         with suppress(sqlite3.OperationalError), state.transaction():
-            state.put(Reported(acknowledged=report.stamp.number, next_tag=secrets.token_hex(4)))
+            state.put(Reported(acknowledged=report.heartbeat_number.number, next_tag=secrets.token_hex(4)))
             if receipt.late:
                 return True
             for each in report.usage:
                 state.run("mark_told", each.day.isoformat(), each.rule, each.up + each.down)
             state.run("forget_usage", self._clock.now().date().isoformat())
-        limit = state.get(Governance).settings.up_limit
+        limit = state.get(NodeConfig).settings.up_limit
         self._rules, self._backlogs, self._essentials = rules, backlogs, essentials
         self._notices, self._reason = capture.notices, capture.reason
-        self._rests_until = now + max(len(body) / (limit * _LINK_SHARE) if limit else 0, receipt.rest_ms / 1000)
+        self._rests_until = now + max(len(body) / (limit * _LINK_SHARE) if limit else 0, receipt.delay_ms / 1000)
         return True
 
-    def _compose(self, capture: CaptureStatus) -> Report:
+    def _compose(self, capture: CaptureStatus) -> Heartbeat:
         state = self._state
         cursor, active, readings, flows = (
             state.get(Cursor),
@@ -112,10 +120,10 @@ class Reporter:
         )
         positions = {identifier: rule.position for identifier, rule in active.rules.items()}
         (received, checkpoint), reported = outbox.positions(state), state.get(Reported)
-        return Report(
+        return Heartbeat(
             client_version=__version__,
             capture=capture,
-            stamp=Stamp(
+            heartbeat_number=HeartbeatNumber(
                 number=reported.acknowledged + 1,
                 tag=reported.next_tag,
                 tried_ms=int(self._clock.now().timestamp() * 1000),
@@ -127,14 +135,14 @@ class Reporter:
             barrier_seqs={rule: seq for rule, seq in cursor.barrier_seqs.items() if flows[rule].finished < seq},
             received=received,
             checkpoint=checkpoint,
-            governance=state.get(Governance).revision,
+            config_revision=state.get(NodeConfig).revision,
             retries=self._health.retries,
             last_error=self._health.last_error,
             last_error_at=self._health.last_error_at,
             rules=RulesAnswer(
                 revision=active.revision, active=positions, refused=active.refused, blocked=active.blocked
             ),
-            held=inbox.held(state),
+            parked=inbox.parked_rules(state),
             giving_way=readings.giving_way,
             alarms=readings.alarms,
             pace_up=readings.pace_up,

@@ -13,13 +13,22 @@ from pydantic import BaseModel
 from hawser import __version__
 from hawser.core.base.errors import HawserError, InvalidInputError
 from hawser.core.base.units import format_size
-from hawser.core.link.node_config import Governance
-from hawser.core.link.protocol import LONG_POLL_SECONDS, PREFIX, Enrolment, Identity, Known, MarkerCount, News, NewToken
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.link.protocol import (
+    LONG_POLL_SECONDS,
+    PREFIX,
+    Enrolment,
+    Identity,
+    MarkerCount,
+    NextShipToken,
+    PollRequest,
+    PollResponse,
+)
 from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
 from ship_agent.link.meter import Meter
 from ship_agent.storage.records import Credentials, Renewal
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
 _SLOWEST_BYTES_PER_SECOND = 500
@@ -57,12 +66,12 @@ class Link:
     def __init__(
         self,
         settings: ShipSettings,
-        state: State,
+        state: ShipState,
         clock: Clock | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self._state, self.meter = state, Meter(clock or Clock())
-        self.meter.obey(state.get(Governance).settings)
+        self.meter.obey(state.get(NodeConfig).settings)
         self._url = settings.gateway_url.rstrip("/")
         self._client = httpx.AsyncClient(transport=transport) if transport else _https_client(settings)
         # Every byte is paid for.
@@ -75,9 +84,11 @@ class Link:
     async def call(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> _Answer:
         return (await self._exchange(path, body, answer))[0]
 
-    async def listen(self, known: Known, on_head: Callable[[News], None] | None = None) -> tuple[News, bytes]:
+    async def listen(
+        self, known: PollRequest, on_head: Callable[[PollResponse], None] | None = None
+    ) -> tuple[PollResponse, bytes]:
         """The news, and the bytes of the slices that come with it. `on_head` gets the news before those."""
-        return await self._exchange("news", known, News, on_head)
+        return await self._exchange("news", known, PollResponse, on_head)
 
     async def _exchange(
         self,
@@ -167,4 +178,4 @@ class Link:
     async def rotate(self) -> None:
         """The shore keeps the old token until the new one is first used."""
         credentials = self._next_token()
-        self._adopt(credentials, await self.call("token", NewToken(token=credentials.next_token), Identity))
+        self._adopt(credentials, await self.call("token", NextShipToken(token=credentials.next_token), Identity))

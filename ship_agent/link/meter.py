@@ -12,7 +12,7 @@ from anyio.abc import ByteStream
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.scheduler import Bucket
 from ship_agent.link.clock import Clock
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 _STEP_SECONDS = 0.04
 _MIN_STEP_BYTES = 256
@@ -37,7 +37,7 @@ class Meter:
         self._counts[day, rule, True] += up
         self._counts[day, rule, False] += down
 
-    def save(self, state: State) -> None:
+    def save(self, state: ShipState) -> None:
         if places := {place[:2] for place in self._counts}:
             with state.transaction():
                 for day, rule in places:

@@ -6,21 +6,21 @@ from datetime import datetime
 
 from hawser.core.apply.tolerance import rules_healing
 from hawser.core.base.errors import HawserError
-from hawser.core.link.node_config import Governance
-from hawser.core.link.protocol import Known, News
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.link.protocol import PollRequest, PollResponse
 from hawser.core.messages import chunks
 from hawser.core.rules.capabilities import CLIENT_LEVEL
 from ship_agent.storage import encoded_batches, inbox, outbox, set_aside
-from ship_agent.storage.records import Mailbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
-from ship_agent.storage.state import State
+from ship_agent.storage.records import Inbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
+from ship_agent.storage.state import ShipState
 
 OVERTAKEN = "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
 
 
-def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, proven: bool = False) -> None:
+def refuse_if_overtaken(state: ShipState, marks: Mapping[str, int] = {}, proven: bool = False) -> None:
     """Otherwise new changes would take used numbers, and pass for repeats."""
     progress, flows = state.get(Progress), outbox.flows(state) if marks else {}
-    unknown = any(seq > flows.get(rule, outbox.Flow(rule)).ever_sealed for rule, seq in marks.items())
+    unknown = any(seq > flows.get(rule, outbox.OutboxFlow(rule)).ever_sealed for rule, seq in marks.items())
     if not progress.overtaken and (unknown or proven):
         progress.overtaken = True
         state.put(progress)
@@ -28,29 +28,29 @@ def refuse_if_overtaken(state: State, marks: Mapping[str, int] = {}, proven: boo
         raise HawserError(OVERTAKEN)
 
 
-def known(state: State, wait: bool) -> Known:
+def poll_request(state: ShipState, wait: bool) -> PollRequest:
     offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
-    return Known(
+    return PollRequest(
         level=CLIENT_LEVEL,
         reports=state.get(Reported).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
         received=sum(flow.received for flow in outbox.flows(state).values()),
-        commands=sum(state.get(Mailbox).marks.values()),
+        commands=sum(state.get(Inbox).marks.values()),
         rules_revision=offer.revision,
-        governance=state.get(Governance).revision,
+        config_revision=state.get(NodeConfig).revision,
         last_assignment=state.run("last_assignment").fetchone()[0],
         barrier=offer.barrier,
-        parcels=inbox.acknowledgement(state),
+        partial_batches=inbox.acknowledgement(state),
         giving_way=list(state.get(Readings).giving_way),
         remembers=bool(state.run("has_own_writes").fetchone()),
-        asks=snapshots.last_ask,
+        last_chunk_request=snapshots.last_chunk_request,
         loading=snapshots.loading_tag,
         wait=wait,
     )
 
 
-def store(state: State, asked: Known, news: News, body: bytes, now: datetime) -> Counter[str]:
+def store(state: ShipState, asked: PollRequest, news: PollResponse, body: bytes, now: datetime) -> Counter[str]:
     """A change stops being pending in the transaction that stores its result. Gives the parcels' bytes, by rule."""
     refuse_if_overtaken(state, news.finished)
     try:
@@ -60,11 +60,11 @@ def store(state: State, asked: Known, news: News, body: bytes, now: datetime) ->
         raise
 
 
-def _store_results(state: State, news: News) -> None:
+def _store_results(state: ShipState, news: PollResponse) -> None:
     encoded_batches.mark_received(state, news.finished)
     for rule, through in news.finished.items():
         outbox.finish(state, rule, through)
-    for rule, counts in news.spared.items():
+    for rule, counts in news.skipped.items():
         state.run("put_spared", rule, *counts)
     for rejection in news.rejections:
         state.run("put_rejection", rejection.seq, rejection.rule, rejection.reason)
@@ -72,13 +72,13 @@ def _store_results(state: State, news: News) -> None:
     state.put(Progress(results=news.results, rejected=news.rejected))
 
 
-def _store(state: State, asked: Known, news: News, body: bytes, now: datetime) -> Counter[str]:
+def _store(state: ShipState, asked: PollRequest, news: PollResponse, body: bytes, now: datetime) -> Counter[str]:
     with state.transaction():
         offer = state.get(Offer)
         if news.results:
             _store_results(state, news)
-        if news.governance:
-            state.put(news.governance)
+        if news.node_config:
+            state.put(news.node_config)
         if news.backlogs or (news.backlogs is not None and state.get(ShoreBacklogs).backlogs):
             state.put(ShoreBacklogs(as_of=now, backlogs=news.backlogs))
         if news.rules:
@@ -88,15 +88,15 @@ def _store(state: State, asked: Known, news: News, body: bytes, now: datetime) -
         if news.rules or news.barrier != offer.barrier:
             offer.barrier = news.barrier
             state.put(offer)
-        if news.asks or news.loading is not None:
+        if news.chunk_requests or news.loading is not None:
             _store_snapshots(state, news)
-        sizes = inbox.receive(state, asked.parcels, news.slices, body)
+        sizes = inbox.receive(state, asked.partial_batches, news.fragments, body)
         if news.seen and inbox.is_empty(state):
             _forget_own_writes(state, news.seen)
     return sizes
 
 
-def _forget_own_writes(state: State, seen: Mapping[str, int]) -> None:
+def _forget_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
     """While the shore heals, any row that the ship has written may turn out to collide with one of the shore's."""
     loading = state.get(Snapshots).loading
     if not rules_healing(loading, "shore"):
@@ -104,11 +104,11 @@ def _forget_own_writes(state: State, seen: Mapping[str, int]) -> None:
             state.run("forget_own_writes", rule, seen[rule])
 
 
-def _store_snapshots(state: State, news: News) -> None:
+def _store_snapshots(state: ShipState, news: PollResponse) -> None:
     snapshots = state.get(Snapshots)
-    for body in news.asks:
-        snapshots.last_ask = chunks.unpack(chunks.Ask, body).number
-        state.run("put_ask", snapshots.last_ask, body)
+    for body in news.chunk_requests:
+        snapshots.last_chunk_request = chunks.unpack(chunks.ChunkRequest, body).number
+        state.run("put_ask", snapshots.last_chunk_request, body)
     if news.loading is not None:
         snapshots.loading, snapshots.loading_tag = news.loading, news.loading_tag
     state.put(snapshots)

@@ -6,18 +6,18 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.node_config import Governance
-from hawser.core.link.protocol import Acknowledgement, Piece
-from hawser.core.link.scheduler import WEIGHTS, Bucket, Lane, PieceSize, Shares, parcel_bytes
-from hawser.core.link.throttle import MAX_REST_SECONDS
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.link.protocol import Acknowledgement, UploadFragment
+from hawser.core.link.scheduler import WEIGHTS, Bucket, FragmentSize, Lane, Shares, batch_target_bytes
+from hawser.core.link.throttle import MAX_DELAY_SECONDS
 from hawser.core.messages import wire
 from hawser.core.rules.rules import Priority
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.poll_response import refuse_if_overtaken
 from ship_agent.storage import encoded_batches, plans
-from ship_agent.storage.records import Parcel, Parcels, Readings
-from ship_agent.storage.state import State
+from ship_agent.storage.records import EncodedBatch, EncodedBatches, Readings
+from ship_agent.storage.state import ShipState
 
 _IN_FLIGHT = 4
 _QUEUEING_SECONDS = 1.2
@@ -31,7 +31,7 @@ _SMALL_PER_SECOND = 3
 
 
 class _Flight(NamedTuple):
-    parcel: Parcel
+    parcel: EncodedBatch
     priority: Priority
     offset: int
     body: bytes
@@ -40,8 +40,8 @@ class _Flight(NamedTuple):
 class _Moment:
     """What may go at this moment."""
 
-    def __init__(self, state: State, clock: Clock) -> None:
-        self.governance, self._plans, self._now = state.get(Governance), plans.current(state), clock.now()
+    def __init__(self, state: ShipState, clock: Clock) -> None:
+        self.governance, self._plans, self._now = state.get(NodeConfig), plans.current(state), clock.now()
         self._giving_way = state.get(Readings).giving_way
         # Until the shore has its count on record, nothing that an expiry may take must leave.
         self.counting = {it.rule for it in self.governance.expiries if it.through is None and not it.dry_run}
@@ -57,11 +57,11 @@ class _Moment:
 
 class Sender:
     def __init__(
-        self, state: State, link: Link, clock: Clock, compression: wire.Compression, on_contact: Callable[[], None]
+        self, state: ShipState, link: Link, clock: Clock, compression: wire.Compression, on_contact: Callable[[], None]
     ) -> None:
         self._state, self._link, self._clock, self._on_contact = state, link, clock, on_contact
         self._compression: wire.Compression = compression
-        self._size, self._shares, self._answered_at = PieceSize(_QUEUEING_SECONDS), Shares(), 0.0
+        self._size, self._shares, self._answered_at = FragmentSize(_QUEUEING_SECONDS), Shares(), 0.0
         self._small = Bucket(_SMALL_PER_SECOND, _SMALL_PER_SECOND)
         self._rest_seconds = self._small_at = self._rests_until = 0.0
         self._asked_again: tuple[int, int] | None = None
@@ -102,7 +102,7 @@ class Sender:
 
     def _choose(self, offsets: dict[int, int], flights: Collection[_Flight], marks: dict[str, int]) -> _Flight | None:
         state = self._state
-        stored = state.get(Parcels).parcels
+        stored = state.get(EncodedBatches).batches
         if self._clock.monotonic() < self._rests_until and len(stored) == len(flights) and _are_whole(flights):
             return None
         moment = _Moment(state, self._clock)
@@ -139,11 +139,16 @@ class Sender:
         size_bytes = min(limit_bytes, parcel.size_bytes - offset)
         offsets[parcel.number] = offset + size_bytes
         self._shares.spend(order[0], size_bytes, waiting)
-        return _Flight(parcel, order[0], offset, state.parcel_slice(parcel.number, offset, size_bytes))
+        return _Flight(parcel, order[0], offset, state.read_fragment(parcel.number, offset, size_bytes))
 
     def _seal(
-        self, moment: _Moment, heads: list[tuple[str, bool]], priority: Priority, stored: list[Parcel], piece_bytes: int
-    ) -> Parcel:
+        self,
+        moment: _Moment,
+        heads: list[tuple[str, bool]],
+        priority: Priority,
+        stored: list[EncodedBatch],
+        piece_bytes: int,
+    ) -> EncodedBatch:
         """For the lane of that priority that has the oldest change. Answers do not wait for another rule's backlog."""
         own = {rule: light for rule, light in heads if moment.lane([rule]).priority == priority}
         answering = [rule for rule in own if own[rule] and stored and not stored[-1].light and not all(own.values())]
@@ -152,7 +157,9 @@ class Sender:
         rules = [first] if light else [it for it, _ in heads if moment.lane([it]) == lane and moment.may_go([it])]
         earlier = [each for each in stored if moment.lane(each.ends) == lane and moment.may_go(each.ends)]
         follows = earlier[-1] if earlier and not light else None
-        parcel = encoded_batches.seal(self._state, rules, light, parcel_bytes(piece_bytes), follows, self._compression)
+        parcel = encoded_batches.build(
+            self._state, rules, light, batch_target_bytes(piece_bytes), follows, self._compression
+        )
         left = self._state.run("unsealed_heads", self._state.get(Cursor).boundary).fetchall()
         if parcel.size_bytes < _SMALL_BYTES and not any(rule in rules for rule, _, _ in left):
             self._small_at = self._clock.monotonic()
@@ -163,7 +170,7 @@ class Sender:
         """Of the rest after a small parcel. A backlog has none."""
         return max(self._rests_until, self._small_at + self._rest_seconds * (priority != "high"))
 
-    def _ask_again(self, oldest: Parcel, offsets: dict[int, int], marks: dict[str, int]) -> None:
+    def _ask_again(self, oldest: EncodedBatch, offsets: dict[int, int], marks: dict[str, int]) -> None:
         """Has the last byte of a batch sent again, when every call is answered and none has acknowledged the batch.
 
         Those answers prove no loss. The batch may have waited on the shore for an earlier one, and the call that
@@ -175,7 +182,7 @@ class Sender:
         self._asked_again = oldest.seq, oldest.crc
         offsets[oldest.number] = oldest.size_bytes - 1
 
-    def _recover(self, oldest: Parcel, marks: dict[str, int]) -> None:
+    def _recover(self, oldest: EncodedBatch, marks: dict[str, int]) -> None:
         """Gives up on a batch that the shore has not taken, although it has acknowledged all that the batch needs."""
         if oldest.have >= oldest.size_bytes:
             encoded_batches.rewind(self._state, marks)
@@ -183,7 +190,7 @@ class Sender:
 
     def _acknowledge(self, flight: _Flight, answer: Acknowledgement) -> None:
         refuse_if_overtaken(self._state, answer.received)
-        self._rest_seconds = min(answer.rest_ms / 1000, MAX_REST_SECONDS)
+        self._rest_seconds = min(answer.delay_ms / 1000, MAX_DELAY_SECONDS)
         with self._state.transaction():
             encoded_batches.mark_received(self._state, answer.received)
             encoded_batches.mark_have(
@@ -195,7 +202,7 @@ class Sender:
     async def _send(self, flight: _Flight) -> Acknowledgement:
         parcel, started, path = flight.parcel, self._clock.monotonic(), "batches"
         if len(flight.body) < parcel.size_bytes:
-            piece = Piece(**parcel.model_dump(), offset=flight.offset, total=parcel.size_bytes)
+            piece = UploadFragment(**parcel.model_dump(), offset=flight.offset, total=parcel.size_bytes)
             path += f"?{urlencode(piece.model_dump())}"
         answer = await self._link.call(path, flight.body, Acknowledgement)
         self._answered_at = self._clock.monotonic()

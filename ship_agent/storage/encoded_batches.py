@@ -10,27 +10,27 @@ from contextlib import ExitStack, closing
 from zlib import crc32
 
 from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import Packer, are_tied, first_marks
+from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.node_config import ExpiryOrder, Governance
+from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch, Overtaken
 from hawser.core.rows.values import digest
 from ship_agent.storage import outbox, plans
-from ship_agent.storage.records import Credentials, Parcel, Parcels
-from ship_agent.storage.state import State
+from ship_agent.storage.records import Credentials, EncodedBatch, EncodedBatches
+from ship_agent.storage.state import ShipState
 
 
 def pack(
-    state: State,
+    state: ShipState,
     marks: Mapping[str, int],
     limit_bytes: int,
     light: bool = False,
     orders: Sequence[ExpiryOrder] = (),
     cut_bytes: float = math.inf,
-) -> tuple[Packer, Counter[str], int]:
+) -> tuple[BatchPacker, Counter[str], int]:
     """Whole transactions beyond each rule's mark, but for a cut. Also gives each rule's bytes, and the last page."""
-    packer, sizes, boundary = Packer(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
+    packer, sizes, boundary = BatchPacker(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
     lapsed = {rule for rule in marks if state.run("has_lapsed", rule).fetchone()}
     last_page, last_opens = 0, None
     with ExitStack() as stack:
@@ -49,18 +49,18 @@ def pack(
     return packer, sizes, last_page
 
 
-def seal(
-    state: State,
+def build(
+    state: ShipState,
     rules: Collection[str],
     light: bool,
     limit_bytes: int,
-    follows: Parcel | None,
+    follows: EncodedBatch | None,
     compression: wire.Compression,
-) -> Parcel:
+) -> EncodedBatch:
     """`follows` is the last parcel of the same lane."""
     flows = outbox.flows(state)
     marks = {rule: flows[rule].sealed for rule in rules}
-    packer, sizes, last_page = pack(state, marks, limit_bytes, light, state.get(Governance).expiries)
+    packer, sizes, last_page = pack(state, marks, limit_bytes, light, state.get(NodeConfig).expiries)
     changes, current = packer.changes(tell_spared=True), plans.current(state)
     ends, after = last_seqs(changes, packer.plans), first_marks(packer.plans, marks)
     if follows and ends.keys().isdisjoint(follows.ends):
@@ -76,7 +76,7 @@ def seal(
         Batch(state.get(Credentials).epoch, changes, tuple(after.items()), tuple(overtaken)), compression
     )
     with state.transaction():
-        parcel = Parcel(
+        parcel = EncodedBatch(
             number=state.run("put_parcel", body).lastrowid or 0,
             assignment=changes[0].assignment,
             seq=changes[0].seq,
@@ -86,7 +86,7 @@ def seal(
             shares={rule: size / sizes.total() for rule, size in sizes.items()},
             light=light,
         )
-        state.put(Parcels(parcels=[*state.get(Parcels).parcels, parcel]))
+        state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, parcel]))
         for mark in ends.items():
             state.run("mark_sealed", *mark)
         for (rule, key), baseline in packer.lapsed.items():
@@ -96,34 +96,34 @@ def seal(
     return parcel
 
 
-def mark_received(state: State, marks: Mapping[str, int]) -> None:
+def mark_received(state: ShipState, marks: Mapping[str, int]) -> None:
     """Inside a transaction. A parcel joins the shore's stream whole, so any one of its rules shows that it has."""
-    stored = state.get(Parcels).parcels
+    stored = state.get(EncodedBatches).batches
     done = [parcel for parcel in stored if any(marks.get(rule, 0) >= seq for rule, seq in parcel.ends.items())]
     for mark in (*marks.items(), *(end for parcel in done for end in parcel.ends.items())):
         state.run("mark_received", *mark)
     for parcel in done:
         state.run("drop_parcel", parcel.number)
     if done:
-        state.put(Parcels(parcels=[parcel for parcel in stored if parcel not in done]))
+        state.put(EncodedBatches(batches=[parcel for parcel in stored if parcel not in done]))
 
 
-def all_sent(state: State) -> bool:
-    return not (state.get(Parcels).parcels or state.run("unsealed_heads", state.get(Cursor).boundary).fetchall())
+def all_sent(state: ShipState) -> bool:
+    return not (state.get(EncodedBatches).batches or state.run("unsealed_heads", state.get(Cursor).boundary).fetchall())
 
 
-def mark_have(state: State, number: int, have: int) -> None:
-    stored = state.get(Parcels)
-    for parcel in stored.parcels:
+def mark_have(state: ShipState, number: int, have: int) -> None:
+    stored = state.get(EncodedBatches)
+    for parcel in stored.batches:
         parcel.have = have if parcel.number == number else parcel.have
     state.put(stored)
 
 
-def rewind(state: State, marks: Mapping[str, int]) -> None:
+def rewind(state: ShipState, marks: Mapping[str, int]) -> None:
     """The shore has less than it had acknowledged, so all that it lacks is packed anew."""
     with state.transaction():
-        for parcel in state.get(Parcels).parcels:
+        for parcel in state.get(EncodedBatches).batches:
             state.run("drop_parcel", parcel.number)
-        state.put(Parcels())
+        state.put(EncodedBatches())
         for rule, flow in outbox.flows(state).items():
             state.run("rewind", rule, marks.get(rule, flow.received))

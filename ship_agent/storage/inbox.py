@@ -6,15 +6,25 @@ from contextlib import closing
 
 import orjson
 
-from hawser.core.apply.streams import HELD_PREFIX, MAIN, Behind, Load, Outcome, Stream, Waiting, in_turns, last_seqs
+from hawser.core.apply.streams import (
+    MAIN,
+    PARKED_PREFIX,
+    ApplyBatch,
+    Behind,
+    Outcome,
+    Stream,
+    Waiting,
+    last_seqs,
+    with_offsets,
+)
 from hawser.core.base.errors import HawserError, full_stop
-from hawser.core.link.protocol import Slice
+from hawser.core.link.protocol import DownloadFragment
 from hawser.core.messages import wire
-from hawser.core.messages.control import is_letter
+from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import SHORE, Batch, Overtaken
 from ship_agent.storage.plans import plan
-from ship_agent.storage.records import Credentials, Mailbox, MailStream
-from ship_agent.storage.state import State
+from ship_agent.storage.records import Credentials, Inbox, InboxStream
+from ship_agent.storage.state import ShipState
 
 _AIMED_BYTES = 512 << 10
 
@@ -23,33 +33,35 @@ class MissedCommandsError(HawserError):
     pass
 
 
-def acknowledgement(state: State) -> dict[int, int]:
+def acknowledgement(state: ShipState) -> dict[int, int]:
     """The bytes that it has of each parcel that the shore still keeps."""
-    return dict(state.run("held_slices").fetchall()) | state.get(Mailbox).completed
+    return dict(state.run("held_slices").fetchall()) | state.get(Inbox).completed
 
 
-def receive(state: State, acknowledged: Mapping[int, int], slices: list[Slice], body: bytes) -> Counter[str]:
+def receive(
+    state: ShipState, acknowledged: Mapping[int, int], slices: list[DownloadFragment], body: bytes
+) -> Counter[str]:
     """Inside a transaction, for an answer to `acknowledgement`. Gives the bytes of the whole parcels, by rule."""
-    mailbox, have, start, sizes = state.get(Mailbox), acknowledgement(state), 0, Counter[str]()
+    mailbox, have, start, sizes = state.get(Inbox), acknowledgement(state), 0, Counter[str]()
     if not slices and not mailbox.completed:
         return sizes
     mailbox.completed = {parcel: size for parcel, size in mailbox.completed.items() if acknowledged.get(parcel) != size}
     for each in slices:
         piece, start = body[start : start + each.size_bytes], start + each.size_bytes
-        if each.offset != have.get(each.parcel, 0) or len(piece) != each.size_bytes:
+        if each.offset != have.get(each.batch, 0) or len(piece) != each.size_bytes:
             raise HawserError("The shore sent a piece that does not follow what the ship has.")
         if not each.is_last:
-            state.run("put_slice", each.parcel, each.offset, len(piece), piece)
+            state.run("put_slice", each.batch, each.offset, len(piece), piece)
             continue
-        whole = b"".join([*(part for _, part in sorted(state.run("take_slices", each.parcel).fetchall())), piece])
-        mailbox.completed[each.parcel] = len(whole)
+        whole = b"".join([*(part for _, part in sorted(state.run("take_slices", each.batch).fetchall())), piece])
+        mailbox.completed[each.batch] = len(whole)
         counts = _append(state, mailbox, whole)
         sizes.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
     state.put(mailbox)
     return sizes
 
 
-def _append(state: State, mailbox: Mailbox, body: bytes) -> Counter[str]:
+def _append(state: ShipState, mailbox: Inbox, body: bytes) -> Counter[str]:
     batch = wire.decode(body)
     # A new state has no mark to check.
     if any(mailbox.marks.get(plan(state, each).rule.name, seq) < seq for each, seq in batch.after):
@@ -64,36 +76,38 @@ def _append(state: State, mailbox: Mailbox, body: bytes) -> Counter[str]:
     return Counter(plans[change.assignment].rule.name for change in batch.changes)
 
 
-def _store(state: State, name: str, turns: tuple[int, int], batch: Batch, body: bytes) -> None:
-    tally = Counter(plan(state, change.assignment).rule.name for change in batch.changes if not is_letter(change))
+def _store(state: ShipState, name: str, turns: tuple[int, int], batch: Batch, body: bytes) -> None:
+    tally = Counter(
+        plan(state, change.assignment).rule.name for change in batch.changes if not is_control_message(change)
+    )
     first = batch.changes[0]
     state.run(
         "put_commands", name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
     )
 
 
-def waiting(state: State) -> dict[str, Waiting]:
+def waiting(state: ShipState) -> dict[str, Waiting]:
     """By the name of their stream."""
     found = {}
-    for name, stream in state.get(Mailbox).streams.items():
+    for name, stream in state.get(Inbox).streams.items():
         if name != MAIN and (oldest := state.run("oldest_commands", name).fetchone()):
             rule = plan(state, oldest[1]).rule
             found[name] = Waiting(rule.name, rule.ship_table, max(oldest[0], stream.settled + 1))
     return found
 
 
-def is_empty(state: State) -> bool:
+def is_empty(state: ShipState) -> bool:
     return not state.run("oldest_commands", MAIN).fetchone() and not waiting(state)
 
 
-def held(state: State) -> dict[str, str]:
+def parked_rules(state: ShipState) -> dict[str, str]:
     """The rules whose commands wait, and why."""
-    streams = state.get(Mailbox).streams
+    streams = state.get(Inbox).streams
     return {item.rule: streams[name].reason for name, item in waiting(state).items() if streams[name].reason}
 
 
-def next_load(state: State, name: str) -> Load | None:
-    settled = state.get(Mailbox).streams.get(name, MailStream()).settled
+def next_load(state: ShipState, name: str) -> ApplyBatch | None:
+    settled = state.get(Inbox).streams.get(name, InboxStream()).settled
     through = size = 0
     with closing(state.run("command_batches", name)) as batches:
         for last_turn, size_bytes in batches:
@@ -103,12 +117,12 @@ def next_load(state: State, name: str) -> Load | None:
     return _load(state, name, settled, through) if through > settled else None
 
 
-def _load(state: State, name: str, after_turn: int, through_turn: int) -> Load:
-    mailbox = state.get(Mailbox)
+def _load(state: ShipState, name: str, after_turn: int, through_turn: int) -> ApplyBatch:
+    mailbox = state.get(Inbox)
     runs = [
         run
         for first_turn, body in state.run("command_bodies", name, through_turn).fetchall()
-        if (run := in_turns(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+        if (run := with_offsets(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
     ]
     plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
     others = [item for stream, item in waiting(state).items() if stream != name]
@@ -117,40 +131,40 @@ def _load(state: State, name: str, after_turn: int, through_turn: int) -> Load:
         for rule, (assignment, *seqs) in mailbox.overtaken.items()
     ]
     # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
-    return Load(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
+    return ApplyBatch(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
 
 
-def covered(state: State, load: Load, outcome: Outcome) -> Load:
+def covered(state: ShipState, load: ApplyBatch, outcome: Outcome) -> ApplyBatch:
     """The outcome may be of an earlier try that took other commands, or of one that stopped early."""
-    name, mailbox = load.stream.name, state.get(Mailbox)
+    name, mailbox = load.stream.name, state.get(Inbox)
     received = mailbox.received if name == MAIN else max(mailbox.marks.values())
-    if not load.after_turn <= outcome.turn <= received:
+    if not load.after_offset <= outcome.offset <= received:
         raise HawserError(
-            f"MySQL has applied commands up to {outcome.turn}, but the ship's state says {load.after_turn}. "
+            f"MySQL has applied commands up to {outcome.offset}, but the ship's state says {load.after_offset}. "
             "A restore of MySQL heals by itself. If the state is an old copy, run `hawser nodes recover`."
         )
-    return load if outcome.turn == load.last_turn else _load(state, name, load.after_turn, outcome.turn)
+    return load if outcome.offset == load.last_offset else _load(state, name, load.after_offset, outcome.offset)
 
 
-def settle(state: State, load: Load, outcome: Outcome) -> None:
+def settle(state: ShipState, load: ApplyBatch, outcome: Outcome) -> None:
     """The answers are already in the binlog, so this only moves the stream on, past the commands that it covers."""
-    name, mailbox = load.stream.name, state.get(Mailbox)
+    name, mailbox = load.stream.name, state.get(Inbox)
     finished, stepping_out = load.split(outcome)
     mailbox.finished |= last_seqs(finished, load.plans)
     mailbox.overtaken = {
         rule: it for rule, it in mailbox.overtaken.items() if mailbox.finished.get(rule, 0) < it.last_seq
     }
     with state.transaction():
-        if outcome.turn > load.after_turn:
-            mailbox.streams[name] = MailStream(settled=outcome.turn)
+        if outcome.offset > load.after_offset:
+            mailbox.streams[name] = InboxStream(settled=outcome.offset)
         for rule, runs in stepping_out.items():
-            mailbox.streams.setdefault(HELD_PREFIX + rule, MailStream())
+            mailbox.streams.setdefault(PARKED_PREFIX + rule, InboxStream())
             for run in runs:
                 body = wire.encode(Batch(load.stream.epoch, run))
-                _store(state, HELD_PREFIX + rule, (run[0].seq, run[-1].seq), wire.decode(body), body)
-        for rule, hold in outcome.held.items():
-            if hold.reason and (stream := mailbox.streams.get(HELD_PREFIX + rule)):
+                _store(state, PARKED_PREFIX + rule, (run[0].seq, run[-1].seq), wire.decode(body), body)
+        for rule, hold in outcome.parked.items():
+            if hold.reason and (stream := mailbox.streams.get(PARKED_PREFIX + rule)):
                 stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
-        dropped = state.run("drop_commands", name, outcome.turn).fetchall()
+        dropped = state.run("drop_commands", name, outcome.offset).fetchall()
         mailbox.applied_bytes += sum(size for (size,) in dropped if name == MAIN)
         state.put(mailbox)

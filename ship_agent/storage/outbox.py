@@ -13,12 +13,12 @@ from hawser.core.capture.pages import pages, summarise
 from hawser.core.rows.changes import Change
 from hawser.core.rows.values import Row
 from ship_agent.storage.plans import plan
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 _PART_FORMAT = RecordFormat("A part of the ship's outbox", 1)
 
 
-class Flow(NamedTuple):
+class OutboxFlow(NamedTuple):
     """A row of the table `flows`."""
 
     rule: str
@@ -47,7 +47,7 @@ class _Queued(NamedTuple):
 class OutboxWriter:
     """Lives for one transaction."""
 
-    def __init__(self, state: State, queue_offset: int, queue_bytes: int) -> None:
+    def __init__(self, state: ShipState, queue_offset: int, queue_bytes: int) -> None:
         self._state, self._record = state, (queue_offset, queue_bytes)
         self._pending: list[_Queued] = []
         self._outside: defaultdict[str, list[int]] = defaultdict(list)
@@ -89,29 +89,29 @@ class OutboxWriter:
         self._state.run("count_captured", rule, summary.last_seq, summary.changes, summary.change_bytes)
 
 
-def flows(state: State) -> dict[str, Flow]:
-    return {row[0]: Flow._make(row) for row in state.run("flows")}
+def flows(state: ShipState) -> dict[str, OutboxFlow]:
+    return {row[0]: OutboxFlow._make(row) for row in state.run("flows")}
 
 
-def unheard_gaps(state: State) -> list[str]:
+def unheard_gaps(state: ShipState) -> list[str]:
     """Names the rules of whose last gap the shore has yet to hear."""
     gap_seqs = state.get(Cursor).gap_seqs
     own = flows(state) if gap_seqs else {}
     return [rule for rule, seq in gap_seqs.items() if own[rule].finished < seq]
 
 
-def read_part(state: State, last_seq: int) -> list[Change]:
+def read_part(state: ShipState, last_seq: int) -> list[Change]:
     number, body = state.run("part_body", last_seq).fetchone()
     _PART_FORMAT.check(number)
     return [from_fields(Change, fields) for fields in msgpack.Unpacker(BytesIO(body), use_list=False)]
 
 
-def finish(state: State, rule: str, through: int) -> None:
+def finish(state: ShipState, rule: str, through: int) -> None:
     parts = state.run("finish_parts", rule, through).fetchall()
     state.run("mark_finished", rule, through, sum(each[0] for each in parts), sum(each[1] for each in parts))
 
 
-def positions(state: State) -> tuple[int, int]:
+def positions(state: ShipState) -> tuple[int, int]:
     """The seqs up to which the shore has every change, and up to which each has its result."""
     own, last = flows(state).values(), state.get(Cursor).seq
 

@@ -7,11 +7,11 @@ from functools import lru_cache
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rules.plan import Plan
 from ship_agent.storage.records import ActiveRules
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
 @lru_cache(maxsize=2000)
-def plan(state: State, assignment: int) -> Plan:
+def plan(state: ShipState, assignment: int) -> Plan:
     return Plan(state.assignment(assignment))
 
 
@@ -20,12 +20,12 @@ def forget() -> None:
     _current.cache_clear()
 
 
-def current(state: State) -> dict[str, Plan]:
+def current(state: ShipState) -> dict[str, Plan]:
     """By rule: the active version, or else the last that it was given. That governs the rule's whole backlog."""
     return _current(state, state.get(Cursor).rules_generation, state.run("last_assignment").fetchone()[0])
 
 
 @lru_cache(maxsize=1)
-def _current(state: State, _generation: int, _last_assignment: int) -> dict[str, Plan]:
+def _current(state: ShipState, _generation: int, _last_assignment: int) -> dict[str, Plan]:
     identifiers = (*(each for (each,) in state.run("latest_assignments").fetchall()), *state.get(ActiveRules).rules)
     return {plan(state, each).rule.name: plan(state, each) for each in identifiers}

@@ -6,9 +6,10 @@ Ships hold these keys and the fields' names on disk, so neither may change. A ne
 from datetime import datetime
 from typing import ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hawser.core.base.errors import Problem
+from hawser.core.base.fields import AliasedModel
 from hawser.core.link.eta import Pace
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus, ExpiryCount, Loading
 from hawser.core.rows.changes import Overtaken
@@ -59,7 +60,7 @@ class ActiveRules(BaseModel):
         return self.halted | self.unfit
 
 
-class Staged(BaseModel):
+class StagedRules(BaseModel):
     """Rules that take effect when intake reaches the activation marker with this note."""
 
     KEY: ClassVar[str] = "Staged"
@@ -78,10 +79,10 @@ class Offer(BaseModel):
     barrier: int = 0
 
 
-class Snapshots(BaseModel):
+class Snapshots(AliasedModel):
     KEY: ClassVar[str] = "Snapshots"
 
-    last_ask: int = 0
+    last_chunk_request: int = Field(0, alias="last_ask")
     loading: list[Loading] = []
     loading_tag: int = 0
 
@@ -104,7 +105,7 @@ class Reported(BaseModel):
     next_tag: str = ""
 
 
-class Parcel(BaseModel):
+class EncodedBatch(BaseModel):
     """Packed once, and sent until the shore has it."""
 
     number: int
@@ -119,10 +120,10 @@ class Parcel(BaseModel):
     have: int = 0
 
 
-class Parcels(BaseModel):
+class EncodedBatches(AliasedModel):
     KEY: ClassVar[str] = "Parcels"
 
-    parcels: list[Parcel] = []
+    batches: list[EncodedBatch] = Field([], alias="parcels")
 
 
 class Counted(BaseModel):
@@ -165,14 +166,14 @@ class Trimmed(BaseModel):
     read_bytes: int = 0
 
 
-class MailStream(BaseModel):
+class InboxStream(BaseModel):
     settled: int = 0
     failures: int = 0
     reason: str = ""
     """Why its last try failed."""
 
 
-class Mailbox(BaseModel):
+class Inbox(BaseModel):
     KEY: ClassVar[str] = "Mailbox"
 
     received: int = 0
@@ -183,7 +184,7 @@ class Mailbox(BaseModel):
     completed: dict[int, int] = {}
     """The sizes of the parcels that the shore has yet to hear are whole."""
     applied_bytes: int = 0
-    streams: dict[str, MailStream] = {}
+    streams: dict[str, InboxStream] = {}
 
 
 class Health(BaseModel):

@@ -7,31 +7,38 @@ the shore has kept back can be older than the verdict, so such a key is remember
 
 from collections import defaultdict
 
-from hawser.core.apply.streams import Load, Outcome
+from hawser.core.apply.streams import ApplyBatch, Outcome
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
-from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, Change, Fate, Operation
+from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import identify
 from ship_agent.storage.records import Snapshots
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
-async def record(state: State, mysql: MySQL, load: Load, outcome: Outcome) -> None:
+async def record(state: ShipState, mysql: MySQL, load: ApplyBatch, outcome: Outcome) -> None:
     """Comes before the stream moves on. After a crash it is simply done again."""
     rules = {rule for (rule,) in state.run("set_aside_rules")}
     healing = rules_healing(state.get(Snapshots).loading, "shore")
     # With each change, whether it collides. That is None if it has taken effect.
     by_assignment = defaultdict[int, list[tuple[Change, bool | None]]](list)
     for change in load.split(outcome)[0]:
-        plan, (fate, reason) = load.plans[change.assignment], outcome.exceptions.get(change.seq, (Fate.APPLIED, ""))
+        plan, (fate, reason) = (
+            load.plans[change.assignment],
+            outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, "")),
+        )
         # The ship may have a record under the key by the time that a catch-up brings the shore's.
         is_late = reason == SUPERSEDED and bool(plan.assignment.target.referenced)
         may_be_new = change.operation == Operation.INSERT or (change.baseline == DISPUTED and plan.rule.name in healing)
-        collides = may_be_new and (fate == Fate.CLASH or is_late)
+        collides = may_be_new and (fate == ApplyStatus.CLASH or is_late)
         if plan.rule.two_way and (collides or (change.operation <= Operation.DELETE and fate in SET_ASIDE)):
             rules.add(plan.rule.name)
             by_assignment[change.assignment].append((change, collides))
-        elif plan.rule.name in rules and change.operation <= Operation.VERDICT and fate in (Fate.APPLIED, Fate.ALREADY):
+        elif (
+            plan.rule.name in rules
+            and change.operation <= Operation.VERDICT
+            and fate in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
+        ):
             by_assignment[change.assignment].append((change, None))
     steps = []
     for assignment, own in by_assignment.items():
@@ -44,15 +51,15 @@ async def record(state: State, mysql: MySQL, load: Load, outcome: Outcome) -> No
                 _release(state, key) if step is None else state.run("put_set_aside", key, name, step)
 
 
-def _release(state: State, key: bytes) -> None:
+def _release(state: ShipState, key: bytes) -> None:
     if not (_is_shore_behind(state) and state.run("mark_collision_decided", key).rowcount):
         state.run("drop_set_aside", key)
 
 
-def forget_decided(state: State) -> None:
+def forget_decided(state: ShipState) -> None:
     if not _is_shore_behind(state):
         state.run("drop_decided_collisions")
 
 
-def _is_shore_behind(state: State) -> bool:
+def _is_shore_behind(state: ShipState) -> bool:
     return bool(rules_behind(state.get(Snapshots).loading, "shore"))

@@ -59,7 +59,7 @@ def explained(error: Exception) -> Exception:
     return HawserError(f"The ship's state cannot be written ({error}). Is its disk full?")
 
 
-class State:
+class ShipState:
     def __init__(self, folder: Path, create: bool = False, migrate: bool = True) -> None:
         path = folder / "state.sqlite"
         if sqlite3.sqlite_version_info < (3, 35):
@@ -125,7 +125,7 @@ class State:
     def run(self, query: str, *arguments: object) -> sqlite3.Cursor:
         return self._db.execute(_QUERIES[query], arguments)
 
-    def parcel_slice(self, number: int, offset: int, size_bytes: int) -> bytes:
+    def read_fragment(self, number: int, offset: int, size_bytes: int) -> bytes:
         with self._db.blobopen("parcels", "body", number, readonly=True) as blob:
             return bytes(blob[offset : offset + size_bytes])
 

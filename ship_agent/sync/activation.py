@@ -16,11 +16,11 @@ from hawser.site.mysql.catalog import hold_shapes, visible_tables
 from hawser.site.mysql.connection import MySQL, MySQLPool
 from hawser.site.mysql.markers import Marker, last_note, write_marker
 from hawser.site.mysql.text import can_compare
-from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, Offer, Readings, Staged
-from ship_agent.storage.state import State
+from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, Offer, Readings, StagedRules
+from ship_agent.storage.state import ShipState
 
 
-async def activate(state: State, pool: MySQLPool, connect: Connect) -> None:
+async def activate(state: ShipState, pool: MySQLPool, connect: Connect) -> None:
     """A refused version leaves the rule's earlier one running, and is tried again on each call."""
     offer, active = state.get(Offer), state.get(ActiveRules)
     if offer.revision == active.revision and not active.refused:
@@ -33,18 +33,18 @@ async def activate(state: State, pool: MySQLPool, connect: Connect) -> None:
         # Shapes are read under locks that last until the marker commits, so they hold at the marker.
         await mysql.rows("BEGIN")
         written = await last_note(mysql, Marker.ACTIVATION)
-        if not written or written != state.get(Staged).note:
+        if not written or written != state.get(StagedRules).note:
             active = state.get(ActiveRules)
             chosen = await _choose(state, mysql, offer, active, capture)
             if (chosen.revision, chosen.refused) != (active.revision, active.refused):
-                staged = Staged(note=uuid4().hex, rules=chosen)
+                staged = StagedRules(note=uuid4().hex, rules=chosen)
                 state.put(staged)
                 await write_marker(mysql, Marker.ACTIVATION, staged.note)
         await mysql.rows("COMMIT")
 
 
 async def _choose(
-    state: State, mysql: MySQL, offer: Offer, active: ActiveRules, capture: Mapping[str, str]
+    state: ShipState, mysql: MySQL, offer: Offer, active: ActiveRules, capture: Mapping[str, str]
 ) -> ActiveRules:
     node = state.get(Credentials).node
     running = {assignment.rule.name: assignment for assignment in map(state.assignment, active.rules)}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgpack
 
-from hawser.core.apply.streams import HELD_PREFIX, MAIN, Load
+from hawser.core.apply.streams import MAIN, PARKED_PREFIX, ApplyBatch
 from hawser.core.apply.tolerance import rules_healing
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
@@ -20,16 +20,16 @@ from hawser.site.mysql.markers import catch_up
 from ship_agent.link.clock import Clock
 from ship_agent.link.poll_response import refuse_if_overtaken
 from ship_agent.storage import inbox, outbox, plans, set_aside, unread_messages
-from ship_agent.storage.records import ActiveRules, Mailbox, Offer, Snapshots
-from ship_agent.storage.state import State
+from ship_agent.storage.records import ActiveRules, Inbox, Offer, Snapshots
+from ship_agent.storage.state import ShipState
 
 _IDLE_SECONDS = 10.0
 
 
-class _ShipPast:
+class _ShipPeerState:
     """Only the shore knows of conflicts."""
 
-    def __init__(self, state: State, pool: MySQLPool) -> None:
+    def __init__(self, state: ShipState, pool: MySQLPool) -> None:
         self._state, self._pool = state, pool
 
     async def disputed_rules(self) -> Collection[str]:
@@ -85,7 +85,7 @@ class _ShipPast:
         await self.catch_up()
         return [key for key in keys if self._state.run("is_target_edit", plan.rule.name, msgpack.packb(key)).fetchone()]
 
-    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
         unread_messages.keep(self._state, load, turn, post)
 
     def admit(self, plan: Plan) -> None:
@@ -96,9 +96,9 @@ class _ShipPast:
 
 
 class Applying:
-    def __init__(self, state: State, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
+    def __init__(self, state: ShipState, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
         self._state, self._pool, self._clock, self._backoff = state, pool, clock, backoff
-        self._applier, self._past = Applier("ship", state.renames), _ShipPast(state, pool)
+        self._applier, self._past = Applier("ship", state.renames), _ShipPeerState(state, pool)
         self._retry_at: dict[str, float] = {}
 
     def retry_now(self) -> None:
@@ -123,11 +123,11 @@ class Applying:
             load = inbox.covered(self._state, load, outcome)
             await set_aside.record(self._state, mysql, load, outcome)
         inbox.settle(self._state, load, outcome)
-        if (name != MAIN or load.behind) and outcome.turn > load.after_turn:
+        if (name != MAIN or load.behind) and outcome.offset > load.after_offset:
             # Others may have waited for these commands.
             self.retry_now()
-        streams = self._state.get(Mailbox).streams
-        for rule, hold in outcome.held.items():
-            if hold.reason and (stream := streams.get(HELD_PREFIX + rule)):
-                self._retry_at[HELD_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
-        return outcome.turn > load.after_turn
+        streams = self._state.get(Inbox).streams
+        for rule, hold in outcome.parked.items():
+            if hold.reason and (stream := streams.get(PARKED_PREFIX + rule)):
+                self._retry_at[PARKED_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
+        return outcome.offset > load.after_offset

@@ -7,25 +7,25 @@ import asyncio
 import msgpack
 
 from hawser.core.capture.batching import expires
-from hawser.core.link.node_config import ExpiryOrder, Governance
+from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.link.protocol import ExpiryCount
 from ship_agent.storage import outbox, plans
 from ship_agent.storage.records import Counted
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
-async def count_expiries(state: State) -> bool:
+async def count_expiries(state: ShipState) -> bool:
     """Gives whether it has a new count."""
     before = state.get(Counted).expiries
-    orders = [order for order in state.get(Governance).expiries if order.through is None]
+    orders = [order for order in state.get(NodeConfig).expiries if order.through is None]
     counts = {order.id: before.get(order.id) or await _count(state, order) for order in orders}
     if counts != before:
         state.put(Counted(expiries=counts))
     return bool(counts.keys() - before.keys())
 
 
-async def _count(state: State, order: ExpiryOrder) -> ExpiryCount:
-    flow = outbox.flows(state).get(order.rule, outbox.Flow(order.rule))
+async def _count(state: ShipState, order: ExpiryOrder) -> ExpiryCount:
+    flow = outbox.flows(state).get(order.rule, outbox.OutboxFlow(order.rule))
     count, seq = ExpiryCount(through=flow.last_seq, changes=0, size_bytes=0), flow.sealed
     while (part := state.run("next_part", order.rule, seq).fetchone()) and part[0] <= count.through:
         seq, plan = part[0], plans.plan(state, part[1])

@@ -16,7 +16,7 @@ from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor, Numbering
 from hawser.core.messages import control
-from hawser.core.messages.control import Event, Notice
+from hawser.core.messages.control import NoticeKind, NoticeMessage
 from hawser.core.rows.changes import OUTSIDE, SHORE, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import Draft, selects
@@ -29,19 +29,19 @@ from hawser.site.capture.scanner import OpenQueue, Scanner, learn_naming
 from hawser.site.capture.translator import Reading
 from hawser.site.capture.watermarks import Reply, Watermarks
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.ledger import advance_ledger, read_turns
+from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import note_restore
 from ship_agent.storage import plans, unread_messages
 from ship_agent.storage.outbox import OutboxWriter
-from ship_agent.storage.records import ActiveRules, Credentials, Mailbox, Snapshots, Staged
-from ship_agent.storage.state import State
+from ship_agent.storage.records import ActiveRules, Credentials, Inbox, Snapshots, StagedRules
+from ship_agent.storage.state import ShipState
 from ship_agent.sync.routes import BlockedRoute, Route, Routes, load_routes, note_target_edits, resume, turn
 
 
 class _Drafter:
     """Goes through one route's events, inside the step's transaction."""
 
-    def __init__(self, state: State, route: Route, reading: Reading) -> None:
+    def __init__(self, state: ShipState, route: Route, reading: Reading) -> None:
         self._state, self._rule, self._mapper, self._reading = state, route.rule, route.translator.mapper, reading
         self._images = iter(reading.images)
         self._any_stale = bool(state.run("has_stale", route.rule).fetchone())
@@ -80,7 +80,7 @@ class _Drafter:
 
 
 class Intake:
-    def __init__(self, state: State, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
+    def __init__(self, state: ShipState, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
         self._state, self._pool, self._watermarks, self._scanner = state, pool, watermarks, Scanner(pool, open_queue)
         self._routes = -1, Routes()
         self._below: dict[int, list[str]] = {}
@@ -107,15 +107,15 @@ class Intake:
         gap = await pass_gap(connect, queue, self._pool, cursor, self._current_routes(cursor).tables, why)
         with state.transaction():
             # The gap may have swallowed the marker at which rules were to switch.
-            state.put(Staged())
+            state.put(StagedRules())
             step = gap.step(unread_messages.committed(state, gap.turns), cursor)
             self._store(cursor, step, {}, OutboxWriter(state, cursor.offset or 0, cursor.read_bytes), (), gap)
 
     async def _advance_ledger(self) -> None:
         """If MySQL was restored, it has forgotten commands that have been answered."""
-        epoch, streams = self._state.get(Credentials).epoch, self._state.get(Mailbox).streams
+        epoch, streams = self._state.get(Credentials).epoch, self._state.get(Inbox).streams
         async with self._pool.connection() as mysql:
-            turns = await read_turns(mysql)
+            turns = await read_offsets(mysql)
             for name, stream in streams.items():
                 if turns.get(Stream(SHORE, epoch, name), 0) < stream.settled:
                     await note_restore(mysql)
@@ -142,13 +142,16 @@ class Intake:
         at_turn = self._at_turn(cursor, step.turning_point, replies, numbering) if step.turning_point else ()
         for change in chain(at_turn, self._gap_notices(cursor, gap, numbering) if gap else ()):
             outbox.add(change, numbering.boundary)
-            numbering.close(transaction_ends=control.is_letter(change))
+            numbering.close(transaction_ends=control.is_control_message(change))
         outbox.flush(numbering.boundary)
         numbering.save(cursor)
         self._state.put(cursor)
 
     def _gap_notices(self, cursor: Cursor, gap: Gap, numbering: Numbering) -> Iterator[Change]:
-        notice, cursor.gap_seqs = Notice(int(Event.RESTORED if gap.restored else Event.GAP), gap.reason), {}
+        notice, cursor.gap_seqs = (
+            NoticeMessage(int(NoticeKind.RESTORED if gap.restored else NoticeKind.GAP), gap.reason),
+            {},
+        )
         for assignment in self._state.get(ActiveRules).rules:
             rule = plans.plan(self._state, assignment).rule
             if rule.sent_by("ship") or gap.restored:
@@ -195,11 +198,11 @@ class Intake:
                     if isinstance(route, Route) and not event.partial:
                         drafters[route].remember(change)
             elif isinstance(item, Posted) and item.epoch == epoch:
-                numbering.open_bytes += outbox.add(item.letter._replace(seq=numbering.take()), numbering.boundary)
-                unread_messages.forget(self._state, item.letter)
-                if item.letter.operation == Operation.PROGRESS:
-                    progress = control.read(control.Progress, item.letter)
-                    if self._state.assignment(item.letter.assignment).rule.two_way:
+                numbering.open_bytes += outbox.add(item.message._replace(seq=numbering.take()), numbering.boundary)
+                unread_messages.forget(self._state, item.message)
+                if item.message.operation == Operation.PROGRESS:
+                    progress = control.read(control.ProgressMessage, item.message)
+                    if self._state.assignment(item.message.assignment).rule.two_way:
                         cursor.seen[progress.rule] = max(progress.seq, cursor.seen.get(progress.rule, 0))
             elif item is Mark.BARRIER:
                 cursor.barrier_seq, cursor.barrier_seqs = numbering.seq, outbox.unfinished()
@@ -240,17 +243,17 @@ class Intake:
                 yield _notice(cursor, assignment, notice, numbering)
         active = self._state.get(ActiveRules).rules if replies else {}
         for reply in replies:
-            self._state.run("drop_ask", reply.ask.number)
+            self._state.run("drop_ask", reply.request.number)
             # The shore asks again under the version that has taken over.
-            if reply.ask.assignment in active:
-                cursor.rules_generation += reply.resumes and resume(self._state, reply.ask.assignment)
+            if reply.request.assignment in active:
+                cursor.rules_generation += reply.resumes and resume(self._state, reply.request.assignment)
                 rule = reply.plan.rule.name
                 for change in reply.changes(numbering, cursor):
-                    if not control.is_letter(change) and not change.fault:
+                    if not control.is_control_message(change) and not change.fault:
                         self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
                     yield change
 
 
-def _notice(cursor: Cursor, assignment: int, notice: Notice, numbering: Numbering) -> Change:
-    letter = control.letter(assignment, Operation.NOTICE, (), notice)
+def _notice(cursor: Cursor, assignment: int, notice: NoticeMessage, numbering: Numbering) -> Change:
+    letter = control.control_message(assignment, Operation.NOTICE, (), notice)
     return letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import msgpack
 
-from hawser.core.messages.control import Event, Notice
+from hawser.core.messages.control import NoticeKind, NoticeMessage
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.mapping import Mapper
@@ -17,8 +17,8 @@ from hawser.site.capture.debezium import RowEvent
 from hawser.site.capture.scan import Activation
 from hawser.site.capture.table_changes import TableChange, notice_of, unknown_shape
 from hawser.site.capture.translator import Keeper, Translator, edited_keys
-from ship_agent.storage.records import ActiveRules, Staged
-from ship_agent.storage.state import State
+from ship_agent.storage.records import ActiveRules, StagedRules
+from ship_agent.storage.state import ShipState
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Routes:
     """Of the shore-to-ship rules."""
 
 
-def _active_rules(state: State) -> ActiveRules:
+def _active_rules(state: ShipState) -> ActiveRules:
     """A rule may have started before the ship knew that its server has its table's name in lower case."""
     active = state.get(ActiveRules)
     for identifier, rule in active.rules.items():
@@ -55,7 +55,7 @@ def _active_rules(state: State) -> ActiveRules:
     return active
 
 
-def load_routes(state: State) -> Routes:
+def load_routes(state: ShipState) -> Routes:
     routes, active = Routes(), _active_rules(state)
     for identifier, rule in sorted(active.rules.items()):
         plan, source = Plan(state.assignment(identifier)), rule.source
@@ -72,7 +72,7 @@ def load_routes(state: State) -> Routes:
     return routes
 
 
-def note_target_edits(state: State, routes: Routes, writes: Sequence[RowEvent]) -> None:
+def note_target_edits(state: ShipState, routes: Routes, writes: Sequence[RowEvent]) -> None:
     """Remembers the application's writes to the targets of shore-to-ship rules, so that no healing replaces them."""
     by_table = defaultdict(list)
     for event in writes:
@@ -83,7 +83,7 @@ def note_target_edits(state: State, routes: Routes, writes: Sequence[RowEvent]) 
         state.run("forget_old_target_edits", MAX_TARGET_EDITS)
 
 
-def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
+def turn(state: ShipState, point: TableChange | Activation) -> dict[int, NoticeMessage]:
     """Gives what the shore must be told, by assignment."""
     active = _active_rules(state)
     was_unfit = {state.assignment(each).rule.name for each in active.unfit}
@@ -104,7 +104,7 @@ def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
             active.unfit[identifier] = reason
         if notice := notice_of(point, Plan(assignment), "ship", tables, name in was_unfit, reason):
             notices[identifier] = notice
-        if notice and notice.event == Event.HALTED:
+        if notice and notice.event == NoticeKind.HALTED:
             halts[name] = f"{notice.reason}. Its changes are kept back until the shore has compared the ends"
         if name in halts:
             active.halted[identifier] = halts[name]
@@ -112,19 +112,19 @@ def turn(state: State, point: TableChange | Activation) -> dict[int, Notice]:
     return notices
 
 
-def _switch(state: State, active: ActiveRules, marker: Activation) -> tuple[ActiveRules, TableChange]:
+def _switch(state: ShipState, active: ActiveRules, marker: Activation) -> tuple[ActiveRules, TableChange]:
     """Gives the rules that run from that marker on. A new one brings its table's shape for all that read it."""
-    if not marker.note or (staged := state.get(Staged)).note != marker.note:
+    if not marker.note or (staged := state.get(StagedRules)).note != marker.note:
         return active, TableChange()
     new = [rule for identifier, rule in staged.rules.rules.items() if identifier not in active.rules]
     for rule in new:
         rule.position = marker.position
     rules = {identifier: active.rules.get(identifier, rule) for identifier, rule in staged.rules.rules.items()}
-    state.put(Staged())
+    state.put(StagedRules())
     return staged.rules.model_copy(update={"rules": rules}), TableChange({it.source.name: it.source for it in new})
 
 
-def resume(state: State, assignment: int) -> bool:
+def resume(state: ShipState, assignment: int) -> bool:
     """Gives whether it was halted."""
     active = state.get(ActiveRules)
     if halted := assignment in active.halted:

@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 import click
 
 from hawser.cli.output import print_table
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from tests.chaos.checker import check
 from tests.chaos.soak import soak
 from tests.chaos.storm import weather
@@ -38,7 +38,7 @@ def _run(world, seed):
 def main(runs, first, minutes):
     """Kill, freeze and cut off real servers under writes, and check the promises. Exits with 1 if one is broken."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    fleet, failed = Fleet(folder := Path(mkdtemp(prefix="hawser-chaos-"))), True
+    fleet, failed = Sandbox(folder := Path(mkdtemp(prefix="hawser-chaos-"))), True
     try:
         fleet.up(ships=2)
         if minutes:

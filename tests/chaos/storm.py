@@ -17,7 +17,7 @@ import pymysql
 from hawser.core.base.errors import HawserError
 from hawser.store.db.database import Database
 from ship_agent.storage import outbox
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 from tests.chaos import records
 from tests.chaos.history import SHORE, Checkpoint, History, Row, Table, Write
 from tests.integration.harness.calling import client
@@ -132,7 +132,7 @@ class Storm:
         async def look(session):
             marks = list(await session._connection.fetch("SELECT node, 'down', checkpoint FROM deliveries"))
             for ship in self.history.ships:
-                with closing(State(self._world.layout.folder / ship / "client")) as state:
+                with closing(ShipState(self._world.layout.folder / ship / "client")) as state:
                     state._db.execute("BEGIN")
                     marks.append((ship, "up", outbox.positions(state)[1]))
             finished = frozenset(result.id for result in await records.read_results(session, self._rule))

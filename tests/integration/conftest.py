@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from bench.office import open_office
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.layout import PORTS
 from tests.integration.harness import containers
 from tests.integration.harness.calling import client, enrolment
@@ -89,7 +89,7 @@ def fleet(scratch, worker_id):
     kept = os.environ.get("HAWSER_TEST_SANDBOX")
     # No other sandbox may take the port of a process that a test has killed.
     first_port = PORTS.stop + 500 * (0 if worker_id == "master" else 1 + int(worker_id.removeprefix("gw")))
-    fleet = Fleet(Path(kept).resolve() if kept else scratch / "sandbox 沙盒", range(first_port, first_port + 500))
+    fleet = Sandbox(Path(kept).resolve() if kept else scratch / "sandbox 沙盒", range(first_port, first_port + 500))
     try:
         fleet.up(ships=2, mysql_options=MYSQL_OPTIONS)
         yield fleet

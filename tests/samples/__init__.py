@@ -2,4 +2,20 @@
 
 from pathlib import Path
 
+from hawser.core.link import protocol
+
 FOLDER = Path(__file__).parent / "0.1.0"
+
+_RENAMED = {
+    "Known": "PollRequest",
+    "News": "PollResponse",
+    "Report": "Heartbeat",
+    "Receipt": "HeartbeatResponse",
+    "Piece": "UploadFragment",
+    "NewToken": "NextShipToken",
+}
+
+
+def protocol_model(released_name):
+    """Gives today's class for a message that the samples name by its class in release 0.1.0."""
+    return getattr(protocol, _RENAMED.get(released_name, released_name))

@@ -12,14 +12,14 @@ from hawser.settings import ShipSettings, ShoreSettings
 from hawser.store.db.database import Database
 from ship_agent.client import ShipClient
 from ship_agent.link.clock import Clock
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
 @pytest.fixture(params=["ship", "emit", "worker"])
 def keep_going(request, tmp_path):
     if request.param == "ship":
         settings = ShipSettings.model_construct(mysql_dsn=SecretStr("mysql://unused@ship"), backoff_max_seconds=0.01)
-        state = State(tmp_path, create=True)
+        state = ShipState(tmp_path, create=True)
         yield partial(ShipClient(settings, state, None, Clock())._keep_going, "intake")
         state.close()
     elif request.param == "emit":

@@ -11,12 +11,12 @@ import httpx
 import pytest
 
 from hawser.core.base.errors import HawserError
-from hawser.core.link.protocol import Known
+from hawser.core.link.protocol import PollRequest
 from hawser.core.messages import wire
 from hawser.core.rules.rulefile import RuleSource
 from hawser.settings import ShipSettings
 from ship_agent.link.http import Link
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 from tests.bombs import BATCHES, RULE_FILES
 
 MEMORY_BYTES, PROCESSOR_SECONDS = 512 << 20, 30
@@ -29,7 +29,7 @@ def listen_to(chunks):
 
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))
     settings = ShipSettings(mysql_dsn="", gateway_url="https://shore")
-    asyncio.run(Link(settings, State(Path(mkdtemp()), create=True), transport=transport).listen(Known()))
+    asyncio.run(Link(settings, ShipState(Path(mkdtemp()), create=True), transport=transport).listen(PollRequest()))
 
 
 READERS = {

@@ -15,14 +15,14 @@ import pytest
 import zstandard
 from pydantic import TypeAdapter
 
-from hawser.core.apply.streams import Hold, Outcome
+from hawser.core.apply.streams import Outcome, ParkedRule
 from hawser.core.capture.cursor import Cursor
 from hawser.core.conflicts.evidence import Evidence
 from hawser.core.conflicts.record import Verdict
 from hawser.core.link import protocol
-from hawser.core.link.node_config import Governance
+from hawser.core.link.node_config import NodeConfig
 from hawser.core.messages import chunks, control, skipping, wire
-from hawser.core.messages.control import pack_letters, read_letters
+from hawser.core.messages.control import pack_messages, read_messages
 from hawser.core.operator.alerts import Notifications
 from hawser.core.operator.audit import AuditEntry, check_chain
 from hawser.core.rows.changes import Change, Operation, Overtaken
@@ -30,7 +30,7 @@ from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import digest
 from hawser.core.rules.rulefile import RuleSource
 from hawser.core.rules.rules import Rule
-from hawser.core.snapshots.record import Job
+from hawser.core.snapshots.record import SnapshotRecord
 from hawser.site.capture.scan import Written, scan
 from hawser.site.mysql.ledger import pack_outcome, unpack_outcome
 from hawser.store.db.results import unpack_receipts
@@ -39,11 +39,11 @@ from hawser.store.rules.assignments import read_version
 from ship_agent.status import read_status
 from ship_agent.storage import encoded_batches, outbox
 from ship_agent.storage import records as facts
-from ship_agent.storage.state import Format, State
+from ship_agent.storage.state import Format, ShipState
 from tests import ROOT
-from tests.samples import FOLDER
+from tests.samples import FOLDER, protocol_model
 
-RECORDS = {each.KEY: each for each in (*vars(facts).values(), Cursor, Governance) if hasattr(each, "KEY")}
+RECORDS = {each.KEY: each for each in (*vars(facts).values(), Cursor, NodeConfig) if hasattr(each, "KEY")}
 
 
 def sample(name):
@@ -88,19 +88,21 @@ def assert_control_messages(messages):
     whole, verdict, fetch, answer, progress, notice, chunk, comparison, skipped = messages
     assert [each.operation for each in messages] == [*range(3, 12)]
     assert all(map(control.well_formed, messages))
-    assert (control.read(control.Fetch, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
-    assert control.read(control.Verdict, verdict)[:4] == (12, 1, b"8 bytes!", 9)
-    assert control.read(control.Fetch, fetch)[:2] == (6, 3)
-    assert control.read(control.Answer, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
+    assert (control.read(control.FetchMessage, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
+    assert control.read(control.VerdictMessage, verdict)[:4] == (12, 1, b"8 bytes!", 9)
+    assert control.read(control.FetchMessage, fetch)[:2] == (6, 3)
+    assert control.read(control.AnswerMessage, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
     assert (answer.values, control.refused_row(answer)) == ((1, "the ship's"), (1, "refused"))
-    assert control.read(control.Progress, progress) == control.Progress("orders", 8, 3, 250)
-    assert control.read(control.Notice, notice) == control.Notice(control.Event.HALTED, "was truncated")
-    rows = chunks.unpack(chunks.Chunk, control.read(control.Parcel, chunk).packed)
+    assert control.read(control.ProgressMessage, progress) == control.ProgressMessage("orders", 8, 3, 250)
+    assert control.read(control.NoticeMessage, notice) == control.NoticeMessage(
+        control.NoticeKind.HALTED, "was truncated"
+    )
+    rows = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, chunk).packed)
     assert (rows.values, rows.coverage.table_rows, rows.blocks[0].span.through) == (((2,), ("b",)), 100, (9,))
-    found = chunks.unpack(chunks.Comparison, control.read(control.Parcel, comparison).packed)
+    found = chunks.unpack(chunks.Comparison, control.read(control.SnapshotPayload, comparison).packed)
     assert (found.equal, found.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
-    groups = skipping.unpack(control.read(control.Spared, skipped).packed, 54)
-    assert groups == [skipping.Group(40, 7, (5,), [41, 43], bytearray([1, 1]))]
+    groups = skipping.unpack(control.read(control.SkippedMessage, skipped).packed, 54)
+    assert groups == [skipping.SkippedGroup(40, 7, (5,), [41, 43], bytearray([1, 1]))]
 
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
@@ -129,37 +131,37 @@ def test_a_rows_baseline_is_still_the_same():
 
 
 def test_control_messages_in_the_binlog():
-    messages, rest = read_letters(sample("ledger-letters.bin"))
+    messages, rest = read_messages(sample("ledger-letters.bin"))
     assert_control_messages(messages)
     # That release reads exactly these fields, and replaces the first.
     ours, theirs = msgpack.Unpacker(), msgpack.Unpacker()
-    ours.feed(pack_letters(messages))
+    ours.feed(pack_messages(messages))
     theirs.feed(sample("ledger-letters.bin"))
     assert ([each[1:] for each in ours], rest) == ([each[1:] for each in theirs], b"")
 
 
 def test_the_outcomes_in_the_ledger():
     outcome = unpack_outcome(9, sample("ledger-outcome.bin"))
-    assert outcome == Outcome(9, 1234, {4: (2, "too long")}, {"orders": Hold(6, "no such table")})
+    assert outcome == Outcome(9, 1234, {4: (2, "too long")}, {"orders": ParkedRule(6, "no such table")})
     assert zstandard.decompress(pack_outcome(outcome)) == zstandard.decompress(sample("ledger-outcome.bin"))
     for ((stream, turn, stored),) in sample("ledgers.json").values():
         found = unpack_outcome(turn, bytes.fromhex(stored))
-        assert (stream, found.held, found.applied_ms > 1_700_000_000_000) == ("main", {}, True)
+        assert (stream, found.parked, found.applied_ms > 1_700_000_000_000) == ("main", {}, True)
 
 
 @pytest.mark.parametrize("name", sample("protocol.json"))
 def test_a_message_of_the_protocol(name):
-    assert_reads_whole(getattr(protocol, name), sample("protocol.json")[name])
+    assert_reads_whole(protocol_model(name), sample("protocol.json")[name])
 
 
 @pytest.mark.parametrize("name", ["News", "Receipt", "Acknowledgement", "Identity"])
 def test_an_answer_that_uses_nothing_new_suits_the_released_client(name):
-    answer = getattr(protocol, name).model_validate_json(json.dumps(sample("protocol.json")[name]))
+    answer = protocol_model(name).model_validate_json(json.dumps(sample("protocol.json")[name]))
     jsonschema.validate(json.loads(answer.model_dump_json(exclude_defaults=True)), sample("client-schemas.json")[name])
 
 
 def test_a_poll_that_names_no_level_has_the_first():
-    assert protocol.Known.model_validate(sample("protocol.json")["Known"]).level == 1
+    assert protocol.PollRequest.model_validate(sample("protocol.json")["Known"]).level == 1
 
 
 def test_a_rule_file_gives_the_versions_that_were_stored_for_it():
@@ -188,11 +190,11 @@ def test_the_audit_trail_verifies():
     [
         ("rule_versions", "definition", Rule),
         ("rule_versions", "target", Table),
-        ("nodes", "report", protocol.Report),
-        ("nodes", "stamp", protocol.Stamp),
+        ("nodes", "report", protocol.Heartbeat),
+        ("nodes", "stamp", protocol.HeartbeatNumber),
         ("shore", "cursor", Cursor),
         ("shore", "sources", list[Table]),
-        ("snapshots", "job", Job),
+        ("snapshots", "job", SnapshotRecord),
         ("flows", "backlog", protocol.Backlog),
     ],
 )
@@ -207,10 +209,10 @@ def test_the_rule_versions_of_postgresql():
 
 
 def test_the_encrypted_evidence_and_verdicts_of_conflicts():
-    by_key = {tuple(msgpack.unpackb(VAULT.open(bytea(row["key"])))): row for row in POSTGRESQL["conflicts"]}
-    evidence = Evidence.unpack(VAULT.open(bytea(by_key[1,]["evidence"])))
+    by_key = {tuple(msgpack.unpackb(VAULT.decrypt(bytea(row["key"])))): row for row in POSTGRESQL["conflicts"]}
+    evidence = Evidence.unpack(VAULT.decrypt(bytea(by_key[1,]["evidence"])))
     assert (evidence.ship.row, evidence.shore.row) == ((1, "by ship-1"), (1, "by shore"))
-    verdict = Verdict.unpack(VAULT.open(bytea(by_key[2,]["verdict"])))
+    verdict = Verdict.unpack(VAULT.decrypt(bytea(by_key[2,]["verdict"])))
     assert (verdict.ruling[:3], verdict.decided_by) == (("shore", (2, "by shore"), "The office knows."), "admin")
     assert verdict.evidence.ship.row == (2, "by ship-1")
 
@@ -218,7 +220,7 @@ def test_the_encrypted_evidence_and_verdicts_of_conflicts():
 def test_the_results():
     operations = Counter()
     for row in POSTGRESQL["results"]:
-        receipts = unpack_receipts(VAULT.open(bytea(row["receipts"])))
+        receipts = unpack_receipts(VAULT.decrypt(bytea(row["receipts"])))
         assert (receipts[0].seq, receipts[-1].seq) == (row["first_seq"], row["last_seq"])
         operations.update(each.operation for each in receipts if row["rule"] == "readings")
     assert operations == {Operation.INSERT: 20, Operation.UPDATE: 1, Operation.DELETE: 1}
@@ -227,7 +229,7 @@ def test_the_results():
 def test_the_commands_and_the_chunk_requests_that_wait():
     changes = [change for row in POSTGRESQL["commands"] for change in wire.decode(bytea(row["body"])).changes]
     assert sum(change.values == ("新 row",) for change in changes) == 40
-    requests = {row["number"]: chunks.unpack(chunks.Ask, bytea(row["body"])) for row in POSTGRESQL["asks"]}
+    requests = {row["number"]: chunks.unpack(chunks.ChunkRequest, bytea(row["body"])) for row in POSTGRESQL["asks"]}
     assert [(ask.number, ask.mode) for number, ask in requests.items() if number] == [
         (number, chunks.Mode.ROWS) for number in requests if number
     ]
@@ -244,7 +246,7 @@ def test_the_captured_records_in_kafka():
 @pytest.fixture
 def state(tmp_path):
     shutil.copy(FOLDER / "state.sqlite", tmp_path)
-    with closing(State(tmp_path)) as state:
+    with closing(ShipState(tmp_path)) as state:
         yield state
 
 
@@ -253,8 +255,8 @@ def test_the_ships_state_is_migrated_with_its_backlog(state):
     status = read_status(state, False, datetime.now(UTC))
     assert (status.node, status.epoch, status.pending_events) == ("ship-1", 1, 44)
     assert state.get(Format).oldest_reader == 1
-    parcel = encoded_batches.seal(state, ["readings"], False, 1 << 20, None, "zstd")
-    batch = wire.decode(state.parcel_slice(parcel.number, 0, parcel.size_bytes))
+    parcel = encoded_batches.build(state, ["readings"], False, 1 << 20, None, "zstd")
+    batch = wire.decode(state.read_fragment(parcel.number, 0, parcel.size_bytes))
     assert [change.values for change in batch.changes] == [("新 row",)] * 20 + [("edited",), ()]
     assert outbox.flows(state)["readings"].sealed == batch.changes[-1].seq
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from hawser.core.link.protocol import CaptureState
 from hawser.core.link.scheduler import WEIGHTS
-from hawser.core.operator.alerts import ALERTS, TROUBLES, advice
+from hawser.core.operator.alerts import ALERT_CONDITIONS, ALERTS, advice
 from hawser.core.operator.operating import Flow, RolloutEntry, RuleState
 from hawser.core.operator.people import Role
 from hawser.core.snapshots import record
@@ -23,9 +23,9 @@ def text_of(*patterns):
 
 def test_the_catalog_has_exactly_the_words_that_the_console_shows():
     own = re.findall(r'\bt\("([^"]*)"', text_of("api/operator/console/**/*.js"))
-    advised = [text for kind in (*TROUBLES, "unknown") for text in advice(kind)[1:]]
+    advised = [text for kind in (*ALERT_CONDITIONS, "unknown") for text in advice(kind)[1:]]
     states = (RuleState, CaptureState, *(model.model_fields["state"].annotation for model in (Flow, RolloutEntry)))
-    names = [*Role, *record.Purpose, *record.Status, *WEIGHTS, "insert", "update", "delete"]
+    names = [*Role, *record.Purpose, *record.SnapshotStatus, *WEIGHTS, "insert", "update", "delete"]
     assert CATALOG["words"].keys() == {*own, *advised, *names, *(name for each in states for name in get_args(each))}
 
 

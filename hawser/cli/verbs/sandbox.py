@@ -15,15 +15,15 @@ from hawser.sandbox.location import sandbox_folder
 from hawser.terminal import json_option, print_json
 
 if TYPE_CHECKING:
-    from hawser.sandbox.fleet import Fleet
+    from hawser.sandbox.fleet import Sandbox
 
 
-def _fleet() -> "Fleet":
+def _fleet() -> "Sandbox":
     if not find_spec("rattler"):
         raise HawserError('The sandbox needs the extra "all". In a clone of Hawser, run: pip install ".[all]"')
-    from hawser.sandbox.fleet import Fleet
+    from hawser.sandbox.fleet import Sandbox
 
-    return Fleet(sandbox_folder())
+    return Sandbox(sandbox_folder())
 
 
 def _matching(pattern: str, advice: str) -> Callable[[click.Context, click.Parameter, Sequence[str]], list[str]]:

@@ -16,7 +16,7 @@ import click
 from hawser.cli.connection import Connection
 from hawser.cli.output import print_table, say
 from hawser.core.base.units import counted, format_size
-from hawser.core.operator.status_text import describe, describe_trouble
+from hawser.core.operator.status_text import describe, describe_alert
 from hawser.terminal import json_option, print_json
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _print_status(found: Status, problems: bool) -> None:
     if note := _shore_note(found):
         say(f"On the shore: {note}\n")
     if found.alerts:
-        say("".join(f"{describe_trouble(alert)}\n" for alert in found.alerts))
+        say("".join(f"{describe_alert(alert)}\n" for alert in found.alerts))
     if found.nodes:
         print_table(
             ("NODE", "LINK", "LAST SEEN", "CAPTURE", "BASELINE", "SOURCE POSITION", "CONSUMER OFFSET", "CHECKPOINT"),

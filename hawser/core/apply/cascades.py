@@ -26,7 +26,7 @@ def without_checks(change: Change) -> Change:
 
 
 def is_unchecked(change: Change) -> bool:
-    return change.about[:2] == _UNCHECKED and not control.is_letter(change)
+    return change.about[:2] == _UNCHECKED and not control.is_control_message(change)
 
 
 def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:
@@ -56,14 +56,14 @@ def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
     """`seen` has, by rule, the target's last change that the origin had processed."""
     packed = msgpack.packb(pairs) if (pairs := sorted(pair for pair in seen.items() if pair[1])) else b""
     if change.operation == Operation.VERDICT:
-        return change._replace(about=tuple(control.read(control.Verdict, change)._replace(seen_below=packed)))
+        return change._replace(about=tuple(control.read(control.VerdictMessage, change)._replace(seen_below=packed)))
     return change._replace(about=(packed,) if packed else ())
 
 
 def seen_below(plan: Plan, change: Change) -> dict[str, int]:
     """A rule that the change does not name, as none from release 0.1.0 does, counts as not seen at all."""
     is_verdict = change.operation == Operation.VERDICT
-    packed = control.read(control.Verdict, change).seen_below if is_verdict else next(iter(change.about), None)
+    packed = control.read(control.VerdictMessage, change).seen_below if is_verdict else next(iter(change.about), None)
     try:
         seen = (
             {str(rule): int(seq) for rule, seq in wire.unpack(packed)} if packed and isinstance(packed, bytes) else {}

@@ -8,10 +8,10 @@ from typing import NamedTuple, cast
 
 import orjson
 
-from hawser.core.apply.tolerance import DISPUTED, Allowance
+from hawser.core.apply.tolerance import DISPUTED, LoadTolerance
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control
-from hawser.core.rows.changes import ENTERING, LAPSED, Change, Fate, Operation
+from hawser.core.rows.changes import ENTERING, LAPSED, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.conversion import initial_value
@@ -58,15 +58,15 @@ def _acceptor(column: Column) -> Callable[[Value], object]:
     return lambda value: type(value) in types
 
 
-class Decision(NamedTuple):
-    fate: Fate
+class ApplyDecision(NamedTuple):
+    status: ApplyStatus
     result: Row | None = None
     write: bool = False
     fetch: bool = False
     """The source must be asked for the whole row."""
 
 
-class Judge:
+class ConflictDetector:
     """Decides for one plan on one end. It trusts nothing in a change."""
 
     def __init__(self, plan: Plan, end: End, initial: Mapping[int, Value] = {}) -> None:
@@ -78,7 +78,7 @@ class Judge:
         self._overwrites = rule.on_drift == "overwrite"
         reports = {Operation.PROGRESS, Operation.ANSWER, Operation.NOTICE, Operation.COMPARISON}
         self._operations = {Operation.VERDICT} if end == "ship" else reports
-        self._operations.add(Operation.SPARED)
+        self._operations.add(Operation.SKIPPED)
         if rule.written_on(end):
             self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE, Operation.CHUNK}
         if not rule.two_way:
@@ -148,37 +148,39 @@ class Judge:
         return all(row[at] == constant for at, constant in self.plan.constants.items())
 
     def decide(
-        self, change: Change, current: Row | None, contested: bool = False, loading: Allowance | None = None
-    ) -> Decision:
+        self, change: Change, current: Row | None, contested: bool = False, loading: LoadTolerance | None = None
+    ) -> ApplyDecision:
         """`contested`: this end has a write of its own to the key that the change's origin had not seen."""
         plan = self.plan
         if change.baseline == LAPSED:
-            return Decision(Fate.FETCHING, fetch=True)
+            return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
         if change.operation == Operation.WHOLE and not change.values and change.baseline is None:
             # The source has deleted the row since, and has said so in a change.
-            return Decision(Fate.ALREADY)
+            return ApplyDecision(ApplyStatus.ALREADY)
         found, result = plan.baseline(current), plan.result(change, current)
         if found == change.baseline and not contested:
-            return Decision(Fate.APPLIED, result, write=current is not None or result is not None)
+            return ApplyDecision(ApplyStatus.APPLIED, result, write=current is not None or result is not None)
         if change.operation == Operation.VERDICT:
-            return Decision(Fate.ALREADY if found == plan.baseline(result) and not contested else Fate.EXPIRED)
+            return ApplyDecision(
+                ApplyStatus.ALREADY if found == plan.baseline(result) and not contested else ApplyStatus.EXPIRED
+            )
         whole = plan.is_whole(change)
         # Two equal additions to a counter give equal rows, and must both count.
         if found == plan.baseline(result) and not (plan.additive and change.operation == Operation.UPDATE):
             # Only the whole row can show whether the other columns are equal too.
-            return Decision(Fate.ALREADY, fetch=not whole)
+            return ApplyDecision(ApplyStatus.ALREADY, fetch=not whole)
         if loading and (change.baseline == DISPUTED or self._erases(loading.lost, current, result)):
             loading = None
         if plan.rule.two_way:
             return (
                 self._while_loading(change, current, result, loading)
                 if loading and not contested
-                else Decision(Fate.CLASH)
+                else ApplyDecision(ApplyStatus.CLASH)
             )
         if current is None and not (whole and len(plan.keys(change)) == 1):
-            return Decision(Fate.FETCHING, fetch=True)
+            return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
         if current is None or self._overwrites or loading or (change.baseline == ENTERING and plan.rule.dataset_window):
-            return Decision(Fate.APPLIED, result, write=True, fetch=not whole)
+            return ApplyDecision(ApplyStatus.APPLIED, result, write=True, fetch=not whole)
         return self.set_aside(change)
 
     def _erases(self, positions: Iterable[int], current: Row | None, result: Row | None) -> bool:
@@ -188,7 +190,9 @@ class Judge:
             result[at] in (None, self.initial[at]) and current[at] not in (None, self.initial[at]) for at in positions
         )
 
-    def _while_loading(self, change: Change, current: Row | None, result: Row | None, loading: Allowance) -> Decision:
+    def _while_loading(
+        self, change: Change, current: Row | None, result: Row | None, loading: LoadTolerance
+    ) -> ApplyDecision:
         """The digest says little where the ends are known to differ, so `seen` decides."""
         if current is None:
             passes = loading.new_rows and not loading.keeps
@@ -200,11 +204,11 @@ class Judge:
             passes = not loading.keeps and all(current[at] == self.initial[at] for at in loading.added)
         else:
             passes = loading.behind and not loading.keeps
-        return Decision(Fate.APPLIED, result, write=True) if passes else Decision(Fate.CLASH)
+        return ApplyDecision(ApplyStatus.APPLIED, result, write=True) if passes else ApplyDecision(ApplyStatus.CLASH)
 
-    def set_aside(self, change: Change, fate: Fate = Fate.CLASH) -> Decision:
+    def set_aside(self, change: Change, fate: ApplyStatus = ApplyStatus.CLASH) -> ApplyDecision:
         """The shore needs the ship's whole row as evidence. It reads its own."""
-        return Decision(fate, fetch=self._end == "shore" and not self.plan.is_whole(change))
+        return ApplyDecision(fate, fetch=self._end == "shore" and not self.plan.is_whole(change))
 
 
 def as_write(change: Change, current: Row | None, result: Row | None, key_width: int) -> Change:

@@ -16,7 +16,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 
 MAIN = "main"
-HELD_PREFIX = "held:"
+PARKED_PREFIX = "held:"
 VERDICT_PREFIX = "verdict:"
 """On the shore, each verdict is a stream of one change."""
 _KEY_FOLLOWS = ". Its row has the key "
@@ -31,7 +31,7 @@ class Stream(NamedTuple):
     name: str
 
 
-class Hold(NamedTuple):
+class ParkedRule(NamedTuple):
     """A rule's changes from `seq` on were not applied, and wait."""
 
     seq: int
@@ -50,11 +50,11 @@ def without_key(reason: str) -> str:
 class Outcome(NamedTuple):
     """What one target transaction did. A change up to that turn is APPLIED unless it is an exception or held."""
 
-    turn: int
+    offset: int
     applied_ms: int
     exceptions: dict[int, tuple[int, str]]
     """Each with its `Fate`, and the reason."""
-    held: dict[str, Hold]
+    parked: dict[str, ParkedRule]
 
 
 class Waiting(NamedTuple):
@@ -75,11 +75,11 @@ class Behind(NamedTuple):
     last_freeing_seq: int
 
 
-class Load(NamedTuple):
+class ApplyBatch(NamedTuple):
     """The changes of one target transaction, in the runs that they arrived in."""
 
     stream: Stream
-    after_turn: int
+    after_offset: int
     runs: list[list[Change]]
     plans: Mapping[int, Plan]
     waiting: Sequence[Waiting] = ()
@@ -92,10 +92,10 @@ class Load(NamedTuple):
         return [change for run in self.runs for change in run]
 
     @property
-    def last_turn(self) -> int:
-        return self.after_turn + sum(map(len, self.runs)) if self.stream.name == MAIN else self.runs[-1][-1].seq
+    def last_offset(self) -> int:
+        return self.after_offset + sum(map(len, self.runs)) if self.stream.name == MAIN else self.runs[-1][-1].seq
 
-    def until_answered(self) -> "Load":
+    def until_answered(self) -> "ApplyBatch":
         """Ends where a letter decides how later changes are treated: it may close a conflict, or begin a catch-up."""
         about: set[tuple[str, Row]] = set()
         last_letter, keeping = 0, set()
@@ -113,7 +113,7 @@ class Load(NamedTuple):
                 return self._first(last_letter)
         return self
 
-    def _first(self, count: int) -> "Load":
+    def _first(self, count: int) -> "ApplyBatch":
         starts = accumulate(map(len, self.runs), initial=0)
         return self._replace(runs=[run[: count - at] for run, at in zip(self.runs, starts, strict=False) if at < count])
 
@@ -125,7 +125,7 @@ class Load(NamedTuple):
             stepping_out: defaultdict[str, list[Change]] = defaultdict(list)
             for change in run:
                 rule = self.plans[change.assignment].rule.name
-                if rule not in outcome.held or change.seq < outcome.held[rule].seq:
+                if rule not in outcome.parked or change.seq < outcome.parked[rule].seq:
                     finished.append(change)
                 else:
                     stepping_out[rule].append(change)
@@ -134,7 +134,7 @@ class Load(NamedTuple):
         return finished, held
 
 
-def in_turns(name: str, first_turn: int, changes: list[Change], after_turn: int, through_turn: int) -> list[Change]:
+def with_offsets(name: str, first_turn: int, changes: list[Change], after_turn: int, through_turn: int) -> list[Change]:
     """Of a stored batch, the changes in that range."""
     if name == MAIN:
         return changes[max(0, after_turn + 1 - first_turn) : through_turn + 1 - first_turn]

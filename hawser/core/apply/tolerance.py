@@ -14,7 +14,7 @@ DISPUTED = bytes(DIGEST_BYTES)
 """A baseline that no row has, and that nothing lets pass. It makes a conflict of two rows that differ."""
 
 
-class Allowance(NamedTuple):
+class LoadTolerance(NamedTuple):
     receives: bool
     """This end is being loaded."""
     new_rows: bool
@@ -53,12 +53,12 @@ class Allowance(NamedTuple):
         return tuple(merged)
 
 
-def allowance(loadings: Iterable[Loading], plan: Plan, end: End) -> Allowance | None:
+def load_tolerance(loadings: Iterable[Loading], plan: Plan, end: End) -> LoadTolerance | None:
     own = [each for each in loadings if each.rule == plan.rule.name and each.since <= plan.assignment.id]
     if not own:
         return None
     incoming = [each for each in own if each.source != end]
-    return Allowance(
+    return LoadTolerance(
         receives=bool(incoming),
         new_rows=any(each.new_rows or each.behind for each in incoming),
         behind=any(each.behind for each in incoming),

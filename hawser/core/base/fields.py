@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from hawser.core.base.units import parse_seconds, parse_size
 from hawser.core.base.windows import Windows, normal_window
@@ -73,3 +73,9 @@ TransferWindows = Annotated[Windows, BeforeValidator(_windows, json_schema_input
 AnyCase = Annotated[_T, BeforeValidator(_lower)]
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
+
+
+class AliasedModel(BaseModel):
+    """A model whose JSON keeps the keys of a released format, as aliases, where its fields have better names."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)

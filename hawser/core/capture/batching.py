@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import chunks, control, skipping
-from hawser.core.messages.skipping import CANCELLED, Group
+from hawser.core.messages.skipping import CANCELLED, SkippedGroup
 from hawser.core.rows.changes import LAPSED, Change, Operation
 from hawser.core.rows.schema import Table
 from hawser.core.rows.values import Row, digest
@@ -25,7 +25,11 @@ Lapsed = dict[tuple[str, Row], bytes | None]
 
 def expires(order: ExpiryOrder, plan: Plan, change: Change) -> bool:
     """A change that does not show its age stays."""
-    if control.is_letter(change) or change.fault or (order.keeps_deletes and change.operation == Operation.DELETE):
+    if (
+        control.is_control_message(change)
+        or change.fault
+        or (order.keeps_deletes and change.operation == Operation.DELETE)
+    ):
         return False
     rule, time = plan.rule, change.business_time
     if rule.listed(rule.time_column or "") != rule.listed(order.column) or not rule.time_column:
@@ -42,7 +46,8 @@ def _loaded_keys(plan: Plan, change: Change) -> Iterable[Row]:
     if change.operation != Operation.CHUNK:
         return ()
     return zip(
-        *chunks.unpack(chunks.Chunk, control.read(control.Parcel, change).packed).values[: plan.key_width], strict=True
+        *chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed).values[: plan.key_width],
+        strict=True,
     )
 
 
@@ -54,7 +59,7 @@ class _Life:
     from_insert: bool
 
 
-class Packer:
+class BatchPacker:
     def __init__(self, limit_bytes: int, orders: Sequence[ExpiryOrder] = ()) -> None:
         self._limit_bytes, self._orders = limit_bytes, orders
         self.lapsed: Lapsed = {}
@@ -63,8 +68,8 @@ class Packer:
         self.read_bytes = self._size_bytes = self._read = 0
         self._carried: dict[int, Change] = {}
         self._lives: defaultdict[str, dict[tuple[int, Row], _Life]] = defaultdict(dict)
-        self._absorbed: dict[int, Group] = {}
-        self._dropped: list[Group] = []
+        self._absorbed: dict[int, SkippedGroup] = {}
+        self._dropped: list[SkippedGroup] = []
 
     @property
     def is_full(self) -> bool:
@@ -94,7 +99,7 @@ class Packer:
 
     def _expire(self, plan: Plan, change: Change, order: ExpiryOrder) -> None:
         self._dropped.append(
-            Group(-order.id, change.assignment, change.key, [change.seq], bytearray([change.operation]))
+            SkippedGroup(-order.id, change.assignment, change.key, [change.seq], bytearray([change.operation]))
         )
         self._size_bytes += sum(map(value_bytes, change.key)) + 8
         for key in plan.keys(change):
@@ -122,7 +127,7 @@ class Packer:
     def _take(self, plan: Plan, change: Change) -> None:
         lives, place = self._lives[plan.rule.name], (change.assignment, change.key)
         life, self._carried[change.seq] = lives.pop(place, None), change
-        if control.is_letter(change) or not plan.rule.coalesce:
+        if control.is_control_message(change) or not plan.rule.coalesce:
             # A chunk or a whole row shows the table as it is at its place.
             lives.clear()
         elif change.fault or change.baseline == LAPSED or len(plan.keys(change)) > 1:
@@ -150,7 +155,7 @@ class Packer:
         )
         del self._carried[update.seq]
         group = self._absorbed.setdefault(
-            earlier.seq, Group(earlier.seq, update.assignment, update.key, [], bytearray())
+            earlier.seq, SkippedGroup(earlier.seq, update.assignment, update.key, [], bytearray())
         )
         group.seqs.append(update.seq)
         group.operations.append(update.operation)
@@ -169,10 +174,10 @@ class Packer:
                 pairs += zip(group.seqs, group.operations, strict=True)
         numbers, operations = zip(*sorted(pairs), strict=True)
         self._dropped.append(
-            Group(CANCELLED, changes[0].assignment, changes[0].key, list(numbers), bytearray(operations))
+            SkippedGroup(CANCELLED, changes[0].assignment, changes[0].key, list(numbers), bytearray(operations))
         )
 
-    def spared(self) -> dict[str, list[Group]]:
+    def skipped(self) -> dict[str, list[SkippedGroup]]:
         """By rule."""
         by_rule = defaultdict(list)
         for group in sorted((*self._absorbed.values(), *self._dropped), key=lambda group: group.seqs[0]):
@@ -182,10 +187,12 @@ class Packer:
     def changes(self, tell_spared: bool) -> list[Change]:
         """A letter takes the place of each rule's last spared change, so that the receiver's marks pass it."""
         changes = list(self._carried.values())
-        for groups in self.spared().values():
+        for groups in self.skipped().values():
             last = max(groups, key=lambda group: group.seqs[-1])
-            about = control.Spared(skipping.pack(groups) if tell_spared else b"")
-            changes.append(control.letter(last.assignment, Operation.SPARED, (), about)._replace(seq=last.seqs[-1]))
+            about = control.SkippedMessage(skipping.pack(groups) if tell_spared else b"")
+            changes.append(
+                control.control_message(last.assignment, Operation.SKIPPED, (), about)._replace(seq=last.seqs[-1])
+            )
         return sorted(changes, key=lambda change: change.seq)
 
 

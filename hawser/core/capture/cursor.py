@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict, Field
 
+from hawser.core.base.fields import AliasedModel
 from hawser.core.link.protocol import CaptureState, CaptureStatus
 from hawser.core.rows.changes import WHOLE_TRANSACTION_BYTES, WHOLE_TRANSACTION_CHANGES, Position
 from hawser.core.rows.schema import TableName
 
 _PLACE = (
-    *("offset", "next_number", "position", "committed_ms", "transaction", "place", "origin", "torn_letter", "unseen"),
+    *("offset", "next_number", "position", "committed_ms", "transaction", "place", "origin", "torn_message", "unseen"),
     *("binlog", "restart", "rewound", "unlogged"),
     *("pulse", "pulse_ms", "fence", "marker_counts", "has_unmarked_writes", "incarnation"),
 )
@@ -39,7 +40,7 @@ class RestartPoint(NamedTuple):
     gtids: str
 
 
-class Cursor(BaseModel):
+class Cursor(AliasedModel):
     KEY: ClassVar[str] = "Cursor"
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -58,7 +59,7 @@ class Cursor(BaseModel):
     """Of the last row in that transaction."""
     origin: tuple[str, int] | None = None
     """The node and epoch whose changes this transaction applies, if it is the applier's."""
-    torn_letter: bytes = b""
+    torn_message: bytes = Field(b"", alias="torn_letter")
     """The start of a letter whose rest is still to come."""
     seen: dict[str, int] = {}
     """On a ship, the last command of each rule that had been processed by here."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hawser.core.capture.recipients import Audience, Parties
-from hawser.core.messages.control import Parcel
+from hawser.core.capture.recipients import FilterGroups, RecipientGroup
+from hawser.core.messages.control import SnapshotPayload
 from hawser.core.rows.changes import Change
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import Draft, Mapper, value_bytes
@@ -20,7 +20,7 @@ Copies = dict[Row, dict[str, bytes]]
 class Command(NamedTuple):
     change: Change
     plan: Plan
-    audience: Audience
+    recipients: RecipientGroup
     origin: str
     opens: int
     """The boundary before it."""
@@ -45,7 +45,7 @@ class Emission:
     """Changes that could not be made into a command for anyone."""
     own_writes: dict[tuple[bytes, int, str], tuple[int, int]] = field(default_factory=dict)
     """By key, audience and origin: the seq and its time."""
-    untold: list[Audience] = field(default_factory=list)
+    untold: list[RecipientGroup] = field(default_factory=list)
     """Those of the own writes that have no command."""
     replaced: list[ReplacedRow] = field(default_factory=list)
     seen: dict[tuple[str, int, str, int], int] = field(default_factory=dict)
@@ -54,9 +54,9 @@ class Emission:
     """Of the keys whose stale copies have changed, by rule."""
     kept: list[tuple[Plan, Change]] = field(default_factory=list)
     """Those of which a blocked rule could read only the key."""
-    comparisons: list[tuple[str, Parcel]] = field(default_factory=list)
+    comparisons: list[tuple[str, SnapshotPayload]] = field(default_factory=list)
     """What the shore's applier has made of each node's chunks."""
-    outside: list[tuple[Audience, int]] = field(default_factory=list)
+    outside: list[tuple[RecipientGroup, int]] = field(default_factory=list)
     """The size of each write that is outside its dataset window."""
 
 
@@ -71,14 +71,14 @@ def row_bytes(values: Row) -> int:
 
 def fan_out(
     mapper: Mapper,
-    parties: Parties,
+    parties: FilterGroups,
     images: tuple[Row | None, Row | None],
     was: frozenset[int],
     now: frozenset[int],
     copies: Copies,
     loading: frozenset[int],
     committed_ms: int,
-) -> Iterator[tuple[Audience, Draft]]:
+) -> Iterator[tuple[RecipientGroup, Draft]]:
     """`was` and `now` are the parties that select the row before and after, and `loading` those that load."""
     holding = (name for row in images if row and copies for name in copies.get(mapper.key(row), ()))
     apart = {parties.numbers[name] for name in holding if name in parties.numbers}
@@ -97,4 +97,4 @@ def fan_out(
         if stale:
             copies.setdefault(stale.key, {}).update({parties.parties[at].name: stale.baseline for at in group})
         if draft:
-            yield parties.audience(group), draft
+            yield parties.recipient_group(group), draft

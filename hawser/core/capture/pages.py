@@ -67,7 +67,7 @@ class Summary(NamedTuple):
 
 
 def summarise(plan: Plan, part: Sequence[Queued]) -> Summary:
-    plain = [each for each in part if not control.is_letter(each.change)]
+    plain = [each for each in part if not control.is_control_message(each.change)]
     times = [time for each in plain if (time := each.change.business_time)]
     size = sum(each.size_bytes for each in part)
     return Summary(
@@ -85,5 +85,5 @@ def summarise(plan: Plan, part: Sequence[Queued]) -> Summary:
 
 def _has_rows(letter: Change) -> bool:
     if letter.operation == Operation.CHUNK:
-        return bool(chunks.unpack(chunks.Chunk, control.read(control.Parcel, letter).packed).values)
+        return bool(chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, letter).packed).values)
     return letter.operation not in _BOOKKEEPING or bool(letter.values)

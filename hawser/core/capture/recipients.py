@@ -20,7 +20,7 @@ class Member(NamedTuple):
     assignment: int
 
 
-class Audience:
+class RecipientGroup:
     """Ships that get one command. It is stored once for them all."""
 
     def __init__(self, rule: str, members: Iterable[Member]) -> None:
@@ -35,7 +35,7 @@ class Audience:
         return len(self.members) > 1 or self.members[0].node != origin
 
 
-class Party(NamedTuple):
+class FilterGroup(NamedTuple):
     """Ships whose attributes give the filter one meaning."""
 
     name: str
@@ -43,7 +43,7 @@ class Party(NamedTuple):
     members: list[Member]
 
 
-class Parties:
+class FilterGroups:
     """The ships that run one version of a rule."""
 
     def __init__(self, mapper: Mapper, ships: Iterable[tuple[Member, dict[str, str]]]) -> None:
@@ -54,20 +54,20 @@ class Parties:
             test = mapper.bind(condition, bindings)
             return shared.setdefault((condition.path, test.literals), test)
 
-        by_name: dict[str, Party] = {}
+        by_name: dict[str, FilterGroup] = {}
         for member, bindings in ships:
             name = orjson.dumps(bindings, option=orjson.OPT_SORT_KEYS).decode()
             # A ship that lacks a usable attribute selects nothing. It refuses the rule, and says why.
             with suppress(KeyError, ValueError):
                 if name not in by_name:
                     row_filter = bind_filter(mapper.conditions, partial(test_for, bindings=bindings))
-                    by_name[name] = Party(name, row_filter, [])
+                    by_name[name] = FilterGroup(name, row_filter, [])
                 by_name[name].members.append(member)
         self.parties = list(by_name.values())
         self.numbers = {party.name: at for at, party in enumerate(self.parties)}
         self.tests = list(shared.values())
         self._positions = sorted({test.position for test in self.tests})
-        self._audiences: dict[frozenset[int], Audience] = {}
+        self._audiences: dict[frozenset[int], RecipientGroup] = {}
         # A condition such as `vessel: $node.id` leads from a row straight to its parties.
         parts = mapper.conditions.parts
         anchor = next(
@@ -75,12 +75,12 @@ class Parties:
         )
         self._anchors = [test_for(anchor, orjson.loads(party.name)) for party in self.parties] if anchor else []
 
-    def audience(self, parties: frozenset[int]) -> Audience:
+    def recipient_group(self, parties: frozenset[int]) -> RecipientGroup:
         if parties not in self._audiences:
             if len(self._audiences) > 4 * len(self.parties):
                 self._audiences.clear()
             members = (member for at in parties for member in self.parties[at].members)
-            self._audiences[parties] = Audience(self._rule, members)
+            self._audiences[parties] = RecipientGroup(self._rule, members)
         return self._audiences[parties]
 
     def among(self, nodes: Collection[str]) -> frozenset[int]:

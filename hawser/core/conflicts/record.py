@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass
-class Case:
+class ConflictRecord:
     id: int
     node: str
     epoch: int
@@ -139,13 +139,13 @@ class Case:
             self.move(State.AWAITING_MANUAL)
             self.reason = ruling
 
-    def verdict_letter(self, verdict: Verdict) -> Change:
+    def verdict_message(self, verdict: Verdict) -> Change:
         """As it is applied on the shore."""
         plan, evidence = self.plan, verdict.evidence
         ship, shore = (plan.baseline(version and version.row) for version in (evidence.ship, evidence.shore))
         key, ship_key = (evidence.rival.key, msgpack.packb(self.key)) if evidence.rival else (self.key, b"")
-        about = control.Verdict(self.id, verdict.epoch, ship, evidence.ship_seq, ship_key)
-        letter = control.letter(plan.assignment.id, Operation.VERDICT, key, about, verdict.ruling.row)
+        about = control.VerdictMessage(self.id, verdict.epoch, ship, evidence.ship_seq, ship_key)
+        letter = control.control_message(plan.assignment.id, Operation.VERDICT, key, about, verdict.ruling.row)
         return letter._replace(seq=1, baseline=shore, seen=evidence.shore_seq)
 
     def confirm(self, verdict: Verdict) -> None:

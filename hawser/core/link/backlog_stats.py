@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from hawser.core.base.units import counted, format_duration, format_size
 from hawser.core.link.eta import Demand, Forecast, Pace, forecast
-from hawser.core.link.node_config import Governance
+from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Alarm, Backlog
 from hawser.core.link.scheduler import Lane
 from hawser.core.rules.dataset import Bounds, bounds
@@ -47,11 +47,11 @@ class Figures(BaseModel):
 
 
 @dataclass
-class Outlook:
+class BacklogStats:
     direction: Direction
     rules: Mapping[str, Rule]
     backlogs: Mapping[str, Backlog]
-    governance: Governance
+    node_config: NodeConfig
     pace: Pace
     now: datetime
     as_of: datetime | None
@@ -60,10 +60,10 @@ class Outlook:
     giving_way: Mapping[str, str] = field(default_factory=dict)
 
     def _lane(self, rule: str) -> Lane:
-        return Lane.of(self.rules[rule], self.governance.settings)
+        return Lane.of(self.rules[rule], self.node_config.settings)
 
     def paused(self, rule: str) -> str | None:
-        if self.governance.paused:
+        if self.node_config.paused:
             return "The node's transfer is paused until `hawser nodes resume`. Capture goes on."
         return self.giving_way.get(rule)
 
@@ -86,7 +86,7 @@ class Outlook:
                 size, inflow = demands.get(lane := self._lane(rule), Demand(0))
                 ratio = backlog.ratio
                 demands[lane] = Demand(size + backlog.pending_bytes * ratio, inflow + backlog.inflow * ratio)
-        settings = self.governance.settings
+        settings = self.node_config.settings
         return forecast(
             demands, self.pace, settings.up_limit if self.direction == "up" else settings.down_limit, self.now
         )

@@ -53,7 +53,7 @@ class ExpiryOrder(BaseModel):
     """The last seq that was counted. It takes effect only once the shore has put that count on record."""
 
 
-class Governance(BaseModel):
+class NodeConfig(BaseModel):
     KEY: ClassVar[str] = "Governance"
 
     revision: int = 0

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from hawser.core.base.errors import Problem
-from hawser.core.base.fields import Count, Sentence
+from hawser.core.base.fields import AliasedModel, Count, Sentence
 from hawser.core.link.eta import Pace
-from hawser.core.link.node_config import Governance
+from hawser.core.link.node_config import NodeConfig
 from hawser.core.rules.capabilities import FIRST_LEVEL
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.rules import End, Priority, QuotaAction
@@ -49,11 +49,11 @@ class Identity(BaseModel):
     epoch: int
 
 
-class NewToken(BaseModel):
+class NextShipToken(BaseModel):
     token: Secret
 
 
-class Piece(BaseModel):
+class UploadFragment(BaseModel):
     """Where a part of a ship's parcel belongs. The parcel is named by one of its changes and by its CRC-32."""
 
     assignment: Count
@@ -63,12 +63,12 @@ class Piece(BaseModel):
     total: Count
 
 
-class Acknowledgement(BaseModel):
+class Acknowledgement(AliasedModel):
     received: dict[str, int] = {}
     """The shore has stored each of these rules' changes up to that seq."""
     have: int | None = None
     """Of a parcel that still lacks pieces, the bytes that it has without a gap."""
-    rest_ms: Count = 0
+    delay_ms: Count = Field(0, alias="rest_ms")
     """The shore is busy, and wants no other small batch for so long, unless that is urgent."""
 
 
@@ -139,7 +139,7 @@ class RulesAnswer(BaseModel):
     """Active assignments that the ship's table no longer suits."""
 
 
-class Stamp(BaseModel):
+class HeartbeatNumber(BaseModel):
     """See lineage.py."""
 
     number: Count = 0
@@ -149,12 +149,12 @@ class Stamp(BaseModel):
     tried_ms: Count = 0
 
 
-class Report(BaseModel):
+class Heartbeat(AliasedModel):
     """The heartbeat. `rules`, `backlogs` and `usage` hold only what changed since the last one that arrived."""
 
     client_version: Sentence
     capture: CaptureStatus
-    stamp: Stamp = Stamp()
+    heartbeat_number: HeartbeatNumber = Field(HeartbeatNumber(), alias="stamp")
     markers: MarkerCount = MarkerCount()
     """As its intake has read them."""
     overtaken: bool = False
@@ -168,14 +168,14 @@ class Report(BaseModel):
     """The same for each rule, unless that change has its result."""
     received: Count = 0
     checkpoint: Count = 0
-    governance: Count = 0
+    config_revision: Count = Field(0, alias="governance")
     """The revision that it obeys."""
     retries: Count = 0
     last_error: Sentence | None = None
     last_error_at: AwareDatetime | None = None
     rules: RulesAnswer | None = None
     backlogs: dict[Sentence, Backlog] = {}
-    held: dict[Sentence, Sentence] = {}
+    parked: dict[Sentence, Sentence] = Field({}, alias="held")
     """The rules whose commands wait on the ship, and why."""
     giving_way: dict[Sentence, Sentence] = {}
     alarms: list[Alarm] = Field([], max_length=5000)
@@ -188,7 +188,7 @@ class Report(BaseModel):
     """By expiry, until the shore has put it on record."""
 
 
-class Receipt(BaseModel):
+class HeartbeatResponse(AliasedModel):
     now_ms: int
     """On the shore's clock."""
     late: bool = False
@@ -196,11 +196,11 @@ class Receipt(BaseModel):
     """With either, the report did not count."""
     recover: Literal["now", "once_sent"] | None = None
     """When the ship is to start a new epoch."""
-    rest_ms: Count = 0
+    delay_ms: Count = Field(0, alias="rest_ms")
     """The shore is busy, and wants no report of figures alone for so long."""
 
 
-class Known(BaseModel):
+class PollRequest(AliasedModel):
     """What the ship has. The gateway answers when there is more."""
 
     level: int = Field(FIRST_LEVEL, ge=FIRST_LEVEL, lt=2**30)
@@ -214,10 +214,10 @@ class Known(BaseModel):
     commands: Count = 0
     """Each is a sum over the rules: of the last change that the shore has acknowledged, and of the last command."""
     rules_revision: Count = 0
-    governance: Count = 0
+    config_revision: Count = Field(0, alias="governance")
     last_assignment: Count = 0
     barrier: Count = 0
-    parcels: dict[Count, Count] = Field({}, max_length=2000)
+    partial_batches: dict[Count, Count] = Field({}, max_length=2000, alias="parcels")
     """The receive acknowledgement: how many bytes of each it has stored."""
     coming: dict[Count, Count] = Field({}, max_length=20_000)
     """How many it will have once the answer that is under way has arrived. This acknowledges nothing."""
@@ -231,7 +231,7 @@ class Known(BaseModel):
     """It wants `News.backlogs`."""
     remembers: bool = False
     """It holds keys that `News.seen` could let it forget."""
-    asks: Count | None = None
+    last_chunk_request: Count | None = Field(None, alias="asks")
     """The number of the last ask that it has stored. None asks for none."""
     loading: Count = 0
     """The `loading_tag` that it has."""
@@ -267,17 +267,17 @@ class Loading(BaseModel):
     """The columns whose values the source of a one-way rule has lost."""
 
 
-class Slice(BaseModel):
+class DownloadFragment(AliasedModel):
     """Of a parcel of commands."""
 
-    parcel: int
+    batch: int = Field(alias="parcel")
     priority: Priority
     offset: int = 0
     size_bytes: int
     is_last: bool = True
 
 
-class News(BaseModel):
+class PollResponse(AliasedModel):
     """One line of JSON. The bytes of its `slices` follow that line."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -285,23 +285,23 @@ class News(BaseModel):
     results: int = 0
     finished: dict[str, int] = {}
     """For the rules that have had results since `Known.results`: every change up to this seq has one."""
-    spared: dict[str, tuple[int, int]] = {}
+    skipped: dict[str, tuple[int, int]] = Field({}, alias="spared")
     """For those, how many have been merged and expired in all."""
     rejected: int = 0
     rejections: list[Rejection] = []
     """The latest, if the count has changed."""
     rules: RuleOffer | None = None
-    governance: Governance | None = None
+    node_config: NodeConfig | None = Field(None, alias="governance")
     barrier: int = 0
     rotate: bool = False
-    slices: list[Slice] = []
+    fragments: list[DownloadFragment] = Field([], alias="slices")
     more: list[Priority] = []
     """Those that have further commands ready."""
     backlogs: dict[str, Backlog] | None = {}
     """The commands that are still on the shore. Null if there are some, and the ship did not ask."""
     seen: dict[str, int] = {}
     """For each two-way rule, the least `seen` of any command still to come."""
-    asks: list[bytes] = []
+    chunk_requests: list[bytes] = Field([], alias="asks")
     loading: list[Loading] | None = None
     """All of them, if they have changed."""
     loading_tag: int = 0

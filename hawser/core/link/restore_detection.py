@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from hawser.core.link.protocol import MarkerCount, Stamp
+from hawser.core.link.protocol import HeartbeatNumber, MarkerCount
 
 FAULTS = {
     "copied": "The ship's state is an old copy, as after a restore, so it sends and takes nothing.",
@@ -12,7 +12,7 @@ FAULTS = {
 }
 
 
-class Lineage(Enum):
+class HeartbeatOrder(Enum):
     FOLLOWS = auto()
     LATE = auto()
     """A later try of the same report has arrived first."""
@@ -22,14 +22,14 @@ class Lineage(Enum):
     """The shore has forgotten a report that it had acknowledged."""
 
 
-def judge(last: Stamp, stamp: Stamp) -> Lineage:
+def classify_heartbeat(last: HeartbeatNumber, stamp: HeartbeatNumber) -> HeartbeatOrder:
     if not stamp.number or stamp.number == last.number + 1:
-        return Lineage.FOLLOWS
+        return HeartbeatOrder.FOLLOWS
     if stamp.number > last.number:
-        return Lineage.AHEAD
+        return HeartbeatOrder.AHEAD
     if (stamp.number, stamp.tag) != (last.number, last.tag):
-        return Lineage.BEHIND
-    return Lineage.LATE if stamp.tried_ms < last.tried_ms else Lineage.FOLLOWS
+        return HeartbeatOrder.BEHIND
+    return HeartbeatOrder.LATE if stamp.tried_ms < last.tried_ms else HeartbeatOrder.FOLLOWS
 
 
 def may_have_gone_back(reported: MarkerCount, now: MarkerCount) -> bool:
@@ -37,8 +37,8 @@ def may_have_gone_back(reported: MarkerCount, now: MarkerCount) -> bool:
     return not 0 < reported.total <= now.total or reported.incarnation != now.incarnation
 
 
-def judge_poll(last: Stamp, acknowledged: int | None) -> Lineage:
+def classify_poll(last: HeartbeatNumber, acknowledged: int | None) -> HeartbeatOrder:
     """The next report may have arrived before the poll."""
     if acknowledged is None or 0 <= last.number - acknowledged <= 1:
-        return Lineage.FOLLOWS
-    return Lineage.AHEAD if acknowledged > last.number else Lineage.BEHIND
+        return HeartbeatOrder.FOLLOWS
+    return HeartbeatOrder.AHEAD if acknowledged > last.number else HeartbeatOrder.BEHIND

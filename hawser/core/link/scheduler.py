@@ -15,7 +15,7 @@ WEIGHTS: dict[Priority, int] = {"high": 16, "normal": 4, "low": 1}
 BURST_SECONDS = 1.5
 USED_SHARE = 0.98
 """Of a limit. The rest leaves room for a burst in any five minutes."""
-MAX_PIECE_BYTES = 1 << 20
+MAX_FRAGMENT_BYTES = 1 << 20
 _MIN_PIECE_BYTES = 1 << 10
 _FIRST_PIECE_BYTES = 8 << 10
 _PARCEL_BYTES = (64 << 10, 1 << 20)
@@ -70,7 +70,7 @@ class Bucket:
 
 
 @dataclass
-class PieceSize:
+class FragmentSize:
     """Aims at pieces that queue only briefly, so that an urgent one is soon through and a drop loses little."""
 
     queueing_seconds: float
@@ -84,7 +84,7 @@ class PieceSize:
         aimed = size_bytes * min(self.growth, max(0.5, factor))
         # A short piece that was quick says nothing against a long one.
         aimed = max(aimed, self.limit_bytes * (1 if factor >= 1 else factor))
-        self.limit_bytes = round(min(MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, aimed)))
+        self.limit_bytes = round(min(MAX_FRAGMENT_BYTES, max(_MIN_PIECE_BYTES, aimed)))
 
     def start_over(self, failed: bool = False) -> None:
         """The link may have become another."""
@@ -93,9 +93,9 @@ class PieceSize:
 
     def under(self, limit: int | None, seconds: float) -> int:
         """No more than that long at the limit."""
-        return min(self.limit_bytes, max(_MIN_PIECE_BYTES, round(limit * seconds)) if limit else MAX_PIECE_BYTES)
+        return min(self.limit_bytes, max(_MIN_PIECE_BYTES, round(limit * seconds)) if limit else MAX_FRAGMENT_BYTES)
 
 
-def parcel_bytes(piece_bytes: int) -> int:
+def batch_target_bytes(piece_bytes: int) -> int:
     """Before compression, which gains from size."""
     return min(max(8 * piece_bytes, _PARCEL_BYTES[0]), _PARCEL_BYTES[1])

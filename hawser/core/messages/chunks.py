@@ -35,7 +35,7 @@ class Mode(IntEnum):
     ROWS = 1
     CHECK = 2
     """The digests of some keys' rows. Only this finds a difference: the rest find suspects."""
-    MEND = 3
+    REPAIR = 3
     """An ordinary change for each key, and then a check."""
     LINKS = 4
     """Has the target look for rows that break a foreign key."""
@@ -58,16 +58,16 @@ class Detail(IntEnum):
     """Also the target's values in those columns, which a repair is about to replace."""
 
 
-class Span(NamedTuple):
+class KeyRange(NamedTuple):
     """A range of keys, in the order of the source's primary key. None is an open end."""
 
     after: Row | None = None
     through: Row | None = None
 
 
-class Ask(NamedTuple):
+class ChunkRequest(NamedTuple):
     mode: int
-    spans: tuple[Span, ...] = ()
+    spans: tuple[KeyRange, ...] = ()
     step: int = 0
     blind: bool = False
     """The target is all but empty, so digests are not worth making."""
@@ -112,7 +112,7 @@ class Coverage(NamedTuple):
 
 
 class Block(NamedTuple):
-    span: Span
+    span: KeyRange
     rows: _Count
     digest: int | None = None
 
@@ -146,7 +146,7 @@ class Difference(NamedTuple):
     baseline: Annotated[bytes, Field(min_length=8, max_length=8)] | None
 
 
-class Held(NamedTuple):
+class TargetValues(NamedTuple):
     """Where the target's row differs from the source's. If the source has no row, that is everywhere."""
 
     key: Row
@@ -155,9 +155,9 @@ class Held(NamedTuple):
 
 
 class Unequal(NamedTuple):
-    span: Span
+    span: KeyRange
     rows: _Count
-    held: _Count
+    target_values: _Count
     """On the target, counted until it is more than `rows`."""
 
 
@@ -171,23 +171,23 @@ class Comparison(NamedTuple):
     bare: bool = False
     """Beyond this chunk the target has less than one block."""
     suspects: tuple[Row, ...] = ()
-    unlisted: tuple[Span, ...] = ()
+    unlisted: tuple[KeyRange, ...] = ()
     """Where the target has more rows of its own than one comparison lists, or trims."""
     differences: tuple[Difference, ...] = ()
-    held: tuple[Held, ...] = ()
+    held: tuple[TargetValues, ...] = ()
     edited: tuple[Row, ...] = ()
     """The keys of the differences that the application has written on a one-way rule's target."""
 
 
-_Message = TypeVar("_Message", Ask, Chunk, Comparison)
+_Message = TypeVar("_Message", ChunkRequest, Chunk, Comparison)
 
 
-def pack(message: Ask | Chunk | Comparison) -> bytes:
+def pack(message: ChunkRequest | Chunk | Comparison) -> bytes:
     """Compressed once, since a chunk is stored and batched several times on its way."""
     return wire.compress(_FORMAT.pack(*message), "zstd")
 
 
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {form: TypeAdapter(form) for form in (Ask, Chunk, Comparison)}
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {form: TypeAdapter(form) for form in (ChunkRequest, Chunk, Comparison)}
 
 
 def unpack(form: type[_Message], packed: bytes) -> _Message:

@@ -22,15 +22,15 @@ DROPPED = "was dropped"
 """In the reason of a halt. The rows that then fill the table may be those of an old dump."""
 
 
-class Fetch(NamedTuple):
+class FetchMessage(NamedTuple):
     """FETCH asks the source for a whole row, and WHOLE brings it."""
 
     seq: int
     """Of the change that was not enough."""
-    fate: int
+    status: int
 
 
-class Verdict(NamedTuple):
+class VerdictMessage(NamedTuple):
     """VERDICT carries the resulting row. Its baseline and `seen` are the evidence for the end that it is applied on."""
 
     conflict: int
@@ -43,14 +43,14 @@ class Verdict(NamedTuple):
     """See `hawser.core.cascades`."""
 
 
-class Answer(NamedTuple):
+class AnswerMessage(NamedTuple):
     """ANSWER says what became of a command, and carries the ship's row if it was not applied.
 
     The row that the command would have made follows these fields, if `has_refused`.
     """
 
     seq: int
-    fate: int
+    status: int
     operation: int
     committed_ms: int
     subject: int
@@ -64,7 +64,7 @@ class Answer(NamedTuple):
         return self.operation == Operation.INSERT and self.subject == RIVAL
 
 
-class Progress(NamedTuple):
+class ProgressMessage(NamedTuple):
     """PROGRESS says that a rule's changes have been processed up to `seq`."""
 
     rule: str
@@ -73,7 +73,7 @@ class Progress(NamedTuple):
     latency_ms: int
 
 
-class Event(IntEnum):
+class NoticeKind(IntEnum):
     CHANGED = 0
     """Its rows may have changed outside the binlog."""
     BROKEN = 1
@@ -87,7 +87,7 @@ class Event(IntEnum):
     """The same, and MySQL has gone back in time."""
 
 
-class Notice(NamedTuple):
+class NoticeMessage(NamedTuple):
     """NOTICE is from a ship's intake, and says what has happened to a rule's table."""
 
     event: int
@@ -100,44 +100,53 @@ class Notice(NamedTuple):
         return self.replaced.decode(errors="replace").split("\0")[:MAX_COLUMNS] if self.replaced else []
 
 
-class Parcel(NamedTuple):
+class SnapshotPayload(NamedTuple):
     """CHUNK and COMPARISON carry the messages of chunks.py."""
 
-    ask: int
+    request: int
     packed: bytes
 
 
-class Spared(NamedTuple):
+class SkippedMessage(NamedTuple):
     """SPARED ends a rule's part of a batch, and stands for the changes that were merged or expired."""
 
     packed: bytes
 
 
-_About = TypeVar("_About", Fetch, Verdict, Answer, Progress, Notice, Parcel, Spared)
+_About = TypeVar(
+    "_About",
+    FetchMessage,
+    VerdictMessage,
+    AnswerMessage,
+    ProgressMessage,
+    NoticeMessage,
+    SnapshotPayload,
+    SkippedMessage,
+)
 _FIELD_TYPES = {
     operation: (len(form._fields) - len(form._field_defaults), list(get_type_hints(form).values()))
     for operation, form in (
-        (Operation.WHOLE, Fetch),
-        (Operation.VERDICT, Verdict),
-        (Operation.FETCH, Fetch),
-        (Operation.ANSWER, Answer),
-        (Operation.PROGRESS, Progress),
-        (Operation.NOTICE, Notice),
-        (Operation.CHUNK, Parcel),
-        (Operation.COMPARISON, Parcel),
-        (Operation.SPARED, Spared),
+        (Operation.WHOLE, FetchMessage),
+        (Operation.VERDICT, VerdictMessage),
+        (Operation.FETCH, FetchMessage),
+        (Operation.ANSWER, AnswerMessage),
+        (Operation.PROGRESS, ProgressMessage),
+        (Operation.NOTICE, NoticeMessage),
+        (Operation.CHUNK, SnapshotPayload),
+        (Operation.COMPARISON, SnapshotPayload),
+        (Operation.SKIPPED, SkippedMessage),
     )
 }
 
 
-def letter(assignment: int, operation: Operation, key: Row, about: Row, row: Row | None = None) -> Change:
+def control_message(assignment: int, operation: Operation, key: Row, about: Row, row: Row | None = None) -> Change:
     """Intake gives it its seq, position and time."""
     values = row or ()
     columns = tuple(range(len(values)))
     return Change(0, assignment, int(operation), key, columns, values, None, (0, 0, 0), 0, None, None, 0, tuple(about))
 
 
-def is_letter(change: Change) -> bool:
+def is_control_message(change: Change) -> bool:
     return change.operation > Operation.DELETE
 
 
@@ -146,7 +155,7 @@ def read(form: type[_About], change: Change) -> _About:
 
 
 def refused_row(answer: Change) -> Row | None:
-    return answer.about[len(Answer._fields) :] or None
+    return answer.about[len(AnswerMessage._fields) :] or None
 
 
 def well_formed(change: Change) -> bool:
@@ -159,7 +168,7 @@ def well_formed(change: Change) -> bool:
     )
 
 
-def pack_letters(letters: Iterable[Change]) -> bytes:
+def pack_messages(letters: Iterable[Change]) -> bytes:
     """Each starts with its format's number, in the place of the seq that intake gives it later.
 
     Release 0.1.0 writes 0 there and ignores what it finds, so a ship can go back to it with these in its binlog.
@@ -167,7 +176,7 @@ def pack_letters(letters: Iterable[Change]) -> bytes:
     return b"".join(msgpack.packb((_FORMAT.number, *letter[1:])) for letter in letters)
 
 
-def read_letters(post: bytes) -> tuple[list[Change], bytes]:
+def read_messages(post: bytes) -> tuple[list[Change], bytes]:
     """The whole letters, and the start of the next."""
     unpacker = msgpack.Unpacker(use_list=False)
     unpacker.feed(post)
@@ -180,4 +189,4 @@ def read_letters(post: bytes) -> tuple[list[Change], bytes]:
 
 def fingerprint(letter: Change) -> bytes:
     """It is the same before the applier writes the control message and after intake has read it."""
-    return blake2b(pack_letters([letter._replace(position=(), committed_ms=0)]), digest_size=16).digest()
+    return blake2b(pack_messages([letter._replace(position=(), committed_ms=0)]), digest_size=16).digest()

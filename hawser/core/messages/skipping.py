@@ -13,7 +13,7 @@ from hawser.core.base.formats import LaterFormatError, RecordFormat
 from hawser.core.messages import wire
 from hawser.core.rows.values import Row
 
-MAX_SPARED = 100_000
+MAX_SKIPPED = 100_000
 """In one batch."""
 CANCELLED = 0
 _FORMAT = RecordFormat("A list of skipped changes", 1)
@@ -21,7 +21,7 @@ _Seqs = tuple[Annotated[int, Field(gt=-(2**62), lt=2**62)], ...]
 _COLUMNS = TypeAdapter(tuple[_Seqs, _Seqs, tuple[Row, ...], tuple[_Seqs, ...], tuple[bytes, ...]])
 
 
-class Group(NamedTuple):
+class SkippedGroup(NamedTuple):
     """Changes of one key that share a fate."""
 
     fate: int
@@ -32,7 +32,7 @@ class Group(NamedTuple):
     operations: bytearray
 
 
-def pack(groups: Sequence[Group]) -> bytes:
+def pack(groups: Sequence[SkippedGroup]) -> bytes:
     """Column by column, and each seq as a step from the one before."""
     fates, assignments, keys, seqs, operations = zip(*groups, strict=True)
     starts = [0, *(each[0] for each in seqs)]
@@ -40,7 +40,7 @@ def pack(groups: Sequence[Group]) -> bytes:
     return _FORMAT.pack([b - a for a, b in pairwise([0, *fates])], assignments, keys, steps, operations)
 
 
-def unpack(packed: bytes, last_seq: int) -> list[Group]:
+def unpack(packed: bytes, last_seq: int) -> list[SkippedGroup]:
     """It trusts nothing in them."""
     groups, start = [], 0
     try:
@@ -51,9 +51,9 @@ def unpack(packed: bytes, last_seq: int) -> list[Group]:
                 raise ValueError
             if len(seqs) != len(operations):
                 raise ValueError
-            groups.append(Group(fate, assignment, key, seqs, bytearray(operations)))
+            groups.append(SkippedGroup(fate, assignment, key, seqs, bytearray(operations)))
             start = seqs[0]
-        if not 0 < sum(len(group.seqs) for group in groups) <= MAX_SPARED:
+        if not 0 < sum(len(group.seqs) for group in groups) <= MAX_SKIPPED:
             raise ValueError
     except LaterFormatError:
         raise RowFaultError("the list of spared changes has the format of a later release") from None

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, computed_field
 
-from hawser.core.operator.status_text import describe_trouble
+from hawser.core.operator.status_text import describe_alert
 
 Severity = Literal["critical", "warning", "notice"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
@@ -63,12 +63,12 @@ _STATES = {
     "not_enrolled": Advice("notice", "Not enrolled", "On board, run `hawser-ship enroll` with its code."),
     "no_worker": Advice("critical", "No worker is running", "Start Temporal and `hawser serve worker`."),
 }
-TROUBLES = ALERTS | _STATES
+ALERT_CONDITIONS = ALERTS | _STATES
 _OF_A_NEWER_SHIP = Advice("warning", "Ship alert", "On board, `hawser-ship status` says more.")
 
 
 def advice(kind: str) -> Advice:
-    return TROUBLES.get(kind, _OF_A_NEWER_SHIP)
+    return ALERT_CONDITIONS.get(kind, _OF_A_NEWER_SHIP)
 
 
 class Trouble(BaseModel):
@@ -93,7 +93,7 @@ class Trouble(BaseModel):
         return advice(self.kind).next_step
 
     def __str__(self) -> str:
-        return describe_trouble(self)
+        return describe_alert(self)
 
 
 class Alert(Trouble):

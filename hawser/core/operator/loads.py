@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, Sentence
 from hawser.core.rules.rules import End
-from hawser.core.snapshots.record import Purpose, Status
+from hawser.core.snapshots.record import Purpose, SnapshotStatus
 
 Verb = Literal["pause", "resume", "retry"]
 
@@ -20,7 +20,7 @@ class Snapshot(BaseModel):
     since: int = Field(exclude=True, default=0)
     node: str
     direction: Literal["up", "down"]
-    state: Status
+    state: SnapshotStatus
     summary: str = Field(description="What it waits for, how far it is, or how it ended.")
     waits_for: int | None
     halt: str | None = Field(description="Why the source's changes are kept back until a person has acted.")

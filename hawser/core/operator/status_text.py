@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hawser.core.operator.alerts import Trouble
 
 
-def describe_trouble(trouble: Trouble) -> str:
+def describe_alert(trouble: Trouble) -> str:
     where = ", ".join(filter(None, (trouble.node or "shore", trouble.rule)))
     return f"{trouble.title} ({where}): {trouble.message} {trouble.next_step}"
 

@@ -41,7 +41,7 @@ class Operation(IntEnum):
     NOTICE = 8
     CHUNK = 9
     COMPARISON = 10
-    SPARED = 11
+    SKIPPED = 11
 
 
 class Result(StrEnum):
@@ -56,7 +56,7 @@ class Result(StrEnum):
     COMMAND_REJECTED = "COMMAND_REJECTED"
 
 
-class Fate(IntEnum):
+class ApplyStatus(IntEnum):
     """What a target did with a change. The shore makes a result of it."""
 
     APPLIED = 0
@@ -73,9 +73,9 @@ class Fate(IntEnum):
     """On a two-way rule, another row has one of its unique keys."""
 
 
-POSTPONING = (Fate.UNLINKED, Fate.DUPLICATE)
+POSTPONING = (ApplyStatus.UNLINKED, ApplyStatus.DUPLICATE)
 """The change's own row is as expected, and another row stands in its way."""
-SET_ASIDE = (Fate.CLASH, *POSTPONING)
+SET_ASIDE = (ApplyStatus.CLASH, *POSTPONING)
 
 
 class Position(NamedTuple):

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hawser.core.snapshots.record import Job, Purpose
+from hawser.core.snapshots.record import Purpose, SnapshotRecord
 
 
-def awaited_by(job: Job, unfinished: Sequence[Job]) -> Job | None:
+def awaited_by(job: SnapshotRecord, unfinished: Sequence[SnapshotRecord]) -> SnapshotRecord | None:
     if job.phase and job.healing:
         return healing_child(job, unfinished)
     return filling_parent(job, unfinished) if job.phase else ahead_of(job, unfinished)
 
 
-def released_by(job: Job, unfinished: Sequence[Job]) -> list[Job]:
+def released_by(job: SnapshotRecord, unfinished: Sequence[SnapshotRecord]) -> list[SnapshotRecord]:
     """Those that wait for it and no longer have to: one that starts over loses its place, and may now wait for them."""
     jobs = [job if other.id == job.id else other for other in unfinished]
     return [other for other in jobs if other.waits_for == job.id and awaited_by(other, jobs) is not job]
 
 
-def ahead_of(job: Job, unfinished: Sequence[Job]) -> Job | None:
+def ahead_of(job: SnapshotRecord, unfinished: Sequence[SnapshotRecord]) -> SnapshotRecord | None:
     """One that must end, or at least bring its rows, before this one starts.
 
     A load that only fills new columns goes first, so that no other takes an empty column for a difference.
@@ -40,13 +40,13 @@ def ahead_of(job: Job, unfinished: Sequence[Job]) -> Job | None:
     return next((other for other in unfinished if other.shore_table in elders and _brings_rows(other, job)), None)
 
 
-def filling_parent(job: Job, unfinished: Sequence[Job]) -> Job | None:
+def filling_parent(job: SnapshotRecord, unfinished: Sequence[SnapshotRecord]) -> SnapshotRecord | None:
     """One that must bring its rows before this one's foreign keys can be checked."""
     others = (other for other in unfinished if other.rule != job.rule and other.shore_table in job.parents)
     return next((other for other in others if _brings_rows(other, job)), None)
 
 
-def healing_child(job: Job, unfinished: Sequence[Job]) -> Job | None:
+def healing_child(job: SnapshotRecord, unfinished: Sequence[SnapshotRecord]) -> SnapshotRecord | None:
     """One that must end before this one deletes rows, since its own may refer to those."""
     elders = _ancestors(job.shore_table, unfinished)
     children = (other for other in unfinished if job.shore_table in other.parents and other.shore_table not in elders)
@@ -54,12 +54,12 @@ def healing_child(job: Job, unfinished: Sequence[Job]) -> Job | None:
     return next((other for other in alike if other.healing and other.in_line), None)
 
 
-def _brings_rows(other: Job, job: Job) -> bool:
+def _brings_rows(other: SnapshotRecord, job: SnapshotRecord) -> bool:
     alike = (other.purpose, other.source) == (job.purpose, job.source)
     return alike and other.fills and (other.new_rows if other.purpose == Purpose.LOAD else other.in_line)
 
 
-def _ancestors(table: str, jobs: Sequence[Job]) -> set[str]:
+def _ancestors(table: str, jobs: Sequence[SnapshotRecord]) -> set[str]:
     parents = {job.shore_table: job.parents for job in jobs}
     reached: set[str] = set()
     frontier = {table}

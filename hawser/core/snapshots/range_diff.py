@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from hawser.core.messages.chunks import BLOCK_ROWS, SMALL_BLOCK_ROWS, Ask, Comparison, Mode, Span, Unequal
+from hawser.core.messages.chunks import BLOCK_ROWS, SMALL_BLOCK_ROWS, ChunkRequest, Comparison, KeyRange, Mode, Unequal
 from hawser.core.rows.values import Row
 
-KEYS_AN_ASK = 500
+KEYS_PER_REQUEST = 500
 _SPANS_AN_ASK = 100
 _ROWS_AN_ASK = {0: 4000, 1: 2000, SMALL_BLOCK_ROWS: 20_000}
 
-WHOLE_TABLE = Ask(Mode.SURVEY, (Span(),), BLOCK_ROWS)
+WHOLE_TABLE = ChunkRequest(Mode.SURVEY, (KeyRange(),), BLOCK_ROWS)
 
 
-def rest_of(ask: Ask, comparison: Comparison) -> Ask | None:
+def rest_of(ask: ChunkRequest, comparison: Comparison) -> ChunkRequest | None:
     """What the source left unread."""
     done, resume = comparison.coverage[:2]
     if keys := ask.keys[done:]:
@@ -23,30 +23,34 @@ def rest_of(ask: Ask, comparison: Comparison) -> Ask | None:
     return None
 
 
-def follow_ups(ask: Ask, comparison: Comparison, sends_rows: bool, backfills: bool) -> Iterator[Ask]:
+def follow_ups(ask: ChunkRequest, comparison: Comparison, sends_rows: bool, backfills: bool) -> Iterator[ChunkRequest]:
     def next_step(block: Unequal) -> int:
         """0 for the rows themselves."""
         # Smaller blocks help only where the target has most of the rows.
-        if ask.step > SMALL_BLOCK_ROWS < block.rows <= 2 * block.held and not backfills:
+        if ask.step > SMALL_BLOCK_ROWS < block.rows <= 2 * block.target_values and not backfills:
             return SMALL_BLOCK_ROWS
         return 0 if sends_rows and block.rows else 1
 
     for step, limit in _ROWS_AN_ASK.items():
         for spans in _grouped([block for block in comparison.unequal if next_step(block) == step], limit):
-            yield Ask(Mode.SURVEY if step else Mode.ROWS, spans, step)
+            yield ChunkRequest(Mode.SURVEY if step else Mode.ROWS, spans, step)
     if comparison.unlisted:
-        yield Ask(Mode.TRIM, comparison.unlisted) if ask.mode == Mode.TRIM else Ask(Mode.SURVEY, comparison.unlisted, 1)
+        yield (
+            ChunkRequest(Mode.TRIM, comparison.unlisted)
+            if ask.mode == Mode.TRIM
+            else ChunkRequest(Mode.SURVEY, comparison.unlisted, 1)
+        )
     yield from checks(comparison.suspects)
 
 
-def checks(keys: Sequence[Row]) -> Iterator[Ask]:
-    for start in range(0, len(keys), KEYS_AN_ASK):
-        yield Ask(Mode.CHECK, keys=tuple(keys[start : start + KEYS_AN_ASK]))
+def checks(keys: Sequence[Row]) -> Iterator[ChunkRequest]:
+    for start in range(0, len(keys), KEYS_PER_REQUEST):
+        yield ChunkRequest(Mode.CHECK, keys=tuple(keys[start : start + KEYS_PER_REQUEST]))
 
 
-def _grouped(blocks: Sequence[Unequal], limit_rows: int) -> Iterator[tuple[Span, ...]]:
+def _grouped(blocks: Sequence[Unequal], limit_rows: int) -> Iterator[tuple[KeyRange, ...]]:
     """Neighbours become one span."""
-    spans: list[Span] = []
+    spans: list[KeyRange] = []
     rows = 0
     for span, count, _ in blocks:
         if spans and (rows + count > limit_rows or len(spans) == _SPANS_AN_ASK):

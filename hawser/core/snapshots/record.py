@@ -35,7 +35,7 @@ class Purpose(StrEnum):
     """Follows a dataset window: brings the rows that time has moved into it, and may delete those that it has left."""
 
 
-class Status(StrEnum):
+class SnapshotStatus(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
     PAUSED = "paused"
@@ -58,7 +58,7 @@ class Phase(StrEnum):
     RELINKING = "relinking"
 
 
-class Job(BaseModel):
+class SnapshotRecord(BaseModel):
     """A row of the table `snapshots`."""
 
     id: int = 0
@@ -100,7 +100,7 @@ class Job(BaseModel):
     has_new_keys: bool = False
     """They have come since it took its keys, so it needs another pass."""
 
-    state: Status = Status.WAITING
+    state: SnapshotStatus = SnapshotStatus.WAITING
     phase: Phase | None = None
     assignment: int | None = None
     start_position: str | None = None
@@ -244,7 +244,7 @@ class Job(BaseModel):
 
     def start_over(self) -> None:
         self.phase = self.reason = self.retry_at = self.waits_for = None
-        self.state = Status.PAUSED if self.state == Status.PAUSED else Status.WAITING
+        self.state = SnapshotStatus.PAUSED if self.state == SnapshotStatus.PAUSED else SnapshotStatus.WAITING
         self.rows_done = self.rows_total = self.missing = self.extra = self.different = self.unmended = 0
         self.busy_seconds = self.orphans = self.failures = 0
         self.differing, self.effect, self.has_new_keys = {}, None, False
@@ -252,21 +252,25 @@ class Job(BaseModel):
             self.healing.deletes_due, self.healing.waiting_deletes, self.healing.waiting_conflicts = False, 0, 0
 
     def wait(self, reason: str, other: int | None = None) -> None:
-        self.state, self.reason, self.waits_for = Status.WAITING, reason, other
+        self.state, self.reason, self.waits_for = SnapshotStatus.WAITING, reason, other
 
     def go_on(self, now: datetime) -> None:
-        self.state, self.progress_at = Status.RUNNING if self.phase else Status.WAITING, now
+        self.state, self.progress_at = SnapshotStatus.RUNNING if self.phase else SnapshotStatus.WAITING, now
         self.reason = self.retry_at = self.waits_for = None
 
     def fail(self, reason: str, now: datetime) -> None:
         if not self.persists:
-            self.finish(Status.FAILED, now, reason)
-        elif self.state != Status.PAUSED:
+            self.finish(SnapshotStatus.FAILED, now, reason)
+        elif self.state != SnapshotStatus.PAUSED:
             delay = min(_LAST_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20))
-            self.state, self.reason, self.retry_at = Status.FAILED, full_stop(reason), now + timedelta(seconds=delay)
+            self.state, self.reason, self.retry_at = (
+                SnapshotStatus.FAILED,
+                full_stop(reason),
+                now + timedelta(seconds=delay),
+            )
             self.failures += 1
 
-    def finish(self, state: Status, now: datetime, reason: str | None = None) -> None:
+    def finish(self, state: SnapshotStatus, now: datetime, reason: str | None = None) -> None:
         self.state, self.finished_at, self.reason = state, now, reason and full_stop(reason)
         self.waits_for = self.retry_at = None
 
@@ -317,17 +321,17 @@ class Job(BaseModel):
     def _progress(self) -> str:
         rows = f"{self.rows_done:,} of about {counted(max(self.rows_done, self.rows_total), 'row')}"
         match self.state:
-            case Status.WAITING if self.halt:
+            case SnapshotStatus.WAITING if self.halt:
                 return self.halt
-            case Status.WAITING:
+            case SnapshotStatus.WAITING:
                 return self.reason or "Waiting for this version to become active."
-            case Status.PAUSED:
+            case SnapshotStatus.PAUSED:
                 return f"Paused at {rows}."
-            case Status.FAILED:
+            case SnapshotStatus.FAILED:
                 return f"Failed: {self.reason}{' It is tried again.' * (self.finished_at is None)}"
-            case Status.CANCELLED:
+            case SnapshotStatus.CANCELLED:
                 return f"Cancelled: {self.reason}"
-            case Status.DONE:
+            case SnapshotStatus.DONE:
                 return self._outcome()
         if self.phase == Phase.RESUMING:
             return "Waiting for the source to read the table again."
@@ -359,7 +363,7 @@ class Job(BaseModel):
         )
 
 
-def repair_effect(job: Job, columns: Mapping[str, int], replaced: int, deleted: int) -> str | None:
+def repair_effect(job: SnapshotRecord, columns: Mapping[str, int], replaced: int, deleted: int) -> str | None:
     """Says in how many rows and in which columns values are replaced, and how many rows are deleted."""
     most = sorted(columns, key=lambda name: -columns[name])
     named = [*(f"{name} in {columns[name]:,}" for name in most[:_MAX_NAMED]), *["..."] * (len(most) > _MAX_NAMED)]

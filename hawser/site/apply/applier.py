@@ -8,19 +8,28 @@ from functools import cached_property
 from itertools import groupby
 
 from hawser.core.apply.cascades import is_unchecked
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.apply.replies import Note, replies
-from hawser.core.apply.streams import HELD_PREFIX, MAIN, VERDICT_PREFIX, Hold, Load, Outcome, Waiting, with_key
+from hawser.core.apply.streams import (
+    MAIN,
+    PARKED_PREFIX,
+    VERDICT_PREFIX,
+    ApplyBatch,
+    Outcome,
+    ParkedRule,
+    Waiting,
+    with_key,
+)
 from hawser.core.base.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.messages import chunks, control
-from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SUPERSEDED, Change, Fate, Operation
+from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.apply.comparing import Comparer
-from hawser.site.apply.ordering import HoldError, Ordering
-from hawser.site.apply.peer_state import Memory, Past
+from hawser.site.apply.ordering import MustWaitError, Ordering
+from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import Relations
 from hawser.site.apply.writes import NotAsExpectedError, Work, apply_one, apply_set
@@ -42,18 +51,18 @@ class Applier:
     def shapes(self, mysql: MySQL) -> Shapes:
         return Shapes(mysql, self._end, self._shapes, self._renames)
 
-    async def apply(self, mysql: MySQL, load: Load, past: Past) -> Outcome:
+    async def apply(self, mysql: MySQL, load: ApplyBatch, past: PeerState) -> Outcome:
         """Applies the changes that follow `after_turn`, or gives the ledger's outcome if it stands elsewhere.
 
         A rule is held if it is `waiting`, or meets a failure that can be cured. The main stream goes on past it,
         and any other stops there.
         """
         stream = load.stream
-        held = {item.rule: Hold(0, "") for item in load.waiting} if stream.name == MAIN else {}
+        held = {item.rule: ParkedRule(0, "") for item in load.waiting} if stream.name == MAIN else {}
         rechecked: set[RuleKey] = set()
         while True:
             last = await lock_ledger(mysql, stream)
-            if last.turn != load.after_turn:
+            if last.offset != load.after_offset:
                 await mysql.rows("ROLLBACK")
                 return last
             attempt = _Attempt(mysql, self.shapes(mysql), load, past, held, load.waiting, rechecked)
@@ -61,28 +70,28 @@ class Applier:
                 if not await attempt.run():
                     await mysql.rows("ROLLBACK")
                     continue
-            except HoldError as error:
+            except MustWaitError as error:
                 await mysql.rows("ROLLBACK")
-                held[error.rule] = error.hold
+                held[error.rule] = error.parked
                 continue
             stops = [hold.seq - 1 for hold in held.values() if stream.name != MAIN]
-            exceptions = {seq: (int(note.fate), note.reason) for seq, note in attempt.notes.items()}
-            outcome = Outcome(min(stops, default=load.last_turn), int(time.time() * 1000), exceptions, held)
-            if outcome.turn > last.turn:
+            exceptions = {seq: (int(note.status), note.reason) for seq, note in attempt.notes.items()}
+            outcome = Outcome(min(stops, default=load.last_offset), int(time.time() * 1000), exceptions, held)
+            if outcome.offset > last.offset:
                 post = list(replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms))
-                await past.keep_letters(load, outcome.turn, post)
+                await past.keep_messages(load, outcome.offset, post)
                 await commit_ledger(mysql, stream, outcome, post)
             else:
                 await mysql.rows("ROLLBACK")
             return outcome
 
 
-def _rests_on_seen(work: Work, memory: Memory) -> bool:
+def _rests_on_seen(work: Work, memory: PeerStateCache) -> bool:
     """Whether the row's digest alone could miss a write that the capture has not reported yet."""
     plan, operation = work.target.plan, work.change.operation
     if not plan.rule.two_way or operation in (Operation.CHUNK, Operation.VERDICT):
         return plan.rule.two_way and operation == Operation.VERDICT
-    loading = memory.allowance(plan)
+    loading = memory.tolerance(plan)
     return loading is not None and (loading.receives or bool(loading.added))
 
 
@@ -92,15 +101,15 @@ class _Attempt:
 
     mysql: MySQL
     shapes: Shapes
-    load: Load
-    past: Past
-    held: Mapping[str, Hold]
+    load: ApplyBatch
+    past: PeerState
+    held: Mapping[str, ParkedRule]
     waiting: Sequence[Waiting]
     rechecked: set[RuleKey]
     """The children for whose new parents an earlier try was given up. No child ends more than one."""
     taken: list[Change] = field(default_factory=list)
     notes: dict[int, Note] = field(default_factory=dict)
-    _judges: dict[int, Judge] = field(default_factory=dict)
+    _judges: dict[int, ConflictDetector] = field(default_factory=dict)
     _superseded: set[int] = field(default_factory=set)
 
     async def run(self) -> bool:
@@ -114,15 +123,15 @@ class _Attempt:
                     # Of several fetches of one row, the last answers all.
                     reads[change.assignment, change.key] = bound, change
             except RowFaultError as fault:
-                self.notes[change.seq] = Note(Fate.REJECTED, str(fault))
+                self.notes[change.seq] = Note(ApplyStatus.REJECTED, str(fault))
             except HawserError as error:
                 raise self._blocked(change, error) from None
         for source, change in reads.values():
             await self._read(source, change)
         keyed = [(target.plan, change) for target, change in works if change.operation != Operation.CHUNK]
         loading = await self.past.loading() if works else ()
-        memory = Memory(self.mysql, self.past, self.shapes.end, loading, keyed)
-        if self.load.stream.name.startswith(HELD_PREFIX) and works and works[0].change.operation != Operation.CHUNK:
+        memory = PeerStateCache(self.mysql, self.past, self.shapes.end, loading, keyed)
+        if self.load.stream.name.startswith(PARKED_PREFIX) and works and works[0].change.operation != Operation.CHUNK:
             # Its row may still be locked, and no other row is to be held during the wait.
             await self._lock(works[0].target, [works[0].change])
         resting = [work for work in works if _rests_on_seen(work, memory)]
@@ -153,7 +162,7 @@ class _Attempt:
         """Gives the keys of the changes that were applied with the foreign keys checked."""
         for target, change in works:
             note = self.notes.get(change.seq)
-            if not note or (note.fate == Fate.APPLIED and note.reason != BEFORE_PARENT):
+            if not note or (note.status == ApplyStatus.APPLIED and note.reason != BEFORE_PARENT):
                 yield from ((target.plan.rule.name, key) for key in target.plan.keys(change))
 
     @cached_property
@@ -204,12 +213,12 @@ class _Attempt:
         plan, stream = self.load.plans[change.assignment], self.load.stream
         if change.assignment not in self._judges:
             self.past.admit(plan)
-            self._judges[change.assignment] = Judge(plan, self.shapes.end)
+            self._judges[change.assignment] = ConflictDetector(plan, self.shapes.end)
         if not stream.name.startswith(VERDICT_PREFIX):
             self._judges[change.assignment].admit(change)
-        if change.operation == Operation.VERDICT and control.read(control.Verdict, change).epoch != stream.epoch:
+        if change.operation == Operation.VERDICT and control.read(control.VerdictMessage, change).epoch != stream.epoch:
             raise RowFaultError("the verdict is from before the ship's state was rebuilt")
-        if change.assignment in self._superseded and not control.is_letter(change):
+        if change.assignment in self._superseded and not control.is_control_message(change):
             raise RowFaultError(SUPERSEDED)
         for_records = change.operation >= Operation.ANSWER and change.operation != Operation.CHUNK
         try:
@@ -239,28 +248,28 @@ class _Attempt:
                 raise self._blocked(change, error) from None
             row, fault = None, error.row_fault
         if change.operation == Operation.FETCH:
-            self.notes[change.seq] = Note(Fate.APPLIED, fault or "", rows=[(change.key, row)])
+            self.notes[change.seq] = Note(ApplyStatus.APPLIED, fault or "", rows=[(change.key, row)])
         else:
             fresh = not fault and self.load.plans[change.assignment].baseline(row) == change.baseline
-            self.notes[change.seq] = Note(Fate.APPLIED if fresh else Fate.EXPIRED)
+            self.notes[change.seq] = Note(ApplyStatus.APPLIED if fresh else ApplyStatus.EXPIRED)
 
-    async def _compare(self, work: Work, memory: Memory) -> Note:
+    async def _compare(self, work: Work, memory: PeerStateCache) -> Note:
         target, change = work
-        self._order.wait_for_held(work, (target.table.name, *target.table.related))
+        self._order.wait_for_parked(work, (target.table.name, *target.table.related))
         self._order.wait_for_overtaken(work, (target.table.name, *target.table.parents))
         try:
-            chunk = chunks.unpack(chunks.Chunk, control.read(control.Parcel, change).packed)
+            chunk = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed)
             return Note(
-                Fate.APPLIED, comparison=await Comparer(self.mysql, target, chunk, change.seen, memory).compare()
+                ApplyStatus.APPLIED, comparison=await Comparer(self.mysql, target, chunk, change.seen, memory).compare()
             )
         except RowFaultError as fault:
-            return Note(Fate.REJECTED, str(fault))
+            return Note(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
             if not isinstance(error, MySQLError) or not error.row_fault:
                 raise self._blocked(change, error) from None
-            return Note(Fate.REJECTED, error.row_fault)
+            return Note(ApplyStatus.REJECTED, error.row_fault)
 
-    async def _catch_up(self, works: Sequence[Work], memory: Memory) -> None:
+    async def _catch_up(self, works: Sequence[Work], memory: PeerStateCache) -> None:
         """With their rows locked and intake caught up, no write to them can be unknown."""
         try:
             if works:
@@ -316,7 +325,7 @@ class _Attempt:
         if group:
             yield group
 
-    async def _apply(self, group: Sequence[Work], memory: Memory) -> None:
+    async def _apply(self, group: Sequence[Work], memory: PeerStateCache) -> None:
         if len(group) > 1:
             await self.mysql.rows("SAVEPOINT hawser_set")
             try:
@@ -327,24 +336,29 @@ class _Attempt:
                 await self.mysql.rows("ROLLBACK TO hawser_set")
         for work in group:
             note = await self._apply_one(work, memory)
-            await self._relations.note(*work, note.fate)
-            if note.fate != Fate.APPLIED or note.reason or note.fetch or control.is_letter(work.change):
+            await self._relations.note(*work, note.status)
+            if (
+                note.status != ApplyStatus.APPLIED
+                or note.reason
+                or note.fetch
+                or control.is_control_message(work.change)
+            ):
                 # Only a ship sends its rows as evidence.
                 self.notes[work.change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
         return None
 
-    async def _apply_one(self, work: Work, memory: Memory) -> Note:
+    async def _apply_one(self, work: Work, memory: PeerStateCache) -> Note:
         try:
             note = await apply_one(self.mysql, work, memory, self._relations)
         except RowFaultError as fault:
-            note = Note(Fate.REJECTED, str(fault))
+            note = Note(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
             if not isinstance(error, MySQLError) or not error.row_fault:
                 raise self._blocked(work.change, error) from None
-            return Note(Fate.REJECTED, error.row_fault)
-        if note.fate not in (Fate.APPLIED, Fate.ALREADY):
-            self._order.wait_for_held(work, work.target.table.related)
-        if note.fate == Fate.UNLINKED:
+            return Note(ApplyStatus.REJECTED, error.row_fault)
+        if note.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
+            self._order.wait_for_parked(work, work.target.table.related)
+        if note.status == ApplyStatus.UNLINKED:
             self._order.wait_for_overtaken(work, work.target.table.related)
         return note
 
@@ -357,4 +371,4 @@ class _Attempt:
             reason = with_key(
                 f"Another session holds a lock that a change to {where} needs", plan.shown_key(change.key)
             )
-        return HoldError(plan.rule.name, Hold(change.seq, reason))
+        return MustWaitError(plan.rule.name, ParkedRule(change.seq, reason))

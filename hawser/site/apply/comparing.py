@@ -13,10 +13,10 @@ from hawser.core.messages.chunks import (
     Comparison,
     Detail,
     Difference,
-    Held,
+    KeyRange,
     Mismatch,
     Mode,
-    Span,
+    TargetValues,
     Unequal,
     column_digests,
     fold,
@@ -27,7 +27,7 @@ from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.filling import fill
-from hawser.site.apply.peer_state import Memory
+from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql.catalog import orphan_conditions
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.paging import PAGE_ROWS
@@ -42,7 +42,7 @@ _MAX_HELD_BYTES = 4 << 20
 class Comparer:
     """For one chunk. It trusts nothing in it."""
 
-    def __init__(self, mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: Memory) -> None:
+    def __init__(self, mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: PeerStateCache) -> None:
         self._mysql, self._target, self._chunk, self._seen, self._memory = mysql, target, chunk, seen, memory
         self._plan, self._width, self._skip = target.plan, target.plan.key_width, set(chunk.skip)
         self._met: set[Row] = set()
@@ -56,16 +56,16 @@ class Comparer:
         if not (
             0 < len(chunk.order) == len(set(chunk.order).intersection(self._target.key_positions))
             and len(chunk.keys) == len(chunk.digests)
-            and all(self._target.judge.accepts_key(chunk.order, end) for end in ends)
+            and all(self._target.detector.accepts_key(chunk.order, end) for end in ends)
         ):
             raise RowFaultError("the chunk does not have the rule's key")
-        if chunk.window and not self._target.judge.accepts(self._plan.window_position, chunk.window[:2]):
+        if chunk.window and not self._target.detector.accepts(self._plan.window_position, chunk.window[:2]):
             raise RowFaultError("the chunk does not have the rule's dataset window")
         if chunk.mode == Mode.TRIM:
             return await self._trim()
         if chunk.mode == Mode.LINKS:
             return empty._replace(suspects=await self._orphans())
-        if chunk.mode in (Mode.CHECK, Mode.MEND):
+        if chunk.mode in (Mode.CHECK, Mode.REPAIR):
             differences, spellings = await self._check()
             details, left = await self._details(differences, spellings) if chunk.detail else ((), ())
             to_mend = [each.key for each in differences] if chunk.detail == Detail.VALUES else []
@@ -85,7 +85,7 @@ class Comparer:
         suspects = tuple(key for key, digest in zip(chunk.keys, chunk.digests, strict=True) if held.get(key) != digest)
         return empty._replace(rows=len(chunk.keys), suspects=(*suspects, *extras), unlisted=unlisted)
 
-    async def _rows(self, span: Span, expected: int) -> AsyncGenerator[list[Row], None]:
+    async def _rows(self, span: KeyRange, expected: int) -> AsyncGenerator[list[Row], None]:
         inside = [self._target.within(Bounds(*self._chunk.window))] if self._chunk.window else []
         pager = self._target.pager(self._chunk.order, *inside)
         async for page, _ in pager.pages(self._mysql, span, min(PAGE_ROWS, expected) + 1):
@@ -100,7 +100,7 @@ class Comparer:
                 equal += block.rows
             else:
                 unequal.append(Unequal(block.span, block.rows, held))
-        ahead = Span(chunk.blocks[-1].span.through) if chunk.blocks and chunk.step == BLOCK_ROWS else None
+        ahead = KeyRange(chunk.blocks[-1].span.through) if chunk.blocks and chunk.step == BLOCK_ROWS else None
         bare = (
             ahead is not None
             and await self._target.pager(chunk.order).count(self._mysql, ahead, BLOCK_ROWS) < BLOCK_ROWS
@@ -119,7 +119,7 @@ class Comparer:
                     digest ^= fold(self._plan.digest(row))
         return held, digest
 
-    async def _extras(self, known: Collection[Row]) -> tuple[list[Row], tuple[Span, ...]]:
+    async def _extras(self, known: Collection[Row]) -> tuple[list[Row], tuple[KeyRange, ...]]:
         """The target's keys in the chunk's spans that are not known, and the spans that it did not get to."""
         extras: list[Row] = []
         spans = [block.span for block in self._chunk.blocks if self._chunk.extras]
@@ -140,7 +140,7 @@ class Comparer:
         wanted = {
             key: digest
             for key, digest in zip(self._chunk.keys, self._chunk.digests, strict=True)
-            if target.judge.accepts_key(whole, key)
+            if target.detector.accepts_key(whole, key)
         }
         async for _, page in target.pager().lookups(
             self._mysql, [tuple(key[at] for at in positions) for key in wanted]
@@ -172,9 +172,9 @@ class Comparer:
 
     async def _details(
         self, differences: Sequence[Difference], spellings: Mapping[Row, Row]
-    ) -> tuple[tuple[Held, ...], tuple[Row, ...]]:
+    ) -> tuple[tuple[TargetValues, ...], tuple[Row, ...]]:
         """Says where the rows differ. Also gives the keys that one comparison has no room for, to be checked again."""
-        chunk, target, found, room = self._chunk, self._target, list[Held](), _MAX_HELD_BYTES
+        chunk, target, found, room = self._chunk, self._target, list[TargetValues](), _MAX_HELD_BYTES
         theirs = dict(zip(chunk.keys, chunk.column_digests, strict=False))
         left = {spellings.get(each.key, each.key): each for each in differences if each.baseline}
         bounds = [tuple(key[at] for at in target.key_positions) for key in left]
@@ -202,7 +202,7 @@ class Comparer:
                     await self._mysql.rows(target.delete(keys, outside))
                 read, deleted = read + len(rows), deleted + len(keys)
                 if read >= _MAX_TRIMMED and not last:
-                    rest = Span(tuple(rows[-1][part] for part in chunk.order))
+                    rest = KeyRange(tuple(rows[-1][part] for part in chunk.order))
                     return Comparison(chunk.coverage, written=deleted, unlisted=(rest,))
         return Comparison(chunk.coverage, written=deleted)
 
@@ -210,14 +210,14 @@ class Comparer:
         target = self._target
         if not (conditions := list(orphan_conditions(target.table))):
             return ()
-        found = await target.pager().first(self._mysql, Span(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
+        found = await target.pager().first(self._mysql, KeyRange(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
         return tuple(row[: self._width] for row in await target.within_scope(self._mysql, target.in_plans_terms(found)))
 
 
-def _held(plan: Plan, key: Row, row: Row, theirs: bytes, detail: int) -> Held:
+def _held(plan: Plan, key: Row, row: Row, theirs: bytes, detail: int) -> TargetValues:
     columns = tuple(
         at for at, own in enumerate(column_digests(plan, row)) if not theirs.startswith(own, at * COLUMN_DIGEST_BYTES)
     )
     values = tuple(row[at] for at in columns)
     can_travel = sum(map(value_bytes, values)) <= MAX_CHANGE_BYTES
-    return Held(key, columns, values if detail == Detail.VALUES and can_travel else None)
+    return TargetValues(key, columns, values if detail == Detail.VALUES and can_travel else None)

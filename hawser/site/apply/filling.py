@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hawser.core.apply.tolerance import Allowance
+from hawser.core.apply.tolerance import LoadTolerance
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages.chunks import Chunk
 from hawser.core.rows.values import Row
-from hawser.site.apply.peer_state import Memory
+from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.statements import Target
@@ -15,16 +15,16 @@ from hawser.site.mysql.statements import Target
 _LOCKED_AT_ONCE = 1000
 
 
-class _Write(NamedTuple):
+class _LoadWrite(NamedTuple):
     row: Row
     current: Row | None
 
 
 async def fill(
-    mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: Memory, present: set[Row] | None
+    mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: PeerStateCache, present: set[Row] | None
 ) -> tuple[int, tuple[Row, ...]]:
     """Gives the number of rows written, and the suspects. An insert finds any row that `present` has missed."""
-    plan, width, loading = target.plan, target.plan.key_width, memory.allowance(target.plan)
+    plan, width, loading = target.plan, target.plan.key_width, memory.tolerance(target.plan)
     if not loading or not loading.receives:
         raise RowFaultError("the rule is not loading")
     rows, suspects = _legible_rows(target, chunk)
@@ -35,7 +35,7 @@ async def fill(
         held += await target.lock(mysql, sought[start : start + _LOCKED_AT_ONCE])
     current = {row[:width]: row for row in held}
     inserts = loading.new_rows and len(chunk.columns) == len(plan.columns)
-    writes = [_Write(row, None) for key, row in zip(keys, rows, strict=True) if inserts and key not in current]
+    writes = [_LoadWrite(row, None) for key, row in zip(keys, rows, strict=True) if inserts and key not in current]
     for key, row in {key: row for key, row in zip(keys, rows, strict=True) if key in current}.items():
         write, settles = _decide(target, loading, chunk.columns, row, current.pop(key))
         writes += [write] if write else []
@@ -68,7 +68,7 @@ async def fill(
 
 def _legible_rows(target: Target, chunk: Chunk) -> tuple[list[Row], list[Row]]:
     """And the keys of the rest."""
-    plan, judge, columns, width = target.plan, target.judge, chunk.columns, target.plan.key_width
+    plan, judge, columns, width = target.plan, target.detector, chunk.columns, target.plan.key_width
     if not chunk.values:
         return [], []
     if (
@@ -86,19 +86,21 @@ def _legible_rows(target: Target, chunk: Chunk) -> tuple[list[Row], list[Row]]:
 
 
 def _decide(
-    target: Target, loading: Allowance, columns: Sequence[int], values: Row, current: Row
-) -> tuple[_Write | None, bool]:
+    target: Target, loading: LoadTolerance, columns: Sequence[int], values: Row, current: Row
+) -> tuple[_LoadWrite | None, bool]:
     """The write, if any, and whether the ends are then equal."""
     plan, row = target.plan, values
     if len(row) < len(current):
         given = dict(zip(columns, values, strict=True))
         row = tuple(given.get(at, value) for at, value in enumerate(current))
-    result = loading.filled(current, row, target.judge.initial) if plan.rule.two_way else row
+    result = loading.filled(current, row, target.detector.initial) if plan.rule.two_way else row
     wanted, made = plan.digest(row), plan.digest(result)
-    return None if made == plan.digest(current) else _Write(result, current), made == wanted
+    return None if made == plan.digest(current) else _LoadWrite(result, current), made == wanted
 
 
-async def _write(mysql: MySQL, target: Target, writes: Sequence[_Write], unchecked: bool, unread: bool) -> list[_Write]:
+async def _write(
+    mysql: MySQL, target: Target, writes: Sequence[_LoadWrite], unchecked: bool, unread: bool
+) -> list[_LoadWrite]:
     """Gives those that MySQL refuses, which it finds by halving."""
     if not writes:
         return []
@@ -124,7 +126,7 @@ def _checked(target: Target, row: Row) -> Row:
     return row
 
 
-def _updates(target: Target, writes: Sequence[_Write]) -> Iterator[str]:
+def _updates(target: Target, writes: Sequence[_LoadWrite]) -> Iterator[str]:
     for row, current in writes:
         if current:
             changed = [at for at, value in enumerate(row) if repr(value) != repr(current[at])]

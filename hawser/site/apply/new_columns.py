@@ -8,7 +8,7 @@ from hawser.core.conflicts.states import names
 from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan
-from hawser.site.apply.peer_state import Past
+from hawser.site.apply.peer_state import PeerState
 from hawser.site.mysql.shapes import Shapes
 from hawser.site.mysql.statements import Target
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 class NewColumns:
     """For one try at a transaction. A write to such a column has made no change, so `seen` does not show it."""
 
-    def __init__(self, shapes: Shapes, past: Past) -> None:
+    def __init__(self, shapes: Shapes, past: PeerState) -> None:
         self._shapes, self._past = shapes, past
         self._later: dict[Target, tuple[Target, list[int]] | None] = {}
 
@@ -51,6 +51,6 @@ class NewColumns:
             return None
         later, added = found
         for row in await later.lock(self._shapes.mysql, [key]):
-            if positions := [at for at in added if row[at] != later.judge.initial[at]]:
+            if positions := [at for at in added if row[at] != later.detector.initial[at]]:
                 return Entry(later.plan, row, positions)
         return None

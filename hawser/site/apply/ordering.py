@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from hawser.core.apply.streams import Behind, Hold, Load, Waiting
+from hawser.core.apply.streams import ApplyBatch, Behind, ParkedRule, Waiting
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.site.apply.relations import Relations
@@ -14,21 +14,21 @@ from hawser.site.apply.writes import Work
 from hawser.site.mysql.statements import Target
 
 
-class HoldError(Exception):
-    def __init__(self, rule: str, hold: Hold) -> None:
-        self.rule, self.hold = rule, hold
+class MustWaitError(Exception):
+    def __init__(self, rule: str, hold: ParkedRule) -> None:
+        self.rule, self.parked = rule, hold
 
 
-def _held_for(rule: str, work: Work) -> HoldError:
+def _held_for(rule: str, work: Work) -> MustWaitError:
     reason = f'Waiting for earlier changes of rule "{rule}", tied to it by table or foreign key'
-    return HoldError(work.target.plan.rule.name, Hold(work.change.seq, reason))
+    return MustWaitError(work.target.plan.rule.name, ParkedRule(work.change.seq, reason))
 
 
 @dataclass
 class Ordering:
     """For one try at a transaction. Each check raises a HoldError for a change that must wait."""
 
-    load: Load
+    load: ApplyBatch
     waiting: Sequence[Waiting]
     taken: Sequence[Change]
     """The changes that are not held."""
@@ -38,7 +38,7 @@ class Ordering:
         if self.waiting:
             # Here a change could succeed out of turn, and undo or be undone by one that is held.
             parents = table.parents * work.target.may_take_parent(work.change)
-            self.wait_for_held(work, (table.name, *table.related * touches_children, *table.cascades_from, *parents))
+            self.wait_for_parked(work, (table.name, *table.related * touches_children, *table.cascades_from, *parents))
         if self.load.behind:
             tied = (*table.related * touches_children, *[table.name] * table.has_unique_keys)
             self.wait_for_overtaken(work, tied, (table.name, *table.parents, *table.cascades_from))
@@ -56,7 +56,7 @@ class Ordering:
                     if await relations.has_unsettled_parent(target, [other.table], [row]):
                         raise _held_for(other.rule, work)
 
-    def wait_for_held(self, work: Work, tables: Sequence[TableName]) -> None:
+    def wait_for_parked(self, work: Work, tables: Sequence[TableName]) -> None:
         """Holds a change that may depend on an earlier one that is held."""
         for other in self.waiting:
             if other.table in tables and other.seq < work.change.seq:

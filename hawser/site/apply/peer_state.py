@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from hawser.core.apply.streams import Load
-from hawser.core.apply.tolerance import Allowance, allowance, incomplete_tables, rules_behind
+from hawser.core.apply.streams import ApplyBatch
+from hawser.core.apply.tolerance import LoadTolerance, incomplete_tables, load_tolerance, rules_behind
 from hawser.core.link.protocol import Loading
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import Table, TableName
@@ -18,7 +18,7 @@ from hawser.site.mysql.markers import Marker, hold_marker
 from hawser.site.mysql.text import identify
 
 
-class Past(Protocol):
+class PeerState(Protocol):
     """Towards one peer. Keys are given as `identify` gives them."""
 
     async def disputed_rules(self) -> Collection[str]: ...
@@ -58,7 +58,7 @@ class Past(Protocol):
     async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         """Those of a one-way rule's keys whose rows the application has written on this end, which is the target."""
 
-    async def keep_letters(self, load: Load, turn: int, post: Sequence[Change]) -> None:
+    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
         """Keeps a copy of a transaction's control messages until intake has read them, since a gap may swallow them.
 
         It comes before the commit, and replaces what an earlier try has kept.
@@ -68,11 +68,11 @@ class Past(Protocol):
         """Raises if the plan's changes must wait."""
 
 
-class Memory:
+class PeerStateCache:
     """For one try at a transaction. It asks only about the rules that need it."""
 
     def __init__(
-        self, mysql: MySQL, past: Past, end: End, loading: Sequence[Loading], works: Iterable[tuple[Plan, Change]]
+        self, mysql: MySQL, past: PeerState, end: End, loading: Sequence[Loading], works: Iterable[tuple[Plan, Change]]
     ) -> None:
         self._mysql, self._past, self._loading = mysql, past, loading
         self._end: End = end
@@ -95,7 +95,7 @@ class Memory:
                     self._disputed.update(await self._past.disputed(keys))
                 if plan.rule.two_way:
                     self._last_writes |= await self._past.last_writes(keys)
-                    self._set_aside.update(await self._past.set_aside(keys) if self.allowance(plan) else ())
+                    self._set_aside.update(await self._past.set_aside(keys) if self.tolerance(plan) else ())
 
     async def _identify(self, plan: Plan) -> set[bytes]:
         if plan not in self._identities:
@@ -115,13 +115,13 @@ class Memory:
         writes = self._last_writes
         return bool(writes) and any(writes.get(key, 0) > change.seen for key in self._keys(plan, change))
 
-    def allowance(self, plan: Plan) -> Allowance | None:
-        return allowance(self._loading, plan, self._end)
+    def tolerance(self, plan: Plan) -> LoadTolerance | None:
+        return load_tolerance(self._loading, plan, self._end)
 
-    def allowance_for(self, plan: Plan, change: Change) -> Allowance | None:
+    def tolerance_for(self, plan: Plan, change: Change) -> LoadTolerance | None:
         """The origin of a change has seen the writes that a conflict holds, but does not have them."""
         is_set_aside = self._set_aside and not self._set_aside.isdisjoint(self._keys(plan, change))
-        return None if is_set_aside else self.allowance(plan)
+        return None if is_set_aside else self.tolerance(plan)
 
     def lacks_parents(self, table: Table) -> bool:
         """Whether a table that it refers to is still loading."""

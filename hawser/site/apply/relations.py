@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hawser.core.apply.cascades import seen_below
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
-from hawser.core.rows.changes import Change, Fate, Operation
+from hawser.core.rows.changes import ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.new_columns import NewColumns
-from hawser.site.apply.peer_state import Past
+from hawser.site.apply.peer_state import PeerState
 from hawser.site.apply.references import References, Relative, RuleKey, find_rival
 from hawser.site.mysql.shapes import Shapes
 from hawser.site.mysql.statements import Target
@@ -23,7 +23,7 @@ UNSEEN_BELOW = "The delete would cascade into rows that its origin had not seen 
 class Relations:
     """For one try at a transaction. It asks nothing about a table that has no foreign key."""
 
-    def __init__(self, shapes: Shapes, past: Past, automatic_verdict: bool) -> None:
+    def __init__(self, shapes: Shapes, past: PeerState, automatic_verdict: bool) -> None:
         self._shapes, self._past, self._automatic_verdict = shapes, past, automatic_verdict
         self.new_columns = NewColumns(shapes, past)
         self._references: References | None = None
@@ -48,19 +48,19 @@ class Relations:
         if target.table.deleted_with:
             self._applied.update((target.plan.rule.name, key) for each in changes for key in target.plan.keys(each))
 
-    async def note(self, target: Target, change: Change, fate: Fate) -> None:
+    async def note(self, target: Target, change: Change, fate: ApplyStatus) -> None:
         """A collision is stored only after the commit, but this transaction's later changes must not pass it."""
-        plan, took_effect = target.plan, fate in (Fate.APPLIED, Fate.ALREADY)
+        plan, took_effect = target.plan, fate in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
         if took_effect:
             self.note_applied(target, [change])
         may_be_new = change.operation == Operation.INSERT or (change.baseline == DISPUTED and target.end == "ship")
-        collides = may_be_new and fate in (Fate.CLASH, Fate.REJECTED)
+        collides = may_be_new and fate in (ApplyStatus.CLASH, ApplyStatus.REJECTED)
         if not target.table.referenced or not (collides or (took_effect and target.end == "ship")):
             return
         if collides or plan.rule.name in await self._rules_with_collisions():
             await self._note_collisions(plan, [change.key], collides)
 
-    async def note_left_to_catch_up(self, judge: Judge, changes: Iterable[Change]) -> None:
+    async def note_left_to_catch_up(self, judge: ConflictDetector, changes: Iterable[Change]) -> None:
         """A catch-up will bring the rows of these inserts. Until then, a row with such a key is another record."""
         plan, inserts = judge.plan, (change for change in changes if change.operation == Operation.INSERT)
         keys = [change.key for change in inserts if judge.accepts_key(range(plan.key_width), change.key)]

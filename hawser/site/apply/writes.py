@@ -6,14 +6,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hawser.core.apply.cascades import is_unchecked
-from hawser.core.apply.detector import OUT_OF_SCOPE, Decision, as_write
+from hawser.core.apply.detector import OUT_OF_SCOPE, ApplyDecision, as_write
 from hawser.core.apply.replies import Note
 from hawser.core.base.errors import RowFaultError
-from hawser.core.messages.control import is_letter
-from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, Change, Fate, Operation
+from hawser.core.messages.control import is_control_message
+from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
-from hawser.site.apply.peer_state import Memory
+from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_BELOW, Relations
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import DUPLICATE_ERRORS, FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
@@ -40,14 +40,16 @@ class NotAsExpectedError(Exception):
     """The set needs a closer look."""
 
 
-async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory, relations: Relations) -> dict[int, Note]:
+async def apply_set(
+    mysql: MySQL, works: Sequence[Work], memory: PeerStateCache, relations: Relations
+) -> dict[int, Note]:
     """Locks every row, decides in memory, and writes. No write of the set may cascade into a later change's row.
 
     Either all of its changes were made with foreign keys checked, or none.
     """
     keys: defaultdict[Target, dict[Row, None]] = defaultdict(dict)
     for target, change in works:
-        if is_letter(change) or memory.disputed(target.plan, change) or memory.contested(target.plan, change):
+        if is_control_message(change) or memory.disputed(target.plan, change) or memory.contested(target.plan, change):
             raise NotAsExpectedError
         keys[target][change.key] = None
     seen = {target: await target.lock(mysql, list(wanted)) for target, wanted in keys.items()}
@@ -69,11 +71,11 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory, relatio
         plan, current = target.plan, rows[target].pop(change.key, None)
         if plan.baseline(current) != change.baseline:
             # A row that has not been loaded yet is no surprise.
-            if current or not (loading := memory.allowance_for(plan, change)) or not await spelled_alike(target):
+            if current or not (loading := memory.tolerance_for(plan, change)) or not await spelled_alike(target):
                 raise NotAsExpectedError
-            decision = target.judge.decide(change, None, loading=loading)
-            if decision.fate in (Fate.ALREADY, Fate.FETCHING):
-                notes[change.seq] = Note(decision.fate, fetch=decision.fetch)
+            decision = target.detector.decide(change, None, loading=loading)
+            if decision.status in (ApplyStatus.ALREADY, ApplyStatus.FETCHING):
+                notes[change.seq] = Note(decision.status, fetch=decision.fetch)
                 continue
             if not decision.write or len(plan.keys(change)) > 1:
                 raise NotAsExpectedError
@@ -100,7 +102,7 @@ async def apply_set(mysql: MySQL, works: Sequence[Work], memory: Memory, relatio
     return notes
 
 
-async def _may_go_unread(target: Target, memory: Memory) -> bool:
+async def _may_go_unread(target: Target, memory: PeerStateCache) -> bool:
     """A ship reads back what it applies, since a chunk that it is reading may need those rows."""
     return target.end == "shore" and not target.plan.rule.two_way and await memory.may_go_unread(target.table)
 
@@ -131,16 +133,16 @@ def _takes_new_parent(write: _Write) -> bool:
     )
 
 
-async def apply_one(mysql: MySQL, work: Work, memory: Memory, relations: Relations) -> Note:
+async def apply_one(mysql: MySQL, work: Work, memory: PeerStateCache, relations: Relations) -> Note:
     target, change = work
     found = await _lock_keys(mysql, work)
     current, *moved_onto = found.values()
     decision, reason = await _decide(mysql, work, found, memory), ""
     if decision.write and not decision.result and (entry := await relations.new_columns.entered(target, change.key)):
-        fate = Fate.EXPIRED if change.operation == Operation.VERDICT else Fate.CLASH
+        fate = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
         if target.end == "ship":
             return Note(fate, rows=[(change.key, entry.row)], plan=entry.plan)
-        decision, reason = Decision(fate), entry.reason
+        decision, reason = ApplyDecision(fate), entry.reason
     if decision.write and (obstacle := await _obstacle(work, current, decision.result, relations)):
         decision, reason = obstacle
     try:
@@ -153,43 +155,47 @@ async def apply_one(mysql: MySQL, work: Work, memory: Memory, relations: Relatio
         duplicates = error.code in DUPLICATE_ERRORS and target.plan.rule.two_way
         if not duplicates and error.code not in FOREIGN_KEY_ERRORS:
             raise
-        decision = target.judge.set_aside(change, Fate.DUPLICATE if duplicates else Fate.UNLINKED)
+        decision = target.detector.set_aside(change, ApplyStatus.DUPLICATE if duplicates else ApplyStatus.UNLINKED)
         reason = error.row_fault or ""
-    if decision.fate in SET_ASIDE if target.plan.rule.two_way else (target.end, decision.fate) == ("shore", Fate.CLASH):
+    if (
+        decision.status in SET_ASIDE
+        if target.plan.rule.two_way
+        else (target.end, decision.status) == ("shore", ApplyStatus.CLASH)
+    ):
         await memory.dispute(target.plan, change)
     # Two spellings of one key are one key.
     rows = list(found.items())[1 if current and moved_onto == [current] else 0 :]
     row = change.values if change.operation == Operation.VERDICT else ()
     outside = bool(row) and not await target.in_scope(mysql, [row])
-    is_duplicate = (target.end, change.operation, decision.fate) == ("ship", Operation.INSERT, Fate.DUPLICATE)
+    is_duplicate = (target.end, change.operation, decision.status) == ("ship", Operation.INSERT, ApplyStatus.DUPLICATE)
     rival = await relations.rival_row(target, change.key + change.values) if is_duplicate else None
-    return Note(decision.fate, reason, decision.fetch, rows, outside_scope=outside, rival=rival)
+    return Note(decision.status, reason, decision.fetch, rows, outside_scope=outside, rival=rival)
 
 
-async def _decide(mysql: MySQL, work: Work, found: Mapping[Row, Row | None], memory: Memory) -> Decision:
+async def _decide(mysql: MySQL, work: Work, found: Mapping[Row, Row | None], memory: PeerStateCache) -> ApplyDecision:
     """A verdict is the shore's own, and may write a row that is not the ship's."""
     (target, change), (current, *moved_onto) = work, found.values()
-    plan, judge, contested = target.plan, target.judge, memory.contested(target.plan, change)
+    plan, judge, contested = target.plan, target.detector, memory.contested(target.plan, change)
     if change.operation == Operation.VERDICT:
         return judge.decide(change, current, contested)
     # First, so that a node learns nothing of a row that is not its own.
     if not await target.in_scope(mysql, list(filter(None, found.values()))):
         if not await target.in_scope(mysql, list(filter(None, moved_onto))) or not await _had_the_row(work, memory):
             raise RowFaultError(OUT_OF_SCOPE)
-        decision = Decision(Fate.CLASH)
+        decision = ApplyDecision(ApplyStatus.CLASH)
     elif memory.disputed(plan, change):
         decision = judge.set_aside(change)
     elif plan.rule.two_way and moved_onto and moved_onto[0] not in (None, current):
-        decision = Decision(Fate.CLASH)
+        decision = ApplyDecision(ApplyStatus.CLASH)
     else:
-        decision = judge.decide(change, current, contested, memory.allowance_for(plan, change))
+        decision = judge.decide(change, current, contested, memory.tolerance_for(plan, change))
     result = decision.result or (plan.result(change) if plan.is_whole(change) else None)
     if result and not await target.in_scope(mysql, [result]):
         raise RowFaultError(OUT_OF_SCOPE)
     return decision
 
 
-async def _had_the_row(work: Work, memory: Memory) -> bool:
+async def _had_the_row(work: Work, memory: PeerStateCache) -> bool:
     """Whether a ship has changed a row that was its own, and that the shore has since taken out of its scope."""
     plan, change = work.target.plan, work.change
     if not plan.rule.two_way:
@@ -204,18 +210,22 @@ async def _had_the_row(work: Work, memory: Memory) -> bool:
 
 async def _obstacle(
     work: Work, current: Row | None, result: Row | None, relations: Relations
-) -> tuple[Decision, str] | None:
+) -> tuple[ApplyDecision, str] | None:
     """Gives the decision that other rows make necessary in place of the write, and why."""
     target, change = work
     is_verdict = change.operation == Operation.VERDICT
     if result is None and not is_unchecked(change) and await relations.would_lose_edits(target, [change]):
-        return (Decision(Fate.EXPIRED), "") if is_verdict else (target.judge.set_aside(change), UNSEEN_BELOW)
+        return (
+            (ApplyDecision(ApplyStatus.EXPIRED), "")
+            if is_verdict
+            else (target.detector.set_aside(change), UNSEEN_BELOW)
+        )
     if result and await (
         relations.strands_row(target, current, result)
         if is_verdict
         else relations.has_doubtful_parent(target, [(current, result)])
     ):
-        return target.judge.set_aside(change, Fate.UNLINKED), DOUBTFUL_PARENT
+        return target.detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT
     return None
 
 
@@ -224,13 +234,13 @@ async def _lock_keys(mysql: MySQL, work: Work) -> dict[Row, Row | None]:
 
 
 async def _write(
-    mysql: MySQL, work: Work, current: Row | None, result: Row | None, memory: Memory, relations: Relations
+    mysql: MySQL, work: Work, current: Row | None, result: Row | None, memory: PeerStateCache, relations: Relations
 ) -> bool:
     """It ignores the foreign keys if its parent may still be on its way, and gives whether it had to."""
     target, change = work
-    if is_letter(change) or target.plan.baseline(current) != change.baseline:
+    if is_control_message(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
-        target.judge.check(change.key, zip(change.columns, change.values, strict=True))
+        target.detector.check(change.key, zip(change.columns, change.values, strict=True))
     if result:
         target.refuse_unfit(result)
     if not change.columns and change.operation == Operation.UPDATE:

@@ -15,12 +15,12 @@ from hawser.core.messages.chunks import (
     BLOCK_ROWS,
     COLUMN_DIGEST_BYTES,
     FAULTY,
-    Ask,
     Block,
     Chunk,
+    ChunkRequest,
     Coverage,
+    KeyRange,
     Mode,
-    Span,
     fold,
 )
 from hawser.core.rows.changes import Operation
@@ -42,8 +42,8 @@ Entry = Row | bytes | str
 """A row or only its digest, or why it cannot be sent."""
 
 
-class Excerpt:
-    def __init__(self, source: Source, ask: Ask) -> None:
+class ChunkReader:
+    def __init__(self, source: Source, ask: ChunkRequest) -> None:
         plan, window = source.plan, source.plan.window(time.time())
         if window and plan.rule.dataset_window and ask.since_seconds and ask.mode == Mode.SURVEY:
             since = spelled(
@@ -51,11 +51,11 @@ class Excerpt:
             )
             window = Bounds(since, window.end) if since > window.start else window
         self.source, self._ask, self._window, self._pager = source, ask, window, source.pager(ask.locks, window)
-        self._sends_rows = ask.mode in (Mode.ROWS, Mode.MEND)
+        self._sends_rows = ask.mode in (Mode.ROWS, Mode.REPAIR)
         self._whole = self._sends_rows or bool(ask.detail)
         self._columns = (*range(source.plan.key_width), *(ask.columns or source.plan.beyond_key))
         self._entries: dict[Row, Entry] = {}
-        self._spans: list[tuple[Span, list[Row]]] = []
+        self._spans: list[tuple[KeyRange, list[Row]]] = []
         self._blind_blocks: list[Block] = []
         self._spellings: dict[Row, Row] = {}
         """The keys that were asked for, and how the source spells them."""
@@ -73,12 +73,12 @@ class Excerpt:
         ask, source = self._ask, self.source
         if not source.order:
             raise HawserError(f"The primary key of {source.table.name} is no longer the rule's")
-        if not all(source.judge.accepts_key(source.order, end) for span in ask.spans for end in span if end):
+        if not all(source.detector.accepts_key(source.order, end) for span in ask.spans for end in span if end):
             raise HawserError("The two ends' keys are of types that cannot be compared")
-        if ask.step == BLOCK_ROWS and ask.spans == (Span(),):
-            self._table_rows = await self._pager.count(mysql, Span(), _COUNTED_ROWS)
+        if ask.step == BLOCK_ROWS and ask.spans == (KeyRange(),):
+            self._table_rows = await self._pager.count(mysql, KeyRange(), _COUNTED_ROWS)
             if self._window and not ask.since_seconds:
-                every = await source.pager(locks=False).count(mysql, Span(), _COUNTED_ROWS)
+                every = await source.pager(locks=False).count(mysql, KeyRange(), _COUNTED_ROWS)
                 self._rows_outside = max(0, every - self._table_rows)
         if ask.mode == Mode.TRIM:
             self._spans, self._done = [(span, []) for span in ask.spans], len(ask.spans)
@@ -127,7 +127,7 @@ class Excerpt:
         digests = _DIGEST_BYTES + COLUMN_DIGEST_BYTES * len(self._columns) * bool(self._ask.detail)
         return (digests + sum(map(value_bytes, self.source.mapper.key(rows[0])))) / (self._ask.step or 1)
 
-    async def _read_span(self, mysql: MySQL, span: Span) -> bool:
+    async def _read_span(self, mysql: MySQL, span: KeyRange) -> bool:
         """Gives whether it reached the end. It stops only at a row that is selected: another's key is private."""
         keys: list[Row] = []
         async for page, last in self._pager.pages(mysql, span):
@@ -148,7 +148,7 @@ class Excerpt:
         self._spans.append((span, keys))
         return self._resume is None
 
-    async def _split(self, mysql: MySQL, span: Span) -> None:
+    async def _split(self, mysql: MySQL, span: KeyRange) -> None:
         """Cuts blocks with no digests."""
         for _ in range(_BLIND_BLOCKS):
             if not (rows := await self._pager.first(mysql, span, offset=BLOCK_ROWS - 1)):
@@ -165,7 +165,7 @@ class Excerpt:
         usable = [
             at
             for at, key in enumerate(asked)
-            if len(key) == source.plan.key_width and source.judge.accepts_key(source.order, source.bound(key))
+            if len(key) == source.plan.key_width and source.detector.accepts_key(source.order, source.bound(key))
         ]
         self._done = len(asked)
         async for count, page in self._pager.lookups(mysql, [source.bound(asked[at]) for at in usable]):
@@ -261,9 +261,9 @@ class Excerpt:
         row = self._entries.get(key)
         return b"".join(chunks.column_digests(self.source.plan, row)) if isinstance(row, tuple) else b""
 
-    def _blocks(self, span: Span, keys: Sequence[Row]) -> Iterator[Block]:
+    def _blocks(self, span: KeyRange, keys: Sequence[Row]) -> Iterator[Block]:
         starts = range(0, len(keys) or 1, self._ask.step)
         ends = [span.after, *(self.source.bound(keys[start - 1]) for start in starts[1:]), span.through]
         for start, (after, through) in zip(starts, pairwise(ends), strict=True):
             digests = [fold(self._digest(key) or FAULTY) for key in keys[start : start + self._ask.step]]
-            yield Block(Span(after, through), len(digests), reduce(xor, digests, 0))
+            yield Block(KeyRange(after, through), len(digests), reduce(xor, digests, 0))

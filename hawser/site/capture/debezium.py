@@ -124,7 +124,7 @@ class BinlogOpened(NamedTuple):
 Event = RowEvent | Committed | Statement | TableMap | BinlogOpened
 
 
-class Unseen(NamedTuple):
+class UncapturedWrite(NamedTuple):
     """A write that Debezium drops or gets wrong, as infra/cdc/java noticed it."""
 
     position: Position
@@ -158,10 +158,10 @@ def _header(headers: Headers, name: str) -> Iterator[str]:
     return (value.decode(errors="replace") for key, value in headers if key == name)
 
 
-def unseen(headers: Headers) -> Iterator[Unseen]:
+def unseen(headers: Headers) -> Iterator[UncapturedWrite]:
     for text in _header(headers, "hawser.unseen"):
         file, offset, kind, database, table, sql = text.split("\0", 5)
-        yield Unseen(Position(_file_number(file), int(offset), 0), kind, database, table, sql)
+        yield UncapturedWrite(Position(_file_number(file), int(offset), 0), kind, database, table, sql)
 
 
 def record_number(headers: Headers) -> int | None:

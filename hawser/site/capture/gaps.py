@@ -22,7 +22,7 @@ from hawser.site.capture.table_changes import TableChange
 from hawser.site.mysql import markers
 from hawser.site.mysql.catalog import hold_shapes
 from hawser.site.mysql.connection import MySQL, MySQLPool
-from hawser.site.mysql.ledger import hold_letters, read_turns
+from hawser.site.mysql.ledger import hold_letters, read_offsets
 from hawser.site.mysql.markers import Marker
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Gap(NamedTuple):
     def step(self, lost: Sequence[Posted], cursor: Cursor) -> Step:
         """Gives intake's step over the gap, which brings the control messages that were written in it."""
         posted = (
-            each._replace(letter=each.letter._replace(position=cursor.position, committed_ms=cursor.committed_ms))
+            each._replace(message=each.message._replace(position=cursor.position, committed_ms=cursor.committed_ms))
             for each in lost
         )
         return Step([Mark.END, *posted, Mark.END], turning_point=TableChange(self.tables))
@@ -82,7 +82,7 @@ async def pass_gap(
         await mysql.rows("BEGIN")
         tables = await hold_shapes(mysql, names)
         await hold_letters(mysql)
-        turns = await read_turns(mysql)
+        turns = await read_offsets(mysql)
         await markers.pulse(mysql)
         await markers.write_marker(mysql, Marker.WATERMARK, note)
         last_pulse = await markers.read_count(mysql, Marker.PULSE)

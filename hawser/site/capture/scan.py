@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
 from hawser.core.capture.cursor import Cursor
-from hawser.core.messages.control import read_letters
+from hawser.core.messages.control import read_messages
 from hawser.core.rows.changes import Change, Position
 from hawser.core.rows.schema import Table, TableName
 from hawser.site.capture import continuity, debezium
@@ -30,7 +30,7 @@ class Written(NamedTuple):
 
 
 class Posted(NamedTuple):
-    letter: Change
+    message: Change
     peer: str
     epoch: int
 
@@ -195,7 +195,7 @@ class _Scan:
     def _end_transaction(self) -> None:
         cursor, items = self._cursor, self._step.items
         if cursor.origin:
-            cursor.origin, cursor.torn_letter = None, b""
+            cursor.origin, cursor.torn_message = None, b""
         if not items or items[-1] is not Mark.END:
             items.append(Mark.END)
 
@@ -228,7 +228,7 @@ class _Scan:
         elif event.after and event.table == LEDGER:
             peer, epoch, post = debezium.ledger(event.after)
             cursor.origin = peer, epoch
-            letters, cursor.torn_letter = read_letters(cursor.torn_letter + post) if post else ([], b"")
+            letters, cursor.torn_message = read_messages(cursor.torn_message + post) if post else ([], b"")
             for letter in letters:
                 stamped = letter._replace(position=event.position, committed_ms=event.committed_ms)
                 step.items.append(Posted(stamped, peer, epoch))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from hawser.core.messages.control import Event, Notice
+from hawser.core.messages.control import NoticeKind, NoticeMessage
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import ColumnChanges, replaced_columns
@@ -49,19 +49,21 @@ def unknown_shape(table: Table) -> str | None:
 
 def notice_of(
     point: TableChange, plan: Plan, end: End, tables: tuple[Table, Table], was_unfit: bool, unfit: str | None
-) -> Notice | None:
+) -> NoticeMessage | None:
     """What it means for a rule, given its table before and after. `unfit` is why that does not suit the rule."""
     name = tables[1].name
     notice = _notice_for_table(point, name, was_unfit, unfit)
     if name not in point.tables or not (replaced := replaced_columns(plan, end, *tables, point.columns_of(name))):
         return notice
-    notice = notice or (Notice(int(Event.BROKEN), unfit) if unfit else Notice(int(Event.CHANGED)))
+    notice = notice or (
+        NoticeMessage(int(NoticeKind.BROKEN), unfit) if unfit else NoticeMessage(int(NoticeKind.CHANGED))
+    )
     return notice._replace(replaced="\0".join(replaced).encode())
 
 
-def _notice_for_table(point: TableChange, table: TableName, was_unfit: bool, unfit: str | None) -> Notice | None:
+def _notice_for_table(point: TableChange, table: TableName, was_unfit: bool, unfit: str | None) -> NoticeMessage | None:
     if table in point.halts:
-        return Notice(int(Event.HALTED), f"{table} {point.halts[table]}"[:900])
+        return NoticeMessage(int(NoticeKind.HALTED), f"{table} {point.halts[table]}"[:900])
     if was_unfit != bool(unfit):
-        return Notice(int(Event.BROKEN), unfit) if unfit else Notice(int(Event.RESUMED))
-    return Notice(int(Event.CHANGED)) if table in point.suspects and not unfit else None
+        return NoticeMessage(int(NoticeKind.BROKEN), unfit) if unfit else NoticeMessage(int(NoticeKind.RESUMED))
+    return NoticeMessage(int(NoticeKind.CHANGED)) if table in point.suspects and not unfit else None

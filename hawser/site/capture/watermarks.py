@@ -13,14 +13,14 @@ from uuid import uuid4
 from hawser.core.base.errors import HawserError, RowFaultError
 from hawser.core.capture.cursor import Cursor, Numbering
 from hawser.core.messages import chunks
-from hawser.core.messages.chunks import Ask, Chunk
-from hawser.core.messages.control import Parcel, letter
+from hawser.core.messages.chunks import Chunk, ChunkRequest
+from hawser.core.messages.control import SnapshotPayload, control_message
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rules.mapping import Draft
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.site.capture.chunk_reader import Excerpt
+from hawser.site.capture.chunk_reader import ChunkReader
 from hawser.site.capture.debezium import RowEvent
 from hawser.site.capture.scan import Step, Watermark, Written
 from hawser.site.capture.table_changes import TableChange
@@ -39,7 +39,7 @@ _PATIENCE_SECONDS = 60
 class Reply(NamedTuple):
     """To one ask."""
 
-    ask: Ask
+    request: ChunkRequest
     plan: Plan
     repairs: list[Draft]
     chunk: Change
@@ -49,7 +49,7 @@ class Reply(NamedTuple):
         """At the high watermark, where the cursor stands."""
         place, seen = (cursor.position, cursor.committed_ms), cursor.seen.get(self.plan.rule.name, 0)
         for draft in self.repairs:
-            yield Change(numbering.take(), self.ask.assignment, *draft[:5], *place, *draft[5:], seen)
+            yield Change(numbering.take(), self.request.assignment, *draft[:5], *place, *draft[5:], seen)
         yield self.chunk._replace(seq=numbering.take(), position=place[0], committed_ms=place[1], seen=seen)
 
 
@@ -57,7 +57,7 @@ class Reply(NamedTuple):
 class _Window:
     name: str = field(default_factory=lambda: uuid4().hex)
     tables: set[TableName] = field(default_factory=set)
-    excerpts: list[tuple[Ask, Plan, Excerpt | str]] = field(default_factory=list)
+    excerpts: list[tuple[ChunkRequest, Plan, ChunkReader | str]] = field(default_factory=list)
     """Each with why it could not be read, if so."""
     between: list[RowEvent] = field(default_factory=list)
     between_bytes: int = 0
@@ -73,7 +73,7 @@ class Watermarks:
         self._shapes: dict[TableName, Shape] = {}
         self._window.ended.set()
 
-    async def read(self, asks: Sequence[tuple[Ask, Plan]]) -> None:
+    async def read(self, asks: Sequence[tuple[ChunkRequest, Plan]]) -> None:
         """Some of them, at least one. Returns once intake has stored the replies, or has given them up."""
         window = self._window = _Window(tables={plan.rule.table_on(self._end) for _, plan in asks})
         rows = size_bytes = 0
@@ -84,7 +84,7 @@ class Watermarks:
                 for ask, plan in asks:
                     if (excerpt := await self._excerpt(mysql, shapes, ask, plan)) is not None:
                         window.excerpts.append((ask, plan, excerpt))
-                    if isinstance(excerpt, Excerpt):
+                    if isinstance(excerpt, ChunkReader):
                         rows, size_bytes = rows + excerpt.rows, size_bytes + excerpt.size_bytes
                     if rows >= _WINDOW_ROWS or size_bytes >= _WINDOW_BYTES:
                         break
@@ -94,10 +94,10 @@ class Watermarks:
         finally:
             self.close()
 
-    async def _excerpt(self, mysql: MySQL, shapes: Shapes, ask: Ask, plan: Plan) -> Excerpt | str | None:
+    async def _excerpt(self, mysql: MySQL, shapes: Shapes, ask: ChunkRequest, plan: Plan) -> ChunkReader | str | None:
         """None while DDL holds the table."""
         try:
-            excerpt = Excerpt(await shapes.source(plan), ask)
+            excerpt = ChunkReader(await shapes.source(plan), ask)
             await excerpt.read(mysql)
         except MySQLError as error:
             if error.passing:
@@ -141,7 +141,7 @@ class Watermarks:
             self.close()
         return None
 
-    async def _reply(self, window: _Window, ask: Ask, plan: Plan, excerpt: Excerpt | str) -> Reply:
+    async def _reply(self, window: _Window, ask: ChunkRequest, plan: Plan, excerpt: ChunkReader | str) -> Reply:
         repairs: Iterable[Draft] = ()
         if isinstance(excerpt, str):
             chunk = Chunk(ask.mode, chunks.failed(excerpt))
@@ -150,5 +150,5 @@ class Watermarks:
             if events := [event for event in window.between if event.table == source.table.name]:
                 excerpt.patch(await Translator(source.mapper, source.mapper.filter.tests).read(self._pool, events))
             repairs, chunk = excerpt.repairs(), excerpt.chunk()
-        carrier = letter(ask.assignment, Operation.CHUNK, (), Parcel(ask.number, chunks.pack(chunk)))
+        carrier = control_message(ask.assignment, Operation.CHUNK, (), SnapshotPayload(ask.number, chunks.pack(chunk)))
         return Reply(ask, plan, list(repairs), carrier, ask.resumes and not chunk.coverage.failure)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import zstandard
 
-from hawser.core.apply.streams import Hold, Outcome, Stream
+from hawser.core.apply.streams import Outcome, ParkedRule, Stream
 from hawser.core.base.formats import RecordFormat, from_fields
-from hawser.core.messages.control import pack_letters
+from hawser.core.messages.control import pack_messages
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import TableName
 from hawser.site.mysql.connection import MySQL
@@ -40,18 +40,18 @@ def pack_outcome(outcome: Outcome) -> bytes:
 
 def unpack_outcome(turn: int, stored: bytes) -> Outcome:
     found = from_fields(Outcome, (turn, *_OUTCOME_FORMAT.unpack(zstandard.decompress(stored))))
-    return found._replace(held={rule: from_fields(Hold, hold) for rule, hold in found.held.items()})
+    return found._replace(parked={rule: from_fields(ParkedRule, hold) for rule, hold in found.parked.items()})
 
 
 async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, letters: Iterable[Change]) -> None:
     async def update(assignments: str, then: str = "") -> None:
         await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, {assignments} WHERE {_row(stream)}{then}")
 
-    if post := pack_letters(letters):
+    if post := pack_messages(letters):
         await hold_marker(mysql, Marker.BARRIER)
     for start in range(0, len(post), _PIECE_BYTES):
         await update(f"letters = {literal(post[start : start + _PIECE_BYTES])}")
-    await update(f"seq = {outcome.turn}, outcome = {literal(pack_outcome(outcome))}, letters = NULL", then="; COMMIT")
+    await update(f"seq = {outcome.offset}, outcome = {literal(pack_outcome(outcome))}, letters = NULL", then="; COMMIT")
 
 
 async def hold_letters(mysql: MySQL) -> None:
@@ -59,14 +59,14 @@ async def hold_letters(mysql: MySQL) -> None:
     await last_note(mysql, Marker.BARRIER)
 
 
-async def read_turns(mysql: MySQL) -> dict[Stream, int]:
+async def read_offsets(mysql: MySQL) -> dict[Stream, int]:
     rows = await mysql.texts("SELECT origin, epoch, stream, seq FROM hawser.ledger")
     return {Stream(origin, int(epoch), name): int(turn) for origin, epoch, name, turn in rows}
 
 
 async def advance_ledger(mysql: MySQL, stream: Stream, turn: int) -> None:
     """For a MySQL that was restored, and has forgotten changes that have their results."""
-    if (await lock_ledger(mysql, stream)).turn < turn:
+    if (await lock_ledger(mysql, stream)).offset < turn:
         await commit_ledger(mysql, stream, Outcome(turn, int(time.time() * 1000), {}, {}), ())
     else:
         await mysql.rows("ROLLBACK")

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 
-from hawser.core.messages.chunks import Span
+from hawser.core.messages.chunks import KeyRange
 from hawser.core.rows.schema import Column, Kind, Table, quote
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.binding import Binding
@@ -78,7 +78,7 @@ class Pager:
             sql = f"{name}{strictly}{value} OR {name}={value} AND ({sql})"
         return f"({sql})"
 
-    def _from(self, span: Span, *conditions: str) -> str:
+    def _from(self, span: KeyRange, *conditions: str) -> str:
         where = [*self._narrowing, *conditions]
         if span.after:
             where.append(self._beyond(span.after, ">", ">"))
@@ -87,7 +87,7 @@ class Pager:
         return f"FROM {self._table} WHERE {' AND '.join(where) or 'TRUE'}"
 
     async def pages(
-        self, mysql: MySQL, span: Span, limit: int = PAGE_ROWS
+        self, mysql: MySQL, span: KeyRange, limit: int = PAGE_ROWS
     ) -> AsyncGenerator[tuple[list[Row], bool], None]:
         """Each with whether it is the last."""
         while True:
@@ -119,12 +119,12 @@ class Pager:
             found = await mysql.rows(f"SELECT {self._reader.select_list} {rows_from}{self._lock}")
             yield start, self._reader.read_all(found)
 
-    async def count(self, mysql: MySQL, span: Span, at_most: int) -> int:
+    async def count(self, mysql: MySQL, span: KeyRange, at_most: int) -> int:
         return int(
             (await mysql.texts(f"SELECT COUNT(*) FROM (SELECT 1 {self._from(span)} LIMIT {at_most}) AS t"))[0][0]
         )
 
-    async def first(self, mysql: MySQL, span: Span, *conditions: str, offset: int = 0, limit: int = 1) -> list[Row]:
+    async def first(self, mysql: MySQL, span: KeyRange, *conditions: str, offset: int = 0, limit: int = 1) -> list[Row]:
         rows_from = f"{self._from(span, *conditions)} ORDER BY {self._order} LIMIT {offset},{limit}"
         return self._reader.read_all(await mysql.rows(f"SELECT {self._reader.select_list} {rows_from}"))
 

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import UnfitTableError
 from hawser.core.rows.schema import Table, quote
 from hawser.core.rows.values import Row, Value
@@ -23,7 +23,7 @@ class Source:
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         if end == "ship" and (why := unfit_on_ship(plan.assignment, table)):
             raise UnfitTableError(why[0].upper() + why[1:])
-        self.plan, self.table, self.end, self.judge = plan, table, end, Judge(plan, end)
+        self.plan, self.table, self.end, self.detector = plan, table, end, ConflictDetector(plan, end)
         self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
         self._reader = RowReader(self.mapper.source_columns)
         self._key = {
@@ -37,7 +37,7 @@ class Source:
     def initial(self) -> dict[int, Value]:
         """What ADD COLUMN puts into each of this end's columns."""
         names = (None if item.transform else item.name_on(self.end) for item in self.plan.items)
-        return self.judge.initial | {at: initial_value(self.table[name]) for at, name in enumerate(names) if name}
+        return self.detector.initial | {at: initial_value(self.table[name]) for at, name in enumerate(names) if name}
 
     async def read(self, mysql: MySQL, key: Row) -> tuple[Row | None, str | None]:
         """The row if the rule selects it for this node, or why it cannot be sent. It stays so until the commit."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.fit import misfit, silent_change
@@ -30,7 +30,7 @@ class Target:
         bindings = _on_shore(plan, table) if end == "shore" else _on_ship(plan, table)
         columns = {at: binding.column for at, binding in bindings.items()}
         initial = {at: initial_value(columns[at]) for at, binding in bindings.items() if not binding.from_site}
-        self._bindings, self.judge = bindings, Judge(plan, end, initial)
+        self._bindings, self.detector = bindings, ConflictDetector(plan, end, initial)
         self._reader = RowReader(list(columns.values()))
         self._fixed = sorted(item for item in plan.constants.items() if item[0] not in bindings)
         self._readers = [(at, binding.from_site) for at, binding in bindings.items() if binding.from_site]
@@ -126,7 +126,7 @@ class Target:
     async def within_scope(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
         """Those that the rule covers for this node, as far as the target can tell."""
         scope = self.plan.scope
-        rows = list(filter(self.judge.owns, rows)) if self.plan.constants else rows
+        rows = list(filter(self.detector.owns, rows)) if self.plan.constants else rows
         if not scope.tests:
             return rows
         passing = await passing_values(mysql, scope.tests, rows)

@@ -6,7 +6,7 @@ import msgpack
 
 from hawser.core.capture.emission import ReplacedRow
 from hawser.core.conflicts.ancestry import AncestorSearch, VersionedRow, Writes
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.rules.conversion import shared_positions
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
@@ -18,8 +18,8 @@ _ROWS_SEARCHED = 50
 async def keep(session: Session, replaced: Sequence[ReplacedRow]) -> None:
     rows = [
         (
-            *(identity, command.change.seq, command.audience.id, command.origin, msgpack.packb(changed)),
-            row and session.vault.seal(msgpack.packb(row), command.plan.sensitive),
+            *(identity, command.change.seq, command.recipients.id, command.origin, msgpack.packb(changed)),
+            row and session.vault.encrypt(msgpack.packb(row), command.plan.sensitive),
         )
         for identity, command, row, changed in replaced
     ]
@@ -27,7 +27,7 @@ async def keep(session: Session, replaced: Sequence[ReplacedRow]) -> None:
         await session.run("add_replaced_rows", *zip(*rows, strict=True))
 
 
-async def trace(session: Session, plans: Plans, case: Case) -> None:
+async def trace(session: Session, plans: Plans, case: ConflictRecord) -> None:
     """Puts the ancestor, and the ship's earlier rows, into the evidence of a conflict that has no verdict yet."""
     evidence = case.evidence
     if case.verdict or not (evidence.edits and evidence.ship and evidence.shore):
@@ -38,7 +38,7 @@ async def trace(session: Session, plans: Plans, case: Case) -> None:
     named = {*(edit.assignment for edit in evidence.edits), *(row["assignment"] for row in (*rows, *writes))}
     versions = await plans.get(session, named)
     replaced = [
-        VersionedRow(versions[assignment], msgpack.unpackb(session.vault.open(body), use_list=False), seq)
+        VersionedRow(versions[assignment], msgpack.unpackb(session.vault.decrypt(body), use_list=False), seq)
         for seq, assignment, body in rows
     ]
     changed: dict[int, Writes] = {}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from hawser.core.apply.cascades import cascading_rules
 from hawser.core.base.errors import InvalidInputError, OvertakenError
 from hawser.core.conflicts.evidence import Version
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.core.operator.arbitration import (
     BulkDecision,
@@ -26,7 +26,7 @@ from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 
 MAX_BULK = 5000
-Act = Callable[[Case, Decision, str], None]
+Act = Callable[[ConflictRecord, Decision, str], None]
 
 
 async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
@@ -72,7 +72,7 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
     )
 
 
-async def _cascades_to(session: Session, plans: Plans, case: Case) -> list[str]:
+async def _cascades_to(session: Session, plans: Plans, case: ConflictRecord) -> list[str]:
     rows = [
         side and side.row for side in (case.evidence.side(case.plan, "ship"), case.evidence.side(case.plan, "shore"))
     ]
@@ -81,7 +81,7 @@ async def _cascades_to(session: Session, plans: Plans, case: Case) -> list[str]:
     )
 
 
-def resolve(case: Case, decision: Decision, person: str) -> None:
+def resolve(case: ConflictRecord, decision: Decision, person: str) -> None:
     if not case.has_evidence:
         raise OvertakenError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
     ruling = choose(case.plan, case.evidence, decision, datetime.now(UTC))
@@ -90,7 +90,7 @@ def resolve(case: Case, decision: Decision, person: str) -> None:
     case.decide(ruling, person)
 
 
-def cancel(case: Case, decision: Decision, person: str) -> None:
+def cancel(case: ConflictRecord, decision: Decision, person: str) -> None:
     case.move(State.CANCELLED)
     case.decided_by, case.reason, case.diverged = person, decision.reason, True
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from hawser.core.apply.cascades import cascading_rules
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import Ruling, arbitrate
 from hawser.core.snapshots.record import Purpose
 from hawser.store.conflicts.conflicts import UNSURE_PARENT
@@ -12,7 +12,7 @@ from hawser.store.db.plans import Plans
 from hawser.store.snapshots import snapshots
 
 
-async def review_catch_ups(session: Session, plans: Plans, case: Case, now_utc: datetime) -> None:
+async def review_catch_ups(session: Session, plans: Plans, case: ConflictRecord, now_utc: datetime) -> None:
     """Goes on waiting, or gives a person the child whose parent no healing has shown to be one record."""
     case.arrived = not await _awaits_catch_up(session, plans, case, now_utc)
     evidence, postponed = case.evidence, case.evidence.postponed
@@ -23,7 +23,7 @@ async def review_catch_ups(session: Session, plans: Plans, case: Case, now_utc: 
         case.evidence = evidence._replace(obstacle=UNSURE_PARENT)
 
 
-async def _awaits_catch_up(session: Session, plans: Plans, case: Case, now_utc: datetime) -> bool:
+async def _awaits_catch_up(session: Session, plans: Plans, case: ConflictRecord, now_utc: datetime) -> bool:
     """A parent's catch-up may show that it is another record. During a child's, a delete would only expire."""
     table, postponed = case.plan.assignment.target, case.evidence.postponed
     if not (case.plan.rule.two_way and table.related and case.has_evidence):
@@ -38,6 +38,6 @@ async def _awaits_catch_up(session: Session, plans: Plans, case: Case, now_utc: 
     return any(job.rule in below for job in jobs)
 
 
-def _would_delete(case: Case, now_utc: datetime) -> bool:
+def _would_delete(case: ConflictRecord, now_utc: datetime) -> bool:
     ruling = arbitrate(case.plan, case.evidence, now_utc)
     return isinstance(ruling, Ruling) and (ruling.row is None or case.evidence.foreign_row)

@@ -9,7 +9,7 @@ import msgpack
 from hawser.core.base.errors import NotFoundError
 from hawser.core.base.units import counted
 from hawser.core.conflicts.evidence import Evidence, Postponed, Rival
-from hawser.core.conflicts.record import Case, Verdict
+from hawser.core.conflicts.record import ConflictRecord, Verdict
 from hawser.core.conflicts.states import State, is_open
 from hawser.core.rows.changes import SUPERSEDED
 from hawser.core.rows.values import Row
@@ -23,36 +23,36 @@ UNSURE_PARENT = "It refers to a key that both ends have written, so that may be 
 _MAX_DEFERRALS = 3
 
 
-async def read(session: Session, plans: Plans, identifier: int) -> Case:
+async def read(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
     row = await session.one("conflict", identifier)
     if row is None:
         raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
     plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
-    return Case(
+    return ConflictRecord(
         **{name: row[name] for name in plain.split()},
         failure=row["failure"],
         plan=await plans.one(session, row["assignment"]),
-        key=msgpack.unpackb(session.vault.open(row["key"]), use_list=False),
-        evidence=Evidence.unpack(session.vault.open(row["evidence"])),
+        key=msgpack.unpackb(session.vault.decrypt(row["key"]), use_list=False),
+        evidence=Evidence.unpack(session.vault.decrypt(row["evidence"])),
         states=list(map(State, row["states"])),
-        verdict=row["verdict"] and Verdict.unpack(session.vault.open(row["verdict"])),
+        verdict=row["verdict"] and Verdict.unpack(session.vault.decrypt(row["verdict"])),
     )
 
 
-async def lock(session: Session, plans: Plans, identifier: int) -> Case:
+async def lock(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
     await session.run("lock_node_of_conflict", identifier)
     return await read(session, plans, identifier)
 
 
-def _sealed(session: Session, case: Case, plain: bytes) -> bytes:
-    return session.vault.seal(plain, case.plan.sensitive)
+def _sealed(session: Session, case: ConflictRecord, plain: bytes) -> bytes:
+    return session.vault.encrypt(plain, case.plan.sensitive)
 
 
 def spelling_digest(spelling: str) -> bytes:
     return sha256(spelling.casefold().encode(errors="replace")).digest()[:8]
 
 
-def _indexed(case: Case) -> tuple[object, ...]:
+def _indexed(case: ConflictRecord) -> tuple[object, ...]:
     """Gives the parts of the evidence that queries need."""
     evidence, rival = case.evidence, case.evidence.rival
     shore_seq = evidence.shore_seq if case.plan.rule.two_way and evidence.shore else None
@@ -62,7 +62,7 @@ def _indexed(case: Case) -> tuple[object, ...]:
     return shore_seq, *rivals, two_records, evidence.shore is None, evidence.ship_seq
 
 
-async def save(session: Session, case: Case) -> None:
+async def save(session: Session, case: ConflictRecord) -> None:
     verdict, closed = case.verdict, not is_open(case.state)
     evidence, ruling = _sealed(session, case, case.evidence.pack()), verdict and _sealed(session, case, verdict.pack())
     standing = case.plan.assignment.id, case.states, case.revision, evidence, case.summary, case.blocked_by
@@ -80,7 +80,7 @@ async def save(session: Session, case: Case) -> None:
         await review_overdue(session, case)
 
 
-async def audit(session: Session, case: Case) -> None:
+async def audit(session: Session, case: ConflictRecord) -> None:
     """Of the decision that has just been made."""
     what = f"took {case.verdict.ruling.taken}" if case.verdict else "cancelled"
     action, detail = (
@@ -90,7 +90,7 @@ async def audit(session: Session, case: Case) -> None:
     await session.run("audit", case.decided_by, action, case.node, case.plan.rule.name, f"conflict {case.id}", detail)
 
 
-async def review_overdue(session: Session, case: Case) -> None:
+async def review_overdue(session: Session, case: ConflictRecord) -> None:
     rule = case.plan.rule
     ((count, oldest),) = await session.all("count_overdue_conflicts", case.node, rule.name)
     message = (
@@ -103,7 +103,7 @@ def _tables(plan: Plan) -> list[str]:
     return [str(name) for name in (plan.rule.shore_table, *plan.assignment.target.related)]
 
 
-async def related(session: Session, case: Case, before: int | None = None) -> int | None:
+async def related(session: Session, case: ConflictRecord, before: int | None = None) -> int | None:
     """An open conflict of the node that may be why this one's row fails on a foreign or a unique key."""
     postponed, target = case.evidence.postponed, case.plan.assignment.target
     duplicate = bool(postponed and postponed.duplicate)
@@ -113,7 +113,7 @@ async def related(session: Session, case: Case, before: int | None = None) -> in
     return found
 
 
-async def review_wait(session: Session, case: Case) -> None:
+async def review_wait(session: Session, case: ConflictRecord) -> None:
     """A postponed change waits for related conflicts. It goes to a person if its parent's record has lost in one."""
     case.blocked_by, postponed = await related(session, case, case.id), case.evidence.postponed
     if postponed and postponed.parents and not case.evidence.obstacle:
@@ -127,16 +127,18 @@ async def review_wait(session: Session, case: Case) -> None:
 
 
 async def raise_barrier(session: Session, node: str) -> int:
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
     return int(await session.value("raise_barrier", node))
 
 
-def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: Evidence) -> Case:
+def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: Evidence) -> ConflictRecord:
     deferrals = int(evidence.postponed is not None)
-    return Case(0, node, epoch, plan, identity, key, datetime.now(UTC), evidence, [State.DETECTED], deferrals=deferrals)
+    return ConflictRecord(
+        0, node, epoch, plan, identity, key, datetime.now(UTC), evidence, [State.DETECTED], deferrals=deferrals
+    )
 
 
-async def add(session: Session, case: Case, barrier: int, supersedes: int | None = None) -> None:
+async def add(session: Session, case: ConflictRecord, barrier: int, supersedes: int | None = None) -> None:
     plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
     key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.spellings(case.key))
     what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
@@ -146,7 +148,7 @@ async def add(session: Session, case: Case, barrier: int, supersedes: int | None
     await journal.signal(session, "conflict", [case.id])
 
 
-async def unpair(session: Session, case: Case) -> Rival | None:
+async def unpair(session: Session, case: ConflictRecord) -> Rival | None:
     """Makes the ship's row a conflict of its own again, since it no longer stands for the shore's. Gives that."""
     rival, postponed = case.evidence.rival, Postponed("ship", None, duplicate=True)
     case.evidence = case.evidence._replace(rival=None, shore=None, shore_seq=0, postponed=postponed)
@@ -156,12 +158,12 @@ async def unpair(session: Session, case: Case) -> Rival | None:
     return rival
 
 
-async def follow_rule(session: Session, plans: Plans, case: Case) -> bool:
+async def follow_rule(session: Session, plans: Plans, case: ConflictRecord) -> bool:
     running = await plans.running(session, case.node)
     return any(case.adopt(plan) for plan in running if plan.rule.name == case.plan.rule.name)
 
 
-async def conclude(session: Session, plans: Plans, case: Case) -> None:
+async def conclude(session: Session, plans: Plans, case: ConflictRecord) -> None:
     """The verdict has been applied wherever it had to be."""
     if case.verdict is None or case.revision_passed:
         return await expire(session, plans, case, applied=True)
@@ -171,7 +173,12 @@ async def conclude(session: Session, plans: Plans, case: Case) -> None:
 
 
 async def expire(
-    session: Session, plans: Plans, case: Case, applied: bool | None, refusal: str | None = None, unlinked: bool = False
+    session: Session,
+    plans: Plans,
+    case: ConflictRecord,
+    applied: bool | None,
+    refusal: str | None = None,
+    unlinked: bool = False,
 ) -> None:
     """Opens the successor, on the ship's latest row and on the shore's, read again.
 

@@ -7,11 +7,11 @@ from hawser.core.apply.streams import Stream
 from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import NotFoundError
 from hawser.core.conflicts.evidence import Evidence, Postponed, Rival, Unseen, Version
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State, is_open
 from hawser.core.messages import control
-from hawser.core.messages.control import Answer, Fetch
-from hawser.core.rows.changes import POSTPONING, SET_ASIDE, SHORE, Change, Fate, Operation
+from hawser.core.messages.control import AnswerMessage, FetchMessage
+from hawser.core.rows.changes import POSTPONING, SET_ASIDE, SHORE, ApplyStatus, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import convert
 from hawser.core.rules.plan import Plan
@@ -32,7 +32,7 @@ class Lookups:
 
 
 @dataclass
-class Testimony:
+class EvidenceRecorder:
     """For one transaction. Each method gives the conflict that took the evidence, if one did."""
 
     session: Session
@@ -46,7 +46,7 @@ class Testimony:
     def identities(self) -> Mapping[tuple[int, Row], bytes]:
         return self.lookups.identities
 
-    async def change(self, plan: Plan, change: Change, fate: Fate, reason: str) -> int | None:
+    async def change(self, plan: Plan, change: Change, fate: ApplyStatus, reason: str) -> int | None:
         """One that was set aside. If it moves a row, it is evidence for both keys."""
         node, found = self.stream.origin, None
         keys = {self.identities[change.assignment, key]: key for key in plan.keys(change)}
@@ -81,28 +81,28 @@ class Testimony:
         return found
 
     async def _case_for_change(
-        self, plan: Plan, change: Change, fate: Fate, identity: bytes, key: Row, has_one_key: bool
-    ) -> Case | None:
-        if change.operation == Operation.WHOLE and control.read(Fetch, change).fate in SET_ASIDE:
+        self, plan: Plan, change: Change, fate: ApplyStatus, identity: bytes, key: Row, has_one_key: bool
+    ) -> ConflictRecord | None:
+        if change.operation == Operation.WHOLE and control.read(FetchMessage, change).status in SET_ASIDE:
             # The whole row was fetched for a conflict that has been closed since, or never opened.
             return None
         rival = self.lookups.rivals.get((change.assignment, key))
         if rival and await self._is_taken(rival):
             rival = None
-        postponed = Postponed("ship", change.baseline, fate == Fate.DUPLICATE, ship_seq=change.seq)
+        postponed = Postponed("ship", change.baseline, fate == ApplyStatus.DUPLICATE, ship_seq=change.seq)
         waits = fate in POSTPONING and has_one_key and not rival
         evidence = Evidence(
             two_inserts=change.operation == Operation.INSERT, postponed=postponed if waits else None, rival=rival
         )
         case = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, key, evidence)
-        return case if fate == Fate.CLASH or await self._may_wait(case, "ship", change.operation) else None
+        return case if fate == ApplyStatus.CLASH or await self._may_wait(case, "ship", change.operation) else None
 
     async def _is_taken(self, rival: Rival) -> bool:
         last = await self._latest(rival.identity)
         paired = await self.session.value("conflict_of_rival", self.stream.origin, rival.identity)
         return bool(paired or (last and is_open(last.state)))
 
-    async def _may_wait(self, case: Case, origin: End, operation: int) -> bool:
+    async def _may_wait(self, case: ConflictRecord, origin: End, operation: int) -> bool:
         """Whether a change that another row has stopped becomes a conflict, and is not rejected.
 
         On a one-way rule it also does if the shore sends that other row. A rejection would keep nothing of a ship's
@@ -123,7 +123,7 @@ class Testimony:
             return
         if await self._open_case(plan, self.identities[place]) is None:
             row = letter._replace(columns=plan.beyond_key, values=letter.values[plan.key_width :], about=())
-            await self.change(plan, row._replace(operation=Operation.INSERT), Fate.DUPLICATE, "")
+            await self.change(plan, row._replace(operation=Operation.INSERT), ApplyStatus.DUPLICATE, "")
 
     async def unreadable(self, plan: Plan, whole: Change, reason: str) -> None:
         """The ship's row was asked for, and cannot be sent."""
@@ -132,7 +132,7 @@ class Testimony:
             case.evidence = case.evidence._replace(obstacle=f"The ship's row cannot be read: {reason}.")
             await self._keep(case, is_new=True)
 
-    async def report(self, plan: Plan, letter: Change, answer: Answer) -> int | None:
+    async def report(self, plan: Plan, letter: Change, answer: AnswerMessage) -> int | None:
         """A command that the ship set aside."""
         node, identity = self.stream.origin, self.identities[letter.assignment, letter.key]
         found = Version(letter.values or None, node)
@@ -149,15 +149,17 @@ class Testimony:
                 _, is_new = last.evidence.with_report(plan, found, refused, letter.seq)
                 if answer.seq <= last.evidence.shore_seq and not is_new:
                     return last.id
-            waits = answer.fate in POSTPONING
-            postponed = Postponed("shore", plan.baseline(found.row), answer.fate == Fate.DUPLICATE, ship_seq=letter.seq)
+            waits = answer.status in POSTPONING
+            postponed = Postponed(
+                "shore", plan.baseline(found.row), answer.status == ApplyStatus.DUPLICATE, ship_seq=letter.seq
+            )
             evidence = Evidence(
                 two_inserts=answer.operation == Operation.INSERT, postponed=postponed if waits else None
             )
             case = conflicts.new(node, self.stream.epoch, plan, identity, letter.key, evidence)
             if waits and not await self._may_wait(case, "shore", answer.operation):
                 return None
-        evidence = case.evidence._replace(cause=_cause(answer.fate, answer.reason) or case.evidence.cause)
+        evidence = case.evidence._replace(cause=_cause(answer.status, answer.reason) or case.evidence.cause)
         if answer.operation == Operation.INSERT and found.row and not evidence.shore_refused and plan.rule.two_way:
             # It does not matter that a change of the ship has opened the conflict before this report arrived.
             evidence = evidence._replace(two_inserts=True)
@@ -176,7 +178,7 @@ class Testimony:
             await journal.signal(self.session, "conflict", [case.id])
         return await self._keep(case, is_new)
 
-    async def verdict_result(self, letter: Change, answer: Answer) -> int | None:
+    async def verdict_result(self, letter: Change, answer: AnswerMessage) -> int | None:
         try:
             case = await conflicts.read(self.session, self.plans, answer.subject)
         except NotFoundError:
@@ -185,26 +187,26 @@ class Testimony:
             return None
         if case.state != State.NOTIFIED or not case.verdict:
             return case.id
-        applied = answer.fate in (Fate.APPLIED, Fate.ALREADY)
+        applied = answer.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
         # The ship may have answered in the columns of a later version.
         case.adopt(plan := await self.plans.one(self.session, letter.assignment))
-        if answer.fate != Fate.REJECTED and plan.columns == case.plan.columns:
+        if answer.status != ApplyStatus.REJECTED and plan.columns == case.plan.columns:
             found = Version(case.verdict.ruling.row if applied else letter.values or None, case.node)
             case.evidence, _ = case.evidence.with_report(case.plan, found, None, letter.seq)
         if applied:
             await conflicts.conclude(self.session, self.plans, case)
         else:
             await conflicts.expire(
-                self.session, self.plans, case, True, answer.reason or None, answer.fate == Fate.UNLINKED
+                self.session, self.plans, case, True, answer.reason or None, answer.status == ApplyStatus.UNLINKED
             )
         await journal.signal(self.session, "conflict", [case.id])
         return case.id
 
-    async def _latest(self, identity: bytes) -> Case | None:
+    async def _latest(self, identity: bytes) -> ConflictRecord | None:
         identifier = await self.session.value("latest_conflict", self.stream.origin, identity)
         return await conflicts.read(self.session, self.plans, identifier) if identifier else None
 
-    async def _open_case(self, plan: Plan, identity: bytes) -> Case | None:
+    async def _open_case(self, plan: Plan, identity: bytes) -> ConflictRecord | None:
         case = await self._latest(identity)
         if case is None or not is_open(case.state):
             return None
@@ -218,7 +220,7 @@ class Testimony:
             self._unseen_writes[plan.rule.name] = found
         return self._unseen_writes[plan.rule.name]
 
-    async def _keep(self, case: Case, is_new: bool) -> int:
+    async def _keep(self, case: ConflictRecord, is_new: bool) -> int:
         if not case.id:
             case.evidence = case.evidence.opened_with(await self._unseen(case.plan))
             self._barrier = self._barrier or await conflicts.raise_barrier(self.session, case.node)
@@ -232,4 +234,4 @@ class Testimony:
 
 
 def _cause(fate: int, reason: str) -> str | None:
-    return reason if fate == Fate.CLASH and reason else None
+    return reason if fate == ApplyStatus.CLASH and reason else None

@@ -2,7 +2,7 @@
 
 from hawser.core.apply.cascades import cascading_rules
 from hawser.core.conflicts.evidence import Version
-from hawser.core.conflicts.record import Case, Verdict
+from hawser.core.conflicts.record import ConflictRecord, Verdict
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.rules import End
 from hawser.core.rules.versions import Needs
@@ -12,7 +12,7 @@ from hawser.store.db.plans import Plans
 from hawser.store.snapshots import snapshots
 
 
-async def complete(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:
+async def complete(session: Session, plans: Plans, case: ConflictRecord, verdict: Verdict) -> None:
     if not verdict.ruling.row:
         await _check_orphans(session, plans, case, verdict)
         return
@@ -32,14 +32,14 @@ async def complete(session: Session, plans: Plans, case: Case, verdict: Verdict)
         await _restore_descendants(session, plans, case, "shore", disputes=False)
 
 
-def _may_have_moved_new_row(case: Case, verdict: Verdict) -> bool:
+def _may_have_moved_new_row(case: ConflictRecord, verdict: Verdict) -> bool:
     """Whether a person has set values in a row that only the ship had, which can give it to another ship."""
     ship, shore = verdict.evidence.ship, verdict.evidence.shore
     is_new = bool(ship and ship.row) and not (shore and shore.row)
     return is_new and bool(case.plan.rule.node_references) and verdict.ruling.row != (ship and ship.row)
 
 
-async def _check_orphans(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:
+async def _check_orphans(session: Session, plans: Plans, case: ConflictRecord, verdict: Verdict) -> None:
     """After a gap, the end that never had the row may have taken its children, since a healing was to bring it."""
     evidence = verdict.evidence
     source: End = "ship" if evidence.ship and evidence.ship.row else "shore"
@@ -48,7 +48,7 @@ async def _check_orphans(session: Session, plans: Plans, case: Case, verdict: Ve
             await snapshots.check_orphans(session, case.node, plan.rule.name, source)
 
 
-async def _fill_newer_columns(session: Session, plans: Plans, case: Case, verdict: Verdict) -> None:
+async def _fill_newer_columns(session: Session, plans: Plans, case: ConflictRecord, verdict: Verdict) -> None:
     """The load of a column that the verdict's version lacks may have passed this key, or left it to the conflict."""
     if (assignment := await session.one("running_assignments", case.node, case.plan.rule.name)) is None:
         return
@@ -61,7 +61,9 @@ async def _fill_newer_columns(session: Session, plans: Plans, case: Case, verdic
         await snapshots.add(session, snapshots.loads_for(assignment, Needs(source, False, added)))
 
 
-async def _restore_descendants(session: Session, plans: Plans, case: Case, source: End, disputes: bool) -> None:
+async def _restore_descendants(
+    session: Session, plans: Plans, case: ConflictRecord, source: End, disputes: bool
+) -> None:
     """A cascade is not in the binlog, so the source still has those rows. A repair sends the missing ones."""
     names = cascading_rules(case.plan, await plans.running(session, case.node)) if case.plan.rule.two_way else []
     waiting = await snapshots.unfinished(session, case.node) if names else []

@@ -44,12 +44,12 @@ class StoreUnavailableError(HawserError):
 class Channel(StrEnum):
     """A notification only says where to look."""
 
-    NEWS = "hawser_news"
+    POLLS = "hawser_news"
     RESULTS = "hawser_results"
     """News that can wait."""
     INBOX = "hawser_inbox"
     RULES = "hawser_rules"
-    ASKS = "hawser_asks"
+    CHUNK_REQUESTS = "hawser_asks"
     WORKFLOWS = "hawser_workflows"
 
 

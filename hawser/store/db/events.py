@@ -16,7 +16,7 @@ from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Operation, Position, Re
 from hawser.core.rules.plan import Plan
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
-from hawser.store.db.results import SHORE_RUN, Receipt, key_hash, moment, read_receipts
+from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, read_receipts
 
 _END = 2**62
 
@@ -43,7 +43,7 @@ def parse_id(identifier: str, ship: str | None) -> tuple[str | None, int, int]:
 def describe(
     plan: Plan,
     run_of: Stream,
-    receipt: Receipt,
+    receipt: ChangeReceipt,
     ending: Ending,
     node: str | None,
     finished_at: datetime | None = None,
@@ -100,7 +100,9 @@ async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bo
     return EventPage(events=events, next_page=None)
 
 
-def _events(row: Record, plan: Plan, receipt: Receipt, endings: dict[Any, Ending], unfinished: bool) -> Iterator[Event]:
+def _events(
+    row: Record, plan: Plan, receipt: ChangeReceipt, endings: dict[Any, Ending], unfinished: bool
+) -> Iterator[Event]:
     """The change's own result, after that of its command on each ship."""
     run_of, ships, seq = Stream(row["origin"], row["epoch"], ""), row["ships"] or {}, receipt.seq
     for ship, through in ships.items():

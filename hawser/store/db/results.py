@@ -9,7 +9,7 @@ import zstandard
 
 from hawser.core.apply.streams import Stream
 from hawser.core.base.formats import RecordFormat, from_fields
-from hawser.core.messages.skipping import Group
+from hawser.core.messages.skipping import SkippedGroup
 from hawser.core.rows.changes import SHORE, Change
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -21,7 +21,7 @@ SHORE_RUN = 0
 """The epoch under which the shore's changes, and so the commands, are kept."""
 
 
-class Receipt(NamedTuple):
+class ChangeReceipt(NamedTuple):
     """What is kept of a change."""
 
     seq: int
@@ -45,16 +45,16 @@ def moment(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-def pack_receipts(receipts: Sequence[Receipt]) -> bytes:
+def pack_receipts(receipts: Sequence[ChangeReceipt]) -> bytes:
     return zstandard.compress(_RECEIPTS_FORMAT.pack(receipts))
 
 
-def unpack_receipts(packed: bytes) -> list[Receipt]:
-    return [from_fields(Receipt, each) for each in _RECEIPTS_FORMAT.unpack(zstandard.decompress(packed))[0]]
+def unpack_receipts(packed: bytes) -> list[ChangeReceipt]:
+    return [from_fields(ChangeReceipt, each) for each in _RECEIPTS_FORMAT.unpack(zstandard.decompress(packed))[0]]
 
 
-def read_receipts(session: Session, stored: bytes) -> list[Receipt]:
-    return unpack_receipts(session.vault.open(stored))
+def read_receipts(session: Session, stored: bytes) -> list[ChangeReceipt]:
+    return unpack_receipts(session.vault.decrypt(stored))
 
 
 async def add_receipts(
@@ -68,15 +68,17 @@ async def add_receipts(
     """`run_of` names the origin. With `SHORE_RUN` for its epoch, these are the shore's changes."""
     node, rows = SHORE if run_of.epoch == SHORE_RUN else run_of.origin, []
     for start in range(0, len(changes), _RUN_CHANGES):
-        run = [Receipt.of(plan, each) for each in changes[start : start + _RUN_CHANGES]]
-        packed = session.vault.seal(pack_receipts(run), plan.sensitive)
+        run = [ChangeReceipt.of(plan, each) for each in changes[start : start + _RUN_CHANGES]]
+        packed = session.vault.encrypt(pack_receipts(run), plan.sensitive)
         hashes = list({key_hash(spelling) for each in run for key in each.keys for spelling in plan.spellings(key)})
         whose = node, run_of.epoch, plan.rule.name, plan.assignment.id, run_of.origin, audience
         rows.append((*whose, run[0].seq, run[-1].seq, hashes, packed, moment(finished_ms)))
     await session.run_many("add_results", rows)
 
 
-async def add_spared(session: Session, node: str, epoch: int, rule: str, groups: Sequence[Group]) -> tuple[int, int]:
+async def add_skipped(
+    session: Session, node: str, epoch: int, rule: str, groups: Sequence[SkippedGroup]
+) -> tuple[int, int]:
     """Gives how many were merged, and how many expired."""
     fates = sorted((seq, group.fate) for group in groups for seq in group.seqs)
     runs = (fates[start : start + _RUN_CHANGES] for start in range(0, len(fates), _RUN_CHANGES))

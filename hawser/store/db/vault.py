@@ -23,10 +23,10 @@ class Vault:
             raise HawserError("A rule has sensitive columns, but this role lacks the setting evidence_key. Set it.")
         return self._keys
 
-    def seal(self, plain: bytes, sensitive: object) -> bytes:
+    def encrypt(self, plain: bytes, sensitive: object) -> bytes:
         return _SEALED + self._require().encrypt(plain) if sensitive else plain
 
-    def open(self, stored: bytes) -> bytes:
+    def decrypt(self, stored: bytes) -> bytes:
         if not stored.startswith(_SEALED):
             return stored
         try:

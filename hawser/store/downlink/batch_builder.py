@@ -13,7 +13,7 @@ from asyncpg import Record
 
 from hawser.core.apply import cascades
 from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import Packer, are_tied, first_marks
+from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import Identity
 from hawser.core.messages import wire
@@ -38,7 +38,7 @@ class Part(NamedTuple):
     changes: list[Change]
 
 
-class Sealed(NamedTuple):
+class BuiltBatch(NamedTuple):
     id: int
     rules: Sequence[str]
     light: bool
@@ -73,21 +73,21 @@ def _part(row: Record, body: bytes) -> Part:
     return Part(row, [each._replace(assignment=row["assignment"]) for each in changes if each.seq > row["sent"]])
 
 
-class Sealer:
+class BatchBuilder:
     def __init__(
         self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder], boundary: int
     ) -> None:
         self.boundary = boundary
         self._session, self._plans, self._ship, self._orders = session, plans, ship, orders
 
-    async def seal(
+    async def build(
         self, rules: Collection[str], light: bool, limit_bytes: int, others: Mapping[str, Plan]
-    ) -> Sealed | None:
+    ) -> BuiltBatch | None:
         """Whole transactions. `others` are the rules that have commands for the ship too."""
         session, node, packer, marks = (
             self._session,
             self._ship.node,
-            Packer(limit_bytes, self._orders),
+            BatchPacker(limit_bytes, self._orders),
             dict[str, int](),
         )
         lapsed = {rule for (rule,) in await session.all("lapsed_rules", node, list(rules))}
@@ -118,9 +118,9 @@ class Sealer:
         )
         await self._record(packer, ends, len(body))
         identifier = await session.value("add_parcel", node, list(ends), light, changes[-1].seq, body)
-        return Sealed(identifier, list(ends), light, len(body))
+        return BuiltBatch(identifier, list(ends), light, len(body))
 
-    async def _add(self, packer: Packer, parts: Sequence[Part], lapsed: Collection[str]) -> None:
+    async def _add(self, packer: BatchPacker, parts: Sequence[Part], lapsed: Collection[str]) -> None:
         """A rule's commands in one page can be for several audiences."""
         each_bytes = sum(row["size_bytes"] for row, _ in parts) / sum(len(changes) for _, changes in parts)
         merged = sorted((change for _, changes in parts for change in changes), key=itemgetter(0))
@@ -156,12 +156,12 @@ class Sealer:
                 )
         return changes
 
-    async def _record(self, packer: Packer, rules: Collection[str], size_bytes: int) -> None:
-        session, node, spared = self._session, self._ship.node, packer.spared()
+    async def _record(self, packer: BatchPacker, rules: Collection[str], size_bytes: int) -> None:
+        session, node, spared = self._session, self._ship.node, packer.skipped()
         ratio = size_bytes / packer.read_bytes if packer.read_bytes >= _TELLING_BYTES else None
         for rule in rules if ratio else spared:
             counts = (
-                await results.add_spared(session, node, SHORE_RUN, rule, spared[rule]) if rule in spared else (0, 0)
+                await results.add_skipped(session, node, SHORE_RUN, rule, spared[rule]) if rule in spared else (0, 0)
             )
             await session.run("count_packed", node, rule, *counts, ratio)
         if packer.lapsed:

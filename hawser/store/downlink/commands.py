@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 
 from asyncpg import Record
 
-from hawser.core.link.node_config import Governance
-from hawser.core.link.protocol import Identity, Known, Slice
-from hawser.core.link.scheduler import MAX_PIECE_BYTES, WEIGHTS, Lane, parcel_bytes
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.link.protocol import DownloadFragment, Identity, PollRequest
+from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, Lane, batch_target_bytes
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Priority
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import expiring
-from hawser.store.downlink.batch_builder import Sealed, Sealer
+from hawser.store.downlink.batch_builder import BatchBuilder, BuiltBatch
 from hawser.store.nodes import config
 
 _ANSWER_SECONDS = 2
@@ -24,8 +24,8 @@ _ANSWER_SECONDS = 2
 
 
 @dataclass
-class Offer:
-    slices: list[Slice] = field(default_factory=list)
+class OfferedFragments:
+    fragments: list[DownloadFragment] = field(default_factory=list)
     body: bytes = b""
     more: list[Priority] = field(default_factory=list)
     waiting: set[str] = field(default_factory=set)
@@ -35,21 +35,21 @@ class Offer:
     opens_at: datetime | None = None
 
 
-async def offer(session: Session, plans: Plans, ship: Identity, known: Known) -> Offer:
+async def offer(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> OfferedFragments:
     if not (await session.all("unsent_heads", ship.node, None) or await session.all("parcels", ship.node)):
-        return Offer()
+        return OfferedFragments()
     async with session.transaction():
         await session.run("lock_node", ship.node)
         # Intake goes on meanwhile. A later page of one rule must not pass an earlier one of a rule that had none.
         boundary = await session.value("shore_boundary")
         heads = await session.all("unsent_heads", ship.node, boundary)
-        parcels = [Sealed(*row) for row in await session.all("parcels", ship.node)]
+        parcels = [BuiltBatch(*row) for row in await session.all("parcels", ship.node)]
         rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
         rows = await session.all("current_assignments", ship.node, list(rules), known.level)
         current = {row["rule"]: await plans.one(session, row["id"]) for row in rows}
         unreadable = {row["rule"] for row in rows if row["unreadable"]}
         governance = await config.read(session, ship.node)
-        sealer = Sealer(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
+        sealer = BatchBuilder(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
         unsent = [each for each in parcels if known.coming.get(each.id, 0) < each.size_bytes]
         return await _Choice(session, ship.node, sealer, known, governance, current, unreadable, unsent).make(heads)
 
@@ -58,13 +58,13 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: Known) ->
 class _Choice:
     session: Session
     node: str
-    sealer: Sealer
-    known: Known
-    governance: Governance
+    sealer: BatchBuilder
+    known: PollRequest
+    governance: NodeConfig
     plans: Mapping[str, Plan]
     unreadable: Collection[str]
     """The rules whose commands were made before the ship's client was rolled back, and wait for its upgrade."""
-    parcels: list[Sealed]
+    parcels: list[BuiltBatch]
     """Those that this answer does not complete."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -78,7 +78,7 @@ class _Choice:
     def _priority(self, rules: Collection[str]) -> Priority:
         return max((self._lane(rule).priority for rule in rules), key=WEIGHTS.__getitem__)
 
-    def _ready(self, heads: list[Record]) -> tuple[list[Sealed], list[Record]]:
+    def _ready(self, heads: list[Record]) -> tuple[list[BuiltBatch], list[Record]]:
         """A rule's parcels go in order."""
         taken: set[str] = set()
         parcels = []
@@ -88,13 +88,13 @@ class _Choice:
             taken.update(parcel.rules)
         return parcels, [row for row in heads if row["rule"] not in taken and self._may_go([row["rule"]], row["light"])]
 
-    async def make(self, heads: list[Record]) -> Offer:
+    async def make(self, heads: list[Record]) -> OfferedFragments:
         """Of one priority, so that an urgent command does not wait for the rest of its answer."""
         limit = self.governance.settings.down_limit
         room = asked = min(
-            self.known.limit_bytes, MAX_PIECE_BYTES, _ANSWER_SECONDS * limit if limit else MAX_PIECE_BYTES
+            self.known.limit_bytes, MAX_FRAGMENT_BYTES, _ANSWER_SECONDS * limit if limit else MAX_FRAGMENT_BYTES
         )
-        found, wanted = Offer(waiting=set(self.plans)), self.known.order
+        found, wanted = OfferedFragments(waiting=set(self.plans)), self.known.order
         while True:
             parcels, ready = self._ready(heads)
             offered = {
@@ -105,14 +105,16 @@ class _Choice:
                 break
             parcel = next((each for each in parcels if self._priority(each.rules) == wanted[0]), None)
             if parcel is None:
-                if (parcel := await self._seal(ready, wanted[0], parcel_bytes(asked))) is None:
+                if (parcel := await self._seal(ready, wanted[0], batch_target_bytes(asked))) is None:
                     break
                 heads = await self.session.all("unsent_heads", self.node, self.sealer.boundary)
-            offset = self.known.coming.get(parcel.id) or self.known.parcels.get(parcel.id, 0)
+            offset = self.known.coming.get(parcel.id) or self.known.partial_batches.get(parcel.id, 0)
             piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
             is_last = offset + len(piece) == parcel.size_bytes
-            found.slices.append(
-                Slice(parcel=parcel.id, priority=wanted[0], offset=offset, size_bytes=len(piece), is_last=is_last)
+            found.fragments.append(
+                DownloadFragment(
+                    batch=parcel.id, priority=wanted[0], offset=offset, size_bytes=len(piece), is_last=is_last
+                )
             )
             found.body += piece
             # Each parcel costs the ship a line of the answer.
@@ -124,13 +126,13 @@ class _Choice:
         found.opens_at = min(filter(None, (gate.changes_at(self.now) for gate in gates)), default=None)
         return found
 
-    async def _seal(self, ready: list[Record], priority: Priority, limit_bytes: int) -> Sealed | None:
+    async def _seal(self, ready: list[Record], priority: Priority, limit_bytes: int) -> BuiltBatch | None:
         """For the lane of that priority that has the oldest command."""
         names = [row["rule"] for row in sorted(ready, key=lambda row: row["page"])]
         first = next(rule for rule in names if self._lane(rule).priority == priority)
         light = not self._may_go([first], light=False)
         lane = [rule for rule in names if self._lane(rule) == self._lane(first) and self._may_go([rule], light=False)]
         others = {rule: plan for rule, plan in self.plans.items() if rule not in self.unreadable}
-        if parcel := await self.sealer.seal([first] if light else lane, light, limit_bytes, others):
+        if parcel := await self.sealer.build([first] if light else lane, light, limit_bytes, others):
             self.parcels.append(parcel)
         return parcel

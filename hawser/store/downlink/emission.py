@@ -11,10 +11,10 @@ from hawser.core.apply.streams import MAIN, Stream
 from hawser.core.capture.cursor import Cursor
 from hawser.core.capture.emission import Command, Copies, Emission
 from hawser.core.capture.pages import pages, summarise
-from hawser.core.capture.recipients import Audience
+from hawser.core.capture.recipients import RecipientGroup
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.messages import wire
-from hawser.core.messages.control import is_letter
+from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Batch, Change, Operation, Result
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import Row
@@ -32,7 +32,7 @@ _MAX_NAMED_NODES = 20
 _UNLISTED = (Operation.FETCH, Operation.WHOLE, Operation.CHUNK)
 
 
-class Staged(BaseModel):
+class StagedRoutes(BaseModel):
     """Takes effect when intake reaches the activation marker with this note."""
 
     note: str = ""
@@ -51,9 +51,9 @@ async def capture_status(session: Session) -> CaptureStatus:
     return cursor.status(row["state"], row["reason"])
 
 
-async def read_rules(session: Session) -> tuple[dict[TableName, Table], Staged]:
+async def read_rules(session: Session) -> tuple[dict[TableName, Table], StagedRoutes]:
     (row,) = await session.all("shore_rules")
-    return {table.name: table for table in _TABLES.validate_python(row["sources"])}, Staged(**row["staged"] or {})
+    return {table.name: table for table in _TABLES.validate_python(row["sources"])}, StagedRoutes(**row["staged"] or {})
 
 
 async def read_renames(session: Session) -> Renames:
@@ -107,12 +107,12 @@ async def save(
     if cursor.boundary > before.boundary:
         nodes = {
             member.node
-            for audience in {command.audience for command in emission.commands}
+            for audience in {command.recipients for command in emission.commands}
             for member in audience.members
         }
         # An earlier step may have begun the transaction, for other ships.
         everyone = before.seq > before.boundary or len(nodes) > _MAX_NAMED_NODES
-        await session.notify(Channel.NEWS, *([""] if everyone else nodes))
+        await session.notify(Channel.POLLS, *([""] if everyone else nodes))
     return stored
 
 
@@ -126,21 +126,21 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
             rows.append((audience, page[-1].change.seq, origin, page[0].opens, *summarise(part[0].plan, part), body))
             stored.append(part)
     await session.run_many("add_commands", rows)
-    await _add_members(session, (command.audience for command in commands))
+    await _add_members(session, (command.recipients for command in commands))
     counts, own = Counter[int](), []
     for (audience, origin), part in _by_audience(commands).items():
-        counts[audience] += (plain := sum(not is_letter(command.change) for command in part))
+        counts[audience] += (plain := sum(not is_control_message(command.change) for command in part))
         if origin != SHORE:
             own.append((origin, audience, plain))
         listed = [each.change for each in part if each.change.operation not in _UNLISTED]
         await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
-    last = {command.audience.id: command.change.seq for command in commands}
+    last = {command.recipients.id: command.change.seq for command in commands}
     await session.run_many("grow_audience", [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
     await session.run_many("count_own", own)
     return stored
 
 
-async def _add_members(session: Session, of: Iterable[Audience]) -> None:
+async def _add_members(session: Session, of: Iterable[RecipientGroup]) -> None:
     audiences = {audience.id: audience for audience in of}
     for identifier in audiences.keys() - {row["id"] for row in await session.all("known_audiences", list(audiences))}:
         await session.run(
@@ -148,7 +148,7 @@ async def _add_members(session: Session, of: Iterable[Audience]) -> None:
         )
 
 
-async def _count_outside(session: Session, outside: list[tuple[Audience, int]]) -> None:
+async def _count_outside(session: Session, outside: list[tuple[RecipientGroup, int]]) -> None:
     await _add_members(session, (audience for audience, _ in outside))
     sizes = defaultdict(list)
     for audience, size in outside:
@@ -159,7 +159,7 @@ async def _count_outside(session: Session, outside: list[tuple[Audience, int]]) 
 def _by_audience(commands: list[Command]) -> dict[tuple[int, str], list[Command]]:
     parts: defaultdict[tuple[int, str], list[Command]] = defaultdict(list)
     for command in commands:
-        parts[command.audience.id, command.origin].append(command)
+        parts[command.recipients.id, command.origin].append(command)
     return parts
 
 

@@ -87,7 +87,7 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
 
 async def _tell(session: Session, node: str) -> None:
     await session.run("raise_governance", node)
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
 
 
 async def review(session: Session) -> None:

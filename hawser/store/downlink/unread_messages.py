@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from hawser.core.apply.streams import Load, Stream
-from hawser.core.messages.control import fingerprint, pack_letters, read_letters
+from hawser.core.apply.streams import ApplyBatch, Stream
+from hawser.core.messages.control import fingerprint, pack_messages, read_messages
 from hawser.core.rows.changes import Change, Operation
 from hawser.store.db.database import Session
 
@@ -13,9 +13,9 @@ def worth_keeping(post: Iterable[Change]) -> list[Change]:
     return [letter for letter in post if letter.operation != Operation.PROGRESS]
 
 
-async def keep(session: Session, load: Load, turn: int, post: Sequence[Change]) -> None:
-    await session.run("drop_uncommitted_letters", *load.stream, load.after_turn)
-    bodies = [pack_letters([letter]) for letter in post]
+async def keep(session: Session, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
+    await session.run("drop_uncommitted_letters", *load.stream, load.after_offset)
+    bodies = [pack_messages([letter]) for letter in post]
     await session.run("keep_letters", *load.stream, turn, list(map(fingerprint, post)), bodies)
 
 
@@ -31,5 +31,5 @@ async def committed(session: Session, turns: Mapping[Stream, int]) -> list[tuple
         (letter, stream)
         for row in await session.all("unread_letters")
         if row["turn"] <= max(row["settled"], turns.get(stream := Stream(*row[:3]), 0))
-        for letter in read_letters(row["body"])[0]
+        for letter in read_messages(row["body"])[0]
     ]

@@ -8,18 +8,18 @@ from datetime import UTC, date, datetime, timedelta
 from pydantic import JsonValue, ValidationError
 
 from hawser.core.base.errors import InvalidInputError, NotFoundError
-from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.operator.operating import SettingsVersion, UsageEntry, UsageQuery
 from hawser.store.db.database import Channel, Session
 
 _DEFAULT_DAYS = 31
 
 
-async def read(session: Session, node: str) -> Governance:
+async def read(session: Session, node: str) -> NodeConfig:
     """Without its expiries."""
     if (row := await session.one("governance", node)) is None:
         raise NotFoundError(f'There is no node "{node}". See `hawser nodes list`.')
-    return Governance.model_validate(dict(row))
+    return NodeConfig.model_validate(dict(row))
 
 
 async def versions(session: Session, node: str, after: int = 0, limit: int | None = None) -> list[SettingsVersion]:
@@ -65,13 +65,13 @@ async def roll_back(session: Session, node: str, to: int | None, person: str) ->
 async def _add(session: Session, node: str, settings: NodeSettings, previous: int, person: str, action: str) -> None:
     version = await session.value("add_settings", node, settings.model_dump(mode="json"), previous, person)
     await session.run("audit", person, action, node, None, f"node {node}, settings {version}", str(settings))
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
 
 
 async def set_paused(session: Session, node: str, paused: bool, person: str) -> None:
     if await session.value("set_paused", node, paused):
         await session.run("audit", person, "node.pause" if paused else "node.resume", node, None, f"node {node}", "")
-        await session.notify(Channel.NEWS, node)
+        await session.notify(Channel.POLLS, node)
 
 
 async def usage(session: Session, query: UsageQuery) -> list[UsageEntry]:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hawser.core.base.errors import HawserError, InvalidInputError, NotFoundError, suggest
 from hawser.core.conflicts.record import AUTOMATIC
-from hawser.core.link.protocol import Enrolment, Identity, MarkerCount, Stamp
+from hawser.core.link.protocol import Enrolment, HeartbeatNumber, Identity, MarkerCount
 from hawser.core.link.restore_detection import may_have_gone_back
 from hawser.core.snapshots.healing import Healing, dated
 from hawser.store.conflicts import conflicts
@@ -29,7 +29,7 @@ class NotAuthorisedError(HawserError):
 class Calling(Identity):
     """A ship, as its token finds it."""
 
-    stamp: Stamp = Field(exclude=True)
+    stamp: HeartbeatNumber = Field(exclude=True)
     fault: str | None = Field(exclude=True)
     client_level: int | None = Field(exclude=True)
 
@@ -95,7 +95,7 @@ async def revoke(session: Session, node: str, person: str) -> None:
 async def _change(session: Session, query: str, node: str, *arguments: object) -> None:
     if not await session.value(query, node, *arguments):
         await require_node(session, node)
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
 
 
 async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -> Identity:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from asyncpg import Record
 
-from hawser.core.apply.streams import HELD_PREFIX
+from hawser.core.apply.streams import PARKED_PREFIX
 from hawser.core.base.errors import Problem, full_stop
 from hawser.core.base.units import counted
 from hawser.core.link.restore_detection import FAULTS
@@ -45,7 +45,7 @@ def _message(row: Record) -> str:
 async def review(session: Session, silent_after: timedelta) -> None:
     if await session.all("take_turn", "alerts", timedelta(seconds=REVIEW_SECONDS - 1)):
         rows = await session.all(
-            "standing_troubles", silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, HELD_PREFIX
+            "standing_troubles", silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, PARKED_PREFIX
         )
         troubles = [Trouble(kind=it["kind"], node=it["node"], rule=it["rule"], message=_message(it)) for it in rows]
         await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", troubles)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from asyncpg import Record
 
 from hawser.core.base.units import counted, format_duration
-from hawser.core.operator.alerts import SEVERITIES, TROUBLES, Trouble, advice
+from hawser.core.operator.alerts import ALERT_CONDITIONS, SEVERITIES, Trouble, advice
 from hawser.core.operator.overview import Fleet, FleetNode, FleetQuery, Sample
 from hawser.store.db.database import Session
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
@@ -42,7 +42,7 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
         if {"all": True, "problems": gravities[row["id"]] < _NOTICE, "offline": not row["online"]}[query.show]
     ]
     page = sorted(matching, key=lambda row: gravities[row["id"]])[query.offset : query.offset + query.limit]
-    names, by_gravity = [row["id"] for row in page], sorted(TROUBLES, key=lambda kind: _gravity([kind]))
+    names, by_gravity = [row["id"] for row in page], sorted(ALERT_CONDITIONS, key=lambda kind: _gravity([kind]))
     alerts: defaultdict[str | None, list[Trouble]] = defaultdict(list)
     for row in await session.all("gravest_alerts", names, by_gravity, _SHOWN_TROUBLES):
         alerts[row["node"]].append(Trouble.model_validate(dict(row)))

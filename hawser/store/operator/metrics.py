@@ -5,7 +5,7 @@ from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily
 
-from hawser.core.apply.streams import HELD_PREFIX
+from hawser.core.apply.streams import PARKED_PREFIX
 from hawser.core.operator.alerts import ALERTS, advice
 from hawser.store.db.database import Session
 from hawser.store.rules.assignments import OFFLINE_AFTER
@@ -43,7 +43,7 @@ async def _of_rules(session: Session) -> list[GaugeMetricFamily]:
         by_way("rule_last_applied_timestamp_seconds", "When a change was last applied.", "last_applied"),
         by_way("rule_checkpoint", "The furthest seq up to which a node has all its results.", "checkpoint"),
         await asked("rule_latency_p95_seconds", "Commit to applied, lately.", "rule direction", "rule_latencies"),
-        await asked("rule_retries", "Tries that failed while it was blocked.", "rule", "rule_retries", HELD_PREFIX),
+        await asked("rule_retries", "Tries that failed while it was blocked.", "rule", "rule_retries", PARKED_PREFIX),
         await asked("rule_open_conflicts", "Conflicts that are not closed.", "rule", "rule_conflicts"),
         _gauge("rule_version", "The published version.", "rule", (row[:2] for row in rollouts)),
         _gauge("rule_nodes_behind", "Nodes that do not run that version.", "rule", (row[::2] for row in rollouts)),

@@ -5,8 +5,8 @@ import secrets
 from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import HawserError, InvalidInputError, OvertakenError
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.protocol import Known, Receipt, Report, Stamp
-from hawser.core.link.restore_detection import Lineage, judge, judge_poll
+from hawser.core.link.protocol import Heartbeat, HeartbeatNumber, HeartbeatResponse, PollRequest
+from hawser.core.link.restore_detection import HeartbeatOrder, classify_heartbeat, classify_poll
 from hawser.core.operator.operating import Recovery
 from hawser.store.conflicts import conflicts
 from hawser.store.db.database import Channel, Session
@@ -20,19 +20,22 @@ _UNUSED_SEQS = 1_000_000_000
 _FORGOTTEN = "The shore has been restored to a time before this ship's last contact, and awaits `hawser shore recover`."
 
 
-async def weigh_report(session: Session, node: str, report: Report, receipt: Receipt) -> bool:
+async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: HeartbeatResponse) -> bool:
     """Gives whether the report counts, and fills in what the receipt must say."""
     (row,) = await session.all("lock_lineage", node)
-    fault, lineage = row["fault"], judge(Stamp.model_validate(row["stamp"]), report.stamp)
-    receipt.late, receipt.behind = lineage is Lineage.LATE, lineage is Lineage.BEHIND
-    if lineage is Lineage.AHEAD:
+    fault, lineage = (
+        row["fault"],
+        classify_heartbeat(HeartbeatNumber.model_validate(row["stamp"]), report.heartbeat_number),
+    )
+    receipt.late, receipt.behind = lineage is HeartbeatOrder.LATE, lineage is HeartbeatOrder.BEHIND
+    if lineage is HeartbeatOrder.AHEAD:
         fault = "forgotten"
     elif report.overtaken:
         fault = fault or "copied"
-    elif fault == "copied" and lineage is Lineage.FOLLOWS:
+    elif fault == "copied" and lineage is HeartbeatOrder.FOLLOWS:
         fault = "twins"
     recovering = row["recovering"]
-    if recovering == "if_forgotten" and lineage is not Lineage.LATE:
+    if recovering == "if_forgotten" and lineage is not HeartbeatOrder.LATE:
         recovering = "yes" if fault == "forgotten" else None
     if (fault, recovering) != (row["fault"], row["recovering"]):
         await session.run("set_fault", node, fault, recovering)
@@ -41,22 +44,22 @@ async def weigh_report(session: Session, node: str, report: Report, receipt: Rec
     return not (receipt.late or receipt.behind)
 
 
-async def admit(session: Session, ship: identity.Calling, known: Known | None = None) -> None:
+async def admit(session: Session, ship: identity.Calling, known: PollRequest | None = None) -> None:
     """Raises unless changes and commands may pass. Their numbers would mean something else to each end."""
-    lineage = judge_poll(ship.stamp, known.reports if known else None)
-    if known and lineage is Lineage.FOLLOWS and await _knows_more(session, ship, known):
-        lineage = Lineage.AHEAD
-    if lineage is Lineage.AHEAD:
+    lineage = classify_poll(ship.stamp, known.reports if known else None)
+    if known and lineage is HeartbeatOrder.FOLLOWS and await _knows_more(session, ship, known):
+        lineage = HeartbeatOrder.AHEAD
+    if lineage is HeartbeatOrder.AHEAD:
         await session.run("mark_forgotten", ship.node)
-    if lineage is Lineage.AHEAD or ship.fault == "forgotten":
+    if lineage is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
-    if lineage is Lineage.BEHIND:
+    if lineage is HeartbeatOrder.BEHIND:
         raise OvertakenError("This call is older than the ship's last report.")
 
 
-async def _knows_more(session: Session, ship: identity.Calling, known: Known) -> bool:
+async def _knows_more(session: Session, ship: identity.Calling, known: PollRequest) -> bool:
     """Whether the ship has heard something since its last report that the shore does not know it has said."""
-    heard = known.results, known.received, known.commands, known.rules_revision, known.governance, known.barrier
+    heard = known.results, known.received, known.commands, known.rules_revision, known.config_revision, known.barrier
     said = await session.one("said_to_ship", ship.node, ship.epoch)
     return said is not None and any(theirs > ours for theirs, ours in zip(heard, said, strict=True))
 
@@ -72,7 +75,7 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
         await identity.revoke(session, node, person)
     ((expires_at, by_itself),) = await session.all("recover", node, identity.hashed(code), identity.CODE_LIFETIME)
     await session.run("audit", person, "node.recover", node, None, f"node {node}", f"from epoch {row['epoch']}")
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
     return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row["epoch"])
 
 
@@ -100,5 +103,5 @@ async def restart_shore(session: Session, reason: str, person: str) -> None:
         await conflicts.expire_verdicts(session, node)
         await snapshots.unbind_all(session, node)
     await session.run("audit", person, "shore.recover", None, None, "the shore", reason)
-    await session.notify(Channel.NEWS, "")
+    await session.notify(Channel.POLLS, "")
     await session.notify(Channel.RULES, "")

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from hawser.core.apply.streams import HELD_PREFIX, Stream
+from hawser.core.apply.streams import PARKED_PREFIX, Stream
 from hawser.core.conflicts.states import State
 from hawser.core.messages import wire
-from hawser.core.messages.control import is_letter
+from hawser.core.messages.control import is_control_message
 from hawser.core.operator.arbitration import ConflictQuery
 from hawser.core.operator.operating import Event, EventQuery, Flow
 from hawser.core.operator.overview import LABELS, Label, RowQuery, Whereabout, Whereabouts
@@ -13,7 +13,7 @@ from hawser.store.conflicts import arbitration
 from hawser.store.db import events
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
-from hawser.store.db.results import Receipt
+from hawser.store.db.results import ChangeReceipt
 from hawser.store.operator import status
 from hawser.store.rules.assignments import OFFLINE_AFTER
 from hawser.store.uplink.inbox import SHARDS
@@ -72,7 +72,7 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
 async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[list[Event], set[str]]:
     """The changes that the shore has stored and not yet processed, and the nodes that have too many to search."""
     found, unsearched = [], set()
-    for row in await session.all("inbox_of_rule", query.rule, query.node, HELD_PREFIX + query.rule, _SEARCHED_BYTES):
+    for row in await session.all("inbox_of_rule", query.rule, query.node, PARKED_PREFIX + query.rule, _SEARCHED_BYTES):
         if row["body"] is None:
             unsearched.add(row["node"])
             continue
@@ -80,8 +80,12 @@ async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[li
         named = await plans.get(session, {each.assignment for each in changes})
         for change in changes:
             plan = named[change.assignment]
-            if plan.rule.name == query.rule and not is_letter(change) and plan.has_key(plan.keys(change), query.key):
-                run_of, receipt = Stream(row["node"], row["epoch"], ""), Receipt.of(plan, change)
+            if (
+                plan.rule.name == query.rule
+                and not is_control_message(change)
+                and plan.has_key(plan.keys(change), query.key)
+            ):
+                run_of, receipt = Stream(row["node"], row["epoch"], ""), ChangeReceipt.of(plan, change)
                 found.append(events.describe(plan, run_of, receipt, events.Ending(), row["node"]))
     return found, unsearched
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from asyncpg import Record
 
 from hawser.core.base.errors import Problem
-from hawser.core.link.backlog_stats import Direction, Outlook
-from hawser.core.link.node_config import Governance
-from hawser.core.link.protocol import Backlog, CaptureStatus, Report
+from hawser.core.link.backlog_stats import BacklogStats, Direction
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.link.protocol import Backlog, CaptureStatus, Heartbeat
 from hawser.core.link.quotas import rule_alarms
 from hawser.core.link.restore_detection import FAULTS
 from hawser.core.operator.alerts import Alert
@@ -31,14 +31,14 @@ _ALERTS_BESIDE = (
     "state_copied",
     "shore_restored",
 )
-_NO_REPORT = Report(client_version="", capture=CaptureStatus())
+_NO_REPORT = Heartbeat(client_version="", capture=CaptureStatus())
 
 
-def last_report(row: Record) -> Report:
-    return Report.model_validate(row["report"]) if row["report"] else _NO_REPORT
+def last_report(row: Record) -> Heartbeat:
+    return Heartbeat.model_validate(row["report"]) if row["report"] else _NO_REPORT
 
 
-def _checkpoint(row: Record, report: Report) -> int:
+def _checkpoint(row: Record, report: Heartbeat) -> int:
     """Only the ship knows which of its changes are still to come, unless all before its barrier have their results."""
     return max(report.checkpoint, 0 if row["short_of_barrier"] else report.barrier_seq)
 
@@ -52,7 +52,7 @@ def _node(row: Record) -> Node:
             "reason": FAULTS.get(row["fault"]) or absence(row) or report.capture.reason,
             "checkpoint": _checkpoint(row, report),
             "received": max(report.received, _checkpoint(row, report)),
-            "settings_pending": report.governance != row["governance"],
+            "settings_pending": report.config_revision != row["governance"],
             "alerts": [alarm.message for alarm in report.alarms],
             "queue_bytes": report.queue_bytes,
             "free_disk_bytes": report.free_disk_bytes,
@@ -77,15 +77,19 @@ def _backlog(row: Record, on_shore: Backlog | None, kept: int) -> Backlog:
 
 
 def _outlook(
-    direction: Direction, node_row: Record, report: Report, rules: Mapping[str, Rule], backlogs: Mapping[str, Backlog]
-) -> Outlook:
+    direction: Direction,
+    node_row: Record,
+    report: Heartbeat,
+    rules: Mapping[str, Rule],
+    backlogs: Mapping[str, Backlog],
+) -> BacklogStats:
     up = direction == "up"
     alarms = [alarm for name, rule in rules.items() for alarm in rule_alarms(rule, backlogs[name].queue_bytes, "shore")]
-    return Outlook(
+    return BacklogStats(
         direction,
         rules,
         backlogs,
-        Governance(settings=node_row["settings"], paused=node_row["paused"]),
+        NodeConfig(settings=node_row["settings"], paused=node_row["paused"]),
         report.pace_up if up else report.pace_down,
         node_row["now"],
         node_row["reported_at" if up else "now"],
@@ -96,7 +100,12 @@ def _outlook(
 
 
 def _flow(
-    row: Record, node_row: Record, report: Report, shore: CaptureStatus, jobs: Sequence[Snapshot], outlook: Outlook
+    row: Record,
+    node_row: Record,
+    report: Heartbeat,
+    shore: CaptureStatus,
+    jobs: Sequence[Snapshot],
+    outlook: BacklogStats,
 ) -> Flow:
     up = row["direction"] == "up"
     capture = report.capture if up else shore
@@ -107,7 +116,7 @@ def _flow(
     refusal = " ".join(str(Problem(**problem)) for problem in row["problems"] or ())
     stopped = capture.reason if capture.state in ("blocked", "failed") else None
     stopped = FAULTS.get(node_row["fault"]) or stopped
-    held = None if up and row["two_way"] else report.held.get(row["rule"])
+    held = None if up and row["two_way"] else report.parked.get(row["rule"])
     blocker = row["failure"] or row["blocked"] or (refusal if row["state"] == "refused" else None) or held or stopped
     blocker = (catch_up and catch_up.halt) or blocker or (load.summary if load and load.state == "failed" else None)
     figures, paused = outlook.figures(row["rule"], blocked=bool(blocker)), outlook.paused(row["rule"])
@@ -191,6 +200,6 @@ async def read_status(session: Session, names: Sequence[str]) -> Status:
     )
 
 
-def _ship_failed_last(row: Record, report: Report) -> bool:
+def _ship_failed_last(row: Record, report: Heartbeat) -> bool:
     here, there = row["last_error_at"], report.last_error_at
     return here is None or (there is not None and there > here)

@@ -17,7 +17,7 @@ _MAX_ROUNDS = 8
 async def raise_barriers(session: Session, node: str | None) -> Barriers:
     """Asks each node that has ever had a rule to write a marker behind all that it has committed."""
     barriers = {row["id"]: row["barrier"] for row in await session.all("raise_barriers", node)}
-    await session.notify(Channel.NEWS, *barriers)
+    await session.notify(Channel.POLLS, *barriers)
     return Barriers(barriers=barriers)
 
 

@@ -9,11 +9,11 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from hawser.core.conflicts.record import AUTOMATIC
-from hawser.core.messages.control import DROPPED, Event, Notice
+from hawser.core.messages.control import DROPPED, NoticeKind, NoticeMessage
 from hawser.core.rows.values import Row
 from hawser.core.rules.rules import End
 from hawser.core.snapshots.healing import Healing
-from hawser.core.snapshots.record import Job, Phase, Purpose, Status
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
 from hawser.store.repairs import halts, healing
 from hawser.store.snapshots import chunk_requests, snapshots
@@ -22,22 +22,24 @@ from hawser.store.snapshots import chunk_requests, snapshots
 _BETWEEN_VERIFICATIONS = timedelta(hours=1)
 
 
-async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: Notice) -> None:
-    if notice.event in (Event.GAP, Event.RESTORED):
-        cause, restored = f"On {node}, {notice.reason}", notice.event == Event.RESTORED
+async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: NoticeMessage) -> None:
+    if notice.event in (NoticeKind.GAP, NoticeKind.RESTORED):
+        cause, restored = f"On {node}, {notice.reason}", notice.event == NoticeKind.RESTORED
         await healing.after_gap(session, node, source, Healing(cause=cause, restored=restored), told_by=rule)
         return
     if notice.replaced:
         await _note_replaced(session, node, rule, source, since, notice.replaced_columns)
     jobs = await snapshots.unfinished(session, node, rule)
-    if notice.event == Event.CHANGED:
+    if notice.event == NoticeKind.CHANGED:
         await _verify(session, node, rule, source, jobs)
-    elif notice.event == Event.RESUMED:
+    elif notice.event == NoticeKind.RESUMED:
         for job in jobs:
-            if job.state == Status.FAILED:
+            if job.state == SnapshotStatus.FAILED:
                 job.go_on(datetime.now(UTC))
                 await snapshots.save_and_signal(session, job)
-    elif notice.event in (Event.BROKEN, Event.HALTED) and await open_catch_up(session, node, rule, source, since):
+    elif notice.event in (NoticeKind.BROKEN, NoticeKind.HALTED) and await open_catch_up(
+        session, node, rule, source, since
+    ):
         await _block(session, node, rule, source, notice)
 
 
@@ -73,8 +75,8 @@ async def open_catch_up(session: Session, node: str, rule: str, source: End, sin
     return True
 
 
-async def _block(session: Session, node: str, rule: str, source: End, notice: Notice) -> None:
-    is_halt, where = notice.event == Event.HALTED, node if source == "ship" else "the shore"
+async def _block(session: Session, node: str, rule: str, source: End, notice: NoticeMessage) -> None:
+    is_halt, where = notice.event == NoticeKind.HALTED, node if source == "ship" else "the shore"
     for job in await snapshots.unfinished(session, node, rule):
         if (job.purpose, job.source) == (Purpose.CATCH_UP, source):
             await snapshots.start_over(session, job)
@@ -85,7 +87,7 @@ async def _block(session: Session, node: str, rule: str, source: End, notice: No
             await snapshots.interrupt(session, job, f"Meanwhile {notice.reason}")
 
 
-async def _verify(session: Session, node: str, rule: str, source: End, jobs: Collection[Job]) -> None:
+async def _verify(session: Session, node: str, rule: str, source: End, jobs: Collection[SnapshotRecord]) -> None:
     if any(job.phase is None and job.is_whole and job.assignment for job in jobs):
         return
     if assignment := await session.one("running_assignments", node, rule):

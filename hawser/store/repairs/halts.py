@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 from hawser.core.rules.plan import Plan
 from hawser.core.snapshots.healing import Healing, are_too_many_deletes, probe_delay
-from hawser.core.snapshots.record import Job, Purpose
+from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.db import journal
 from hawser.store.db.database import Session
 from hawser.store.repairs.healing import begin
 from hawser.store.snapshots import snapshots
 
 
-async def halt(session: Session, job: Job, cause: str, can_heal: bool) -> None:
+async def halt(session: Session, job: SnapshotRecord, cause: str, can_heal: bool) -> None:
     """For the rule's catch-up, which the caller saves."""
     job.keeps = job.source == "shore"
     job.probes_for = cause if can_heal and (job.probes_for or not job.halt) else None
@@ -27,7 +27,7 @@ async def halt(session: Session, job: Job, cause: str, can_heal: bool) -> None:
     await journal.set_alert(session, "rule_halted", job.node, job.rule, job.halt)
 
 
-async def probe(session: Session, halted: Job) -> None:
+async def probe(session: Session, halted: SnapshotRecord) -> None:
     """Has the ends compared, unless that is under way, or has been done too often. The caller saves the job."""
     if not halted.probes_for:
         return
@@ -45,7 +45,7 @@ async def probe(session: Session, halted: Job) -> None:
     await snapshots.add(session, [job])
 
 
-async def conclude(session: Session, done: Job, healing: Healing, plan: Plan) -> None:
+async def conclude(session: Session, done: SnapshotRecord, healing: Healing, plan: Plan) -> None:
     """For a probe. A table that others refer to loses no row unasked, since the source may not have cascaded."""
     jobs = await snapshots.unfinished(session, done.node, done.rule)
     halted = next((job for job in jobs if job.probes_for and job.source == done.source), None)
@@ -60,7 +60,7 @@ async def conclude(session: Session, done: Job, healing: Healing, plan: Plan) ->
     await snapshots.end_halt(session, halted)
 
 
-async def _leave_to_a_person(session: Session, halted: Job, done: Job, healing: Healing) -> None:
+async def _leave_to_a_person(session: Session, halted: SnapshotRecord, done: SnapshotRecord, healing: Healing) -> None:
     healing.waiting_deletes = done.extra
     halted.halt = f"{halted.probes_for} The rule's changes are kept back. {done.held_back}"
     if halted.has_new_keys:

@@ -7,7 +7,7 @@ import msgpack
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.healing import Healing
-from hawser.core.snapshots.record import Job, Purpose
+from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflicts
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
@@ -31,7 +31,7 @@ async def after_gap(session: Session, node: str, end: End, healing: Healing, tol
     A ship tells this under each of its rules. The first starts them all, so that parents heal before their children.
     """
     due = await _due_healings(session, node, end, healing, told_by)
-    catch_ups: dict[tuple[str, End], Job] = {}
+    catch_ups: dict[tuple[str, End], SnapshotRecord] = {}
     for job in await snapshots.unfinished(session, node):
         if (new := due.get(job.rule)) and new.healing:
             if (job.purpose, job.source) == (Purpose.CATCH_UP, new.source):
@@ -46,10 +46,12 @@ async def after_gap(session: Session, node: str, end: End, healing: Healing, tol
         message = f"{healing.cause} The ends are being compared. See: hawser loads show {job.id}"
         await journal.set_alert(session, "drift", node, job.rule, message)
     await _doubt_open_conflicts(session, node, due)
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
 
 
-async def _due_healings(session: Session, node: str, end: End, healing: Healing, told_by: str | None) -> dict[str, Job]:
+async def _due_healings(
+    session: Session, node: str, end: End, healing: Healing, told_by: str | None
+) -> dict[str, SnapshotRecord]:
     """Gives a new catch-up for each rule that needs one."""
     started = {rule for (rule,) in await session.all("rules_healed_of", node, healing.cause)}
     have_run, due = {told_by, *(rule for (rule,) in await session.all("rules_that_have_run", node))}, {}
@@ -66,7 +68,7 @@ async def _due_healings(session: Session, node: str, end: End, healing: Healing,
     return due
 
 
-async def begin(session: Session, jobs: Sequence[Job]) -> None:
+async def begin(session: Session, jobs: Sequence[SnapshotRecord]) -> None:
     """Has those catch-ups mend any key, and puts that on record."""
     await session.run_many("seek", [(it.rule, it.source, it.purpose, it.node, [_ANY_KEY], [None]) for it in jobs])
     await session.run_many(
@@ -79,7 +81,7 @@ async def begin(session: Session, jobs: Sequence[Job]) -> None:
     )
 
 
-async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, Job]) -> None:
+async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, SnapshotRecord]) -> None:
     """Their rows may have been written in the gap too."""
     plans, identifiers = Plans(), []
     for (identifier,) in await session.all("open_conflicts_of", node):

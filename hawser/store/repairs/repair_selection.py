@@ -7,7 +7,7 @@ from hawser.core.messages.chunks import Mismatch
 from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.plan import Plan
 from hawser.core.snapshots.healing import MAX_CONFLICTS, Healing, are_too_many_deletes
-from hawser.core.snapshots.record import Job, Purpose, repair_effect
+from hawser.core.snapshots.record import Purpose, SnapshotRecord, repair_effect
 from hawser.store.db import results
 from hawser.store.db.database import Session
 from hawser.store.repairs import resending
@@ -16,14 +16,14 @@ from hawser.store.snapshots import chunk_requests
 _KEYS_AT_ONCE = 5000
 
 
-async def describe(session: Session, job: Job) -> None:
+async def describe(session: Session, job: SnapshotRecord) -> None:
     """Once it has compared its rows."""
     job.differing = dict(map(tuple, await session.all("count_differing_columns", job.id, False)))
     if job.purpose == Purpose.VERIFY:
         job.effect = repair_effect(job, job.differing, job.different, job.extra)
 
 
-async def start_round(session: Session, job: Job, plan: Plan, first: bool) -> None:
+async def start_round(session: Session, job: SnapshotRecord, plan: Plan, first: bool) -> None:
     """The first round's effect commits with its asks, so that is on record before anything is written."""
     kinds = [
         *[Mismatch.DIFFERENT] * (job.purpose != Purpose.SLIDE and not job.only_missing),
@@ -53,20 +53,24 @@ async def start_round(session: Session, job: Job, plan: Plan, first: bool) -> No
         await session.run("postpone_deletes", job.id)
 
 
-async def _dispute_deletes_of_entries(session: Session, job: Job, plan: Plan, positions: Sequence[int]) -> None:
+async def _dispute_deletes_of_entries(
+    session: Session, job: SnapshotRecord, plan: Plan, positions: Sequence[int]
+) -> None:
     """A value in a new column has made no change, so the source may have deleted its row without having seen it."""
     initial, after = {plan.columns[at].name: initial_value(plan.columns[at]) for at in positions}, 0
     while rows := await session.all("due_deletes", job.id, after, _KEYS_AT_ONCE):
         keys = []
         for _, key, columns, held in rows:
-            values = dict(zip(columns, chunk_requests.unpacked(session.vault.open(held)), strict=True)) if held else {}
+            values = (
+                dict(zip(columns, chunk_requests.unpacked(session.vault.decrypt(held)), strict=True)) if held else {}
+            )
             if any(name not in values or values[name] != value for name, value in initial.items()):
                 keys.append(key)
         await session.run("dispute_keys", job.id, keys)
         after = rows[-1]["id"]
 
 
-async def _keep_to_proof(session: Session, job: Job, healing: Healing, plan: Plan) -> None:
+async def _keep_to_proof(session: Session, job: SnapshotRecord, healing: Healing, plan: Plan) -> None:
     """A healing sends a row only if the ends were equal there, and only its source can have written since."""
     if healing.restored:
         await session.run("doubt_restored_rows", job.id, job.two_way)
@@ -80,7 +84,7 @@ async def _keep_to_proof(session: Session, job: Job, healing: Healing, plan: Pla
             await session.run("dispute_keys", job.id, chunk_requests.packed(keys))
 
 
-async def _doubt_unsynced_rows(session: Session, job: Job, healing: Healing, plan: Plan) -> None:
+async def _doubt_unsynced_rows(session: Session, job: SnapshotRecord, healing: Healing, plan: Plan) -> None:
     """With no load and no comparison behind it, a row was equal only if it has been synced."""
     after = 0
     while rows := await session.all("due_differences", job.id, after, _KEYS_AT_ONCE, healing.of_target):
@@ -89,7 +93,7 @@ async def _doubt_unsynced_rows(session: Session, job: Job, healing: Healing, pla
         after = rows[-1]["id"]
 
 
-async def _hold_back(session: Session, job: Job, healing: Healing, first: bool) -> None:
+async def _hold_back(session: Session, job: SnapshotRecord, healing: Healing, first: bool) -> None:
     """Leaves to a person the deletes, and the conflicts, that are too many."""
     if first:
         ((deletes, conflicts),) = await session.all("count_due_for_healing", job.id)

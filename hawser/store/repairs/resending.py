@@ -17,7 +17,7 @@ from hawser.core.snapshots.record import Purpose
 from hawser.store.db import events, journal, results
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
-from hawser.store.db.results import Receipt
+from hawser.store.db.results import ChangeReceipt
 from hawser.store.rules import loads
 from hawser.store.snapshots import chunk_requests, snapshots
 
@@ -82,7 +82,7 @@ async def rejected_keys(session: Session, node: str, rule: str, source: End) -> 
             yield [key for it in results.read_receipts(session, run["receipts"]) if it.seq in seqs for key in it.keys]
 
 
-def _expected_rows(receipt: Receipt, comparable: bool) -> Iterator[tuple[Row, bytes | None]]:
+def _expected_rows(receipt: ChangeReceipt, comparable: bool) -> Iterator[tuple[Row, bytes | None]]:
     """Gives each of a change's keys with the digest of the row that its origin took the target to have there.
 
     That is empty for no row, and None if it is not known.

@@ -8,7 +8,7 @@ from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.base.units import format_duration
-from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS, Known, RuleOffer, RulesAnswer
+from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS, PollRequest, RuleOffer, RulesAnswer
 from hawser.core.operator.operating import RolloutEntry, RolloutQuery
 from hawser.core.rows.schema import Table
 from hawser.core.rules.capabilities import OfferableVersion, choose_versions, required_level
@@ -93,7 +93,7 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
     await _plan_loads(session, assigned, current, versions)
     changed = {row["node"] for row in (*assigned, *again, *current.values())}
     await session.run("raise_revisions", list(changed))
-    await session.notify(Channel.NEWS, *changed)
+    await session.notify(Channel.POLLS, *changed)
     await session.notify(Channel.RULES, "")
 
 
@@ -131,7 +131,7 @@ async def _plan_loads(
     await snapshots.add(session, jobs)
 
 
-async def read_offer(session: Session, node: str, known: Known) -> RuleOffer:
+async def read_offer(session: Session, node: str, known: PollRequest) -> RuleOffer:
     revision, wanted, unknown = await session.one("offer", node, known.last_assignment, known.level) or (0, [], [])
     stored = [Assignment.model_validate(dict(row)) for row in await session.all("assignments", unknown)]
     assignments = [each.model_copy(update={"rule": each.rule.for_ship()}) for each in stored]
@@ -141,7 +141,7 @@ async def read_offer(session: Session, node: str, known: Known) -> RuleOffer:
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
     await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
-    await session.notify(Channel.NEWS, node)
+    await session.notify(Channel.POLLS, node)
     await signal_publications(session)
     await snapshots.wake(session, [node])
 

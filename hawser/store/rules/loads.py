@@ -22,7 +22,7 @@ from hawser.core.operator.loads import (
 from hawser.core.operator.operating import NumberPaging
 from hawser.core.rules.dataset import slide_seconds
 from hawser.core.rules.rules import DatasetWindow, Rule
-from hawser.core.snapshots.record import Job, Purpose, Status
+from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.rules.assignments import OFFLINE_AFTER
@@ -32,9 +32,9 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _QUIET = timedelta(seconds=3)
 _KINDS = ("missing", "extra", "different")
 _FROM = {
-    "pause": (Status.WAITING, Status.RUNNING, Status.FAILED),
-    "resume": (Status.PAUSED,),
-    "retry": (Status.FAILED,),
+    "pause": (SnapshotStatus.WAITING, SnapshotStatus.RUNNING, SnapshotStatus.FAILED),
+    "resume": (SnapshotStatus.PAUSED,),
+    "retry": (SnapshotStatus.FAILED,),
 }
 
 _VERIFY_EVERY = "7d"
@@ -58,7 +58,7 @@ def _shown(row: Record) -> Snapshot:
     )
 
 
-def _deferral(row: Record, job: Job) -> str | None:
+def _deferral(row: Record, job: SnapshotRecord) -> str | None:
     """The load of an empty table needs no window."""
     now = datetime.now(UTC)
     if job.finished_at or not job.phase or (job.progress_at and now - job.progress_at < _QUIET):
@@ -109,7 +109,7 @@ async def replacements(
     for number, assignment, key, deleted, columns, held in await session.all(
         "list_replaced", identifier, paging.limit, paging.after
     ):
-        plan, values = await plans.one(session, assignment), chunk_requests.unpacked(session.vault.open(held))
+        plan, values = await plans.one(session, assignment), chunk_requests.unpacked(session.vault.decrypt(held))
         shown = plan.shown(dict(zip(columns, values, strict=True)))
         found.append(
             Replacement(id=number, key=plan.shown_key(chunk_requests.unpacked(key)), deleted=deleted, values=shown)
@@ -127,7 +127,7 @@ async def steer(session: Session, verb: Verb, selection: LoadSelection, person: 
     for identifier in chosen:
         job = await snapshots.read(session, identifier)
         job.go_on(datetime.now(UTC))
-        job.state, job.failures = Status.PAUSED if verb == "pause" else job.state, 0
+        job.state, job.failures = SnapshotStatus.PAUSED if verb == "pause" else job.state, 0
         await snapshots.save_and_signal(session, job)
         await session.run("audit", person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary)
     return await named(session, chosen)

@@ -11,12 +11,12 @@ from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import RowFaultError
 from hawser.core.base.pacing import ChunkSize
 from hawser.core.messages import chunks
-from hawser.core.messages.chunks import BLOCK_ROWS, Ask, Comparison, Detail, Mismatch, Mode
-from hawser.core.messages.control import Parcel
+from hawser.core.messages.chunks import BLOCK_ROWS, ChunkRequest, Comparison, Detail, Mismatch, Mode
+from hawser.core.messages.control import SnapshotPayload
 from hawser.core.rows.values import Row
 from hawser.core.rules.rules import End
 from hawser.core.snapshots import range_diff
-from hawser.core.snapshots.record import Job, Phase, Purpose, Status
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
@@ -34,17 +34,17 @@ def unpacked(key: bytes) -> Row:
     return tuple(msgpack.unpackb(key))
 
 
-async def queue(session: Session, job: Job, asks: Iterable[Ask], source: End | None = None) -> None:
+async def queue(session: Session, job: SnapshotRecord, asks: Iterable[ChunkRequest], source: End | None = None) -> None:
     rows = [(job.id, job.node, source or job.source, ask.step == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
     if rows:
         await session.run_many("add_ask", rows)
 
 
-async def issue(session: Session, job: Job) -> bool:
+async def issue(session: Session, job: SnapshotRecord) -> bool:
     """As many as there is room for. Gives whether the phase has any left."""
     ((left, queued, own, others),) = await session.all("count_asks", job.node, job.id)
     room = max(1, _IN_FLIGHT - others) - own
-    if job.state != Status.RUNNING or room <= 0:
+    if job.state != SnapshotStatus.RUNNING or room <= 0:
         return True
     if job.phase in (Phase.MENDING, Phase.LINKING):
         for _ in range(room - queued):
@@ -52,7 +52,7 @@ async def issue(session: Session, job: Job) -> bool:
                 break
     rows = await session.all("next_asks", job.id, room)
     for identifier, source, body, number in rows:
-        ask = chunks.unpack(Ask, body)
+        ask = chunks.unpack(ChunkRequest, body)
         ask = ask._replace(
             number=number,
             assignment=job.assignment or 0,
@@ -65,25 +65,25 @@ async def issue(session: Session, job: Job) -> bool:
             detail=_detail(job) if ask.keys else Detail.NONE,
         )
         await session.run("issue_ask", identifier, number, chunks.pack(ask))
-        await session.notify(Channel.NEWS if source == "ship" else Channel.ASKS, job.node)
+        await session.notify(Channel.POLLS if source == "ship" else Channel.CHUNK_REQUESTS, job.node)
     return bool(left or rows)
 
 
-def _detail(job: Job) -> int:
+def _detail(job: SnapshotRecord) -> int:
     return int(Detail.VALUES if job.mends else Detail.COLUMNS if job.purpose == Purpose.VERIFY else Detail.NONE)
 
 
-async def _queue_repairs(session: Session, job: Job) -> bool:
+async def _queue_repairs(session: Session, job: SnapshotRecord) -> bool:
     """Taking the rows also keeps the values that their repairs replace."""
-    if not (rows := await session.all("take_due_differences", job.id, range_diff.KEYS_AN_ASK, job.assignment)):
+    if not (rows := await session.all("take_due_differences", job.id, range_diff.KEYS_PER_REQUEST, job.assignment)):
         return False
     if job.healing and job.shore_table not in job.parents:
         # A row that is gone may have left its unique key to another.
         rows.sort(key=lambda row: row["mismatch"] != Mismatch.EXTRA)
     # Neither end of a two-way rule is right just because it starts the load.
     loads = job.two_way and job.purpose == Purpose.LOAD and job.phase == Phase.MENDING
-    ask = Ask(
-        Mode.MEND,
+    ask = ChunkRequest(
+        Mode.REPAIR,
         keys=tuple(unpacked(key) for key, *_ in rows),
         baselines=tuple(
             DISPUTED if disputed or job.disputes or (loads and baseline) else baseline
@@ -102,17 +102,21 @@ async def note_read(session: Session, node: str | None, number: int) -> None:
         await _go_on(session, await snapshots.read(session, row["snapshot"]))
 
 
-async def take_comparison(session: Session, node: str, parcel: Parcel) -> None:
-    if (row := await session.one("answer_ask", node, parcel.ask)) is None:
+async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) -> None:
+    if (row := await session.one("answer_ask", node, parcel.request)) is None:
         return
-    job, ask, now = await snapshots.read(session, row["snapshot"]), chunks.unpack(Ask, row["body"]), datetime.now(UTC)
+    job, ask, now = (
+        await snapshots.read(session, row["snapshot"]),
+        chunks.unpack(ChunkRequest, row["body"]),
+        datetime.now(UTC),
+    )
     try:
         comparison = chunks.unpack(Comparison, parcel.packed)
     except RowFaultError as fault:
         comparison = Comparison(chunks.failed(str(fault)))
     if failure := comparison.coverage.failure:
         await session.run("queue_ask_again", row["id"])
-        if job.state != Status.FAILED:
+        if job.state != SnapshotStatus.FAILED:
             job.fail(failure[0].upper() + failure[1:], now)
             await snapshots.save_and_signal(session, job)
         return
@@ -127,12 +131,12 @@ async def take_comparison(session: Session, node: str, parcel: Parcel) -> None:
     await _go_on(session, job)
 
 
-async def _go_on(session: Session, job: Job) -> None:
+async def _go_on(session: Session, job: SnapshotRecord) -> None:
     if not await issue(session, job):
         await journal.signal(session, "snapshot", [job.id])
 
 
-async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) -> None:
+async def _record(session: Session, job: SnapshotRecord, ask: ChunkRequest, comparison: Comparison) -> None:
     coverage = comparison.coverage
     job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.passed_over)
     job.rows_done += comparison.equal if ask.step > 1 else comparison.rows
@@ -146,7 +150,7 @@ async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) 
         job.orphans = len(comparison.suspects) - known
         if job.phase == Phase.RELINKING:
             return
-    if ask.mode == Mode.MEND:
+    if ask.mode == Mode.REPAIR:
         mended = set(ask.keys[: coverage.done]).difference(each.key for each in comparison.differences)
         await session.run("mark_mended", job.id, packed(mended))
         job.rows_written += len(mended)
@@ -159,7 +163,7 @@ async def _record(session: Session, job: Job, ask: Ask, comparison: Comparison) 
     await queue(session, job, [*filter(None, [rest]), *more])
 
 
-async def _add_differences(session: Session, job: Job, comparison: Comparison, orphans: bool) -> None:
+async def _add_differences(session: Session, job: SnapshotRecord, comparison: Comparison, orphans: bool) -> None:
     """An orphan that the survey did not find extra is the load's own: a cascade on the source has since removed it."""
     if by_key := {each.key: each for each in comparison.differences}:
         keys, mismatches, baselines = zip(*by_key.values(), strict=True)
@@ -171,6 +175,6 @@ async def _add_differences(session: Session, job: Job, comparison: Comparison, o
         plan, rows = await Plans().one(session, job.assignment), []
         for key, columns, values in comparison.held:
             if max(columns, default=0) < len(plan.columns) and len(values or columns) == len(columns):
-                held = values and session.vault.seal(msgpack.packb(values), plan.sensitive)
+                held = values and session.vault.encrypt(msgpack.packb(values), plan.sensitive)
                 rows.append((job.id, msgpack.packb(key), [plan.columns[at].name for at in columns], held or None))
         await session.run_many("describe_difference", rows)

@@ -18,31 +18,31 @@ from hawser.core.rows.changes import KEPT
 from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
 from hawser.core.rules.versions import Needs
-from hawser.core.snapshots.record import Job, Purpose, Status
+from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 
 _TABLE = TypeAdapter(Table)
 
 
-def from_row(row: Record) -> Job:
-    return Job.model_validate({**row["job"], **row})
+def from_row(row: Record) -> SnapshotRecord:
+    return SnapshotRecord.model_validate({**row["job"], **row})
 
 
 def new(
     assignment: Record | Mapping[str, Any], purpose: Purpose, source: End | None = None, actor: str = AUTOMATIC
-) -> Job:
+) -> SnapshotRecord:
     """For a row of `running_assignments`. By default, a two-way rule is compared from the shore."""
     rule = Rule.model_validate(assignment["definition"])
     source = source or ("ship" if rule.direction == "up" else "shore")
-    job = Job(
+    job = SnapshotRecord(
         node=assignment["node"], rule=rule.name, purpose=purpose, source=source, since=assignment["id"], actor=actor
     )
     job.deletes = job.seeks
     return job.bound_to(rule, _TABLE.validate_python(assignment["target"]))
 
 
-def loads_for(assignment: Record | Mapping[str, Any], wanted: Needs) -> list[Job]:
+def loads_for(assignment: Record | Mapping[str, Any], wanted: Needs) -> list[SnapshotRecord]:
     """On a two-way rule, the application may have filled the new columns on either end."""
     job = new(assignment, Purpose.LOAD, wanted.source)
     job.new_rows, job.added = wanted.new_rows, wanted.added
@@ -53,7 +53,7 @@ def loads_for(assignment: Record | Mapping[str, Any], wanted: Needs) -> list[Job
     return [back, job]
 
 
-async def add(session: Session, jobs: Sequence[Job]) -> list[int]:
+async def add(session: Session, jobs: Sequence[SnapshotRecord]) -> list[int]:
     """Each gets its workflow once both ends run its version."""
     if not jobs:
         return []
@@ -88,18 +88,18 @@ async def wake(session: Session, nodes: Collection[str] | None) -> None:
     await journal.signal(session, "snapshot", [row["id"] for row in rows])
 
 
-async def read(session: Session, identifier: int) -> Job:
+async def read(session: Session, identifier: int) -> SnapshotRecord:
     if (row := await session.one("snapshot", identifier)) is None:
         raise NotFoundError(f"There is no load or verification {identifier}. See `hawser loads list --all`.")
     return from_row(row)
 
 
-async def lock(session: Session, identifier: int) -> Job:
+async def lock(session: Session, identifier: int) -> SnapshotRecord:
     await session.run("lock_node_of_snapshot", identifier)
     return await read(session, identifier)
 
 
-async def unfinished(session: Session, node: str, rule: str | None = None) -> list[Job]:
+async def unfinished(session: Session, node: str, rule: str | None = None) -> list[SnapshotRecord]:
     return list(map(from_row, await session.all("unfinished_snapshots", node, rule)))
 
 
@@ -118,22 +118,22 @@ async def unseen_writes(session: Session, node: str, rule: str) -> Unseen | None
     return Unseen(jobs[0].source)
 
 
-async def save(session: Session, job: Job) -> None:
+async def save(session: Session, job: SnapshotRecord) -> None:
     await session.run("save_snapshot", job.id, job.model_dump(mode="json"))
 
 
-async def save_and_signal(session: Session, job: Job) -> None:
+async def save_and_signal(session: Session, job: SnapshotRecord) -> None:
     await (end if job.finished_at else save)(session, job)
     if job.followed:
         await journal.signal(session, "snapshot", [job.id])
 
 
-async def start_over(session: Session, job: Job) -> None:
+async def start_over(session: Session, job: SnapshotRecord) -> None:
     job.start_over()
     await session.run("forget_progress", job.id)
 
 
-async def interrupt(session: Session, job: Job, reason: str) -> None:
+async def interrupt(session: Session, job: SnapshotRecord, reason: str) -> None:
     """Rows have changed unseen, so what it has compared no longer holds."""
     if job.purpose == Purpose.REPAIR and job.actor != AUTOMATIC:
         # Whoever asked for it had not seen this.
@@ -159,7 +159,7 @@ async def unbind_all(session: Session, node: str) -> None:
         await save(session, job)
 
 
-async def release_waiting(session: Session, job: Job) -> None:
+async def release_waiting(session: Session, job: SnapshotRecord) -> None:
     rows = await session.all("waiting_snapshots", job.node, job.id)
     await journal.signal(session, "snapshot", [row["id"] for row in rows])
 
@@ -167,15 +167,15 @@ async def release_waiting(session: Session, job: Job) -> None:
 async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
     for job in await unfinished(session, node, rule):
         if purpose in (None, job.purpose):
-            job.finish(Status.CANCELLED, datetime.now(UTC), reason)
+            job.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), reason)
             await save_and_signal(session, job)
 
 
-async def end(session: Session, job: Job) -> None:
+async def end(session: Session, job: SnapshotRecord) -> None:
     """Saves one that has just finished, with all that follows from that."""
     await save(session, job)
     if job.purpose == Purpose.CATCH_UP:
-        refusal = None if job.state == Status.DONE else "its rule ended while it was blocked on the source"
+        refusal = None if job.state == SnapshotStatus.DONE else "its rule ended while it was blocked on the source"
         await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT, job.source == "ship")
         if job.source == "shore":
             await session.run("settle_shores_kept", job.rule, refusal)
@@ -187,18 +187,22 @@ async def end(session: Session, job: Job) -> None:
         detail = " ".join(filter(None, (job.summary, job.effect)))
         await session.run("audit", AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
     if job.purpose == Purpose.SLIDE:
-        trouble = f"The target does not follow its dataset window. {job.reason}" if job.state == Status.FAILED else None
+        trouble = (
+            f"The target does not follow its dataset window. {job.reason}"
+            if job.state == SnapshotStatus.FAILED
+            else None
+        )
         await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
-    if job.state == Status.DONE and job.is_whole:
+    if job.state == SnapshotStatus.DONE and job.is_whole:
         await _review(session, job)
     for rule in job.early_children:
         await check_orphans(session, job.node, rule, job.source)
     await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)
     await release_waiting(session, job)
-    await session.notify(Channel.NEWS, job.node)
+    await session.notify(Channel.POLLS, job.node)
 
 
-async def _review(session: Session, job: Job) -> None:
+async def _review(session: Session, job: SnapshotRecord) -> None:
     """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
     if not job.is_probe:
         (counts,) = await session.all("count_differences", job.id)
@@ -213,11 +217,11 @@ async def _review(session: Session, job: Job) -> None:
                 await end_halt(session, halted)
 
 
-async def end_halt(session: Session, halted: Job) -> None:
+async def end_halt(session: Session, halted: SnapshotRecord) -> None:
     halted.halt, halted.probes_for, halted.has_new_keys = None, None, False
     await save_and_signal(session, halted)
     await journal.set_alert(session, "rule_halted", halted.node, halted.rule, None)
     for other in await unfinished(session, halted.node, halted.rule):
         if other.is_probe and other.source == halted.source:
-            other.finish(Status.CANCELLED, datetime.now(UTC), "The rule is no longer halted")
+            other.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), "The rule is no longer halted")
             await save_and_signal(session, other)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
-from hawser.core.apply.streams import HELD_PREFIX, MAIN, Behind, Load, Outcome, Stream, Waiting, in_turns
+from hawser.core.apply.streams import MAIN, PARKED_PREFIX, ApplyBatch, Behind, Outcome, Stream, Waiting, with_offsets
 from hawser.core.base.errors import HawserError
 from hawser.core.messages import wire
-from hawser.core.messages.control import is_letter
+from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import Batch, Change
-from hawser.store.conflicts.evidence import Lookups, Testimony
+from hawser.store.conflicts.evidence import EvidenceRecorder, Lookups
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
 from hawser.store.uplink.settling import Settling
@@ -26,7 +26,7 @@ async def due(session: Session, shard: int, shards: int) -> dict[Stream, float]:
     return {Stream(*row[:3]): row["in_seconds"] for row in await session.all("due_streams", shard, shards)}
 
 
-async def next_load(session: Session, stream: Stream, plans: Plans) -> Load | None:
+async def next_load(session: Session, stream: Stream, plans: Plans) -> ApplyBatch | None:
     received, settled, _, held, overtaken = await session.one("stream", *stream) or (0, 0, 0, [], [])
     through = size = 0
     for last_turn, size_bytes in await session.all("batches_beyond", *stream, settled, received):
@@ -44,48 +44,50 @@ async def next_load(session: Session, stream: Stream, plans: Plans) -> Load | No
     ).until_answered()
 
 
-async def load_range(session: Session, stream: Stream, after_turn: int, through_turn: int, plans: Plans) -> Load:
+async def load_range(session: Session, stream: Stream, after_turn: int, through_turn: int, plans: Plans) -> ApplyBatch:
     runs = [
         run
         for first_turn, body in await session.all("bodies", *stream, after_turn, through_turn)
-        if (run := in_turns(stream.name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+        if (run := with_offsets(stream.name, first_turn, wire.decode(body).changes, after_turn, through_turn))
     ]
-    return Load(
+    return ApplyBatch(
         stream, after_turn, runs, await plans.get(session, {change.assignment for run in runs for change in run})
     )
 
 
-async def covered(session: Session, load: Load, outcome: Outcome, plans: Plans) -> Load:
+async def covered(session: Session, load: ApplyBatch, outcome: Outcome, plans: Plans) -> ApplyBatch:
     """The outcome may be of an earlier try that took other changes, or of one that stopped early."""
-    if outcome.turn == load.last_turn:
+    if outcome.offset == load.last_offset:
         return load
-    return (await load_range(session, load.stream, load.after_turn, outcome.turn, plans))._replace(behind=load.behind)
+    return (await load_range(session, load.stream, load.after_offset, outcome.offset, plans))._replace(
+        behind=load.behind
+    )
 
 
-async def settle(session: Session, load: Load, outcome: Outcome, plans: Plans, lookups: Lookups) -> bool:
+async def settle(session: Session, load: ApplyBatch, outcome: Outcome, plans: Plans, lookups: Lookups) -> bool:
     """Records the outcome of the changes that it covers, and moves the stream past them, unless another worker has."""
     stream = load.stream
     await session.run("lock_node", stream.origin)
     received, settled = await session.one("lock_stream", *stream) or (0, 0)
-    if settled != load.after_turn:
+    if settled != load.after_offset:
         return False
-    if not settled <= outcome.turn <= received:
+    if not settled <= outcome.offset <= received:
         raise HawserError(
-            f"The shore's MySQL has applied {stream.origin}'s changes up to {outcome.turn}, but PostgreSQL says "
+            f"The shore's MySQL has applied {stream.origin}'s changes up to {outcome.offset}, but PostgreSQL says "
             f"{settled}. A restore of MySQL heals by itself. After one of PostgreSQL, run `hawser shore recover`."
         )
-    if outcome.turn == settled:
+    if outcome.offset == settled:
         return True
-    await session.run("settle_stream", *stream, outcome.turn)
+    await session.run("settle_stream", *stream, outcome.offset)
     finished, held = load.split(outcome)
     await _hold(session, stream, held)
-    await session.run("trim_inbox", *stream, outcome.turn)
-    await Settling(Testimony(session, plans, stream, lookups), load, outcome).record(finished)
+    await session.run("trim_inbox", *stream, outcome.offset)
+    await Settling(EvidenceRecorder(session, plans, stream, lookups), load, outcome).record(finished)
     if (stream.name != MAIN or load.behind) and finished:
         # Others may have waited for these changes.
         await session.run("retry_held_streams", *stream)
-    is_plain = not outcome.exceptions and not any(map(is_letter, finished))
-    await session.notify(Channel.RESULTS if is_plain else Channel.NEWS, stream.origin)
+    is_plain = not outcome.exceptions and not any(map(is_control_message, finished))
+    await session.notify(Channel.RESULTS if is_plain else Channel.POLLS, stream.origin)
     return True
 
 
@@ -94,7 +96,7 @@ async def _hold(session: Session, origin: Stream, held: Mapping[str, list[list[C
         for run in runs:
             body = wire.encode(Batch(origin.epoch, run))
             await store(
-                session, origin._replace(name=HELD_PREFIX + rule), (run[0].seq, run[-1].seq), wire.decode(body), body
+                session, origin._replace(name=PARKED_PREFIX + rule), (run[0].seq, run[-1].seq), wire.decode(body), body
             )
 
 

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from hawser.core.apply.streams import MAIN, Stream, last_seqs
 from hawser.core.base.errors import HawserError
-from hawser.core.link.protocol import Acknowledgement, Identity, Piece
+from hawser.core.link.protocol import Acknowledgement, Identity, UploadFragment
 from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch, Change
 from hawser.core.rules.plan import Plan
@@ -35,7 +35,7 @@ class Reception:
         self._told: set[str] = set()
         self.unpacked_bytes = 0
 
-    async def take(self, body: bytes, piece: Piece | None) -> Acknowledgement:
+    async def take(self, body: bytes, piece: UploadFragment | None) -> Acknowledgement:
         batch = None if piece else wire.decode(body)
         if await self._session.value("lock_node", self._node):
             raise HawserError(f"The transfer of {self._node} is paused.")
@@ -56,7 +56,7 @@ class Reception:
             raise NotAuthorisedError(f"The batch names a rule that was never given to {self._node}.")
         return await self._plans.get(self._session, assignments)
 
-    async def _add_piece(self, piece: Piece, body: bytes) -> int | None:
+    async def _add_piece(self, piece: UploadFragment, body: bytes) -> int | None:
         """Gives the bytes that are there without a gap, or None if the parcel is already in the stream."""
         if not piece.offset < piece.offset + len(body) <= piece.total <= wire.MAX_BATCH_BYTES or piece.crc >= 2**32:
             raise wire.BadBatchError("The piece does not fit its parcel.")

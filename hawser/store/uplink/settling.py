@@ -8,36 +8,45 @@ from hashlib import sha256
 from operator import itemgetter
 
 from hawser.core.apply.detector import OUT_OF_SCOPE
-from hawser.core.apply.streams import Load, Outcome, last_seqs
+from hawser.core.apply.streams import ApplyBatch, Outcome, last_seqs
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control, skipping
-from hawser.core.messages.control import Answer, Event, Fetch, Notice, Parcel, Progress, Spared, is_letter
-from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, Change, Fate, Operation, Result
+from hawser.core.messages.control import (
+    AnswerMessage,
+    FetchMessage,
+    NoticeKind,
+    NoticeMessage,
+    ProgressMessage,
+    SkippedMessage,
+    SnapshotPayload,
+    is_control_message,
+)
+from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation, Result
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
-from hawser.store.conflicts.evidence import Testimony
+from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.db import results
 from hawser.store.db.results import SHORE_RUN, moment
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests, snapshots
 
 _LATENCY_SAMPLES = 20
-_USUAL = (Fate.APPLIED, "")
+_USUAL = (ApplyStatus.APPLIED, "")
 _COMMAND_RESULTS: dict[int, Result | None] = {
-    Fate.APPLIED: Result.COMMAND_APPLIED,
-    Fate.ALREADY: Result.COMMAND_ALREADY_APPLIED,
-    Fate.REJECTED: Result.COMMAND_REJECTED,
-    Fate.FETCHING: None,
+    ApplyStatus.APPLIED: Result.COMMAND_APPLIED,
+    ApplyStatus.ALREADY: Result.COMMAND_ALREADY_APPLIED,
+    ApplyStatus.REJECTED: Result.COMMAND_REJECTED,
+    ApplyStatus.FETCHING: None,
 }
 
 
-def keys_in_question(load: Load, outcome: Outcome) -> Iterator[tuple[int, Row]]:
+def keys_in_question(load: ApplyBatch, outcome: Outcome) -> Iterator[tuple[int, Row]]:
     """By assignment, those that `Settling` needs the identities of."""
     for change in load.changes:
         fate, reason = outcome.exceptions.get(change.seq, _USUAL)
-        is_open = fate in (*SET_ASIDE, Fate.FETCHING) or _collides(change, reason)
+        is_open = fate in (*SET_ASIDE, ApplyStatus.FETCHING) or _collides(change, reason)
         if change.operation in (Operation.WHOLE, Operation.ANSWER) or is_open:
             plan = load.plans[change.assignment]
             yield from ((change.assignment, key) for key in plan.keys(change) if len(key) == plan.key_width)
@@ -72,7 +81,7 @@ class _Tally:
 class Settling:
     """For one transaction, which holds the node's lock."""
 
-    def __init__(self, testimony: Testimony, load: Load, outcome: Outcome) -> None:
+    def __init__(self, testimony: EvidenceRecorder, load: ApplyBatch, outcome: Outcome) -> None:
         self._testimony, self._session, self._load, self._outcome = testimony, testimony.session, load, outcome
         self._node = load.stream.origin
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
@@ -86,15 +95,15 @@ class Settling:
         plain: defaultdict[int, list[Change]] = defaultdict(list)
         follows = False
         for change in changes:
-            if not is_letter(change):
+            if not is_control_message(change):
                 plain[change.assignment].append(change)
-            if is_letter(change) or change.seq in outcome.exceptions:
+            if is_control_message(change) or change.seq in outcome.exceptions:
                 fate, reason = outcome.exceptions.get(change.seq, _USUAL)
-                is_kept = not is_letter(change) and (change.fault == KEPT or reason == SUPERSEDED)
+                is_kept = not is_control_message(change) and (change.fault == KEPT or reason == SUPERSEDED)
                 if is_kept and await self._keep(plans[change.assignment], "ship", change.seq, change):
                     continue
-                follows |= change.operation < Operation.PROGRESS and fate != Fate.REJECTED
-                await self._take(plans[change.assignment], change, Fate(fate), reason)
+                follows |= change.operation < Operation.PROGRESS and fate != ApplyStatus.REJECTED
+                await self._take(plans[change.assignment], change, ApplyStatus(fate), reason)
         for assignment, run in plain.items():
             await results.add_receipts(session, self._load.stream, plans[assignment], run, outcome.applied_ms)
             tally = self._tallies[plans[assignment].rule.name, "up"]
@@ -103,7 +112,7 @@ class Settling:
             sampled = run[:: len(run) // _LATENCY_SAMPLES + 1]
             tally.latencies_ms += [max(0, outcome.applied_ms - change.committed_ms) for change in sampled]
         for change in changes:
-            if change.operation == Operation.SPARED and change.seq not in outcome.exceptions:
+            if change.operation == Operation.SKIPPED and change.seq not in outcome.exceptions:
                 await self._take_spared(plans[change.assignment], change)
         for rule, seq in last_seqs(changes, plans).items():
             self._tallies[rule, "up"].through = seq
@@ -134,31 +143,33 @@ class Settling:
         self._exceptions.append((self._node, epoch, seq, rule, None, KEPT, None, key_hash))
         return True
 
-    async def _take(self, plan: Plan, change: Change, fate: Fate, reason: str) -> None:
-        if reason == BEFORE_PARENT and fate == Fate.APPLIED:
+    async def _take(self, plan: Plan, change: Change, fate: ApplyStatus, reason: str) -> None:
+        if reason == BEFORE_PARENT and fate == ApplyStatus.APPLIED:
             self._before_parents.add((plan.rule.name, "ship"))
         if change.operation == Operation.WHOLE and control.well_formed(change):
             result, conflict = await self._result_up(plan, change, fate, reason)
-            if fate == Fate.REJECTED:
+            if fate == ApplyStatus.REJECTED:
                 await self._testimony.unreadable(plan, change, reason)
-            await self._finish_fetches(plan, change, "up", control.read(Fetch, change).seq, result, reason, conflict)
-        elif not is_letter(change):
+            await self._finish_fetches(
+                plan, change, "up", control.read(FetchMessage, change).seq, result, reason, conflict
+            )
+        elif not is_control_message(change):
             result, conflict = await self._result_up(plan, change, fate, reason)
             self._tallies[plan.rule.name, "up"].count(result, reason)
             if result != Result.APPLIED:
                 self._except(plan, change, self._load.stream.epoch, change.seq, result, reason, conflict)
-        elif fate != Fate.REJECTED and change.operation == Operation.ANSWER:
-            await self._take_answer(plan, change, control.read(Answer, change))
+        elif fate != ApplyStatus.REJECTED and change.operation == Operation.ANSWER:
+            await self._take_answer(plan, change, control.read(AnswerMessage, change))
         elif change.operation == Operation.CHUNK and control.well_formed(change):
-            await chunk_requests.note_read(self._session, self._node, control.read(Parcel, change).ask)
-        elif fate != Fate.REJECTED and change.operation == Operation.COMPARISON:
-            await chunk_requests.take_comparison(self._session, self._node, control.read(Parcel, change))
-        elif fate != Fate.REJECTED and change.operation == Operation.NOTICE:
-            notice = control.read(Notice, change)
-            if plan.rule.sent_by("ship") or notice.event == Event.RESTORED:
+            await chunk_requests.note_read(self._session, self._node, control.read(SnapshotPayload, change).request)
+        elif fate != ApplyStatus.REJECTED and change.operation == Operation.COMPARISON:
+            await chunk_requests.take_comparison(self._session, self._node, control.read(SnapshotPayload, change))
+        elif fate != ApplyStatus.REJECTED and change.operation == Operation.NOTICE:
+            notice = control.read(NoticeMessage, change)
+            if plan.rule.sent_by("ship") or notice.event == NoticeKind.RESTORED:
                 await blocking.take_notice(self._session, self._node, plan.rule.name, "ship", change.assignment, notice)
-        elif fate != Fate.REJECTED and change.operation == Operation.PROGRESS:
-            progress, tally = control.read(Progress, change), self._tallies[plan.rule.name, "down"]
+        elif fate != ApplyStatus.REJECTED and change.operation == Operation.PROGRESS:
+            progress, tally = control.read(ProgressMessage, change), self._tallies[plan.rule.name, "down"]
             tally.through, tally.applied = max(tally.through, progress.seq), tally.applied + progress.changes
             if progress.changes:
                 tally.last_applied_at = moment(change.committed_ms)
@@ -168,7 +179,7 @@ class Settling:
         """The shore takes no ship's word for an expiry that it has not ordered."""
         session, stream, rule = self._session, self._load.stream, plan.rule.name
         try:
-            groups = skipping.unpack(control.read(Spared, letter).packed, letter.seq)
+            groups = skipping.unpack(control.read(SkippedMessage, letter).packed, letter.seq)
         except RowFaultError:
             return
         ((assignments, expiries),) = await session.all("may_spare", self._node, rule)
@@ -183,18 +194,20 @@ class Settling:
                 for seq, operation in zip(group.seqs, group.operations, strict=True)
             ]
             await results.add_receipts(session, stream, own, sorted(stubs, key=itemgetter(0)), self._outcome.applied_ms)
-        merged, expired = await results.add_spared(session, self._node, stream.epoch, rule, groups)
+        merged, expired = await results.add_skipped(session, self._node, stream.epoch, rule, groups)
         self._tallies[rule, "up"].merged += merged
         self._tallies[rule, "up"].expired += expired
 
-    async def _result_up(self, plan: Plan, change: Change, fate: Fate, reason: str) -> tuple[Result | None, int | None]:
+    async def _result_up(
+        self, plan: Plan, change: Change, fate: ApplyStatus, reason: str
+    ) -> tuple[Result | None, int | None]:
         if fate in SET_ASIDE and (conflict := await self._testimony.change(plan, change, fate, reason)):
             return Result.CONFLICT_RECORDED, conflict
-        if fate == Fate.FETCHING:
+        if fate == ApplyStatus.FETCHING:
             return None, None
-        return Result.APPLIED if fate in (Fate.APPLIED, Fate.ALREADY) else Result.REJECTED, None
+        return Result.APPLIED if fate in (ApplyStatus.APPLIED, ApplyStatus.ALREADY) else Result.REJECTED, None
 
-    async def _take_answer(self, plan: Plan, letter: Change, answer: Answer) -> None:
+    async def _take_answer(self, plan: Plan, letter: Change, answer: AnswerMessage) -> None:
         conflict = None
         if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
             self._before_parents.add((plan.rule.name, "shore"))
@@ -203,13 +216,13 @@ class Settling:
             return
         if answer.operation == Operation.VERDICT:
             conflict = await self._testimony.verdict_result(letter, answer)
-        elif answer.fate in SET_ASIDE and letter.key and plan.rule.sent_by("shore"):
+        elif answer.status in SET_ASIDE and letter.key and plan.rule.sent_by("shore"):
             conflict = await self._testimony.report(plan, letter, answer)
         result = _COMMAND_RESULTS.get(
-            answer.fate, Result.COMMAND_CONFLICT_REPORTED if conflict else Result.COMMAND_REJECTED
+            answer.status, Result.COMMAND_CONFLICT_REPORTED if conflict else Result.COMMAND_REJECTED
         )
         if answer.operation == Operation.WHOLE:
-            result = Result.COMMAND_APPLIED if answer.fate == Fate.ALREADY else result
+            result = Result.COMMAND_APPLIED if answer.status == ApplyStatus.ALREADY else result
             await self._finish_fetches(plan, letter, "down", answer.subject, result, answer.reason, conflict)
             return
         is_kept = answer.operation <= Operation.DELETE and answer.reason == SUPERSEDED

@@ -23,7 +23,7 @@ from activities.worker.dispatch import Dispatcher
 from api.gateway.app import gateway_app
 from api.gateway.listeners import Listeners
 from hawser.core.base.errors import HawserError
-from hawser.core.capture.recipients import Audience
+from hawser.core.capture.recipients import RecipientGroup
 from hawser.settings import ShipSettings, ShoreSettings
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel
@@ -108,7 +108,7 @@ class Fleet:
         stack = ExitStack()
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))
-        for kind in (asyncio.Event, Audience):
+        for kind in (asyncio.Event, RecipientGroup):
             stack.enter_context(patch.object(kind, "__hash__", by_arrival))
         return stack
 
@@ -128,7 +128,7 @@ class Fleet:
         # With the lower figure, even two ships are told to rest.
         listeners = Listeners(batches_per_second=self._world.random.choice([1, 150, 150]))
         self._gateway = current.get(), gateway_app(self.database, listeners)
-        await self.database.listen(Channel.NEWS, listeners.wake)
+        await self.database.listen(Channel.POLLS, listeners.wake)
         await self.database.listen(Channel.RESULTS, listeners.wake_for_results)
         await asyncio.Future()
 
@@ -147,7 +147,7 @@ class Fleet:
         }
         await database.listen(Channel.INBOX, applying.wake)
         await database.listen(Channel.RULES, emitting.wake)
-        await database.listen(Channel.ASKS, emitting.wake_reader)
+        await database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader)
         await (Dispatcher(self.temporal, database).run() if dispatches else asyncio.Future())
 
     async def _run_ship(self, ship, code):

@@ -4,16 +4,16 @@ import asyncio
 from contextlib import ExitStack, suppress
 from unittest.mock import AsyncMock, patch
 
-from hawser.core.apply.detector import Decision, Judge
+from hawser.core.apply.detector import ApplyDecision, ConflictDetector
 from hawser.core.base.errors import HawserError
-from hawser.core.rows.changes import Fate, Operation
+from hawser.core.rows.changes import ApplyStatus, Operation
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Rule
-from hawser.site.apply.peer_state import Memory
+from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import Relations
 from hawser.site.capture.scan import Written
 from hawser.store.conflicts import conflicts
-from hawser.store.conflicts.evidence import Testimony
+from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.snapshots import snapshots
 from hawser.store.uplink.receiving import Reception
 from tests.chaos.simulation.world import current
@@ -52,19 +52,19 @@ def acknowledgement_before_commit():
 
 
 def baseline_without_seen():
-    return patch.object(Memory, "contested", lambda *_: False)
+    return patch.object(PeerStateCache, "contested", lambda *_: False)
 
 
 def verdict_without_freshness():
-    decide = Judge.decide
+    decide = ConflictDetector.decide
 
     def trusting(self, change, row, *rest, **named):
         if change.operation != Operation.VERDICT:
             return decide(self, change, row, *rest, **named)
         result = self.plan.result(change, row)
-        return Decision(Fate.APPLIED, result, write=bool(row or result))
+        return ApplyDecision(ApplyStatus.APPLIED, result, write=bool(row or result))
 
-    return patch.object(Judge, "decide", trusting)
+    return patch.object(ConflictDetector, "decide", trusting)
 
 
 def dropped_loop_marker():
@@ -98,7 +98,7 @@ def cascades_unguarded():
     stack.enter_context(patch.object(Relations, "would_lose_edits", AsyncMock(return_value=False)))
     stack.enter_context(patch("hawser.site.apply.writes._had_the_row", AsyncMock(return_value=False)))
     stack.enter_context(
-        patch.object(Testimony, "_may_wait", lambda self, case, *_: conflicts.related(self.session, case))
+        patch.object(EvidenceRecorder, "_may_wait", lambda self, case, *_: conflicts.related(self.session, case))
     )
     return stack
 

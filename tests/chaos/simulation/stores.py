@@ -16,7 +16,7 @@ import asyncpg
 from hawser.store.db import database
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.vault import Vault
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 from tests.chaos.simulation.world import current
 
 CLOCK_STEP_SECONDS = 0.2
@@ -44,7 +44,7 @@ class ShipDisk:
         self.state._migrate(Path(), allowed=True)
 
     def _state(self, connection):
-        state = State.__new__(State)
+        state = ShipState.__new__(ShipState)
         state._db = connection
         return state
 

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from hawser.core.link.protocol import Identity, Known
+from hawser.core.link.protocol import Identity, PollRequest
 from hawser.store.db.database import Database, Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import commands
@@ -170,7 +170,7 @@ async def test_a_child_that_is_emitted_while_a_parcel_is_packed_does_not_pass_it
     await emit("INSERT INTO x_t VALUES (1, NULL)", 1)
     async with Database.open(world.layout.description()["postgres_dsn"]) as database, database.session() as session:
         interrupted = Interrupted(session._connection, session.vault)
-        assert (await commands.offer(interrupted, Plans(), ship, Known(limit_bytes=1 << 16))).slices
+        assert (await commands.offer(interrupted, Plans(), ship, PollRequest(limit_bytes=1 << 16))).fragments
     world.fleet.start(f"{SHIP}/client")
     await asyncio.to_thread(world.assert_equal, "x_up", "x_t")
 

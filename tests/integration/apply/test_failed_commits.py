@@ -19,7 +19,7 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Database
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, RefusedError
-from ship_agent.link.poller import Listener
+from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.records import Credentials
 from tests.integration.harness.in_process import THEIR_EFFECTS, THREE_CHANGES, finish, take_the_clients_place
@@ -57,7 +57,7 @@ async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world
     await ship.send(await ship.batch())
     eventually(lambda: len(world.events()) == 3)
     async with aclosing(Link(ship.settings, ship.state)) as link:
-        listener = Listener(ship.state, link, Clock())
+        listener = Poller(ship.state, link, Clock())
         ship.fail_commits()
         with pytest.raises(sqlite3.IntegrityError):
             await listener.listen(wait=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from tests.integration.capture.test_values import exercise
 from tests.integration.conftest import MYSQL_OPTIONS
 from tests.integration.harness.columns import FAMILIES
@@ -16,7 +16,7 @@ OPTIONS = [*MYSQL_OPTIONS, "lower_case_table_names=1", "gtid_mode=ON", "enforce_
 
 @pytest.fixture(scope="module")
 def mixed_fleet(scratch):
-    fleet = Fleet(scratch / "mixed")
+    fleet = Sandbox(scratch / "mixed")
     try:
         fleet.up(mysql_options=OPTIONS, mysql_series={SHIP: "8.4"})
         yield fleet

@@ -9,7 +9,7 @@ import httpx
 from hawser.core.link.protocol import PREFIX
 from hawser.settings import ShipSettings
 from ship_agent.storage.records import Credentials
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 from tests.integration.harness.world import SHIP
 
 
@@ -24,7 +24,7 @@ def client(world, role, token=None):
 
 
 def token_of(world):
-    with closing(State(ShipSettings.load(world.layout.config(SHIP)).state_dir)) as state:
+    with closing(ShipState(ShipSettings.load(world.layout.config(SHIP)).state_dir)) as state:
         return state.get(Credentials).token
 
 

@@ -14,7 +14,7 @@ from ship_agent.client import ShipClient
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.storage import encoded_batches
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 from ship_agent.sync.intake import Intake
 from tests.integration.harness.world import SHIP, eventually
 
@@ -28,7 +28,7 @@ class Ship:
     def __init__(self, world):
         self.world = world
         self.settings = ShipSettings.load(world.layout.config(SHIP))
-        self.state = State(self.settings.state_dir)
+        self.state = ShipState(self.settings.state_dir)
         self.pool = MySQLPool(self.settings.mysql_dsn.get_secret_value())
         self.rule = world.named("x_t")
         self.start = self.state.get(Cursor).seq
@@ -48,8 +48,8 @@ class Ship:
     async def batch(self):
         self.world.write(THREE_CHANGES)
         await self.intake().take(await self.records(3))
-        parcel = encoded_batches.seal(self.state, [self.rule], False, 1 << 20, None, "zstd")
-        return wire.decode(self.state.parcel_slice(parcel.number, 0, parcel.size_bytes))
+        parcel = encoded_batches.build(self.state, [self.rule], False, 1 << 20, None, "zstd")
+        return wire.decode(self.state.read_fragment(parcel.number, 0, parcel.size_bytes))
 
     async def post(self, path, body):
         async with aclosing(Link(self.settings, self.state)) as link:

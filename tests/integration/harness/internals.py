@@ -11,7 +11,7 @@ from bench.office import ask_postgres, run
 from bench.stage import queue_bounds
 from hawser.site.capture import kafka
 from ship_agent.storage import outbox
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 
 class Insides:
@@ -93,6 +93,6 @@ class Insides:
             return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
 
     def outbox_changes(self):
-        with closing(State(self.layout.folder / self._ship / "client")) as state:
+        with closing(ShipState(self.layout.folder / self._ship / "client")) as state:
             parts = state._db.execute("SELECT last_seq FROM outbox").fetchall()
             return [change for (seq,) in parts for change in outbox.read_part(state, seq)]

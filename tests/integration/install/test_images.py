@@ -17,7 +17,7 @@ import pytest
 import trustme
 
 from hawser.core.rules.capabilities import CLIENT_LEVEL
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from infra.release.archives import Image, digest
 from infra.release.bundle import write_bundle
 from infra.release.images import INFRA
@@ -43,7 +43,7 @@ def engine():
 @pytest.fixture
 def bare(tmp_path):
     """Two MySQL servers that have never seen Hawser. PostgreSQL and Temporal stand in for their images."""
-    fleet = Fleet(tmp_path / "servers")
+    fleet = Sandbox(tmp_path / "servers")
     fleet.layout.grow(1)
     try:
         for name in SERVERS:

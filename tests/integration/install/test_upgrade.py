@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from hawser import __version__
-from hawser.sandbox.fleet import Fleet
+from hawser.sandbox.fleet import Sandbox
 from tests.integration.harness import releases
 from tests.integration.harness.releases import NEXT_KEY, RELEASED_VERSION
 from tests.integration.harness.world import BOTH, SHIP, SHORE, World, eventually
@@ -77,7 +77,7 @@ class Application:
 @pytest.fixture
 def world(scratch, tmp_path):
     """A folder with no sandbox in it yet."""
-    fleet = Fleet(scratch / "upgrade")
+    fleet = Sandbox(scratch / "upgrade")
     yield World(fleet, tmp_path)
     fleet.layout.reload()
     fleet.down(wipe=True)

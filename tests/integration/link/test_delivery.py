@@ -15,7 +15,7 @@ from hawser.core.messages import wire
 from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, RefusedError
-from ship_agent.link.poller import Listener
+from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.records import Health, Reported
 from tests.integration.harness.in_process import THEIR_EFFECTS, THREE_CHANGES, finish, take_the_clients_place
@@ -121,7 +121,7 @@ async def test_a_poll_that_another_copys_reports_overtake_is_a_failure(world, sh
     try:
         async with aclosing(Link(ship.settings, ship.state)) as link:
             with pytest.raises(RefusedError, match="older than the ship's last report"):
-                await Listener(ship.state, link, Clock()).listen(wait=False)
+                await Poller(ship.state, link, Clock()).listen(wait=False)
     finally:
         ship.state.put(reported)
 
@@ -159,7 +159,7 @@ async def test_a_busy_shore_gets_a_trickle_in_fewer_batches(world, ship):
             heard = await super().call(path, body, answer)
             if path == "batches":
                 sizes.append(len(wire.decode(body).changes))
-                rests.add(heard.rest_ms)
+                rests.add(heard.delay_ms)
             return heard
 
     def trickle():

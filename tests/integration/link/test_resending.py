@@ -13,7 +13,7 @@ from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, outbox
-from ship_agent.storage.records import Parcels
+from ship_agent.storage.records import EncodedBatches
 from tests.integration.harness.in_process import take_the_clients_place
 from tests.integration.harness.world import SHIP
 
@@ -38,7 +38,7 @@ async def build_batch(ship, table, key, follows=None):
         while (cursor := ship.state.get(Cursor)).boundary <= before:
             if records := await queue.read(cursor.offset, 1):
                 await intake.take(records)
-    return encoded_batches.seal(ship.state, [rule], False, 1 << 20, follows, "zstd")
+    return encoded_batches.build(ship.state, [rule], False, 1 << 20, follows, "zstd")
 
 
 async def send_all(ship, link_type=Link):
@@ -65,7 +65,7 @@ def finish(world):
 async def test_a_batch_whose_only_acknowledgement_is_lost_is_not_taken_for_lost(world, ship):
     first = await build_batch(ship, "x_t", 1)
     second = await build_batch(ship, "x_u", 1, follows=first)
-    first_body, second_waits, sent = ship.state.parcel_slice(first.number, 0, first.size_bytes), asyncio.Event(), []
+    first_body, second_waits, sent = ship.state.read_fragment(first.number, 0, first.size_bytes), asyncio.Event(), []
 
     class Reordering(Link):
         """The second batch overtakes the first. The first arrives twice, and the ship hears only the later answer."""
@@ -100,14 +100,14 @@ async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_los
     )
     with pytest.raises(sqlite3.IntegrityError):
         await send_all(ship)
-    assert [each.crc for each in ship.state.get(Parcels).parcels] == [later.crc]
-    assert wire.decode(ship.state.parcel_slice(later.number, 0, later.size_bytes)).changes[0].seq == later.seq
+    assert [each.crc for each in ship.state.get(EncodedBatches).batches] == [later.crc]
+    assert wire.decode(ship.state.read_fragment(later.number, 0, later.size_bytes)).changes[0].seq == later.seq
     assert outbox.flows(ship.state)[ship.rule].received == lost.seq
 
     ship.allow_commits()
     with pytest.raises(LinkError, match="lacks changes that it had acknowledged"):
         await send_all(ship)
-    assert (ship.state.get(Parcels).parcels, outbox.flows(ship.state)[ship.rule].sealed) == ([], 0)
+    assert (ship.state.get(EncodedBatches).batches, outbox.flows(ship.state)[ship.rule].sealed) == ([], 0)
 
     # Another process goes on from what the rewind has committed.
     await asyncio.to_thread(finish, world)

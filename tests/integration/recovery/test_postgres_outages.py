@@ -45,7 +45,9 @@ async def closing_late(layout):
 async def test_a_listener_connects_again(world):
     async with closing_late(world.layout) as (database, _), asyncio.timeout(90), asyncio.TaskGroup() as tasks:
         wakes = asyncio.Queue()
-        listening = tasks.create_task(database.listen(Channel.ASKS, lambda subject: subject or wakes.put_nowait(True)))
+        listening = tasks.create_task(
+            database.listen(Channel.CHUNK_REQUESTS, lambda subject: subject or wakes.put_nowait(True))
+        )
         await wakes.get()
         end_the_connection(world)
         await wakes.get()

@@ -9,9 +9,6 @@ from importlib.resources import files
 from pathlib import Path
 
 import yaml
-
-import hawser
-from hawser.core import chunks, letters, protocol, spared, wire
 from hawser.core.changes import Batch, Change, Operation, Overtaken
 from hawser.core.cursor import Cursor
 from hawser.core.errors import Problem
@@ -25,6 +22,9 @@ from hawser.core.streams import Hold, Outcome, Stream
 from hawser.core.troubles import Notification, Notifications
 from hawser.core.values import digest
 from hawser.site.ledger import commit_ledger
+
+import hawser
+from hawser.core import chunks, letters, protocol, spared, wire
 from ship_agent import facts
 
 assert hawser.__version__ == "0.1.0"

@@ -13,7 +13,7 @@ from hawser.cli.main import main
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.operator.operating import Status
 from ship_agent.storage.records import Credentials
-from ship_agent.storage.state import State
+from ship_agent.storage.state import ShipState
 
 VERBS = """alerts audit backlog conflicts console demo doctor events grants loads nodes rules sandbox serve shore status
 usage users verify wait where workflows"""
@@ -69,7 +69,7 @@ def test_enrolling_imports_no_client_but_that_of_the_link(tmp_path):
 
 
 def test_the_ships_status_imports_no_client_of_the_link_or_of_a_server(tmp_path):
-    with closing(State(tmp_path, create=True)) as state, state.transaction():
+    with closing(ShipState(tmp_path, create=True)) as state, state.transaction():
         state.put(Credentials(node="ship-1", token="t" * 32))
     variables = {"HAWSER_STATE_DIR": str(tmp_path), "HAWSER_MYSQL_DSN": "mysql://hawser@127.0.0.1"}
     variables["HAWSER_GATEWAY_URL"] = "https://127.0.0.1"

@@ -7,7 +7,7 @@ import pytest
 
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.protocol import Known, News
+from hawser.core.link.protocol import PollRequest, PollResponse
 from hawser.core.rules.capabilities import CLIENT_LEVEL
 from hawser.sandbox.servers import HAWSER_SHIP
 from hawser.settings import ShipSettings
@@ -17,7 +17,7 @@ from ship_agent.link.gauges import Gauges
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.outbox import OutboxWriter
 from ship_agent.storage.records import Credentials, Progress, Readings
-from ship_agent.storage.state import Format, State
+from ship_agent.storage.state import Format, ShipState
 from tests.unit.core.capture.test_batching import changes_of, make_plan
 
 
@@ -30,36 +30,38 @@ def look(folder, verb):
 def test_a_python_whose_sqlite_is_too_old_is_refused_at_the_start(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
     with pytest.raises(HawserError, match=r"needs 3\.35"):
-        State(tmp_path, create=True)
+        ShipState(tmp_path, create=True)
 
 
 def test_state_from_a_later_release_is_left_alone(tmp_path):
-    State(tmp_path, create=True).close()
+    ShipState(tmp_path, create=True).close()
     assert (tmp_path / "state.sqlite").stat().st_mode & 0o077 == 0
     sqlite3.connect(tmp_path / "state.sqlite").execute("PRAGMA user_version = 99")
     with pytest.raises(HawserError, match="format 99, from a later release"):
-        State(tmp_path)
+        ShipState(tmp_path)
 
 
 def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
-    state = State(tmp_path, create=True)
+    state = ShipState(tmp_path, create=True)
     state.run("count_captured", "r", 2000, 1, 1)
     for sealed in (500, 2000):
         state.run("mark_sealed", "r", sealed)
         with pytest.raises(HawserError, match="restored from an old copy"):
-            poll_response.store(state, Known(), News(results=1, finished={"r": 1000}), b"", datetime.now(UTC))
+            poll_response.store(
+                state, PollRequest(), PollResponse(results=1, finished={"r": 1000}), b"", datetime.now(UTC)
+            )
     assert state.get(Progress).results == 0
 
 
 def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
-    State(tmp_path, create=True).put(Format(version=CLIENT_LEVEL + 1, oldest_reader=1))
+    ShipState(tmp_path, create=True).put(Format(version=CLIENT_LEVEL + 1, oldest_reader=1))
     later = sqlite3.connect(tmp_path / "state.sqlite")
     later.execute(f"PRAGMA user_version = {CLIENT_LEVEL + 1}")
-    assert State(tmp_path).get(Progress) == Progress()
+    assert ShipState(tmp_path).get(Progress) == Progress()
     assert later.execute("PRAGMA user_version").fetchone() == (CLIENT_LEVEL + 1,)
     later.execute("PRAGMA user_version = 99")
     with pytest.raises(HawserError, match="format 99, from a later release"):
-        State(tmp_path)
+        ShipState(tmp_path)
 
 
 @pytest.mark.parametrize("verb", ["health", "status"])
@@ -71,7 +73,7 @@ def test_looking_at_an_earlier_format_does_not_migrate_it(tmp_path, verb):
 
 
 def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
-    state = State(tmp_path, create=True)
+    state = ShipState(tmp_path, create=True)
     assert state._db.execute("PRAGMA auto_vacuum").fetchone() == (2,)
     state.put(Credentials(node="ship-7", token="t", epoch=1))
     with state.transaction():
@@ -80,7 +82,7 @@ def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
 
 
 def test_a_parcel_takes_a_large_transaction_whole_and_the_sample_for_the_ratio_does_not(tmp_path):
-    state, plan, count = State(tmp_path, create=True), make_plan(), 100
+    state, plan, count = ShipState(tmp_path, create=True), make_plan(), 100
     with state.transaction():
         state.put_assignment(plan.assignment)
         outbox = OutboxWriter(state, 0, 0)
@@ -92,4 +94,4 @@ def test_a_parcel_takes_a_large_transaction_whole_and_the_sample_for_the_ratio_d
         state.put(Cursor(seq=count, boundary=count))
     Gauges(state, ShipSettings.model_construct(state_dir=tmp_path), Clock()).read(0, False, False)
     assert state.get(Readings).ratios["r"] < 0.01
-    assert encoded_batches.seal(state, ["r"], False, 1, None, "zstd").ends == {"r": count}
+    assert encoded_batches.build(state, ["r"], False, 1, None, "zstd").ends == {"r": count}

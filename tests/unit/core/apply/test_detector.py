@@ -2,11 +2,11 @@
 
 import pytest
 
-from hawser.core.apply.detector import OUT_OF_SCOPE, Judge
-from hawser.core.apply.tolerance import allowance
+from hawser.core.apply.detector import OUT_OF_SCOPE, ConflictDetector
+from hawser.core.apply.tolerance import load_tolerance
 from hawser.core.base.errors import RowFaultError
 from hawser.core.link.protocol import Loading
-from hawser.core.rows.changes import Fate
+from hawser.core.rows.changes import ApplyStatus
 from tests.unit.samples import BOTH, Source, plan, table
 
 A, B, C = (1, "a", 1), (1, "b", 1), (1, "c", 7)
@@ -14,41 +14,45 @@ A, B, C = (1, "a", 1), (1, "b", 1), (1, "c", 7)
 
 def decide(before, after, current, contested=False, loading=None, **settings):
     made = plan(**settings)
-    judge, change = Judge(made, "shore"), Source(made).write(before, after)
+    judge, change = ConflictDetector(made, "shore"), Source(made).write(before, after)
     judge.admit(change)
-    return judge.decide(change, current, contested, loading and allowance([loading], made, "shore"))
+    return judge.decide(change, current, contested, loading and load_tolerance([loading], made, "shore"))
 
 
 @pytest.mark.parametrize("settings", [{}, BOTH], ids=["one-way", "two-way"])
 @pytest.mark.parametrize(
     ("before", "after", "current", "fate"),
     [
-        pytest.param(A, B, A, Fate.APPLIED, id="an update meets its baseline"),
-        pytest.param(A, B, C, Fate.CLASH, id="an update meets another update"),
-        pytest.param(A, B, B, Fate.ALREADY, id="the same update"),
-        pytest.param(None, A, A, Fate.ALREADY, id="the same insert"),
-        pytest.param(None, A, C, Fate.CLASH, id="an insert meets another row"),
-        pytest.param(A, None, C, Fate.CLASH, id="a delete meets an update"),
-        pytest.param(A, None, None, Fate.ALREADY, id="a delete meets a delete"),
+        pytest.param(A, B, A, ApplyStatus.APPLIED, id="an update meets its baseline"),
+        pytest.param(A, B, C, ApplyStatus.CLASH, id="an update meets another update"),
+        pytest.param(A, B, B, ApplyStatus.ALREADY, id="the same update"),
+        pytest.param(None, A, A, ApplyStatus.ALREADY, id="the same insert"),
+        pytest.param(None, A, C, ApplyStatus.CLASH, id="an insert meets another row"),
+        pytest.param(A, None, C, ApplyStatus.CLASH, id="a delete meets an update"),
+        pytest.param(A, None, None, ApplyStatus.ALREADY, id="a delete meets a delete"),
     ],
 )
 def test_only_a_change_that_meets_its_baseline_writes(before, after, current, fate, settings):
     decision = decide(before, after, current, **settings)
-    assert (decision.fate, decision.write) == (fate, fate == Fate.APPLIED)
+    assert (decision.status, decision.write) == (fate, fate == ApplyStatus.APPLIED)
 
 
 def test_an_update_of_a_missing_row_fetches_it_on_a_one_way_rule_and_is_a_conflict_on_a_two_way_one():
     one_way = decide(A, B, None)
-    assert (one_way.fate, one_way.fetch, decide(A, B, None, **BOTH).fate) == (Fate.FETCHING, True, Fate.CLASH)
+    assert (one_way.status, one_way.fetch, decide(A, B, None, **BOTH).status) == (
+        ApplyStatus.FETCHING,
+        True,
+        ApplyStatus.CLASH,
+    )
 
 
 def test_a_write_that_the_origin_has_not_seen_is_a_conflict_even_if_it_restored_the_row():
-    assert decide(A, B, A, contested=True, **BOTH).fate == Fate.CLASH
+    assert decide(A, B, A, contested=True, **BOTH).status == ApplyStatus.CLASH
 
 
 def test_overwriting_drift_fetches_the_columns_that_the_update_lacks():
     decision = decide(A, B, C, on_drift="overwrite")
-    assert (decision.fate, decision.result[1], decision.fetch) == (Fate.APPLIED, "b", True)
+    assert (decision.status, decision.result[1], decision.fetch) == (ApplyStatus.APPLIED, "b", True)
 
 
 def loading(**fields):
@@ -56,18 +60,18 @@ def loading(**fields):
 
 
 def test_a_two_way_update_of_a_row_that_the_load_has_yet_to_bring_applies_unless_the_target_deleted_it():
-    assert decide(A, B, None, loading=loading(new_rows=True), **BOTH)[:2] == (Fate.APPLIED, B)
-    assert decide(A, B, None, contested=True, loading=loading(new_rows=True), **BOTH).fate == Fate.CLASH
+    assert decide(A, B, None, loading=loading(new_rows=True), **BOTH)[:2] == (ApplyStatus.APPLIED, B)
+    assert decide(A, B, None, contested=True, loading=loading(new_rows=True), **BOTH).status == ApplyStatus.CLASH
 
 
 @pytest.mark.parametrize("other", [{"source": "shore"}, {"rule": "other"}, {"since": 2}], ids=str)
 def test_a_load_of_the_other_end_of_another_rule_or_of_a_later_version_excuses_nothing(other):
-    assert decide(A, B, None, loading=loading(new_rows=True, **other), **BOTH).fate == Fate.CLASH
+    assert decide(A, B, None, loading=loading(new_rows=True, **other), **BOTH).status == ApplyStatus.CLASH
 
 
 def test_an_update_keeps_the_targets_value_in_a_new_column_that_its_source_has_not_filled():
     decision = decide((1, "a", None), (1, "b", None), (1, "a", 7), loading=loading(added=["hours"]), **BOTH)
-    assert decision[:2] == (Fate.APPLIED, (1, "b", 7))
+    assert decision[:2] == (ApplyStatus.APPLIED, (1, "b", 7))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,7 @@ def test_an_update_keeps_the_targets_value_in_a_new_column_that_its_source_has_n
     ],
 )
 def test_a_value_of_another_type_is_rejected(definition, good, bad):
-    judge = Judge(plan(table(id="int", c=definition), columns=["id", "c"]), "shore")
+    judge = ConflictDetector(plan(table(id="int", c=definition), columns=["id", "c"]), "shore")
     assert [judge.accepts(1, values) for values in ([good], [good, None], [good, bad])] == [True, True, False]
     with pytest.raises(RowFaultError, match='"c" is given a value of another type'):
         judge.check((1,), [(1, bad)])
@@ -96,16 +100,16 @@ def test_a_value_of_another_type_is_rejected(definition, good, bad):
 )
 def test_an_update_that_does_not_have_the_rules_columns_is_rejected(damage):
     with pytest.raises(RowFaultError, match="does not have the rule's columns"):
-        Judge(plan(), "shore").admit(Source(plan()).write(A, B)._replace(**damage))
+        ConflictDetector(plan(), "shore").admit(Source(plan()).write(A, B)._replace(**damage))
 
 
 def test_a_ship_cannot_write_under_a_rule_that_goes_down():
     with pytest.raises(RowFaultError, match="does not go this way"):
-        Judge(plan(direction="down"), "shore").admit(Source(plan()).write(None, A))
+        ConflictDetector(plan(direction="down"), "shore").admit(Source(plan()).write(None, A))
 
 
 def test_a_ship_cannot_write_a_row_with_another_ships_fixed_value():
     own, other = (plan(node=node, columns=["id", {"shore": "title", "value": "$node.id"}]) for node in ("s1", "s2"))
-    Judge(own, "shore").admit(Source(own).write(None, (1,)))
+    ConflictDetector(own, "shore").admit(Source(own).write(None, (1,)))
     with pytest.raises(RowFaultError, match=OUT_OF_SCOPE):
-        Judge(own, "shore").admit(Source(other).write(None, (1,)))
+        ConflictDetector(own, "shore").admit(Source(other).write(None, (1,)))

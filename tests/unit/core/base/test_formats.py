@@ -7,37 +7,37 @@ import msgpack
 import pytest
 import zstandard
 
-from hawser.core.apply.streams import Hold, Outcome
+from hawser.core.apply.streams import Outcome, ParkedRule
 from hawser.core.base.errors import RowFaultError
 from hawser.core.base.formats import LaterFormatError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.conflicts.evidence import Evidence, Postponed, Version
 from hawser.core.conflicts.record import Verdict
 from hawser.core.conflicts.states import Ruling
-from hawser.core.link.node_config import Governance
+from hawser.core.link.node_config import NodeConfig
 from hawser.core.messages import chunks, control, skipping
-from hawser.core.messages.control import pack_letters, read_letters
+from hawser.core.messages.control import pack_messages, read_messages
 from hawser.core.rows.changes import Operation
 from hawser.site.mysql.ledger import pack_outcome, unpack_outcome
-from hawser.store.db.results import Receipt, pack_receipts, unpack_receipts
+from hawser.store.db.results import ChangeReceipt, pack_receipts, unpack_receipts
 from ship_agent.storage import outbox, records
-from ship_agent.storage.state import Format, State
+from ship_agent.storage.state import Format, ShipState
 from tests.unit.core.capture.test_batching import changes_of, make_plan
 
 EVIDENCE = Evidence(Version((1, "a"), "ship-1", 5, 6), ship_seq=7, postponed=Postponed("ship", None))
 VERDICT = Verdict(Ruling("ship", (1, "a"), "why"), "ada", 2, EVIDENCE, 1)
-OUTCOME = Outcome(9, 1234, {4: (2, "why")}, {"r": Hold(6, "why")})
-RECEIPTS = [Receipt(1, 0, ((1,),), (1, 2, 3), 4, None, None)]
-LETTER = control.letter(7, Operation.NOTICE, (), control.Notice(2, "why"))
-ASK = chunks.Ask(2, keys=((1,),), number=4)
-GROUPS = [skipping.Group(1, 7, (5,), [2, 3], bytearray([1, 1]))]
+OUTCOME = Outcome(9, 1234, {4: (2, "why")}, {"r": ParkedRule(6, "why")})
+RECEIPTS = [ChangeReceipt(1, 0, ((1,),), (1, 2, 3), 4, None, None)]
+LETTER = control.control_message(7, Operation.NOTICE, (), control.NoticeMessage(2, "why"))
+ASK = chunks.ChunkRequest(2, keys=((1,),), number=4)
+GROUPS = [skipping.SkippedGroup(1, 7, (5,), [2, 3], bytearray([1, 1]))]
 RECORDS = {
     "evidence": (EVIDENCE, EVIDENCE.pack(), Evidence.unpack),
     "verdict": (VERDICT, VERDICT.pack(), Verdict.unpack),
     "outcome": (OUTCOME, pack_outcome(OUTCOME), lambda packed: unpack_outcome(9, packed)),
     "results": (RECEIPTS, pack_receipts(RECEIPTS), unpack_receipts),
-    "control message": (([LETTER], b""), pack_letters([LETTER]), read_letters),
-    "chunk request": (ASK, chunks.pack(ASK), lambda packed: chunks.unpack(chunks.Ask, packed)),
+    "control message": (([LETTER], b""), pack_messages([LETTER]), read_messages),
+    "chunk request": (ASK, chunks.pack(ASK), lambda packed: chunks.unpack(chunks.ChunkRequest, packed)),
     "skipped changes": (GROUPS, skipping.pack(GROUPS), lambda packed: skipping.unpack(packed, 9)),
 }
 
@@ -66,7 +66,10 @@ def test_a_later_format_is_refused_in_words(name):
 def test_a_field_that_an_earlier_release_lacked_takes_its_default():
     assert Evidence.unpack(edited(EVIDENCE.pack(), lambda fields: fields[:10])) == EVIDENCE._replace(postponed=None)
     earlier = LETTER._replace(about=(2,))
-    assert (control.well_formed(earlier), control.read(control.Notice, earlier)) == (True, control.Notice(2, ""))
+    assert (control.well_formed(earlier), control.read(control.NoticeMessage, earlier)) == (
+        True,
+        control.NoticeMessage(2, ""),
+    )
     assert not control.well_formed(LETTER._replace(about=()))
 
 
@@ -78,7 +81,7 @@ def test_the_records_inside_a_record_can_gain_a_field_too():
 
 @pytest.fixture
 def state(tmp_path):
-    with closing(State(tmp_path, create=True)) as state:
+    with closing(ShipState(tmp_path, create=True)) as state:
         yield state
 
 
@@ -152,5 +155,5 @@ def test_each_record_has_the_key_under_which_the_last_release_stored_it():
         "Staged",
         "Trimmed",
     ]
-    keys = [each.KEY for each in (*vars(records).values(), Cursor, Format, Governance) if hasattr(each, "KEY")]
+    keys = [each.KEY for each in (*vars(records).values(), Cursor, Format, NodeConfig) if hasattr(each, "KEY")]
     assert (len(keys) == len(set(keys)), set(released) - set(keys)) == (True, set())

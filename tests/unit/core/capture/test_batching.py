@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError
-from hawser.core.capture.batching import Packer, are_tied
+from hawser.core.capture.batching import BatchPacker, are_tied
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import control, skipping, wire
-from hawser.core.rows.changes import LAPSED, Batch, Change, Fate, Operation
+from hawser.core.rows.changes import LAPSED, ApplyStatus, Batch, Change, Operation
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
@@ -63,12 +63,12 @@ def history(random, rows, count):
 
 
 def apply(plan, rows, changes):
-    judge = Judge(plan, "shore")
+    judge = ConflictDetector(plan, "shore")
     for change in changes:
         judge.admit(change)
-        if not control.is_letter(change):
+        if not control.is_control_message(change):
             decision = judge.decide(change, rows.pop(change.key[0], None))
-            assert decision.fate == Fate.APPLIED
+            assert decision.status == ApplyStatus.APPLIED
             rows |= {decision.result[0]: decision.result} if decision.result else {}
             assert is_valid(rows)
 
@@ -80,16 +80,16 @@ def test_coalescing_gives_the_same_rows_breaks_no_key_and_accounts_for_every_cha
         changes = changes_of(plan, history(random, source, 60))
         cut = random.randrange(1, len(changes))
         for part in (changes[:cut], changes[cut:]):
-            packer = Packer(1 << 20)
+            packer = BatchPacker(1 << 20)
             packer.add(plan, part, 100)
             sent = wire.decode(wire.encode(Batch(1, packer.changes(tell_spared=True)))).changes
             apply(plan, target, sent)
             groups = [
                 group
-                for change in filter(control.is_letter, sent)
-                for group in skipping.unpack(control.read(control.Spared, change).packed, change.seq)
+                for change in filter(control.is_control_message, sent)
+                for group in skipping.unpack(control.read(control.SkippedMessage, change).packed, change.seq)
             ]
-            carried = {change.seq: change.key for change in sent if not control.is_letter(change)}
+            carried = {change.seq: change.key for change in sent if not control.is_control_message(change)}
             keys = carried | {seq: group.key for group in groups for seq in group.seqs}
             assert (keys, sent[-1].seq) == ({change.seq: change.key for change in part}, part[-1].seq)
             assert all(group.fate in (skipping.CANCELLED, *carried) for group in groups)
@@ -101,9 +101,11 @@ def test_coalescing_gives_the_same_rows_breaks_no_key_and_accounts_for_every_cha
 
 
 def test_nothing_merges_across_a_letter_that_shows_the_table():
-    plan, packer = make_plan(coalesce=True), Packer(1 << 20)
+    plan, packer = make_plan(coalesce=True), BatchPacker(1 << 20)
     first, _, last = changes_of(plan, [((1, 1, 1, n, None), (1, 1, 1, n + 1, None)) for n in range(3)])
-    whole = control.letter(1, Operation.WHOLE, (1,), control.Fetch(1, 0), (1, 1, 1, 1, None))._replace(seq=2)
+    whole = control.control_message(1, Operation.WHOLE, (1,), control.FetchMessage(1, 0), (1, 1, 1, 1, None))._replace(
+        seq=2
+    )
     packer.add(plan, [first, whole, last], 100)
     assert packer.changes(tell_spared=True) == [first, whole, last]
 
@@ -118,17 +120,19 @@ def test_expiry_takes_only_what_was_counted_and_a_later_change_fits_the_row_that
     writes = [(row(1, 0, old), row(1, 1, old)), (row(1, 1, old), row(1, 2, new)), (row(2, 0, old), None)]
     writes += [(None, row(2, 5, new)), (None, row(3, 0, None)), (None, row(4, 0, old))]
     order = ExpiryOrder(id=7, rule="r", column="at", cutoff="2025-01-01", keeps_deletes=keeps_deletes, through=5)
-    packer = Packer(1 << 20, [order])
+    packer = BatchPacker(1 << 20, [order])
     packer.add(plan, changes_of(plan, writes), 100)
-    assert [(group.fate, group.seqs) for group in packer.spared()["r"]] == [(-7, [1]), (-7, [3])][: 2 - keeps_deletes]
-    partial, *rest = (change for change in packer.changes(tell_spared=True) if not control.is_letter(change))
-    assert (partial.baseline, Judge(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (LAPSED, True)
+    assert [(group.fate, group.seqs) for group in packer.skipped()["r"]] == [(-7, [1]), (-7, [3])][: 2 - keeps_deletes]
+    partial, *rest = (change for change in packer.changes(tell_spared=True) if not control.is_control_message(change))
+    assert (partial.baseline, ConflictDetector(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (LAPSED, True)
     target = {1: row(1, 0, old), 2: row(2, 0, old)}
     apply(plan, target, rest)
     assert list(target.values())[1:] == [row(2, 5, new), row(3, 0, None), row(4, 0, old)]
 
 
-@pytest.mark.parametrize("packed", [b"", b"\x90", skipping.pack([skipping.Group(5, 1, (1,), [3], bytearray(1))])])
+@pytest.mark.parametrize(
+    "packed", [b"", b"\x90", skipping.pack([skipping.SkippedGroup(5, 1, (1,), [3], bytearray(1))])]
+)
 def test_a_damaged_list_of_spared_changes_is_refused(packed):
     with pytest.raises(RowFaultError):
         skipping.unpack(packed, 9)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Postponed, Rival, Unseen, Version
-from hawser.core.conflicts.record import Case
+from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import TRANSITIONS, State, arbitrate
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.plan import Assignment, Plan
@@ -35,7 +35,9 @@ def test_the_manuals_state_table_is_the_codes():
 
 
 def test_a_move_outside_the_table_is_refused():
-    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DETECTED, State.AWAITING_MANUAL, State.DECIDED])
+    case = ConflictRecord(
+        1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DETECTED, State.AWAITING_MANUAL, State.DECIDED]
+    )
     with pytest.raises(ValueError, match="DECIDED to CANCELLED"):
         case.move(State.CANCELLED)
     assert case.state == State.DECIDED
@@ -95,6 +97,6 @@ def test_evidence_is_stored_whole():
 
 
 def test_the_verdict_of_a_retired_ship_claims_neither_to_be_sent_nor_to_have_a_successor():
-    case = Case(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
+    case = ConflictRecord(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
     case.move(State.EXPIRED)
     assert ("retired" in case.summary, "successor" in case.summary) == (True, False)

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from hawser.core.link.backlog_stats import Outlook
+from hawser.core.link.backlog_stats import BacklogStats
 from hawser.core.link.eta import Pace
-from hawser.core.link.node_config import Governance, NodeSettings
+from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Backlog
 from tests.unit.samples import rule
 
@@ -16,8 +16,8 @@ BACKLOG = Backlog(pending_events=41_208, pending_bytes=7_200_000, ratio=0.5)
 
 
 def outlook(jobs=None, **fields):
-    defaults = {"backlogs": {"jobs": BACKLOG}, "governance": Governance(), "pace": Pace(seconds=600, mean=1000)}
-    return Outlook("up", {"jobs": jobs or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields)
+    defaults = {"backlogs": {"jobs": BACKLOG}, "node_config": NodeConfig(), "pace": Pace(seconds=600, mean=1000)}
+    return BacklogStats("up", {"jobs": jobs or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields)
 
 
 def test_the_eta_is_a_range_round_the_compressed_size_at_the_confirmed_rate():
@@ -29,7 +29,7 @@ def test_the_eta_is_a_range_round_the_compressed_size_at_the_confirmed_rate():
     ("fields", "blocked", "reason"),
     [
         ({"offline": True}, False, "the ship is offline"),
-        ({"governance": Governance(paused=True)}, False, "the rule is paused"),
+        ({"node_config": NodeConfig(paused=True)}, False, "the rule is paused"),
         ({}, True, "the rule is blocked"),
         ({"pace": Pace(seconds=15, mean=1000)}, False, "too few samples"),
         ({"backlogs": {"jobs": BACKLOG.model_copy(update={"inflow": 4000})}}, False, "grow"),
@@ -41,7 +41,7 @@ def test_the_eta_is_null_with_the_reason_when_it_cannot_be_known(fields, blocked
 
 
 def test_a_closed_window_says_when_it_opens_in_the_ships_zone_and_delays_the_eta():
-    singapore = Governance(settings=NodeSettings(timezone="Asia/Singapore"))
-    closed = outlook(rule(transfer_window=["22:00-06:00"]), governance=singapore)
+    singapore = NodeConfig(settings=NodeSettings(timezone="Asia/Singapore"))
+    closed = outlook(rule(transfer_window=["22:00-06:00"]), node_config=singapore)
     assert closed.waiting("jobs").endswith("22:00 Asia/Singapore, in 3 h 12 min. 41,208 changes (6.9 MiB) queued.")
     assert closed.figures("jobs", blocked=False).eta[0] > NOW + timedelta(hours=3, minutes=12 + 45)

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from hawser.core.link.scheduler import MAX_PIECE_BYTES, WEIGHTS, Bucket, PieceSize, Shares
+from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, Bucket, FragmentSize, Shares
 
 
 def most_in(sends, seconds):
@@ -59,10 +59,10 @@ def test_a_priority_that_was_idle_goes_next_and_has_saved_up_nothing():
 @pytest.mark.parametrize("round_trip", [0.01, 0.6, 3])
 @pytest.mark.parametrize("rate", [4 << 10, 16 << 10, 1 << 20, 1 << 30])
 def test_four_pieces_fill_the_link_and_queue_only_briefly(rate, round_trip):
-    size = PieceSize(queueing_seconds=1.2)
+    size = FragmentSize(queueing_seconds=1.2)
     size.answered(100, round_trip)
     for _ in range(30):
         size.answered(size.limit_bytes, max(round_trip, 4 * size.limit_bytes / rate))
     in_flight_seconds = 4 * size.limit_bytes / rate
-    assert in_flight_seconds >= round_trip or size.limit_bytes == MAX_PIECE_BYTES
+    assert in_flight_seconds >= round_trip or size.limit_bytes == MAX_FRAGMENT_BYTES
     assert in_flight_seconds <= round_trip + 1.3

@@ -6,14 +6,13 @@ from importlib.resources import files
 
 import pytest
 
-from hawser.core.link.protocol import Acknowledgement, Identity, News, Receipt
 from hawser.core.rules import capabilities
 from hawser.core.rules.capabilities import CLIENT_LEVEL, OfferableVersion, choose_versions, features, required_level
 from hawser.core.rules.filters import OPERATORS
 from hawser.core.rules.rules import MERGE_KEYS
 from hawser.core.rules.versions import Candidate
-from ship_agent.storage.state import Format, State
-from tests.samples import FOLDER
+from ship_agent.storage.state import Format, ShipState
+from tests.samples import FOLDER, protocol_model
 from tests.unit.core.capture.test_batching import TABLE, make_plan
 
 RELEASED = json.loads((FOLDER / "client-schemas.json").read_text("utf-8"))
@@ -67,8 +66,8 @@ def strict_words(schema):
 def test_whatever_the_released_client_would_refuse_is_a_rule_feature_with_a_level():
     """If this fails, give the new key or value its level in RULE_FEATURES. Elsewhere, send it only by the level."""
     unknown = {f"filter: {operator}" for operator in OPERATORS if operator not in RELEASED["filter operators"]}
-    for model in (News, Receipt, Acknowledgement, Identity):
-        released = strict_words(RELEASED[model.__name__])
+    for name in ("News", "Receipt", "Acknowledgement", "Identity"):
+        model, released = protocol_model(name), strict_words(RELEASED[name])
         closed = {word.rpartition(": ")[0] or word.rpartition(".")[0] for word in released}
         for word in strict_words(model.model_json_schema()) - released:
             if (word.rpartition(": ")[0] or word.rpartition(".")[0]) in closed:
@@ -98,7 +97,7 @@ def test_the_released_schema_is_searched_for_the_words_that_features_use():
 
 
 def test_the_clients_level_is_the_format_of_its_state(tmp_path):
-    with closing(State(tmp_path, create=True)) as state:
+    with closing(ShipState(tmp_path, create=True)) as state:
         assert (
             state.get(Format).version
             == CLIENT_LEVEL
@@ -175,7 +174,7 @@ class TestChoosingVersions:
 
 @pytest.mark.usefixtures("later_features")
 def test_a_state_that_holds_a_later_feature_shuts_out_the_releases_that_lack_it(tmp_path):
-    with closing(State(tmp_path, create=True)) as state:
+    with closing(ShipState(tmp_path, create=True)) as state:
         state.put_assignment(make_plan().assignment)
         assert state.get(Format).admits(CLIENT_LEVEL, reader=1)
         assert "coalesce" not in state.run("get_assignment", 1).fetchone()[0]

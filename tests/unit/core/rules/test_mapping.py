@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from hawser.core.apply.detector import Judge
+from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import HawserError
-from hawser.core.rows.changes import OUTSIDE, Fate, Operation
+from hawser.core.rows.changes import OUTSIDE, ApplyStatus, Operation
 from hawser.core.rules.mapping import Unavailable, shore_mapper
 from tests.unit.samples import BOTH, Source, plan, table
 
@@ -69,8 +69,8 @@ def test_a_kept_row_is_not_deleted_when_its_source_deletes_it_outside_the_filter
 def test_a_rejected_row_arrives_whole_once_it_is_corrected_and_meets_no_conflict():
     source = Source(made := plan(**MAPPED))
     assert "map does not list" in source.write((1, "o", 2), (1, "x", 3)).fault
-    decision = Judge(made, "shore").decide(source.write((1, "x", 3), (1, "o", 3)), (1, "open", 2))
-    assert (decision.fate, decision.result) == (Fate.APPLIED, (1, "open", 3))
+    decision = ConflictDetector(made, "shore").decide(source.write((1, "x", 3), (1, "o", 3)), (1, "open", 2))
+    assert (decision.status, decision.result) == (ApplyStatus.APPLIED, (1, "open", 3))
 
 
 def test_a_fields_size_counts_in_utf8_and_a_larger_field_is_rejected():
@@ -98,7 +98,10 @@ def test_a_dataset_window_is_judged_at_the_commit(on_slide, leaving):
     assert [source.write(None, row, **at).fault for row in (old, (1, None), recent)] == [OUTSIDE, OUTSIDE, None]
     assert sent(source.write(recent, old, **at))[0] == leaving
     for kept in (None, (1, "2025-01-01 00:00:00")):
-        assert Judge(made, "shore").decide(source.write(old, recent, **at), kept)[:2] == (Fate.APPLIED, recent)
+        assert ConflictDetector(made, "shore").decide(source.write(old, recent, **at), kept)[:2] == (
+            ApplyStatus.APPLIED,
+            recent,
+        )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +120,7 @@ def test_a_shore_table_that_no_longer_suits_its_rule_names_the_column(live, mess
 @pytest.mark.parametrize("settings", [{}, BOTH, {"on_leave": "keep"}], ids=["one-way", "two-way", "keep"])
 def test_after_any_writes_the_target_has_the_selected_rows_and_met_no_conflict(settings):
     made = plan(**LONG_JOBS, **settings)
-    judge = Judge(made, "shore")
+    judge = ConflictDetector(made, "shore")
     for seed in range(50):
         random, source, rows, target = Random(seed), Source(made), {}, {}
         for _ in range(40):
@@ -127,7 +130,7 @@ def test_after_any_writes_the_target_has_the_selected_rows_and_met_no_conflict(s
             if change := source.write(before, rows.get(key)):
                 judge.admit(change)
                 decision = judge.decide(change, target.pop(key, None))
-                assert decision.fate == Fate.APPLIED, seed
+                assert decision.status == ApplyStatus.APPLIED, seed
                 target |= {key: decision.result} if decision.result else {}
             wanted = {key: row for key, row in rows.items() if (row[2] or 0) >= 5}
             assert wanted.items() <= target.items() if "on_leave" in settings else wanted == target, seed

@@ -7,7 +7,7 @@ from hawser.core.link.protocol import MarkerCount
 from hawser.core.link.restore_detection import may_have_gone_back
 from hawser.core.snapshots.healing import Healing, are_too_many_deletes, probe_delay
 from hawser.core.snapshots.precedence import awaited_by
-from hawser.core.snapshots.record import Job, Phase, Purpose
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord
 from tests.unit.core.conflicts.test_merging import Clash, version
 
 START = (1, 0, 0, 10)
@@ -90,7 +90,9 @@ def test_a_successor_does_not_take_a_row_from_a_gap_for_one_that_its_verdict_had
 def healing(number, table, parents=(), restored=False, **fields):
     plain = {"node": "ship-1", "purpose": Purpose.CATCH_UP, "source": "ship", "since": 1, "assignment": 1, "actor": "x"}
     cause = Healing(cause="", restored=restored)
-    return Job(id=number, rule=table, shore_table=table, parents=list(parents), healing=cause, **plain, **fields)
+    return SnapshotRecord(
+        id=number, rule=table, shore_table=table, parents=list(parents), healing=cause, **plain, **fields
+    )
 
 
 def test_parents_get_their_rows_first_and_lose_them_last():

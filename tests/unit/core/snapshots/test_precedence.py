@@ -1,12 +1,12 @@
 import pytest
 
 from hawser.core.snapshots.precedence import awaited_by, released_by
-from hawser.core.snapshots.record import Job, Phase, Purpose
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord
 
 
 def load(number, table="orders", **fields):
     plain = {"node": "ship-1", "purpose": Purpose.LOAD, "source": "ship", "since": 1, "assignment": 1, "actor": "x"}
-    return Job(id=number, rule=table, shore_table=table, new_rows=True, **plain, **fields)
+    return SnapshotRecord(id=number, rule=table, shore_table=table, new_rows=True, **plain, **fields)
 
 
 def test_a_load_that_starts_over_releases_an_earlier_one_and_then_waits_for_it():

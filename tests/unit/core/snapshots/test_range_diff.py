@@ -4,17 +4,17 @@ from random import Random
 
 import pytest
 
-from hawser.core.messages.chunks import Ask, Comparison, Coverage, Mode, Span, Unequal
+from hawser.core.messages.chunks import ChunkRequest, Comparison, Coverage, KeyRange, Mode, Unequal
 from hawser.core.snapshots.range_diff import WHOLE_TABLE, checks, follow_ups, rest_of
 
 
 def block(first, rows, held):
-    return Unequal(Span((first,), (first + rows,)), rows, held)
+    return Unequal(KeyRange((first,), (first + rows,)), rows, held)
 
 
 def next_asks(step, blocks, sends_rows=False):
     comparison = Comparison(Coverage(), unequal=tuple(blocks))
-    return list(follow_ups(Ask(Mode.SURVEY, step=step), comparison, sends_rows, backfills=False))
+    return list(follow_ups(ChunkRequest(Mode.SURVEY, step=step), comparison, sends_rows, backfills=False))
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,14 @@ def test_the_next_requests_cover_each_unequal_block_once_and_no_equal_one():
 
 
 def test_a_survey_goes_on_after_the_last_key_that_was_read_until_the_table_ends():
-    assert rest_of(WHOLE_TABLE, Comparison(Coverage(resume=(41,)))).spans == (Span(after=(41,)),)
+    assert rest_of(WHOLE_TABLE, Comparison(Coverage(resume=(41,)))).spans == (KeyRange(after=(41,)),)
     assert rest_of(WHOLE_TABLE, Comparison(Coverage(done=1))) is None
 
 
 def test_the_rest_of_a_repair_keeps_each_key_with_its_baseline():
-    rest = rest_of(Ask(Mode.MEND, keys=((1,), (2,)), baselines=(b"one", b"two")), Comparison(Coverage(done=1)))
+    rest = rest_of(
+        ChunkRequest(Mode.REPAIR, keys=((1,), (2,)), baselines=(b"one", b"two")), Comparison(Coverage(done=1))
+    )
     assert (rest.keys, rest.baselines) == (((2,),), (b"two",))
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.snapshots.healing import Healing
-from hawser.core.snapshots.record import Job, Phase, Purpose, Status
+from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 
 NOW = datetime(2026, 3, 31, tzinfo=UTC)
 
 
 def job(purpose=Purpose.LOAD, actor="ann", **fields):
-    return Job(node="ship-1", rule="jobs", purpose=purpose, source="shore", since=1, actor=actor, **fields)
+    return SnapshotRecord(node="ship-1", rule="jobs", purpose=purpose, source="shore", since=1, actor=actor, **fields)
 
 
 def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly():
@@ -38,14 +38,14 @@ def test_a_healing_is_behind_until_it_has_made_its_deletes():
 
 
 def test_a_paused_load_stays_paused_through_a_failure_and_a_fresh_start():
-    load = job(state=Status.PAUSED, rows_done=500)
+    load = job(state=SnapshotStatus.PAUSED, rows_done=500)
     load.fail("MySQL is away", NOW)
     load.start_over()
-    assert (load.state, load.retry_at, load.rows_done) == (Status.PAUSED, None, 0)
+    assert (load.state, load.retry_at, load.rows_done) == (SnapshotStatus.PAUSED, None, 0)
 
 
 def test_a_day_without_a_link_counts_as_a_minute_in_the_rate():
-    load = job(state=Status.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
+    load = job(state=SnapshotStatus.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
     for seconds in (0, 40, 40 + 86400):
         load.progressed(NOW + timedelta(seconds=seconds))
     assert load.summary == "Loading: 1,000 of about 7,000 rows, 10 a second, 10 min left."
@@ -58,5 +58,5 @@ def test_missing_rows_are_expected_only_while_a_load_brings_them():
 
 def test_only_a_repair_that_left_no_difference_says_that_all_are_mended():
     cases = (Purpose.REPAIR, 0), (Purpose.REPAIR, 1), (Purpose.VERIFY, 0)
-    summaries = [job(purpose, state=Status.DONE, missing=2, unmended=left).summary for purpose, left in cases]
+    summaries = [job(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left).summary for purpose, left in cases]
     assert ["All are mended" in summary for summary in summaries] == [True, False, False]
