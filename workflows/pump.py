@@ -1,4 +1,4 @@
-"""Keeps one long activity running. Rows move inside it, so Temporal's work does not grow with them."""
+"""The Pump workflow keeps one long activity running. Rows move inside it, and never through Temporal."""
 
 from datetime import timedelta
 
@@ -10,8 +10,10 @@ from workflows.signatures import APPLY, STATE, Shift
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 
-@workflow.defn
-class Pump:
+@workflow.defn(name="Pump")
+class PumpWorkflow:
+    """Its id is `pump/inbox-N` for a shard of the `apply` activity, and `pump/queue` for `emit`."""
+
     @workflow.run
     async def run(self, shift: Shift) -> None:
         workflow.upsert_search_attributes([STATE.value_set("running")])
@@ -23,6 +25,7 @@ class Pump:
         await workflow.execute_activity(
             shift.activity,
             shift,
+            summary=f"Move rows for {shift.seconds:,} seconds",
             start_to_close_timeout=timedelta(seconds=2 * shift.seconds + 600),
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=2)),

@@ -1,51 +1,34 @@
-"""The names and arguments of the activities, and of what Temporal is asked to index."""
+"""The names under which Temporal knows Hawser's task queues, search attributes and long activities."""
 
+import re
 from dataclasses import dataclass
 
 from temporalio.common import SearchAttributeKey
 
-TASK_QUEUE = "hawser"
-LIFECYCLE_QUEUE = "hawser-lifecycles"
-"""Conflicts, deliveries and snapshots come in storms, so they have a queue of their own."""
+WORKFLOW_REVISION = 2
+"""Raise it whenever a recorded history stops replaying. Open runs of another revision then start again."""
+TASK_QUEUE = f"hawser-{WORKFLOW_REVISION}"
+LIFECYCLE_QUEUE = f"hawser-lifecycles-{WORKFLOW_REVISION}"
+"""Conflicts, deliveries and snapshots can start by the thousand, so they have a queue of their own."""
 APPLY = "apply"
 EMIT = "emit"
-OFFER = "offer"
-COUNT_ANSWERS = "count_answers"
-ADVANCE_CONFLICT = "advance_conflict"
-ADVANCE_DELIVERY = "advance_delivery"
-ADVANCE_SNAPSHOT = "advance_snapshot"
 
 NODE = SearchAttributeKey.for_keyword("HawserNode")
 RULE = SearchAttributeKey.for_keyword_list("HawserRule")
 STATE = SearchAttributeKey.for_keyword("HawserState")
 
 
+def is_of_other_revision(task_queue: str) -> bool:
+    """Tells whether a task queue is Hawser's, but not this revision's. The queues of release 0.1.0 have no number."""
+    is_hawsers = re.fullmatch(r"hawser(-lifecycles)?(-\d+)?", task_queue) is not None
+    return is_hawsers and task_queue not in (TASK_QUEUE, LIFECYCLE_QUEUE)
+
+
 @dataclass(frozen=True)
 class Shift:
-    """One run of a Pump's activity."""
+    """Says which long activity a Pump runs, on which shard of the inbox, and for how long at a time."""
 
     activity: str
     shard: int = 0
     shards: int = 1
     seconds: int = 3600
-
-
-@dataclass(frozen=True)
-class Answers:
-    """Counts of rules on nodes."""
-
-    active: int
-    refused: int
-    waiting: int
-
-
-@dataclass(frozen=True)
-class Standing:
-    """Where a lifecycle has come to rest."""
-
-    node: str
-    rules: list[str]
-    state: str
-    sentence: str
-    look_in_seconds: float | None
-    """When to look again without a signal. None once it has ended."""

@@ -1,34 +1,57 @@
-"""The activity of the Delivery workflow. Results are recorded as they arrive; this moves the checkpoint past them."""
+"""The activities of the Delivery workflow. The applier records results as they arrive, and these follow them."""
 
-from temporalio import activity
-
+from activities.lifecycles.steps import implements
+from hawser.core.base.errors import NotFoundError
 from hawser.core.base.units import format_duration
 from hawser.store.db import journal
 from hawser.store.db.database import Database
-from workflows.signatures import ADVANCE_DELIVERY, Standing
+from workflows.delivery import (
+    ADVANCE_CHECKPOINT,
+    DELETE_ANSWERED_COMMANDS,
+    FINISH_DELIVERY,
+    SET_OVERDUE_ALERT,
+    DeliveryView,
+    OverdueAlert,
+)
 
-_LOOK_ANYWAY_SECONDS = 3600.0
 
+class DeliveryActivities:
+    """Each step commits alone. Of two ships that finish together, the later therefore sees both, and deletes."""
 
-class Delivering:
     def __init__(self, database: Database, overdue_seconds: float) -> None:
         self._database, self._overdue_seconds = database, overdue_seconds
 
-    @activity.defn(name=ADVANCE_DELIVERY)
-    async def advance(self, node: str) -> Standing:
-        # Each statement commits alone: of two ships that finish together, the later then sees both and cleans up.
+    @implements(ADVANCE_CHECKPOINT)
+    async def advance_checkpoint(self, node: str) -> DeliveryView:
         async with self._database.session() as session:
             row = await session.one("advance_delivery", node)
-            received, checkpoint, waited_seconds, emitted = row or (0, 0, None, 0)
+        if row is None:
+            raise NotFoundError(f"There is no node {node}.")
+        waited_seconds = row["waited_seconds"]
+        return DeliveryView(
+            emitted=row["emitted"] or 0,
+            received=row["received"],
+            checkpoint=row["checkpoint"],
+            overdue_in_seconds=None if waited_seconds is None else max(0.0, self._overdue_seconds - waited_seconds),
+            is_alerted=row["is_alerted"],
+            emitted_at=row["emitted_at"],
+            received_at=row["received_at"],
+            answered_at=row["answered_at"],
+        )
+
+    @implements(DELETE_ANSWERED_COMMANDS)
+    async def delete_answered_commands(self, node: str) -> None:
+        async with self._database.session() as session:
             await session.run("clean_up_commands", node)
-            overdue = waited_seconds is not None and waited_seconds >= self._overdue_seconds
-            limit = format_duration(self._overdue_seconds)
-            message = f"A command has had no result for over {limit}. It is kept until it has one."
-            await journal.set_alert(session, "delivery_overdue", node, None, message if overdue else None)
-            if waited_seconds is None:
-                await session.run("stop_following", node)
-                return Standing(node, [], "delivered", f"Every command up to {checkpoint:,} has its result.", None)
-        state, verb = ("received", "answer") if received > checkpoint else ("emitted", "fetch")
-        sentence = f"Waiting for {node} to {verb} its commands from {checkpoint + 1:,} on; the latest is {emitted:,}."
-        due_in = _LOOK_ANYWAY_SECONDS if overdue else self._overdue_seconds - waited_seconds
-        return Standing(node, [], "overdue" if overdue else state, sentence, max(1, min(_LOOK_ANYWAY_SECONDS, due_in)))
+
+    @implements(SET_OVERDUE_ALERT)
+    async def set_overdue_alert(self, alert: OverdueAlert) -> None:
+        limit = format_duration(self._overdue_seconds)
+        message = f"A command has had no result for over {limit}. It is kept until it has one."
+        async with self._database.session() as session:
+            await journal.set_alert(session, "delivery_overdue", alert.node, None, message if alert.is_active else None)
+
+    @implements(FINISH_DELIVERY)
+    async def finish_delivery(self, node: str) -> None:
+        async with self._database.session() as session:
+            await session.run("stop_following", node)

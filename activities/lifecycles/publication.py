@@ -2,37 +2,49 @@
 
 from collections import Counter
 
-from temporalio import activity
-
+from activities.lifecycles.steps import implements
+from hawser.core.base.errors import NotFoundError
 from hawser.store.db.database import Database
 from hawser.store.rules import assignments, rules
-from workflows.signatures import COUNT_ANSWERS, OFFER, Answers
+from workflows.publication import (
+    COUNT_ANSWERS,
+    FINISH_PUBLICATION,
+    OFFER_VERSIONS,
+    READ_PUBLICATION,
+    Answers,
+    PublicationView,
+)
 
-_MAX_INDEXED_RULES = 25
 
+class PublicationActivities:
+    """Offers a publication's versions once, and counts the answers as often as it is asked."""
 
-class Publishing:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    @activity.defn(name=OFFER)
-    async def offer(self, publication: int) -> list[str]:
-        """Gives as many of its rules' names as a search attribute holds."""
-        async with self._database.transaction() as session:
-            if (found := await session.one("publication", publication)) is None:
-                return []
-            if not found["offered"]:
-                await assignments.offer(session, ask_again=found["versions"])
-                await session.run("mark_offered", publication)
-        return list(found["versions"])[:_MAX_INDEXED_RULES]
+    @implements(READ_PUBLICATION)
+    async def read_publication(self, publication: int) -> PublicationView:
+        async with self._database.session() as session:
+            row = await session.one("publication", publication)
+        if row is None:
+            raise NotFoundError(f"There is no publication {publication}.")
+        return PublicationView(list(row["versions"]), row["approver"], row["created_at"], row["offered"])
 
-    @activity.defn(name=COUNT_ANSWERS)
+    @implements(OFFER_VERSIONS)
+    async def offer_versions(self, publication: int) -> None:
+        async with self._database.transaction() as session:
+            row = await session.one("publication", publication)
+            if row and not row["offered"]:
+                await assignments.offer(session, ask_again=row["versions"])
+                await session.run("mark_offered", publication)
+
+    @implements(COUNT_ANSWERS)
     async def count_answers(self, publication: int) -> Answers:
         async with self._database.session() as session:
-            # A PostgreSQL that was restored may not have it.
-            if not await session.one("publication", publication):
-                return Answers(0, 0, 0)
             states = Counter(entry.state for entry in (await rules.publication(session, publication)).nodes)
-            if not states["waiting"]:
-                await session.run("mark_finished", publication)
         return Answers(states["active"], states["refused"], states["waiting"])
+
+    @implements(FINISH_PUBLICATION)
+    async def finish_publication(self, publication: int) -> None:
+        async with self._database.session() as session:
+            await session.run("mark_finished", publication)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from hawser.core.apply.streams import VERDICT_PREFIX, ApplyBatch
+from hawser.core.apply.streams import ApplyBatch
 from hawser.core.base.errors import HawserError
 from hawser.core.link.protocol import Loading
 from hawser.core.rows.changes import Change
@@ -90,10 +90,10 @@ class ShorePeerState:
             ]
 
     async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-        """A copy that a failed try has left does no harm, unless it is of a verdict."""
-        if (post := unread_messages.worth_keeping(post)) or load.stream.name.startswith(VERDICT_PREFIX):
+        """A copy that a failed try has left does no harm, so a transaction with no messages need not drop it."""
+        if post := unread_messages.worth_keeping(post):
             async with self._database.session() as session:
-                await unread_messages.keep(session, load, turn, post)
+                await unread_messages.keep(session, {load.stream: post}, load.after_offset, turn)
 
     def admit(self, plan: Plan) -> None:
         """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""

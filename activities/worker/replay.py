@@ -10,14 +10,14 @@ from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
 from activities.worker import temporal
-from activities.worker.worker import WORKFLOWS
+from activities.worker.worker import RUNNER, WORKFLOWS
 from hawser.core.base.errors import InvalidInputError
 from hawser.settings import ShoreSettings
 
 
 async def replay_all(names: Sequence[str], config: Path | None) -> dict[str, str | None]:
     """For each file or workflow id, why it does not replay."""
-    replayer, failures = Replayer(workflows=WORKFLOWS), {}
+    replayer, failures = Replayer(workflows=WORKFLOWS, workflow_runner=RUNNER), {}
     for name in names:
         history = await (
             asyncio.to_thread(_read, Path(name)) if name.lower().endswith(".json") else _fetch(name, config)

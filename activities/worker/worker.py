@@ -2,15 +2,20 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from typing import Any
 
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.lifecycles.conflict import Arbitrating
-from activities.lifecycles.delivery import Delivering
-from activities.lifecycles.publication import Publishing
-from activities.lifecycles.snapshot import Snapshotting
+from activities.lifecycles.conflict import ConflictActivities
+from activities.lifecycles.conflict_set import ConflictSetActivities
+from activities.lifecycles.conflict_steps import ConflictSteps
+from activities.lifecycles.delivery import DeliveryActivities
+from activities.lifecycles.publication import PublicationActivities
+from activities.lifecycles.snapshot import SnapshotActivities
+from activities.lifecycles.steps import activities_of
 from activities.sync.apply import Applying
 from activities.sync.emit import Emitting
 from activities.worker import temporal
@@ -20,31 +25,48 @@ from hawser.core.base.pacing import FINISHING_SECONDS
 from hawser.settings import ShoreSettings
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel, Database
-from workflows.conflict import Conflict
-from workflows.delivery import Delivery
-from workflows.publication import Publication
-from workflows.pump import Pump
+from workflows.conflict import ConflictWorkflow
+from workflows.conflict_set import ConflictSetWorkflow
+from workflows.delivery import DeliveryWorkflow
+from workflows.publication import PublicationWorkflow
+from workflows.pump import PumpWorkflow
 from workflows.signatures import LIFECYCLE_QUEUE, TASK_QUEUE
-from workflows.snapshot import Snapshot
+from workflows.snapshot import SnapshotWorkflow
 
 log = logging.getLogger(__name__)
-WORKFLOWS = (Pump, Publication, Conflict, Delivery, Snapshot)
+_LIFECYCLES = (ConflictWorkflow, ConflictSetWorkflow, DeliveryWorkflow, SnapshotWorkflow)
+WORKFLOWS = (PumpWorkflow, PublicationWorkflow, *_LIFECYCLES)
+# The workflows keep nothing at module level, so they need not be imported anew for each run.
+RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("workflows"))
 _LIFECYCLES_AT_ONCE = 8
 _STICKY_TIMEOUT = timedelta(seconds=2)
 
 
+def lifecycle_steps(
+    settings: ShoreSettings, database: Database, pool: MySQLPool
+) -> dict[str, Callable[[Any], Awaitable[Any]]]:
+    """Returns the activity of every step of the lifecycle workflows, by its name."""
+    conflict_steps = ConflictSteps(database, pool)
+    return activities_of(
+        ConflictActivities(conflict_steps, settings.backoff_max_seconds),
+        ConflictSetActivities(conflict_steps, settings.backoff_max_seconds),
+        DeliveryActivities(database, settings.delivery_overdue_seconds),
+        PublicationActivities(database),
+        SnapshotActivities(database),
+    )
+
+
 async def run_worker(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
     client = await temporal.connect(settings)
-    pool, publishing = MySQLPool(settings.mysql_dsn.get_secret_value()), Publishing(database)
+    pool = MySQLPool(settings.mysql_dsn.get_secret_value())
+    steps = list(lifecycle_steps(settings, database, pool).values())
     applying, emitting = Applying(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
-    # The workflows keep nothing at module level, so they need not be imported anew for each run.
-    runner = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("workflows"))
     pumps = Worker(
         client,
         task_queue=TASK_QUEUE,
-        workflows=[Pump, Publication],
-        activities=[applying.apply, emitting.emit, publishing.offer, publishing.count_answers],
-        workflow_runner=runner,
+        workflows=[PumpWorkflow, PublicationWorkflow],
+        activities=[applying.apply, emitting.emit, *steps],
+        workflow_runner=RUNNER,
         # With one poll each, the workers take the pumps in turn.
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         disable_eager_activity_execution=True,
@@ -55,13 +77,9 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
     lifecycles = Worker(
         client,
         task_queue=LIFECYCLE_QUEUE,
-        workflows=[Conflict, Delivery, Snapshot],
-        activities=[
-            Arbitrating(database, pool, settings.backoff_max_seconds).advance,
-            Delivering(database, settings.delivery_overdue_seconds).advance,
-            Snapshotting(database).advance,
-        ],
-        workflow_runner=runner,
+        workflows=_LIFECYCLES,
+        activities=steps,
+        workflow_runner=RUNNER,
         no_remote_activities=True,
         max_concurrent_workflow_tasks=_LIFECYCLES_AT_ONCE,
         sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,

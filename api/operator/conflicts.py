@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from fastapi import Query, Request
 
 from api.operator.calls import Arbiter, Identifier, Store, new_router, require_names
-from hawser.core.base.errors import HawserError, RowFaultError
+from hawser.core.base.errors import HawserError
 from hawser.core.operator.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, ConflictQuery, Decision
-from hawser.shore.shore_evidence import Examiner, catch_up_shore
+from hawser.shore.shore_evidence import ShoreRowReader, catch_up_shore
 from hawser.store.conflicts import arbitration, conflicts
 from hawser.store.db.database import Session
 
@@ -28,8 +28,9 @@ async def _refresh(request: Request, store: Session, conflict: int) -> bool:
     """Gives whether the shore's row has changed. If it cannot be read now, the verdict's own check remains."""
     state, own = request.app.state, lambda: nullcontext(store)
     case = await conflicts.read(store, state.plans, conflict)
-    with suppress(HawserError, RowFaultError):
-        return case.undecided and await Examiner(own, own, state.mysql, state.plans, state.shapes).examine(case)
+    with suppress(HawserError):
+        reader = ShoreRowReader(own, own, state.mysql, state.plans, state.shapes)
+        return case.undecided and bool(await reader.refresh([case]))
     return False
 
 

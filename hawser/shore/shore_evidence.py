@@ -1,12 +1,11 @@
-"""Keeps the shore's side of a conflict's evidence current, for the workflow and for the person who decides."""
+"""Keeps the shore's side of conflicts' evidence current, for their workflows and for the person who decides."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
-from hawser.core.base.errors import UnfitTableError
+from hawser.core.base.errors import HawserError, UnfitTableError, full_stop
 from hawser.core.conflicts.evidence import Evidence, Postponed, Version
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
@@ -14,31 +13,54 @@ from hawser.core.rows.changes import SHORE
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.renames import Renames
+from hawser.logs import describe
 from hawser.site.apply.references import References, Relative, find_rival
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import catch_up
 from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
 from hawser.site.mysql.statements import Target
 from hawser.store.conflicts import conflicts
-from hawser.store.db.database import Session
+from hawser.store.db.database import Session, StoreUnavailableError
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import emission
 from hawser.store.snapshots import chunk_requests
 
 Sessions = Callable[[], AbstractAsyncContextManager[Session]]
+_MAX_FAILURE_CHARS = 1000
+
+
+class ConflictFailedError(HawserError):
+    """A step has failed at one conflict. The original error is its `__cause__`."""
+
+    def __init__(self, conflict: int, message: str) -> None:
+        super().__init__(message)
+        self.conflict = conflict
+
+
+@contextmanager
+def blaming(conflict: ConflictRecord) -> Iterator[None]:
+    """Attributes a failure to this conflict, unless it is another's already, or PostgreSQL is down."""
+    try:
+        yield
+    except (ConflictFailedError, StoreUnavailableError):
+        raise
+    except Exception as error:
+        raise ConflictFailedError(conflict.id, full_stop(describe(error)[:_MAX_FAILURE_CHARS])) from error
 
 
 async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
-    """Returns once the shore's intake knows every write that has committed, or raises."""
+    """Returns once the shore's intake has read every write that has committed, or raises."""
 
-    async def passed() -> int:
+    async def passed_fence() -> int:
         async with sessions() as session:
             return int(await session.value("shore_fence"))
 
-    await catch_up(pool, passed)
+    await catch_up(pool, passed_fence)
 
 
 def shore_renames(sessions: Sessions) -> ReadRenames:
+    """Returns a function that reads the shore's record of its renamed columns."""
+
     async def read() -> Renames:
         async with sessions() as session:
             return await emission.read_renames(session)
@@ -47,26 +69,36 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
 
 
 async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative], gaps: bool) -> list[Relative]:
-    """Gives the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
-    rules, keys = [each.plan.rule.name for each in rows], chunk_requests.packed(each.key for each in rows)
+    """Returns the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
+    rules, keys = [row.plan.rule.name for row in rows], chunk_requests.packed(row.key for row in rows)
     return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys, gaps)]
 
 
-class _Reading(NamedTuple):
+@dataclass
+class _ShoreReading:
+    """What one reading of the shore's MySQL has found for one conflict."""
+
+    conflict: ConflictRecord
     shore: Version
-    foreign: bool = False
+    target: Target | None = None
+    """None on a one-way rule from the shore, whose rows are read with no lock."""
+    is_outside_scope: bool = False
     fault: str | None = None
     parents: tuple[Relative, ...] = ()
-    """Those of a postponed change."""
+    """The rows that a postponed change refers to."""
     has_parents: bool = False
     has_unsure_parent: bool = False
-    """Both ends have written to its key, and the ship's change waits for a catch-up."""
+    """Both ends have written to a parent's key, and the ship's change waits for a catch-up."""
     still_rivals: bool = True
+    """The two rows of a conflict over a unique key still have the same value in it."""
 
 
 @dataclass
-class Examiner:
-    """Each of its two sources of sessions may give the caller's own open transaction."""
+class ShoreRowReader:
+    """Reads the shore's rows into the evidence of one node's conflicts.
+
+    Both sources of sessions may return the caller's own open transaction.
+    """
 
     sessions: Sessions
     transactions: Sessions
@@ -74,135 +106,166 @@ class Examiner:
     plans: Plans
     shapes: dict[TableName, Shape]
 
-    async def is_due(self, case: ConflictRecord) -> bool:
-        """Whether the shore's row may differ from the evidence. Only a two-way rule's own key is tracked."""
-        if not case.undecided:
-            return False
-        evidence = case.evidence
-        if evidence.shore is None or evidence.rival or not case.plan.rule.two_way:
-            return True
-        if evidence.postponed and evidence.postponed.end == "ship" and not evidence.postponed.has_parents:
-            # Another record may have taken the key of a missing parent.
-            return True
-        async with self.sessions() as session:
-            return bool(await session.value("is_outdated", case.id))
+    async def outdated(self, candidates: Sequence[ConflictRecord]) -> list[ConflictRecord]:
+        """Returns the undecided conflicts whose evidence may differ from the shore's row."""
+        undecided = [conflict for conflict in candidates if conflict.undecided]
+        written: set[int] = set()
+        if tracked := {conflict.id for conflict in undecided if _is_tracked(conflict)}:
+            async with self.sessions() as session:
+                written = {row["id"] for row in await session.all("outdated_among", sorted(tracked))}
+        return [conflict for conflict in undecided if conflict.id in written or conflict.id not in tracked]
 
-    async def examine(self, case: ConflictRecord) -> bool:
-        """Reads the shore's row into the evidence. Gives whether that has raised the revision."""
+    async def refresh(self, undecided: Sequence[ConflictRecord]) -> set[int]:
+        """Reads the rows into the evidence, and returns the ids of the conflicts whose revision that has raised."""
+        if not undecided:
+            return set()
         try:
-            reading = await self._read(case)
-        except UnfitTableError:
-            reading = await self._read(case := await self._follow_rule(case))
+            readings = await self._read(undecided)
+        except ConflictFailedError as error:
+            if not isinstance(error.__cause__, UnfitTableError):
+                raise
+            readings = await self._read(await self._follow_rule(undecided))
         async with self.transactions() as session:
-            latest = await conflicts.lock(session, self.plans, case.id)
-            before = latest.evidence
-            # Whoever has changed these meanwhile has read later, or has asked for another reading.
-            is_same = _basis(before) == _basis(case.evidence)
-            if not (latest.undecided and latest.plan.columns == case.plan.columns and is_same):
-                return False
-            if not reading.still_rivals:
-                await _separate(session, latest)
-                return True
-            is_news = _is_news(latest, reading.shore)
-            latest.evidence = _with_reading(before, reading)
-            latest.revision += is_news
-            if latest.evidence != before:
-                await conflicts.save(session, latest)
-            return is_news
+            latest = await conflicts.lock_all(session, self.plans, list(readings))
+            return {it.id for it in latest if await _record(session, it, readings[it.id])}
 
-    async def _follow_rule(self, case: ConflictRecord) -> ConflictRecord:
-        """Moves the conflict to the running version of its rule, since its own no longer suits the shore's table."""
+    async def _follow_rule(self, undecided: Sequence[ConflictRecord]) -> list[ConflictRecord]:
+        """Moves conflicts to the running version of their rule, since their own no longer suits the shore's table."""
         async with self.transactions() as session:
-            latest = await conflicts.lock(session, self.plans, case.id)
-            if latest.undecided and await conflicts.follow_rule(session, self.plans, latest):
-                await conflicts.save(session, latest)
+            latest = await conflicts.lock_all(session, self.plans, [conflict.id for conflict in undecided])
+            for conflict in latest:
+                if conflict.undecided and await conflicts.follow_rule(session, self.plans, conflict):
+                    await conflicts.save(session, conflict)
             return latest
 
-    async def _read(self, case: ConflictRecord) -> _Reading:
-        """Under the row's lock, so that the last write that intake then knows is the one that made the row."""
-        plan, key, written = case.plan, case.shore_key, Version(None, SHORE)
-        async with self.pool.connection() as mysql:
-            await mysql.rows("BEGIN")
-            shapes = Shapes(mysql, "shore", self.shapes, shore_renames(self.sessions))
-            if isinstance(bound := await shapes.bind(plan), Target):
-                rows = await bound.lock(mysql, [key])
-                reading = _Reading(written._replace(row=next(iter(rows), None)), not await bound.in_scope(mysql, rows))
-                reading = await self._with_relatives(reading, case, shapes, bound)
-            else:
-                row, fault = await bound.read(mysql, key)
-                reading = _Reading(written._replace(row=row), fault=fault)
-            if plan.rule.two_way:
-                await catch_up_shore(self.sessions, self.pool)
-                async with self.sessions() as session:
-                    for _, seq, origin, at in await session.all("last_writes", case.node, [case.shore_identity]):
-                        reading = reading._replace(shore=Version(reading.shore.row, origin, at, seq))
-                    # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
-                    gaps = not case.evidence.unseen
-                    if kept := reading.parents and await kept_by_ship(session, case.node, reading.parents, gaps):
-                        writes = await session.all("last_writes", case.node, [each.identity for each in kept])
-                        reading = reading._replace(has_unsure_parent=bool(writes))
-            # A missing row has no lock, so the last write may be an insert that came after it was read.
-            is_missing = plan.rule.two_way and reading.shore.row is None
-            has_appeared = is_missing and isinstance(bound, Target) and await bound.lock(mysql, [key])
-            await mysql.rows("ROLLBACK")
-        return await self._read(case) if has_appeared else reading
+    async def _read(self, undecided: Sequence[ConflictRecord]) -> dict[int, _ShoreReading]:
+        """Reads under the rows' locks, so that the last write that intake then knows is the one that made each row."""
+        with blaming(undecided[0]):
+            async with self.pool.connection() as mysql:
+                await mysql.rows("BEGIN")
+                shapes = Shapes(mysql, "shore", self.shapes, shore_renames(self.sessions))
+                readings = {conflict.id: await self._lock_row(shapes, conflict) for conflict in undecided}
+                two_way = [reading for reading in readings.values() if reading.conflict.plan.rule.two_way]
+                await self._add_last_writes(two_way)
+                # A missing row has no lock, so the last write may be an insert that came after it was read.
+                appeared = [
+                    it.conflict
+                    for it in two_way
+                    if it.shore.row is None and it.target and await it.target.lock(mysql, [it.conflict.shore_key])
+                ]
+                await mysql.rows("ROLLBACK")
+        return readings | await self._read(appeared) if appeared else readings
 
-    async def _with_relatives(
-        self, reading: _Reading, case: ConflictRecord, shapes: Shapes, target: Target
-    ) -> _Reading:
-        evidence = case.evidence
-        ship: Row | None = evidence.ship and evidence.ship.row
-        if evidence.rival:
-            return reading._replace(
-                still_rivals=bool(ship) and await find_rival(shapes, case.plan, ship or ()) == evidence.rival
-            )
-        postponed = evidence.postponed
-        if not postponed or not (row := ship if postponed.end == "ship" else reading.shore.row):
+    async def _lock_row(self, shapes: Shapes, conflict: ConflictRecord) -> _ShoreReading:
+        with blaming(conflict):
+            table = await shapes.bind(conflict.plan)
+            if not isinstance(table, Target):
+                row, fault = await table.read(shapes.mysql, conflict.shore_key)
+                return _ShoreReading(conflict, Version(row, SHORE), fault=fault)
+            rows = await table.lock(shapes.mysql, [conflict.shore_key])
+            reading = _ShoreReading(conflict, Version(next(iter(rows), None), SHORE), table)
+            reading.is_outside_scope = not await table.in_scope(shapes.mysql, rows)
+            await self._add_relatives(reading, shapes, table)
             return reading
+
+    async def _add_relatives(self, reading: _ShoreReading, shapes: Shapes, target: Target) -> None:
+        conflict, evidence = reading.conflict, reading.conflict.evidence
+        ship_row: Row | None = evidence.ship.row if evidence.ship else None
+        if evidence.rival:
+            rival = await find_rival(shapes, conflict.plan, ship_row) if ship_row else None
+            reading.still_rivals = rival == evidence.rival
+        elif evidence.postponed and (row := ship_row if evidence.postponed.end == "ship" else reading.shore.row):
+            async with self.sessions() as session:
+                references = References(shapes, await self.plans.running(session, conflict.node))
+            keys = [key for key in target.table.foreign_keys if references.plans_on(key.parent)]
+            found = [await references.parents(target, key, [row]) for key in keys if target.spelled(key.columns, [row])]
+            reading.parents, reading.has_parents = tuple(chain(*found)), bool(found) and all(found)
+
+    async def _add_last_writes(self, readings: Sequence[_ShoreReading]) -> None:
+        """Adds who has last written each row of a two-way rule, and when, once intake has caught up."""
+        if not readings:
+            return
+        node = readings[0].conflict.node
+        await catch_up_shore(self.sessions, self.pool)
         async with self.sessions() as session:
-            references = References(shapes, await self.plans.running(session, case.node))
-        keys = [key for key in target.table.foreign_keys if references.plans_on(key.parent)]
-        found = [await references.parents(target, key, [row]) for key in keys if target.spelled(key.columns, [row])]
-        return reading._replace(parents=tuple(chain(*found)), has_parents=bool(found) and all(found))
+            rows = await session.all("last_writes", node, [reading.conflict.shore_identity for reading in readings])
+            last_writes = {row["key"]: row for row in rows}
+            for reading in readings:
+                if write := last_writes.get(reading.conflict.shore_identity):
+                    reading.shore = Version(reading.shore.row, write["origin"], write["committed_ms"], write["seq"])
+                # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
+                gaps = not reading.conflict.evidence.unseen
+                if kept := reading.parents and await kept_by_ship(session, node, reading.parents, gaps):
+                    writes = await session.all("last_writes", node, [parent.identity for parent in kept])
+                    reading.has_unsure_parent = bool(writes)
+
+
+def _is_tracked(conflict: ConflictRecord) -> bool:
+    """Tells whether intake reports every write that could outdate the evidence. It tracks a two-way rule's own key."""
+    evidence = conflict.evidence
+    if evidence.shore is None or evidence.rival or not conflict.plan.rule.two_way:
+        return False
+    # Another record may have taken the key of a missing parent.
+    return not (evidence.postponed and evidence.postponed.end == "ship" and not evidence.postponed.has_parents)
+
+
+async def _record(session: Session, latest: ConflictRecord, reading: _ShoreReading) -> bool:
+    """Saves a reading as the conflict's evidence, and tells whether that has raised its revision."""
+    before = latest.evidence
+    # Whoever has changed these meanwhile has read later, or has asked for another reading.
+    is_same = _basis(before) == _basis(reading.conflict.evidence)
+    if not (latest.undecided and latest.plan.columns == reading.conflict.plan.columns and is_same):
+        return False
+    if not reading.still_rivals:
+        await _separate(session, latest)
+        return True
+    is_new = _is_new(latest, reading.shore)
+    latest.evidence = _with_reading(before, reading)
+    latest.revision += is_new
+    if latest.evidence != before:
+        await conflicts.save(session, latest)
+    return is_new
 
 
 def _basis(evidence: Evidence) -> tuple[object, ...]:
-    """Gives what a reading rests on. Whether two rows are still a pair also depends on the ship's."""
+    """Returns what a reading rests on. Whether two rows are still a pair also depends on the ship's."""
     return evidence.shore, evidence.rival, evidence.rival and evidence.ship_seq
 
 
-def _is_news(case: ConflictRecord, read: Version) -> bool:
-    """The first reading is news only if a person may have looked at the conflict without it."""
-    if (known := case.evidence.shore) is None:
-        return case.state == State.AWAITING_MANUAL
-    return read.seq > case.evidence.shore_seq or bool(case.plan.changed(known.row, read.row))
+def _is_new(conflict: ConflictRecord, read: Version) -> bool:
+    """Tells whether a reading is new evidence. The first is, only if a person may have looked without it."""
+    if (earlier := conflict.evidence.shore) is None:
+        return conflict.state == State.AWAITING_MANUAL
+    return read.seq > conflict.evidence.shore_seq or bool(conflict.plan.changed(earlier.row, read.row))
 
 
-def _with_reading(evidence: Evidence, reading: _Reading) -> Evidence:
+def _with_reading(evidence: Evidence, reading: _ShoreReading) -> Evidence:
     obstacle, postponed = evidence.obstacle, evidence.postponed
     if reading.fault:
         obstacle = f"The shore's row cannot be sent: {reading.fault}."
     if postponed:
-        parents = tuple(sorted({*postponed.parents, *(it.identity for it in reading.parents)}))
+        parents = tuple(sorted({*postponed.parents, *(parent.identity for parent in reading.parents)}))
         postponed = postponed._replace(parents=parents, has_parents=reading.has_parents)
-        if postponed.end == "ship" and any(it.out_of_scope for it in reading.parents):
+        if postponed.end == "ship" and any(parent.out_of_scope for parent in reading.parents):
             obstacle = obstacle or "It refers to a row that is outside the ship's scope on the shore."
         if postponed.end == "ship" and reading.has_unsure_parent:
             obstacle = obstacle or conflicts.UNSURE_PARENT
     return evidence._replace(
         shore=reading.shore,
         shore_seq=reading.shore.seq,
-        foreign_row=reading.foreign,
+        foreign_row=reading.is_outside_scope,
         obstacle=obstacle,
         postponed=postponed,
     )
 
 
-async def _separate(session: Session, case: ConflictRecord) -> None:
-    """The two rows no longer share a unique key. The ship has set the shore's aside, so that needs a conflict too."""
-    if rival := await conflicts.unpair(session, case):
-        evidence = Evidence(
-            Version(None, case.node), ship_seq=case.evidence.ship_seq, postponed=Postponed("shore", None, True)
-        )
-        own = conflicts.new(case.node, case.epoch, case.plan, rival.identity, rival.key, evidence)
-        await conflicts.add(session, own, await conflicts.raise_barrier(session, case.node))
+async def _separate(session: Session, conflict: ConflictRecord) -> None:
+    """Splits a conflict whose two rows no longer share a unique key.
+
+    The ship has set the shore's row aside, so that row needs a conflict of its own.
+    """
+    if rival := await conflicts.unpair(session, conflict):
+        postponed = Postponed("shore", None, duplicate=True)
+        evidence = Evidence(Version(None, conflict.node), ship_seq=conflict.evidence.ship_seq, postponed=postponed)
+        own = conflicts.new(conflict.node, conflict.epoch, conflict.plan, rival.identity, rival.key, evidence)
+        await conflicts.add(session, own, await conflicts.raise_barrier(session, conflict.node))

@@ -1,12 +1,13 @@
 """One conflict as the shore keeps it, and the steps that need nothing but its record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Self
 
 import msgpack
 
 from hawser.core.base.formats import RecordFormat, from_fields
+from hawser.core.base.transitions import Transition
 from hawser.core.base.units import parse_seconds
 from hawser.core.conflicts.evidence import Evidence
 from hawser.core.conflicts.states import TRANSITIONS, Ruling, State, arbitrate, is_open, needs_no_person
@@ -66,6 +67,10 @@ class ConflictRecord:
     diverged: bool = False
     failure: str | None = None
     """Why its last step failed."""
+    entered_at: dict[str, datetime] = field(default_factory=dict)
+    """When it entered each state that has been saved."""
+    in_set: bool = False
+    """It is decided together with others of its rule and node, and has no workflow of its own."""
 
     @property
     def state(self) -> State:
@@ -75,6 +80,32 @@ class ConflictRecord:
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"A conflict does not go from {self.state} to {state}")
         self.states.append(state)
+        self.in_set &= state != State.AWAITING_MANUAL
+
+    @property
+    def transitions(self) -> list[Transition]:
+        """Lists each state that it has entered, with the time and with who or what moved it there."""
+        return [
+            Transition(number, state, self._mover(state), self.entered_at.get(state), self._transition_note(state))
+            for number, state in enumerate(self.states, 1)
+        ]
+
+    def _mover(self, state: State) -> str:
+        if state in (State.DECIDED, State.CANCELLED) and self.decided_by:
+            return self.decided_by
+        return self.node if state == State.CONFIRMED and self.plan.rule.written_on("ship") else AUTOMATIC
+
+    def _transition_note(self, state: State) -> str:
+        """A person's reason can quote a row, so only Hawser's own reasons are repeated."""
+        match state:
+            case State.AUTO_ARBITRATING:
+                return f"The rule's strategy is {self.plan.rule.policy.strategy}."
+            case State.DECIDED if self.verdict:
+                reason = self.verdict.ruling.reason if self.verdict.decided_by == AUTOMATIC else ""
+                return f"Took {self.verdict.ruling.taken}, at revision {self.verdict.revision}. {reason}"
+            case State.AWAITING_MANUAL | State.CONFIRMED | State.EXPIRED | State.CANCELLED if state == self.state:
+                return self._standing()
+        return ""
 
     @property
     def shore_key(self) -> Row:
@@ -97,8 +128,11 @@ class ConflictRecord:
     def revision_passed(self) -> bool:
         return self.verdict is None or self.verdict.revision != self.revision
 
-    def overdue_in_seconds(self, now: datetime) -> float:
-        return parse_seconds(self.plan.rule.policy.escalate_after) - (now - self.since).total_seconds()
+    def escalate_in_seconds(self, now: datetime) -> float | None:
+        """Returns the time until it is overdue, which is 0 if that is due, or None if it has escalated or closed."""
+        if self.overdue or not is_open(self.state):
+            return None
+        return max(0, parse_seconds(self.plan.rule.policy.escalate_after) - (now - self.since).total_seconds())
 
     def adopt(self, plan: Plan) -> bool:
         """Goes on under a later version of its rule. Gives whether its evidence had to be converted, which is news."""
@@ -115,9 +149,9 @@ class ConflictRecord:
         self.evidence = self.evidence._replace(edits=tuple(it._replace(decided=True) for it in self.evidence.edits))
         self.decided_by, self.reason = actor, ruling.reason
 
-    def step(self, now_utc: datetime) -> None:
-        """Makes the one transition that is due without a person or a table, if there is one."""
-        evidence, plan = self.evidence, self.plan
+    def step(self, now_utc: datetime) -> bool:
+        """Makes the one transition that is due without a person or a table, and tells whether there was one."""
+        evidence, plan, before = self.evidence, self.plan, self.state
         match self.state:
             case State.DETECTED if self.has_evidence and not self.blocked_by:
                 if evidence.obstacle or evidence.rival or not needs_no_person(plan, evidence):
@@ -131,6 +165,7 @@ class ConflictRecord:
                     self.decide(ruling, AUTOMATIC)
             case State.DECIDED:
                 self.move(State.NOTIFIED)
+        return self.state != before
 
     def _arbitrate(self, now_utc: datetime) -> None:
         if isinstance(ruling := arbitrate(self.plan, self.evidence, now_utc), Ruling):

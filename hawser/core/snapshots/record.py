@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from hawser.core.base.errors import full_stop
 from hawser.core.base.pacing import ChunkSize
+from hawser.core.base.transitions import Transition
 from hawser.core.base.units import counted, format_duration
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.link.protocol import Loading
@@ -21,6 +22,8 @@ _LAST_RETRY_SECONDS = 3600
 # A longer silence is an outage, and no part of the rate.
 _SILENCE_SECONDS = 60
 _MAX_NAMED = 20
+_KEPT_TRANSITIONS = 10
+_LONGEST_TRUSTED_RETRY_SECONDS = 86400
 
 
 class Purpose(StrEnum):
@@ -138,6 +141,23 @@ class SnapshotRecord(BaseModel):
     compared_at: datetime | None = None
     progress_at: datetime | None = None
     finished_at: datetime | None = None
+    transitions: list[Transition] = []
+    """The latest changes of its state or phase. Its workflow's history has all."""
+
+    def note_transition(self, by: str, now: datetime) -> None:
+        """Adds its present state and phase to `transitions`, unless they are the last ones there."""
+        last = self.transitions[-1] if self.transitions else None
+        phase = None if self.finished_at else self.phase
+        if last and (last.state, last.phase) == (self.state, phase):
+            return
+        if not self.id:
+            entry = Transition(1, self.state, by, now, f"Its purpose is {self.purpose}, from the {self.source}.")
+        elif last is None:
+            entry = Transition(1, self.state, "an earlier release", None, phase=phase)
+        else:
+            note = "" if self.state == SnapshotStatus.RUNNING else self._progress()
+            entry = Transition(last.number + 1, self.state, by, now, note, phase)
+        self.transitions = [*self.transitions, entry][-_KEPT_TRANSITIONS:]
 
     def bound_to(self, rule: Rule, shore_table: Table) -> Self:
         self.table, self.shore_table = (
@@ -204,6 +224,19 @@ class SnapshotRecord(BaseModel):
     def in_line(self) -> bool:
         """Neither a person nor a timer has to come first."""
         return not (self.finished_at or self.halt or self.retry_at)
+
+    @property
+    def can_move(self) -> bool:
+        """It is bound to a rule version, and waits for no person and no timer."""
+        return self.assignment is not None and self.in_line and self.state != SnapshotStatus.PAUSED
+
+    def retry_in_seconds(self, now: datetime) -> float | None:
+        """Returns the time until its next try, which is 0 if that is due, or None if it waits for none."""
+        if self.retry_at is None:
+            return None
+        seconds = (self.retry_at - now).total_seconds()
+        # A time far ahead was set while the clock was wrong.
+        return seconds if 0 < seconds < _LONGEST_TRUSTED_RETRY_SECONDS else 0
 
     @property
     def loading(self) -> Loading | None:

@@ -21,9 +21,9 @@ from hawser.core.operator.arbitration import (
 )
 from hawser.core.operator.manual_ruling import choose, proposed_merge
 from hawser.store.conflicts import ancestors, conflicts
-from hawser.store.db import journal
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import signal_conflicts
 
 MAX_BULK = 5000
 Act = Callable[[ConflictRecord, Decision, str], None]
@@ -108,7 +108,7 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
         by = f" by {case.decided_by}" if case.decided_by else ""
         what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
         raise OvertakenError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
-    if await session.value("is_outdated", case.id) and case.evidence.shore:
+    if await session.all("outdated_among", [case.id]) and case.evidence.shore:
         raise outdated(case.id)
     if decision.revision not in (None, case.revision):
         raise OvertakenError(
@@ -116,12 +116,15 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
             f"Look again: hawser conflicts show {case.id}"
         )
     await ancestors.trace(session, plans, case)
+    was_in_set = case.in_set
     act(case, decision, person)
     if not decision.dry_run:
         case.blocked_by = None
+        if was_in_set:
+            await signal_conflicts(session, "operator_acted", [case.id])
         await conflicts.save(session, case)
         await conflicts.audit(session, case)
-        await journal.signal(session, "conflict", [case.id])
+        await signal_conflicts(session, "operator_acted", [case.id])
 
 
 async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:

@@ -1,5 +1,6 @@
 """Conflicts in PostgreSQL. Whoever changes one holds the lock on its node's row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -18,30 +19,51 @@ from hawser.store.conflicts import verdict_rows
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import signal_conflicts
 
 UNSURE_PARENT = "It refers to a key that both ends have written, so that may be another record."
 _MAX_DEFERRALS = 3
+_OWN_WORKFLOWS = 20
+"""While this many conflicts of a rule and node are being settled, further ones are decided in sets."""
+
+
+async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
+    """Returns those of the conflicts that exist, in the order of their ids."""
+    rows = await session.all("conflicts_by_id", identifiers)
+    plans_by_id = await plans.get(session, {row["assignment"] for row in rows})
+    plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
+    return [
+        ConflictRecord(
+            **{name: row[name] for name in plain.split()},
+            failure=row["failure"],
+            in_set=row["in_set"],
+            plan=plans_by_id[row["assignment"]],
+            key=msgpack.unpackb(session.vault.decrypt(row["key"]), use_list=False),
+            evidence=Evidence.unpack(session.vault.decrypt(row["evidence"])),
+            states=list(map(State, row["states"])),
+            verdict=row["verdict"] and Verdict.unpack(session.vault.decrypt(row["verdict"])),
+            entered_at={state: datetime.fromisoformat(at) for state, at in row["entered_at"].items()}
+            | {State.DETECTED: row["opened_at"]},
+        )
+        for row in rows
+    ]
 
 
 async def read(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
-    row = await session.one("conflict", identifier)
-    if row is None:
-        raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
-    plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
-    return ConflictRecord(
-        **{name: row[name] for name in plain.split()},
-        failure=row["failure"],
-        plan=await plans.one(session, row["assignment"]),
-        key=msgpack.unpackb(session.vault.decrypt(row["key"]), use_list=False),
-        evidence=Evidence.unpack(session.vault.decrypt(row["evidence"])),
-        states=list(map(State, row["states"])),
-        verdict=row["verdict"] and Verdict.unpack(session.vault.decrypt(row["verdict"])),
-    )
+    for conflict in await read_all(session, plans, [identifier]):
+        return conflict
+    raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
 
 
 async def lock(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
     await session.run("lock_node_of_conflict", identifier)
     return await read(session, plans, identifier)
+
+
+async def lock_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
+    """Locks the node that all these conflicts belong to, and reads them."""
+    await session.run("lock_node_of_conflict", identifiers[0])
+    return await read_all(session, plans, identifiers)
 
 
 def _sealed(session: Session, case: ConflictRecord, plain: bytes) -> bytes:
@@ -71,8 +93,8 @@ async def save(session: Session, case: ConflictRecord) -> None:
         "save_conflict", case.id, *standing, *decision, case.overdue, case.diverged, closed, *_indexed(case)
     )
     if closed:
-        await journal.signal(
-            session, "conflict", [row["id"] for row in await session.all("unblock_conflicts", case.id)]
+        await signal_conflicts(
+            session, "unblocked", [row["id"] for row in await session.all("unblock_conflicts", case.id)]
         )
     if case.state == State.CONFIRMED:
         await session.run("reunite", case.node, case.identity, case.id)
@@ -138,14 +160,19 @@ def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: 
     )
 
 
-async def add(session: Session, case: ConflictRecord, barrier: int, supersedes: int | None = None) -> None:
+async def add(
+    session: Session, case: ConflictRecord, barrier: int, supersedes: int | None = None, signal: bool = True
+) -> None:
     plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
     key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.spellings(case.key))
     what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
     line = supersedes, case.since, barrier, case.deferrals
     standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
-    case.id = await session.value("open_conflict", *what, *line, *standing, sha256(key).digest(), *_indexed(case))
-    await journal.signal(session, "conflict", [case.id])
+    case.id = await session.value(
+        "open_conflict", *what, *line, *standing, sha256(key).digest(), *_indexed(case), _OWN_WORKFLOWS
+    )
+    if signal:
+        await signal_conflicts(session, "evidence_changed", [case.id])
 
 
 async def unpair(session: Session, case: ConflictRecord) -> Rival | None:
@@ -154,7 +181,7 @@ async def unpair(session: Session, case: ConflictRecord) -> Rival | None:
     case.evidence = case.evidence._replace(rival=None, shore=None, shore_seq=0, postponed=postponed)
     case.revision += 1
     await save(session, case)
-    await journal.signal(session, "conflict", [case.id])
+    await signal_conflicts(session, "evidence_changed", [case.id])
     return rival
 
 
@@ -211,7 +238,7 @@ async def expire(
 
 async def note_arrivals(session: Session, node: str) -> None:
     rows = await session.all("note_arrivals", node)
-    await journal.signal(session, "conflict", [row["id"] for row in rows if row["state"] == State.DETECTED])
+    await signal_conflicts(session, "unblocked", [row["id"] for row in rows if row["state"] == State.DETECTED])
 
 
 async def outlive_epoch(session: Session, node: str) -> None:
@@ -231,4 +258,4 @@ async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) 
         if case.state == State.DECIDED:
             case.move(State.NOTIFIED)
         await (expire(session, plans, case, applied=None) if case.state == State.NOTIFIED else save(session, case))
-    await journal.signal(session, "conflict", identifiers)
+    await signal_conflicts(session, "evidence_changed", identifiers)

@@ -1,5 +1,6 @@
 """Takes what a ship's changes and reports say into the evidence of its conflicts."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,9 +18,9 @@ from hawser.core.rules.conversion import convert
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
-from hawser.store.db import journal
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import ConflictSignal, signal_conflicts
 from hawser.store.snapshots import snapshots
 
 
@@ -41,6 +42,7 @@ class EvidenceRecorder:
     lookups: Lookups
     _barrier: int | None = None
     _unseen_writes: dict[str, Unseen | None] = field(default_factory=dict)
+    _signals: defaultdict[ConflictSignal, list[int]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def identities(self) -> Mapping[tuple[int, Row], bytes]:
@@ -175,7 +177,7 @@ class EvidenceRecorder:
         case.evidence, is_new = evidence.with_report(case.plan, found, refused, letter.seq)
         if not plan.rule.two_way and case.id:
             # A one-way rule does not track its writes, so only this tells that the shore's row may have changed.
-            await journal.signal(self.session, "conflict", [case.id])
+            self._signals["evidence_changed"].append(case.id)
         return await self._keep(case, is_new)
 
     async def verdict_result(self, letter: Change, answer: AnswerMessage) -> int | None:
@@ -199,8 +201,13 @@ class EvidenceRecorder:
             await conflicts.expire(
                 self.session, self.plans, case, True, answer.reason or None, answer.status == ApplyStatus.UNLINKED
             )
-        await journal.signal(self.session, "conflict", [case.id])
+        self._signals["verdict_answered"].append(case.id)
         return case.id
+
+    async def send_signals(self) -> None:
+        """Signals the workflows of the conflicts that have got evidence, all at once. Call it before the commit."""
+        while self._signals:
+            await signal_conflicts(self.session, *self._signals.popitem())
 
     async def _latest(self, identity: bytes) -> ConflictRecord | None:
         identifier = await self.session.value("latest_conflict", self.stream.origin, identity)
@@ -211,7 +218,7 @@ class EvidenceRecorder:
         if case is None or not is_open(case.state):
             return None
         if case.adopt(plan):
-            await journal.signal(self.session, "conflict", [case.id])
+            self._signals["evidence_changed"].append(case.id)
         return case
 
     async def _unseen(self, plan: Plan) -> Unseen | None:
@@ -224,12 +231,13 @@ class EvidenceRecorder:
         if not case.id:
             case.evidence = case.evidence.opened_with(await self._unseen(case.plan))
             self._barrier = self._barrier or await conflicts.raise_barrier(self.session, case.node)
-            await conflicts.add(self.session, case, self._barrier)
+            await conflicts.add(self.session, case, self._barrier, signal=False)
+            self._signals["evidence_changed"].append(case.id)
             return case.id
         case.revision += is_new
         await conflicts.save(self.session, case)
         if is_new:
-            await journal.signal(self.session, "conflict", [case.id])
+            self._signals["evidence_changed"].append(case.id)
         return case.id
 
 

@@ -53,6 +53,13 @@ class Channel(StrEnum):
     WORKFLOWS = "hawser_workflows"
 
 
+class AdvisoryLock:
+    """A lock that one replica holds for as long as its listening connection lasts. See `Database.listen`."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.is_held, self.acquired = name, False, asyncio.Event()
+
+
 class Session:
     def __init__(self, connection: "Connection", vault: Vault) -> None:
         self._connection, self.vault = connection, vault
@@ -175,20 +182,36 @@ class Database:
         async with self.session() as session:
             return str(await session._connection.fetchval("SELECT current_user"))
 
-    async def listen(self, channel: Channel, wake: Callable[[str | None], None]) -> None:
-        """For ever. `wake` gets a notification's subject, or None when some may have been missed.
+    async def listen(
+        self, channel: Channel, wake: Callable[[str | None], None], lock: AdvisoryLock | None = None
+    ) -> None:
+        """Calls `wake` with each notification's subject, or with None when some may have been missed, for ever.
 
-        No error of PostgreSQL's ends it. The role's queries meet the same outage, and report it.
+        The connection also takes `lock` as soon as no other has it. No error of PostgreSQL's ends the loop: the role's
+        queries meet the same outage, and report it.
         """
+        # A replica that is frozen or cut off must not keep the lock.
+        settings = {"idle_session_timeout": "30s"} if lock else {}
         while True:
             with suppress(asyncpg.PostgresError, *_UNAVAILABLE):
-                connection = await asyncpg.connect(self._dsn, timeout=10, command_timeout=10)
+                connection = await asyncpg.connect(self._dsn, timeout=10, command_timeout=10, server_settings=settings)
                 try:
                     await connection.add_listener(channel, lambda _c, _pid, _channel, subject: wake(str(subject)))
                     wake(None)
-                    while True:
-                        await asyncio.sleep(2)
-                        await connection.execute("SELECT")
+                    await _keep_alive(connection, lock)
                 finally:
+                    if lock:
+                        lock.is_held = False
                     connection.terminate()
             await asyncio.sleep(1)
+
+
+async def _keep_alive(connection: "Connection", lock: AdvisoryLock | None) -> None:
+    """Runs a query every two seconds, so that a broken connection raises. That query tries for the lock."""
+    while True:
+        if lock is None or lock.is_held:
+            await connection.execute("SELECT")
+        elif await connection.fetchval("SELECT pg_try_advisory_lock(hashtext($1))", lock.name):
+            lock.is_held = True
+            lock.acquired.set()
+        await asyncio.sleep(2)

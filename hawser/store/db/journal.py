@@ -1,4 +1,4 @@
-"""What is written with the fact that causes it: signals for workflows, audit entries and alerts."""
+"""Alerts and audit entries, which are written in the transaction that causes them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,9 +8,8 @@ from hawser.core.link.protocol import Alarm
 from hawser.core.operator.alerts import Alert, Trouble
 from hawser.core.operator.audit import AuditEntry, AuditQuery
 from hawser.core.operator.operating import AlertQuery
-from hawser.store.db.database import Channel, Session
+from hawser.store.db.database import Session
 
-Workflow = Literal["publication", "conflict", "delivery", "snapshot"]
 AlertKind = Literal[
     "conflict_overdue",
     "delivery_overdue",
@@ -22,13 +21,6 @@ AlertKind = Literal[
     "dataset_window",
     "backlog_expiry",
 ]
-
-
-async def signal(session: Session, kind: Workflow, subjects: Iterable[object]) -> None:
-    """Has each workflow look at the database, and starts it if it is not running."""
-    if names := list(map(str, subjects)):
-        await session.run("signal", kind, names)
-        await session.notify(Channel.WORKFLOWS, "")
 
 
 async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: str | None, message: str | None) -> None:

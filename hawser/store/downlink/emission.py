@@ -24,6 +24,7 @@ from hawser.store.conflicts import ancestors
 from hawser.store.db import journal, results
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.results import SHORE_RUN
+from hawser.store.db.signals import signal_conflicts
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests
 
@@ -90,7 +91,7 @@ async def save(
         await session.run("add_own_writes", *zip(*rows, strict=True))
         await ancestors.keep(session, emission.replaced)
         outdated = await session.all("outdated_conflicts", [identity for identity, *_ in emission.own_writes])
-        await journal.signal(session, "conflict", [row["id"] for row in outdated])
+        await signal_conflicts(session, "evidence_changed", [row["id"] for row in outdated])
     if emission.seen:
         await session.run_many("add_seen", [(*place, seq) for place, seq in emission.seen.items()])
     if emission.copies:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from hawser.core.apply.streams import ApplyBatch, Stream
+from hawser.core.apply.streams import Stream
 from hawser.core.messages.control import fingerprint, pack_messages, read_messages
 from hawser.core.rows.changes import Change, Operation
 from hawser.store.db.database import Session
@@ -13,10 +13,14 @@ def worth_keeping(post: Iterable[Change]) -> list[Change]:
     return [letter for letter in post if letter.operation != Operation.PROGRESS]
 
 
-async def keep(session: Session, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-    await session.run("drop_uncommitted_letters", *load.stream, load.after_offset)
-    bodies = [pack_messages([letter]) for letter in post]
-    await session.run("keep_letters", *load.stream, turn, list(map(fingerprint, post)), bodies)
+async def keep(session: Session, by_stream: Mapping[Stream, Sequence[Change]], after_offset: int, offset: int) -> None:
+    """Keeps the messages of the transaction that ends at `offset`, in place of those of a try that did not commit."""
+    await session.run_many("drop_uncommitted_letters", [(*stream, after_offset) for stream in by_stream])
+    copies = [
+        (*stream, offset, list(map(fingerprint, messages)), [pack_messages([message]) for message in messages])
+        for stream, messages in by_stream.items()
+    ]
+    await session.run_many("keep_letters", copies)
 
 
 async def forget(session: Session, read: Iterable[tuple[str, Change]]) -> None:

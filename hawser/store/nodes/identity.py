@@ -89,7 +89,7 @@ async def ask_rotation(session: Session, node: str, person: str) -> None:
 async def revoke(session: Session, node: str, person: str) -> None:
     await _change(session, "revoke", node)
     await _audit(session, person, "revoke", node, {})
-    await assignments.signal_publications(session)
+    await assignments.signal_open_publications(session)
 
 
 async def _change(session: Session, query: str, node: str, *arguments: object) -> None:

@@ -7,6 +7,7 @@ from hawser.store.conflicts import conflicts
 from hawser.store.db import journal
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import signal_conflicts, signal_deliveries
 from hawser.store.nodes import identity
 from hawser.store.operator import status
 from hawser.store.rules import assignments
@@ -50,7 +51,7 @@ async def retire(session: Session, node: str, wish: RetirementWish, person: str)
     await assignments.offer(session, node)
     await session.run("end_assignments", node)
     await journal.set_alerts(session, node, "", [])
-    await journal.signal(session, "conflict", open_conflicts)
-    await journal.signal(session, "delivery", [node])
+    await signal_conflicts(session, "operator_acted", open_conflicts)
+    await signal_deliveries(session, "results_recorded", [node])
     await session.run("audit", person, "node.retire", node, None, f"node {node}", f"{wish.reason} {account}")
     return account

@@ -31,6 +31,7 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
     finished = {each.id for each in page.events}
     found = [*(each for each in received if each.id not in finished), *page.events]
     conflicts = await arbitration.find(session, ConflictQuery(rule=query.rule, node=query.node, key=query.key))
+    conflict_workflows = {conflict.id: conflict.workflow for conflict in conflicts}
     undecided: set[int] = set()
     for each in conflicts:
         # Newest first. The evidence of an expired one has gone to its successor.
@@ -55,9 +56,10 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
         if event.conflict in undecided:
             label = Label.AWAITING_VERDICT
         workflow = f"pump/inbox-{ship['shard']}" if ship and event.direction == "up" else "pump/queue"
-        workflow = (
-            f"conflict/{event.conflict}" if event.conflict else f"delivery/{event.node}" if is_command else workflow
-        )
+        if event.conflict:
+            workflow = conflict_workflows.get(event.conflict, f"conflict/{event.conflict}")
+        elif is_command:
+            workflow = f"delivery/{event.node}"
         return Whereabout(**{**dict(event), "reason": reason}, label=label, workflow=workflow)
 
     return Whereabouts(

@@ -36,7 +36,7 @@ async def take_notice(session: Session, node: str, rule: str, source: End, since
         for job in jobs:
             if job.state == SnapshotStatus.FAILED:
                 job.go_on(datetime.now(UTC))
-                await snapshots.save_and_signal(session, job)
+                await snapshots.save_and_signal(session, job, "resumed")
     elif notice.event in (NoticeKind.BROKEN, NoticeKind.HALTED) and await open_catch_up(
         session, node, rule, source, since
     ):
@@ -57,7 +57,7 @@ async def _note_replaced(session: Session, node: str, rule: str, end: End, since
         if job.purpose in (Purpose.CATCH_UP, Purpose.RESEND, Purpose.REPAIR) and job.source == end:
             await snapshots.start_over(session, job)
             job.lost = [] if refill.two_way else sorted({*job.lost, *columns})
-            await snapshots.save_and_signal(session, job)
+            await snapshots.save_and_signal(session, job, "interrupted")
     if refill.two_way:
         await snapshots.add(session, [refill])
 
@@ -82,7 +82,7 @@ async def _block(session: Session, node: str, rule: str, source: End, notice: No
             await snapshots.start_over(session, job)
             if is_halt:
                 await halts.halt(session, job, f"On {where}, {notice.reason}.", can_heal=DROPPED not in notice.reason)
-            await snapshots.save_and_signal(session, job)
+            await snapshots.save_and_signal(session, job, "interrupted")
         elif is_halt:
             await snapshots.interrupt(session, job, f"Meanwhile {notice.reason}")
 

@@ -67,5 +67,5 @@ async def _leave_to_a_person(session: Session, halted: SnapshotRecord, done: Sna
         # The application may be filling the table again.
         halted.has_new_keys = False
         await probe(session, halted)
-    await snapshots.save_and_signal(session, halted)
+    await snapshots.save_and_signal(session, halted, "unblocked")
     await journal.set_alert(session, "rule_halted", done.node, done.rule, halted.halt)

@@ -12,6 +12,7 @@ from hawser.store.conflicts import conflicts
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import signal_conflicts
 from hawser.store.snapshots import snapshots
 
 _ANY_KEY = msgpack.packb(())
@@ -92,4 +93,4 @@ async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, S
                 case.evidence = case.evidence._replace(shore=None)
             await conflicts.save(session, case)
             identifiers.append(identifier)
-    await journal.signal(session, "conflict", identifiers)
+    await signal_conflicts(session, "evidence_changed", identifiers)

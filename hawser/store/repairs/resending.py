@@ -104,6 +104,6 @@ async def _open(session: Session, assignment: Record, source: End, person: str) 
     for job in await snapshots.unfinished(session, assignment["node"], assignment["rule"]):
         if (job.purpose, job.source) == (Purpose.RESEND, source):
             await snapshots.start_over(session, job)
-            await snapshots.save_and_signal(session, job)
+            await snapshots.save_and_signal(session, job, "interrupted", person)
             return job.id
     return (await snapshots.add(session, [snapshots.new(assignment, Purpose.RESEND, source, person)]))[0]

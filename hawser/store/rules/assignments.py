@@ -18,6 +18,7 @@ from hawser.core.rules.versions import Candidate, Running, needs
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
+from hawser.store.db.signals import signal_publications
 from hawser.store.snapshots import snapshots
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
@@ -103,7 +104,7 @@ async def set_client_level(session: Session, node: str, level: int) -> None:
         await session.run("lock_rules")
         await session.run("set_client_level", node, level)
         await offer(session, node)
-        await signal_publications(session)
+        await signal_open_publications(session)
 
 
 async def _plan_loads(
@@ -142,12 +143,12 @@ async def save_answer(session: Session, node: str, answer: RulesAnswer, current_
     await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
     await session.notify(Channel.POLLS, node)
-    await signal_publications(session)
+    await signal_open_publications(session)
     await snapshots.wake(session, [node])
 
 
-async def signal_publications(session: Session) -> None:
-    await journal.signal(session, "publication", [row["id"] for row in await session.all("open_publications")])
+async def signal_open_publications(session: Session) -> None:
+    await signal_publications(session, "node_answered", [row["id"] for row in await session.all("open_publications")])
 
 
 def absence(row: Record) -> str | None:

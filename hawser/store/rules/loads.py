@@ -128,7 +128,7 @@ async def steer(session: Session, verb: Verb, selection: LoadSelection, person: 
         job = await snapshots.read(session, identifier)
         job.go_on(datetime.now(UTC))
         job.state, job.failures = SnapshotStatus.PAUSED if verb == "pause" else job.state, 0
-        await snapshots.save_and_signal(session, job)
+        await snapshots.save_and_signal(session, job, "paused" if verb == "pause" else "resumed", person)
         await session.run("audit", person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary)
     return await named(session, chosen)
 

@@ -32,8 +32,8 @@ from hawser.core.rules.plan import mapped_part
 from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import Candidate, consequences, differences
 from hawser.core.snapshots.record import Purpose
-from hawser.store.db import journal
 from hawser.store.db.database import Session
+from hawser.store.db.signals import signal_publications
 from hawser.store.rules import loads
 from hawser.store.rules.assignments import read_version, rollout
 
@@ -137,7 +137,7 @@ async def publish(session: Session, versions: Mapping[str, int | None], by: Appr
         await (session.run("publish", name, version) if version else session.run("retire", name))
         await _audit(session, by.caller.name, verb, name, version)
     identifier = int(await session.value("add_publication", versions, by.caller.name))
-    await journal.signal(session, "publication", [identifier])
+    await signal_publications(session, "approved", [identifier])
     return identifier
 
 

@@ -17,9 +17,9 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.rules import End
 from hawser.core.snapshots import range_diff
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
-from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
+from hawser.store.db.signals import signal_snapshots
 from hawser.store.snapshots import snapshots
 
 _IN_FLIGHT = 12
@@ -118,7 +118,7 @@ async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) 
         await session.run("queue_ask_again", row["id"])
         if job.state != SnapshotStatus.FAILED:
             job.fail(failure[0].upper() + failure[1:], now)
-            await snapshots.save_and_signal(session, job)
+            await snapshots.save_and_signal(session, job, "chunk_failed")
         return
     size = ChunkSize(job.limit_bytes)
     size.answered(
@@ -133,7 +133,7 @@ async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) 
 
 async def _go_on(session: Session, job: SnapshotRecord) -> None:
     if not await issue(session, job):
-        await journal.signal(session, "snapshot", [job.id])
+        await signal_snapshots(session, "phase_finished", [job.id])
 
 
 async def _record(session: Session, job: SnapshotRecord, ask: ChunkRequest, comparison: Comparison) -> None:

@@ -21,6 +21,7 @@ from hawser.core.rules.versions import Needs
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
+from hawser.store.db.signals import SnapshotSignal, signal_conflicts, signal_snapshots
 
 _TABLE = TypeAdapter(Table)
 
@@ -57,6 +58,8 @@ async def add(session: Session, jobs: Sequence[SnapshotRecord]) -> list[int]:
     """Each gets its workflow once both ends run its version."""
     if not jobs:
         return []
+    for job in jobs:
+        job.note_transition(job.actor, datetime.now(UTC))
     rows = await session.all("add_snapshots", [job.model_dump(mode="json") for job in jobs])
     await wake(session, {job.node for job in jobs})
     return [row["id"] for row in rows]
@@ -85,7 +88,7 @@ async def check_orphans(session: Session, node: str, rule: str, source: End) -> 
 async def wake(session: Session, nodes: Collection[str] | None) -> None:
     """After an end has switched versions."""
     rows = await session.all("wake_snapshots", nodes and list(nodes))
-    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+    await signal_snapshots(session, "rule_changed", [row["id"] for row in rows])
 
 
 async def read(session: Session, identifier: int) -> SnapshotRecord:
@@ -118,14 +121,16 @@ async def unseen_writes(session: Session, node: str, rule: str) -> Unseen | None
     return Unseen(jobs[0].source)
 
 
-async def save(session: Session, job: SnapshotRecord) -> None:
+async def save(session: Session, job: SnapshotRecord, by: str = AUTOMATIC) -> None:
+    """Stores the snapshot. A change of its state or phase is recorded as made `by` that person."""
+    job.note_transition(by, datetime.now(UTC))
     await session.run("save_snapshot", job.id, job.model_dump(mode="json"))
 
 
-async def save_and_signal(session: Session, job: SnapshotRecord) -> None:
-    await (end if job.finished_at else save)(session, job)
+async def save_and_signal(session: Session, job: SnapshotRecord, signal: SnapshotSignal, by: str = AUTOMATIC) -> None:
+    await (end(session, job) if job.finished_at else save(session, job, by))
     if job.followed:
-        await journal.signal(session, "snapshot", [job.id])
+        await signal_snapshots(session, signal, [job.id])
 
 
 async def start_over(session: Session, job: SnapshotRecord) -> None:
@@ -140,7 +145,7 @@ async def interrupt(session: Session, job: SnapshotRecord, reason: str) -> None:
         job.fail(reason, datetime.now(UTC))
     elif job.phase:
         await start_over(session, job)
-    await save_and_signal(session, job)
+    await save_and_signal(session, job, "interrupted")
 
 
 async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
@@ -148,7 +153,7 @@ async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
     for job in map(from_row, await session.all("snapshots_of_stopped", list(emitting))):
         await start_over(session, job)
         job.assignment = None
-        await save_and_signal(session, job)
+        await save_and_signal(session, job, "rule_changed")
 
 
 async def unbind_all(session: Session, node: str) -> None:
@@ -161,14 +166,14 @@ async def unbind_all(session: Session, node: str) -> None:
 
 async def release_waiting(session: Session, job: SnapshotRecord) -> None:
     rows = await session.all("waiting_snapshots", job.node, job.id)
-    await journal.signal(session, "snapshot", [row["id"] for row in rows])
+    await signal_snapshots(session, "unblocked", [row["id"] for row in rows])
 
 
 async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
     for job in await unfinished(session, node, rule):
         if purpose in (None, job.purpose):
             job.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), reason)
-            await save_and_signal(session, job)
+            await save_and_signal(session, job, "cancelled")
 
 
 async def end(session: Session, job: SnapshotRecord) -> None:
@@ -179,8 +184,8 @@ async def end(session: Session, job: SnapshotRecord) -> None:
         await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT, job.source == "ship")
         if job.source == "shore":
             await session.run("settle_shores_kept", job.rule, refusal)
-        detected = await session.all("detected_conflicts_of", job.node)
-        await journal.signal(session, "conflict", [row["id"] for row in detected])
+        detected = await session.all("mark_detected_due", job.node)
+        await signal_conflicts(session, "unblocked", [row["id"] for row in detected])
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
     if job.healing and job.purpose == Purpose.CATCH_UP:
@@ -219,9 +224,9 @@ async def _review(session: Session, job: SnapshotRecord) -> None:
 
 async def end_halt(session: Session, halted: SnapshotRecord) -> None:
     halted.halt, halted.probes_for, halted.has_new_keys = None, None, False
-    await save_and_signal(session, halted)
+    await save_and_signal(session, halted, "unblocked")
     await journal.set_alert(session, "rule_halted", halted.node, halted.rule, None)
     for other in await unfinished(session, halted.node, halted.rule):
         if other.is_probe and other.source == halted.source:
             other.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), "The rule is no longer halted")
-            await save_and_signal(session, other)
+            await save_and_signal(session, other, "cancelled")

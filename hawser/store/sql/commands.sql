@@ -129,9 +129,9 @@ ORDER BY shore_seq;
 -- name: note_answers
 -- Its Delivery workflow hears of them at most every few seconds. A signal that is already in the outbox cannot stand in
 -- for this one, because the dispatcher may have sent it.
-WITH counted AS (UPDATE deliveries SET follow_ups = follow_ups + $2 WHERE node = $1 RETURNING followed)
-INSERT INTO workflow_outbox (kind, subject, not_before)
-SELECT 'delivery', $1, now() + interval '5 seconds' FROM counted WHERE followed;
+WITH counted AS (UPDATE deliveries SET follow_ups = follow_ups + $2, answered_at = now() WHERE node = $1 RETURNING followed)
+INSERT INTO workflow_outbox (kind, signal, subject, not_before)
+SELECT 'delivery', 'results_recorded', $1, now() + interval '5 seconds' FROM counted WHERE followed;
 
 -- name: follow_deliveries
 UPDATE deliveries SET followed = true WHERE node IN (
@@ -147,10 +147,16 @@ WITH oldest AS (
   SELECT min(seq) AS seq, min(emitted_at) AS emitted_at FROM (
     SELECT seq, emitted_at FROM unanswered WHERE node = $1 UNION ALL SELECT seq, now() FROM fetching WHERE node = $1 AND epoch = 0
   ) open
+), first_page AS (
+  SELECT min(page.emitted_at) AS emitted_at FROM members m JOIN deliveries d USING (node), LATERAL (
+    SELECT emitted_at FROM commands c WHERE c.audience = m.audience AND c.page > d.checkpoint AND c.origin <> m.node ORDER BY page LIMIT 1
+  ) page WHERE node = $1
 )
-UPDATE deliveries SET checkpoint = greatest(checkpoint, coalesce(oldest.seq - 1, shore.seq)) FROM oldest, shore
-WHERE node = $1 RETURNING received, checkpoint, extract(epoch FROM now() - emitted_at)::float8 AS waited_seconds,
-  (SELECT max(last_seq) FROM members JOIN audiences ON id = audience WHERE node = $1) AS emitted;
+UPDATE deliveries SET checkpoint = greatest(checkpoint, coalesce(oldest.seq - 1, shore.seq)) FROM oldest, first_page, shore
+WHERE node = $1 RETURNING received, checkpoint, extract(epoch FROM now() - oldest.emitted_at)::float8 AS waited_seconds,
+  (SELECT max(last_seq) FROM members JOIN audiences ON id = audience WHERE node = $1) AS emitted,
+  EXISTS (SELECT FROM alerts a WHERE a.kind = 'delivery_overdue' AND a.node = $1 AND cleared_at IS NULL) AS is_alerted,
+  first_page.emitted_at, received_at, answered_at;
 
 -- name: stop_following
 UPDATE deliveries SET followed = false WHERE node = $1;

@@ -1,24 +1,59 @@
 -- name: open_conflict
+-- It joins the set of its node and rule if at least $24 of their conflicts are open and wait for no person.
 INSERT INTO conflicts (
   node, rule, identity, key, key_text, spellings, tables, supersedes, since, barrier, deferrals, assignment, states,
-  evidence, summary, overdue, key_hash, shore_seq, rival, rival_key_hash, two_records, unread, ship_seq
+  evidence, summary, overdue, key_hash, shore_seq, rival, rival_key_hash, two_records, unread, ship_seq, due, joined_set
 )
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, true, EXISTS (
+  SELECT FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND state <> 'AWAITING_MANUAL' OFFSET $24::integer - 1
+))
 RETURNING id;
 
 -- name: save_conflict
+-- A conflict that only waits for the ship to answer its verdict is not due for a step.
 UPDATE conflicts SET assignment = $2, states = $3, revision = $4, evidence = $5, summary = $6, blocked_by = $7,
   verdict = $8, taken = $9, decided_by = $10, reason = $11, sent = $12, overdue = $13, diverged = $14,
   closed_at = CASE WHEN $15 THEN coalesce(closed_at, now()) END, shore_seq = $16, rival = $17, rival_key_hash = $18,
-  two_records = $19, unread = $20, ship_seq = $21
+  two_records = $19, unread = $20, ship_seq = $21, due = $15 OR NOT $12,
+  entered_at = entered_at || (
+    SELECT coalesce(jsonb_object_agg(entered, clock_timestamp()), '{}') FROM unnest(($3::text[])[cardinality(states) + 1:]) entered
+  )
 WHERE id = $1;
 
 -- name: set_conflict_failure
-UPDATE conflicts SET failure = $2, failing_since = CASE WHEN $2::text IS NOT NULL THEN coalesce(failing_since, now()) END
-WHERE id = $1;
+-- Takes the conflict out of its set, and returns whether it was in one.
+UPDATE conflicts c SET failure = $2, failing_since = coalesce(c.failing_since, now()), joined_set = false
+FROM conflicts before WHERE c.id = $1 AND before.id = $1 RETURNING before.in_set;
 
--- name: conflict
-SELECT c.*, n.epoch FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = $1;
+-- name: clear_conflict_failure
+UPDATE conflicts SET failure = NULL, failing_since = NULL WHERE id = $1;
+
+-- name: conflicts_by_id
+SELECT c.*, n.epoch FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = ANY($1) ORDER BY c.id;
+
+-- name: due_in_set
+-- Intake marks no conflict as due, since it does not hold the node's lock. One that it has outdated is read again before
+-- it is decided, so only a blocked one, which nothing else would look at, is listed for that.
+SELECT id, state, sent, closed_at IS NULL AS is_open FROM conflicts c
+WHERE node = $1 AND rule = $2 AND in_set AND (due OR closed_at IS NULL) AND (
+  due OR state <> 'DETECTED' AND NOT sent
+  OR state = 'DETECTED' AND (unread OR blocked_by IS NOT NULL AND EXISTS (SELECT FROM outdated_conflicts o WHERE o.id = c.id))
+)
+ORDER BY id LIMIT $3;
+
+-- name: count_open_in_set
+SELECT state, count(*) FROM conflicts WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL GROUP BY state ORDER BY state;
+
+-- name: oldest_not_overdue_in_set
+SELECT id FROM conflicts WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL AND NOT overdue ORDER BY since, id LIMIT 1;
+
+-- name: recheck_set
+UPDATE conflicts SET due = true WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL
+  AND (state = 'DETECTED' AND arrived AND blocked_by IS NULL OR NOT overdue AND since <= $3)
+RETURNING id;
+
+-- name: clear_due
+UPDATE conflicts SET due = false WHERE id = ANY($1) AND due;
 
 -- name: lock_node_of_conflict
 SELECT FROM nodes WHERE id = (SELECT node FROM conflicts WHERE id = $1) FOR NO KEY UPDATE;
@@ -32,11 +67,11 @@ SELECT min(id) FROM conflicts WHERE rival = $2 AND node = $1 AND closed_at IS NU
 -- name: outdated_conflicts
 SELECT DISTINCT id FROM outdated_conflicts WHERE key = ANY($1) ORDER BY id;
 
--- name: is_outdated
-SELECT EXISTS (SELECT FROM outdated_conflicts WHERE id = $1);
+-- name: outdated_among
+SELECT DISTINCT id FROM outdated_conflicts WHERE id = ANY($1);
 
--- name: detected_conflicts_of
-SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL AND state = 'DETECTED' ORDER BY id;
+-- name: mark_detected_due
+UPDATE conflicts SET due = true WHERE node = $1 AND closed_at IS NULL AND state = 'DETECTED' RETURNING id;
 
 -- name: open_conflicts_of
 SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL ORDER BY id;
@@ -136,7 +171,7 @@ WHERE node = $1 AND closed_at IS NULL AND identity <> $2 AND ($3 IS NULL OR id N
   END;
 
 -- name: unblock_conflicts
-UPDATE conflicts SET blocked_by = NULL WHERE blocked_by = $1 RETURNING id;
+UPDATE conflicts SET blocked_by = NULL, due = true WHERE blocked_by = $1 RETURNING id;
 
 -- name: reunite
 UPDATE conflicts SET diverged = false WHERE identity = $2 AND node = $1 AND id < $3 AND diverged;
@@ -157,7 +192,7 @@ UPDATE conflicts c SET backlog_seq = coalesce(($3::jsonb->rule)::bigint, 0), rel
 WHERE node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq IS NULL AND barrier <= $2;
 
 -- name: note_arrivals
-UPDATE conflicts c SET arrived = true WHERE node = $1 AND closed_at IS NULL AND NOT arrived
+UPDATE conflicts c SET arrived = true, due = due OR state = 'DETECTED' WHERE node = $1 AND closed_at IS NULL AND NOT arrived
   AND backlog_seq <= coalesce((SELECT through FROM flows f WHERE (f.node, f.rule, f.direction) = ($1, c.rule, 'up')), 0)
   AND NOT EXISTS (
     SELECT FROM jsonb_each(related_backlogs) b LEFT JOIN flows f ON (f.node, f.rule, f.direction) = ($1, b.key, 'up')
@@ -172,6 +207,7 @@ UPDATE conflicts SET arrived = true, ship_seq = NULL WHERE node = $1 AND (closed
 SELECT c.id, c.rule, a.version AS rule_version, c.node, key_text AS key, c.state, states, revision, supersedes,
   (SELECT id FROM conflicts WHERE supersedes = c.id) AS superseded_by,
   concat_ws(' ', summary, CASE WHEN closed_at IS NULL THEN failure END) AS summary, overdue, diverged, opened_at,
+  CASE WHEN in_set THEN 'conflict_set/' || c.node || '/' || c.rule ELSE 'conflict/' || c.id END AS workflow,
   closed_at, taken, decided_by, CASE WHEN decided_by IS NOT NULL THEN reason END AS reason
 FROM conflicts c JOIN assignments a ON a.id = c.assignment
 WHERE ($1::bigint[] IS NULL OR c.id = ANY($1)) AND ($2::text IS NULL OR c.node = $2) AND ($3::text IS NULL OR c.rule = $3)

@@ -1,11 +1,17 @@
--- name: signal
-INSERT INTO workflow_outbox (kind, subject) SELECT $1, unnest($2::text[]);
+-- name: add_signals
+INSERT INTO workflow_outbox (kind, signal, subject) SELECT $1, $2, unnest($3::text[]);
+
+-- name: add_conflict_signals
+INSERT INTO workflow_outbox (kind, signal, subject)
+SELECT CASE WHEN in_set THEN 'conflict_set' ELSE 'conflict' END AS kind, $1,
+  CASE WHEN in_set THEN node || '/' || rule ELSE id::text END AS subject
+FROM conflicts WHERE id = ANY($2) GROUP BY kind, subject ORDER BY min(id);
 
 -- name: due_signals
--- A signal that is due takes along the same workflow's later ones.
-SELECT kind, subject, array_agg(id) AS ids FROM workflow_outbox GROUP BY kind, subject
+-- A signal that is due takes along the same workflow's later ones. Workflows that stand for many rows go first.
+SELECT kind, subject, array_agg(id) AS ids, array_agg(DISTINCT signal) AS signals FROM workflow_outbox GROUP BY kind, subject
 HAVING bool_or(not_before <= now() OR not_before > now() + interval '1 minute')
-ORDER BY kind <> 'publication', kind <> 'snapshot', min(id) LIMIT $1;
+ORDER BY kind <> 'publication', kind <> 'snapshot', kind <> 'conflict_set', min(id) LIMIT $1;
 
 -- name: drop_signals
 DELETE FROM workflow_outbox WHERE id = ANY($1);
@@ -15,7 +21,8 @@ UPDATE workflow_outbox SET not_before = now() + interval '5 seconds' WHERE id = 
 
 -- name: unfinished_workflows
 SELECT 'publication' AS kind, id::text AS subject FROM publications WHERE NOT finished
-UNION ALL SELECT 'conflict', id::text FROM conflicts WHERE closed_at IS NULL
+UNION ALL SELECT 'conflict', id::text FROM conflicts WHERE closed_at IS NULL AND NOT in_set
+UNION ALL SELECT 'conflict_set', node || '/' || rule FROM conflicts WHERE in_set AND (due OR closed_at IS NULL) GROUP BY 2
 UNION ALL SELECT 'delivery', node FROM deliveries WHERE followed
 UNION ALL SELECT 'snapshot', id::text FROM snapshots WHERE finished_at IS NULL AND followed
 EXCEPT SELECT kind, subject FROM workflow_outbox;

@@ -52,7 +52,7 @@ WITH taken AS (
   DELETE FROM parcels p USING unnest($2::bigint[], $3::bigint[]) AS held (id, size_bytes)
   WHERE (p.node, p.id) = ($1, held.id) AND length(body) <= held.size_bytes RETURNING last_seq
 )
-UPDATE deliveries SET received = (SELECT max(last_seq) FROM taken)
+UPDATE deliveries SET received = (SELECT max(last_seq) FROM taken), received_at = now()
 WHERE node = $1 AND received < (SELECT max(last_seq) FROM taken);
 
 -- name: count_packed

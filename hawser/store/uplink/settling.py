@@ -125,6 +125,7 @@ class Settling:
         await session.run_many("count_in_flow", flows)
         if follows or any(tally.through for (_, way), tally in self._tallies.items() if way == "down"):
             await session.run("note_answers", self._node, int(follows))
+        await self._testimony.send_signals()
         await conflicts.note_arrivals(session, self._node)
 
     async def _keep(self, plan: Plan, source: End, seq: int, change: Change) -> bool:

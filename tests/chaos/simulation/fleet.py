@@ -13,13 +13,10 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
-from activities.lifecycles.conflict import Arbitrating
-from activities.lifecycles.delivery import Delivering
-from activities.lifecycles.publication import Publishing
-from activities.lifecycles.snapshot import Snapshotting
 from activities.sync.apply import Applying
 from activities.sync.emit import Emitting
 from activities.worker.dispatch import Dispatcher
+from activities.worker.worker import lifecycle_steps
 from api.gateway.app import gateway_app
 from api.gateway.listeners import Listeners
 from hawser.core.base.errors import HawserError
@@ -87,13 +84,16 @@ class Fleet:
             "hawser.site.capture.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "ship_agent.link.gauges._free_bytes": lambda folders: 1 << 40,
             "activities.worker.dispatch.SHARDS": 1,
+            # The fleets are so small that no conflict would otherwise be decided in a set.
+            "hawser.store.conflicts.conflicts._OWN_WORKFLOWS": random.choice([1, 2, 20]),
+            "activities.lifecycles.conflict_set.SET_SIZE": random.choice([2, 200]),
             # The tables are so small that one delete would often be left to a person.
             "hawser.store.repairs.repair_selection.are_too_many_deletes": lambda deletes, rows: False,
             "hawser.site.capture.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
             "secrets.token_bytes": random.randbytes,
         }
-        for module in ("workflows.lifecycle", "workflows.publication", "workflows.pump"):
-            replacements[f"{module}.workflow"] = self.temporal
+        for module in ("steps", "waiting", "timeline", "conflict_set", "pump"):
+            replacements[f"workflows.{module}.workflow"] = self.temporal
         for module in ("activities.sync.apply", "activities.sync.emit"):
             replacements[f"{module}.activity"] = self.temporal
         for module in ("activities.sync.apply", "activities.sync.emit", "ship_agent.client"):
@@ -136,15 +136,8 @@ class Fleet:
         database, pool = self.database, MySQLPool(SHORE)
         settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
         applying, emitting = Applying(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
-        self.temporal.workers[current.get()] = {
-            signatures.APPLY: applying.apply,
-            signatures.EMIT: emitting.emit,
-            signatures.OFFER: Publishing(database).offer,
-            signatures.COUNT_ANSWERS: Publishing(database).count_answers,
-            signatures.ADVANCE_CONFLICT: Arbitrating(database, pool, _BACKOFF_SECONDS).advance,
-            signatures.ADVANCE_DELIVERY: Delivering(database, 86400).advance,
-            signatures.ADVANCE_SNAPSHOT: Snapshotting(database).advance,
-        }
+        pumped = {signatures.APPLY: applying.apply, signatures.EMIT: emitting.emit}
+        self.temporal.workers[current.get()] = pumped | lifecycle_steps(settings, database, pool)
         await database.listen(Channel.INBOX, applying.wake)
         await database.listen(Channel.RULES, emitting.wake)
         await database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader)

@@ -135,7 +135,7 @@ class ShoreDatabase(Database):
     async def session(self):
         yield Session(_ShoreConnection(self), Vault())
 
-    async def listen(self, channel, wake):
+    async def listen(self, channel, wake, lock=None):
         self.listeners.append((current.get(), channel, wake))
         wake(None)
 

@@ -1,0 +1,39 @@
+"""The steps of a conflict that need only PostgreSQL. The caller holds the node's lock."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from hawser.core.conflicts.record import ConflictRecord
+from hawser.core.conflicts.states import State
+from hawser.store.conflicts import ancestors, conflicts
+from hawser.store.conflicts.catch_up_waits import review_catch_ups
+from hawser.store.db.database import Session
+from hawser.store.db.plans import Plans
+
+
+async def escalate(session: Session, candidates: Sequence[ConflictRecord], now: datetime) -> None:
+    """Marks those of one rule's conflicts that have become overdue, and raises the rule's alert."""
+    overdue = [conflict for conflict in candidates if conflict.escalate_in_seconds(now) == 0]
+    for conflict in overdue:
+        conflict.overdue = True
+        await conflicts.save(session, conflict)
+    if overdue:
+        await conflicts.review_overdue(session, overdue[0])
+
+
+async def arbitrate(
+    session: Session, plans: Plans, conflict: ConflictRecord, now: datetime, all_steps: bool = False
+) -> None:
+    """Makes the next transition that needs no person and no MySQL, or all such transitions, if any is due."""
+    state, summary, had_verdict = conflict.state, conflict.summary, conflict.verdict is not None
+    if state == State.DETECTED and conflict.deferrals:
+        await conflicts.review_wait(session, conflict)
+    await ancestors.trace(session, plans, conflict)
+    if state == State.DETECTED and conflict.arrived:
+        await review_catch_ups(session, plans, conflict, now)
+    while conflict.step(now) and all_steps:
+        pass
+    if (conflict.state, conflict.summary) != (state, summary):
+        await conflicts.save(session, conflict)
+    if conflict.verdict and not had_verdict:
+        await conflicts.audit(session, conflict)

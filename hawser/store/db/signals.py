@@ -1,0 +1,46 @@
+"""Signals for workflows. Each is written into the table `workflow_outbox` in the transaction that causes it.
+
+The worker's dispatcher sends it from there, and starts the workflow if that is not running.
+"""
+
+from collections.abc import Collection
+from typing import Literal
+
+from hawser.store.db.database import Channel, Session
+
+ConflictSignal = Literal["evidence_changed", "operator_acted", "verdict_answered", "unblocked", "left_set"]
+SnapshotSignal = Literal[
+    "rule_changed", "phase_finished", "chunk_failed", "paused", "resumed", "unblocked", "interrupted", "cancelled"
+]
+PublicationSignal = Literal["approved", "node_answered"]
+DeliverySignal = Literal["commands_emitted", "results_recorded"]
+
+
+async def signal_conflicts(session: Session, signal: ConflictSignal, identifiers: Collection[int]) -> None:
+    """Signals each conflict's own workflow, or the ConflictSet workflow that decides it."""
+    if identifiers:
+        await session.run("add_conflict_signals", signal, list(identifiers))
+        await session.notify(Channel.WORKFLOWS, "")
+
+
+async def signal_snapshots(session: Session, signal: SnapshotSignal, identifiers: Collection[int]) -> None:
+    await _add(session, "snapshot", signal, identifiers)
+
+
+async def signal_publications(session: Session, signal: PublicationSignal, identifiers: Collection[int]) -> None:
+    await _add(session, "publication", signal, identifiers)
+
+
+async def signal_deliveries(session: Session, signal: DeliverySignal, nodes: Collection[str]) -> None:
+    await _add(session, "delivery", signal, nodes)
+
+
+async def restart_workflow(session: Session, kind: str, subject: str) -> None:
+    """Has the dispatcher start a workflow that Temporal has lost, or that was terminated."""
+    await _add(session, kind, "restarted", [subject])
+
+
+async def _add(session: Session, kind: str, signal: str, subjects: Collection[int | str]) -> None:
+    if subjects:
+        await session.run("add_signals", kind, signal, list(map(str, subjects)))
+        await session.notify(Channel.WORKFLOWS, "")
