@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.conflicts.test_merging import apart
-from tests.integration.conflicts.test_related_rows import ENDS, MOVE, assert_settled, column, start, waiting
+from tests.integration.conflicts.work_orders import ENDS, MOVE, assert_settled, column, start, waiting
 from tests.integration.harness.disasters import await_gap_noticed, await_healing, gap
 from tests.integration.harness.world import OTHER_SHIP, SHIP, SHORE, eventually
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.conflicts.test_merging import apart
-from tests.integration.conflicts.test_related_rows import ENDS, waiting
+from tests.integration.conflicts.work_orders import ENDS, waiting
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
 
 STOCK = "CREATE TABLE x_t (id INT PRIMARY KEY, vessel INT, part INT, quantity INT, UNIQUE (vessel, part))"
