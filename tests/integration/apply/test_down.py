@@ -1,4 +1,4 @@
-"""From the shore to the ships: commands, their results, and who gets which row."""
+"""Changes from the shore to the ships: their commands and results, and which ship gets which row."""
 
 import asyncio
 import itertools
@@ -19,10 +19,11 @@ SHIPS = [SHIP, OTHER_SHIP]
 
 @pytest.fixture(autouse=True)
 def down(world):
-    world.go("down")
+    world.set_direction("down")
 
 
 def stored_commands(world):
+    """Returns how many pages of commands the shore stores for the rule."""
     sql = "SELECT count(*) FROM commands WHERE audience IN (SELECT audience FROM members WHERE rule = $1)"
     return world.inside.postgres(sql, world.named("x_t"))[0][0]
 
@@ -34,7 +35,7 @@ def test_a_change_is_forwarded_and_its_command_gets_one_of_four_results(world):
     with world.offline():
         world.write("INSERT INTO x_t VALUES (1, 0), (2, 0), (3, 0), (4, 10)")
         forwarded = eventually(world.events)
-        assert [(e["result"], e["direction"], e["origin"], e["node"]) for e in forwarded] == [
+        assert [(event["result"], event["direction"], event["origin"], event["node"]) for event in forwarded] == [
             ("FORWARDED", "down", SHORE, SHIP)
         ] * 4
         assert world.flow()["pending_events"] == 4
@@ -70,7 +71,7 @@ def test_a_ship_stores_and_acknowledges_commands_that_it_cannot_apply_yet(world)
     assert node["delivery_checkpoint"] < first < second < node["commands_received"]
     assert (world.flow()["state"], world.ship_status()["pending_commands"]) == ("blocked", 2)
 
-    # The ship needs no link to go on, and forgets nothing in a crash.
+    # The ship needs no link to apply them, and loses none of them in a crash.
     with world.offline():
         world.fleet.kill(f"{SHIP}/client")
         world.read("RENAME TABLE x_away TO x_t")
@@ -90,14 +91,16 @@ def test_each_ship_gets_its_own_rows_and_a_row_moves_between_ships(world):
     world.write(f"UPDATE x_t SET vessel = '{OTHER_SHIP}' WHERE id = 1")
     world.wait()
     assert [world.sql(ship, "SELECT id FROM x_t") for ship in SHIPS] == [[], [(1,), (2,)]]
-    assert [(e["node"], e["operation"]) for e in world.events("--key", "1", "--result", "COMMAND_APPLIED")] == [
+    assert [
+        (event["node"], event["operation"]) for event in world.events("--key", "1", "--result", "COMMAND_APPLIED")
+    ] == [
         (SHIP, "insert"),
         (SHIP, "delete"),
         (OTHER_SHIP, "insert"),
     ]
 
 
-def test_a_fixed_value_picks_each_ships_rows_and_transforms_go_the_way_of_the_rule(world):
+def test_a_fixed_value_selects_each_ships_rows_and_transforms_apply_from_shore_to_ship(world):
     world.write("CREATE TABLE x_t (vessel VARCHAR(9), id INT, state CHAR(4), private INT, PRIMARY KEY (vessel, id))")
     for ship in SHIPS:
         world.sql(ship, "CREATE TABLE x_t (no INT PRIMARY KEY, code INT, private INT)")
@@ -123,7 +126,7 @@ def test_ac_004_a_ships_change_reaches_the_other_ships_and_never_returns(world):
     world.wait()
     first, second = [("insert", 1), ("insert", 2), ("update", 1)], [("delete", 2)]
     assert [world.effects(site) for site in (SHORE, *SHIPS)] == [first + second, second, first]
-    assert [(e["origin"], e["node"]) for e in world.events("--result", "COMMAND_APPLIED")] == [
+    assert [(event["origin"], event["node"]) for event in world.events("--result", "COMMAND_APPLIED")] == [
         *[(SHIP, OTHER_SHIP)] * 3,
         (OTHER_SHIP, SHIP),
     ]
@@ -141,7 +144,7 @@ def test_a_write_outside_a_ships_scope_is_rejected_and_reveals_nothing(world):
         f"UPDATE x_t SET vessel = '{OTHER_SHIP}' WHERE id = 3; INSERT INTO x_t VALUES (4, '{OTHER_SHIP}', 'planted')"
     )
     world.wait()
-    assert [(e["key"], e["reason"]) for e in world.events("--result", "REJECTED")] == [
+    assert [(event["key"], event["reason"]) for event in world.events("--result", "REJECTED")] == [
         (key, "the row is outside what the rule lets this node write") for key in "11234"
     ]
     assert world.write("SELECT * FROM x_t") == [(1, OTHER_SHIP, "hush"), (2, SHIP, ""), (3, SHIP, "")]
@@ -150,7 +153,7 @@ def test_a_write_outside_a_ships_scope_is_rejected_and_reveals_nothing(world):
     assert [key for key, _ in world.results("--node", SHIP, "--result", "COMMAND_APPLIED")] == ["2", "3"]
 
 
-async def test_a_child_that_is_emitted_while_a_parcel_is_packed_does_not_pass_its_parent(world):
+async def test_a_child_that_is_emitted_while_a_batch_is_built_does_not_overtake_its_parent(world):
     world.create("CREATE TABLE x_up (id INT PRIMARY KEY)")
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES x_up (id))")
     await asyncio.to_thread(world.publish, world.rule("x_up"), world.rule())
@@ -160,6 +163,8 @@ async def test_a_child_that_is_emitted_while_a_parcel_is_packed_does_not_pass_it
         await asyncio.to_thread(eventually, lambda: len(world.events()) == count)
 
     class Interrupted(Session):
+        """Emits a parent and its child in the middle of the shore's reading for a batch."""
+
         async def one(self, query, *arguments):
             if query == "governance":
                 await emit("INSERT INTO x_up VALUES (1); INSERT INTO x_t VALUES (2, 1)", 2)
@@ -191,7 +196,7 @@ def test_a_change_that_the_shore_cannot_read_is_rejected_with_an_alert(world):
 
 @pytest.mark.long
 @pytest.mark.light
-def test_a_ship_that_is_away_for_months_holds_nothing_back_and_loses_nothing(world):
+def test_a_ship_that_is_offline_for_months_delays_no_other_ship_and_loses_nothing(world):
     world.sync_fleet(PLAIN)
     world.count_effects(OTHER_SHIP)
     with world.offline(OTHER_SHIP):
@@ -202,7 +207,7 @@ def test_a_ship_that_is_away_for_months_holds_nothing_back_and_loses_nothing(wor
         _, end = world.inside.queue_bounds(SHORE)
         eventually(lambda: world.inside.queue_bounds(SHORE)[0] >= end)
 
-        world.inside.age(OTHER_SHIP, days=200)
+        world.inside.backdate_heartbeat(OTHER_SHIP, days=200)
         world.inside.postgres("UPDATE commands SET emitted_at = now() - interval '200 days'")
         eventually(lambda: world.inside.running(f"HawserNode = '{OTHER_SHIP}' AND WorkflowType = 'Delivery'"))
         world.inside.temporal(lambda client: client.get_workflow_handle(f"delivery/{OTHER_SHIP}").signal("look"))
@@ -231,10 +236,10 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
         assert world.inside.postgres("SELECT count(*) FROM results WHERE rule = $1", world.named("x_t")) == [(1,)]
         pending = [(flow["rule"], flow["node"]) for flow in world.json("status")["flows"] if flow["pending_events"]]
         assert {(world.named("x_t"), name) for name in names} | {(world.named("x_owned"), names[7])} == {
-            each for each in pending if world.prefix in each[0]
+            flow for flow in pending if world.prefix in flow[0]
         }
     finally:
-        # Nodes cannot be removed, and these would slow every later test.
+        # Nodes cannot be removed, and these nodes would slow every later test.
         for rule in ("x_t", "x_owned"):
             world.hawser("rules", "retire", rule)
         eventually(lambda: not world.inside.postgres("SELECT 1 FROM due_to_switch UNION SELECT 1 FROM due_to_emit"))
@@ -248,7 +253,7 @@ def test_a_change_for_a_thousand_ships_is_stored_once(world):
 
 @pytest.mark.long
 def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other_ships(world):
-    world.go("up")
+    world.set_direction("up")
     world.create(PLAIN)
     world.sql(OTHER_SHIP, PLAIN)
     active = "SELECT FROM assignments WHERE (node, rule, state) = ($1, $2, 'active')"
@@ -263,8 +268,8 @@ def test_a_row_from_a_ship_that_starts_a_rule_before_the_shore_reaches_the_other
     assert world.sql(OTHER_SHIP, "SELECT * FROM x_t") == [(1, 1)]
 
 
-def test_the_shore_skips_reading_back_what_only_comes_up_and_a_new_rule_down_finds_no_gap(world):
-    world.go("up")
+def test_the_shore_does_not_capture_rows_that_only_come_up_and_a_new_rule_down_still_misses_none(world):
+    world.set_direction("up")
     world.sql(OTHER_SHIP, PLAIN)
     world.sync(PLAIN)
     world.wait()
@@ -274,7 +279,7 @@ def test_the_shore_skips_reading_back_what_only_comes_up_and_a_new_rule_down_fin
     world.assert_equal()
     assert world.inside.queue_bounds(SHORE)[1] - before < 200
 
-    # Each statement is of other rows, so a later one cannot mend a gap.
+    # Each statement writes different rows, so a later statement cannot hide a missed one.
     sets = (
         f"INSERT INTO x_t SELECT id + {1000 * n}, n FROM x_t WHERE id < 30; DO SLEEP(0.05)" for n in itertools.count(1)
     )

@@ -10,8 +10,12 @@ pytestmark = pytest.mark.usefixtures("either_way")
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, a INT, b INT)"
 
 
-def drift(world, **settings):
-    """Rows 1 and 2 are edited on the target, 3 and 4 removed, 5 and 8 already right, 6 untouched, and 7 taken."""
+def sync_over_drift(world, **settings):
+    """Changes the target's rows by hand, and then syncs a change to each of them.
+
+    On the target, rows 1 and 2 are edited, 3 and 4 are deleted, 5 and 8 already have the coming values, 6 is untouched,
+    and the key 7 is taken by another row.
+    """
     world.sync(TABLE, **settings)
     world.fill("x_t", "n + 1, 0, 0", 6)
     world.wait()
@@ -27,14 +31,14 @@ def drift(world, **settings):
 
 
 def test_drift_is_a_conflict_and_a_missing_row_is_fetched_whole(world):
-    drift(world)
+    sync_over_drift(world)
     rows = [(1, 0, 9), (2, 0, 9), (3, 1, 0), (5, 1, 0), (6, 1, 0), (7, 9, 9), (8, 0, 0)]
     assert world.read("SELECT * FROM x_t") == rows
     results = {key: result.removeprefix("COMMAND_").removeprefix("ALREADY_") for key, result in world.results()}
     assert {key for key, result in results.items() if result == "APPLIED"} == set("34568")
     assert world.flow()["pending_events"] == 0
     conflicts = {conflict["key"]: conflict for conflict in world.conflicts()}
-    assert {key: each["state"] for key, each in conflicts.items()} == dict.fromkeys("127", "AWAITING_MANUAL")
+    assert {key: conflict["state"] for key, conflict in conflicts.items()} == dict.fromkeys("127", "AWAITING_MANUAL")
 
     source, target = ("shore", "ship") if world.direction == "down" else ("ship", "shore")
     shown = world.json("conflicts", "show", conflicts["1"]["id"])
@@ -48,7 +52,7 @@ def test_drift_is_a_conflict_and_a_missing_row_is_fetched_whole(world):
     # A one-way rule never writes its source.
     assert world.read("SELECT * FROM x_t WHERE id IN (1, 2, 7)") == [(1, 1, 0), (7, 9, 9)]
     assert world.write("SELECT * FROM x_t WHERE id IN (1, 2, 7)") == [(1, 1, 0), (7, 0, 0)]
-    assert {each["key"]: (each["state"], each["diverged"]) for each in world.conflicts()} == {
+    assert {conflict["key"]: (conflict["state"], conflict["diverged"]) for conflict in world.conflicts()} == {
         "1": ("CONFIRMED", False),
         "2": ("CONFIRMED", False),
         "7": ("CONFIRMED", True),
@@ -59,12 +63,12 @@ def test_drift_is_a_conflict_and_a_missing_row_is_fetched_whole(world):
 
 
 def test_a_rule_may_overwrite_drift(world):
-    drift(world, on_drift="overwrite")
+    sync_over_drift(world, on_drift="overwrite")
     world.assert_equal()
     assert world.flow()["pending_events"] == 0
 
 
-def test_later_changes_to_a_missing_row_all_end_with_the_fetched_row(world):
+def test_all_changes_to_a_missing_row_get_a_result_once_the_row_is_fetched(world):
     world.sync(TABLE)
     world.write("INSERT INTO x_t VALUES (1, 0, 0), (2, 0, 0), (3, 0, 0)")
     world.wait()
@@ -91,12 +95,14 @@ def test_no_checkpoint_passes_a_change_that_waits_for_its_whole_row(world):
         eventually(lambda: (world.ship_flow if world.direction == "up" else world.flow)()["pending_events"] == 2)
         world.fleet.kill(f"{world.source}/capture")
     eventually(lambda: world.flow()["applied"] == 2)
-    # Longer than a Delivery workflow takes to hear of an answer.
+    # This is longer than a Delivery workflow takes to learn of a result.
     time.sleep(8)
     waiting = checkpoints()
     world.fleet.start(f"{world.source}/capture")
     world.wait()
     world.assert_equal()
-    (seq,) = {int(it["id"].partition("@")[0].split("/")[2]) for it in world.events() if it["operation"] == "update"}
+    (seq,) = {
+        int(event["id"].partition("@")[0].split("/")[2]) for event in world.events() if event["operation"] == "update"
+    }
     assert max(waiting) < seq
     eventually(lambda: min(checkpoints()) > seq)

@@ -1,4 +1,4 @@
-"""Rare orders of events, forced on the real servers."""
+"""Each test forces a rare order of events on the real servers."""
 
 import asyncio
 from contextlib import closing
@@ -20,14 +20,14 @@ def publish_without_waiting(world, rule):
     world.hawser("rules", "apply", world.rule_file(rule), "--publish")
 
 
-def ask_about_rule(world, sql):
-    """Asks the shore's PostgreSQL. $1 is the name of the test's rule."""
+def query_rule(world, sql):
+    """Queries the shore's PostgreSQL, with the name of the test's rule as $1."""
     return world.inside.postgres(sql, world.named("x_t"))
 
 
-def test_a_load_starts_over_when_the_shore_leaves_its_version_and_returns(world):
-    """The shore drops the load's chunk requests when it leaves, and is back before the load's workflow has looked."""
-    world.go("down")
+def test_a_load_starts_over_when_the_shore_switches_away_from_its_version_and_back(world):
+    """The shore drops the load's chunk requests at the switch, and is back before the load's workflow notices."""
+    world.set_direction("down")
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY, only_ashore INT)", "CREATE TABLE x_t (id INT PRIMARY KEY)")
     world.write("INSERT INTO x_t VALUES (1, 0), (2, 0)")
     first = world.rule(columns=["id"], initial_load="shore")
@@ -37,7 +37,7 @@ def test_a_load_starts_over_when_the_shore_leaves_its_version_and_returns(world)
     def watermarks():
         return world.sql(SHORE, "SELECT n FROM hawser.marker WHERE kind = 'watermark'", user="root")
 
-    # The ship starts version 1, but the shore does not hear of that yet.
+    # The ship starts version 1, but the shore does not learn of that yet.
     with world.cursor(SHIP, "root") as ship:
         ship.execute("BEGIN")
         ship.execute("SELECT 1 FROM hawser.marker WHERE kind = 'activation' FOR SHARE")
@@ -47,12 +47,12 @@ def test_a_load_starts_over_when_the_shore_leaves_its_version_and_returns(world)
         world.fleet.link(SHIP, up=False)
     eventually(lambda: world.named("x_t") in str(world.ship_status()["flows"]))
     emitting = "SELECT id FROM emitting JOIN assignments ON id = assignment WHERE rule = $1"
-    ((assignment,),) = eventually(lambda: ask_about_rule(world, emitting))
+    ((assignment,),) = eventually(lambda: query_rule(world, emitting))
 
-    # The shore writes the marker at which it switches to version 2, and its intake is held just before that marker.
-    with world.inside.postgres_failing("DELETE", "emitting", f"OLD.assignment = {assignment}") as is_held:
+    # The shore writes the marker at which it switches to version 2, and its intake is stuck just before the marker.
+    with world.inside.postgres_failing("DELETE", "emitting", f"OLD.assignment = {assignment}") as is_stuck:
         publish_without_waiting(world, second)
-        eventually(is_held)
+        eventually(is_stuck)
         before = watermarks()
         # The ship refuses version 2. Both ends now seem to run version 1, so the load reads its first chunk.
         world.fleet.link(SHIP, up=True)
@@ -63,8 +63,8 @@ def test_a_load_starts_over_when_the_shore_leaves_its_version_and_returns(world)
     world.await_healthy_shore()
 
 
-def test_two_snapshots_of_a_rule_that_start_over_in_turn_do_not_wait_for_each_other(world):
-    """The earlier one starts over first, and waits for the later one. Then the later one starts over too."""
+def test_two_snapshots_of_a_rule_that_both_start_over_do_not_wait_for_each_other(world):
+    """The earlier snapshot starts over first, and waits for the later one. Then the later one starts over too."""
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY, up_id INT, shown BOOL, FOREIGN KEY (up_id) REFERENCES x_t (id))"
     )
@@ -73,25 +73,25 @@ def test_two_snapshots_of_a_rule_that_start_over_in_turn_do_not_wait_for_each_ot
     # The load fails on a row with no parent, and so lets a later snapshot of its rule begin.
     assert "has no parent" in world.publish(rule, status=1)
 
-    def has(condition):
-        return ask_about_rule(world, f"SELECT FROM snapshots WHERE rule = $1 AND {condition}")
+    def snapshots_where(condition):
+        return query_rule(world, f"SELECT FROM snapshots WHERE rule = $1 AND {condition}")
 
     is_verification = f"NEW.rule = '{world.named('x_t')}' AND NEW.purpose = 'verify'"
     ends_or_starts_over = "(NEW.finished_at IS NOT NULL OR NEW.assignment <> OLD.assignment)"
     with world.inside.postgres_failing("UPDATE", "snapshots", f"{is_verification} AND {ends_or_starts_over}"):
         world.hawser("verify", "x_t", "--timeout", 0.01, status=None)
-        eventually(lambda: has("purpose = 'verify' AND job->>'phase' IS NOT NULL"))
+        eventually(lambda: snapshots_where("purpose = 'verify' AND job->>'phase' IS NOT NULL"))
         publish_without_waiting(world, rule | {"priority": "high"})
-        eventually(lambda: has("purpose = 'load' AND waits_for IS NOT NULL"))
+        eventually(lambda: snapshots_where("purpose = 'load' AND waits_for IS NOT NULL"))
         world.write("UPDATE x_t SET shown = TRUE")
 
-    eventually(lambda: not has("finished_at IS NULL"))
-    assert len(has("state = 'done'")) == 2
+    eventually(lambda: not snapshots_where("finished_at IS NULL"))
+    assert len(snapshots_where("state = 'done'")) == 2
     world.assert_equal()
 
 
-async def test_a_verdict_is_applied_when_an_abandoned_try_moves_its_conflict_on(world):
-    """Temporal has given up on one try of the activity and started the next, and both run for a moment."""
+async def test_a_verdict_is_applied_although_an_abandoned_activity_attempt_advances_its_conflict(world):
+    """Temporal has given up on one attempt of the activity and started the next, and both run for a moment."""
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, v VARCHAR(20))", **BOTH)
     with world.offline():
         for site in (SHIP, SHORE):
@@ -101,18 +101,18 @@ async def test_a_verdict_is_applied_when_an_abandoned_try_moves_its_conflict_on(
     settings, identifier = ShoreSettings.load(world.layout.config(SHORE)), conflict["id"]
 
     class Overtaken(Arbitrating):
-        """Once this try has read the conflict, the abandoned one makes its last transition."""
+        """Lets the abandoned attempt make its last transition just after this attempt has read the conflict."""
 
-        async def _act(self, case):
-            if case.state == State.DECIDED:
-                await Arbitrating(self._database, self._pool, 1)._step(case.id, move=True)
-            await super()._act(case)
+        async def _act(self, record):
+            if record.state == State.DECIDED:
+                await Arbitrating(self._database, self._pool, 1)._step(record.id, move=True)
+            await super()._act(record)
 
     async with Database.open(world.layout.description()["postgres_dsn"]) as database:
         async with database.transaction() as session:
             decision = Decision(take="ship", reason="Looked at.")
             await arbitration.decide(session, Plans(), identifier, arbitration.resolve, decision, "admin")
-            # Both tries run here, so the sandbox's worker must not be signalled to make a third.
+            # Both attempts run here, so the sandbox's worker must not be signalled to make a third.
             unsignal = "DELETE FROM workflow_outbox WHERE (kind, subject) = ('conflict', $1)"
             await session._connection.execute(unsignal, str(identifier))
         with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
@@ -123,7 +123,7 @@ async def test_a_verdict_is_applied_when_an_abandoned_try_moves_its_conflict_on(
 
 
 async def test_a_result_that_arrives_while_an_earlier_signal_is_being_sent_moves_the_checkpoint(world):
-    """The Delivery workflow has already looked, but the dispatcher has not yet deleted the signal that made it look."""
+    """The Delivery workflow has already acted on a signal, but the dispatcher has not yet deleted that signal."""
     workflow, signals = f"delivery/{SHIP}", "SELECT FROM workflow_outbox WHERE subject = $1"
 
     def emit(key):
@@ -133,7 +133,7 @@ async def test_a_result_that_arrives_while_an_earlier_signal_is_being_sent_moves
     def has_seen(seq):
         return world.inside.running(f"WorkflowId = '{workflow}'") and f"is {seq:,}." in world.inside.details(workflow)
 
-    world.go("down")
+    world.set_direction("down")
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)")
     eventually(lambda: world.inside.postgres("SELECT FROM deliveries WHERE node = $1 AND NOT followed", SHIP))
     world.fleet.link(SHIP, up=False)

@@ -1,4 +1,4 @@
-"""Seeded random tables and transactions, through the real path."""
+"""Seeded random tables and transactions are synced through the real servers, and end equal on both ends."""
 
 from contextlib import suppress
 from random import Random
@@ -25,6 +25,8 @@ GENERATORS = {
 
 
 class RandomTable:
+    """A table with random column types and keys, which makes up random statements on itself."""
+
     def __init__(self, random, name, parent):
         self.random, self.name, self.parent = random, name, parent
         self.key_kind = random.choice(list(KEYS))
@@ -42,6 +44,7 @@ class RandomTable:
         return f"CREATE TABLE {self.name} ({', '.join(parts)})"
 
     def assignments(self):
+        """Returns a random `column = value` for each column."""
         random = self.random
         chosen = [f"id = {random.randrange(30)}", f"k = {random.choice(KEYS[self.key_kind])}"]
         chosen += [f"slot = {random.randrange(60)}", f"up = {random.choice(['NULL', random.randrange(30)])}"]
@@ -65,6 +68,7 @@ class RandomTable:
 
 
 def write_at_random(world, random, tables):
+    """Runs 60 random transactions on the source, and rolls some of them back."""
     with world.cursor(world.source) as cursor:
         cursor.execute(LAX.rstrip(";"))
         for _ in range(60):
@@ -90,7 +94,7 @@ def test_random_tables_and_transactions_end_equal(world, seed):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.thorough(".*-(?!4])")
-def test_related_tables_end_equal_when_some_are_overtaken(world, seed):
+def test_related_tables_end_equal_when_urgent_ones_overtake_the_others(world, seed):
     random = Random(seed)
     parents = {"x_t0": None, "x_t10": "x_t0", "x_t2": "x_t10", "x_t3": "x_t0"}
     tables = [RandomTable(random, name, parent) for name, parent in parents.items()]

@@ -1,11 +1,11 @@
-"""A bad row is REJECTED, a curable failure blocks its rule, and the rest goes on."""
+"""A bad row is rejected, a curable failure blocks only its own rule, and everything else goes on."""
 
 import pytest
 
 from tests.integration.harness.world import SHIP, SHORE, eventually
 
 
-def test_rows_that_the_target_refuses_are_rejected_without_their_values(world):
+def test_rows_that_the_target_refuses_are_rejected_and_their_values_are_not_logged(world):
     world.read("CREATE TABLE x_parent (id INT PRIMARY KEY)")
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY, u VARCHAR(40), c INT, up INT, must INT, t TINYTEXT CHARSET gbk)",
@@ -46,11 +46,12 @@ def test_the_shore_does_not_let_a_ship_replace_a_row_outside_its_filter(world):
     world.write(f"INSERT INTO x_t VALUES (1, '{SHIP}', 1), (2, '{SHIP}', 1); DELETE FROM x_t WHERE id = 1")
     world.wait()
     assert world.read("SELECT * FROM x_t") == [(1, "ship-2", 0), (2, SHIP, 1)]
-    assert [e["reason"] for e in world.events("--key", "1")] == [
+    assert [event["reason"] for event in world.events("--key", "1")] == [
         "the row is outside what the rule lets this node write"
     ] * 2
 
 
+# For each fault: the SQL that causes it, the SQL that cures it, and words of the reason in the rule's status.
 FAULTS = {
     "missing table": ("RENAME TABLE x_t TO x_away", "RENAME TABLE x_away TO x_t", "doesn't exist"),
     "missing column": ("ALTER TABLE x_t DROP d", "ALTER TABLE x_t ADD d DECIMAL(9,2)", '"d"'),
@@ -95,7 +96,7 @@ def test_a_missing_grant_blocks_the_rule_until_it_is_given(world):
     world.assert_equal()
 
 
-def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(world):
+def test_a_row_locked_on_the_target_blocks_only_its_rule_and_the_rules_that_depend_on_it(world):
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY, n INT); CREATE TABLE x_other (id INT PRIMARY KEY);"
         "CREATE TABLE x_child (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES x_t (id) ON DELETE CASCADE)"
@@ -113,7 +114,7 @@ def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(w
         )
         eventually(lambda: world.read("SELECT id FROM x_other"))
         eventually(lambda: "Its row has the key 1." in (world.flow()["reason"] or ""))
-        # The change before it has been applied, and no row is held while Hawser waits.
+        # The change before the blocked one has been applied, and Hawser locks no row while it waits.
         assert world.read("SELECT n FROM x_t WHERE id = 0 FOR UPDATE NOWAIT") == [(1,)]
         eventually(lambda: "foreign key" in (world.flow("x_child")["reason"] or ""))
     world.assert_equal(*tables)
@@ -122,8 +123,8 @@ def test_a_row_locked_on_the_target_holds_only_its_rule_and_what_depends_on_it(w
     assert ("Another session holds a lock" in log, "has the key" in log) == (True, False)
 
 
-# The table whose rule is held, the child's foreign key action, and what the ship does meanwhile.
-OUT_OF_TURN = {
+# The table whose rule is blocked, the child's foreign key action, and what the ship does meanwhile.
+DEPENDENT_CHANGES = {
     "a new child of a parent that is replaced": (
         "x_t",
         "CASCADE",
@@ -148,9 +149,9 @@ OUT_OF_TURN = {
 }
 
 
-@pytest.mark.parametrize("name", OUT_OF_TURN)
-def test_a_change_does_not_overtake_a_held_one_that_it_is_tied_to(world, name):
-    held, action, script = OUT_OF_TURN[name]
+@pytest.mark.parametrize("name", DEPENDENT_CHANGES)
+def test_a_change_does_not_overtake_a_parked_change_that_it_depends_on(world, name):
+    blocked_table, action, script = DEPENDENT_CHANGES[name]
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY, n INT); CREATE TABLE x_other (id INT PRIMARY KEY);"
         "CREATE TABLE x_child (id INT PRIMARY KEY, up INT, n INT,"
@@ -162,14 +163,14 @@ def test_a_change_does_not_overtake_a_held_one_that_it_is_tied_to(world, name):
     world.wait()
     with world.cursor(SHORE) as holder:
         holder.execute("BEGIN")
-        holder.execute(world.named(f"SELECT * FROM {held} WHERE id = 9 FOR UPDATE"))
-        world.write(f"UPDATE {held} SET n = 1 WHERE id = 9; {script}; INSERT INTO x_other VALUES (1)")
+        holder.execute(world.named(f"SELECT * FROM {blocked_table} WHERE id = 9 FOR UPDATE"))
+        world.write(f"UPDATE {blocked_table} SET n = 1 WHERE id = 9; {script}; INSERT INTO x_other VALUES (1)")
         eventually(lambda: world.read("SELECT id FROM x_other"))
     world.assert_equal("x_t", "x_child")
     assert world.rejections("x_below") == {}
 
 
-def test_a_child_that_keeps_its_parent_changes_while_the_parent_is_held(world):
+def test_a_change_that_leaves_a_childs_parent_the_same_is_applied_while_the_parents_rule_is_blocked(world):
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY, n INT);"
         "CREATE TABLE x_child (id INT PRIMARY KEY, up INT, n INT, FOREIGN KEY (up) REFERENCES x_t (id))"
@@ -185,7 +186,7 @@ def test_a_child_that_keeps_its_parent_changes_while_the_parent_is_held(world):
     world.assert_equal("x_t", "x_child")
 
 
-def test_a_triggers_own_error_number_rejects_and_its_write_is_not_overwritten(world):
+def test_a_triggers_own_error_number_rejects_the_row_and_a_triggers_write_is_not_overwritten(world):
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY); CREATE TABLE x_u (id INT PRIMARY KEY, n INT)")
     world.read(
         "CREATE TRIGGER x_g BEFORE INSERT ON x_t FOR EACH ROW IF NEW.id = 1 THEN UPDATE x_u SET n = 99;"
@@ -201,7 +202,7 @@ def test_a_triggers_own_error_number_rejects_and_its_write_is_not_overwritten(wo
     assert world.rejections() == {"2": "the target refused the row: a trigger raised an error, MySQL error 2001"}
 
 
-def test_a_row_too_large_for_kafka_is_named_and_passed(world):
+def test_a_row_too_large_for_kafka_is_reported_and_does_not_stop_the_capture(world):
     big = "id INT PRIMARY KEY, n INT, " + ", ".join(f"b{at} LONGBLOB" for at in range(8))
     world.create(f"CREATE TABLE x_t ({big}); CREATE TABLE x_unsynced ({big}); CREATE TABLE x_listed ({big})")
     world.publish(world.rule(columns=["id", "n"]), world.rule("x_listed"))

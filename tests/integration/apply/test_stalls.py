@@ -1,4 +1,4 @@
-"""Whatever stands still says why, and holds up nothing else."""
+"""Work that is stuck says why, and delays nothing else."""
 
 import pytest
 
@@ -22,16 +22,16 @@ def test_a_verdict_that_waits_for_a_lock_names_its_row_everywhere_but_in_tempora
         holder.execute(world.named("SELECT * FROM x_count FOR UPDATE"))
         world.resolve(conflict, "--take", "ship")
         eventually(lambda: "Its row has the key 1." in world.conflicts()[0]["summary"])
-        details = eventually(lambda: "lock" in (it := world.inside.details(f"conflict/{conflict['id']}")) and it)
+        details = eventually(lambda: "lock" in (text := world.inside.details(f"conflict/{conflict['id']}")) and text)
         assert "key" not in details
         world.inside.postgres("UPDATE conflicts SET failing_since = failing_since - interval '1 minute'")
         assert f"Conflict {conflict['id']} " in eventually(lambda: world.alerts("rule_blocked", "x_t"))[0]["message"]
     world.wait()
-    assert [(each["state"], each["summary"]) for each in world.conflicts()] == [("CONFIRMED", "Settled.")]
+    assert [(conflict["state"], conflict["summary"]) for conflict in world.conflicts()] == [("CONFIRMED", "Settled.")]
 
 
-def test_signals_that_keep_failing_hold_up_no_other_workflow(world):
-    """A publication's signal goes first, and these name none."""
+def test_signals_that_keep_failing_delay_no_other_workflow(world):
+    """Signals to publications are sent first, and these signals name no real publication."""
     world.inside.postgres(
         "INSERT INTO workflow_outbox (kind, subject) SELECT 'publication', 'x' || generate_series(1, 12)"
     )
@@ -41,14 +41,14 @@ def test_signals_that_keep_failing_hold_up_no_other_workflow(world):
         world.inside.postgres("DELETE FROM workflow_outbox WHERE starts_with(subject, 'x')")
 
 
-def test_a_publication_that_a_later_one_has_overtaken_does_not_report_that_ones_outcome(world):
+def test_a_superseded_publication_does_not_report_the_outcome_of_the_later_one(world):
     world.create(TABLE)
     with world.offline():
         world.hawser("rules", "apply", world.rule_file(world.rule(columns=["id"])), "--publish")
         ((first,),) = world.inside.postgres("SELECT max(id) FROM publications")
         world.hawser("rules", "apply", world.rule_file(world.rule()), "--publish")
-    found = client(world, "api", world.person("x_viewer", "viewer")).get(f"/v1/publications/{first}").json()
-    assert (found["overtaken"], found["nodes"]) == ([world.named("x_t")], [])
+    publication = client(world, "api", world.add_user("x_viewer", "viewer")).get(f"/v1/publications/{first}").json()
+    assert (publication["overtaken"], publication["nodes"]) == ([world.named("x_t")], [])
 
 
 @both_ways
@@ -66,7 +66,7 @@ def test_a_source_that_cannot_read_chunks_says_so(world):
     eventually(lambda: world.flow()["state"] == "active")
 
 
-def test_a_row_that_no_partition_takes_is_rejected_alone(world):
+def test_a_row_that_fits_no_partition_is_rejected_and_the_others_are_applied(world):
     world.sync(TABLE, f"{TABLE} PARTITION BY RANGE (id) (PARTITION p VALUES LESS THAN (5))")
     world.write("INSERT INTO x_t VALUES (9, 0), (1, 0)")
     world.wait()
@@ -74,7 +74,7 @@ def test_a_row_that_no_partition_takes_is_rejected_alone(world):
 
 
 def test_an_incident_in_the_binlog_starts_a_verification(world):
-    """MySQL logs one when it cannot log a write that it cannot roll back either."""
+    """MySQL logs an incident when it can neither log a write nor roll it back."""
     world.sync(TABLE)
     sizes = "SET GLOBAL binlog_stmt_cache_size = {0}, GLOBAL max_binlog_stmt_cache_size = {0}"
     world.write("CREATE TABLE x_log (words TEXT) ENGINE = MyISAM")
@@ -84,12 +84,12 @@ def test_an_incident_in_the_binlog_starts_a_verification(world):
             world.write("INSERT INTO x_log VALUES (REPEAT('a', 60000))")
     finally:
         world.sql(SHIP, f"{sizes.format('DEFAULT')}; DROP TABLE x_log", user="root")
-    eventually(lambda: [each["purpose"] for each in world.loads("--all")] == ["verify"])
+    eventually(lambda: [load["purpose"] for load in world.loads("--all")] == ["verify"])
 
 
 @pytest.mark.thorough
 def test_rows_beyond_the_first_4_gib_of_a_binlog_file_arrive_once(world):
-    """Each update logs the large value twice."""
+    """Each update logs the large value twice, so 520 updates make one transaction of over 4 GiB."""
     world.sync(TABLE)
     world.count_effects()
     world.sql(SHIP, "CREATE DATABASE x_big; CREATE TABLE x_big.t (n INT PRIMARY KEY, m INT, b LONGBLOB)", user="root")

@@ -1,4 +1,4 @@
-"""Unsent changes of one key merge or cancel out, and each can still be looked up."""
+"""Unsent changes of one key are merged or cancel out, and each original change can still be looked up."""
 
 from collections import Counter
 from random import Random
@@ -10,16 +10,17 @@ from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, both_ways, e
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, note VARCHAR(50))"
 
 
-def pending(world, count, rule="x_t"):
+def await_pending(world, count, rule="x_t"):
     eventually(lambda: world.flow(rule)["pending_events"] == count)
 
 
-def own_events(world, *filters):
+def final_events(world, *filters):
+    """Returns the rule's events, except those that were only forwarded."""
     return [event for event in world.events(*filters) if event["result"] != "FORWARDED"]
 
 
 @both_ways
-def test_ac_013_updates_merge_a_pair_cancels_and_each_original_names_its_fate(world):
+def test_ac_013_updates_merge_an_insert_and_its_delete_cancel_out_and_each_change_has_a_result(world):
     world.sync(TABLE, TABLE.replace("n INT", "n INT CHECK (n < 100)"), coalesce=True)
     world.write("INSERT INTO x_t VALUES (1, 0, ''), (3, 0, '')")
     world.wait()
@@ -31,18 +32,19 @@ def test_ac_013_updates_merge_a_pair_cancels_and_each_original_names_its_fate(wo
             "UPDATE x_t SET n = 5 WHERE id = 2; DELETE FROM x_t WHERE id = 2;"
             "UPDATE x_t SET n = 100 WHERE id = 3; UPDATE x_t SET n = 2 WHERE id = 1"
         )
-        pending(world, 8)
+        await_pending(world, 8)
     world.wait()
     assert (world.read("SELECT * FROM x_t"), world.effects()) == ([(1, 2, "last"), (3, 0, "")], [("update", 1)])
     prefix = "COMMAND_" * (world.direction == "down")
-    _, carried, *merged = own_events(world, "--key", 1)
-    assert [(each["result"], each["absorbed_by"]) for each in merged] == [(f"{prefix}APPLIED", carried["id"])] * 2
-    assert own_events(world, "--id", merged[0]["id"])[0]["reason"] == f"it was merged into {carried['id']}"
+    _, carried, *merged = final_events(world, "--key", 1)
+    assert [(event["result"], event["absorbed_by"]) for event in merged] == [(f"{prefix}APPLIED", carried["id"])] * 2
+    assert final_events(world, "--id", merged[0]["id"])[0]["reason"] == f"it was merged into {carried['id']}"
     assert [
-        (each["operation"], each["result"], "cancelled out" in each["reason"]) for each in own_events(world, "--key", 2)
+        (event["operation"], event["result"], "cancelled out" in event["reason"])
+        for event in final_events(world, "--key", 2)
     ] == [(operation, f"{prefix}APPLIED", True) for operation in ("insert", "update", "delete")]
-    rejected = own_events(world, "--result", f"{prefix}REJECTED")
-    assert [(each["key"], "check constraint" in each["reason"]) for each in rejected] == [("3", True)] * 2
+    rejected = final_events(world, "--result", f"{prefix}REJECTED")
+    assert [(event["key"], "check constraint" in event["reason"]) for event in rejected] == [("3", True)] * 2
     assert (world.flow()["pending_events"], world.flow()["merged"]) == (0, 6)
 
 
@@ -65,7 +67,7 @@ def test_twenty_thousand_updates_of_twenty_rows_cost_under_60_kb(world):
         before = world.link_bytes()
     world.assert_equal()
     assert world.link_bytes() - before < 60_000
-    assert Counter(int(each["key"]) for each in own_events(world)) == Counter([*keys, *range(20)])
+    assert Counter(int(event["key"]) for event in final_events(world)) == Counter([*keys, *range(20)])
 
 
 FAMILY = """
@@ -101,7 +103,7 @@ def test_random_writes_break_no_unique_or_foreign_key(world):
 
 
 @both_ways
-def test_it_is_refused_where_each_change_counts(world):
+def test_coalescing_is_refused_on_a_rule_that_needs_every_change(world):
     world.create(TABLE)
     for settings, words in (
         (BOTH, "goes both ways"),
@@ -114,8 +116,8 @@ def test_it_is_refused_where_each_change_counts(world):
         assert "not on the shore" in world.publish(world.rule(coalesce=True), status=2)
 
 
-def test_a_ship_that_is_in_touch_gets_each_change_while_one_that_is_away_gets_them_merged(world):
-    world.go("down")
+def test_an_online_ship_gets_each_change_while_an_offline_ship_gets_them_merged(world):
+    world.set_direction("down")
     world.sync_fleet(TABLE, coalesce=True)
     for site in (SHIP, OTHER_SHIP):
         world.count_effects(site)

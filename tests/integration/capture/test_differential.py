@@ -1,4 +1,4 @@
-"""Random DDL, DML and session settings leave Hawser's target as they leave a native replica, in the listed columns."""
+"""After random DDL, DML and session settings, Hawser's target equals a native replica in the listed columns."""
 
 import os
 from itertools import count
@@ -12,7 +12,8 @@ from tests.integration.harness.world import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("either_way")]
 SEEDS = range(int(os.environ.get("HAWSER_DIFFERENTIAL_SEEDS", "3")))
-ROUNDS, STATEMENTS_A_ROUND = 2, 25
+ROUNDS, STATEMENTS_PER_ROUND = 2, 25
+# The value of every column that the rule does not list. It must never reach the target.
 SECRET = 770077
 LABELS = ["'open'", "'done'", "'it''s, late'", "'新'"]
 LISTED = {
@@ -34,7 +35,7 @@ SETTINGS = [
 
 
 class Administrator:
-    """Makes up statements on x_t, and keeps track of its columns."""
+    """Makes up random statements on x_t, and keeps track of the table's columns."""
 
     def __init__(self, seed):
         self._random, self._numbers = Random(seed), count()
@@ -52,8 +53,9 @@ class Administrator:
     def _new_name(self):
         return self._random.choice(["c{}", "列{}", "a b{}", "drop{}"]).format(next(self._numbers))
 
-    def _place(self, *but):
-        others = [f"AFTER `{name}`" for name in self._types if name not in but]
+    def _place(self, *excluded):
+        """Returns a random position for a column in an ALTER, relative to any column except those named."""
+        others = [f"AFTER `{name}`" for name in self._types if name not in excluded]
         return self._random.choice(["", "FIRST", *others])
 
     def _values(self):
@@ -79,7 +81,7 @@ class Administrator:
         )
 
     def alter(self):
-        """One ALTER of up to three clauses, each on another column. Gives it with what to do if MySQL takes it."""
+        """Returns an ALTER of up to three clauses, each on another column, and a function to call if it succeeds."""
         random, types, listed, clauses = self._random, dict(self._types), dict(self.listed), []
         chosen = random.sample(list(types), random.randint(1, 3))
         for name in chosen:
@@ -107,6 +109,7 @@ class Administrator:
         return f"ALTER TABLE x_t {', '.join(clauses)}", done
 
     def next_statement(self):
+        """Returns a random statement, and a function to call if it succeeds."""
         random = self._random
         rebuilds = ["PARTITION BY KEY () PARTITIONS 2", "REMOVE PARTITIONING", "FORCE", "TRUNCATE PARTITION p0"]
         kind = random.choices(["write", "alter", "set", "rebuild", "truncate"], [60, 18, 15, 6, 1])[0]
@@ -121,11 +124,11 @@ class Administrator:
         return sql[kind], lambda: None
 
 
-def play(world, administrator):
-    """MySQL refuses some statements, as it does a person's. Gives the rest."""
+def run_round(world, administrator):
+    """Runs one round of random statements on the source, and returns those that MySQL accepted."""
     played = []
     with world.cursor(world.source, "root") as cursor:
-        while len(played) < STATEMENTS_A_ROUND:
+        while len(played) < STATEMENTS_PER_ROUND:
             sql, done = administrator.next_statement()
             try:
                 cursor.execute(world.named(sql))
@@ -142,18 +145,19 @@ def rows(world, site, names):
 
 
 def has_healed_or_stopped(world):
-    """After a TRUNCATE that the shore has heard of."""
-    comparing = any(each["purpose"] == "verify" and each["cause"] for each in world.loads())
+    """Returns whether the rule has healed or halted. Call it once the shore knows of a TRUNCATE."""
+    comparing = any(load["purpose"] == "verify" and load["cause"] for load in world.loads())
     return not comparing and (world.alerts("rule_halted", "x_t") or not world.loads())
 
 
 def run_seed(world, seed):
+    """Runs one seed's rounds, and compares the target with the replica after each."""
     administrator = Administrator(seed)
     world.create(administrator.create, TARGET)
     world.create("CREATE TABLE x_other (id INT PRIMARY KEY)")
     world.publish(world.rule(), world.rule("x_other"))
     for number in range(ROUNDS):
-        played = play(world, administrator)
+        played = run_round(world, administrator)
         world.write(f"INSERT INTO x_other VALUES ({number})")
         eventually(lambda number=number: len(world.results(rule="x_other")) > number)
         if any("TRUNCATE" in sql for sql in played):

@@ -10,7 +10,7 @@ from hawser.site.capture import kafka
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
 
 
-async def test_a_queue_that_is_left_just_after_a_failed_fetch_keeps_the_error_and_leaves_no_task(world, caplog):
+async def test_closing_a_queue_just_after_a_failed_fetch_keeps_the_callers_error_and_leaves_no_task(world, caplog):
     caplog.set_level(logging.ERROR, "aiokafka")
 
     async def fail_after_a_failed_fetch():
@@ -34,7 +34,7 @@ async def test_a_queue_that_is_left_just_after_a_failed_fetch_keeps_the_error_an
 
 @pytest.mark.long
 @pytest.mark.thorough
-def test_both_ends_name_a_kafka_that_stays_down_and_go_on_when_it_is_back(world):
+def test_both_ends_report_a_kafka_that_stays_down_and_go_on_when_it_is_back(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)", **BOTH)
     for key, site in enumerate((SHIP, SHORE)):
         world.fleet.kill(f"{site}/kafka")

@@ -1,4 +1,4 @@
-"""What applications and their administrators do every week ends with equal rows, and with nobody's help."""
+"""Routine work by applications and their administrators ends with equal rows, and needs no operator."""
 
 from contextlib import contextmanager
 
@@ -13,6 +13,7 @@ LISTED = ["id", "a", "b"]
 
 @contextmanager
 def row_metadata(world, value):
+    """Sets the source's `binlog_row_metadata` for the block."""
     world.sql(world.source, f"SET GLOBAL binlog_row_metadata = {value}", user="root")
     try:
         yield
@@ -22,15 +23,17 @@ def row_metadata(world, value):
 
 @pytest.fixture(params=["FULL", "MINIMAL"])
 def either_metadata(world, either_way, request):
+    """Runs the test with a binlog that names its columns (FULL), and with one that does not (MINIMAL)."""
     with row_metadata(world, request.param):
         yield
 
 
-def reader(world):
+def intake_process(world):
+    """Returns the name of the process that reads the source's Kafka."""
     return f"{SHIP}/client" if world.source == SHIP else "shore/worker"
 
 
-def assert_quiet(world, rule="x_t"):
+def assert_no_rejection_or_conflict(world, rule="x_t"):
     assert (world.rejections(rule), world.conflicts(rule=rule)) == ({}, [])
 
 
@@ -59,13 +62,13 @@ def test_no_ddl_moves_a_value_into_another_column(world, either_metadata, alter)
     world.wait()
     assert world.read("SELECT * FROM x_t") == [("1", None, "a3", "b1"), ("2", None, "a2", "b2")]
     assert [key for key, _ in sorted(world.results())] == ["1", "1", "2"]
-    assert_quiet(world)
+    assert_no_rejection_or_conflict(world)
 
 
 @pytest.mark.thorough("down")
-def test_rows_between_two_alters_are_compared_where_the_binlog_names_no_columns(world):
+def test_rows_written_between_two_alters_arrive_correctly_when_the_binlog_names_no_columns(world):
     world.sync(WORDS, columns=LISTED)
-    with row_metadata(world, "MINIMAL"), world.without(reader(world)):
+    with row_metadata(world, "MINIMAL"), world.without(intake_process(world)):
         world.write(
             "ALTER TABLE x_t MODIFY private VARCHAR(9) FIRST; INSERT INTO x_t VALUES ('secret', 1, 'a1', 'b1');"
             "ALTER TABLE x_t MODIFY private VARCHAR(9) AFTER b; INSERT INTO x_t VALUES (2, 'a2', 'b2', 'secret')"
@@ -73,7 +76,7 @@ def test_rows_between_two_alters_are_compared_where_the_binlog_names_no_columns(
     world.wait()
     assert world.read("SELECT * FROM x_t") == [("1", None, "a1", "b1"), ("2", None, "a2", "b2")]
     assert "secret" not in str(world.events())
-    assert_quiet(world)
+    assert_no_rejection_or_conflict(world)
 
 
 @pytest.mark.thorough("down")
@@ -130,7 +133,7 @@ def test_an_import_with_foreign_keys_off_needs_no_parent_and_cascades_into_nothi
 
 
 @pytest.mark.thorough("down")
-def test_the_empty_label_of_a_session_that_is_not_strict_arrives_and_excuses_no_other_value(world):
+def test_an_empty_enum_label_from_a_non_strict_session_arrives_and_other_bad_values_are_still_rejected(world):
     ddl = "CREATE TABLE x_t (id INT PRIMARY KEY, state ENUM('open', 'done') NOT NULL, n INT, UNIQUE (state, n))"
     world.load(ddl, "SET sql_mode = ''; INSERT INTO x_t VALUES (1, 'misspelt', 1), (2, 'open', 1)")
     world.write(
@@ -151,7 +154,7 @@ def test_a_partition_that_is_exchanged_for_a_synced_table_is_noticed(world):
         "INSERT INTO x_s VALUES (7, 7); ALTER TABLE x_s EXCHANGE PARTITION p0 WITH TABLE x_t"
     )
     (alert,) = eventually(
-        lambda: [it for it in world.alerts("rule_halted", "x_t") if "Deleting 1 row" in it["message"]]
+        lambda: [alert for alert in world.alerts("rule_halted", "x_t") if "Deleting 1 row" in alert["message"]]
     )
     assert ("EXCHANGE PARTITION" in alert["message"], world.read("SELECT * FROM x_t")) == (True, [(1, 1)])
     world.verify("--repair", "--allow-deletes")
@@ -159,7 +162,7 @@ def test_a_partition_that_is_exchanged_for_a_synced_table_is_noticed(world):
 
 
 @pytest.mark.thorough("down")
-def test_a_hand_edit_on_the_target_is_found_within_the_default_period(world):
+def test_a_manual_edit_on_the_target_is_found_by_the_default_periodic_verification(world):
     world.load("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", "INSERT INTO x_t VALUES (1, 1)")
     world.sql(world.target, "UPDATE x_t SET n = 2")
     earlier = "UPDATE snapshots SET finished_at = finished_at - interval '11 days' WHERE rule = $1"

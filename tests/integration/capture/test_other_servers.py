@@ -3,7 +3,7 @@
 import pytest
 
 from hawser.sandbox.fleet import Sandbox
-from tests.integration.capture.test_values import exercise
+from tests.integration.capture.test_values import write_every_value
 from tests.integration.conftest import MYSQL_OPTIONS
 from tests.integration.harness.columns import FAMILIES
 from tests.integration.harness.disasters import await_healing
@@ -16,6 +16,7 @@ OPTIONS = [*MYSQL_OPTIONS, "lower_case_table_names=1", "gtid_mode=ON", "enforce_
 
 @pytest.fixture(scope="module")
 def mixed_fleet(scratch):
+    """A sandbox of this module's own, whose ship runs MySQL 8.4."""
     fleet = Sandbox(scratch / "mixed")
     try:
         fleet.up(mysql_options=OPTIONS, mysql_series={SHIP: "8.4"})
@@ -26,6 +27,7 @@ def mixed_fleet(scratch):
 
 @pytest.fixture
 def world(mixed_fleet, tmp_path):
+    """The test's handle on `mixed_fleet`, in place of the shared sandbox."""
     world = World(mixed_fleet, tmp_path)
     yield world
     world.restore()
@@ -51,16 +53,16 @@ def test_names_in_mixed_case_sync_both_ways_with_their_foreign_keys(world):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_type_at_its_extremes(world, family):
+def test_every_type_syncs_both_ways_at_its_extreme_values(world, family):
     kinds = FAMILIES[family]
     columns = ", ".join(f"c{at} {kind}" for at, kind in enumerate(kinds))
     world.sync(f"CREATE TABLE x_t (id INT PRIMARY KEY, {columns})", **BOTH)
     for direction in ("up", "down"):
-        world.go(direction)
-        exercise(world, kinds, together=True)
+        world.set_direction(direction)
+        write_every_value(world, kinds, together=True)
 
 
-def test_ddl_under_a_tagged_gtid_is_no_statement_write(world):
+def test_ddl_under_a_tagged_gtid_is_not_taken_for_an_uncaptured_write(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     world.write("INSERT INTO x_t VALUES (1, 1)")
     tagged = "SET gtid_next = 'AUTOMATIC:upgrade'; ALTER TABLE x_t ADD c INT FIRST; INSERT INTO x_t VALUES (9, 2, 2)"
@@ -69,7 +71,7 @@ def test_ddl_under_a_tagged_gtid_is_no_statement_write(world):
     assert world.read("SELECT * FROM x_t") == [(1, 1), (2, 2)]
 
 
-def test_a_database_that_has_tables_is_added_to_the_capture(world):
+def test_a_database_with_existing_tables_can_be_added_to_the_capture(world):
     for site in (SHIP, SHORE):
         ddl = "CREATE DATABASE crew; GRANT ALL ON crew.* TO app, hawser; CREATE TABLE crew.t (id INT PRIMARY KEY)"
         world.sql(site, ddl, user="root")
@@ -85,12 +87,14 @@ def test_a_database_that_has_tables_is_added_to_the_capture(world):
     assert "dropped with its database" in eventually(lambda: world.alerts("rule_halted", "x_t"))[0]["message"]
 
 
-def test_a_database_that_mysql_leaves_out_of_its_binlog_is_named_and_heals_once_that_is_cured(world):
+def test_a_database_that_mysql_leaves_out_of_its_binlog_is_reported_and_heals_once_that_is_cured(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
     with world.without(f"{SHIP}/mysql"):
         world.layout.mysql_options.append("binlog_ignore_db=fleet")
     world.write("INSERT INTO x_t VALUES (1, 1)")
-    eventually(lambda: any("leaves fleet out of its binlog" in it["message"] for it in world.alerts("capture_stalled")))
+    eventually(
+        lambda: any("leaves fleet out of its binlog" in alert["message"] for alert in world.alerts("capture_stalled"))
+    )
     assert (world.flow()["state"], "binlog-ignore-db" in world.ship("doctor", status=1)) == ("blocked", True)
     root = "mysql://{user}:{password}@{host}:{port}".format(**world.layout.mysql_account(SHIP, "root"))
     assert "leaves fleet out of its binlog" in world.hawser("doctor", "--mysql", root, status=1)

@@ -1,4 +1,4 @@
-"""DDL is not synced, and some writes cannot be captured. None of them is silently wrong."""
+"""DDL is not synced, and some writes cannot be captured. Neither leaves the target wrong without a warning."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,11 +12,13 @@ pytestmark = pytest.mark.usefixtures("either_way")
 ROWS = "INSERT INTO x_t VALUES (1, 1, 'a'), (2, 2, 'b'), (3, 3, 'c')"
 
 
-def blocked(world, **which):
+def await_blocked(world, **which):
+    """Waits until the flow is blocked, and returns its status."""
     return eventually(lambda: (flow := world.flow(**which))["state"] == "blocked" and flow)
 
 
-def same_rows(world):
+def assert_same_rows(world):
+    """Waits for sync, and asserts that the listed columns are equal and the rule is active with nothing pending."""
     world.wait()
     rows = [world.sql(site, "SELECT id, n, note FROM x_t") for site in (SHIP, SHORE)]
     assert (rows[0] == rows[1], world.conflicts(), world.rejections()) == (True, [], {})
@@ -24,7 +26,7 @@ def same_rows(world):
 
 
 def swap_like_pt_osc(world, site):
-    """The statements of pt-online-schema-change."""
+    """Adds a column with the statements that pt-online-schema-change runs."""
     copy = "REPLACE INTO x_new (id, n, note) VALUES (NEW.id, NEW.n, NEW.note)"
     world.sql(
         site,
@@ -39,7 +41,7 @@ def swap_like_pt_osc(world, site):
 
 
 def swap_like_gh_ost(world, site):
-    """gh-ost's cut-over: the RENAME waits behind a lock and a sentry table, and goes first once they are gone."""
+    """Adds a column with gh-ost's cut-over: a RENAME waits behind a lock and a sentry table, and then goes first."""
     world.sql(
         site, "CREATE TABLE x_gho LIKE x_t; ALTER TABLE x_gho ADD added INT AFTER id; CREATE TABLE x_del (id INT)"
     )
@@ -53,7 +55,7 @@ def swap_like_gh_ost(world, site):
         waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'RENAME%' AND state LIKE '%lock%'"
         eventually(lambda: world.sql(site, waiting))
         locker.execute(world.named("DROP TABLE x_del"))
-        # As gh-ost does, lest a write slip in between.
+        # gh-ost also waits for the RENAME here, so that no write gets in before it.
         eventually(lambda: locker.execute(waiting))
         locker.execute("UNLOCK TABLES")
         renaming.result()
@@ -68,7 +70,7 @@ def add_column_and_index(world, site):
 def test_harmless_ddl_on_either_end_does_not_disturb_sync(world, alter):
     world.sync(TABLE)
     world.fill("x_t", ROW, 200)
-    writes = (each.replace("x_t VALUES", "x_t (id, n, note) VALUES") for each in churn(200))
+    writes = (sql.replace("x_t VALUES", "x_t (id, n, note) VALUES") for sql in churn(200))
     for site in (world.source, world.target):
         with world.writing(world.source, writes) as written:
             eventually(lambda: written() > 5)
@@ -78,8 +80,8 @@ def test_harmless_ddl_on_either_end_does_not_disturb_sync(world, alter):
             world.wait()
             alter(world, site)
         world.write("UPDATE x_t SET n = n + 1")
-        same_rows(world)
-    eventually(lambda: all(each["state"] == "done" for each in world.loads("--all")))
+        assert_same_rows(world)
+    eventually(lambda: all(load["state"] == "done" for load in world.loads("--all")))
     assert {alert["kind"] for alert in world.json("alerts", "list", "--rule", "x_t")} <= {"rule_blocked"}
 
 
@@ -89,6 +91,7 @@ def test_a_swap_that_loses_rows_raises_an_alert(world):
     assert "3 rows" in eventually(lambda: world.alerts("drift", "x_t"))[0]["message"]
 
 
+# For each harmful change of a column: the ALTER clause that makes it, and the one that cures it.
 BREAKS = {
     "dropped": ("DROP note", "ADD note VARCHAR(200)"),
     "narrowed": ("MODIFY note VARCHAR(5)", "MODIFY note VARCHAR(200)"),
@@ -106,7 +109,7 @@ BREAKS = {
     ],
 )
 @pytest.mark.thorough("down-(?!source-dropped|target-dropped)")
-def test_a_listed_column_that_no_longer_suits_blocks_its_rule_until_it_is_cured(world, end, how):
+def test_a_listed_column_that_becomes_incompatible_blocks_its_rule_until_it_is_cured(world, end, how):
     site, (harm, cure) = getattr(world, end), BREAKS[how]
     world.create(TABLE.replace("x_t", "x_other"))
     world.publish(world.rule("x_other"))
@@ -116,7 +119,7 @@ def test_a_listed_column_that_no_longer_suits_blocks_its_rule_until_it_is_cured(
         "INSERT INTO x_t (id, n) VALUES (4, 4); UPDATE x_t SET n = 9 WHERE id = 1; DELETE FROM x_t WHERE id = 2;"
         "UPDATE x_t SET id = 5 WHERE id = 3; INSERT INTO x_other VALUES (1, 1, '')"
     )
-    assert "note" in blocked(world)["reason"]
+    assert "note" in await_blocked(world)["reason"]
     eventually(lambda: world.read("SELECT * FROM x_other") and world.flow()["pending_events"] >= 4)
     assert world.read("SELECT id, n FROM x_t") == [(1, 1), (2, 2), (3, 3)]
     eventually(lambda: world.named("x_t") in world.hawser("wait", "--timeout", 2, status=1))
@@ -125,20 +128,20 @@ def test_a_listed_column_that_no_longer_suits_blocks_its_rule_until_it_is_cured(
     world.write("UPDATE x_t SET note = 'after' WHERE id IN (1, 4)")
     world.wait()
     eventually(lambda: world.flow()["state"] == "active")
-    same_rows(world)
+    assert_same_rows(world)
     assert {event["key"] for event in world.events()} >= {"1", "2", "3", "4"}
 
 
-def test_a_version_without_the_dropped_column_is_a_cure_too(world):
+def test_publishing_a_version_without_the_dropped_column_unblocks_the_rule(world):
     world.load(TABLE, ROWS)
     world.write("ALTER TABLE x_t DROP note; UPDATE x_t SET n = 9; DELETE FROM x_t WHERE id = 2")
-    blocked(world)
+    await_blocked(world)
     world.publish(world.rule(initial_load=None))
     world.wait()
     assert (world.read("SELECT id, n FROM x_t"), world.conflicts()) == ([(1, 9), (3, 9)], [])
 
 
-def test_a_backlog_that_spans_an_alter_is_read_with_the_types_of_its_time(world):
+def test_a_backlog_that_spans_an_alter_is_read_with_the_column_types_at_each_write(world):
     target = "CREATE TABLE x_t (id INT PRIMARY KEY, n BIGINT, e VARCHAR(9), t VARCHAR(9))"
     ddl = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, e ENUM('a', 'b'), t VARCHAR(9) CHARSET latin1)"
     world.sync(ddl, target)
@@ -155,7 +158,8 @@ def test_a_backlog_that_spans_an_alter_is_read_with_the_types_of_its_time(world)
 
 
 DOCUMENTS = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, note JSON)"
-UNSEEN = {
+# Writes that the capture cannot follow, by a word that Hawser's report of each must contain.
+UNCAPTURED_WRITES = {
     "truncated": "TRUNCATE x_t",
     "dropped": f"DROP TABLE x_t; {DOCUMENTS}",
     "XA": "XA START 'x_a'; UPDATE x_t SET n = 666; XA END 'x_a'; XA PREPARE 'x_a'; XA ROLLBACK 'x_a';"
@@ -165,44 +169,44 @@ UNSEEN = {
     "UPDATE x_t SET note = JSON_REPLACE(note, '$.a', 2) WHERE id = 1",
     "compression": "SET binlog_transaction_compression = ON; UPDATE x_t SET n = 77",
 }
-HARMFUL = ("truncated", "dropped")
+EMPTYING_WRITES = ("truncated", "dropped")
 
 
-def write_unseen(world, cause):
-    """Gives the target's rows from before."""
+def write_uncaptured(world, cause):
+    """Loads a table, makes one of UNCAPTURED_WRITES and some ordinary writes, and returns the target's earlier rows."""
     world.create(TABLE.replace("x_t", "x_other"))
     world.publish(world.rule("x_other"))
     document = "JSON_OBJECT('a', 1, 'b', REPEAT('b', 900))"
     world.load(DOCUMENTS, f"INSERT INTO x_t VALUES (1, 1, {document}), (2, 2, NULL), (4, 4, NULL)")
     before = world.dump(world.target)
-    world.sql(world.source, UNSEEN[cause], user="root")
+    world.sql(world.source, UNCAPTURED_WRITES[cause], user="root")
     world.write("INSERT INTO x_t VALUES (3, 3, NULL); INSERT INTO x_other VALUES (1, 1, '')")
     return before
 
 
-@pytest.mark.parametrize("cause", HARMFUL)
+@pytest.mark.parametrize("cause", EMPTYING_WRITES)
 @pytest.mark.thorough("down-dropped")
 def test_a_table_that_is_emptied_halts_its_rule_until_a_repair(world, cause):
-    before, words = write_unseen(world, cause), "Deleting 3 rows" if cause == "truncated" else "To go on"
-    (alert,) = eventually(lambda: [it for it in world.alerts("rule_halted", "x_t") if words in it["message"]])
+    before, words = write_uncaptured(world, cause), "Deleting 3 rows" if cause == "truncated" else "To go on"
+    (alert,) = eventually(lambda: [alert for alert in world.alerts("rule_halted", "x_t") if words in alert["message"]])
     assert (cause in alert["message"], "--repair" in alert["message"]) == (True, True)
     eventually(lambda: world.read("SELECT * FROM x_other"))
-    assert (blocked(world)["reason"], world.dump(world.target)) == (alert["message"], before)
+    assert (await_blocked(world)["reason"], world.dump(world.target)) == (alert["message"], before)
 
     assert world.verify(status=1)["missing"] == ["3"]
     assert world.flow()["state"] == "blocked"
     world.verify("--repair", "--allow-deletes")
     world.write("UPDATE x_t SET n = n + 1")
-    same_rows(world)
+    assert_same_rows(world)
     assert world.alerts("rule_halted", "x_t") == []
 
 
-@pytest.mark.parametrize("cause", [cause for cause in UNSEEN if cause not in HARMFUL])
+@pytest.mark.parametrize("cause", [cause for cause in UNCAPTURED_WRITES if cause not in EMPTYING_WRITES])
 @pytest.mark.thorough("down-(?!binlog_format)")
-def test_a_write_that_cannot_be_followed_heals_by_itself(world, cause):
-    write_unseen(world, cause)
+def test_an_uncaptured_write_heals_by_itself(world, cause):
+    write_uncaptured(world, cause)
     assert cause in await_healing(world)[0]["cause"]
-    same_rows(world)
+    assert_same_rows(world)
     assert (world.alerts("rule_halted", "x_t"), world.alerts("drift", "x_t")) == ([], [])
 
 
@@ -212,7 +216,7 @@ def test_a_table_that_is_truncated_and_then_filled_again_heals_by_itself(world):
     eventually(lambda: any("Deleting 3 rows" in alert["message"] for alert in world.alerts("rule_halted", "x_t")))
     world.write("INSERT INTO x_t (id, n) VALUES (1, 7), (2, 7), (9, 7)")
     await_healing(world)
-    same_rows(world)
+    assert_same_rows(world)
     assert world.alerts("rule_halted", "x_t") == []
 
 
@@ -236,5 +240,5 @@ def test_a_truncated_two_way_table_is_refilled_from_the_other_end_and_each_ship_
     assert [alert["node"] for alert in world.alerts("rule_halted", "x_t")] == halted[1:]
     assert world.verify(node=OTHER_SHIP) == {}
     world.write("UPDATE x_t SET n = 9")
-    same_rows(world)
+    assert_same_rows(world)
     assert world.sql(OTHER_SHIP, "SELECT id, n FROM x_t") == [(1, 9), (2, 9), (3, 9)]

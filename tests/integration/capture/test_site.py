@@ -1,4 +1,4 @@
-"""Accounts, `doctor`, and a capture that falls silent."""
+"""A site's MySQL accounts, the checks of `doctor`, and a capture that stops delivering."""
 
 import asyncio
 import json
@@ -21,6 +21,7 @@ def dsn(world, site, user):
 
 
 def complaints(findings):
+    """Returns the findings of `doctor` that are not "ok", by the name of their check."""
     return {finding["check"]: finding for finding in findings if finding["level"] != "ok"}
 
 
@@ -37,12 +38,12 @@ def test_hawsers_accounts_can_do_no_more_than_they_need(world):
     assert "hawser" not in [name for (name,) in world.write("SHOW DATABASES")]
 
 
-def test_an_address_is_plain_or_verified_as_it_says(world):
+def test_the_options_of_a_mysql_url_turn_tls_off_or_verify_the_certificate(world):
     def refusal(options, status):
-        found = world.json("doctor", "--mysql", f"{dsn(world, SHIP, 'hawser')}?{options}", status=status)
-        return complaints(found).get("mysql", {}).get("message", "")
+        findings = world.json("doctor", "--mysql", f"{dsn(world, SHIP, 'hawser')}?{options}", status=status)
+        return complaints(findings).get("mysql", {}).get("message", "")
 
-    # This empties the cache of passwords, as a restart does.
+    # This empties MySQL's cache of passwords, as a restart does.
     world.sql(SHIP, "FLUSH PRIVILEGES", user="root")
     assert refusal("ssl=off", None) == ""
     authority = quote(str(world.layout.folder / SHIP / "mysql/data/ca.pem"))
@@ -51,7 +52,7 @@ def test_an_address_is_plain_or_verified_as_it_says(world):
     assert "CERTIFICATE_VERIFY_FAILED" in refusal(f"ssl_ca={quote(str(world.layout.ca_file))}&ssl_check_host=off", 1)
 
 
-def test_doctor_passes_a_sound_site(world):
+def test_doctor_passes_a_correctly_configured_site(world):
     for findings in (world.json("doctor"), json.loads(world.ship("doctor", "--json"))):
         assert set(complaints(findings)) <= {"triggers", "engines", "xa"}
         assert {"kafka", "capture", "binlog_format", "schema"} <= {finding["check"] for finding in findings}
@@ -84,21 +85,23 @@ def test_doctor_finds_a_wrong_setting_and_its_fix_cures_it(world, name, value, s
 async def test_doctor_does_not_take_the_retention_of_amazon_rds_from_its_variables(world):
     pool = MySQLPool(dsn(world, SHIP, "hawser"))
     async with pool.connection() as mysql:
-        own, rds = [await preflight._check_retention(mysql, {"basedir": it}) for it in ("/usr/", "/rdsdbbin/mysql/")]
+        own, rds = [
+            await preflight._check_retention(mysql, {"basedir": basedir}) for basedir in ("/usr/", "/rdsdbbin/mysql/")
+        ]
     pool.close()
     assert ("rds_set_configuration" in (own.fix or ""), "rds_set_configuration" in rds.fix) == (False, True)
 
 
-def test_doctor_sees_xa_other_engines_triggers_and_an_administrator(world):
+def test_doctor_reports_xa_other_engines_triggers_and_an_administrators_account(world):
     world.sql(
         OTHER_SHIP,
         "CREATE TABLE x_t (id INT) ENGINE = MyISAM; CREATE TRIGGER x_g BEFORE INSERT ON x_t FOR EACH ROW SET @a = 1;"
         "CREATE TABLE x_u (id INT); XA START 'a'; INSERT INTO x_u VALUES (1);"
         "XA END 'a'; XA PREPARE 'a'; XA ROLLBACK 'a'",
     )
-    found = complaints(json.loads(world.ship("doctor", "--json", config=world.layout.config(OTHER_SHIP))))
-    assert set(found) == {"xa", "engines", "triggers"}
-    assert world.named("fleet.x_t (MyISAM)") in found["engines"]["message"]
+    findings = complaints(json.loads(world.ship("doctor", "--json", config=world.layout.config(OTHER_SHIP))))
+    assert set(findings) == {"xa", "engines", "triggers"}
+    assert world.named("fleet.x_t (MyISAM)") in findings["engines"]["message"]
     assert "account" in complaints(world.json("doctor", "--mysql", dsn(world, OTHER_SHIP, "root")))
     assert "Triggers could not be checked" in world.hawser("doctor", "--mysql", dsn(world, OTHER_SHIP, "app"))
     assert "Access denied" in world.hawser(
@@ -107,12 +110,12 @@ def test_doctor_sees_xa_other_engines_triggers_and_an_administrator(world):
     world.sql(OTHER_SHIP, "DROP TABLE x_t")
 
 
-def test_doctor_compares_the_captures_settings_and_names_a_server_that_is_down(world):
+def test_doctor_reports_a_wrong_capture_setting_and_a_capture_that_is_down(world):
     url = f"http://127.0.0.1:{world.layout.port('shore/capture')}/connectors/hawser/config"
     httpx.patch(url, json={"skipped.operations": "t"}, trust_env=False, timeout=60).raise_for_status()
-    found = complaints(world.json("doctor", status=1))
+    findings = complaints(world.json("doctor", status=1))
     world.fleet.kill("shore/capture")
-    assert found["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
+    assert findings["capture skipped.operations"]["fix"] == "Set skipped.operations=none and restart it."
     assert "does not answer" in complaints(world.json("doctor", status=1))["capture"]["message"]
 
 
@@ -128,7 +131,7 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
         await connect.revive(pool, silent_seconds)
         pool.close()
 
-    # Until then it is restarted for MySQL's sake.
+    # In MySQL's first minute, Hawser restarts the capture for another reason: MySQL has just restarted.
     eventually(lambda: int(world.sql(SHIP, "SHOW GLOBAL STATUS LIKE 'Uptime'")[0][1]) >= 60)
     # The wait counts from the last restart, however long the capture has been silent.
     for waited, silent_seconds, restarts in ((0, 59, False), (0, 60, True), (0, 3600, False), (120, 120, True)):
@@ -143,7 +146,7 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
         assert bool(readers() - before) == restarts
 
 
-def test_a_consumer_that_has_stopped_fetching_does_not_pass_for_an_empty_queue(world):
+def test_a_consumer_that_has_stopped_fetching_is_not_mistaken_for_an_empty_queue(world):
     async def read():
         async with kafka.open_queue(f"127.0.0.1:{world.layout.port(f'{SHIP}/kafka')}") as queue:
             _, end = await queue.bounds()

@@ -1,4 +1,4 @@
-"""Values arrive byte for byte. An update or a delete also shows that both ends compute one baseline."""
+"""Values arrive byte for byte. An update or a delete also shows that both ends compute the same baseline."""
 
 from contextlib import suppress
 
@@ -7,6 +7,7 @@ import pytest
 
 from tests.integration.harness.columns import FAMILIES, KEYS
 
+# Lets a session write invalid dates and a zero AUTO_INCREMENT key, in a time zone other than UTC.
 LAX = "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO', time_zone = '+08:00';"
 pytestmark = pytest.mark.usefixtures("either_way")
 both_paces = pytest.mark.parametrize(
@@ -14,7 +15,11 @@ both_paces = pytest.mark.parametrize(
 )
 
 
-def exercise(world, kinds, together=False):
+def write_every_value(world, kinds, together=False):
+    """Inserts, updates and deletes rows with each value of each column type, and compares the ends after each step.
+
+    With `together`, the writes of a step are one transaction.
+    """
     rows = max(len(values) for values in kinds.values()) + 1
     cells = [[*values, "NULL"] for values in kinds.values()]
     for shift in (0, 1):
@@ -35,19 +40,20 @@ def exercise(world, kinds, together=False):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_type_at_its_extremes(world, family):
+def test_every_type_syncs_at_its_extreme_values(world, family):
     kinds = FAMILIES[family]
     world.sync(f"CREATE TABLE x_t (id INT PRIMARY KEY, {', '.join(f'c{at} {kind}' for at, kind in enumerate(kinds))})")
-    exercise(world, kinds)
-    # From here on the source knows the types from the capture's account of the DDL, not from the catalog.
-    # The capture misreads the short forms ASCII and UNICODE, so those show that unnamed columns are left alone.
+    write_every_value(world, kinds)
+    # From here on, the source knows the types from the capture's reading of the DDL, not from the catalog.
+    # The capture misreads the short forms ASCII and UNICODE, so the ALTER leaves those columns out.
+    # They show that a column which the DDL does not name keeps its known type.
     named = [f"MODIFY c{at} {kind}" for at, kind in enumerate(kinds) if not kind.endswith(("ASCII", "UNICODE"))]
     world.write(f"ALTER TABLE x_t {', '.join(named)}")
-    exercise(world, kinds, together=True)
+    write_every_value(world, kinds, together=True)
 
 
 @pytest.mark.parametrize("unlisted", ["", ", own INT DEFAULT 1"])
-def test_like_updates_share_a_statement_and_leave_other_columns_alone(world, unlisted):
+def test_updates_of_the_same_columns_share_a_statement_and_leave_other_columns_alone(world, unlisted):
     ddl = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, note TEXT, at TIMESTAMP NULL ON UPDATE NOW(){})"
     world.sync(ddl.format(""), ddl.format(unlisted))
     world.fill("x_t", "n, 0, 'kept', NULL", 500)
@@ -67,7 +73,7 @@ def test_like_updates_share_a_statement_and_leave_other_columns_alone(world, unl
 
 
 @pytest.mark.long
-def test_every_character_of_every_character_set(world):
+def test_every_character_of_every_character_set_arrives(world):
     charsets = [name for (name,) in world.write("SELECT character_set_name FROM information_schema.character_sets")]
     charsets.remove("binary")
     assert len(charsets) == 40
@@ -75,13 +81,13 @@ def test_every_character_of_every_character_set(world):
     world.write("CREATE TABLE x_codes (code INT PRIMARY KEY)")
     world.write("INSERT INTO x_codes VALUES " + ",".join(f"({code})" for code in (*range(2**16), 0x1F6A2, 0x8FB0A1)))
     for row, name in enumerate(charsets):
-        # A character is a code point where the set is Unicode's, and else any bytes that the set takes as one.
-        letter = f"CONVERT(CHAR(code USING {'utf32' if name.startswith(('utf', 'ucs')) else name}) USING {name})"
+        # In a Unicode set a character is a code point. In another set it is any bytes that the set reads as one.
+        character = f"CONVERT(CHAR(code USING {'utf32' if name.startswith(('utf', 'ucs')) else name}) USING {name})"
         surrogates = "code BETWEEN 0xD800 AND 0xDFFF OR code > 0x10FFFF" if name.startswith(("utf", "ucs")) else "FALSE"
-        valid = f"CHAR_LENGTH({letter}) = 1 AND NOT ({surrogates})"
+        valid = f"CHAR_LENGTH({character}) = 1 AND NOT ({surrogates})"
         world.write(
             f"{LAX} SET group_concat_max_len = 65535; INSERT INTO x_t (id, {name})"
-            f" SELECT {row} * 100000 + code DIV 128, GROUP_CONCAT({letter} SEPARATOR '') FROM x_codes WHERE {valid}"
+            f" SELECT {row} * 100000 + code DIV 128, GROUP_CONCAT({character} SEPARATOR '') FROM x_codes WHERE {valid}"
             " GROUP BY 1"
         )
         assert world.write(f"SELECT SUM(CHAR_LENGTH({name})) FROM x_t")[0][0] >= 128
@@ -90,7 +96,7 @@ def test_every_character_of_every_character_set(world):
 
 
 @pytest.mark.long
-def test_keys_of_every_type(world):
+def test_keys_of_every_type_sync(world):
     tables = {f"x_t{at}": kind for at, kind in enumerate(KEYS)} | {f"x_pair{at}": kind for at, kind in enumerate(KEYS)}
     for table, kind in tables.items():
         key = "k, part" if "pair" in table else "k"
@@ -106,6 +112,7 @@ def test_keys_of_every_type(world):
     assert {len(world.dump(world.target, table)) for table in tables} == {1}
 
 
+# For each unusual table or order of writes: the table's DDL, and the statements to run on it.
 SCRIPTS = {
     "a key whose spelling changes": (
         "CREATE TABLE x_t (k VARCHAR(9) COLLATE utf8mb4_0900_ai_ci PRIMARY KEY, n INT)",
@@ -163,17 +170,18 @@ SCRIPTS = {
 
 @both_paces
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_script(world, name, together):
+def test_unusual_tables_and_orders_of_writes_end_equal(world, name, together):
     ddl, script = SCRIPTS[name]
     world.sync(ddl)
-    run(world, script, together)
+    run_script(world, script, together)
     world.assert_equal()
     assert world.dump(world.target)
 
 
-def run(world, script, together):
+def run_script(world, script, together):
+    """Runs the script on the source: all at once if `together`, or else with a wait for sync after each statement."""
     if together:
-        # One transaction makes one set for the applier.
+        # The changes of one transaction reach the applier in one apply batch.
         world.write(script if "BEGIN" in script else f"BEGIN; {script}; COMMIT")
         return
     with world.cursor(world.source) as cursor:
@@ -183,7 +191,7 @@ def run(world, script, together):
 
 
 @both_paces
-def test_foreign_keys_with_each_action(world, together):
+def test_foreign_keys_sync_with_each_referential_action(world, together):
     actions = {"x_cascade": "CASCADE", "x_nulled": "SET NULL", "x_restrict": "RESTRICT", "x_noaction": "NO ACTION"}
     world.create("CREATE TABLE x_parent (id INT PRIMARY KEY, n INT)")
     for table, action in actions.items():
@@ -202,14 +210,14 @@ def test_foreign_keys_with_each_action(world, together):
         "UPDATE x_cascade SET n = 1; UPDATE x_nulled SET n = 1; INSERT INTO x_leaf VALUES (1, 2);"
         "DELETE FROM x_restrict; UPDATE x_noaction SET up = 20; DELETE FROM x_parent WHERE id = 3"
     )
-    run(world, script, together)
+    run_script(world, script, together)
     world.assert_equal(*tables)
     assert world.read("SELECT id, up, n FROM x_cascade") == [(2, 20, 1)]
     assert world.read("SELECT up FROM x_nulled") == [(None,), (None,)]
 
 
 @pytest.mark.parametrize("table", ["x_工单 表", "x_a.b", "x_`'\"%s\\", "x_Select-1$"])
-def test_any_legal_name(world, table):
+def test_any_legal_table_or_column_name_syncs(world, table):
     names = ["order", "a b", "a_b", "船.名", "`", "'; --", "%s", "1", "null", "op", '"', "a\\b"]
     quoted = ["`" + name.replace("`", "``") + "`" for name in (table, *names)]
     world.create(f"CREATE TABLE {quoted[0]} ({' INT, '.join(quoted[1:])} INT, PRIMARY KEY ({quoted[5]}))")
@@ -230,7 +238,7 @@ def test_the_servers_own_time_zones_and_modes_do_not_matter(world):
         for (identifier,) in world.sql(
             world.target, "SELECT id FROM information_schema.processlist WHERE user = 'hawser'", user="root"
         ):
-            # An idle one may have timed out meanwhile.
+            # An idle connection may have timed out meanwhile.
             with suppress(pymysql.OperationalError):
                 world.sql(world.target, f"KILL {identifier}", user="root")
         world.write(r"INSERT INTO x_t VALUES (1, NOW(6), NOW(), 'a\\''\"'); UPDATE x_t SET id = 2")

@@ -8,8 +8,13 @@ from tests.integration.harness.world import OTHER_SHIP, SHIP, SHORE
 
 
 def audit(world):
+    """Returns the actor, action, subject and detail of each audit entry about the rule's conflicts."""
     entries = world.json("audit", "list", "--rule", "x_t")
-    return [(e["actor"], e["action"], e["subject"], e["detail"]) for e in entries if e["action"].startswith("conflict")]
+    return [
+        (entry["actor"], entry["action"], entry["subject"], entry["detail"])
+        for entry in entries
+        if entry["action"].startswith("conflict")
+    ]
 
 
 def test_ac_006_a_person_sees_both_rows_and_takes_a_side_for_each_column(world):
@@ -27,7 +32,7 @@ def test_ac_006_a_person_sees_both_rows_and_takes_a_side_for_each_column(world):
 
     lines = [line.split() for line in world.hawser("conflicts", "show", conflict["id"]).splitlines()]
     for line in (["id", "1", "1", "1"], ["*", "v", "ship", "shore", "A"], ["(written", "by)", SHIP, SHORE]):
-        assert line in [each[: len(line)] for each in lines]
+        assert line in [words[: len(line)] for words in lines]
     assert next(line for line in lines if line[:2] == ["(written", "at)"]).count("UTC") == 2
 
     assert "differ too: at" in world.resolve(conflict, "--column", "v=ship", status=2)
@@ -43,7 +48,7 @@ def test_ac_006_a_person_sees_both_rows_and_takes_a_side_for_each_column(world):
     assert [shown[side]["row"]["v"] for side in ("ship", "shore", "verdict")] == ["ship", "shore", "ship"]
 
 
-def test_a_stale_revision_is_refused(world):
+def test_a_decision_on_a_stale_revision_is_refused(world):
     (conflict,) = clash(world)
     world.sql(SHIP, "UPDATE x_t SET v = 'newer'")
     world.wait()
@@ -58,7 +63,7 @@ def test_a_stale_revision_is_refused(world):
 
 
 def test_of_two_people_who_decide_at_once_one_wins_and_the_other_is_told(world):
-    conflicts, token = clash(world, range(5)), world.person("x_desk", "arbiter")
+    conflicts, token = clash(world, range(5)), world.add_user("x_desk", "arbiter")
     people = {"ship": world.named("x_desk"), "shore": "admin"}
     apis = {"ship": client(world, "api", token), "shore": client(world, "api", world.layout.description()["token"])}
     winners = {}
@@ -90,15 +95,15 @@ def test_bulk_resolution_has_a_dry_run_and_a_cancelled_conflict_stays_listed_as_
     assert "Resolved 3 conflicts" in world.hawser(*bulk)
     world.wait()
     assert [entry[1] for entry in audit(world)] == ["conflict.cancel", *["conflict.decide"] * 3]
-    assert [(each["state"], each["diverged"]) for each in world.conflicts()] == [
+    assert [(conflict["state"], conflict["diverged"]) for conflict in world.conflicts()] == [
         ("CANCELLED", True),
         *[("CONFIRMED", False)] * 3,
     ]
     assert values(world) == ["ship,shore,shore,shore", "shore,shore,shore,shore"]
 
-    # The next write finds the difference again, and settling that clears the mark.
+    # The next write finds the difference again, and resolving that conflict clears `diverged`.
     world.sql(SHIP, "UPDATE x_t SET v = 'again' WHERE id = 0")
     world.wait()
     world.hawser(*bulk)
     world.wait()
-    assert (world.dump(SHIP), {each["diverged"] for each in world.conflicts()}) == (world.dump(SHORE), {False})
+    assert (world.dump(SHIP), {conflict["diverged"] for conflict in world.conflicts()}) == (world.dump(SHORE), {False})

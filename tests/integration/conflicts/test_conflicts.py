@@ -1,4 +1,4 @@
-"""What becomes of each kind of clash on a two-way rule."""
+"""The outcome of each kind of clash between the ship's and the shore's writes on a two-way rule."""
 
 from random import Random
 
@@ -21,7 +21,7 @@ def insert(value, year):
 
 
 THERE_AND_BACK = f"{update('B', 2021)}; {update('A', 2020)}"
-# What the ship does, what the shore does, and whose row stands under each strategy. None is no conflict.
+# What the ship does, what the shore does, and whose row stands under each of STRATEGIES. None means no conflict.
 OUTCOMES = {
     "update, the ship's later": (update("ship", 2022), update("shore", 2021), ("shore", "ship", "person")),
     "update, the shore's later": (update("ship", 2021), update("shore", 2022), ("shore", "shore", "person")),
@@ -41,13 +41,14 @@ OUTCOMES = {
 
 
 def seed(world, keys, conflict="manual", fleet=False):
+    """Publishes a two-way rule with that conflict strategy, and syncs one row for each key."""
     (world.sync_fleet if fleet else world.sync)(TABLE, **BOTH | {"conflict": conflict})
     world.sql(SHORE, "INSERT INTO x_t VALUES " + ",".join(f"({key}, 'A', '2020-01-01')" for key in keys))
     world.wait()
 
 
 def clash(world, keys=(1,), **settings):
-    """Each end changes each row while the link is down. Gives the conflicts."""
+    """Syncs a row for each key, changes each row on both ends while the link is down, and returns the conflicts."""
     seed(world, keys, **settings)
     with world.offline():
         for site, value in ((SHIP, "ship"), (SHORE, "shore")):
@@ -57,6 +58,7 @@ def clash(world, keys=(1,), **settings):
 
 
 def values(world, *sites):
+    """Returns each site's values of the column `v`, joined by commas. The default sites are the ship and the shore."""
     return [world.sql(site, "SELECT GROUP_CONCAT(v ORDER BY id) FROM x_t")[0][0] for site in sites or (SHIP, SHORE)]
 
 
@@ -71,21 +73,22 @@ def test_ac_005_each_clash_has_its_outcome(world, strategy):
         for key, (on_ship, on_shore, _) in enumerate(OUTCOMES.values()):
             world.sql(SHIP, f"SET @id = {key}; {on_ship}")
             world.sql(SHORE, f"SET @id = {key}; {on_shore}")
-        # Each end must know of its own writes. Otherwise the outcomes are the same, but a row may wait overwritten.
+        # Wait until each end has captured its own writes. Otherwise the outcomes are the same, but a row may be
+        # overwritten while its conflict waits.
         written = sum(on_ship.count(";") + 1 for on_ship, _, _ in OUTCOMES.values())
         eventually(lambda: world.ship_status()["pending_events"] == written and world.events("--key", key))
         ships, shores = rows()
     world.wait()
 
-    after, conflicts, found, expected = rows(), world.conflicts(), {}, {}
+    after, conflicts, actual, expected = rows(), world.conflicts(), {}, {}
     for key, (name, (_, _, outcomes)) in enumerate(OUTCOMES.items()):
         outcome = outcomes[strategy]
         standing = {"person": (ships, shores), "ship": (ships, ships)}.get(outcome, (shores, shores))
         states = {None: [], "person": [("AWAITING_MANUAL", None)]}.get(outcome, [("CONFIRMED", outcome)])
-        expected[name] = states, [each.get(key) for each in standing]
+        expected[name] = states, [site_rows.get(key) for site_rows in standing]
         own = [(conflict["state"], conflict["taken"]) for conflict in conflicts if conflict["key"] == str(key)]
-        found[name] = own, [each.get(key) for each in after]
-    assert found == expected
+        actual[name] = own, [site_rows.get(key) for site_rows in after]
+    assert actual == expected
 
     settled = [conflict for conflict in conflicts if conflict["state"] == "CONFIRMED"]
     assert {tuple(conflict["states"]) for conflict in settled} == {
@@ -103,7 +106,7 @@ def test_ac_005_each_clash_has_its_outcome(world, strategy):
 
 
 @pytest.mark.parametrize(("strategy", "winner"), [("shore_wins", "first"), (LAST_WRITE, "second")], ids=str)
-def test_two_ships_against_each_other(world, strategy, winner):
+def test_a_clash_between_two_ships_is_decided_by_the_strategy_and_ends_equal_everywhere(world, strategy, winner):
     seed(world, [1], strategy, fleet=True)
     with world.offline(OTHER_SHIP):
         world.sql(OTHER_SHIP, f"SET @id = 1; {update('second', 2022)}")
@@ -119,7 +122,7 @@ def test_two_ships_against_each_other(world, strategy, winner):
 
 @pytest.mark.parametrize("first", [SHIP, SHORE])
 def test_one_clash_makes_one_conflict_whichever_end_saw_it_first(world, first):
-    """An end whose capture is down cannot tell of its write, so it alone can see the clash."""
+    """An end whose capture is down cannot send its own write, so only that end can see the clash."""
     seed(world, [1])
     other = SHORE if first == SHIP else SHIP
 
@@ -136,10 +139,13 @@ def test_one_clash_makes_one_conflict_whichever_end_saw_it_first(world, first):
     world.wait()
     assert [conflict["state"] for conflict in world.conflicts()] == ["AWAITING_MANUAL"]
     assert values(world) == [SHIP, SHORE]
-    assert {e["result"] for e in world.events() if e["conflict"]} == {"CONFLICT_RECORDED", "COMMAND_CONFLICT_REPORTED"}
+    assert {event["result"] for event in world.events() if event["conflict"]} == {
+        "CONFLICT_RECORDED",
+        "COMMAND_CONFLICT_REPORTED",
+    }
 
 
-def test_edits_in_turn_never_clash_and_other_keys_flow_past_a_conflict(world):
+def test_alternating_edits_never_clash_and_an_open_conflict_delays_no_other_key(world):
     clash(world)
     world.sql(SHIP, "INSERT INTO x_t (id, v) VALUES (2, '')")
     for site in (SHORE, SHIP, SHIP, SHORE):
@@ -181,7 +187,7 @@ def test_ac_007_a_verdict_expires_rather_than_overwrite_a_later_write(world, sit
     world.resolve(successor, "--take", end)
     world.wait()
     assert (world.dump(SHIP), world.dump(SHORE)) == (later, later)
-    assert [each["state"] for each in world.conflicts()] == ["EXPIRED", "CONFIRMED"]
+    assert [conflict["state"] for conflict in world.conflicts()] == ["EXPIRED", "CONFIRMED"]
 
 
 def test_a_verdict_waits_for_a_capture_that_is_down_and_leaves_the_row_unlocked(world):
@@ -193,26 +199,31 @@ def test_a_verdict_waits_for_a_capture_that_is_down_and_leaves_the_row_unlocked(
     assert world.sql(SHIP, "SELECT v FROM x_t FOR UPDATE") == [("ship",)]
     world.fleet.start(f"{SHIP}/capture")
     world.wait()
-    assert ([each["state"] for each in world.conflicts()], values(world)[0]) == (["EXPIRED", "AWAITING_MANUAL"], "ship")
+    assert ([conflict["state"] for conflict in world.conflicts()], values(world)[0]) == (
+        ["EXPIRED", "AWAITING_MANUAL"],
+        "ship",
+    )
 
 
-def test_an_insert_that_the_application_overtakes_is_a_conflict(world):
+def test_an_insert_is_a_conflict_if_the_application_inserts_the_same_key_just_before_it(world):
     world.sync(TABLE, **BOTH)
-    with world.overtaking(SHORE, "INSERT INTO x_t (id, v) VALUES (1, 'shore')"):
+    with world.racing_write(SHORE, "INSERT INTO x_t (id, v) VALUES (1, 'shore')"):
         world.sql(SHIP, "INSERT INTO x_t (id, v) VALUES (1, 'ship')")
     assert sorted(world.results()) == [("1", "COMMAND_CONFLICT_REPORTED"), ("1", "CONFLICT_RECORDED")]
 
 
 @pytest.mark.parametrize(("site", "other", "take"), [(SHIP, SHORE, "shore"), (SHORE, SHIP, "ship")])
-def test_a_verdict_expires_if_its_missing_row_comes_and_goes_just_before_its_insert(world, site, other, take):
+def test_a_verdict_expires_if_its_missing_row_is_inserted_and_deleted_just_before_the_verdicts_insert(
+    world, site, other, take
+):
     seed(world, [1])
     with world.offline():
         world.sql(site, "DELETE FROM x_t")
         world.sql(other, "UPDATE x_t SET v = 'B'")
     world.wait()
-    with world.overtaking(site, "INSERT INTO x_t (id) VALUES (1); DELETE FROM x_t"):
+    with world.racing_write(site, "INSERT INTO x_t (id) VALUES (1); DELETE FROM x_t"):
         world.resolve(world.conflicts()[0], "--take", take)
-    assert [each["state"] for each in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
+    assert [conflict["state"] for conflict in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
     assert values(world, site) == [None]
 
 
@@ -226,10 +237,10 @@ def test_a_verdict_for_no_row_does_not_delete_one_that_is_inserted_just_before_i
     results = len(world.results())
     commit = "UPDATE ON hawser.ledger", "NEW.stream LIKE 'verdict%' AND NEW.letters IS NOT NULL"
     until = (lambda: len(world.results()) > results) if insert_arrives_first else None
-    with world.overtaking(SHORE, f"SET @id = 1; {insert('B', 2021)}", *commit, until):
+    with world.racing_write(SHORE, f"SET @id = 1; {insert('B', 2021)}", *commit, until):
         world.resolve(world.conflicts()[0], "--take", "shore")
     assert (values(world, SHIP), values(world, SHORE)) == (["B"], ["B"])
-    assert [each["state"] for each in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
+    assert [conflict["state"] for conflict in world.conflicts()] == ["EXPIRED", "AWAITING_MANUAL"]
 
 
 def test_two_spellings_of_a_key_are_one_conflict(world):
@@ -258,7 +269,7 @@ def test_a_child_waits_for_its_parents_conflict(world):
     world.resolve(parent, "--take", "ship")
     world.wait()
     assert world.sql(SHORE, "SELECT v, x_child.id FROM x_t JOIN x_child ON up = x_t.id") == [("ship", 1)]
-    assert [(each["state"], each["decided_by"]) for each in world.conflicts(rule="x_child")] == [
+    assert [(conflict["state"], conflict["decided_by"]) for conflict in world.conflicts(rule="x_child")] == [
         ("CONFIRMED", "hawser")
     ]
 
@@ -287,7 +298,7 @@ def test_random_writes_on_three_sites_over_flapping_links_end_equal(world, numbe
                 f"UPDATE IGNORE x_t SET id = {random.randrange(8)} WHERE id = @id",
             ]
             statement = random.choices(statements, weights=[12, 4, 2, 1])[0]
-            world.commits(random.choice(sites), f"SET @id = {random.randrange(8)}; {statement}; DO SLEEP(0.02)")
+            world.try_commit(random.choice(sites), f"SET @id = {random.randrange(8)}; {statement}; DO SLEEP(0.02)")
     for ship in sites[1:]:
         world.fleet.link(ship, up=True)
 
@@ -315,7 +326,7 @@ def test_a_load_does_not_bring_back_a_row_whose_delete_is_in_conflict(world):
     with world.offline():
         world.sql(SHIP, "DELETE FROM x_t")
         world.sql(SHORE, "UPDATE x_t SET v = 'shore'")
-    eventually(lambda: [it for it in world.conflicts() if it["state"] == "AWAITING_MANUAL"])
+    eventually(lambda: [conflict for conflict in world.conflicts() if conflict["state"] == "AWAITING_MANUAL"])
     world.hawser("loads", "resume", load["id"])
     world.wait()
     assert (world.sql(SHIP, "SELECT * FROM x_t"), len(world.conflicts())) == ([], 1)

@@ -1,7 +1,8 @@
-"""Every MySQL 8.0 column type, under each of its names, with SQL for its extremes."""
+"""Every MySQL 8.0 column type, under each of its names, with its extreme values as SQL."""
 
 
 def _integers(names, bits):
+    """Returns the signed, unsigned and zero-filled forms of an integer type, each with its values."""
     low, high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
     kinds = dict.fromkeys(names, (low, high, 0, -1, 5))
     unsigned = (0, 2**bits - 1, high + 1, 5)
@@ -9,6 +10,7 @@ def _integers(names, bits):
 
 
 def _fractions(name, values):
+    """Returns a time type at each precision from 0 to 6 digits, each with the same values."""
     return {f"{name}({digits})": values for digits in range(7)}
 
 
@@ -39,6 +41,7 @@ _SHAPES = {
     "GEOMETRY": "POINT(31.230416 21.473701)",
 }
 
+# For each family of types: each column type, with the values to try in it.
 FAMILIES = {
     "integers": {
         **_integers(["TINYINT", "INT1"], 8),
@@ -135,6 +138,7 @@ FAMILIES = {
     },
 }
 
+# Each column type that is tried as a primary key, with three distinct values.
 KEYS = {
     "BIGINT UNSIGNED": (18446744073709551615, 18446744073709551614, 0),
     "DECIMAL(30,10)": ("12345678901234567890.0000000001", "12345678901234567890.0000000002", "-1.5"),

@@ -1,4 +1,4 @@
-"""Builds the images, and runs them under podman with stores and a socket of the tests' own."""
+"""Builds the images, and runs them under podman. The tests have their own image stores and their own socket."""
 
 import os
 import socket
@@ -31,7 +31,7 @@ tmp_dir = "{folder}/podman"
 
 
 def run(*command, env=None, status=0, **options):
-    """Gives what it printed, or if it was to fail, what it complained."""
+    """Runs a command, asserts its exit status, and returns its standard output, or its standard error if it failed."""
     done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, check=False, **options)
     assert status in (done.returncode, None), done.stdout + done.stderr
     return done.stderr if done.returncode else done.stdout
@@ -42,6 +42,7 @@ def succeeds(*command, env):
 
 
 def _store(folder):
+    """Configures an image store in the folder, and returns the environment variable that selects it."""
     folder.mkdir(parents=True, exist_ok=True)
     settings = f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
     (folder / "storage.conf").write_text(settings)
@@ -49,7 +50,7 @@ def _store(folder):
 
 
 def build(output):
-    """No Docker engine answers, and no registry."""
+    """Builds the images into `output`, with no Docker engine and no registry in reach."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         base = f"127.0.0.1:{closed.getsockname()[1]}/{BASE}"
@@ -59,7 +60,10 @@ def build(output):
 
 @contextmanager
 def podman():
-    """Gives the variables that lead `podman`, `docker-compose` and the ship's script to it."""
+    """Runs a podman service, and yields the environment that points the container commands at it.
+
+    Those commands are `podman`, `docker-compose` and the ship's script.
+    """
     install_missing("podman", "runc")
     compose = fetch_programs("compose", ["docker-compose=5.5.1"]) / "bin"
     with TemporaryDirectory(prefix="hawser-") as name:
@@ -81,7 +85,10 @@ def podman():
                 # Each container's monitor runs podman once more, which mounts the store again.
                 eventually(
                     lambda: (
-                        not any(name in " ".join(it.info["cmdline"] or ()) for it in psutil.process_iter(["cmdline"]))
+                        not any(
+                            name in " ".join(process.info["cmdline"] or ())
+                            for process in psutil.process_iter(["cmdline"])
+                        )
                     )
                 )
                 run("umount", "--recursive", folder / "graph/overlay", status=None)

@@ -1,4 +1,4 @@
-"""What can happen to a site's servers and their files."""
+"""Causes outages, binlog gaps and restores on a site, and waits for Hawser to heal them."""
 
 import shutil
 import subprocess
@@ -9,6 +9,7 @@ from tests.integration.harness.world import eventually
 
 @contextmanager
 def stopped(world, *names):
+    """Kills the processes for the block, and then starts them in reverse order."""
     for name in names:
         world.fleet.kill(name)
     yield
@@ -18,7 +19,7 @@ def stopped(world, *names):
 
 @contextmanager
 def gap(world, site):
-    """What is written meanwhile is purged from the binlog before the capture has read it."""
+    """Causes a gap: the block's writes are purged from the site's binlog before the capture has read them."""
     with stopped(world, f"{site}/capture"):
         yield
         newest = world.sql(site, "FLUSH BINARY LOGS; SHOW BINARY LOGS", user="root")[-1][0]
@@ -27,8 +28,11 @@ def gap(world, site):
 
 @contextmanager
 def restored(world, name, *bystanders):
-    """Its data go back to what they were on entry."""
-    data, copy = (world.layout.folder / name / each for each in ("data", "copy"))
+    """Restores a server from a backup: after the block, its data are as they were before the block.
+
+    The `bystanders` are processes that are stopped too while the data are copied and replaced.
+    """
+    data, copy = (world.layout.folder / name / part for part in ("data", "copy"))
     with stopped(world, *bystanders, name):
         subprocess.run(["cp", "-a", data, copy], check=True)
     yield
@@ -38,15 +42,16 @@ def restored(world, name, *bystanders):
 
 
 def await_gap_noticed(world, rule="x_t"):
-    eventually(lambda: any(each["cause"] for each in world.loads("--all", rule=rule)), 150)
+    """Waits until the shore has started a snapshot to heal the rule."""
+    eventually(lambda: any(load["cause"] for load in world.loads("--all", rule=rule)), 150)
 
 
 def await_healing(world, rule="x_t", node=None):
-    """Gives the catch-ups that have healed the rule."""
+    """Waits until a catch-up has healed the rule, and returns the finished catch-ups."""
 
     def healed():
-        found = [each for each in world.loads("--all", rule=rule) if each["cause"] and node in (None, each["node"])]
-        return [each for each in found if each["purpose"] == "catch_up" and each["finished_at"]]
+        healings = [load for load in world.loads("--all", rule=rule) if load["cause"] and node in (None, load["node"])]
+        return [load for load in healings if load["purpose"] == "catch_up" and load["finished_at"]]
 
     eventually(healed, 150)
     world.wait()

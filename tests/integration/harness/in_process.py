@@ -1,4 +1,4 @@
-"""The real ship client, run inside the test so that a fault can fall at an exact point."""
+"""Runs the real ship client inside the test's process, so that a fault can happen at an exact point."""
 
 import asyncio
 from contextlib import aclosing, asynccontextmanager
@@ -19,11 +19,14 @@ from ship_agent.sync.intake import Intake
 from tests.integration.harness.world import SHIP, eventually
 
 THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
-THEIR_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
+THREE_EFFECTS = [("insert", 1), ("update", 1), ("update", 1)]
 
 
 class Ship:
-    """Stands where the sandbox's client stood, on the same state."""
+    """Replaces the sandbox's client on the first ship, and uses the same state file.
+
+    `start` is the last `seq` that the ship had captured when it was replaced.
+    """
 
     def __init__(self, world):
         self.world = world
@@ -38,7 +41,7 @@ class Ship:
         return Intake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
 
     async def records(self, changes):
-        """From the stored cursor, until that many changes and the end of their transaction are there."""
+        """Reads Kafka from the stored cursor until it has that many changes of `x_t`, and their transaction's end."""
         records, table = [], self.world.named('"x_t"').encode()
         async with kafka.open_queue(self.settings.kafka) as queue:
             while sum(table in record.value for record in records) < changes or b'"END"' not in records[-1].value:
@@ -46,21 +49,23 @@ class Ship:
         return records
 
     async def batch(self):
+        """Writes THREE_CHANGES, takes them into the outbox, and returns them as a batch that is not yet sent."""
         self.world.write(THREE_CHANGES)
         await self.intake().take(await self.records(3))
-        parcel = encoded_batches.build(self.state, [self.rule], False, 1 << 20, None, "zstd")
-        return wire.decode(self.state.read_fragment(parcel.number, 0, parcel.size_bytes))
+        encoded = encoded_batches.build(self.state, [self.rule], False, 1 << 20, None, "zstd")
+        return wire.decode(self.state.read_fragment(encoded.number, 0, encoded.size_bytes))
 
     async def post(self, path, body):
         async with aclosing(Link(self.settings, self.state)) as link:
             return await link.call(path, body, Acknowledgement)
 
     async def send(self, batch):
-        """Gives how many of the rule's changes the shore has."""
+        """Sends a batch, and returns how far the shore now has the rule's changes, counted from `start`."""
         return max(0, (await self.post("batches", wire.encode(batch))).received[self.rule] - self.start)
 
     @asynccontextmanager
     async def running(self, link_type=Link, clock=None, **settings):
+        """Runs the whole client for the block. A test can pass its own subclass of `Link` or `Clock`."""
         settings = self.settings.model_copy(update=settings)
         async with aclosing(link_type(settings, self.state)) as link:
             task = asyncio.create_task(ShipClient(settings, self.state, link, clock or Clock()).run())
@@ -71,7 +76,7 @@ class Ship:
                 await asyncio.gather(task, return_exceptions=True)
 
     def fail_commits(self):
-        """A deferred constraint fails at COMMIT itself, after every statement has run."""
+        """Makes each transaction that writes a state record fail at COMMIT itself, by a deferred constraint."""
         self.state._db.executescript(
             "PRAGMA foreign_keys = ON; CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY);"
             "CREATE TEMP TABLE orphan (up REFERENCES parent DEFERRABLE INITIALLY DEFERRED);"
@@ -82,8 +87,8 @@ class Ship:
         self.state._db.execute("DROP TRIGGER fail")
 
 
-def take_the_clients_place(world):
-    """Yields a Ship, once the sandbox's client has nothing pending and is stopped."""
+def replace_client(world):
+    """Waits until the sandbox's client has nothing pending, kills it, and yields a `Ship` in its place."""
     world.count_effects()
     world.wait()
     eventually(lambda: not world.ship_status()["pending_events"])
@@ -93,8 +98,9 @@ def take_the_clients_place(world):
     ship.state.close()
 
 
-def finish(world):
+def assert_applied_once(world):
+    """Starts the stopped processes, and asserts that each of THREE_CHANGES is applied exactly once."""
     world.fleet.up()
     world.assert_equal()
-    assert world.effects() == THEIR_EFFECTS
+    assert world.effects() == THREE_EFFECTS
     assert [event["result"] for event in world.events()] == ["APPLIED"] * 3

@@ -1,4 +1,4 @@
-"""What a user does not touch: Hawser's own PostgreSQL, Temporal, Kafka and SQLite in the sandbox."""
+"""Reads and changes what a user does not touch: Hawser's own PostgreSQL, Temporal, Kafka and SQLite."""
 
 import secrets
 import sqlite3
@@ -14,21 +14,27 @@ from ship_agent.storage import outbox
 from ship_agent.storage.state import ShipState
 
 
-class Insides:
+class Internals:
+    """Direct access to a sandbox's stores. A test reaches it as `world.inside`."""
+
     def __init__(self, layout, ship):
         self.layout, self._ship = layout, ship
 
     def postgres(self, sql, *arguments):
+        """Runs one statement on the shore's PostgreSQL, and returns its rows."""
         return ask_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
 
-    def age(self, node, days):
-        """Moves the shore's memory of the last heartbeat into the past."""
+    def backdate_heartbeat(self, node, days):
+        """Moves the node's last heartbeat into the past, so that the shore takes the node for offline."""
         then = "now() - make_interval(days => $2)"
         self.postgres(f"UPDATE nodes SET last_seen = {then}, reported_at = {then} WHERE id = $1", node, days)
 
     @contextmanager
     def postgres_failing(self, event, table, when="true"):
-        """Each transaction with such a write fails at its commit. Gives a probe for whether one has."""
+        """Makes each transaction with a matching write fail at its commit, for the block.
+
+        Yields a function that returns whether a transaction has failed in that way.
+        """
         name = f"fail_{secrets.token_hex(3)}"
         self.postgres(f"CREATE SEQUENCE {name}")
         self.postgres(
@@ -45,37 +51,40 @@ class Insides:
             self.postgres(f"DROP FUNCTION {name} CASCADE")
             self.postgres(f"DROP SEQUENCE {name}")
 
-    def temporal(self, ask):
-        async def connect_and_ask():
-            return await ask(await Client.connect(self.layout.description()["temporal_address"]))
+    def temporal(self, call):
+        """Calls an async function with a Temporal client, and returns its result."""
 
-        return run(connect_and_ask())
+        async def connect_and_call():
+            return await call(await Client.connect(self.layout.description()["temporal_address"]))
+
+        return run(connect_and_call())
 
     def running(self, query):
-        """The ids that a search in Temporal's UI finds."""
+        """Returns the ids of the running workflows that match a query, as a search in Temporal's UI would."""
 
         async def search(client):
-            return [found.id async for found in client.list_workflows(f"ExecutionStatus = 'Running' AND {query}")]
+            return [workflow.id async for workflow in client.list_workflows(f"ExecutionStatus = 'Running' AND {query}")]
 
         return self.temporal(search)
 
     def details(self, workflow):
-        """The sentence that Temporal's UI shows."""
+        """Returns the sentence that Temporal's UI shows as the workflow's current details."""
 
-        def ask(client):
+        def query_metadata(client):
             handle = client.get_workflow_handle(workflow)
             return handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
 
-        return self.temporal(ask).current_details
+        return self.temporal(query_metadata).current_details
 
     def queue_bounds(self, site=None):
+        """Returns the first offset and the end offset of the site's Kafka, by default the ship's."""
         return run(queue_bounds(self.layout, site or self._ship))
 
     def queue_text(self, site=None):
         return b"".join(self.queue_records(site)).decode()
 
     def queue_records(self, site=None):
-        """What its Kafka still holds. On disk that is compressed."""
+        """Returns the value of each record that the site's Kafka still holds. Its files are compressed."""
 
         async def read():
             async with kafka.open_queue(f"127.0.0.1:{self.layout.port(f'{site or self._ship}/kafka')}") as queue:
@@ -89,6 +98,7 @@ class Insides:
         return run(read())
 
     def outbox_parts(self):
+        """Returns the number of parts in the ship's outbox."""
         with closing(sqlite3.connect(self.layout.folder / self._ship / "client/state.sqlite")) as state:
             return state.execute("SELECT count(*) FROM outbox").fetchone()[0]
 

@@ -1,4 +1,4 @@
-"""An HTTP server that keeps what is posted to it: a webhook, or a collector of spans."""
+"""An HTTP server that records what is posted to it. It stands in for a webhook or a collector of trace spans."""
 
 import http.server
 import threading
@@ -7,12 +7,15 @@ from contextlib import contextmanager
 
 @contextmanager
 def listening(statuses=()):
-    """Gives its address, and the bodies with the status that each got: first those given, and then 200."""
-    heard, answers = [], iter(statuses)
+    """Runs the server, and yields its URL and a growing list of each request's body and the status that it got.
+
+    The server answers with the given statuses first, and then with 200.
+    """
+    posts, answers = [], iter(statuses)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            heard.append((self.rfile.read(int(self.headers["content-length"])), status := next(answers, 200)))
+            posts.append((self.rfile.read(int(self.headers["content-length"])), status := next(answers, 200)))
             self.send_response(status)
             self.end_headers()
 
@@ -22,6 +25,6 @@ def listening(statuses=()):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", heard
+            yield f"http://127.0.0.1:{server.server_port}", posts
         finally:
             server.shutdown()

@@ -1,4 +1,4 @@
-"""Other installations of Hawser than the one under test: a wheel, the last release, and a made-up next release."""
+"""Installs other copies of Hawser than the one under test: a wheel, the last release, and a made-up next release."""
 
 import json
 import os
@@ -14,19 +14,20 @@ from hawser.core.rules.capabilities import CLIENT_LEVEL
 from tests import ROOT
 
 RELEASED_COMMIT, RELEASED_VERSION = "16c2ec5", "0.1.0"
+# The rule key that only the made-up next release knows.
 NEXT_KEY = "remarks"
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
 def run(*command, status=0, **options):
-    """Gives the standard output, or the standard error of a command that is expected to fail."""
+    """Runs a command, asserts its exit status, and returns its standard output, or its standard error if it failed."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stderr if status else done.stdout
 
 
 class Wheel:
-    """Built from a source tree, with an empty environment to install it in."""
+    """A wheel that is built from a source tree, with an empty virtual environment to install it in."""
 
     def __init__(self, tree, folder):
         self.bin = folder / "env/bin"
@@ -38,14 +39,17 @@ class Wheel:
         self._pins.write_text("\n".join(pins))
 
     def install(self, extras=""):
-        """Installs the versions that the tree has locked. Python compiles the few modules that get used."""
+        """Installs the wheel, with the dependencies at the versions that its tree has locked.
+
+        Nothing is compiled in advance: Python compiles the few modules that get used.
+        """
         options = ["--no-compile", "--constraint", self._pins]
         run(*PIP, "--python", self.bin / "python", "install", *options, f"{self._file}{extras}")
 
 
 @dataclass
 class Release:
-    """The two commands of one installation, pointed at one sandbox."""
+    """The `hawser` and `hawser-ship` commands of one installation, pointed at one sandbox."""
 
     bin: Path
     sandbox: Path

@@ -12,6 +12,7 @@ REPLICA = "replica"
 
 @contextmanager
 def _other_server_id(layout):
+    """Makes a MySQL server that is started in the block use a different server id from the usual one."""
     layout.mysql_options.append("server_id=2")
     try:
         yield
@@ -23,9 +24,10 @@ def _other_server_id(layout):
 
 @contextmanager
 def replica_of(world, site, takes_over=False):
-    """It starts from a copy of the site's data, so it has the same accounts. SQL reaches it as the site REPLICA.
+    """Runs a replica of the site's MySQL, and yields its process. `world.sql` reaches it as the site REPLICA.
 
-    Of the two servers, the one that is going to stay has the sandbox's usual server id.
+    The replica starts from a copy of the site's data, so it has the same accounts. The server that will remain, which
+    is the replica if it `takes_over`, has the sandbox's usual server id.
     """
     fleet, layout = world.fleet, world.layout
     source, process = fleet.process(f"{site}/mysql"), fleet.process(f"{REPLICA}/mysql")
@@ -60,7 +62,7 @@ def replica_of(world, site, takes_over=False):
 
 
 def promote(world, site, replica):
-    """The site's MySQL dies, and the replica takes over its address."""
+    """Kills the site's MySQL, and restarts it with the replica's data, so that the replica takes over its address."""
     mysql = world.fleet.process(f"{site}/mysql")
     mysql.stop(signal.SIGKILL)
     world.sql(REPLICA, "STOP REPLICA; RESET REPLICA ALL", user="root")
@@ -71,7 +73,7 @@ def promote(world, site, replica):
 
 
 def await_replica(world, site):
-    """Hawser's next pulse follows all that the site has committed."""
+    """Waits until the replica has Hawser's next pulse, and so everything that the site has committed until now."""
     pulse = "SELECT n FROM hawser.marker WHERE kind = 'pulse'"
     ((count,),) = world.sql(site, pulse, user="root")
     eventually(lambda: world.sql(REPLICA, pulse, user="root")[0][0] > count)

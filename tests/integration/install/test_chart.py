@@ -1,4 +1,4 @@
-"""The Helm chart, against a real API server. There is no kubelet, so no pod runs."""
+"""The Helm chart is checked by a real Kubernetes API server. There is no kubelet, so no pod runs."""
 
 import json
 import signal
@@ -19,13 +19,13 @@ from tests.integration.harness.world import eventually
 pytestmark = pytest.mark.long
 CHART = INFRA / "k8s/hawser"
 PROGRAMS = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "kubernetes-helm=4.2.0", "etcd=3.4.16"]
-NEEDED = {
+REQUIRED_VALUES = {
     "images": {
         name: {"repository": f"registry.example/{name}", "digest": f"sha256:{'0' * 64}"} for name in ("shore", "cdc")
     },
     "mysql": {"host": "mysql"},
 }
-OTHERWISE = {
+OPTIONAL_VALUES = {
     "gateway": {"autoscaling": {"enabled": False}, "replicas": 2, "service": {"annotations": {"a": "b"}}},
     "settings": {"sensitive_columns": ["pay", "工资"], "self_approval": True, "delivery_overdue_seconds": 2_592_000},
     "kafka": {"storageClass": "fast"},
@@ -36,14 +36,17 @@ OTHERWISE = {
 
 @pytest.fixture(scope="module")
 def programs():
+    """The folder with Helm, kubectl, etcd and the API server."""
     return fetch_programs("kubernetes", PROGRAMS) / "bin"
 
 
 @pytest.fixture
 def render(programs, tmp_path):
+    """A function that renders the chart with the given sets of values, and returns Helm's output."""
+
     def render(*values, status=0):
-        for at, each in enumerate(values):
-            (tmp_path / f"{at}.yaml").write_text(yaml.safe_dump(each))
+        for at, content in enumerate(values):
+            (tmp_path / f"{at}.yaml").write_text(yaml.safe_dump(content))
         files = [f"--values={tmp_path}/{at}.yaml" for at in range(len(values))]
         return run(programs / "helm", "template", "hawser", CHART, *files, status=status)
 
@@ -52,7 +55,7 @@ def render(programs, tmp_path):
 
 @pytest.fixture
 def apply(programs, tmp_path):
-    """In a namespace under the `restricted` policy."""
+    """A function that applies manifests as a server-side dry run, in a namespace under the `restricted` policy."""
     port, authority = Layout(tmp_path).port, trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
@@ -81,7 +84,7 @@ def apply(programs, tmp_path):
             "label",
             "namespace",
             "shore",
-            *(f"pod-security.kubernetes.io/{it}=restricted" for it in ("enforce", "warn")),
+            *(f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")),
         )
         verb = ["apply", "--namespace=shore", "--dry-run=server", "--warnings-as-errors", "--filename=-"]
         yield lambda text, status=0: kubectl(*verb, input=text, status=status)
@@ -91,27 +94,32 @@ def apply(programs, tmp_path):
 
 
 def objects(rendered):
-    return {(each["kind"], each["metadata"]["name"]): each["spec"] for each in yaml.safe_load_all(rendered) if each}
+    """Returns the spec of each rendered object, by its kind and name."""
+    return {
+        (manifest["kind"], manifest["metadata"]["name"]): manifest["spec"]
+        for manifest in yaml.safe_load_all(rendered)
+        if manifest
+    }
 
 
-def test_the_api_server_takes_the_chart_under_the_restricted_policy(render, apply):
-    for rendered in (render(NEEDED), render(NEEDED, OTHERWISE)):
+def test_the_api_server_accepts_the_chart_under_the_restricted_policy(render, apply):
+    for rendered in (render(REQUIRED_VALUES), render(REQUIRED_VALUES, OPTIONAL_VALUES)):
         assert apply(rendered).count("created (server dry run)") == len(objects(rendered)) > 15
     assert "violate PodSecurity" in apply(rendered.replace("runAsNonRoot: true", "runAsNonRoot: false"), status=1)
     assert "unknown field" in apply(rendered.replace("livenessProbe", "livelinessProbe"), status=1)
 
 
 def test_each_role_has_three_replicas_and_settings_that_hawser_reads(render, monkeypatch):
-    found = objects(render(NEEDED))
+    specs = objects(render(REQUIRED_VALUES))
     assert [
-        found["HorizontalPodAutoscaler", f"hawser-{role}"]["minReplicas"] for role in ("gateway", "api", "worker")
+        specs["HorizontalPodAutoscaler", f"hawser-{role}"]["minReplicas"] for role in ("gateway", "api", "worker")
     ] == [3] * 3
-    found = objects(render(NEEDED, OTHERWISE))
-    assert found["Deployment", "hawser-gateway"]["replicas"] == 2
+    specs = objects(render(REQUIRED_VALUES, OPTIONAL_VALUES))
+    assert specs["Deployment", "hawser-gateway"]["replicas"] == 2
     assert r"column.exclude.list=fleet\\.crew\\.pay" in str(
-        *found["StatefulSet", "hawser-cdc"]["template"]["metadata"]["annotations"].values()
+        *specs["StatefulSet", "hawser-cdc"]["template"]["metadata"]["annotations"].values()
     )
-    (container,) = found["Deployment", "hawser-worker"]["template"]["spec"]["containers"]
+    (container,) = specs["Deployment", "hawser-worker"]["template"]["spec"]["containers"]
     assert container["image"] == f"registry.example/shore@sha256:{'0' * 64}"
     for variable in container["env"]:
         monkeypatch.setenv(variable["name"], variable["value"])
@@ -122,10 +130,10 @@ def test_each_role_has_three_replicas_and_settings_that_hawser_reads(render, mon
 
 
 def test_the_schema_refuses_a_tag_a_misspelt_value_and_a_secret(render):
-    assert "digest" in render(NEEDED, {"images": {"shore": {"digest": "latest"}}}, status=1)
-    assert "replicaCount" in render(NEEDED, {"worker": {"replicaCount": 3}}, status=1)
-    assert "evidence_key" in render(NEEDED, {"settings": {"evidence_key": "x"}}, status=1)
-    assert "max.queue.size" in render(NEEDED, {"capture": {"properties": {"max.queue.size": 10**7}}}, status=1)
+    assert "digest" in render(REQUIRED_VALUES, {"images": {"shore": {"digest": "latest"}}}, status=1)
+    assert "replicaCount" in render(REQUIRED_VALUES, {"worker": {"replicaCount": 3}}, status=1)
+    assert "evidence_key" in render(REQUIRED_VALUES, {"settings": {"evidence_key": "x"}}, status=1)
+    assert "max.queue.size" in render(REQUIRED_VALUES, {"capture": {"properties": {"max.queue.size": 10**7}}}, status=1)
     schema = json.loads((CHART / "values.schema.json").read_text())
     left_out = ShoreSettings.model_fields.keys() ^ set(schema["properties"]["settings"]["propertyNames"]["enum"])
     secret = {"mysql_password", "postgres_dsn", "postgres_owner_dsn", "evidence_key", "webhook_url"}

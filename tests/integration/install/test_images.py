@@ -1,4 +1,4 @@
-"""A new user's installation from `./dev images`: the shore by Compose and a ship from its bundle, on bare servers."""
+"""A new user installs from `./dev images`: the shore with Compose, and a ship from its bundle, on empty servers."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ from tests.integration.harness.world import BOTH, SHIP, SHORE, World, eventually
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 PACKAGES = "usr/local/lib/python3.11/dist-packages"
 SERVERS = ("shore/mysql", "ship-1/mysql", "shore/postgres", "shore/temporal")
-ADDITION = f"""
+ADDITIVE_MIGRATION = f"""
 CREATE TABLE novelty (n);
 UPDATE facts SET body = json_set(body, '$.version', {CLIENT_LEVEL + 1}) WHERE name = 'Format';
 """
@@ -36,13 +36,17 @@ UPDATE facts SET body = json_set(body, '$.version', {CLIENT_LEVEL + 1}) WHERE na
 
 @pytest.fixture
 def engine():
+    """The environment that points container commands at the test's own podman."""
     with containers.podman() as variables:
         yield variables
 
 
 @pytest.fixture
 def bare(tmp_path):
-    """Two MySQL servers that have never seen Hawser. PostgreSQL and Temporal stand in for their images."""
+    """A `World` on two MySQL servers that have never seen Hawser.
+
+    The sandbox's PostgreSQL and Temporal stand in for their container images.
+    """
     fleet = Sandbox(tmp_path / "servers")
     fleet.layout.grow(1)
     try:
@@ -55,13 +59,14 @@ def bare(tmp_path):
 
 
 def unpack(archive, folder):
+    """Unpacks a bundle into the folder, and returns the path of its top folder."""
     with tarfile.open(archive) as opened:
         opened.extractall(folder)
         return folder / opened.getnames()[0]
 
 
 def later_release(dist, folder, migration, crashes=False):
-    """A bundle whose client has a further migration."""
+    """Returns an unpacked bundle whose client has one more migration, and with `crashes` also exits when it runs."""
     files = {f"{PACKAGES}/ship_agent/migrations/{CLIENT_LEVEL + 1:04}_later.sql": migration}
     if crashes:
         files["usr/bin/hawser-ship"] = (
@@ -83,15 +88,16 @@ def later_release(dist, folder, migration, crashes=False):
 
 
 def fill_in(example, values):
-    """As Notepad saves it."""
+    """Returns an example settings file with the values filled in, as Notepad saves it: with a BOM and CRLF."""
     text = example.read_text()
     for name, value in values.items():
-        text, found = re.subn(f"(?m)^{name}=.*", lambda _, line=f"{name}='{value}'": line, text)
-        assert found == 1, name
+        text, replaced = re.subn(f"(?m)^{name}=.*", lambda _, line=f"{name}='{value}'": line, text)
+        assert replaced == 1, name
     return ("\ufeff" + text).replace("\n", "\r\n").encode()
 
 
 def site_settings(world, site, grants):
+    """Runs the SQL `grants` on the site, and returns its settings: the generated passwords, and the ports."""
     passwords, port = {}, world.layout.port
     with world.cursor(site, "root") as cursor:
         cursor.execute(grants)
@@ -99,11 +105,14 @@ def site_settings(world, site, grants):
             passwords |= {row[0]: row[2] for row in cursor.fetchall()}
     values = {"HAWSER_MYSQL_PASSWORD": passwords["hawser"], "HAWSER_CAPTURE_PASSWORD": passwords["hawser_capture"]}
     return values | {
-        f"HAWSER_{it.upper()}_PORT": port(f"{site}/{it}") for it in ("mysql", "kafka", "controller", "connect")
+        f"HAWSER_{service.upper()}_PORT": port(f"{site}/{service}")
+        for service in ("mysql", "kafka", "controller", "connect")
     }
 
 
 class Shore:
+    """A shore that is configured for Compose as a user would do it, with its images loaded."""
+
     def __init__(self, world, dist, engine, authority):
         self._engine, self.folder, port = (
             engine,
@@ -113,10 +122,12 @@ class Shore:
         for name in ("shore", "cdc"):
             run("podman", "load", "--input", dist / f"hawser-{name}.oci.tar", env=engine)
         values = site_settings(world, SHORE, world.hawser("grants"))
-        values |= {f"POSTGRES_{it}_PASSWORD": it.lower() for it in ("ADMIN", "OWNER", "HAWSER", "TEMPORAL")}
-        values |= {f"{it.upper()}_PORT": port(f"shore/{it}") for it in ("postgres", "temporal")}
-        values |= {f"HAWSER_{it.upper()}_PORT": port(f"shore/{it}") for it in ("gateway", "api")}
-        values |= {f"{it}_HEALTH_PORT": port(it) for it in ("GATEWAY", "API", "WORKER")}
+        values |= {
+            f"POSTGRES_{account}_PASSWORD": account.lower() for account in ("ADMIN", "OWNER", "HAWSER", "TEMPORAL")
+        }
+        values |= {f"{service.upper()}_PORT": port(f"shore/{service}") for service in ("postgres", "temporal")}
+        values |= {f"HAWSER_{role.upper()}_PORT": port(f"shore/{role}") for role in ("gateway", "api")}
+        values |= {f"{role}_HEALTH_PORT": port(role) for role in ("GATEWAY", "API", "WORKER")}
         settings = fill_in(self.folder / "settings.env", values | {"HAWSER_EVIDENCE_KEY": "k" * 32})
         (self.folder / ".env").write_bytes(settings + (dist / "images.env").read_bytes())
         (self.folder / "hawser.env").write_text("HAWSER_LISTEN_HOST=127.0.0.1\nHAWSER_SELF_APPROVAL=true\n")
@@ -146,10 +157,10 @@ def test_the_images_are_small_and_have_no_root_no_shell_and_no_secret(dist):
         assert f"hawser-{name}@{digest(image.manifest)}" in (dist / "images.env").read_text()
         (layer,) = image.layers
         with tarfile.open(fileobj=io.BytesIO(layer)) as archive:
-            files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
-        assert [it for it in files if Path(it).name in ("sh", "bash", "pip", "javac", "shadow")] == []
-        assert [it for it, content in files.items() if re.search(rb"PRIVATE KEY-----\s+[\w+/]{40}", content)] == []
-        assert any("temporalio" in it for it in files) == (name == "shore")
+            files = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
+        assert [path for path in files if Path(path).name in ("sh", "bash", "pip", "javac", "shadow")] == []
+        assert [path for path, content in files.items() if re.search(rb"PRIVATE KEY-----\s+[\w+/]{40}", content)] == []
+        assert any("temporalio" in path for path in files) == (name == "shore")
 
 
 def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a_backlog_waiting(dist, engine, bare):
@@ -173,7 +184,7 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
     def status():
         return json.loads(podman("exec", "hawser-ship-client-1", "hawser-ship", "status", "--json"))
 
-    # A damaged bundle, and then a whole one. No shore exists yet.
+    # Install a damaged bundle, and then an intact one. No shore exists yet.
     assert re.search(r"[\d,]{9,}  hawser-cdc.oci.tar", script("verify", of=bundle))
     with TemporaryDirectory() as folder:
         damaged = shutil.copytree(bundle, Path(folder, "bundle"))
@@ -189,7 +200,7 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
 
     shore = Shore(world, dist, engine, authority)
     services = json.loads(shore.compose("config", "--format=json"))["services"]
-    assert [name for name, each in services.items() if not re.search(r"@sha256:\w{64}$", each["image"])] == []
+    assert [name for name, service in services.items() if not re.search(r"@sha256:\w{64}$", service["image"])] == []
     token = json.loads(shore.compose("run", "--rm", "--no-deps", "-T", "init", "shore", "init", "--json"))["token"]
     shore.compose("up", "--detach", "--no-deps", "kafka", "capture", "gateway", "api", "worker")
     world.env |= {"HAWSER_URL": world.layout.url("shore/api"), "HAWSER_TOKEN": token}
@@ -227,7 +238,9 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
             True,
         )
         addresses = {
-            each.laddr.ip.removeprefix("::ffff:") for each in process.net_connections() if each.status == "LISTEN"
+            connection.laddr.ip.removeprefix("::ffff:")
+            for connection in process.net_connections()
+            if connection.status == "LISTEN"
         }
         assert addresses == (set() if name == "client" else {"127.0.0.1"})
 
@@ -236,7 +249,7 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
     eventually(lambda: status()["pending_events"] == 1000)
     first, before = client()["Image"], status()
 
-    def nothing_is_lost():
+    def assert_nothing_is_lost():
         eventually(
             lambda: containers.succeeds("podman", "exec", "hawser-ship-client-1", "hawser-ship", "health", env=engine),
             300,
@@ -247,16 +260,16 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
     destructive = later_release(dist, world.folder / "destructive", "DROP TABLE outbox; DROP TABLE flows;")
     assert "cannot work on a copy" in script("upgrade", of=destructive, status=1)
     assert (client()["Image"], state_format()) == (first, CLIENT_LEVEL)
-    nothing_is_lost()
-    crashing = later_release(dist, world.folder / "crashing", ADDITION, crashes=True)
+    assert_nothing_is_lost()
+    crashing = later_release(dist, world.folder / "crashing", ADDITIVE_MIGRATION, crashes=True)
     assert "has been started again" in script("upgrade", of=crashing, status=1)
     assert (client()["Image"], state_format()) == (first, CLIENT_LEVEL + 1)
-    nothing_is_lost()
+    assert_nothing_is_lost()
     assert "no earlier release" in script("rollback", status=1)
 
-    script("upgrade", of=later_release(dist, world.folder / "good", ADDITION))
+    script("upgrade", of=later_release(dist, world.folder / "good", ADDITIVE_MIGRATION))
     assert client()["Image"] != first
-    nothing_is_lost()
+    assert_nothing_is_lost()
     script("rollback")
     assert client()["Image"] == first
     assert re.search(r"(?s)client +Up .*1,000 changes", script("status"))
@@ -273,12 +286,12 @@ def test_ac_017_a_shore_and_a_ship_are_installed_and_the_ship_is_upgraded_with_a
     assert [path for path in home.rglob("*") if not path.is_dir()] == []
 
 
-def test_temporals_administrator_can_make_the_namespace(fleet):
+def test_the_namespace_script_creates_a_temporal_namespace_that_doctor_accepts(fleet):
     env = {
         "PATH": f"{fleet.tools.shore_bin}:/usr/bin:/bin",
         "HAWSER_TEMPORAL_NAMESPACE": f"made-{id(fleet)}",
         "HOME": str(fleet.layout.folder),
     }
     run("sh", INFRA / "temporal/namespace.sh", "--address", fleet.layout.description()["temporal_address"], env=env)
-    found = World(fleet, None).hawser("doctor", env=env)
-    assert f"Temporal has the namespace made-{id(fleet)}" in found
+    output = World(fleet, None).hawser("doctor", env=env)
+    assert f"Temporal has the namespace made-{id(fleet)}" in output

@@ -20,7 +20,7 @@ from tests.integration.harness.releases import ROOT, Wheel
 from tests.integration.harness.world import SHIP, eventually
 
 
-def test_ps_gives_each_servers_own_pid_and_all_listen_on_loopback_only(world):
+def test_ps_lists_each_servers_own_pid_and_all_listen_on_loopback_only(world):
     processes = world.json("sandbox", "ps")
     shore = ["mysql", "kafka", "capture", "postgres", "temporal", "gateway", "api", "worker"]
     ships = [f"ship-{number}/{kind}" for number in (1, 2) for kind in ("mysql", "kafka", "capture", "client")]
@@ -31,7 +31,7 @@ def test_ps_gives_each_servers_own_pid_and_all_listen_on_loopback_only(world):
         process = psutil.Process(entry["pid"])
         assert entry["running"]
         assert process.name().startswith(programs.get(entry["name"].partition("/")[2], "python"))
-        addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+        addresses |= {connection.laddr.ip for connection in process.net_connections() if connection.status == "LISTEN"}
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
 
 
@@ -63,12 +63,12 @@ def test_a_ship_keeps_running_its_last_rules_with_no_shore(world):
     world.assert_equal()
 
 
-def test_the_link_counts_delays_and_limits_the_stream(world):
+def test_the_emulated_link_counts_bytes_adds_delay_and_limits_the_rate(world):
     before = world.json("sandbox", "link", SHIP, "--rate", "64 kib/s", "--rtt", "300ms")
     assert (before["up"], before["rate"], before["rtt"]) == (True, 65536, 0.3)
     gateway = client(world, "gateway")
     gateway.base_url = world.layout.url(f"{SHIP}/link")
-    # A slow machine can only make these longer.
+    # A slow machine can only make these times longer.
     assert gateway.get("/healthz").elapsed.total_seconds() >= 0.9
     started = time.monotonic()
     assert gateway.post("/ship/v1/enroll", content=bytes(128 << 10)).status_code == 422
@@ -99,7 +99,7 @@ def test_a_server_that_fails_to_start_shows_the_end_of_its_log(world):
 
 @pytest.mark.long
 def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_path, scratch, worker_id, request):
-    # In a parallel run, the other worker has that sandbox.
+    # The demo runs beside the shared sandbox. In a parallel run, the other worker has already started one.
     if worker_id == "master":
         request.getfixturevalue("fleet")
     sandbox = scratch / "demo"
@@ -134,7 +134,9 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         assert "Where is my row?" in httpx.get(f"{page}zh.json", verify=trust, trust_env=False, timeout=60).text
 
         def states():
-            return sorted(each["state"] for each in json.loads(run("env/bin/hawser", "conflicts", "list", "--json")))
+            return sorted(
+                conflict["state"] for conflict in json.loads(run("env/bin/hawser", "conflicts", "list", "--json"))
+            )
 
         assert states() == ["AWAITING_MANUAL", *["CONFIRMED"] * 3]
         _, *decision = shlex.split(shown.partition("To keep both edits:\n")[2].splitlines()[0])

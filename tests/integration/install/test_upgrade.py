@@ -1,4 +1,4 @@
-"""A fleet that the last release left in the middle of its work goes on under this one, and under the next."""
+"""A fleet that the last release left in the middle of its work goes on under this release, and under the next."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from tests.samples.record import record_samples
 
 CLIENT, ROLES = f"{SHIP}/client", ("shore/gateway", "shore/api", "shore/worker")
 MANUALS, ROUND = 6000, 20
+# One round of writes is ROUND inserts, an update and a delete.
 CHANGES = ROUND + 2
 RULES = {
     "readings": {"direction": "up"},
@@ -32,7 +33,7 @@ def other(site):
 
 
 class Application:
-    """Writes on both ends, and knows each row operation that Hawser must make for that."""
+    """An application that writes on both ends, and keeps a list of the row operations that Hawser must make for it."""
 
     def __init__(self, world):
         self.world, self._keys, self._due = world, count(100, ROUND), {SHIP: [], SHORE: []}
@@ -46,9 +47,11 @@ class Application:
                     world.sql(site, f"{trigger} IF @hawser_applying THEN {note}; END IF")
 
     def expect(self, site, what, keys):
+        """Records that Hawser must make the operation `what` on the site, for each of the keys."""
         self._due[site] += [(what, key) for key in keys]
 
     def write(self, writers=WRITERS):
+        """Makes one round of writes to each table, on each of the sites that `writers` names for it."""
         for table, sites in writers.items():
             for site in sites:
                 first = next(self._keys)
@@ -60,6 +63,7 @@ class Application:
                 self.expect(other(site), f"delete {table}", [first + 1])
 
     def lacks(self, site):
+        """Returns the expected row operations that Hawser has not yet made on the site."""
         return set(self._due[site]) - set(self.world.sql(site, "SELECT what, id FROM effects"))
 
     def assert_exactly_once(self):
@@ -76,7 +80,7 @@ class Application:
 
 @pytest.fixture
 def world(scratch, tmp_path):
-    """A folder with no sandbox in it yet."""
+    """A `World` on a folder that has no sandbox in it yet."""
     fleet = Sandbox(scratch / "upgrade")
     yield World(fleet, tmp_path)
     fleet.layout.reload()
@@ -89,7 +93,7 @@ def publish(world, release, *names, wait=True, status=0, **settings):
 
 
 def start_client(release):
-    """Starts it as hawser-ship.sh does, both for an upgrade and for a rollback."""
+    """Starts the release's client as hawser-ship.sh does, both for an upgrade and for a rollback."""
     assert "works on a copy" in release.ship(SHIP, "trial")
     release.hawser("sandbox", "start", CLIENT)
 
@@ -99,8 +103,10 @@ def ship_status(release):
 
 
 def runs(world):
+    """Returns the run id of each running workflow, by the workflow's id."""
+
     async def search(client):
-        return {found.id: found.run_id async for found in client.list_workflows("ExecutionStatus = 'Running'")}
+        return {workflow.id: workflow.run_id async for workflow in client.list_workflows("ExecutionStatus = 'Running'")}
 
     return world.inside.temporal(search)
 
@@ -135,7 +141,10 @@ def leave_work_undone(world, released):
 
 
 def upgrade_shore(world, application, released, this):
-    """The released roles first go on with the migrated PostgreSQL, as they do while replicas are replaced."""
+    """Upgrades the shore.
+
+    The released roles first run on the migrated PostgreSQL, as they do while replicas are being replaced.
+    """
     this.hawser("shore", "init", "--config", world.layout.config(SHORE))
     application.write({"notices": [SHORE]})
     eventually(lambda: world.flow("notices", direction="down")["pending_events"] == 2 * CHANGES)
@@ -146,7 +155,7 @@ def upgrade_shore(world, application, released, this):
 
 
 def finish_work(world, application, running):
-    """The load, the conflict and their workflows go on where they were."""
+    """Asserts that the load, the conflict and their workflows go on from where they were, and finishes them."""
     (load,), (conflict,) = world.loads(rule="manuals"), world.conflicts("--key", 1, rule="orders")
     kept = (f"conflict/{conflict['id']}", f"snapshot/{load['id']}", f"delivery/{SHIP}")
     assert [runs(world)[name] for name in kept] == [running[name] for name in kept]
@@ -159,13 +168,16 @@ def finish_work(world, application, running):
     application.expect(SHORE, "update orders", [1])
     application.assert_syncs()
     assert world.sql(SHORE, "SELECT note FROM orders WHERE id < 3 ORDER BY id") == [(f"by {SHIP}",), (f"by {SHORE}",)]
-    assert [(each["id"], each["state"]) for each in world.loads(rule="manuals")] == [(load["id"], "done")]
-    assert [each["state"] for each in world.conflicts(rule="orders")] == ["CONFIRMED"] * 2
+    assert [(load["id"], load["state"]) for load in world.loads(rule="manuals")] == [(load["id"], "done")]
+    assert [conflict["state"] for conflict in world.conflicts(rule="orders")] == ["CONFIRMED"] * 2
     eventually(lambda: runs(world).keys().isdisjoint(kept[:2]))
 
 
 def change_client_with_work_undone(world, application, old, new):
-    """The old client leaves changes in its outbox, and control messages in the binlog that it has not read."""
+    """Replaces the ship's client, and asserts that nothing is lost or doubled.
+
+    The old client leaves changes in its outbox, and control messages in the binlog that it has not read.
+    """
     capture = world.fleet.process(f"{SHIP}/capture").find()
     with world.cursor(SHIP) as locking:
         locking.execute("LOCK TABLES notices READ")
@@ -185,6 +197,7 @@ def change_client_with_work_undone(world, application, old, new):
 
 
 def all_received(world):
+    """Returns whether the ship has acknowledged every command."""
     return world.node()["commands_received"] == world.inside.postgres("SELECT max(last_seq) FROM audiences")[0][0]
 
 
@@ -194,7 +207,10 @@ def rollout(release, rule):
 
 
 def use_a_key_that_the_released_client_lacks(world, application, released, following):
-    """One rule is published while the shore takes the client for a new one, and one when it knows better."""
+    """Asserts that rules with a key of the next release wait until the ship's client knows that key.
+
+    One rule is published while the shore believes that the client is new, and one after it has learnt that it is old.
+    """
     for name in (*ROLES, CLIENT):
         world.stop(name)
     with ThreadPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-"""Quotas, and the figures of a backlog."""
+"""Quotas on a backlog, and the size, age and ETA that the status shows for it."""
 
 from datetime import UTC, datetime
 
@@ -32,11 +32,11 @@ def test_ac_012_outside_its_window_a_backlog_raises_both_alerts_and_is_kept(worl
 
     world.publish(world.rule(quota={"warn": "200KiB", "hard": "4MiB"}))
     world.assert_equal()
-    eventually(lambda: not [each for each in world.json("alerts", "list", "--rule", "x_t") if each["active"]])
+    eventually(lambda: not [alert for alert in world.json("alerts", "list", "--rule", "x_t") if alert["active"]])
     assert world.flow()["state"] == "active"
 
 
-def test_with_no_link_the_ship_warns_counts_kafka_and_lets_go_only_of_its_copy(world):
+def test_an_offline_ship_counts_kafka_towards_its_quota_and_trims_only_kafkas_copy_of_the_backlog(world):
     world.sync(TABLE)
     world.set_node("--quota-warn", "1MiB", "--quota-hard", "3MiB")
 
@@ -69,7 +69,7 @@ def test_too_little_free_disk_blocks_the_ship(world):
     eventually(lambda: not world.alerts("disk_quota_hard"))
 
 
-def test_the_hard_limit_takes_its_action(world):
+def test_a_hard_quota_pauses_low_priority_rules_or_refuses_new_rules_as_configured(world):
     world.create(f"{TABLE}; {URGENT}; {TABLE.replace('x_t', 'x_new')}")
     closed = {"priority": "high", "transfer_window": [window(3)]}
     world.publish(
@@ -90,7 +90,7 @@ def test_the_hard_limit_takes_its_action(world):
 
 
 @both_ways
-def test_the_figures_agree_with_a_recount_and_say_how_old_they_are(world):
+def test_backlog_figures_agree_with_a_recount_and_say_how_old_they_are(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, at DATE, note TEXT)", business_time="at", priority="low")
     with world.paused():
         first = world.inside.queue_bounds(world.source)[1]
@@ -100,22 +100,22 @@ def test_the_figures_agree_with_a_recount_and_say_how_old_they_are(world):
         )
         assert world.inside.queue_bounds(world.source)[1] - first == pytest.approx(6000, rel=0.05)
         if world.direction == "up":
-            sizes = [len(msgpack.packb(each)) for each in world.inside.outbox_changes()]
+            sizes = [len(msgpack.packb(change)) for change in world.inside.outbox_changes()]
         else:
             bodies = world.inside.postgres(
                 "SELECT body FROM commands JOIN members USING (audience) WHERE rule = $1", world.named("x_t")
             )
-            sizes = [size_bytes(each) for (body,) in bodies for each in wire.decode(body).changes]
+            sizes = [size_bytes(change) for (body,) in bodies for change in wire.decode(body).changes]
         assert (len(sizes), flow["pending_bytes"]) == (6000, pytest.approx(sum(sizes), rel=0.05))
         assert (flow["oldest_business_time"], flow["newest_business_time"]) == ("2026-01-01", "2026-01-30")
         assert (flow["priority"], flow["queue_bytes"] >= flow["pending_bytes"]) == ("low", True)
-        # A change of its settings makes the ship ask again.
+        # A change of its settings makes the ship poll again.
         world.set_node("--timezone", "Asia/Tokyo")
         own = eventually(lambda: (own := world.ship_flow())["pending_events"] == 6000 and own)
         assert (own["pending_bytes"], own["newest_business_time"]) == (flow["pending_bytes"], "2026-01-30")
         assert "Business time 2026-01-01 to 2026-01-30" in world.hawser("status", "--node", SHIP)
         with world.offline():
-            world.inside.age(SHIP, days=3)
+            world.inside.backdate_heartbeat(SHIP, days=3)
             assert "the ship is offline" in world.flow()["eta_basis"]
             assert world.direction == "down" or "The figures are 3 days old" in world.flow()["eta_basis"]
         before = world.sent()
@@ -133,7 +133,7 @@ def test_the_eta_is_a_range_under_the_limit_and_null_while_the_backlog_grows(wor
         world.fill("x_t", f"{part * 200} + {NOISE}", 200)
     assert world.flow()["eta"] is None
     flow = eventually(lambda: (flow := world.flow())["eta"] and flow, 150)
-    early, late = ((datetime.fromisoformat(each) - datetime.now(UTC)).total_seconds() for each in flow["eta"])
+    early, late = ((datetime.fromisoformat(bound) - datetime.now(UTC)).total_seconds() for bound in flow["eta"])
     assert flow["compressed_bytes"] / (1.3 * (32 << 10)) - UNCONFIRMED_SECONDS < early < late
     assert ("confirmed over" in flow["eta_basis"], "limit 32 KiB/s" in flow["eta_basis"]) == (True, True)
     assert (flow["throughput"] > 0, "ETA: " in world.hawser("status", "--node", SHIP)) == (True, True)

@@ -1,4 +1,4 @@
-"""Calls that are lost, late, repeated or damaged, and the clocks of the two ends."""
+"""Calls between a ship and the shore are lost, late, repeated or damaged, or the two ends' clocks differ."""
 
 import asyncio
 import gc
@@ -18,17 +18,18 @@ from ship_agent.link.http import Link, LinkError, RefusedError
 from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.records import Health, Reported
-from tests.integration.harness.in_process import THEIR_EFFECTS, THREE_CHANGES, finish, take_the_clients_place
+from tests.integration.harness.in_process import THREE_CHANGES, THREE_EFFECTS, assert_applied_once, replace_client
 from tests.integration.harness.world import OTHER_SHIP, SHIP, eventually
 
 
 @pytest.fixture
 def ship(world):
+    """The first ship's client, run in this process, with one rule."""
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)")
-    yield from take_the_clients_place(world)
+    yield from replace_client(world)
 
 
-async def test_a_batch_sent_twice_out_of_order_or_cut_anew_takes_effect_once(world, ship):
+async def test_a_batch_that_is_sent_twice_out_of_order_or_split_differently_takes_effect_once(world, ship):
     batch = await ship.batch()
 
     def part(start, end):
@@ -40,82 +41,91 @@ async def test_a_batch_sent_twice_out_of_order_or_cut_anew_takes_effect_once(wor
     assert await asyncio.gather(ship.send(batch), ship.send(batch), ship.send(part(0, 2))) == [3] * 3
     eventually(lambda: len(world.events()) == 3)
     assert await ship.send(batch) == 3
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(assert_applied_once, world)
 
 
-async def test_pieces_that_overlap_repeat_or_are_damaged_make_one_parcel(world, ship):
+async def test_fragments_that_overlap_repeat_or_are_damaged_still_make_one_batch(world, ship):
     batch = await ship.batch()
     body, first = wire.encode(batch), batch.changes[0]
 
-    async def piece(start, end, content=body):
+    async def send_fragment(start, end, content=body):
         place = f"assignment={first.assignment}&seq={first.seq}&crc={crc32(body)}&offset={start}&total={len(body)}"
         answer = await ship.post(f"batches?{place}", content[start:end])
         return answer.received or answer.have
 
-    assert [await piece(0, 20, bytes(20)), await piece(20, None)] == [20, 0]
-    assert [await piece(30, None), await piece(0, 10), await piece(0, 10), await piece(5, 25)] == [0, 10, 10, 25]
-    assert [await piece(20, 40), await piece(0, 10)] == [{ship.rule: ship.start + 3}] * 2
+    assert [await send_fragment(0, 20, bytes(20)), await send_fragment(20, None)] == [20, 0]
+    assert [
+        await send_fragment(30, None),
+        await send_fragment(0, 10),
+        await send_fragment(0, 10),
+        await send_fragment(5, 25),
+    ] == [0, 10, 10, 25]
+    assert [await send_fragment(20, 40), await send_fragment(0, 10)] == [{ship.rule: ship.start + 3}] * 2
     assert world.inside.postgres("SELECT FROM pieces WHERE node = $1", SHIP) == []
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(assert_applied_once, world)
 
 
 @pytest.mark.parametrize("compression", ["zstd", "lz4", "none"])
 async def test_a_lost_acknowledgement_makes_the_ship_send_again(world, ship, compression):
     bodies, acknowledged = [], asyncio.Event()
 
-    class Deaf(Link):
-        async def listen(self, known, on_head):
-            heard = await super().listen(known, on_head)
+    class LosingLink(Link):
+        """Loses the first two acknowledgements of a batch, and delays poll responses until the third has arrived."""
+
+        async def listen(self, request, on_head):
+            response = await super().listen(request, on_head)
             if bodies:
                 await acknowledged.wait()
-            return heard
+            return response
 
         async def call(self, path, body, answer):
-            heard = await super().call(path, body, answer)
+            response = await super().call(path, body, answer)
             if path == "batches":
                 bodies.append(body)
                 if len(bodies) < 3:
                     raise LinkError("lost")
                 acknowledged.set()
-            return heard
+            return response
 
     world.write(f"BEGIN; {THREE_CHANGES}; COMMIT")
-    async with ship.running(Deaf, compression=compression):
+    async with ship.running(LosingLink, compression=compression):
         await asyncio.wait_for(acknowledged.wait(), 90)
         await asyncio.to_thread(world.wait)
     assert bodies == [wire.encode(wire.decode(bodies[0]), compression)] * 3
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(assert_applied_once, world)
 
 
-async def test_a_poll_that_the_ships_own_reports_overtake_is_made_anew_and_is_no_failure(world, ship, caplog):
+async def test_a_poll_that_the_ships_own_heartbeats_overtake_is_repeated_and_is_not_a_failure(world, ship, caplog):
     refusals, reported, overtaken = [], asyncio.Event(), asyncio.Event()
 
-    class Slow(Link):
+    class SlowLink(Link):
+        """Delays each poll until two heartbeats have been answered."""
+
         async def call(self, path, body, answer):
-            heard = await super().call(path, body, answer)
+            response = await super().call(path, body, answer)
             if path == "report":
                 (overtaken if reported.is_set() else reported).set()
-            return heard
+            return response
 
-        async def listen(self, known, on_head):
+        async def listen(self, request, on_head):
             await overtaken.wait()
             try:
-                return await super().listen(known, on_head)
+                return await super().listen(request, on_head)
             except RefusedError as error:
                 refusals.append(str(error))
                 raise
 
-    async with ship.running(Slow):
-        # The ship reports when it starts, and again when it has a backlog.
+    async with ship.running(SlowLink):
+        # The ship sends a heartbeat when it starts, and again when it has a backlog.
         await reported.wait()
         world.write(THREE_CHANGES)
         await asyncio.to_thread(world.assert_equal)
     assert refusals[0] == "The shore refused: This call is older than the ship's last report."
     assert "listen failed" not in caplog.text
-    assert world.effects() == THEIR_EFFECTS
+    assert world.effects() == THREE_EFFECTS
 
 
-async def test_a_poll_that_another_copys_reports_overtake_is_a_failure(world, ship):
+async def test_a_poll_that_the_heartbeats_of_a_cloned_ship_overtake_is_a_failure(world, ship):
     reported = ship.state.get(Reported)
     ship.state.put(Reported(acknowledged=reported.acknowledged - 2))
     try:
@@ -126,41 +136,45 @@ async def test_a_poll_that_another_copys_reports_overtake_is_a_failure(world, sh
         ship.state.put(reported)
 
 
-async def test_a_poll_that_left_early_acknowledges_nothing_of_an_answer_that_is_then_lost(world, ship):
+async def test_an_overlapping_poll_acknowledges_nothing_of_an_earlier_response_that_is_then_lost(world, ship):
     lost, early = [], []
 
-    class Unlucky(Link):
-        async def listen(self, known, on_head):
-            early.append(known.coming)
+    class LosingLink(Link):
+        """Loses four poll responses, each after the next poll has already been sent."""
+
+        async def listen(self, request, on_head):
+            early.append(request.coming)
             number = len(early)
-            heard = await super().listen(known, on_head)
+            response = await super().listen(request, on_head)
             await asyncio.sleep(0.2)
             if any(early[number:]) and len(lost) < 4 and number % 3 == 0:
                 lost.append(number)
                 raise LinkError("lost")
-            return heard
+            return response
 
-    world.go("down")
+    world.set_direction("down")
     async with ship.running():
         await asyncio.to_thread(world.create, "CREATE TABLE x_down (id INT PRIMARY KEY, noise BLOB)")
         await asyncio.to_thread(world.publish, world.rule("x_down"))
     world.fill("x_down", "n, RANDOM_BYTES(500)", 4000)
     eventually(lambda: world.flow("x_down")["pending_events"] == 4000)
-    async with ship.running(Unlucky):
+    async with ship.running(LosingLink):
         await asyncio.to_thread(world.assert_equal, "x_down")
     assert (len(lost), world.flow("x_down")["applied"]) == (4, 4000)
 
 
-async def test_a_busy_shore_gets_a_trickle_in_fewer_batches(world, ship):
-    sizes, rests = [], set()
+async def test_a_throttled_ship_sends_a_slow_stream_of_changes_in_fewer_batches(world, ship):
+    sizes, delays = [], set()
 
-    class Counting(Link):
+    class CountingLink(Link):
+        """Records the size of each batch, and the delay that the shore asks for."""
+
         async def call(self, path, body, answer):
-            heard = await super().call(path, body, answer)
+            response = await super().call(path, body, answer)
             if path == "batches":
                 sizes.append(len(wire.decode(body).changes))
-                rests.add(heard.delay_ms)
-            return heard
+                delays.add(response.delay_ms)
+            return response
 
     def trickle():
         for n in range(40):
@@ -175,13 +189,13 @@ async def test_a_busy_shore_gets_a_trickle_in_fewer_batches(world, ship):
     with world.shore_settings("batches_per_second = 0.2", "shore/gateway"), world.writing(OTHER_SHIP, others):
         before = world.count("x_other")
         eventually(lambda: world.count("x_other") > before)
-        async with ship.running(Counting):
+        async with ship.running(CountingLink):
             await asyncio.to_thread(trickle)
-    assert (5000 in rests, sum(sizes), len(sizes) < 8) == (True, 40, True)
+    assert (5000 in delays, sum(sizes), len(sizes) < 8) == (True, 40, True)
 
 
-class HurriedClock(Clock):
-    """While it hurries, every sleep is over at once, and much more time than it asked for has passed."""
+class FastClock(Clock):
+    """A clock on which, while `hurrying` is set, each sleep ends almost at once and moves the time ten minutes on."""
 
     def __init__(self):
         self.ahead, self.hurrying, self.sleeps = 0, True, []
@@ -198,8 +212,8 @@ class HurriedClock(Clock):
         await super().sleep(0.02 if self.hurrying else min(seconds, 1), unless)
 
 
-async def test_ac_002_seven_days_without_a_link(world, ship):
-    clock, retries = HurriedClock(), ship.state.get(Health).retries
+async def test_ac_002_nothing_is_lost_or_doubled_after_seven_days_without_a_link(world, ship):
+    clock, retries = FastClock(), ship.state.get(Health).retries
     world.fleet.link(SHIP, up=False)
     default = ShipSettings.model_fields["backoff_max_seconds"].default
     async with ship.running(clock=clock, backoff_max_seconds=default):
@@ -209,7 +223,7 @@ async def test_ac_002_seven_days_without_a_link(world, ship):
                 eventually, lambda day=day: clock.ahead > (day + 1) * 86400 and world.inside.outbox_parts() > day
             )
         await asyncio.to_thread(eventually, lambda: world.ship_status()["pending_events"] == 14)
-        world.inside.age(SHIP, days=7)
+        world.inside.backdate_heartbeat(SHIP, days=7)
         assert world.node()["reason"] == "Offline: last seen 7 days ago."
         assert world.effects() == []
         assert 15 < max(clock.sleeps) <= 30
@@ -229,13 +243,13 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
 
     failures, before = [], batches_in_memory()
 
-    class Dropping(Link):
+    class DroppingLink(Link):
         async def call(self, path, body, answer):
             failures.append(path)
             raise LinkError("dropped")
 
-    class Watching(Clock):
-        """Looks while the sender backs off."""
+    class WatchingClock(Clock):
+        """Counts the batches in memory each time that the sender backs off."""
 
         async def sleep(self, seconds, unless=None):
             caller = inspect.currentframe().f_back
@@ -245,30 +259,30 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
 
     left = []
     world.write(THREE_CHANGES)
-    async with ship.running(Dropping, Watching()):
+    async with ship.running(DroppingLink, WatchingClock()):
         await asyncio.to_thread(eventually, lambda: len(left) > 3)
     assert "batches" in failures
     assert set(left) == {0}
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(assert_applied_once, world)
 
 
 @pytest.mark.parametrize(("days", "words"), [(365, "ahead of"), pytest.param(-365, "behind", marks=pytest.mark.long)])
 async def test_a_clock_that_jumps_by_a_year_raises_an_alert_on_both_ends_and_stops_nothing(world, ship, days, words):
-    class Off(Clock):
+    class WrongClock(Clock):
         def now(self):
             return super().now() + timedelta(days=days)
 
     jumped = f"SET timestamp = UNIX_TIMESTAMP() + {days} * 86400"
-    async with ship.running(clock=Off()):
+    async with ship.running(clock=WrongClock()):
         world.sql(SHIP, f"{jumped}; UPDATE hawser.marker SET n = n + 1 WHERE kind = 'pulse'", user="root")
         world.write(f"{jumped}; {THREE_CHANGES}")
         (alert,) = await asyncio.to_thread(eventually, lambda: len(world.effects()) == 3 and world.alerts("clock"))
     assert (alert["node"], words in alert["message"], words in world.ship("status")) == (SHIP, True, True)
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(assert_applied_once, world)
     eventually(lambda: not world.alerts("clock"))
 
 
-async def test_a_shore_that_has_lost_only_a_batch_counts_as_restored_and_gets_its_rows(world, ship):
+async def test_a_shore_that_has_lost_one_acknowledged_batch_counts_as_restored_and_gets_its_rows_again(world, ship):
     world.stop("shore/worker")
     await ship.send(await ship.batch())
     with ship.state.transaction():

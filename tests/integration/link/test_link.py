@@ -1,4 +1,4 @@
-"""Limits, priorities, transfer windows and pauses, on the emulated link. How fast they are is in bench/."""
+"""Rate limits, priorities, transfer windows and pauses, on the emulated link. Their speed is measured in bench/."""
 
 import csv
 import time
@@ -13,26 +13,32 @@ from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, noise MEDIUMBLOB)"
 URGENT = TABLE.replace("x_t", "x_urgent")
+# Values for `World.fill`: 200 bytes a row that do not compress.
 NOISE = "n, RANDOM_BYTES(200)"
 
 
 def two_rules(world, **settings):
+    """Publishes `x_t` with these settings, by default at low priority, and `x_urgent` at high priority."""
     world.create(f"{TABLE}; {URGENT}")
     world.publish(world.rule(**{"priority": "low"} | settings), world.rule("x_urgent", priority="high"))
 
 
 def limit(world, rate):
+    """Sets the first ship's rate limit in the current direction."""
     world.set_node(f"--{world.direction}-limit", rate)
 
 
 def window(hours_from_now, zone="UTC"):
-    """Two hours long."""
+    """Returns a transfer window of two hours that starts that many hours from now."""
     start = datetime.now(ZoneInfo(zone)) + timedelta(hours=hours_from_now)
     return f"{start:%H:%M}-{start + timedelta(hours=2):%H:%M}"
 
 
-def assert_within(world, rate, until):
-    """No stretch has more than its length and two seconds allow. Each is timed from outside both its samples."""
+def assert_rate_is_kept(world, rate, until):
+    """Samples the bytes sent until `until` returns true, and asserts that they keep to the rate.
+
+    Any interval may carry two seconds' worth more. It is timed from before its first sample to after its last.
+    """
     samples = []
     while not until() or len(samples) < 10:
         samples.append((time.monotonic(), world.sent(), time.monotonic()))
@@ -42,7 +48,7 @@ def assert_within(world, rate, until):
 
 
 @both_ways
-def test_ac_011_the_limit_holds_high_overtakes_and_low_is_neither_starved_nor_lost(world):
+def test_ac_011_the_rate_limit_holds_high_priority_overtakes_and_low_priority_is_neither_starved_nor_lost(world):
     two_rules(world)
     world.count_effects()
     limit(world, "128 kib/s")
@@ -50,13 +56,13 @@ def test_ac_011_the_limit_holds_high_overtakes_and_low_is_neither_starved_nor_lo
     with world.paused():
         for part in range(30):
             world.fill("x_t", f"{part * 200} + {NOISE}", 200)
-        # The shore knows of a ship's backlog only from its next report.
+        # The shore knows of a ship's backlog only from its next heartbeat.
         eventually(lambda: world.flow()["pending_events"] == 6000)
     world.fill("x_urgent", NOISE, 1)
     eventually(lambda: world.count("x_urgent"))
     assert world.count() < 6000
     assert world.flow()["pending_events"] > 0
-    assert_within(world, 128 << 10, lambda: world.count() == 6000)
+    assert_rate_is_kept(world, 128 << 10, lambda: world.count() == 6000)
     world.assert_equal("x_t", "x_urgent")
     assert world.effects() == [("insert", at) for at in range(6000)]
 
@@ -73,7 +79,7 @@ def test_ac_011_the_limit_holds_high_overtakes_and_low_is_neither_starved_nor_lo
 @pytest.mark.long
 @both_ways
 @pytest.mark.thorough("down")
-def test_a_large_row_travels_in_pieces_resumes_and_is_overtaken(world):
+def test_a_large_row_travels_in_fragments_resumes_after_an_outage_and_can_be_overtaken(world):
     two_rules(world)
     limit(world, "64KiB/s")
     before, size = world.sent(), 800 << 10
@@ -91,14 +97,14 @@ def test_a_large_row_travels_in_pieces_resumes_and_is_overtaken(world):
 
 
 @pytest.mark.long
-def test_limits_are_versioned_and_hold_with_no_shore_in_reach(world):
+def test_limits_are_versioned_and_are_enforced_while_the_shore_is_down(world):
     start = world.node()["settings_version"]
     world.set_node("--up-limit", "1KiB/s", "--timezone", "asia/singapore")
     node = world.set_node("--up-limit", "64KiB/s", "--down-limit", "32KiB/s")
     assert (node["settings_version"], node["settings"]["down_limit"]) == (start + 2, 32 << 10)
     assert world.set_node("--up-limit", "64KiB/s")["settings_version"] == start + 2
     assert "up 1 KiB/s, down unlimited, time zone Asia/Singapore" in world.hawser("nodes", "rollback", SHIP, "--wait")
-    assert [each["action"] for each in world.json("audit", "list", "--node", SHIP)[-2:]] == [
+    assert [entry["action"] for entry in world.json("audit", "list", "--node", SHIP)[-2:]] == [
         "node.set",
         "node.rollback",
     ]
@@ -106,12 +112,12 @@ def test_limits_are_versioned_and_hold_with_no_shore_in_reach(world):
     for option, words in (("--up-limit=64kb/s", "bits or bytes"), ("--timezone=Mars", "not a time zone")):
         assert words in world.hawser("nodes", "set", SHIP, option, status=2)
 
-    # Every try costs a TLS handshake, and is then refused.
+    # Every attempt costs a TLS handshake, and is then refused.
     world.fleet.kill("shore/postgres")
     world.fleet.kill(f"{SHIP}/client")
     world.fleet.start(f"{SHIP}/client")
     before = world.sent()
-    assert_within(world, 1 << 10, lambda: world.sent() > before + 6000)
+    assert_rate_is_kept(world, 1 << 10, lambda: world.sent() > before + 6000)
     assert world.ship_status()["settings"]["up_limit"] == 1 << 10
     world.fleet.start("shore/postgres")
     assert "up unlimited, down unlimited, time zone UTC" in world.hawser("nodes", "rollback", SHIP, "--wait")
@@ -159,7 +165,7 @@ def test_a_window_follows_the_nodes_zone_and_is_bypassed_only_explicitly(world):
 
 @pytest.mark.long
 @pytest.mark.light
-def test_a_window_opens_by_itself_both_ways(world):
+def test_a_transfer_window_opens_by_itself_in_both_directions(world):
     world.create(f"{TABLE}; {URGENT}")
     opens = (datetime.now(UTC) + timedelta(seconds=75)).replace(second=0, microsecond=0)
     soon = [f"{opens:%H:%M}-{opens + timedelta(hours=1):%H:%M}"]
@@ -168,9 +174,9 @@ def test_a_window_opens_by_itself_both_ways(world):
     world.fill("x_urgent", NOISE, 1, SHORE)
 
     def arrived():
-        found = world.count() + len(world.sql(SHIP, "SELECT id FROM x_urgent"))
-        assert not found or datetime.now(UTC) >= opens
-        return found == 2
+        rows = world.count() + len(world.sql(SHIP, "SELECT id FROM x_urgent"))
+        assert not rows or datetime.now(UTC) >= opens
+        return rows == 2
 
     eventually(arrived, 200)
 
@@ -213,7 +219,7 @@ def test_an_urgent_child_waits_only_for_a_parent_that_it_needs(world):
     world.set_node("--transfer-window", "off")
     world.assert_equal("x_t", "x_child")
 
-    # Out of turn, the child would find its parent, and then be deleted with it.
+    # If it went first, the child would find its old parent, and then be deleted with it.
     world.set_node("--transfer-window", window(3))
     world.write("DELETE FROM x_t WHERE id = 2; INSERT INTO x_t VALUES (2); INSERT INTO x_child VALUES (4, 2)")
     eventually(lambda: world.flow("x_child")["state"] == "blocked")
@@ -275,7 +281,7 @@ def test_a_conflict_is_settled_while_another_rule_waits_for_its_window(world):
     with world.offline():
         world.write("INSERT INTO x_t VALUES (1, ''); UPDATE x_urgent SET noise = 'ship'")
         world.read("UPDATE x_urgent SET noise = 'shore'")
-    eventually(lambda: [each["state"] for each in world.conflicts(rule="x_urgent")] == ["CONFIRMED"])
+    eventually(lambda: [conflict["state"] for conflict in world.conflicts(rule="x_urgent")] == ["CONFIRMED"])
     assert world.count() == 0
     world.publish(world.rule())
     world.assert_equal()
@@ -283,8 +289,8 @@ def test_a_conflict_is_settled_while_another_rule_waits_for_its_window(world):
 
 def test_usage_agrees_with_the_link_emulator(world):
     def usage():
-        found = world.json("usage", "--node", SHIP)
-        return [sum(each[way] for each in found) for way in ("bytes_up", "bytes_down")]
+        entries = world.json("usage", "--node", SHIP)
+        return [sum(entry[way] for entry in entries) for way in ("bytes_up", "bytes_down")]
 
     def agrees():
         link = world.fleet.link(SHIP)
@@ -310,13 +316,13 @@ def test_usage_agrees_with_the_link_emulator(world):
 @pytest.mark.long
 @pytest.mark.light
 def test_an_idle_ship_costs_under_two_mib_a_day_and_a_silent_one_shows_as_offline(world):
-    """The other ship goes silent meanwhile."""
+    """The first ship is the idle one. The other ship goes silent meanwhile, so that one wait serves both checks."""
     two_rules(world, transfer_window=[window(3)])
     world.fill("x_t", NOISE, 10)
     eventually(lambda: world.ship_flow()["pending_events"] == 10)
     with world.offline(OTHER_SHIP):
         silent_since = time.monotonic()
-        # Until the backlog no longer counts as growing.
+        # Wait until the backlog no longer counts as growing.
         time.sleep(45)
         started, before = time.monotonic(), world.link_bytes()
         time.sleep(silent_since + 120 - time.monotonic())

@@ -1,4 +1,4 @@
-"""Identity: TLS, enrolment, rotation, revocation, and what a node may read and write."""
+"""A node's identity: TLS, enrolment, token rotation and revocation, and what a node may read and write."""
 
 import json
 import secrets
@@ -9,21 +9,23 @@ import pytest
 from hawser import __version__
 from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch, Change, Operation
-from tests.integration.harness.calling import client, enrolment, token_of
+from tests.integration.harness.calling import client, enrolment, ship_token
 from tests.integration.harness.world import SHIP, eventually
 
 
 @pytest.fixture
-def stranger(world, token):
+def node_client(world, token):
+    """An HTTPS client for the gateway, with the token of the node `x_node`."""
     return client(world, "gateway", token)
 
 
 def insert(seq, assignment, key, values, columns=None):
+    """Returns a change that inserts a row. By default its values are for the columns that follow the key."""
     columns = tuple(range(len(key), len(key) + len(values))) if columns is None else columns
     return Change(seq, assignment, Operation.INSERT, key, columns, values, None, (1, seq, 0), 0, None, None)
 
 
-def test_the_heartbeat_gives_the_client_version(world):
+def test_the_heartbeat_reports_the_client_version(world):
     node = world.node()
     assert (node["online"], node["client_version"]) == (True, __version__)
     assert __version__ in world.hawser("nodes", "list")
@@ -64,19 +66,19 @@ def test_an_enrolment_code_works_once_and_expires(world):
     world.hawser("nodes", "revoke", "x_船")
 
 
-def test_the_old_token_works_until_the_new_one_is_first_used(world, stranger):
+def test_the_old_token_works_until_the_new_one_is_first_used(world, node_client):
     world.hawser("nodes", "rotate", "x_node")
-    assert stranger.post("/news", json={}).json()["rotate"]
+    assert node_client.post("/news", json={}).json()["rotate"]
     token = secrets.token_urlsafe(32)
-    stranger.post("/token", json={"token": token}).raise_for_status()
-    assert stranger.post("/news", json={}).status_code == 200
+    node_client.post("/token", json={"token": token}).raise_for_status()
+    assert node_client.post("/news", json={}).status_code == 200
     assert "rotate" not in client(world, "gateway", token).post("/news", json={"wait": False}).json()
-    assert stranger.post("/news", json={}).status_code == 401
+    assert node_client.post("/news", json={}).status_code == 401
 
 
 def test_a_ship_that_was_away_rotates_its_token_by_itself(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)")
-    old = token_of(world)
+    old = ship_token(world)
     world.fleet.link(SHIP, up=False)
     world.hawser("nodes", "rotate", SHIP)
     world.write("INSERT INTO x_t VALUES (1)")
@@ -86,7 +88,7 @@ def test_a_ship_that_was_away_rotates_its_token_by_itself(world):
     assert client(world, "gateway", old).post("/news", json={}).status_code == 401
 
 
-def test_a_revoked_ship_is_locked_out_and_keeps_its_backlog_for_when_it_is_let_back(world):
+def test_a_revoked_ship_is_locked_out_and_keeps_its_backlog_until_it_enrols_again(world):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY)")
     epoch = world.node()["epoch"]
     world.hawser("nodes", "revoke", SHIP)
@@ -103,18 +105,18 @@ def test_a_revoked_ship_is_locked_out_and_keeps_its_backlog_for_when_it_is_let_b
     assert world.node()["epoch"] == epoch
 
 
-def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, stranger):
+def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, node_client):
     world.create(
         "CREATE TABLE x_t (id INT PRIMARY KEY); CREATE TABLE x_u (v CHAR(20), id INT, n DECIMAL, PRIMARY KEY (v, id))"
     )
     me = world.named("x_node")
     own = world.rule("x_u", nodes=[me], columns=[{"shore": "v", "value": "$node.id"}, "id", "n"])
     world.publish(world.rule(), own)
-    (offered,) = stranger.post("/news", json={}).json()["rules"]["assignments"]
+    (offered,) = node_client.post("/news", json={}).json()["rules"]["assignments"]
     assert offered["rule"]["name"] == world.named("x_u")
 
     def send(*changes, epoch=1):
-        return stranger.post("/batches", content=wire.encode(Batch(epoch, list(changes))))
+        return node_client.post("/batches", content=wire.encode(Batch(epoch, list(changes))))
 
     ((foreign,),) = world.inside.postgres("SELECT id FROM assignments WHERE rule = $1", world.named("x_t"))
     mine = offered["id"]
@@ -127,8 +129,8 @@ def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, strang
         insert(4, mine, (me, 4), ("1",)),
     )
     assert answer.json() == {"received": {world.named("x_u"): 4}}
-    news = eventually(lambda: (news := stranger.post("/news", json={}).json()).get("finished") and news)
-    assert [rejection["reason"] for rejection in reversed(news["rejections"])] == [
+    response = eventually(lambda: (response := node_client.post("/news", json={}).json()).get("finished") and response)
+    assert [rejection["reason"] for rejection in reversed(response["rejections"])] == [
         "the row is outside what the rule lets this node write",
         'column "n" is given a value of another type',
         "the change does not have the rule's columns",
@@ -137,7 +139,7 @@ def test_a_node_reads_only_its_own_rules_and_writes_only_as_itself(world, strang
     assert world.read("SELECT * FROM x_t") == []
 
 
-def test_rubbish_and_oversize_requests_are_refused_in_words(world, stranger):
+def test_malformed_and_oversize_requests_are_refused_with_an_explanation(world, node_client):
     for path, body, status, words in (
         ("/batches", b"rubbish", 422, "not a Hawser batch"),
         ("/batches", b"HW\x09\x00", 422, "format 9"),
@@ -145,16 +147,16 @@ def test_rubbish_and_oversize_requests_are_refused_in_words(world, stranger):
         ("/report", b"{", 422, "invalid"),
         ("/news", json.dumps({"results": -1}), 422, "results"),
     ):
-        response = stranger.post(path, content=body)
+        response = node_client.post(path, content=body)
         assert (response.status_code, words in response.json()["error"]) == (status, True)
 
 
-def test_every_route_of_the_operator_api_wants_a_persons_token(world):
+def test_every_route_of_the_operator_api_requires_a_persons_token(world):
     paths = client(world, "api").get("/openapi.json").json()["paths"]
     routes = [(method, path.replace("{", "").replace("}", "")) for path in paths for method in paths[path]]
     routes.remove(("post", "/sign-in"))
     assert len(routes) > 12
-    for token in (None, "wrong", token_of(world)):
+    for token in (None, "wrong", ship_token(world)):
         api = client(world, "api", token)
         assert {route: api.request(*route, json={}).status_code for route in routes} == dict.fromkeys(routes, 401)
     person = client(world, "gateway", world.layout.description()["token"])

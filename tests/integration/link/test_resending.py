@@ -1,4 +1,4 @@
-"""A ship encodes its batches anew when the shore has lost what it acknowledged, and only then."""
+"""A ship encodes its batches again when the shore has lost a batch that it had acknowledged, and only then."""
 
 import asyncio
 import sqlite3
@@ -14,7 +14,7 @@ from ship_agent.link.http import Link, LinkError
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, outbox
 from ship_agent.storage.records import EncodedBatches
-from tests.integration.harness.in_process import take_the_clients_place
+from tests.integration.harness.in_process import replace_client
 from tests.integration.harness.world import SHIP
 
 TABLES = ("x_t", "x_u")
@@ -22,11 +22,11 @@ TABLES = ("x_t", "x_u")
 
 @pytest.fixture
 def ship(world):
-    """With two rules, and with the sandbox's client stopped."""
+    """The first ship's client, run in this process, with two rules."""
     for table in TABLES:
         world.create(f"CREATE TABLE {table} (id INT PRIMARY KEY)")
     world.publish(*map(world.rule, TABLES))
-    yield from take_the_clients_place(world)
+    yield from replace_client(world)
 
 
 async def build_batch(ship, table, key, follows=None):
@@ -57,31 +57,31 @@ async def send_all(ship, link_type=Link):
             await asyncio.gather(sending, return_exceptions=True)
 
 
-def finish(world):
+def restart_client_and_compare(world):
     world.fleet.start(f"{SHIP}/client")
     world.assert_equal(*TABLES)
 
 
-async def test_a_batch_whose_only_acknowledgement_is_lost_is_not_taken_for_lost(world, ship):
+async def test_a_batch_is_not_encoded_again_when_only_its_acknowledgement_is_lost(world, ship):
     first = await build_batch(ship, "x_t", 1)
     second = await build_batch(ship, "x_u", 1, follows=first)
     first_body, second_waits, sent = ship.state.read_fragment(first.number, 0, first.size_bytes), asyncio.Event(), []
 
-    class Reordering(Link):
-        """The second batch overtakes the first. The first arrives twice, and the ship hears only the later answer."""
+    class ReorderingLink(Link):
+        """Lets the second batch overtake the first. The first arrives twice, and only the later response returns."""
 
         async def call(self, path, body, answer):
             sent.append(len(body))
             if body == first_body:
                 await second_waits.wait()
                 await super().call(path, body, answer)
-            heard = await super().call(path, body, answer)
+            response = await super().call(path, body, answer)
             second_waits.set()
-            return heard
+            return response
 
-    await send_all(ship, Reordering)
+    await send_all(ship, ReorderingLink)
     assert sent == [first.size_bytes, second.size_bytes, 1]
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(restart_client_and_compare, world)
 
 
 async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_lost_change_once(world, ship):
@@ -100,7 +100,7 @@ async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_los
     )
     with pytest.raises(sqlite3.IntegrityError):
         await send_all(ship)
-    assert [each.crc for each in ship.state.get(EncodedBatches).batches] == [later.crc]
+    assert [batch.crc for batch in ship.state.get(EncodedBatches).batches] == [later.crc]
     assert wire.decode(ship.state.read_fragment(later.number, 0, later.size_bytes)).changes[0].seq == later.seq
     assert outbox.flows(ship.state)[ship.rule].received == lost.seq
 
@@ -110,5 +110,5 @@ async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_los
     assert (ship.state.get(EncodedBatches).batches, outbox.flows(ship.state)[ship.rule].sealed) == ([], 0)
 
     # Another process goes on from what the rewind has committed.
-    await asyncio.to_thread(finish, world)
+    await asyncio.to_thread(restart_client_and_compare, world)
     assert world.effects() == [("insert", 1), ("insert", 2)]

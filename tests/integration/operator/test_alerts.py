@@ -26,11 +26,12 @@ MONITORING = ROOT / "infra/monitoring"
 
 
 def metrics(api):
+    """Returns all samples of the API's Prometheus metrics."""
     families = text_string_to_metric_families(api.get("/metrics").text)
     return [sample for family in families for sample in family.samples]
 
 
-def test_a_blocked_rule_and_rejections_alert_show_in_the_metrics_and_clear(world):
+def test_a_blocked_rule_and_rejections_raise_alerts_that_show_in_the_metrics_and_then_clear(world):
     world.sync(
         "CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", "CREATE TABLE x_t (id INT PRIMARY KEY, n INT CHECK (n < 9))"
     )
@@ -49,11 +50,11 @@ def test_a_blocked_rule_and_rejections_alert_show_in_the_metrics_and_clear(world
     assert (waiting["label"], waiting["reason"]) == ("received", world.flow()["reason"])
 
     eventually(lambda: world.flow()["pending_events"] == 1)
-    found = metrics(client(world, "api", world.layout.description()["token"]))
+    samples = metrics(client(world, "api", world.layout.description()["token"]))
     own = {
-        (it.name, it.labels.get("result") or it.labels.get("kind")): it.value
-        for it in found
-        if it.labels.get("rule") == world.named("x_t")
+        (sample.name, sample.labels.get("result") or sample.labels.get("kind")): sample.value
+        for sample in samples
+        if sample.labels.get("rule") == world.named("x_t")
     }
     assert own["hawser_rule_results", "applied"] == own["hawser_rule_results", "rejected"] == 1
     assert own["hawser_alerts_active", "rule_blocked"] == own["hawser_rule_version", None] == 1
@@ -65,15 +66,15 @@ def test_a_blocked_rule_and_rejections_alert_show_in_the_metrics_and_clear(world
     world.write("UPDATE x_t SET n = 2 WHERE id = 2")
     world.hawser("events", "resend", "--rule", "x_t")
     eventually(lambda: not world.json("alerts", "list", "--rule", "x_t", "--active"))
-    assert {it["id"] for it in world.json("alerts", "list", "--rule", "x_t")} == {blocked["id"], rejections["id"]}
+    assert {alert["id"] for alert in world.json("alerts", "list", "--rule", "x_t")} == {blocked["id"], rejections["id"]}
 
 
 @pytest.mark.long
 @pytest.mark.light
-def test_a_stalled_capture_and_its_binlog_alert_on_both_ends(world):
+def test_a_stalled_capture_and_its_expiring_binlog_raise_alerts_on_both_ends(world):
     def active():
-        found = world.json("alerts", "list", "--active")
-        return {(it["kind"], it["node"]) for it in found if re.search("capture|binlog", it["kind"])}
+        alerts = world.json("alerts", "list", "--active")
+        return {(alert["kind"], alert["node"]) for alert in alerts if re.search("capture|binlog", alert["kind"])}
 
     # MySQL deletes binlog files only when a new one starts, so this loses none.
     sites = SHIP, SHORE
@@ -97,8 +98,8 @@ def test_a_stalled_capture_and_its_binlog_alert_on_both_ends(world):
 
 
 @pytest.fixture
-async def watch(office, monkeypatch):
-    """Runs the worker's watch over the office's records."""
+async def start_monitoring(office, monkeypatch):
+    """A function that starts the worker's monitoring, in this process, on the `office` fixture's database."""
     monkeypatch.setattr(alerting, "REVIEW_SECONDS", 0.1)
     tasks = []
     async with Database.open(office.dsn("hawser")) as database:
@@ -112,38 +113,42 @@ async def watch(office, monkeypatch):
         await asyncio.wait(tasks)
 
 
-async def test_the_webhook_hears_of_a_silent_ship_despite_failures_is_reminded_and_hears_it_clear(desk, office, watch):
-    def taken():
-        bodies = (json.loads(body) for body, status in heard if status == 200)
-        return [(it["event"], it["kind"], it["node"]) for body in bodies for it in body["alerts"]]
+async def test_the_webhook_is_told_of_a_silent_ship_despite_failures_then_reminded_and_told_when_it_clears(
+    office_world, office, start_monitoring
+):
+    def delivered():
+        bodies = (json.loads(body) for body, status in posts if status == 200)
+        return [(alert["event"], alert["kind"], alert["node"]) for body in bodies for alert in body["alerts"]]
 
-    desk.hawser("nodes", "add", "远洋-1")
+    office_world.hawser("nodes", "add", "远洋-1")
     office.sql("UPDATE nodes SET token_hash = 'x', last_seen = now() - interval '61 minutes'")
-    with listening([500, 429]) as (url, heard):
+    with listening([500, 429]) as (url, posts):
         for _ in range(2):
-            watch(webhook_url=url, backoff_max_seconds=0.1)
-        await asyncio.to_thread(eventually, taken)
-        assert [status for _, status in heard] == [500, 429, 200]
-        assert "Silent ship (远洋-1): Last seen" in json.loads(heard[-1][0])["text"]
+            start_monitoring(webhook_url=url, backoff_max_seconds=0.1)
+        await asyncio.to_thread(eventually, delivered)
+        assert [status for _, status in posts] == [500, 429, 200]
+        assert "Silent ship (远洋-1): Last seen" in json.loads(posts[-1][0])["text"]
 
         for hours in (4, 8):
             due = "SELECT round(extract(epoch FROM tell_at - now()) / 3600) = $1 FROM alerts"
             await asyncio.to_thread(eventually, lambda due=due, hours=hours: office.sql(due, hours)[0][0])
             office.sql("UPDATE alerts SET tell_at = now()" if hours == 4 else "UPDATE nodes SET last_seen = now()")
         await asyncio.to_thread(eventually, lambda: office.sql("SELECT tell_at IS NULL FROM alerts")[0][0])
-    assert taken() == [(event, "silent_ship", "远洋-1") for event in ("opened", "repeated", "cleared")]
+    assert delivered() == [(event, "silent_ship", "远洋-1") for event in ("opened", "repeated", "cleared")]
 
 
-async def test_a_certificate_that_is_about_to_expire_alerts_until_it_is_replaced(desk, office, watch):
-    assert "No problems" in desk.hawser("status", "--problems")
-    certificate, end = desk.folder / "old.pem", datetime.now(UTC) + timedelta(days=29)
+async def test_a_certificate_that_is_about_to_expire_alerts_until_it_is_replaced(
+    office_world, office, start_monitoring
+):
+    assert "No problems" in office_world.hawser("status", "--problems")
+    certificate, end = office_world.folder / "old.pem", datetime.now(UTC) + timedelta(days=29)
     trustme.CA().issue_cert("127.0.0.1", not_after=end).private_key_and_cert_chain_pem.write_to_path(certificate)
-    watch()
+    start_monitoring()
     office.start(dict.fromkeys(("tls_cert_file", "tls_key_file"), certificate))
     await asyncio.to_thread(eventually, lambda: office.sql("SELECT 1 FROM alerts"))
     office.start()
     await asyncio.to_thread(eventually, lambda: office.sql("SELECT cleared_at FROM alerts")[0][0])
-    (alert,) = desk.json("alerts", "list")
+    (alert,) = office_world.json("alerts", "list")
     assert (alert["kind"], f"{end:%Y-%m-%d}" in alert["message"]) == ("certificate_expiring", True)
 
 
@@ -157,12 +162,14 @@ def test_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries(offic
     promtool("check", "rules", MONITORING / "alerts.yaml")
     promtool("test", "rules", MONITORING / "alerts.test.yaml")
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    queries = [{"record": f"panel:{it['id']}", "expr": target["expr"]} for it in panels for target in it["targets"]]
+    queries = [
+        {"record": f"panel:{panel['id']}", "expr": target["expr"]} for panel in panels for target in panel["targets"]
+    ]
     (tmp_path / "panels.yaml").write_text(yaml.safe_dump({"groups": [{"name": "panels", "rules": queries}]}))
     promtool("check", "rules", tmp_path / "panels.yaml")
 
     office.sql("INSERT INTO streams (node, epoch, name) VALUES ('ship-0001', 1, 'held:office_00')")
-    found = metrics(office.client())
+    samples = metrics(office.client())
     used = set(re.findall(r"hawser_\w+", repr(queries) + (MONITORING / "alerts.yaml").read_text()))
-    assert used <= {sample.name for sample in found}
-    assert [sample for sample in found if {"node", "rule"} <= sample.labels.keys()] == []
+    assert used <= {sample.name for sample in samples}
+    assert [sample for sample in samples if {"node", "rule"} <= sample.labels.keys()] == []

@@ -1,4 +1,4 @@
-"""An operator's journeys through the console, in a real browser."""
+"""An operator's tasks in the console, in a real browser."""
 
 import json
 import re
@@ -25,6 +25,7 @@ def browser():
 
 @pytest.fixture
 def sign_in(browser):
+    """A function that opens a signed-in `Console`. Afterwards the fixture asserts that no tab had a fault."""
     tabs = []
 
     def sign_in(world, token=None, **options):
@@ -38,7 +39,7 @@ def sign_in(browser):
     assert [fault for tab in tabs for fault in tab.faults] == []
 
 
-def test_from_the_fleet_to_a_row_that_has_not_arrived_and_its_resend(world, sign_in):
+def test_an_operator_finds_why_a_row_has_not_arrived_and_resends_it(world, sign_in):
     table, rule = "CREATE TABLE x_t (id VARCHAR(40) PRIMARY KEY, n INT{})", world.named("x_t")
     world.load(
         table.format(""), "INSERT INTO x_t VALUES ('old', 1)", table.format(", CONSTRAINT x_small CHECK (n < 9)")
@@ -60,8 +61,8 @@ def test_from_the_fleet_to_a_row_that_has_not_arrived_and_its_resend(world, sign
     assert described["workflowExecutionInfo"]["status"] == "WORKFLOW_EXECUTION_STATUS_RUNNING"
 
     world.sql(SHORE, "ALTER TABLE x_t DROP CHECK x_small")
-    console.act("Resend")
-    console.told("on their way")
+    console.press_and_confirm("Resend")
+    console.sees_status("on their way")
     eventually(lambda: world.count() == 3)
     console.open(f"/rejections?rule={rule}")
     console.sees("No rejected change waits.")
@@ -88,11 +89,11 @@ def test_from_the_fleet_to_a_row_that_has_not_arrived_and_its_resend(world, sign
     console.sees("Applied")
 
 
-def test_conflicts_are_decided_one_by_keyboard_one_by_column_and_many_at_once(world, sign_in):
+def test_conflicts_are_decided_by_keyboard_by_column_and_in_bulk(world, sign_in):
     first, second, third, *_ = clash(world, range(5))
     world.sql(SHIP, "UPDATE x_t SET v = '<b>bold</b>' WHERE id = %s", [first["key"]])
     world.wait()
-    rule, console = world.named("x_t"), sign_in(world, world.person("x_duty", "arbiter"))
+    rule, console = world.named("x_t"), sign_in(world, world.add_user("x_duty", "arbiter"))
     console.open(f"/where?rule={rule}&key={first['key']}")
     console.sees("Conflict awaits a verdict", "Command created")
     console.open(f"/conflicts?rule={rule}")
@@ -106,20 +107,20 @@ def test_conflicts_are_decided_one_by_keyboard_one_by_column_and_many_at_once(wo
     console.open(f"/conflicts/{second['id']}")
     console.row("v ≠").get_by_label("shore").check()
     console.main.get_by_role("button", name="Take the chosen values").click()
-    console.told("each marked line")
+    console.sees_status("each marked line")
     console.main.get_by_role("button", name="Take the merge").click()
-    console.told("where both ends changed")
+    console.sees_status("where both ends changed")
     console.row("at ≠").get_by_role("radio").first.check()
-    console.act("Take the merge", reason="Both.")
+    console.press_and_confirm("Take the merge", reason="Both.")
     console.sees("Confirmed")
 
     console.open(f"/conflicts?rule={rule}")
     console.page.get_by_label("Tick all").check()
     world.sql(SHIP, "UPDATE x_t SET v = 'newer' WHERE id = %s", [third["key"]])
     world.wait()
-    console.act("Take the shore's row", reason="The office knows.")
-    console.told("Conflicts decided: 2.")
-    console.told("its evidence has changed")
+    console.press_and_confirm("Take the shore's row", reason="The office knows.")
+    console.sees_status("Conflicts decided: 2.")
+    console.sees_status("its evidence has changed")
     world.wait()
     assert sorted(values(world)[0].split(",")) == ["<b>bold</b>", "newer", "shore", "shore", "shore"]
     assert world.sql(SHORE, "SELECT v, YEAR(at) FROM x_t WHERE id = %s", [second["key"]]) == [("shore", 2021)]
@@ -128,7 +129,7 @@ def test_conflicts_are_decided_one_by_keyboard_one_by_column_and_many_at_once(wo
     console.open(f"/audit?rule={rule}&action=conflict")
     expect(console.row(world.named("x_duty"))).to_have_count(4)
 
-    viewer = sign_in(world, world.person("x_guest", "viewer"))
+    viewer = sign_in(world, world.add_user("x_guest", "viewer"))
     viewer.open(f"/conflicts/{third['id']}")
     viewer.sees("Awaits a person", "Only an arbiter may see the rows.")
 
@@ -136,27 +137,27 @@ def test_conflicts_are_decided_one_by_keyboard_one_by_column_and_many_at_once(wo
 def test_a_rule_is_compared_approved_published_and_rolled_back(world, sign_in):
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", columns=["id"])
     world.hawser("rules", "apply", world.rule_file(world.rule(priority="high")))
-    viewer, console = sign_in(world, world.person("x_guest", "viewer")), sign_in(world)
+    viewer, console = sign_in(world, world.add_user("x_guest", "viewer")), sign_in(world)
     for tab in (viewer, console):
         tab.open(f"/rules?after={world.prefix}")
         tab.follow(world.named("x_t"))
         tab.sees("draft", "+ column n", "~ priority: normal -> high")
     expect(viewer.main.get_by_role("button", name="Approve")).to_be_disabled()
-    console.act("Approve")
+    console.press_and_confirm("Approve")
     console.sees("approved")
     with world.offline():
-        console.act("Publish")
+        console.press_and_confirm("Publish")
         console.sees("0 of 1 nodes run the published version.")
         expect(console.row(SHIP)).to_contain_text("Has not answered")
     console.sees("1 of 1 nodes")
     assert world.flow()["version"] == 2
-    console.act("Roll back to this")
+    console.press_and_confirm("Roll back to this")
     eventually(lambda: world.flow()["version"] == 1)
     assert [action for _, action in world.audit()[-3:]] == ["rule.approve", "rule.publish", "rule.rollback"]
 
 
-def test_a_fleet_shows_its_problems_first_and_updates_by_itself_in_both_languages(desk, office, sign_in):
-    console = sign_in(desk)
+def test_a_fleet_shows_its_problems_first_and_updates_by_itself_in_both_languages(office_world, office, sign_in):
+    console = sign_in(office_world)
     for address, hint in zip(
         LISTS, ("nodes add", "eight places", "both ends", "too long", "rules draft", "by itself", "admin"), strict=True
     ):
@@ -175,7 +176,7 @@ def test_a_fleet_shows_its_problems_first_and_updates_by_itself_in_both_language
     console.page.get_by_label("Show").select_option("offline")
     expect(console.row("ship-")).to_have_text([re.compile("ship-0023.*Silent ship.*hawser-ship status")])
 
-    phone = sign_in(desk, locale="zh-CN", viewport=PHONE)
+    phone = sign_in(office_world, locale="zh-CN", viewport=PHONE)
     phone.open("/nodes?search=0023")
     phone.sees("船舶失联", "最后心跳：", "请检查链路")
     phone.open("/where")
@@ -196,15 +197,15 @@ def test_a_fleet_shows_its_problems_first_and_updates_by_itself_in_both_language
     console.sees("What you see is out of date.", "ship-0023")
 
 
-def test_a_person_signs_in_with_a_token_and_is_out_once_it_is_revoked(desk, office, browser):
-    token, console = desk.person("duty", "viewer"), Console(browser, f"{office.url}/console/#/alerts")
+def test_a_person_signs_in_with_a_token_and_is_signed_out_once_it_is_revoked(office_world, office, browser):
+    token, console = office_world.add_user("duty", "viewer"), Console(browser, f"{office.url}/console/#/alerts")
     console.page.keyboard.type("wrong\n")
     console.sees("That token or link is wrong")
     console.page.get_by_label("Token").fill(token)
     console.page.keyboard.press("Enter")
     console.sees("No alerts.")
     assert console.page.evaluate("[document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
-    desk.hawser("users", "revoke", "duty")
+    office_world.hawser("users", "revoke", "duty")
     console.sees("Paste your token")
     console.page.close()
     assert console.faults == []

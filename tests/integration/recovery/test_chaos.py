@@ -1,3 +1,5 @@
+"""One seeded run of tests/chaos on the shared sandbox."""
+
 import pytest
 
 from tests.chaos.checker import check

@@ -1,4 +1,4 @@
-"""Exactly once, whatever is killed or cut."""
+"""Each change takes effect exactly once, whichever process is killed and whenever the link is cut."""
 
 import threading
 from collections import Counter
@@ -14,7 +14,10 @@ TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT, noise VARBINARY(200))"
 
 @contextmanager
 def crew_writing(world):
-    """Transactions of many rows, so that a kill falls inside one. Gives the effects that they must have."""
+    """Writes on the source during the block, and yields a count of the row operations that the target must get.
+
+    Each transaction has many rows, so that a kill falls inside one.
+    """
     expected, stop = Counter(), threading.Event()
 
     def write():
@@ -44,7 +47,8 @@ def crew_writing(world):
         writer.join()
 
 
-def applied_more(world):
+def await_more_applied(world):
+    """Waits until the target has applied at least one more change."""
     count = world.read("SELECT COUNT(*) FROM x_effects")
     eventually(lambda: world.read("SELECT COUNT(*) FROM x_effects") > count)
 
@@ -66,15 +70,15 @@ def applied_more(world):
     "up-shore/(mysql|postgres|temporal|gateway)", "up-ship-1/(kafka|capture)", "down-shore", "down-ship-1/mysql"
 )
 def test_ac_008_sigkill_in_mid_transfer_doubles_and_loses_nothing(world, direction, name):
-    world.go(direction)
+    world.set_direction(direction)
     world.sync(TABLE)
     world.count_effects()
     world.fleet.link(SHIP, rate=128 << 10, rtt=0.2)
     with crew_writing(world) as expected:
-        applied_more(world)
+        await_more_applied(world)
         world.fleet.kill(name)
         world.fleet.start(name)
-        applied_more(world)
+        await_more_applied(world)
     world.assert_equal()
     assert Counter(world.effects()) == expected
     assert len(world.results()) == expected.total() == world.flow()["applied"]
@@ -107,7 +111,7 @@ def test_a_link_that_keeps_dropping_still_makes_progress(world):
         world.fleet.link(SHIP, up=False)
         cuts += 1
         assert cuts < 30
-    # The transaction crossed in pieces, and still appeared whole.
+    # The transaction crossed in fragments, and still appeared whole.
     assert world.read("SELECT COUNT(*) FROM x_t") == [(2000,)]
     assert cuts > 2
     world.fleet.link(SHIP, up=True, rate=None)
@@ -150,7 +154,7 @@ def test_without_temporal_the_gateway_still_stores_and_acknowledges(world):
     world.assert_equal()
 
 
-def test_what_has_its_result_is_trimmed_and_nothing_else(world):
+def test_only_changes_that_have_a_result_are_trimmed_from_kafka_and_the_outbox(world):
     world.sync(TABLE)
     world.fleet.link(SHIP, up=False)
     _, start = world.inside.queue_bounds()

@@ -1,4 +1,4 @@
-"""PostgreSQL ends a connection with a last message, and closes the socket only a moment later."""
+"""The shore recovers when PostgreSQL ends a connection with a last message, and closes the socket only later."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -16,8 +16,8 @@ def end_the_connection(world):
 
 @asynccontextmanager
 async def closing_late(layout):
-    """Gives the store behind a relay that never passes on a close, and an event for the server's last message."""
-    port, said_last, writers = layout.port("shore/postgres"), asyncio.Event(), []
+    """Yields a database behind a relay that never passes on a close, and an event for the server's last message."""
+    port, last_message_sent, writers = layout.port("shore/postgres"), asyncio.Event(), []
 
     async def pass_on(reader, writer):
         with suppress(ConnectionError):
@@ -29,20 +29,20 @@ async def closing_late(layout):
         writers.extend((writer, to_server))
         requests = asyncio.create_task(pass_on(reader, to_server))
         await pass_on(from_server, writer)
-        said_last.set()
+        last_message_sent.set()
         await requests
 
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
         dsn = layout.postgres_dsn("hawser").replace(f":{port}/", f":{server.sockets[0].getsockname()[1]}/")
         try:
             async with Database.open(f"{dsn}?application_name=closed_late") as database:
-                yield database, said_last
+                yield database, last_message_sent
         finally:
             for writer in writers:
                 writer.close()
 
 
-async def test_a_listener_connects_again(world):
+async def test_a_listener_reconnects_after_postgresql_ends_its_connection(world):
     async with closing_late(world.layout) as (database, _), asyncio.timeout(90), asyncio.TaskGroup() as tasks:
         wakes = asyncio.Queue()
         listening = tasks.create_task(
@@ -54,11 +54,11 @@ async def test_a_listener_connects_again(world):
         listening.cancel()
 
 
-async def test_a_session_says_that_the_store_does_not_answer_and_the_next_works(world):
-    async with closing_late(world.layout) as (database, said_last), asyncio.timeout(90):
+async def test_a_session_on_an_ended_connection_reports_the_store_as_unavailable_and_the_next_session_works(world):
+    async with closing_late(world.layout) as (database, last_message_sent), asyncio.timeout(90):
         assert await database.role() == "hawser"
         end_the_connection(world)
-        await said_last.wait()
+        await last_message_sent.wait()
         # The pool's connection reads the message meanwhile.
         await asyncio.sleep(0.1)
         with pytest.raises(StoreUnavailableError):

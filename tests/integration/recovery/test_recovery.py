@@ -1,4 +1,4 @@
-"""Disasters: Hawser notices each, and the runbook in docs/recovery.md mends it."""
+"""Hawser notices each disaster, and the runbook in docs/recovery.md recovers from it."""
 
 import shutil
 import sqlite3
@@ -16,11 +16,13 @@ from tests.integration.harness.disasters import await_healing, restored, stopped
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.light]
+# The ship that the disasters happen to, and its client.
 VICTIM, CLIENT = OTHER_SHIP, f"{OTHER_SHIP}/client"
 
 
 @pytest.fixture
 def world(world):
+    """The shared sandbox, with a two-way rule on both ships and one synced row."""
     world.sync_fleet("CREATE TABLE x_t (id INT PRIMARY KEY, n INT)", **BOTH)
     insert(world, VICTIM, 1)
     world.wait()
@@ -39,49 +41,51 @@ def folder(world, name):
     return world.layout.folder / name
 
 
-def says(world, words, direction="up"):
-    flow = eventually(lambda: words in ((it := world.flow(node=VICTIM, direction=direction))["reason"] or "") and it)
+def await_blocked(world, words, direction="up"):
+    """Waits until the reason of VICTIM's flow contains the words, and asserts that the flow is blocked."""
+    flow = eventually(lambda: words in ((now := world.flow(node=VICTIM, direction=direction))["reason"] or "") and now)
     assert flow["state"] == "blocked"
 
 
-def others_go_on(world, key=50):
+def assert_other_ship_syncs(world, key=50):
     insert(world, SHIP, key)
     eventually(lambda: key in keys(world, SHORE))
 
 
-def is_whole_again(world, expected):
-    """And changes flow both ways, with no alert left."""
+def assert_recovered(world, expected):
+    """Asserts that all sites have the expected keys, that changes flow both ways, and that no alert is left."""
     for site, key in ((VICTIM, 98), (SHORE, 99)):
         insert(world, site, key)
     world.wait()
     assert [keys(world, site) for site in world.layout.sites] == [[*expected, 98, 99]] * 3
-    assert {each["state"] for each in world.conflicts()} <= {"CONFIRMED"}
+    assert {conflict["state"] for conflict in world.conflicts()} <= {"CONFIRMED"}
     kinds = ("capture_stalled", "shore_capture", "state_copied", "shore_restored")
     eventually(lambda: not any(map(world.alerts, kinds)) and not world.alerts("drift", "x_t"))
 
 
-def take(world, end, keys):
-    """Either end may be right about those rows, so a person decides."""
+def resolve_after_healing(world, end, keys):
+    """Asserts that healing leaves a conflict for each key, as either end may be right, and takes the rows of `end`."""
     await_healing(world, node=VICTIM)
-    assert sorted(int(each["key"]) for each in world.conflicts("--node", VICTIM)) == keys
+    assert sorted(int(conflict["key"]) for conflict in world.conflicts("--node", VICTIM)) == keys
     world.hawser("conflicts", "resolve", "--rule", "x_t", "--node", VICTIM, "--take", end, "--reason", "Looked at.")
 
 
 def recover_on_board(world, code):
+    """Runs `hawser-ship recover` on VICTIM with the code, while its client is stopped."""
     world.fleet.kill(CLIENT)
     world.ship("recover", code, config=world.layout.config(VICTIM))
     world.fleet.start(CLIENT)
 
 
 def lose_offsets(world, site):
-    """While Hawser is down too, so that no pulse is missing."""
+    """Erases the capture's stored offsets. Hawser is stopped too, so that no pulse is missing."""
     with stopped(world, "shore/worker" if site == SHORE else CLIENT, f"{site}/capture"):
         insert(world, site, 2)
         folder(world, f"{site}/capture/offsets").write_bytes(b"")
 
 
 def lose_kafka(world, site):
-    """With a change in it that the capture has passed, and that Hawser has not read."""
+    """Erases Kafka's data while it holds a change that the capture has passed and Hawser has not read."""
     with stopped(world, "shore/worker" if site == SHORE else CLIENT):
         offsets = folder(world, f"{site}/capture/offsets")
         for key in (2, -2):
@@ -100,14 +104,14 @@ def recover(world, site):
 @pytest.mark.parametrize("site", [VICTIM, SHORE])
 @pytest.mark.parametrize("disaster", [lose_offsets, lose_kafka])
 @pytest.mark.thorough("lose_offsets-shore", "lose_kafka-ship")
-def test_the_capture_goes_back_to_the_cursor_while_the_binlog_is_whole(world, disaster, site):
+def test_after_lost_offsets_or_a_lost_kafka_the_capture_rereads_the_binlog_from_the_cursor(world, disaster, site):
     disaster(world, site)
-    is_whole_again(world, [1, 2])
+    assert_recovered(world, [1, 2])
     assert world.loads("--all") == []
 
 
 @pytest.mark.parametrize("damage", ["lost", "corrupt"])
-def test_the_ships_state_is(world, damage):
+def test_a_ship_recovers_from_a_lost_or_corrupt_state_file(world, damage):
     state, config = folder(world, CLIENT) / "state.sqlite", world.layout.config(VICTIM)
     with world.offline(VICTIM):
         insert(world, VICTIM, 2)
@@ -121,11 +125,11 @@ def test_the_ships_state_is(world, damage):
     assert "hawser-ship recover CODE" in world.ship("run", config=config, status=1)
     assert "wrong, used or expired" in world.ship("recover", "0" * 32, config=config, status=1)
     recover_on_board(world, world.json("nodes", "recover", VICTIM)["code"])
-    is_whole_again(world, [1, 2, 3])
+    assert_recovered(world, [1, 2, 3])
     assert world.conflicts() == []
 
 
-def test_the_ships_state_is_restored_from_an_old_copy(world, tmp_path):
+def test_a_ship_whose_state_is_restored_from_an_old_copy_is_blocked_until_it_is_recovered(world, tmp_path):
     with stopped(world, CLIENT):
         shutil.copytree(folder(world, CLIENT), tmp_path / "copy")
     for key in (2, 3):
@@ -135,18 +139,18 @@ def test_the_ships_state_is_restored_from_an_old_copy(world, tmp_path):
         for file in folder(world, CLIENT).glob("state.sqlite*"):
             file.unlink()
         shutil.copytree(tmp_path / "copy", folder(world, CLIENT), dirs_exist_ok=True)
-        # More than it has lost, so that its numbers alone would not give it away.
+        # The ship writes more changes than it has lost, so that its `seq` alone would not show the restore.
         world.fill("x_t", "n + 4, 0", 20, VICTIM)
     assert "old copy" in eventually(lambda: world.alerts("state_copied"))[0]["message"]
-    says(world, "old copy")
-    others_go_on(world)
+    await_blocked(world, "old copy")
+    assert_other_ship_syncs(world)
     assert keys(world, SHORE) == [1, 2, 3, 50]
     recover(world, VICTIM)
-    take(world, "ship", [*range(4, 24)])
-    is_whole_again(world, [*range(1, 24), 50])
+    resolve_after_healing(world, "ship", [*range(4, 24)])
+    assert_recovered(world, [*range(1, 24), 50])
 
 
-def test_two_ships_start_from_one_disk_image(world, tmp_path):
+def test_two_ships_that_start_from_one_disk_image_are_noticed_and_one_is_recovered(world, tmp_path):
     with stopped(world, CLIENT):
         shutil.copytree(folder(world, CLIENT), tmp_path / "twin")
     command = [*HAWSER_SHIP, "run", "--config", world.layout.config(VICTIM)]
@@ -164,37 +168,37 @@ def test_two_ships_start_from_one_disk_image(world, tmp_path):
             twin.terminate()
     insert(world, VICTIM, 2)
     recover_on_board(world, recovery["code"])
-    take(world, "ship", [2])
-    is_whole_again(world, [1, 2])
+    resolve_after_healing(world, "ship", [2])
+    assert_recovered(world, [1, 2])
 
 
-def test_the_ships_disk_is_full(world):
+def test_a_ship_with_a_full_disk_says_so_and_loses_nothing(world):
     client = world.fleet.process(CLIENT).find()
     unlimited = client.rlimit(psutil.RLIMIT_FSIZE)
     client.rlimit(psutil.RLIMIT_FSIZE, (0, unlimited[1]))
     try:
         insert(world, VICTIM, 2)
         insert(world, SHORE, 3)
-        says(world, "Is its disk full?")
-        others_go_on(world)
+        await_blocked(world, "Is its disk full?")
+        assert_other_ship_syncs(world)
         with stopped(world, f"{VICTIM}/kafka"):
             insert(world, VICTIM, 4)
     finally:
         client.rlimit(psutil.RLIMIT_FSIZE, unlimited)
-    is_whole_again(world, [1, 2, 3, 4, 50])
+    assert_recovered(world, [1, 2, 3, 4, 50])
 
 
-def test_postgresql_is_restored_to_an_earlier_time(world):
+def test_a_restore_of_postgresql_is_noticed_and_recovered_with_no_event_id_reused(world):
     epochs = {ship: world.node(ship)["epoch"] for ship in (SHIP, VICTIM)}
     with world.offline(SHIP), restored(world, "shore/postgres", "shore/worker"):
         insert(world, SHIP, 2)
         for site, key in ((VICTIM, 3), (SHORE, 4), (VICTIM, 5)):
             insert(world, site, key)
             world.hawser("wait", "--node", VICTIM)
-        meant = {event["id"]: event["key"] for event in world.events()}
+        keys_by_id = {event["id"]: event["key"] for event in world.events()}
     eventually(lambda: {alert["node"] for alert in world.alerts("shore_restored")} == {None, VICTIM})
     insert(world, VICTIM, 6)
-    says(world, "lacks what it had acknowledged")
+    await_blocked(world, "lacks what it had acknowledged")
     eventually(lambda: 2 in keys(world, SHORE))
     assert "hawser shore recover" in world.hawser("nodes", "recover", VICTIM, status=2)
     recover(world, SHORE)
@@ -202,9 +206,9 @@ def test_postgresql_is_restored_to_an_earlier_time(world):
     await_healing(world, node=VICTIM)
     for conflict in world.conflicts("--state", "AWAITING_MANUAL"):
         world.resolve(conflict, "--take", "ship" if conflict["key"] == "6" else "shore")
-    is_whole_again(world, [1, 2, 3, 4, 5, 6])
+    assert_recovered(world, [1, 2, 3, 4, 5, 6])
     assert world.node(SHIP)["epoch"] == epochs[SHIP]
-    assert [event for event in world.events() if meant.get(event["id"], event["key"]) != event["key"]] == []
+    assert [event for event in world.events() if keys_by_id.get(event["id"], event["key"]) != event["key"]] == []
 
 
 def test_a_restore_of_postgresql_that_loses_one_action_is_noticed_with_no_ship_and_no_worker(world):
@@ -216,12 +220,12 @@ def test_a_restore_of_postgresql_that_loses_one_action_is_noticed_with_no_ship_a
         eventually(lambda: world.sql(SHORE, ticks, [name], user="root")[0][0] > before)
     assert [alert["node"] for alert in eventually(lambda: world.alerts("shore_restored"))] == [None]
     recover(world, SHORE)
-    is_whole_again(world, [1])
+    assert_recovered(world, [1])
 
 
 @pytest.mark.parametrize("heard", ["results", "received", "commands", "governance"])
 @pytest.mark.thorough("commands", "governance")
-def test_a_ship_that_has_heard_more_since_its_last_report_shows_a_restore(world, token, heard):
+def test_a_poll_that_knows_more_than_the_shore_has_stored_shows_a_restore(world, token, heard):
     try:
         answer = client(world, "gateway", token).post("/news", json={"wait": False, "reports": 0, heard: 1})
         assert "has been restored" in answer.json()["error"]
@@ -229,7 +233,7 @@ def test_a_ship_that_has_heard_more_since_its_last_report_shows_a_restore(world,
         world.inside.postgres("UPDATE nodes SET fault = NULL WHERE id = $1", world.named("x_node"))
 
 
-def test_temporal_loses_its_state(world):
+def test_workflows_are_started_again_after_temporal_loses_its_state(world):
     with world.offline(VICTIM):
         for site, value in ((VICTIM, 1), (SHORE, 2)):
             world.sql(site, f"UPDATE x_t SET n = {value}")
@@ -244,17 +248,17 @@ def test_temporal_loses_its_state(world):
     world.resolve(conflict, "--take", "ship")
     world.wait()
     assert [world.sql(site, "SELECT n FROM x_t") for site in world.layout.sites] == [[(1,)]] * 3
-    assert [each["state"] for each in world.conflicts()] == ["CONFIRMED"]
+    assert [conflict["state"] for conflict in world.conflicts()] == ["CONFIRMED"]
 
 
-def test_the_shores_clock_comes_back_from_a_year_ahead(world):
+def test_sync_goes_on_after_the_shores_clock_comes_back_from_a_year_ahead(world):
     far = "now() + interval '1 year'"
     world.inside.postgres(f"UPDATE streams SET retry_at = {far}")
     world.inside.postgres(f"UPDATE turns SET at = {far}")
     world.inside.postgres(
         f"INSERT INTO workflow_outbox (kind, subject, not_before) VALUES ('delivery', $1, {far})", VICTIM
     )
-    is_whole_again(world, [1])
+    assert_recovered(world, [1])
     times = "SELECT at FROM turns UNION ALL SELECT not_before FROM workflow_outbox"
     eventually(lambda: not world.inside.postgres(f"SELECT FROM ({times}) t WHERE at > now() + interval '1 day'"))
 
@@ -278,10 +282,10 @@ def test_the_certificate_and_the_token_are_replaced_while_the_ship_is_away(world
         with stopped(world, "shore/gateway"):
             for file, content in before.items():
                 file.write_bytes(content)
-    is_whole_again(world, [1, 2])
+    assert_recovered(world, [1, 2])
 
 
-def test_a_ship_is_sold_and_its_backlog_accounted_for(world):
+def test_a_sold_ship_is_retired_and_its_backlog_is_accounted_for(world):
     sold, rule = world.named("x_sold"), world.named("x_t")
     world.hawser("rules", "retire", rule, "--wait")
     recover_on_board(world, world.json("nodes", "add", sold)["code"])

@@ -22,7 +22,7 @@ SLOTS = range(5)
 
 
 class Shore:
-    """Takes the place of the sandbox's own roles, at their addresses."""
+    """Replicas of the shore's roles behind HAProxy, at the addresses of the sandbox's own roles."""
 
     def __init__(self, world):
         self._world, self.running = world, set()
@@ -36,7 +36,7 @@ class Shore:
         return process
 
     def balance(self):
-        """As a Kubernetes service does: by connection, among the replicas that are ready."""
+        """Starts HAProxy, which balances as a Kubernetes service does: by connection, among the ready replicas."""
         install_missing("haproxy")
         lines = ["defaults", "mode tcp", "timeout connect 10s", "timeout client 5m", "timeout server 5m"]
         lines += ["timeout check 20s", "log stdout format raw local0", "retries 10", "option redispatch 1"]
@@ -50,6 +50,7 @@ class Shore:
         balancer.start(Launch(["haproxy", "-db", "-f", "haproxy.cfg"], "has no server available"))
 
     def check(self, role, slot, path):
+        """Returns the HTTP status of a replica's health endpoint, or None if it does not answer."""
         try:
             return httpx.get(
                 f"http://127.0.0.1:{self._port(role, slot, 'health')}/{path}", trust_env=False, timeout=60
@@ -60,7 +61,7 @@ class Shore:
     def start(self, role, slot):
         port = self._port(role, slot, "https")
         settings = {"gateway_port": port, "api_port": port, "health_port": self._port(role, slot, "health")}
-        variables = {f"HAWSER_{name.upper()}": str(it) for name, it in (settings | {"drain_seconds": 2}).items()}
+        variables = {f"HAWSER_{name.upper()}": str(value) for name, value in (settings | {"drain_seconds": 2}).items()}
         command = [*HAWSER, "serve", role, "--config", self._world.layout.config(SHORE)]
         self.running.add((role, slot))
         ready = "has started" if role == "worker" else "Uvicorn running on https"
@@ -72,6 +73,7 @@ class Shore:
         self.running.remove((role, slot))
 
     def each_role(self, act, *slots):
+        """Calls `act` with each role and each of the slots. The roles run in parallel."""
         with ThreadPoolExecutor(len(ROLES)) as pool:
             list(pool.map(lambda role: [act(role, slot) for slot in slots], ROLES))
 
@@ -86,6 +88,7 @@ class Shore:
 
 @pytest.fixture
 def shore(world):
+    """A `Shore` with no replica started yet, in place of the sandbox's own roles."""
     for role in ROLES:
         world.stop(f"shore/{role}")
     shore = Shore(world)
@@ -97,21 +100,21 @@ def shore(world):
 
 
 @contextmanager
-def person_asking(world):
-    """Each call must be answered."""
+def calling_the_api(world):
+    """Keeps calling the API during the block, and fails if a call is not answered."""
     stop = threading.Event()
 
-    def ask():
+    def keep_calling():
         while not stop.wait(0.2):
             assert install.nodes(world.layout)
 
     with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(ask)
+        caller = pool.submit(keep_calling)
         try:
             yield
         finally:
             stop.set()
-        asking.result()
+        caller.result()
 
 
 @pytest.mark.long
@@ -132,16 +135,16 @@ def test_ac_019_replicas_are_replaced_killed_and_scaled_under_traffic(world, sho
             eventually(lambda: world.sql(target, newest) > written)  # noqa: B023
 
     with world.writing(SHIP, inserts(1)), world.writing(SHORE, inserts(-1)):
-        with person_asking(world):
+        with calling_the_api(world):
             for old, new in ((0, 3), (1, 0), (2, 1)):
                 shore.each_role(shore.start, new)
                 shore.each_role(shore.stop, old)
                 sync_goes_on()
         assert "Traceback" not in shore.logs()
-        # The oldest has the pumps and the ship's connections.
+        # The oldest replicas have the pumps and the ship's connections.
         shore.each_role(lambda role, slot: shore.stop(role, slot, signal.SIGKILL), 3)
         sync_goes_on()
-        with person_asking(world):
+        with calling_the_api(world):
             shore.each_role(shore.start, 2, 4)
             sync_goes_on()
             shore.each_role(shore.stop, 0, 1)
@@ -152,7 +155,7 @@ def test_ac_019_replicas_are_replaced_killed_and_scaled_under_traffic(world, sho
         assert Counter(world.effects(site)) == Counter(theirs)
 
 
-def test_a_role_that_is_told_to_stop_is_not_ready_and_finishes_the_call_that_it_has(office):
+def test_a_role_that_is_told_to_stop_reports_not_ready_and_finishes_its_open_call(office):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     office.start({"health_port": port})
@@ -169,7 +172,7 @@ def test_a_role_that_is_told_to_stop_is_not_ready_and_finishes_the_call_that_it_
         yield b'"roles": ["viewer"]}'
 
     def listening():
-        return {each.laddr.port for each in process.net_connections() if each.status == "LISTEN"}
+        return {connection.laddr.port for connection in process.net_connections() if connection.status == "LISTEN"}
 
     with office.client() as api:
         assert api.post("/v1/users", content=slow_body(), headers={"content-type": "application/json"}).is_success

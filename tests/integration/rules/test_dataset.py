@@ -1,4 +1,4 @@
-"""Dataset windows, and the expiry of a backlog."""
+"""Dataset windows, which sync only recent rows, and the expiry of a backlog."""
 
 import pytest
 
@@ -10,36 +10,39 @@ pytestmark = pytest.mark.usefixtures("either_way")
 
 
 def ago(days):
+    """Returns the SQL for the time that many days ago."""
     return f"UTC_TIMESTAMP() - INTERVAL {round(days * 86400)} SECOND"
 
 
-def aged(**days_by_key):
-    """Such as k1=40."""
+def insert_aged(**days_by_key):
+    """Returns the SQL that inserts rows of given ages. For example, `k1=40` is the key 1 with a time 40 days ago."""
     return "INSERT INTO x_t VALUES " + ", ".join(f"({key[1:]}, {ago(days)}, 0)" for key, days in days_by_key.items())
 
 
-def last(days, **settings):
+def last_days(days, **settings):
+    """Returns the settings of a rule that loads and syncs the last days."""
     return {"dataset_window": {"column": "at", "days": days, **settings}, "initial_load": None}
 
 
 def keys(world):
+    """Waits for sync, and returns the target's keys."""
     world.wait()
     return [key for (key,) in world.read("SELECT id FROM x_t ORDER BY id")]
 
 
 def assert_reconciled(world, days):
-    """By plain SQL, and by Hawser's own comparison."""
+    """Asserts that the ends are equal within the window, both by plain SQL and by Hawser's own verification."""
     world.wait()
     inside = f"SELECT * FROM x_t WHERE at BETWEEN {ago(days)} AND {ago(-1)} ORDER BY id"
     assert world.read(inside) == world.write(inside)
     assert (world.verify(), world.conflicts(), world.rejections()) == ({}, [], {})
 
 
-def test_ac_014_the_target_converges_to_the_window_and_the_rest_is_shown_apart(world):
-    output = world.load(TABLE, aged(k1=1, k2=29, k3=31, k4=400, k5=-2), **last(30))
+def test_ac_014_the_target_converges_to_the_window_and_rows_outside_it_are_counted_separately(world):
+    output = world.load(TABLE, insert_aged(k1=1, k2=29, k3=31, k4=400, k5=-2), **last_days(30))
     assert (keys(world), "not synced: 3 rows" in output) == ([1, 2], True)
     world.write(
-        f"{aged(k6=2, k7=60)}; INSERT INTO x_t VALUES (8, NULL, 0); UPDATE x_t SET n = 1 WHERE id IN (1, 4);"
+        f"{insert_aged(k6=2, k7=60)}; INSERT INTO x_t VALUES (8, NULL, 0); UPDATE x_t SET n = 1 WHERE id IN (1, 4);"
         f"UPDATE x_t SET at = {ago(5)} WHERE id = 3; UPDATE x_t SET at = {ago(50)} WHERE id = 2;"
         "DELETE FROM x_t WHERE id = 7"
     )
@@ -58,19 +61,19 @@ def test_ac_014_the_target_converges_to_the_window_and_the_rest_is_shown_apart(w
 
 
 def test_a_window_is_reconciled_across_load_changes_sliding_and_expiry(world):
-    world.load(TABLE, aged(k1=1, k2=15, k3=25, k4=45, k5=90), **last(20))
+    world.load(TABLE, insert_aged(k1=1, k2=15, k3=25, k4=45, k5=90), **last_days(20))
     assert keys(world) == [1, 2]
-    world.publish(world.rule(**last(60)))
+    world.publish(world.rule(**last_days(60)))
     assert keys(world) == [1, 2, 3, 4]
-    world.publish(world.rule(**last(30)))
+    world.publish(world.rule(**last_days(30)))
     assert keys(world) == [1, 2, 3, 4]
-    assert "DELETED" in world.publish(world.rule(**last(30, on_slide="delete"), expiry=POLICY))
+    assert "DELETED" in world.publish(world.rule(**last_days(30, on_slide="delete"), expiry=POLICY))
     assert keys(world) == [1, 2, 3]
     world.write(f"UPDATE x_t SET at = {ago(70)} WHERE id = 3")
     assert keys(world) == [1, 2]
 
     with world.paused():
-        world.write(f"{aged(k6=2, k7=20)}; UPDATE x_t SET n = 1 WHERE id = 2")
+        world.write(f"{insert_aged(k6=2, k7=20)}; UPDATE x_t SET n = 1 WHERE id = 2")
         eventually(lambda: world.flow()["pending_events"] == 3)
         assert world.json("backlog", "expire", "x_t")[0]["changes"] == 2
     assert keys(world) == [1, 2, 6]
@@ -96,7 +99,7 @@ def test_as_time_passes_rows_slide_in_and_out_also_during_an_outage(world):
 
 
 @pytest.mark.parametrize(("boundary", "arrive"), [("inclusive", [0, 1]), ("exclusive", [0])])
-def test_the_boundary_rule_decides_the_first_day(world, boundary, arrive):
+def test_the_boundary_setting_decides_whether_the_first_day_is_included(world, boundary, arrive):
     # A zone in which it is about noon, so that the day cannot change meanwhile.
     ((hours,),) = world.write("SELECT 12 - HOUR(UTC_TIMESTAMP())")
     today = f"DATE(UTC_TIMESTAMP() + INTERVAL {hours} HOUR)"
@@ -106,46 +109,48 @@ def test_the_boundary_rule_decides_the_first_day(world, boundary, arrive):
             f"({first + at}, {today} - INTERVAL {29 + at} DAY, 0)" for at in range(3)
         )
 
-    world.load(TABLE.replace("DATETIME", "DATE"), rows(0), **last(30, boundary=boundary, timezone=f"Etc/GMT{-hours:+}"))
+    world.load(
+        TABLE.replace("DATETIME", "DATE"), rows(0), **last_days(30, boundary=boundary, timezone=f"Etc/GMT{-hours:+}")
+    )
     world.write(rows(10))
     assert keys(world) == [*arrive, *(10 + key for key in arrive)]
 
 
 def test_a_window_needs_an_indexed_date_of_one_type_on_a_one_way_rule(world):
     world.create(TABLE)
-    assert "goes both ways" in world.publish(world.rule(**last(30) | BOTH), status=2)
+    assert "goes both ways" in world.publish(world.rule(**last_days(30) | BOTH), status=2)
     assert "Name a DATE" in world.publish(world.rule(dataset_window={"column": "n", "days": 1}), status=2)
     for site in ("shore", SHIP):
         world.sql(site, "DROP INDEX at ON x_t")
-        assert "CREATE INDEX" in world.publish(world.rule(**last(30)), status=2)
+        assert "CREATE INDEX" in world.publish(world.rule(**last_days(30)), status=2)
         world.sql(site, "CREATE INDEX at ON x_t (at)")
     world.write("ALTER TABLE x_t MODIFY at DATE")
-    assert "Give it one type" in world.publish(world.rule(**last(31)), status=2)
+    assert "Give it one type" in world.publish(world.rule(**last_days(31)), status=2)
 
 
-def test_ac_015_an_expired_backlog_is_counted_alerted_audited_and_shown_apart(world):
+def test_ac_015_an_expired_backlog_is_counted_alerted_audited_and_shown_separately(world):
     world.sync(TABLE, business_time="at")
-    world.write(aged(k1=20, k2=20, k3=20))
+    world.write(insert_aged(k1=20, k2=20, k3=20))
     world.wait()
     assert "no expiry policy" in world.hawser("backlog", "expire", "x_t", status=2)
     world.hawser("rules", "apply", world.rule_file(world.rule(expiry=POLICY)))
     assert "no expiry policy" in world.hawser("backlog", "expire", "x_t", status=2)
     world.hawser("rules", "publish", "x_t", "--wait")
     with world.paused():
-        world.write(f"{aged(k4=1)}; UPDATE x_t SET n = 1 WHERE id < 3; DELETE FROM x_t WHERE id = 3")
+        world.write(f"{insert_aged(k4=1)}; UPDATE x_t SET n = 1 WHERE id < 3; DELETE FROM x_t WHERE id = 3")
         world.fill("x_t", f"n + 10, {ago(40)}, 0", 2000)
         eventually(lambda: world.flow()["pending_events"] == 2004)
         (count,) = world.json("backlog", "expire", "x_t", "--dry-run")
         assert (count["changes"], count["state"], world.alerts("backlog_expiry", "x_t")) == (2003, "counted", [])
         assert count["size_bytes"] == pytest.approx(world.flow()["pending_bytes"], rel=0.01)
-        # The order reaches a ship that was away before it sends anything.
+        # The expiry order reaches a ship that was away before it sends anything.
         world.fleet.link(SHIP, up=False)
-        world.inside.age(SHIP, days=1)
+        world.inside.backdate_heartbeat(SHIP, days=1)
         world.hawser("backlog", "expire", "x_t", "--node", SHIP)
     world.fleet.link(SHIP, up=True)
     assert (keys(world), world.read("SELECT SUM(n) FROM x_t")) == ([1, 2, 3, 4], [(0,)])
-    (alert,) = (each for each in world.json("alerts", "list", "--rule", "x_t") if each["kind"] == "backlog_expiry")
-    (entry,) = (each for each in world.json("audit", "list", "--rule", "x_t") if each["action"] == "backlog.expire")
+    (alert,) = (alert for alert in world.json("alerts", "list", "--rule", "x_t") if alert["kind"] == "backlog_expiry")
+    (entry,) = (entry for entry in world.json("audit", "list", "--rule", "x_t") if entry["action"] == "backlog.expire")
     assert (entry["actor"], entry["detail"]) == ("admin", alert["message"])
     assert ("2,003 changes" in entry["detail"], "The chief engineer" in entry["detail"]) == (True, True)
     flow = world.flow()
@@ -154,10 +159,10 @@ def test_ac_015_an_expired_backlog_is_counted_alerted_audited_and_shown_apart(wo
         2003,
         [("500", "EXPIRED_APPROVED")],
     )
-    assert [each["state"] for each in world.json("backlog", "list", "--rule", "x_t")] == ["counted", "done"]
+    assert [expiry["state"] for expiry in world.json("backlog", "list", "--rule", "x_t")] == ["counted", "done"]
 
-    # Later changes arrive whole, whatever of their rows has expired.
-    world.write(f"UPDATE x_t SET at = {ago(0)} WHERE id IN (1, 500); DELETE FROM x_t WHERE id = 2; {aged(k3=0)}")
+    # Later changes arrive as whole rows, also where earlier changes to those rows have expired.
+    world.write(f"UPDATE x_t SET at = {ago(0)} WHERE id IN (1, 500); DELETE FROM x_t WHERE id = 2; {insert_aged(k3=0)}")
     assert keys(world) == [1, 3, 4, 500]
     assert world.dump(world.target) == [row for row in world.dump(world.source) if row[0] in (b"1", b"3", b"4", b"500")]
     assert world.conflicts() == []

@@ -1,4 +1,4 @@
-"""A new user starts from a live schema."""
+"""`hawser rules draft` writes a new user's first rules from a live schema."""
 
 import pytest
 import yaml
@@ -7,7 +7,7 @@ from tests.integration.harness.world import SHIP, SHORE
 
 
 def related_tables(count):
-    """Each refers to one or two earlier ones, and the first to the last."""
+    """Returns the DDL of tables that each refer to one or two earlier ones. The first refers to the last."""
     tables = ["CREATE TABLE x_t0 (id INT AUTO_INCREMENT PRIMARY KEY, a INT, b INT, name VARCHAR(40) NOT NULL)"]
     for at in range(1, count):
         keys = f"FOREIGN KEY (a) REFERENCES x_t{at // 2} (id), FOREIGN KEY (b) REFERENCES x_t{at - at % 3} (id)"
@@ -17,8 +17,8 @@ def related_tables(count):
 
 @pytest.mark.parametrize("way", ["down", "up"])
 @pytest.mark.thorough("down")
-def test_draft_apply_and_verify_end_with_equal_ends(world, way):
-    world.go(way)
+def test_drafted_rules_are_applied_loaded_and_verified_equal(world, way):
+    world.set_direction(way)
     tables = [f"x_t{at}" for at in range(12)]
     world.create(related_tables(12))
     for table in tables:
@@ -26,11 +26,11 @@ def test_draft_apply_and_verify_end_with_equal_ends(world, way):
     world.write(";".join(f"UPDATE {table} SET a = 301 - id, b = 1 + id % 7" for table in tables))
     # The sandbox has two ships, and only one has these tables.
     (world.folder / "rules.yaml").write_text(
-        world.hawser("rules", "draft", *(f"fleet.{it}" for it in tables), "--node", SHIP)
+        world.hawser("rules", "draft", *(f"fleet.{table}" for table in tables), "--node", SHIP)
     )
     assert "Loaded 3,600 rows" in world.hawser("rules", "apply", world.folder / "rules.yaml", "--publish", "--wait")
-    found = world.json("verify", "--node", SHIP)
-    assert (len(found["snapshots"]), found["missing"], found["extra"], found["different"]) == (12, 0, 0, 0)
+    report = world.json("verify", "--node", SHIP)
+    assert (len(report["snapshots"]), report["missing"], report["extra"], report["different"]) == (12, 0, 0, 0)
     world.assert_equal(*tables)
 
 
@@ -47,8 +47,8 @@ def test_a_draft_of_dozens_of_tables_is_valid_and_says_what_it_left_out(world):
         assert "does not capture" in world.hawser("rules", "draft", database, "--direction", "down", status=2)
         alone = world.json("rules", "draft", database)
         assert (len(alone["left_out"]), "--keys-kept-apart" in alone["text"]) == (39, True)
-        found = world.json("rules", "draft", f"{database}.*", "--keys-kept-apart", "Each ship: its own offset")
-        (world.folder / "rules.yaml").write_text(found["text"], "utf-8")
+        draft = world.json("rules", "draft", f"{database}.*", "--keys-kept-apart", "Each ship: its own offset")
+        (world.folder / "rules.yaml").write_text(draft["text"], "utf-8")
         assert len(world.json("rules", "apply", world.folder / "rules.yaml", "--dry-run")["rules"]) == 37
     finally:
         world.sql(
@@ -56,23 +56,23 @@ def test_a_draft_of_dozens_of_tables_is_valid_and_says_what_it_left_out(world):
             f"DROP DATABASE {database}; {grant.replace('GRANT', 'REVOKE').replace(' TO ', ' FROM ')}",
             user="root",
         )
-    reasons = {name.partition(".")[2]: why for name, why in found["left_out"].items()}
+    reasons = {name.partition(".")[2]: why for name, why in draft["left_out"].items()}
     assert reasons == {
         "nokey": "it has no primary key. Add one.",
         "old": "it is a MyISAM table, with no transactions.",
         "seen": "it is a view.",
     }
-    rules = yaml.safe_load(found["text"])["rules"]
+    rules = yaml.safe_load(draft["text"])["rules"]
     (crew,) = (rule for rule in rules if "船员" in rule["name"])
     assert (crew["columns"], crew["sensitive"]) == (
         ["no", "007", "a, b", "null", "passport_no", "scan"],
         ["passport_no"],
     )
-    assert ({rule["direction"] for rule in rules}, found["text"].count("APPROVE")) == ({"up"}, 2)
-    assert "# - 密码  # sensitive" in found["text"]
+    assert ({rule["direction"] for rule in rules}, draft["text"].count("APPROVE")) == ({"up"}, 2)
+    assert "# - 密码  # sensitive" in draft["text"]
 
 
-def test_both_is_drafted_only_when_asked_and_an_unknown_table_is_named(world):
+def test_a_two_way_rule_is_drafted_only_on_request_and_a_misspelt_table_gets_a_suggestion(world):
     world.create("CREATE TABLE x_orders (id CHAR(36) PRIMARY KEY, n INT)")
     text = world.hawser("rules", "draft", "x_orders", "--direction", "BOTH", "--node", SHIP)
     (world.folder / "rules.yaml").write_text(text)

@@ -14,7 +14,7 @@ def test_rows_enter_and_leave_a_filter(world):
     world.write("UPDATE x_t SET status = ELT(id, 'done', 'open', 'void', 'void'); DELETE FROM x_t WHERE id = 4")
     world.wait()
     assert world.read("SELECT id, title FROM x_t") == [(1, "in"), (2, "enters")]
-    assert [(e["operation"], e["key"]) for e in world.events()] == [
+    assert [(event["operation"], event["key"]) for event in world.events()] == [
         ("insert", "1"),
         ("insert", "3"),
         ("insert", "2"),
@@ -23,7 +23,7 @@ def test_rows_enter_and_leave_a_filter(world):
 
 
 @pytest.mark.usefixtures("either_way")
-def test_a_kept_row_stays_and_is_brought_up_to_date_when_it_returns(world):
+def test_with_on_leave_keep_a_row_stays_on_the_target_and_is_updated_when_it_matches_again(world):
     world.sync(PLAIN, filter={"status": "open"}, on_leave="keep")
     world.write("INSERT INTO x_t VALUES (1, 'a', 'open'), (2, 'a', 'open'), (3, 'a', 'open'), (4, 'a', 'open')")
     world.write(
@@ -48,6 +48,7 @@ def test_a_row_moves_between_two_rules_of_one_table(world):
     assert world.rejections("x_u") == {}
 
 
+# Each SQL condition, with the filter that must select the same rows.
 FILTERS = {
     "ci = 'ETE'": {"ci": "ETE"},
     "cs = 'ete'": {"cs": "ete"},
@@ -94,7 +95,7 @@ def test_filters_select_what_mysql_would(world):
         assert (where, world.read(f"SELECT id FROM {table}"), world.rejections(table)) == (where, expected, {})
 
 
-def test_what_only_the_ships_types_can_read_does_not_stop_either_end(world):
+def test_a_filter_and_a_key_that_depend_on_the_ships_column_types_stop_neither_end(world):
     world.sync(
         "CREATE TABLE x_t (k ENUM('a', '🚢') PRIMARY KEY, at TIMESTAMP)",
         "CREATE TABLE x_t (k VARCHAR(9) PRIMARY KEY, at DATETIME)",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integration.conflicts.test_merging import apart
+from tests.integration.conflicts.test_merging import write_offline
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 TABLE = """
@@ -21,7 +21,7 @@ class Application:
 
     def __init__(self, world, conflict=LAST_WRITE, direction="both"):
         self.world = world
-        world.go("up" if direction == "up" else "down")
+        world.set_direction("up" if direction == "up" else "down")
         two_way = BOTH | {"conflict": conflict} if direction == "both" else {}
         self.settings = {"nodes": [SHIP, OTHER_SHIP], "filter": {"vessel": "$node.id"}} | two_way
         world.sql(OTHER_SHIP, TABLE)
@@ -34,32 +34,38 @@ class Application:
         world.wait()
 
     def publish(self, without=()):
-        """Lists the columns that the shore has now, and waits for no ship."""
+        """Publishes a version with the columns that the shore has now, and waits for no ship."""
         names = [name for name, *_ in self.world.sql(SHORE, "SHOW COLUMNS FROM x_t") if name not in without]
         file = self.world.rule_file(self.world.rule(columns=names, **self.settings))
         return self.world.hawser("rules", "apply", file, "--publish")
 
     def await_version(self, number, ship=SHIP):
+        """Waits until the ship runs that version of the rule, and then for sync."""
         rollout = ("rules", "rollout", "x_t")
-        eventually(lambda: (ship, number) in [(it["node"], it["active_version"]) for it in self.world.json(*rollout)])
+        eventually(
+            lambda: (ship, number) in [(node["node"], node["active_version"]) for node in self.world.json(*rollout)]
+        )
         self.world.wait()
 
     def rows(self, columns, ship=SHIP, on_shore=None):
-        """Gives the ship's rows as text, once it has checked that the shore has the same."""
+        """Asserts that the shore has the same rows as the ship, and returns them as text."""
         sql = "SELECT CONCAT_WS(' ', id, {}) FROM x_t WHERE vessel = %s ORDER BY id"
         own = self.world.sql(ship, sql.format(columns), [ship])
         assert self.world.sql(SHORE, sql.format(on_shore or columns), [ship]) == own
         return [text for (text,) in own]
 
-    def assert_untroubled(self, conflicts=0):
+    def assert_healthy(self, conflicts=0):
+        """Asserts that the sites are equal, with no rejection, no drift, and only that many confirmed conflicts."""
         world = self.world
-        assert [each["state"] for each in world.conflicts() if each["state"] != "EXPIRED"] == ["CONFIRMED"] * conflicts
+        assert [conflict["state"] for conflict in world.conflicts() if conflict["state"] != "EXPIRED"] == [
+            "CONFIRMED"
+        ] * conflicts
         assert [result for _, result in world.results() if "REJECTED" in result] == []
         assert (world.verify(), world.verify(node=OTHER_SHIP), world.alerts("drift", "x_t")) == ({}, {}, [])
 
 
 @pytest.mark.parametrize("conflict", [LAST_WRITE, "shore_wins", "manual"], ids=["last_write", "shore_wins", "manual"])
-def test_add_keeps_what_each_end_entered_before_it_had_the_version(world, conflict):
+def test_an_added_column_keeps_what_each_end_entered_before_it_had_the_new_version(world, conflict):
     app = Application(world, conflict)
     with world.offline():
         world.sql(SHORE, f"{ADD}; UPDATE x_t SET critical = 2 WHERE id = 2")
@@ -70,10 +76,10 @@ def test_add_keeps_what_each_end_entered_before_it_had_the_version(world, confli
             world.sql(site, "UPDATE x_t SET critical = 3, updated_at = updated_at WHERE id = 3")
     app.await_version(2)
     assert app.rows("critical") == ["1 1", "2 2", "3 3", "4 0", "5 0", "6 1"]
-    app.assert_untroubled()
+    app.assert_healthy()
 
 
-def test_add_merges_with_other_edits_of_the_row_and_only_two_entries_clash(world):
+def test_an_added_column_merges_with_other_edits_of_the_row_and_only_two_different_values_clash(world):
     app = Application(world, "shore_wins")
     with world.offline():
         world.sql(
@@ -83,10 +89,10 @@ def test_add_merges_with_other_edits_of_the_row_and_only_two_entries_clash(world
         world.sql(SHIP, f"{ADD}; UPDATE x_t SET critical = 1, note = 'ship' WHERE id < 3")
     app.await_version(2)
     assert app.rows("title, note, critical")[:2] == ["1 shore ship 1", "2 shore ship 2"]
-    assert {each["state"] for each in world.conflicts()} <= {"CONFIRMED", "EXPIRED"}
+    assert {conflict["state"] for conflict in world.conflicts()} <= {"CONFIRMED", "EXPIRED"}
 
 
-def test_add_keeps_an_entry_in_a_row_that_has_meanwhile_moved_to_another_ship(world):
+def test_an_added_column_keeps_its_value_in_a_row_that_has_meanwhile_moved_to_another_ship(world):
     app = Application(world, "shore_wins")
     with world.offline():
         world.sql(SHORE, f"{ADD}; UPDATE x_t SET vessel = '{OTHER_SHIP}' WHERE id < 3")
@@ -101,18 +107,18 @@ def test_add_keeps_an_entry_in_a_row_that_has_meanwhile_moved_to_another_ship(wo
 
 
 @pytest.mark.parametrize(("conflict", "left"), [("shore_wins", ["1 1"]), ("manual", [])])
-def test_add_keeps_the_shores_entry_from_a_delete_by_a_ship_that_is_not_upgraded(world, conflict, left):
+def test_the_shores_value_in_an_added_column_survives_a_delete_by_a_ship_that_is_not_upgraded(world, conflict, left):
     app = Application(world, conflict)
     world.sql(SHORE, f"{ADD}; UPDATE x_t SET critical = 1, updated_at = updated_at WHERE id = 1")
     app.publish()
-    eventually(lambda: {each["state"] for each in world.json("rules", "rollout", "x_t")} == {"refused"})
+    eventually(lambda: {node["state"] for node in world.json("rules", "rollout", "x_t")} == {"refused"})
     world.sql(SHIP, "DELETE FROM x_t WHERE id < 3")
     world.wait()
-    (found,) = world.conflicts()
+    (recorded,) = world.conflicts()
     assert world.sql(SHORE, "SELECT id, critical FROM x_t WHERE id < 3") == [(1, 1)]
     if conflict == "manual":
-        assert "an entry in a column that its version lacks: critical" in found["summary"]
-        world.resolve(found, "--take", "ship")
+        assert "an entry in a column that its version lacks: critical" in recorded["summary"]
+        world.resolve(recorded, "--take", "ship")
         # The verdict would expire if the ship began to sync the column first.
         eventually(lambda: world.conflicts("--state", "CONFIRMED"))
     world.sql(SHIP, ADD)
@@ -120,7 +126,7 @@ def test_add_keeps_the_shores_entry_from_a_delete_by_a_ship_that_is_not_upgraded
     assert app.rows("critical") == [*left, "3 0", "4 0", "5 0"]
 
 
-def test_add_keeps_a_ships_entry_from_a_delete_that_the_shore_has_kept_back(world):
+def test_a_ships_value_in_an_added_column_survives_a_delete_that_the_shore_has_kept_back(world):
     app = Application(world, "manual")
     world.sql(SHIP, f"{ADD}; UPDATE x_t SET critical = 1, updated_at = updated_at WHERE id = 1")
     world.wait()
@@ -131,16 +137,16 @@ def test_add_keeps_a_ships_entry_from_a_delete_that_the_shore_has_kept_back(worl
     app.publish()
     app.await_version(2)
     assert world.sql(SHIP, "SELECT id, critical FROM x_t WHERE id < 3") == [(1, 1)]
-    assert [(each["key"], each["state"]) for each in world.conflicts()] == [("1", "AWAITING_MANUAL")]
+    assert [(conflict["key"], conflict["state"]) for conflict in world.conflicts()] == [("1", "AWAITING_MANUAL")]
 
 
-def test_add_lets_no_command_replace_an_edit_in_conflict_while_the_column_is_filled(world):
+def test_no_command_replaces_an_edit_in_conflict_while_an_added_column_is_being_filled(world):
     app = Application(world, "manual")
-    apart(world, *((site, f"UPDATE x_t SET title = '{site}' WHERE id = 1") for site in (SHIP, SHORE)))
+    write_offline(world, *((site, f"UPDATE x_t SET title = '{site}' WHERE id = 1") for site in (SHIP, SHORE)))
 
     def own_loads():
         loads = world.json("loads", "list", "--node", SHIP, "--rule", "x_t")
-        return [each["id"] for each in loads if not each["finished_at"]]
+        return [load["id"] for load in loads if not load["finished_at"]]
 
     with world.offline():
         for site in SITES:
@@ -150,7 +156,7 @@ def test_add_lets_no_command_replace_an_edit_in_conflict_while_the_column_is_fil
         for load in own_loads():
             world.hawser("loads", "pause", load)
     eventually(
-        lambda: (SHIP, 2) in [(it["node"], it["active_version"]) for it in world.json("rules", "rollout", "x_t")]
+        lambda: (SHIP, 2) in [(node["node"], node["active_version"]) for node in world.json("rules", "rollout", "x_t")]
     )
     for note in range(1, 4):
         world.sql(SHORE, f"UPDATE x_t SET note = '{note}', critical = {note} WHERE id IN (1, 2)")
@@ -162,9 +168,9 @@ def test_add_lets_no_command_replace_an_edit_in_conflict_while_the_column_is_fil
     assert kept == [(SHIP,)]
 
 
-def test_add_fills_a_row_that_a_verdict_from_before_it_brings_back(world):
+def test_an_added_column_is_filled_in_a_row_that_the_verdict_on_an_older_conflict_restores(world):
     app = Application(world, "manual")
-    apart(world, (SHORE, "DELETE FROM x_t WHERE id = 1"), (SHIP, "UPDATE x_t SET title = 'ship' WHERE id = 1"))
+    write_offline(world, (SHORE, "DELETE FROM x_t WHERE id = 1"), (SHIP, "UPDATE x_t SET title = 'ship' WHERE id = 1"))
     world.sql(SHORE, ADD)
     world.sql(SHIP, f"{ADD}; UPDATE x_t SET critical = 1, updated_at = updated_at WHERE id = 1")
     app.publish()
@@ -176,7 +182,7 @@ def test_add_fills_a_row_that_a_verdict_from_before_it_brings_back(world):
 
 @pytest.mark.parametrize("direction", ["both", "up", "down"])
 @pytest.mark.thorough("down")
-def test_rename_lets_a_backlog_cross_and_sites_upgrade_in_any_order(world, direction):
+def test_a_column_is_renamed_on_the_sites_in_any_order_while_backlogs_wait(world, direction):
     app = Application(world, direction=direction)
 
     def edit(key, column, day):
@@ -198,7 +204,7 @@ def test_rename_lets_a_backlog_cross_and_sites_upgrade_in_any_order(world, direc
         assert app.rows("due_date", OTHER_SHIP, names[SHORE]) == [f"9 2026-02-0{day}"]
     assert "Loads nothing" in app.publish()
     app.await_version(2)
-    app.assert_untroubled()
+    app.assert_healthy()
 
 
 def test_several_changes_in_one_release_do_not_stop_a_ship_that_is_not_upgraded(world):
@@ -216,7 +222,7 @@ def test_several_changes_in_one_release_do_not_stop_a_ship_that_is_not_upgraded(
     assert app.rows("title, due", OTHER_SHIP, "title, due_date") == ["9 shore 2026-03-03"]
     world.sql(OTHER_SHIP, release)
     app.await_version(2, OTHER_SHIP)
-    app.assert_untroubled(conflicts=1)
+    app.assert_healthy(conflicts=1)
 
 
 def test_a_rename_by_an_online_schema_change_is_followed(world):
@@ -250,6 +256,7 @@ WIDE_VALUES = {
 
 
 def write_wide_values(world):
+    """Inserts one row for each of WIDE_VALUES on the source, and returns how many it inserted."""
     values = [(name, value) for name, own in WIDE_VALUES.items() for value in own]
     for key, (name, value) in enumerate(values, 2):
         world.write(f"INSERT INTO x_t (id, {name}) VALUES ({key}, {value})")
@@ -259,7 +266,7 @@ def write_wide_values(world):
 @both_ways
 @pytest.mark.parametrize("settings", [{}, BOTH], ids=["one-way", "two-way"])
 @pytest.mark.thorough("down-one-way")
-def test_widen_needs_no_new_version(world, settings):
+def test_widening_a_column_needs_no_new_version(world, settings):
     world.sync(NARROW, **settings)
     world.write("INSERT INTO x_t VALUES (1, 'é', 1, 1.5, '2026-01-01', 'done', 'b')")
     world.read(WIDEN)
@@ -283,20 +290,20 @@ def test_a_value_that_outgrows_a_site_that_is_not_widened_yet_is_rejected_and_ne
     assert (world.dump(SHIP), world.conflicts()) == (world.dump(SHORE), [])
 
 
-def test_drop_after_a_version_without_the_column_disturbs_nothing(world):
+def test_dropping_a_column_after_a_version_without_it_disturbs_nothing(world):
     app = Application(world)
     app.publish(without=["note"])
     for ship in (SHIP, OTHER_SHIP):
         app.await_version(2, ship)
     for site in SITES:
         world.sql(site, "ALTER TABLE x_t DROP note")
-        apart(world, (site, "UPDATE x_t SET title = CONCAT(title, '+') WHERE id IN (1, 9)"))
+        write_offline(world, (site, "UPDATE x_t SET title = CONCAT(title, '+') WHERE id IN (1, 9)"))
     assert app.rows("title")[0] == "1 old++"
-    app.assert_untroubled()
+    app.assert_healthy()
 
 
 @pytest.mark.parametrize("change", ["DROP note", "MODIFY note VARCHAR(8)"], ids=["drop", "narrow"])
-def test_backlogs_cross_a_drop_or_a_narrowing_that_both_ends_make_while_the_ship_is_away(world, change):
+def test_backlogs_survive_a_column_that_both_ends_drop_or_narrow_while_the_ship_is_offline(world, change):
     app = Application(world)
     with world.offline():
         world.sql(SHIP, "UPDATE x_t SET title = 'ship' WHERE id IN (1, 5)")
@@ -307,9 +314,9 @@ def test_backlogs_cross_a_drop_or_a_narrowing_that_both_ends_make_while_the_ship
         world.sql(SHIP, "DELETE FROM x_t WHERE id = 3; UPDATE x_t SET critical = 1 WHERE id = 2")
         world.sql(SHORE, "UPDATE x_t SET critical = 2 WHERE id IN (1, 4)")
     app.await_version(2)
-    waiting = [each for each in world.conflicts() if not each["closed_at"]]
+    waiting = [conflict for conflict in world.conflicts() if not conflict["closed_at"]]
     titles = [world.sql(site, "SELECT title FROM x_t WHERE id = 5") for site in (SHIP, SHORE)]
-    assert ("5" in [each["key"] for each in waiting], titles) == (True, [[("ship",)], [("shore",)]])
+    assert ("5" in [conflict["key"] for conflict in waiting], titles) == (True, [[("ship",)], [("shore",)]])
     for conflict in waiting:
         shown = world.json("conflicts", "show", conflict["id"])
         own = {"1": "ship", "2": "shore", "5": "ship"}[conflict["key"]]
@@ -333,7 +340,7 @@ def test_a_column_that_was_dropped_and_added_again_is_filled_from_the_other_end(
     world.wait()
     first = "meanwhile" if pause else "old"
     assert app.rows("title, note")[:3] == [f"1 {first} note 1", "2 after note 2", "3 old note 3"]
-    app.assert_untroubled()
+    app.assert_healthy()
 
 
 def test_a_column_that_the_source_of_a_one_way_rule_has_lost_is_not_erased_on_the_target(world):
@@ -345,6 +352,6 @@ def test_a_column_that_the_source_of_a_one_way_rule_has_lost_is_not_erased_on_th
     assert "only the shore has its values" in world.alerts("drift", "x_t")[0]["message"]
     assert "--allow-deletes" in world.hawser("verify", "x_t", "--node", SHIP, "--repair", status=1)
     assert world.sql(SHORE, "SELECT note FROM x_t") == notes
-    assert sorted(each["key"] for each in world.conflicts("--state", "AWAITING_MANUAL")) == ["1", "2"]
-    said = world.hawser("verify", "x_t", "--node", SHIP, "--repair", "--allow-deletes", status=1)
-    assert "replace values in 3 rows (note in 3)" in said
+    assert sorted(conflict["key"] for conflict in world.conflicts("--state", "AWAITING_MANUAL")) == ["1", "2"]
+    output = world.hawser("verify", "x_t", "--node", SHIP, "--repair", "--allow-deletes", status=1)
+    assert "replace values in 3 rows (note in 3)" in output

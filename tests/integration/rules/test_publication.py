@@ -31,7 +31,7 @@ def test_ac_001_inserts_updates_and_deletes_each_take_effect_once(world):
     assert node["capture"]["baseline_position"] not in (None, flow["source_position"])
     assert flow["consumer_offset"] > 5
     assert [event["id"] for event in events] == [f"{SHIP}/{node['epoch']}/{before + n}" for n in range(1, 6)]
-    assert [(e["operation"], e["key"], e["result"], e["business_time"]) for e in events[:3]] == [
+    assert [(event["operation"], event["key"], event["result"], event["business_time"]) for event in events[:3]] == [
         ("insert", "1", "APPLIED", "2001-02-03 04:05:06.700000"),
         ("insert", "2", "APPLIED", None),
         ("update", "1", "APPLIED", "2001-02-03 04:05:06.700000"),
@@ -39,7 +39,7 @@ def test_ac_001_inserts_updates_and_deletes_each_take_effect_once(world):
     update = events[2]
     assert (update["origin"], update["direction"], update["rule_version"]) == (SHIP, "up", 1)
     assert update["table"] == world.named("fleet.x_t")
-    assert len({(e["source_position"]) for e in events}) == len({e["trace_id"] for e in events}) == 5
+    assert len({(event["source_position"]) for event in events}) == len({event["trace_id"] for event in events}) == 5
     assert update["baseline"] not in (None, events[3]["baseline"])
     assert world.events("--id", update["id"]) == [update]
     assert world.events("--key", "2") == [events[1], events[4]]
@@ -116,11 +116,11 @@ def test_forty_rules_are_one_publication_and_one_marker(world):
     assert outcome == {"active": 40, "refused": 0, "waiting": 0}
 
 
-def test_a_node_that_is_away_is_named_and_takes_the_rule_when_it_returns(world):
+def test_an_offline_node_is_listed_as_pending_and_activates_the_rule_when_it_returns(world):
     world.create(PLAIN)
     world.sql(OTHER_SHIP, PLAIN)
     world.fleet.kill(f"{OTHER_SHIP}/client")
-    world.inside.age(OTHER_SHIP, days=1)
+    world.inside.backdate_heartbeat(OTHER_SHIP, days=1)
     output = world.publish(world.rule(nodes=None))
     assert f"Active on {SHIP}." in output
     assert f"Still to come, when they connect: {OTHER_SHIP}." in output
@@ -131,7 +131,7 @@ def test_a_node_that_is_away_is_named_and_takes_the_rule_when_it_returns(world):
     eventually(lambda: world.flow(node=OTHER_SHIP)["state"] == "active")
 
 
-def test_initial_load_none_leaves_the_old_rows(world):
+def test_initial_load_none_does_not_sync_existing_rows(world):
     world.create(PLAIN)
     world.write("INSERT INTO x_t (id) VALUES (1)")
     world.publish(world.rule(initial_load="none"))

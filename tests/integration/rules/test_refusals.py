@@ -5,7 +5,7 @@ import pytest
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE
 from tests.integration.rules.tables import PLAIN
 
-COUNTER = "id INT AUTO_INCREMENT PRIMARY KEY, n INT"
+AUTO_KEYED = "id INT AUTO_INCREMENT PRIMARY KEY, n INT"
 KEYED = "id INT PRIMARY KEY, n INT"
 CASCADING = f"{KEYED}, FOREIGN KEY (n) REFERENCES x_t (id) ON DELETE CASCADE"
 # The ship's columns, the shore's, the rule's settings, the line of the file, and what the message says.
@@ -19,9 +19,9 @@ REFUSALS = {
     "truncation": (f"{KEYED}, s VARCHAR(9)", f"{KEYED}, s VARCHAR(8)", {}, 11, "VARCHAR(9) could be truncated. Change"),
     "precision": (f"{KEYED}, d DECIMAL(5,2)", f"{KEYED}, d DECIMAL(9,1)", {}, 11, "could lose precision. Change"),
     "required column": (KEYED, f"{KEYED}, m INT NOT NULL", {}, 8, 'does not fill "m"'),
-    "counter on every ship": (COUNTER, KEYED, {"nodes": None}, 3, 'AUTO_INCREMENT key "id" on ship-1'),
-    "counter on the shore": (KEYED, COUNTER, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys_kept_apart"),
-    "counter both ways": (COUNTER, COUNTER, BOTH, 3, 'AUTO_INCREMENT key "id"'),
+    "counter on every ship": (AUTO_KEYED, KEYED, {"nodes": None}, 3, 'AUTO_INCREMENT key "id" on ship-1'),
+    "counter on the shore": (KEYED, AUTO_KEYED, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys_kept_apart"),
+    "counter both ways": (AUTO_KEYED, AUTO_KEYED, BOTH, 3, 'AUTO_INCREMENT key "id"'),
     "both without conflict": (KEYED, KEYED, BOTH | {"conflict": None}, 4, 'needs "conflict". Add'),
     "both without initial_load": (KEYED, KEYED, BOTH | {"initial_load": None}, 4, 'needs "initial_load". Say'),
     "last write of no time": (
@@ -48,14 +48,14 @@ def test_refusals_give_file_line_cause_and_fix(world, name):
     assert [text for text in lines if world.named(f'rules.yaml:{line}: rule "x_t"') in text and message in text], lines
 
 
-def test_a_two_way_rule_may_consent_to_cascades(world):
+def test_a_two_way_rule_may_allow_cascades(world):
     output = world.sync(f"CREATE TABLE x_t ({CASCADING})", allow_cascade=True, **BOTH)
     assert "warning" not in output
     assert f"Active on {SHIP}." in output
 
 
-def test_a_counter_is_allowed_where_keys_cannot_clash(world):
-    world.create(f"CREATE TABLE x_t ({COUNTER}); CREATE TABLE x_u ({COUNTER})")
+def test_an_auto_increment_key_is_allowed_where_keys_cannot_clash(world):
+    world.create(f"CREATE TABLE x_t ({AUTO_KEYED}); CREATE TABLE x_u ({AUTO_KEYED})")
     apart = world.rule("x_u", nodes=[SHIP, "ship-9"], keys_kept_apart="auto_increment_offset differs")
     assert f"Active on {SHIP}." in world.publish(world.rule(), apart)
 

@@ -1,4 +1,4 @@
-"""Where a column's values may be, and where they never are."""
+"""The values of sensitive and unlisted columns appear only where they may: never in logs, reports or traces."""
 
 import secrets
 import subprocess
@@ -18,29 +18,31 @@ TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, note VARCHAR(99), passport_no VAR
 LISTED = {"columns": ["id", "note", "passport_no"], "sensitive": ["passport_no"]}
 
 
-def holders(world, secret):
-    """The processes in whose folders it is, and which part of them."""
-    found = subprocess.run(["grep", "-rlaFs", secret, "."], cwd=world.layout.folder, capture_output=True, text=True)
-    return {"/".join(Path(line).parts[:3]) for line in found.stdout.splitlines()}
+def folders_with(world, secret):
+    """Returns the sandbox's folders, such as `shore/mysql/data`, that have the secret in one of their files."""
+    grep = subprocess.run(["grep", "-rlaFs", secret, "."], cwd=world.layout.folder, capture_output=True, text=True)
+    return {"/".join(Path(line).parts[:3]) for line in grep.stdout.splitlines()}
 
 
-def test_a_sensitive_column_is_refused_unless_the_rule_names_it_and_is_approved(desk, office):
-    desk.create("CREATE TABLE x_t (id INT PRIMARY KEY, apiKey TEXT, 护照号 TEXT, wage INT, note TEXT)")
+def test_a_sensitive_column_is_refused_unless_the_rule_names_it_and_is_approved(office_world, office):
+    office_world.create("CREATE TABLE x_t (id INT PRIMARY KEY, apiKey TEXT, 护照号 TEXT, wage INT, note TEXT)")
 
     def apply(status, **settings):
-        return desk.hawser("rules", "apply", desk.rule_file(desk.rule(nodes=None, **settings)), status=status)
+        return office_world.hawser(
+            "rules", "apply", office_world.rule_file(office_world.rule(nodes=None, **settings)), status=status
+        )
 
-    said = apply(2, sensitive=["护照号"])
-    assert ('"apiKey", which is sensitive' in said, said.count("which is sensitive")) == (True, 1)
+    output = apply(2, sensitive=["护照号"])
+    assert ('"apiKey", which is sensitive' in output, output.count("which is sensitive")) == (True, 1)
     assert 'Did you mean "note"?' in apply(2, sensitive=["apiKey", "护照号", "notes"])
     apply(0, sensitive=["APIKEY", "护照号"])
-    assert "needs approval" in desk.hawser("rules", "publish", "x_t", status=1)
-    desk.hawser("rules", "approve", "x_t", env={"HAWSER_TOKEN": desk.person("officer", "approver")})
-    assert "sensitive columns APIKEY, 护照号" in desk.hawser("audit", "list", "--action", "rule.approve")
+    assert "needs approval" in office_world.hawser("rules", "publish", "x_t", status=1)
+    office_world.hawser("rules", "approve", "x_t", env={"HAWSER_TOKEN": office_world.add_user("officer", "approver")})
+    assert "sensitive columns APIKEY, 护照号" in office_world.hawser("audit", "list", "--action", "rule.approve")
 
-    office.start({"sensitive_columns": desk.named("other.note, x_t.Wage"), "evidence_key": ""})
-    said = desk.hawser("rules", "publish", "x_t", status=2)
-    assert ['"wage", which is sensitive' in said, "evidence_key" in said, '"note"' in said] == [True, True, False]
+    office.start({"sensitive_columns": office_world.named("other.note, x_t.Wage"), "evidence_key": ""})
+    output = office_world.hawser("rules", "publish", "x_t", status=2)
+    assert ['"wage", which is sensitive' in output, "evidence_key" in output, '"note"' in output] == [True, True, False]
 
 
 def test_a_sensitive_key_is_masked_and_still_finds_its_row(world):
@@ -49,14 +51,14 @@ def test_a_sensitive_key_is_masked_and_still_finds_its_row(world):
         for number, site in enumerate((SHIP, SHORE)):
             world.sql(site, f"INSERT INTO x_t VALUES ('E1234567', {number})")
     world.wait()
-    found = world.json("where", "x_t", "e1234567")
-    assert {each["key"] for each in (*found["events"], *found["conflicts"])} == {MASK}
-    assert (len(found["conflicts"]), world.json("where", "x_t", "E7")["events"]) == (1, [])
-    assert "E1234567" not in repr([found, world.json("conflicts", "show", found["conflicts"][0]["id"])])
+    lookup = world.json("where", "x_t", "e1234567")
+    assert {entry["key"] for entry in (*lookup["events"], *lookup["conflicts"])} == {MASK}
+    assert (len(lookup["conflicts"]), world.json("where", "x_t", "E7")["events"]) == (1, [])
+    assert "E1234567" not in repr([lookup, world.json("conflicts", "show", lookup["conflicts"][0]["id"])])
 
 
 @pytest.mark.long
-def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_batch(world):
+def test_ac_010_planted_secrets_appear_only_where_allowed_and_each_batch_is_traced(world):
     note, passport, ships, shores = planted = [secrets.token_hex(16) for _ in range(4)]
     pay = {SHIP: ships, SHORE: shores}
     world.sync(TABLE, **BOTH, **LISTED)
@@ -72,7 +74,7 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
     def unpacked(table):
         return repr([decode(body) for (body,) in world.inside.postgres(f"SELECT body FROM {table}")])
 
-    with listening() as (url, heard):
+    with listening() as (url, posts):
         settings = f'otlp_endpoint = "{url}"\nwebhook_url = "{url}"\nlog_level = "debug"'
         with world.shore_settings(settings, "shore/gateway", "shore/worker"):
             with world.offline():
@@ -98,8 +100,13 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
             assert {("3", "CONFLICT_RECORDED"), ("4", "COMMAND_REJECTED"), ("5", "APPLIED")} <= set(world.results())
 
             def spans(event):
-                requests = (ExportTraceServiceRequest.FromString(body) for body, _ in heard if body[:1] != b"{")
-                scopes = (scope for it in requests for each in it.resource_spans for scope in each.scope_spans)
+                requests = (ExportTraceServiceRequest.FromString(body) for body, _ in posts if body[:1] != b"{")
+                scopes = (
+                    scope
+                    for request in requests
+                    for resource in request.resource_spans
+                    for scope in resource.scope_spans
+                )
                 return [span for scope in scopes for span in scope.spans if span.trace_id.hex() == event["trace_id"]]
 
             up, down = world.events("--key", 5)[0], world.events("--key", 1, "--result", "FORWARDED")[0]
@@ -107,7 +114,7 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
             eventually(lambda: {span.name for span in spans(down)} >= {"intake", "deliver"})
             (root,) = (span for span in spans(up) if not span.parent_span_id)
             assert {span.parent_span_id for span in spans(up)} == {b"", root.span_id}
-            eventually(lambda: any(b"rule_blocked" in body for body, _ in heard))
+            eventually(lambda: any(b"rule_blocked" in body for body, _ in posts))
 
     (conflict,) = world.conflicts("--key", 1)
     shown = world.json("conflicts", "show", conflict["id"])
@@ -118,8 +125,8 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
     assert world.sql(SHORE, "SELECT passport_no FROM x_t WHERE id = 1") == [(f"{passport}a",)]
     world.verify(status=1)
 
-    reports = [world.json(*it.split()) for it in ("status", "alerts list", "audit list --rule x_t", "where x_t 1")]
-    reports += [world.events(), world.conflicts(), world.loads("--all"), world.ship_status(), heard]
+    reports = [world.json(*line.split()) for line in ("status", "alerts list", "audit list --rule x_t", "where x_t 1")]
+    reports += [world.events(), world.conflicts(), world.loads("--all"), world.ship_status(), posts]
     reports += [client(world, "api", world.layout.description()["token"]).get("/metrics").text]
     assert [secret for secret in planted if secret in repr(reports)] == []
     stored = repr(world.inside.postgres("SELECT * FROM conflicts WHERE id = $1", conflict["id"]))
@@ -131,11 +138,13 @@ def test_ac_010_planted_secrets_stay_where_they_may_be_and_spans_follow_each_bat
     )
 
     for site, secret in pay.items():
-        assert holders(world, secret) - {f"{site}/kafka/data"} == {f"{site}/mysql/data"}
+        assert folders_with(world, secret) - {f"{site}/kafka/data"} == {f"{site}/mysql/data"}
     # A listed column travels, so it passes through both sites' stores. It is in no log, and in no history.
     stores = {f"{site}/{store}/data" for site in pay for store in ("mysql", "kafka", "postgres")}
     for secret in (note, passport):
-        assert {each for each in holders(world, secret) - stores if "client/state.sqlite" not in each} == set()
+        assert {
+            folder for folder in folders_with(world, secret) - stores if "client/state.sqlite" not in folder
+        } == set()
 
 
 @pytest.mark.long
@@ -154,6 +163,6 @@ def test_the_capture_can_keep_a_column_out_of_kafka(world):
         world.fleet.start(f"{SHIP}/client")
         world.wait()
         assert world.read("SELECT id, note, pay FROM x_t") == [(1, "new", None)]
-        assert holders(world, f"out{secret}") == {f"{SHIP}/mysql/data"}
+        assert folders_with(world, f"out{secret}") == {f"{SHIP}/mysql/data"}
     finally:
         world.fleet.kill(f"{SHIP}/capture")

@@ -1,4 +1,4 @@
-"""Rules change over the years, and so do the applications, one ship at a time."""
+"""A rule goes through versions: approval, rollback, backfill, and a rollout to one ship at a time."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def states(world):
 
 
 def rollout(world):
-    return {each["node"]: each for each in world.json("rules", "rollout", "x_t")}
+    return {node["node"]: node for node in world.json("rules", "rollout", "x_t")}
 
 
 def test_a_version_goes_from_draft_to_retired_and_each_step_is_audited(world):
@@ -47,15 +47,15 @@ def test_a_dry_run_says_what_differs_and_a_wider_version_backfills(world):
     world.load(TABLE, ROWS, columns=NARROW, filter={"kind": [1]})
     assert world.read("SELECT * FROM x_t") == [(1, 1, "a", None)]
     wider = world.rule(filter={"kind": [1, 2]}, **LOAD)
-    said = world.hawser("rules", "apply", world.rule_file(wider), "--dry-run")
+    output = world.hawser("rules", "apply", world.rule_file(wider), "--dry-run")
     for line in ("would become version 2", "+ column extra", "~ filter:", "Loads ", "Fills extra"):
-        assert line in said
-    assert (states(world), "stay on the target" in said) == (["published"], False)
+        assert line in output
+    assert (states(world), "stay on the target" in output) == (["published"], False)
     world.publish(wider)
     assert world.read("SELECT * FROM x_t") == [(1, 1, "a", "A"), (2, 2, "b", "B")]
 
-    said = world.publish(world.rule(filter={"kind": 2}, **LOAD))
-    assert ("Loads nothing" in said, "stay on the target as they are" in said) == (True, True)
+    output = world.publish(world.rule(filter={"kind": 2}, **LOAD))
+    assert ("Loads nothing" in output, "stay on the target as they are" in output) == (True, True)
     world.write("UPDATE x_t SET note = 'z'")
     world.wait()
     assert (world.read("SELECT id, note FROM x_t"), world.verify()) == ([(1, "a"), (2, "z")], {})
@@ -84,7 +84,7 @@ def test_a_ship_that_missed_several_versions_catches_up(world):
 @pytest.mark.thorough("down")
 def test_an_application_is_upgraded_across_the_fleet(world, way):
     """The shore gains a column, and each ship takes the new version once it has it too."""
-    world.go("up" if way == "up" else "down")
+    world.set_direction("up" if way == "up" else "down")
     ddl = "CREATE TABLE x_t (id INT PRIMARY KEY, vessel VARCHAR(9), note VARCHAR(20))"
     settings = {"nodes": [SHIP, OTHER_SHIP], "filter": {"vessel": "$node.id"}} | (BOTH if way == "both" else {})
     world.sql(OTHER_SHIP, ddl)
@@ -98,7 +98,7 @@ def test_an_application_is_upgraded_across_the_fleet(world, way):
     world.sql(SHORE, upgrade + ("" if way == "up" else "; UPDATE x_t SET grade = 7"))
     second = world.rule(columns=["id", "vessel", "note", "grade"], **settings)
     assert 'column "grade"' in world.publish(second, status=2)
-    assert {(each["state"], each["active_version"]) for each in rollout(world).values()} == {("refused", 1)}
+    assert {(node["state"], node["active_version"]) for node in rollout(world).values()} == {("refused", 1)}
     assert "does not have" in world.hawser("rules", "rollout", "x_t")
 
     for ship, site in writers.items():

@@ -1,4 +1,4 @@
-"""After a gap or a restore the capture goes on by itself, each end's edits survive, and only clashes need a person."""
+"""After a gap or a restore, the capture goes on by itself, each end's edits survive, and only clashes need a person."""
 
 import json
 
@@ -17,36 +17,40 @@ from tests.integration.harness.replica import REPLICA, await_replica, promote, r
 from tests.integration.harness.world import OTHER_SHIP, SHIP, SHORE, eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.light]
+# The ship that the faults happen to.
 VICTIM = OTHER_SHIP
 SHORE_WINS = {"direction": "both", "conflict": "shore_wins", "initial_load": "shore", "nodes": [VICTIM]}
 TABLE = "CREATE TABLE {} (id INT PRIMARY KEY, a INT, b INT)"
 
 
 def rows(world, site, table="x_t"):
+    """Returns the other values of each of the table's rows on the site, by key."""
     return {key: tuple(rest) for key, *rest in world.sql(site, f"SELECT * FROM {table}")}
 
 
 def create(world, *tables):
+    """Creates tables on every site. Each argument is either DDL, or a name for a table like TABLE."""
     for site in world.layout.sites:
         world.sql(site, ";".join(ddl if " " in ddl else TABLE.format(ddl) for ddl in tables))
 
 
-def waiting(world, rule="x_t"):
-    return sorted(each["key"] for each in world.conflicts("--state", "AWAITING_MANUAL", rule=rule))
+def keys_awaiting_person(world, rule="x_t"):
+    return sorted(conflict["key"] for conflict in world.conflicts("--state", "AWAITING_MANUAL", rule=rule))
 
 
 def one_way(world, table, source, **settings):
+    """Returns a one-way rule from `source` between VICTIM and the shore, by default with an initial load."""
     direction = "down" if source == SHORE else "up"
     return world.rule(table, **{"direction": direction, "nodes": [VICTIM], "initial_load": None} | settings)
 
 
 @pytest.fixture(params=[VICTIM, SHORE])
 def ends(request):
-    """The end that something happens to, and the other."""
+    """The site that the fault happens to, and the site at the other end. Runs the test for the ship and the shore."""
     return request.param, SHORE if request.param == VICTIM else VICTIM
 
 
-def test_a_gap_heals_with_no_person(world, ends):
+def test_a_gap_heals_by_itself_and_leaves_only_clashes_and_mass_deletes_to_a_person(world, ends):
     here, there = ends
     child = "CREATE TABLE x_child (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES x_t (id))"
     create(world, "x_t", child, "x_out", "x_in", "x_purged", "x_history")
@@ -82,7 +86,7 @@ def test_a_gap_heals_with_no_person(world, ends):
         world.sql(here, "UPDATE x_t SET a = 3 WHERE id = 7")
         world.fleet.link(VICTIM, up=False)
     if here == VICTIM:
-        goes_on_with_no_link(world)
+        assert_capture_resumes_offline(world)
     else:
         await_gap_noticed(world)
     world.sql(here, "UPDATE x_t SET b = 1 WHERE id = 8")
@@ -90,7 +94,7 @@ def test_a_gap_heals_with_no_person(world, ends):
 
     (healing,) = await_healing(world)
     assert "purged a binlog" in healing["cause"]
-    assert [waiting(world, rule) for rule in ("x_t", "x_child", "x_out")] == [["5", "6"], [], ["6"]]
+    assert [keys_awaiting_person(world, rule) for rule in ("x_t", "x_child", "x_out")] == [["5", "6"], [], ["6"]]
     both = {1: (1, 0), 3: (0, 2), 4: (1, 2), 7: (3, 0), 8: (1, 1), 9: (0, 0), 10: (0, 0), 11: (1, 1)}
     assert (rows(world, here), rows(world, there)) == (both | {5: (1, 0)}, both | {5: (2, 0), 6: (0, 2)})
     assert rows(world, there, "x_child") == {1: (1,), 3: (3,), 4: (4,), 11: (11,)}
@@ -108,7 +112,8 @@ def test_a_gap_heals_with_no_person(world, ends):
     assert (rows(world, there, "x_purged"), world.alerts("drift", "x_purged")) == ({1: (1, 0)}, [])
 
 
-def goes_on_with_no_link(world):
+def assert_capture_resumes_offline(world):
+    """Asserts that VICTIM, while it is offline, passes the gap, says so, and captures new changes."""
     config = world.layout.config(VICTIM)
     eventually(lambda: "gone on after a gap" in world.ship("status", config=config), 150)
     assert "gone on after a gap" in world.ship("doctor", config=config, status=None)
@@ -126,6 +131,8 @@ async def test_a_fence_that_is_written_while_the_capture_is_being_moved_counts_a
     pool = MySQLPool(settings.mysql_dsn.get_secret_value())
 
     class Overtaken(Connect):
+        """Writes a fence just before the capture resumes."""
+
         async def resume(self):
             fences.append(await write_fence(pool))
             await super().resume()
@@ -150,7 +157,7 @@ def test_a_recovery_by_a_person_keeps_what_the_crew_wrote_in_a_gap(world):
     eventually(lambda: world.node(VICTIM)["epoch"] > epoch, 150)
     await_healing(world)
     assert [rows(world, site) for site in (VICTIM, SHORE)] == [{1: (1, 0), 3: (2, 0), 4: (0, 0)}] * 2
-    assert waiting(world) == []
+    assert keys_awaiting_person(world) == []
 
 
 @pytest.mark.thorough("shore")
@@ -171,7 +178,7 @@ def test_a_database_that_was_restored_replaces_nothing_on_the_other_end(world, e
 
     (healing,) = await_healing(world)
     assert "as after a restore" in healing["cause"]
-    assert (waiting(world), rows(world, there), rows(world, here)[1]) == (["1", "2", "5"], later, (0, 3))
+    assert (keys_awaiting_person(world), rows(world, there), rows(world, here)[1]) == (["1", "2", "5"], later, (0, 3))
     assert (rows(world, here, "x_in"), rows(world, there, "x_out")) == (later, later | {2: (0, 0)})
     assert "2 rows" in world.alerts("drift", "x_out")[0]["message"]
     take = "ship" if here == SHORE else "shore"
@@ -181,7 +188,7 @@ def test_a_database_that_was_restored_replaces_nothing_on_the_other_end(world, e
     assert (rows(world, here), 6 in rows(world, here, "x_in"), world.alerts("drift", "x_t")) == (later, True, [])
 
 
-def test_a_replica_that_is_promoted_without_gtids_heals(world):
+def test_the_gap_from_a_replica_that_is_promoted_without_gtids_heals(world):
     create(world, "x_t")
     world.fill("x_t", "n + 1, 0, 0", 3, SHORE)
     world.publish(world.rule(**SHORE_WINS))

@@ -1,4 +1,4 @@
-"""Rows from before a rule arrive by initial load, while the application keeps writing."""
+"""Rows that existed before a rule arrive by its initial load, while the application keeps writing."""
 
 from itertools import count
 from random import Random
@@ -10,12 +10,13 @@ from tests.integration.harness.columns import FAMILIES, KEYS
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, both_ways, eventually
 
 TABLE = "CREATE TABLE x_t (id INT PRIMARY KEY, n INT NOT NULL, note VARCHAR(200))"
+# Values for `World.fill`. The keys are even, which leaves room for inserts between them.
 ROW = "n * 2, 0, CONCAT(SHA2(n, 256), MD5(n))"
 LOAD = {"initial_load": None}
 
 
 def churn(rows, seed=1):
-    """Inserts between the rows of ROW, updates, deletes, and moves to other keys."""
+    """Yields random statements without end: inserts between the rows of ROW, updates, deletes, and changes of key."""
     random = Random(seed)
     for at in count():
         one, other = random.randrange(2 * rows), random.randrange(2 * rows)
@@ -29,8 +30,8 @@ def churn(rows, seed=1):
         )
 
 
-def start(world, rows, *others, **settings):
-    """Publishes over a slow link, and returns once some rows have been loaded."""
+def start_slow_load(world, rows, *others, **settings):
+    """Publishes a rule over a slow link, and returns its load once some rows have been written."""
     world.create(TABLE)
     world.fill("x_t", ROW, rows)
     world.fleet.link(SHIP, rate=200 << 10)
@@ -55,7 +56,7 @@ def test_a_load_under_writes_has_no_gap_and_no_conflict(world):
 @pytest.mark.thorough("down")
 def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
     world.create(TABLE.replace("x_t", "x_other"))
-    load = start(world, 40_000, world.rule("x_other"))
+    load = start_slow_load(world, 40_000, world.rule("x_other"))
     flow = world.flow()
     assert (flow["state"], flow["load"]["id"], flow["load"]["rows_total"]) == ("initializing", load["id"], 40_000)
     assert (flow["start_position"], ":" in flow["start_position"]) == (load["start_position"], True)
@@ -87,8 +88,8 @@ def test_a_load_shows_its_progress_pauses_and_lets_other_rules_flow(world):
 @pytest.mark.long
 @both_ways
 @pytest.mark.thorough("down")
-def test_after_kills_and_outages_a_load_goes_on_at_its_last_chunk(world):
-    start(world, 60_000)
+def test_after_kills_and_outages_a_load_resumes_at_its_last_chunk(world):
+    start_slow_load(world, 60_000)
     done = 0
     with world.writing(world.source, churn(60_000)):
         for name in (f"{SHIP}/client", "shore/worker", f"{world.source}/capture", "shore/postgres", None):
@@ -128,7 +129,7 @@ def test_every_type_is_loaded_exactly_and_then_compares_equal(world):
 @both_ways
 @pytest.mark.thorough("down")
 def test_keys_of_every_type_are_paged(world):
-    """More rows than a block, so that each type is the end of a range."""
+    """Each table has more rows than a block, so that a key of each type is the end of a range."""
     tables = {f"x_t{at}": kind for at, kind in enumerate(KEYS)}
     for table, kind in tables.items():
         world.create(f"CREATE TABLE {table} (n INT, part INT, k {kind}, PRIMARY KEY (k, part))")
@@ -139,8 +140,8 @@ def test_keys_of_every_type_are_paged(world):
     world.assert_equal(*tables)
     for table in tables:
         world.read(f"UPDATE {table} SET n = 1 WHERE part = 350")
-    found = world.json("verify", "--node", SHIP, "--repair", "--from", "ship" if world.source == SHIP else "shore")
-    assert (found["missing"], found["extra"], found["different"]) == (0, 0, 3 * len(tables))
+    report = world.json("verify", "--node", SHIP, "--repair", "--from", "ship" if world.source == SHIP else "shore")
+    assert (report["missing"], report["extra"], report["different"]) == (0, 0, 3 * len(tables))
     world.assert_equal(*tables)
 
 
@@ -159,7 +160,7 @@ def test_a_load_respects_filters_and_mappings_and_each_ship_gets_its_own_rows(wo
     ]
     assert [world.verify(node=ship) for ship in (SHIP, OTHER_SHIP)] == [{}, {}]
 
-    world.go("down")
+    world.set_direction("down")
     for site in (SHORE, SHIP, OTHER_SHIP):
         world.sql(site, "CREATE TABLE x_down (id INT PRIMARY KEY, vessel VARCHAR(9))")
     world.fill("x_down", "n, CONCAT('ship-', n % 3)", 3000)
@@ -169,7 +170,7 @@ def test_a_load_respects_filters_and_mappings_and_each_ship_gets_its_own_rows(wo
 
 
 @both_ways
-def test_the_targets_capture_does_not_read_a_load_back(world):
+def test_the_targets_capture_skips_the_rows_that_a_load_writes(world):
     world.create(TABLE)
     world.fill("x_t", ROW, 5000)
     world.wait()
@@ -214,7 +215,7 @@ def test_parents_go_first_and_cycles_and_self_references_load(world):
         world.publish(*(world.rule(table, **LOAD) for table in tables))
     world.assert_equal(*tables)
     assert {world.flow(table)["state"] for table in tables} == {"active"}
-    # With checks on, a child that came before its parent would have been refused, and mended.
+    # With checks on, a child that came before its parent would have been refused, and then repaired.
     assert world.loads(rule="x_duty")[0]["missing"] == 0
 
 
@@ -233,7 +234,7 @@ def test_a_load_that_leaves_an_orphan_fails_until_that_is_cured(world):
 
 @pytest.mark.long
 def test_a_ship_seeded_from_a_dump_costs_under_a_hundredth_of_a_load(world):
-    world.go("down")
+    world.set_direction("down")
     costs = {}
     for table in ("x_full", "x_seeded"):
         world.create(TABLE.replace("x_t", table))
@@ -249,7 +250,7 @@ def test_a_ship_seeded_from_a_dump_costs_under_a_hundredth_of_a_load(world):
 
 
 @both_ways
-def test_a_load_mends_what_differs_and_reports_what_only_the_target_has(world):
+def test_a_load_repairs_rows_that_differ_and_reports_rows_that_only_the_target_has(world):
     world.create(TABLE)
     for site in (SHIP, SHORE):
         world.fill("x_t", ROW, 5000, site)
@@ -266,7 +267,7 @@ def test_a_load_mends_what_differs_and_reports_what_only_the_target_has(world):
 @pytest.mark.long
 @pytest.mark.parametrize("source", ["shore", "ship"])
 def test_on_a_two_way_rule_rows_that_differ_are_conflicts_and_writes_on_both_ends_are_not(world, source):
-    world.go("down" if source == "shore" else "up")
+    world.set_direction("down" if source == "shore" else "up")
     world.create(TABLE)
     world.fill("x_t", ROW, 20_000)
     world.read("INSERT INTO x_t VALUES (-1, 1, 'target'), (-2, 0, 'same')")
@@ -289,11 +290,11 @@ def test_on_a_two_way_rule_rows_that_differ_are_conflicts_and_writes_on_both_end
 
 
 @pytest.mark.parametrize("source", ["shore", "ship"])
-def test_a_two_way_load_does_not_bring_back_a_row_that_comes_and_goes_just_before_its_insert(world, source):
-    world.go("down" if source == "shore" else "up")
+def test_a_two_way_load_does_not_restore_a_row_that_is_inserted_and_deleted_just_before_the_loads_insert(world, source):
+    world.set_direction("down" if source == "shore" else "up")
     world.create(TABLE)
     world.write("INSERT INTO x_t VALUES (1, 0, 'same'), (2, 0, 'other')")
-    with world.overtaking(world.target, "INSERT INTO x_t VALUES (1, 0, 'same'); DELETE FROM x_t WHERE id = 1"):
+    with world.racing_write(world.target, "INSERT INTO x_t VALUES (1, 0, 'same'); DELETE FROM x_t WHERE id = 1"):
         world.hawser("rules", "apply", world.rule_file(world.rule(**BOTH | {"initial_load": source})), "--publish")
     assert [world.sql(site, "SELECT id FROM x_t") for site in (SHIP, SHORE)] == [[(2,)], [(2,)]]
     assert ([load["rows_written"] for load in world.loads()], world.conflicts()) == ([1], [])
@@ -311,7 +312,7 @@ def test_a_row_that_cannot_be_loaded_is_rejected_and_the_rest_arrive(world):
 
 
 def test_a_ship_that_is_enrolled_later_loads_by_itself(world):
-    world.go("down")
+    world.set_direction("down")
     world.sql(OTHER_SHIP, TABLE)
     with world.unenrolled(OTHER_SHIP):
         world.load(TABLE, "INSERT INTO x_t VALUES (1, 1, 'early')", nodes=None)

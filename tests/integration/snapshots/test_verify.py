@@ -1,4 +1,4 @@
-"""Drift is found by digests, and mended through the applier."""
+"""A verification finds drift by comparing digests, and a repair corrects it through the applier."""
 
 import pytest
 
@@ -8,10 +8,11 @@ from tests.integration.snapshots.test_loads import ROW, TABLE, churn
 DRIFT = (
     "DELETE FROM x_t WHERE id = 10; UPDATE x_t SET note = 'odd' WHERE id = 4000; INSERT INTO x_t VALUES (7001, 0, '')"
 )
-FOUND = {"missing": ["10"], "extra": ["7001"], "different": ["4000"]}
+DIFFERENCES = {"missing": ["10"], "extra": ["7001"], "different": ["4000"]}
 
 
 def seed(world, rows, **settings):
+    """Fills both ends with the same rows, and publishes a rule with no initial load."""
     world.create(TABLE)
     for site in (SHIP, SHORE):
         world.fill("x_t", ROW, rows, site)
@@ -24,7 +25,7 @@ def test_verify_lists_the_keys_and_repair_deletes_only_when_allowed(world):
     assert world.verify() == {}
     world.read(DRIFT)
     world.count_effects()
-    assert world.verify(status=1) == FOUND
+    assert world.verify(status=1) == DIFFERENCES
     text = world.hawser("verify", "x_t", "--node", SHIP, status=1)
     assert ("1 missing, 1 extra, 1 different" in text, "7001" in text, "--repair" in text) == (True, True, True)
     assert (world.effects(), "3 rows" in world.alerts("drift", "x_t")[0]["message"]) == ([], True)
@@ -32,7 +33,7 @@ def test_verify_lists_the_keys_and_repair_deletes_only_when_allowed(world):
     assert "needs --repair" in world.hawser("verify", "x_t", "--allow-deletes", status=2)
     other = "shore" if world.direction == "up" else "ship"
     assert f"goes {world.direction}" in world.hawser("verify", "x_t", "--repair", "--from", other, status=2)
-    assert world.verify("--repair", status=1) == FOUND
+    assert world.verify("--repair", status=1) == DIFFERENCES
     assert sorted(world.effects()) == [("insert", 10), ("update", 4000)]
     assert world.verify("--repair", "--allow-deletes") == {"extra": ["7001"]}
     world.assert_equal()
@@ -44,7 +45,7 @@ def test_verify_lists_the_keys_and_repair_deletes_only_when_allowed(world):
 @pytest.mark.long
 @both_ways
 @pytest.mark.thorough("down")
-def test_three_rows_among_a_hundred_thousand_cost_under_200_kb(world):
+def test_finding_and_repairing_three_rows_among_a_hundred_thousand_costs_under_200_kb(world):
     seed(world, 100_000)
     before = world.link_bytes()
     assert (world.verify(), world.link_bytes() - before < 25_000) == ({}, True)
@@ -52,26 +53,26 @@ def test_three_rows_among_a_hundred_thousand_cost_under_200_kb(world):
     world.wait()
     before = world.link_bytes()
     world.verify(status=1)
-    found = world.verify("--repair", "--allow-deletes")
-    assert (world.link_bytes() - before < 200_000, found) == (True, FOUND | {"different": ["150000"]})
+    differences = world.verify("--repair", "--allow-deletes")
+    assert (world.link_bytes() - before < 200_000, differences) == (True, DIFFERENCES | {"different": ["150000"]})
     world.assert_equal()
 
 
 @pytest.mark.parametrize("way", ["up", "down", "both"])
 def test_under_live_writes_only_real_drift_is_found(world, way):
-    world.go("down" if way == "down" else "up")
+    world.set_direction("down" if way == "down" else "up")
     seed(world, 10_000, **BOTH if way == "both" else {})
     world.sql(SHORE if way != "down" else SHIP, "SET sql_log_bin = 0; INSERT INTO x_t VALUES (-1, 0, '')", user="root")
     world.fleet.link(SHIP, rtt=0.2)
     # On the two-way rule, the end that is compared is the one that writes.
     with world.writing(world.source, churn(10_000)) as written:
-        found = [world.verify(status=1) for _ in range(2)]
-    assert (found, written() > 50) == ([{"missing" if way == "both" else "extra": ["-1"]}] * 2, True)
+        differences = [world.verify(status=1) for _ in range(2)]
+    assert (differences, written() > 50) == ([{"missing" if way == "both" else "extra": ["-1"]}] * 2, True)
     world.wait()
     assert world.conflicts() == []
 
 
-def test_a_two_way_repair_needs_from_and_leaves_open_conflicts_alone(world):
+def test_a_two_way_repair_needs_the_from_option_and_leaves_open_conflicts_alone(world):
     # With a sensitive column, the conflict's key is stored encrypted.
     seed(world, 100, **BOTH, sensitive=["note"])
     world.sql(SHIP, "SET sql_log_bin = 0; UPDATE x_t SET note = 'ship' WHERE id = 2", user="root")
@@ -82,7 +83,7 @@ def test_a_two_way_repair_needs_from_and_leaves_open_conflicts_alone(world):
     assert "--from ship or --from shore" in world.hawser("verify", "x_t", "--node", SHIP, "--repair", status=2)
     assert world.verify("--repair", "--from", "ship", status=1) == {"different": ["2", "4"]}
     assert world.sql(SHORE, "SELECT note FROM x_t WHERE id IN (2, 4)") == [("ship",), (SHORE,)]
-    assert ([each["key"] for each in world.conflicts()], world.alerts("drift", "x_t")) == (["4"], [])
+    assert ([conflict["key"] for conflict in world.conflicts()], world.alerts("drift", "x_t")) == (["4"], [])
 
 
 @pytest.mark.long
@@ -110,7 +111,7 @@ def test_other_ships_rows_in_a_shared_table_are_never_extra(world):
 
 
 @both_ways
-def test_a_key_in_another_spelling_is_mended(world):
+def test_a_key_in_another_spelling_is_repaired(world):
     ddl = "CREATE TABLE x_t (k VARCHAR(9) COLLATE utf8mb4_0900_ai_ci PRIMARY KEY, n INT)"
     world.create(ddl)
     world.write("INSERT INTO x_t VALUES ('Abc', 1), ('é', 2)")
@@ -120,7 +121,7 @@ def test_a_key_in_another_spelling_is_mended(world):
     world.assert_equal()
 
 
-def test_a_rule_can_schedule_it_and_drift_raises_an_alert(world):
+def test_a_rule_can_schedule_its_verification_and_drift_raises_an_alert(world):
     seed(world, 10, verify_every="1s")
     world.read("DELETE FROM x_t WHERE id = 2")
     (alert,) = eventually(lambda: world.alerts("drift", "x_t"))
@@ -128,11 +129,11 @@ def test_a_rule_can_schedule_it_and_drift_raises_an_alert(world):
     assert (alert["node"], world.json("loads", "show", identifier)["keys"][0]["key"]) == (SHIP, "2")
 
 
-def test_a_verification_of_an_absent_ship_gives_no_counts_and_ends_later(world):
+def test_a_verification_of_an_offline_ship_reports_no_counts_and_finishes_later(world):
     seed(world, 10)
     with world.offline():
-        found = world.json("verify", "x_t", "--node", SHIP, "--timeout", 1, status=1)
-    assert (found["done"], found["missing"]) == (False, None)
+        report = world.json("verify", "x_t", "--node", SHIP, "--timeout", 1, status=1)
+    assert (report["done"], report["missing"]) == (False, None)
     eventually(lambda: world.loads("--all")[0]["state"] == "done")
 
 
