@@ -1,12 +1,17 @@
-"""Small inputs that would grow large, each with words of its refusal."""
+"""Bombs: small inputs that would take much memory or time to read.
+
+Each entry has a function that builds the input, and words that the refusal of it must contain.
+"""
 
 import msgpack
 import zstandard
 
+# The MessagePack header of a list of 20,000 items.
 _LIST_OF_20_000 = b"\xdc\x4e\x20"
 
 
 def _batch(body):
+    """Returns the body as an encoded batch of format 1, compressed with zstd."""
     return b"HW\x01\x02" + zstandard.compress(body)
 
 

@@ -1,3 +1,5 @@
+"""Adds the option `--thorough`, without which the slowest variants of the tests are left out."""
+
 import re
 
 
@@ -6,7 +8,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """`thorough` marks all of a test's cases, or those whose id starts with a pattern."""
+    """Deselects the cases that are marked `thorough`, unless `--thorough` is given.
+
+    A bare mark covers all of a test's cases. A mark with patterns covers the cases whose id starts with one of them.
+    """
 
     def is_thorough(item):
         case = item.name.partition("[")[2]

@@ -1,4 +1,4 @@
-"""./dev fuzz [-max_total_time=SECONDS]: whatever the bytes, the decoder refuses or gives a sound batch."""
+"""Fuzzes the batch decoder. Run it with `./dev fuzz [-max_total_time=SECONDS]`."""
 
 import sys
 from pathlib import Path
@@ -13,6 +13,7 @@ with atheris.instrument_imports(include=["hawser"]):
 
 
 def decode(data):
+    """Checks that the decoder either refuses the bytes, or returns a batch that encodes and decodes to itself."""
     try:
         batch = wire.decode(data)
     except wire.BadBatchError:

@@ -17,5 +17,5 @@ _RENAMED = {
 
 
 def protocol_model(released_name):
-    """Gives today's class for a message that the samples name by its class in release 0.1.0."""
+    """Returns the current class of a protocol message, given the name of its class in release 0.1.0."""
     return getattr(protocol, _RENAMED.get(released_name, released_name))

@@ -1,6 +1,6 @@
-"""Copies what the last release has stored in the upgrade test's sandbox, and has it write its messages.
+"""Records the samples: copies what the last release has stored in the upgrade test's sandbox.
 
-The token and the key among them are those of that sandbox, which the test deletes.
+The token and the encryption key among the samples belong to that sandbox, which the test deletes.
 """
 
 import json
@@ -15,6 +15,7 @@ TABLES = ["rule_versions", "nodes", "shore", "conflicts", "results", "snapshots"
 
 
 def record_samples(world, released):
+    """Copies the sandbox's stored data to the samples' folder, and has the `released` code write its messages there."""
     stored = {
         table: [json.loads(row) for (row,) in world.inside.postgres(f"SELECT to_jsonb(t)::text FROM {table} t")]
         for table in TABLES

@@ -1,4 +1,4 @@
-"""Each reader refuses a bomb in a process that has little memory and little processor time."""
+"""Each reader of untrusted input refuses a bomb, in a process that has little memory and little processor time."""
 
 import asyncio
 import resource
@@ -22,25 +22,29 @@ from tests.bombs import BATCHES, RULE_FILES
 MEMORY_BYTES, PROCESSOR_SECONDS = 512 << 20, 30
 
 
-def listen_to(chunks):
+def poll_endless_response(chunk):
+    """Has the ship's link poll a shore whose response repeats the bytes without end."""
+
     async def endless():
         while True:
-            yield chunks
+            yield chunk
 
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))
     settings = ShipSettings(mysql_dsn="", gateway_url="https://shore")
     asyncio.run(Link(settings, ShipState(Path(mkdtemp()), create=True), transport=transport).listen(PollRequest()))
 
 
+# For each reader: the function that reads an input, and the bombs to give it.
 READERS = {
     "batch": (wire.decode, BATCHES),
     "rules": (lambda content: RuleSource.read("rules.yaml", content), RULE_FILES),
-    "ship": (listen_to, {"endless": (lambda: bytes(1 << 16), "over 32 MiB")}),
+    "ship": (poll_endless_response, {"endless": (lambda: bytes(1 << 16), "over 32 MiB")}),
 }
 
 
 @pytest.mark.parametrize(("reader", "bomb"), [(reader, bomb) for reader in READERS for bomb in READERS[reader][1]])
-def test_a_bomb_is_refused_in_words(reader, bomb, tmp_path, monkeypatch):
+def test_a_bomb_is_refused_with_an_explanation(reader, bomb, tmp_path, monkeypatch):
+    """Runs this module as a child process, which limits its own resources and then reads the bomb."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     done = subprocess.run(
         [sys.executable, "-m", "tests.unit.test_limits", reader, bomb], capture_output=True, text=True

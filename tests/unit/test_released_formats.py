@@ -38,38 +38,43 @@ from hawser.store.db.vault import Vault
 from hawser.store.rules.assignments import read_version
 from ship_agent.status import read_status
 from ship_agent.storage import encoded_batches, outbox
-from ship_agent.storage import records as facts
+from ship_agent.storage import records as state_records
 from ship_agent.storage.state import Format, ShipState
 from tests import ROOT
 from tests.samples import FOLDER, protocol_model
 
-RECORDS = {each.KEY: each for each in (*vars(facts).values(), Cursor, NodeConfig) if hasattr(each, "KEY")}
+RECORDS = {
+    record.KEY: record for record in (*vars(state_records).values(), Cursor, NodeConfig) if hasattr(record, "KEY")
+}
 
 
 def sample(name):
+    """Returns a sample file's bytes, or its parsed content if it is JSON."""
     content = (FOLDER / name).read_bytes()
     return json.loads(content) if name.endswith(".json") else content
 
 
 def bytea(text):
+    """Returns the bytes of a PostgreSQL bytea value that was written as hexadecimal text."""
     return bytes.fromhex(text.removeprefix("\\x"))
 
 
-def assert_holds(read, written):
-    """Everything that was written is there, beside whatever this release has added."""
+def assert_contains(read, written):
+    """Asserts that `read` has everything in `written`. It may also have keys that this release has added."""
     if isinstance(written, dict):
         for key, value in written.items():
-            assert_holds(read[key], value)
+            assert_contains(read[key], value)
     elif isinstance(written, list):
         for pair in zip(read, written, strict=True):
-            assert_holds(*pair)
+            assert_contains(*pair)
     else:
         assert read == written
 
 
-def assert_reads_whole(model, written):
+def assert_round_trips(model, written):
+    """Asserts that the model reads the JSON value, and writes it again with nothing lost."""
     adapter = TypeAdapter(model)
-    assert_holds(json.loads(adapter.dump_json(adapter.validate_json(json.dumps(written)))), written)
+    assert_contains(json.loads(adapter.dump_json(adapter.validate_json(json.dumps(written)))), written)
 
 
 POSTGRESQL = sample("postgresql.json")
@@ -85,8 +90,9 @@ def test_no_released_migration_has_been_edited():
 
 
 def assert_control_messages(messages):
+    """Asserts that these are the sample's nine control messages, one of each kind, with their fields intact."""
     whole, verdict, fetch, answer, progress, notice, chunk, comparison, skipped = messages
-    assert [each.operation for each in messages] == [*range(3, 12)]
+    assert [message.operation for message in messages] == [*range(3, 12)]
     assert all(map(control.well_formed, messages))
     assert (control.read(control.FetchMessage, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
     assert control.read(control.VerdictMessage, verdict)[:4] == (12, 1, b"8 bytes!", 9)
@@ -99,14 +105,14 @@ def assert_control_messages(messages):
     )
     rows = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, chunk).packed)
     assert (rows.values, rows.coverage.table_rows, rows.blocks[0].span.through) == (((2,), ("b",)), 100, (9,))
-    found = chunks.unpack(chunks.Comparison, control.read(control.SnapshotPayload, comparison).packed)
-    assert (found.equal, found.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
+    compared = chunks.unpack(chunks.Comparison, control.read(control.SnapshotPayload, comparison).packed)
+    assert (compared.equal, compared.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
     groups = skipping.unpack(control.read(control.SkippedMessage, skipped).packed, 54)
     assert groups == [skipping.SkippedGroup(40, 7, (5,), [41, 43], bytearray([1, 1]))]
 
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
-def test_a_batch(codec):
+def test_a_released_batch_is_read(codec):
     batch = wire.decode(sample(f"batch-{codec}.bin"))
     assert (batch.epoch, batch.after, batch.overtaken) == (2, ((7, 0),), (Overtaken(8, 30, 20),))
     for n, change in enumerate(batch.changes[:40], 1):
@@ -125,64 +131,64 @@ def test_the_same_batch_is_still_written_in_the_same_bytes():
     assert wire.encode(wire.decode(sample("batch-none.bin")), "none") == sample("batch-none.bin")
 
 
-def test_a_rows_baseline_is_still_the_same():
+def test_the_baseline_digest_of_a_row_is_unchanged():
     row = wire.decode(sample("batch-none.bin")).changes[1].values
     assert [digest(row, ()).hex(), digest((1, '{"a":2,"b":1}'), (1,)).hex()] == sample("digests.json")
 
 
-def test_control_messages_in_the_binlog():
+def test_released_control_messages_in_the_binlog_are_read_and_still_written_alike():
     messages, rest = read_messages(sample("ledger-letters.bin"))
     assert_control_messages(messages)
-    # That release reads exactly these fields, and replaces the first.
+    # Release 0.1.0 reads exactly these fields, and replaces the first.
     ours, theirs = msgpack.Unpacker(), msgpack.Unpacker()
     ours.feed(pack_messages(messages))
     theirs.feed(sample("ledger-letters.bin"))
-    assert ([each[1:] for each in ours], rest) == ([each[1:] for each in theirs], b"")
+    assert ([message[1:] for message in ours], rest) == ([message[1:] for message in theirs], b"")
 
 
-def test_the_outcomes_in_the_ledger():
+def test_released_ledger_outcomes_are_read_and_still_written_alike():
     outcome = unpack_outcome(9, sample("ledger-outcome.bin"))
     assert outcome == Outcome(9, 1234, {4: (2, "too long")}, {"orders": ParkedRule(6, "no such table")})
     assert zstandard.decompress(pack_outcome(outcome)) == zstandard.decompress(sample("ledger-outcome.bin"))
-    for ((stream, turn, stored),) in sample("ledgers.json").values():
-        found = unpack_outcome(turn, bytes.fromhex(stored))
-        assert (stream, found.parked, found.applied_ms > 1_700_000_000_000) == ("main", {}, True)
+    for ((stream, offset, stored),) in sample("ledgers.json").values():
+        unpacked = unpack_outcome(offset, bytes.fromhex(stored))
+        assert (stream, unpacked.parked, unpacked.applied_ms > 1_700_000_000_000) == ("main", {}, True)
 
 
 @pytest.mark.parametrize("name", sample("protocol.json"))
-def test_a_message_of_the_protocol(name):
-    assert_reads_whole(protocol_model(name), sample("protocol.json")[name])
+def test_a_released_protocol_message_is_read_with_nothing_lost(name):
+    assert_round_trips(protocol_model(name), sample("protocol.json")[name])
 
 
 @pytest.mark.parametrize("name", ["News", "Receipt", "Acknowledgement", "Identity"])
-def test_an_answer_that_uses_nothing_new_suits_the_released_client(name):
+def test_a_response_that_uses_nothing_new_fits_the_released_clients_schema(name):
     answer = protocol_model(name).model_validate_json(json.dumps(sample("protocol.json")[name]))
     jsonschema.validate(json.loads(answer.model_dump_json(exclude_defaults=True)), sample("client-schemas.json")[name])
 
 
-def test_a_poll_that_names_no_level_has_the_first():
+def test_a_poll_that_names_no_client_level_has_level_1():
     assert protocol.PollRequest.model_validate(sample("protocol.json")["Known"]).level == 1
 
 
-def test_a_rule_file_gives_the_versions_that_were_stored_for_it():
+def test_a_released_rule_file_gives_the_versions_that_were_stored_for_it():
     rules = RuleSource.read("rules.yaml", sample("rules.yaml")).rules
-    assert rules == [Rule.model_validate(each) for each in sample("rule-versions.json")]
-    assert_reads_whole(list[Rule], sample("rule-versions.json"))
+    assert rules == [Rule.model_validate(definition) for definition in sample("rule-versions.json")]
+    assert_round_trips(list[Rule], sample("rule-versions.json"))
     assert [rule.name for rule in rules] == ["readings", "orders"]
 
 
-def test_the_webhook_gets_the_same_fields():
+def test_the_webhook_still_gets_every_released_field():
     written = sample("webhook.json")
     (alert,) = written["alerts"]
     ours = Notifications.model_validate(written).model_dump(mode="json")
     assert (ours["format"], alert.keys() - ours["alerts"][0].keys()) == (1, set())
-    assert_holds(ours["alerts"][0], {key: alert[key] for key in alert.keys() - {"title", "next_step"}})
+    assert_contains(ours["alerts"][0], {key: alert[key] for key in alert.keys() - {"title", "next_step"}})
 
 
-def test_the_audit_trail_verifies():
+def test_a_released_audit_trail_still_verifies():
     entries = sorted(map(AuditEntry.model_validate, POSTGRESQL["audit"]), key=lambda entry: entry.id)
-    found = check_chain(entries, None)
-    assert (found.faults, found.entries > 10) == ([], True)
+    verification = check_chain(entries, None)
+    assert (verification.faults, verification.entries > 10) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -198,17 +204,17 @@ def test_the_audit_trail_verifies():
         ("flows", "backlog", protocol.Backlog),
     ],
 )
-def test_a_json_column_of_postgresql(table, column, model):
+def test_a_released_json_column_of_postgresql_is_read_with_nothing_lost(table, column, model):
     assert any(row[column] for row in POSTGRESQL[table])
-    assert_reads_whole(list[model], [row[column] for row in POSTGRESQL[table]])
+    assert_round_trips(list[model], [row[column] for row in POSTGRESQL[table]])
 
 
-def test_the_rule_versions_of_postgresql():
+def test_released_rule_versions_are_read():
     versions = {row["rule"]: read_version(row) for row in POSTGRESQL["rule_versions"]}
     assert (versions["orders"].rule.two_way, versions["manuals"].shore_table.key) == (True, ("id",))
 
 
-def test_the_encrypted_evidence_and_verdicts_of_conflicts():
+def test_released_evidence_and_verdicts_are_decrypted_and_read():
     by_key = {tuple(msgpack.unpackb(VAULT.decrypt(bytea(row["key"])))): row for row in POSTGRESQL["conflicts"]}
     evidence = Evidence.unpack(VAULT.decrypt(bytea(by_key[1,]["evidence"])))
     assert (evidence.ship.row, evidence.shore.row) == ((1, "by ship-1"), (1, "by shore"))
@@ -217,25 +223,25 @@ def test_the_encrypted_evidence_and_verdicts_of_conflicts():
     assert verdict.evidence.ship.row == (2, "by ship-1")
 
 
-def test_the_results():
+def test_released_results_are_decrypted_and_read():
     operations = Counter()
     for row in POSTGRESQL["results"]:
         receipts = unpack_receipts(VAULT.decrypt(bytea(row["receipts"])))
         assert (receipts[0].seq, receipts[-1].seq) == (row["first_seq"], row["last_seq"])
-        operations.update(each.operation for each in receipts if row["rule"] == "readings")
+        operations.update(receipt.operation for receipt in receipts if row["rule"] == "readings")
     assert operations == {Operation.INSERT: 20, Operation.UPDATE: 1, Operation.DELETE: 1}
 
 
-def test_the_commands_and_the_chunk_requests_that_wait():
+def test_released_commands_and_chunk_requests_are_read():
     changes = [change for row in POSTGRESQL["commands"] for change in wire.decode(bytea(row["body"])).changes]
     assert sum(change.values == ("新 row",) for change in changes) == 40
     requests = {row["number"]: chunks.unpack(chunks.ChunkRequest, bytea(row["body"])) for row in POSTGRESQL["asks"]}
-    assert [(ask.number, ask.mode) for number, ask in requests.items() if number] == [
+    assert [(request.number, request.mode) for number, request in requests.items() if number] == [
         (number, chunks.Mode.ROWS) for number in requests if number
     ]
 
 
-def test_the_captured_records_in_kafka():
+def test_released_kafka_records_are_scanned():
     lines = sample("kafka.jsonl").splitlines()
     records = [SimpleNamespace(offset=at, value=line, headers=()) for at, line in enumerate(lines)]
     names = TableName("fleet", "readings"), TableName("fleet", "orders")
@@ -245,6 +251,7 @@ def test_the_captured_records_in_kafka():
 
 @pytest.fixture
 def state(tmp_path):
+    """A copy of the released ship's state, opened and migrated by this release."""
     shutil.copy(FOLDER / "state.sqlite", tmp_path)
     with closing(ShipState(tmp_path)) as state:
         yield state
@@ -255,20 +262,20 @@ def test_the_ships_state_is_migrated_with_its_backlog(state):
     status = read_status(state, False, datetime.now(UTC))
     assert (status.node, status.epoch, status.pending_events) == ("ship-1", 1, 44)
     assert state.get(Format).oldest_reader == 1
-    parcel = encoded_batches.build(state, ["readings"], False, 1 << 20, None, "zstd")
-    batch = wire.decode(state.read_fragment(parcel.number, 0, parcel.size_bytes))
+    encoded = encoded_batches.build(state, ["readings"], False, 1 << 20, None, "zstd")
+    batch = wire.decode(state.read_fragment(encoded.number, 0, encoded.size_bytes))
     assert [change.values for change in batch.changes] == [("新 row",)] * 20 + [("edited",), ()]
     assert outbox.flows(state)["readings"].sealed == batch.changes[-1].seq
 
 
-def test_each_record_of_the_ships_state(state):
+def test_each_released_state_record_is_read_with_nothing_lost(state):
     with closing(sqlite3.connect(f"file:{FOLDER}/state.sqlite?immutable=1", uri=True)) as released:
         stored = {key: json.loads(body) for key, body in released.execute("SELECT name, body FROM facts")}
         assignments = released.execute("SELECT id, body FROM assignments").fetchall()
     for key, written in stored.items():
-        assert_holds(json.loads(state.get(RECORDS[key]).model_dump_json()), written)
+        assert_contains(json.loads(state.get(RECORDS[key]).model_dump_json()), written)
     for identifier, body in assignments:
-        assert_holds(json.loads(state.assignment(identifier).model_dump_json()), json.loads(body))
+        assert_contains(json.loads(state.assignment(identifier).model_dump_json()), json.loads(body))
     for key, written in sample("state-records.json").items():
-        assert_reads_whole(RECORDS[key], written)
+        assert_round_trips(RECORDS[key], written)
     assert (len(stored.keys() | sample("state-records.json")), len(assignments)) == (17, 4)

@@ -1,4 +1,4 @@
-"""The console's Chinese and the runbook keep up with what the product says."""
+"""The console's Chinese catalog and the runbook of alerts match the texts in the source."""
 
 import json
 import re
@@ -18,6 +18,7 @@ CATALOG = json.loads((ROOT / "api/operator/console/zh.json").read_text("utf-8"))
 
 
 def text_of(*patterns):
+    """Returns the joined text of the repository's files that match the glob patterns."""
     return "\n".join(path.read_text("utf-8") for pattern in patterns for path in ROOT.glob(pattern))
 
 
@@ -26,7 +27,12 @@ def test_the_catalog_has_exactly_the_words_that_the_console_shows():
     advised = [text for kind in (*ALERT_CONDITIONS, "unknown") for text in advice(kind)[1:]]
     states = (RuleState, CaptureState, *(model.model_fields["state"].annotation for model in (Flow, RolloutEntry)))
     names = [*Role, *record.Purpose, *record.SnapshotStatus, *WEIGHTS, "insert", "update", "delete"]
-    assert CATALOG["words"].keys() == {*own, *advised, *names, *(name for each in states for name in get_args(each))}
+    assert CATALOG["words"].keys() == {
+        *own,
+        *advised,
+        *names,
+        *(name for state_type in states for name in get_args(state_type)),
+    }
 
 
 def test_each_translation_has_the_placeholders_of_its_original():
@@ -34,13 +40,13 @@ def test_each_translation_has_the_placeholders_of_its_original():
         assert sorted(re.findall(r"\{\w+\}", english)) == sorted(re.findall(r"\{\w+\}", chinese)), english
 
 
-def test_the_shore_or_the_ship_still_says_each_sentence_of_the_catalog():
+def test_each_sentence_of_the_catalog_is_still_in_the_source():
     source = text_of("hawser/**/*.py", "activities/**/*.py", "ship_agent/**/*.py")
     source = re.sub(r'"\n +f?"', "", source)
-    # These are put together from parts.
-    parts = r"\{\w+\}|\(s\)| UTC|(?<=backlog on the) \w+|(?<=the rule is) |(?<=from) |(?<=confirmed in) "
-    pieces = (piece.strip(" .:,()") for sentence in CATALOG["sentences"] for piece in re.split(parts, sentence))
-    assert [piece for piece in pieces if piece not in source] == []
+    # The source builds some sentences from parts, so split them at those places and at each placeholder.
+    separators = r"\{\w+\}|\(s\)| UTC|(?<=backlog on the) \w+|(?<=the rule is) |(?<=from) |(?<=confirmed in) "
+    phrases = (phrase.strip(" .:,()") for sentence in CATALOG["sentences"] for phrase in re.split(separators, sentence))
+    assert [phrase for phrase in phrases if phrase not in source] == []
 
 
 def test_each_kind_of_alert_has_advice_and_a_runbook_entry():
