@@ -72,7 +72,7 @@ def test_the_conflict_state_diagram_matches_the_transitions_in_the_code():
     arrows = "".join(
         f"  {state} --> {following}\n" for state, all_next in TRANSITIONS.items() for following in all_next
     )
-    assert f"stateDiagram-v2\n{arrows}```" in page("architecture.md")
+    assert f"stateDiagram-v2\n{arrows}```" in page("workflows.md")
 
 
 def test_each_requirement_has_one_row_whose_tests_exist():

@@ -210,7 +210,9 @@ def test_a_ship_that_is_offline_for_months_delays_no_other_ship_and_loses_nothin
         world.inside.backdate_heartbeat(OTHER_SHIP, days=200)
         world.inside.postgres("UPDATE commands SET emitted_at = now() - interval '200 days'")
         eventually(lambda: world.inside.running(f"HawserNode = '{OTHER_SHIP}' AND WorkflowType = 'Delivery'"))
-        world.inside.temporal(lambda client: client.get_workflow_handle(f"delivery/{OTHER_SHIP}").signal("look"))
+        world.inside.temporal(
+            lambda client: client.get_workflow_handle(f"delivery/{OTHER_SHIP}").signal("results_recorded")
+        )
         eventually(lambda: OTHER_SHIP in [alert["node"] for alert in world.alerts("delivery_overdue")])
         assert f"Waiting for {OTHER_SHIP} to fetch its commands" in world.inside.details(f"delivery/{OTHER_SHIP}")
         assert world.flow(node=OTHER_SHIP)["pending_events"] == 3010

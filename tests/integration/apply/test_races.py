@@ -5,7 +5,7 @@ from contextlib import closing
 
 import asyncpg
 
-from activities.lifecycles.conflict import Arbitrating
+from activities.worker.worker import lifecycle_steps
 from hawser.core.conflicts.states import State
 from hawser.core.operator.arbitration import Decision
 from hawser.settings import ShoreSettings
@@ -14,6 +14,7 @@ from hawser.store.conflicts import arbitration
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
+from workflows.conflict import ExpectedConflict
 
 
 def publish_without_waiting(world, rule):
@@ -90,23 +91,16 @@ def test_two_snapshots_of_a_rule_that_both_start_over_do_not_wait_for_each_other
     world.assert_equal()
 
 
-async def test_a_verdict_is_applied_although_an_abandoned_activity_attempt_advances_its_conflict(world):
-    """Temporal has given up on one attempt of the activity and started the next, and both run for a moment."""
+async def test_a_step_that_an_abandoned_attempt_has_already_taken_changes_nothing_and_returns_the_stored_state(world):
+    """Temporal has given up on one attempt of a step and started the next, and both run."""
     world.sync("CREATE TABLE x_t (id INT PRIMARY KEY, v VARCHAR(20))", **BOTH)
+    world.count_effects(SHORE)
     with world.offline():
         for site in (SHIP, SHORE):
             world.sql(site, f"INSERT INTO x_t VALUES (1, '{site}')")
     (conflict,) = eventually(lambda: world.conflicts("--state", "AWAITING_MANUAL"))
     world.wait()
     settings, identifier = ShoreSettings.load(world.layout.config(SHORE)), conflict["id"]
-
-    class Overtaken(Arbitrating):
-        """Lets the abandoned attempt make its last transition just after this attempt has read the conflict."""
-
-        async def _act(self, record):
-            if record.state == State.DECIDED:
-                await Arbitrating(self._database, self._pool, 1)._step(record.id, move=True)
-            await super()._act(record)
 
     async with Database.open(world.layout.description()["postgres_dsn"]) as database:
         async with database.transaction() as session:
@@ -115,10 +109,15 @@ async def test_a_verdict_is_applied_although_an_abandoned_activity_attempt_advan
             # Both attempts run here, so the sandbox's worker must not be signalled to make a third.
             unsignal = "DELETE FROM workflow_outbox WHERE (kind, subject) = ('conflict', $1)"
             await session._connection.execute(unsignal, str(identifier))
-        with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
-            await Overtaken(database, pool, 1).advance(str(identifier))
+        with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool, world.offline():
+            steps = lifecycle_steps(settings, database, pool)
+            for step, state in (("release_verdict", State.DECIDED), ("apply_verdict", State.NOTIFIED)):
+                attempts = [steps[step](ExpectedConflict(identifier, state)) for _ in range(2)]
+                views = await asyncio.gather(*attempts)
+                assert [view.state for view in views] == [State.NOTIFIED] * 2
+            assert [view.applied_on_shore for view in views] == [True] * 2
 
-    assert world.sql(SHORE, "SELECT v FROM x_t") == [(SHIP,)]
+    assert (world.sql(SHORE, "SELECT v FROM x_t"), world.effects(SHORE)) == ([(SHIP,)], [("update", 1)])
     await asyncio.to_thread(eventually, lambda: world.conflicts("--state", "CONFIRMED"))
 
 

@@ -97,6 +97,7 @@ def next_release(folder, sandbox):
     edit("hawser/core/rules/rules.py", "\n    name: Name\n", f"\n    name: Name\n    {NEXT_KEY}: str = ''\n")
     edit("hawser/core/rules/capabilities.py", f"\nCLIENT_LEVEL = {CLIENT_LEVEL}\n", f"\nCLIENT_LEVEL = {level}\n")
     edit("hawser/core/rules/capabilities.py", "dict[str, int] = {", f"dict[str, int] = {{'{NEXT_KEY}': {level},")
+    edit("workflows/signatures.py", "\nWORKFLOW_REVISION = ", "\nWORKFLOW_REVISION = 1 + ")
     migration = f"UPDATE facts SET body = json_set(body, '$.version', {level}) WHERE name = 'Format';\n"
     (folder / f"ship_agent/storage/migrations/{level:04}_next.sql").write_text(migration)
     return Release(Path(sys.executable).parent, sandbox, {"PYTHONPATH": str(folder)})

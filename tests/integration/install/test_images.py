@@ -67,7 +67,7 @@ def unpack(archive, folder):
 
 def later_release(dist, folder, migration, crashes=False):
     """Returns an unpacked bundle whose client has one more migration, and with `crashes` also exits when it runs."""
-    files = {f"{PACKAGES}/ship_agent/migrations/{CLIENT_LEVEL + 1:04}_later.sql": migration}
+    files = {f"{PACKAGES}/ship_agent/storage/migrations/{CLIENT_LEVEL + 1:04}_later.sql": migration}
     if crashes:
         files["usr/bin/hawser-ship"] = (
             "#!/usr/bin/python3\nimport sys\nfrom ship_agent import commands, recovery\n"

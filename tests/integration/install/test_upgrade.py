@@ -111,6 +111,13 @@ def runs(world):
     return world.inside.temporal(search)
 
 
+def assert_started_again(world, before, names):
+    """Waits until each of these workflows, and each pump, has a new run, and none of the earlier runs is open."""
+    expected = {*names, *(name for name in before if name.startswith("pump/"))}
+    assert expected <= before.keys()
+    eventually(lambda: expected <= (now := runs(world)).keys() and set(now.values()).isdisjoint(before.values()))
+
+
 def leave_work_undone(world, released):
     """Leaves two conflicts, of which one is settled, a half-done load, and a backlog each way."""
     application = Application(world)
@@ -155,10 +162,12 @@ def upgrade_shore(world, application, released, this):
 
 
 def finish_work(world, application, running):
-    """Asserts that the load, the conflict and their workflows go on from where they were, and finishes them."""
+    """Asserts that the open workflows start again, that the load and the conflict go on, and finishes them."""
     (load,), (conflict,) = world.loads(rule="manuals"), world.conflicts("--key", 1, rule="orders")
     kept = (f"conflict/{conflict['id']}", f"snapshot/{load['id']}", f"delivery/{SHIP}")
-    assert [runs(world)[name] for name in kept] == [running[name] for name in kept]
+    assert_started_again(world, running, kept)
+    waiting = f"WorkflowId = '{kept[0]}' AND HawserState = 'AWAITING_MANUAL'"
+    eventually(lambda: world.inside.running(waiting))
     assert (load["state"], conflict["state"]) == ("running", "AWAITING_MANUAL")
     world.fleet.link(SHIP, up=True)
     world.wait()

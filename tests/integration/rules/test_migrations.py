@@ -329,7 +329,7 @@ def test_backlogs_survive_a_column_that_both_ends_drop_or_narrow_while_the_ship_
 
 @pytest.mark.parametrize("site", [SHIP, SHORE])
 @pytest.mark.parametrize("pause", [True, False], ids=["blocked", "at once"])
-@pytest.mark.thorough("once-shore")
+@pytest.mark.thorough("at once-shore")
 def test_a_column_that_was_dropped_and_added_again_is_filled_from_the_other_end(world, site, pause):
     app = Application(world, "manual")
     if pause:

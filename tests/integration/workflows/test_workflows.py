@@ -1,8 +1,7 @@
 """What an operator sees and does in Temporal, and what survives it."""
 
 import asyncio
-import os
-import socket
+import re
 from contextlib import ExitStack
 from uuid import uuid4
 
@@ -10,13 +9,12 @@ import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy
 
-from tests import ROOT
 from tests.integration.conflicts.test_conflicts import LAST_WRITE, TABLE, clash, seed, values
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
-from workflows.signatures import APPLY, TASK_QUEUE, Shift
-
-HISTORIES = ROOT / "tests/histories"
+from tests.integration.workflows import histories
+from workflows.signatures import APPLY, LIFECYCLE_QUEUE, TASK_QUEUE, Shift
 
 
 def handle(world, workflow, call):
@@ -35,8 +33,14 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
     sentence = "Overdue. Waiting for a person. The rule leaves its conflicts to a person."
     eventually(lambda: world.inside.details(name) == sentence)
 
+    status = handle(world, name, lambda workflow: workflow.query("status"))
+    assert (status["state"], status["waiting_for"], status["counts"]) == ("AWAITING_MANUAL", sentence, {"revision": 1})
+
     # Nothing sent from Temporal can decide.
-    handle(world, name, lambda workflow: workflow.signal("look", {"take": "ship"}))
+    for signal, arguments in (("operator_acted", []), ("resolve", [{"take": "ship"}])):
+        handle(
+            world, name, lambda workflow, signal=signal, arguments=arguments: workflow.signal(signal, args=arguments)
+        )
     with world.offline():
         world.resolve(conflict, "--take", "shore")
         eventually(lambda: world.inside.details(name) == f"Overdue. Waiting for {SHIP} to apply the verdict.")
@@ -55,7 +59,7 @@ def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
         """Temporal suggests a new run at 4,096 events."""
         first = await workflow.describe()
         for _ in range(90):
-            await asyncio.gather(*(workflow.signal("look") for _ in range(50)))
+            await asyncio.gather(*(workflow.signal("evidence_changed") for _ in range(50)))
             if (await workflow.describe()).run_id != first.run_id:
                 break
         return first.run_id
@@ -65,6 +69,8 @@ def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
     ended = world.inside.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
     assert ended.status == WorkflowExecutionStatus.CONTINUED_AS_NEW
     assert latest.history_length < 4096 <= ended.history_length
+    status = handle(world, name, lambda workflow: workflow.query("status"))
+    assert [line.split()[1] for line in status["transitions"]] == ["DETECTED:", "AWAITING_MANUAL:"]
     world.resolve(conflict, "--take", "ship")
     assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
     assert values(world) == ["ship", "ship"]
@@ -108,7 +114,28 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
     assert world.audit().count(("admin", "conflict.decide")) == 3
 
 
-def test_histories_hold_no_row_value_and_replay(world):
+@pytest.mark.light
+def test_a_run_of_another_revision_starts_again_and_another_programs_workflow_is_left_alone(world):
+    (conflict,) = clash(world)
+    name, foreign = f"conflict/{conflict['id']}", world.named("x_billing")
+    eventually(lambda: world.inside.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
+
+    async def start_elsewhere(client):
+        await client.start_workflow("Conflict", 1, id=foreign, task_queue="billing")
+        replacing = WorkflowIDConflictPolicy.TERMINATE_EXISTING
+        await client.start_workflow("Conflict", 1, id=name, task_queue="hawser-999", id_conflict_policy=replacing)
+
+    world.inside.temporal(start_elsewhere)
+    eventually(lambda: handle(world, name, lambda workflow: workflow.describe()).task_queue == LIFECYCLE_QUEUE)
+    assert handle(world, foreign, lambda workflow: workflow.describe()).status == WorkflowExecutionStatus.RUNNING
+    handle(world, foreign, lambda workflow: workflow.terminate())
+    world.resolve(conflict, "--take", "ship")
+    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    history = handle(world, name, lambda workflow: workflow.fetch_history())
+    assert histories.states(history) == ["DETECTED", "AWAITING_MANUAL", "DECIDED", "NOTIFIED", "CONFIRMED"]
+
+
+def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_replay(world):
     """With HAWSER_RECORD_HISTORIES set, this also records them."""
     table = TABLE.replace("id INT", "id VARCHAR(9)")
     world.create(table)
@@ -131,22 +158,20 @@ def test_histories_hold_no_row_value_and_replay(world):
     assert (successor["supersedes"], "check constraint" in successor["summary"]) == (expired["id"], True)
 
     workflows = {
-        "publication": f"publication/{publication}",
-        "delivery": f"delivery/{SHIP}",
-        "snapshot": f"snapshot/{world.loads()[0]['id']}",
-        "conflict-automatic": f"conflict/{automatic['id']}",
-        "conflict-expired": f"conflict/{expired['id']}",
-        "conflict-cancelled": f"conflict/{cancelled['id']}",
+        "Publication": f"publication/{publication}",
+        "Delivery": f"delivery/{SHIP}",
+        "Snapshot": f"snapshot/{world.loads()[0]['id']}",
+        "Conflict-automatic": f"conflict/{automatic['id']}",
+        "Conflict-expired": f"conflict/{expired['id']}",
+        "Conflict-cancelled": f"conflict/{cancelled['id']}",
     }
     eventually(
         lambda: world.inside.running(f"WorkflowId = 'conflict/{successor['id']}' AND HawserState = 'AWAITING_MANUAL'")
     )
     for workflow in workflows.values():
         handle(world, workflow, lambda workflow: workflow.result())
-    workflows["conflict-waiting"] = f"conflict/{successor['id']}"
-    histories = {
-        name: handle(world, each, lambda workflow: workflow.fetch_history()) for name, each in workflows.items()
-    }
+    workflows["Conflict-waiting"] = f"conflict/{successor['id']}"
+    fetched = {name: handle(world, each, lambda workflow: workflow.fetch_history()) for name, each in workflows.items()}
 
     async def one_short_shift(client):
         pump = await client.start_workflow("Pump", Shift(APPLY, seconds=1), id="pump/short", task_queue=TASK_QUEUE)
@@ -156,21 +181,70 @@ def test_histories_hold_no_row_value_and_replay(world):
         await client.get_workflow_handle(pump.id).terminate()
         return await first.fetch_history()
 
-    histories["pump"] = world.inside.temporal(one_short_shift)
+    fetched["Pump"] = world.inside.temporal(one_short_shift)
     pumps = [
         handle(world, name, lambda workflow: workflow.fetch_history())
         for name in world.inside.running("WorkflowType = 'Pump'")
     ]
-    stored = b"".join(
-        event.SerializeToString() for history in (*histories.values(), *pumps) for event in history.events
-    )
+    stored = b"".join(event.SerializeToString() for history in (*fetched.values(), *pumps) for event in history.events)
     assert b"Waiting for a person" in stored
     assert b"hush" not in stored
     assert world.hawser("workflows", "replay", *workflows.values(), "pump/queue").count("replays.") == 8
     assert "no history" in world.hawser("workflows", "replay", "conflict/0", status=2)
 
-    for name, history in histories.items() if os.environ.get("HAWSER_RECORD_HISTORIES") else ():
-        (HISTORIES / f"{name}.json").write_text(history.to_json().replace(f"@{socket.gethostname()}", "@shore") + "\n")
+    def movers(name):
+        """Returns each state with who moved the workflow there. Every entry must also give its time."""
+        entries = histories.transitions(fetched[name])
+        return [(state, re.match(r"[\d-]+ [\d:]+ UTC, by (.*?)\.", text)[1]) for state, text in entries]
+
+    opening = [("DETECTED", "hawser"), ("AUTO_ARBITRATING", "hawser")]
+    to_a_person = [*opening, ("AWAITING_MANUAL", "hawser")]
+    confirmed = [("DECIDED", "hawser"), ("NOTIFIED", "hawser"), ("CONFIRMED", SHIP)]
+    assert movers("Conflict-automatic") == [*opening, *confirmed]
+    assert movers("Conflict-expired") == [
+        *to_a_person,
+        ("DECIDED", "admin"),
+        ("NOTIFIED", "hawser"),
+        ("EXPIRED", "hawser"),
+    ]
+    assert movers("Conflict-cancelled") == [*to_a_person, ("CANCELLED", "admin")]
+    assert "Took shore" in dict(histories.transitions(fetched["Conflict-automatic"]))["DECIDED"]
+    assert "Took ship" in dict(histories.transitions(fetched["Conflict-expired"]))["DECIDED"]
+    assert "operator_acted" in histories.signals(fetched["Conflict-cancelled"])
+    assert movers("Publication") == [
+        ("offering", "admin"),
+        ("distributing", "hawser"),
+        ("active", "the last node's answer"),
+    ]
+    phases = [f"running ({phase})" for phase in ("comparing", "filled", "linking")]
+    assert histories.states(fetched["Snapshot"]) == ["waiting", *phases, "done"]
+    delivery = movers("Delivery")
+    assert (delivery[0], delivery[-2:]) == (("emitted", "the shore"), [("received", SHIP), ("delivered", SHIP)])
+    for name, history in fetched.items():
+        histories.record(f"real/{name}", history)
+
+
+def test_a_load_shows_who_paused_it_and_a_failed_step_is_a_failure_in_its_history(world):
+    world.create(TABLE)
+    world.fill("x_t", "n, 'A', NULL", 3, SHIP)
+    starting = f"NEW.rule = '{world.named('x_t')}' AND NEW.state = 'running'"
+    with world.inside.postgres_failing("UPDATE", "snapshots", starting) as has_failed:
+        world.hawser("rules", "apply", world.rule_file(world.rule(initial_load="ship")), "--publish")
+        eventually(has_failed)
+        name = f"snapshot/{world.loads()[0]['id']}"
+        status = eventually(lambda: (it := handle(world, name, lambda it: it.query("status")))["failure"] and it)
+        assert (status["state"], status["next_timer"].startswith("Back-off")) == ("waiting", True)
+        world.hawser("loads", "pause", "--rule", "x_t")
+    world.hawser("loads", "resume", "--rule", "x_t")
+    assert handle(world, name, lambda workflow: workflow.result()) == "done"
+
+    history = handle(world, name, lambda workflow: workflow.fetch_history())
+    by_person = [state for state, text in histories.transitions(history) if "by admin" in text]
+    assert (by_person, {"paused", "resumed"} <= set(histories.signals(history))) == (["paused", "waiting"], True)
+    failures = {(step, failure) for step, _, failure in histories.steps(history) if failure}
+    assert failures == {("start_phase", "The shore's PostgreSQL does not answer (DiskFullError). Try again later.")}
+    assert world.count() == 3
+    histories.record("real/Snapshot-paused", history)
 
 
 @pytest.mark.long
