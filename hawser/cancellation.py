@@ -1,4 +1,4 @@
-"""Tells a request to stop a task from a cancellation that a library lets escape from a task of its own."""
+"""Distinguishes the cancellation of a task from a `CancelledError` that escapes from a library's own task."""
 
 import asyncio
 from collections.abc import Iterator

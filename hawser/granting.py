@@ -1,4 +1,4 @@
-"""The verb `grants`, of both commands."""
+"""The verb `grants`, which the `hawser` and `hawser-ship` commands share."""
 
 from typing import Literal
 
@@ -22,6 +22,9 @@ def grants_command(default_site: str) -> click.Command:
         from hawser.site.mysql.grants import grants_sql
 
         sql = grants_sql(site, databases, host)
-        print_json({"sql": sql}) if as_json else click.echo(sql)
+        if as_json:
+            print_json({"sql": sql})
+        else:
+            click.echo(sql)
 
     return grants

@@ -1,4 +1,8 @@
-"""One JSON object a line. An exception's text can quote a row, so only its type and place are written."""
+"""Writes the log as one JSON object a line.
+
+An exception's text can quote a row, so the log has its type and stack. Only Hawser's own errors and those of the
+operating system keep their text.
+"""
 
 import logging
 import traceback
@@ -10,13 +14,15 @@ from hawser.core.base.errors import HawserError
 
 
 def describe(error: BaseException) -> str:
-    """An error in words that are safe to show and to store."""
+    """Returns a description of an error that is safe to show and to store, because it quotes no row."""
     if isinstance(error, BaseExceptionGroup):
         return describe(error.exceptions[0])
     return str(error) if isinstance(error, HawserError | OSError) and str(error) else type(error).__name__
 
 
 class _JsonLines(logging.Formatter):
+    """Formats a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC),
@@ -32,11 +38,12 @@ class _JsonLines(logging.Formatter):
 
 
 def log_as_json(level: str) -> None:
+    """Sends the log to standard error. `level` applies to Hawser's loggers; libraries log only warnings and worse."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    for ours in ("hawser", "activities", "api", "ship_agent", "uvicorn.error"):
-        logging.getLogger(ours).setLevel(level.upper())
+    for name in ("hawser", "activities", "api", "ship_agent", "uvicorn.error"):
+        logging.getLogger(name).setLevel(level.upper())
     # aiokafka logs every retry of an outage, and asyncmy logs MySQL's warnings, which quote values.
     for library in ("aiokafka", "asyncmy"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -1,4 +1,8 @@
-"""Settings: `HAWSER_*` variables, then the files in `HAWSER_SECRETS_DIR`, then the TOML file `HAWSER_CONFIG`."""
+"""The settings of the ship client and of the shore's roles, which docs/settings.md describes.
+
+In order of precedence, they come from `HAWSER_*` variables, from the files in `HAWSER_SECRETS_DIR`, and from the TOML
+file `HAWSER_CONFIG`.
+"""
 
 import os
 import re
@@ -17,14 +21,16 @@ from hawser.core.messages.wire import Compression
 from hawser.core.rules import counters, sensitive
 
 _MIN_KEY_CHARACTERS = 32
-_Words = Annotated[
+_CommaSeparated = Annotated[
     tuple[Annotated[str, Field(pattern=r"[^\s_-]")], ...],
     NoDecode,
-    BeforeValidator(lambda given: [each.strip() for each in given.split(",")] if isinstance(given, str) else given),
+    BeforeValidator(lambda given: [word.strip() for word in given.split(",")] if isinstance(given, str) else given),
 ]
 
 
 class SiteSettings(BaseSettings):
+    """The settings that a ship and the shore both have."""
+
     model_config = SettingsConfigDict(env_prefix="HAWSER_", env_ignore_empty=True)
 
     mysql_dsn: SecretStr
@@ -35,8 +41,8 @@ class SiteSettings(BaseSettings):
     log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
 
     @model_validator(mode="after")
-    def _with_password(self) -> Self:
-        """MySQL's random passwords are full of characters that an address would need encoded."""
+    def _insert_password(self) -> Self:
+        """Percent-encodes `mysql_password` into the DSN. MySQL's random passwords have many characters that need it."""
         if self.mysql_password:
             password = quote(self.mysql_password.get_secret_value(), safe="")
             dsn = re.sub(r"//([^:@]*)(:[^@]*)?@", rf"//\1:{password}@", self.mysql_dsn.get_secret_value(), count=1)
@@ -52,10 +58,12 @@ class SiteSettings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Orders the sources by precedence. `load` passes the TOML file's values as `init_settings`."""
         return env_settings, file_secret_settings, init_settings
 
     @classmethod
     def load(cls, config: Path | None) -> Self:
+        """Reads the settings from every source. Raises InvalidInputError, with a line for each wrong setting."""
         try:
             values = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
         except (OSError, ValueError) as error:
@@ -76,6 +84,8 @@ class SiteSettings(BaseSettings):
 
 
 class ShipSettings(SiteSettings):
+    """The settings of the ship client."""
+
     gateway_url: str = Field(pattern="^https://")
     ca_file: Path | None = None
     state_dir: Path = Path("/var/lib/hawser")
@@ -84,6 +94,8 @@ class ShipSettings(SiteSettings):
 
 
 class ShoreSettings(SiteSettings):
+    """The settings of the shore's roles."""
+
     postgres_dsn: SecretStr
     postgres_owner_dsn: SecretStr | None = None
     temporal_address: str = "127.0.0.1:7233"
@@ -100,9 +112,9 @@ class ShoreSettings(SiteSettings):
     otlp_endpoint: str | None = None
     temporal_ui_url: str | None = Field(None, pattern="^https?://")
     self_approval: bool = False
-    counter_patterns: _Words = counters.PATTERNS
-    sensitive_patterns: _Words = sensitive.PATTERNS
-    sensitive_columns: _Words = ()
+    counter_patterns: _CommaSeparated = counters.PATTERNS
+    sensitive_patterns: _CommaSeparated = sensitive.PATTERNS
+    sensitive_columns: _CommaSeparated = ()
     evidence_key: SecretStr = SecretStr("")
     silent_after_seconds: float = Field(3600, ge=1, le=10**9)
     sample_seconds: float = Field(30, ge=1, le=300)
@@ -111,19 +123,19 @@ class ShoreSettings(SiteSettings):
 
     @field_validator("evidence_key")
     @classmethod
-    def _long_enough(cls, keys: SecretStr) -> SecretStr:
+    def _check_key_length(cls, keys: SecretStr) -> SecretStr:
         if any(len(key) < _MIN_KEY_CHARACTERS for key in keys.get_secret_value().split()):
             raise ValueError(f"a key needs {_MIN_KEY_CHARACTERS} random characters, as from `openssl rand -hex 32`")
         return keys
 
     @field_validator("webhook_url")
     @classmethod
-    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+    def _check_url_scheme(cls, url: SecretStr | None) -> SecretStr | None:
         if url and not url.get_secret_value().startswith(("http://", "https://")):
             raise ValueError("it must start with https:// or http://")
         return url
 
     @property
     def store(self) -> tuple[str, list[str]]:
-        """What opens the shore's PostgreSQL."""
+        """The DSN and the evidence keys, which are the first arguments of `Database.open`."""
         return self.postgres_dsn.get_secret_value(), self.evidence_key.get_secret_value().split()

@@ -17,7 +17,7 @@ config_option = click.option(
 
 
 class Commands(click.Group):
-    """Exits with 1 when something failed, and with 2 when the input was invalid."""
+    """A command group that prints a HawserError and exits: with 2 if the input was invalid, and otherwise with 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
         # Importing httpx also imports its own command line, with rich and pygments, unless that import fails.
@@ -30,8 +30,11 @@ class Commands(click.Group):
 
 
 def printable(text: str) -> str:
-    """Keys and names come from users, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+    """Escapes control characters other than newline.
+
+    Keys and names come from users, and must not control the terminal.
+    """
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def print_json(value: object) -> None:
@@ -41,6 +44,7 @@ def print_json(value: object) -> None:
 
 
 def print_findings(findings: Sequence[Finding], as_json: bool) -> None:
+    """Prints the findings of `doctor`, and exits with 1 if any is an error."""
     if as_json:
         print_json(findings)
     else:

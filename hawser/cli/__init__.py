@@ -1,1 +1,1 @@
-"""The `hawser` command, one file a verb. Heavy libraries are imported only by the verbs that need them."""
+"""The `hawser` command. Each verb has a module in `verbs`, and imports only the heavy libraries that it needs."""

@@ -1,4 +1,4 @@
-"""Starts the command, if its libraries are installed: a ship's environment has only the ship client's."""
+"""The entry point of the `hawser` command."""
 
 import atexit
 import gc
@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 
 def run() -> None:
+    """Runs the command, or exits with advice if only the ship client's libraries are installed."""
     if not find_spec("temporalio"):
         sys.exit('This installation has only hawser-ship. For hawser, run in a clone: pip install ".[shore]"')
     # Imports make many objects and little garbage, so collecting during them, or at the exit, only costs time.

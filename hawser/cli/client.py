@@ -1,4 +1,4 @@
-"""Calls the operator API with its models, and follows the pages of its lists."""
+"""A client of the operator API that sends and returns its pydantic models, and pages through its lists."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -10,46 +10,55 @@ from hawser.cli.connection import Connection, Query
 from hawser.core.base.fields import MAX_PAGE
 
 
-class _Numbered(Protocol):
+class _HasId(Protocol):
+    """An item of a list that the API orders by id."""
+
     id: int
 
 
-_Answer = TypeVar("_Answer")
-_Listed = TypeVar("_Listed", bound=_Numbered)
+_Response = TypeVar("_Response")
+_Item = TypeVar("_Item", bound=_HasId)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Api(Connection):
+    """A connection to the operator API that validates each response against a given type."""
+
     def call(
-        self, method: str, path: str, answer: type[_Answer], body: BaseModel | None = None, query: Query | None = None
-    ) -> _Answer:
-        adapter: TypeAdapter[_Answer] = _adapter(answer)
+        self,
+        method: str,
+        path: str,
+        response_type: type[_Response],
+        body: BaseModel | None = None,
+        query: Query | None = None,
+    ) -> _Response:
+        adapter: TypeAdapter[_Response] = _adapter(response_type)
         return self.request(method, path, adapter.validate_json, body and body.model_dump(mode="json"), query)
 
-    def every(
+    def iter_all(
         self,
         path: str,
-        page: type[list[_Answer]],
-        place: Callable[[_Answer], str | int],
+        page_type: type[list[_Response]],
+        cursor_of: Callable[[_Response], str | int],
         filters: Mapping[str, str | int | None] | None = None,
-    ) -> Iterator[_Answer]:
-        """All of a list whose pages go on `after` the place of an item."""
+    ) -> Iterator[_Response]:
+        """Yields every item of a list. Each page is requested `after` the cursor of the previous page's last item."""
         query = {**(filters or {}), "limit": MAX_PAGE}
-        while len(items := self.call("GET", path, page, query=query)) == MAX_PAGE:
-            yield from items
-            query["after"] = place(items[-1])
-        yield from items
+        while len(page := self.call("GET", path, page_type, query=query)) == MAX_PAGE:
+            yield from page
+            query["after"] = cursor_of(page[-1])
+        yield from page
 
-    def newest(
-        self, path: str, page: type[list[_Listed]], limit: int | None, filters: Mapping[str, str | None]
-    ) -> list[_Listed]:
-        """The last so many of a list, or all of it, oldest first."""
-        found: list[_Listed] = []
-        while size := min(MAX_PAGE, limit - len(found)) if limit else MAX_PAGE:
-            items = self.call(
-                "GET", path, page, query={**filters, "limit": size, "before": found[-1].id if found else None}
-            )
-            found += items
-            if len(items) < size:
+    def list_newest(
+        self, path: str, page_type: type[list[_Item]], limit: int | None, filters: Mapping[str, str | None]
+    ) -> list[_Item]:
+        """Returns the newest `limit` items of a list, or all items if `limit` is None. The oldest comes first."""
+        items: list[_Item] = []
+        while not limit or len(items) < limit:
+            size = min(MAX_PAGE, limit - len(items)) if limit else MAX_PAGE
+            before = items[-1].id if items else None
+            page = self.call("GET", path, page_type, query={**filters, "limit": size, "before": before})
+            items += page
+            if len(page) < size:
                 break
-        return found[::-1]
+        return items[::-1]

@@ -1,4 +1,4 @@
-"""Lists the verbs, and imports a verb's module only when that verb is called."""
+"""The top-level command group, which lists the verbs and imports a verb's module only when that verb is called."""
 
 from importlib import import_module
 from inspect import cleandoc
@@ -36,7 +36,7 @@ _VERBS = {
 
 
 class _LazyCommands(Commands):
-    """Holds a placeholder for each verb, which is enough to list the verbs and to suggest a spelling."""
+    """A group with a placeholder for each verb, which is enough to list the verbs and to suggest a spelling."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _load(cmd_name) if cmd_name in _VERBS else super().get_command(ctx, cmd_name)
@@ -46,6 +46,7 @@ class _LazyCommands(Commands):
 
 
 def _load(verb: str) -> click.Command:
+    """Imports a verb's command, and puts its sentence from `_VERBS` in front of its docstring as the help text."""
     module, summary = _VERBS[verb]
     command: click.Command = getattr(import_module(module), verb)
     command.help = f"{summary} {cleandoc(command.callback.__doc__ or '')}".strip()

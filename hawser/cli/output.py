@@ -1,4 +1,4 @@
-"""Tables and times for people, and the options that several verbs share."""
+"""Prints text and tables for people to read, and defines the options that several verbs share."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -7,33 +7,49 @@ import click
 from rich.cells import cell_len
 
 from hawser.core.base.units import format_duration
-from hawser.terminal import printable
+from hawser.terminal import print_json, printable
 
 _CELL_CHARACTERS = 48
-SHOWN = 50
+DEFAULT_LIMIT = 50
 reason_option = click.option("--reason", default="No reason was given.", help="For the audit trail.")
 limit_option = click.option(
-    "--limit", type=click.IntRange(min=1), help=f"Only the newest so many. Default: {SHOWN}; all with --json."
+    "--limit",
+    type=click.IntRange(min=1),
+    help=f"List only this many, the newest. Default: {DEFAULT_LIMIT}; all with --json.",
 )
 
 
-def say(text: str, err: bool = False) -> None:
+def row_limit(limit: int | None, as_json: bool) -> int | None:
+    """Returns how many items to list for a given `--limit`. None means all of them."""
+    return limit or (None if as_json else DEFAULT_LIMIT)
+
+
+def echo(text: str, err: bool = False) -> None:
+    """Prints text with its control characters escaped."""
     click.echo(printable(text), err=err)
 
 
-def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str | None] = ()) -> None:
-    """Nothing is cut off. A row's note, such as a reason, goes on a line of its own below it."""
-    lines = [list(heads), *([_cell(value) for value in row] for row in rows)]
+def print_result(result: object, as_json: bool, text: str) -> None:
+    """Prints `result` as JSON if `as_json` is set, and otherwise `text`."""
+    if as_json:
+        print_json(result)
+    else:
+        echo(text)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str | None] = ()) -> None:
+    """Prints aligned columns, and cuts nothing off. A row's note, such as a reason, goes on its own lines below it."""
+    lines = [list(headers), *([_format_cell(value) for value in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    below = iter([None, *notes])
+    line_notes = iter([None, *notes])
     for line in lines:
         padded = (text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
-        click.secho("  ".join(padded).rstrip(), bold=line is lines[0] or None)
-        for note in (next(below, None) or "").splitlines():
+        click.secho("  ".join(padded).rstrip(), bold=True if line is lines[0] else None)
+        for note in (next(line_notes, None) or "").splitlines():
             click.secho(f"  {printable(note)}", fg="yellow")
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{format_duration((datetime.now(UTC) - value).total_seconds())} ago"
     if isinstance(value, int):
@@ -42,6 +58,7 @@ def _cell(value: object) -> str:
 
 
 def value_cell(text: str | None) -> str:
+    """Formats the value of a MySQL column for a table's cell. A long value is shortened."""
     if text is None:
         return "NULL"
     # Quotes show what would otherwise look like nothing, or like NULL.

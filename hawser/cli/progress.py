@@ -1,124 +1,148 @@
-"""Waits for snapshots, with a progress bar on a terminal and a line now and then elsewhere."""
+"""Waits for snapshots and shows their progress: as a bar on a terminal, and otherwise as an occasional line."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import click
 
 from hawser.cli.client import Api
 from hawser.cli.connection import UnavailableError
-from hawser.cli.output import say
-from hawser.cli.verbs.wait import polls
+from hawser.cli.output import echo
+from hawser.cli.polling import polls
 from hawser.core.base.fields import MAX_IDS
 from hawser.core.base.units import counted, format_duration
 from hawser.core.operator.loads import Snapshot
 
-PATIENCE_SECONDS = 300
+_NO_PROGRESS_SECONDS = 300
+_FIRST_LINE_SECONDS = 2
 _LINE_SECONDS = 10
 
-patience_option = click.option(
+progress_timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(min=0),
     metavar="SECONDS",
-    help=f"When to give up. Default: after {PATIENCE_SECONDS} s with no progress.",
+    help=f"When to give up. Default: after {_NO_PROGRESS_SECONDS} s with no progress.",
 )
+
+
+class SnapshotPoll(NamedTuple):
+    """The outcome of one poll: the snapshots as they are now, and whether the wait is over."""
+
+    snapshots: Sequence[Snapshot]
+    is_over: bool
 
 
 def is_stuck(snapshot: Snapshot) -> bool:
     return snapshot.state in ("paused", "failed")
 
 
-def under_way(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-    """Those that will move without a person, on nodes that are connected."""
-    by_id = {each.id: each for each in snapshots}
+def any_under_way(snapshots: Sequence[Snapshot]) -> bool:
+    """Returns whether an unfinished snapshot, on a connected node, will make progress without a person's help."""
+    by_id = {snapshot.id: snapshot for snapshot in snapshots}
 
-    def moves(snapshot: Snapshot) -> bool:
-        ahead = by_id.get(snapshot.waits_for or 0)
-        return not (is_stuck(snapshot) or snapshot.deferred) and (
-            ahead is None or bool(ahead.finished_at) or moves(ahead)
-        )
+    def can_progress(snapshot: Snapshot) -> bool:
+        if is_stuck(snapshot) or snapshot.deferred:
+            return False
+        awaited = by_id.get(snapshot.waits_for) if snapshot.waits_for else None
+        return awaited is None or bool(awaited.finished_at) or can_progress(awaited)
 
-    return [each for each in snapshots if not each.finished_at and each.online and moves(each)]
+    return any(not snapshot.finished_at and snapshot.online and can_progress(snapshot) for snapshot in snapshots)
 
 
-def _line(snapshots: Sequence[Snapshot]) -> tuple[int, int, str]:
-    done, total = (
-        sum(each.rows_done for each in snapshots),
-        sum(max(each.rows_total, each.rows_done) for each in snapshots),
-    )
-    running = [each for each in snapshots if each.state == "running" and each.rows_per_second]
-    text = f"{done:,} of about {counted(total, 'row')}"
+def _progress_text(snapshots: Sequence[Snapshot], rows_done: int, rows_total: int) -> str:
+    text = f"{rows_done:,} of about {counted(rows_total, 'row')}"
+    running = [snapshot for snapshot in snapshots if snapshot.state == "running" and snapshot.rows_per_second]
     if running:
-        left = format_duration(max(each.seconds_left or 0 for each in running))
-        text += f", {sum(each.rows_per_second or 0 for each in running):,.0f} a second, {left} left"
+        rate = sum(snapshot.rows_per_second or 0 for snapshot in running)
+        left = format_duration(max(snapshot.seconds_left or 0 for snapshot in running))
+        text += f", {rate:,.0f} a second, {left} left"
     if len(snapshots) > 1:
-        text += f"; {sum(bool(each.finished_at) for each in snapshots)} of {len(snapshots)} done"
-    return done, total, text
+        text += f"; {sum(1 for snapshot in snapshots if snapshot.finished_at)} of {len(snapshots)} done"
+    return text
 
 
 @contextmanager
-def _display(verb: str) -> Iterator[Callable[[Sequence[Snapshot]], None]]:
+def _progress_display(label: str) -> Iterator[Callable[[Sequence[Snapshot]], None]]:
+    """Yields a function that shows the snapshots' progress on standard error."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
-    console, told_at = Console(stderr=True), time.monotonic() - _LINE_SECONDS + 2
-    columns = TextColumn(verb), BarColumn(), TextColumn("{task.description}")
+    console = Console(stderr=True)
+    next_line_at = time.monotonic() + _FIRST_LINE_SECONDS
+    columns = TextColumn(label), BarColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None, visible=False)
 
         def show(snapshots: Sequence[Snapshot]) -> None:
-            nonlocal told_at
-            done, total, text = _line(snapshots)
+            nonlocal next_line_at
+            done = sum(snapshot.rows_done for snapshot in snapshots)
+            total = sum(max(snapshot.rows_total, snapshot.rows_done) for snapshot in snapshots)
+            text = _progress_text(snapshots, done, total)
             bar.update(task, completed=done, total=total or None, description=text, visible=bool(snapshots))
-            if total and not console.is_terminal and time.monotonic() - told_at >= _LINE_SECONDS:
-                told_at = time.monotonic()
-                say(f"{verb} [{'#' * (20 * done // total):20}] {text}", err=True)
+            if total and not console.is_terminal and time.monotonic() >= next_line_at:
+                next_line_at = time.monotonic() + _LINE_SECONDS
+                echo(f"{label} [{'#' * (20 * done // total):20}] {text}", err=True)
 
         yield show
 
 
-def watch(verb: str, look: Callable[[], tuple[Sequence[Snapshot], bool]], timeout_seconds: float | None) -> None:
-    """`look` gives the snapshots, and whether the wait is over."""
-    standing, moved_at = None, time.monotonic()
-    with _display(verb) as show:
+def wait_with_progress(label: str, poll: Callable[[], SnapshotPoll], timeout_seconds: float | None) -> None:
+    """Calls `poll` and shows the progress, until the wait is over or has timed out.
+
+    With no timeout, it gives up after `_NO_PROGRESS_SECONDS` in which no snapshot has changed.
+    """
+    last_states = None
+    progress_at = time.monotonic()
+    with _progress_display(label) as show:
         for _ in polls(float("inf") if timeout_seconds is None else timeout_seconds):
             with suppress(UnavailableError):
-                snapshots, over = look()
-                if over:
+                snapshots, is_over = poll()
+                if is_over:
                     return
                 show(snapshots)
-                if standing != (standing := [(each.state, each.progress_at) for each in snapshots]):
-                    moved_at = time.monotonic()
-            if timeout_seconds is None and time.monotonic() - moved_at > PATIENCE_SECONDS:
+                states = [(snapshot.state, snapshot.progress_at) for snapshot in snapshots]
+                if states != last_states:
+                    last_states = states
+                    progress_at = time.monotonic()
+            if timeout_seconds is None and time.monotonic() - progress_at > _NO_PROGRESS_SECONDS:
                 return
 
 
-def follow(api: Api, verb: str, started: Sequence[Snapshot], timeout_seconds: float | None) -> list[Snapshot]:
-    """Gives them as they stand at the end. Says what each is going to replace as soon as that is known."""
-    found, identifiers, announced = list(started), [each.id for each in started], set[int]()
-
-    def look() -> tuple[Sequence[Snapshot], bool]:
-        pages = (identifiers[at : at + MAX_IDS] for at in range(0, len(identifiers), MAX_IDS))
-        answers = [
-            api.call("GET", "/snapshots", list[Snapshot], query={"id": page, "limit": len(page)}) for page in pages
-        ]
-        found[:] = [each for answer in answers for each in reversed(answer)]
-        for each in found:
-            if each.effect and each.purpose != "verify" and each.id not in announced:
-                announced.add(each.id)
-                say(
-                    f"{each.rule}: {each.effect} To see the old values: hawser loads show {each.id} --replaced",
-                    err=True,
-                )
-        return found, not under_way(found)
-
-    watch(verb, look, timeout_seconds)
-    return found
+def _fetch_snapshots(api: Api, ids: Sequence[int]) -> list[Snapshot]:
+    snapshots: list[Snapshot] = []
+    for start in range(0, len(ids), MAX_IDS):
+        page = ids[start : start + MAX_IDS]
+        snapshots += reversed(api.call("GET", "/snapshots", list[Snapshot], query={"id": page, "limit": len(page)}))
+    return snapshots
 
 
-def standing(snapshot: Snapshot) -> str:
-    away = "" if snapshot.online or snapshot.finished_at else f" It goes on when {snapshot.node} connects."
-    return f"{snapshot.rule} on {snapshot.node}: {snapshot.summary}{away} {snapshot.deferred or ''}".rstrip()
+def follow_snapshots(
+    api: Api, label: str, started: Sequence[Snapshot], timeout_seconds: float | None
+) -> list[Snapshot]:
+    """Waits for snapshots, and returns their last state. Prints what each will replace, as soon as that is known."""
+    snapshots = list(started)
+    ids = [snapshot.id for snapshot in started]
+    announced: set[int] = set()
+
+    def poll() -> SnapshotPoll:
+        nonlocal snapshots
+        snapshots = _fetch_snapshots(api, ids)
+        for snapshot in snapshots:
+            if snapshot.effect and snapshot.purpose != "verify" and snapshot.id not in announced:
+                announced.add(snapshot.id)
+                advice = f"To see the old values: hawser loads show {snapshot.id} --replaced"
+                echo(f"{snapshot.rule}: {snapshot.effect} {advice}", err=True)
+        return SnapshotPoll(snapshots, is_over=not any_under_way(snapshots))
+
+    wait_with_progress(label, poll, timeout_seconds)
+    return snapshots
+
+
+def describe_snapshot(snapshot: Snapshot) -> str:
+    """Returns a line that says how far the snapshot has come, and what it waits for."""
+    offline = "" if snapshot.online or snapshot.finished_at else f" It goes on when {snapshot.node} connects."
+    return f"{snapshot.rule} on {snapshot.node}: {snapshot.summary}{offline} {snapshot.deferred or ''}".rstrip()

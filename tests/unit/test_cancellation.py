@@ -1,4 +1,4 @@
-"""A loop outlives a cancellation that was meant for another task, and ends on its own."""
+"""A retry loop survives a cancellation that was meant for another task, and ends when it is cancelled itself."""
 
 import asyncio
 from functools import partial
@@ -30,17 +30,17 @@ def keep_going(request, tmp_path):
 
 
 async def test_a_loop_logs_a_stray_cancellation_and_goes_on_until_it_is_cancelled_itself(keep_going, caplog):
-    other, second_turn = asyncio.Future(), asyncio.Future()
+    other, second_step = asyncio.Future(), asyncio.Future()
     other.cancel()
     awaited = [asyncio.Future(), other]
 
-    async def turn():
+    async def step():
         if len(awaited) == 1:
-            second_turn.set_result(None)
+            second_step.set_result(None)
         await awaited.pop()
 
-    loop = asyncio.create_task(keep_going(turn))
-    await asyncio.wait([loop, second_turn], return_when=asyncio.FIRST_COMPLETED)
+    loop = asyncio.create_task(keep_going(step))
+    await asyncio.wait([loop, second_step], return_when=asyncio.FIRST_COMPLETED)
     assert not loop.done()
     assert "(1 in a row): StrayCancellationError" in caplog.text
     loop.cancel()

@@ -1,9 +1,9 @@
-"""hawser alerts"""
+"""`hawser alerts`: lists the alerts."""
 
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import SHOWN, limit_option, print_table, say
+from hawser.cli.output import echo, limit_option, print_table, row_limit
 from hawser.core.operator.alerts import Alert
 from hawser.terminal import json_option, print_json
 
@@ -17,19 +17,19 @@ def alerts() -> None:
 @click.option("--rule")
 @click.option("--node")
 @click.option("--kind")
-@click.option("--active", flag_value="true", default=None, help="Leave out those that have cleared.")
+@click.option("--active", flag_value="true", default=None, help="Leave out the alerts that have cleared.")
 @limit_option
 @json_option
 def list_alerts(limit: int | None, as_json: bool, **filters: str | None) -> None:
     """List alerts, active and cleared, oldest first."""
-    found = Api().newest("/alerts", list[Alert], limit or (None if as_json else SHOWN), filters)
+    listed = Api().list_newest("/alerts", list[Alert], row_limit(limit, as_json), filters)
     if as_json:
-        print_json(found)
-    elif not found:
-        say("No alert matches.")
+        print_json(listed)
+    elif not listed:
+        echo("No alert matches.")
     else:
         print_table(
             ("KIND", "STATE", "NODE", "RULE", "RAISED"),
-            [(a.kind, "active" if a.active else "cleared", a.node, a.rule, a.raised_at) for a in found],
-            [alert.message + f"\nNext: {alert.next_step}" * alert.active for alert in found],
+            [(a.kind, "active" if a.active else "cleared", a.node, a.rule, a.raised_at) for a in listed],
+            [f"{alert.message}\nNext: {alert.next_step}" if alert.active else alert.message for alert in listed],
         )

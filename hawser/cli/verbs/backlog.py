@@ -1,4 +1,4 @@
-"""hawser backlog"""
+"""`hawser backlog`: expires old unsent changes, and lists the expiries."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import SHOWN, limit_option, print_table, say
-from hawser.cli.verbs.wait import polls, timeout_option
+from hawser.cli.output import echo, limit_option, print_table, row_limit
+from hawser.cli.polling import polls, timeout_option
 from hawser.core.base.fields import MAX_IDS
 from hawser.core.base.units import format_size
 from hawser.core.operator.operating import Expiring, Expiry
@@ -39,19 +39,26 @@ def expire(name: str | None, rule: str | None, node: str | None, dry_run: bool, 
     if not (name or rule):
         raise click.UsageError("Name a rule.")
     api = Api()
-    found = api.call(
-        "POST", "/expiries", list[Expiry], Expiring.model_construct(rule=name or rule or "", node=node, dry_run=dry_run)
-    )
-    late: list[int] = []
+    request = Expiring.model_construct(rule=name or rule or "", node=node, dry_run=dry_run)
+    expiries = api.call("POST", "/expiries", list[Expiry], request)
+    counting: list[int] = []
     for _ in polls(timeout):
-        if not (late := [each.id for each in found if each.state == "counting" and each.online][:MAX_IDS]):
+        counting = [expiry.id for expiry in expiries if expiry.state == "counting" and expiry.online][:MAX_IDS]
+        if not counting:
             break
-        now = {
-            each.id: each for each in api.call("GET", "/expiries", list[Expiry], query={"id": late, "limit": len(late)})
-        }
-        found = [now.get(each.id, each) for each in found]
-    print_json(found) if as_json else _print_list(found)
-    sys.exit(1 if late else 0)
+        expiries = _refreshed(api, expiries, counting)
+    if as_json:
+        print_json(expiries)
+    else:
+        _print_list(expiries)
+    sys.exit(1 if counting else 0)
+
+
+def _refreshed(api: Api, expiries: Sequence[Expiry], ids: Sequence[int]) -> list[Expiry]:
+    """Returns the expiries, after fetching those with the given ids again."""
+    fetched = api.call("GET", "/expiries", list[Expiry], query={"id": ids, "limit": len(ids)})
+    by_id = {expiry.id: expiry for expiry in fetched}
+    return [by_id.get(expiry.id, expiry) for expiry in expiries]
 
 
 @backlog.command("list")
@@ -61,25 +68,30 @@ def expire(name: str | None, rule: str | None, node: str | None, dry_run: bool, 
 @json_option
 def list_expiries(limit: int | None, as_json: bool, **filters: str | None) -> None:
     """List expiries, oldest first."""
-    found = Api().newest("/expiries", list[Expiry], limit or (None if as_json else SHOWN), filters)
-    print_json(found) if as_json else _print_list(found) if found else say("No expiry matches.")
+    expiries = Api().list_newest("/expiries", list[Expiry], row_limit(limit, as_json), filters)
+    if as_json:
+        print_json(expiries)
+    elif not expiries:
+        echo("No expiry matches.")
+    else:
+        _print_list(expiries)
 
 
-def _print_list(found: Sequence[Expiry]) -> None:
+def _print_list(expiries: Sequence[Expiry]) -> None:
     print_table(
         ("ID", "RULE", "NODE", "BEFORE", "CHANGES", "SIZE", "STATE", "OWNER"),
         [
             (
-                str(it.id),
-                it.rule,
-                it.node,
-                it.cutoff,
-                it.changes,
-                it.size_bytes and format_size(it.size_bytes),
-                it.state,
-                it.owner,
+                str(expiry.id),
+                expiry.rule,
+                expiry.node,
+                expiry.cutoff,
+                expiry.changes,
+                expiry.size_bytes and format_size(expiry.size_bytes),
+                expiry.state,
+                expiry.owner,
             )
-            for it in found
+            for expiry in expiries
         ],
-        [_NOTES.get(each.state) for each in found],
+        [_NOTES.get(expiry.state) for expiry in expiries],
     )

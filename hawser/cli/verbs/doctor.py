@@ -1,4 +1,4 @@
-"""hawser doctor"""
+"""`hawser doctor`: checks the set-up of one MySQL server, or of the whole shore."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ def doctor(mysql: str | None, config: Path | None, as_json: bool) -> None:
 
 
 def shore_config(given: Path | None) -> Path | None:
-    """With no settings of the user's, those of the sandbox."""
+    """Returns the shore's settings file: the given one, or the sandbox's if the user has supplied no settings."""
     in_sandbox = sandbox_folder() / "shore" / "hawser.toml"
     return in_sandbox if not given and "HAWSER_MYSQL_DSN" not in os.environ and in_sandbox.exists() else given
 

@@ -1,12 +1,12 @@
-"""hawser events"""
+"""`hawser events`: lists changes and commands with their results, and resends rejected ones."""
 
 import sys
 
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import SHOWN, limit_option, print_table, say
-from hawser.cli.progress import follow, patience_option, standing
+from hawser.cli.output import echo, limit_option, print_result, print_table, row_limit
+from hawser.cli.progress import describe_snapshot, follow_snapshots, progress_timeout_option
 from hawser.core.base.fields import MAX_PAGE
 from hawser.core.operator.loads import Resending, Snapshot
 from hawser.core.operator.operating import Event, EventPage
@@ -29,28 +29,31 @@ def events() -> None:
 def list_events(identifier: str | None, limit: int | None, as_json: bool, **filters: str | None) -> None:
     """List changes and commands that have their result, oldest first."""
     api = Api()
-    limit = limit or (None if as_json else SHOWN)
-    found: list[Event] = []
+    limit = row_limit(limit, as_json)
+    listed: list[Event] = []
     page = None
     while True:
-        size = min(MAX_PAGE, limit - len(found)) if limit else MAX_PAGE
-        answer = api.call("GET", "/events", EventPage, query={**filters, "id": identifier, "limit": size, "page": page})
-        found += answer.events
-        if not (page := answer.next_page) or (limit and len(found) >= limit):
+        size = min(MAX_PAGE, limit - len(listed)) if limit else MAX_PAGE
+        response = api.call(
+            "GET", "/events", EventPage, query={**filters, "id": identifier, "limit": size, "page": page}
+        )
+        listed += response.events
+        page = response.next_page
+        if not page or (limit and len(listed) >= limit):
             break
-    found.reverse()
+    listed.reverse()
     if as_json:
-        print_json(found)
-    elif not found:
-        say("No change with a result matches. `hawser status` shows what is still pending.")
+        print_json(listed)
+    elif not listed:
+        echo("No change with a result matches. `hawser status` shows what is still pending.")
     else:
         print_table(
             ("ID", "RULE", "VERSION", "OPERATION", "KEY", "RESULT", "COMMITTED"),
-            [(e.id, e.rule, e.rule_version, e.operation, e.key, e.result, e.committed_at) for e in found],
-            [_note(event) for event in found],
+            [(e.id, e.rule, e.rule_version, e.operation, e.key, e.result, e.committed_at) for e in listed],
+            [_note(event) for event in listed],
         )
         if page:
-            say(f"These are the newest {limit}. --limit shows more.", err=True)
+            echo(f"These are the newest {limit}. --limit shows more.", err=True)
 
 
 @events.command()
@@ -58,23 +61,22 @@ def list_events(identifier: str | None, limit: int | None, as_json: bool, **filt
 @click.option("--rule")
 @click.option("--node")
 @click.option("--key")
-@click.option("--id", "named", help="The same as ID.")
-@patience_option
+@click.option("--id", "id_option", help="The same as ID.")
+@progress_timeout_option
 @json_option
 def resend(
-    identifier: str | None, named: str | None, timeout: float | None, as_json: bool, **filters: str | None
+    identifier: str | None, id_option: str | None, timeout: float | None, as_json: bool, **filters: str | None
 ) -> None:
-    """Send the current rows of rejected changes, once their cause is cured. Exits with 1 unless they all arrive."""
-    api, wish = Api(), Resending.model_construct(None, id=identifier or named, **filters)
-    found = follow(api, "Resending", api.call("POST", "/events/resend", list[Snapshot], wish), timeout)
-    if as_json:
-        print_json(found)
-    else:
-        say("\n".join(map(standing, found)) or "No rejected change matches that has not been resent.")
-    sys.exit(1 if any(each.unmended or each.state != "done" for each in found) else 0)
+    """Send the current rows of rejected changes, once the cause is fixed. Exits with 1 unless they all arrive."""
+    api = Api()
+    request = Resending.model_construct(None, id=identifier or id_option, **filters)
+    started = api.call("POST", "/events/resend", list[Snapshot], request)
+    snapshots = follow_snapshots(api, "Resending", started, timeout)
+    text = "\n".join(map(describe_snapshot, snapshots)) or "No rejected change matches that has not been resent."
+    print_result(snapshots, as_json, text)
+    sys.exit(1 if any(snapshot.unmended or snapshot.state != "done" for snapshot in snapshots) else 0)
 
 
 def _note(event: Event) -> str:
-    return "\n".join(
-        filter(None, (event.reason, f"See: hawser conflicts show {event.conflict}" if event.conflict else None))
-    )
+    advice = f"See: hawser conflicts show {event.conflict}" if event.conflict else None
+    return "\n".join(filter(None, (event.reason, advice)))

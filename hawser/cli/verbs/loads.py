@@ -1,4 +1,4 @@
-"""hawser loads"""
+"""`hawser loads`: lists, shows, pauses, resumes and retries initial loads and the other snapshots."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from itertools import islice
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import SHOWN, limit_option, print_table, say, value_cell
-from hawser.cli.progress import standing
+from hawser.cli.output import DEFAULT_LIMIT, echo, limit_option, print_table, row_limit, value_cell
+from hawser.cli.progress import describe_snapshot
 from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import format_duration
 from hawser.core.operator.loads import DifferingKey, LoadSelection, Replacement, Snapshot
 from hawser.terminal import json_option, print_json
 
-KEYS_IN_JSON = 1000
+_JSON_KEY_LIMIT = 1000
 
-keys_option = click.option(
+key_limit_option = click.option(
     "--limit",
     type=click.IntRange(min=1),
-    help=f"How many keys to list. Default: {SHOWN}; {KEYS_IN_JSON:,} with --json.",
+    help=f"How many keys to list. Default: {DEFAULT_LIMIT}; {_JSON_KEY_LIMIT:,} with --json.",
 )
 
 
@@ -38,35 +38,46 @@ def loads() -> None:
 def list_loads(everything: bool, limit: int | None, as_json: bool, **filters: str | None) -> None:
     """List loads, oldest first."""
     filters["purpose"] = None if everything else "load"
-    found = Api().newest("/snapshots", list[Snapshot], limit or (None if as_json else SHOWN), filters)
+    snapshots = Api().list_newest("/snapshots", list[Snapshot], row_limit(limit, as_json), filters)
     if as_json:
-        print_json(found)
-    elif not found:
-        say("No load matches.")
+        print_json(snapshots)
+    elif not snapshots:
+        echo("No load matches.")
     else:
-        _print_list(found)
+        _print_list(snapshots)
 
 
-def _print_list(found: Sequence[Snapshot]) -> None:
+def _print_list(snapshots: Sequence[Snapshot]) -> None:
     print_table(
         ("ID", "KIND", "RULE", "VERSION", "NODE", "WAY", "STATE", "ROWS", "OF", "ROWS/S", "LEFT", "FROM POSITION"),
         [
             (
-                *(str(each.id), each.purpose.replace("_", "-"), each.rule, each.version, each.node, each.direction),
-                *(each.state, each.rows_done, each.rows_total, each.rows_per_second and round(each.rows_per_second)),
-                None if each.seconds_left is None else format_duration(each.seconds_left),
-                each.start_position,
+                str(snapshot.id),
+                snapshot.purpose.replace("_", "-"),
+                snapshot.rule,
+                snapshot.version,
+                snapshot.node,
+                snapshot.direction,
+                snapshot.state,
+                snapshot.rows_done,
+                snapshot.rows_total,
+                snapshot.rows_per_second and round(snapshot.rows_per_second),
+                None if snapshot.seconds_left is None else format_duration(snapshot.seconds_left),
+                snapshot.start_position,
             )
-            for each in found
+            for snapshot in snapshots
         ],
-        [each.summary if each.unmended or each.state not in ("running", "done") else None for each in found],
+        [
+            snapshot.summary if snapshot.unmended or snapshot.state not in ("running", "done") else None
+            for snapshot in snapshots
+        ],
     )
 
 
 @loads.command()
 @click.argument("identifier", metavar="ID", type=click.IntRange(0, 2**62 - 1))
-@click.option("--replaced", is_flag=True, help="Show the values that a repair or a resend has replaced instead.")
-@keys_option
+@click.option("--replaced", is_flag=True, help="Instead, show the values that a repair or a resend has replaced.")
+@key_limit_option
 @json_option
 def show(identifier: int, replaced: bool, limit: int | None, as_json: bool) -> None:
     """Show a load or a verification, with the keys that differed."""
@@ -75,48 +86,56 @@ def show(identifier: int, replaced: bool, limit: int | None, as_json: bool) -> N
         _show_replaced(api, identifier, limit, as_json)
         return
     keys = differing_keys(api, identifier, limit, as_json)
-    (found,) = api.call("GET", "/snapshots", list[Snapshot], query={"id": identifier})
+    (snapshot,) = api.call("GET", "/snapshots", list[Snapshot], query={"id": identifier})
     if as_json:
-        print_json({**found.model_dump(), "keys": keys})
+        print_json({**snapshot.model_dump(), "keys": keys})
     else:
-        say(standing(found))
-        if found.effect and found.purpose == "verify":
-            say(found.effect)
-        print_keys(found, keys)
+        echo(describe_snapshot(snapshot))
+        if snapshot.effect and snapshot.purpose == "verify":
+            echo(snapshot.effect)
+        print_keys(snapshot, keys)
 
 
 def _show_replaced(api: Api, identifier: int, limit: int | None, as_json: bool) -> None:
-    limit = limit or (None if as_json else SHOWN)
-    found = list(islice(api.every(f"/snapshots/{identifier}/replaced", list[Replacement], lambda it: it.id), limit))
+    limit = row_limit(limit, as_json)
+    everything = api.iter_all(f"/snapshots/{identifier}/replaced", list[Replacement], lambda row: row.id)
+    replacements = list(islice(everything, limit))
     if as_json:
-        print_json(found)
-    elif not found:
-        say("It has replaced and deleted nothing.")
+        print_json(replacements)
+    elif not replacements:
+        echo("It has replaced and deleted nothing.")
     else:
         rows = [
-            (it.key, "yes" * it.deleted, name, value_cell(text)) for it in found for name, text in it.values.items()
+            (row.key, "yes" if row.deleted else "", name, value_cell(text))
+            for row in replacements
+            for name, text in row.values.items()
         ]
         print_table(("KEY", "DELETED", "COLUMN", "VALUE BEFORE"), rows)
-        if len(found) == limit:
-            say(f"These are the first {limit} rows. --limit shows more, and --json all, in full.", err=True)
+        if len(replacements) == limit:
+            echo(f"These are the first {limit} rows. --limit shows more, and --json all, in full.", err=True)
 
 
 def differing_keys(api: Api, identifier: int, limit: int | None, as_json: bool) -> list[DifferingKey]:
-    keys = api.every(f"/snapshots/{identifier}/keys", list[DifferingKey], lambda key: key.id)
-    return list(islice(keys, limit or (KEYS_IN_JSON if as_json else SHOWN)))
+    """Returns the first of the keys at which a snapshot found the two ends to differ."""
+    keys = api.iter_all(f"/snapshots/{identifier}/keys", list[DifferingKey], lambda key: key.id)
+    return list(islice(keys, limit or (_JSON_KEY_LIMIT if as_json else DEFAULT_LIMIT)))
 
 
 def print_keys(snapshot: Snapshot, keys: Sequence[DifferingKey]) -> None:
+    """Prints a table of differing keys, and how many more the snapshot has found."""
     target = "the shore" if snapshot.direction == "up" else snapshot.node
     words = {"missing": f"missing on {target}", "extra": f"only on {target}", "different": "different"}
     if keys:
-        print_table(("KEY", "FOUND", "MENDED"), [(each.key, words[each.kind], "yes" * each.mended) for each in keys])
+        rows = [(key.key, words[key.kind], "yes" if key.mended else "") for key in keys]
+        print_table(("KEY", "FOUND", "MENDED"), rows)
     if (more := snapshot.missing + snapshot.extra + snapshot.different - len(keys)) > 0:
-        say(f"And {more:,} more: hawser loads show {snapshot.id} --limit N")
+        echo(f"And {more:,} more: hawser loads show {snapshot.id} --limit N")
 
 
-def _steering_verb(verb: str, summary: str, wanted: str) -> None:
-    @loads.command(verb, help=f"{summary} Without an ID or a RULE, all that match.")
+def _add_control_verb(verb: str, summary: str, required_state: str) -> None:
+    """Adds a subcommand that changes the state of loads. `required_state` names the loads that it can act on."""
+
+    @loads.command(verb, help=f"{summary} Without an ID or a RULE, it acts on all that match.")
     @click.argument("which", metavar="[ID|RULE]", required=False)
     @click.option("--rule")
     @click.option("--node")
@@ -128,15 +147,15 @@ def _steering_verb(verb: str, summary: str, wanted: str) -> None:
         )
         changed = Api().call("POST", f"/snapshots/{verb}", list[Snapshot], selection)
         if identifier is not None and not changed:
-            raise InvalidInputError(f"There is no {wanted} load {identifier}. See `hawser loads list --all`.")
+            raise InvalidInputError(f"There is no {required_state} load {identifier}. See `hawser loads list --all`.")
         if as_json:
             print_json(changed)
         elif changed:
             _print_list(changed)
         else:
-            say(f"No {wanted} load matches.")
+            echo(f"No {required_state} load matches.")
 
 
-_steering_verb("pause", "Stop asking for chunks. Changes keep flowing.", "unfinished and unpaused")
-_steering_verb("resume", "Go on with paused loads from their last chunk.", "paused")
-_steering_verb("retry", "Try failed loads again now, from their last chunk.", "failed")
+_add_control_verb("pause", "Stop asking for chunks. Changes keep flowing.", "unfinished and unpaused")
+_add_control_verb("resume", "Go on with paused loads from their last chunk.", "paused")
+_add_control_verb("retry", "Try failed loads again now, from their last chunk.", "failed")

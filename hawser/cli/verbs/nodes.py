@@ -1,4 +1,4 @@
-"""hawser nodes"""
+"""`hawser nodes`: adds, configures, pauses, recovers and retires ships, and manages their tokens."""
 
 import re
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from urllib.parse import quote
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import print_table, reason_option, say
-from hawser.cli.verbs.wait import polls, timeout_option
+from hawser.cli.output import print_result, print_table, reason_option
+from hawser.cli.polling import polls, timeout_option
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size, parse_rate
 from hawser.core.link.node_config import MIN_LIMIT, NodeSettings
@@ -28,7 +28,7 @@ from hawser.core.rules.rules import QuotaAction
 from hawser.terminal import json_option, print_json
 
 
-def _attributes(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _parse_attributes(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if not re.match(r"\w+=", pair):
             raise click.BadParameter(f'"{pair}" is not NAME=VALUE')
@@ -36,12 +36,12 @@ def _attributes(_context: click.Context, _option: click.Parameter, pairs: tuple[
 
 
 attribute_option = click.option(
-    "--attr", "attributes", multiple=True, metavar="K=V", callback=_attributes, help="For $node.K in rules."
+    "--attr", "attributes", multiple=True, metavar="K=V", callback=_parse_attributes, help="For $node.K in rules."
 )
 
 
-def _tell(node: Node, as_json: bool, text: str) -> None:
-    print_json(node) if as_json else say(text)
+def _path(node: str) -> str:
+    return f"/nodes/{quote(node, safe='')}"
 
 
 @click.group()
@@ -56,42 +56,41 @@ def nodes() -> None:
 def add(node: str, attributes: dict[str, str], as_json: bool) -> None:
     """Add a ship, and print its one-time enrolment code."""
     code = Api().call("POST", "/nodes", EnrolmentCode, NewNode.model_construct(id=node, attributes=attributes))
-    if as_json:
-        print_json(code)
-    else:
-        say(f"On {node}, before {code.expires_at:%Y-%m-%d}, run:\n\n  hawser-ship enroll {code.code}")
+    text = f"On {node}, before {code.expires_at:%Y-%m-%d}, run:\n\n  hawser-ship enroll {code.code}"
+    print_result(code, as_json, text)
 
 
 @nodes.command("list")
 @json_option
 def list_nodes(as_json: bool) -> None:
     """List the ships."""
-    found = list(Api().every("/nodes", list[Node], lambda node: node.id))
+    ships = list(Api().iter_all("/nodes", list[Node], lambda node: node.id))
     if as_json:
-        print_json(found)
+        print_json(ships)
         return
     print_table(
         ("NODE", "LINK", "LAST SEEN", "CLIENT", "UP", "DOWN", "TIME ZONE", "ATTRIBUTES"),
         [
             (
                 node.id,
-                ("online" if node.online else "offline") + ", paused" * node.paused,
+                ("online" if node.online else "offline") + (", paused" if node.paused else ""),
                 node.last_seen,
                 node.client_version,
                 *(limit and f"{format_size(limit)}/s" for limit in (node.settings.up_limit, node.settings.down_limit)),
                 node.settings.timezone,
                 " ".join(f"{name}={value}" for name, value in node.attributes.items()),
             )
-            for node in found
+            for node in ships
         ],
         [
             node.reason or ("Its token rotates at its next contact." if node.rotation_pending else None)
-            for node in found
+            for node in ships
         ],
     )
 
 
-def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
+def _parse_limit(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
+    """Returns a rate limit in bytes a second, "off" for no limit, or None if the option was not given."""
     try:
         rate = text and parse_rate(text)
     except ValueError as error:
@@ -104,21 +103,27 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
 wait_option = click.option("--wait", is_flag=True, help="Return once the ship has answered.")
 
 
-def _answered(api: Api, found: Node, timeout_seconds: float | None) -> Node:
-    for last in () if timeout_seconds is None else polls(timeout_seconds):
-        if not (found.rules_pending or found.settings_pending):
+def _await_answer(api: Api, node: Node, timeout_seconds: float | None) -> Node:
+    """Polls until the ship has answered its new rules and settings, and returns it.
+
+    With no timeout, it does not wait.
+    """
+    if timeout_seconds is None:
+        return node
+    for is_last in polls(timeout_seconds):
+        if not (node.rules_pending or node.settings_pending):
             break
-        if last:
-            raise HawserError(f"Timed out: {found.id} has not answered. It takes the change at its next contact.")
-        found = api.call("GET", f"/nodes/{quote(found.id, safe='')}", Node)
-    return found
+        if is_last:
+            raise HawserError(f"Timed out: {node.id} has not answered. It takes the change at its next contact.")
+        node = api.call("GET", _path(node.id), Node)
+    return node
 
 
 @nodes.command("set")
 @click.argument("node")
-@click.option("--up-limit", metavar="RATE", callback=_rate, help="Such as 64KiB/s, or off.")
-@click.option("--down-limit", metavar="RATE", callback=_rate)
-@click.option("--timezone", metavar="ZONE", help="Of its transfer windows, such as Asia/Singapore.")
+@click.option("--up-limit", metavar="RATE", callback=_parse_limit, help="Such as 64KiB/s, or off.")
+@click.option("--down-limit", metavar="RATE", callback=_parse_limit)
+@click.option("--timezone", metavar="ZONE", help="The time zone of its transfer windows, such as Asia/Singapore.")
 @click.option("--transfer-window", metavar="HH:MM-HH:MM", help="For all its rules. Several with commas, or off.")
 @click.option("--quota-warn", metavar="SIZE", help="For its whole backlog, such as 20GiB, or off.")
 @click.option("--quota-hard", metavar="SIZE")
@@ -138,21 +143,25 @@ def set_node(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Change a ship's settings, as a new version, and its attributes. Rules that use those switch at a marker."""
+    """Change a ship's settings, as a new version, and its attributes.
+
+    Rules that use an attribute switch at a marker.
+    """
     settings = {
-        name: None if str(each).strip().lower() == "off" else each for name, each in given.items() if each is not None
+        name: None if str(value).strip().lower() == "off" else value
+        for name, value in given.items()
+        if value is not None
     }
-    if quota := {name[6:]: settings.pop(name) for name in list(settings) if name.startswith("quota_")}:
-        settings["quota"] = quota
-    api, change = (
-        Api(),
-        NodeChange.model_construct(attributes={**attributes, **dict.fromkeys(unset)}, settings=settings),
-    )
-    found = _answered(api, api.call("PATCH", f"/nodes/{quote(node, safe='')}", Node, change), timeout if wait else None)
-    _tell(found, as_json, f"Changed {node}.{f' {_settings(found)}' if settings else ''}")
+    quota_options = [name for name in settings if name.startswith("quota_")]
+    if quota_options:
+        settings["quota"] = {name.removeprefix("quota_"): settings.pop(name) for name in quota_options}
+    api = Api()
+    change = NodeChange.model_construct(attributes={**attributes, **dict.fromkeys(unset)}, settings=settings)
+    ship = _await_answer(api, api.call("PATCH", _path(node), Node, change), timeout if wait else None)
+    print_result(ship, as_json, f"Changed {node}. {_describe_settings(ship)}" if settings else f"Changed {node}.")
 
 
-def _settings(node: Node) -> str:
+def _describe_settings(node: Node) -> str:
     return f"Settings {node.settings_version}: {node.settings}."
 
 
@@ -161,15 +170,17 @@ def _settings(node: Node) -> str:
 @json_option
 def show(node: str, as_json: bool) -> None:
     """Show the versions of a ship's settings."""
-    found = list(Api().every(f"/nodes/{quote(node, safe='')}/settings", list[SettingsVersion], lambda it: it.version))
+    versions = list(Api().iter_all(f"{_path(node)}/settings", list[SettingsVersion], lambda entry: entry.version))
     if as_json:
-        print_json(found)
+        print_json(versions)
         return
-    rows = [(each.version, each.author, each.created_at, each.settings) for each in found]
+    rows = [(entry.version, entry.author, entry.created_at, entry.settings) for entry in versions]
     print_table(("VERSION", "AUTHOR", "STORED", "SETTINGS"), [(0, None, None, NodeSettings()), *rows])
 
 
-def _governing_verb(verb: str, summary: str, done: Callable[[Node], str]) -> click.Command:
+def _add_config_verb(verb: str, summary: str, describe_result: Callable[[Node], str]) -> click.Command:
+    """Adds a subcommand that changes a node's config, and can wait for the ship's answer."""
+
     @nodes.command(verb, help=summary)
     @click.argument("node")
     @wait_option
@@ -177,18 +188,17 @@ def _governing_verb(verb: str, summary: str, done: Callable[[Node], str]) -> cli
     @json_option
     def command(node: str, wait: bool, timeout: float, as_json: bool, to: int | None = None) -> None:
         api = Api()
-        found = api.call(
-            "POST", f"/nodes/{quote(node, safe='')}/{verb}", Node, None if to is None else Rollback(version=to)
-        )
-        _tell(found := _answered(api, found, timeout if wait else None), as_json, done(found))
+        ship = api.call("POST", f"{_path(node)}/{verb}", Node, None if to is None else Rollback(version=to))
+        ship = _await_answer(api, ship, timeout if wait else None)
+        print_result(ship, as_json, describe_result(ship))
 
     return command
 
 
-_governing_verb("pause", "Stop a ship's transfer both ways. It keeps capturing.", lambda node: f"{node.id} is paused.")
-_governing_verb("resume", "Let a paused ship transfer again.", lambda node: f"{node.id} goes on.")
+_add_config_verb("pause", "Stop a ship's transfer both ways. It keeps capturing.", lambda node: f"{node.id} is paused.")
+_add_config_verb("resume", "Let a paused ship transfer again.", lambda node: f"{node.id} goes on.")
 click.option("--to", type=click.IntRange(0, 2**31 - 1), metavar="VERSION", help="Default: the one before.")(
-    _governing_verb("rollback", "Give a ship its earlier settings again.", _settings)
+    _add_config_verb("rollback", "Give a ship its earlier settings again.", _describe_settings)
 )
 
 
@@ -197,8 +207,8 @@ click.option("--to", type=click.IntRange(0, 2**31 - 1), metavar="VERSION", help=
 @json_option
 def rotate(node: str, as_json: bool) -> None:
     """Have a ship replace its token. The old one works until the new one is first used."""
-    found = Api().call("POST", f"/nodes/{quote(node, safe='')}/rotate", Node)
-    _tell(found, as_json, f"{node} replaces its token at its next contact.")
+    ship = Api().call("POST", f"{_path(node)}/rotate", Node)
+    print_result(ship, as_json, f"{node} replaces its token at its next contact.")
 
 
 @nodes.command()
@@ -206,8 +216,8 @@ def rotate(node: str, as_json: bool) -> None:
 @json_option
 def revoke(node: str, as_json: bool) -> None:
     """Lock a ship out at once. It keeps its backlog."""
-    found = Api().call("POST", f"/nodes/{quote(node, safe='')}/revoke", Node)
-    _tell(found, as_json, f"{node} is locked out. To let it back in: hawser nodes add {node}")
+    ship = Api().call("POST", f"{_path(node)}/revoke", Node)
+    print_result(ship, as_json, f"{node} is locked out. To let it back in: hawser nodes add {node}")
 
 
 @nodes.command()
@@ -217,21 +227,23 @@ def revoke(node: str, as_json: bool) -> None:
 @json_option
 def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
     """Start a ship afresh when its state is lost, corrupt or a copy."""
-    api, path = Api(), f"/nodes/{quote(node, safe='')}"
-    recovery = api.call("POST", f"{path}/recover", Recovery)
+    api = Api()
+    recovery = api.call("POST", f"{_path(node)}/recover", Recovery)
     on_board = f"stop its client, and before {recovery.expires_at:%Y-%m-%d} run there:"
     if recovery.by_itself:
         on_board = f"{node} starts afresh by itself at its next contact.\nIf its state is lost or corrupt, {on_board}"
     else:
         on_board = f"{node} is locked out. On the ship that is to have this name, {on_board}"
     after = f"Its rules then heal by themselves. To follow that: hawser loads list --node {node}"
-    print_json(recovery) if as_json else say(f"{on_board}\n\n  hawser-ship recover {recovery.code}\n\n{after}")
-    for last in polls(timeout) if wait else ():
-        found = api.call("GET", path, Node)
-        if found.epoch > recovery.epoch and found.capture.baseline == "established" and not found.rules_pending:
+    print_result(recovery, as_json, f"{on_board}\n\n  hawser-ship recover {recovery.code}\n\n{after}")
+    if not wait:
+        return
+    for is_last in polls(timeout):
+        ship = api.call("GET", _path(node), Node)
+        if ship.epoch > recovery.epoch and ship.capture.baseline == "established" and not ship.rules_pending:
             break
-        if last:
-            raise HawserError(f"Timed out: {node} has not recovered yet. {found.reason or ''}".strip())
+        if is_last:
+            raise HawserError(f"Timed out: {node} has not recovered yet. {ship.reason or ''}".strip())
 
 
 @nodes.command()
@@ -242,6 +254,6 @@ def recover(node: str, wait: bool, timeout: float, as_json: bool) -> None:
 @json_option
 def retire(node: str, reason: str, abandon: bool, dry_run: bool, as_json: bool) -> None:
     """Take a ship out of the fleet for good. Its rows and its records stay on the shore."""
-    wish = RetirementWish.model_construct(reason=reason, abandon=abandon, dry_run=dry_run)
-    account = Api().call("POST", f"/nodes/{quote(node, safe='')}/retire", Retirement, wish)
-    print_json(account) if as_json else say(f"{account}{'' if dry_run else f' {node} is now retired.'}")
+    request = RetirementWish.model_construct(reason=reason, abandon=abandon, dry_run=dry_run)
+    retirement = Api().call("POST", f"{_path(node)}/retire", Retirement, request)
+    print_result(retirement, as_json, str(retirement) if dry_run else f"{retirement} {node} is now retired.")

@@ -1,4 +1,4 @@
-"""hawser rules"""
+"""`hawser rules`: drafts, stores, approves, publishes, retires and shows rules."""
 
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -7,9 +7,9 @@ from urllib.parse import quote
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import print_table, say
-from hawser.cli.progress import patience_option
-from hawser.cli.publication import conclude, follow_publication
+from hawser.cli.output import echo, print_result, print_table
+from hawser.cli.progress import progress_timeout_option
+from hawser.cli.publication import follow_publication, report_publication
 from hawser.core.base.errors import InvalidInputError, RulesRefusedError
 from hawser.core.operator.operating import (
     Applied,
@@ -22,11 +22,16 @@ from hawser.core.operator.operating import (
     RuleDraft,
     RuleSummary,
     RuleUpload,
+    StoredRule,
 )
 from hawser.core.rules.rules import RuleFile
 from hawser.terminal import json_option, print_json
 
 wait_option = click.option("--wait", is_flag=True, help="Return once every connected node has answered and is loaded.")
+
+
+def _path(name: str) -> str:
+    return f"/rules/{quote(name, safe='')}"
 
 
 @click.group()
@@ -39,7 +44,7 @@ def rules() -> None:
 @click.option("--dry-run", is_flag=True, help="Check, say what would change and load, and store nothing.")
 @click.option("--publish", is_flag=True, help="Also approve and publish.")
 @wait_option
-@patience_option
+@progress_timeout_option
 @json_option
 def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Check the rules in FILE and store new versions, all or none."""
@@ -55,21 +60,31 @@ def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: flo
     except RulesRefusedError as error:
         raise InvalidInputError("\n".join(map(source.locate, error.problems))) from None
     for warning in applied.warnings:
-        say(source.locate(warning), err=True)
-    for rule in () if as_json else applied.rules:
-        what = "unchanged at" if not rule.changed else "would become" if dry_run else "stored as"
-        say(f"{rule.name}: {what} version {rule.version}")
-        # A first version's load is no news once it has begun.
-        for line in (*rule.differences, *rule.consequences) if dry_run or rule.differences else ():
-            say(f"  {line}")
+        echo(source.locate(warning), err=True)
+    if not as_json:
+        for rule in applied.rules:
+            _print_stored(rule, dry_run)
     publication = follow_publication(api, applied.publication, timeout if wait else 0) if applied.publication else None
     if as_json:
-        nodes, loads = (publication.nodes, publication.loads) if publication else ([], [])
-        print_json({**dict(applied), "nodes": nodes, "loads": loads})
+        print_json(_json_report(applied, publication))
     if publication:
-        conclude(publication, wait, as_json, source.locate)
+        report_publication(publication, wait, as_json, source.locate)
     elif not dry_run and not as_json:
-        say("Not published. An approver publishes it with: hawser rules publish NAME --wait")
+        echo("Not published. An approver publishes it with: hawser rules publish NAME --wait")
+
+
+def _print_stored(rule: StoredRule, dry_run: bool) -> None:
+    changed = "would become" if dry_run else "stored as"
+    echo(f"{rule.name}: {changed if rule.changed else 'unchanged at'} version {rule.version}")
+    # A first version has no differences, and only a dry run needs to announce its load.
+    if dry_run or rule.differences:
+        for line in (*rule.differences, *rule.consequences):
+            echo(f"  {line}")
+
+
+def _json_report(applied: Applied, publication: Publication | None) -> dict[str, object]:
+    nodes, loads = (publication.nodes, publication.loads) if publication else ([], [])
+    return {**dict(applied), "nodes": nodes, "loads": loads}
 
 
 @rules.command()
@@ -82,55 +97,60 @@ def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: flo
 @click.option("--node", "nodes", multiple=True, help="Default: every ship.")
 @click.option("--keys-kept-apart", metavar="HOW", help="How sites avoid each other's AUTO_INCREMENT keys.")
 @json_option
-def draft(as_json: bool, **wish: Any) -> None:
+def draft(as_json: bool, **options: Any) -> None:
     """Print a rule file for the shore's tables. A TABLE is db.table, or db for all of its tables."""
-    wish |= {name: list(wish[name]) for name in ("tables", "nodes")}
-    found = Api().call("POST", "/rule-drafts", RuleDraft, DraftRequest.model_construct(None, **wish))
-    print_json(found) if as_json else click.echo(found.text.encode(), nl=False)
-    for table, why in {}.items() if as_json else found.left_out.items():
-        say(f"Left out {table}: {why}", err=True)
+    options |= {name: list(options[name]) for name in ("tables", "nodes")}
+    drafted = Api().call("POST", "/rule-drafts", RuleDraft, DraftRequest.model_construct(None, **options))
+    if as_json:
+        print_json(drafted)
+        return
+    click.echo(drafted.text.encode(), nl=False)
+    for table, why in drafted.left_out.items():
+        echo(f"Left out {table}: {why}", err=True)
 
 
 @rules.command()
 @click.argument("name")
 @click.option("--wait", is_flag=True, hidden=True, expose_value=False)
 @click.option(
-    "--version", type=click.IntRange(1, 2**31 - 1), help="The one that you looked at. Refused if there is a newer."
+    "--version",
+    type=click.IntRange(1, 2**31 - 1),
+    help="The version that you looked at. Refused if there is a newer one.",
 )
 @json_option
 def approve(name: str, version: int | None, as_json: bool) -> None:
     """Approve a rule's latest version."""
-    found = Api().call("POST", f"/rules/{quote(name, safe='')}/approve", RuleSummary, Reviewed(version=version))
-    print_json(found) if as_json else say(f"Version {found.version} of {found.name} is {found.state}.")
+    rule = Api().call("POST", f"{_path(name)}/approve", RuleSummary, Reviewed(version=version))
+    print_result(rule, as_json, f"Version {rule.version} of {rule.name} is {rule.state}.")
 
 
-def _publication_verb(verb: str, summary: str) -> click.Command:
+def _add_publication_verb(verb: str, summary: str) -> click.Command:
+    """Adds a subcommand that starts a publication, and can wait for its end."""
+
     @rules.command(verb, help=summary)
     @click.argument("name")
     @wait_option
-    @patience_option
+    @progress_timeout_option
     @json_option
     def command(name: str, wait: bool, timeout: float | None, as_json: bool, to: int | None = None) -> None:
         api = Api()
-        started = api.call(
-            "POST", f"/rules/{quote(name, safe='')}/{verb}", Publication, Rollback(version=to) if to else None
-        )
+        started = api.call("POST", f"{_path(name)}/{verb}", Publication, Rollback(version=to) if to else None)
         for warning in started.warnings:
-            say(str(warning), err=True)
+            echo(str(warning), err=True)
         if started.consequences and not as_json:
-            say("\n  ".join([f"{name}: version {started.versions[name]}", *started.consequences]))
+            echo("\n  ".join([f"{name}: version {started.versions[name]}", *started.consequences]))
         publication = follow_publication(api, started.id, timeout if wait else 0)
         if as_json:
             print_json(publication)
-        conclude(publication, wait, as_json)
+        report_publication(publication, wait, as_json)
 
     return command
 
 
-_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has and you may.")
-_publication_verb("retire", "Stop a rule. Changes that it has made still arrive.")
+_add_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has and you may.")
+_add_publication_verb("retire", "Stop a rule. Changes that it has made still arrive.")
 click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help="Default: the last before this one.")(
-    _publication_verb("rollback", "Publish an earlier version of a rule again.")
+    _add_publication_verb("rollback", "Publish an earlier version of a rule again.")
 )
 
 
@@ -139,22 +159,34 @@ click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help=
 @json_option
 def rollout(name: str, as_json: bool) -> None:
     """Show the version that each node runs, or why it does not run the published one."""
-    found = _rollout(Api(), name)
-    print_json(found) if as_json else _print_rollout(found) if found else say("It runs on no node.")
+    entries = _fetch_rollout(Api(), name)
+    if as_json:
+        print_json(entries)
+    elif not entries:
+        echo("It runs on no node.")
+    else:
+        _print_rollout(entries)
 
 
-def _rollout(api: Api, name: str) -> list[RolloutEntry]:
-    return list(api.every(f"/rules/{quote(name, safe='')}/rollout", list[RolloutEntry], lambda entry: entry.node))
+def _fetch_rollout(api: Api, name: str) -> list[RolloutEntry]:
+    return list(api.iter_all(f"{_path(name)}/rollout", list[RolloutEntry], lambda entry: entry.node))
 
 
 def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
     print_table(
         ("NODE", "STATE", "RUNS VERSION", "WANTED", "CLIENT", "FROM POSITION"),
         [
-            (each.node, each.state, each.active_version, each.wanted_version, each.client_version, each.start_position)
-            for each in entries
+            (
+                entry.node,
+                entry.state,
+                entry.active_version,
+                entry.wanted_version,
+                entry.client_version,
+                entry.start_position,
+            )
+            for entry in entries
         ],
-        [each.reason for each in entries],
+        [entry.reason for entry in entries],
     )
 
 
@@ -162,15 +194,15 @@ def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
 @json_option
 def list_rules(as_json: bool) -> None:
     """List the rules."""
-    found = list(Api().every("/rules", list[RuleSummary], lambda rule: rule.name))
+    listed = list(Api().iter_all("/rules", list[RuleSummary], lambda rule: rule.name))
     if as_json:
-        print_json(found)
-    elif not found:
-        say("No rules yet: hawser rules apply FILE --publish --wait")
+        print_json(listed)
+    elif not listed:
+        echo("No rules yet: hawser rules apply FILE --publish --wait")
     else:
         print_table(
             ("RULE", "LATEST", "STATE", "PUBLISHED", "TABLE", "WAY", "PRIORITY"),
-            [(r.name, r.version, r.state, r.published_version, r.table, r.direction, r.priority) for r in found],
+            [(r.name, r.version, r.state, r.published_version, r.table, r.direction, r.priority) for r in listed],
         )
 
 
@@ -180,19 +212,19 @@ def list_rules(as_json: bool) -> None:
 def show(name: str, as_json: bool) -> None:
     """Show a rule, its versions, and what each node runs."""
     api = Api()
-    rule = api.call("GET", f"/rules/{quote(name, safe='')}", RuleDetail)
-    rule.nodes = _rollout(api, name)
+    rule = api.call("GET", _path(name), RuleDetail)
+    rule.nodes = _fetch_rollout(api, name)
     if as_json:
         print_json(rule)
         return
-    say(f"# Version {rule.version}, {rule.versions[-1].state}")
-    say(rule.versions[-1].text)
+    echo(f"# Version {rule.version}, {rule.versions[-1].state}")
+    echo(rule.versions[-1].text)
     print_table(
         ("VERSION", "STATE", "AUTHOR", "APPROVER", "STORED"),
-        [(each.version, each.state, each.author, each.approver, each.created_at) for each in rule.versions],
+        [(entry.version, entry.state, entry.author, entry.approver, entry.created_at) for entry in rule.versions],
     )
     if rule.nodes:
-        say("")
+        echo("")
         _print_rollout(rule.nodes)
 
 

@@ -1,4 +1,4 @@
-"""hawser sandbox, and hawser demo"""
+"""`hawser sandbox`, which runs a local fleet, and `hawser demo`, which shows that fleet syncing."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hawser.cli.output import print_table, say
+from hawser.cli.output import echo, print_table
 from hawser.core.base.errors import HawserError, InvalidInputError
 from hawser.core.base.units import format_size, parse_rate, parse_seconds
 from hawser.sandbox.location import sandbox_folder
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from hawser.sandbox.fleet import Sandbox
 
 
-def _fleet() -> "Sandbox":
+def _open_sandbox() -> "Sandbox":
+    """Returns the sandbox in HAWSER_SANDBOX. Raises if the libraries that a sandbox needs are not installed."""
     if not find_spec("rattler"):
         raise HawserError('The sandbox needs the extra "all". In a clone of Hawser, run: pip install ".[all]"')
     from hawser.sandbox.fleet import Sandbox
@@ -27,6 +28,8 @@ def _fleet() -> "Sandbox":
 
 
 def _matching(pattern: str, advice: str) -> Callable[[click.Context, click.Parameter, Sequence[str]], list[str]]:
+    """Returns an option callback that refuses, with `advice`, any value that does not match `pattern`."""
+
     def check(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> list[str]:
         for value in values:
             if not re.fullmatch(pattern, value.strip()):
@@ -38,10 +41,10 @@ def _matching(pattern: str, advice: str) -> Callable[[click.Context, click.Param
 
 @click.command()
 def demo() -> None:
-    fleet = _fleet()
+    local_sandbox = _open_sandbox()
     from hawser.sandbox.demo import run_demo
 
-    run_demo(fleet)
+    run_demo(local_sandbox)
 
 
 @click.group()
@@ -69,30 +72,32 @@ def sandbox() -> None:
 @json_option
 def up(ships: int | None, mysql: list[str], mysql_options: list[str], as_json: bool) -> None:
     """Start or resume the shore and the ships. MySQL's release and options are fixed when they are first made."""
-    fleet = _fleet()
-    fleet.up(ships, mysql_options, dict(each.rpartition("=")[::2] for each in mysql))
+    local_sandbox = _open_sandbox()
+    series_by_site = {site: series for site, _, series in (value.rpartition("=") for value in mysql)}
+    local_sandbox.up(ships, mysql_options, series_by_site)
+    layout = local_sandbox.layout
     if as_json:
-        print_json(fleet.layout.description())
+        print_json(layout.description())
     else:
-        say(f"The shore and {', '.join(fleet.layout.ships)} are up. Addresses and accounts: {fleet.layout.published}")
+        echo(f"The shore and {', '.join(layout.ships)} are up. Addresses and accounts: {layout.published}")
 
 
 @sandbox.command()
 @click.option("--wipe", is_flag=True, help="Also delete the data.")
 def down(wipe: bool) -> None:
     """Stop every process of the sandbox."""
-    _fleet().down(wipe)
+    _open_sandbox().down(wipe)
 
 
 @sandbox.command()
 @json_option
 def ps(as_json: bool) -> None:
     """List the processes."""
-    found = [{"name": name, "pid": pid, "running": pid is not None} for name, pid in _fleet().pids().items()]
+    pids = _open_sandbox().pids()
     if as_json:
-        print_json(found)
+        print_json([{"name": name, "pid": pid, "running": pid is not None} for name, pid in pids.items()])
     else:
-        rows = [(each["name"], str(each["pid"] or ""), "running" if each["running"] else "stopped") for each in found]
+        rows = [(name, str(pid or ""), "stopped" if pid is None else "running") for name, pid in pids.items()]
         print_table(("NAME", "PID", "STATE"), rows)
 
 
@@ -100,14 +105,14 @@ def ps(as_json: bool) -> None:
 @click.argument("name")
 def kill(name: str) -> None:
     """Send SIGKILL to a process, such as ship-1/kafka. It stays down."""
-    _fleet().kill(name)
+    _open_sandbox().kill(name)
 
 
 @sandbox.command()
 @click.argument("name")
 def start(name: str) -> None:
     """Start a process again, and return when it serves."""
-    _fleet().start(name)
+    _open_sandbox().start(name)
 
 
 @sandbox.command()
@@ -126,14 +131,14 @@ def link(ship: str, state: str | None, rate: str | None, rtt: str | None, as_jso
             changes["rtt"] = parse_seconds(rtt)
     except ValueError as error:
         raise InvalidInputError(f"{error}.") from None
-    found = _fleet().link(ship, **changes)
+    status = _open_sandbox().link(ship, **changes)
     if as_json:
-        print_json(found)
+        print_json(status)
     else:
-        speed = f"{format_size(found.rate)}/s" if found.rate else "no rate limit"
-        say(
-            f"The link of {ship} is {'up' if found.up else 'down'}: {speed}, round trip {found.rtt * 1000:.0f} ms. "
-            f"So far {format_size(found.bytes_up)} up and {format_size(found.bytes_down)} down."
+        speed = f"{format_size(status.rate)}/s" if status.rate else "no rate limit"
+        echo(
+            f"The link of {ship} is {'up' if status.up else 'down'}: {speed}, round trip {status.rtt * 1000:.0f} ms. "
+            f"So far {format_size(status.bytes_up)} up and {format_size(status.bytes_down)} down."
         )
 
 
@@ -142,5 +147,5 @@ def link(ship: str, state: str | None, rate: str | None, rtt: str | None, as_jso
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def sql(site: str, arguments: tuple[str, ...]) -> None:
     """Open a MySQL prompt on a site. Further arguments, such as -e "SELECT 1", go to mysql."""
-    command, password = _fleet().mysql_prompt(site)
+    command, password = _open_sandbox().mysql_prompt(site)
     os.execve(command[0], [*command, *arguments], {**os.environ, "MYSQL_PWD": password})

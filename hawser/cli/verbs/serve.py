@@ -1,4 +1,4 @@
-"""hawser serve"""
+"""`hawser serve`: runs one of the shore's roles until a signal stops it."""
 
 import asyncio
 import gc
@@ -28,7 +28,7 @@ _COLLECT_SECONDS = 60
 @click.argument("role", type=click.Choice(list(_ROLES)))
 @config_option
 def serve(role: str, config: Path | None) -> None:
-    """On SIGTERM it finishes what it has begun."""
+    """On SIGTERM, the role finishes what it has begun."""
     import uvloop
 
     from hawser.logs import log_as_json
@@ -39,28 +39,31 @@ def serve(role: str, config: Path | None) -> None:
     log_as_json(settings.log_level)
     export_traces(role, settings.otlp_endpoint)
     run = resolve_name(_ROLES[role])
-    # Each row is a tuple, and by default the collector would walk them again and again.
+    # Each row is a tuple, and at its default threshold the garbage collector would scan the rows again and again.
     gc.freeze()
     gc.set_threshold(50_000)
-    uvloop.run(_until_stopped(run, settings, keeps_plans=role != "api"))
+    uvloop.run(_run_until_stopped(run, settings, keeps_plans=role != "api"))
 
 
 def collect_every(seconds: float) -> None:
-    """A quiet role seldom reaches the raised threshold, and would hold on to finished workflows until then."""
+    """Collects garbage now, and then at each interval.
+
+    A quiet role seldom reaches the raised threshold, and would keep finished workflows in memory until then.
+    """
     gc.collect()
     asyncio.get_running_loop().call_later(seconds, collect_every, seconds)
 
 
-async def _until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings", keeps_plans: bool) -> None:
+async def _run_until_stopped(run: Callable[..., Awaitable[None]], settings: "ShoreSettings", keeps_plans: bool) -> None:
     from hawser.store.db.database import Database
 
     collect_every(_COLLECT_SECONDS)
     stopping = asyncio.Event()
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
-    async with Database.open(*settings.store, keeps_plans) as database, AsyncExitStack() as beside:
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
+    async with Database.open(*settings.store, keeps_plans) as database, AsyncExitStack() as stack:
         if port := settings.health_port:
             from api.http.serving import serve_health
 
-            await beside.enter_async_context(serve_health(database, settings.listen_host, port, stopping))
+            await stack.enter_async_context(serve_health(database, settings.listen_host, port, stopping))
         await run(settings, database, stopping)

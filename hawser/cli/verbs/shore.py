@@ -1,11 +1,11 @@
-"""hawser shore"""
+"""`hawser shore`: initialises the shore, and recovers it after a restore."""
 
 import asyncio
 from pathlib import Path
 
 import click
 
-from hawser.cli.output import reason_option
+from hawser.cli.output import print_result, reason_option
 from hawser.terminal import config_option, json_option, print_json
 
 
@@ -20,7 +20,7 @@ def shore() -> None:
 @config_option
 @json_option
 def init(new_token: bool, no_token: bool, config: Path | None, as_json: bool) -> None:
-    """Migrate PostgreSQL, register with Temporal and make the first administrator. Harmless to repeat."""
+    """Migrate PostgreSQL, register with Temporal and make the first administrator. It is safe to repeat."""
     token = asyncio.run(_initialise(config, new_token, no_token))
     if as_json:
         print_json({"token": token})
@@ -38,12 +38,13 @@ def recover(reason: str, as_json: bool) -> None:
     from hawser.cli.client import Api
     from hawser.core.operator.operating import Justification
 
-    done = Api().call("POST", "/shore/recover", Justification, Justification.model_construct(reason=reason))
-    said = "The shore goes on from here, and each rule heals as its ships call. To follow that: hawser loads list"
-    print_json(done) if as_json else click.echo(said)
+    justification = Api().call("POST", "/shore/recover", Justification, Justification.model_construct(reason=reason))
+    text = "The shore goes on from here, and each rule heals as its ships call. To follow that: hawser loads list"
+    print_result(justification, as_json, text)
 
 
 async def _initialise(config: Path | None, new_token: bool, no_token: bool) -> str | None:
+    """Migrates PostgreSQL and registers with Temporal. Returns the administrator's token, if it has made one."""
     from activities.worker import temporal
     from hawser.settings import ShoreSettings
     from hawser.store.db.database import Database

@@ -1,15 +1,16 @@
-"""hawser usage"""
+"""`hawser usage`: shows the bytes that have crossed the ships' links."""
 
 from __future__ import annotations
 
 import csv
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import print_table, say
+from hawser.cli.output import echo, print_table
 from hawser.core.base.units import format_size
 from hawser.core.operator.operating import UsageEntry
 from hawser.terminal import json_option, print_json
@@ -27,21 +28,29 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 def usage(since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
     """Days are in UTC, and the figures go as far as the ships have reported them."""
     days = {name: f"{day.date()}" for name, day in (("since", since), ("until", until)) if day}
-    found = list(
-        Api().every("/usage", list[UsageEntry], lambda it: f"{it.day},{it.node},{it.rule or ''}", filters | days)
-    )
+    entries = list(Api().iter_all("/usage", list[UsageEntry], _cursor, filters | days))
     if as_json:
-        print_json(found)
+        print_json(entries)
     elif as_csv:
         # A name starts with a letter or a digit, so no cell can be a formula.
         writer = csv.DictWriter(sys.stdout, list(UsageEntry.model_fields))
         writer.writeheader()
-        writer.writerows(each.model_dump() for each in found)
-    elif not found:
-        say("No usage has been reported for those days.")
+        writer.writerows(entry.model_dump() for entry in entries)
+    elif not entries:
+        echo("No usage has been reported for those days.")
     else:
-        rows = [(each.day, each.node, each.rule or "(overhead)", each.bytes_up, each.bytes_down) for each in found]
-        total = ("Total", " ", " ", sum(each.bytes_up for each in found), sum(each.bytes_down for each in found))
-        print_table(
-            ("DAY", "NODE", "RULE", "UP", "DOWN"), [(*row[:3], *map(format_size, row[3:])) for row in (*rows, total)]
-        )
+        _print_usage(entries)
+
+
+def _cursor(entry: UsageEntry) -> str:
+    return f"{entry.day},{entry.node},{entry.rule or ''}"
+
+
+def _print_usage(entries: Sequence[UsageEntry]) -> None:
+    rows = [
+        (entry.day, entry.node, entry.rule or "(overhead)", format_size(entry.bytes_up), format_size(entry.bytes_down))
+        for entry in entries
+    ]
+    total_up = format_size(sum(entry.bytes_up for entry in entries))
+    total_down = format_size(sum(entry.bytes_down for entry in entries))
+    print_table(("DAY", "NODE", "RULE", "UP", "DOWN"), [*rows, ("Total", " ", " ", total_up, total_down)])

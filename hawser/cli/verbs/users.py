@@ -1,11 +1,11 @@
-"""hawser users, and hawser console"""
+"""`hawser users`, which manages people with their roles and tokens, and `hawser console`, which signs one in."""
 
 from urllib.parse import quote
 
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import print_table, say
+from hawser.cli.output import print_result, print_table
 from hawser.core.operator.people import IssuedToken, NewToken, NewUser, Revocation, Role, Roles, SignInLink, User
 from hawser.terminal import json_option, print_json
 
@@ -28,7 +28,7 @@ def _path(name: str) -> str:
 @json_option
 @click.pass_context
 def users(context: click.Context, as_json: bool) -> None:
-    """Alone, it lists them."""
+    """With no subcommand, it lists the people."""
     if not context.invoked_subcommand:
         context.invoke(list_users, as_json=as_json)
 
@@ -36,20 +36,23 @@ def users(context: click.Context, as_json: bool) -> None:
 @users.command("list")
 @json_option
 def list_users(as_json: bool) -> None:
-    """List the people, and their tokens that work."""
-    found = list(Api().every("/users", list[User], lambda user: user.name))
+    """List the people, and their valid tokens."""
+    people = list(Api().iter_all("/users", list[User], lambda user: user.name))
     if as_json:
-        print_json(found)
+        print_json(people)
         return
-    tokens = (", ".join(f"{it.id} until {it.expires_at:%Y-%m-%d}" for it in user.tokens) for user in found)
     print_table(
-        ("NAME", "ROLES", "TOKENS"), [(u.name, ", ".join(u.roles), t) for u, t in zip(found, tokens, strict=True)]
+        ("NAME", "ROLES", "TOKENS"), [(user.name, ", ".join(user.roles), _tokens_cell(user)) for user in people]
     )
 
 
+def _tokens_cell(user: User) -> str:
+    return ", ".join(f"{entry.id} until {entry.expires_at:%Y-%m-%d}" for entry in user.tokens)
+
+
 def _print_token(issued: IssuedToken, as_json: bool) -> None:
-    said = f"Token {issued.id} of {issued.name} works until {issued.expires_at:%Y-%m-%d}, and is shown only now:"
-    print_json(issued) if as_json else say(f"{said}\n\n  export HAWSER_TOKEN={issued.token}")
+    text = f"Token {issued.id} of {issued.name} works until {issued.expires_at:%Y-%m-%d}, and is shown only now:"
+    print_result(issued, as_json, f"{text}\n\n  export HAWSER_TOKEN={issued.token}")
 
 
 @users.command()
@@ -69,8 +72,8 @@ def add(name: str, roles: tuple[Role, ...], expires_in: str, as_json: bool) -> N
 @json_option
 def token(name: str, expires_in: str, as_json: bool) -> None:
     """Print a further token for a person."""
-    wish = NewToken.model_construct(expires_in=expires_in)
-    _print_token(Api().call("POST", f"{_path(name)}/tokens", IssuedToken, wish), as_json)
+    request = NewToken.model_construct(expires_in=expires_in)
+    _print_token(Api().call("POST", f"{_path(name)}/tokens", IssuedToken, request), as_json)
 
 
 @users.command("set")
@@ -80,7 +83,7 @@ def token(name: str, expires_in: str, as_json: bool) -> None:
 def set_roles(name: str, roles: tuple[Role, ...], as_json: bool) -> None:
     """Replace a person's roles."""
     user = Api().call("PATCH", _path(name), User, Roles(roles=list(set(roles))))
-    print_json(user) if as_json else say(f"{name} is now {', '.join(user.roles)}.")
+    print_result(user, as_json, f"{name} is now {', '.join(user.roles)}.")
 
 
 @users.command()
@@ -90,7 +93,7 @@ def set_roles(name: str, roles: tuple[Role, ...], as_json: bool) -> None:
 def revoke(name: str, identifier: int | None, as_json: bool) -> None:
     """End a person's tokens at once, and the console sessions that were opened with them."""
     user = Api().call("POST", f"{_path(name)}/revoke", User, Revocation(token=identifier))
-    print_json(user) if as_json else say(f"Revoked {f'token {identifier}' if identifier else 'every token'} of {name}.")
+    print_result(user, as_json, f"Revoked {f'token {identifier}' if identifier else 'every token'} of {name}.")
 
 
 @users.command()
@@ -99,14 +102,14 @@ def revoke(name: str, identifier: int | None, as_json: bool) -> None:
 def remove(name: str, as_json: bool) -> None:
     """Remove a person. The audit trail keeps their name."""
     user = Api().call("DELETE", _path(name), User)
-    print_json(user) if as_json else say(f"Removed {name}.")
+    print_result(user, as_json, f"Removed {name}.")
 
 
 @click.command()
 @json_option
 def console(as_json: bool) -> None:
-    """It works once, within an hour."""
+    """The address works once, within an hour."""
     api = Api()
     link = api.call("POST", "/sign-in-links", SignInLink)
     url = f"{api.url}/console/#/sign-in?code={link.code}"
-    print_json({"url": url, "expires_at": link.expires_at}) if as_json else say(url)
+    print_result({"url": url, "expires_at": link.expires_at}, as_json, url)

@@ -1,4 +1,4 @@
-"""hawser verify"""
+"""`hawser verify`: compares the rows on both ends, and can repair the differences."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from hawser.cli.client import Api
-from hawser.cli.output import say
-from hawser.cli.progress import follow, patience_option, standing
-from hawser.cli.verbs.loads import differing_keys, keys_option, print_keys
+from hawser.cli.output import echo
+from hawser.cli.progress import describe_snapshot, follow_snapshots, progress_timeout_option
+from hawser.cli.verbs.loads import differing_keys, key_limit_option, print_keys
 from hawser.core.operator.loads import DifferingKey, Snapshot, Verification
 from hawser.terminal import json_option, print_json
 
@@ -29,62 +29,72 @@ from hawser.terminal import json_option, print_json
 @click.option("--allow-deletes", is_flag=True, help="Let the repair delete rows that only the target has.")
 @click.option("--dry-run", is_flag=True, help="Only say what the repair would replace and delete.")
 @click.option("--yes", is_flag=True, help="On a terminal, do not ask before the repair replaces or deletes values.")
-@keys_option
-@patience_option
+@key_limit_option
+@progress_timeout_option
 @json_option
-def verify(yes: bool, limit: int | None, timeout: float | None, as_json: bool, **wish: Any) -> None:
+def verify(yes: bool, limit: int | None, timeout: float | None, as_json: bool, **options: Any) -> None:
     """Exits with 1 unless they end equal."""
     api = Api()
-    if wish["repair"] and not (yes or wish["dry_run"] or as_json) and _is_interactive():
-        _confirm(api, Verification.model_construct(None, **wish), timeout)
-    started = api.call("POST", "/verifications", list[Snapshot], Verification.model_construct(None, **wish))
-    found = follow(api, "Comparing", started, timeout)
+    request = Verification.model_construct(None, **options)
+    if request.repair and not (yes or request.dry_run or as_json) and _is_interactive():
+        _confirm_repair(api, request, timeout)
+    snapshots = _run_verification(api, request, timeout)
     keys = {
-        each.id: differing_keys(api, each.id, limit, as_json)
-        for each in found
-        if each.missing + each.extra + each.different
+        snapshot.id: differing_keys(api, snapshot.id, limit, as_json)
+        for snapshot in snapshots
+        if snapshot.missing + snapshot.extra + snapshot.different
     }
-    unfinished = [each for each in found if each.state != "done"]
     if as_json:
-        print_json(_report(found, keys, not unfinished))
-    for each in unfinished if as_json else found:
-        say(standing(each), err=as_json)
-        print_keys(each, keys.get(each.id, ())) if not as_json else None
-        if each.effect and each.purpose == "verify":
-            say(each.effect)
-        if each.state == "done" and (advice := _advice(each)):
-            say(advice)
-    sys.exit(1 if unfinished or any(each.unmended for each in found) else 0)
+        print_json(_json_report(snapshots, keys))
+    for snapshot in snapshots:
+        if not as_json or snapshot.state != "done":
+            _print_outcome(snapshot, keys.get(snapshot.id, ()), as_json)
+    sys.exit(1 if any(snapshot.state != "done" or snapshot.unmended for snapshot in snapshots) else 0)
+
+
+def _run_verification(api: Api, request: Verification, timeout: float | None) -> list[Snapshot]:
+    started = api.call("POST", "/verifications", list[Snapshot], request)
+    return follow_snapshots(api, "Comparing", started, timeout)
+
+
+def _print_outcome(snapshot: Snapshot, keys: Sequence[DifferingKey], as_json: bool) -> None:
+    echo(describe_snapshot(snapshot), err=as_json)
+    if not as_json:
+        print_keys(snapshot, keys)
+    if snapshot.effect and snapshot.purpose == "verify":
+        echo(snapshot.effect)
+    if snapshot.state == "done" and (advice := _advice(snapshot)):
+        echo(advice)
 
 
 def _is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def _confirm(api: Api, repair: Verification, timeout: float | None) -> None:
-    """Compares first, and asks if the repair would replace or delete anything, or if that is not known yet."""
-    found = follow(
-        api,
-        "Comparing",
-        api.call("POST", "/verifications", list[Snapshot], repair.model_copy(update={"dry_run": True})),
-        timeout,
-    )
+def _confirm_repair(api: Api, repair: Verification, timeout: float | None) -> None:
+    """Makes a dry run, and asks for consent if the repair would replace or delete anything, or if that is unknown."""
+    snapshots = _run_verification(api, repair.model_copy(update={"dry_run": True}), timeout)
     lines = [
-        f"{each.rule}: {each.effect}" if each.state == "done" else standing(each)
-        for each in found
-        if each.effect or each.state != "done"
+        f"{snapshot.rule}: {snapshot.effect}" if snapshot.state == "done" else describe_snapshot(snapshot)
+        for snapshot in snapshots
+        if snapshot.effect or snapshot.state != "done"
     ]
     if lines:
-        say("\n".join(lines), err=True)
+        echo("\n".join(lines), err=True)
         click.confirm("Repair?", abort=True, err=True)
 
 
-def _report(found: Sequence[Snapshot], keys: dict[int, list[DifferingKey]], done: bool) -> dict[str, object]:
-    """The counts are null unless every comparison has ended: zero would say that the ends are equal."""
+def _json_report(snapshots: Sequence[Snapshot], keys: dict[int, list[DifferingKey]]) -> dict[str, object]:
+    """Returns the output of `--json`. Its counts are null unless every comparison is done: zero would mean equal."""
+    done = all(snapshot.state == "done" for snapshot in snapshots)
     kinds = ("missing", "extra", "different", "unmended")
-    listed = [{"rule": each.rule, "node": each.node, **dict(key)} for each in found for key in keys.get(each.id, ())]
-    counts = {kind: sum(getattr(each, kind) for each in found) if done else None for kind in kinds}
-    return {**counts, "done": done, "keys": listed, "snapshots": found}
+    listed = [
+        {"rule": snapshot.rule, "node": snapshot.node, **dict(key)}
+        for snapshot in snapshots
+        for key in keys.get(snapshot.id, ())
+    ]
+    counts = {kind: sum(getattr(snapshot, kind) for snapshot in snapshots) if done else None for kind in kinds}
+    return {**counts, "done": done, "keys": listed, "snapshots": snapshots}
 
 
 def _advice(snapshot: Snapshot) -> str | None:
@@ -93,8 +103,6 @@ def _advice(snapshot: Snapshot) -> str | None:
     if snapshot.unmended and snapshot.purpose == "verify":
         return f"To mend: hawser verify {snapshot.rule} --node {snapshot.node} --repair"
     if snapshot.unmended:
-        causes = ["--allow-deletes lets it delete extra rows."] * bool(snapshot.extra and not snapshot.deletes)
-        return " ".join(
-            [*causes, f"For rejections and conflicts, see: hawser status --node {snapshot.node} --problems"]
-        )
+        deletes = "--allow-deletes lets it delete extra rows. " if snapshot.extra and not snapshot.deletes else ""
+        return f"{deletes}For rejections and conflicts, see: hawser status --node {snapshot.node} --problems"
     return None

@@ -1,34 +1,15 @@
-"""hawser wait"""
+"""`hawser wait`: waits until every change committed before now has its result."""
 
 import sys
-import time
-from collections.abc import Iterator
 
 import click
 
 from hawser.cli.client import Api
 from hawser.cli.connection import UnavailableError
-from hawser.cli.output import say
+from hawser.cli.output import echo
+from hawser.cli.polling import polls, timeout_option
 from hawser.core.operator.operating import Barriers, Outstanding
 from hawser.terminal import json_option, print_json
-
-timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(min=0),
-    default=300,
-    show_default=True,
-    metavar="SECONDS",
-    help="When to give up.",
-)
-
-
-def polls(timeout_seconds: float) -> Iterator[bool]:
-    """Paces a wait. Each turn says whether it is the last."""
-    started = time.monotonic()
-    while (waited := time.monotonic() - started) < timeout_seconds:
-        yield False
-        time.sleep(min(1.0, 0.05 + waited / 20))
-    yield True
 
 
 @click.command()
@@ -40,12 +21,12 @@ def wait(node: str | None, timeout: float, as_json: bool) -> None:
     api = Api()
     barriers = api.call("POST", "/barriers", Barriers, query={"node": node})
     outstanding: dict[str, str] = {}
-    for last in polls(timeout):
+    for is_last in polls(timeout):
         try:
-            answer = api.call("POST", "/barriers/outstanding", Outstanding, barriers, {"explain": last})
-            outstanding, barriers = answer.outstanding, answer.next
+            response = api.call("POST", "/barriers/outstanding", Outstanding, barriers, {"explain": is_last})
+            outstanding, barriers = response.outstanding, response.next
         except UnavailableError:
-            if last:
+            if is_last:
                 raise
             continue
         if not outstanding:
@@ -53,7 +34,8 @@ def wait(node: str | None, timeout: float, as_json: bool) -> None:
     if as_json:
         print_json({"done": not outstanding, "outstanding": outstanding})
     elif outstanding:
-        say("\n".join([f"Timed out after {timeout:g} s.", *(" ".join(item) for item in outstanding.items())]), err=True)
+        lines = [" ".join(item) for item in outstanding.items()]
+        echo("\n".join([f"Timed out after {timeout:g} s.", *lines]), err=True)
     else:
-        say("Every change has its result.")
+        echo("Every change has its result.")
     sys.exit(1 if outstanding else 0)

@@ -1,4 +1,4 @@
-"""hawser workflows"""
+"""`hawser workflows`: replays Temporal's histories against this release's workflow code."""
 
 import asyncio
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hawser.cli.output import say
+from hawser.cli.output import echo
 from hawser.cli.verbs.doctor import shore_config
 from hawser.terminal import config_option, json_option, print_json
 
@@ -27,6 +27,7 @@ def replay(histories: tuple[str, ...], config: Path | None, as_json: bool) -> No
     failures = asyncio.run(replay_all(histories, shore_config(config)))
     if as_json:
         print_json([{"history": name, "error": error} for name, error in failures.items()])
-    for name, error in () if as_json else failures.items():
-        say(f"{name}: {f'does not replay. {error}' if error else 'replays.'}")
+    else:
+        for name, error in failures.items():
+            echo(f"{name}: does not replay. {error}" if error else f"{name}: replays.")
     sys.exit(any(failures.values()))

@@ -1,6 +1,8 @@
+"""The progress that the CLI shows while it waits for snapshots."""
+
 import pytest
 
-from hawser.cli.progress import watch
+from hawser.cli.progress import SnapshotPoll, wait_with_progress
 from hawser.core.operator.loads import Snapshot
 
 FIGURES = "250 of about 1,000 rows, 50 a second, 15 s left"
@@ -16,10 +18,10 @@ def test_a_wait_shows_a_bar_with_rows_rate_and_time_left(monkeypatch, capsys, te
     )
     shown = []
 
-    def look():
+    def poll():
         shown.append(capsys.readouterr().err)
-        return [load], FIGURES in "".join(shown)
+        return SnapshotPoll([load], is_over=FIGURES in "".join(shown))
 
-    watch("Loading", look, 20)
+    wait_with_progress("Loading", poll, 20)
     assert FIGURES in "".join(shown)
     assert bar in "".join(shown)

@@ -1,3 +1,5 @@
+"""Garbage collection in the roles that `hawser serve` runs."""
+
 import asyncio
 import gc
 import weakref
@@ -5,7 +7,7 @@ import weakref
 from hawser.cli.verbs.serve import collect_every
 
 
-async def test_a_role_frees_its_cycles_though_the_collectors_threshold_is_never_reached():
+async def test_a_role_frees_reference_cycles_without_reaching_the_collectors_threshold():
     gc.disable()
     try:
         collect_every(0.01)

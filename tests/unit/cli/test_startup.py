@@ -28,6 +28,7 @@ ENTRY_POINTS = {"hawser": "hawser.cli.__main__:run", "hawser-ship": "ship_agent.
 
 
 def imported_by(line, variables=None, status=0):
+    """Runs a command line in a new Python process, and returns the names of the modules that it imported."""
     program, *arguments = line.split()
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM, ENTRY_POINTS[program], *arguments],
@@ -49,18 +50,18 @@ def test_help_imports_no_library_but_click(line):
 @pytest.mark.parametrize(
     ("line", "also_unused"), [("hawser status", {"pydantic"}), ("hawser rules list", set()), ("hawser users", set())]
 )
-def test_a_verb_that_calls_the_api_imports_no_library_of_a_server(tmp_path, line, also_unused):
+def test_a_verb_that_calls_the_api_imports_no_server_library(tmp_path, line, also_unused):
     answers = {f"/v1/{name}?limit=5000": (200, "[]") for name in ("rules", "users")}
     answers["/v1/status?problems=false"] = 200, Status(shore=CaptureStatus(), nodes=[], flows=[]).model_dump_json()
     with stand_in_api(tmp_path, answers) as variables:
         assert imported_by(line, variables) & (UNUSED | also_unused) == set()
 
 
-def test_grants_imports_no_client_but_mysqls():
+def test_grants_imports_only_the_mysql_client():
     assert imported_by("hawser grants") & {*SERVERS, "httpx", "rich", "yaml"} == set()
 
 
-def test_enrolling_imports_no_client_but_that_of_the_link(tmp_path):
+def test_enrolling_imports_only_the_http_client(tmp_path):
     with stand_in_api(tmp_path, {}) as variables:
         variables |= {"HAWSER_GATEWAY_URL": variables["HAWSER_URL"], "HAWSER_STATE_DIR": str(tmp_path)}
         variables["HAWSER_MYSQL_DSN"] = "mysql://hawser@127.0.0.1"
@@ -68,7 +69,7 @@ def test_enrolling_imports_no_client_but_that_of_the_link(tmp_path):
         assert imported_by("hawser-ship enroll CODE", variables, status=1) & {*UNUSED, "httpcore"} == {"httpcore"}
 
 
-def test_the_ships_status_imports_no_client_of_the_link_or_of_a_server(tmp_path):
+def test_the_ships_status_imports_no_http_client_and_no_server_library(tmp_path):
     with closing(ShipState(tmp_path, create=True)) as state, state.transaction():
         state.put(Credentials(node="ship-1", token="t" * 32))
     variables = {"HAWSER_STATE_DIR": str(tmp_path), "HAWSER_MYSQL_DSN": "mysql://hawser@127.0.0.1"}
@@ -84,6 +85,6 @@ def test_help_lists_every_verb_with_the_sentence_that_starts_its_own_help():
         assert summary in CliRunner().invoke(main, [verb, "--help"], terminal_width=200).output
 
 
-def test_a_verbs_own_help_goes_on_with_its_docstring():
+def test_a_verbs_help_is_its_summary_followed_by_its_docstring():
     text = CliRunner().invoke(main, ["verify", "--help"], terminal_width=200).output
     assert "on both ends. Exits with 1 unless they end equal.\n" in text

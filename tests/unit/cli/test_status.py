@@ -20,7 +20,7 @@ EMPTY = {int: 0, bool: False, str: ""}
 
 
 def filled(model, **fields):
-    """Required fields that are not given are zero, false, empty or null."""
+    """Builds a model. Required fields that are not given are zero, false, empty or null."""
     required = {name: EMPTY.get(field.annotation) for name, field in model.model_fields.items() if field.is_required()}
     return model(**required | fields)
 
@@ -66,7 +66,7 @@ def test_asking_for_problems_exits_with_1_only_if_there_is_one(status, reason, c
     assert (result.exit_code, result.output.startswith(text)) == (code, True)
 
 
-def test_a_reason_cannot_steer_the_terminal(status):
+def test_control_characters_in_a_reason_are_escaped(status):
     assert r"\x1b[2J" in status({FIRST_PAGE: page(nodes=[node("a", reason="\x1b[2J")])}).output
 
 
@@ -82,19 +82,19 @@ def test_a_reason_cannot_steer_the_terminal(status):
     ],
     ids=["unknown", "forbidden", "problems", "proxy", "page", "other JSON"],
 )
-def test_a_failure_is_told_in_words_and_exits_with_2_only_for_invalid_input(status, code, body, exit_code, message):
+def test_a_failure_is_explained_and_exits_with_2_only_for_invalid_input(status, code, body, exit_code, message):
     result = status({FIRST_PAGE: (code, body)})
     assert (result.exit_code, message in result.stderr) == (exit_code, True)
 
 
-def test_a_server_is_trusted_only_by_what_the_authoritys_file_holds_now(status, tmp_path):
-    # Each call has a new authority, in the same file.
+def test_a_server_is_trusted_only_by_the_current_content_of_the_ca_file(status, tmp_path):
+    # Each call has a new certificate authority, in the same file.
     assert [status({FIRST_PAGE: page()}).exit_code for _ in range(2)] == [0, 0]
     earlier = (tmp_path / "ca.pem").rename(tmp_path / "earlier.pem")
     assert "CERTIFICATE_VERIFY_FAILED" in status({FIRST_PAGE: page()}, HAWSER_CA_FILE=str(earlier)).stderr
 
 
-def test_a_missing_authority_file_is_invalid_input(status, tmp_path):
+def test_a_missing_ca_file_is_invalid_input(status, tmp_path):
     result = status({}, HAWSER_CA_FILE=str(tmp_path / "none.pem"))
     assert (result.exit_code, "HAWSER_CA_FILE" in result.stderr) == (2, True)
 
