@@ -24,7 +24,7 @@ from bench.stage import Figure, Stage
 from bench.startup import startup
 from hawser.cli.output import print_table
 from hawser.sandbox.fleet import Sandbox
-from hawser.sandbox.toolchain import progress
+from hawser.sandbox.toolchain import print_progress
 from hawser.terminal import json_option, print_json
 
 _BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {"latency": latency, "drain": drain}
@@ -34,18 +34,18 @@ _BENCHMARKS |= {"bytes": wire_bytes, "satellite": satellite, "link": link, "eta"
 
 def _told(figures: Iterable[Figure]) -> Iterator[Figure]:
     for figure in figures:
-        progress(f"  {figure.name}: {figure.hawser}")
+        print_progress(f"  {figure.name}: {figure.hawser}")
         yield figure
 
 
 def _on_stage(fleet: Sandbox, names: list[str]) -> Iterator[Figure]:
     try:
         fleet.up()
-        progress("Syncing the first rows ...")
+        print_progress("Syncing the first rows ...")
         stage = Stage(fleet)
         _ = stage.workload
         for name in names:
-            progress(f"Measuring {name} ...")
+            print_progress(f"Measuring {name} ...")
             yield from _told(_BENCHMARKS[name](stage))
     finally:
         fleet.down(wipe=True)

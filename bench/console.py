@@ -9,7 +9,7 @@ from bench.office import open_office
 from bench.seeding import KEYS, Scale, rule_name, seed
 from bench.stage import Figure, Stage
 from hawser.sandbox.layout import Layout
-from hawser.sandbox.toolchain import progress
+from hawser.sandbox.toolchain import print_progress
 
 _LARGE, _SMALL = Scale(1000, 50, 100_000, 10_000_000), Scale(10, 50, 1000, 100_000)
 _VISITS = 100
@@ -37,7 +37,7 @@ _PAGES = {
 def _p95_ms(layout: Layout, scale: Scale) -> dict[str, float]:
     random, found = Random(1), {}
     with open_office(layout) as office, office.client() as client, ThreadPoolExecutor(4) as pool:
-        progress(f"  Seeding {scale.nodes:,} nodes ...")
+        print_progress(f"  Seeding {scale.nodes:,} nodes ...")
         seed(office, scale)
         for page, calls in _PAGES.items():
             times = []

@@ -21,7 +21,7 @@ from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.process import Launch, Process
 from hawser.sandbox.servers import HAWSER
-from hawser.sandbox.toolchain import progress
+from hawser.sandbox.toolchain import print_progress
 from hawser.store.db.database import Database
 from hawser.store.nodes import identity
 
@@ -56,7 +56,7 @@ class _Trial:
         self.figures: list[Figure] = []
 
     def _tell(self, name: str, hawser: str, peer: str = "", target: str = "", met: bool = True) -> None:
-        progress(f"  {name}: {hawser}")
+        print_progress(f"  {name}: {hawser}")
         self.figures.append(Figure(name, hawser, peer, target, met))
 
     async def run(self) -> None:

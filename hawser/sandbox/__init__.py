@@ -1,1 +1,1 @@
-"""A local fleet of real servers, the link emulator and the demo."""
+"""The sandbox: a local fleet of real servers, with an emulated link for each ship, and the demo that runs on it."""

@@ -1,4 +1,4 @@
-"""Archives of the classes that Kafka and the capture load, with which Java starts them in about half the time."""
+"""Java class data archives for Kafka and the capture, which about halve the time that they take to start."""
 
 import subprocess
 from dataclasses import dataclass
@@ -7,14 +7,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from hawser.sandbox.toolchain import CDC, Toolchain, progress
+from hawser.sandbox.toolchain import CDC, Toolchain, print_progress
 
 _LISTING = "classes.txt"
 
 
 @dataclass(frozen=True)
 class ClassArchive:
-    """Java ignores an archive that does not match it or its jars, so nothing but speed depends on one."""
+    """The class archive of one kind of Java server.
+
+    Java ignores an archive that does not match its version or its jars, so only speed depends on the archive.
+    """
 
     tools: Toolchain
     kind: str
@@ -30,7 +33,7 @@ class ClassArchive:
 
     @property
     def java_option(self) -> str:
-        """Uses the archive, or until there is one, lists the classes for it."""
+        """The option that makes Java use the archive or, until there is one, list the classes that it loads."""
         return f"-XX:SharedArchiveFile={self._file}" if self._file.exists() else f"-XX:DumpLoadedClassList={_LISTING}"
 
     def make(self) -> None:
@@ -39,7 +42,7 @@ class ClassArchive:
         with FileLock(self._file.with_suffix(".lock")):
             if self._file.exists() or not listing.exists():
                 return
-            progress(f"  archiving the classes of {self.kind}, so that it starts sooner from now on")
+            print_progress(f"  archiving the classes of {self.kind}, so that it starts sooner from now on")
             # The server is still writing, so the last line may be incomplete.
             classes = listing.read_bytes().rpartition(b"\n")[0] + b"\n"
             options = ["-Xshare:dump", "-XX:SharedClassListFile=/dev/stdin", f"-XX:SharedArchiveFile={draft}"]

@@ -24,6 +24,7 @@ from hawser.sandbox.servers import HAWSER, HAWSER_SHIP
 
 
 def run_json(layout: Layout, command: Sequence[str | Path]) -> Any:
+    """Runs a `hawser` or `hawser-ship` command with `--json`, and returns its parsed output."""
     variables = environment({"HAWSER_SANDBOX": str(layout.folder)})
     done = subprocess.run([*command, "--json"], env=variables, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -32,7 +33,7 @@ def run_json(layout: Layout, command: Sequence[str | Path]) -> Any:
 
 
 def nodes(layout: Layout) -> Any:
-    """What `hawser nodes list --json` prints, without the second that a new Python process takes."""
+    """Returns what `hawser nodes list --json` prints, without the second that a new Python process would take."""
     try:
         response = httpx.get(
             f"{layout.url('shore/api')}/v1/nodes",
@@ -50,7 +51,10 @@ def nodes(layout: Layout) -> Any:
 
 @cache
 def _mysql_tls() -> ssl.SSLContext:
-    """As PyMySQL's own, which verifies nothing either, but loads the machine's certificates for each connection."""
+    """Returns a TLS context that verifies nothing.
+
+    PyMySQL's default context verifies nothing either, but it loads the machine's certificates for each connection.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
@@ -71,8 +75,9 @@ def make_certificates(layout: Layout) -> None:
         write_private(layout.ca_file, authority.cert_pem.bytes().decode())
 
 
-def grant(layout: Layout, site: str) -> None:
-    if layout.recall(f"{site}/hawser"):
+def create_mysql_accounts(layout: Layout, site: str) -> None:
+    """Runs the SQL of `hawser grants` on a site, once, and stores the passwords that MySQL generates."""
+    if layout.stored_value(f"{site}/hawser"):
         return
     kind = "shore" if site == SHORE else "ship"
     sql = run_json(layout, [*HAWSER, "grants", "--site", kind, "--database", DATABASE])["sql"]
@@ -84,7 +89,8 @@ def grant(layout: Layout, site: str) -> None:
     layout.remember(passwords)
 
 
-def _write_settings(layout: Layout, site: str, own: Mapping[str, str | int]) -> None:
+def _write_settings(layout: Layout, site: str, site_settings: Mapping[str, str | int]) -> None:
+    """Writes a site's settings file, unless it exists."""
     if layout.config(site).exists():
         return
     password = quote(layout.secret(f"{site}/hawser"), safe="")
@@ -92,9 +98,9 @@ def _write_settings(layout: Layout, site: str, own: Mapping[str, str | int]) -> 
         "mysql_dsn": f"mysql://hawser:{password}@127.0.0.1:{layout.port(f'{site}/mysql')}",
         "kafka": f"127.0.0.1:{layout.port(f'{site}/kafka')}",
         "capture_url": f"http://127.0.0.1:{layout.port(f'{site}/capture')}",
-        # Nobody wants to watch a sandbox back off for half a minute.
+        # The default of half a minute is too long for someone who is watching a sandbox.
         "backoff_max_seconds": 1,
-        **own,
+        **site_settings,
     }
     write_private(
         layout.config(site), "".join(f"{name} = {orjson.dumps(value).decode()}\n" for name, value in settings.items())
@@ -114,6 +120,7 @@ async def _create_database(layout: Layout) -> None:
 
 
 def initialise_shore(layout: Layout) -> None:
+    """Creates the shore's database and settings if they are missing, and runs `hawser shore init`."""
     asyncio.run(_create_database(layout))
     certificate = str(layout.ca_file.with_name("server.pem"))
     settings: dict[str, str | int] = {
@@ -132,23 +139,26 @@ def initialise_shore(layout: Layout) -> None:
         "sample_seconds": 10,
     }
     _write_settings(layout, SHORE, settings)
-    renew = [] if layout.recall("token") else ["--new-token"]
+    renew = [] if layout.stored_value("token") else ["--new-token"]
     if token := run_json(layout, [*HAWSER, "shore", "init", "--config", layout.config(SHORE), *renew])["token"]:
         layout.remember({"token": token})
 
 
 def enrol(layout: Layout, ship: str) -> None:
-    own = {"gateway_url": layout.url(f"{ship}/link"), "ca_file": str(layout.ca_file)}
-    _write_settings(layout, ship, own | {"state_dir": str(layout.folder / ship / "client")})
-    if not layout.recall(f"{ship}/enrolled"):
-        if not (code := layout.recall(f"{ship}/code")):
+    """Writes a ship's settings, adds the ship on the shore, and enrols it. Steps that were done before are skipped."""
+    site_settings = {"gateway_url": layout.url(f"{ship}/link"), "ca_file": str(layout.ca_file)}
+    _write_settings(layout, ship, site_settings | {"state_dir": str(layout.folder / ship / "client")})
+    if not layout.stored_value(f"{ship}/enrolled"):
+        code = layout.stored_value(f"{ship}/code")
+        if not code:
             code = run_json(layout, [*HAWSER, "nodes", "add", ship])["code"]
             layout.remember({f"{ship}/code": code})
         run_json(layout, [*HAWSER_SHIP, "enroll", code, "--config", layout.config(ship)])
         layout.remember({f"{ship}/enrolled": "yes"})
 
 
-def examine(layout: Layout, site: str) -> None:
-    if not layout.recall(f"{site}/examined"):
+def run_doctor(layout: Layout, site: str) -> None:
+    """Runs `doctor` on a site, unless the site has passed it before."""
+    if not layout.stored_value(f"{site}/examined"):
         run_json(layout, [*(HAWSER if site == SHORE else HAWSER_SHIP), "doctor", "--config", layout.config(site)])
         layout.remember({f"{site}/examined": "yes"})

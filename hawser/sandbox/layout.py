@@ -1,4 +1,4 @@
-"""A sandbox's folder: its sites, and the ports and secrets that stay the same across restarts."""
+"""The layout of a sandbox: its sites and files, and the ports and secrets that stay the same across restarts."""
 
 import secrets
 import socket
@@ -13,23 +13,29 @@ from hawser.core.base.errors import HawserError, InvalidInputError
 
 SHORE = "shore"
 DATABASE = "fleet"
-# Below the range from which the kernel numbers outgoing connections.
+# These are below the range from which the kernel picks the ports of outgoing connections.
 PORTS = range(10_000, 30_000)
 
 
-class _Saved(BaseModel):
+class _LayoutFile(BaseModel):
+    """The content of layout.json."""
+
     format: int = 1
     ships: int = 0
     ports: dict[str, int] = {}
     secrets: dict[str, str] = {}
+    """Passwords, codes and the token, and notes of the set-up steps that are done."""
     mysql_options: list[str] = []
     mysql_series: dict[str, str] = {}
-    """By site. The empty name stands for all the others."""
+    """MySQL's release series, such as 8.4, by site. The key "" stands for all other sites."""
 
 
 class Layout:
+    """Knows where a sandbox's files are, and allocates its ports and secrets, which it stores in layout.json."""
+
     def __init__(self, folder: Path, ports: range = PORTS) -> None:
-        self.folder, self._ports = folder, ports
+        self.folder = folder
+        self._ports = ports
         self.file = folder / "layout.json"
         self.published = folder / "sandbox.json"
         self.ca_file = folder / "tls" / "ca.pem"
@@ -37,12 +43,12 @@ class Layout:
         self.reload()
 
     def reload(self) -> None:
-        self._saved = _Saved.model_validate_json(self.file.read_bytes()) if self.file.exists() else _Saved()
+        self._saved = _LayoutFile.model_validate_json(self.file.read_bytes()) if self.file.exists() else _LayoutFile()
 
     def _save(self) -> None:
         write_private(self.file, self._saved.model_dump_json(indent=2))
 
-    def require(self) -> None:
+    def require_sandbox(self) -> None:
         if not self._saved.ships:
             raise HawserError(f"There is no sandbox in {self.folder}. Run: hawser sandbox up")
 
@@ -62,7 +68,10 @@ class Layout:
         return self._saved.mysql_series.get(site) or self._saved.mysql_series.get("", "8.0")
 
     def grow(self, ships: int, mysql_options: Sequence[str] = (), mysql_series: Mapping[str, str] = {}) -> None:
-        """MySQL's options, each as NAME=VALUE, and its release series are fixed when the sandbox is first made."""
+        """Raises the number of ships to at least `ships`, which creates the sandbox if there is none.
+
+        MySQL's options, each as NAME=VALUE, and its release series are fixed when the sandbox is first made.
+        """
         if not self._saved.ships:
             self._saved.mysql_options, self._saved.mysql_series = list(mysql_options), dict(mysql_series)
         elif list(mysql_options) not in ([], self.mysql_options) or any(
@@ -76,6 +85,7 @@ class Layout:
         self._save()
 
     def port(self, name: str) -> int:
+        """Returns the port with this name. The first call allocates a free one."""
         with self._lock:
             while name not in self._saved.ports:
                 port = secrets.choice(self._ports)
@@ -84,7 +94,7 @@ class Layout:
                     self._save()
             return self._saved.ports[name]
 
-    def recall(self, name: str) -> str | None:
+    def stored_value(self, name: str) -> str | None:
         return self._saved.secrets.get(name)
 
     def remember(self, values: dict[str, str]) -> None:
@@ -93,12 +103,14 @@ class Layout:
             self._save()
 
     def secret(self, name: str) -> str:
+        """Returns the secret with this name. The first call generates it."""
         with self._lock:
-            if not self.recall(name):
+            if not self.stored_value(name):
                 self.remember({name: secrets.token_hex(12)})
             return self._saved.secrets[name]
 
     def config(self, site: str) -> Path:
+        """Returns the path of a site's settings file."""
         return self.folder / site / "hawser.toml"
 
     def url(self, name: str) -> str:
@@ -119,11 +131,12 @@ class Layout:
         }
 
     def description(self) -> dict[str, JsonValue]:
+        """Returns the sandbox's addresses and accounts, for users and for the `hawser` command."""
         return {
             "api_url": self.url("shore/api"),
             "gateway_url": self.url("shore/gateway"),
             "ca_file": str(self.ca_file),
-            "token": self.recall("token"),
+            "token": self.stored_value("token"),
             "temporal_address": f"127.0.0.1:{self.port('shore/temporal')}",
             "temporal_namespace": "default",
             "temporal_ui_url": f"http://127.0.0.1:{self.port('shore/temporal/ui')}",
@@ -131,12 +144,12 @@ class Layout:
             "sites": {site: {"mysql": self.mysql_account(site)} for site in self.sites},
         }
 
-    def publish(self) -> None:
+    def write_description(self) -> None:
         write_private(self.published, orjson.dumps(self.description(), option=orjson.OPT_INDENT_2).decode())
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and readable by its owner alone."""
+    """Writes a file atomically, so that only its owner can read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".new")
     draft.touch(0o600)

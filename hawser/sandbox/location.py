@@ -1,4 +1,4 @@
-"""Where sandboxes and their downloads live."""
+"""Finds the folder of the sandbox, and the folder of the downloads that all sandboxes share."""
 
 import os
 from pathlib import Path

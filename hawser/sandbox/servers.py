@@ -1,4 +1,4 @@
-"""How each kind of process is set up and launched."""
+"""Sets up each kind of process in the sandbox, and builds its command line."""
 
 import os
 import shutil
@@ -24,11 +24,14 @@ _AS_NOBODY = (
 
 @dataclass(frozen=True)
 class Server:
+    """The recipe for one process of the sandbox, which the process's name selects."""
+
     layout: Layout
     tools: Toolchain
     process: Process
 
     def launch(self) -> Launch:
+        """Does the set-up that the process still needs, and returns how to start it."""
         self.process.folder.mkdir(parents=True, exist_ok=True)
         kinds: dict[str, Callable[[], Launch]] = {
             "mysql": self._mysql,
@@ -52,8 +55,8 @@ class Server:
     def _port(self, suffix: str = "") -> int:
         return self.layout.port(self.process.name + suffix)
 
-    def _make_data(self, make: Callable[[Path], None]) -> Path:
-        """A set-up that is interrupted starts afresh next time."""
+    def _data_folder(self, make: Callable[[Path], None]) -> Path:
+        """Returns the server's data folder, which `make` fills the first time. An interrupted set-up starts afresh."""
         data, draft = self.process.folder / "data", self.process.folder / "data.new"
         if not data.exists():
             shutil.rmtree(draft, ignore_errors=True)
@@ -64,13 +67,13 @@ class Server:
 
     def _mysql(self) -> Launch:
         series = self.layout.mysql_series(self._site)
-        mysqld = [
-            str(fetch_mysql(series) / "mysqld"),
-            "--no-defaults",
-            *(["--user=root"] if os.geteuid() == 0 else []),
-        ]
+        mysqld = [str(fetch_mysql(series) / "mysqld"), "--no-defaults"]
+        if os.geteuid() == 0:
+            mysqld.append("--user=root")
         mysqld += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]
-        mysqld += ["--binlog-row-metadata=FULL", *["--mysql-native-password=ON"] * (series != "8.0")]
+        mysqld.append("--binlog-row-metadata=FULL")
+        if series != "8.0":
+            mysqld.append("--mysql-native-password=ON")
         mysqld += [f"--{option}" for option in self.layout.mysql_options]
 
         def initialise(data: Path) -> None:
@@ -80,14 +83,14 @@ class Server:
                 script,
                 f"ALTER USER root@localhost IDENTIFIED BY '{root}';\n"
                 f"CREATE DATABASE {DATABASE} CHARACTER SET utf8mb4;\n"
-                # This way of signing in needs neither TLS nor RSA from whatever client a person has.
+                # With this plug-in, a person's MySQL client needs neither TLS nor RSA to sign in.
                 f"CREATE USER app IDENTIFIED WITH mysql_native_password BY '{app}';\n"
                 f"GRANT ALL ON {DATABASE}.* TO app;\n",
             )
-            self.process.prepare([*mysqld, "--initialize-insecure", f"--datadir={data}", f"--init-file={script}"])
+            self.process.run_setup([*mysqld, "--initialize-insecure", f"--datadir={data}", f"--init-file={script}"])
             script.unlink()
 
-        data = self._make_data(initialise)
+        data = self._data_folder(initialise)
         (data / "mysql.sock.lock").unlink(missing_ok=True)
         options = "--bind-address=127.0.0.1 --socket=mysql.sock --mysqlx=OFF --performance-schema=OFF"
         options += " --log-bin-trust-function-creators=1 --secure-file-priv=NULL"
@@ -128,10 +131,10 @@ class Server:
             if as_user:
                 os.chown(data, _NOBODY, _NOBODY)
             options = ["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
-            self.process.prepare([*as_user, self.tools.shore_bin / "initdb", *options, f"--pwfile={password}", data])
+            self.process.run_setup([*as_user, self.tools.shore_bin / "initdb", *options, f"--pwfile={password}", data])
             password.unlink()
 
-        data = self._make_data(initialise)
+        data = self._data_folder(initialise)
         (data / "postmaster.pid").unlink(missing_ok=True)
         options = ["-D", str(data), "-h", "127.0.0.1", "-p", str(self._port()), "-k", ""]
         return Launch([*as_user, self.tools.shore_bin / "postgres", *options], "ready to accept connections")
@@ -140,7 +143,7 @@ class Server:
         ports = {"port": "", "ui-port": "/ui", "http-port": "/http", "metrics-port": "/metrics"}
         options = [f"--{option}={self._port(suffix)}" for option, suffix in ports.items()]
         options += ["--ip=127.0.0.1", "--db-filename=temporal.sqlite", "--sqlite-pragma=journal_mode=WAL"]
-        # Its one SQLite connection sets the pace, so further threads would only wake each other.
+        # Temporal's single SQLite connection limits its speed, so more threads would only wake each other.
         runtime = {"GOMAXPROCS": "1", "GOGC": "400"}
         return Launch([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:", runtime)
 

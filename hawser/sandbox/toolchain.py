@@ -22,7 +22,7 @@ from hawser.core.base.errors import HawserError
 from hawser.sandbox.location import cache_folder
 
 CDC = Path(str(files("hawser"))) / "cdc"
-# MySQL gets a prefix of its own, or its old libraries hold the others back.
+# MySQL gets a conda prefix of its own, because its old libraries would force old versions of the other programs.
 _MYSQL_RELEASES = {"8.0": "8.0.33", "8.4": "8.4.2"}
 _SHORE = ("postgresql=17.10", "temporalio-cli=1.7.0")
 _JDK = ("openjdk=21.0.10",)
@@ -32,47 +32,53 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depend
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The paths of the fetched programs and jars."""
+
     shore_bin: Path
+    """The folder with the programs of PostgreSQL and Temporal."""
     java: Path
     plugin: Path
+    """The folder with the capture's compiled plug-in and its settings."""
     jars: Path
+    """The folder with the jars of Kafka and Debezium."""
 
     @property
     def classpath(self) -> str:
-        """Puts the jars first, because Java uses a class archive only if the path begins as the archive's did."""
+        """Java's class path. The jars come first, as a class archive works only if the path begins as its own did."""
         return f"{self.jars}/*:{self.plugin}"
 
 
-def progress(text: str) -> None:
+def print_progress(text: str) -> None:
     click.echo(text, err=True)
 
 
 def fetch_toolchain() -> Toolchain:
+    """Fetches and compiles whatever the cache lacks, except MySQL, and returns the paths."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / "lock"):
         shore = fetch_programs("shore", _SHORE)
-        java_home, jars = _java_home(), fetch_jars((CDC / "pom.xml").read_bytes())
+        java_home = _java_home()
+        jars = fetch_jars((CDC / "pom.xml").read_bytes())
         sources = b"".join(path.read_bytes() for path in sorted(CDC.rglob("*")) if path.is_file())
 
         def compile_plugin(folder: Path) -> None:
             command: list[str | Path] = ["sh", CDC / "compile.sh", jars, folder]
             _run("compile the capture's plug-in", command, variables={"JAVA_HOME": str(java_home)})
 
-        plugin = _once("plugin", sources, compile_plugin)
+        plugin = _cached_folder("plugin", sources, compile_plugin)
     return Toolchain(shore / "bin", java_home / "bin/java", plugin, jars)
 
 
 def fetch_mysql(series: str) -> Path:
-    """Gives the folder of its programs."""
+    """Fetches a release series of MySQL if the cache lacks it, and returns the folder of its programs."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / "lock"):
-        return (
-            fetch_programs("mysql", [f"mysql-{part}={_MYSQL_RELEASES[series]}" for part in ("server", "client")])
-            / "bin"
-        )
+        specs = [f"mysql-{part}={_MYSQL_RELEASES[series]}" for part in ("server", "client")]
+        return fetch_programs("mysql", specs) / "bin"
 
 
-def _once(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:
+def _cached_folder(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:
+    """Returns the cache's folder for these inputs. Unless the folder is complete, `make` fills it afresh."""
     folder = cache_folder() / f"{name}-{sha256(inputs).hexdigest()[:10]}"
     if not (folder / "complete").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -82,17 +88,18 @@ def _once(name: str, inputs: bytes, make: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _own(program: str, at_least: tuple[int, ...]) -> Path | None:
-    """The machine's own program, if it is new enough."""
-    if not (found := shutil.which(program)):
+def _installed_program(program: str, at_least: tuple[int, ...]) -> Path | None:
+    """Returns the path of a program on this machine, if it is installed and new enough."""
+    path = shutil.which(program)
+    if not path:
         return None
-    answer = subprocess.run([found, "--version"], capture_output=True, text=True, check=False)
-    version = re.search(r"(?:javac|Maven) (\d+(?:\.\d+)*)", answer.stdout)
-    return Path(found) if version and tuple(map(int, version[1].split("."))) >= at_least else None
+    output = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
+    version = re.search(r"(?:javac|Maven) (\d+(?:\.\d+)*)", output.stdout)
+    return Path(path) if version and tuple(map(int, version[1].split("."))) >= at_least else None
 
 
-def _channel() -> str:
-    """conda-forge, or the mirror that the machine's conda settings name."""
+def _conda_channel() -> str:
+    """Returns conda-forge, or the mirror of it that the machine's conda settings name."""
     condarc = Path(os.environ.get("CONDARC") or Path.home() / ".condarc")
     settings = (yaml.safe_load(condarc.read_bytes()) if condarc.is_file() else None) or {}
     mirror = (
@@ -104,33 +111,33 @@ def _channel() -> str:
 
 
 def fetch_programs(name: str, specs: Sequence[str]) -> Path:
-    """From conda-forge. Gives their prefix."""
+    """Installs packages from conda-forge into the cache, once, and returns their prefix."""
 
     async def install(prefix: Path) -> None:
         import rattler
 
-        progress(f"Fetching {', '.join(specs)} from conda-forge ...")
+        print_progress(f"Fetching {', '.join(specs)} from conda-forge ...")
         try:
-            records = await rattler.solve([_channel()], specs, virtual_packages=rattler.VirtualPackage.detect())
+            records = await rattler.solve([_conda_channel()], specs, virtual_packages=rattler.VirtualPackage.detect())
             await rattler.install(records, target_prefix=prefix)
         except Exception as error:
-            raise HawserError(f"Cannot fetch {specs[0]} from {_channel()}: {error}") from None
+            raise HawserError(f"Cannot fetch {specs[0]} from {_conda_channel()}: {error}") from None
 
-    return _once(name, " ".join(specs).encode(), lambda prefix: asyncio.run(install(prefix)))
+    return _cached_folder(name, " ".join(specs).encode(), lambda prefix: asyncio.run(install(prefix)))
 
 
 def _java_home() -> Path:
-    own_javac = _own("javac", (17,))
-    return own_javac.resolve().parents[1] if own_javac else fetch_programs("jdk", _JDK) / "lib/jvm"
+    javac = _installed_program("javac", (17,))
+    return javac.resolve().parents[1] if javac else fetch_programs("jdk", _JDK) / "lib/jvm"
 
 
 def fetch_jars(pom: bytes) -> Path:
-    return _once("jars", pom, lambda folder: _run_maven(folder, pom, _java_home()))
+    return _cached_folder("jars", pom, lambda folder: _run_maven(folder, pom, _java_home()))
 
 
 def _run_maven(folder: Path, pom: bytes, java_home: Path) -> None:
-    maven = _own("mvn", (3, 6, 3)) or fetch_programs("maven", _MAVEN) / "bin/mvn"
-    progress("Fetching Kafka and Debezium through Maven ...")
+    maven = _installed_program("mvn", (3, 6, 3)) or fetch_programs("maven", _MAVEN) / "bin/mvn"
+    print_progress("Fetching Kafka and Debezium through Maven ...")
     options = os.environ.get("MAVEN_OPTS", "")
     if java_home.is_relative_to(cache_folder()):
         options = f"{_trust_options(folder)} {options}"
@@ -143,15 +150,15 @@ def _run_maven(folder: Path, pom: bytes, java_home: Path) -> None:
 
 
 def _trust_options(folder: Path) -> str:
-    """A fetched JDK knows nothing of the machine's certificates, so it is given them."""
+    """Returns the options that make a fetched JDK trust the machine's certificates, which it does not know."""
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
     entries = []
-    for at, der in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
+    for number, der in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
         # A few old roots break today's rules for certificates.
         with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % at))
+            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % number))
     if not entries:
         return ""
     (folder / "trust.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))

@@ -99,7 +99,7 @@ services:
       POSTGRES_TEMPORAL_PASSWORD: ${POSTGRES_TEMPORAL_PASSWORD:?fill it in}
     ports: ["127.0.0.1:${POSTGRES_PORT}:5432"]
     volumes: ["postgres:/var/lib/postgresql/data", "./postgres.sql:/docker-entrypoint-initdb.d/hawser.sql:ro"]
-    # Over TCP, which is closed until the script has run.
+    # The check uses TCP, on which PostgreSQL does not listen until postgres.sql has run.
     healthcheck: {test: [CMD, pg_isready, --host=127.0.0.1], interval: 5s, retries: 60}
 
   temporal:
@@ -126,7 +126,7 @@ services:
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_DEFAULT_NAMESPACE: hawser
-      # Or it could signal and end workflows past Hawser's audit trail.
+      # Otherwise Temporal's UI could signal and end workflows, and bypass Hawser's audit trail.
       TEMPORAL_DISABLE_WRITE_ACTIONS: "true"
     ports: ["127.0.0.1:${TEMPORAL_UI_PORT}:8080"]
     depends_on: [temporal]

@@ -1,12 +1,12 @@
 #!/bin/sh
-# java-root.sh ROOT: Kafka, Debezium and Hawser's plug-in, on the parts of Java that they use.
+# java-root.sh ROOT: installs Kafka, Debezium and Hawser's plug-in, with only the parts of Java that they use.
 set -eu
 root=$1
 modules=java.compiler,java.desktop,java.instrument,java.management,java.naming,java.net.http,java.scripting
 modules=$modules,java.security.jgss,java.security.sasl,java.sql,jdk.charsets,jdk.crypto.ec,jdk.management,jdk.net,jdk.unsupported
 jlink --add-modules "$modules" --strip-java-debug-attributes --no-header-files --no-man-pages --output "$root/opt/java"
 cd "$root/opt/java/lib"
-# Nothing is drawn or played.
+# The libraries for graphics and sound are not needed.
 rm -f libawt* libfontmanager.so libjavajpeg.so libjawt.so libjsound.so liblcms.so libmlib_image.so libsplashscreen.so
 cp -R /build/jars "$root/opt/jars"
 sh /build/cdc/compile.sh /build/jars "$root/opt/plugin"

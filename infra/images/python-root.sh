@@ -1,5 +1,5 @@
 #!/bin/sh
-# python-root.sh ROOT REQUIREMENT COMMAND: Debian's Python with that much of Hawser, and no more.
+# python-root.sh ROOT REQUIREMENT COMMAND: installs Debian's Python, REQUIREMENT and its COMMAND, and nothing more.
 set -eu
 root=$1
 standard=$root/usr/lib/python3.11
@@ -20,7 +20,7 @@ rm -rf bin zstandard/_cffi*
 find . -type f \( -name '*.c' -o -name '*.h' -o -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' \) -delete
 find . -name '*.so' -exec strip --strip-unneeded {} +
 
-# Bytecode alone: the root is read-only, so Python could keep none.
+# Keep only bytecode, compiled now: the root is read-only, so Python could not cache any later.
 find "$root" -name __pycache__ -prune -exec rm -r {} +
 python3 -m compileall -q -b -j 0 -s "$root" -p / "$root/usr"
 find "$root" -name '*.py' -delete

@@ -9,7 +9,7 @@ groups:
           summary: "{{ $value }} active: {{ $labels.kind }} {{ $labels.rule }}"
           runbook: "docs/alerts.md#{{ $labels.kind }}"
 
-      # What Hawser cannot report of itself.
+      # These cover the failures that Hawser cannot report itself.
       - alert: HawserUnreachable
         expr: absent(up{job="hawser"} == 1)
         for: 2m

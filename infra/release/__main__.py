@@ -1,4 +1,4 @@
-"""./dev images"""
+"""`./dev images`: builds the images and the ship's offline bundle."""
 
 from pathlib import Path
 
@@ -12,7 +12,11 @@ from infra.release.images import BASE, INFRA, build_images
 
 
 @click.command()
-@click.option("--base", default=BASE, help="Debian 12, from another registry. If it is out of reach, debootstrap.")
+@click.option(
+    "--base",
+    default=BASE,
+    help="The Debian 12 base image, if from another registry. If it cannot be pulled, debootstrap makes one.",
+)
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), default=INFRA.parent / "dist")
 def main(base: str, output: Path) -> None:
     """Build the images and the ship's offline bundle: with Docker if its engine answers, else with buildah."""

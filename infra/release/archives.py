@@ -1,4 +1,4 @@
-"""OCI archives, which also have the list that an older `docker load` looks for."""
+"""Reads saved images, and writes them as OCI archives that also have the manifest.json of an older `docker load`."""
 
 import gzip
 import io
@@ -18,29 +18,32 @@ def digest(blob: bytes) -> str:
     return f"sha256:{sha256(blob).hexdigest()}"
 
 
-def _place(blob: bytes) -> str:
+def _blob_path(blob: bytes) -> str:
     return f"blobs/{digest(blob).replace(':', '/')}"
 
 
-def _describe(kind: str, blob: bytes) -> dict[str, object]:
+def _descriptor(kind: str, blob: bytes) -> dict[str, object]:
     return {"mediaType": f"{_OCI}.{kind}", "digest": digest(blob), "size": len(blob)}
 
 
 @dataclass(frozen=True)
 class Image:
+    """A container image in memory."""
+
     config: bytes
     layers: Sequence[bytes]
-    """Compressed."""
+    """The layers, each compressed with gzip."""
 
     @classmethod
     def read(cls, saved: Path) -> Self:
+        """Reads an archive that `docker save` has written."""
         with tarfile.open(saved) as archive:
 
             def read(name: str) -> bytes:
                 return (archive.extractfile(name) or io.BytesIO()).read()
 
             (entry,) = orjson.loads(read("manifest.json"))
-            # Docker compresses them only with containerd's store.
+            # Docker compresses the layers only if it uses containerd's image store.
             layers = [
                 layer if layer.startswith(b"\x1f\x8b") else gzip.compress(layer, 6, mtime=0)
                 for layer in map(read, entry["Layers"])
@@ -53,20 +56,24 @@ class Image:
             {
                 "schemaVersion": 2,
                 "mediaType": f"{_OCI}.manifest.v1+json",
-                "config": _describe("config.v1+json", self.config),
-                "layers": [_describe("layer.v1.tar+gzip", layer) for layer in self.layers],
+                "config": _descriptor("config.v1+json", self.config),
+                "layers": [_descriptor("layer.v1.tar+gzip", layer) for layer in self.layers],
             }
         )
 
     def write(self, path: Path, name: str) -> None:
         names = {"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}
-        entry = _describe("manifest.v1+json", self.manifest) | {"annotations": names}
-        for_docker = {"Config": _place(self.config), "RepoTags": [name], "Layers": list(map(_place, self.layers))}
+        entry = _descriptor("manifest.v1+json", self.manifest) | {"annotations": names}
+        for_docker = {
+            "Config": _blob_path(self.config),
+            "RepoTags": [name],
+            "Layers": list(map(_blob_path, self.layers)),
+        }
         files = {
             "oci-layout": orjson.dumps({"imageLayoutVersion": "1.0.0"}),
             "index.json": orjson.dumps({"schemaVersion": 2, "manifests": [entry]}),
             "manifest.json": orjson.dumps([for_docker]),
-            **{_place(blob): blob for blob in (self.manifest, self.config, *self.layers)},
+            **{_blob_path(blob): blob for blob in (self.manifest, self.config, *self.layers)},
         }
         with tarfile.open(path, "w") as archive:
             for file, content in files.items():

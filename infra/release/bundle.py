@@ -1,4 +1,4 @@
-"""What is handed over: the images with their digests, and the ship's offline bundle."""
+"""Writes the files of a release: the images with their digests, and the ship's offline bundle."""
 
 import shutil
 import tarfile
@@ -22,10 +22,14 @@ _PURPOSES = {
 
 
 def write_images(images: Mapping[str, Image], folder: Path) -> None:
-    """Docker's older store forgets the digest of an image that it loads, and knows it by that of its configuration."""
+    """Writes each image's archive, and images.env with two digests for each.
+
+    Docker's older store forgets the digest of an image that it loads, and knows the image only by the digest of its
+    configuration.
+    """
     lines = []
     for name, image in images.items():
-        # A tag of its own, or the next release would take it away.
+        # The tag is unique to this image, or loading the next release would move the tag away from it.
         tag = f"{__version__}-{sha256(image.manifest).hexdigest()[:12]}"
         image.write(folder / f"hawser-{name}.oci.tar", f"localhost/hawser-{name}:{tag}")
         lines += [f"HAWSER_{name.upper()}_IMAGE=localhost/hawser-{name}@{digest(image.manifest)}\n"]
@@ -39,19 +43,20 @@ def write_helm_values(images: Mapping[str, Image], folder: Path) -> None:
 
 
 def write_bundle(images: Mapping[str, Image], folder: Path) -> Path:
+    """Writes the ship's bundle, a tar file with all that an offline installation needs, and returns its path."""
     name = f"hawser-ship-{__version__}"
     with TemporaryDirectory(prefix="hawser-bundle-") as scratch:
         parts = shutil.copytree(INFRA / "ship", Path(scratch, name))
-        write_images({each: images[each] for each in ("ship", "cdc")}, parts)
+        write_images({target: images[target] for target in ("ship", "cdc")}, parts)
         sizes = (f"{(parts / part).stat().st_size:>12,}  {part:20} {what}\n" for part, what in _PURPOSES.items())
         (parts / "SIZES").write_text(f"{'BYTES':>12}  {'PART':20} IS\n{''.join(sizes)}")
         sums = (f"{sha256((parts / part).read_bytes()).hexdigest()}  {part}\n" for part in (*_PURPOSES, "SIZES"))
         (parts / "SHA256SUMS").write_text("".join(sums))
         with tarfile.open(bundle := folder / f"{name}.tar", "w") as archive:
-            archive.add(parts, name, filter=_roots)
+            archive.add(parts, name, filter=_owned_by_root)
     return bundle
 
 
-def _roots(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid, member.gid, member.uname, member.gname = 0, 0, "root", "root"
     return member

@@ -1,4 +1,4 @@
-"""Docker or buildah, and the base image for either."""
+"""Builds images with Docker or buildah, and obtains their base image."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.toolchain import progress
+from hawser.sandbox.toolchain import print_progress
 
 _BOOTSTRAPPED = "localhost/hawser-base:bookworm"
 
@@ -27,11 +27,11 @@ def _succeeds(*command: str) -> bool:
 
 
 def install_missing(*programs: str) -> None:
-    """Each is in the Debian package of its name."""
+    """Installs the programs that are missing. Each must be in the Debian package of the same name."""
     if missing := [program for program in programs if not shutil.which(program)]:
         if os.geteuid() or not shutil.which("apt-get"):
             raise HawserError(f"This needs {' and '.join(missing)}. Install that, or run this as root on Debian.")
-        progress(f"Installing {', '.join(missing)} ...")
+        print_progress(f"Installing {', '.join(missing)} ...")
         # A second apt-get would fail instead of waiting for the first.
         with FileLock("/run/lock/hawser-apt"):
             subprocess.run(["apt-get", "update", "-qq"], capture_output=True, check=False)
@@ -40,6 +40,8 @@ def install_missing(*programs: str) -> None:
 
 @dataclass(frozen=True)
 class Engine:
+    """The program that builds images: `docker` or `buildah`."""
+
     name: str
 
     @classmethod
@@ -49,11 +51,11 @@ class Engine:
         install_missing("buildah")
         return cls("buildah")
 
-    def reach(self, base: str) -> str:
-        """That image, or else one that debootstrap makes."""
+    def obtain_base(self, base: str) -> str:
+        """Returns `base` if it is present or can be pulled, and otherwise an image that debootstrap makes."""
         if self._has(base) or _succeeds(self.name, "pull", base):
             return base
-        progress(f"{base} is out of reach, so debootstrap makes the base.")
+        print_progress(f"{base} is out of reach, so debootstrap makes the base.")
         if not self._has(_BOOTSTRAPPED):
             self._bootstrap()
         return _BOOTSTRAPPED
@@ -74,14 +76,13 @@ class Engine:
 
     def _build(self, recipe: Path, context: Path, tag: str, *options: str) -> None:
         # OCI's own format has no place for a health check. A chroot needs no container runtime.
-        own = ("--format=docker", "--layers", "--isolation=chroot") if self.name == "buildah" else ()
-        run(self.name, "build", *own, *options, "--file", recipe, "--tag", tag, context)
+        buildah_options = ("--format=docker", "--layers", "--isolation=chroot") if self.name == "buildah" else ()
+        run(self.name, "build", *buildah_options, *options, "--file", recipe, "--tag", tag, context)
 
     def build(self, recipe: Path, context: Path, base: str, target: str, saved: Path) -> None:
-        """Into an archive as `docker save` writes it."""
-        self._build(
-            recipe, context, tag := f"localhost/hawser-build:{target}", f"--build-arg=BASE={base}", f"--target={target}"
-        )
+        """Builds one target of the recipe, and saves it in the format of `docker save`."""
+        tag = f"localhost/hawser-build:{target}"
+        self._build(recipe, context, tag, f"--build-arg=BASE={base}", f"--target={target}")
         if self.name == "docker":
             run("docker", "save", "--output", saved, tag)
         else:

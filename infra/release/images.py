@@ -1,4 +1,4 @@
-"""Builds the three images."""
+"""Builds the three images: ship, shore and cdc."""
 
 import platform
 import re
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hawser.sandbox.toolchain import fetch_toolchain, progress
+from hawser.sandbox.toolchain import fetch_toolchain, print_progress
 from infra.release.archives import Image
 from infra.release.engines import Engine, run
 
@@ -18,17 +18,19 @@ _GLIBC_MINOR = 36
 
 
 def _gather_wheels(folder: Path) -> None:
-    """Here rather than in the build, where the machine's mirror and certificates are not known."""
-    pip, machine = (sys.executable, "-m", "pip"), platform.machine()
+    """Downloads and builds the wheels here, since the image build lacks the machine's mirror and certificates."""
+    pip = (sys.executable, "-m", "pip")
+    machine = platform.machine()
     platforms = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(_GLIBC_MINOR, 16, -1))]
     options = ["--no-deps", "--require-hashes", "--only-binary=:all:", "--python-version=3.11"]
-    options += [f"--platform={each}_{machine}" for each in platforms]
+    options += [f"--platform={tag}_{machine}" for tag in platforms]
     run(*pip, "download", *options, "--dest", folder, "--requirement", INFRA.parent / "requirements.lock")
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, INFRA.parent)
 
 
 def build_images(engine: Engine, base: str) -> dict[str, Image]:
-    base, images = engine.reach(base), {}
+    base = engine.obtain_base(base)
+    images = {}
     with TemporaryDirectory(prefix="hawser-images-") as folder:
         context = Path(folder, "context")
         for name in ("cdc", "images"):
@@ -36,7 +38,8 @@ def build_images(engine: Engine, base: str) -> dict[str, Image]:
         shutil.copytree(fetch_toolchain().jars, context / "jars", ignore=shutil.ignore_patterns("*.p12", "*.xml"))
         _gather_wheels(context / "wheels")
         for target in ("ship", "shore", "cdc"):
-            progress(f"Building hawser-{target} with {engine.name} ...")
-            engine.build(_RECIPE, context, base, target, saved := Path(folder, f"{target}.tar"))
+            print_progress(f"Building hawser-{target} with {engine.name} ...")
+            saved = Path(folder, f"{target}.tar")
+            engine.build(_RECIPE, context, base, target, saved)
             images[target] = Image.read(saved)
     return images

@@ -35,7 +35,7 @@ verify() {
     done
 }
 
-# image RELEASE SHIP|CDC: its name by digest, in whichever form this engine knows.
+# image RELEASE SHIP|CDC: prints the image's name by digest, in whichever form this engine knows.
 image() {
     for name in $(sed -n "s/^HAWSER_$2_[A-Z]*=//p" "$1/images.env"); do
         "$engine" image inspect "$name" >/dev/null 2>&1 && echo "$name" && return
@@ -48,7 +48,7 @@ load() {
     image "$1" CDC >/dev/null || "$engine" load --quiet --input "$1/hawser-cdc.oci.tar" >&2
 }
 
-# choose RELEASE: the one that `compose` acts on.
+# choose RELEASE: loads a release's images, and makes it the release that `compose` acts on.
 choose() {
     release=$1
     load "$release" && HAWSER_SHIP_IMAGE=$(image "$release" SHIP) && HAWSER_CDC_IMAGE=$(image "$release" CDC) || return
@@ -66,21 +66,21 @@ compose() {
         --env-file "$home/settings.env" --file "$release/compose.yaml" "$@"
 }
 
-# Not with --rm, under which Compose on podman loses the exit status.
+# Runs a command of the ship client. It does not use --rm, with which Compose on podman loses the exit status.
 client() {
     compose run --no-TTY --name "hawser-ship-command-$$" client "$@" && ended=0 || ended=$?
     "$engine" rm --force "hawser-ship-command-$$" >/dev/null 2>&1 || true
     return "$ended"
 }
 
-# The state alone does not tell: an enrolment that fails makes one too.
+# A file marks the enrolment. The client's state would not prove it, because a failed enrolment creates one too.
 is_enrolled() { [ -f "$home/data/client/enrolled" ]; }
 
 start() {
     compose up --detach --remove-orphans kafka capture && { ! is_enrolled || compose up --detach "$@" client; }
 }
 
-# Three good answers in a row, from a client that has not had to be started again.
+# Succeeds after three good health checks in a row, from a client that has not been restarted.
 is_healthy() {
     is_enrolled || return 0
     container=$(compose ps --all --quiet client) deadline=$(($(date +%s) + patience)) good=0 why=
@@ -95,7 +95,7 @@ is_healthy() {
     [ "$good" -ge 3 ] || { echo "$why" >&2 && return 1; }
 }
 
-# No migration touches the ship's state before the release has worked on a copy of it.
+# try RELEASE: starts it and checks its health. It migrates the ship's state only after it has worked on a copy.
 try() {
     choose "$1" && compose up --detach --remove-orphans kafka capture &&
         { ! is_enrolled || client trial --timeout "$patience" | grep 'works on a copy'; } &&
@@ -117,7 +117,7 @@ keep() {
 
 point() { ln -sfn "releases/$(basename "$2")" "$home/$1"; }
 
-# An image that a kept release needs too is spared.
+# forget RELEASE: removes it and its images, except an image that the current or the previous release also needs.
 forget() {
     for name in $(image "$1" SHIP) $(image "$1" CDC); do
         grep -qs "=$name\$" "$home/current/images.env" "$home/previous/images.env" ||

@@ -4,7 +4,7 @@ server:
   replicaCount: 2
   config:
     logLevel: warn
-    # It cannot be changed later. Hawser's load grows with ships and conflicts, not with rows.
+    # This number cannot be changed later. Hawser's load grows with ships and conflicts, not with rows.
     numHistoryShards: 64
     persistence:
       default:
@@ -24,7 +24,7 @@ server:
 
 web:
   additionalEnv:
-    # Or it could signal and end workflows past Hawser's audit trail.
+    # Otherwise Temporal's UI could signal and end workflows, and bypass Hawser's audit trail.
     - {name: TEMPORAL_DISABLE_WRITE_ACTIONS, value: "true"}
     - {name: TEMPORAL_DEFAULT_NAMESPACE, value: hawser}
 

@@ -1,4 +1,4 @@
-// What changes a page: its address, a refresh, and a person's action.
+// Navigation, filters, paging, automatic refresh, and the dialogs and buttons for a person's actions.
 import { may, search } from "./api.js";
 import { field, form, h, input, link, reason, show } from "./dom.js";
 import { t } from "./words.js";
@@ -17,7 +17,7 @@ export function go(address) {
 export const tell = (...text) => show(document.getElementById("notice"), text);
 export const failure = (error) => h("p.failure", { role: "alert" }, reason(error.message));
 
-// The filters of a list are its address, so that it can be bookmarked and sent on.
+// Builds a list's filter form. The filters are kept in the address, so that a list can be bookmarked and shared.
 export function filters(...controls) {
   const element = form("filters", (values) => go(route().pathname + search(values)), controls, h("button", t("Search")));
   element.addEventListener("change", ({ target }) => target.matches("select") && element.requestSubmit());
@@ -26,6 +26,7 @@ export function filters(...controls) {
 
 export const byRuleAndNode = (query) => [field(t("Rule"), input("rule", query.rule)), field(t("Node"), input("node", query.node))];
 
+// Builds the links to the first and the next page.
 // `next` is the value of the parameter `name` for the following page, if there is one.
 export function pager(query, name, next) {
   const to = (value, title) => link(route().pathname + search({ ...query, [name]: value }), title);
@@ -45,7 +46,7 @@ export function replace(element, content) {
   alike(focused)[rank]?.focus({ preventScroll: true });
 }
 
-// A part of a page that keeps itself up to date, unless the reader is in the middle of something there.
+// Builds a part of a page that refreshes itself, except while the page is hidden or something in it is ticked or selected.
 export async function live(draw) {
   const stale = h("div");
   const part = h("div", await draw());
@@ -65,7 +66,7 @@ export async function live(draw) {
   return [stale, part];
 }
 
-// Asks before it acts. `act` gets the dialog's fields, and gives what to tell the person.
+// Opens a confirmation dialog. `act` gets the dialog's fields, and returns the notice to show.
 export function confirm(title, content, act) {
   const refusal = h("div");
   const button = h("button.primary", title);
@@ -87,7 +88,7 @@ export function confirm(title, content, act) {
   dialog.showModal();
 }
 
-// A button for those who have one of the roles. Others see which they lack.
+// Builds a button that needs one of the roles. For other people it is disabled, and its tooltip names the roles.
 export function action(title, roles, onclick, key) {
   const allowed = may(...roles);
   const lack = !allowed && t("Needs the role {role}", { role: roles.map((role) => t(role)).join(" / ") });

@@ -1,4 +1,4 @@
-// The operator API, as the signed-in person.
+// Calls the operator API as the signed-in person.
 import { t } from "./words.js";
 
 export const session = { me: null };

@@ -1,4 +1,4 @@
-// What every page is made of. A string only ever becomes a text node.
+// The building blocks of every page. A string only ever becomes a text node, never markup.
 import { path, search } from "./api.js";
 import { ago, said, t, utc } from "./words.js";
 
@@ -14,7 +14,7 @@ function build(element, [first, ...rest]) {
   return element;
 }
 
-// h("p.quiet", {title}, ...children): the classes and the attributes are optional.
+// Builds an element, as in h("p.quiet", {title}, ...children). The classes and the attributes are optional.
 export function h(kind, ...parts) {
   const [tag, ...classes] = kind.split(".");
   const element = document.createElement(tag);
@@ -37,7 +37,7 @@ export const empty = (title, hint) => h("div.empty", h("strong", title), hint &&
 export const section = (title, ...children) => h("section", h("h2", title), children);
 export const way = (direction) => ({ up: t("ship → shore"), down: t("shore → ship"), both: t("both ways") })[direction];
 
-// `Commands` in a sentence are set as code.
+// Renders the parts of a sentence that are between backticks as code.
 export const prose = (text) => text?.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 export const reason = (text) => prose(said(text));
 
@@ -51,7 +51,8 @@ export function facts(pairs) {
   return h("dl", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 }
 
-// Columns are [title, cell of a row, class]. On a phone, each row becomes a card that repeats the titles.
+// Builds a table. A column is [title, function from a row to its cell, class].
+// On a phone, each row becomes a card that repeats the titles.
 export function table(columns, rows, otherwise) {
   if (!rows.length) return otherwise;
   const cell = (row, [title, value, kind]) => h("td", { class: kind, "data-title": typeof title === "string" && title }, value(row));

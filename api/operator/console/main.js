@@ -1,4 +1,4 @@
-// The frame around every page, and which page an address shows.
+// Draws the frame around every page, and routes an address to its page.
 import { failure, redraw, route, tell } from "./acting.js";
 import { get, post, session } from "./api.js";
 import { empty, h, heading, show } from "./dom.js";
@@ -11,7 +11,7 @@ import { signIn } from "./pages/sign-in.js";
 import { where } from "./pages/where.js";
 import { language, t } from "./words.js";
 
-// Each is the title, the list, and the page of one of its entries.
+// Each section has a title, a page that lists its entries, and perhaps a page for one entry.
 const SECTIONS = new Map([
   ["nodes", [t("Fleet"), fleet, node]],
   ["where", [t("Where is my row?"), where]],

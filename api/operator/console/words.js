@@ -1,4 +1,4 @@
-// The console's own words, the shore's sentences, and figures, in the reader's language.
+// Translates the console's labels and the shore's sentences, and formats figures, in the reader's language.
 export const language = localStorage.getItem("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
 const catalog = language === "en" ? {} : await (await fetch("zh.json")).json();
 const words = new Map(Object.entries(catalog.words ?? {}));
@@ -10,7 +10,7 @@ export function t(text, values) {
   return values ? fill(own, (name) => values[name]) : own;
 }
 
-// In a pattern, {n}, {m} and {k} are numbers, a {Capitalised} part is translated in its turn, and (s) is a plural.
+// In a pattern, {n}, {m} and {k} are numbers, a {Capitalised} part is itself translated, and (s) is a plural.
 const patterns = Object.entries(catalog.sentences ?? {}).map(([english, own]) => {
   const escaped = english.replace(/[.*+?^$()|[\]\\]/g, "\\$&").replaceAll("\\(s\\)", "s?");
   return [new RegExp(`^${fill(escaped, (name) => `(?<${name}>${name.length === 1 ? "[\\d,.]+" : ".+?"})`)}$`), own];
@@ -24,7 +24,7 @@ function sentence(text) {
   return text;
 }
 
-// What the shore has said. A sentence that the catalog lacks stays English.
+// Translates a text from the shore, sentence by sentence. A sentence that the catalog lacks stays English.
 export function said(text) {
   return text && patterns.length ? text.split(/(?<=[.?]) (?=\S)/).map(sentence).join(" ") : text;
 }

@@ -26,9 +26,9 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * A snapshot mode that takes no snapshot, and puts Hawser's listener in front of Debezium's. Debezium has no hook for
- * that, so this joins two: a provider of signal actions is shown the coordinator, and a snapshot mode is asked on the same
- * thread just before the binlog is opened.
+ * A snapshot mode that takes no snapshot, and puts Hawser's binlog listener in front of Debezium's. Debezium has no hook
+ * for that, so this class combines two extension points. As a provider of signal actions, it is given the coordinator. As
+ * a snapshot mode, it is then called on the same thread just before the binlog is opened.
  */
 public class BinlogHook extends NoDataSnapshotter implements SignalActionProvider {
     private record Task(
@@ -50,13 +50,13 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
         return Map.of();
     }
 
-    /** The table maps describe every row. */
+    /** Returns false, because the binlog's table maps describe every row. */
     @Override
     public boolean shouldSnapshotSchema(boolean offsetExists, boolean snapshotInProgress) {
         return false;
     }
 
-    /** Where MySQL no longer has the saved position, the capture starts as it does with none, and says so. */
+    /** If MySQL no longer has the saved position, the capture starts as if it had none, and reports that. */
     @Override
     public boolean shouldSnapshotOnDataError() {
         return true;
@@ -90,7 +90,7 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
         client.registerLifecycleListener(listener);
     }
 
-    /** It opens when it is used. */
+    /** Returns Debezium's JDBC connection, which opens itself when it is used. */
     private BinlogConnectorConnection connection() {
         return beanRegistry.lookupByName(StandardBeanNames.JDBC_CONNECTION, BinlogConnectorConnection.class);
     }
@@ -111,7 +111,10 @@ public class BinlogHook extends NoDataSnapshotter implements SignalActionProvide
         return names;
     }
 
-    /** The captured databases that binlog-do-db or binlog-ignore-db leaves out. With the first, MySQL ignores the second. */
+    /**
+     * Returns the captured databases that binlog-do-db or binlog-ignore-db leaves out of the binlog. If binlog-do-db is
+     * set, MySQL ignores binlog-ignore-db.
+     */
     private List<String> unlogged(BinlogConnectorConfig config) {
         try (var mysql = connection()) {
             return mysql.queryAndMap(mysql.binaryLogStatusStatement(), status -> {

@@ -26,13 +26,13 @@ import java.util.Set;
 import java.util.function.Supplier;
 import java.util.regex.Pattern;
 
-/** Sees each binlog event before Debezium does. It keeps DDL from it, and tells of the writes that it cannot follow. */
+/** Handles each binlog event before Debezium does. It hides DDL from Debezium, and reports uncaptured writes. */
 final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener implements BinaryLogClient.EventListener {
     private static final int MAX_DML_CHARS = 1 << 16, MAX_DDL_CHARS = 4 << 20;
     private static final Pattern NO_WRITE = Pattern.compile("SAVEPOINT|RELEASE|XA (END|PREPARE|COMMIT|ROLLBACK)");
     /** CREATE TABLE ... SELECT is logged as DDL and rows in one transaction. */
     private static final Pattern DDL_IN_TRANSACTION = Pattern.compile("(CREATE|DROP) ");
-    /** MySQL spells these itself. They can hold the hash of a password. */
+    /** Account statements, which MySQL logs in a spelling of its own. They can contain the hash of a password. */
     private static final Pattern ACCOUNTS = Pattern.compile("(CREATE|ALTER) USER|SET PASSWORD|GRANT");
 
     private final BinlogConnectorConfig config;
@@ -65,7 +65,7 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
         first = true;
     }
 
-    /** The client would log an exception and go on, so a failure stops the task here, and hides all that follows. */
+    /** On a failure, stops the task and hides all later events. The binlog client would only log the exception and go on. */
     @Override
     public void onEvent(Event event) {
         EventHeaderV4 header = event.getHeader();
@@ -109,7 +109,7 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
         }
     }
 
-    /** A position has 32 bits, and one transaction can carry a file past 4 GiB. */
+    /** Returns the event's position in 64 bits. The binlog has only 32, and one transaction can take a file past 4 GiB. */
     private long unwrappedPosition(EventHeaderV4 header) {
         EventType type = header.getEventType();
         if (type == EventType.ROTATE || type == EventType.FORMAT_DESCRIPTION) {
@@ -121,7 +121,10 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
         return header.getPosition();
     }
 
-    /** MySQL sends this event of a file wherever the reading starts. Its server and time tell one file from another. */
+    /**
+     * Reports the start of a binlog file. MySQL sends a file's format description wherever in the file the reading
+     * starts, and its server id and time distinguish one file from another.
+     */
     private void startFile(EventHeaderV4 header) throws InterruptedException {
         if (first) unlogged = findUnlogged.get();
         records.send("binlog", 0, Map.of(
@@ -192,7 +195,7 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
         nextIndex += rows.size();
     }
 
-    /** Each table is told of once in a transaction, at a position of its own, by which a repeat is known. */
+    /** Reports uncaptured writes, once a table and transaction. Each gets its own position, which identifies a repeat. */
     private void tellUnseen(long position, String kind, Collection<TableMapEventData> unseen) throws InterruptedException {
         for (TableMapEventData table : unseen) {
             if (told.add(name(table))) records.sendUnseen(position++, kind, table.getDatabase(), table.getTable(), "");

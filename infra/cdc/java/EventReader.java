@@ -39,7 +39,7 @@ final class EventReader extends EventDeserializer {
         long sqlMode;
     }
 
-    /** In place of rows that could not be read. */
+    /** Replaces the data of a rows event that could not be read. */
     record UnreadableRows(TableMapEventData table) implements EventData {}
 
     private final Map<Long, TableMapEventData> tables = new HashMap<>();
@@ -110,13 +110,13 @@ final class EventReader extends EventDeserializer {
         return statement;
     }
 
-    /** Gives null for UTF-8, and for the character sets that MySQL reads as it or that Java does not know. */
+    /** Returns Java's name for a collation's encoding. Null means UTF-8, which also stands in for binary and unknown sets. */
     private String encodingOf(int collation) {
         String charset = collation < charsets.getCharsetMapSize() ? charsets.getCharsetNameForCollationIndex(collation) : null;
         return charset == null || charset.equals("binary") ? null : charsets.getJavaEncodingForCharSet(charset);
     }
 
-    /** Gives the same object for as long as the map is the same. Each character of its metadata's texts is one byte. */
+    /** Reads a table map, and returns the same object while its bytes are the same. In its metadata, a char is one byte. */
     private TableMapEventData tableMap(ByteArrayInputStream input) throws IOException {
         byte[] bytes = input.read(input.available());
         long id = new ByteArrayInputStream(bytes).readLong(TABLE_ID_BYTES);

@@ -22,23 +22,23 @@ import java.util.Properties;
 import org.apache.kafka.connect.data.SchemaBuilder;
 
 /**
- * Hands over each value as the binlog holds it. Debezium's own conversions lose data: BOOL 5 becomes true, REAL is
+ * Passes on each value as the binlog holds it. Debezium's own conversions lose data: BOOL 5 becomes true, REAL is
  * rounded, and text goes through Java's character tables, which differ from MySQL's. hawser/site/capture/debezium.py reads
  * this format.
  */
 public class ExactValues implements CustomConverter<SchemaBuilder, RelationalColumn> {
     /** Starts a string that stands for bytes. Plain strings never hold this character. */
     static final String BASE64 = "\u0001b";
-    /** Starts a string that stands for a value that was left out, and gives its size. */
+    /** Starts a string that stands for a value that was left out. The value's size follows. */
     static final String OVERSIZE = "\u0001x";
-    /** Stands for a value that could not be read. Debezium would turn an exception into null, which passes for data. */
+    /** Stands for a value that could not be read. Debezium would turn an exception into null, which looks like data. */
     static final String UNREADABLE = "\u0001?";
     static final int MAX_FIELD_BYTES = 8 << 20;
 
     @Override
     public void configure(Properties properties) {}
 
-    /** TableMaps gives each column the name of its type in the binlog. */
+    /** Picks a column's converter by the name of its binlog type, which TableMaps has set as its type name. */
     @Override
     public void converterFor(RelationalColumn column, ConverterRegistration<SchemaBuilder> registration) {
         switch (ColumnType.valueOf(column.typeName())) {
@@ -51,7 +51,7 @@ public class ExactValues implements CustomConverter<SchemaBuilder, RelationalCol
         }
     }
 
-    /** Integers stay signed, as in the binlog. ENUM is its position and SET its bits. */
+    /** Converts an integer, which stays signed as in the binlog. An ENUM becomes its position, and a SET its bits. */
     private static Long whole(Object raw) {
         if (raw instanceof Number n) return n.longValue();
         if (raw instanceof BitSet bits) return bits.isEmpty() ? 0L : bits.toLongArray()[0];

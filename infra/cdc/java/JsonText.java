@@ -5,7 +5,7 @@ import com.github.shyiko.mysql.binlog.event.deserialization.json.JsonStringForma
 import java.math.BigDecimal;
 import java.util.Base64;
 
-/** Spells the values inside a JSON document so that MySQL reads them back as it would print them. */
+/** Formats the values inside a JSON document so that MySQL reads them back as it would print them. */
 class JsonText extends JsonStringFormatter {
     @Override
     public void value(double number) {

@@ -50,7 +50,7 @@ public class Launch {
         Kafka.main(new String[] {settings});
     }
 
-    /** Of whichever runs in this folder. Throws if it does not serve. */
+    /** Checks Kafka or the capture, whichever runs in this folder. Throws if it does not answer. */
     private static void health() throws IOException {
         if (Files.exists(Path.of("kafka.properties"))) {
             new Socket("127.0.0.1", Integer.parseInt(variable("kafka_port"))).close();

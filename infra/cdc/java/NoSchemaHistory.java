@@ -11,7 +11,7 @@ import java.util.function.Consumer;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.common.errors.UnknownTopicOrPartitionException;
 
-/** Debezium reads no DDL here, so it has no history of the schema to keep. */
+/** A schema history that stores nothing. Debezium reads no DDL here, so it has no history to keep. */
 public class NoSchemaHistory extends AbstractSchemaHistory {
     private static boolean deleted;
 

@@ -17,7 +17,7 @@ import org.apache.kafka.connect.source.SourceRecord;
  * hawser/site/capture/debezium.py reads them.
  */
 record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogOffsetContext<?> offset) {
-    /** Debezium's queue takes only a Struct. WholeChanges puts the fields in its place. */
+    /** Wraps a record's fields, because Debezium's queue takes only a Struct. WholeChanges unwraps them. */
     static final class Value extends Struct {
         private static final Schema EMPTY = SchemaBuilder.struct().build();
         final Map<String, Object> fields;
@@ -36,7 +36,7 @@ record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogO
         return offset.gtidSet() != null;
     }
 
-    /** The fields go under the name of their kind, with their place in the binlog. */
+    /** Sends a record that has the fields, and their position in the binlog, under the key `kind`. */
     void send(String kind, long position, Map<String, Object> fields) throws InterruptedException {
         var placed = new HashMap<>(fields);
         placed.putAll(Map.of("file", file(), "pos", position, "index", RowSource.firstIndex));
@@ -44,7 +44,7 @@ record OwnRecords(EventDispatcher<?, ?> dispatcher, Partition partition, BinlogO
         send(Map.of(kind, placed), new ConnectHeaders());
     }
 
-    /** Tells of a write that the capture cannot follow. */
+    /** Reports an uncaptured write: one that the capture cannot follow. */
     void sendUnseen(long position, String kind, String database, String table, String sql) throws InterruptedException {
         String text = String.join("\0", file(), Long.toString(position), kind, database, table, sql);
         send(Map.of(), new ConnectHeaders().addString("hawser.unseen", text));

@@ -12,7 +12,7 @@ import java.util.Map;
 final class PartialRows {
     private PartialRows() {}
 
-    /** Gives whether columns were left out. An update's new row takes from its old row what it lacks. */
+    /** Widens an event's rows, and returns whether columns were left out. An update's old row fills gaps in its new row. */
     static boolean widen(EventData data, int width) {
         if (data instanceof WriteRowsEventData inserts && inserts.getIncludedColumns().cardinality() < width) {
             inserts.getRows().replaceAll(row -> spread(row, inserts.getIncludedColumns(), new Serializable[width]));

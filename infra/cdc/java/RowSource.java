@@ -29,9 +29,9 @@ public class RowSource implements SourceInfoStructMaker<BinlogSourceInfo> {
     static long committedMs;
     /** Counts the captured rows and statements of a transaction. Unlike a position, it is the same on a replica. */
     static long firstIndex;
-    /** The session had foreign_key_checks off. */
+    /** Whether the session had foreign_key_checks off. */
     static boolean unchecked;
-    /** The session's binlog_row_image left columns out, and they are null. */
+    /** Whether the session's binlog_row_image left columns out. Those columns are null. */
     static boolean partial;
 
     @Override

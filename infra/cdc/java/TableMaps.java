@@ -23,8 +23,8 @@ import java.util.function.Function;
 import java.util.stream.IntStream;
 
 /**
- * Gives Debezium each table as the binlog's own table map has it, and sends a description before the first row that
- * has it. Debezium is told of no primary key, so it leaves a key's update whole.
+ * Registers each table with Debezium as the binlog's own table map describes it, and sends that description before the
+ * first row that uses it. Debezium is not told the primary key, so it does not split a key's update into two changes.
  */
 final class TableMaps {
     private static final Map<String, List<String>> OWN_COLUMNS = Map.of(
@@ -48,12 +48,12 @@ final class TableMaps {
         this.catalog = catalog;
     }
 
-    /** After DDL, every table is described again, even if it is as it was. */
+    /** Forgets the descriptions, so that after DDL every table is described again, even an unchanged one. */
     void forget() {
         described.clear();
     }
 
-    /** Gives whether the table is captured. */
+    /** Registers and describes a table if its map is new. Returns whether the table is captured. */
     boolean register(TableMapEventData map, long position) throws InterruptedException {
         var id = new TableId(map.getDatabase(), null, map.getTable());
         if (described.get(id) == map) return true;
@@ -73,8 +73,8 @@ final class TableMaps {
     }
 
     /**
-     * Without names, and where Debezium would take two names for one, a column is named by its place and a space. No
-     * name of MySQL's ends in a space.
+     * Builds Debezium's table. If the map has no names, or Debezium would confuse two of them, each column is named by its
+     * position and a space. No MySQL name ends in a space.
      */
     private Table forDebezium(TableId id, TableMapEventData map, List<String> names) {
         int count = map.getColumnTypes().length;
@@ -87,7 +87,7 @@ final class TableMaps {
         return table.create();
     }
 
-    /** A column that the site keeps out of Kafka is given its name, by which Debezium leaves it out. */
+    /** Names columns by position. One that the site keeps out of Kafka keeps its real name, by which Debezium drops it. */
     private List<String> places(TableId id, int count, List<String> mapped) {
         List<String> names = !config.isColumnsFiltered() ? List.of() : mapped.isEmpty() ? catalog.apply(id) : mapped;
         return IntStream.range(0, count)
@@ -99,13 +99,13 @@ final class TableMaps {
         return config.getColumnFilter().matches(id.catalog(), id.schema(), id.table(), column);
     }
 
-    /** The binlog has ENUM and SET as strings, with their real type in the first byte of the metadata. */
+    /** Returns a column's type. The binlog lists ENUM and SET as strings, with the real type in the metadata's first byte. */
     private static ColumnType type(TableMapEventData map, int at) {
         ColumnType type = ColumnType.byCode(map.getColumnTypes()[at] & 0xFF);
         return type == ColumnType.STRING ? ColumnType.byCode(map.getColumnMetadata()[at] >> 8 | 0x30) : type;
     }
 
-    /** Each list of the metadata has an entry only for the columns of its own kind. */
+    /** Describes the columns. Each list in the metadata has entries only for the columns of its own kind. */
     private static List<Map<String, Object>> columns(TableMapEventData map, TableMapEventMetadata metadata) {
         Iterator<Integer> textCollations = collations(metadata.getDefaultCharset(), metadata.getColumnCharsets());
         Iterator<Integer> labelCollations =
@@ -135,7 +135,7 @@ final class TableMaps {
         return columns;
     }
 
-    /** They come either as a list, or as a default and its exceptions. */
+    /** Returns the collations, which the metadata has either as a list, or as a default and its exceptions. */
     private static Iterator<Integer> collations(DefaultCharset usual, List<Integer> listed) {
         if (usual == null) return each(listed);
         Map<Integer, Integer> others = Objects.requireNonNullElse(usual.getCharsetCollations(), Map.of());

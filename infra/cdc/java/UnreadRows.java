@@ -10,8 +10,8 @@ import com.github.shyiko.mysql.binlog.event.WriteRowsEventData;
 import java.util.List;
 
 /**
- * Drops the rows that Hawser writes between two savepoints, which MySQL logs in their place. Reading them back would
- * cost more than writing them, and would fill Kafka.
+ * Drops the rows that Hawser writes between two savepoints, which MySQL logs in order with the rows. Reading the rows
+ * back would cost more than writing them, and would fill Kafka.
  */
 final class UnreadRows implements BinaryLogClient.EventListener {
     private EventType previous;
@@ -26,7 +26,7 @@ final class UnreadRows implements BinaryLogClient.EventListener {
         } else if (type == EventType.TABLE_MAP) {
             tables = previous == type ? tables + 1 : 1;
         } else if (unread && tables == 1) {
-            // With more tables, a trigger has written some.
+            // A statement with more than one table map has fired a trigger, so its rows are kept.
             if (event.getData() instanceof WriteRowsEventData inserts) inserts.setRows(List.of());
             if (event.getData() instanceof UpdateRowsEventData updates) updates.setRows(List.of());
             if (event.getData() instanceof DeleteRowsEventData deletes) deletes.setRows(List.of());

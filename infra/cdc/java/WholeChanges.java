@@ -14,11 +14,11 @@ import org.apache.kafka.connect.source.SourceRecord;
 import org.apache.kafka.connect.transforms.Transformation;
 
 /**
- * Makes each record one that Kafka will take. It numbers them, so that a missing one shows, and marks the points from which
- * the capture can be started again.
+ * A transformation that keeps each record within Kafka's size limit. It also numbers the records, so that a missing one is
+ * noticed, and marks the points from which the capture can be restarted.
  */
 public class WholeChanges implements Transformation<SourceRecord> {
-    /** JSON's escapes can double this, and Kafka takes 64 MiB. */
+    /** The limit for a change's values. JSON's escapes can double their size, and Kafka accepts 64 MiB. */
     private static final long MAX_ROW_BYTES = 28L << 20;
 
     private record Text(Struct row, Field field, int length) {}
@@ -40,7 +40,7 @@ public class WholeChanges implements Transformation<SourceRecord> {
         return record.newRecord(record.topic(), 0, null, null, record.valueSchema(), value, null, headers);
     }
 
-    /** A record that Kafka refuses would stop the capture for every table. */
+    /** Drops the largest values until the change fits. A record that Kafka refuses would stop the capture of every table. */
     private static void leaveOutLargest(Struct change) {
         List<Text> texts = new ArrayList<>();
         long total = 0;

@@ -1,4 +1,4 @@
-// One figure of a node over time, with a line for each way.
+// A chart of one of a node's figures over time, with a line for each direction.
 import { h, quiet, svg, way } from "../dom.js";
 import { language, number, t, utc } from "../words.js";
 

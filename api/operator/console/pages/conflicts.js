@@ -1,3 +1,4 @@
+// The list of conflicts, and the page on which a person decides one.
 import { action, byRuleAndNode, confirm, filters, live, pager, redraw, tell } from "../acting.js";
 import { get, may, post, session } from "../api.js";
 import { badge, conflictLink, empty, facts, field, h, heading, input, link, nodeLink, quiet, reason, rowLink, ruleLink, select, table, when } from "../dom.js";
@@ -34,7 +35,7 @@ export const CONFLICTS = [
 
 const boxes = (selector = "") => [...document.querySelectorAll(`tbody [type=checkbox]${selector}`)];
 
-// Each goes with the revision that was listed, so one whose evidence has changed since is left alone.
+// Each ticked conflict is sent with the revision that was listed, so one whose evidence has changed since is left alone.
 function decideChosen(title, take) {
   return action(title, ["arbiter"], () => {
     const conflicts = Object.fromEntries(boxes(":checked").map(({ name, value }) => [name, Number(value)]));
@@ -103,7 +104,7 @@ function decisions(conflict, choosing) {
     confirm(title, [about, why()], act);
   };
   const offer = (title, verb, about, choice) => action(title, ["arbiter"], () => decide(title, verb, h("p", about), choice));
-  // `take` stands for the columns with no ticked button, and each of `needed` must have one.
+  // `take` decides the columns with no ticked button. Each column in `needed` must have a ticked button.
   const mix = (title, take, needed, missing) =>
     action(title, ["arbiter"], () => {
       const columns = Object.fromEntries([...document.querySelectorAll(".evidence :checked")].map(({ name, value }) => [name, value]));
@@ -121,7 +122,7 @@ function decisions(conflict, choosing) {
   );
 }
 
-// Each look at the rows is audited, so only the state above them updates by itself.
+// Each read of the rows is audited, so only the state above them refreshes itself.
 export async function conflict(_, id) {
   const found = may("arbiter") ? await get(`/v1/conflicts/${Number(id)}`) : null;
   const choosing = found && undecided(found) && found.ship?.row && found.shore?.row && found.differing.length > 1;

@@ -1,3 +1,4 @@
+// The list of the fleet's nodes.
 import { filters, live, pager, replace } from "../acting.js";
 import { get, search } from "../api.js";
 import { empty, field, h, heading, input, link, nodeLink, quiet, select, table, when } from "../dom.js";

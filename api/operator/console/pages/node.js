@@ -1,3 +1,4 @@
+// The page of one node.
 import { action, confirm, live } from "../acting.js";
 import { get, path, post, search } from "../api.js";
 import { badge, empty, facts, h, heading, link, quiet, reason, ruleLink, section, table, way, when } from "../dom.js";

@@ -1,3 +1,4 @@
+// The list of rules, and the page of one rule.
 import { action, confirm, live, pager } from "../acting.js";
 import { get, path, post } from "../api.js";
 import { badge, empty, facts, h, heading, nodeLink, quiet, reason, ruleLink, section, table, way, when } from "../dom.js";

@@ -1,3 +1,4 @@
+// The sign-in page.
 import { failure, redraw, route } from "../acting.js";
 import { post, session } from "../api.js";
 import { field, form, h, heading, input, prose, show } from "../dom.js";
@@ -14,7 +15,7 @@ export async function signIn(code) {
       show(refusal, failure(error));
     }
   };
-  // The code leaves the address, and so the browser's history.
+  // Remove the code from the address, and so from the browser's history.
   if (route().pathname === "/sign-in") history.replaceState(null, "", "#/");
   if (code) await submit({ secret: code });
   return form(

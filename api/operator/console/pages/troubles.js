@@ -1,4 +1,4 @@
-// A trouble: what is wrong, why, and the next step.
+// Shows a problem: what is wrong, why, and the next step.
 import { search } from "../api.js";
 import { badge, h, link, prose, reason, ruleLink } from "../dom.js";
 import { t } from "../words.js";

@@ -1,3 +1,4 @@
+// The page "Where is my row?", which follows one row's changes.
 import { failure, filters, live, pager } from "../acting.js";
 import { get } from "../api.js";
 import { badge, conflictLink, empty, facts, field, h, heading, input, nodeLink, quiet, reason, section, table, way, when } from "../dom.js";

@@ -14,7 +14,7 @@ labels:
 
 {{- define "hawser.pod" -}}
 automountServiceAccountToken: false
-# Their variables would be read as settings: HAWSER_GATEWAY_PORT.
+# Service links set variables such as HAWSER_GATEWAY_PORT, which Hawser would read as settings.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

@@ -1,5 +1,5 @@
 {{- $part := list . "cdc" -}}
-# One of each, since the order of changes is one binlog's. While they are away, the binlog waits.
+# There is one Kafka and one capture, since one binlog orders the changes. While they are down, changes wait in it.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "hawser.metadata" $part | nindent 2 }}
