@@ -8,20 +8,20 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from bench.backlog import satellite
-from bench.bytes import wire_bytes
+from bench.benchmarks.console import console
+from bench.benchmarks.drain import drain
+from bench.benchmarks.link_limits import eta, link
+from bench.benchmarks.load import load
+from bench.benchmarks.outage import outage
+from bench.benchmarks.postgres import postgres
+from bench.benchmarks.publish import publish
+from bench.benchmarks.ships import ships
+from bench.benchmarks.startup import startup
+from bench.benchmarks.wire_bytes import wire_bytes
 from bench.conflicts import conflicts
-from bench.console import console
-from bench.drain import drain
-from bench.governing import eta, link
+from bench.harness.backlog import satellite
 from bench.latency import latency
-from bench.load import load
-from bench.outage import outage
-from bench.postgres import postgres
-from bench.publish import publish
-from bench.ships import ships
 from bench.stage import Figure, Stage
-from bench.startup import startup
 from hawser.cli.output import print_table
 from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.toolchain import print_progress

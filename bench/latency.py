@@ -4,8 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 
+from bench.harness.workload import Workload
 from bench.stage import CLIENT, SHIP, Figure, Stage, ends
-from bench.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
 

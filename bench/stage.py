@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from bench.workload import Workload
+from bench.harness.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json

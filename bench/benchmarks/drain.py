@@ -4,8 +4,8 @@ import signal
 import time
 from collections.abc import Iterator
 
-from bench.backlog import CHANGES, build, drain_backlog
-from bench.bytes import backlog_bytes
+from bench.benchmarks.wire_bytes import backlog_bytes
+from bench.harness.backlog import CHANGES, build, drain_backlog
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.sandbox.servers import Server
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from bench import peers
-from bench.backlog import CHANGES, Drained, PeerBacklog, build, drain_backlog, write_on_ship
+from bench.harness import peer_formats
+from bench.harness.backlog import CHANGES, Drained, PeerBacklog, build, drain_backlog, write_on_ship
+from bench.harness.workload import ChineseWorkload, SensorWorkload, Workload
 from bench.stage import CLIENT, SHIP, Figure, Stage
-from bench.workload import ChineseWorkload, SensorWorkload, Workload
 from hawser.core.link.eta import SAMPLE_SECONDS
 from hawser.sandbox.layout import SHORE
 
@@ -41,8 +41,8 @@ def _single_bytes(stage: Stage, shape: str, workload: Workload) -> Figure:
     """Inserts. The peers' figures have no HTTP, TLS or results, so they compare with the batch alone."""
     batch_bytes, wire_bytes, csv_bytes, json_bytes = _batch_bytes(stage, workload), stage.link_bytes(), 0, 0
     for _ in range(_SINGLES):
-        json_bytes += peers.json_bytes(write_on_ship(stage, workload, 1))
-        csv_bytes += peers.csv_bytes(workload)
+        json_bytes += peer_formats.json_bytes(write_on_ship(stage, workload, 1))
+        csv_bytes += peer_formats.csv_bytes(workload)
         stage.await_last_row(SHORE, workload)
         time.sleep(_APART_SECONDS)
     wire_bytes, batch_bytes = stage.link_bytes() - wire_bytes, _batch_bytes(stage, workload) - batch_bytes

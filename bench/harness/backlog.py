@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
-from bench import peers
+from bench.harness import peer_formats
+from bench.harness.workload import Workload
 from bench.latency import LINK_RATE, RTT_SECONDS
 from bench.stage import CLIENT, SHIP, Figure, Stage, ends
-from bench.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.layout import SHORE
 from hawser.site.capture import kafka
@@ -59,12 +59,12 @@ def build(stage: Stage, workload: Workload) -> PeerBacklog:
     """It waits in the ship's Kafka, or on the shore as commands."""
     stage.fleet.kill(CLIENT)
     if workload.direction == "up":
-        json_bytes = peers.json_bytes(write_on_ship(stage, workload, CHANGES))
-        return PeerBacklog(peers.csv_bytes(workload), json_bytes)
+        json_bytes = peer_formats.json_bytes(write_on_ship(stage, workload, CHANGES))
+        return PeerBacklog(peer_formats.csv_bytes(workload), json_bytes)
     stage.write(workload.changes(CHANGES), SHORE)
     while _pending(stage, workload) < CHANGES:
         time.sleep(2)
-    return PeerBacklog(peers.csv_bytes(workload), None)
+    return PeerBacklog(peer_formats.csv_bytes(workload), None)
 
 
 def _pending(stage: Stage, workload: Workload) -> int:

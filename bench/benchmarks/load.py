@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random
 
+from bench.harness.workload import RULES, TABLE
 from bench.stage import CLIENT, SHIP, Figure, Stage
-from bench.workload import RULES, TABLE
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from bench.caller import GatewayCaller, OvertakenCallError, Sea
+from bench.harness.gateway_caller import GatewayCaller, OvertakenCallError, Sea
 from hawser import __version__
 from hawser.core.link.protocol import (
     Acknowledgement,

@@ -9,10 +9,10 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from bench.harness.neighbour import Neighbour
+from bench.harness.workload import log_text
 from bench.latency import LINK_RATE, RTT_SECONDS
-from bench.neighbour import Neighbour
 from bench.stage import CLIENT, SHIP, Figure, Stage
-from bench.workload import log_text
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_duration, format_size
 from hawser.sandbox.fleet import Sandbox

@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 import psutil
 from temporalio.client import Client
 
-from bench.caller import Sea, Traffic
-from bench.simulated_ship import RULES, TABLES, UP, SimulatedShip
+from bench.harness.gateway_caller import Sea, Traffic
+from bench.harness.simulated_ship import RULES, TABLES, UP, SimulatedShip
 from bench.stage import SHIP, Figure, Stage, cpu_seconds
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.fleet import Sandbox

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from bench.workload import Row, Workload, WrittenRow
+from bench.harness.workload import Row, Workload, WrittenRow
 
 _GZIP_LEVEL = 6
 BATCH_CHANGES = 1000

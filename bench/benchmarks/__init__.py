@@ -1,0 +1,1 @@
+"""The benchmarks. Each module measures one subject, and returns its figures."""
