@@ -16,7 +16,7 @@ from hawser.core.base.errors import HawserError, InvalidInputError, suggest
 from hawser.sandbox import install
 from hawser.sandbox.class_archive import ClassArchive
 from hawser.sandbox.layout import DATABASE, PORTS, SHORE, Layout
-from hawser.sandbox.link import LinkState
+from hawser.sandbox.link import LinkState, control_link
 from hawser.sandbox.process import Process
 from hawser.sandbox.servers import HAWSER_SHIP, Server
 from hawser.sandbox.toolchain import Toolchain, fetch_mysql, fetch_toolchain, print_progress
