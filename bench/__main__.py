@@ -10,16 +10,17 @@ import click
 
 from bench.benchmarks.console import console
 from bench.benchmarks.drain import drain
-from bench.benchmarks.link_limits import eta, link
+from bench.benchmarks.eta import eta
+from bench.benchmarks.link_limits import link
 from bench.benchmarks.load import load
 from bench.benchmarks.outage import outage
 from bench.benchmarks.postgres import postgres
 from bench.benchmarks.publish import publish
+from bench.benchmarks.satellite import satellite
 from bench.benchmarks.ships import ships
 from bench.benchmarks.startup import startup
 from bench.benchmarks.wire_bytes import wire_bytes
 from bench.conflicts import conflicts
-from bench.harness.backlog import satellite
 from bench.latency import latency
 from bench.stage import Figure, Stage
 from hawser.cli.output import print_table

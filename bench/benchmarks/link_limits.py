@@ -13,7 +13,6 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from bench.latency import LINK_RATE, RTT_SECONDS
-from bench.links import KINDS, trials
 from bench.stage import SHIP, Figure, Stage
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
@@ -159,17 +158,3 @@ def link(stage: Stage) -> list[Figure]:
     for table in ("bulk_up", "bulk_down", "urgent_up", "urgent_down"):
         stage.require_equal(SHORE, table)
     return figures
-
-
-def eta(stage: Stage) -> list[Figure]:
-    return [
-        Figure(
-            f"ETA on a {kind} link",
-            f"holds {found.inside:.0%}; the range is {found.median_width:.0%} of the time left",
-            "The simulated finish",
-            "at least 90%",
-            found.inside >= 0.9,
-        )
-        for kind in KINDS
-        for found in [trials(kind, 1000)]
-    ]

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from bench.benchmarks.startup import stand_in_api
+from bench.harness.stand_in_api import stand_in_api
 from hawser.cli.main import main
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.operator.operating import Status

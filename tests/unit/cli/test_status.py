@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from click.testing import CliRunner
 
-from bench.benchmarks.startup import stand_in_api
+from bench.harness.stand_in_api import stand_in_api
 from hawser.cli.main import main
 from hawser.core.base.errors import Problem
 from hawser.core.link.node_config import NodeSettings
