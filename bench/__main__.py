@@ -1,8 +1,8 @@
-"""./dev bench [NAME]"""
+"""`./dev bench [NAME]`: runs benchmarks, and prints their figures."""
 
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,28 +28,52 @@ from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.toolchain import print_progress
 from hawser.terminal import json_option, print_json
 
-_BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {"latency": latency, "drain": drain}
-_BENCHMARKS |= {"conflicts": conflicts, "publish": publish, "load": load}
-_BENCHMARKS |= {"bytes": wire_bytes, "satellite": satellite, "link": link, "eta": eta, "console": console}
+# These share one testbed. With no names given, they run in this order, and then `startup`.
+_BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {
+    "latency": latency,
+    "drain": drain,
+    "conflicts": conflicts,
+    "publish": publish,
+    "load": load,
+    "bytes": wire_bytes,
+    "satellite": satellite,
+    "link": link,
+    "eta": eta,
+    "console": console,
+}
 
 
-def _told(figures: Iterable[Figure]) -> Iterator[Figure]:
+def _announced(figures: Iterable[Figure]) -> Iterator[Figure]:
+    """Passes the figures on, and prints each as soon as it is measured."""
     for figure in figures:
         print_progress(f"  {figure.name}: {figure.hawser}")
         yield figure
 
 
-def _on_stage(fleet: Sandbox, names: list[str]) -> Iterator[Figure]:
+def _run_on_testbed(sandbox: Sandbox, names: list[str]) -> Iterator[Figure]:
     try:
-        fleet.up()
+        sandbox.up()
         print_progress("Syncing the first rows ...")
-        stage = Stage(fleet)
-        _ = stage.workload
+        testbed = Stage(sandbox)
+        _ = testbed.workload
         for name in names:
             print_progress(f"Measuring {name} ...")
-            yield from _told(_BENCHMARKS[name](stage))
+            yield from _announced(_BENCHMARKS[name](testbed))
     finally:
-        fleet.down(wipe=True)
+        sandbox.down(wipe=True)
+
+
+def _run(names: Sequence[str], folder: Path, gib: float) -> Iterator[Figure]:
+    if on_testbed := [name for name in names if name in _BENCHMARKS]:
+        yield from _run_on_testbed(Sandbox(folder), on_testbed)
+    if "startup" in names:
+        yield from startup(folder)
+    if "ships" in names:
+        yield from ships(Sandbox(folder / "ships"))
+    if "outage" in names:
+        yield from _announced(outage(Sandbox(folder / "outage"), gib))
+    if "postgres" in names:
+        yield from postgres(folder)
 
 
 @click.command()
@@ -59,24 +83,17 @@ def _on_stage(fleet: Sandbox, names: list[str]) -> Iterator[Figure]:
 def main(names: tuple[str, ...], gib: float, as_json: bool) -> None:
     """Run the benchmarks in a sandbox of their own. Exits with 1 if a target is missed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    figures: list[Figure] = []
     with TemporaryDirectory(prefix="hawser-bench-") as folder:
-        if staged := [name for name in names or _BENCHMARKS if name in _BENCHMARKS]:
-            figures += _on_stage(Sandbox(Path(folder)), staged)
-        if "startup" in names or not names:
-            figures += startup(Path(folder))
-        if "ships" in names:
-            figures += ships(Sandbox(Path(folder, "ships")))
-        if "outage" in names:
-            figures += _told(outage(Sandbox(Path(folder, "outage")), gib))
-        if "postgres" in names:
-            figures += postgres(Path(folder))
+        figures = list(_run(names or (*_BENCHMARKS, "startup"), Path(folder), gib))
     if as_json:
         print_json([figure._asdict() for figure in figures])
     else:
         print_table(
             ("FIGURE", "HAWSER", "PEER", "TARGET", "MET"),
-            [(*each[:4], "yes" if each.met else "NO") for each in figures],
+            [
+                (figure.name, figure.hawser, figure.peer, figure.target, "yes" if figure.met else "NO")
+                for figure in figures
+            ],
         )
     sys.exit(0 if all(figure.met for figure in figures) else 1)
 

@@ -1,4 +1,7 @@
-"""python -m bench.chart RUN.json... > docs/performance.svg, for runs of ./dev bench --json"""
+"""Draws the chart of the performance page from the output of `./dev bench --json`.
+
+Usage: python -m bench.chart RUN.json... > docs/performance.svg
+"""
 
 import sys
 from collections import defaultdict
@@ -12,14 +15,15 @@ import orjson
 _LEFT, _WIDTH, _ROW = 350, 320, 28
 
 
-def _shapes(shares: dict[str, list[float]]) -> Iterator[str]:
+def _svg_elements(shares: dict[str, list[float]]) -> Iterator[str]:
     height = _ROW * (len(shares) + 2)
     font = 'font-family="sans-serif" font-size="13"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{height}" {font}>'
     yield '<rect width="100%" height="100%" fill="white"/>'
     yield f'<text x="{_LEFT}" y="20">Hawser, as a share of the peer\'s time or bytes</text>'
     for row, (name, runs) in enumerate(shares.items(), 1):
-        y, low, middle, high = _ROW * row + 6, *(_WIDTH * pick(runs) for pick in (min, median, max))
+        y = _ROW * row + 6
+        low, middle, high = (_WIDTH * pick(runs) for pick in (min, median, max))
         yield f'<text x="{_LEFT - 10}" y="{y + 14}" text-anchor="end">{escape(name)}</text>'
         yield f'<rect x="{_LEFT}" y="{y}" width="{_WIDTH}" height="18" fill="#dde3ea"/>'
         yield f'<rect x="{_LEFT}" y="{y}" width="{middle:.0f}" height="18" fill="#3f7fbf"/>'
@@ -34,7 +38,7 @@ def main() -> None:
         for figure in orjson.loads(Path(file).read_bytes()):
             if figure["share"]:
                 shares[figure["name"]].append(figure["share"])
-    sys.stdout.writelines(f"{shape}\n" for shape in _shapes(shares))
+    sys.stdout.writelines(f"{element}\n" for element in _svg_elements(shares))
 
 
 main()

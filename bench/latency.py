@@ -1,4 +1,4 @@
-"""From commit to visible on a satellite link, beside the link's own delay."""
+"""The time from a commit until the row is visible on the other end of a satellite link, beside the link's own delay."""
 
 import statistics
 import time
@@ -16,27 +16,35 @@ _CHANGES = 600
 
 
 class Probe:
-    """Inserts at a steady rate, and times each row until the other end has it."""
+    """Inserts rows at a steady rate, and times each row until the other end has it."""
 
-    def __init__(self, stage: Stage, workload: Workload) -> None:
+    def __init__(self, testbed: Stage, workload: Workload) -> None:
         self._workload = workload
-        self._source, self._target = (connect_mysql(stage.layout, site).cursor() for site in ends(workload))
+        self._source, self._target = (connect_mysql(testbed.layout, site).cursor() for site in ends(workload))
 
     def on_source(self, sql: str) -> bool:
+        """Returns whether a query finds a row on the source."""
         return bool(self._source.execute(sql))
 
     def p95(self, go_on: Callable[[int], bool]) -> float:
-        """`go_on` gets the number of rows written."""
+        """Returns the 95th percentile of the delays, in seconds.
+
+        It writes while `go_on(rows written so far)` is true.
+        """
         committed: dict[object, float] = {}
         delays: list[float] = []
-        started, writing = time.monotonic(), True
+        started = time.monotonic()
+        writing = True
         while writing or committed:
-            written, elapsed = len(delays) + len(committed), time.monotonic() - started
+            written = len(delays) + len(committed)
+            elapsed = time.monotonic() - started
             if elapsed > 1800:
                 raise HawserError("The benchmark has not ended after half an hour.")
-            if writing and written < elapsed * _PER_SECOND and (writing := go_on(written)):
-                self._source.execute(self._workload.insert())
-                committed[self._workload.keys[-1]] = time.monotonic()
+            if writing and written < elapsed * _PER_SECOND:
+                writing = go_on(written)
+                if writing:
+                    self._source.execute(self._workload.insert())
+                    committed[self._workload.keys[-1]] = time.monotonic()
             if committed:
                 self._target.execute(f"SELECT id FROM {self._workload.table} WHERE id IN %s", [list(committed)])
                 delays += [time.monotonic() - committed.pop(key) for (key,) in self._target.fetchall()]
@@ -44,12 +52,14 @@ class Probe:
         return statistics.quantiles(delays, n=20)[-1]
 
 
-def latency(stage: Stage) -> Iterator[Figure]:
-    for workload in (stage.workload, stage.workload_down):
-        stage.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
-        started, used = time.monotonic(), stage.cpu_seconds()[CLIENT]
-        p95, one_way = Probe(stage, workload).p95(lambda written: written < _CHANGES), RTT_SECONDS / 2
-        share = (stage.cpu_seconds()[CLIENT] - used) / (time.monotonic() - started)
+def latency(testbed: Stage) -> Iterator[Figure]:
+    for workload in (testbed.workload, testbed.workload_down):
+        testbed.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+        started = time.monotonic()
+        cpu_before = testbed.cpu_seconds()[CLIENT]
+        p95 = Probe(testbed, workload).p95(lambda written: written < _CHANGES)
+        one_way = RTT_SECONDS / 2
+        share = (testbed.cpu_seconds()[CLIENT] - cpu_before) / (time.monotonic() - started)
         load = f"{workload.direction}, at {_PER_SECOND} changes a second"
         yield Figure(
             f"Commit to visible, P95, {load}",
@@ -59,4 +69,4 @@ def latency(stage: Stage) -> Iterator[Figure]:
             p95 <= 1.5,
         )
         yield Figure(f"Ship client's CPU, {load}", f"{share:.1%} of a core", "", "under 5%", share < 0.05)
-    yield stage.client_memory("so far")
+    yield testbed.client_memory("so far")

@@ -1,4 +1,7 @@
-"""Seeded simulations of links that fluctuate, to see how often the ETA's range holds the true finish."""
+"""Seeded simulations of links whose rate fluctuates, which show how often the ETA's range contains the true finish.
+
+Each kind of link yields, for each sample period, its rate as a share of the nominal rate.
+"""
 
 from __future__ import annotations
 
@@ -23,21 +26,22 @@ def _steady(random: Random) -> Iterator[float]:
 
 
 def _drifting(random: Random) -> Iterator[float]:
-    """By about a third, with a memory of two minutes."""
-    keep, level = exp(-SAMPLE_SECONDS / 120), random.gauss(0, 0.3)
+    """Yields a rate that drifts by about a third, with a memory of two minutes."""
+    keep = exp(-SAMPLE_SECONDS / 120)
+    level = random.gauss(0, 0.3)
     while True:
         level = keep * level + sqrt(1 - keep**2) * random.gauss(0, 0.3)
         yield exp(level)
 
 
 def _shared(random: Random) -> Iterator[float]:
-    """The crew takes up to three quarters of it, for a minute or so at a time."""
+    """Yields the rate of a link of which the crew takes up to three quarters, for about a minute at a time."""
     while True:
         yield from [random.uniform(0.25, 1)] * round(1 + random.expovariate(SAMPLE_SECONDS / 60))
 
 
 def _fading(random: Random) -> Iterator[float]:
-    """Half a minute of nothing after about three of a clear sky."""
+    """Yields the full rate for about three minutes, and then nothing for about half a minute."""
     while True:
         for level, seconds in ((1, 180), (0, 30)):
             yield from [level] * round(random.expovariate(SAMPLE_SECONDS / seconds))
@@ -51,18 +55,34 @@ KINDS: dict[str, Callable[[Random], Iterator[float]]] = {
 }
 
 
-class Trials(NamedTuple):
+class EtaAccuracy(NamedTuple):
+    """How good the ETA was over many trials."""
+
     predicted: float
+    """The share of the trials that had an ETA."""
     inside: float
+    """The share of the ETAs whose range contained the true finish."""
     median_width: float
-    """As a share of the true time left."""
+    """The median width of the range, as a share of the true time left."""
 
 
-def _trial(link: Iterator[float], random: Random) -> tuple[bool, float] | None:
-    """A low backlog of ten minutes to three hours, perhaps behind a high one, and perhaps with a window."""
-    samples = [_RATE * each for each in islice(link, random.randrange(12, MAX_SAMPLES))]
+class _TrialResult(NamedTuple):
+    """Whether one ETA's range contained the true finish, and its width as a share of the true time left."""
+
+    inside: bool
+    width: float
+
+
+def _trial(link: Iterator[float], random: Random) -> _TrialResult | None:
+    """Forecasts a backlog, and then simulates its transfer. Returns None if the forecast has no ETA.
+
+    The backlog has low priority and takes ten minutes to three hours. It may be behind one of high priority, and it may
+    have a transfer window.
+    """
+    samples = [_RATE * share for share in islice(link, random.randrange(12, MAX_SAMPLES))]
     start = moment = datetime(2026, 1, 10, tzinfo=UTC) + timedelta(minutes=random.randrange(1440))
-    high, low = Lane("high", Gate()), Lane("low", Gate(random.choice([(), (), (("20:00-08:00",),)])))
+    high = Lane("high", Gate())
+    low = Lane("low", Gate(random.choice([(), (), (("20:00-08:00",),)])))
     left = {low: _RATE * random.uniform(600, 10_800), high: _RATE * random.choice([0, 600.0])}
     eta = forecast({lane: Demand(size) for lane, size in left.items()}, Pace.of(samples), None, start)[low].eta
     if eta is None:
@@ -73,14 +93,21 @@ def _trial(link: Iterator[float], random: Random) -> tuple[bool, float] | None:
         if not waiting:
             moment = low.gate.changes_at(moment) or moment
             continue
-        first, size = shares.order(waiting)[0], round(_RATE * SAMPLE_SECONDS * next(link))
+        first = shares.order(waiting)[0]
+        size = round(_RATE * SAMPLE_SECONDS * next(link))
         shares.spend(first, size, waiting)
         left[waiting[first]] -= size
         moment += timedelta(seconds=SAMPLE_SECONDS)
-    return eta[0] <= moment <= eta[1], (eta[1] - eta[0]) / (moment - start)
+    early, late = eta
+    return _TrialResult(inside=early <= moment <= late, width=(late - early) / (moment - start))
 
 
-def trials(kind: str, count: int) -> Trials:
-    randoms = map(Random, range(count))
-    found = [each for random in randoms if (each := _trial(KINDS[kind](random), random))]
-    return Trials(len(found) / count, sum(it[0] for it in found) / len(found), median(it[1] for it in found))
+def trials(kind: str, count: int) -> EtaAccuracy:
+    """Runs `count` trials on one kind of link, each with its own seed."""
+    attempts = (_trial(KINDS[kind](random), random) for random in map(Random, range(count)))
+    results = [result for result in attempts if result]
+    return EtaAccuracy(
+        predicted=len(results) / count,
+        inside=sum(1 for result in results if result.inside) / len(results),
+        median_width=median(result.width for result in results),
+    )

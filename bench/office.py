@@ -1,4 +1,4 @@
-"""A shore's records and their api role, with no worker and no ships, on a sandbox's servers."""
+"""A standalone api role with a PostgreSQL database of its own, and no worker or ships, on a sandbox's servers."""
 
 import asyncio
 import secrets
@@ -21,37 +21,41 @@ from hawser.store.db.database import Database
 from hawser.store.operator import people
 
 _Result = TypeVar("_Result")
-_OF_THE_SANDBOX = ("mysql_dsn", "capture_url", "tls_cert_file", "tls_key_file", "evidence_key", "temporal_ui_url")
+_BORROWED_SETTINGS = ("mysql_dsn", "capture_url", "tls_cert_file", "tls_key_file", "evidence_key", "temporal_ui_url")
 
 
 def run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
-    """In a thread, since the caller may be running a loop of its own."""
+    """Runs a coroutine to its end in another thread, since the caller may be running an event loop of its own."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(asyncio.run, coroutine).result()
 
 
 def ask_postgres(dsn: str, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
-    async def ask() -> list[tuple[Any, ...]]:
+    """Runs one statement on a new connection, and returns its rows."""
+
+    async def fetch() -> list[tuple[Any, ...]]:
         connection = await asyncpg.connect(dsn)
         try:
             return list(map(tuple, await connection.fetch(sql, *arguments)))
         finally:
             await connection.close()
 
-    return run(ask())
+    return run(fetch())
 
 
 class Office:
-    """Its settings are the defaults, not the sandbox's."""
+    """An api role and its database. Apart from `_BORROWED_SETTINGS`, it has the default settings, not the sandbox's."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.name = layout, f"office_{secrets.token_hex(3)}"
+        self.layout = layout
+        self.name = f"office_{secrets.token_hex(3)}"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        given = tomllib.loads(layout.config(SHORE).read_text("utf-8"))
-        self.settings = {name: given[name] for name in _OF_THE_SANDBOX}
+        sandbox_settings = tomllib.loads(layout.config(SHORE).read_text("utf-8"))
+        self.settings = {name: sandbox_settings[name] for name in _BORROWED_SETTINGS}
         self.settings |= {"postgres_dsn": self.dsn("hawser"), "api_port": port}
-        self.url, self.token = f"https://127.0.0.1:{port}", ""
+        self.url = f"https://127.0.0.1:{port}"
+        self.token = ""
         self.process = Process(layout.folder, f"{SHORE}/{self.name}")
 
     def dsn(self, user: str = "hawser_owner") -> str:
@@ -61,15 +65,18 @@ class Office:
         return ask_postgres(dsn or self.dsn(), sql, *arguments)
 
     def client(self, token: str | None = None) -> httpx.Client:
-        """By default as the administrator."""
+        """Returns an HTTP client that sends `token`. None means the administrator's token, and "" means no token."""
         headers = {} if token == "" else {"authorization": f"Bearer {token or self.token}"}
         trust = ssl.create_default_context(cafile=self.layout.ca_file)
         return httpx.Client(base_url=self.url, headers=headers, verify=trust, trust_env=False, timeout=120)
 
     def start(self, settings: Mapping[str, str] | None = None) -> None:
+        """Starts the role, or restarts it, with `settings` on top of its own."""
         self.process.stop(signal.SIGKILL)
         self.process.folder.mkdir(exist_ok=True)
-        variables = {f"HAWSER_{name.upper()}": str(it) for name, it in {**self.settings, **(settings or {})}.items()}
+        variables = {
+            f"HAWSER_{name.upper()}": str(value) for name, value in {**self.settings, **(settings or {})}.items()
+        }
         self.process.start(Launch([*HAWSER, "serve", "api"], "Uvicorn running", variables))
 
     async def _initialise(self) -> None:
@@ -81,12 +88,14 @@ class Office:
 
 @contextmanager
 def open_office(layout: Layout) -> Iterator[Office]:
-    office, server = Office(layout), layout.postgres_dsn("postgres", "postgres")
-    office.sql(f"CREATE DATABASE {office.name} OWNER hawser_owner", dsn=server)
+    """Creates a database and starts an api role on it, and removes both afterwards."""
+    api = Office(layout)
+    server = layout.postgres_dsn("postgres", "postgres")
+    api.sql(f"CREATE DATABASE {api.name} OWNER hawser_owner", dsn=server)
     try:
-        run(office._initialise())
-        office.start()
-        yield office
+        run(api._initialise())
+        api.start()
+        yield api
     finally:
-        office.process.stop(signal.SIGKILL)
-        office.sql(f"DROP DATABASE {office.name} (FORCE)", dsn=server)
+        api.process.stop(signal.SIGKILL)
+        api.sql(f"DROP DATABASE {api.name} (FORCE)", dsn=server)

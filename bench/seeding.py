@@ -1,4 +1,7 @@
-"""Fills an office's records. The rules go through the API, and the rest straight into PostgreSQL."""
+"""Fills a standalone api's database with a fleet's records.
+
+The rules go through the API, and the other records straight into PostgreSQL.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +22,7 @@ _STATEMENTS = parse_queries(Path(__file__).with_suffix(".sql").read_text("utf-8"
 _TABLE = "CREATE TABLE IF NOT EXISTS {} (vessel VARCHAR(63), id INT, title VARCHAR(200), PRIMARY KEY (vessel, id))"
 _COLUMNS = ["vessel", "id", "title"]
 _OWN_ROWS = {"filter": {"vessel": "$node.id"}}
-_WAYS = (
+_DIRECTIONS = (
     {"direction": "up", **_OWN_ROWS},
     {"direction": "both", "conflict": "manual", **_OWN_ROWS},
     {"direction": "down"},
@@ -30,6 +33,8 @@ KEYS = 50
 
 
 class Scale(NamedTuple):
+    """How many records of each kind to create."""
+
     nodes: int
     rules: int
     closed_conflicts: int
@@ -37,45 +42,50 @@ class Scale(NamedTuple):
 
 
 def rule_name(number: int) -> str:
-    """Rules go up, both ways and down, in turn."""
+    """Returns the name of a seeded rule. By number, the rules go up, both ways and down, in rotation."""
     return f"office_{number:02}"
 
 
-def seed(office: Office, scale: Scale) -> None:
+def seed(api: Office, scale: Scale) -> None:
+    """Creates the rules' tables on the shore, stores the rules, and inserts the other records."""
     rules = []
-    with connect_mysql(office.layout, SHORE) as connection, connection.cursor() as cursor:
+    with connect_mysql(api.layout, SHORE) as connection, connection.cursor() as cursor:
         for number in range(scale.rules):
-            cursor.execute(_TABLE.format(name := rule_name(number)))
+            name = rule_name(number)
+            cursor.execute(_TABLE.format(name))
             rule = {"name": name, "table": f"fleet.{name}", "priority": "normal", "columns": _COLUMNS}
-            rules.append({**rule, "initial_load": "none", **_WAYS[number % 3]})
-    with office.client() as client:
+            rules.append({**rule, "initial_load": "none", **_DIRECTIONS[number % 3]})
+    with api.client() as client:
         client.post("/v1/rules", json={"rules": rules}).raise_for_status()
-    run(_fill(office, scale))
+    run(_fill(api, scale))
 
 
-def _runs(ways: Sequence[asyncpg.Record], results: int) -> Iterator[tuple[object, ...]]:
-    """Each ship's changes, and the shore's of the rules that go down, to `KEYS` keys of each rule."""
+def _result_rows(assignments: Sequence[asyncpg.Record], results: int) -> Iterator[tuple[object, ...]]:
+    """Yields the rows of the table `results`, each for a run of changes to the `KEYS` keys of a rule.
+
+    The changes come from the shore under a rule that goes down, and otherwise from the ship.
+    """
     now_ms = int(time.time() * 1000)
     for number in range(results // RUN_CHANGES):
-        assignment, node, rule, way, audience = ways[number % len(ways)]
-        origin, first = SHORE if way == "down" else node, number * RUN_CHANGES + 1
-        start = number // len(ways) * RUN_CHANGES
-        keys = [(node, (start + at) % KEYS) for at in range(RUN_CHANGES)]
+        assignment, node, rule, direction, recipient_group = assignments[number % len(assignments)]
+        first = number * RUN_CHANGES + 1
+        start = number // len(assignments) * RUN_CHANGES
+        keys = [(node, (start + index) % KEYS) for index in range(RUN_CHANGES)]
         receipts = [
             ChangeReceipt(seq, Operation.UPDATE, [key], (1, seq * 300, 0), now_ms, None, None)
             for seq, key in enumerate(keys, first)
         ]
-        whose = (
-            (SHORE, SHORE_RUN, rule, assignment, origin, audience)
-            if way == "down"
-            else (node, 1, rule, assignment, origin, None)
+        owner = (
+            (SHORE, SHORE_RUN, rule, assignment, SHORE, recipient_group)
+            if direction == "down"
+            else (node, 1, rule, assignment, node, None)
         )
         hashes = [key_hash(f"{vessel},{identifier}") for vessel, identifier in keys]
-        yield *whose, first, receipts[-1].seq, hashes, pack_receipts(receipts), moment(now_ms)
+        yield *owner, first, receipts[-1].seq, hashes, pack_receipts(receipts), moment(now_ms)
 
 
-async def _fill(office: Office, scale: Scale) -> None:
-    connection = await asyncpg.connect(office.dsn())
+async def _fill(api: Office, scale: Scale) -> None:
+    connection = await asyncpg.connect(api.dsn())
     try:
         sizes = "$1::integer AS nodes, $2::integer AS closed_conflicts"
         await connection.execute(f"CREATE TEMPORARY TABLE scale AS SELECT {sizes}", scale.nodes, scale.closed_conflicts)
@@ -84,7 +94,7 @@ async def _fill(office: Office, scale: Scale) -> None:
         await connection.execute(clash, msgpack.packb(("ship", 1)), evidence.pack())
         for name, sql in _STATEMENTS.items():
             if name == "rejections":
-                runs = _runs(await connection.fetch("SELECT * FROM ways ORDER BY node, rule"), scale.results)
+                runs = _result_rows(await connection.fetch("SELECT * FROM ways ORDER BY node, rule"), scale.results)
                 await connection.copy_records_to_table("results", records=runs, columns=_RESULT_COLUMNS.split())
             await connection.execute(sql)
         await connection.execute("VACUUM ANALYZE")

@@ -1,7 +1,8 @@
--- A fleet as it is after months, in the order that the statements run. `scale` has its one row of sizes.
+-- Creates the records that a fleet has after months. The statements run in this order, and read their sizes from the
+-- one row of `scale`.
 
 -- name: nodes
--- One in twenty has been silent for days. The others stay online for a day, with no ship behind them.
+-- One node in twenty has been silent for days. The others count as online for a day, though no ship calls.
 INSERT INTO nodes (id, attributes, token_hash, epoch, last_seen, reported_at, report)
 SELECT 'ship-' || lpad(n::text, 4, '0'), jsonb_build_object('region', (ARRAY['Pacific', 'Atlantic', '南海'])[1 + n % 3]),
   sha256(uuid_send(gen_random_uuid())), 1, seen, seen,
@@ -12,7 +13,7 @@ INSERT INTO deliveries (node) SELECT id FROM nodes;
 UPDATE turns SET at = now() + interval '1 day';
 
 -- name: assignments
--- All ships are one audience of a rule that goes down, and each is its own of a two-way rule.
+-- Under a rule that goes down, all ships are one recipient group. Under a two-way rule, each ship is a group of its own.
 INSERT INTO approvals SELECT rule, version, 'admin' FROM rule_versions;
 INSERT INTO published SELECT rule, version FROM rule_versions;
 INSERT INTO publications (versions, approver, offered, finished)
@@ -36,7 +37,7 @@ SELECT node, rule, direction,
 FROM ways JOIN (VALUES ('up'), ('down')) w (direction) ON way IN (direction, 'both');
 
 -- name: conflicts
--- The last of them, one for every other node, await a person.
+-- The last conflicts, one for every two nodes, await a person.
 INSERT INTO conflicts (node, rule, identity, key, key_hash, key_text, spellings, tables, since, barrier, arrived, deferrals,
   assignment, states, evidence, summary, taken, decided_by, reason, closed_at)
 SELECT node, rule, sha256(int8send(n)), clash.key, sha256(clash.key), node || ',' || n,
@@ -53,7 +54,7 @@ FROM scale, clash, generate_series(1, closed_conflicts + nodes / 2) n,
 WHERE rank = n % (SELECT count(*) FROM ways WHERE way = 'both') ORDER BY n;
 
 -- name: rejections
--- One run in a hundred has one.
+-- One run of results in a hundred has a rejection.
 INSERT INTO exceptions (node, epoch, seq, rule, result, reason)
 SELECT node, 1, first_seq, rule, 'REJECTED', 'the target refused the row: a value does not fit, MySQL error 1406'
 FROM results WHERE epoch = 1 AND id % 100 = 1;

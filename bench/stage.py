@@ -1,4 +1,4 @@
-"""A sandbox with the workload's table in sync, for benchmarks to act on."""
+"""The testbed that benchmarks act on, and the figures that they report."""
 
 import asyncio
 import subprocess
@@ -26,39 +26,50 @@ CLIENT = f"{SHIP}/client"
 
 
 class Figure(NamedTuple):
+    """One measured result, beside its peer and its target."""
+
     name: str
     hawser: str
-    peer: str
-    target: str
-    met: bool
+    """What was measured for Hawser, in words."""
+    peer: str = ""
+    target: str = ""
+    met: bool = True
+    """False only if there is a target and it was missed."""
     share: float | None = None
-    """Of the peer's cost, for the chart."""
+    """Hawser's cost as a share of the peer's, for the chart."""
 
 
 def cpu_seconds(pid: int) -> float:
-    process, total = psutil.Process(pid), 0.0
-    for each in (process, *process.children()):
+    """Returns the CPU time that a process and its children have used."""
+    process = psutil.Process(pid)
+    total = 0.0
+    for member in (process, *process.children()):
         with suppress(psutil.NoSuchProcess):
-            total += sum(each.cpu_times()[:4])
+            total += sum(member.cpu_times()[:4])
     return total
 
 
 async def queue_bounds(layout: Layout, site: str) -> tuple[int, int]:
+    """Returns the first offset and the end offset of a site's Kafka topic."""
     async with kafka.open_queue(f"127.0.0.1:{layout.port(f'{site}/kafka')}") as queue:
         return await queue.bounds()
 
 
 def ends(workload: Workload) -> tuple[str, str]:
-    """Its source and its target."""
+    """Returns the sites that are the workload's source and its target."""
     return (SHIP, SHORE) if workload.direction == "up" else (SHORE, SHIP)
 
 
 class Stage:
-    def __init__(self, fleet: Sandbox) -> None:
-        self.fleet, self.layout = fleet, fleet.layout
+    """A running sandbox with one ship, and the operations that benchmarks perform on it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.fleet = sandbox
+        self.layout = sandbox.layout
 
     @cached_property
     def workload(self) -> Workload:
+        """The workload that goes up. The first use creates its table and syncs its first rows."""
         return self.sync(Workload())
 
     @cached_property
@@ -66,7 +77,7 @@ class Stage:
         return self.sync(Workload("task", "down"))
 
     def sync(self, workload: Workload) -> Workload:
-        """With its first rows."""
+        """Creates the workload's table on both ends, publishes its rule, and syncs its first rows."""
         self.fleet.link(SHIP, rate=None, rtt=0)
         for site in (SHIP, SHORE):
             self.sql(site, workload.ddl)
@@ -77,6 +88,7 @@ class Stage:
         return workload
 
     def hawser(self, *arguments: str) -> Any:
+        """Runs a `hawser` command, and returns its JSON output."""
         return run_json(self.layout, [*HAWSER, *arguments])
 
     def publish(self, rules: str) -> None:
@@ -84,6 +96,7 @@ class Stage:
         self.hawser("rules", "apply", str(self.layout.folder / "rules.yaml"), "--publish", "--wait")
 
     def sql(self, site: str, sql: str) -> list[tuple[Any, ...]]:
+        """Runs statements on a site as root, and returns the rows of the last one."""
         with connect_mysql(self.layout, site, "root") as connection, connection.cursor() as cursor:
             cursor.execute(sql)
             rows = list(cursor.fetchall())
@@ -92,11 +105,11 @@ class Stage:
             return rows
 
     def write(self, statements: Iterable[str], site: str = SHIP) -> None:
-        """Each is a transaction. Making the backlog is not measured, so the source skips its flushes meanwhile."""
+        """Runs each statement as a transaction. This is not measured, so the source skips its flushes meanwhile."""
         self.sql(site, "SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 2")
         remaining = iter(statements)
-        while some := list(islice(remaining, 2000)):
-            self.sql(site, ";".join(some))
+        while batch := list(islice(remaining, 2000)):
+            self.sql(site, ";".join(batch))
         self.sql(site, "SET GLOBAL sync_binlog = DEFAULT, GLOBAL innodb_flush_log_at_trx_commit = DEFAULT")
 
     def await_last_row(self, site: str, workload: Workload) -> None:
@@ -107,16 +120,17 @@ class Stage:
                     raise HawserError(f"The last row never reached {site}.")
                 time.sleep(0.05)
 
-    def _program(self, name: str, site: str, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
-        """One of MySQL's clients."""
+    def _start_mysql_client(self, name: str, site: str, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
         address = ["-uroot", "-h127.0.0.1", f"-P{self.layout.port(f'{site}/mysql')}"]
-        command = [str(fetch_mysql(self.fleet.layout.mysql_series(site)) / name), "--no-defaults", *address, *arguments]
+        command = [str(fetch_mysql(self.layout.mysql_series(site)) / name), "--no-defaults", *address, *arguments]
         return subprocess.Popen(command, env=environment({"MYSQL_PWD": self.layout.secret(f"{site}/root")}), **pipes)
 
     def dump(self, source: str, what: Sequence[str], target: str, database: str) -> None:
-        """mysqldump | mysql"""
-        with self._program("mysqldump", source, "--single-transaction", *what, stdout=subprocess.PIPE) as dump:
-            if self._program("mysql", target, database, stdin=dump.stdout).wait() or dump.wait():
+        """Pipes `mysqldump` on the source into `mysql` on the target."""
+        with self._start_mysql_client(
+            "mysqldump", source, "--single-transaction", *what, stdout=subprocess.PIPE
+        ) as dump:
+            if self._start_mysql_client("mysql", target, database, stdin=dump.stdout).wait() or dump.wait():
                 raise HawserError("mysqldump or mysql failed.")
 
     def require_equal(self, site: str, table: str = "job") -> None:
@@ -124,11 +138,12 @@ class Stage:
             raise HawserError(f"The table on {site} differs from the ship's.")
 
     def client_memory(self, during: str) -> Figure:
+        """Returns the figure for the ship client's peak memory so far."""
         peak = self.fleet.process(CLIENT).peak_memory_bytes() / 2**20
         return Figure(f"Ship client's peak memory, {during}", f"{peak:.0f} MiB", "", "at most 100 MiB", peak <= 100)
 
     def queue_bounds(self) -> tuple[int, int]:
-        """Of the ship's Kafka."""
+        """Returns the first offset and the end offset of the ship's Kafka topic."""
         return asyncio.run(queue_bounds(self.layout, SHIP))
 
     def link_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""The calls behind each page of the console, on a large fleet's records. Beside them, the same on a small fleet's."""
+"""The time that each page of the console spends on API calls, for a large fleet's records beside a small fleet's."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,26 +35,28 @@ _PAGES = {
 
 
 def _p95_ms(layout: Layout, scale: Scale) -> dict[str, float]:
-    random, found = Random(1), {}
-    with open_office(layout) as office, office.client() as client, ThreadPoolExecutor(4) as pool:
+    """Seeds a database at this scale, and returns the 95th percentile of each page's time."""
+    random = Random(1)
+    p95_by_page = {}
+    with open_office(layout) as api, api.client() as client, ThreadPoolExecutor(4) as pool:
         print_progress(f"  Seeding {scale.nodes:,} nodes ...")
-        seed(office, scale)
+        seed(api, scale)
         for page, calls in _PAGES.items():
             times = []
             for _ in range(_VISITS):
-                names = {"node": f"ship-{random.randint(1, scale.nodes):04}", "hours": random.choice((1, 24, 720))}
-                names |= {"rule": rule_name(random.randrange(scale.rules)), "key": random.randrange(KEYS)}
-                names |= {"conflict": random.randint(1, scale.closed_conflicts)}
+                parameters = {"node": f"ship-{random.randint(1, scale.nodes):04}", "hours": random.choice((1, 24, 720))}
+                parameters |= {"rule": rule_name(random.randrange(scale.rules)), "key": random.randrange(KEYS)}
+                parameters |= {"conflict": random.randint(1, scale.closed_conflicts)}
                 started = time.perf_counter()
-                for response in pool.map(client.get, [f"/v1/{call.format(**names)}" for call in calls]):
+                for response in pool.map(client.get, [f"/v1/{call.format(**parameters)}" for call in calls]):
                     response.raise_for_status()
                 times.append((time.perf_counter() - started) * 1000)
-            found[page] = quantiles(times, n=20)[-1]
-    return found
+            p95_by_page[page] = quantiles(times, n=20)[-1]
+    return p95_by_page
 
 
-def console(stage: Stage) -> list[Figure]:
-    small, large = _p95_ms(stage.layout, _SMALL), _p95_ms(stage.layout, _LARGE)
+def console(testbed: Stage) -> list[Figure]:
+    small, large = _p95_ms(testbed.layout, _SMALL), _p95_ms(testbed.layout, _LARGE)
     return [
         Figure(
             f"Console, P95: {page}",

@@ -4,20 +4,20 @@ import signal
 import time
 from collections.abc import Iterator
 
-from bench.benchmarks.wire_bytes import backlog_bytes
-from bench.harness.backlog import CHANGES, build, drain_backlog
+from bench.benchmarks.wire_bytes import backlog_figure
+from bench.harness.backlog import CHANGES, build_backlog, drain_backlog
 from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.sandbox.servers import Server
 
 _REPLICA = "replica"
 
 
-def _seed_replica(stage: Stage) -> None:
-    """With the ship client stopped, nothing writes on the ship."""
-    layout = stage.layout
-    stage.dump(SHIP, ["fleet"], _REPLICA, "fleet")
-    file, position, *_ = stage.sql(SHIP, "SHOW BINARY LOGS")[-1]
-    stage.sql(
+def _seed_replica(testbed: Stage) -> None:
+    """Copies the ship's data to the replica. The ship client must be stopped, so that nothing writes meanwhile."""
+    layout = testbed.layout
+    testbed.dump(SHIP, ["fleet"], _REPLICA, "fleet")
+    file, position, *_ = testbed.sql(SHIP, "SHOW BINARY LOGS")[-1]
+    testbed.sql(
         _REPLICA,
         f"SET GLOBAL server_id = 2; CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root',"
         f" SOURCE_PORT = {layout.port(f'{SHIP}/mysql')}, SOURCE_PASSWORD = '{layout.secret(f'{SHIP}/root')}',"
@@ -25,25 +25,27 @@ def _seed_replica(stage: Stage) -> None:
     )
 
 
-def drain(stage: Stage) -> Iterator[Figure]:
-    fleet, replica = stage.fleet, stage.fleet.process(f"{_REPLICA}/mysql")
-    up, down = stage.workload, stage.workload_down
-    fleet.link(SHIP, rate=None, rtt=0)
-    fleet.kill(CLIENT)
-    replica.start(Server(stage.layout, fleet.tools, replica).launch())
+def drain(testbed: Stage) -> Iterator[Figure]:
+    sandbox = testbed.fleet
+    replica = sandbox.process(f"{_REPLICA}/mysql")
+    up, down = testbed.workload, testbed.workload_down
+    sandbox.link(SHIP, rate=None, rtt=0)
+    sandbox.kill(CLIENT)
+    replica.start(Server(testbed.layout, sandbox.tools, replica).launch())
     try:
-        _seed_replica(stage)
-        backlog = build(stage, up)
+        _seed_replica(testbed)
+        backlog = build_backlog(testbed, up)
         started = time.monotonic()
-        stage.sql(_REPLICA, "START REPLICA")
-        stage.await_last_row(_REPLICA, up)
+        testbed.sql(_REPLICA, "START REPLICA")
+        testbed.await_last_row(_REPLICA, up)
         peer_seconds = time.monotonic() - started
-        stage.require_equal(_REPLICA)
+        testbed.require_equal(_REPLICA)
     finally:
         replica.stop(signal.SIGKILL)
     for workload in (up, down):
-        backlog = backlog if workload is up else build(stage, workload)
-        drained = drain_backlog(stage, workload)
+        if workload is down:
+            backlog = build_backlog(testbed, workload)
+        drained = drain_backlog(testbed, workload)
         yield Figure(
             f"Draining {CHANGES:,} changes {workload.direction}",
             f"{drained.seconds:.1f} s, {peer_seconds / drained.seconds:.1f} times as fast",
@@ -52,6 +54,6 @@ def drain(stage: Stage) -> Iterator[Figure]:
             workload is down or peer_seconds >= 5 * drained.seconds,
             drained.seconds / peer_seconds,
         )
-        yield Figure("  CPU seconds for that", drained.busiest, "", "", True)
-        yield backlog_bytes(f"jobs, {workload.direction}", backlog, drained)
-        yield stage.client_memory(f"draining {workload.direction}")
+        yield Figure("  CPU seconds for that", drained.busiest)
+        yield backlog_figure(f"jobs, {workload.direction}", backlog, drained)
+        yield testbed.client_memory(f"draining {workload.direction}")

@@ -1,4 +1,4 @@
-"""PostgreSQL as a business database: what Debezium's connector gives of the things that Hawser rests on."""
+"""Tries PostgreSQL as a business database: which of Hawser's needs does Debezium's PostgreSQL connector meet?"""
 
 import asyncio
 import signal
@@ -51,24 +51,37 @@ transforms.route.type=org.apache.kafka.connect.transforms.RegexRouter
 transforms.route.regex=.*
 transforms.route.replacement=hawser-changes
 """
-_LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n)"
+_LARGE_VALUE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n)"
 _NOISE = "INSERT INTO other SELECT repeat('x', 1000) FROM generate_series(1, 100000)"
-_KEPT = "SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots"
+_WAL_KEPT = "SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots"
 _WRITES, _WRITES_A_TRANSACTION = 50_000, 100
 _Record = dict[str, Any]
 
 
 def _finding(question: str, answer: str, as_mysql: bool) -> Figure:
-    return Figure(question, answer, "As with MySQL" if as_mysql else "Unlike MySQL", "", True)
+    """Returns a figure that answers a question, and says whether MySQL behaves the same."""
+    return Figure(question, answer, "As with MySQL" if as_mysql else "Unlike MySQL")
+
+
+def _yes_or_no(question: str, holds: bool, otherwise: str = "no") -> Figure:
+    """Returns a finding about a property that MySQL has."""
+    return _finding(question, "yes" if holds else otherwise, holds)
 
 
 class _Experiment:
-    def __init__(self, fleet: Sandbox, database: "asyncpg.Connection[asyncpg.Record]") -> None:
-        self._fleet, self._database, self._capture = fleet, database, fleet.process("shore/capture")
-        self._kafka, self._offset, self._fences = f"127.0.0.1:{fleet.layout.port('shore/kafka')}", 0, count(1)
+    """Runs Debezium on PostgreSQL. Each `check_` method tries one property, and returns its findings."""
+
+    def __init__(self, sandbox: Sandbox, database: "asyncpg.Connection[asyncpg.Record]") -> None:
+        self._sandbox = sandbox
+        self._database = database
+        self._capture = sandbox.process("shore/capture")
+        self._kafka = f"127.0.0.1:{sandbox.layout.port('shore/kafka')}"
+        self._offset = 0
+        self._fences = count(1)
 
     def start(self) -> None:
-        layout, tools, folder = self._fleet.layout, self._fleet.tools, self._capture.folder
+        """Starts the capture, with Debezium's PostgreSQL connector."""
+        layout, tools, folder = self._sandbox.layout, self._sandbox.tools, self._capture.folder
         jars = fetch_jars((CDC / "pom.xml").read_bytes().replace(b"connector-mysql", b"connector-postgres"))
         folder.mkdir(exist_ok=True)
         worker = (CDC / "connect.properties").read_text().replace("$listen_host", "127.0.0.1")
@@ -84,8 +97,9 @@ class _Experiment:
         )
 
     async def captured(self, *statements: str) -> list[_Record]:
-        """All that the capture gives up to a marker behind these."""
-        fence, records = next(self._fences), list[_Record]()
+        """Runs the statements and writes a marker, and returns all the records that are captured before that marker."""
+        fence = next(self._fences)
+        records: list[_Record] = []
         for sql in (*statements, f"UPDATE marker SET n = {fence} WHERE id = 0"):
             await self._database.execute(sql)
         async with asyncio.timeout(180):
@@ -94,49 +108,57 @@ class _Experiment:
             async with kafka.open_queue(self._kafka) as queue:
                 while True:
                     for record in await queue.read(self._offset, 1):
-                        self._offset, value = record.offset + 1, orjson.loads(record.value)
+                        self._offset = record.offset + 1
+                        value = orjson.loads(record.value)
                         if value.get("after") == {"id": 0, "n": fence}:
                             return records
                         records.append(value)
 
     async def rows(self, *statements: str) -> list[_Record]:
-        return [each for each in await self.captured(*statements) if "op" in each]
+        """Like `captured`, but returns only the records of rows."""
+        return [record for record in await self.captured(*statements) if "op" in record]
 
-    async def images(self) -> list[Figure]:
-        found = []
+    async def check_row_images(self) -> list[Figure]:
+        findings = []
         for table, identity in (("plain", "the default replica identity"), ("whole", "REPLICA IDENTITY FULL")):
-            steps = f"INSERT INTO {table} VALUES (1, 1, {_LARGE})", f"UPDATE {table} SET n = 2", f"DELETE FROM {table}"
+            steps = (
+                f"INSERT INTO {table} VALUES (1, 1, {_LARGE_VALUE})",
+                f"UPDATE {table} SET n = 2",
+                f"DELETE FROM {table}",
+            )
             insert, update, delete = await self.rows(*steps)
-            has = {
+            properties = {
                 "a delete has its row": delete["before"] == insert["after"] | {"n": 2},
                 "an update has the row before": update["before"] == insert["after"],
                 "an update has its unchanged large field": update["after"]["note"] == insert["after"]["note"],
             }
-            found += [_finding(f"With {identity}, {what}", "yes" if it else "no", it) for what, it in has.items()]
+            findings += [_yes_or_no(f"With {identity}, {what}", holds) for what, holds in properties.items()]
         seen = await self.captured("ALTER TABLE whole ADD COLUMN more int", "ALTER TABLE whole DROP COLUMN more")
-        told = any("status" not in each for each in seen)
-        return [*found, _finding("DDL is in the stream", "yes" if told else "no", told)]
+        has_ddl = any("status" not in record for record in seen)
+        return [*findings, _yes_or_no("DDL is in the stream", has_ddl)]
 
-    async def transactions(self, dsn: str) -> list[Figure]:
-        """One begins first, with a marker, and commits last."""
+    async def check_transactions(self, dsn: str) -> list[Figure]:
+        """Checks the order of two transactions. The one that begins first, with a marker, commits last."""
         other = await asyncpg.connect(dsn)
         await other.execute("BEGIN; UPDATE marker SET n = 1 WHERE id = 1; INSERT INTO whole VALUES (10)")
         await self._database.execute("INSERT INTO whole VALUES (20), (21)")
         await other.execute("INSERT INTO whole VALUES (11); COMMIT; BEGIN; INSERT INTO whole VALUES (30); ROLLBACK")
         await other.close()
         records = await self.captured()
-        rows, story = [it for it in records if "op" in it], [it.get("status") or it["after"]["id"] for it in records]
-        ordered = story[story.index(20) - 1 : -1] == ["BEGIN", 20, 21, "END", "BEGIN", 1, 10, 11, "END"]
-        groups = [[it["after"]["id"] for it in group] for _, group in groupby(rows, lambda it: it["source"]["txId"])]
-        marked, positions = [1, 10, 11] in groups, [it["source"]["lsn"] for it in rows]
-        rises = positions == sorted(positions)
+        rows = [record for record in records if "op" in record]
+        events = [record.get("status") or record["after"]["id"] for record in records]
+        ordered = events[events.index(20) - 1 : -1] == ["BEGIN", 20, 21, "END", "BEGIN", 1, 10, 11, "END"]
+        by_transaction = groupby(rows, lambda row: row["source"]["txId"])
+        groups = [[row["after"]["id"] for row in group] for _, group in by_transaction]
+        positions = [row["source"]["lsn"] for row in rows]
         return [
-            _finding("Transactions come whole, in commit order", "yes" if ordered else f"no: {story}", ordered),
-            _finding("A marker leads its transaction's rows", "yes" if marked else f"no: {groups}", marked),
-            _finding("A row's position only rises", "yes" if rises else "no", rises),
+            _yes_or_no("Transactions come whole, in commit order", ordered, f"no: {events}"),
+            _yes_or_no("A marker leads its transaction's rows", [1, 10, 11] in groups, f"no: {groups}"),
+            _yes_or_no("A row's position only rises", positions == sorted(positions)),
         ]
 
-    async def restart(self) -> list[Figure]:
+    async def check_restart(self) -> list[Figure]:
+        """Kills the capture in the middle of many inserts, and counts the rows that are lost or repeated."""
         first = 1000
         for start in range(first, first + _WRITES, _WRITES_A_TRANSACTION):
             await self._database.execute(
@@ -148,29 +170,30 @@ class _Experiment:
                         await asyncio.sleep(0.02)
                 self._capture.stop(signal.SIGKILL)
         self.start()
-        rows = [it for it in await self.rows() if it["source"]["table"] == "whole"]
-        times = Counter(it["after"]["id"] for it in rows)
-        named = len({(it["after"]["id"], it["source"]["lsn"]) for it in rows}) == len(times)
-        lost, repeated = _WRITES - len(times), len(rows) - len(times)
+        rows = [row for row in await self.rows() if row["source"]["table"] == "whole"]
+        times_seen = Counter(row["after"]["id"] for row in rows)
+        same_position = len({(row["after"]["id"], row["source"]["lsn"]) for row in rows}) == len(times_seen)
+        lost, repeated = _WRITES - len(times_seen), len(rows) - len(times_seen)
         return [
             _finding(f"Killed in {_WRITES:,} inserts", f"{lost:,} lost, {repeated:,} repeated", not lost),
-            _finding("A repeat has the same position", "yes" if named else "no", named),
+            _yes_or_no("A repeat has the same position", same_position),
         ]
 
-    async def _kept_bytes(self) -> str:
-        return format_size(int(await self._database.fetchval(_KEPT)))
+    async def _wal_kept(self) -> str:
+        return format_size(int(await self._database.fetchval(_WAL_KEPT)))
 
-    async def slot(self) -> list[Figure]:
+    async def check_slot(self) -> list[Figure]:
+        """Checks how much WAL the replication slot keeps, and what happens when the slot passes its limit."""
         self._capture.stop(signal.SIGKILL)
         await self._database.execute(f"{_NOISE}; CHECKPOINT")
-        found = [
-            _finding("WAL kept for a stopped capture, after 95 MiB of other rows", await self._kept_bytes(), False)
+        findings = [
+            _finding("WAL kept for a stopped capture, after 95 MiB of other rows", await self._wal_kept(), False)
         ]
         self.start()
         for _ in range(6):
             await self.captured("CHECKPOINT")
             await asyncio.sleep(3)
-        found.append(_finding("The same, once it runs and markers flow", await self._kept_bytes(), True))
+        findings.append(_finding("The same, once it runs and markers flow", await self._wal_kept(), True))
         self._capture.stop(signal.SIGKILL)
         for sql in (
             "ALTER SYSTEM SET max_slot_wal_keep_size = '32MB'",
@@ -180,30 +203,38 @@ class _Experiment:
         ):
             await self._database.execute(sql)
         state = await self._database.fetchval("SELECT wal_status FROM pg_replication_slots")
-        return [*found, _finding("The slot, past max_slot_wal_keep_size", state, state == "lost")]
+        return [*findings, _finding("The slot, past max_slot_wal_keep_size", state, state == "lost")]
 
 
-async def _try_all(fleet: Sandbox) -> list[Figure]:
-    database = await asyncpg.connect(dsn := fleet.layout.postgres_dsn("postgres", "postgres"))
+async def _try_all(sandbox: Sandbox) -> list[Figure]:
+    dsn = sandbox.layout.postgres_dsn("postgres", "postgres")
+    database = await asyncpg.connect(dsn)
     try:
         await database.execute(_SCHEMA)
-        (it := _Experiment(fleet, database)).start()
-        return [*await it.images(), *await it.transactions(dsn), *await it.restart(), *await it.slot()]
+        experiment = _Experiment(sandbox, database)
+        experiment.start()
+        return [
+            *await experiment.check_row_images(),
+            *await experiment.check_transactions(dsn),
+            *await experiment.check_restart(),
+            *await experiment.check_slot(),
+        ]
     except TimeoutError:
         raise HawserError(
-            f"The capture fell silent: {fleet.process('shore/capture').log.read_text()[-3000:]}"
+            f"The capture fell silent: {sandbox.process('shore/capture').log.read_text()[-3000:]}"
         ) from None
     finally:
         await database.close()
 
 
 def postgres(folder: Path) -> list[Figure]:
-    fleet = Sandbox(folder)
-    fleet.layout.grow(1)
+    sandbox = Sandbox(folder)
+    sandbox.layout.grow(1)
     try:
-        launch = Server(fleet.layout, fleet.tools, server := fleet.process("shore/postgres")).launch()
+        server = sandbox.process("shore/postgres")
+        launch = Server(sandbox.layout, sandbox.tools, server).launch()
         server.start(replace(launch, command=[*launch.command, "--wal_level=logical"]))
-        fleet.start("shore/kafka")
-        return asyncio.run(_try_all(fleet))
+        sandbox.start("shore/kafka")
+        return asyncio.run(_try_all(sandbox))
     finally:
-        fleet.down(wipe=True)
+        sandbox.down(wipe=True)

@@ -31,7 +31,7 @@ def startup(folder: Path) -> Iterator[Figure]:
     status = Status(shore=CaptureStatus(), nodes=[], flows=[]).model_dump_json()
     with stand_in_api(folder, {"/v1/status?problems=false": (200, status)}) as variables:
         variables = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
-        # The commands take turns, so that a change in the machine's load reaches all of them.
+        # The commands alternate, so that a change in the machine's load reaches all of them.
         rounds = [[_cpu_seconds(command, variables) for command in commands] for _ in range(_RUNS)]
     peer, *medians = map(median, zip(*rounds, strict=True))
     for (name, most), seconds in zip(_TARGETS.items(), medians, strict=True):

@@ -1,4 +1,4 @@
-"""A ship's own Kafka broker under a steady load, which has nothing to do with Hawser."""
+"""A ship's own Kafka broker under a steady load, to show whether Hawser slows down other software on the ship."""
 
 import asyncio
 import signal
@@ -19,17 +19,21 @@ _MESSAGE = bytes(1024)
 
 
 class Neighbour:
-    def __init__(self, fleet: Sandbox) -> None:
-        self._fleet, self._broker, self._producer = fleet, fleet.process("other/kafka"), fleet.process("other/producer")
+    """A Kafka broker that has nothing to do with Hawser, and a producer that logs the latency of each message."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._broker = sandbox.process("other/kafka")
+        self._producer = sandbox.process("other/producer")
         self.p95_seconds: dict[str, float] = {}
 
     def start(self) -> None:
-        launch = Server(self._fleet.layout, self._fleet.tools, self._broker).launch()
-        # Kafka's default.
+        launch = Server(self._sandbox.layout, self._sandbox.tools, self._broker).launch()
+        # Restore Kafka's default, which is not to flush after each message.
         (self._broker.folder / "kafka.local.properties").write_text(f"log.flush.interval.messages={2**63 - 1}")
         self._broker.start(launch)
         self._producer.folder.mkdir()
-        address = f"127.0.0.1:{self._fleet.layout.port(self._broker.name)}"
+        address = f"127.0.0.1:{self._sandbox.layout.port(self._broker.name)}"
         self._producer.start(Launch([sys.executable, "-u", "-m", __name__, address], "took"))
 
     def stop(self) -> None:
@@ -38,6 +42,7 @@ class Neighbour:
 
     @contextmanager
     def during(self, phase: str) -> Iterator[None]:
+        """Records in `p95_seconds` the producer's latency while the block runs."""
         with self._producer.log.open() as log:
             log.read()
             yield
@@ -46,7 +51,7 @@ class Neighbour:
 
 
 async def _produce(address: str) -> None:
-    """Each message is timed from when it was due, so a stall counts for all that it delays."""
+    """Sends messages at a steady rate. Each is timed from when it was due, so a stall counts for all that it delays."""
     async with AIOKafkaProducer(bootstrap_servers=address, acks="all") as producer:
         await producer.send_and_wait("business", _MESSAGE)
         due = time.monotonic()

@@ -12,9 +12,11 @@ import trustme
 
 @contextmanager
 def stand_in_api(folder: Path, answers: Mapping[str, tuple[int, str]]) -> Iterator[dict[str, str]]:
-    """Serves a fixed HTTP status and body for each address, and gives the variables that point `hawser` at them."""
+    """Serves a fixed HTTP status and body for each path, and yields the variables that point `hawser` at the server."""
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers each GET from `answers`, and logs nothing."""
+
         def do_GET(self) -> None:
             code, body = answers[self.path]
             self.send_response(code)
@@ -24,7 +26,9 @@ def stand_in_api(folder: Path, answers: Mapping[str, tuple[int, str]]) -> Iterat
         def log_message(self, *_: object) -> None:
             pass
 
-    authority, context, ca_file = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), str(folder / "ca.pem")
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca_file = str(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(ca_file)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:

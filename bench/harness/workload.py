@@ -1,4 +1,4 @@
-"""Tables of three shapes, and seeded transactions of one row each."""
+"""Seeded workloads for tables of three shapes. Each transaction changes one row."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -53,20 +53,23 @@ Row = dict[str, object]
 
 
 class WrittenRow(NamedTuple):
+    """One change: the row before it and after it. An insert has no `before`, and a delete no `after`."""
+
     before: Row | None
     after: Row | None
 
 
 class Workload:
-    """Maintenance jobs. It remembers what it has written, for the peers' formats."""
+    """Generates SQL for a table of maintenance jobs, and remembers the changes for the peers' formats."""
 
     definition = TABLE
     shares = 0.5, 0.4
-    """Of inserts and of updates. The rest are deletes."""
+    """The shares of inserts and of updates among the changes. The rest are deletes."""
 
     def __init__(self, table: str = "job", direction: str = "up") -> None:
         self.table, self.direction = table, direction
-        self._random, self._now = Random(1), datetime(2026, 1, 1)
+        self._random = Random(1)
+        self._now = datetime(2026, 1, 1)
         self._equipment = [self._uuid() for _ in range(500)]
         self._rows: dict[object, Row] = {}
         self.keys: list[object] = []
@@ -122,31 +125,38 @@ class Workload:
         return f"INSERT INTO {self.table} SET {_assignments(row)}"
 
     def _update(self, key: object) -> str:
-        """Of two to four columns."""
+        """Returns an update of two to four columns."""
         values = dict(self._random.sample(list(self._changeable().items()), self._random.randint(1, 3)))
         before = self._rows[key]
-        self._rows[key] = before | (values := values | {"updated_at": self._now})
+        values["updated_at"] = self._now
+        self._rows[key] = before | values
         self.written.append(WrittenRow(before, self._rows[key]))
         return f"UPDATE {self.table} SET {_assignments(values)} WHERE {_assignments({'id': key})}"
 
-    def _delete(self, at: int) -> str:
-        self.keys[at], self.keys[-1] = self.keys[-1], self.keys[at]
-        self.written.append(WrittenRow(self._rows.pop(key := self.keys.pop()), None))
+    def _delete(self, index: int) -> str:
+        self.keys[index], self.keys[-1] = self.keys[-1], self.keys[index]
+        key = self.keys.pop()
+        self.written.append(WrittenRow(self._rows.pop(key), None))
         return f"DELETE FROM {self.table} WHERE {_assignments({'id': key})}"
 
     def changes(self, count: int) -> Iterator[str]:
-        """The last is an insert. They replace what `written` holds."""
+        """Yields `count` statements, of which the last is an insert. Their changes replace those in `written`."""
         self.written = []
         for _ in range(count - 1):
-            draw, at = self._random.random(), self._random.randrange(len(self.keys))
+            draw = self._random.random()
+            index = self._random.randrange(len(self.keys))
             if draw < self.shares[0]:
                 yield self.insert()
+            elif draw < sum(self.shares):
+                yield self._update(self.keys[index])
             else:
-                yield self._update(self.keys[at]) if draw < sum(self.shares) else self._delete(at)
+                yield self._delete(index)
         yield self.insert()
 
 
 class ChineseWorkload(Workload):
+    """Maintenance jobs whose labels and texts are in Chinese."""
+
     def _label(self, *choices: str) -> str:
         return _CHINESE_LABELS[super()._label(*choices)]
 
@@ -167,7 +177,8 @@ class SensorWorkload(Workload):
     shares = 1, 0
 
     def _new_row(self) -> Row:
-        random, sensor = self._random, len(self.keys) % 40
+        random = self._random
+        sensor = len(self.keys) % 40
         self._now += timedelta(milliseconds=random.randrange(200, 300))
         return {
             "id": len(self.keys) + 1,
@@ -182,7 +193,7 @@ class SensorWorkload(Workload):
 
 
 def log_text(random: Random, size_bytes: int) -> str:
-    """Entries of an engine room's log."""
+    """Returns random entries of an engine room's log, at most `size_bytes` long."""
     entries = (
         f"{random.randrange(86400):05} {' '.join(random.choices(_WORDS, k=6))} {random.uniform(0, 500):.1f}."
         for _ in range(size_bytes // 35)
