@@ -1,4 +1,4 @@
-"""The figures of one way of one node's link, as the shore and the ship both show them."""
+"""Computes each rule's backlog size, reason for waiting and ETA. The shore and the ship show the same figures."""
 
 from __future__ import annotations
 
@@ -27,27 +27,33 @@ _ESTIMATES = {
 
 
 class Figures(BaseModel):
+    """One rule's backlog in one direction, with an estimate of when it will have been delivered."""
+
     priority: str
     pending_events: int
     pending_bytes: int = Field(description="Before compression.")
     compressed_bytes: int
-    queue_bytes: int = Field(description="What counts against its quota.")
+    queue_bytes: int = Field(description="The bytes that count against the rule's quota.")
     oldest_business_time: str | None
     newest_business_time: str | None
-    outside_events: int = Field(description="Changes outside its dataset window, which were not sent.")
+    outside_events: int = Field(description="Changes outside the rule's dataset window, which were not sent.")
     outside_bytes: int
     dataset_window: Bounds | None
     expired: int = Field(description="Changes that ended as EXPIRED_APPROVED.")
-    merged: int = Field(description="Changes that another absorbed, or that cancelled out.")
-    throughput: int | None = Field(description="Of this way of the link: confirmed, compressed bytes a second.")
-    as_of: datetime | None = Field(description="When its source last sampled the backlog.")
+    merged: int = Field(description="Changes that were merged into another change, or that cancelled out.")
+    throughput: int | None = Field(description="Confirmed, compressed bytes a second in this direction.")
+    as_of: datetime | None = Field(description="When the source last sampled the backlog.")
     estimate_basis: str
-    eta: tuple[datetime, datetime] | None = Field(description="Until its priority's backlog is through.")
+    eta: tuple[datetime, datetime] | None = Field(
+        description="The earliest and latest time by which the backlog of this priority will be delivered."
+    )
     eta_basis: str
 
 
 @dataclass
 class BacklogStats:
+    """The backlogs of all rules in one direction of one node's link. Every mapping is by rule name."""
+
     direction: Direction
     rules: Mapping[str, Rule]
     backlogs: Mapping[str, Backlog]
@@ -55,26 +61,33 @@ class BacklogStats:
     pace: Pace
     now: datetime
     as_of: datetime | None
+    """When the backlogs were sampled."""
     offline: bool
     alarms: list[Alarm] = field(default_factory=list)
     giving_way: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each rule that a quota has paused."""
 
     def _lane(self, rule: str) -> Lane:
         return Lane.of(self.rules[rule], self.node_config.settings)
 
     def paused(self, rule: str) -> str | None:
+        """Returns why the rule's transfer is paused, or None if it is not."""
         if self.node_config.paused:
             return "The node's transfer is paused until `hawser nodes resume`. Capture goes on."
         return self.giving_way.get(rule)
 
     def over_quota(self, rule: str) -> str | None:
-        blocking = (each for each in self.alarms if each.action == "block" and each.rule in (None, rule))
-        return next(
-            (each.message for each in blocking if each.kind.startswith("shore") == (self.direction == "down")), None
-        )
+        """Returns the message of a hard quota that blocks the rule in this direction, or None if there is none."""
+        for alarm in self.alarms:
+            direction = "down" if alarm.kind.startswith("shore") else "up"
+            if alarm.action == "block" and alarm.rule in (None, rule) and direction == self.direction:
+                return alarm.message
+        return None
 
     def waiting(self, rule: str) -> str | None:
-        backlog, wait = self.backlogs.get(rule, Backlog()), self._lane(rule).gate.wait(self.now)
+        """Returns a sentence that says when the rule's transfer window opens, or None if it is open."""
+        backlog = self.backlogs.get(rule, Backlog())
+        wait = self._lane(rule).gate.wait(self.now)
         queued = f"{counted(backlog.pending_events, 'change')} ({format_size(backlog.pending_bytes)}) queued."
         return wait and f"{wait} {queued}"
 
@@ -83,13 +96,12 @@ class BacklogStats:
         demands: dict[Lane, Demand] = {}
         for rule, backlog in self.backlogs.items():
             if rule in self.rules and (backlog.pending_events or backlog.inflow) and not self.paused(rule):
-                size, inflow = demands.get(lane := self._lane(rule), Demand(0))
-                ratio = backlog.ratio
+                lane, ratio = self._lane(rule), backlog.ratio
+                size, inflow = demands.get(lane, Demand(0))
                 demands[lane] = Demand(size + backlog.pending_bytes * ratio, inflow + backlog.inflow * ratio)
         settings = self.node_config.settings
-        return forecast(
-            demands, self.pace, settings.up_limit if self.direction == "up" else settings.down_limit, self.now
-        )
+        limit = settings.up_limit if self.direction == "up" else settings.down_limit
+        return forecast(demands, self.pace, limit, self.now)
 
     def _forecast(self, rule: str, blocked: bool) -> Forecast:
         if self.offline:
@@ -102,7 +114,8 @@ class BacklogStats:
         return self._forecasts[self._lane(rule)]
 
     def figures(self, rule: str, blocked: bool) -> Figures:
-        backlog, window = self.backlogs.get(rule, Backlog()), self.rules[rule].dataset_window
+        backlog = self.backlogs.get(rule, Backlog())
+        window = self.rules[rule].dataset_window
         eta, basis = self._forecast(rule, blocked)
         return Figures.model_validate(
             {

@@ -1,4 +1,7 @@
-"""What the shore sets for a node's link and disk. The ship stores it, and so enforces it with no shore in reach."""
+"""The link limits, disk limits, pause and expiry orders that the shore sets for a ship.
+
+The ship stores them, so it can enforce them while the shore is out of reach.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,21 @@ Limit = Annotated[int, Field(ge=MIN_LIMIT, lt=2**40, description="Bytes a second
 
 
 class NodeSettings(BaseModel):
+    """A node's limits for its link and its disk."""
+
     model_config = ConfigDict(frozen=True)
 
     up_limit: Limit | None = None
     down_limit: Limit | None = None
     timezone: Zone = "UTC"
     transfer_window: TransferWindows = ()
-    quota: Quota | None = Field(None, description="For the whole backlog.")
-    min_free_disk: Size = Field(256 << 20, description="A hard limit. The warning comes at four times as much.")
+    quota: Quota | None = Field(None, description="The quota for the backlog of all rules together.")
+    min_free_disk: Size = Field(
+        256 << 20, description="The hard limit for free disk. A warning comes at four times as much."
+    )
 
     def gate(self, rule: Rule) -> Gate:
+        """Returns the transfer windows that must all be open for the rule's changes to travel."""
         windows = () if rule.bypass_window else (self.transfer_window, rule.transfer_window)
         return Gate(tuple(filter(None, windows)), self.timezone)
 
@@ -41,19 +49,23 @@ class NodeSettings(BaseModel):
 
 
 class ExpiryOrder(BaseModel):
-    """Ends one rule's unsent changes from before a business time."""
+    """An order not to send one rule's backlog from before a business time."""
 
     id: int
     rule: str
     column: str
     cutoff: str
+    """The business time before which changes expire, spelled as the values of `column` are."""
     keeps_deletes: bool
     dry_run: bool = False
     through: int | None = None
-    """The last seq that was counted. It takes effect only once the shore has put that count on record."""
+    """The last seq that the source counted for this order. None until the shore has recorded that count, and until
+    then nothing expires."""
 
 
 class NodeConfig(BaseModel):
+    """Everything that the shore sets for one ship, apart from its rules. Each change raises `revision`."""
+
     KEY: ClassVar[str] = "Governance"
 
     revision: int = 0

@@ -1,4 +1,15 @@
-"""The JSON messages between a ship and the gateway. Each side ignores fields that it does not know."""
+"""The JSON messages between a ship and the gateway. Each side ignores fields that it does not know.
+
+The ship makes every call:
+
+| Path      | Request                                       | Response            |
+|-----------|-----------------------------------------------|---------------------|
+| `enroll`  | `Enrolment`                                   | `Identity`          |
+| `token`   | `NextShipToken`                               | `Identity`          |
+| `batches` | An encoded batch, or a fragment of one        | `Acknowledgement`   |
+| `report`  | `Heartbeat`                                   | `HeartbeatResponse` |
+| `news`    | `PollRequest`, a long poll                    | `PollResponse`      |
+"""
 
 from datetime import date
 from typing import Annotated, Literal
@@ -23,76 +34,89 @@ Secret = Annotated[str, Field(min_length=32, max_length=200, pattern=r"^[\w-]+$"
 
 
 class MarkerCount(BaseModel):
-    """How far a ship's MySQL has come. If it has since been restored, it has a lower total or another incarnation."""
+    """How many markers a ship's MySQL has had. After a restore it has a lower total, or another incarnation."""
 
     total: Count = 0
     incarnation: Sentence = ""
+    """A random name that changes whenever the ship finds that its MySQL was restored."""
 
 
 class Enrolment(BaseModel):
+    """A ship's request to register its token, with a one-time code."""
+
     code: str = Field(max_length=200)
     token: Secret
-    """Chosen by the ship, so that a lost answer locks nobody out: it asks again with the same token."""
+    """The ship chooses it, so a lost response locks nobody out: the ship asks again with the same token."""
     state_id: Sentence
-    """Names the ship's state. Another one starts a new epoch."""
+    """The id of the ship's stored state. A new id starts a new epoch."""
     node: Sentence = ""
-    """Who that state belongs to, if it has been enrolled before."""
+    """The node that the state belongs to, if it has been enrolled before."""
     client_version: Sentence
     epoch: int = Field(0, ge=0, lt=2**30)
-    """The last that the ship has had, which a shore that was restored may have forgotten."""
+    """The ship's last epoch, which a shore that was restored may have forgotten."""
     markers: MarkerCount = MarkerCount()
-    """As its MySQL has them now."""
+    """The counts that the ship's MySQL has now."""
 
 
 class Identity(BaseModel):
+    """The ship that a token belongs to, and its current epoch."""
+
     node: str
     epoch: int
 
 
 class NextShipToken(BaseModel):
+    """A ship's request to register the token that will replace its current one."""
+
     token: Secret
 
 
 class UploadFragment(BaseModel):
-    """Where a part of a ship's parcel belongs. The parcel is named by one of its changes and by its CRC-32."""
+    """The place of an uploaded byte range in its encoded batch, which is identified by one change and its CRC-32."""
 
     assignment: Count
     seq: Count
     crc: Count
     offset: Count
     total: Count
+    """The size of the whole batch."""
 
 
 class Acknowledgement(AliasedModel):
+    """The gateway's response to an uploaded batch or fragment."""
+
     received: dict[str, int] = {}
-    """The shore has stored each of these rules' changes up to that seq."""
-    have: int | None = None
-    """Of a parcel that still lacks pieces, the bytes that it has without a gap."""
+    """By rule, the seq up to which the shore has stored its changes."""
+    have: int | None = Field(None, alias="have")
+    """If the batch still lacks fragments, how many bytes from its start the shore has stored without a hole."""
     delay_ms: Count = Field(0, alias="rest_ms")
-    """The shore is busy, and wants no other small batch for so long, unless that is urgent."""
+    """How long the ship must wait before its next small batch, unless that is urgent, because the shore is busy."""
 
 
 class Backlog(BaseModel):
-    """One rule's changes at their source. Bytes are before compression."""
+    """The figures of one rule's changes at their source. Bytes are counted before compression."""
 
     captured: Count = 0
     pending_events: Count = 0
+    """The changes that have no result yet."""
     pending_bytes: Count = 0
     ratio: float = Field(1, ge=0, le=100)
-    """What compression leaves of them."""
+    """The compressed size, as a share of the size before compression."""
     queue_bytes: Count = 0
+    """The bytes that count against the rule's quota."""
     inflow: Count = 0
-    """Bytes a second, lately."""
+    """The recent rate of new changes, in bytes a second."""
     oldest_business_time: Sentence | None = None
     newest_business_time: Sentence | None = None
     outside_events: Count = 0
+    """The changes outside the dataset window, which are not sent."""
     outside_bytes: Count = 0
     merged: Count = 0
     expired: Count = 0
 
 
 class Alarm(BaseModel):
-    """An alert of a ship, or of its backlog."""
+    """An alert condition about a quota, or about a ship's clock or binlog."""
 
     kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock|binlog_expiring)$")
     rule: Sentence | None = None
@@ -101,7 +125,7 @@ class Alarm(BaseModel):
 
 
 class Usage(BaseModel):
-    """Bytes on the TCP stream in one day of UTC. With a rule, those of its parcels; with none, all."""
+    """The bytes on the TCP stream in one day (UTC): those of one rule's batches, or all of them if `rule` is empty."""
 
     day: date
     rule: Sentence = ""
@@ -110,7 +134,10 @@ class Usage(BaseModel):
 
 
 class ExpiryCount(BaseModel):
+    """How much of a backlog an expiry order would take."""
+
     through: Count
+    """The last seq that was examined."""
     changes: Count
     size_bytes: Count
 
@@ -119,6 +146,8 @@ CaptureState = Literal["starting", "streaming", "stalled", "failed", "blocked"]
 
 
 class CaptureStatus(BaseModel):
+    """The state of a site's change capture, and how far it has read."""
+
     state: CaptureState = "starting"
     reason: Sentence | None = None
     baseline: Literal["pending", "established"] = "pending"
@@ -130,145 +159,176 @@ class CaptureStatus(BaseModel):
 
 
 class RulesAnswer(BaseModel):
+    """What a ship has done with the assignments of a `RuleOffer`. Each mapping is by assignment."""
+
     revision: Count = 0
-    """Of the assignments that this answers."""
+    """The revision of the offer that this answers."""
     active: dict[Count, Sentence] = {}
-    """Assignments, each with the source position of its activation marker."""
+    """The source position of each active assignment's activation marker."""
     refused: dict[Count, list[Problem]] = {}
     blocked: dict[Count, Sentence] = {}
-    """Active assignments that the ship's table no longer suits."""
+    """The reason for each active assignment that the ship's table no longer suits."""
 
 
 class HeartbeatNumber(BaseModel):
-    """See lineage.py."""
+    """A heartbeat's place in its ship's sequence, from which `restore_detection` finds a restored or cloned end."""
 
     number: Count = 0
-    """One more than the reports that the shore has acknowledged in this epoch."""
+    """One more than the number of heartbeats that the shore has acknowledged in this epoch."""
     tag: str = Field("", pattern=r"^\w{0,32}$")
-    """Drawn by chance for each number."""
+    """A random text that is new for each number, and the same in each try of that number."""
     tried_ms: Count = 0
+    """The time of this try, on the ship's clock."""
 
 
 class Heartbeat(AliasedModel):
-    """The heartbeat. `rules`, `backlogs` and `usage` hold only what changed since the last one that arrived."""
+    """A ship's periodic status. `rules`, `backlogs` and `usage` have only what changed since the last that arrived."""
 
     client_version: Sentence
     capture: CaptureStatus
     heartbeat_number: HeartbeatNumber = Field(HeartbeatNumber(), alias="stamp")
     markers: MarkerCount = MarkerCount()
-    """As its intake has read them."""
-    overtaken: bool = False
-    """The ship knows that its state is an old copy, or one of two."""
+    """The counts that the ship's intake has read."""
+    overtaken: bool = Field(False, alias="overtaken")
+    """Whether the ship has found that its state is an old copy, or one of two."""
     same_notices: bool = False
-    """`capture.notices` are left out, because they have not changed."""
+    """Whether `capture.notices` are left out because they have not changed."""
     barrier: Count = 0
+    """The last barrier that the ship's intake has passed."""
     barrier_seq: Count = 0
     """The last change that was committed before that barrier."""
     barrier_seqs: dict[Sentence, Count] = {}
-    """The same for each rule, unless that change has its result."""
+    """Each rule's last change before that barrier, unless that change has its result."""
     received: Count = 0
+    """The seq up to which the shore has acknowledged every change."""
     checkpoint: Count = 0
+    """The seq up to which every change has its result."""
     config_revision: Count = Field(0, alias="governance")
-    """The revision that it obeys."""
+    """The revision of the node config that the ship obeys."""
     retries: Count = 0
     last_error: Sentence | None = None
     last_error_at: AwareDatetime | None = None
     rules: RulesAnswer | None = None
     backlogs: dict[Sentence, Backlog] = {}
     parked: dict[Sentence, Sentence] = Field({}, alias="held")
-    """The rules whose commands wait on the ship, and why."""
-    giving_way: dict[Sentence, Sentence] = {}
+    """The reason for each rule whose commands are parked on the ship."""
+    giving_way: dict[Sentence, Sentence] = Field({}, alias="giving_way")
+    """The reason for each rule that a quota has paused."""
     alarms: list[Alarm] = Field([], max_length=5000)
-    pace_up: Pace = Pace()
-    pace_down: Pace = Pace()
+    pace_up: Pace = Field(Pace(), alias="pace_up")
+    pace_down: Pace = Field(Pace(), alias="pace_down")
     queue_bytes: Count = 0
     free_disk_bytes: Count | None = None
     usage: list[Usage] = []
     counted: dict[Count, ExpiryCount] = {}
-    """By expiry, until the shore has put it on record."""
+    """The count for each expiry order, by its id. The ship repeats a count until the shore has recorded it."""
 
 
 class HeartbeatResponse(AliasedModel):
+    """The gateway's response to a heartbeat."""
+
     now_ms: int
-    """On the shore's clock."""
+    """The time on the shore's clock."""
     late: bool = False
+    """Whether the shore ignored the heartbeat as `HeartbeatOrder.LATE`."""
     behind: bool = False
-    """With either, the report did not count."""
+    """Whether the shore ignored the heartbeat as `HeartbeatOrder.BEHIND`."""
     recover: Literal["now", "once_sent"] | None = None
-    """When the ship is to start a new epoch."""
+    """When the ship must start a new epoch: at once, or after it has sent its backlog."""
     delay_ms: Count = Field(0, alias="rest_ms")
-    """The shore is busy, and wants no report of figures alone for so long."""
+    """How long the ship must wait before a heartbeat that has only new figures, because the shore is busy."""
 
 
 class PollRequest(AliasedModel):
-    """What the ship has. The gateway answers when there is more."""
+    """A long poll, in which a ship says what it has. The gateway responds when the shore has something newer."""
 
     level: int = Field(FIRST_LEVEL, ge=FIRST_LEVEL, lt=2**30)
-    """What its client can run. See capabilities.py."""
-    reports: Count | None = None
-    """How many the shore has acknowledged. None if the caller is only testing the link."""
+    """The level of the ship's client, which says what rule features it can run. See `rules.capabilities`."""
+    reports: Count | None = Field(None, alias="reports")
+    """How many heartbeats the shore has acknowledged. None if the caller is only testing the link."""
     results: Count = 0
-    """The `News.results` that it has stored."""
+    """The last `PollResponse.results` that the ship has stored."""
     rejected: Count = 0
+    """The last `PollResponse.rejected` that the ship has stored."""
     received: Count = 0
+    """The sum, over the rules, of the seq of the last change that the shore has acknowledged."""
     commands: Count = 0
-    """Each is a sum over the rules: of the last change that the shore has acknowledged, and of the last command."""
+    """The sum, over the rules, of the seq of the last command that the ship has stored."""
     rules_revision: Count = 0
     config_revision: Count = Field(0, alias="governance")
     last_assignment: Count = 0
     barrier: Count = 0
     partial_batches: dict[Count, Count] = Field({}, max_length=2000, alias="parcels")
-    """The receive acknowledgement: how many bytes of each it has stored."""
-    coming: dict[Count, Count] = Field({}, max_length=20_000)
-    """How many it will have once the answer that is under way has arrived. This acknowledges nothing."""
+    """How many bytes of each batch of commands the ship has stored. This is its acknowledgement of them."""
+    coming: dict[Count, Count] = Field({}, max_length=20_000, alias="coming")
+    """How many bytes of each batch it will have once the response under way has arrived. This acknowledges nothing."""
     limit_bytes: Count = 0
-    """How much of its parcels it wants. With none, it gets none."""
+    """The most bytes of commands that the ship wants in the response. With 0, it gets no commands."""
     credit_bytes: Count = 0
-    """What may pass at once under its limit."""
+    """How many bytes the gateway may send at once without exceeding the ship's limit."""
     order: list[Priority] = Field(["high", "normal", "low"], max_length=3)
-    giving_way: list[Sentence] = []
-    figures: bool = False
-    """It wants `News.backlogs`."""
-    remembers: bool = False
-    """It holds keys that `News.seen` could let it forget."""
+    """The order in which the ship wants the priorities served."""
+    giving_way: list[Sentence] = Field([], alias="giving_way")
+    """The rules that a quota has paused."""
+    figures: bool = Field(False, alias="figures")
+    """Whether the ship wants `PollResponse.backlogs`."""
+    remembers: bool = Field(False, alias="remembers")
+    """Whether the ship remembers writes of its own, which `PollResponse.seen` could let it forget."""
     last_chunk_request: Count | None = Field(None, alias="asks")
-    """The number of the last ask that it has stored. None asks for none."""
+    """The number of the last chunk request that the ship has stored. With None, it gets no chunk requests."""
     loading: Count = 0
-    """The `loading_tag` that it has."""
+    """The last `PollResponse.loading_tag` that the ship has stored."""
     wait: bool = True
+    """Whether the gateway may hold the call open until there is something new."""
 
 
 class Rejection(BaseModel):
+    """A ship's change that the shore has rejected."""
+
     seq: int
     rule: str
     reason: str
 
 
 class RuleOffer(BaseModel):
+    """The rule versions that the shore wants a ship to run."""
+
     revision: int
     wanted: list[int]
+    """The ids of the assignments to run."""
     assignments: list[Assignment]
-    """Those that the ship does not have yet, and that it should run or may get commands for."""
+    """The assignments that the ship does not have yet, and that it should run or may get commands for."""
 
 
 class Loading(BaseModel):
-    """A rule whose ends are not yet in step."""
+    """A rule whose ends are expected to differ, because an initial load or a catch-up has not finished."""
 
     rule: str
     since: int
-    """The first assignment that this holds for."""
+    """The first assignment that this applies to. It is 0 for a healing, which applies to every assignment."""
     source: End
     table: str
-    """On the target."""
+    """The table's name on the target."""
     new_rows: bool = False
+    """Whether an initial load is still to bring rows."""
     added: list[str] = []
+    """The new columns that the load fills."""
     behind: bool = False
+    """Whether this is a catch-up: the source has made writes that no change has reported."""
     lost: list[str] = []
     """The columns whose values the source of a one-way rule has lost."""
 
+    @property
+    def is_healing(self) -> bool:
+        """Whether not even the keys of the source's unreported writes are known, as after a gap."""
+        return self.since == 0
+
+    def applies_to(self, assignment: int) -> bool:
+        return self.is_healing or self.since <= assignment
+
 
 class DownloadFragment(AliasedModel):
-    """Of a parcel of commands."""
+    """A byte range of an encoded batch of commands."""
 
     batch: int = Field(alias="parcel")
     priority: Priority
@@ -278,30 +338,35 @@ class DownloadFragment(AliasedModel):
 
 
 class PollResponse(AliasedModel):
-    """One line of JSON. The bytes of its `slices` follow that line."""
+    """What a ship lacks. It travels as one line of JSON, followed by the bytes of its `fragments`."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     results: int = 0
+    """A number that rises whenever the ship's changes get results. It is left out if the ship already has it."""
     finished: dict[str, int] = {}
-    """For the rules that have had results since `Known.results`: every change up to this seq has one."""
+    """For each rule that has had results since `PollRequest.results`, the seq up to which every change has one."""
     skipped: dict[str, tuple[int, int]] = Field({}, alias="spared")
-    """For those, how many have been merged and expired in all."""
+    """For the same rules, the total number of merged changes and that of expired changes."""
     rejected: int = 0
+    """The total number of the ship's changes that were rejected."""
     rejections: list[Rejection] = []
-    """The latest, if the count has changed."""
+    """The latest rejections, if that number has changed."""
     rules: RuleOffer | None = None
     node_config: NodeConfig | None = Field(None, alias="governance")
     barrier: int = 0
+    """The latest barrier that the ship is to write into its MySQL."""
     rotate: bool = False
+    """Whether the ship must replace its token."""
     fragments: list[DownloadFragment] = Field([], alias="slices")
     more: list[Priority] = []
-    """Those that have further commands ready."""
+    """The priorities that have further commands ready."""
     backlogs: dict[str, Backlog] | None = {}
-    """The commands that are still on the shore. Null if there are some, and the ship did not ask."""
+    """By rule, the commands that are still on the shore. None if there are some, but the ship did not ask."""
     seen: dict[str, int] = {}
-    """For each two-way rule, the least `seen` of any command still to come."""
+    """For each two-way rule, the lowest `seen` that any command still to come will have."""
     chunk_requests: list[bytes] = Field([], alias="asks")
     loading: list[Loading] | None = None
-    """All of them, if they have changed."""
+    """All of the ship's rules that are loading, or None if that list has not changed."""
     loading_tag: int = 0
+    """A checksum of `loading`."""

@@ -1,4 +1,7 @@
-"""What a quota says of a backlog. No action deletes anything."""
+"""Checks backlogs, free disk and the binlog's retention against their limits. No quota action deletes anything.
+
+An alarm's message has no figure that keeps changing, so that the alarm is reported only once.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,10 @@ _ACTIONS = {
 
 
 def rule_alarms(rule: Rule, used_bytes: int, where: Literal["ship", "shore"]) -> Iterator[Alarm]:
-    """Their messages hold no figure that moves, so they are reported once."""
+    """Yields an alarm for each limit of the rule's quota that its backlog on that end has reached."""
+    prefix = "shore_" if where == "shore" else ""
     for alarm in _alarms(rule.quota, used_bytes, f"The rule's backlog on the {where}"):
-        yield alarm.model_copy(update={"rule": rule.name, "kind": "shore_" * (where == "shore") + alarm.kind})
+        yield alarm.model_copy(update={"rule": rule.name, "kind": prefix + alarm.kind})
 
 
 def node_alarms(quota: Quota | None, used_bytes: int) -> Iterator[Alarm]:
@@ -37,6 +41,7 @@ def disk_alarms(min_free_bytes: int, free_bytes: int) -> Iterator[Alarm]:
 
 
 def binlog_alarms(retention_seconds: int, behind_seconds: float) -> Iterator[Alarm]:
+    """Yields an alarm if the capture lags by over half of the binlog's retention. MySQL gives 0 for no expiry."""
     if 0 < retention_seconds < 2 * behind_seconds:
         kept = format_duration(retention_seconds)
         message = f"The capture is behind by over half of the {kept} for which MySQL keeps its binlog."
@@ -52,13 +57,17 @@ def _alarms(quota: Quota | None, used_bytes: int, subject: str) -> Iterator[Alar
 
 
 def giving_way(alarms: list[Alarm], rules: Mapping[str, Rule], pending: Mapping[str, int]) -> dict[str, str]:
-    """The rules that pause, and why. They wait only for what could bring the backlog down instead of them."""
+    """Returns the reason for each low-priority rule that a `pause_low` quota pauses. `pending` counts changes by rule.
+
+    A rule pauses only if other changes can then shrink the backlog. So the rule that is over its own quota goes on,
+    and the node's quota pauses nothing unless a rule of a higher priority has a backlog.
+    """
     urgent = any(count and rules[name].priority != "low" for name, count in pending.items() if name in rules)
     pausing = [alarm for alarm in alarms if alarm.action == "pause_low" and (alarm.rule or urgent)]
-    over = {alarm.rule for alarm in pausing}
+    over_quota = {alarm.rule for alarm in pausing}
     cause = f'rule "{pausing[0].rule}"' if pausing and pausing[0].rule else "the ship"
     return {
         name: f"Paused while {cause} is over its hard quota."
         for name, rule in rules.items()
-        if pausing and rule.priority == "low" and name not in over
+        if pausing and rule.priority == "low" and name not in over_quota
     }

@@ -1,4 +1,4 @@
-"""Spreads a fixed number of turns a second among the ships that are active. Time is passed in."""
+"""Shares a fixed rate of calls among the ships that are active. Callers pass in the time."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -6,25 +6,33 @@ from dataclasses import dataclass, field
 BATCHES_PER_SECOND = 150
 MAX_DELAY_SECONDS = 30
 REPORT_RESTS = 6
-"""Figures and results can wait for so many rests."""
-_MIN_MEMORY_SECONDS = 2
+"""Results, and heartbeats that have only new figures, wait this many times as long as a small batch does."""
+_MIN_ACTIVE_SECONDS = 2
 
 
 @dataclass
 class Throttle:
-    """A batch costs the shore far more than a change does, so a busy fleet sends fewer and larger ones."""
+    """Computes the delay that makes a busy fleet send fewer and larger batches.
+
+    A batch costs the shore far more than a change does.
+    """
 
     calls_per_second: float
-    _seen_at: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    _called_at: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    """The time of each active ship's last call, oldest first."""
 
     def see(self, node: str, now: float) -> None:
-        self._seen_at[node] = now
-        self._seen_at.move_to_end(node)
+        self._called_at[node] = now
+        self._called_at.move_to_end(node)
 
     def delay_seconds(self, now: float) -> float:
-        """What each must leave between its turns. One that is resting still counts."""
+        """Returns how long each ship must wait between its calls.
+
+        A ship counts as active until it has been silent for well over that delay, since it may only be waiting.
+        """
         while True:
-            seconds = min(MAX_DELAY_SECONDS, max(0, len(self._seen_at) - 1) / self.calls_per_second)
-            if now - next(iter(self._seen_at.values()), now) <= _MIN_MEMORY_SECONDS + 1.5 * seconds:
+            seconds = min(MAX_DELAY_SECONDS, max(0, len(self._called_at) - 1) / self.calls_per_second)
+            oldest_call_at = next(iter(self._called_at.values()), now)
+            if now - oldest_call_at <= _MIN_ACTIVE_SECONDS + 1.5 * seconds:
                 return seconds
-            self._seen_at.popitem(last=False)
+            self._called_at.popitem(last=False)

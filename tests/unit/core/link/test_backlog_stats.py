@@ -11,17 +11,19 @@ from hawser.core.link.protocol import Backlog
 from tests.unit.samples import rule
 
 NOW = datetime(2026, 3, 31, 10, 48, tzinfo=UTC)
-# An hour's worth, after compression.
+# After compression, this takes an hour to send.
 BACKLOG = Backlog(pending_events=41_208, pending_bytes=7_200_000, ratio=0.5)
 
 
-def outlook(jobs=None, **fields):
+def stats(jobs_rule=None, **fields):
     defaults = {"backlogs": {"jobs": BACKLOG}, "node_config": NodeConfig(), "pace": Pace(seconds=600, mean=1000)}
-    return BacklogStats("up", {"jobs": jobs or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields)
+    return BacklogStats(
+        "up", {"jobs": jobs_rule or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields
+    )
 
 
-def test_the_eta_is_a_range_round_the_compressed_size_at_the_confirmed_rate():
-    early, late = (moment - NOW for moment in outlook().figures("jobs", blocked=False).eta)
+def test_the_eta_is_a_range_around_the_compressed_size_at_the_confirmed_rate():
+    early, late = (moment - NOW for moment in stats().figures("jobs", blocked=False).eta)
     assert timedelta(minutes=45) < early < timedelta(hours=1) < late < timedelta(minutes=75)
 
 
@@ -36,12 +38,12 @@ def test_the_eta_is_a_range_round_the_compressed_size_at_the_confirmed_rate():
     ],
 )
 def test_the_eta_is_null_with_the_reason_when_it_cannot_be_known(fields, blocked, reason):
-    figures = outlook(**fields).figures("jobs", blocked)
+    figures = stats(**fields).figures("jobs", blocked)
     assert (figures.eta, reason in figures.eta_basis) == (None, True)
 
 
 def test_a_closed_window_says_when_it_opens_in_the_ships_zone_and_delays_the_eta():
     singapore = NodeConfig(settings=NodeSettings(timezone="Asia/Singapore"))
-    closed = outlook(rule(transfer_window=["22:00-06:00"]), node_config=singapore)
+    closed = stats(rule(transfer_window=["22:00-06:00"]), node_config=singapore)
     assert closed.waiting("jobs").endswith("22:00 Asia/Singapore, in 3 h 12 min. 41,208 changes (6.9 MiB) queued.")
     assert closed.figures("jobs", blocked=False).eta[0] > NOW + timedelta(hours=3, minutes=12 + 45)

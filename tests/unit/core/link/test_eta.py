@@ -1,3 +1,5 @@
+"""The forecast of when a backlog will be delivered, given priorities, transfer windows and a varying link."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,15 +16,16 @@ STEADY = Pace.of([0.96 * RATE] * 360)
 
 
 def hours(demands, lane, pace=STEADY):
-    return [(each - NOON) / timedelta(hours=1) for each in forecast(demands, pace, RATE, NOON)[lane].eta]
+    """Returns the lane's ETA in hours from now."""
+    return [(moment - NOON) / timedelta(hours=1) for moment in forecast(demands, pace, RATE, NOON)[lane].eta]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_true_finish_is_inside_the_range_nine_times_in_ten(kind):
-    found = trials(kind, 150)
-    assert found.predicted >= 0.8
-    assert found.inside >= 0.9
-    assert found.median_width < (0.25 if kind == "steady" else 1.6)
+    result = trials(kind, 150)
+    assert result.predicted >= 0.8
+    assert result.inside >= 0.9
+    assert result.median_width < (0.25 if kind == "steady" else 1.6)
 
 
 def test_ac_016_ten_gib_go_in_three_nights():
@@ -36,7 +39,7 @@ def test_ac_016_ten_gib_go_in_three_nights():
     )
 
 
-def test_the_rules_ahead_in_priority_count():
+def test_the_backlog_and_inflow_of_a_higher_priority_delay_the_eta():
     demands = {HIGH: Demand(RATE * 3600), LOW: Demand(RATE * 3600)}
     assert (hours(demands, HIGH)[0], hours(demands, LOW)[0]) == pytest.approx((17 / 16, 2), abs=0.01)
     assert hours({HIGH: Demand(0, RATE / 2), LOW: Demand(RATE * 3600)}, LOW)[0] == pytest.approx(2, abs=0.01)

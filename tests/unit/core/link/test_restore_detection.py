@@ -9,7 +9,7 @@ LAST = HeartbeatNumber(number=7, tag="a", tried_ms=1000)
 
 
 @pytest.mark.parametrize(
-    ("number", "tag", "tried_ms", "found"),
+    ("number", "tag", "tried_ms", "expected"),
     [
         pytest.param(8, "b", 1, HeartbeatOrder.FOLLOWS, id="the next, after the clock was set back"),
         pytest.param(7, "a", 2000, HeartbeatOrder.FOLLOWS, id="a retry after a lost response"),
@@ -19,10 +19,10 @@ LAST = HeartbeatNumber(number=7, tag="a", tried_ms=1000)
         pytest.param(9, "c", 2000, HeartbeatOrder.AHEAD, id="a restored shore"),
     ],
 )
-def test_a_heartbeat_is_judged_against_the_last_that_the_shore_has(number, tag, tried_ms, found):
-    assert classify_heartbeat(LAST, HeartbeatNumber(number=number, tag=tag, tried_ms=tried_ms)) == found
+def test_a_heartbeat_is_classified_against_the_last_that_the_shore_has(number, tag, tried_ms, expected):
+    assert classify_heartbeat(LAST, HeartbeatNumber(number=number, tag=tag, tried_ms=tried_ms)) == expected
 
 
 def test_a_poll_may_be_overtaken_by_one_heartbeat_and_no_more():
-    found = [classify_poll(LAST, acknowledged).name for acknowledged in (5, 6, 7, 8)]
-    assert found == ["BEHIND", "FOLLOWS", "FOLLOWS", "AHEAD"]
+    orders = [classify_poll(LAST, acknowledged).name for acknowledged in (5, 6, 7, 8)]
+    assert orders == ["BEHIND", "FOLLOWS", "FOLLOWS", "AHEAD"]

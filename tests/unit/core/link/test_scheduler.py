@@ -1,4 +1,4 @@
-"""Days of a link, on a clock that is passed in."""
+"""Rate limits, shares of the link and fragment sizes, over days of simulated time."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -11,12 +11,13 @@ from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, Bucket, Frag
 
 
 def most_in(sends, seconds):
+    """Returns the most bytes that were sent in any period of that length."""
     times, totals = [time for time, _ in sends], [0, *accumulate(size for _, size in sends)]
     return max(totals[bisect_left(times, time + seconds)] - totals[at] for at, time in enumerate(times))
 
 
 @pytest.mark.parametrize("limit", [1 << 10, 16 << 10, 128 << 10])
-def test_no_five_minutes_exceed_the_limit_no_burst_two_seconds_and_a_backlog_uses_it(limit):
+def test_a_backlog_uses_the_limit_but_exceeds_it_in_no_five_minutes_and_bursts_by_at_most_two_seconds(limit):
     random, bucket, now, busy, sends = Random(limit), Bucket(limit), 0.0, 0.0, []
     while now < 2 * 86400:
         now += random.choice([0, 1, 10, 7200])
@@ -36,14 +37,15 @@ def test_a_restart_brings_no_burst():
     assert Bucket(1000).take(980, now=5000) == 1
 
 
-def turns(shares, waiting, count):
+def serve(shares, waiting, count):
+    """Yields the priority that sends each of `count` fragments."""
     for _ in range(count):
         yield (first := shares.order(waiting)[0])
         shares.spend(first, 8 << 10, waiting)
 
 
 def test_high_goes_first_and_low_is_never_starved():
-    served = list(turns(Shares(), WEIGHTS, 2100))
+    served = list(serve(Shares(), WEIGHTS, 2100))
     assert served[:3] == ["high"] * 3
     assert Counter(served) == {"high": 1600, "normal": 400, "low": 100}
     assert all("low" in served[at : at + 22] for at in range(2070))
@@ -51,14 +53,14 @@ def test_high_goes_first_and_low_is_never_starved():
 
 def test_a_priority_that_was_idle_goes_next_and_has_saved_up_nothing():
     shares = Shares()
-    list(turns(shares, ["low"], 5000))
-    served = list(turns(shares, ["high", "low"], 34))
+    list(serve(shares, ["low"], 5000))
+    served = list(serve(shares, ["high", "low"], 34))
     assert (served[0], served.count("low")) == ("high", 2)
 
 
 @pytest.mark.parametrize("round_trip", [0.01, 0.6, 3])
 @pytest.mark.parametrize("rate", [4 << 10, 16 << 10, 1 << 20, 1 << 30])
-def test_four_pieces_fill_the_link_and_queue_only_briefly(rate, round_trip):
+def test_four_fragments_fill_the_link_and_queue_only_briefly(rate, round_trip):
     size = FragmentSize(queueing_seconds=1.2)
     size.answered(100, round_trip)
     for _ in range(30):
