@@ -1,4 +1,9 @@
-"""Packs pages of a backlog into the batch of one parcel. Only here are changes coalesced or expired."""
+"""Packs pages of a backlog into one batch, just before it is sent. Only here are changes coalesced or expired.
+
+Coalescing merges an update into the change of the same row before it, and cancels an insert against a later delete.
+Expiry drops the changes that an approved order covers. A row whose changes have expired is *lapsed*: the target still
+has an older form of it, so the row's next change must be rebased onto that form.
+"""
 
 from __future__ import annotations
 
@@ -8,207 +13,235 @@ from dataclasses import dataclass
 
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import chunks, control, skipping
-from hawser.core.messages.skipping import CANCELLED, SkippedGroup
+from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkippedGroup, pack_reason
 from hawser.core.rows.changes import LAPSED, Change, Operation
 from hawser.core.rows.schema import Table
 from hawser.core.rows.values import Row, digest
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
 
-# The last transaction may bring 10,000 more.
+# A batch ends only after a whole transaction, which may add 10,000 changes to each of these.
 _MAX_CARRIED = 9000
 _MAX_READ = 30_000
 
 Lapsed = dict[tuple[str, Row], bytes | None]
-"""By rule and key: the baseline of a target's row that has missed expired changes, or None once it has caught up."""
+"""By rule and key, the digest of the target's row that has missed expired changes. None once that row has caught up."""
 
 
 def expires(order: ExpiryOrder, plan: Plan, change: Change) -> bool:
-    """A change that does not show its age stays."""
-    if (
-        control.is_control_message(change)
-        or change.fault
-        or (order.keeps_deletes and change.operation == Operation.DELETE)
-    ):
+    """Returns whether the change is from before the order's cutoff. A change that does not show its age is kept."""
+    is_kept_delete = order.keeps_deletes and change.operation == Operation.DELETE
+    if control.is_control_message(change) or change.fault or is_kept_delete:
         return False
     rule, time = plan.rule, change.business_time
-    if rule.listed(rule.time_column or "") != rule.listed(order.column) or not rule.time_column:
-        # It was made before the policy.
-        at, values = (
-            plan.position(order.column),
-            dict([*enumerate(change.key), *zip(change.columns, change.values, strict=True)]),
-        )
+    if not rule.time_column or rule.listed(rule.time_column) != rule.listed(order.column):
+        # The change was made before the rule had this business time, so only its own values can show its age.
+        values = dict([*enumerate(change.key), *zip(change.columns, change.values, strict=True)])
+        at = plan.position(order.column)
         time = None if at is None or values.get(at) is None else str(values[at])
+    # MySQL's zero date shows no age either.
     return time is not None and "0001" < time < order.cutoff
 
 
 def _loaded_keys(plan: Plan, change: Change) -> Iterable[Row]:
+    """Returns the keys of the rows that a chunk brings, or none for any other change."""
     if change.operation != Operation.CHUNK:
         return ()
-    return zip(
-        *chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed).values[: plan.key_width],
-        strict=True,
-    )
+    chunk = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed)
+    return zip(*chunk.values[: plan.key_width], strict=True)
 
 
 @dataclass
-class _Life:
-    """What the batch holds of one row since it was last interrupted."""
+class _RowRun:
+    """The carried changes of one row, since the last change that coalescing must not cross."""
 
     seqs: list[int]
-    from_insert: bool
+    starts_with_insert: bool
 
 
 class BatchPacker:
+    """Collects the changes of one batch. The caller adds parts of pages until it is full and a transaction ends."""
+
     def __init__(self, limit_bytes: int, orders: Sequence[ExpiryOrder] = ()) -> None:
         self._limit_bytes, self._orders = limit_bytes, orders
         self.lapsed: Lapsed = {}
-        """The caller adds what is stored for the keys of each part, and stores what it holds at the end."""
+        """Before it adds a part, the caller puts in what is stored for `unknown_keys`. It stores this at the end."""
         self.plans: dict[int, Plan] = {}
-        self.read_bytes = self._size_bytes = self._read = 0
+        self.read_bytes = self._size_bytes = self._read_changes = 0
         self._carried: dict[int, Change] = {}
-        self._lives: defaultdict[str, dict[tuple[int, Row], _Life]] = defaultdict(dict)
-        self._absorbed: dict[int, SkippedGroup] = {}
+        """The changes that the batch will carry, by seq."""
+        self._runs: defaultdict[str, dict[tuple[int, Row], _RowRun]] = defaultdict(dict)
+        """The runs that a later change may join: by rule, and then by assignment and key."""
+        self._merged: dict[int, SkippedGroup] = {}
+        """The updates that were merged, by the seq of the change that they were merged into."""
         self._dropped: list[SkippedGroup] = []
+        """The changes that expired or cancelled out."""
 
     @property
     def is_full(self) -> bool:
-        return self._size_bytes >= self._limit_bytes or len(self._carried) >= _MAX_CARRIED or self._read >= _MAX_READ
+        return (
+            self._size_bytes >= self._limit_bytes
+            or len(self._carried) >= _MAX_CARRIED
+            or self._read_changes >= _MAX_READ
+        )
 
     def unknown_keys(self, plan: Plan, changes: Sequence[Change]) -> dict[bytes, tuple[str, Row]]:
-        """Those of a part that `lapsed` says nothing of, by the digest that they are stored under."""
-        places = ((plan.rule.name, key) for change in changes for key in (change.key, *_loaded_keys(plan, change)))
-        return {digest(place[1]): place for place in places if place not in self.lapsed}
+        """Returns the rule and key of each row that `lapsed` has no entry for, by the digest under which it is kept."""
+        rule = plan.rule.name
+        keys = (key for change in changes for key in (change.key, *_loaded_keys(plan, change)))
+        return {digest(key): (rule, key) for key in keys if (rule, key) not in self.lapsed}
 
     def add(self, plan: Plan, changes: Sequence[Change], size_bytes: int) -> None:
-        """One version's part of a page. A rule's parts must come in order."""
-        rule, before = plan.rule, len(self._carried)
+        """Adds one assignment's part of a page. A rule's parts must be added in order."""
+        rule, carried_before = plan.rule, len(self._carried)
         self.plans[plan.assignment.id] = plan
         orders = [order for order in self._orders if order.rule == rule.name]
-        if not (rule.coalesce or orders or self.lapsed):
-            self._lives.pop(rule.name, None)
-            self._carried.update((change.seq, change) for change in changes)
-        else:
+        if rule.coalesce or orders or self.lapsed:
             for change in changes:
-                order = next(
-                    (it for it in orders if change.seq <= (it.through or 0) and expires(it, plan, change)), None
-                )
-                self._expire(plan, change, order) if order else self._take(plan, self._rebased(plan, change))
-        self._read, self.read_bytes = self._read + len(changes), self.read_bytes + size_bytes
-        self._size_bytes += size_bytes * max(0, len(self._carried) - before) // len(changes) + 2 * len(changes)
+                counted = (order for order in orders if change.seq <= (order.through or 0))
+                if expiry := next((order for order in counted if expires(order, plan, change)), None):
+                    self._expire(plan, change, expiry)
+                else:
+                    self._carry(plan, self._rebase(plan, change))
+        else:
+            self._runs.pop(rule.name, None)
+            self._carried.update((change.seq, change) for change in changes)
+        self._read_changes += len(changes)
+        self.read_bytes += size_bytes
+        # The size is an estimate: the carried share of the part, plus two bytes for every change, carried or not.
+        carried = max(0, len(self._carried) - carried_before)
+        self._size_bytes += size_bytes * carried // len(changes) + 2 * len(changes)
 
     def _expire(self, plan: Plan, change: Change, order: ExpiryOrder) -> None:
+        """Drops the change, and remembers the row that the target is left with."""
+        reason = pack_reason(ExpiredBy(order.id))
         self._dropped.append(
-            SkippedGroup(-order.id, change.assignment, change.key, [change.seq], bytearray([change.operation]))
+            SkippedGroup(reason, change.assignment, change.key, [change.seq], bytearray([change.operation]))
         )
         self._size_bytes += sum(map(value_bytes, change.key)) + 8
         for key in plan.keys(change):
-            self._lives[plan.rule.name].pop((change.assignment, key), None)
-        # A row that the target lacks is fetched anyway.
+            self._runs[plan.rule.name].pop((change.assignment, key), None)
+        # An expired insert needs no entry: the target fetches a row that it lacks anyway.
         if change.baseline and not self.lapsed.get((plan.rule.name, change.key)):
             self.lapsed[plan.rule.name, change.key] = change.baseline
 
-    def _rebased(self, plan: Plan, change: Change) -> Change:
-        """Onto the row that the target was left with."""
-        place = plan.rule.name, change.key
+    def _rebase(self, plan: Plan, change: Change) -> Change:
+        """Makes a change of a lapsed row fit the row that the target was left with. Other changes stay as they are."""
+        rule = plan.rule.name
         for key in _loaded_keys(plan, change):
-            if self.lapsed.get((plan.rule.name, key)):
-                self.lapsed[plan.rule.name, key] = None
-        if not (baseline := self.lapsed.get(place)) or change.fault or change.operation > Operation.WHOLE:
+            if self.lapsed.get((rule, key)):
+                self.lapsed[rule, key] = None
+        baseline = self.lapsed.get((rule, change.key))
+        if not baseline or change.fault or change.operation > Operation.WHOLE:
             return change
         if not plan.is_whole(change):
             return change._replace(baseline=LAPSED)
-        self.lapsed[place] = None
+        self.lapsed[rule, change.key] = None
         if change.operation == Operation.INSERT:
+            # The row's delete has expired, so the target still has a row under this key.
             row = change.key + change.values
             change = change._replace(operation=int(Operation.UPDATE), columns=tuple(range(len(row))), values=row)
         return change._replace(baseline=baseline)
 
-    def _take(self, plan: Plan, change: Change) -> None:
-        lives, place = self._lives[plan.rule.name], (change.assignment, change.key)
-        life, self._carried[change.seq] = lives.pop(place, None), change
+    def _carry(self, plan: Plan, change: Change) -> None:
+        """Puts the change into the batch, and coalesces it with the row's earlier changes where that is allowed."""
+        self._carried[change.seq] = change
+        runs, row = self._runs[plan.rule.name], (change.assignment, change.key)
+        run = runs.pop(row, None)
         if control.is_control_message(change) or not plan.rule.coalesce:
-            # A chunk or a whole row shows the table as it is at its place.
-            lives.clear()
+            # A chunk or a whole row shows the table as it is at its place in the stream, so nothing merges across it.
+            runs.clear()
         elif change.fault or change.baseline == LAPSED or len(plan.keys(change)) > 1:
-            lives.pop((change.assignment, plan.keys(change)[-1]), None)
+            runs.pop((change.assignment, plan.keys(change)[-1]), None)
         elif change.operation == Operation.DELETE:
-            if life and life.from_insert and self._may_cancel(plan, [*life.seqs, change.seq]):
-                self._cancel([*life.seqs, change.seq])
-        elif change.operation == Operation.INSERT or life is None:
-            lives[place] = _Life([change.seq], change.operation == Operation.INSERT)
+            if run and run.starts_with_insert and self._may_cancel(plan, [*run.seqs, change.seq]):
+                self._cancel([*run.seqs, change.seq])
+        elif change.operation == Operation.INSERT or run is None:
+            runs[row] = _RowRun([change.seq], change.operation == Operation.INSERT)
         else:
-            lives[place] = life
-            if not self._absorb(plan, self._carried[life.seqs[-1]], change):
-                life.seqs.append(change.seq)
+            runs[row] = run
+            if not self._merge(plan, self._carried[run.seqs[-1]], change):
+                run.seqs.append(change.seq)
 
-    def _absorb(self, plan: Plan, earlier: Change, update: Change) -> bool:
-        """The update takes the earlier change's place, unless another row could depend on when it happens."""
-        values = dict(zip(earlier.columns, earlier.values, strict=True))
-        given = dict(zip(update.columns, update.values, strict=True))
-        if any(at in plan.constrained and (at not in values or values[at] != value) for at, value in given.items()):
+    def _merge(self, plan: Plan, earlier: Change, update: Change) -> bool:
+        """Merges the update into the earlier change, and returns whether it did.
+
+        It does not if the update changes a column of a unique or foreign key: other rows could depend on the order.
+        """
+        old = dict(zip(earlier.columns, earlier.values, strict=True))
+        new = dict(zip(update.columns, update.values, strict=True))
+        if any(at in plan.constrained and (at not in old or old[at] != value) for at, value in new.items()):
             return False
-        self._size_bytes += max(0, sum(value_bytes(value) - value_bytes(values.get(at)) for at, value in given.items()))
-        columns, merged = zip(*sorted((values | given).items()), strict=True)
+        self._size_bytes += max(0, sum(value_bytes(value) - value_bytes(old.get(at)) for at, value in new.items()))
+        columns, values = zip(*sorted((old | new).items()), strict=True)
         self._carried[earlier.seq] = earlier._replace(
-            columns=columns, values=merged, business_time=update.business_time
+            columns=columns, values=values, business_time=update.business_time
         )
         del self._carried[update.seq]
-        group = self._absorbed.setdefault(
-            earlier.seq, SkippedGroup(earlier.seq, update.assignment, update.key, [], bytearray())
-        )
+        if earlier.seq not in self._merged:
+            reason = pack_reason(MergedInto(earlier.seq))
+            self._merged[earlier.seq] = SkippedGroup(reason, update.assignment, update.key, [], bytearray())
+        group = self._merged[earlier.seq]
         group.seqs.append(update.seq)
         group.operations.append(update.operation)
         return True
 
     def _may_cancel(self, plan: Plan, seqs: Sequence[int]) -> bool:
-        """Not if a child could have referred to the row meanwhile."""
-        own = len(seqs) + sum(len(self._absorbed[seq].seqs) for seq in seqs if seq in self._absorbed)
-        return not plan.assignment.target.referenced or seqs[-1] - seqs[0] + 1 == own
+        """Returns whether no child row can have referred to the row: no table does, or no change came in between."""
+        own_changes = len(seqs) + sum(len(self._merged[seq].seqs) for seq in seqs if seq in self._merged)
+        return not plan.assignment.target.referenced or seqs[-1] - seqs[0] + 1 == own_changes
 
     def _cancel(self, seqs: Iterable[int]) -> None:
+        """Drops a row's changes from its insert to its delete, with the updates that were merged into them."""
         changes = [self._carried.pop(seq) for seq in seqs]
         pairs = [(change.seq, change.operation) for change in changes]
         for change in changes:
-            if group := self._absorbed.pop(change.seq, None):
+            if group := self._merged.pop(change.seq, None):
                 pairs += zip(group.seqs, group.operations, strict=True)
-        numbers, operations = zip(*sorted(pairs), strict=True)
-        self._dropped.append(
-            SkippedGroup(CANCELLED, changes[0].assignment, changes[0].key, list(numbers), bytearray(operations))
-        )
+        all_seqs, operations = zip(*sorted(pairs), strict=True)
+        insert, reason = changes[0], pack_reason(CancelledOut())
+        self._dropped.append(SkippedGroup(reason, insert.assignment, insert.key, list(all_seqs), bytearray(operations)))
 
     def skipped(self) -> dict[str, list[SkippedGroup]]:
-        """By rule."""
+        """Returns the changes that the batch does not carry, by rule."""
         by_rule = defaultdict(list)
-        for group in sorted((*self._absorbed.values(), *self._dropped), key=lambda group: group.seqs[0]):
+        for group in sorted((*self._merged.values(), *self._dropped), key=lambda group: group.seqs[0]):
             by_rule[self.plans[group.assignment].rule.name].append(group)
         return by_rule
 
     def changes(self, tell_spared: bool) -> list[Change]:
-        """A letter takes the place of each rule's last spared change, so that the receiver's marks pass it."""
+        """Returns the batch's changes in order.
+
+        A SKIPPED message takes the seq of each rule's last skipped change, so that the receiver acknowledges that seq.
+        With `list_skipped`, the message also lists those changes.
+        """
         changes = list(self._carried.values())
         for groups in self.skipped().values():
             last = max(groups, key=lambda group: group.seqs[-1])
             about = control.SkippedMessage(skipping.pack(groups) if tell_spared else b"")
-            changes.append(
-                control.control_message(last.assignment, Operation.SKIPPED, (), about)._replace(seq=last.seqs[-1])
-            )
+            message = control.control_message(last.assignment, Operation.SKIPPED, (), about)
+            changes.append(message._replace(seq=last.seqs[-1]))
         return sorted(changes, key=lambda change: change.seq)
 
 
 def are_tied(one: Plan, other: Plan) -> bool:
-    """Whether the order between their changes can matter."""
-    same = any(one.rule.table_on(end) == other.rule.table_on(end) for end in ("ship", "shore"))
+    """Returns whether the order between two rules' changes can matter: they share a table or a foreign key chain."""
+    share_table = any(one.rule.table_on(end) == other.rule.table_on(end) for end in ("ship", "shore"))
     first, second = one.assignment.target, other.assignment.target
-    return same or _reaches(first, second) or _reaches(second, first)
+    return share_table or _is_related(first, second) or _is_related(second, first)
 
 
-def _reaches(table: Table, other: Table) -> bool:
-    """A version that release 0.1.0 stored lists what it cascades to, but not the children of those."""
-    return other.name in table.related or any(it in table.related and it not in table.parents for it in other.parents)
+def _is_related(table: Table, other: Table) -> bool:
+    """Returns whether `other` is related to `table`, or is a child of a related table that is not a parent.
+
+    The second case is for versions that release 0.1.0 stored. They list what a table cascades to, but not its children.
+    """
+    return other.name in table.related or any(
+        parent in table.related and parent not in table.parents for parent in other.parents
+    )
 
 
 def first_marks(plans: Mapping[int, Plan], marks: Mapping[str, int]) -> dict[int, int]:
-    """For `Batch.after`: each rule's mark, under one of its assignments."""
-    by_rule = {plan.rule.name: identifier for identifier, plan in plans.items()}
-    return {identifier: marks[rule] for rule, identifier in by_rule.items() if marks.get(rule)}
+    """Returns `Batch.after`: the last seq that each rule had sent before this batch, under one of its assignments."""
+    by_rule = {plan.rule.name: assignment for assignment, plan in plans.items()}
+    return {assignment: marks[rule] for rule, assignment in by_rule.items() if marks.get(rule)}

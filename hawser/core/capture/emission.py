@@ -1,6 +1,6 @@
-"""Turns the shore's writes into commands for their audiences."""
+"""Turns each write on the shore into commands: one for each group of ships that needs the write in the same form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,90 +11,111 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import Draft, Mapper, value_bytes
 from hawser.core.rules.plan import Plan
 
-_CHANGE_BYTES = 64
+_CHANGE_OVERHEAD_BYTES = 64
 
 Copies = dict[Row, dict[str, bytes]]
-"""The baselines of the stale copies of a key, by party."""
+"""The digests of the ships' stale copies, by key and then by the name of the filter group.
+
+A stale copy is a row that a ship still has, but that is no longer kept up, as when it has left the ship's filter.
+"""
 
 
 class Command(NamedTuple):
+    """A change or control message of the shore, with the ships that get it."""
+
     change: Change
     plan: Plan
     recipients: RecipientGroup
     origin: str
+    """The node that made the write: the shore, or the ship whose change the shore passes on."""
     opens: int
-    """The boundary before it."""
+    """The last boundary before the change, which identifies its transaction."""
     size_bytes: int
 
 
 class ReplacedRow(NamedTuple):
-    """What a command under a two-way rule has replaced on the shore."""
+    """The row that a write under a two-way rule has replaced on the shore. It may become a conflict's ancestor."""
 
     identity: bytes
     command: Command
     row: Row | None
     changed: list[int]
+    """The positions of the columns that the write has changed."""
 
 
 @dataclass
 class Emission:
-    """All that one step of the shore's intake makes. It commits with the cursor."""
+    """Everything that one step of the shore's intake makes. It commits together with the cursor."""
 
     commands: list[Command] = field(default_factory=list)
     rejections: list[tuple[Plan, Change]] = field(default_factory=list)
-    """Changes that could not be made into a command for anyone."""
+    """The changes that could not be made into a command for any ship."""
     own_writes: dict[tuple[bytes, int, str], tuple[int, int]] = field(default_factory=dict)
-    """By key, audience and origin: the seq and its time."""
+    """The seq and commit time of the shore's last write, by the key's identity, the recipient group and the origin."""
     untold: list[RecipientGroup] = field(default_factory=list)
-    """Those of the own writes that have no command."""
+    """The groups in `own_writes` that get no command for that write, because the row has left their scope."""
     replaced: list[ReplacedRow] = field(default_factory=list)
     seen: dict[tuple[str, int, str, int], int] = field(default_factory=dict)
-    """By node, epoch, rule and the shore's seq."""
+    """The last of a ship's changes that the shore had processed, by node, epoch, rule and the shore's seq then."""
     copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)
-    """Of the keys whose stale copies have changed, by rule."""
+    """The entries of `StaleCopies` that have changed, by rule and key."""
     kept: list[tuple[Plan, Change]] = field(default_factory=list)
-    """Those of which a blocked rule could read only the key."""
+    """The changes of which only the key could be read, as under a blocked rule. A catch-up sends their rows."""
     comparisons: list[tuple[str, SnapshotPayload]] = field(default_factory=list)
-    """What the shore's applier has made of each node's chunks."""
+    """The comparisons that the shore's applier has made of ships' chunks, each with its node."""
     outside: list[tuple[RecipientGroup, int]] = field(default_factory=list)
-    """The size of each write that is outside its dataset window."""
+    """The recipients and the size of each write that is not sent because it is outside the dataset window."""
 
 
 def size_bytes(change: Change) -> int:
-    """About what it takes before compression."""
+    """Estimates a change's size before compression."""
     return row_bytes((*change.key, *change.values, *change.about))
 
 
 def row_bytes(values: Row) -> int:
-    return _CHANGE_BYTES + 4 * len(values) + sum(map(value_bytes, values))
+    """Estimates the size, before compression, of a change that carries these values."""
+    return _CHANGE_OVERHEAD_BYTES + 4 * len(values) + sum(map(value_bytes, values))
 
 
 def fan_out(
     mapper: Mapper,
-    parties: FilterGroups,
+    groups: FilterGroups,
     images: tuple[Row | None, Row | None],
-    was: frozenset[int],
-    now: frozenset[int],
+    selected_before: frozenset[int],
+    selected_after: frozenset[int],
     copies: Copies,
     loading: frozenset[int],
     committed_ms: int,
 ) -> Iterator[tuple[RecipientGroup, Draft]]:
-    """`was` and `now` are the parties that select the row before and after, and `loading` those that load."""
-    holding = (name for row in images if row and copies for name in copies.get(mapper.key(row), ()))
-    apart = {parties.numbers[name] for name in holding if name in parties.numbers}
-    groups = [was & now, was - now, now - was]
-    for group in (*(each - apart for each in groups), *(frozenset([at]) for at in apart)) if apart else groups:
-        if not group:
-            continue
-        first = min(group)
+    """Yields each form that one write takes, with the ships that get that form, and updates `copies`.
 
-        def take_stale(key: Row, name: str = parties.parties[first].name) -> bytes | None:
+    `images` are the row before and after the write. The sets hold the numbers of filter groups: those that select each
+    image, and those that have a ship which is still loading the rule.
+    """
+    # An update stays an update for the first set. The row leaves the second, and enters the third.
+    splits = [selected_before & selected_after, selected_before - selected_after, selected_after - selected_before]
+    if copies and (stale_holders := _stale_holders(mapper, groups, images, copies)):
+        # Each stale copy is a baseline of its own, so its group gets a command of its own.
+        splits = [*(split - stale_holders for split in splits), *(frozenset([number]) for number in stale_holders)]
+    for split in splits:
+        if not split:
+            continue
+        first = min(split)
+
+        def take_stale(key: Row, name: str = groups.groups[first].name) -> bytes | None:
             return copies.get(key, {}).pop(name, None)
 
+        was_in, is_in = first in selected_before, first in selected_after
         draft, stale = mapper.draft(
-            *images, first in was, first in now, take_stale, loading=bool(group & loading), committed_ms=committed_ms
+            *images, was_in, is_in, take_stale, loading=bool(split & loading), committed_ms=committed_ms
         )
         if stale:
-            copies.setdefault(stale.key, {}).update({parties.parties[at].name: stale.baseline for at in group})
+            copies.setdefault(stale.key, {}).update({groups.groups[number].name: stale.baseline for number in split})
         if draft:
-            yield parties.recipient_group(group), draft
+            yield groups.recipient_group(split), draft
+
+
+def _stale_holders(mapper: Mapper, groups: FilterGroups, images: Iterable[Row | None], copies: Copies) -> set[int]:
+    """Returns the numbers of the filter groups that have a stale copy of the row."""
+    names = (name for row in images if row for name in copies.get(mapper.key(row), ()))
+    return {groups.numbers[name] for name in names if name in groups.numbers}

@@ -1,4 +1,8 @@
-"""Which ships a shore row is for, without trying a thousand filters on every row."""
+"""Finds the ships that a row of the shore is for, without trying a thousand filters on every row.
+
+Ships that have the same values for the attributes in a rule's filter form a *filter group*, whose filter is tested
+once. The filter groups that need one write in the same form make up its *recipient group*.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -16,105 +20,126 @@ from hawser.core.rules.rules import names_node
 
 
 class Member(NamedTuple):
+    """A ship, and the assignment under which it runs a rule."""
+
     node: str
     assignment: int
 
 
 class RecipientGroup:
-    """Ships that get one command. It is stored once for them all."""
+    """The ships that get the same command, which is stored once for them all."""
 
     def __init__(self, rule: str, members: Iterable[Member]) -> None:
         self.rule, self.members = rule, sorted(members)
 
     @cached_property
     def id(self) -> int:
-        named = orjson.dumps([member.assignment for member in self.members])
-        return int.from_bytes(blake2b(named, digest_size=8).digest()) >> 1
+        """A 63-bit hash of the members, so that the same group always has the same id."""
+        assignments = orjson.dumps([member.assignment for member in self.members])
+        return int.from_bytes(blake2b(assignments, digest_size=8).digest()) >> 1
 
     def reaches_beyond(self, origin: str) -> bool:
+        """Returns whether the group has a ship other than `origin`, to which its own change never goes back."""
         return len(self.members) > 1 or self.members[0].node != origin
 
 
 class FilterGroup(NamedTuple):
-    """Ships whose attributes give the filter one meaning."""
+    """The ships whose attributes give a rule's filter the same meaning."""
 
     name: str
+    """Those attributes and their values, as JSON."""
     filter: RowFilter
     members: list[Member]
 
 
 class FilterGroups:
-    """The ships that run one version of a rule."""
+    """The ships that run one version of a rule, in filter groups. A group's number is its index in `groups`."""
 
     def __init__(self, mapper: Mapper, ships: Iterable[tuple[Member, dict[str, str]]]) -> None:
+        """Groups the ships. Each comes with its values for the rule's `$node.` references."""
         self._rule = mapper.plan.rule.name
-        shared: dict[tuple[object, ...], Test] = {}
+        shared_tests: dict[tuple[object, ...], Test] = {}
 
         def test_for(condition: Condition, bindings: dict[str, str]) -> Test:
             test = mapper.bind(condition, bindings)
-            return shared.setdefault((condition.path, test.literals), test)
+            return shared_tests.setdefault((condition.path, test.literals), test)
 
         by_name: dict[str, FilterGroup] = {}
         for member, bindings in ships:
             name = orjson.dumps(bindings, option=orjson.OPT_SORT_KEYS).decode()
-            # A ship that lacks a usable attribute selects nothing. It refuses the rule, and says why.
+            # A ship that lacks a usable attribute selects nothing. It refuses the rule itself, and says why.
             with suppress(KeyError, ValueError):
                 if name not in by_name:
                     row_filter = bind_filter(mapper.conditions, partial(test_for, bindings=bindings))
                     by_name[name] = FilterGroup(name, row_filter, [])
                 by_name[name].members.append(member)
-        self.parties = list(by_name.values())
-        self.numbers = {party.name: at for at, party in enumerate(self.parties)}
-        self.tests = list(shared.values())
-        self._positions = sorted({test.position for test in self.tests})
-        self._audiences: dict[frozenset[int], RecipientGroup] = {}
-        # A condition such as `vessel: $node.id` leads from a row straight to its parties.
-        parts = mapper.conditions.parts
-        anchor = next(
-            (it for it in parts if isinstance(it, Condition) and it.operator == "eq" and names_node(it)), None
-        )
-        self._anchors = [test_for(anchor, orjson.loads(party.name)) for party in self.parties] if anchor else []
+        self.groups = list(by_name.values())
+        self.numbers = {group.name: number for number, group in enumerate(self.groups)}
+        self.tests = list(shared_tests.values())
+        self._tested_positions = sorted({test.position for test in self.tests})
+        self._recipient_groups: dict[frozenset[int], RecipientGroup] = {}
+        indexed = _indexable_condition(mapper)
+        self._index_tests = [test_for(indexed, orjson.loads(group.name)) for group in self.groups] if indexed else []
 
-    def recipient_group(self, parties: frozenset[int]) -> RecipientGroup:
-        if parties not in self._audiences:
-            if len(self._audiences) > 4 * len(self.parties):
-                self._audiences.clear()
-            members = (member for at in parties for member in self.parties[at].members)
-            self._audiences[parties] = RecipientGroup(self._rule, members)
-        return self._audiences[parties]
+    def recipient_group(self, numbers: frozenset[int]) -> RecipientGroup:
+        """Returns the ships of those filter groups as one recipient group, from a bounded cache."""
+        if numbers not in self._recipient_groups:
+            if len(self._recipient_groups) > 4 * len(self.groups):
+                self._recipient_groups.clear()
+            members = (member for number in numbers for member in self.groups[number].members)
+            self._recipient_groups[numbers] = RecipientGroup(self._rule, members)
+        return self._recipient_groups[numbers]
 
     def among(self, nodes: Collection[str]) -> frozenset[int]:
-        """The parties that have one of those nodes."""
-        found = (at for at, party in enumerate(self.parties) if any(member.node in nodes for member in party.members))
-        return frozenset(found if nodes else ())
+        """Returns the numbers of the groups that have one of those nodes."""
+        if not nodes:
+            return frozenset()
+        return frozenset(
+            number for number, group in enumerate(self.groups) if any(member.node in nodes for member in group.members)
+        )
 
     def members(self, nodes: Collection[str]) -> list[Member]:
-        return [it for party in self.parties for it in party.members if it.node in nodes] if nodes else []
+        """Returns those of the nodes that run this version."""
+        return [member for group in self.groups for member in group.members if member.node in nodes] if nodes else []
 
     def can_read(self, row: Row | None) -> bool:
-        return row is None or not any(isinstance(row[at], Unavailable) for at in self._positions)
+        """Returns whether every column that the filter tests was captured."""
+        return row is None or not any(isinstance(row[at], Unavailable) for at in self._tested_positions)
 
     def selector(self, passing: Passing) -> Callable[[Row | None], frozenset[int]]:
-        """Gives the parties that select a row. None does if the filter cannot read it, since it may be private."""
-        candidates, known = self._candidates(passing), dict[Row, frozenset[int]]()
+        """Returns a function that finds the numbers of the groups that select a row.
+
+        No group selects a row that the filter cannot read, since that row may be private.
+        """
+        candidates = self._candidate_finder(passing)
+        cache: dict[Row, frozenset[int]] = {}
 
         def select(row: Row | None) -> frozenset[int]:
             if row is None:
                 return frozenset()
-            tested = tuple([row[at] for at in self._positions])
-            if tested not in known:
-                possible = () if Unavailable in map(type, tested) else candidates(row)
-                known[tested] = frozenset(at for at in possible if self.parties[at].filter.selects(row, passing))
-            return known[tested]
+            tested = tuple([row[at] for at in self._tested_positions])
+            if tested not in cache:
+                numbers = () if Unavailable in map(type, tested) else candidates(row)
+                cache[tested] = frozenset(
+                    number for number in numbers if self.groups[number].filter.selects(row, passing)
+                )
+            return cache[tested]
 
         return select
 
-    def _candidates(self, passing: Passing) -> Callable[[Row], Sequence[int]]:
-        if not self._anchors:
-            return lambda _row: range(len(self.parties))
-        column, position = self._anchors[0].column, self._anchors[0].position
+    def _candidate_finder(self, passing: Passing) -> Callable[[Row], Sequence[int]]:
+        """Returns a function that finds the groups that may select a row: by an index if there is one, or else all."""
+        if not self._index_tests:
+            return lambda _row: range(len(self.groups))
+        column, position = self._index_tests[0].column, self._index_tests[0].position
         by_value: defaultdict[Any, list[int]] = defaultdict(list)
-        for at, test in enumerate(self._anchors):
+        for number, test in enumerate(self._index_tests):
             for value in passing[test] if test.collated else test.literals:
-                by_value[ordered(column, value)].append(at)
+                by_value[ordered(column, value)].append(number)
         return lambda row: () if row[position] is None else by_value.get(ordered(column, row[position]), ())
+
+
+def _indexable_condition(mapper: Mapper) -> Condition | None:
+    """Returns a condition such as `vessel: $node.id`, by which a row's value leads straight to its groups."""
+    conditions = (part for part in mapper.conditions.parts if isinstance(part, Condition))
+    return next((condition for condition in conditions if condition.operator == "eq" and names_node(condition)), None)

@@ -1,4 +1,8 @@
-"""One column of a batch in its most compact form. The form is chosen by the values, and must give them back exactly."""
+"""Encodes each column of a batch in a compact form that suits its values: UUIDs as bytes, numbers as small steps.
+
+The form is chosen from the values alone. It is used only if it is smaller than plain MessagePack, and if decoding it
+gives back exactly the same values.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,13 +17,18 @@ import msgpack
 from hawser.core.rows.values import Value
 
 Packed = tuple[Any, ...]
-"""0 and the values. Or a form, which values are NULL (a byte each, or empty), how many are not, and its fields."""
+"""An encoded column: either `(_PLAIN, values)` or `(form, nulls, count, *fields)`.
+
+`nulls` has one byte for each value, which is 1 for NULL. It is empty if no value is NULL. `count` and the form's own
+`fields` describe the other values.
+"""
 
 VALUE_TYPES = {type(None), int, float, str, bytes}
 _PLAIN = 0
-_WORTH_BYTES = 24
+_MIN_TYPED_BYTES = 24
+"""A column that is smaller than this stays plain."""
 _MAX_TYPED_VALUES = 1_000_000
-"""In a batch, since a few bytes can stand for a long column. Further columns go plain."""
+"""The limit for one batch, since a few bytes can decode to a long column. Further columns stay plain."""
 _MAX_NUMBER = 2**62
 _MAX_PLACES = 18
 _MAX_FIXED_BYTES = 32
@@ -28,6 +37,8 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 class _Form(IntEnum):
+    """The compact forms. A column that has one is called typed."""
+
     INTEGERS = 1
     FIXED_BYTES = 2
     UUIDS = 3
@@ -38,37 +49,39 @@ class _Form(IntEnum):
 
 
 def require(condition: object) -> None:
+    """Raises `ValueError` unless the condition holds: the values do not suit a form, or the input is damaged."""
     if not condition:
         raise ValueError
 
 
 def _pack_integers(numbers: Sequence[int]) -> Packed:
-    """In steps of their common divisor: each from the least, or from the one before it.
+    """Encodes each number as its distance from the least, or as its delta from the one before, whichever is smaller.
 
-    Their low bytes come first, then the next higher, so that the compressor sees like with like.
+    Both are counted in steps of the greatest common divisor. A negative step shows that they are deltas. The lowest
+    byte of every number comes first, then the next byte of every number, so that similar bytes compress together.
     """
     least = min(numbers)
     require(-_MAX_NUMBER < least <= max(numbers) < _MAX_NUMBER)
-    heights = [each - least for each in numbers]
-    step = gcd(*heights) or 1
-    heights = [each // step for each in heights]
-    # 0, -1, 1, -2 become 0, 1, 2, 3.
-    moves = [2 * (b - a) if b >= a else 2 * (a - b) - 1 for a, b in pairwise(chain((0,), heights))]
-    moving = sum(map(int.bit_length, moves)) < sum(map(int.bit_length, heights))
-    small = moves if moving else heights
-    planes = [bytes([each >> shift & 255 for each in small]) for shift in range(0, max(small).bit_length(), 8)]
-    return len(numbers), least, -step if moving else step, *planes
+    distances = [number - least for number in numbers]
+    step = gcd(*distances) or 1
+    distances = [distance // step for distance in distances]
+    # Zigzag encoding: 0, -1, 1, -2 become 0, 1, 2, 3.
+    deltas = [2 * (b - a) if b >= a else 2 * (a - b) - 1 for a, b in pairwise(chain((0,), distances))]
+    uses_deltas = sum(map(int.bit_length, deltas)) < sum(map(int.bit_length, distances))
+    codes = deltas if uses_deltas else distances
+    planes = [bytes([code >> shift & 255 for code in codes]) for shift in range(0, max(codes).bit_length(), 8)]
+    return len(numbers), least, -step if uses_deltas else step, *planes
 
 
 def _unpack_integers(count: int, least: int, step: int, *planes: bytes) -> list[int]:
     require(type(least) is int and type(step) is int and len(planes) <= 8)
-    small = [0] * count
+    codes = [0] * count
     for plane in reversed(planes):
         require(type(plane) is bytes)
-        small = [each << 8 | low for each, low in zip(small, plane, strict=True)]
-    heights = accumulate(~(each >> 1) if each & 1 else each >> 1 for each in small) if step < 0 else small
+        codes = [code << 8 | low for code, low in zip(codes, plane, strict=True)]
+    distances = accumulate(~(code >> 1) if code & 1 else code >> 1 for code in codes) if step < 0 else codes
     step = abs(step)
-    numbers = [least + each * step for each in heights]
+    numbers = [least + distance * step for distance in distances]
     require(-_MAX_NUMBER < min(numbers) <= max(numbers) < _MAX_NUMBER)
     return numbers
 
@@ -88,34 +101,35 @@ def _pack_uuids(values: Sequence[str]) -> Packed:
     return len(values), bytes.fromhex("".join(values).replace("-", ""))
 
 
-def _unpack_uuids(count: int, joined: bytes, case: Callable[[str], str] = str.lower) -> list[str]:
+def _unpack_uuids(count: int, joined: bytes, spell: Callable[[str], str] = str.lower) -> list[str]:
     require(type(joined) is bytes and len(joined) == 16 * count)
-    digits = case(joined.hex())
-    each = [digits[at : at + 32] for at in range(0, len(digits), 32)]
-    return [f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}" for it in each]
+    digits = spell(joined.hex())
+    uuids = [digits[at : at + 32] for at in range(0, len(digits), 32)]
+    return [f"{uuid[:8]}-{uuid[8:12]}-{uuid[12:16]}-{uuid[16:20]}-{uuid[20:]}" for uuid in uuids]
 
 
 def _pack_times(values: Sequence[str]) -> Packed:
-    return _pack_integers([(datetime.fromisoformat(each) - _EPOCH) // _MICROSECOND for each in values])
+    return _pack_integers([(datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND for value in values])
 
 
 def _unpack_times(*fields: Any) -> list[str]:
-    return [(_EPOCH + each * _MICROSECOND).isoformat(" ") for each in _unpack_integers(*fields)]
+    return [(_EPOCH + number * _MICROSECOND).isoformat(" ") for number in _unpack_integers(*fields)]
 
 
 def _pack_decimals(values: Sequence[str]) -> Packed:
+    """Encodes decimals as integers, all scaled to the same number of decimal places."""
     require(max(map(len, values)) <= _MAX_PLACES + 3)
-    parts = [each.partition(".") for each in values]
+    parts = [value.partition(".") for value in values]
     places = max(len(fraction) for _, _, fraction in parts)
-    count, *rest = _pack_integers([int(whole + fraction.ljust(places, "0")) for whole, _, fraction in parts])
-    return count, places, *rest
+    count, *fields = _pack_integers([int(whole + fraction.ljust(places, "0")) for whole, _, fraction in parts])
+    return count, places, *fields
 
 
 def _unpack_decimals(count: int, places: int, *fields: Any) -> list[str]:
     require(places in range(_MAX_PLACES + 1))
     numbers, unit = _unpack_integers(count, *fields), 10**places
-    spelled = [f"{'-' * (each < 0)}{abs(each) // unit}.{abs(each) % unit:0{places or 1}}" for each in numbers]
-    return [each.rstrip("0").rstrip(".") for each in spelled]
+    texts = [f"{'-' if n < 0 else ''}{abs(n) // unit}.{abs(n) % unit:0{places or 1}}" for n in numbers]
+    return [text.rstrip("0").rstrip(".") for text in texts]
 
 
 def _pack_floats(values: Sequence[float]) -> Packed:
@@ -149,35 +163,37 @@ _PACKERS: dict[type, dict[_Form, Callable[[Any], Packed]]] = {
 
 
 def _is_long(value: Value) -> bool:
-    """Too long for any form."""
+    """Returns whether the value is too long for any form."""
     return isinstance(value, str | bytes) and len(value) > _UUID_CHARS
 
 
-def _pack(column: Sequence[Value]) -> Packed | None:
-    present = [each for each in column if each is not None]
+def _pack_typed(column: Sequence[Value]) -> Packed | None:
+    """Encodes the column in the first form that is both smaller and exact, or returns None if there is none."""
+    present = [value for value in column if value is not None]
     types = set(map(type, present))
-    if len(types) != 1 or _is_long(present[0]) or len(plain := msgpack.packb(present)) < _WORTH_BYTES:
+    if len(types) != 1 or _is_long(present[0]) or len(plain := msgpack.packb(present)) < _MIN_TYPED_BYTES:
         return None
     for form, packer in _PACKERS[types.pop()].items():
         with suppress(ValueError, TypeError, ArithmeticError):
             fields = packer(present)
-            # As bytes, since 0.0 equals -0.0.
+            # The round trip is compared as bytes, since 0.0 equals -0.0.
             if len(msgpack.packb(fields)) < len(plain) and msgpack.packb(_UNPACKERS[form](*fields)) == plain:
-                nulls = bytes([each is None for each in column]) if len(present) < len(column) else b""
+                nulls = bytes([value is None for value in column]) if len(present) < len(column) else b""
                 return int(form), nulls, *fields
     return None
 
 
 def pack(columns: Iterable[Sequence[Value]]) -> Iterator[Packed]:
+    """Encodes the columns of one batch."""
     left = _MAX_TYPED_VALUES
     for column in columns:
-        typed = _pack(column) if len(column) <= left else None
+        typed = _pack_typed(column) if len(column) <= left else None
         left -= len(column) if typed else 0
         yield typed or (_PLAIN, column)
 
 
-def pieces(packed: Packed) -> Iterable[bytes]:
-    """Its MessagePack. Long values come one by one, so that no copy of them all is made."""
+def serialize(packed: Packed) -> Iterable[bytes]:
+    """Returns an encoded column's MessagePack in parts. Long values come one by one, to avoid a copy of them all."""
     if packed[0] != _PLAIN or not _is_long(next(filter(None, packed[1]), None)):
         return [msgpack.packb(packed)]
     packer = msgpack.Packer()
@@ -186,7 +202,7 @@ def pieces(packed: Packed) -> Iterable[bytes]:
 
 
 def unpack(packed: Iterable[Packed], max_length: int) -> Iterator[Sequence[Any]]:
-    """It trusts nothing in them."""
+    """Decodes the columns of one batch. They come from a peer, so every type and length is checked."""
     left = _MAX_TYPED_VALUES
     for form, first, *fields in packed:
         if form == _PLAIN:
@@ -194,8 +210,10 @@ def unpack(packed: Iterable[Packed], max_length: int) -> Iterator[Sequence[Any]]
             yield first
             continue
         nulls, count = first, fields[0]
-        require(type(nulls) is bytes and type(count) is int and nulls.count(0) == count * bool(nulls))
-        require(0 < count <= (length := len(nulls) or count) <= min(left, max_length))
-        left, present = left - length, _UNPACKERS[form](*fields)
+        require(type(nulls) is bytes and type(count) is int and (not nulls or nulls.count(0) == count))
+        length = len(nulls) or count
+        require(0 < count <= length <= min(left, max_length))
+        left -= length
+        present = _UNPACKERS[form](*fields)
         remaining = iter(present)
-        yield [None if null else next(remaining) for null in nulls] if nulls else present
+        yield [None if is_null else next(remaining) for is_null in nulls] if nulls else present

@@ -1,7 +1,8 @@
-"""Letters: what one end's applier has to tell the other's.
+"""Control messages: what one end has to tell the other, in order among its changes.
 
-A letter has the form of a change. The applier writes it inside its transaction, and intake finds it in the binlog. So
-it is sent exactly once, and travels in commit order with the site's own changes.
+A control message is a `Change` with an operation beyond DELETE. Its own fields are in `about`, and each class here
+names them for one operation. The applier writes its messages inside the transaction that they are about, and intake
+finds them in the binlog. So each is sent exactly once, and travels in commit order with the site's own changes.
 """
 
 from collections.abc import Iterable
@@ -18,82 +19,94 @@ from hawser.core.rows.values import Row
 
 _FORMAT = RecordFormat("A control message in the binlog", 1)
 RIVAL = 1
+"""The `subject` of an answer that carries a rival row. See `AnswerMessage.shows_rival`."""
 DROPPED = "was dropped"
-"""In the reason of a halt. The rows that then fill the table may be those of an old dump."""
+"""Appears in the reason of a halt after a table was dropped. The rows that then fill it may be from an old dump."""
 
 
 class FetchMessage(NamedTuple):
-    """FETCH asks the source for a whole row, and WHOLE brings it."""
+    """FETCH asks the source for a whole row. WHOLE brings that row, and repeats these fields."""
 
     seq: int
-    """Of the change that was not enough."""
+    """The seq of the change that did not have enough of the row."""
     status: int
+    """That change's `ApplyStatus`."""
 
 
 class VerdictMessage(NamedTuple):
-    """VERDICT carries the resulting row. Its baseline and `seen` are the evidence for the end that it is applied on."""
+    """VERDICT carries the row that a conflict was decided for. It is applied on the shore, and then on the ship.
+
+    The change's own `baseline` and `seen` are what the evidence has for the end that applies it. The shore replaces
+    them with `ship_baseline` and `ship_seen` when it passes the verdict on.
+    """
 
     conflict: int
     epoch: int
     ship_baseline: bytes | None
     ship_seen: int
     ship_key: bytes = b""
-    """As MessagePack, if the ship has the row under another key than the shore."""
+    """The ship's key as MessagePack, if the ship has the row under another key than the shore."""
     seen_below: bytes = b""
-    """See `hawser.core.cascades`."""
+    """The `seen` of each rule that a delete could cascade into. See `apply.cascades`."""
 
 
 class AnswerMessage(NamedTuple):
-    """ANSWER says what became of a command, and carries the ship's row if it was not applied.
-
-    The row that the command would have made follows these fields, if `has_refused`.
-    """
+    """ANSWER tells the shore what the ship did with a command, and carries the ship's row if it did not apply it."""
 
     seq: int
+    """The command's seq. `operation` and `committed_ms` are the command's too."""
     status: int
+    """An `ApplyStatus`."""
     operation: int
     committed_ms: int
     subject: int
-    """A VERDICT's conflict, or a WHOLE's `Fetch.seq`. For an INSERT, see `shows_rival`."""
+    """For a VERDICT, its conflict. For a WHOLE, its `FetchMessage.seq`. For an INSERT, see `shows_rival`."""
     reason: str
     has_refused: int
+    """1 if the row that the command would have made follows these fields. See `refused_row`."""
 
     @property
     def shows_rival(self) -> bool:
-        """Whether it carries the ship's row that has the insert's unique key. The insert's own answer follows."""
+        """Whether this carries the ship's row that has the insert's unique key. The insert's own answer follows."""
         return self.operation == Operation.INSERT and self.subject == RIVAL
 
 
 class ProgressMessage(NamedTuple):
-    """PROGRESS says that a rule's changes have been processed up to `seq`."""
+    """PROGRESS says that a rule's changes have been processed up to `seq`. Most changes get no other reply."""
 
     rule: str
     seq: int
     changes: int
+    """The number of plain changes that this covers."""
     latency_ms: int
+    """The time from the source's commit of the first of them until it was applied."""
 
 
 class NoticeKind(IntEnum):
+    """What has happened to a rule's table on its source."""
+
     CHANGED = 0
-    """Its rows may have changed outside the binlog."""
+    """The table's rows may have changed outside the binlog."""
     BROKEN = 1
-    """It no longer suits the rule."""
+    """The table no longer suits the rule."""
     HALTED = 2
-    """Its rows have changed in a way that the capture cannot follow."""
+    """The table's rows have changed in a way that the capture cannot follow."""
     RESUMED = 3
+    """The table suits the rule again."""
     GAP = 4
-    """The capture has missed a part of the binlog, and has gone on after it."""
+    """The capture has missed a part of the binlog, and has continued after it."""
     RESTORED = 5
-    """The same, and MySQL has gone back in time."""
+    """There was a gap, and MySQL has also gone back in time."""
 
 
 class NoticeMessage(NamedTuple):
-    """NOTICE is from a ship's intake, and says what has happened to a rule's table."""
+    """NOTICE comes from a ship's intake, and says what has happened to a rule's table."""
 
     event: int
+    """A `NoticeKind`."""
     reason: str = ""
     replaced: bytes = b""
-    """The listed columns that were dropped and have been added again, with a zero byte between their names."""
+    """The listed columns that were dropped and added again, with a zero byte between their names."""
 
     @property
     def replaced_columns(self) -> list[str]:
@@ -101,16 +114,18 @@ class NoticeMessage(NamedTuple):
 
 
 class SnapshotPayload(NamedTuple):
-    """CHUNK and COMPARISON carry the messages of chunks.py."""
+    """CHUNK and COMPARISON each carry a packed message of `messages.chunks`."""
 
     request: int
+    """The number of the chunk request that it answers."""
     packed: bytes
 
 
 class SkippedMessage(NamedTuple):
-    """SPARED ends a rule's part of a batch, and stands for the changes that were merged or expired."""
+    """SKIPPED stands in a batch for one rule's changes that were merged, cancelled out or expired."""
 
     packed: bytes
+    """The list from `skipping.pack`. It is empty in a batch from the shore, which records its own skipped changes."""
 
 
 _About = TypeVar(
@@ -137,10 +152,11 @@ _FIELD_TYPES = {
         (Operation.SKIPPED, SkippedMessage),
     )
 }
+"""For each operation, how many fields it must have, and the types of all its fields."""
 
 
 def control_message(assignment: int, operation: Operation, key: Row, about: Row, row: Row | None = None) -> Change:
-    """Intake gives it its seq, position and time."""
+    """Builds a control message. Intake gives it its seq, position and time later."""
     values = row or ()
     columns = tuple(range(len(values)))
     return Change(0, assignment, int(operation), key, columns, values, None, (0, 0, 0), 0, None, None, 0, tuple(about))
@@ -151,14 +167,17 @@ def is_control_message(change: Change) -> bool:
 
 
 def read(form: type[_About], change: Change) -> _About:
+    """Returns a control message's own fields as that class."""
     return from_fields(form, change.about)
 
 
 def refused_row(answer: Change) -> Row | None:
+    """Returns the row that the answered command would have made, if the answer carries one."""
     return answer.about[len(AnswerMessage._fields) :] or None
 
 
 def well_formed(change: Change) -> bool:
+    """Returns whether a peer's control message has its required fields, each of the right type and within limits."""
     required, types = _FIELD_TYPES[Operation(change.operation)]
     return len(change.about) >= required and all(
         isinstance(value, kind)
@@ -168,25 +187,26 @@ def well_formed(change: Change) -> bool:
     )
 
 
-def pack_messages(letters: Iterable[Change]) -> bytes:
-    """Each starts with its format's number, in the place of the seq that intake gives it later.
+def pack_messages(messages: Iterable[Change]) -> bytes:
+    """Packs control messages for the ledger row, through which they reach the binlog.
 
-    Release 0.1.0 writes 0 there and ignores what it finds, so a ship can go back to it with these in its binlog.
+    Each starts with the format's number, in the place of the seq that intake gives it later. Release 0.1.0 writes 0
+    there and ignores what it finds, so a ship can go back to that release with these messages in its binlog.
     """
-    return b"".join(msgpack.packb((_FORMAT.number, *letter[1:])) for letter in letters)
+    return b"".join(msgpack.packb((_FORMAT.number, *message[1:])) for message in messages)
 
 
-def read_messages(post: bytes) -> tuple[list[Change], bytes]:
-    """The whole letters, and the start of the next."""
+def read_messages(packed: bytes) -> tuple[list[Change], bytes]:
+    """Unpacks the complete control messages. Also returns the remaining bytes, which are the start of the next."""
     unpacker = msgpack.Unpacker(use_list=False)
-    unpacker.feed(post)
-    letters, end = [], 0
+    unpacker.feed(packed)
+    messages, end = [], 0
     for fields in unpacker:
-        letters.append(from_fields(Change, (0, *_FORMAT.fields(fields))))
+        messages.append(from_fields(Change, (0, *_FORMAT.fields(fields))))
         end = unpacker.tell()
-    return letters, post[end:]
+    return messages, packed[end:]
 
 
-def fingerprint(letter: Change) -> bytes:
-    """It is the same before the applier writes the control message and after intake has read it."""
-    return blake2b(pack_messages([letter._replace(position=(), committed_ms=0)]), digest_size=16).digest()
+def fingerprint(message: Change) -> bytes:
+    """Returns a hash of a control message that is the same before the applier writes it and after intake reads it."""
+    return blake2b(pack_messages([message._replace(position=(), committed_ms=0)]), digest_size=16).digest()

@@ -1,8 +1,12 @@
-"""Changes that do not travel, because they were merged, cancelled out or expired. Each keeps its id and its key."""
+"""Lists the changes that are not sent, because they were merged, cancelled out or expired.
+
+Each keeps its id and its key, so that the shore can still give it a result.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Annotated, NamedTuple
 
@@ -11,50 +15,101 @@ from pydantic import Field, TypeAdapter
 from hawser.core.base.errors import RowFaultError
 from hawser.core.base.formats import LaterFormatError, RecordFormat
 from hawser.core.messages import wire
+from hawser.core.messages.columns import require
+from hawser.core.rows.changes import Operation
 from hawser.core.rows.values import Row
 
 MAX_SKIPPED = 100_000
-"""In one batch."""
+"""The limit for one batch."""
 CANCELLED = 0
 _FORMAT = RecordFormat("A list of skipped changes", 1)
 _Seqs = tuple[Annotated[int, Field(gt=-(2**62), lt=2**62)], ...]
 _COLUMNS = TypeAdapter(tuple[_Seqs, _Seqs, tuple[Row, ...], tuple[_Seqs, ...], tuple[bytes, ...]])
 
 
+@dataclass(frozen=True)
+class MergedInto:
+    """The changes were updates that were merged into an earlier change of the same row."""
+
+    seq: int
+
+
+@dataclass(frozen=True)
+class CancelledOut:
+    """The changes inserted a row and deleted it again."""
+
+
+@dataclass(frozen=True)
+class ExpiredBy:
+    """The changes were ended by an approved expiry order."""
+
+    order: int
+
+
+SkipReason = MergedInto | CancelledOut | ExpiredBy
+
+
+def pack_reason(reason: SkipReason) -> int:
+    """Returns the one integer that a reason is sent and stored as: a seq, 0, or minus the id of an expiry order."""
+    match reason:
+        case MergedInto(seq):
+            return seq
+        case CancelledOut():
+            return CANCELLED
+        case ExpiredBy(order):
+            return -order
+
+
+def unpack_reason(code: int) -> SkipReason:
+    if code == CANCELLED:
+        return CancelledOut()
+    return MergedInto(code) if code > 0 else ExpiredBy(-code)
+
+
 class SkippedGroup(NamedTuple):
-    """Changes of one key that share a fate."""
+    """Changes of one key that were skipped for the same reason."""
 
     fate: int
-    """The seq of the change that absorbed them, CANCELLED, or minus the id of their expiry."""
+    """The reason, as `pack_reason` returns it."""
     assignment: int
     key: Row
     seqs: list[int]
     operations: bytearray
+    """The `Operation` of each of `seqs`."""
+
+    @property
+    def reason(self) -> SkipReason:
+        return unpack_reason(self.fate)
 
 
 def pack(groups: Sequence[SkippedGroup]) -> bytes:
-    """Column by column, and each seq as a step from the one before."""
-    fates, assignments, keys, seqs, operations = zip(*groups, strict=True)
-    starts = [0, *(each[0] for each in seqs)]
-    steps = [[b - a for a, b in pairwise([start, *each])] for start, each in zip(starts, seqs, strict=False)]
-    return _FORMAT.pack([b - a for a, b in pairwise([0, *fates])], assignments, keys, steps, operations)
+    """Packs the groups column by column, with the reasons and seqs as deltas.
+
+    A group's first seq is relative to the first seq of the group before it.
+    """
+    codes, assignments, keys, seqs, operations = zip(*groups, strict=True)
+    starts = [0, *(group.seqs[0] for group in groups)]
+    seq_deltas = [_deltas(start, own) for start, own in zip(starts, seqs, strict=False)]
+    return _FORMAT.pack(_deltas(0, codes), assignments, keys, seq_deltas, operations)
+
+
+def _deltas(start: int, numbers: Sequence[int]) -> list[int]:
+    return [after - before for before, after in pairwise([start, *numbers])]
 
 
 def unpack(packed: bytes, last_seq: int) -> list[SkippedGroup]:
-    """It trusts nothing in them."""
+    """Unpacks and validates a peer's list, or raises `RowFaultError`. No seq in it may be beyond `last_seq`."""
     groups, start = [], 0
     try:
-        fates, *rest = _COLUMNS.validate_python(_FORMAT.fields(wire.unpack(packed))[:5])
-        for fate, assignment, key, steps, operations in zip(accumulate(fates), *rest, strict=True):
-            seqs = list(accumulate(steps, initial=start))[1:]
-            if not (max(0, fate) < min(seqs) <= max(seqs) <= last_seq and max(operations) <= 2 and fate > -(2**62)):
-                raise ValueError
-            if len(seqs) != len(operations):
-                raise ValueError
-            groups.append(SkippedGroup(fate, assignment, key, seqs, bytearray(operations)))
+        code_deltas, *columns = _COLUMNS.validate_python(_FORMAT.fields(wire.unpack(packed))[:5])
+        for code, assignment, key, seq_deltas, operations in zip(accumulate(code_deltas), *columns, strict=True):
+            seqs = list(accumulate(seq_deltas, initial=start))[1:]
+            # A change can only have been merged into an earlier one.
+            require(code > -(2**62) and max(0, code) < min(seqs) <= max(seqs) <= last_seq)
+            require(len(operations) == len(seqs) and max(operations) <= Operation.DELETE)
+            groups.append(SkippedGroup(code, assignment, key, seqs, bytearray(operations)))
             start = seqs[0]
-        if not 0 < sum(len(group.seqs) for group in groups) <= MAX_SKIPPED:
-            raise ValueError
+        require(0 < sum(len(group.seqs) for group in groups) <= MAX_SKIPPED)
     except LaterFormatError:
         raise RowFaultError("the list of spared changes has the format of a later release") from None
     except (ValueError, TypeError, LookupError, wire.BadBatchError):

@@ -10,6 +10,7 @@ from hawser.core.base.errors import RowFaultError
 from hawser.core.capture.batching import BatchPacker, are_tied
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import control, skipping, wire
+from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto
 from hawser.core.rows.changes import LAPSED, ApplyStatus, Batch, Change, Operation
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.mapping import Mapper
@@ -33,6 +34,7 @@ def make_plan(table=TABLE, **settings):
 
 
 def is_valid(rows):
+    """Returns whether the rows satisfy the unique key on `code` and the foreign key on `up`."""
     codes = [row[1] for row in rows.values() if row[1] is not None]
     return len(set(codes)) == len(codes) and all(row[2] in (None, *rows) for row in rows.values())
 
@@ -40,11 +42,11 @@ def is_valid(rows):
 def changes_of(plan, writes):
     mapper = Mapper(plan, plan.assignment.target, "ship")
     drafts = (mapper.draft(old, new, bool(old), bool(new), lambda _: None)[0] for old, new in writes)
-    return [Change(seq, 1, *it[:5], (1, seq, 0), 1, *it[5:]) for seq, it in enumerate(filter(None, drafts), 1)]
+    return [Change(seq, 1, *draft[:5], (1, seq, 0), 1, *draft[5:]) for seq, draft in enumerate(filter(None, drafts), 1)]
 
 
 def history(random, rows, count):
-    """Only writes that the source's own keys allow."""
+    """Makes `count` random writes to `rows` that the table's keys allow, and yields each one's row before and after."""
     while count:
         key, after = random.randrange(6), dict(rows)
         old, new = after.pop(key, None), list(rows.get(key, (key, None, None, 0, "2026-01-01")))
@@ -63,11 +65,12 @@ def history(random, rows, count):
 
 
 def apply(plan, rows, changes):
-    judge = ConflictDetector(plan, "shore")
+    """Applies the changes to `rows`, and asserts that each applies and breaks no key."""
+    detector = ConflictDetector(plan, "shore")
     for change in changes:
-        judge.admit(change)
+        detector.admit(change)
         if not control.is_control_message(change):
-            decision = judge.decide(change, rows.pop(change.key[0], None))
+            decision = detector.decide(change, rows.pop(change.key[0], None))
             assert decision.status == ApplyStatus.APPLIED
             rows |= {decision.result[0]: decision.result} if decision.result else {}
             assert is_valid(rows)
@@ -92,15 +95,15 @@ def test_coalescing_gives_the_same_rows_breaks_no_key_and_accounts_for_every_cha
             carried = {change.seq: change.key for change in sent if not control.is_control_message(change)}
             keys = carried | {seq: group.key for group in groups for seq in group.seqs}
             assert (keys, sent[-1].seq) == ({change.seq: change.key for change in part}, part[-1].seq)
-            assert all(group.fate in (skipping.CANCELLED, *carried) for group in groups)
-            merged += sum(len(group.seqs) for group in groups if group.fate)
-            cancelled += sum(not group.fate for group in groups)
+            assert all(group.reason in (CancelledOut(), *map(MergedInto, carried)) for group in groups)
+            merged += sum(len(group.seqs) for group in groups if isinstance(group.reason, MergedInto))
+            cancelled += sum(group.reason == CancelledOut() for group in groups)
         assert target == source
     assert merged > 3000
     assert cancelled > 50
 
 
-def test_nothing_merges_across_a_letter_that_shows_the_table():
+def test_nothing_merges_across_a_control_message_that_shows_the_table():
     plan, packer = make_plan(coalesce=True), BatchPacker(1 << 20)
     first, _, last = changes_of(plan, [((1, 1, 1, n, None), (1, 1, 1, n + 1, None)) for n in range(3)])
     whole = control.control_message(1, Operation.WHOLE, (1,), control.FetchMessage(1, 0), (1, 1, 1, 1, None))._replace(
@@ -122,18 +125,24 @@ def test_expiry_takes_only_what_was_counted_and_a_later_change_fits_the_row_that
     order = ExpiryOrder(id=7, rule="r", column="at", cutoff="2025-01-01", keeps_deletes=keeps_deletes, through=5)
     packer = BatchPacker(1 << 20, [order])
     packer.add(plan, changes_of(plan, writes), 100)
-    assert [(group.fate, group.seqs) for group in packer.skipped()["r"]] == [(-7, [1]), (-7, [3])][: 2 - keeps_deletes]
-    partial, *rest = (change for change in packer.changes(tell_spared=True) if not control.is_control_message(change))
+    expired = [(ExpiredBy(7), [seq]) for seq in ([1] if keeps_deletes else [1, 3])]
+    assert [(group.reason, group.seqs) for group in packer.skipped()["r"]] == expired
+    partial, *others = (change for change in packer.changes(tell_spared=True) if not control.is_control_message(change))
     assert (partial.baseline, ConflictDetector(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (LAPSED, True)
     target = {1: row(1, 0, old), 2: row(2, 0, old)}
-    apply(plan, target, rest)
+    apply(plan, target, others)
     assert list(target.values())[1:] == [row(2, 5, new), row(3, 0, None), row(4, 0, old)]
+
+
+@pytest.mark.parametrize(("reason", "code"), [(MergedInto(7), 7), (CancelledOut(), 0), (ExpiredBy(7), -7)])
+def test_a_reason_for_skipping_is_stored_as_the_integer_that_released_clients_use(reason, code):
+    assert (skipping.pack_reason(reason), skipping.unpack_reason(code)) == (code, reason)
 
 
 @pytest.mark.parametrize(
     "packed", [b"", b"\x90", skipping.pack([skipping.SkippedGroup(5, 1, (1,), [3], bytearray(1))])]
 )
-def test_a_damaged_list_of_spared_changes_is_refused(packed):
+def test_a_damaged_list_of_skipped_changes_is_refused(packed):
     with pytest.raises(RowFaultError):
         skipping.unpack(packed, 9)
 
@@ -149,7 +158,7 @@ FAMILY = {
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "tied"),
+    ("one", "other", "expected"),
     [
         ("order", "line", True),
         ("order", "note", True),
@@ -159,10 +168,10 @@ FAMILY = {
         ("order", "log", False),
     ],
 )
-def test_rules_are_tied_by_table_by_foreign_key_and_beyond_a_cascade(one, other, tied):
+def test_order_matters_between_rules_that_share_a_table_a_foreign_key_or_a_cascade(one, other, expected):
     def plan_of(name):
-        parents, related = (tuple(TableName("a", each) for each in names) for names in FAMILY[name])
+        parents, related = (tuple(TableName("a", relative) for relative in names) for names in FAMILY[name])
         table = replace(TABLE, name=TableName("a", name), parents=parents, related=related)
         return make_plan(table, name=name)
 
-    assert are_tied(plan_of(one), plan_of(other)) == are_tied(plan_of(other), plan_of(one)) == tied
+    assert are_tied(plan_of(one), plan_of(other)) == are_tied(plan_of(other), plan_of(one)) == expected

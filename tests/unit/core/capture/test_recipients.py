@@ -11,8 +11,8 @@ ATTRIBUTES = {"a": {"n": "1"}, "b": {"n": "2"}, "c": {"n": "02"}, "unset": {}, "
 
 def recipients(row_filter, hours):
     mapper = Mapper(plan(direction="down", filter=row_filter), JOB, "shore")
-    parties = FilterGroups(mapper, [(Member(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())])
-    return [member.node for member in parties.recipient_group(parties.selector({})((9, "pump", hours))).members]
+    groups = FilterGroups(mapper, [(Member(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())])
+    return [member.node for member in groups.recipient_group(groups.selector({})((9, "pump", hours))).members]
 
 
 @pytest.mark.parametrize(

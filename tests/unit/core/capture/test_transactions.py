@@ -14,13 +14,13 @@ from hawser.core.capture.pages import PAGE_CHANGES, pages
     [(10_000, 1, [10_000]), (25_000, 1, [10_000, 20_000, 25_000]), (20, 1 << 20, [8, 16, 20])],
 )
 def test_a_transaction_is_applied_in_parts_of_10000_changes_or_8_mib(count, size_bytes, boundaries):
-    numbering, found = Numbering(0, 0, 0), set()
+    numbering, reached = Numbering(0, 0, 0), set()
     for _ in range(count):
         seq = numbering.take()
         numbering.open_bytes += size_bytes
         numbering.close(transaction_ends=seq == count)
-        found.add(numbering.boundary)
-    assert sorted(found - {0}) == boundaries
+        reached.add(numbering.boundary)
+    assert sorted(reached - {0}) == boundaries
 
 
 def test_pages_keep_the_order_and_one_that_ends_inside_a_transaction_holds_no_other():
@@ -33,8 +33,8 @@ def test_pages_keep_the_order_and_one_that_ends_inside_a_transaction_holds_no_ot
             boundaries.append(opens + count)
         # The last transaction is still open.
         boundaries.pop()
-        made = list(pages(queued, boundaries[-1]))
-        assert [each for page in made for each in page] == queued
-        for page in made:
+        cut = list(pages(queued, boundaries[-1]))
+        assert [entry for page in cut for entry in page] == queued
+        for page in cut:
             assert len(page) <= PAGE_CHANGES
             assert page[-1].change.seq in boundaries or page[0].opens == page[-1].opens, seed

@@ -1,3 +1,5 @@
+"""A column's compact form is small and gives its values back exactly, and damaged input is refused."""
+
 from contextlib import suppress
 from datetime import datetime, timedelta
 from uuid import NAMESPACE_DNS, uuid5
@@ -20,20 +22,20 @@ kinds = [
     st.binary(min_size=8, max_size=8),
     st.binary(),
     st.uuids().map(str),
-    st.uuids().map(lambda each: str(each).upper()),
-    st.datetimes().map(lambda each: each.isoformat(" ")),
-    st.decimals(-(10**9), 10**9, places=4).map(lambda each: decimal_value(f"{each:f}")),
+    st.uuids().map(lambda uuid: str(uuid).upper()),
+    st.datetimes().map(lambda moment: moment.isoformat(" ")),
+    st.decimals(-(10**9), 10**9, places=4).map(lambda number: decimal_value(f"{number:f}")),
     st.text("0123456789.-+_ e٣", max_size=8),
 ]
-alike = st.one_of(st.lists(st.none() | kind | kind, min_size=4, max_size=30) for kind in kinds)
+columns_of_one_kind = st.one_of(st.lists(st.none() | kind | kind, min_size=4, max_size=30) for kind in kinds)
 UUIDS = [str(uuid5(NAMESPACE_DNS, str(number))) for number in range(100)]
 TIMES = [str(datetime(2026, 1, 1) + timedelta(milliseconds=number * 90)) for number in range(100)]
 DECIMALS = [decimal_value(f"{number * 1.25 - 20:.2f}") for number in range(100)]
 FLOATS = [number / 10 for number in range(-50, 50)]
 
 
-def sent(*given):
-    return msgpack.packb(list(columns.pack(given)))
+def sent(*originals):
+    return msgpack.packb(list(columns.pack(originals)))
 
 
 def received(packed):
@@ -41,16 +43,16 @@ def received(packed):
 
 
 @seeded
-@given(st.lists(alike, max_size=8))
-def test_columns_come_back_exactly(given):
-    assert repr(received(sent(*given))) == repr(given)
+@given(st.lists(columns_of_one_kind, max_size=8))
+def test_columns_come_back_exactly(originals):
+    assert repr(received(sent(*originals))) == repr(originals)
 
 
 @pytest.mark.parametrize(
     ("column", "bytes_each"),
     [
         (UUIDS, 16),
-        ([each.upper() for each in UUIDS], 16),
+        ([uuid.upper() for uuid in UUIDS], 16),
         (TIMES, 1),
         (DECIMALS, 1),
         (FLOATS, 1),
@@ -62,7 +64,7 @@ def test_a_typed_column_is_small(column, bytes_each):
 
 
 @pytest.mark.parametrize(
-    ("column", "strangers"),
+    ("column", "lookalikes"),
     [
         (UUIDS, [UUIDS[0].upper(), UUIDS[0].replace("-", " "), "-" + UUIDS[0].replace("-", "", 1), UUIDS[0].encode()]),
         (TIMES, ["0000-00-00 00:00:00", "2026-01-01", "2026-01-01T00:00:00", "2026-01-01 00:00:00+08:00", ""]),
@@ -70,14 +72,14 @@ def test_a_typed_column_is_small(column, bytes_each):
         (FLOATS, [-0.0, 1e300, 5e-324, 0.1 + 0.2, float("inf"), 1]),
     ],
 )
-def test_a_value_that_only_looks_like_its_neighbours_stays_as_it_is(column, strangers):
-    given = [[*column, None, stranger] for stranger in strangers]
-    assert repr(received(sent(*given))) == repr(given)
+def test_a_value_that_only_looks_like_its_neighbours_stays_as_it_is(column, lookalikes):
+    originals = [[*column, None, lookalike] for lookalike in lookalikes]
+    assert repr(received(sent(*originals))) == repr(originals)
 
 
 def test_more_values_than_may_be_typed_still_arrive():
-    given = [list(range(20_000))] * 51
-    assert received(sent(*given)) == given
+    originals = [list(range(20_000))] * 51
+    assert received(sent(*originals)) == originals
 
 
 @seeded

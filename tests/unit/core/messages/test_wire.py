@@ -1,3 +1,5 @@
+"""A batch is decoded exactly as it was encoded, and one that is damaged or too large is refused."""
+
 from contextlib import suppress
 
 import lz4.frame
@@ -62,6 +64,7 @@ def test_a_batch_that_unpacks_past_the_limit_is_refused(codec, compress):
 def test_a_column_of_long_values_survives_the_wire():
     values = [None, "长" * 40_000, "short", b"\0" * 40, 7]
     changes = [
-        Change(seq, 1, 0, (seq,), (1,), (it,), None, (1, seq, 0), 0, None, None) for seq, it in enumerate(values, 1)
+        Change(seq, 1, 0, (seq,), (1,), (value,), None, (1, seq, 0), 0, None, None)
+        for seq, value in enumerate(values, 1)
     ]
     assert wire.decode(wire.encode(Batch(1, changes))).changes == changes
