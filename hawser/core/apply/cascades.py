@@ -1,9 +1,12 @@
-"""A delete can cascade into the rows of other rules, so it says how much of each of those its origin had seen.
+"""Lets a target tell whether a delete would cascade into an edit that the delete's origin had not seen.
 
-A change's own `seen` holds only for its rule, since rules overtake each other on the link.
+A change's own `seen` holds only for its own rule, since rules overtake each other on the link. So a delete also carries
+`seen_below`: the `seen` of each rule whose rows it could cascade into. A plain delete has that as the first field of
+its `about`, and a verdict in `VerdictMessage.seen_below`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import msgpack
 
@@ -12,25 +15,27 @@ from hawser.core.rows.changes import Change, Operation
 from hawser.core.rules.plan import Plan
 
 _UNCHECKED = (b"", 1)
-"""In place of what its origin had seen below it."""
+"""The `about` of a plain change that was made with foreign key checks off: an empty `seen_below`, and a flag."""
 
 
 def may_cascade(plan: Plan, change: Change) -> bool:
+    """Returns whether the change deletes a row of a table that foreign keys refer to, with their checks on."""
     deletes = change.operation == Operation.DELETE or (change.operation == Operation.VERDICT and not change.values)
     return deletes and bool(plan.assignment.target.referenced) and not is_unchecked(change)
 
 
 def without_checks(change: Change) -> Change:
-    """Its origin made it with foreign_key_checks off, so it needs no parent and cascades into nothing."""
+    """Marks a change as made with foreign_key_checks off. It then needs no parent, and cascades into nothing."""
     return change._replace(about=_UNCHECKED)
 
 
 def is_unchecked(change: Change) -> bool:
+    """Returns whether `without_checks` has marked the change."""
     return change.about[:2] == _UNCHECKED and not control.is_control_message(change)
 
 
 def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:
-    """Names the two-way rules whose tables a delete under that plan could reach."""
+    """Returns the other two-way rules whose tables a delete under that plan might reach, for its `seen_below`."""
     table = plan.assignment.target
     return [
         other.rule.name
@@ -41,33 +46,38 @@ def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:
 
 
 def cascading_rules(plan: Plan, running: Sequence[Plan]) -> list[str]:
-    """Names the two-way rules that a delete under that plan reaches through tables that have consented to cascades."""
-    tables, names = {plan.rule.shore_table}, list[str]()
-    below = [each for each in running if each.rule.two_way and each.rule.allow_cascade]
-    while found := [
-        it for it in below if it.rule.name not in names and tables.intersection(it.assignment.target.parents)
+    """Returns the two-way rules that a delete under that plan reaches through rules with `allow_cascade`."""
+    candidates = [other for other in running if other.rule.two_way and other.rule.allow_cascade]
+    tables = {plan.rule.shore_table}
+    names: list[str] = []
+    while children := [
+        other.rule
+        for other in candidates
+        if other.rule.name not in names and tables.intersection(other.assignment.target.parents)
     ]:
-        names += [each.rule.name for each in found]
-        tables.update(each.rule.shore_table for each in found)
+        names += [rule.name for rule in children]
+        tables.update(rule.shore_table for rule in children)
     return names
 
 
 def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
-    """`seen` has, by rule, the target's last change that the origin had processed."""
-    packed = msgpack.packb(pairs) if (pairs := sorted(pair for pair in seen.items() if pair[1])) else b""
+    """Attaches `seen` to a delete. It has, by rule, the target's last change that the origin had processed."""
+    pairs = sorted((rule, seq) for rule, seq in seen.items() if seq)
+    packed = msgpack.packb(pairs) if pairs else b""
     if change.operation == Operation.VERDICT:
         return change._replace(about=tuple(control.read(control.VerdictMessage, change)._replace(seen_below=packed)))
     return change._replace(about=(packed,) if packed else ())
 
 
 def seen_below(plan: Plan, change: Change) -> dict[str, int]:
-    """A rule that the change does not name, as none from release 0.1.0 does, counts as not seen at all."""
+    """Returns a delete's `seen` for each rule, its own included.
+
+    A rule that is missing counts as not seen at all. Release 0.1.0 names no other rule, and a damaged list is ignored.
+    """
     is_verdict = change.operation == Operation.VERDICT
     packed = control.read(control.VerdictMessage, change).seen_below if is_verdict else next(iter(change.about), None)
-    try:
-        seen = (
-            {str(rule): int(seq) for rule, seq in wire.unpack(packed)} if packed and isinstance(packed, bytes) else {}
-        )
-    except (ValueError, TypeError, OverflowError, wire.BadBatchError):
-        seen = {}
+    seen: dict[str, int] = {}
+    if packed and isinstance(packed, bytes):
+        with suppress(ValueError, TypeError, OverflowError, wire.BadBatchError):
+            seen = {str(rule): int(seq) for rule, seq in wire.unpack(packed)}
     return seen | {plan.rule.name: change.seen}

@@ -1,4 +1,10 @@
-"""What the target does with a change, given the row that it holds."""
+"""Validates a peer's change, and decides what the target does with it: apply it, skip it, fetch its row, or conflict.
+
+Two tests find a conflict. A change's *baseline* is a digest of the row that it was made on, and must equal the digest
+of the target's row. On a two-way rule the change also has `seen`: the last of the target's changes that its origin had
+processed. If the target has written the key after that, the change is *contested*. The digest alone would miss a row
+that went from A to B and back to A. `seen` alone would miss a write that the target's capture has not reported yet.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +22,7 @@ from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.plan import Plan
-from hawser.core.rules.rules import End
+from hawser.core.rules.rules import End, Rule
 
 OUT_OF_SCOPE = "the row is outside what the rule lets this node write"
 _MALFORMED = "the change does not have the rule's columns"
@@ -46,7 +52,8 @@ def _is_json(value: Value) -> bool:
     return True
 
 
-def _acceptor(column: Column) -> Callable[[Value], object]:
+def _value_test(column: Column) -> Callable[[Value], object]:
+    """Returns a function that tests whether a value, other than NULL, has the column's type and spelling."""
     if column.kind in _SPELLINGS:
         matches = _SPELLINGS[column.kind].fullmatch
         return lambda value: type(value) is str and matches(value)
@@ -59,162 +66,198 @@ def _acceptor(column: Column) -> Callable[[Value], object]:
 
 
 class ApplyDecision(NamedTuple):
+    """What the target does with one change."""
+
     status: ApplyStatus
     result: Row | None = None
+    """The row to write. None deletes the row."""
     write: bool = False
     fetch: bool = False
-    """The source must be asked for the whole row."""
+    """Whether the source must be asked for the whole row."""
 
 
 class ConflictDetector:
-    """Decides for one plan on one end. It trusts nothing in a change."""
+    """Validates and decides the changes of one plan on one end. It trusts nothing in a change."""
 
     def __init__(self, plan: Plan, end: End, initial: Mapping[int, Value] = {}) -> None:
-        """`initial` has what ADD COLUMN puts into this end's columns, where that is known."""
+        """`initial` has the value that ADD COLUMN puts into each of this end's columns, where that is known."""
         self.plan, self._end = plan, end
         self.initial = {at: initial_value(column) for at, column in enumerate(plan.columns)} | dict(initial)
-        self._accepts = [_acceptor(column) for column in plan.columns]
-        rule = plan.rule
-        self._overwrites = rule.on_drift == "overwrite"
-        reports = {Operation.PROGRESS, Operation.ANSWER, Operation.NOTICE, Operation.COMPARISON}
-        self._operations = {Operation.VERDICT} if end == "ship" else reports
-        self._operations.add(Operation.SKIPPED)
-        if rule.written_on(end):
-            self._operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE, Operation.CHUNK}
-        if not rule.two_way:
-            self._operations.add(Operation.WHOLE if rule.written_on(end) else Operation.FETCH)
+        self._value_tests = [_value_test(column) for column in plan.columns]
+        self._overwrites = plan.rule.on_drift == "overwrite"
+        self._operations = _allowed_operations(plan.rule, end)
 
     def admit(self, change: Change) -> None:
-        """Raises unless the change is well formed for the plan."""
-        operation, plan = change.operation, self.plan
-        if operation not in self._operations:
+        """Raises `RowFaultError` unless the change is allowed on this end and is well formed for the plan."""
+        if change.operation not in self._operations:
             raise RowFaultError("the rule does not go this way")
-        if operation > Operation.DELETE and not control.well_formed(change):
+        is_message = change.operation > Operation.DELETE
+        if is_message and not control.well_formed(change):
             raise RowFaultError(_MALFORMED)
         if change.fault is not None:
             raise RowFaultError(change.fault)
-        if operation > Operation.DELETE:
-            return self._admit_letter(change)
-        inserts = operation == Operation.INSERT
-        if (
-            inserts != (change.baseline is None)
-            or (inserts and change.columns != plan.beyond_key)
-            or (operation != Operation.DELETE and plan.rule.two_way and not plan.is_whole(change))
-            or (not inserts and (operation == Operation.UPDATE) != bool(change.columns))
-            or (change.columns and change.columns[-1] >= len(plan.columns))
-        ):
+        if is_message:
+            self._validate_message(change)
+        elif self._has_valid_shape(change):
+            self.check(change.key, zip(change.columns, change.values, strict=True))
+        else:
             raise RowFaultError(_MALFORMED)
-        return self.check(change.key, zip(change.columns, change.values, strict=True))
 
-    def _admit_letter(self, change: Change) -> None:
-        operation, plan = change.operation, self.plan
-        if operation >= Operation.PROGRESS or (operation == Operation.ANSWER and not change.key):
+    def _has_valid_shape(self, change: Change) -> bool:
+        """Returns whether a plain change has the baseline and the columns that its operation calls for."""
+        plan, columns = self.plan, change.columns
+        if change.operation == Operation.INSERT:
+            return change.baseline is None and columns == plan.beyond_key
+        if change.baseline is None:
+            return False
+        if change.operation == Operation.DELETE:
+            return not columns
+        return bool(columns) and columns[-1] < len(plan.columns) and (not plan.rule.two_way or plan.is_whole(change))
+
+    def _validate_message(self, message: Change) -> None:
+        """Validates the key and the rows of a control message that carries any."""
+        operation, plan = message.operation, self.plan
+        if operation >= Operation.PROGRESS or (operation == Operation.ANSWER and not message.key):
             return
-        self.check(change.key, ())
-        for row in (change.values, control.refused_row(change) if operation == Operation.ANSWER else None):
-            if not row:
-                continue
+        self.check(message.key, ())
+        # A ship's wider column can hold a value that the plan's cannot. That is only evidence, never written as it is.
+        only_json = plan.rule.source == "shore" and operation != Operation.WHOLE
+        refused = control.refused_row(message) if operation == Operation.ANSWER else None
+        for row in filter(None, (message.values, refused)):
             if len(row) != len(plan.columns):
                 raise RowFaultError(_MALFORMED)
-            # A ship's wider column can hold what the plan's cannot. That is evidence, and is never written as it is.
-            loose = plan.rule.source == "shore" and operation != Operation.WHOLE
-            self.check(change.key, (it for it in enumerate(row) if not loose or plan.columns[it[0]].kind is Kind.JSON))
+            positions = (at for at in range(len(row)) if not only_json or plan.columns[at].kind is Kind.JSON)
+            self.check(message.key, ((at, row[at]) for at in positions))
 
     def check(self, key: Row, values: Iterable[tuple[int, Value]]) -> None:
-        plan, accepts = self.plan, self._accepts
+        """Raises `RowFaultError` unless the key and the values suit their columns, and equal any fixed value there."""
+        plan, value_tests = self.plan, self._value_tests
         if len(key) != plan.key_width or None in key:
             raise RowFaultError(_MALFORMED)
         for at, value in (*enumerate(key), *values):
-            if value is not None and not accepts[at](value):
+            if value is not None and not value_tests[at](value):
                 raise RowFaultError(f'column "{plan.columns[at].name}" is given a value of another type')
             if at in plan.constants and value != plan.constants[at]:
                 raise RowFaultError(OUT_OF_SCOPE)
 
     def accepts(self, at: int, values: Sequence[Value]) -> bool:
-        """Whether all are of that column's form, and so safe to spell."""
+        """Returns whether all the values suit the column at that position, and so are safe to write into SQL."""
         kind, types = self.plan.columns[at].kind, set(map(type, values))
         if kind in _TYPES:
             return types.issubset((*_TYPES[kind], NoneType))
         if kind in _SPELLINGS and types == {str}:
             return all(map(_SPELLINGS[kind].fullmatch, cast("Sequence[str]", values)))
-        return all(self._accepts[at](value) for value in values if value is not None)
+        return all(self._value_tests[at](value) for value in values if value is not None)
 
     def accepts_key(self, positions: Sequence[int], values: Row) -> bool:
+        """Returns whether there is one value for each position, which suits that column and is not NULL."""
         return len(values) == len(positions) and all(
-            value is not None and self._accepts[at](value) for at, value in zip(positions, values, strict=True)
+            value is not None and self._value_tests[at](value) for at, value in zip(positions, values, strict=True)
         )
 
     def owns(self, row: Row) -> bool:
+        """Returns whether the row has all the fixed values that the rule gives this node's rows."""
         return all(row[at] == constant for at, constant in self.plan.constants.items())
 
     def decide(
         self, change: Change, current: Row | None, contested: bool = False, loading: LoadTolerance | None = None
     ) -> ApplyDecision:
-        """`contested`: this end has a write of its own to the key that the change's origin had not seen."""
+        """Decides a validated change, given the target's `current` row. The caller holds that row's lock.
+
+        `contested` says that this end has a write of its own to the key which the change's origin had not seen.
+        """
         plan = self.plan
         if change.baseline == LAPSED:
             return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
         if change.operation == Operation.WHOLE and not change.values and change.baseline is None:
-            # The source has deleted the row since, and has said so in a change.
+            # The source has deleted the row since it was asked for, and has sent that delete as a change.
             return ApplyDecision(ApplyStatus.ALREADY)
-        found, result = plan.baseline(current), plan.result(change, current)
-        if found == change.baseline and not contested:
+        current_digest, result = plan.baseline(current), plan.result(change, current)
+        if current_digest == change.baseline and not contested:
             return ApplyDecision(ApplyStatus.APPLIED, result, write=current is not None or result is not None)
+        has_result = current_digest == plan.baseline(result)
         if change.operation == Operation.VERDICT:
-            return ApplyDecision(
-                ApplyStatus.ALREADY if found == plan.baseline(result) and not contested else ApplyStatus.EXPIRED
-            )
-        whole = plan.is_whole(change)
+            return ApplyDecision(ApplyStatus.ALREADY if has_result and not contested else ApplyStatus.EXPIRED)
         # Two equal additions to a counter give equal rows, and must both count.
-        if found == plan.baseline(result) and not (plan.additive and change.operation == Operation.UPDATE):
+        if has_result and not (plan.additive and change.operation == Operation.UPDATE):
             # Only the whole row can show whether the other columns are equal too.
-            return ApplyDecision(ApplyStatus.ALREADY, fetch=not whole)
-        if loading and (change.baseline == DISPUTED or self._erases(loading.lost, current, result)):
-            loading = None
-        if plan.rule.two_way:
-            return (
-                self._while_loading(change, current, result, loading)
-                if loading and not contested
-                else ApplyDecision(ApplyStatus.CLASH)
-            )
-        if current is None and not (whole and len(plan.keys(change)) == 1):
-            return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
-        if current is None or self._overwrites or loading or (change.baseline == ENTERING and plan.rule.dataset_window):
-            return ApplyDecision(ApplyStatus.APPLIED, result, write=True, fetch=not whole)
-        return self.set_aside(change)
+            return ApplyDecision(ApplyStatus.ALREADY, fetch=not plan.is_whole(change))
+        return self._decide_mismatch(change, current, result, contested, loading)
+
+    def _decide_mismatch(
+        self, change: Change, current: Row | None, result: Row | None, contested: bool, tolerance: LoadTolerance | None
+    ) -> ApplyDecision:
+        """Decides a change that is contested, or that was not made on the target's row."""
+        if tolerance and (change.baseline == DISPUTED or self._erases(tolerance.lost, current, result)):
+            tolerance = None
+        if not self.plan.rule.two_way:
+            return self._decide_drift(change, current, result, is_loading=tolerance is not None)
+        if tolerance and not contested:
+            return self._decide_while_loading(change, current, result, tolerance)
+        return ApplyDecision(ApplyStatus.CLASH)
 
     def _erases(self, positions: Iterable[int], current: Row | None, result: Row | None) -> bool:
+        """Returns whether the result would replace a value in one of those columns by NULL or its initial value."""
         if current is None or result is None:
             return False
         return any(
             result[at] in (None, self.initial[at]) and current[at] not in (None, self.initial[at]) for at in positions
         )
 
-    def _while_loading(
-        self, change: Change, current: Row | None, result: Row | None, loading: LoadTolerance
+    def _decide_drift(self, change: Change, current: Row | None, result: Row | None, is_loading: bool) -> ApplyDecision:
+        """Decides a one-way rule's change when the target's row is missing, or is not the one that it was made on."""
+        plan = self.plan
+        is_whole = plan.is_whole(change)
+        if current is None and not (is_whole and len(plan.keys(change)) == 1):
+            return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
+        enters_window = change.baseline == ENTERING and plan.rule.dataset_window
+        if current is None or self._overwrites or is_loading or enters_window:
+            return ApplyDecision(ApplyStatus.APPLIED, result, write=True, fetch=not is_whole)
+        return self.set_aside(change)
+
+    def _decide_while_loading(
+        self, change: Change, current: Row | None, result: Row | None, tolerance: LoadTolerance
     ) -> ApplyDecision:
-        """The digest says little where the ends are known to differ, so `seen` decides."""
+        """Decides a two-way rule's uncontested change while the ends are known to differ.
+
+        The digest says little then, so the change passes on its `seen` if the load explains the difference.
+        """
         if current is None:
-            passes = loading.new_rows and not loading.keeps
-        elif loading.added and change.baseline and result:
-            result = loading.merged(self.plan, change.baseline, result, current, self.initial)
+            passes = tolerance.new_rows and not tolerance.keeps
+        elif tolerance.added and change.baseline and result:
+            result = tolerance.merged(self.plan, change.baseline, result, current, self.initial)
             passes = result is not None
-        elif loading.added and change.baseline:
+        elif tolerance.added and change.baseline:
             # A delete must not remove a value that its origin has yet to get.
-            passes = not loading.keeps and all(current[at] == self.initial[at] for at in loading.added)
+            passes = not tolerance.keeps and all(current[at] == self.initial[at] for at in tolerance.added)
         else:
-            passes = loading.behind and not loading.keeps
+            passes = tolerance.behind and not tolerance.keeps
         return ApplyDecision(ApplyStatus.APPLIED, result, write=True) if passes else ApplyDecision(ApplyStatus.CLASH)
 
-    def set_aside(self, change: Change, fate: ApplyStatus = ApplyStatus.CLASH) -> ApplyDecision:
-        """The shore needs the ship's whole row as evidence. It reads its own."""
-        return ApplyDecision(fate, fetch=self._end == "shore" and not self.plan.is_whole(change))
+    def set_aside(self, change: Change, status: ApplyStatus = ApplyStatus.CLASH) -> ApplyDecision:
+        """Returns the decision not to apply a change, but to keep it as evidence for a conflict.
+
+        The shore needs both whole rows for that. It can read its own, but must fetch the ship's.
+        """
+        return ApplyDecision(status, fetch=self._end == "shore" and not self.plan.is_whole(change))
+
+
+def _allowed_operations(rule: Rule, end: End) -> set[Operation]:
+    """Returns the operations that this end may receive under the rule."""
+    from_ship = {Operation.PROGRESS, Operation.ANSWER, Operation.NOTICE, Operation.COMPARISON}
+    operations = {Operation.SKIPPED, *([Operation.VERDICT] if end == "ship" else from_ship)}
+    if rule.written_on(end):
+        operations |= {Operation.INSERT, Operation.UPDATE, Operation.DELETE, Operation.CHUNK}
+    if not rule.two_way:
+        operations.add(Operation.WHOLE if rule.written_on(end) else Operation.FETCH)
+    return operations
 
 
 def as_write(change: Change, current: Row | None, result: Row | None, key_width: int) -> Change:
-    """The plain change that makes `result` of `current`. An update that would do nothing has no columns."""
+    """Returns the plain change that turns `current` into `result`. An update that would do nothing has no columns."""
     if result is None:
         return change._replace(operation=Operation.DELETE, columns=(), values=())
+    # Values are compared by repr, since 0.0 equals -0.0.
     columns = tuple(at for at, value in enumerate(result) if current is None or repr(value) != repr(current[at]))
     operation = Operation.INSERT if current is None else Operation.UPDATE
     key = (current or result)[:key_width]

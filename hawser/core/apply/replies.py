@@ -1,4 +1,4 @@
-"""The letters that an applier writes about the changes of one transaction."""
+"""Builds the control messages with which an applier replies to the changes of one transaction."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,18 +27,19 @@ _WITH_EVIDENCE = (*SET_ASIDE, ApplyStatus.EXPIRED)
 
 
 class Note(NamedTuple):
-    """What became of a change. A plain one that was simply applied needs none."""
+    """What the applier did with a change. A plain change that was simply applied needs no note."""
 
     status: ApplyStatus
     reason: str = ""
     fetch: bool = False
+    """Whether the source must be asked for the whole row."""
     rows: Sequence[tuple[Row, Row | None]] = ()
-    """Each of its keys, and the row that this end holds there."""
+    """Each of the change's keys, with the row that this end has under that key."""
     comparison: Comparison | None = None
     outside_scope: bool = False
-    """A verdict's row is not the ship's, so the ship is only told to delete its copy."""
+    """Whether a verdict's row is outside the ship's scope. The ship is then only told to delete its copy."""
     plan: Plan | None = None
-    """The later version whose columns `rows` have."""
+    """The plan whose columns `rows` have, if that is a later version than the change's."""
     rival: Row | None = None
     """The ship's row that has an insert's unique key under another primary key."""
 
@@ -46,76 +47,104 @@ class Note(NamedTuple):
 def replies(
     end: End, plans: Mapping[int, Plan], changes: Sequence[Change], notes: Mapping[int, Note], now_ms: int
 ) -> Iterator[Change]:
-    """Progress comes last, so whoever reads it has read the rest."""
+    """Yields the replies to the changes that have a note (by seq), and then each assignment's PROGRESS.
+
+    Progress comes last, so whoever reads it has read the other replies. A ship reports progress for every command. The
+    shore reports it only for the plain changes of two-way rules, from which its intake derives `seen`.
+    """
     by_assignment: defaultdict[int, list[Change]] = defaultdict(list)
     for change in changes:
         plan = plans[change.assignment]
         if end == "ship" or (plan.rule.two_way and not is_control_message(change)):
             by_assignment[change.assignment].append(change)
         if note := notes.get(change.seq):
-            yield from _reply(end, plan, change, note)
-    for assignment, done in by_assignment.items():
-        plain = [change for change in done if not is_control_message(change)]
+            yield from _replies_to(end, plan, change, note)
+    for assignment, processed in by_assignment.items():
+        plain = [change for change in processed if not is_control_message(change)]
         latency_ms = max(0, now_ms - plain[0].committed_ms) if plain else 0
-        progress = ProgressMessage(plans[assignment].rule.name, done[-1].seq, len(plain), latency_ms)
+        progress = ProgressMessage(plans[assignment].rule.name, processed[-1].seq, len(plain), latency_ms)
         yield control_message(assignment, Operation.PROGRESS, (), progress)
 
 
-def _reply(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]:
+def _replies_to(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]:
     if change.operation == Operation.CHUNK:
         if control.well_formed(change):
-            packed = chunks.pack(note.comparison or Comparison(chunks.failed(note.reason)))
-            yield control_message(
-                change.assignment,
-                Operation.COMPARISON,
-                (),
-                SnapshotPayload(control.read(SnapshotPayload, change).request, packed),
-            )
+            yield _comparison_message(change, note)
         return
     if change.operation == Operation.FETCH:
         for key, row in note.rows:
-            yield control_message(change.assignment, Operation.WHOLE, key, change.about, row)._replace(
-                fault=note.reason or None
-            )
+            whole = control_message(change.assignment, Operation.WHOLE, key, change.about, row)
+            yield whole._replace(fault=note.reason or None)
         return
     if end == "ship" and (note.status != ApplyStatus.APPLIED or note.reason or is_control_message(change)):
         yield from _answers(plan, change, note)
     if note.fetch:
         for key in plan.keys(change):
             yield control_message(change.assignment, Operation.FETCH, key, FetchMessage(change.seq, int(note.status)))
-    verdict_held = change.operation == Operation.VERDICT and note.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
-    if end == "shore" and verdict_held and plan.rule.written_on("ship"):
-        verdict = control.read(VerdictMessage, change)
-        key = tuple(msgpack.unpackb(verdict.ship_key)) if verdict.ship_key else change.key
-        about, row = verdict._replace(ship_key=b"", seen_below=b""), None if note.outside_scope else change.values
-        passed_on = control_message(change.assignment, Operation.VERDICT, key, about, row)
-        yield passed_on._replace(baseline=verdict.ship_baseline, seen=verdict.ship_seen)
+    if end == "shore" and _is_verdict_due_on_ship(plan, change, note):
+        yield _verdict_for_ship(change, note)
 
 
-def _answers(plan: Plan, change: Change, note: Note) -> Iterator[Change]:
-    subject = change.about[0] if change.about and isinstance(change.about[0], int) else 0
-    answer = AnswerMessage(
-        change.seq, int(note.status), change.operation, change.committed_ms, subject, note.reason[:1000], 0
-    )
-    if note.status in _WITH_EVIDENCE and any(_size(row) > MAX_CHANGE_BYTES for _, row in note.rows):
+def _comparison_message(chunk: Change, note: Note) -> Change:
+    packed = chunks.pack(note.comparison or Comparison(chunks.failed(note.reason)))
+    payload = SnapshotPayload(control.read(SnapshotPayload, chunk).request, packed)
+    return control_message(chunk.assignment, Operation.COMPARISON, (), payload)
+
+
+def _is_verdict_due_on_ship(plan: Plan, change: Change, note: Note) -> bool:
+    took_effect = note.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
+    return change.operation == Operation.VERDICT and took_effect and plan.rule.written_on("ship")
+
+
+def _verdict_for_ship(change: Change, note: Note) -> Change:
+    """Returns a verdict that the shore has applied, with the key, baseline and `seen` of the ship's row."""
+    verdict = control.read(VerdictMessage, change)
+    key = tuple(msgpack.unpackb(verdict.ship_key)) if verdict.ship_key else change.key
+    row = None if note.outside_scope else change.values
+    about = verdict._replace(ship_key=b"", seen_below=b"")
+    message = control_message(change.assignment, Operation.VERDICT, key, about, row)
+    return message._replace(baseline=verdict.ship_baseline, seen=verdict.ship_seen)
+
+
+def _answers(plan: Plan, command: Change, note: Note) -> Iterator[Change]:
+    """Yields a ship's ANSWER messages for one command."""
+    if note.status in _WITH_EVIDENCE and any(_size_bytes(row) > MAX_CHANGE_BYTES for _, row in note.rows):
         note = Note(ApplyStatus.REJECTED, "the ship's row differs, and is too large to send as evidence")
-        answer = answer._replace(status=int(note.status), reason=note.reason)
-    if note.status not in _WITH_EVIDENCE:
-        keys = plan.keys(change)[-1:] if is_control_message(change) or note.status == ApplyStatus.FETCHING else [()]
-        for key in plan.keys(change) if note.reason == SUPERSEDED else keys:
-            yield control_message(change.assignment, Operation.ANSWER, key, answer)
-        return
-    if note.rival and _size(note.rival) <= MAX_CHANGE_BYTES:
-        shown = answer._replace(subject=control.RIVAL)
-        yield control_message(change.assignment, Operation.ANSWER, note.rival[: plan.key_width], shown, note.rival)
+    # The first field of a VERDICT is its conflict, and that of a WHOLE is the seq that it was fetched for.
+    subject = command.about[0] if command.about and isinstance(command.about[0], int) else 0
+    answer = AnswerMessage(
+        command.seq, int(note.status), command.operation, command.committed_ms, subject, note.reason[:1000], 0
+    )
+    if note.status in _WITH_EVIDENCE:
+        yield from _answers_with_evidence(plan, command, note, answer)
+    else:
+        for key in _keys_to_answer(plan, command, note):
+            yield control_message(command.assignment, Operation.ANSWER, key, answer)
+
+
+def _keys_to_answer(plan: Plan, command: Change, note: Note) -> list[Row]:
+    """Returns the key of each answer that carries no row. Where the shore needs no key, the one answer has none."""
+    if note.reason == SUPERSEDED:
+        return plan.keys(command)
+    if is_control_message(command) or note.status == ApplyStatus.FETCHING:
+        return plan.keys(command)[-1:]
+    return [()]
+
+
+def _answers_with_evidence(plan: Plan, command: Change, note: Note, answer: AnswerMessage) -> Iterator[Change]:
+    """Yields an answer with the rival row, if there is one, and then one with the ship's row for each key."""
+    if note.rival and _size_bytes(note.rival) <= MAX_CHANGE_BYTES:
+        rival_key, rival_answer = note.rival[: plan.key_width], answer._replace(subject=control.RIVAL)
+        yield control_message(command.assignment, Operation.ANSWER, rival_key, rival_answer, note.rival)
     for key, row in note.rows:
         about: Row = answer
-        if plan.rule.two_way and not is_control_message(change):
-            refused = plan.result(change) if key == note.rows[-1][0] else None
-            if _size(row) + _size(refused) <= MAX_CHANGE_BYTES:
+        if plan.rule.two_way and not is_control_message(command):
+            # A command that moves a row leaves none under its old key.
+            refused = plan.result(command) if key == note.rows[-1][0] else None
+            if _size_bytes(row) + _size_bytes(refused) <= MAX_CHANGE_BYTES:
                 about = (*answer._replace(has_refused=1), *(refused or ()))
         yield control_message((note.plan or plan).assignment.id, Operation.ANSWER, key, about, row)
 
 
-def _size(row: Row | None) -> int:
+def _size_bytes(row: Row | None) -> int:
     return sum(map(value_bytes, row or ()))

@@ -1,7 +1,12 @@
-"""Streams: the orders in which an origin's changes apply.
+"""Streams: the orders in which a target applies one origin's changes.
 
-All changes join the main stream as they arrive, and its turns count them. Those of a blocked rule step out of it into
-a stream of their own, whose turns are their seqs. The rule rejoins the main stream once that is empty.
+Every change joins the origin's main stream when its batch arrives. Urgent batches overtake others on the link, so that
+is not the order of the seqs, and a change's *offset* in the main stream counts the changes as they arrived.
+
+When a rule is blocked on the target, its changes are *parked*: they move to a stream of their own, which is retried
+while the main stream goes on. In that stream a change's offset is its seq. Once it is empty, the rule's changes use the
+main stream again. Each stream has one ledger row in the target's MySQL, with the offset and outcome of its last
+transaction.
 """
 
 from collections import defaultdict
@@ -17,14 +22,15 @@ from hawser.core.rules.plan import Plan
 
 MAIN = "main"
 PARKED_PREFIX = "held:"
+"""The name of a parked rule's stream is this and the rule's name."""
 VERDICT_PREFIX = "verdict:"
-"""On the shore, each verdict is a stream of one change."""
+"""On the shore, each verdict is applied as a stream of one change, whose name starts with this."""
 _KEY_FOLLOWS = ". Its row has the key "
 _MAX_KEY_CHARS = 200
 
 
 class Stream(NamedTuple):
-    """Changes of one origin that apply in order."""
+    """A sequence of changes of one origin that are applied in order."""
 
     origin: str
     epoch: int
@@ -32,33 +38,35 @@ class Stream(NamedTuple):
 
 
 class ParkedRule(NamedTuple):
-    """A rule's changes from `seq` on were not applied, and wait."""
+    """The seq from which on a transaction has left a rule's changes unapplied, and why."""
 
     seq: int
     reason: str
 
 
 def with_key(reason: str, key: str) -> str:
+    """Adds the key of the row that caused it to the reason for parking a rule."""
     return f"{reason}{_KEY_FOLLOWS}{key[:_MAX_KEY_CHARS]}".replace("\0", "\\0")
 
 
 def without_key(reason: str) -> str:
-    """Gives a hold's reason as a log or a workflow history may have it."""
+    """Removes what `with_key` has added, since a log or a workflow history must not show a row's key."""
     return reason.partition(_KEY_FOLLOWS)[0]
 
 
 class Outcome(NamedTuple):
-    """What one target transaction did. A change up to that turn is APPLIED unless it is an exception or held."""
+    """What one target transaction did. Every change up to `offset` is APPLIED, unless it is an exception or parked."""
 
     offset: int
     applied_ms: int
     exceptions: dict[int, tuple[int, str]]
-    """Each with its `Fate`, and the reason."""
+    """By seq, the `ApplyStatus` and the reason of each change that was not simply applied."""
     parked: dict[str, ParkedRule]
+    """The rules that the transaction has parked, by name."""
 
 
 class Waiting(NamedTuple):
-    """The oldest held change of a rule."""
+    """The oldest parked change of a rule. Later changes of related rules may have to wait for it."""
 
     rule: str
     table: TableName
@@ -66,26 +74,31 @@ class Waiting(NamedTuple):
 
 
 class Behind(NamedTuple):
-    """A rule that more urgent ones have overtaken on the link."""
+    """A rule whose earlier changes are still on their way, because more urgent rules have overtaken it on the link."""
 
     rule: str
     table: TableName
     finished_seq: int
+    """The rule's last change that the target has finished."""
     last_seq: int
+    """The rule's last change that was overtaken."""
     last_freeing_seq: int
+    """The last overtaken change that deletes or changes a key, or 0 if there is none."""
 
 
 class ApplyBatch(NamedTuple):
-    """The changes of one target transaction, in the runs that they arrived in."""
+    """The changes that one target transaction is to apply."""
 
     stream: Stream
     after_offset: int
+    """The stream's offset before the first of these changes."""
     runs: list[list[Change]]
+    """The changes, in one list for each batch that they arrived in."""
     plans: Mapping[int, Plan]
     waiting: Sequence[Waiting] = ()
     behind: Sequence[Behind] = ()
     automatic_verdict: bool = False
-    """On the shore, it is a verdict that no person has looked at."""
+    """On the shore, whether this is a verdict that no person has looked at."""
 
     @property
     def changes(self) -> list[Change]:
@@ -96,52 +109,58 @@ class ApplyBatch(NamedTuple):
         return self.after_offset + sum(map(len, self.runs)) if self.stream.name == MAIN else self.runs[-1][-1].seq
 
     def until_answered(self) -> "ApplyBatch":
-        """Ends where a letter decides how later changes are treated: it may close a conflict, or begin a catch-up."""
-        about: set[tuple[str, Row]] = set()
-        last_letter, keeping = 0, set()
+        """Ends the batch early where the shore must record a change before it can decide the later ones.
+
+        A NOTICE, or a change of which the source kept only the key, may begin a catch-up. An ANSWER, WHOLE or PROGRESS
+        may close a conflict, which matters if a later change in the batch has the same key.
+        """
+        replied_keys: set[tuple[str, Row]] = set()
+        kept_assignments: set[int] = set()
+        through_last_reply = 0
         for count, change in enumerate(self.changes, 1):
             if change.operation == Operation.NOTICE:
                 return self._first(count)
             if change.fault == KEPT:
-                keeping.add(change.assignment)
-            elif change.assignment in keeping:
+                kept_assignments.add(change.assignment)
+            elif change.assignment in kept_assignments:
                 return self._first(count - 1)
             if change.operation in (Operation.ANSWER, Operation.WHOLE, Operation.PROGRESS):
-                last_letter = count
-                about.add((self.plans[change.assignment].rule.name, change.key))
-            elif about and (self.plans[change.assignment].rule.name, change.key) in about:
-                return self._first(last_letter)
+                through_last_reply = count
+                replied_keys.add((self.plans[change.assignment].rule.name, change.key))
+            elif replied_keys and (self.plans[change.assignment].rule.name, change.key) in replied_keys:
+                return self._first(through_last_reply)
         return self
 
     def _first(self, count: int) -> "ApplyBatch":
+        """Returns the batch with only its first `count` changes."""
         starts = accumulate(map(len, self.runs), initial=0)
         return self._replace(runs=[run[: count - at] for run, at in zip(self.runs, starts, strict=False) if at < count])
 
     def split(self, outcome: Outcome) -> tuple[list[Change], dict[str, list[list[Change]]]]:
-        """The changes that are finished, and for each held rule the runs that step out."""
+        """Returns the changes that the outcome has finished, and by rule the runs of changes that it has parked."""
         finished = []
-        held: defaultdict[str, list[list[Change]]] = defaultdict(list)
+        parked_runs: defaultdict[str, list[list[Change]]] = defaultdict(list)
         for run in self.runs:
-            stepping_out: defaultdict[str, list[Change]] = defaultdict(list)
+            parked: defaultdict[str, list[Change]] = defaultdict(list)
             for change in run:
                 rule = self.plans[change.assignment].rule.name
                 if rule not in outcome.parked or change.seq < outcome.parked[rule].seq:
                     finished.append(change)
                 else:
-                    stepping_out[rule].append(change)
-            for rule, changes in stepping_out.items():
-                held[rule].append(changes)
-        return finished, held
+                    parked[rule].append(change)
+            for rule, changes in parked.items():
+                parked_runs[rule].append(changes)
+        return finished, parked_runs
 
 
-def with_offsets(name: str, first_turn: int, changes: list[Change], after_turn: int, through_turn: int) -> list[Change]:
-    """Of a stored batch, the changes in that range."""
-    if name == MAIN:
-        return changes[max(0, after_turn + 1 - first_turn) : through_turn + 1 - first_turn]
-    return [change for change in changes if after_turn < change.seq <= through_turn]
+def with_offsets(stream_name: str, first_offset: int, changes: list[Change], after: int, through: int) -> list[Change]:
+    """Returns the changes of a stored batch whose offsets are in that range. The batch starts at `first_offset`."""
+    if stream_name == MAIN:
+        return changes[max(0, after + 1 - first_offset) : through + 1 - first_offset]
+    return [change for change in changes if after < change.seq <= through]
 
 
 def last_seqs(changes: Iterable[Change], plans: Mapping[int, Plan]) -> dict[str, int]:
-    """By rule."""
+    """Returns the seq of each rule's last change."""
     by_assignment = {change.assignment: change.seq for change in changes}
-    return {plans[each].rule.name: seq for each, seq in sorted(by_assignment.items(), key=itemgetter(1))}
+    return {plans[assignment].rule.name: seq for assignment, seq in sorted(by_assignment.items(), key=itemgetter(1))}

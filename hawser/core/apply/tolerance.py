@@ -1,4 +1,7 @@
-"""While a rule is loading, its ends are expected to differ. This says what the applier then lets pass."""
+"""Says which differences the applier must tolerate while an initial load or a catch-up is unfinished.
+
+An end is *behind* while it is the source of a catch-up: it has made writes that no change has reported.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -11,80 +14,95 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 
 DISPUTED = bytes(DIGEST_BYTES)
-"""A baseline that no row has, and that nothing lets pass. It makes a conflict of two rows that differ."""
+"""A baseline that no row has, and that no tolerance lets pass. It forces a conflict between two rows that differ."""
 
 
 class LoadTolerance(NamedTuple):
+    """The differences that one end expects under one plan, given all of the rule's unfinished loads and catch-ups."""
+
     receives: bool
-    """This end is being loaded."""
+    """Whether this end is the target of one of them."""
     new_rows: bool
+    """Whether this end may still lack rows."""
     behind: bool
-    """The source has kept changes back."""
+    """Whether the other end is behind, so that this end's rows may be out of date."""
     added: tuple[int, ...]
-    """The positions of the columns that are being filled."""
+    """The positions of the new columns that are being filled."""
     keeps: bool = False
-    """This end has kept changes back, so it has writes that `seen` does not show."""
+    """Whether this end is behind, so that it has writes which `seen` does not show."""
     lost: tuple[int, ...] = ()
     """The positions of the columns whose values only this end still has."""
 
     def filled(self, row: Row, other: Row, initial: Mapping[int, Value]) -> Row:
-        """Gives `row` with the other's values in the added columns that still have their initial ones."""
-        return tuple(other[at] if at in self.added and it == initial[at] else it for at, it in enumerate(row))
+        """Returns `row` with the values of `other` in each added column that still has its initial value."""
+        return tuple(other[at] if at in self.added and value == initial[at] else value for at, value in enumerate(row))
 
     def merged(
         self, plan: Plan, baseline: bytes, result: Row, current: Row, initial: Mapping[int, Value]
     ) -> Row | None:
-        """Gives the row that an update makes where the ends differ only in added columns, or None if it is a conflict.
+        """Returns the row that an update makes where the ends differ only in added columns, or None for a conflict.
 
-        Its baseline shows what its origin had in those. So a column that it did not change erases no value here.
+        The update's baseline shows what its origin had in those columns. So a column that the update did not change,
+        and that its origin has yet to fill, keeps the value that it has on this end.
         """
-        unset = {at: initial_value(plan.columns[at]) for at in self.added}
-        choices = {at: (current[at], unset[at], result[at], None) for at in self.added}
-        before = next((row for row in completions(current, choices) if plan.digest(row) == baseline), None)
+        unfilled = {at: initial_value(plan.columns[at]) for at in self.added}
+        choices = {at: (current[at], unfilled[at], result[at], None) for at in self.added}
+        before = completion_with_digest(plan, baseline, current, choices)
         if before is None and self.keeps:
             return None
         merged = list(result)
-        for at in (at for at in self.added if result[at] != current[at]):
+        for at in self.added:
+            if current[at] == result[at] or current[at] == initial[at]:
+                continue
             is_changed = before is not None and before[at] != result[at]
-            if not is_changed and result[at] in (unset[at], None) and current[at] != initial[at]:
+            if not is_changed and result[at] in (unfilled[at], None):
                 merged[at] = current[at]
-            elif current[at] != initial[at] and not (before and before[at] == current[at]):
+            elif before is None or before[at] != current[at]:
                 return None
         return tuple(merged)
 
 
+def completion_with_digest(
+    plan: Plan, digest: bytes | None, row: Row, choices: Mapping[int, tuple[Value, ...]]
+) -> Row | None:
+    """Tries the choices of values in those positions of the row, and returns the first row that has the digest."""
+    return next((guess for guess in completions(row, choices) if plan.digest(guess) == digest), None)
+
+
 def load_tolerance(loadings: Iterable[Loading], plan: Plan, end: End) -> LoadTolerance | None:
-    own = [each for each in loadings if each.rule == plan.rule.name and each.since <= plan.assignment.id]
-    if not own:
+    """Returns what that end must tolerate under the plan, or None if the rule has no load or catch-up."""
+    loads = [load for load in loadings if load.rule == plan.rule.name and load.applies_to(plan.assignment.id)]
+    if not loads:
         return None
-    incoming = [each for each in own if each.source != end]
+    incoming = [load for load in loads if load.source != end]
     return LoadTolerance(
         receives=bool(incoming),
-        new_rows=any(each.new_rows or each.behind for each in incoming),
-        behind=any(each.behind for each in incoming),
-        added=added_positions(plan, [name for each in own for name in each.added]),
-        keeps=any(each.behind for each in own if each.source == end),
-        lost=added_positions(plan, [name for each in incoming for name in each.lost]),
+        new_rows=any(load.new_rows or load.behind for load in incoming),
+        behind=any(load.behind for load in incoming),
+        added=added_positions(plan, [name for load in loads for name in load.added]),
+        keeps=plan.rule.name in rules_behind(loads, end),
+        lost=added_positions(plan, [name for load in incoming for name in load.lost]),
     )
 
 
 def added_positions(plan: Plan, names: Iterable[str]) -> tuple[int, ...]:
+    """Returns the positions of the columns beyond the key that have, or once had, one of those names."""
     wanted = {name.lower() for name in names}
-    known = ({column.name.lower(), *column.former_names} for column in plan.columns)
-    return tuple(at for at, own in enumerate(known) if at >= plan.key_width and not wanted.isdisjoint(own))
+    column_names = ({column.name.lower(), *column.former_names} for column in plan.columns)
+    return tuple(at for at, own in enumerate(column_names) if at >= plan.key_width and not wanted.isdisjoint(own))
 
 
 def rules_behind(loadings: Iterable[Loading], end: End) -> set[str]:
-    """Names the rules under which that end may have written any row, though no change has told of it."""
-    return {each.rule for each in loadings if each.behind and each.source == end}
+    """Returns the rules under which that end is behind, and so may have written any row without a change."""
+    return {load.rule for load in loadings if load.behind and load.source == end}
 
 
 def rules_healing(loadings: Iterable[Loading], end: End) -> set[str]:
-    """Names those of them for which not even the keys that it has written are known, as after a gap."""
-    return rules_behind((each for each in loadings if each.since == 0), end)
+    """Returns the rules under which that end is behind and does not even know which keys it wrote, as after a gap."""
+    return rules_behind((load for load in loadings if load.is_healing), end)
 
 
 def incomplete_tables(loadings: Iterable[Loading], end: End) -> set[TableName]:
-    """Those on this end whose rows are still to come, also as a server with lower_case_table_names calls them."""
-    names = {TableName.parse(it.table) for it in loadings if it.source != end and (it.new_rows or it.behind)}
+    """Returns that end's tables whose rows are still to come, also as a server with lower_case_table_names has them."""
+    names = {TableName.parse(load.table) for load in loadings if load.source != end and (load.new_rows or load.behind)}
     return names | {name.folded for name in names}

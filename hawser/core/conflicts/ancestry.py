@@ -1,8 +1,12 @@
 """Finds a conflict's ancestor: the last row that both ends had.
 
-A ship's change names the row that it was made on only by a digest. The shore keeps each row that it replaces until
-the ships have seen that write, and finds the ancestor among those. So it costs no bytes on the link, and it is
-never a row that only the ship had, as after a rejected change.
+A ship's change names the row that it was made on only by a digest, its baseline. The shore keeps each row that it
+replaces until the ships have seen that write, and finds the ancestor among those rows by the digest. So the ancestor
+costs no bytes on the link, and is never a row that only the ship had, as after a rejected change.
+
+The search follows the ship's edits in order. An edit that was made on the result of the one before keeps the ancestor.
+Any other edit was made on a row from the shore, which becomes the new ancestor. Much of the rest deals with columns
+that were added meanwhile, which a load fills without a change. Where anything is in doubt, there is no ancestor.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,12 +14,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
-from hawser.core.apply.tolerance import added_positions
-from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Unseen
-from hawser.core.conflicts.merging import counted
+from hawser.core.apply.tolerance import added_positions, completion_with_digest
+from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Unseen, Version
+from hawser.core.conflicts.merging import add_differences
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.conversion import (
-    completions,
     convert,
     declared_default,
     initial_value,
@@ -31,7 +34,7 @@ class VersionedRow(NamedTuple):
     plan: Plan
     row: Row
     replaced_seq: int = 0
-    """Of the shore's write that replaced it."""
+    """The seq of the shore's write that replaced the row, if one did."""
 
 
 class Writes(NamedTuple):
@@ -42,17 +45,34 @@ class Writes(NamedTuple):
 
 
 class _Match(NamedTuple):
+    """A row that was found by its digest."""
+
     row: Row
     is_certain: bool
-    """The initial values that it has been given are known to be right."""
+    """Whether the initial values that it was given for new columns are known to be right."""
+
+
+@dataclass
+class _Trace:
+    """What the ship's edits have shown so far. Positions are those of the conflict's plan."""
+
+    ancestor: dict[int, Value]
+    """The ancestor's values. Columns that are newer than the edits are missing."""
+    ship_changed: set[int]
+    """The columns that the ship has changed since the ancestor."""
+    shore_seqs: list[int]
+    """For each column, the shore's last write that the ancestor already includes."""
 
 
 @dataclass
 class AncestorSearch:
+    """The search for one conflict's ancestor, with all that it needs from the shore's history."""
+
     plan: Plan
+    """The conflict's plan, whose columns the results have."""
     evidence: Evidence
     plans: Mapping[int, Plan]
-    """Those of the evidence's edits."""
+    """The plans of the evidence's edits, by assignment."""
     replaced: Sequence[VersionedRow]
     """The rows that the shore's writes have replaced."""
     shore_changed: Mapping[int, Writes]
@@ -61,196 +81,238 @@ class AncestorSearch:
     """The columns that a load was filling, so that one end may not have had the other's value."""
 
     def find(self) -> Ancestry | None:
-        plan, evidence = self.plan, self.evidence
-        is_known = evidence.edits and evidence.unseen != Unseen.UNKNOWN
-        if not (is_known and evidence.ship and evidence.shore) or (followed := self._follow()) is None:
+        """Returns the ancestor and what each end has changed since, or None if the ancestor cannot be proved."""
+        evidence = self.evidence
+        if not (evidence.edits and evidence.ship and evidence.shore) or evidence.unseen == Unseen.UNKNOWN:
             return None
-        known, changed, seen = followed
-        last, shore = self._written(evidence.edits[-1]), evidence.shore.row
+        if (trace := self._follow_edits()) is None:
+            return None
+        last = self._result_of(evidence.edits[-1])
         if not self._explains(evidence.ship.row, last):
             return None
-        ship = last and convert(last.row, last.plan, plan, evidence.ship.row)
-        if (ancestor := self._completed(known, ship, shore)) is None:
+        ship = last and convert(last.row, last.plan, self.plan, evidence.ship.row)
+        ancestor = self._add_newer_columns(trace.ancestor, ship, evidence.shore.row)
+        if ancestor is None or (filled := self._filled_on_shore(ancestor)) is None:
             return None
-        if (filled := self._filled_on_shore(ancestor)) is None:
-            return None
-        ancestor, changed = _with(ancestor, filled), changed.difference(filled)
-        if (written := (evidence.side(plan, "shore") or evidence.shore).row) and shore:
+        trace.ship_changed.difference_update(filled)
+        return self._compare(_with_values(ancestor, filled), ship, evidence.shore, trace)
+
+    def _compare(self, ancestor: Row, ship: Row | None, stored: Version, trace: _Trace) -> Ancestry:
+        """Works out which columns each end has changed since the ancestor. `stored` is the shore's row."""
+        plan, shore = self.plan, stored.row
+        written = (self.evidence.side(plan, "shore") or stored).row
+        if written and shore:
             # The ship's change may have replaced a write of the shore that the capture had not reported yet.
-            for at in set(plan.differing(written, shore)) - plan.additive:
-                ancestor, shore = _with(ancestor, {at: written[at]}), _with(shore, {at: written[at]})
-        ship_changed = changed.union(plan.changed(ancestor, ship))
-        shore_changed = {at for at, writes in self.shore_changed.items() if writes.last > seen[at]}.union(
-            plan.changed(ancestor, shore)
-        )
+            overwritten = {at: written[at] for at in plan.differing(written, shore) if at not in plan.additive}
+            ancestor, shore = _with_values(ancestor, overwritten), _with_values(shore, overwritten)
+        ship_changed = trace.ship_changed.union(plan.changed(ancestor, ship))
+        shore_changed = {at for at, writes in self.shore_changed.items() if writes.last > trace.shore_seqs[at]}
+        shore_changed.update(plan.changed(ancestor, shore))
         return Ancestry(ancestor, ship, shore, tuple(sorted(ship_changed)), tuple(sorted(shore_changed)))
 
     def earlier_rows(self) -> tuple[Row, ...]:
-        """Gives the results of the ship's edits that it has made no later change on, and that the shore has never had.
+        """Returns the results of the ship's edits that no later change was made on, and that the shore has never had.
 
-        A cascade on the ship removes a row with no change. The key may come back, and the crew may edit that row too.
+        A cascade on the ship removes a row without a change. The key may come back, and that row may be edited too.
         """
-        edits, ship, found = self.evidence.edits, self.evidence.side(self.plan, "ship"), []
+        edits, ship = self.evidence.edits, self.evidence.side(self.plan, "ship")
+        rows = []
         for edit, later in zip_longest(edits, edits[1:]):
-            if edit.counted or (written := self._written(edit)) is None:
+            if edit.counted or (result := self._result_of(edit)) is None:
                 continue
-            own = self.plans[later.assignment] if later else self.plan
-            stands = self._find(own, later.baseline, later.first, [written]) if later else ship and ship.row
-            if not (stands or self._find(written.plan, written.plan.digest(written.row), None, self._shores_rows())):
-                found.append(convert(written.row, written.plan, self.plan))
-        return tuple(filter(None, found))
+            if later:
+                survives = bool(self._match(self.plans[later.assignment], later.baseline, later.first, [result]))
+            else:
+                survives = bool(ship and ship.row)
+            if not (survives or self._match(result.plan, result.plan.digest(result.row), None, self._shore_rows())):
+                rows.append(convert(result.row, result.plan, self.plan))
+        return tuple(filter(None, rows))
 
-    def _follow(self) -> tuple[dict[int, Value], set[int], list[int]] | None:
-        """Goes through the ship's edits. Gives the ancestor, the columns changed since, and each one's shore seq."""
-        ancestor: dict[int, Value] = {}
-        changed: set[int] = set()
+    def _follow_edits(self) -> _Trace | None:
+        """Goes through the ship's edits in order. Returns None if the row that one was made on cannot be found."""
+        trace = _Trace({}, set(), [0] * len(self.plan.columns))
         previous: VersionedRow | None = None
-        seen = [0] * len(self.plan.columns)
         for number, edit in enumerate(self.evidence.edits):
-            own = self.plans[edit.assignment]
-            before = edit.last if edit.counted else previous and self._match(own, edit.baseline, edit.first, [previous])
+            edit_plan = self.plans[edit.assignment]
+            before = edit.last if edit.counted else previous and self._row_before(edit, [previous])
             if before and previous and not edit.counted:
-                values = shared_values(before, own, self.plan)
-                ancestor = values | ancestor
-                for at in self._filled_on_ship(previous, values):
-                    ancestor[at], seen[at] = values[at], max(seen[at], edit.seen)
-            elif not number or edit.baseline or previous:
-                # A command has applied on the ship between two of its edits, if this is not the first.
-                if number and not before and self.evidence.unseen == Unseen.SHIP:
-                    # A write in the gap may only have made the same row as that command would.
+                self._continue_trace(trace, edit, before, previous)
+            elif number == 0 or edit.baseline or previous:
+                # The ancestor is found anew, except for an insert after the ship's own delete.
+                before = before or self._starting_row(edit, is_first=number == 0)
+                if not before:
                     return None
-                before = before or (None if number else self._before_gap(own, edit))
-                if not (before := before or self._match(own, edit.baseline, edit.first, self._shores_rows())):
-                    return None
-                ancestor, changed = self._restarted(shared_values(before, own, self.plan), ancestor, previous), set()
-                seen = [self._last_seq_before(own, edit)] * len(seen)
-            places = shared_positions(own, self.plan)
-            changed |= {places[at] for at in (*own.changed(before, edit.first), *edit.changed) if at in places}
-            previous = self._written(edit)
-        return ancestor, changed, seen
+                trace = self._restart_trace(trace, edit, before, previous)
+            positions = shared_positions(edit_plan, self.plan)
+            changed = (*edit_plan.changed(before, edit.first), *edit.changed)
+            trace.ship_changed.update(positions[at] for at in changed if at in positions)
+            previous = self._result_of(edit)
+        return trace
 
-    def _before_gap(self, own: Plan, edit: Edit) -> Row | None:
-        """Gives the row that the ship's first edit was made on, where one end's writes were not captured."""
-        shore = self.evidence.shore and self.evidence.shore.row
-        if not (edit.first and shore and own.columns == self.plan.columns):
+    def _continue_trace(self, trace: _Trace, edit: Edit, before: Row, previous: VersionedRow) -> None:
+        """Follows an edit that was made on the previous edit's result, so that the ancestor stays.
+
+        A load may have filled a new column on the ship between the two. The ancestor then gets that value too.
+        """
+        values = shared_values(before, self.plans[edit.assignment], self.plan)
+        trace.ancestor = values | trace.ancestor
+        left_by_previous = convert(previous.row, previous.plan, self.plan) or ()
+        for at, value in values.items():
+            if value != left_by_previous[at] == initial_value(self.plan.columns[at]):
+                trace.ancestor[at] = value
+                trace.shore_seqs[at] = max(trace.shore_seqs[at], edit.seen)
+
+    def _restart_trace(self, trace: _Trace, edit: Edit, before: Row, previous: VersionedRow | None) -> _Trace:
+        """Returns a new trace whose ancestor is `before`, the row that the edit was made on.
+
+        Its counters are lowered by the ship's earlier additions, which the shore has still not counted.
+        """
+        ancestor = shared_values(before, self.plans[edit.assignment], self.plan)
+        written = shared_values(previous.row, previous.plan, self.plan) if previous else {}
+        for at in self.plan.additive.intersection(ancestor, trace.ancestor, written):
+            if None not in (ancestor[at], written[at], trace.ancestor[at]):
+                ancestor[at] = add_differences(self.plan.columns[at], written[at], trace.ancestor[at], ancestor[at])
+        return _Trace(ancestor, set(), [self._last_seq_before(edit)] * len(self.plan.columns))
+
+    def _starting_row(self, edit: Edit, is_first: bool) -> Row | None:
+        """Returns the shore's row that the edit was made on. A later edit has one if a command applied before it."""
+        if is_first:
+            return self._row_before_gap(edit) or self._row_before(edit, self._shore_rows())
+        if self.evidence.unseen == Unseen.SHIP:
+            # A write in the ship's gap may have made the same row that such a command would.
             return None
-        is_report = edit.baseline == own.digest(edit.first)
-        if self.evidence.unseen == Unseen.SHIP and is_report:
+        return self._row_before(edit, self._shore_rows())
+
+    def _row_before_gap(self, edit: Edit) -> Row | None:
+        """Returns the row that the ship's first edit was made on, if one end has writes that were not captured."""
+        edit_plan = self.plans[edit.assignment]
+        shore = self.evidence.shore and self.evidence.shore.row
+        if not (edit.first and shore and edit_plan.columns == self.plan.columns):
+            return None
+        # An edit that changes nothing is no captured write. It is the row that a command found on the ship.
+        is_found_row = edit.baseline == edit_plan.digest(edit.first)
+        if self.evidence.unseen == Unseen.SHIP and is_found_row:
             # The ship had applied every command before the one that it set aside.
-            refused = next((it for it in self.replaced if it.replaced_seq == edit.seen + 1), None)
-            return refused.row if refused and refused.plan.columns == own.columns else None
-        if self.evidence.unseen == Unseen.SHORE and not is_report:
-            # If no column was changed by both ends, one of the two rows still has each of its values.
-            choices = {at: (edit.first[at], shore[at]) for at in own.differing(edit.first, shore)}
-            return next((row for row in completions(shore, choices) if own.digest(row) == edit.baseline), None)
+            replaced = self._replaced_by(edit.seen + 1)
+            return replaced.row if replaced and replaced.plan.columns == edit_plan.columns else None
+        if self.evidence.unseen == Unseen.SHORE and not is_found_row:
+            # If no column was changed by both ends, each of the ancestor's values is still in one of the two rows.
+            choices = {at: (edit.first[at], shore[at]) for at in edit_plan.differing(edit.first, shore)}
+            return completion_with_digest(edit_plan, edit.baseline, shore, choices)
         return None
 
-    def _filled_on_ship(self, previous: VersionedRow, before: Mapping[int, Value]) -> list[int]:
-        """Gives the columns to which a load has given the shore's values between two of the ship's edits."""
-        had = convert(previous.row, previous.plan, self.plan) or ()
-        return [at for at, value in before.items() if value != had[at] == initial_value(self.plan.columns[at])]
+    def _last_seq_before(self, edit: Edit) -> int:
+        """Returns the shore's last write from before it had the row that the edit was made on.
 
-    def _filled_on_shore(self, ancestor: Row) -> dict[int, Value] | None:
-        """Gives the ship's values that a load has put into the shore's row. That leaves no record of a write.
-
-        Nor does an entry from before the rule listed the column. This gives None where it matters which of the two it
-        was: in a counter, and where the ship may have had the value in the middle of an edit.
+        That is usually the last write that the ship had seen. But the ship's own change may have given the shore that
+        row after later writes, such as the insert and the delete of another record, which changed the key too.
         """
-        edits, found = [(edit, self.plans[edit.assignment]) for edit in self.evidence.edits], {}
-        ships = [shared_values(row, own, self.plan) for edit, own in edits for row in (edit.first, edit.last) if row]
-        in_the_middle = {shared_positions(own, self.plan).get(at) for edit, own in edits for at in edit.changed}
-        for at in added_positions(self.plan, self.unfilled):
-            initial = initial_value(self.plan.columns[at])
-            if ancestor[at] != initial or (value := self._before_writes(at).get(at, initial)) == initial:
-                continue
-            is_ships = any(each.get(at, initial) == value for each in ships)
-            if is_ships and at not in self.plan.additive:
-                found[at] = value
-            elif is_ships or at in in_the_middle:
+        for replaced in self.replaced:
+            if replaced.replaced_seq > edit.seen and self._row_before(edit, [replaced]):
+                return replaced.replaced_seq - 1
+        key_writes = self.shore_changed.get(0)
+        return max(edit.seen, key_writes.last if key_writes else 0)
+
+    def _explains(self, ship: Row | None, last: VersionedRow | None) -> bool:
+        """Returns whether the ship's row is the result of its last edit, or a row that the shore has had."""
+        if ship is None:
+            return True
+        match = self._match(self.plan, self.plan.digest(ship), ship, [*filter(None, [last]), *self._shore_rows()])
+        return match is not None and match.is_certain
+
+    def _add_newer_columns(self, ancestor: Mapping[int, Value], ship: Row | None, shore: Row | None) -> Row | None:
+        """Completes the ancestor with the columns that are newer than the ship's edits, or returns None if in doubt."""
+        values, older = dict(ancestor), self.plans[self.evidence.edits[-1].assignment]
+        for at in set(range(len(self.plan.columns))).difference(ancestor):
+            if ship and shore and ship[at] == shore[at]:
+                values[at] = ship[at]
+            elif ship and shore and not _began_with_initial_value(self.plan, older, at, ship[at], shore[at]):
                 return None
-        return found
-
-    def _before_writes(self, at: int) -> dict[int, Value]:
-        """Gives the shore's row as it was before the shore changed that column."""
-        if at not in self.shore_changed:
-            return dict(enumerate((self.evidence.shore and self.evidence.shore.row) or ()))
-        first = next((each for each in self.replaced if each.replaced_seq == self.shore_changed[at].first), None)
-        return shared_values(first.row, first.plan, self.plan) if first else {}
-
-    def _last_seq_before(self, own: Plan, edit: Edit) -> int:
-        """Gives the shore's last write from before it had the row that the edit was made on.
-
-        That is usually the last one that the ship had seen. But the ship's own change may have given the shore that
-        row after later ones, such as the insert and the delete of another record, which changed the key too.
-        """
-        unseen = (each for each in self.replaced if each.replaced_seq > edit.seen)
-        if first := next((it for it in unseen if self._match(own, edit.baseline, edit.first, [it])), None):
-            return first.replaced_seq - 1
-        return max(edit.seen, self.shore_changed.get(0, Writes(0, 0)).last)
-
-    def _restarted(
-        self, ancestor: dict[int, Value], earlier: Mapping[int, Value], written: VersionedRow | None
-    ) -> dict[int, Value]:
-        """Lowers a new ancestor's counters by the ship's earlier additions, which the shore has still not counted."""
-        values = shared_values(written.row, written.plan, self.plan) if written else {}
-        for at in self.plan.additive.intersection(ancestor, earlier, values):
-            if None not in (ancestor[at], values[at], earlier[at]):
-                ancestor[at] = counted(self.plan.columns[at], values[at], earlier[at], ancestor[at])
-        return ancestor
-
-    def _written(self, edit: Edit) -> VersionedRow | None:
-        return VersionedRow(self.plans[edit.assignment], edit.last) if edit.last else None
-
-    def _shores_rows(self) -> list[VersionedRow]:
-        current = self.evidence.shore and self.evidence.shore.row
-        own = (VersionedRow(self.plan, row) for row in (current, *self.evidence.superseded_rows) if row)
-        return [*self.replaced, *own]
-
-    def _explains(self, row: Row | None, last: VersionedRow | None) -> bool:
-        """Whether the ship's row holds nothing that neither its edits nor the shore have written."""
-        return row is None or bool(
-            self._match(self.plan, self.plan.digest(row), row, [*filter(None, [last]), *self._shores_rows()])
-        )
-
-    def _match(self, own: Plan, baseline: bytes | None, after: Row | None, rows: Iterable[VersionedRow]) -> Row | None:
-        found = self._find(own, baseline, after, rows)
-        return found.row if found and found.is_certain else None
-
-    def _find(
-        self, own: Plan, baseline: bytes | None, after: Row | None, rows: Iterable[VersionedRow]
-    ) -> _Match | None:
-        """Gives the one of `rows` that has that digest, in the columns of `own`.
-
-        A column that only one end may have filled gets its initial value, unless the shore has the ship's value too.
-        """
-        shore = convert(self.evidence.shore and self.evidence.shore.row, self.plan, own)
-        for source, row, _ in rows if baseline else ():
-            candidate, known = convert(row, source, own, shore) or (), shared_positions(source, own).values()
-            open_places = set(range(len(candidate))).difference(known).union(added_positions(own, self.unfilled))
-            choices = {
-                at: (candidate[at], (shore or candidate)[at], initial_value(own.columns[at]), (after or candidate)[at])
-                for at in sorted(open_places)
-            }
-            if found := next((each for each in completions(candidate, choices) if own.digest(each) == baseline), None):
-                entered = {at: values[2] for at, values in choices.items() if found[at] not in values[:3]}
-                certain = all(_is_certain(own, source, at, (shore or candidate)[at]) for at in entered)
-                return _Match(_with(found, entered), certain)
-        return None
-
-    def _completed(self, known: Mapping[int, Value], ship: Row | None, shore: Row | None) -> Row | None:
-        """Adds the columns that are newer than the ship's edits."""
-        values, source = dict(known), self.plans[self.evidence.edits[-1].assignment]
-        for at in set(range(len(self.plan.columns))).difference(known):
-            if ship and shore and ship[at] != shore[at] and not _is_certain(self.plan, source, at, ship[at], shore[at]):
-                return None
-            values[at] = ship[at] if ship and shore and ship[at] == shore[at] else initial_value(self.plan.columns[at])
+            else:
+                values[at] = initial_value(self.plan.columns[at])
         return tuple(values[at] for at in sorted(values))
 
+    def _filled_on_shore(self, ancestor: Row) -> dict[int, Value] | None:
+        """Returns the ship's values that a load has put into the shore's row, which leaves no record of a write.
 
-def _is_certain(plan: Plan, older: Plan, at: int, *values: Value) -> bool:
-    """Whether a new column is known to have begun with its initial value.
+        A value that the shore had before the rule listed the column leaves none either. Returns None where it matters
+        which of the two it was: in a counter, and where the ship may have had the value in the middle of an edit.
+        """
+        ship_rows: list[dict[int, Value]] = []
+        changed_mid_edit: set[int | None] = set()
+        for edit in self.evidence.edits:
+            edit_plan = self.plans[edit.assignment]
+            ship_rows += [shared_values(row, edit_plan, self.plan) for row in (edit.first, edit.last) if row]
+            changed_mid_edit.update(map(shared_positions(edit_plan, self.plan).get, edit.changed))
+        filled = {}
+        for at in added_positions(self.plan, self.unfilled):
+            initial = initial_value(self.plan.columns[at])
+            if ancestor[at] != initial or (value := self._shore_before_changing(at).get(at, initial)) == initial:
+                continue
+            is_from_ship = any(row.get(at, initial) == value for row in ship_rows)
+            if is_from_ship and at not in self.plan.additive:
+                filled[at] = value
+            elif is_from_ship or at in changed_mid_edit:
+                return None
+        return filled
 
-    A migration may have dropped its default since. And if a column went away as this one came, it may be that one.
+    def _shore_before_changing(self, at: int) -> dict[int, Value]:
+        """Returns the values of the shore's row as it was before the shore changed that column."""
+        if at not in self.shore_changed:
+            return dict(enumerate((self.evidence.shore and self.evidence.shore.row) or ()))
+        replaced = self._replaced_by(self.shore_changed[at].first)
+        return shared_values(replaced.row, replaced.plan, self.plan) if replaced else {}
+
+    def _replaced_by(self, seq: int) -> VersionedRow | None:
+        return next((replaced for replaced in self.replaced if replaced.replaced_seq == seq), None)
+
+    def _result_of(self, edit: Edit) -> VersionedRow | None:
+        return VersionedRow(self.plans[edit.assignment], edit.last) if edit.last else None
+
+    def _shore_rows(self) -> list[VersionedRow]:
+        """Returns the rows that may be an ancestor: the shore's past and current rows, and those before a verdict."""
+        current = self.evidence.shore and self.evidence.shore.row
+        rows = (VersionedRow(self.plan, row) for row in (current, *self.evidence.superseded_rows) if row)
+        return [*self.replaced, *rows]
+
+    def _row_before(self, edit: Edit, rows: Iterable[VersionedRow]) -> Row | None:
+        """Returns the one of `rows` that the edit was certainly made on, in the edit's columns."""
+        match = self._match(self.plans[edit.assignment], edit.baseline, edit.first, rows)
+        return match.row if match and match.is_certain else None
+
+    def _match(
+        self, plan: Plan, digest: bytes | None, after: Row | None, rows: Iterable[VersionedRow]
+    ) -> _Match | None:
+        """Returns the first of `rows` that has the digest in the columns of `plan`.
+
+        A row's value is not known in a column that is newer than the row, or that a load was filling. So the likely
+        values are tried there, among them that of `after`, the ship's next row. If only that one fits, the ship entered
+        it before the ends shared the column, and the match gets the column's initial value instead.
+        """
+        if not digest:
+            return None
+        shore = convert(self.evidence.shore and self.evidence.shore.row, self.plan, plan)
+        for source, row, _ in rows:
+            candidate = convert(row, source, plan, shore) or ()
+            on_shore, on_ship = shore or candidate, after or candidate
+            initial = {at: initial_value(plan.columns[at]) for at in self._unknown_positions(source, plan)}
+            choices = {at: (candidate[at], on_shore[at], initial[at], on_ship[at]) for at in initial}
+            if found := completion_with_digest(plan, digest, candidate, choices):
+                entered = {at: initial[at] for at in initial if found[at] not in choices[at][:-1]}
+                is_certain = all(_began_with_initial_value(plan, source, at, on_shore[at]) for at in entered)
+                return _Match(_with_values(found, entered), is_certain)
+        return None
+
+    def _unknown_positions(self, source: Plan, plan: Plan) -> list[int]:
+        """Returns the positions in `plan` of the columns that `source` lacks, or that a load was filling."""
+        newer = set(range(len(plan.columns))).difference(shared_positions(source, plan).values())
+        return sorted(newer.union(added_positions(plan, self.unfilled)))
+
+
+def _began_with_initial_value(plan: Plan, older: Plan, at: int, *values: Value) -> bool:
+    """Returns whether a new column is known to have begun with its initial value, given the `values` that it has now.
+
+    A migration may have dropped its default since. And if another column went away as this one came, they may be one.
     """
     column = plan.columns[at]
     return initial_value(column) in values or (
@@ -258,5 +320,5 @@ def _is_certain(plan: Plan, older: Plan, at: int, *values: Value) -> bool:
     )
 
 
-def _with(row: Row, values: Mapping[int, Value]) -> Row:
+def _with_values(row: Row, values: Mapping[int, Value]) -> Row:
     return tuple(values.get(at, value) for at, value in enumerate(row))

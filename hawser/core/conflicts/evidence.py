@@ -1,4 +1,8 @@
-"""What the shore knows of both sides of a conflict. Each step says whether it brought something new."""
+"""A conflict's evidence: what the shore knows about both ends' rows, and about the writes that made them.
+
+Evidence is immutable, and each `with_` method returns it with one more observation. It is packed by position, so a new
+field must go at the end of its class.
+"""
 
 from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,92 +18,101 @@ _Part = TypeVar("_Part", bound=NamedTuple)
 
 
 class Version(NamedTuple):
-    """One form of the row. `row` is None where there is no row."""
+    """The row as one write has left it, or as it was read."""
 
     row: Row | None
+    """None if there is no row."""
     writer: str
     written_ms: int | None = None
     seq: int = 0
-    """Of the write, among its end's changes. 0 if it is not known."""
+    """The write's seq among its end's changes, or 0 if that is not known."""
 
 
 class Postponed(NamedTuple):
     """A change that clashed with nothing in its own row, but could not be applied because of another row."""
 
     end: End
+    """The end that made the change."""
     baseline: bytes | None
     duplicate: bool = False
-    """The other row has the same unique key. Otherwise a foreign key ties the two."""
+    """Whether the other row has the same unique key. Otherwise a foreign key joins the two rows."""
     parents: tuple[bytes, ...] = ()
-    """The identities of the shore's rows that it refers to."""
+    """The identities of the shore's rows that the change refers to."""
     has_parents: bool = False
-    """The shore has each row that it refers to, so only a conflict over one of those can be in its way."""
+    """Whether the shore has every row that the change refers to. Only a conflict over one of those can then stop it."""
     ship_seq: int | None = None
-    """Of the ship's change, or of its report that it has set the shore's aside."""
+    """The seq of the ship's change, or of the ship's answer that it has set the shore's change aside."""
 
 
 class Rival(NamedTuple):
-    """The shore's row that has another primary key than the ship's, and the same unique key."""
+    """The shore's row that has the same unique key as the ship's row, but another primary key."""
 
     key: Row
     identity: bytes
 
 
 class Edit(NamedTuple):
-    """Changes of the ship that the shore has not applied, each made on the result of the one before."""
+    """A run of the ship's changes that the shore has not applied, each made on the result of the one before."""
 
     assignment: int
-    """Its rows have that version's columns."""
+    """The assignment whose columns `first` and `last` have."""
     baseline: bytes | None
+    """The first change's baseline."""
     seen: int
-    """Both are those of the first change."""
+    """The first change's `seen`."""
     first: Row | None
+    """The first change's result."""
     last: Row | None
-    """The results of the first change and of the last."""
+    """The last change's result."""
     changed: tuple[int, ...] = ()
-    """The columns that the changes after the first have changed."""
+    """The columns that were changed after the first change."""
     decided: bool = False
-    """A verdict rests on it, so it takes no further change."""
+    """Whether a verdict rests on this edit. A further change then starts a new one."""
     counted: bool = False
-    """A verdict has applied it on the shore, so its last row is the ancestor of the ship's later changes."""
+    """Whether a verdict has applied this edit on the shore. `last` is then the ancestor of the ship's later changes."""
 
 
 class Ancestry(NamedTuple):
-    """The last row that both ends had, and what each has made of it."""
+    """The three rows of a merge, and the columns that each end has changed, also if it has changed them back."""
 
     row: Row
+    """The ancestor: the last row that both ends had."""
     ship: Row | None
     shore: Row | None
     ship_changed: tuple[int, ...]
     shore_changed: tuple[int, ...]
-    """Both include a column that was changed and then changed back."""
 
 
 class Unseen(StrEnum):
-    """Whose row may hold writes that no capture has reported."""
+    """The end whose row may have writes that its capture has not reported."""
 
     SHIP = "ship"
     SHORE = "shore"
     UNKNOWN = "unknown"
-    """Both may, or one may have gone back in time. Nothing shows which row both ends last had."""
+    """Both ends may have such writes, or one may have gone back in time. Nothing shows which row both last had."""
 
 
 class Evidence(NamedTuple):
+    """Everything that a strategy or a person decides one conflict on."""
+
     ship: Version | None = None
     """The ship's row. None while it is being fetched."""
     shore: Version | None = None
     """The shore's row. None until it has been read."""
     ship_refused: Version | None = None
+    """The result of the ship's latest change that the shore has set aside. It may be in neither table any more."""
     shore_refused: Version | None = None
-    """Each end's latest result that the other refused. It may be in neither table any more."""
+    """The result of the shore's latest command that the ship has set aside. It may be in neither table any more."""
     ship_seq: int = 0
+    """The evidence covers the ship's writes up to this seq."""
     shore_seq: int = 0
-    """The evidence covers each end's writes up to these."""
+    """The evidence covers the shore's writes up to this seq."""
     two_inserts: bool = False
+    """Whether an insert was set aside, so that each end may have inserted the key."""
     foreign_row: bool = False
-    """The shore's row is outside the ship's scope, so the ship must learn nothing of it."""
+    """Whether the shore's row is outside the ship's scope. The ship must then learn nothing about it."""
     obstacle: str | None = None
-    """Why no strategy may decide."""
+    """Why no strategy may decide, as a sentence for users."""
     postponed: Postponed | None = None
     edits: tuple[Edit, ...] = ()
     ancestry: Ancestry | None = None
@@ -111,128 +124,150 @@ class Evidence(NamedTuple):
     deleted_on: tuple[End, ...] = ()
     """The ends whose delete was set aside. Their cascades have run, also if they have inserted the key again."""
     earlier_rows: tuple[Row, ...] = ()
-    """What the ship had written before a cascade removed its row. Neither end has these any more."""
+    """What the ship had written before a cascade removed its row. Neither end has these rows any more."""
     unseen: str | None = None
-    """An `Unseen`, after a gap or a restore. No strategy decides a clash then."""
+    """An `UncapturedOn`, after a gap or a restore. No strategy decides a clash then."""
     unmatched: bool = False
-    """It was opened after a gap, and no change shows that the two rows began as one."""
+    """Whether the conflict was opened after a gap, and no change shows that the two rows began as one."""
 
     @property
     def two_records(self) -> bool:
-        """Whether the ends may each have a record of their own under the key.
+        """Whether each end may have a record of its own under the key, rather than a version of the same record.
 
-        That is so if both have inserted it, or one has deleted it and has a row again. A postponed insert may be the
-        only one. After a gap, the inserts may not have been seen.
+        That is so if both ends have inserted the key, or if one has deleted it and has a row again. After a gap, the
+        inserts may not have been captured.
         """
         if self.unmatched and not self.ancestry and (self.shore is None or self.shore.row):
             return True
-        has_row = {end: bool(it and it.row) for end, it in (("ship", self.ship_refused), ("shore", self.shore))}
+        has_row = {"ship": bool(_row_of(self.ship_refused)), "shore": bool(_row_of(self.shore))}
         if any(has_row[end] for end in self.deleted_on):
             return True
+        # A postponed insert may be the only insert, unless the other end has a row too.
         return self.two_inserts and (not self.postponed or has_row["shore" if self.postponed.end == "ship" else "ship"])
 
     def side(self, plan: Plan, end: End) -> Version | None:
-        """What that end last wrote. This is its row, unless a change of the other end has overwritten that."""
-        if end == "shore":
-            if (
-                self.shore
-                and self.shore_refused
-                and self.shore_refused.seq == self.shore.seq
-                and self._was_overwritten(plan)
-            ):
-                return self.shore._replace(row=self.shore_refused.row)
-            return self.shore
-        shores = {plan.baseline(version.row) for version in (self.shore, self.shore_refused) if version}
-        overwritten = self.ship and self.ship_refused and plan.baseline(self.ship.row) in shores
-        return self.ship_refused if overwritten else self.ship
+        """Returns what that end last wrote. That is its row, unless a change of the other end has overwritten it."""
+        return self._last_written_on_shore(plan) if end == "shore" else self._last_written_on_ship(plan)
 
-    def _was_overwritten(self, plan: Plan) -> bool:
-        """Whether the shore's row is one that the ship gave it. A move or a cascade changes it with no command too."""
-        ship, row = self.ship and self.ship.row, self.shore and self.shore.row
-        if row is None:
+    def _last_written_on_ship(self, plan: Plan) -> Version | None:
+        shore_digests = {plan.baseline(version.row) for version in (self.shore, self.shore_refused) if version}
+        is_overwritten = self.ship and self.ship_refused and plan.baseline(self.ship.row) in shore_digests
+        return self.ship_refused if is_overwritten else self.ship
+
+    def _last_written_on_shore(self, plan: Plan) -> Version | None:
+        shore, refused = self.shore, self.shore_refused
+        if shore and refused and refused.seq == shore.seq and self._is_shore_row_from_ship(plan):
+            return shore._replace(row=refused.row)
+        return shore
+
+    def _is_shore_row_from_ship(self, plan: Plan) -> bool:
+        """Returns whether a change of the ship has made the shore's row.
+
+        That it differs from the shore's last command is not enough: a move or a cascade changes it with no command too.
+        """
+        ship, shore = _row_of(self.ship), _row_of(self.shore)
+        if shore is None:
             # A ship that has only postponed the command had not deleted the row.
             only_postponed = self.postponed and self.postponed.end == "shore"
-            return not (ship or (self.ship_refused and self.ship_refused.row) or only_postponed)
-        return not self.foreign_row and plan.baseline(row) in {
-            plan.baseline(ship),
-            *(it.baseline for it in self.edits[:1]),
-        }
+            return not (ship or _row_of(self.ship_refused) or only_postponed)
+        ship_digests = {plan.baseline(ship), *(edit.baseline for edit in self.edits[:1])}
+        return not self.foreign_row and plan.baseline(shore) in ship_digests
 
     def all_equal(self, plan: Plan) -> bool:
-        """Equal rows still differ from the right one while the shore has not counted the ship's additions."""
-        baselines = {plan.baseline(version.row) for version in self[:4] if isinstance(version, Version)}
-        if not (self.ship and self.shore) or len(baselines) > 1:
+        """Returns whether both rows and both refused results are the same, so that there is nothing to decide.
+
+        Equal rows do not count while the shore has yet to add the ship's differences to a counter.
+        """
+        versions = (self.ship, self.shore, self.ship_refused, self.shore_refused)
+        digests = {plan.baseline(version.row) for version in versions if version}
+        if not (self.ship and self.shore) or len(digests) > 1:
             return False
         may_have_added = self.ship_refused or self.unseen == Unseen.SHIP
         if not (plan.additive and self.ship.row and may_have_added) or self.two_inserts:
             return True
-        found = self.ancestry
-        return found is not None and plan.additive.isdisjoint(plan.changed(found.row, found.ship))
+        ancestry = self.ancestry
+        return ancestry is not None and plan.additive.isdisjoint(plan.changed(ancestry.row, ancestry.ship))
 
     def with_change(self, plan: Plan, written: Version | None, seq: int) -> Self:
-        """A ship's change that was recorded instead of applied. It always raises the revision."""
+        """Adds a ship's change that the shore has set aside. That always raises the conflict's revision.
+
+        `written` is the change's result, or None if the whole row must still be fetched.
+        """
         refused = written if plan.rule.two_way else None
-        # Whether the two rows still share a unique key must be read again.
+        # With a rival, the shore's row is read again to see whether the two rows still share a unique key.
         return self._replace(ship=written, ship_refused=refused, ship_seq=seq, shore=None if self.rival else self.shore)
 
-    def with_unseen(self, unseen: Unseen | None) -> Self:
-        if unseen is None:
+    def with_unseen(self, uncaptured_on: Unseen | None) -> Self:
+        """Adds that an end may have uncaptured writes. If the other end may too, the result is UNKNOWN."""
+        if uncaptured_on is None:
             return self
-        return self._replace(unseen=str(unseen if self.unseen in (None, unseen) else Unseen.UNKNOWN))
+        return self._replace(unseen=str(uncaptured_on if self.unseen in (None, uncaptured_on) else Unseen.UNKNOWN))
 
-    def opened_with(self, unseen: Unseen | None) -> Self:
-        """Completes a new conflict's evidence. A captured update shows a common row, unless both ends are behind."""
-        new, ship = self.with_unseen(unseen), self.ship
+    def opened_with(self, uncaptured_on: Unseen | None) -> Self:
+        """Completes a new conflict's evidence with the end that may have uncaptured writes, and sets `unmatched`.
+
+        A captured update of the ship shows that the two rows began as one, unless both ends are in doubt.
+        """
+        new, ship = self.with_unseen(uncaptured_on), self.ship
         is_unmatched = new.unseen and ship and ship.row and (new.unseen == Unseen.UNKNOWN or not ship.written_ms)
         return new._replace(unmatched=bool(is_unmatched and not self.postponed))
 
     def with_delete(self, end: End) -> Self:
+        """Adds that a delete which that end made was set aside."""
         return self if end in self.deleted_on else self._replace(deleted_on=(*self.deleted_on, end))
 
     def with_edit(self, plan: Plan, baseline: bytes | None, seen: int, row: Row | None) -> Self:
-        """Notes what a change was made on and what it made. A run of changes takes no more room than one."""
-        last = self.edits[-1] if self.edits else None
-        if not last or last.decided or (last.assignment, plan.baseline(last.last)) != (plan.assignment.id, baseline):
-            return self._replace(edits=(*self.edits, Edit(plan.assignment.id, baseline, seen, row, row)))
-        changed = tuple(sorted({*last.changed, *plan.changed(last.last, row)}))
-        return self._replace(edits=(*self.edits[:-1], last._replace(last=row, changed=changed)))
+        """Adds what a ship's change was made on, and the `row` that it made.
 
-    def with_report(self, plan: Plan, found: Version, refused: Version | None, seq: int) -> tuple[Self, bool]:
-        """The row that a command met on the ship."""
-        moved = self.ship is None or plan.baseline(self.ship.row) != plan.baseline(found.row)
+        A change that was made on the last edit's result extends that edit, so a long run takes no more room than one.
+        """
+        edit = self.edits[-1] if self.edits else None
+        if not edit or edit.decided or (edit.assignment, plan.baseline(edit.last)) != (plan.assignment.id, baseline):
+            return self._replace(edits=(*self.edits, Edit(plan.assignment.id, baseline, seen, row, row)))
+        changed = tuple(sorted({*edit.changed, *plan.changed(edit.last, row)}))
+        return self._replace(edits=(*self.edits[:-1], edit._replace(last=row, changed=changed)))
+
+    def with_report(self, plan: Plan, on_ship: Version, refused: Version | None, seq: int) -> tuple[Self, bool]:
+        """Adds a ship's answer: the row that a command found there, and the result that the ship refused.
+
+        Also returns whether the answer shows anything new, which raises the conflict's revision.
+        """
+        ship_has_changed = self.ship is None or plan.baseline(self.ship.row) != plan.baseline(on_ship.row)
         shore = self.side(plan, "shore")
-        # A command that a later write of the shore has superseded says nothing new, nor one that has been read there.
-        unknown = bool(
+        # A command shows nothing new if a later write has superseded it, or if its row has been read on the shore.
+        is_new_command = bool(
             refused and shore and refused.seq >= shore.seq and plan.baseline(refused.row) != plan.baseline(shore.row)
         )
-        ship = found if moved else self.ship
+        # Nor does the delete that only takes a row out of the ship's scope.
+        only_leaves_scope = self.foreign_row and refused and refused.row is None
+        ship = on_ship if ship_has_changed else self.ship
         updated = self._replace(ship=ship, shore_refused=refused or self.shore_refused, ship_seq=seq)
-        return updated, moved or (unknown and not (self.foreign_row and refused and refused.row is None))
+        return updated, ship_has_changed or (is_new_command and not only_leaves_scope)
 
     def after_verdict(self, applied: bool | None, ship_then: Version | None) -> Self:
-        """Gives the evidence for a successor. `applied` says whether the shore applied the verdict, if known.
+        """Returns the evidence for the successor of a conflict whose verdict has expired.
 
-        `ship_then` is the row that the verdict rested on. A later one may hold a write that no change has brought.
+        `applied` says whether the shore applied the verdict, or is None if that is not known. `ship_then` is the ship's
+        row that the verdict rested on. A later one cannot serve, as it may have a write that no change has brought.
         """
-        decided, later = [it for it in self.edits if it.decided], [it for it in self.edits if not it.decided]
+        decided = [edit for edit in self.edits if edit.decided]
+        later = [edit for edit in self.edits if not edit.decided]
         edits, rows = self.edits, self.superseded_rows
         if applied is None and decided:
             # No row has this baseline, so the successor has no ancestor, and nothing is counted twice.
             edits = (decided[-1]._replace(baseline=None, counted=False), *later)
         elif applied and decided:
             # The verdict has also dealt with the shore's writes so far.
-            edits = (
-                decided[-1]._replace(seen=self.shore_seq, first=decided[-1].last, changed=(), counted=True),
-                *later,
-            )
-            known = self.ancestry and ship_then
-            rows = tuple(it.row for it in (self.shore, known) if it and it.row)
+            counted = decided[-1]._replace(seen=self.shore_seq, first=decided[-1].last, changed=(), counted=True)
+            edits = (counted, *later)
+            rows = tuple(filter(None, (_row_of(self.shore), _row_of(ship_then) if self.ancestry else None)))
         return self._replace(shore=None, foreign_row=False, edits=edits, ancestry=None, superseded_rows=rows)
 
     def converted(self, source: Plan, target: Plan) -> Self:
-        """Gives it in another version's columns. The shore's row must be read again."""
+        """Returns the evidence in the columns of another version of the rule. The shore's row must be read again."""
         ship, refused = (
-            it and it._replace(row=convert(it.row, source, target)) for it in (self.ship, self.ship_refused)
+            version and version._replace(row=convert(version.row, source, target))
+            for version in (self.ship, self.ship_refused)
         )
         unread = self._replace(shore=None, shore_refused=None, ancestry=None, superseded_rows=(), earlier_rows=())
         return unread._replace(ship=ship, ship_refused=refused)
@@ -243,14 +278,18 @@ class Evidence(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         fields = _FORMAT.unpack(packed)
-        found = from_fields(cls, [*(_part(Version, version) for version in fields[:4]), *fields[4:]])
-        return found._replace(
-            postponed=_part(Postponed, found.postponed),
-            edits=tuple(from_fields(Edit, edit) for edit in found.edits),
-            ancestry=_part(Ancestry, found.ancestry),
-            rival=_part(Rival, found.rival),
+        evidence = from_fields(cls, [*(_unpack_part(Version, version) for version in fields[:4]), *fields[4:]])
+        return evidence._replace(
+            postponed=_unpack_part(Postponed, evidence.postponed),
+            edits=tuple(from_fields(Edit, edit) for edit in evidence.edits),
+            ancestry=_unpack_part(Ancestry, evidence.ancestry),
+            rival=_unpack_part(Rival, evidence.rival),
         )
 
 
-def _part(form: type[_Part], fields: Any) -> _Part | None:
+def _row_of(version: Version | None) -> Row | None:
+    return version.row if version else None
+
+
+def _unpack_part(form: type[_Part], fields: Any) -> _Part | None:
     return from_fields(form, fields) if fields else None

@@ -1,4 +1,4 @@
-"""What a target does with a change, given the row that it holds."""
+"""What a target does with a change, given the row that it has."""
 
 import pytest
 
@@ -13,15 +13,16 @@ A, B, C = (1, "a", 1), (1, "b", 1), (1, "c", 7)
 
 
 def decide(before, after, current, contested=False, loading=None, **settings):
-    made = plan(**settings)
-    judge, change = ConflictDetector(made, "shore"), Source(made).write(before, after)
-    judge.admit(change)
-    return judge.decide(change, current, contested, loading and load_tolerance([loading], made, "shore"))
+    """Returns the shore's decision on a ship's write from `before` to `after`, when its own row is `current`."""
+    rule_plan = plan(**settings)
+    detector, change = ConflictDetector(rule_plan, "shore"), Source(rule_plan).write(before, after)
+    detector.admit(change)
+    return detector.decide(change, current, contested, loading and load_tolerance([loading], rule_plan, "shore"))
 
 
 @pytest.mark.parametrize("settings", [{}, BOTH], ids=["one-way", "two-way"])
 @pytest.mark.parametrize(
-    ("before", "after", "current", "fate"),
+    ("before", "after", "current", "status"),
     [
         pytest.param(A, B, A, ApplyStatus.APPLIED, id="an update meets its baseline"),
         pytest.param(A, B, C, ApplyStatus.CLASH, id="an update meets another update"),
@@ -32,9 +33,9 @@ def decide(before, after, current, contested=False, loading=None, **settings):
         pytest.param(A, None, None, ApplyStatus.ALREADY, id="a delete meets a delete"),
     ],
 )
-def test_only_a_change_that_meets_its_baseline_writes(before, after, current, fate, settings):
+def test_only_a_change_that_meets_its_baseline_writes(before, after, current, status, settings):
     decision = decide(before, after, current, **settings)
-    assert (decision.status, decision.write) == (fate, fate == ApplyStatus.APPLIED)
+    assert (decision.status, decision.write) == (status, status == ApplyStatus.APPLIED)
 
 
 def test_an_update_of_a_missing_row_fetches_it_on_a_one_way_rule_and_is_a_conflict_on_a_two_way_one():
@@ -65,7 +66,7 @@ def test_a_two_way_update_of_a_row_that_the_load_has_yet_to_bring_applies_unless
 
 
 @pytest.mark.parametrize("other", [{"source": "shore"}, {"rule": "other"}, {"since": 2}], ids=str)
-def test_a_load_of_the_other_end_of_another_rule_or_of_a_later_version_excuses_nothing(other):
+def test_a_load_gives_no_tolerance_if_it_is_for_the_other_end_another_rule_or_a_later_version(other):
     assert decide(A, B, None, loading=loading(new_rows=True, **other), **BOTH).status == ApplyStatus.CLASH
 
 
@@ -87,10 +88,10 @@ def test_an_update_keeps_the_targets_value_in_a_new_column_that_its_source_has_n
     ],
 )
 def test_a_value_of_another_type_is_rejected(definition, good, bad):
-    judge = ConflictDetector(plan(table(id="int", c=definition), columns=["id", "c"]), "shore")
-    assert [judge.accepts(1, values) for values in ([good], [good, None], [good, bad])] == [True, True, False]
+    detector = ConflictDetector(plan(table(id="int", c=definition), columns=["id", "c"]), "shore")
+    assert [detector.accepts(1, values) for values in ([good], [good, None], [good, bad])] == [True, True, False]
     with pytest.raises(RowFaultError, match='"c" is given a value of another type'):
-        judge.check((1,), [(1, bad)])
+        detector.check((1,), [(1, bad)])
 
 
 @pytest.mark.parametrize(
