@@ -1,40 +1,48 @@
-"""What the shore knows when it mends a rule after an end has written rows that its capture did not report."""
+"""The state and the limits of a healing.
+
+A healing is a catch-up of a whole rule, after one end has written rows that its capture did not report, as in a gap.
+The shore compares the ends and repairs the rows that differ, unless that would be too much to do without a person.
+"""
 
 from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
 MAX_CONFLICTS = 1000
-"""A healing that would open more opens none, and leaves those rows to a repair."""
+"""A healing that would open more conflicts than this opens none, and leaves those rows to a person's repair."""
 MAX_PROBES_A_DAY = 7
-"""A probe is the comparison that tells whether a halted rule can heal by itself."""
+"""A probe is a verification that shows whether a halted rule can heal by itself."""
 MAX_TARGET_EDITS = 100_000
-"""Each end remembers so many of its application's writes to the targets of one-way rules."""
+"""How many of its application's writes to the targets of one-way rules each end remembers."""
 _FEW_DELETES = 100
 
 
 class Healing(BaseModel):
+    """Why a rule is being healed, and what the healing has left to do. It is part of a snapshot record."""
+
     cause: str
-    """A sentence."""
+    """What has happened, as a sentence for users."""
     restored: bool = False
-    """The source may have gone back in time, so its rows may be older than the target's."""
+    """Whether the source may have gone back in time, so that its rows may be older than the target's."""
     replayed: bool = False
-    """The ship gets again some commands that it may have applied already."""
+    """Whether the ship gets some commands again that it may have applied already, as in a new epoch."""
     after_halt: bool = False
+    """Whether the cause is a halt of the rule."""
     of_target: bool = False
-    """It is the target of a one-way rule that has fallen behind, and the source's capture is whole."""
+    """Whether it is the target of a one-way rule that has fallen behind, while the source's capture missed nothing."""
     deletes_due: bool = False
-    """The tables that refer to this one have been mended, so its own deletes can follow."""
+    """Whether the tables that refer to this one have been repaired, so that its own deletes can follow."""
     waiting_deletes: int = 0
+    """The number of rows that were not deleted, because so many deletes need a person."""
     waiting_conflicts: int = 0
-    """Both count rows that are too many to mend without a person."""
+    """The number of rows that did not become conflicts, because there were more than `MAX_CONFLICTS`."""
 
     def joined(self, later: "Healing") -> "Healing":
-        """For a second cause that comes before the first has been mended."""
-        first = self if self.restored and not later.restored else later
+        """Returns one healing for this cause and a later one. It names the later, unless only this is a restore."""
+        named = self if self.restored and not later.restored else later
         return Healing(
-            cause=first.cause,
-            restored=first.restored,
+            cause=named.cause,
+            restored=named.restored,
             replayed=self.replayed or later.replayed,
             after_halt=self.after_halt or later.after_halt,
             of_target=self.of_target and later.of_target,
@@ -42,15 +50,18 @@ class Healing(BaseModel):
 
 
 def dated(sentence: str) -> str:
-    """Gives what follows the name of an end in a cause. Its time tells one gap from the next."""
+    """Puts the time before a sentence, for use in a cause after the end's name. It tells one gap from the next."""
     return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC: {sentence}"[:900]
 
 
 def are_too_many_deletes(deletes: int, rows: int) -> bool:
-    """Whether they are over half of the target's rows, or over a tenth of them and more than a hundred."""
+    """Returns whether the deletes are over half of the target's rows, or over a tenth and more than a hundred."""
     return 2 * deletes > rows or (10 * deletes > rows and deletes > _FEW_DELETES)
 
 
 def probe_delay(earlier_today: int) -> timedelta | None:
-    """A session that keeps halting its rule must not keep the link busy. Gives None once it is left to a person."""
+    """Returns how long the next probe waits, given the number of earlier ones, or None if a person must take over.
+
+    The delay grows, so that a MySQL session that keeps halting its rule does not keep the link busy.
+    """
     return timedelta(seconds=4**earlier_today - 1) if earlier_today < MAX_PROBES_A_DAY else None

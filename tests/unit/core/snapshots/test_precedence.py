@@ -1,3 +1,5 @@
+"""Which of a node's snapshots waits for which, and when it is released."""
+
 import pytest
 
 from hawser.core.snapshots.precedence import awaited_by, released_by

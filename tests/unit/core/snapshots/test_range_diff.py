@@ -8,17 +8,17 @@ from hawser.core.messages.chunks import ChunkRequest, Comparison, Coverage, KeyR
 from hawser.core.snapshots.range_diff import WHOLE_TABLE, checks, follow_ups, rest_of
 
 
-def block(first, rows, held):
-    return Unequal(KeyRange((first,), (first + rows,)), rows, held)
+def block(first, rows, target_rows):
+    return Unequal(KeyRange((first,), (first + rows,)), rows, target_rows)
 
 
-def next_asks(step, blocks, sends_rows=False):
+def next_requests(step, blocks, sends_rows=False):
     comparison = Comparison(Coverage(), unequal=tuple(blocks))
     return list(follow_ups(ChunkRequest(Mode.SURVEY, step=step), comparison, sends_rows, backfills=False))
 
 
 @pytest.mark.parametrize(
-    ("rows", "held", "sends_rows", "expected"),
+    ("rows", "target_rows", "sends_rows", "expected"),
     [
         pytest.param(1000, 999, False, (Mode.SURVEY, 32), id="from 1,000 rows to blocks of 32"),
         pytest.param(32, 31, False, (Mode.SURVEY, 1), id="from 32 rows to keys"),
@@ -26,17 +26,21 @@ def next_asks(step, blocks, sends_rows=False):
         pytest.param(1000, 0, True, (Mode.ROWS, 0), id="a load of an empty ship"),
     ],
 )
-def test_an_unequal_block_is_looked_at_more_closely_unless_its_rows_are_needed_anyway(rows, held, sends_rows, expected):
-    (ask,) = next_asks(rows, [block(0, rows, held)], sends_rows)
-    assert (ask.mode, ask.step) == expected
+def test_an_unequal_block_is_looked_at_more_closely_unless_its_rows_are_needed_anyway(
+    rows, target_rows, sends_rows, expected
+):
+    (request,) = next_requests(rows, [block(0, rows, target_rows)], sends_rows)
+    assert (request.mode, request.step) == expected
 
 
 def test_the_next_requests_cover_each_unequal_block_once_and_no_equal_one():
     for seed in range(20):
         random = Random(seed)
         firsts = sorted(random.sample(range(0, 300_000, 1000), 150))
-        asks = next_asks(1000, [block(first, 1000, random.choice([0, 1000])) for first in firsts], sends_rows=True)
-        spans = [span for ask in asks for span in ask.spans]
+        requests = next_requests(
+            1000, [block(first, 1000, random.choice([0, 1000])) for first in firsts], sends_rows=True
+        )
+        spans = [span for request in requests for span in request.spans]
         assert sorted(first for span in spans for first in range(*span.after, *span.through, 1000)) == firsts
 
 
@@ -46,12 +50,12 @@ def test_a_survey_goes_on_after_the_last_key_that_was_read_until_the_table_ends(
 
 
 def test_the_rest_of_a_repair_keeps_each_key_with_its_baseline():
-    rest = rest_of(
+    remainder = rest_of(
         ChunkRequest(Mode.REPAIR, keys=((1,), (2,)), baselines=(b"one", b"two")), Comparison(Coverage(done=1))
     )
-    assert (rest.keys, rest.baselines) == (((2,),), (b"two",))
+    assert (remainder.keys, remainder.baselines) == (((2,),), (b"two",))
 
 
 def test_each_suspect_key_is_checked_once():
     keys = [(key,) for key in range(1201)]
-    assert [key for ask in checks(keys) for key in ask.keys] == keys
+    assert [key for request in checks(keys) for key in request.keys] == keys
