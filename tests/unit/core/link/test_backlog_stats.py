@@ -13,13 +13,13 @@ from tests.unit.samples import rule
 NOW = datetime(2026, 3, 31, 10, 48, tzinfo=UTC)
 # After compression, this takes an hour to send.
 BACKLOG = Backlog(pending_events=41_208, pending_bytes=7_200_000, ratio=0.5)
+STEADY = Pace(seconds=600, mean=1000)
+PLAIN = NodeConfig()
 
 
-def stats(jobs_rule=None, **fields):
-    defaults = {"backlogs": {"jobs": BACKLOG}, "node_config": NodeConfig(), "pace": Pace(seconds=600, mean=1000)}
-    return BacklogStats(
-        "up", {"jobs": jobs_rule or rule()}, now=NOW, as_of=NOW, **defaults | {"offline": False} | fields
-    )
+def stats(jobs_rule=None, backlog=BACKLOG, node_config=PLAIN, throughput=STEADY, offline=False) -> BacklogStats:
+    rules = {"jobs": jobs_rule or rule()}
+    return BacklogStats("up", rules, {"jobs": backlog}, node_config, throughput, now=NOW, as_of=NOW, offline=offline)
 
 
 def test_the_eta_is_a_range_around_the_compressed_size_at_the_confirmed_rate():
@@ -33,8 +33,8 @@ def test_the_eta_is_a_range_around_the_compressed_size_at_the_confirmed_rate():
         ({"offline": True}, False, "the ship is offline"),
         ({"node_config": NodeConfig(paused=True)}, False, "the rule is paused"),
         ({}, True, "the rule is blocked"),
-        ({"pace": Pace(seconds=15, mean=1000)}, False, "too few samples"),
-        ({"backlogs": {"jobs": BACKLOG.model_copy(update={"inflow": 4000})}}, False, "grow"),
+        ({"throughput": Pace(seconds=15, mean=1000)}, False, "too few samples"),
+        ({"backlog": BACKLOG.model_copy(update={"inflow": 4000})}, False, "grow"),
     ],
 )
 def test_the_eta_is_null_with_the_reason_when_it_cannot_be_known(fields, blocked, reason):

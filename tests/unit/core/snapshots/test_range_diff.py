@@ -12,7 +12,7 @@ def block(first, rows, target_rows):
     return Unequal(KeyRange((first,), (first + rows,)), rows, target_rows)
 
 
-def next_requests(step, blocks, sends_rows=False):
+def next_requests(step, blocks, sends_rows=False) -> list[ChunkRequest]:
     comparison = Comparison(Coverage(), unequal=tuple(blocks))
     return list(follow_ups(ChunkRequest(Mode.SURVEY, step=step), comparison, sends_rows, backfills=False))
 
