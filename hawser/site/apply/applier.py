@@ -32,7 +32,8 @@ from hawser.site.apply.ordering import MustWaitError, Ordering
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import Relations
-from hawser.site.apply.writes import NotAsExpectedError, Work, apply_one, apply_set
+from hawser.site.apply.write_sets import NotAsExpectedError, apply_set
+from hawser.site.apply.writes import Work, apply_one
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.ledger import commit_ledger, lock_ledger
 from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
