@@ -1,1 +1,1 @@
-"""One business database and its capture. The same code serves both ends."""
+"""A site: one business database and its capture. The ship and the shore both run this code."""

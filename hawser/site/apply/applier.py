@@ -1,4 +1,9 @@
-"""Applies a stream's changes in one target transaction, with its ledger row."""
+"""Applies a batch of one stream's changes in one target transaction, which also updates the stream's ledger row.
+
+An attempt locks the ledger row, binds each change to its table, and applies the changes in sets (`write_sets`), or one
+by one where a set does not work (`writes`). Chunks go to `comparing`. If a change must wait, the attempt is rolled
+back, that change's rule is parked, and a new attempt applies the rest.
+"""
 
 import time
 from collections import defaultdict
@@ -27,13 +32,13 @@ from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.site.apply.comparing import Comparer
-from hawser.site.apply.ordering import MustWaitError, Ordering
+from hawser.site.apply.comparing import ChunkComparer
+from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import Relations
-from hawser.site.apply.write_sets import NotAsExpectedError, apply_set
-from hawser.site.apply.writes import Work, apply_one
+from hawser.site.apply.write_sets import UnsuitableSetError, WriteSet
+from hawser.site.apply.writes import BoundChange, apply_one
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.ledger import commit_ledger, lock_ledger
 from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
@@ -44,6 +49,8 @@ _SET_SIZE = 1000
 
 
 class Applier:
+    """Applies a peer's changes on one end. Between transactions it keeps only a cache of table shapes."""
+
     def __init__(self, end: End, renames: ReadRenames) -> None:
         self._end: End = end
         self._renames = renames
@@ -52,321 +59,375 @@ class Applier:
     def shapes(self, mysql: MySQL) -> Shapes:
         return Shapes(mysql, self._end, self._shapes, self._renames)
 
-    async def apply(self, mysql: MySQL, load: ApplyBatch, past: PeerState) -> Outcome:
-        """Applies the changes that follow `after_turn`, or gives the ledger's outcome if it stands elsewhere.
+    async def apply(self, mysql: MySQL, batch: ApplyBatch, peer_state: PeerState) -> Outcome:
+        """Applies a batch, and returns the outcome.
 
-        A rule is held if it is `waiting`, or meets a failure that can be cured. The main stream goes on past it,
-        and any other stops there.
+        If the ledger is not at the batch's `after_offset`, nothing is applied, and the ledger's last outcome is
+        returned.
+
+        A rule is parked if it has parked changes already, or if it meets a failure that can be cured. The main stream
+        goes on past a parked change, and any other stream stops there.
         """
-        stream = load.stream
-        held = {item.rule: ParkedRule(0, "") for item in load.waiting} if stream.name == MAIN else {}
+        stream = batch.stream
+        # A rule that is parked already has all its changes in this batch parked too.
+        parked = {item.rule: ParkedRule(0, "") for item in batch.waiting} if stream.name == MAIN else {}
         rechecked: set[RuleKey] = set()
         while True:
             last = await lock_ledger(mysql, stream)
-            if last.offset != load.after_offset:
+            if last.offset != batch.after_offset:
                 await mysql.rows("ROLLBACK")
                 return last
-            attempt = _Attempt(mysql, self.shapes(mysql), load, past, held, load.waiting, rechecked)
+            attempt = _Attempt(mysql, self.shapes(mysql), batch, peer_state, parked, batch.waiting, rechecked)
             try:
                 if not await attempt.run():
                     await mysql.rows("ROLLBACK")
                     continue
             except MustWaitError as error:
                 await mysql.rows("ROLLBACK")
-                held[error.rule] = error.parked
+                parked[error.rule] = error.parked
                 continue
-            stops = [hold.seq - 1 for hold in held.values() if stream.name != MAIN]
+            stops = [rule.seq - 1 for rule in parked.values() if stream.name != MAIN]
             exceptions = {seq: (int(note.status), note.reason) for seq, note in attempt.notes.items()}
-            outcome = Outcome(min(stops, default=load.last_offset), int(time.time() * 1000), exceptions, held)
+            outcome = Outcome(min(stops, default=batch.last_offset), int(time.time() * 1000), exceptions, parked)
             if outcome.offset > last.offset:
-                post = list(replies(self._end, load.plans, attempt.taken, attempt.notes, outcome.applied_ms))
-                await past.keep_messages(load, outcome.offset, post)
-                await commit_ledger(mysql, stream, outcome, post)
+                messages = list(replies(self._end, batch.plans, attempt.changes, attempt.notes, outcome.applied_ms))
+                await peer_state.keep_messages(batch, outcome.offset, messages)
+                await commit_ledger(mysql, stream, outcome, messages)
             else:
                 await mysql.rows("ROLLBACK")
             return outcome
 
 
-def _rests_on_seen(work: Work, memory: PeerStateCache) -> bool:
-    """Whether the row's digest alone could miss a write that the capture has not reported yet."""
-    plan, operation = work.target.plan, work.change.operation
-    if not plan.rule.two_way or operation in (Operation.CHUNK, Operation.VERDICT):
-        return plan.rule.two_way and operation == Operation.VERDICT
-    loading = memory.tolerance(plan)
-    return loading is not None and (loading.receives or bool(loading.added))
+def _depends_on_seen(bound: BoundChange, peer: PeerStateCache) -> bool:
+    """Returns whether the row's digest alone could miss a write of this end that the capture has not reported yet."""
+    plan, operation = bound.target.plan, bound.change.operation
+    if not plan.rule.two_way or operation == Operation.CHUNK:
+        return False
+    if operation == Operation.VERDICT:
+        return True
+    tolerance = peer.tolerance(plan)
+    return tolerance is not None and (tolerance.receives or bool(tolerance.added))
 
 
 @dataclass
 class _Attempt:
-    """One try at a transaction. If it fails, all that it noted goes with it."""
+    """One attempt at a transaction. If it fails, all that it has recorded is dropped with it."""
 
     mysql: MySQL
     shapes: Shapes
-    load: ApplyBatch
-    past: PeerState
-    held: Mapping[str, ParkedRule]
-    waiting: Sequence[Waiting]
+    batch: ApplyBatch
+    peer_state: PeerState
+    parked: Mapping[str, ParkedRule]
+    oldest_parked: Sequence[Waiting]
     rechecked: set[RuleKey]
-    """The children for whose new parents an earlier try was given up. No child ends more than one."""
-    taken: list[Change] = field(default_factory=list)
+    """The children whose newly inserted parents have ended an earlier attempt. No child ends more than one."""
+    changes: list[Change] = field(default_factory=list)
+    """The changes of the batch that are not parked."""
     notes: dict[int, Note] = field(default_factory=dict)
-    _judges: dict[int, ConflictDetector] = field(default_factory=dict)
+    """What became of each change, by seq. A row change that was simply applied has no entry."""
+    _detectors: dict[int, ConflictDetector] = field(default_factory=dict)
     _superseded: set[int] = field(default_factory=set)
+    """The assignments that no longer suit their table, and that a later version has replaced."""
 
     async def run(self) -> bool:
-        """False if it must be made again."""
-        works, reads = [], {}
-        for change in self._not_held():
+        """Applies the changes. Returns False if a concurrent write or a gap makes another attempt necessary."""
+        bound_changes = await self._bind_changes()
+        row_changes = [(target.plan, change) for target, change in bound_changes if change.operation != Operation.CHUNK]
+        loads = await self.peer_state.loading() if bound_changes else ()
+        peer = PeerStateCache(self.mysql, self.peer_state, self.shapes.end, loads, row_changes)
+        await self._lock_first_parked_row(bound_changes)
+        needing_seen = [bound for bound in bound_changes if _depends_on_seen(bound, peer)]
+        all_locked = await self._lock_all(needing_seen)
+        await self._refresh_peer_state(needing_seen, peer)
+        if needing_seen and loads and await self.peer_state.loading() != loads:
+            # Intake may have caught up by skipping a gap.
+            return False
+        await self._prepare_relations(bound_changes)
+        await self._apply_all(bound_changes, peer)
+        written = self._checked_writes(bound_changes)
+        if children := self._relations.children_of_unchecked_parents(written) - self.rechecked:
+            self.rechecked.update(children)
+            return False
+        return all_locked or await self._are_still_uncontested(needing_seen, peer)
+
+    async def _bind_changes(self) -> list[BoundChange]:
+        """Validates the changes, and answers those that only read a source. Returns those that go to a target."""
+        bound_changes, reads = [], {}
+        for change in self._select_unparked():
             try:
-                if isinstance(bound := await self._admit(change), Target):
-                    works.append(Work(bound, change))
-                elif bound:
+                if isinstance(table := await self._admit(change), Target):
+                    bound_changes.append(BoundChange(table, change))
+                elif table:
                     # Of several fetches of one row, the last answers all.
-                    reads[change.assignment, change.key] = bound, change
+                    reads[change.assignment, change.key] = table, change
             except RowFaultError as fault:
                 self.notes[change.seq] = Note(ApplyStatus.REJECTED, str(fault))
             except HawserError as error:
-                raise self._blocked(change, error) from None
+                raise self._parking_error(change, error) from None
         for source, change in reads.values():
-            await self._read(source, change)
-        keyed = [(target.plan, change) for target, change in works if change.operation != Operation.CHUNK]
-        loading = await self.past.loading() if works else ()
-        memory = PeerStateCache(self.mysql, self.past, self.shapes.end, loading, keyed)
-        if self.load.stream.name.startswith(PARKED_PREFIX) and works and works[0].change.operation != Operation.CHUNK:
-            # Its row may still be locked, and no other row is to be held during the wait.
-            await self._lock(works[0].target, [works[0].change])
-        resting = [work for work in works if _rests_on_seen(work, memory)]
-        all_locked = await self._lock_all(resting)
-        await self._catch_up(resting, memory)
-        if resting and loading and await self.past.loading() != loading:
-            # Intake may have caught up by going past a gap.
-            return False
-        await self._prepare_relations(works)
-        for is_chunk, run in groupby(works, lambda work: work.change.operation == Operation.CHUNK):
-            if is_chunk:
-                for work in run:
-                    self.notes[work.change.seq] = await self._compare(work, memory)
-            else:
-                for group in self._sets(run):
-                    await self._apply(group, memory)
-        if children := self._relations.under_unchecked_parents(self._written(works)) - self.rechecked:
-            self.rechecked.update(children)
-            return False
-        if all_locked:
-            return True
-        # Until its insert, a missing row had no lock. The application may have inserted and deleted it meanwhile.
-        clear = [work for work in resting if not memory.contested(work.target.plan, work.change)]
-        await self._catch_up(clear, memory)
-        return not any(memory.contested(target.plan, change) for target, change in clear)
+            await self._read_source(source, change)
+        return bound_changes
 
-    def _written(self, works: Sequence[Work]) -> Iterator[RuleKey]:
-        """Gives the keys of the changes that were applied with the foreign keys checked."""
-        for target, change in works:
+    async def _lock_first_parked_row(self, bound_changes: Sequence[BoundChange]) -> None:
+        """Locks a parked stream's first row before any other.
+
+        Another session may still hold that row, and the applier must not hold other rows while it waits.
+        """
+        if self.batch.stream.name.startswith(PARKED_PREFIX) and bound_changes:
+            target, change = bound_changes[0]
+            if change.operation != Operation.CHUNK:
+                await self._lock(target, [change])
+
+    async def _apply_all(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> None:
+        for is_chunk, run in groupby(bound_changes, lambda bound: bound.change.operation == Operation.CHUNK):
+            if is_chunk:
+                for bound in run:
+                    self.notes[bound.change.seq] = await self._compare(bound, peer)
+            else:
+                for group in self._split_into_sets(run):
+                    await self._apply_group(group, peer)
+
+    async def _are_still_uncontested(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> bool:
+        """Returns whether the changes that were uncontested still are, now that all their rows are locked.
+
+        A missing row had no lock until its insert, so the application may have inserted and deleted it meanwhile.
+        """
+        uncontested = [bound for bound in bound_changes if not peer.contested(bound.target.plan, bound.change)]
+        await self._refresh_peer_state(uncontested, peer)
+        return not any(peer.contested(target.plan, change) for target, change in uncontested)
+
+    def _checked_writes(self, bound_changes: Sequence[BoundChange]) -> Iterator[RuleKey]:
+        """Yields the keys of the changes that were applied with foreign key checks on."""
+        for target, change in bound_changes:
             note = self.notes.get(change.seq)
             if not note or (note.status == ApplyStatus.APPLIED and note.reason != BEFORE_PARENT):
                 yield from ((target.plan.rule.name, key) for key in target.plan.keys(change))
 
     @cached_property
     def _relations(self) -> Relations:
-        return Relations(self.shapes, self.past, self.load.automatic_verdict)
+        return Relations(self.shapes, self.peer_state, self.batch.automatic_verdict)
 
     @cached_property
-    def _order(self) -> Ordering:
-        return Ordering(self.load, self.waiting, self.taken)
+    def _order(self) -> OrderGuard:
+        return OrderGuard(self.batch, self.oldest_parked, self.changes)
 
-    async def _prepare_relations(self, works: Sequence[Work]) -> None:
-        left = (it for it in self.taken if it.seq in self.notes and self.notes[it.seq].reason in (KEPT, SUPERSEDED))
-        for assignment, changes in groupby(left, lambda change: change.assignment):
-            await self._relations.note_left_to_catch_up(self._judges[assignment], changes)
+    async def _prepare_relations(self, bound_changes: Sequence[BoundChange]) -> None:
+        """Does the checks of related rows that concern the whole batch, before any change is written."""
+        notes = self.notes
+        deferred = (
+            change for change in self.changes if change.seq in notes and notes[change.seq].reason in (KEPT, SUPERSEDED)
+        )
+        for assignment, changes in groupby(deferred, lambda change: change.assignment):
+            await self._relations.record_deferred_inserts(self._detectors[assignment], changes)
         try:
-            await self._order.check_parents(works, self._relations)
+            await self._order.check_parents(bound_changes, self._relations)
         except (HawserError, RowFaultError) as error:
-            child = next(change for target, change in works if target.table.parents)
-            raise self._blocked(child, error if isinstance(error, HawserError) else HawserError(error)) from None
-        await self._prepare_cascades(works)
+            child = next(change for target, change in bound_changes if target.table.parents)
+            raise self._parking_error(child, error if isinstance(error, HawserError) else HawserError(error)) from None
+        await self._prepare_cascades(bound_changes)
 
-    async def _prepare_cascades(self, works: Sequence[Work]) -> None:
-        """This only saves time. Whatever fails here is met again at the change that it concerns."""
+    async def _prepare_cascades(self, bound_changes: Sequence[BoundChange]) -> None:
+        """Locks the descendants of all deletes at once, to save time. A failure here recurs at its own change."""
         deletes: defaultdict[Target, list[Row]] = defaultdict(list)
-        for target, change in works:
+        for target, change in bound_changes:
             if change.operation == Operation.DELETE and target.table.cascades_to:
                 deletes[target].append(change.key)
         try:
             if sum(map(len, deletes.values())) > 1:
-                await self._relations.prepare(deletes, {(it.target.plan.rule.name, it.change.key) for it in works})
+                written = {(target.plan.rule.name, change.key) for target, change in bound_changes}
+                await self._relations.lock_descendants(deletes, written)
         except (RowFaultError, HawserError) as error:
             if isinstance(error, MySQLError) and error.passing:
                 raise
 
-    def _not_held(self) -> list[Change]:
-        waiting = {item.rule: item for item in self.waiting}
-        for change in self.load.changes:
-            rule = self.load.plans[change.assignment].rule
-            if rule.name not in self.held or change.seq < self.held[rule.name].seq:
-                self.taken.append(change)
-            elif rule.name not in waiting:
-                waiting[rule.name] = Waiting(rule.name, rule.table_on(self.shapes.end), change.seq)
-        self.waiting = list(waiting.values())
-        return self.taken
+    def _select_unparked(self) -> list[Change]:
+        """Collects and returns the changes that are not parked, and notes the oldest of each parked rule."""
+        oldest = {item.rule: item for item in self.oldest_parked}
+        for change in self.batch.changes:
+            rule = self.batch.plans[change.assignment].rule
+            if rule.name not in self.parked or change.seq < self.parked[rule.name].seq:
+                self.changes.append(change)
+            elif rule.name not in oldest:
+                oldest[rule.name] = Waiting(rule.name, rule.table_on(self.shapes.end), change.seq)
+        self.oldest_parked = list(oldest.values())
+        return self.changes
 
     async def _admit(self, change: Change) -> Target | Source | None:
-        """None for a letter that is only for the shore's records."""
-        plan, stream = self.load.plans[change.assignment], self.load.stream
-        if change.assignment not in self._judges:
-            self.past.admit(plan)
-            self._judges[change.assignment] = ConflictDetector(plan, self.shapes.end)
+        """Validates a change and returns its bound table, or None for a message that the shore only records."""
+        plan, stream = self.batch.plans[change.assignment], self.batch.stream
+        if change.assignment not in self._detectors:
+            self.peer_state.admit(plan)
+            self._detectors[change.assignment] = ConflictDetector(plan, self.shapes.end)
         if not stream.name.startswith(VERDICT_PREFIX):
-            self._judges[change.assignment].admit(change)
+            self._detectors[change.assignment].admit(change)
         if change.operation == Operation.VERDICT and control.read(control.VerdictMessage, change).epoch != stream.epoch:
             raise RowFaultError("the verdict is from before the ship's state was rebuilt")
         if change.assignment in self._superseded and not control.is_control_message(change):
             raise RowFaultError(SUPERSEDED)
-        for_records = change.operation >= Operation.ANSWER and change.operation != Operation.CHUNK
+        needs_no_table = change.operation >= Operation.ANSWER and change.operation != Operation.CHUNK
         try:
-            return None if for_records else await self.shapes.bind(plan)
+            return None if needs_no_table else await self.shapes.bind(plan)
         except UnfitTableError:
             if not await self._is_superseded(plan):
                 raise
         raise RowFaultError(SUPERSEDED)
 
     async def _is_superseded(self, plan: Plan) -> bool:
-        """Whether a later version of the rule runs on the same table, and suits it. Its own may never do so again."""
+        """Returns whether a later version of the rule runs on the same table. Raises if that version is unfit too.
+
+        The table may never suit the plan's own version again, so its changes must not wait for that.
+        """
         if plan.assignment.id not in self._superseded:
-            later = (it for it in await self.past.plans() if it.assignment.id > plan.assignment.id)
             same = (plan.rule.name, plan.rule.table, plan.rule.direction)
-            if not (running := [it for it in later if (it.rule.name, it.rule.table, it.rule.direction) == same]):
+            later = [
+                other
+                for other in await self.peer_state.plans()
+                if other.assignment.id > plan.assignment.id
+                and (other.rule.name, other.rule.table, other.rule.direction) == same
+            ]
+            if not later:
                 return False
-            await self.shapes.bind(running[0])
+            await self.shapes.bind(later[0])
             self._superseded.add(plan.assignment.id)
         return True
 
-    async def _read(self, source: Source, change: Change) -> None:
-        """A one-way rule's source is never written. It answers a fetch, or shows that a verdict is still fresh."""
+    async def _read_source(self, source: Source, change: Change) -> None:
+        """Reads a one-way rule's source, which is never written, to answer a fetch or check a verdict's baseline."""
         try:
             row, fault = await source.read(self.mysql, change.key)
         except HawserError as error:
-            if not isinstance(error, MySQLError) or not error.row_fault:
-                raise self._blocked(change, error) from None
-            row, fault = None, error.row_fault
+            row, fault = None, self._row_fault_or_raise(change, error)
         if change.operation == Operation.FETCH:
             self.notes[change.seq] = Note(ApplyStatus.APPLIED, fault or "", rows=[(change.key, row)])
         else:
-            fresh = not fault and self.load.plans[change.assignment].baseline(row) == change.baseline
+            fresh = not fault and self.batch.plans[change.assignment].baseline(row) == change.baseline
             self.notes[change.seq] = Note(ApplyStatus.APPLIED if fresh else ApplyStatus.EXPIRED)
 
-    async def _compare(self, work: Work, memory: PeerStateCache) -> Note:
-        target, change = work
-        self._order.wait_for_parked(work, (target.table.name, *target.table.related))
-        self._order.wait_for_overtaken(work, (target.table.name, *target.table.parents))
+    async def _compare(self, bound: BoundChange, peer: PeerStateCache) -> Note:
+        target, change = bound
+        self._order.check_parked(bound, (target.table.name, *target.table.related))
+        self._order.check_overtaken(bound, (target.table.name, *target.table.parents))
         try:
             chunk = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed)
-            return Note(
-                ApplyStatus.APPLIED, comparison=await Comparer(self.mysql, target, chunk, change.seen, memory).compare()
-            )
+            comparison = await ChunkComparer(self.mysql, target, chunk, change.seen, peer).compare()
+            return Note(ApplyStatus.APPLIED, comparison=comparison)
         except RowFaultError as fault:
             return Note(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
-            if not isinstance(error, MySQLError) or not error.row_fault:
-                raise self._blocked(change, error) from None
-            return Note(ApplyStatus.REJECTED, error.row_fault)
+            return Note(ApplyStatus.REJECTED, self._row_fault_or_raise(change, error))
 
-    async def _catch_up(self, works: Sequence[Work], memory: PeerStateCache) -> None:
-        """With their rows locked and intake caught up, no write to them can be unknown."""
+    async def _refresh_peer_state(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> None:
+        """Waits for intake if any change is given, and then reads the peer state.
+
+        The caller has locked the rows of those changes, so no write to them can be unknown afterwards.
+        """
         try:
-            if works:
-                await self.past.catch_up()
+            if bound_changes:
+                await self.peer_state.catch_up()
         except HawserError as error:
-            raise self._blocked(works[0].change, error) from None
-        await memory.recall()
+            raise self._parking_error(bound_changes[0].change, error) from None
+        await peer.refresh()
 
-    async def _lock_all(self, works: Sequence[Work]) -> bool:
-        """Gives whether each has a row."""
-        found = []
-        for target, run in groupby(works, lambda work: work.target):
-            changes = [work.change for work in run]
+    async def _lock_all(self, bound_changes: Sequence[BoundChange]) -> bool:
+        """Locks the rows of the changes. Returns whether every change has a row."""
+        have_rows = []
+        for target, run in groupby(bound_changes, lambda bound: bound.target):
+            changes = [bound.change for bound in run]
             for start in range(0, len(changes), _SET_SIZE):
-                found.append(await self._lock(target, changes[start : start + _SET_SIZE]))
-        return all(found)
+                have_rows.append(await self._lock(target, changes[start : start + _SET_SIZE]))
+        return all(have_rows)
 
     async def _lock(self, target: Target, changes: Sequence[Change]) -> bool:
-        """A faulty key has no row to lock."""
+        """Locks the rows of one table's changes. Returns whether every change has a row: a faulty key has none."""
         keys = list(dict.fromkeys(change.key for change in changes))
         try:
             return len(await target.lock(self.mysql, keys)) == len(keys)
         except (RowFaultError, HawserError) as error:
-            is_of_a_row = isinstance(error, MySQLError) and (error.row_fault or (error.is_lock_wait and changes[1:]))
-            if isinstance(error, HawserError) and not is_of_a_row:
-                raise self._blocked(changes[0], error) from None
-            for change in changes if len(changes) > 1 else ():
-                await self._lock(target, [change])
+            has_several = len(changes) > 1
+            concerns_one_row = isinstance(error, MySQLError) and (
+                error.row_fault or (error.is_lock_wait and has_several)
+            )
+            if isinstance(error, HawserError) and not concerns_one_row:
+                raise self._parking_error(changes[0], error) from None
+            if has_several:
+                # Locking the rows one by one shows which is the cause.
+                for change in changes:
+                    await self._lock(target, [change])
             return False
 
-    def _sets(self, works: Iterable[Work]) -> Iterator[list[Work]]:
-        """A set ends where a row that was read ahead could have changed unseen."""
-        group: list[Work] = []
+    def _split_into_sets(self, bound_changes: Iterable[BoundChange]) -> Iterator[list[BoundChange]]:
+        """Checks the order of the changes, and groups them into sets whose rows can be read ahead together.
+
+        A set ends where a row that was read ahead could have been changed by a cascade, a trigger or another rule
+        version. It also ends when it is full, and where the foreign key checks switch.
+        """
+        group: list[BoundChange] = []
         cascaded: set[TableName] = set()
         writers: dict[TableName, Target] = {}
-        for work in works:
-            table, touches_children = work.target.table, work.target.touches_children(work.change)
-            self._order.check(work)
+        for bound in bound_changes:
+            table = bound.target.table
+            self._order.check(bound)
             previous = group[-1].target.table if group else table
             if (
                 len(group) == _SET_SIZE
                 or table.name in cascaded
-                or (group and is_unchecked(group[-1].change) != is_unchecked(work.change))
+                or (group and is_unchecked(group[-1].change) != is_unchecked(bound.change))
                 or (previous.triggers and previous.name != table.name)
-                or writers.get(table.name, work.target) is not work.target
+                or writers.get(table.name, bound.target) is not bound.target
             ):
                 yield group
                 group, cascaded, writers = [], set(), {}
-            if touches_children:
+            if bound.target.touches_children(bound.change):
                 cascaded.update(table.cascades_to)
-            writers[table.name] = work.target
-            group.append(work)
+            writers[table.name] = bound.target
+            group.append(bound)
         if group:
             yield group
 
-    async def _apply(self, group: Sequence[Work], memory: PeerStateCache) -> None:
+    async def _apply_group(self, group: Sequence[BoundChange], peer: PeerStateCache) -> None:
+        """Applies changes as one set if that works, and otherwise one by one in source order."""
         if len(group) > 1:
             await self.mysql.rows("SAVEPOINT hawser_set")
             try:
-                return self.notes.update(await apply_set(self.mysql, group, memory, self._relations))
-            except (NotAsExpectedError, RowFaultError, HawserError) as error:
+                self.notes.update(await WriteSet(self.mysql, group, peer, self._relations).apply())
+                return
+            except (UnsuitableSetError, RowFaultError, HawserError) as error:
                 if isinstance(error, MySQLError) and error.passing:
                     raise
                 await self.mysql.rows("ROLLBACK TO hawser_set")
-        for work in group:
-            note = await self._apply_one(work, memory)
-            await self._relations.note(*work, note.status)
-            if (
-                note.status != ApplyStatus.APPLIED
-                or note.reason
-                or note.fetch
-                or control.is_control_message(work.change)
-            ):
+        for bound in group:
+            target, change = bound
+            note = await self._apply_one(bound, peer)
+            await self._relations.record_status(target, change, note.status)
+            if note.status != ApplyStatus.APPLIED or note.reason or note.fetch or control.is_control_message(change):
                 # Only a ship sends its rows as evidence.
-                self.notes[work.change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
-        return None
+                self.notes[change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
 
-    async def _apply_one(self, work: Work, memory: PeerStateCache) -> Note:
+    async def _apply_one(self, bound: BoundChange, peer: PeerStateCache) -> Note:
+        """Applies one change. If it fails and an earlier change of a related rule is outstanding, it waits instead."""
         try:
-            note = await apply_one(self.mysql, work, memory, self._relations)
+            note = await apply_one(self.mysql, bound, peer, self._relations)
         except RowFaultError as fault:
             note = Note(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
-            if not isinstance(error, MySQLError) or not error.row_fault:
-                raise self._blocked(work.change, error) from None
-            return Note(ApplyStatus.REJECTED, error.row_fault)
+            return Note(ApplyStatus.REJECTED, self._row_fault_or_raise(bound.change, error))
         if note.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
-            self._order.wait_for_parked(work, work.target.table.related)
+            self._order.check_parked(bound, bound.target.table.related)
         if note.status == ApplyStatus.UNLINKED:
-            self._order.wait_for_overtaken(work, work.target.table.related)
+            self._order.check_overtaken(bound, bound.target.table.related)
         return note
 
-    def _blocked(self, change: Change, error: HawserError) -> Exception:
+    def _row_fault_or_raise(self, change: Change, error: HawserError) -> str:
+        """Returns why MySQL has refused a change's row. Raises the parking error if the cause is not in the row."""
+        if isinstance(error, MySQLError) and error.row_fault:
+            return error.row_fault
+        raise self._parking_error(change, error) from None
+
+    def _parking_error(self, change: Change, error: HawserError) -> Exception:
+        """Returns the error that parks a change's rule. A transient MySQL error is returned as it is."""
         if isinstance(error, MySQLError) and error.passing:
             return error
-        plan, reason = self.load.plans[change.assignment], str(error)
+        plan, reason = self.batch.plans[change.assignment], str(error)
         if isinstance(error, MySQLError) and error.is_lock_wait and change.key:
             where = f"{plan.rule.table_on(self.shapes.end)} on the {self.shapes.end}"
             reason = with_key(

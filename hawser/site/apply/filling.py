@@ -1,115 +1,176 @@
-"""Writes the rows of an initial load. Whatever is not plain is left as a suspect, and mended by an ordinary change."""
+"""Writes the rows that a chunk of an initial load brings.
 
-from collections.abc import Iterator, Sequence
+Only the simple cases are written here. Any other row is reported as a suspect, and an ordinary change repairs it later.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hawser.core.apply.tolerance import LoadTolerance
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages.chunks import Chunk
 from hawser.core.rows.values import Row
+from hawser.core.rules.plan import Plan
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.statements import Target
 
-_LOCKED_AT_ONCE = 1000
+_KEYS_PER_LOCK = 1000
 
 
 class _LoadWrite(NamedTuple):
+    """A row to write, and the target's current row, which is None for an insert."""
+
     row: Row
     current: Row | None
 
 
-async def fill(
-    mysql: MySQL, target: Target, chunk: Chunk, seen: int, memory: PeerStateCache, present: set[Row] | None
-) -> tuple[int, tuple[Row, ...]]:
-    """Gives the number of rows written, and the suspects. An insert finds any row that `present` has missed."""
-    plan, width, loading = target.plan, target.plan.key_width, memory.tolerance(target.plan)
-    if not loading or not loading.receives:
+class LoadResult(NamedTuple):
+    """How many rows of a chunk were written, and the keys whose rows may still differ."""
+
+    written: int
+    suspects: tuple[Row, ...]
+
+
+async def write_chunk_rows(
+    mysql: MySQL, target: Target, chunk: Chunk, seen: int, peer: PeerStateCache, present: set[Row] | None
+) -> LoadResult:
+    """Writes a chunk's rows. `present` has the target's keys in the chunk's ranges, if they have been listed."""
+    plan, width = target.plan, target.plan.key_width
+    tolerance = peer.tolerance(plan)
+    if not tolerance or not tolerance.receives:
         raise RowFaultError("the rule is not loading")
-    rows, suspects = _legible_rows(target, chunk)
-    keys, held = [row[:width] for row in rows], []
-    all_but_empty = present is not None and len(present) * 10 < len(keys) and present <= set(keys)
-    sought = [key for key in keys if key in (present or ())] if all_but_empty else keys
-    for start in range(0, len(sought), _LOCKED_AT_ONCE):
-        held += await target.lock(mysql, sought[start : start + _LOCKED_AT_ONCE])
-    current = {row[:width]: row for row in held}
-    inserts = loading.new_rows and len(chunk.columns) == len(plan.columns)
-    writes = [_LoadWrite(row, None) for key, row in zip(keys, rows, strict=True) if inserts and key not in current]
-    for key, row in {key: row for key, row in zip(keys, rows, strict=True) if key in current}.items():
-        write, settles = _decide(target, loading, chunk.columns, row, current.pop(key))
-        writes += [write] if write else []
-        suspects += [] if settles else [key]
-    # The rest are spelled otherwise here.
-    suspects += current
+    rows, suspects = _valid_rows(target, chunk)
+    keys = [row[:width] for row in rows]
+    existing = await _lock_existing(mysql, target, keys, present)
+    writes, unequal = _plan_writes(target, tolerance, chunk.columns, list(zip(keys, rows, strict=True)), existing)
+    suspects += unequal
     if target.end == "shore" and (plan.constants or plan.scope.tests):
-        own = {None, *await target.within_scope(mysql, [row for write in writes for row in write if row])}
-        suspects += [write.row[:width] for write in writes if not own.issuperset(write)]
-        writes = [write for write in writes if own.issuperset(write)]
-    # A column is filled also in a row that is in conflict: no verdict would bring it.
-    disputed, filled = await memory.in_conflict(plan, keys), [it.row[:width] for it in writes if it.current]
-    left = disputed.difference(filled) if plan.rule.two_way else disputed
-    # This end may have just emptied such a column, with that change still on its way.
-    suspects += await memory.written_since(plan, filled, seen)
-    unchecked, unread = memory.lacks_parents(target.table), await memory.may_go_unread(target.table)
+        writes, out_of_scope = await _split_by_scope(mysql, target, writes)
+        suspects += out_of_scope
+    in_conflict = await peer.keys_in_conflict(plan, keys)
+    updated = [write.row[:width] for write in writes if write.current]
+    # A two-way rule fills a new column even in a row that is in conflict, because no verdict would bring the value.
+    skipped = in_conflict.difference(updated) if plan.rule.two_way else in_conflict
+    # This end may have just emptied such a column, with that change still on its way to the source.
+    suspects += await peer.written_since(plan, updated, seen)
+    written, refused = await _write_unless_deleted(mysql, target, writes, skipped, peer)
+    return LoadResult(written, (*suspects, *refused))
+
+
+async def _lock_existing(mysql: MySQL, target: Target, keys: list[Row], present: set[Row] | None) -> dict[Row, Row]:
+    """Locks the rows that the target has with those keys, and returns them by key."""
+    if present is not None and len(present) * 10 < len(keys) and present <= set(keys):
+        # The ranges are almost empty. If `present` has missed a row, that row's insert fails and makes it a suspect.
+        keys = [key for key in keys if key in present]
+    rows = []
+    for start in range(0, len(keys), _KEYS_PER_LOCK):
+        rows += await target.lock(mysql, keys[start : start + _KEYS_PER_LOCK])
+    return {row[: target.plan.key_width]: row for row in rows}
+
+
+def _plan_writes(
+    target: Target,
+    tolerance: LoadTolerance,
+    columns: Sequence[int],
+    keyed_rows: Sequence[tuple[Row, Row]],
+    existing: Mapping[Row, Row],
+) -> tuple[list[_LoadWrite], list[Row]]:
+    """Returns the inserts and updates to make, and the keys whose rows will still differ from the source's."""
+    may_insert = tolerance.new_rows and len(columns) == len(target.plan.columns)
+    writes = [_LoadWrite(row, None) for key, row in keyed_rows if may_insert and key not in existing]
+    matched = {key: row for key, row in keyed_rows if key in existing}
+    unequal = []
+    for key, row in matched.items():
+        write, ends_equal = _decide(target, tolerance, columns, row, existing[key])
+        if write:
+            writes.append(write)
+        if not ends_equal:
+            unequal.append(key)
+    # The target has any other row under another spelling of a key in the chunk.
+    return writes, unequal + [key for key in existing if key not in matched]
+
+
+async def _split_by_scope(mysql: MySQL, target: Target, writes: list[_LoadWrite]) -> tuple[list[_LoadWrite], list[Row]]:
+    """Returns the writes whose old and new rows are both in the ship's scope, and the keys of the others."""
+    allowed = {None, *await target.rows_in_scope(mysql, [row for write in writes for row in write if row])}
+    out_of_scope = [write.row[: target.plan.key_width] for write in writes if not allowed.issuperset(write)]
+    return [write for write in writes if allowed.issuperset(write)], out_of_scope
+
+
+async def _write_unless_deleted(
+    mysql: MySQL, target: Target, writes: list[_LoadWrite], skipped: set[Row], peer: PeerStateCache
+) -> LoadResult:
+    """Writes all but the `skipped` keys. On a two-way rule, it does not insert a row that this end has deleted."""
+    plan, width = target.plan, target.plan.key_width
+    unchecked = peer.lacks_parents(target.table)
+    skip_capture = await peer.capture_may_skip(target.table)
     while True:
-        writes = [write for write in writes if write.row[:width] not in left] if left else writes
-        missing = [write.row[:width] for write in writes if not write.current] if plan.rule.two_way else []
-        if missing:
+        if skipped:
+            writes = [write for write in writes if write.row[:width] not in skipped]
+        inserted = [write.row[:width] for write in writes if not write.current] if plan.rule.two_way else []
+        if inserted:
             await mysql.rows("SAVEPOINT hawser_missing")
-        refused = await _write(mysql, target, writes, unchecked, unread)
-        # This end may have deleted a missing row, up to the moment at which its insert locked it.
-        # Every such delete counts: the source may have seen it only as a conflict.
-        if not (left := await memory.written_since(plan, missing, 0)):
-            break
+        refused = await _write(mysql, target, writes, unchecked, skip_capture)
+        # This end may have deleted a missing row, up to the moment at which the insert locked its key.
+        # Every such delete counts, whatever the chunk's `seen`: the source may have seen it only as a conflict.
+        if not (skipped := await peer.written_since(plan, inserted, seen=0)):
+            return LoadResult(len(writes) - len(refused), tuple(write.row[:width] for write in refused))
         await mysql.rows("ROLLBACK TO hawser_missing")
-    return len(writes) - len(refused), (*suspects, *(write.row[:width] for write in refused))
 
 
-def _legible_rows(target: Target, chunk: Chunk) -> tuple[list[Row], list[Row]]:
-    """And the keys of the rest."""
-    plan, judge, columns, width = target.plan, target.detector, chunk.columns, target.plan.key_width
+def _valid_rows(target: Target, chunk: Chunk) -> tuple[list[Row], list[Row]]:
+    """Returns the chunk's rows that have a whole key and values of the right types, and the keys of the others."""
     if not chunk.values:
         return [], []
-    if (
-        columns != (*range(width), *(at for at in plan.beyond_key if at in columns))
-        or len(columns) != len(chunk.values)
-        or len(set(map(len, chunk.values))) != 1
-    ):
-        raise RowFaultError("the chunk does not have the rule's columns")
+    _check_columns(target.plan, chunk)
+    accepts, columns, width = target.detector.accepts, chunk.columns, target.plan.key_width
     rows = list(zip(*chunk.values, strict=True))
-    if all(map(judge.accepts, columns, chunk.values)) and not any(None in part for part in chunk.values[:width]):
+    if all(map(accepts, columns, chunk.values)) and not any(None in part for part in chunk.values[:width]):
         return rows, []
-    legible = [None not in row[:width] and all(map(judge.accepts, columns, zip(row))) for row in rows]
-    pairs = list(zip(rows, legible, strict=True))
-    return [row for row, good in pairs if good], [row[:width] for row, good in pairs if not good]
+    valid, invalid_keys = [], []
+    for row in rows:
+        if None not in row[:width] and all(map(accepts, columns, zip(row))):
+            valid.append(row)
+        else:
+            invalid_keys.append(row[:width])
+    return valid, invalid_keys
+
+
+def _check_columns(plan: Plan, chunk: Chunk) -> None:
+    """Raises unless the chunk has the key and some other columns, in the plan's order and all of one length."""
+    expected = (*range(plan.key_width), *(position for position in plan.beyond_key if position in chunk.columns))
+    if chunk.columns != expected or len(expected) != len(chunk.values) or len(set(map(len, chunk.values))) != 1:
+        raise RowFaultError("the chunk does not have the rule's columns")
 
 
 def _decide(
-    target: Target, loading: LoadTolerance, columns: Sequence[int], values: Row, current: Row
+    target: Target, tolerance: LoadTolerance, columns: Sequence[int], values: Row, current: Row
 ) -> tuple[_LoadWrite | None, bool]:
-    """The write, if any, and whether the ends are then equal."""
+    """Returns the update that an existing row needs, if any, and whether the two ends are then equal."""
     plan, row = target.plan, values
     if len(row) < len(current):
         given = dict(zip(columns, values, strict=True))
-        row = tuple(given.get(at, value) for at, value in enumerate(current))
-    result = loading.filled(current, row, target.detector.initial) if plan.rule.two_way else row
-    wanted, made = plan.digest(row), plan.digest(result)
-    return None if made == plan.digest(current) else _LoadWrite(result, current), made == wanted
+        row = tuple(given.get(position, value) for position, value in enumerate(current))
+    result = tolerance.filled(current, row, target.detector.initial) if plan.rule.two_way else row
+    source_digest, result_digest = plan.digest(row), plan.digest(result)
+    write = None if result_digest == plan.digest(current) else _LoadWrite(result, current)
+    return write, result_digest == source_digest
 
 
 async def _write(
-    mysql: MySQL, target: Target, writes: Sequence[_LoadWrite], unchecked: bool, unread: bool
+    mysql: MySQL, target: Target, writes: Sequence[_LoadWrite], unchecked: bool, skip_capture: bool
 ) -> list[_LoadWrite]:
-    """Gives those that MySQL refuses, which it finds by halving."""
+    """Writes the rows, and returns the writes that MySQL refuses. After an error it finds them by bisection."""
     if not writes:
         return []
     await mysql.rows("SAVEPOINT hawser_fill")
     try:
-        await mysql.run(_updates(target, writes))
+        await mysql.run(_update_statements(target, writes))
         async with mysql.foreign_keys(checked=not unchecked):
             inserts = target.insert(_checked(target, write.row) for write in writes if not write.current)
-            await mysql.run(markers.unread(inserts) if unread else inserts)
+            await mysql.run(markers.skipped_by_capture(inserts) if skip_capture else inserts)
     except (MySQLError, RowFaultError) as error:
         if isinstance(error, MySQLError) and not error.row_fault:
             raise
@@ -117,17 +178,17 @@ async def _write(
         if len(writes) == 1:
             return list(writes)
         halves = writes[: len(writes) // 2], writes[len(writes) // 2 :]
-        return [it for half in halves for it in await _write(mysql, target, half, unchecked, unread)]
+        return [refused for half in halves for refused in await _write(mysql, target, half, unchecked, skip_capture)]
     return []
 
 
 def _checked(target: Target, row: Row) -> Row:
-    target.refuse_unfit(row)
+    target.check_values(row)
     return row
 
 
-def _updates(target: Target, writes: Sequence[_LoadWrite]) -> Iterator[str]:
+def _update_statements(target: Target, writes: Sequence[_LoadWrite]) -> Iterator[str]:
     for row, current in writes:
         if current:
-            changed = [at for at, value in enumerate(row) if repr(value) != repr(current[at])]
+            changed = [position for position, value in enumerate(row) if repr(value) != repr(current[position])]
             yield target.update(current[: target.plan.key_width], changed, _checked(target, row))

@@ -1,4 +1,4 @@
-"""Keeps a delete of an older version from removing what somebody has entered in a column that a later one adds."""
+"""Keeps a delete under an older rule version from removing values in the columns that a later version adds."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from hawser.site.mysql.shapes import Shapes
 from hawser.site.mysql.statements import Target
 
 
-class Entry(NamedTuple):
-    """A row in the columns of the later version, and the new ones of those that have a value."""
+class NewColumnValues(NamedTuple):
+    """A row in the later version's columns, and the positions of the new columns in which somebody entered a value."""
 
     plan: Plan
     row: Row
@@ -27,30 +27,42 @@ class Entry(NamedTuple):
         )
 
 
-class NewColumns:
-    """For one try at a transaction. A write to such a column has made no change, so `seen` does not show it."""
+class LaterVersion(NamedTuple):
+    """A later version of a rule, bound to the table, and the positions of the columns that it adds."""
 
-    def __init__(self, shapes: Shapes, past: PeerState) -> None:
-        self._shapes, self._past = shapes, past
-        self._later: dict[Target, tuple[Target, list[int]] | None] = {}
+    target: Target
+    added: list[int]
 
-    async def later_version(self, target: Target) -> tuple[Target, list[int]] | None:
-        """Gives it with the positions of the columns that it adds, if the table has those already."""
-        if target not in self._later:
-            old, self._later[target] = target.plan, None
-            new = await self._past.offered_after(old) if old.rule.two_way else None
+
+class NewColumnGuard:
+    """Looks for values in new columns, within one attempt at a transaction.
+
+    A write to such a column has produced no change under the older version, so `seen` does not show it.
+    """
+
+    def __init__(self, shapes: Shapes, peer: PeerState) -> None:
+        self._shapes, self._peer = shapes, peer
+        self._later_versions: dict[Target, LaterVersion | None] = {}
+
+    async def later_version(self, target: Target) -> LaterVersion | None:
+        """Returns the later version of a two-way rule, if it adds columns that the table already has."""
+        if target not in self._later_versions:
+            self._later_versions[target] = None
+            old = target.plan
+            new = await self._peer.offered_after(old) if old.rule.two_way else None
             if new and new.rule.two_way and (new.rule.table, new.key_width) == (old.rule.table, old.key_width):
                 added = sorted(set(new.beyond_key).difference(shared_positions(old, new).values(), new.constants))
                 with suppress(UnfitTableError):
                     if added and isinstance(bound := await self._shapes.bind(new), Target):
-                        self._later[target] = bound, added
-        return self._later[target]
+                        self._later_versions[target] = LaterVersion(bound, added)
+        return self._later_versions[target]
 
-    async def entered(self, target: Target, key: Row) -> Entry | None:
-        if (found := await self.later_version(target)) is None:
+    async def find_values(self, target: Target, key: Row) -> NewColumnValues | None:
+        """Returns the row with that key if one of its new columns no longer has its initial value."""
+        if (version := await self.later_version(target)) is None:
             return None
-        later, added = found
+        later, added = version
         for row in await later.lock(self._shapes.mysql, [key]):
-            if positions := [at for at in added if row[at] != later.detector.initial[at]]:
-                return Entry(later.plan, row, positions)
+            if positions := [position for position in added if row[position] != later.detector.initial[position]]:
+                return NewColumnValues(later.plan, row, positions)
         return None

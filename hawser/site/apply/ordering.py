@@ -1,4 +1,4 @@
-"""Holds a change back while an earlier one of a related rule is held, or has been overtaken on the link."""
+"""Makes a change wait while an earlier change of a related rule is parked, or has been overtaken on the link."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,89 +10,103 @@ from hawser.core.apply.streams import ApplyBatch, Behind, ParkedRule, Waiting
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.site.apply.relations import Relations
-from hawser.site.apply.writes import Work
+from hawser.site.apply.writes import BoundChange
 from hawser.site.mysql.statements import Target
 
 
 class MustWaitError(Exception):
-    def __init__(self, rule: str, hold: ParkedRule) -> None:
-        self.rule, self.parked = rule, hold
+    """A change cannot be applied now, so its rule must be parked from that change on."""
+
+    def __init__(self, rule: str, parked: ParkedRule) -> None:
+        self.rule, self.parked = rule, parked
 
 
-def _held_for(rule: str, work: Work) -> MustWaitError:
+def _wait_error(rule: str, bound: BoundChange) -> MustWaitError:
     reason = f'Waiting for earlier changes of rule "{rule}", tied to it by table or foreign key'
-    return MustWaitError(work.target.plan.rule.name, ParkedRule(work.change.seq, reason))
+    return MustWaitError(bound.target.plan.rule.name, ParkedRule(bound.change.seq, reason))
 
 
 @dataclass
-class Ordering:
-    """For one try at a transaction. Each check raises a HoldError for a change that must wait."""
+class OrderGuard:
+    """Checks the order of related rules in one attempt at a transaction. A check that fails raises MustWaitError."""
 
-    load: ApplyBatch
-    waiting: Sequence[Waiting]
-    taken: Sequence[Change]
-    """The changes that are not held."""
+    batch: ApplyBatch
+    oldest_parked: Sequence[Waiting]
+    changes: Sequence[Change]
+    """The changes of the batch that are not parked."""
 
-    def check(self, work: Work) -> None:
-        table, touches_children = work.target.table, work.target.touches_children(work.change)
-        if self.waiting:
-            # Here a change could succeed out of turn, and undo or be undone by one that is held.
-            parents = table.parents * work.target.may_take_parent(work.change)
-            self.wait_for_parked(work, (table.name, *table.related * touches_children, *table.cascades_from, *parents))
-        if self.load.behind:
-            tied = (*table.related * touches_children, *[table.name] * table.has_unique_keys)
-            self.wait_for_overtaken(work, tied, (table.name, *table.parents, *table.cascades_from))
+    def check(self, bound: BoundChange) -> None:
+        """Checks a change that could succeed out of order, and then undo an earlier change or be undone by one."""
+        target, change = bound
+        table = target.table
+        related = table.related if target.touches_children(change) else ()
+        if self.oldest_parked:
+            parents = table.parents if target.may_change_parent(change) else ()
+            self.check_parked(bound, (table.name, *related, *table.cascades_from, *parents))
+        if self.batch.behind:
+            tied = (*related, table.name) if table.has_unique_keys else related
+            self.check_overtaken(bound, tied, (table.name, *table.parents, *table.cascades_from))
 
-    async def check_parents(self, works: Sequence[Work], relations: Relations) -> None:
-        """A child may pass its parent's rule if the parent is there already, unless that could be another record."""
-        passing: defaultdict[Target, list[tuple[Work, Behind]]] = defaultdict(list)
-        for work in (each for each in works if self.load.behind and each.change.operation <= Operation.UPDATE):
-            if work.target.may_take_parent(work.change):
-                passing[work.target] += [(work, it) for it in self._overtaken(work, work.target.table.parents)]
-        for target, pairs in passing.items():
-            rows = [target.plan.result(work.change) or () for work, _ in pairs]
+    async def check_parents(self, changes: Sequence[BoundChange], relations: Relations) -> None:
+        """Lets a child overtake its parent's rule, unless the parent that is here could be another record."""
+        for target, pairs in self._overtaking_children(changes).items():
+            rows = [target.plan.result(bound.change) or () for bound, _ in pairs]
+            # All the rows are checked at once, and one by one only if that finds something.
             if pairs and await relations.has_unsettled_parent(target, {other.table for _, other in pairs}, rows):
-                for (work, other), row in zip(pairs, rows, strict=True):
+                for (bound, other), row in zip(pairs, rows, strict=True):
                     if await relations.has_unsettled_parent(target, [other.table], [row]):
-                        raise _held_for(other.rule, work)
+                        raise _wait_error(other.rule, bound)
 
-    def wait_for_parked(self, work: Work, tables: Sequence[TableName]) -> None:
-        """Holds a change that may depend on an earlier one that is held."""
-        for other in self.waiting:
-            if other.table in tables and other.seq < work.change.seq:
-                raise _held_for(other.rule, work)
+    def _overtaking_children(self, changes: Sequence[BoundChange]) -> dict[Target, list[tuple[BoundChange, Behind]]]:
+        """Pairs each insert or update that may set a parent with each parent's rule that it has overtaken."""
+        pairs: defaultdict[Target, list[tuple[BoundChange, Behind]]] = defaultdict(list)
+        if self.batch.behind:
+            for bound in changes:
+                target, change = bound
+                if change.operation <= Operation.UPDATE and target.may_change_parent(change):
+                    pairs[target] += [(bound, other) for other in self._overtaken(bound, target.table.parents)]
+        return pairs
 
-    def wait_for_overtaken(self, work: Work, tables: Sequence[TableName], freeing: Sequence[TableName] = ()) -> None:
-        """The same for one that is still on its way: any in `tables`, or one that frees a key in `freeing`."""
-        for other in self._overtaken(work, tables, freeing):
-            raise _held_for(other.rule, work)
+    def check_parked(self, bound: BoundChange, tables: Sequence[TableName]) -> None:
+        """Raises if an earlier change to one of the tables is parked."""
+        for other in self.oldest_parked:
+            if other.table in tables and other.seq < bound.change.seq:
+                raise _wait_error(other.rule, bound)
+
+    def check_overtaken(
+        self, bound: BoundChange, tables: Sequence[TableName], freeing: Sequence[TableName] = ()
+    ) -> None:
+        """Raises if an earlier change is still on its way: any to `tables`, or one that frees a key in `freeing`."""
+        for other in self._overtaken(bound, tables, freeing):
+            raise _wait_error(other.rule, bound)
 
     def _overtaken(
-        self, work: Work, tables: Sequence[TableName], freeing: Sequence[TableName] = ()
+        self, bound: BoundChange, tables: Sequence[TableName], freeing: Sequence[TableName] = ()
     ) -> Iterator[Behind]:
-        seq = work.change.seq
-        for other in self.load.behind:
-            needed = other.last_seq if other.table in tables else other.last_freeing_seq * (other.table in freeing)
-            if other.finished_seq >= min(needed, seq) or other.rule == work.target.plan.rule.name:
+        """Yields the rules for which `check_overtaken` makes the change wait."""
+        seq = bound.change.seq
+        for other in self.batch.behind:
+            if other.table not in tables and other.table not in freeing:
                 continue
-            # A rule that is held at a later change has none that is earlier.
-            if any(held.rule == other.rule and held.seq > seq for held in self.waiting):
+            needed_seq = min(seq, other.last_seq if other.table in tables else other.last_freeing_seq)
+            if other.finished_seq >= needed_seq or other.rule == bound.target.plan.rule.name:
                 continue
-            places, seqs = self._taken_by_rule[other.rule]
-            before = bisect_left(places, self._places[seq])
-            if not before or seqs[before - 1] < min(needed, seq):
+            # If the rule is parked at a later change, none of its earlier changes is outstanding.
+            if any(parked.rule == other.rule and parked.seq > seq for parked in self.oldest_parked):
+                continue
+            # The needed changes may come before this one in the same transaction.
+            indexes = self._indexes_by_rule[other.rule]
+            earlier = bisect_left(indexes, self._index_by_seq[seq])
+            if not earlier or self.changes[indexes[earlier - 1]].seq < needed_seq:
                 yield other
 
     @cached_property
-    def _places(self) -> dict[int, int]:
-        return {change.seq: at for at, change in enumerate(self.taken)}
+    def _index_by_seq(self) -> dict[int, int]:
+        return {change.seq: index for index, change in enumerate(self.changes)}
 
     @cached_property
-    def _taken_by_rule(self) -> defaultdict[str, tuple[list[int], list[int]]]:
-        """Their places in the transaction, and their seqs."""
-        found: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for at, change in enumerate(self.taken):
-            places, seqs = found[self.load.plans[change.assignment].rule.name]
-            places.append(at)
-            seqs.append(change.seq)
-        return found
+    def _indexes_by_rule(self) -> defaultdict[str, list[int]]:
+        indexes: defaultdict[str, list[int]] = defaultdict(list)
+        for index, change in enumerate(self.changes):
+            indexes[self.batch.plans[change.assignment].rule.name].append(index)
+        return indexes

@@ -1,4 +1,4 @@
-"""What a site knows of its keys beyond their rows: its own recent writes, and the conflicts that are open."""
+"""What the applier must know besides the rows: this site's own recent writes, open conflicts and running loads."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,83 +19,96 @@ from hawser.site.mysql.text import identify
 
 
 class PeerState(Protocol):
-    """Towards one peer. Keys are given as `identify` gives them."""
+    """What a site has stored about one peer. The shore answers from PostgreSQL, and a ship from SQLite.
 
-    async def disputed_rules(self) -> Collection[str]: ...
+    A key that is given as bytes is an identity, as `identify` returns it.
+    """
+
+    async def disputed_rules(self) -> Collection[str]:
+        """Returns the rules that have an open conflict."""
 
     async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
-        """Those that have an open conflict."""
+        """Returns the keys that have an open conflict."""
 
     async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
-        """Those for which a ship has set a command aside. It does not know which conflicts are open."""
+        """Returns the keys for which a ship has set a command aside. A ship does not know which conflicts are open."""
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
-        """The seq of this site's last change to each, unless the peer has seen it."""
+        """Returns the seq of this site's last change to each key, unless the peer has seen that change."""
 
     async def collided_rules(self) -> Collection[str]:
-        """Those for which `has_collision` may hold."""
+        """Returns the rules for whose keys `has_collision` may be true."""
 
     async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
-        """Whether each end has a record of its own under one of the keys. The `foreign` ones are not the ship's."""
+        """Returns whether one of the keys has a collision: each end has inserted a different record under it.
+
+        `foreign` has those of the keys whose rows are not the ship's.
+        """
 
     async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
-        """Those to whose keys the peer has made a change that waits for a catch-up, or with `gaps` may have."""
+        """Returns the rows to whose keys the peer has made a change that waits for a catch-up.
+
+        With `gaps`, it also returns the rows that the peer may have written during a gap.
+        """
 
     async def plans(self) -> Sequence[Plan]:
-        """Of the rules that run with the peer."""
+        """Returns the plans of the rules that run with the peer."""
 
     async def offered_after(self, plan: Plan) -> Plan | None:
-        """The later version of that rule that the ship has been offered, also if it does not run that yet."""
+        """Returns the later version of a rule that the ship has been offered, even if the ship does not run it yet."""
 
     async def catch_up(self) -> None:
-        """Returns once `last_writes` knows all that has committed, or raises."""
+        """Waits until `last_writes` knows every write that has committed. Raises if intake is too far behind."""
 
-    async def loading(self) -> Sequence[Loading]: ...
+    async def loading(self) -> Sequence[Loading]:
+        """Returns the loads and catch-ups that are running."""
 
     async def relays(self, table: TableName) -> bool:
-        """Whether a rule may pass the peer's rows in that table on to others."""
+        """Returns whether a rule may pass the peer's rows in that table on to other nodes."""
 
     async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
-        """Those of a one-way rule's keys whose rows the application has written on this end, which is the target."""
+        """Returns the keys of a one-way rule whose rows the application has written on this end, the target."""
 
-    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-        """Keeps a copy of a transaction's control messages until intake has read them, since a gap may swallow them.
+    async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
+        """Keeps a copy of a transaction's control messages until intake has read them, since a gap may lose them.
 
-        It comes before the commit, and replaces what an earlier try has kept.
+        The applier calls this before it commits. The copy replaces any that an earlier attempt has kept.
         """
 
     def admit(self, plan: Plan) -> None:
-        """Raises if the plan's changes must wait."""
+        """Raises if the plan's changes cannot be applied yet."""
 
 
 class PeerStateCache:
-    """For one try at a transaction. It asks only about the rules that need it."""
+    """The peer state for the changes of one attempt at a transaction. It queries only the rules that need it."""
 
     def __init__(
-        self, mysql: MySQL, past: PeerState, end: End, loading: Sequence[Loading], works: Iterable[tuple[Plan, Change]]
+        self, mysql: MySQL, peer: PeerState, end: End, loads: Sequence[Loading], changes: Iterable[tuple[Plan, Change]]
     ) -> None:
-        self._mysql, self._past, self._loading = mysql, past, loading
+        self._mysql, self._peer, self._loads = mysql, peer, loads
         self._end: End = end
-        self._incomplete = incomplete_tables(loading, end)
+        self._incomplete_tables = incomplete_tables(loads, end)
         self._changes: defaultdict[Plan, list[Change]] = defaultdict(list)
-        for plan, change in works:
+        for plan, change in changes:
             self._changes[plan].append(change)
         self._identities: dict[Plan, dict[Row, bytes]] = {}
-        self._disputed: set[bytes] = set()
+        self._in_conflict: set[bytes] = set()
         self._set_aside: set[bytes] = set()
         self._last_writes: dict[bytes, int] = {}
         self._relayed: dict[TableName, bool] = {}
 
-    async def recall(self) -> None:
-        rules = await self._past.disputed_rules() if self._changes else ()
+    async def refresh(self) -> None:
+        """Reads the open conflicts and this site's last writes for the keys of all the changes."""
+        rules_in_conflict = await self._peer.disputed_rules() if self._changes else ()
         for plan in self._changes:
-            if plan.rule.two_way or plan.rule.name in rules:
-                keys = await self._identify(plan)
-                if plan.rule.name in rules:
-                    self._disputed.update(await self._past.disputed(keys))
+            if plan.rule.two_way or plan.rule.name in rules_in_conflict:
+                identities = await self._identify(plan)
+                if plan.rule.name in rules_in_conflict:
+                    self._in_conflict.update(await self._peer.disputed(identities))
                 if plan.rule.two_way:
-                    self._last_writes |= await self._past.last_writes(keys)
-                    self._set_aside.update(await self._past.set_aside(keys) if self.tolerance(plan) else ())
+                    self._last_writes |= await self._peer.last_writes(identities)
+                    if self.tolerance(plan):
+                        self._set_aside.update(await self._peer.set_aside(identities))
 
     async def _identify(self, plan: Plan) -> set[bytes]:
         if plan not in self._identities:
@@ -103,64 +116,74 @@ class PeerStateCache:
             self._identities[plan] = await identify(self._mysql, plan, keys)
         return set(self._identities[plan].values())
 
-    def _keys(self, plan: Plan, change: Change) -> list[bytes]:
-        known = self._identities.get(plan)
-        return [known[key] for key in plan.keys(change)] if known else []
+    def _change_identities(self, plan: Plan, change: Change) -> list[bytes]:
+        identities = self._identities.get(plan)
+        return [identities[key] for key in plan.keys(change)] if identities else []
 
-    def disputed(self, plan: Plan, change: Change) -> bool:
-        return bool(self._disputed) and not self._disputed.isdisjoint(self._keys(plan, change))
+    def has_conflict(self, plan: Plan, change: Change) -> bool:
+        return bool(self._in_conflict) and not self._in_conflict.isdisjoint(self._change_identities(plan, change))
 
     def contested(self, plan: Plan, change: Change) -> bool:
-        """Whether this site has a write of its own that the change's origin had not seen."""
+        """Returns whether this site has a write of its own to the key that the change's origin had not seen."""
         writes = self._last_writes
-        return bool(writes) and any(writes.get(key, 0) > change.seen for key in self._keys(plan, change))
+        return bool(writes) and any(writes.get(key, 0) > change.seen for key in self._change_identities(plan, change))
 
     def tolerance(self, plan: Plan) -> LoadTolerance | None:
-        return load_tolerance(self._loading, plan, self._end)
+        return load_tolerance(self._loads, plan, self._end)
 
     def tolerance_for(self, plan: Plan, change: Change) -> LoadTolerance | None:
-        """The origin of a change has seen the writes that a conflict holds, but does not have them."""
-        is_set_aside = self._set_aside and not self._set_aside.isdisjoint(self._keys(plan, change))
+        """Returns the load tolerance for one change. There is none if a command for its key has been set aside.
+
+        The change's origin has seen the writes that wait in a conflict, but has not applied them.
+        """
+        is_set_aside = self._set_aside and not self._set_aside.isdisjoint(self._change_identities(plan, change))
         return None if is_set_aside else self.tolerance(plan)
 
     def lacks_parents(self, table: Table) -> bool:
-        """Whether a table that it refers to is still loading."""
-        return not self._incomplete.isdisjoint(table.parents)
+        """Returns whether one of the table's parent tables is still loading."""
+        return not self._incomplete_tables.isdisjoint(table.parents)
 
-    async def may_go_unread(self, table: Table) -> bool:
-        """Whether the capture can skip what this transaction writes. The lock keeps a new rule from starting first."""
+    async def capture_may_skip(self, table: Table) -> bool:
+        """Returns whether the capture may skip this transaction's writes to a table, because no rule relays them.
+
+        The shore locks the activation marker, so that no new rule can start before the commit.
+        """
         if table.name not in self._relayed:
             if self._end == "shore":
                 await hold_marker(self._mysql, Marker.ACTIVATION)
-            self._relayed[table.name] = await self._past.relays(table.name)
+            self._relayed[table.name] = await self._peer.relays(table.name)
         return not self._relayed[table.name]
 
     async def written_since(self, plan: Plan, keys: Collection[Row], seen: int) -> set[Row]:
-        """Those of a two-way rule's keys that this site has written since `seen`, up to now."""
+        """Returns the keys of a two-way rule that this site has written after seq `seen`. Waits for intake first."""
         if not keys or not plan.rule.two_way:
             return set()
-        await self._past.catch_up()
+        await self._peer.catch_up()
         identities = await identify(self._mysql, plan, keys)
-        writes = await self._past.last_writes(set(identities.values()))
+        writes = await self._peer.last_writes(set(identities.values()))
         return {key for key, identity in identities.items() if writes.get(identity, 0) > seen}
 
     async def is_behind(self, plan: Plan) -> bool:
-        """Whether this end has writes under the rule that are left to a catch-up. It asks anew, unlike `allowance`."""
-        return plan.rule.name in rules_behind(await self._past.loading(), self._end)
+        """Returns whether this end has writes under the rule that wait for a catch-up. The answer is not cached."""
+        return plan.rule.name in rules_behind(await self._peer.loading(), self._end)
 
-    async def edited(self, plan: Plan, keys: Collection[Row]) -> tuple[Row, ...]:
-        return tuple(await self._past.edited(plan, keys)) if keys and not plan.rule.two_way else ()
+    async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> tuple[Row, ...]:
+        return tuple(await self._peer.edited(plan, keys)) if keys and not plan.rule.two_way else ()
 
-    async def in_conflict(self, plan: Plan, keys: Collection[Row]) -> set[Row]:
-        if not self._disputed and plan.rule.name not in await self._past.disputed_rules():
+    async def keys_in_conflict(self, plan: Plan, keys: Collection[Row]) -> set[Row]:
+        if not self._in_conflict and plan.rule.name not in await self._peer.disputed_rules():
             return set()
         identities = await identify(self._mysql, plan, keys)
-        disputed = {*self._disputed, *await self._past.disputed(set(identities.values()))}
-        return {key for key, identity in identities.items() if identity in disputed}
+        in_conflict = {*self._in_conflict, *await self._peer.disputed(set(identities.values()))}
+        return {key for key, identity in identities.items() if identity in in_conflict}
 
-    async def dispute(self, plan: Plan, change: Change) -> None:
-        """The conflict opens only after the commit, but the key's later changes must not pass it."""
+    async def record_conflict(self, plan: Plan, change: Change) -> None:
+        """Notes that a change is in conflict, so that this transaction's later changes to its key do not overtake it.
+
+        The conflict itself is stored only after the commit.
+        """
         for other in self._changes:
             if other.rule.name == plan.rule.name and other not in self._identities:
                 await self._identify(other)
-        (self._disputed if self._end == "shore" else self._set_aside).update(self._keys(plan, change))
+        identities = self._in_conflict if self._end == "shore" else self._set_aside
+        identities.update(self._change_identities(plan, change))

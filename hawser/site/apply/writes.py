@@ -1,4 +1,4 @@
-"""Applies changes inside an open transaction: as a set when all is as expected, else one by one in source order."""
+"""Applies one change inside an open transaction. This path handles every case; `write_sets` is the fast path."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -12,142 +12,193 @@ from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
-from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_BELOW, Relations
+from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, Relations
 from hawser.site.mysql.connection import DUPLICATE_ERRORS, FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
 from hawser.site.mysql.statements import Target
 
 
-class Work(NamedTuple):
+class BoundChange(NamedTuple):
+    """A change, with the table that it is applied to."""
+
     target: Target
     change: Change
 
 
-class _Write(NamedTuple):
+class RowWrite(NamedTuple):
+    """A change that is to be written, with its row after the write and before it."""
+
     target: Target
     change: Change
     result: Row | None
     current: Row | None = None
 
 
-async def apply_one(mysql: MySQL, work: Work, memory: PeerStateCache, relations: Relations) -> Note:
-    target, change = work
-    found = await _lock_keys(mysql, work)
-    current, *moved_onto = found.values()
-    decision, reason = await _decide(mysql, work, found, memory), ""
-    if decision.write and not decision.result and (entry := await relations.new_columns.entered(target, change.key)):
-        fate = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
+class _Ruling(NamedTuple):
+    """A decision about a change, and the reason that is reported with it."""
+
+    decision: ApplyDecision
+    reason: str = ""
+
+
+async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, relations: Relations) -> Note:
+    """Locks a change's row, decides, and writes if the decision says so. Returns what became of the change."""
+    target, change = bound
+    locked = await _lock_keys(mysql, bound)
+    current, *_ = locked.values()
+    decision, reason = await _decide(mysql, bound, locked, peer), ""
+    is_delete = decision.write and not decision.result
+    if is_delete and (entered := await relations.new_columns.find_values(target, change.key)):
+        status = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
         if target.end == "ship":
-            return Note(fate, rows=[(change.key, entry.row)], plan=entry.plan)
-        decision, reason = ApplyDecision(fate), entry.reason
-    if decision.write and (obstacle := await _obstacle(work, current, decision.result, relations)):
-        decision, reason = obstacle
+            return Note(status, rows=[(change.key, entered.row)], plan=entered.plan)
+        decision, reason = ApplyDecision(status), entered.reason
+    if decision.write and (ruling := await _check_related_rows(bound, current, decision.result, relations)):
+        decision, reason = ruling
     try:
-        if decision.write and await _write(mysql, work, current, decision.result, memory, relations):
+        if decision.write and await _write(mysql, bound, current, decision.result, peer, relations):
             reason = BEFORE_PARENT
     except MySQLError as error:
-        if error.row_fault and await _lock_keys(mysql, work) != found:
+        if error.row_fault and await _lock_keys(mysql, bound) != locked:
             # A missing row cannot be locked, and the application has just inserted it.
-            return await apply_one(mysql, work, memory, relations)
-        duplicates = error.code in DUPLICATE_ERRORS and target.plan.rule.two_way
-        if not duplicates and error.code not in FOREIGN_KEY_ERRORS:
+            return await apply_one(mysql, bound, peer, relations)
+        if not (ruling := _rule_on_key_error(bound, error)):
             raise
-        decision = target.detector.set_aside(change, ApplyStatus.DUPLICATE if duplicates else ApplyStatus.UNLINKED)
-        reason = error.row_fault or ""
-    if (
-        decision.status in SET_ASIDE
-        if target.plan.rule.two_way
-        else (target.end, decision.status) == ("shore", ApplyStatus.CLASH)
-    ):
-        await memory.dispute(target.plan, change)
-    # Two spellings of one key are one key.
-    rows = list(found.items())[1 if current and moved_onto == [current] else 0 :]
-    row = change.values if change.operation == Operation.VERDICT else ()
-    outside = bool(row) and not await target.in_scope(mysql, [row])
-    is_duplicate = (target.end, change.operation, decision.status) == ("ship", Operation.INSERT, ApplyStatus.DUPLICATE)
-    rival = await relations.rival_row(target, change.key + change.values) if is_duplicate else None
-    return Note(decision.status, reason, decision.fetch, rows, outside_scope=outside, rival=rival)
+        decision, reason = ruling
+    if _opens_conflict(target, decision.status):
+        await peer.record_conflict(target.plan, change)
+    return await _report(mysql, bound, locked, _Ruling(decision, reason), relations)
 
 
-async def _decide(mysql: MySQL, work: Work, found: Mapping[Row, Row | None], memory: PeerStateCache) -> ApplyDecision:
-    """A verdict is the shore's own, and may write a row that is not the ship's."""
-    (target, change), (current, *moved_onto) = work, found.values()
-    plan, judge, contested = target.plan, target.detector, memory.contested(target.plan, change)
+def _rule_on_key_error(bound: BoundChange, error: MySQLError) -> _Ruling | None:
+    """Sets a change aside if it broke a foreign key, or a unique key of a two-way rule. Otherwise returns None."""
+    target, change = bound
+    if error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
+        status = ApplyStatus.DUPLICATE
+    elif error.code in FOREIGN_KEY_ERRORS:
+        status = ApplyStatus.UNLINKED
+    else:
+        return None
+    return _Ruling(target.detector.set_aside(change, status), error.row_fault or "")
+
+
+def _opens_conflict(target: Target, status: ApplyStatus) -> bool:
+    if target.plan.rule.two_way:
+        return status in SET_ASIDE
+    return target.end == "shore" and status == ApplyStatus.CLASH
+
+
+async def _report(
+    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], ruling: _Ruling, relations: Relations
+) -> Note:
+    """Returns what became of a change, with the rows of this end that a conflict would need as evidence."""
+    target, change = bound
+    decision, reason = ruling
+    rows = list(locked.items())
+    current, *at_new_key = locked.values()
+    if current and at_new_key == [current]:
+        # The old key and the new key are two spellings of one key.
+        rows = rows[1:]
+    verdict_row = change.values if change.operation == Operation.VERDICT else ()
+    is_outside = bool(verdict_row) and not await target.in_scope(mysql, [verdict_row])
+    rival = None
+    if target.end == "ship" and change.operation == Operation.INSERT and decision.status == ApplyStatus.DUPLICATE:
+        rival = await relations.rival_row(target, change.key + change.values)
+    return Note(decision.status, reason, decision.fetch, rows, outside_scope=is_outside, rival=rival)
+
+
+async def _decide(
+    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], peer: PeerStateCache
+) -> ApplyDecision:
+    """Decides what to do with a change, given its locked rows. Raises if the row is outside the node's scope."""
+    target, change = bound
+    current, *at_new_key = locked.values()
+    plan, detector = target.plan, target.detector
+    contested = peer.contested(target.plan, change)
     if change.operation == Operation.VERDICT:
-        return judge.decide(change, current, contested)
-    # First, so that a node learns nothing of a row that is not its own.
-    if not await target.in_scope(mysql, list(filter(None, found.values()))):
-        if not await target.in_scope(mysql, list(filter(None, moved_onto))) or not await _had_the_row(work, memory):
+        # A verdict is the shore's own, so it may write a row that is outside the ship's scope.
+        return detector.decide(change, current, contested)
+    # The scope is checked first, so that a node learns nothing of a row that is not its own.
+    if not await target.in_scope(mysql, list(filter(None, locked.values()))):
+        if not await target.in_scope(mysql, list(filter(None, at_new_key))) or not await _had_the_row(bound, peer):
             raise RowFaultError(OUT_OF_SCOPE)
         decision = ApplyDecision(ApplyStatus.CLASH)
-    elif memory.disputed(plan, change):
-        decision = judge.set_aside(change)
-    elif plan.rule.two_way and moved_onto and moved_onto[0] not in (None, current):
+    elif peer.has_conflict(plan, change):
+        decision = detector.set_aside(change)
+    elif plan.rule.two_way and at_new_key and at_new_key[0] not in (None, current):
         decision = ApplyDecision(ApplyStatus.CLASH)
     else:
-        decision = judge.decide(change, current, contested, memory.tolerance_for(plan, change))
+        decision = detector.decide(change, current, contested, peer.tolerance_for(plan, change))
     result = decision.result or (plan.result(change) if plan.is_whole(change) else None)
     if result and not await target.in_scope(mysql, [result]):
         raise RowFaultError(OUT_OF_SCOPE)
     return decision
 
 
-async def _had_the_row(work: Work, memory: PeerStateCache) -> bool:
-    """Whether a ship has changed a row that was its own, and that the shore has since taken out of its scope."""
-    plan, change = work.target.plan, work.change
+async def _had_the_row(bound: BoundChange, peer: PeerStateCache) -> bool:
+    """Returns whether a ship has changed a row that was its own until the shore moved it out of its scope."""
+    plan, change = bound.target.plan, bound.change
     if not plan.rule.two_way:
         return False
-    is_kept = plan.rule.on_leave == "keep" and change.operation != Operation.INSERT
-    if is_kept or memory.disputed(plan, change) or memory.contested(plan, change):
+    ship_keeps_row = plan.rule.on_leave == "keep" and change.operation != Operation.INSERT
+    if ship_keeps_row or peer.has_conflict(plan, change) or peer.contested(plan, change):
         return True
-    if await memory.written_since(plan, [change.key], change.seen):
+    if await peer.written_since(plan, [change.key], change.seen):
         return True
-    return change.operation != Operation.INSERT and await memory.is_behind(plan)
+    return change.operation != Operation.INSERT and await peer.is_behind(plan)
 
 
-async def _obstacle(
-    work: Work, current: Row | None, result: Row | None, relations: Relations
-) -> tuple[ApplyDecision, str] | None:
-    """Gives the decision that other rows make necessary in place of the write, and why."""
-    target, change = work
+async def _check_related_rows(
+    bound: BoundChange, current: Row | None, result: Row | None, relations: Relations
+) -> _Ruling | None:
+    """Returns the ruling that replaces a write which would harm descendants or get the wrong parent, or else None."""
+    target, change = bound
     is_verdict = change.operation == Operation.VERDICT
     if result is None and not is_unchecked(change) and await relations.would_lose_edits(target, [change]):
-        return (
-            (ApplyDecision(ApplyStatus.EXPIRED), "")
-            if is_verdict
-            else (target.detector.set_aside(change), UNSEEN_BELOW)
-        )
-    if result and await (
-        relations.strands_row(target, current, result)
-        if is_verdict
-        else relations.has_doubtful_parent(target, [(current, result)])
-    ):
-        return target.detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT
+        if is_verdict:
+            return _Ruling(ApplyDecision(ApplyStatus.EXPIRED))
+        return _Ruling(target.detector.set_aside(change), UNSEEN_DESCENDANTS)
+    if not result:
+        return None
+    if is_verdict:
+        has_wrong_parent = await relations.would_strand_row(target, current, result)
+    else:
+        has_wrong_parent = await relations.has_doubtful_parent(target, [(current, result)])
+    if has_wrong_parent:
+        return _Ruling(target.detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT)
     return None
 
 
-async def _lock_keys(mysql: MySQL, work: Work) -> dict[Row, Row | None]:
-    return {key: next(iter(await work.target.lock(mysql, [key])), None) for key in work.target.plan.keys(work.change)}
+async def _lock_keys(mysql: MySQL, bound: BoundChange) -> dict[Row, Row | None]:
+    """Locks and returns the row at the change's key, and then the row at the new key if the change moves the row."""
+    return {
+        key: next(iter(await bound.target.lock(mysql, [key])), None) for key in bound.target.plan.keys(bound.change)
+    }
 
 
 async def _write(
-    mysql: MySQL, work: Work, current: Row | None, result: Row | None, memory: PeerStateCache, relations: Relations
+    mysql: MySQL,
+    bound: BoundChange,
+    current: Row | None,
+    result: Row | None,
+    peer: PeerStateCache,
+    relations: Relations,
 ) -> bool:
-    """It ignores the foreign keys if its parent may still be on its way, and gives whether it had to."""
-    target, change = work
+    """Writes a change. Returns whether it had to skip the foreign key checks, because a load is to bring the parent."""
+    target, change = bound
     if is_control_message(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
         target.detector.check(change.key, zip(change.columns, change.values, strict=True))
     if result:
-        target.refuse_unfit(result)
+        target.check_values(result)
     if not change.columns and change.operation == Operation.UPDATE:
         return False
-    statements = list(_in_order([_Write(target, change, result)]))
+    statements = list(statements_in_order([RowWrite(target, change, result)]))
     try:
         async with mysql.foreign_keys(checked=not is_unchecked(change)):
             await mysql.run(statements)
     except MySQLError as error:
-        may_come = error.code in NO_PARENT_ERRORS and memory.lacks_parents(target.table)
-        if not (result and may_come) or target.touches_children(change):
+        parent_may_come = error.code in NO_PARENT_ERRORS and peer.lacks_parents(target.table)
+        if not (result and parent_may_come) or target.touches_children(change):
             raise
         if await relations.may_have_deleted_parent(target, result):
             raise
@@ -157,15 +208,16 @@ async def _write(
     return False
 
 
-def _in_order(writes: Sequence[_Write]) -> Iterator[str]:
-    for (target, operation), run in groupby(writes, lambda write: (write.target, write.change.operation)):
+def statements_in_order(writes: Sequence[RowWrite]) -> Iterator[str]:
+    """Yields SQL for the writes in their order. Consecutive inserts, and deletes where that is safe, are joined."""
+    for (target, operation), group in groupby(writes, lambda write: (write.target, write.change.operation)):
         if operation == Operation.INSERT:
-            yield from target.insert(write.result for write in run if write.result)
+            yield from target.insert(write.result for write in group if write.result)
         elif operation == Operation.UPDATE:
             yield from (
-                target.update(write.change.key, write.change.columns, write.result) for write in run if write.result
+                target.update(write.change.key, write.change.columns, write.result) for write in group if write.result
             )
         elif target.table.order_matters:
-            yield from (target.delete([write.change.key]) for write in run)
+            yield from (target.delete([write.change.key]) for write in group)
         else:
-            yield target.delete([write.change.key for write in run])
+            yield target.delete([write.change.key for write in group])

@@ -1,4 +1,4 @@
-"""Tells whether the capture's records go on from where intake has come to."""
+"""Checks that the capture's records continue from the cursor, with nothing missing in between."""
 
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import BinlogFile, Cursor
@@ -15,32 +15,43 @@ class RewindDueError(HawserError):
 
 
 def number_fault(cursor: Cursor, number: int | None) -> RewindDueError | None:
-    """Each run of the capture numbers its records from 0."""
+    """Returns an error if a record's number is not the expected one. Each run of the capture counts from 0."""
     if number and cursor.next_number not in (None, number):
         return RewindDueError("Kafka has lost records that had not been read.")
     return None
 
 
 def binlog_fault(cursor: Cursor, opened: BinlogOpened) -> HawserError | None:
-    known, file = cursor.binlog, opened.file
+    """Returns an error if the binlog file that the capture has opened may not continue from the cursor."""
     if not cursor.pulse:
+        # Intake has not read its first pulse, so there is nothing to continue from.
         return None
     if opened.unlogged is not None and set(cursor.unlogged).difference(opened.unlogged):
         return CaptureGapError("MySQL has left a database out of its binlog until now.")
-    if opened.is_fresh and (cursor.rewound or not cursor.restart):
-        return CaptureGapError("MySQL has purged a binlog that the capture had not read, or its binlog has gone back.")
     if opened.is_fresh:
-        return RewindDueError("The capture has lost its place in the binlog.")
-    if _is_other_server(cursor, opened) and not opened.by_gtid:
-        return CaptureGapError("The capture is reading another MySQL server, and has no GTIDs to find its place by.")
+        return _lost_position_fault(cursor)
     if _is_other_server(cursor, opened):
-        # Its positions mean nothing here, so it must start exactly at the last transaction.
-        return None if cursor.rewound else RewindDueError("The capture is reading another MySQL server.")
-    if known and file and file.number == known.number and file != known:
+        return _failover_fault(cursor, opened)
+    last, file = cursor.binlog, opened.file
+    if last and file and file.number == last.number and file != last:
         return CaptureGapError(
             f"Binlog {file.number:06} has been written anew. Was MySQL restored or its binlog reset?"
         )
     return None
+
+
+def _lost_position_fault(cursor: Cursor) -> HawserError:
+    """Asks for a rewind, or reports a gap if a rewind has been tried already or is impossible."""
+    if cursor.rewound or not cursor.restart:
+        return CaptureGapError("MySQL has purged a binlog that the capture had not read, or its binlog has gone back.")
+    return RewindDueError("The capture has lost its place in the binlog.")
+
+
+def _failover_fault(cursor: Cursor, opened: BinlogOpened) -> HawserError | None:
+    if not opened.by_gtid:
+        return CaptureGapError("The capture is reading another MySQL server, and has no GTIDs to find its place by.")
+    # The old server's positions mean nothing on the new one, so the capture must start exactly at the last transaction.
+    return None if cursor.rewound else RewindDueError("The capture is reading another MySQL server.")
 
 
 def _is_other_server(cursor: Cursor, opened: BinlogOpened) -> bool:
@@ -48,7 +59,7 @@ def _is_other_server(cursor: Cursor, opened: BinlogOpened) -> bool:
 
 
 def follow_binlog(cursor: Cursor, opened: BinlogOpened) -> None:
-    """For one that has no fault."""
+    """Moves the cursor to a binlog file in which `binlog_fault` has found nothing wrong."""
     file: BinlogFile | None = opened.file
     if opened.unlogged is not None:
         cursor.unlogged = opened.unlogged
@@ -60,7 +71,10 @@ def follow_binlog(cursor: Cursor, opened: BinlogOpened) -> None:
 
 
 def pulse_fault(cursor: Cursor, event: RowEvent, count: int, note: str, is_repeat: bool) -> CaptureGapError | None:
-    """A repeat can have the time of its statement where the original had that of its commit, so times are not exact."""
+    """Returns an error if a pulse shows that the binlog has gone back, or that the capture has missed a part of it.
+
+    Times are compared loosely: a repeat can have the time of its statement where the original had that of its commit.
+    """
     if cursor.pulse and is_repeat and event.committed_ms > cursor.pulse_ms + 1000 * PULSE_SECONDS:
         return CaptureGapError(f"The binlog went back to {event.position}. Was MySQL restored or its binlog reset?")
     if cursor.pulse and not is_repeat and (count != cursor.pulse + 1 or note not in ("", cursor.incarnation)):

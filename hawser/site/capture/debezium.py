@@ -1,4 +1,7 @@
-"""The one module that knows the capture's records: Debezium's JSON, with values from infra/cdc/java."""
+"""Parses the capture's records: Debezium's JSON, with the values and the extra records of infra/cdc/java.
+
+No other module knows their format.
+"""
 
 import re
 from base64 import b64decode
@@ -17,15 +20,19 @@ from hawser.site.mysql.ddl import Ddl, read_ddl
 from hawser.site.mysql.sql import text_or_bytes
 
 Image = dict[str, Any]
-"""A row as captured. Only this module looks inside."""
+"""A row as it was captured, by column name. Only this module decodes the values."""
 
-_MARK, _BASE64, _OVERSIZE = "\x01", "\x01b", "\x01x"
+# A captured string that starts with _ESCAPE is not the value itself: the next character says what follows.
+_ESCAPE = "\x01"
+_BASE64 = "\x01b"
+_OVERSIZE = "\x01x"
 OVERSIZE_HINT = b'"\\u0001x'
-# In these, ASCII bytes do not come back from Unicode as they were.
-_NOT_ASCII = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7", "sjis"})
+"""A record that has an oversize value contains these bytes, so other records need not be searched for one."""
+# In these character sets, ASCII bytes do not survive a round trip through Unicode.
+_NOT_ASCII_CHARSETS = frozenset({"ucs2", "utf16", "utf16le", "utf32", "swe7", "sjis"})
 
 
-_UNSEEN = {
+_UNCAPTURED_REASONS = {
     "statement": "was written by a session whose binlog_format is not ROW",
     "xa": "was written in an XA transaction, which may have been rolled back",
     "partial": "was updated by a session with binlog_row_value_options=PARTIAL_JSON",
@@ -35,52 +42,56 @@ _UNSEEN = {
 
 
 class RowEvent(NamedTuple):
+    """The insert, update or delete of one row."""
+
     position: Position
     table: TableName
     transaction: str | None
     committed_ms: int
     before: Image | None
     after: Image | None
-    """Neither image is there after a TRUNCATE that release 0.1.0 has captured."""
-    place: int | None = None
-    """In its transaction. Release 0.1.0 gave none, and sent no table maps."""
+    """Both images are None for a TRUNCATE that release 0.1.0 has captured."""
+    index_in_transaction: int | None = None
+    """None if release 0.1.0 has captured the row. That release sent no table maps either."""
     unchecked: bool = False
-    """Its session had foreign_key_checks off."""
+    """Whether the writing session had foreign_key_checks off."""
     partial: bool = False
-    """Its session logged only some columns, so no more than its key can be read."""
+    """Whether the writing session logged only some columns, so that only the key can be read."""
 
     @property
     def has_names(self) -> bool:
         return not next(iter(self.before or self.after or ()), "").endswith(" ")
 
-    def named(self, columns: Sequence[Column]) -> "RowEvent":
-        """Where the binlog has no names, the capture gives each value under its place and a space."""
-        names = {f"{at} ": column.name for at, column in enumerate(columns)}
+    def with_names(self, columns: Sequence[Column]) -> "RowEvent":
+        """Names the columns. If the binlog has no names, the capture calls them "0 ", "1 " and so on."""
+        names = {f"{position} ": column.name for position, column in enumerate(columns)}
         before, after = (
-            image and {names.get(place, place): value for place, value in image.items()}
+            image and {names.get(placeholder, placeholder): value for placeholder, value in image.items()}
             for image in (self.before, self.after)
         )
         return self._replace(before=before, after=after)
 
     def may_change(self, names: Collection[str]) -> bool:
-        """Whether it may have changed one of those columns, which are given in lower case."""
+        """Returns whether the event may have changed one of the named columns. The names are in lower case."""
         before, after = self.before, self.after
         if before is None or after is None or self.partial or not self.has_names:
             return True
         return any(before.get(name) != value for name, value in after.items() if name.lower() in names)
 
 
-class Committed(NamedTuple):
+class CommitEvent(NamedTuple):
+    """The end of a transaction."""
+
     transaction: str
 
 
-class Statement(NamedTuple):
-    """DDL."""
+class DdlEvent(NamedTuple):
+    """A DDL statement."""
 
     position: Position
     transaction: str | None
-    place: int | None
-    """As of a row. Without one, this may be one of several records that each have a part of the statement."""
+    index_in_transaction: int | None
+    """If this is None, the record may be one of several that each have a part of the statement."""
     database: str
     sql: str
     sql_mode: int = 0
@@ -90,6 +101,8 @@ class Statement(NamedTuple):
 
 
 class MappedColumn(NamedTuple):
+    """A column as a table map describes it, with the binlog's own type name and numbers."""
+
     type: str
     size: int
     nullable: bool
@@ -100,32 +113,35 @@ class MappedColumn(NamedTuple):
 
 
 class TableMap(NamedTuple):
-    """It comes before a table's first row after each start of the capture, and after any DDL."""
+    """The binlog's description of a table. It precedes the table's first row after each capture start or DDL."""
 
     position: Position
     table: TableName
     names: list[str]
-    """Empty without binlog_row_metadata=FULL, as is the key."""
+    """The columns' names. Without binlog_row_metadata=FULL this is empty, and so is `key`."""
     key: list[int]
     columns: list[MappedColumn]
 
 
 class BinlogOpened(NamedTuple):
+    """The capture has begun to read a binlog file."""
+
     file: BinlogFile | None
     is_first: bool
-    """Of this connection to MySQL."""
+    """Whether this is the first file of the capture's connection to MySQL."""
     is_fresh: bool
-    """The capture had no position that MySQL still has, and has started at the binlog's end."""
+    """Whether the capture has started at the binlog's end, because it had no position that MySQL still has."""
     by_gtid: bool = False
+    """Whether the capture finds its position by GTIDs."""
     unlogged: list[str] | None = None
-    """The captured databases that MySQL leaves out of its binlog, if the capture says so."""
+    """The captured databases that MySQL leaves out of its binlog, or None if the record does not say."""
 
 
-Event = RowEvent | Committed | Statement | TableMap | BinlogOpened
+Event = RowEvent | CommitEvent | DdlEvent | TableMap | BinlogOpened
 
 
 class UncapturedWrite(NamedTuple):
-    """A write that Debezium drops or gets wrong, as infra/cdc/java noticed it."""
+    """A write that Debezium drops or gets wrong, as the plug-in in infra/cdc/java reports it."""
 
     position: Position
     kind: str
@@ -135,42 +151,45 @@ class UncapturedWrite(NamedTuple):
 
     @property
     def how(self) -> str:
-        return _UNSEEN.get(self.kind, "was written in a way that the capture cannot follow")
+        """Returns the words that say how the table was written. They follow its name in a message."""
+        return _UNCAPTURED_REASONS.get(self.kind, "was written in a way that the capture cannot follow")
 
-    def _names(self, name: str) -> bool:
-        spelled = re.escape(name.replace("`", "``"))
-        return bool(re.search(rf"(?<![\w$]){spelled}(?![\w$])", self.sql, re.I))
+    def _mentions(self, name: str) -> bool:
+        pattern = re.escape(name.replace("`", "``"))
+        return bool(re.search(rf"(?<![\w$]){pattern}(?![\w$])", self.sql, re.I))
 
     def possibly_written(self, tables: Iterable[TableName]) -> list[TableName]:
-        """A statement can write through a trigger, a view or a function."""
-        databases = {name for name, _ in tables if name == self.database or not self.sql or self._names(name)}
+        """Returns the tables that the statement could have written, also through a trigger, a view or a function."""
+        databases = {name for name, _ in tables if name == self.database or not self.sql or self._mentions(name)}
         return [name for name in tables if not self.table and name.database in databases]
 
     def written(self, tables: Iterable[TableName]) -> list[TableName]:
-        named = [name for name in self.possibly_written(tables) if self._names(name.table)]
+        """Returns the tables that count as written: those that the statement or the report names."""
+        named = [name for name in self.possibly_written(tables) if self._mentions(name.table)]
         return named or [name for name in tables if name == (self.database, self.table)]
 
 
 Headers = Iterable[tuple[str, bytes]]
 
 
-def _header(headers: Headers, name: str) -> Iterator[str]:
+def _header_values(headers: Headers, name: str) -> Iterator[str]:
     return (value.decode(errors="replace") for key, value in headers if key == name)
 
 
-def unseen(headers: Headers) -> Iterator[UncapturedWrite]:
-    for text in _header(headers, "hawser.unseen"):
+def uncaptured_writes(headers: Headers) -> Iterator[UncapturedWrite]:
+    for text in _header_values(headers, "hawser.unseen"):
         file, offset, kind, database, table, sql = text.split("\0", 5)
         yield UncapturedWrite(Position(_file_number(file), int(offset), 0), kind, database, table, sql)
 
 
 def record_number(headers: Headers) -> int | None:
-    return next(map(int, _header(headers, "hawser.number")), None)
+    """Returns a record's number within one run of the capture, if it has one."""
+    return next(map(int, _header_values(headers, "hawser.number")), None)
 
 
 def restart_point(headers: Headers) -> RestartPoint | None:
-    """A record has one if the record before it had another."""
-    for text in _header(headers, "hawser.restart"):
+    """Returns a record's restart point. A record has one only if it differs from the previous record's."""
+    for text in _header_values(headers, "hawser.restart"):
         file, offset, gtids = text.split("\0")
         return RestartPoint(_file_number(file), int(offset), file, gtids)
     return None
@@ -185,9 +204,11 @@ def _position(source: dict[str, Any]) -> Position:
 
 
 def parse(record: bytes) -> Event | None:
+    """Returns a record's event, or None for a record that intake has no use for."""
     event = orjson.loads(record)
     if "op" in event:
-        source, transaction = event["source"], event["transaction"] and event["transaction"]["id"]
+        source = event["source"]
+        transaction = event["transaction"] and event["transaction"]["id"]
         return RowEvent(
             _position(source),
             TableName(source["db"], source["table"]),
@@ -201,31 +222,37 @@ def parse(record: bytes) -> Event | None:
         )
     match event:
         case {"status": "END"}:
-            return Committed(event["id"])
-        case {"statement": it}:
-            return Statement(_position(it), it["gtid"], it["index"], it["db"], it["sql"], it["sql_mode"])
-        case {"table_map": it}:
-            columns = list(map(_mapped_column, it["columns"]))
-            return TableMap(_position(it), TableName(it["db"], it["table"]), it["names"], it["key"], columns)
-        case {"binlog": it}:
-            file = BinlogFile(_file_number(it["file"]), it["server"], it["created_ms"])
-            return BinlogOpened(file, it["first"], it["fresh"], it["by_gtid"], it.get("unlogged"))
-        # The rest are what the capture of release 0.1.0 may have left in Kafka.
+            return CommitEvent(event["id"])
+        case {"statement": body}:
+            return DdlEvent(_position(body), body["gtid"], body["index"], body["db"], body["sql"], body["sql_mode"])
+        case {"table_map": body}:
+            columns = list(map(_mapped_column, body["columns"]))
+            return TableMap(_position(body), TableName(body["db"], body["table"]), body["names"], body["key"], columns)
+        case {"binlog": body}:
+            file = BinlogFile(_file_number(body["file"]), body["server"], body["created_ms"])
+            return BinlogOpened(file, body["first"], body["fresh"], body["by_gtid"], body.get("unlogged"))
+        # The capture of release 0.1.0 may have left the following records in Kafka.
         case {"source": {"snapshot": "false" | None} as source}:
-            return Statement(_position(source), None, None, event["databaseName"] or "", event["ddl"] or "")
+            return DdlEvent(_position(source), None, None, event["databaseName"] or "", event["ddl"] or "")
         case {"source": _}:
             return BinlogOpened(None, is_first=True, is_fresh=True)
     return None
 
 
-def _mapped_column(described: dict[str, Any]) -> MappedColumn:
-    plain = (described[name] for name in ("type", "size", "nullable", "unsigned"))
-    labels = tuple(cast("bytes", _bytes(label)) for label in described.get("labels", ()))
-    return MappedColumn._make((*plain, described.get("collation") or 0, described.get("geometry") or 0, labels))
+def _mapped_column(fields: dict[str, Any]) -> MappedColumn:
+    return MappedColumn(
+        fields["type"],
+        fields["size"],
+        fields["nullable"],
+        fields["unsigned"],
+        collation=fields.get("collation") or 0,
+        geometry=fields.get("geometry") or 0,
+        labels=tuple(cast("bytes", _decode_bytes(label)) for label in fields.get("labels", ())),
+    )
 
 
 def oversize_columns(event: RowEvent) -> dict[str, int]:
-    """The columns that the capture left out of a record, and their sizes in bytes."""
+    """Returns the columns that the capture has left out of a record as too large, with their sizes in bytes."""
     return {
         name: int(value[2:])
         for image in (event.before, event.after)
@@ -234,18 +261,18 @@ def oversize_columns(event: RowEvent) -> dict[str, int]:
     }
 
 
-def marker(image: Image) -> tuple[str, int, str]:
-    """The kind, count and note of a row of hawser.marker."""
+def marker_row(image: Image) -> tuple[str, int, str]:
+    """Returns the kind, the count and the note in a row of `hawser.marker`."""
     return image["kind"], image["n"], image["note"]
 
 
-def ledger(image: Image) -> tuple[str, int, bytes]:
-    """The origin, epoch and letters of a row of hawser.ledger."""
-    return str(_utf8(image["origin"])), image["epoch"], cast("bytes", _bytes(image["letters"] or ""))
+def ledger_row(image: Image) -> tuple[str, int, bytes]:
+    """Returns the origin, the epoch and the packed control messages in a row of `hawser.ledger`."""
+    return str(_decode_utf8(image["origin"])), image["epoch"], cast("bytes", _decode_bytes(image["letters"] or ""))
 
 
-def _bytes(captured: str) -> bytes | Unavailable:
-    if not captured.startswith(_MARK):
+def _decode_bytes(captured: str) -> bytes | Unavailable:
+    if not captured.startswith(_ESCAPE):
         return captured.encode()
     if captured.startswith(_BASE64):
         return b64decode(captured[2:])
@@ -254,17 +281,18 @@ def _bytes(captured: str) -> bytes | Unavailable:
     return Unavailable("holds a value that the capture cannot read exactly")
 
 
-def _utf8(captured: str) -> object:
-    if not captured.startswith(_MARK):
+def _decode_utf8(captured: str) -> object:
+    if not captured.startswith(_ESCAPE):
         return captured
-    raw = _bytes(captured)
+    raw = _decode_bytes(captured)
     return text_or_bytes(raw) if isinstance(raw, bytes) else raw
 
 
 def _decoder(column: Column) -> Callable[[Any], object] | None:
-    """None where the captured form is already the value."""
+    """Returns the function that decodes a column's captured values, or None if they need no decoding."""
     match column.kind:
         case Kind.INTEGER if column.unsigned:
+            # The capture reads every integer as signed.
             return ((1 << INTEGER_BITS[column.type]) - 1).__and__
         case Kind.BIT:
             return (2**64 - 1).__and__
@@ -272,40 +300,42 @@ def _decoder(column: Column) -> Callable[[Any], object] | None:
             return None
         case Kind.ENUM | Kind.SET:
             return lambda number: label_value(column, number & 2**64 - 1)
-        case Kind.TEXT if column.charset in _NOT_ASCII:
-            return _bytes
+        case Kind.TEXT if column.charset in _NOT_ASCII_CHARSETS:
+            return _decode_bytes
         case Kind.TEXT if column.charset not in UTF8_CHARSETS:
-            return lambda text: text if text.isascii() and not text.startswith(_MARK) else _bytes(text)
+            return lambda text: text if text.isascii() and not text.startswith(_ESCAPE) else _decode_bytes(text)
         case Kind.BINARY if column.type == "binary":
             # The binlog leaves the padding out.
-            return lambda text: raw.ljust(column.length, b"\0") if isinstance(raw := _bytes(text), bytes) else raw
+            return lambda text: (
+                raw.ljust(column.length, b"\0") if isinstance(raw := _decode_bytes(text), bytes) else raw
+            )
         case Kind.BINARY | Kind.GEOMETRY:
-            return _bytes
-    return _utf8
+            return _decode_bytes
+    return _decode_utf8
 
 
 class RowDecoder:
-    """Reads some columns of an image. Text in the `foreign` columns may still be bytes in their character set."""
+    """Decodes some columns of an image into a row."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._names = [column.name for column in columns]
-        self._decoders = [(at, decode) for at, column in enumerate(columns) if (decode := _decoder(column))]
-        self.foreign = [
-            (at, column.charset)
-            for at, column in enumerate(columns)
+        self._column_names = [column.name for column in columns]
+        self._decoders = [(position, decode) for position, column in enumerate(columns) if (decode := _decoder(column))]
+        self.non_utf8 = [
+            (position, column.charset)
+            for position, column in enumerate(columns)
             if column.kind is Kind.TEXT and column.charset not in UTF8_CHARSETS
         ]
+        """The position and character set of each text column that is not in UTF-8. Its values may stay bytes."""
 
     def decode(self, image: Image | None) -> Row | None:
         if image is None:
             return None
         try:
-            row = [image[name] for name in self._names]
+            row = [image[name] for name in self._column_names]
         except KeyError as missing:
-            return cast(
-                "Row", (Unavailable(f"cannot be read: the capture no longer has {missing}"),) * len(self._names)
-            )
-        for at, decode in self._decoders:
-            if row[at] is not None:
-                row[at] = decode(row[at])
+            unavailable = Unavailable(f"cannot be read: the capture no longer has {missing}")
+            return cast("Row", (unavailable,) * len(self._column_names))
+        for position, decode in self._decoders:
+            if row[position] is not None:
+                row[position] = decode(row[position])
         return tuple(row)

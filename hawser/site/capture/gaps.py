@@ -1,7 +1,7 @@
 """Takes intake past a gap: a part of the binlog that the capture can no longer read.
 
 The capture starts again at the binlog's end, and the gap ends at a marker that is written for the purpose. The tables'
-shapes and the ledger are read in that marker's transaction, so it is known exactly what the gap has swallowed.
+shapes and the ledger are read in that marker's transaction, so it is known exactly what was lost in the gap.
 """
 
 import logging
@@ -17,41 +17,43 @@ from hawser.core.snapshots.healing import dated
 from hawser.site.capture.connect import Connect
 from hawser.site.capture.continuity import CaptureGapError, RewindDueError
 from hawser.site.capture.kafka import Queue
-from hawser.site.capture.scan import Mark, Posted, Step, Watermark, scan
+from hawser.site.capture.scan import Mark, Posted, Step, TurningPoint, Watermark, scan
 from hawser.site.capture.table_changes import TableChange
 from hawser.site.mysql import markers
 from hawser.site.mysql.catalog import hold_shapes
 from hawser.site.mysql.connection import MySQL, MySQLPool
-from hawser.site.mysql.ledger import hold_letters, read_offsets
+from hawser.site.mysql.ledger import block_control_messages, read_offsets
 from hawser.site.mysql.markers import Marker
 
 log = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 60
+_READ_TIMEOUT_SECONDS = 60
 _ANOTHER_GAP = "The capture has lost its place again just after a gap"
 
 
 class Gap(NamedTuple):
+    """A gap that intake has skipped, and the state of MySQL at its end."""
+
     reason: str
     restored: bool
-    """MySQL lacks something that had been read from it."""
+    """Whether MySQL lacks something that had been read from it."""
     tables: dict[TableName, Table]
     turns: dict[Stream, int]
-    """Both are as at the gap's end."""
+    """Each stream's offset in the ledger."""
 
     def step(self, lost: Sequence[Posted], cursor: Cursor) -> Step:
-        """Gives intake's step over the gap, which brings the control messages that were written in it."""
-        posted = (
-            each._replace(message=each.message._replace(position=cursor.position, committed_ms=cursor.committed_ms))
-            for each in lost
+        """Returns intake's step over the gap: the control messages that were `lost` in it, and the new shapes."""
+        positioned = (
+            item._replace(message=item.message._replace(position=cursor.position, committed_ms=cursor.committed_ms))
+            for item in lost
         )
-        return Step([Mark.END, *posted, Mark.END], turning_point=TableChange(self.tables))
+        return Step([Mark.END, *positioned, Mark.END], turning_point=TableChange(self.tables))
 
 
 async def detect_restore(mysql: MySQL, cursor: Cursor) -> bool:
-    """Gives whether MySQL has gone back behind the cursor. The answer stays on record in MySQL until it is read."""
+    """Returns whether MySQL has gone back behind the cursor. If so, that stays recorded in MySQL for intake to read."""
     counts, incarnation = await markers.read_markers(mysql)
     is_behind = any(counts.get(kind, 0) < count for kind, count in cursor.marker_counts.items())
-    # A replica that was promoted may lack the last writes, and no marker has followed those.
+    # A promoted replica may lack the last writes. If no marker has followed them, the counts cannot show that.
     is_unproven = cursor.has_unmarked_writes and cursor.binlog and cursor.binlog.server != await _server_id(mysql)
     if is_behind or is_unproven:
         await markers.note_restore(mysql)
@@ -63,26 +65,31 @@ async def _server_id(mysql: MySQL) -> int:
 
 
 async def pass_gap(
-    connect: Connect, queue: Queue, pool: MySQLPool, cursor: Cursor, names: Collection[TableName], why: HawserError
+    connect: Connect, queue: Queue, pool: MySQLPool, cursor: Cursor, names: Collection[TableName], cause: HawserError
 ) -> Gap:
-    """Moves the cursor to the gap's end. Until the caller has stored it, a crash only has all of this done again."""
+    """Restarts the capture at the binlog's end, and moves the cursor to the gap's end.
+
+    The caller stores the cursor. After a crash before that, all of this is safely done again.
+    """
     async with pool.connection() as mysql:
         await markers.pulse(mysql, cursor.pulse)
         restored = await detect_restore(mysql, cursor)
         counts, _ = await markers.read_markers(mysql)
-    reason = "MySQL has gone back to an earlier state, as after a restore." if restored else str(why)
+    reason = "MySQL has gone back to an earlier state, as after a restore." if restored else str(cause)
     log.warning("%s The capture goes on at the binlog's end, and the ends will be compared", reason)
     await connect.stop_at_end()
     _, offset = await queue.bounds()
     await connect.resume()
-    end, note = Cursor(offset=offset, marker_counts=counts), f"gap {uuid4().hex}"
+    end = Cursor(offset=offset, marker_counts=counts)
+    note = f"gap {uuid4().hex}"
+    # The capture has started once it reports a binlog file. It reads whatever is written after that.
     while end.binlog is None:
         await _skip(queue, end)
     async with pool.connection() as mysql:
         await mysql.rows("BEGIN")
         tables = await hold_shapes(mysql, names)
-        await hold_letters(mysql)
-        turns = await read_offsets(mysql)
+        await block_control_messages(mysql)
+        offsets = await read_offsets(mysql)
         await markers.pulse(mysql)
         await markers.write_marker(mysql, Marker.WATERMARK, note)
         last_pulse = await markers.read_count(mysql, Marker.PULSE)
@@ -95,12 +102,12 @@ async def pass_gap(
     end.fence = max(end.fence, last_fence)
     cursor.continue_from(end)
     cursor.altered = [name for name in names if name not in tables]
-    return Gap(dated(reason), restored, tables, turns)
+    return Gap(dated(reason), restored, tables, offsets)
 
 
-async def _skip(queue: Queue, cursor: Cursor) -> object:
-    """Moves the cursor past some records. Gives the turning point at which it has stopped, if any."""
-    if not (records := await queue.read(cursor.offset or 0, _PATIENCE_SECONDS)):
+async def _skip(queue: Queue, cursor: Cursor) -> TurningPoint | None:
+    """Moves the cursor past some records. Returns the stop event that has ended the step, if any."""
+    if not (records := await queue.read(cursor.offset or 0, _READ_TIMEOUT_SECONDS)):
         raise HawserError("The capture has not started again after a gap")
     try:
         return scan(cursor, records, {}).turning_point

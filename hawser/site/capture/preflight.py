@@ -1,4 +1,4 @@
-"""Read-only checks of a site, for `doctor`: whatever would make the capture silently wrong."""
+"""Read-only checks of a site for `doctor`. They look for anything that would make the capture silently wrong."""
 
 import re
 from collections.abc import Awaitable, Mapping
@@ -17,7 +17,8 @@ from hawser.site.mysql.grants import SCHEMA_FORMAT
 from hawser.site.mysql.markers import retention_seconds
 
 _WEEK_SECONDS = 7 * 86400
-_VARIABLES = {
+# Here and for the topic, each setting has its wanted value, and the consequence of any other.
+_WANTED_VARIABLES = {
     "log_bin": ("ON", "nothing can be captured"),
     "binlog_format": ("ROW", "writes logged as statements are not captured"),
     "binlog_row_image": ("FULL", "rows are logged in part"),
@@ -28,7 +29,7 @@ _VARIABLES = {
     "innodb_flush_log_at_trx_commit": ("1", "a power cut can undo changes that were already synced"),
 }
 _ONLY_ADVISED = ("binlog_row_metadata", "sync_binlog", "innodb_flush_log_at_trx_commit")
-_TOPIC = {
+_WANTED_TOPIC_SETTINGS = {
     "partitions": ("1", "commit order is lost"),
     "retention.ms": ("-1", "an old backlog is deleted"),
     "retention.bytes": ("-1", "a large backlog is deleted"),
@@ -37,12 +38,12 @@ _TOPIC = {
     "message.timestamp.type": ("LogAppendTime", "a step of the clock stops the capture"),
     "max.message.bytes": ("67108864", "a large row stops the capture"),
 }
-_TUNABLE = ("poll.", "max.queue.", "retriable.", "schema.history.internal.kafka.", "topic.prefix")
-_SYSTEM = "('mysql', 'sys', 'information_schema', 'performance_schema')"
+_TUNABLE_PREFIXES = ("poll.", "max.queue.", "retriable.", "schema.history.internal.kafka.", "topic.prefix")
+_SYSTEM_SCHEMAS = "('mysql', 'sys', 'information_schema', 'performance_schema')"
 
 
 async def attempt(check: str, findings: Awaitable[list[Finding]], fix: str) -> list[Finding]:
-    """A server that cannot be asked is itself a finding."""
+    """Returns the findings of a check, or one error finding if its server cannot be asked."""
     try:
         return await findings
     except HawserError as error:
@@ -63,7 +64,11 @@ async def check_mysql(dsn: str) -> list[Finding]:
         async with pool.connection() as mysql:
             variables = {row[0]: row[1] for row in await mysql.texts("SHOW GLOBAL VARIABLES")}
             findings = [*_check_variables(variables), await _check_retention(mysql, variables)]
-            findings += [*await _check_filters(mysql, variables), *await _check_use(mysql), *await _check_schema(mysql)]
+            findings += [
+                *await _check_filters(mysql, variables),
+                *await _check_usage(mysql),
+                *await _check_schema(mysql),
+            ]
         pool.close()
         return findings
 
@@ -77,9 +82,9 @@ def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
         if version.startswith("8.4.") or (version.startswith("8.0.") and int(re.split(r"\D", version)[2]) >= 20)
         else Finding("version", "error", f"MySQL is {version}.", "Use MySQL 8.4, or 8.0.20 or a later 8.0.")
     ]
-    for name, (wanted, otherwise) in _VARIABLES.items():
-        found = variables.get(name, wanted)
-        if found == wanted:
+    for name, (wanted, consequence) in _WANTED_VARIABLES.items():
+        actual = variables.get(name, wanted)
+        if actual == wanted:
             findings.append(Finding(name, "ok", f"{name} is {wanted or 'empty'}."))
             continue
         fix = f"SET PERSIST {name} = {wanted if wanted.isdigit() else repr(wanted)}; then reconnect the applications."
@@ -87,7 +92,7 @@ def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
             Finding(
                 name,
                 "warning" if name in _ONLY_ADVISED else "error",
-                f"{name} is {found}, so {otherwise}.",
+                f"{name} is {actual}, so {consequence}.",
                 "Remove skip-log-bin from my.cnf and restart MySQL." if name == "log_bin" else fix,
             )
         )
@@ -98,19 +103,23 @@ def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
 
 
 async def _check_retention(mysql: MySQL, variables: Mapping[str, str]) -> Finding:
-    name, kept = "binlog_expire_logs_seconds", await retention_seconds(mysql)
+    name = "binlog_expire_logs_seconds"
+    kept_seconds = await retention_seconds(mysql)
     if variables.get("basedir", "").startswith("/rdsdbbin/"):
         message = "This is Amazon RDS, which by default keeps no binlog, and does not show this account its setting."
         return Finding(name, "warning", message, "CALL mysql.rds_set_configuration('binlog retention hours', 168);")
-    message = f"Binlog retention ({name}) is {format_duration(kept) if kept else 'unlimited'}"
-    if 0 < kept < _WEEK_SECONDS:
+    message = f"Binlog retention ({name}) is {format_duration(kept_seconds) if kept_seconds else 'unlimited'}"
+    if 0 < kept_seconds < _WEEK_SECONDS:
         message += ": a capture that is down for longer loses changes."
         return Finding(name, "warning", message, f"SET PERSIST {name} = {30 * 86400};")
     return Finding(name, "ok", f"{message}.")
 
 
 async def _check_filters(mysql: MySQL, variables: Mapping[str, str]) -> list[Finding]:
-    """Hawser's own account may not ask this. The capture's account does at each start, and intake tells the answer."""
+    """Checks whether MySQL leaves databases out of its binlog, if this account may ask.
+
+    Hawser's own account may not. The capture's account asks at each start, and intake reports the answer.
+    """
     statement = "SHOW MASTER STATUS" if variables["version"].startswith("8.0.") else "SHOW BINARY LOG STATUS"
     try:
         rows = await mysql.texts(statement)
@@ -118,18 +127,20 @@ async def _check_filters(mysql: MySQL, variables: Mapping[str, str]) -> list[Fin
         if error.passing:
             raise
         return []
+    # The third and fourth cells are Binlog_Do_DB and Binlog_Ignore_DB.
     if not rows or not any(rows[0][2:4]):
         return []
     only, ignored = (set(filter(None, names.split(","))) for names in rows[0][2:4])
     visible = await mysql.texts(
-        f"SELECT schema_name FROM information_schema.schemata WHERE schema_name NOT IN {_SYSTEM}"
+        f"SELECT schema_name FROM information_schema.schemata WHERE schema_name NOT IN {_SYSTEM_SCHEMAS}"
     )
     left_out = sorted(name for (name,) in visible if (name not in only if only else name in ignored))
     fix = "If no rule uses those databases, nothing."
     return [Finding("binlog filters", "error", describe_unlogged(left_out), fix)] if left_out else []
 
 
-async def _check_use(mysql: MySQL) -> list[Finding]:
+async def _check_usage(mysql: MySQL) -> list[Finding]:
+    """Checks for XA transactions, for tables that are not InnoDB, and for an administrator's account."""
     xa = (await mysql.texts("SHOW GLOBAL STATUS LIKE 'Com_xa_prepare'"))[0][1]
     findings = [
         Finding("xa", "ok", "No XA transaction since MySQL started.")
@@ -143,7 +154,7 @@ async def _check_use(mysql: MySQL) -> list[Finding]:
     ]
     others = await mysql.texts(
         "SELECT CONCAT(table_schema, '.', table_name, ' (', engine, ')') FROM information_schema.tables"
-        f" WHERE engine <> 'InnoDB' AND table_schema NOT IN {_SYSTEM} LIMIT 20"
+        f" WHERE engine <> 'InnoDB' AND table_schema NOT IN {_SYSTEM_SCHEMAS} LIMIT 20"
     )
     if others:
         message = f"These tables have no transactions and cannot be synced: {', '.join(row[0] for row in others)}."
@@ -158,6 +169,7 @@ async def _check_use(mysql: MySQL) -> list[Finding]:
 
 
 async def _check_schema(mysql: MySQL) -> list[Finding]:
+    """Checks the format of the `hawser` schema, and warns of triggers."""
     try:
         version = int((await mysql.texts("SELECT MAX(version) FROM hawser.format"))[0][0] or 0)
         triggers = await read_triggers(mysql)
@@ -188,15 +200,16 @@ async def _check_kafka(address: str) -> list[Finding]:
         Finding(
             f"kafka {name}",
             "error",
-            f"Kafka's topic {kafka.TOPIC} has {name}={settings.get(name)}, so {otherwise}.",
+            f"Kafka's topic {kafka.TOPIC} has {name}={settings.get(name)}, so {consequence}.",
             f"Set it to {wanted}, as infra/cdc/kafka.properties does.",
         )
-        for name, (wanted, otherwise) in _TOPIC.items()
+        for name, (wanted, consequence) in _WANTED_TOPIC_SETTINGS.items()
         if settings.get(name) != wanted
     ] or [Finding("kafka", "ok", "Kafka keeps the backlog in order, durably and with no time limit.")]
 
 
 async def _check_capture(url: str) -> list[Finding]:
+    """Checks that the capture runs, and that its settings are those of Hawser's template."""
     connect = Connect(url)
     settings = await connect.settings()
     template = files("hawser").joinpath("cdc/connector.properties").read_text("utf-8")
@@ -208,7 +221,7 @@ async def _check_capture(url: str) -> list[Finding]:
             f"Set {name}={wanted} and restart it.",
         )
         for name, wanted in re.findall(r"^([\w.]+)=([^$\n]*)$", template, re.MULTILINE)
-        if settings.get(name) != wanted and not name.startswith(_TUNABLE)
+        if settings.get(name) != wanted and not name.startswith(_TUNABLE_PREFIXES)
     ]
     if not captures(settings, "hawser"):
         fix = "Add hawser to database.include.list and restart it."
@@ -219,7 +232,7 @@ async def _check_capture(url: str) -> list[Finding]:
 
 
 def check_intake(status: CaptureStatus) -> list[Finding]:
-    """A capture can be running while what it gives cannot be used."""
+    """Checks that intake is reading. The capture can be running while its records cannot be used."""
     if status.state not in ("blocked", "failed", "stalled"):
         return []
     return [Finding("intake", "error", f"Changes are not being read. {status.reason}", "See docs/recovery.md.")]

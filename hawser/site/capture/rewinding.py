@@ -1,4 +1,4 @@
-"""Sends the capture back to the cursor, when its offsets or Kafka's records are lost. The binlog may be whole."""
+"""Sends the capture back to the cursor when its offsets or Kafka's records are lost, since the binlog may be whole."""
 
 import logging
 
@@ -12,14 +12,15 @@ log = logging.getLogger(__name__)
 REWIND_ERRORS = (RewindDueError, QueueLostError)
 
 
-async def rewind(connect: Connect, queue: Queue, cursor: Cursor, why: HawserError) -> None:
-    """Moves the cursor to the end of Kafka, where the repeats will come. The caller stores it, and resumes the capture.
+async def rewind(connect: Connect, queue: Queue, cursor: Cursor, cause: HawserError) -> None:
+    """Stops the capture at the cursor's restart point, and moves the cursor to Kafka's end, where repeats will arrive.
 
-    A crash before it is stored leaves the cursor at what was noticed, so that this is done again.
+    The caller stores the cursor and resumes the capture. After a crash before that, intake meets the same error and
+    rewinds again.
     """
     if cursor.restart is None:
-        raise CaptureGapError(str(why))
-    log.warning("%s The capture starts again at %s:%d", why, cursor.restart.file, cursor.restart.offset)
+        raise CaptureGapError(str(cause))
+    log.warning("%s The capture starts again at %s:%d", cause, cursor.restart.file, cursor.restart.offset)
     await connect.stop_at(cursor.restart)
     _, cursor.offset = await queue.bounds()
     cursor.next_number, cursor.rewound = 0, True

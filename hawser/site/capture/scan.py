@@ -1,4 +1,8 @@
-"""The first pass of either end's intake: drops repeats, reads markers and letters, and tells whose a write is."""
+"""The first pass of intake on either end: turns Kafka's records into a step of writes, messages and markers.
+
+The scan drops repeats, checks that nothing is missing, and finds the origin of each write. It does no I/O. A step ends
+at the first stop event, because intake must act on that before it reads the next record.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +17,7 @@ from hawser.core.messages.control import read_messages
 from hawser.core.rows.changes import Change, Position
 from hawser.core.rows.schema import Table, TableName
 from hawser.site.capture import continuity, debezium
-from hawser.site.capture.debezium import BinlogOpened, Committed, Event, RowEvent, Statement, TableMap
+from hawser.site.capture.debezium import BinlogOpened, CommitEvent, DdlEvent, Event, RowEvent, TableMap
 from hawser.site.capture.kafka import Record
 from hawser.site.capture.table_changes import TableChange, after_ddl
 from hawser.site.mysql.ledger import LEDGER
@@ -24,34 +28,44 @@ _MARKER_KINDS = frozenset(Marker)
 
 
 class Written(NamedTuple):
+    """A write to a rule's source table."""
+
     event: RowEvent
     origin: str | None
-    """The peer whose change the applier made here. None for the site's own write."""
+    """The peer whose change the applier has made here, or None for the site's own write."""
 
 
 class Posted(NamedTuple):
+    """A control message that the applier has written for a peer, read back from the ledger's rows in the binlog."""
+
     message: Change
     peer: str
     epoch: int
 
 
 class Mark(Enum):
+    """A boundary between the items of a step."""
+
     END = auto()
-    """Of a transaction."""
+    """The end of a transaction."""
     BARRIER = auto()
 
 
 class Activation(NamedTuple):
+    """The marker at which rules switch, with its position in the binlog."""
+
     note: str
     position: str
 
 
 class Watermark(NamedTuple):
+    """A watermark. Its note tells whoever wrote it which one it is."""
+
     note: str
 
 
-class Undescribed(NamedTuple):
-    """The rows that follow may have another shape than their table is known to have."""
+class UnverifiedShape(NamedTuple):
+    """A point after which a table's rows may have another shape than the one that intake knows."""
 
     table: TableName
     position: Position
@@ -63,104 +77,112 @@ TurningPoint = TableChange | Activation | Watermark
 
 @dataclass
 class Step:
-    """Records up to and including the first turning point."""
+    """What intake stores in one transaction: the records up to and including the first stop event."""
 
     items: list[Written | Posted | Mark] = field(default_factory=list)
     other_writes: list[RowEvent] = field(default_factory=list)
-    """The site's own writes to business tables that are no rule's source."""
+    """The site's own writes to business tables that are not the source of any rule."""
     turning_point: TurningPoint | None = None
-    undescribed: Undescribed | None = None
-    """It ends the step too, and becomes a turning point if the table's shape has changed."""
+    unverified: UnverifiedShape | None = None
+    """This ends the step too. `Scanner` makes it the stop event if the table's shape has really changed."""
     records: int = 0
+    """How many records the step has used."""
     size_bytes: int = 0
 
 
 def scan(cursor: Cursor, records: Sequence[Record], tables: Mapping[TableName, Table]) -> Step:
-    """Moves the cursor past the step. Only writes to `tables` are kept."""
+    """Returns the next step of the records, and moves the cursor past it. Only writes to `tables` become items."""
     return _Scan(cursor, tables).run(records)
 
 
 class _Scan:
+    """The state of one call of `scan`."""
+
     def __init__(self, cursor: Cursor, tables: Mapping[TableName, Table]) -> None:
-        self._cursor, self._tables, self._step = cursor, tables, Step()
-        self._names = {cursor.on_server(name): name for name in tables}
-        """The rules' name for each table, by the server's."""
-        # The cursor gets these at the end, since its attributes are slow to set.
+        self._cursor, self._tables = cursor, tables
+        self._step = Step()
+        self._rule_names = {cursor.on_server(name): name for name in tables}
+        """Each source table's name as the rules have it, by its name on the server."""
+        # These change with each row. They go into the cursor at the end, because its attributes are slow to set.
         self._position, self._committed_ms = cursor.position, cursor.committed_ms
-        self._transaction, self._place = cursor.transaction, cursor.place
+        self._transaction, self._index_in_transaction = cursor.transaction, cursor.place
         self._has_unmarked_writes = cursor.has_unmarked_writes
-        self._started_at = 0
-        """The record from which on restart points count."""
+        self._restart_points_from = 0
+        """The index of the first record whose restart point counts. Earlier ones may be from another server."""
 
     def run(self, records: Sequence[Record]) -> Step:
         cursor, step = self._cursor, self._step
-        if lost := continuity.number_fault(cursor, debezium.record_number(records[0].headers)):
-            raise lost
+        if records_lost := continuity.number_fault(cursor, debezium.record_number(records[0].headers)):
+            raise records_lost
         for record in records:
             event = debezium.parse(record.value)
-            if fault := self._fault(event):
+            if fault := self._continuity_fault(event):
+                # The records before the fault are stored first. The next scan starts at the fault, and raises.
                 if step.records:
                     break
                 raise fault
-            # The record itself comes after these.
-            step.turning_point = self._unseen_write(record)
-            step.undescribed = None if step.turning_point else self._undescribed_row(event)
-            if step.turning_point or step.undescribed:
+            # These two end the step before this record, which the next step processes.
+            step.turning_point = self._uncaptured_write(record)
+            step.unverified = None if step.turning_point else self._unverified_shape(event)
+            if step.turning_point or step.unverified:
                 break
-            self._take(event, record)
+            self._process(event, record)
             step.records += 1
             step.size_bytes += len(record.value)
-            if step.turning_point or step.undescribed:
+            if step.turning_point or step.unverified:
                 break
-        self._save(records[: step.records])
+        self._save_cursor(records[: step.records])
         cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
         return step
 
-    def _save(self, taken: Sequence[Record]) -> None:
+    def _save_cursor(self, processed: Sequence[Record]) -> None:
         cursor = self._cursor
         cursor.position, cursor.committed_ms = self._position, self._committed_ms
-        cursor.transaction, cursor.place = self._transaction, self._place
+        cursor.transaction, cursor.place = self._transaction, self._index_in_transaction
         cursor.has_unmarked_writes = self._has_unmarked_writes
         cursor.read_bytes += self._step.size_bytes
-        if taken:
-            number = debezium.record_number(taken[-1].headers)
+        if processed:
+            number = debezium.record_number(processed[-1].headers)
             cursor.next_number = None if number is None else number + 1
-        points = (debezium.restart_point(record.headers) for record in taken[self._started_at :])
+        points = (debezium.restart_point(record.headers) for record in processed[self._restart_points_from :])
         cursor.restart = max(filter(None, (cursor.restart, *points)), default=None)
 
-    def _is_repeat(self, event: RowEvent | Statement) -> bool:
-        """After a restart, the capture repeats what it sent since it last saved its offset."""
-        if event.place is None:
-            return event.position <= self._position and (isinstance(event, RowEvent) or event.position < self._position)
+    def _is_repeat(self, event: RowEvent | DdlEvent) -> bool:
+        """Returns whether an event was read before. A restarted capture repeats all since its last saved offset."""
+        index = event.index_in_transaction
+        if index is None:
+            # Release 0.1.0 could send one DDL statement as several records with the same position.
+            return event.position <= self._position if isinstance(event, RowEvent) else event.position < self._position
         is_same_transaction = event.transaction is not None and event.transaction == self._transaction
-        return event.position <= self._position or (is_same_transaction and event.place <= self._place)
+        return event.position <= self._position or (is_same_transaction and index <= self._index_in_transaction)
 
-    def _fault(self, event: Event | None) -> HawserError | None:
+    def _continuity_fault(self, event: Event | None) -> HawserError | None:
         if isinstance(event, RowEvent) and event.table == MARKERS and event.after:
-            kind, count, note = debezium.marker(event.after)
+            kind, count, note = debezium.marker_row(event.after)
             if kind == Marker.PULSE:
                 return continuity.pulse_fault(self._cursor, event, count, note, self._is_repeat(event))
         return continuity.binlog_fault(self._cursor, event) if isinstance(event, BinlogOpened) else None
 
-    def _unseen_write(self, record: Record) -> TableChange | None:
-        for unseen in debezium.unseen(record.headers):
-            if unseen.position > self._cursor.unseen:
-                self._cursor.unseen = unseen.position
-                if written := unseen.written(self._names):
-                    return TableChange(halts={self._names[name]: unseen.how for name in written})
-                if possible := unseen.possibly_written(self._names):
-                    return TableChange(suspects=[self._names[name] for name in possible])
+    def _uncaptured_write(self, record: Record) -> TableChange | None:
+        """Returns the effect on the source tables of the record's next new report of an uncaptured write."""
+        for write in debezium.uncaptured_writes(record.headers):
+            if write.position > self._cursor.unseen:
+                self._cursor.unseen = write.position
+                if written := write.written(self._rule_names):
+                    return TableChange(halts={self._rule_names[name]: write.how for name in written})
+                if possible := write.possibly_written(self._rule_names):
+                    return TableChange(suspects=[self._rule_names[name] for name in possible])
         return None
 
-    def _undescribed_row(self, event: Event | None) -> Undescribed | None:
-        """Release 0.1.0 sent no table map between DDL and a row."""
-        if isinstance(event, RowEvent) and event.place is None and not self._is_repeat(event):
-            name = self._names.get(event.table)
+    def _unverified_shape(self, event: Event | None) -> UnverifiedShape | None:
+        """Detects a row after DDL that has no table map before it, as release 0.1.0 sent them."""
+        if isinstance(event, RowEvent) and event.index_in_transaction is None and not self._is_repeat(event):
+            name = self._rule_names.get(event.table)
             if name and name in self._cursor.altered and not self._tables[name].outdated:
-                return Undescribed(name, event.position, None)
+                return UnverifiedShape(name, event.position, None)
         return None
 
-    def _take(self, event: Event | None, record: Record) -> None:
+    def _process(self, event: Event | None, record: Record) -> None:
         cursor, step = self._cursor, self._step
         match event:
             case RowEvent() if not self._is_repeat(event):
@@ -168,26 +190,28 @@ class _Scan:
                 self._committed_ms = event.committed_ms
                 if not cursor.baseline_position:
                     cursor.baseline_position = event.position
-                event = self._take_row(event)
+                event = self._process_row(event)
                 if debezium.OVERSIZE_HINT in record.value:
                     _notice_oversize(cursor, event)
             # A repeated END of an earlier transaction must not end this one.
-            case Committed() if event.transaction == self._transaction:
+            case CommitEvent() if event.transaction == self._transaction:
                 self._end_transaction()
-            case Statement() if not self._is_repeat(event):
-                if event.place is not None:
+            case DdlEvent() if not self._is_repeat(event):
+                if event.index_in_transaction is not None:
                     self._advance(event)
-                step.turning_point = self._take_statement(event)
-            case TableMap() if event.position > self._position and event.table in self._names:
-                step.undescribed = Undescribed(self._names[event.table], event.position, event)
+                step.turning_point = self._process_ddl(event)
+            case TableMap() if event.position > self._position and event.table in self._rule_names:
+                step.unverified = UnverifiedShape(self._rule_names[event.table], event.position, event)
             case BinlogOpened():
                 cursor.position = self._position
                 continuity.follow_binlog(cursor, event)
                 self._position = cursor.position
-                self._started_at = self._started_at if cursor.restart else step.records
+                if not cursor.restart:
+                    self._restart_points_from = step.records
 
-    def _advance(self, event: RowEvent | Statement) -> None:
-        self._position, self._place = event.position, event.place or 0
+    def _advance(self, event: RowEvent | DdlEvent) -> None:
+        """Moves to an event's position, and ends the previous transaction if the event is in a new one."""
+        self._position, self._index_in_transaction = event.position, event.index_in_transaction or 0
         if event.transaction != self._transaction:
             self._transaction = event.transaction
             self._end_transaction()
@@ -199,52 +223,59 @@ class _Scan:
         if not items or items[-1] is not Mark.END:
             items.append(Mark.END)
 
-    def _take_statement(self, statement: Statement) -> TableChange | None:
-        """A rename is remembered for every table, since the site may be only the target of its rule."""
-        cursor, ddl = self._cursor, statement.read(bool(self._cursor.folds_names))
-        mentioned = {there: name for there, name in self._names.items() if ddl.mentions(there)}
+    def _process_ddl(self, statement: DdlEvent) -> TableChange | None:
+        """Returns what a DDL statement does to the source tables, or None if it does not matter.
+
+        A rename matters in every table, because the site may be only the target of that table's rule.
+        """
+        cursor = self._cursor
+        ddl = statement.read(bool(cursor.folds_names))
+        mentioned = {on_server: name for on_server, name in self._rule_names.items() if ddl.mentions(on_server)}
         if not (mentioned or ddl.moves or ddl.columns.renamed):
             return None
         cursor.altered = sorted({*cursor.altered, *mentioned.values()})
         altered = mentioned.get(ddl.altered) if ddl.altered else None
         return TableChange(
-            {altered: after_ddl(self._tables[altered], ddl.columns)} if altered else {},
-            {name: how for there, name in mentioned.items() if (how := ddl.how_replaced(there))},
-            [name for there, name in mentioned.items() if there in ddl.rewritten],
-            ddl,
+            tables={altered: after_ddl(self._tables[altered], ddl.columns)} if altered else {},
+            halts={name: how for on_server, name in mentioned.items() if (how := ddl.how_replaced(on_server))},
+            suspects=[name for on_server, name in mentioned.items() if on_server in ddl.rewritten],
+            ddl=ddl,
         )
 
-    def _take_row(self, event: RowEvent) -> RowEvent:
-        """Gives the event with its columns named, if its table is a rule's."""
+    def _process_row(self, event: RowEvent) -> RowEvent:
+        """Adds a row event to the step. Returns the event, with its columns named if its table is a rule's source."""
         cursor, step = self._cursor, self._step
-        if name := self._names.get(event.table):
+        if name := self._rule_names.get(event.table):
             event = event if name == event.table else event._replace(table=name)
-            event = event if event.has_names else event.named(self._tables[name].columns)
+            event = event if event.has_names else event.with_names(self._tables[name].columns)
             self._has_unmarked_writes = True
             if event.before or event.after:
                 step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
             else:
                 step.turning_point = TableChange(halts={name: "was truncated"})
         elif event.after and event.table == LEDGER:
-            peer, epoch, post = debezium.ledger(event.after)
+            peer, epoch, packed = debezium.ledger_row(event.after)
+            # The rest of this transaction is the applier's work for that peer.
             cursor.origin = peer, epoch
-            letters, cursor.torn_message = read_messages(cursor.torn_message + post) if post else ([], b"")
-            for letter in letters:
-                stamped = letter._replace(position=event.position, committed_ms=event.committed_ms)
-                step.items.append(Posted(stamped, peer, epoch))
+            messages, cursor.torn_message = read_messages(cursor.torn_message + packed) if packed else ([], b"")
+            for message in messages:
+                positioned = message._replace(position=event.position, committed_ms=event.committed_ms)
+                step.items.append(Posted(positioned, peer, epoch))
         elif event.after and event.table == MARKERS:
-            self._take_marker(event, *debezium.marker(event.after))
+            self._process_marker(event, *debezium.marker_row(event.after))
         elif not cursor.origin and event.table.database != MARKERS.database:
             step.other_writes.append(event)
         return event
 
-    def _take_marker(self, event: RowEvent, kind: str, count: int, note: str) -> None:
+    def _process_marker(self, event: RowEvent, kind: str, count: int, note: str) -> None:
         cursor, step = self._cursor, self._step
         if kind in _MARKER_KINDS:
-            cursor.marker_counts[kind], self._has_unmarked_writes = count, False
+            cursor.marker_counts[kind] = count
+            self._has_unmarked_writes = False
         if kind == Marker.PULSE:
-            cursor.incarnation = note
-            cursor.pulse, cursor.pulse_ms, cursor.rewound = count, max(cursor.pulse_ms, event.committed_ms), False
+            cursor.pulse, cursor.incarnation = count, note
+            cursor.pulse_ms = max(cursor.pulse_ms, event.committed_ms)
+            cursor.rewound = False
         elif kind == Marker.FENCE:
             cursor.fence = count
         elif kind == Marker.BARRIER and note.isdigit():
@@ -260,11 +291,11 @@ def _notice_oversize(cursor: Cursor, event: RowEvent) -> None:
     if event.table != LEDGER and (columns := debezium.oversize_columns(event)):
         named = ", ".join(f'"{name}" ({format_size(size)})' for name, size in list(columns.items())[:5])
         outcome = "The capture went on without it. A rule that lists it has that change REJECTED"
-        _notice(cursor, event, f"A row of {event.table} is too large for Kafka because of {named}. {outcome}")
+        _add_notice(cursor, event, f"A row of {event.table} is too large for Kafka because of {named}. {outcome}")
 
 
-def _notice(cursor: Cursor, event: RowEvent, text: str) -> None:
-    """The latest of each table."""
+def _add_notice(cursor: Cursor, event: RowEvent, text: str) -> None:
+    """Adds a notice to the capture's status. Only the latest notice of each table is kept."""
     when = datetime.fromtimestamp(event.committed_ms / 1000, UTC)
     others = [item for item in cursor.notices.items() if item[0] != str(event.table)]
     latest = (str(event.table), f"{text} ({when:%Y-%m-%d %H:%M} UTC, binlog {event.position}).")

@@ -1,4 +1,4 @@
-"""What has happened to the source tables at one point of the binlog, and what that means for their rules."""
+"""Describes what has happened to the source tables at one point of the binlog, and what it means for their rules."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,16 +13,19 @@ from hawser.site.mysql.ddl import Ddl
 
 @dataclass(frozen=True)
 class TableChange:
+    """The effect on the source tables of DDL, of an uncaptured write, or of a new read of the catalog."""
+
     tables: Mapping[TableName, Table] = field(default_factory=dict)
-    """Those that have a new shape."""
+    """The tables that have a new shape."""
     halts: Mapping[TableName, str] = field(default_factory=dict)
-    """Those that were written in a way that the capture cannot follow, with how."""
+    """The tables that have had an uncaptured write, each with the words that say how. Their rules halt."""
     suspects: Collection[TableName] = ()
-    """Those of which that is only possible."""
+    """The tables that may have had an uncaptured write."""
     ddl: Ddl = field(default_factory=Ddl)
 
     @property
     def disturbs_reads(self) -> bool:
+        """Returns whether the chunks that are being read across this point must be read again."""
         return bool(self.tables or self.halts or self.ddl.words)
 
     def columns_of(self, table: TableName) -> ColumnChanges:
@@ -30,7 +33,7 @@ class TableChange:
 
 
 def after_ddl(table: Table, changes: ColumnChanges) -> Table:
-    """Renames and drops its columns. What else the statement has done is not known until the table is described."""
+    """Returns the table with its columns renamed and dropped. A table map or the catalog later shows other changes."""
     kept = (column for column in table.columns if column.name.lower() not in changes.dropped)
     columns = (replace(column, name=changes.renamed.get(column.name.lower(), column.name)) for column in kept)
     key = (changes.renamed.get(name.lower(), name) for name in table.key)
@@ -38,7 +41,7 @@ def after_ddl(table: Table, changes: ColumnChanges) -> Table:
 
 
 def unknown_shape(table: Table) -> str | None:
-    """Says why the table's rows cannot be read for now, if so."""
+    """Returns why the table's rows cannot be read for now, or None if they can."""
     if not table.outdated:
         return None
     return (
@@ -48,22 +51,28 @@ def unknown_shape(table: Table) -> str | None:
 
 
 def notice_of(
-    point: TableChange, plan: Plan, end: End, tables: tuple[Table, Table], was_unfit: bool, unfit: str | None
+    change: TableChange, plan: Plan, end: End, tables: tuple[Table, Table], was_unfit: bool, unfit: str | None
 ) -> NoticeMessage | None:
-    """What it means for a rule, given its table before and after. `unfit` is why that does not suit the rule."""
-    name = tables[1].name
-    notice = _notice_for_table(point, name, was_unfit, unfit)
-    if name not in point.tables or not (replaced := replaced_columns(plan, end, *tables, point.columns_of(name))):
+    """Returns the notice that a table change causes for one rule, if any.
+
+    `tables` has the rule's table before and after the change. `unfit` says why the table no longer suits the rule.
+    """
+    before, after = tables
+    notice = _notice_for_table(change, after.name, was_unfit, unfit)
+    if after.name not in change.tables:
         return notice
-    notice = notice or (
-        NoticeMessage(int(NoticeKind.BROKEN), unfit) if unfit else NoticeMessage(int(NoticeKind.CHANGED))
-    )
+    if not (replaced := replaced_columns(plan, end, before, after, change.columns_of(after.name))):
+        return notice
+    if not notice:
+        notice = NoticeMessage(int(NoticeKind.BROKEN), unfit) if unfit else NoticeMessage(int(NoticeKind.CHANGED))
     return notice._replace(replaced="\0".join(replaced).encode())
 
 
-def _notice_for_table(point: TableChange, table: TableName, was_unfit: bool, unfit: str | None) -> NoticeMessage | None:
-    if table in point.halts:
-        return NoticeMessage(int(NoticeKind.HALTED), f"{table} {point.halts[table]}"[:900])
+def _notice_for_table(
+    change: TableChange, table: TableName, was_unfit: bool, unfit: str | None
+) -> NoticeMessage | None:
+    if table in change.halts:
+        return NoticeMessage(int(NoticeKind.HALTED), f"{table} {change.halts[table]}"[:900])
     if was_unfit != bool(unfit):
         return NoticeMessage(int(NoticeKind.BROKEN), unfit) if unfit else NoticeMessage(int(NoticeKind.RESUMED))
-    return NoticeMessage(int(NoticeKind.CHANGED)) if table in point.suspects and not unfit else None
+    return NoticeMessage(int(NoticeKind.CHANGED)) if table in change.suspects and not unfit else None

@@ -1,4 +1,4 @@
-"""Makes a table's columns of a table map, which the binlog has before the rows of every statement."""
+"""Builds a table's columns from a table map, which the binlog has before the rows of every statement."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,23 +26,26 @@ _GEOMETRIES = (
     *("multipoint", "multilinestring", "multipolygon", "geomcollection"),
 )
 _SIZE_PREFIXES = {1: "tiny", 2: "", 3: "medium", 4: "long"}
-"""By the bytes in which a value's length is stored."""
+"""The prefix of a BLOB or TEXT type's name, by the number of bytes that store a value's length."""
 
 
 class _Collation(NamedTuple):
+    """A collation, its character set, and the most bytes that a character takes. It is empty for other than text."""
+
     name: str = ""
     charset: str = ""
     width: int = 1
 
 
 class TableMapReader:
-    """It asks MySQL what a collation's number means, and what a label in another character set than UTF-8 says."""
+    """Converts table maps to columns. It asks MySQL to name collations, and to convert labels that are not UTF-8."""
 
     def __init__(self, pool: MySQLPool) -> None:
-        self._pool, self._collations = pool, dict[int, _Collation]()
+        self._pool = pool
+        self._collations: dict[int, _Collation] = {}
 
     async def columns(self, table_map: TableMap) -> list[Column]:
-        """Without binlog_row_metadata=FULL they have no names and no labels."""
+        """Returns a table map's columns. Without binlog_row_metadata=FULL they have no names and no labels."""
         names = table_map.names or [""] * len(table_map.columns)
         return [await self._column(name, mapped) for name, mapped in zip(names, table_map.columns, strict=True)]
 
@@ -50,7 +53,7 @@ class TableMapReader:
         is_labelled = mapped.type in ("ENUM", "SET")
         has_text = mapped.collation and (is_labelled or mapped.collation != _BINARY_COLLATION)
         collation = await self._collation(mapped.collation) if has_text else _Collation()
-        column = _sized(name, mapped, collation)
+        column = _typed_column(name, mapped, collation)
         return replace(
             column,
             unsigned=mapped.unsigned and column.kind is not Kind.YEAR,
@@ -68,8 +71,10 @@ class TableMapReader:
                     "SELECT id, collation_name, character_set_name, maxlen FROM information_schema.collations"
                     " JOIN information_schema.character_sets USING (character_set_name)"
                 )
-            for each, name, charset, width in rows:
-                self._collations[int(each)] = _Collation(name, "utf8mb3" if charset == "utf8" else charset, int(width))
+            for collation_id, name, charset, width in rows:
+                self._collations[int(collation_id)] = _Collation(
+                    name, "utf8mb3" if charset == "utf8" else charset, int(width)
+                )
         return self._collations[number]
 
     async def _labels(self, raws: tuple[bytes, ...], charset: str) -> tuple[str, ...]:
@@ -80,8 +85,8 @@ class TableMapReader:
         return tuple(printed_label(text) if isinstance(text := texts[raw], str) else "?" for raw in raws)
 
 
-def _sized(name: str, mapped: MappedColumn, collation: _Collation) -> Column:
-    """Each type packs its sizes into the map's number in its own way, which MySQL's rows_event.h describes."""
+def _typed_column(name: str, mapped: MappedColumn, collation: _Collation) -> Column:
+    """Returns a column with its type and sizes. MySQL's rows_event.h describes how each type packs its sizes."""
     high, low = divmod(mapped.size, 256)
     match mapped.type:
         case "STRING":
@@ -102,37 +107,39 @@ def _sized(name: str, mapped: MappedColumn, collation: _Collation) -> Column:
     return Column(name, _PLAIN_TYPES.get(mapped.type, mapped.type.lower()))
 
 
-def _completed(mapped: Column, known: Column | None) -> Column:
-    """A map has no default, does not say what is generated, and lacks the digits of a FLOAT(M,D)."""
-    if known is None:
+def _with_catalog_details(mapped: Column, previous: Column | None) -> Column:
+    """Copies from the previous shape what a map lacks: defaults, generated columns, and the digits of FLOAT(M,D)."""
+    if previous is None:
         return mapped
-    digits = known if mapped.kind is Kind.FLOAT and known.type == mapped.type else mapped
+    digits = previous if mapped.kind is Kind.FLOAT and previous.type == mapped.type else mapped
     return replace(
         mapped,
         length=digits.length,
         scale=digits.scale,
-        required=known.required,
-        generated=known.generated,
-        auto_increment=known.auto_increment,
-        auto_update=known.auto_update,
-        default=known.default,
-        former_names=known.former_names,
+        required=previous.required,
+        generated=previous.generated,
+        auto_increment=previous.auto_increment,
+        auto_update=previous.auto_update,
+        default=previous.default,
+        former_names=previous.former_names,
     )
 
 
-def as_mapped(table: Table, table_map: TableMap, columns: list[Column]) -> Table:
-    """Gives the table as a map with names has it."""
-    known = {column.name.lower(): column for column in table.columns}
-    completed = tuple(_completed(column, known.get(column.name.lower())) for column in columns)
-    return replace(table, columns=completed, key=tuple(table_map.names[at] for at in table_map.key), outdated=False)
+def with_mapped_shape(table: Table, table_map: TableMap, columns: list[Column]) -> Table:
+    """Returns the table with the columns and the key of a table map that has names."""
+    previous = {column.name.lower(): column for column in table.columns}
+    completed = tuple(_with_catalog_details(column, previous.get(column.name.lower())) for column in columns)
+    return replace(
+        table, columns=completed, key=tuple(table_map.names[index] for index in table_map.key), outdated=False
+    )
 
 
-def has_types(table: Table, columns: list[Column]) -> bool:
-    """Whether the columns of a map with no names could be that table's."""
+def has_same_types(table: Table, columns: list[Column]) -> bool:
+    """Returns whether the columns of a table map without names could be those of the table."""
 
-    def shown(column: Column) -> tuple[object, ...]:
+    def comparable(column: Column) -> tuple[object, ...]:
         sizes = () if column.kind is Kind.FLOAT or column.type.endswith("text") else (column.length, column.scale)
         charset = "" if column.kind in (Kind.ENUM, Kind.SET) else column.charset
         return column.type, sizes, column.unsigned, charset
 
-    return list(map(shown, table.columns)) == list(map(shown, columns))
+    return list(map(comparable, table.columns)) == list(map(comparable, columns))

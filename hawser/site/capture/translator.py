@@ -1,4 +1,4 @@
-"""Reads one rule's captured rows, many at a time, asking MySQL what only it knows about their text."""
+"""Decodes one rule's captured rows, many at a time, and asks MySQL to convert and compare their text."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,33 +15,34 @@ from hawser.site.capture.debezium import Image, RowDecoder, RowEvent
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.text import identify, passing_values, transcode
 
+_UNKNOWN_KEY: Row = ()
+"""Stands for a key that cannot be read, and so could be any key."""
+
 
 class Reading(NamedTuple):
+    """The decoded rows of some events, with what MySQL has said about their text."""
+
     images: list[tuple[Row | None, Row | None]]
-    """Each event's row before and row after."""
+    """The row before and the row after each event."""
     passing: Passing
+    """The values that pass each filter test that needs a collation."""
     identities: dict[Row, bytes]
-    """Of their keys, if the rule tracks its writes."""
+    """The identity of each key, if the rule tracks its writes."""
 
 
 class Translator:
-    """For one version of a rule and one shape of its source table."""
+    """Decodes the row events of one rule version, for one shape of its source table."""
 
     def __init__(self, mapper: Mapper, tests: Sequence[Test]) -> None:
-        self.mapper, self._tests = mapper, [test for test in tests if test.collated]
+        self.mapper = mapper
+        self._tests = [test for test in tests if test.collated]
         self._decoder = RowDecoder(mapper.source_columns)
 
     async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> Reading:
         decode, plan = self._decoder.decode, self.mapper.plan
         rows = [decode(image) for event in events for image in (event.before, event.after)]
-        for at, charset in self._decoder.foreign:
-            if texts := {text for row in rows if row and isinstance(text := row[at], bytes)}:
-                async with pool.connection() as mysql:
-                    values = await transcode(mysql, charset, texts)
-                rows = [
-                    (*row[:at], values[text], *row[at + 1 :]) if row and isinstance(text := row[at], bytes) else row
-                    for row in rows
-                ]
+        for position, charset in self._decoder.non_utf8:
+            rows = await _transcode_column(pool, rows, position, charset)
         images = list(zip(rows[::2], rows[1::2], strict=True))
         if not self._tests and not plan.tracks_writes:
             return Reading(images, {}, {})
@@ -51,47 +52,67 @@ class Translator:
             return Reading(images, await passing_values(mysql, self._tests, present), identities)
 
 
+async def _transcode_column(pool: MySQLPool, rows: list[Row | None], position: int, charset: str) -> list[Row | None]:
+    """Returns the rows with one column's bytes converted from `charset` by MySQL."""
+    if not (texts := {text for row in rows if row and isinstance(text := row[position], bytes)}):
+        return rows
+    async with pool.connection() as mysql:
+        values = await transcode(mysql, charset, texts)
+    return [
+        (*row[:position], values[text], *row[position + 1 :])
+        if row and isinstance(text := row[position], bytes)
+        else row
+        for row in rows
+    ]
+
+
 class Keeper:
-    """Reads only the keys of a blocked rule's changes, and of rows logged in part. One that it cannot read is empty."""
+    """Reads only the keys of row events: for a rule that is blocked, and for rows that were logged in part."""
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         self._readers: tuple[Mapper, RowDecoder] | None = None
-        bare = {
+        key_only = {
             "columns": plan.items[: plan.key_width],
             **dict.fromkeys(("filter", "business_time", "dataset_window", "expiry")),
         }
-        rule = Rule.model_validate(plan.rule.model_dump() | bare)
+        rule = Rule.model_validate(plan.rule.model_dump() | key_only)
         with suppress(KeyError, ValueError):
             mapper = Mapper(Plan(plan.assignment.model_copy(update={"rule": rule})), table, end)
             self._readers = None if table.outdated else (mapper, RowDecoder(mapper.source_columns))
 
     def _key(self, image: Image | None) -> Row | None:
-        if image is None or self._readers is None:
-            return None if image is None else ()
+        if image is None:
+            return None
+        if self._readers is None:
+            return _UNKNOWN_KEY
         mapper, decoder = self._readers
         row = decoder.decode(image) or ()
-        foreign = any(isinstance(row[at], bytes) for at, _ in decoder.foreign)
-        return () if foreign or None in row or Unavailable in map(type, row) else mapper.key(row)
+        needs_transcoding = any(isinstance(row[position], bytes) for position, _ in decoder.non_utf8)
+        return _UNKNOWN_KEY if needs_transcoding or None in row or Unavailable in map(type, row) else mapper.key(row)
 
     def drafts(self, event: RowEvent) -> Iterator[Draft]:
+        """Yields changes that have only a key. A catch-up sends their rows later."""
         old, new = self._key(event.before), self._key(event.after)
         if old is None or new is None or old == new:
-            yield Draft(operation_of(event.before, event.after), old or new or (), fault=KEPT)
+            yield Draft(operation_of(event.before, event.after), old or new or _UNKNOWN_KEY, fault=KEPT)
         else:
             yield Draft(Operation.DELETE, old, fault=KEPT)
             yield Draft(Operation.INSERT, new, fault=KEPT)
 
 
 def edited_keys(plan: Plan, table: Table, end: End, events: Sequence[RowEvent]) -> set[Row]:
-    """Gives the keys whose listed columns those writes on a one-way rule's target have changed.
+    """Returns the keys whose listed columns the events may have changed, on the target of a one-way rule.
 
-    A key that cannot be read is empty, and stands for any. `table` may be out of date: no target's DDL is followed.
+    The empty key stands for any key. `table` may be out of date, because intake does not follow the DDL of a target.
     """
     names = {name.lower() for item in plan.items if (name := item.name_on(end))}
-    keeper, keys = Keeper(plan, table, end), set[Row]()
-    for event in (each for each in events if each.may_change(names)):
+    key_reader = Keeper(plan, table, end)
+    keys: set[Row] = set()
+    for event in events:
+        if not event.may_change(names):
+            continue
         try:
-            keys.update(draft.key for draft in keeper.drafts(event))
+            keys.update(draft.key for draft in key_reader.drafts(event))
         except (TypeError, ValueError, AttributeError):
-            keys.add(())
+            keys.add(_UNKNOWN_KEY)
     return keys

@@ -1,6 +1,10 @@
-"""Reads chunks with no lock: a low watermark, the read, a high watermark. Intake then adds what came between.
+"""Reads chunks without locking the table, and places them in order among the captured changes.
 
-The window between them lives in memory only. If anything disturbs it, its asks are still stored, and are read again.
+The reader writes a low watermark, reads the rows, and writes a high watermark. Intake collects the writes between the
+two and patches the rows with them, so the chunk shows the table exactly as it is at the high watermark.
+
+The window between the watermarks exists only in memory. If anything disturbs it, it is dropped. Its requests are still
+stored, and are read again.
 """
 
 import asyncio
@@ -31,124 +35,157 @@ from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
 
 _WINDOW_ROWS = 16_000
 _WINDOW_BYTES = 3 << 20
-_BETWEEN_BYTES = 16 << 20
-# Another worker's intake may have taken the watermarks.
-_PATIENCE_SECONDS = 60
+_MAX_WRITE_BYTES = 16 << 20
+# The wait for intake has a limit, because another worker's intake may have read the watermarks.
+_INTAKE_TIMEOUT_SECONDS = 60
 
 
 class Reply(NamedTuple):
-    """To one ask."""
+    """The source's answer to one chunk request."""
 
     request: ChunkRequest
     plan: Plan
     repairs: list[Draft]
     chunk: Change
     resumes: bool
+    """Whether the reply ends a halt of the rule on its source."""
 
     def changes(self, numbering: Numbering, cursor: Cursor) -> Iterator[Change]:
-        """At the high watermark, where the cursor stands."""
-        place, seen = (cursor.position, cursor.committed_ms), cursor.seen.get(self.plan.rule.name, 0)
+        """Yields the repairs and then the chunk, numbered and placed at the cursor, which is at the high watermark."""
+        position, committed_ms = cursor.position, cursor.committed_ms
+        seen = cursor.seen.get(self.plan.rule.name, 0)
         for draft in self.repairs:
-            yield Change(numbering.take(), self.request.assignment, *draft[:5], *place, *draft[5:], seen)
-        yield self.chunk._replace(seq=numbering.take(), position=place[0], committed_ms=place[1], seen=seen)
+            yield Change(
+                numbering.take(), self.request.assignment, *draft[:5], position, committed_ms, *draft[5:], seen
+            )
+        yield self.chunk._replace(seq=numbering.take(), position=position, committed_ms=committed_ms, seen=seen)
+
+
+class _ChunkRead(NamedTuple):
+    """A request that has been read between the watermarks."""
+
+    request: ChunkRequest
+    plan: Plan
+    result: ChunkReader | str
+    """The reader that holds the rows, or why they could not be read."""
 
 
 @dataclass
 class _Window:
+    """What is known of the time between one low watermark and its high watermark."""
+
     name: str = field(default_factory=lambda: uuid4().hex)
     tables: set[TableName] = field(default_factory=set)
-    excerpts: list[tuple[ChunkRequest, Plan, ChunkReader | str]] = field(default_factory=list)
-    """Each with why it could not be read, if so."""
-    between: list[RowEvent] = field(default_factory=list)
-    between_bytes: int = 0
+    reads: list[_ChunkRead] = field(default_factory=list)
+    writes: list[RowEvent] = field(default_factory=list)
+    """The writes to `tables` that intake has read since the low watermark."""
+    write_bytes: int = 0
     offset: int | None = None
-    """How far intake has come, once it has passed the low watermark."""
+    """The Kafka offset that intake has reached, or None until it has passed the low watermark."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add_writes(self, step: Step, end_offset: int) -> bool:
+        """Collects a step's writes to the window's tables. Returns False if one was logged in part, and is useless."""
+        writes = [item.event for item in step.items if isinstance(item, Written) and item.event.table in self.tables]
+        self.writes += writes
+        if any(event.partial for event in writes):
+            return False
+        self.write_bytes += step.size_bytes * len(writes) // (len(step.items) or 1)
+        self.offset = end_offset
+        return True
 
 
 class Watermarks:
+    """Reads chunks in one window at a time. One task calls `read`, while intake calls `follow` and `close`."""
+
     def __init__(self, pool: MySQLPool, end: End, renames: ReadRenames) -> None:
-        self._pool, self._window, self._renames = pool, _Window(), renames
+        self._pool, self._renames = pool, renames
         self._end: End = end
         self._shapes: dict[TableName, Shape] = {}
+        self._window = _Window()
         self._window.ended.set()
 
-    async def read(self, asks: Sequence[tuple[ChunkRequest, Plan]]) -> None:
-        """Some of them, at least one. Returns once intake has stored the replies, or has given them up."""
-        window = self._window = _Window(tables={plan.rule.table_on(self._end) for _, plan in asks})
+    async def read(self, requests: Sequence[tuple[ChunkRequest, Plan]]) -> None:
+        """Reads as many requests as fit in a window, and at least one.
+
+        Returns once intake has stored the replies, or has dropped the window.
+        """
+        window = self._window = _Window(tables={plan.rule.table_on(self._end) for _, plan in requests})
         rows = size_bytes = 0
         try:
             async with self._pool.connection() as mysql:
                 await write_marker(mysql, Marker.WATERMARK, f"low {window.name}")
                 shapes = Shapes(mysql, self._end, self._shapes, self._renames)
-                for ask, plan in asks:
-                    if (excerpt := await self._excerpt(mysql, shapes, ask, plan)) is not None:
-                        window.excerpts.append((ask, plan, excerpt))
-                    if isinstance(excerpt, ChunkReader):
-                        rows, size_bytes = rows + excerpt.rows, size_bytes + excerpt.size_bytes
+                for request, plan in requests:
+                    if (result := await self._read_chunk(mysql, shapes, request, plan)) is not None:
+                        window.reads.append(_ChunkRead(request, plan, result))
+                    if isinstance(result, ChunkReader):
+                        rows += result.row_count
+                        size_bytes += result.size_bytes
                     if rows >= _WINDOW_ROWS or size_bytes >= _WINDOW_BYTES:
                         break
                 await write_marker(mysql, Marker.WATERMARK, f"high {window.name}")
             with suppress(TimeoutError):
-                await asyncio.wait_for(window.ended.wait(), _PATIENCE_SECONDS)
+                await asyncio.wait_for(window.ended.wait(), _INTAKE_TIMEOUT_SECONDS)
         finally:
             self.close()
 
-    async def _excerpt(self, mysql: MySQL, shapes: Shapes, ask: ChunkRequest, plan: Plan) -> ChunkReader | str | None:
-        """None while DDL holds the table."""
+    async def _read_chunk(
+        self, mysql: MySQL, shapes: Shapes, request: ChunkRequest, plan: Plan
+    ) -> ChunkReader | str | None:
+        """Returns a reader with the rows, or why they cannot be read, or None while DDL has locked the table."""
         try:
-            excerpt = ChunkReader(await shapes.source(plan), ask)
-            await excerpt.read(mysql)
+            reader = ChunkReader(await shapes.source(plan), request)
+            await reader.read(mysql)
         except MySQLError as error:
             if error.passing:
                 raise
+            if error.row_fault:
+                return f"A key or the filter does not suit {plan.rule.table_on(self._end)}"
             if not error.is_lock_wait:
-                return (
-                    error.row_fault and f"A key or the filter does not suit {plan.rule.table_on(self._end)}"
-                ) or str(error)
-            return "A transaction holds rows of the table. Is an XA transaction still prepared?" if ask.locks else None
+                return str(error)
+            return (
+                "A transaction holds rows of the table. Is an XA transaction still prepared?" if request.locks else None
+            )
         except (HawserError, RowFaultError) as error:
             return str(error)
-        return excerpt
+        return reader
 
     def close(self) -> None:
-        """For intake, once it has stored the replies."""
+        """Ends the window. Intake calls this once it has stored the replies."""
         self._window.ended.set()
-        self._window.excerpts, self._window.between = [], []
+        self._window.reads, self._window.writes = [], []
 
     async def follow(self, step: Step, start: int, end: int) -> list[Reply] | None:
-        """For each step of intake, with its offsets. At the high watermark it gives the replies."""
-        window, point = self._window, step.turning_point
+        """Follows each step of intake, which spans those Kafka offsets. Returns the replies at the high watermark."""
+        window, stop = self._window, step.turning_point
         if window.offset not in (None, start):
-            # A step has failed, or another worker has made one.
+            # A step has failed, or another worker has made one, so the window's writes may be wrong.
             self.close()
         if window.ended.is_set():
             return None
-        if window.offset is not None:
-            writes = [it.event for it in step.items if isinstance(it, Written) and it.event.table in window.tables]
-            window.between += writes
-            if any(event.partial for event in writes):
-                self.close()
-                return None
-            window.between_bytes += step.size_bytes * len(writes) // (len(step.items) or 1)
+        if window.offset is not None and not window.add_writes(step, end):
+            self.close()
+            return None
+        if stop == Watermark(f"low {window.name}"):
             window.offset = end
-        if point == Watermark(f"low {window.name}"):
-            window.offset = end
-        elif point == Watermark(f"high {window.name}"):
-            return [] if window.offset is None else [await self._reply(window, *each) for each in window.excerpts]
-        disturbed = isinstance(point, TableChange) and point.disturbs_reads
-        if window.between_bytes > _BETWEEN_BYTES or (disturbed and window.offset is not None):
+        elif stop == Watermark(f"high {window.name}"):
+            return [] if window.offset is None else [await self._reply(window, read) for read in window.reads]
+        is_disturbed = isinstance(stop, TableChange) and stop.disturbs_reads
+        if window.write_bytes > _MAX_WRITE_BYTES or (is_disturbed and window.offset is not None):
             self.close()
         return None
 
-    async def _reply(self, window: _Window, ask: ChunkRequest, plan: Plan, excerpt: ChunkReader | str) -> Reply:
+    async def _reply(self, window: _Window, read: _ChunkRead) -> Reply:
+        request, plan, result = read
         repairs: Iterable[Draft] = ()
-        if isinstance(excerpt, str):
-            chunk = Chunk(ask.mode, chunks.failed(excerpt))
+        if isinstance(result, str):
+            chunk = Chunk(request.mode, chunks.failed(result))
         else:
-            source = excerpt.source
-            if events := [event for event in window.between if event.table == source.table.name]:
-                excerpt.patch(await Translator(source.mapper, source.mapper.filter.tests).read(self._pool, events))
-            repairs, chunk = excerpt.repairs(), excerpt.chunk()
-        carrier = control_message(ask.assignment, Operation.CHUNK, (), SnapshotPayload(ask.number, chunks.pack(chunk)))
-        return Reply(ask, plan, list(repairs), carrier, ask.resumes and not chunk.coverage.failure)
+            source = result.source
+            if events := [event for event in window.writes if event.table == source.table.name]:
+                result.patch(await Translator(source.mapper, source.mapper.filter.tests).read(self._pool, events))
+            repairs, chunk = result.repairs(), result.chunk()
+        payload = SnapshotPayload(request.number, chunks.pack(chunk))
+        message = control_message(request.assignment, Operation.CHUNK, (), payload)
+        return Reply(request, plan, list(repairs), message, request.resumes and not chunk.coverage.failure)

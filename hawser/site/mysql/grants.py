@@ -11,6 +11,7 @@ SCHEMA_FORMAT = 1
 
 
 def grants_sql(site: Literal["ship", "shore"], databases: Sequence[str], host: str) -> str:
+    """Returns the script that creates the `hawser` schema and the two accounts, with access to `databases`."""
     capture, hawser = (f"{literal(user)}@{literal(host)}" for user in ("hawser_capture", "hawser"))
     # In a grant, _ and % in a database's name are wildcards.
     targets = [quote(name.replace("_", r"\_").replace("%", r"\%")) + ".*" for name in databases]

@@ -1,4 +1,7 @@
-"""The ledger row of a stream: it commits with the rows, which makes their effect exactly once."""
+"""The table `hawser.ledger`, which has a row for each stream with the offset that has been applied.
+
+The ledger row commits in the same transaction as the business rows, so each change takes effect exactly once.
+"""
 
 import time
 from collections.abc import Iterable
@@ -16,68 +19,77 @@ from hawser.site.mysql.sql import literal
 
 LEDGER = TableName("hawser", "ledger")
 _OUTCOME_FORMAT = RecordFormat("An outcome in the table hawser.ledger", 1)
-_PIECE_BYTES = 1 << 20
+_MESSAGE_PART_BYTES = 1 << 20
 
 
-def _row(stream: Stream) -> str:
+def _row_condition(stream: Stream) -> str:
     return f"origin = {literal(stream.origin)} AND epoch = {stream.epoch} AND stream = {literal(stream.name)}"
 
 
 async def lock_ledger(mysql: MySQL, stream: Stream) -> Outcome:
-    """Starts a transaction with the stream's ledger row, which fences other workers. Gives the last outcome."""
+    """Starts a transaction and locks the stream's ledger row, which fences other workers. Returns the last outcome."""
     await mysql.rows(
         "BEGIN; INSERT INTO hawser.ledger (origin, epoch, stream)"
         f" VALUES ({literal(stream.origin)}, {stream.epoch}, {literal(stream.name)}) ON DUPLICATE KEY UPDATE n = n + 1"
     )
-    ((seq, stored),) = await mysql.rows(f"SELECT seq, outcome FROM hawser.ledger WHERE {_row(stream)} FOR UPDATE")
+    ((seq, stored),) = await mysql.rows(
+        f"SELECT seq, outcome FROM hawser.ledger WHERE {_row_condition(stream)} FOR UPDATE"
+    )
     return Outcome(0, 0, {}, {}) if stored is None else unpack_outcome(int(seq or 0), stored)
 
 
 def pack_outcome(outcome: Outcome) -> bytes:
-    """Packs all but the turn, which has a column of its own."""
+    """Packs an outcome without its offset, which has a column of its own."""
     return zstandard.compress(_OUTCOME_FORMAT.pack(*outcome[1:]))
 
 
-def unpack_outcome(turn: int, stored: bytes) -> Outcome:
-    found = from_fields(Outcome, (turn, *_OUTCOME_FORMAT.unpack(zstandard.decompress(stored))))
-    return found._replace(parked={rule: from_fields(ParkedRule, hold) for rule, hold in found.parked.items()})
+def unpack_outcome(offset: int, stored: bytes) -> Outcome:
+    outcome = from_fields(Outcome, (offset, *_OUTCOME_FORMAT.unpack(zstandard.decompress(stored))))
+    return outcome._replace(parked={rule: from_fields(ParkedRule, fields) for rule, fields in outcome.parked.items()})
 
 
-async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, letters: Iterable[Change]) -> None:
+async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, messages: Iterable[Change]) -> None:
+    """Writes the control messages and the outcome to the ledger row, and commits.
+
+    The messages only pass through the row into the binlog, from which intake reads them. They do not stay in the row.
+    """
+
     async def update(assignments: str, then: str = "") -> None:
-        await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, {assignments} WHERE {_row(stream)}{then}")
+        await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, {assignments} WHERE {_row_condition(stream)}{then}")
 
-    if post := pack_messages(letters):
+    if packed := pack_messages(messages):
+        # This is the lock that `block_control_messages` waits for.
         await hold_marker(mysql, Marker.BARRIER)
-    for start in range(0, len(post), _PIECE_BYTES):
-        await update(f"letters = {literal(post[start : start + _PIECE_BYTES])}")
+    for start in range(0, len(packed), _MESSAGE_PART_BYTES):
+        await update(f"letters = {literal(packed[start : start + _MESSAGE_PART_BYTES])}")
     await update(f"seq = {outcome.offset}, outcome = {literal(pack_outcome(outcome))}, letters = NULL", then="; COMMIT")
 
 
-async def hold_letters(mysql: MySQL) -> None:
-    """Waits for the transactions that are committing control messages, and lets no other do so until its own ends."""
+async def block_control_messages(mysql: MySQL) -> None:
+    """Waits for the transactions that are committing control messages, and blocks others until this one ends."""
     await last_note(mysql, Marker.BARRIER)
 
 
 async def read_offsets(mysql: MySQL) -> dict[Stream, int]:
     rows = await mysql.texts("SELECT origin, epoch, stream, seq FROM hawser.ledger")
-    return {Stream(origin, int(epoch), name): int(turn) for origin, epoch, name, turn in rows}
+    return {Stream(origin, int(epoch), name): int(offset) for origin, epoch, name, offset in rows}
 
 
-async def advance_ledger(mysql: MySQL, stream: Stream, turn: int) -> None:
-    """For a MySQL that was restored, and has forgotten changes that have their results."""
-    if (await lock_ledger(mysql, stream)).offset < turn:
-        await commit_ledger(mysql, stream, Outcome(turn, int(time.time() * 1000), {}, {}), ())
+async def advance_ledger(mysql: MySQL, stream: Stream, offset: int) -> None:
+    """Moves a stream forward to `offset`, after a restore has made MySQL forget changes that have their results."""
+    if (await lock_ledger(mysql, stream)).offset < offset:
+        await commit_ledger(mysql, stream, Outcome(offset, int(time.time() * 1000), {}, {}), ())
     else:
         await mysql.rows("ROLLBACK")
 
 
 async def has_ledger(mysql: MySQL, stream: Stream) -> bool:
-    return bool(await mysql.rows(f"SELECT 1 FROM hawser.ledger WHERE {_row(stream)} FOR SHARE"))
+    """Returns whether the stream has a ledger row, after waiting for any transaction that is writing that row."""
+    return bool(await mysql.rows(f"SELECT 1 FROM hawser.ledger WHERE {_row_condition(stream)} FOR SHARE"))
 
 
 async def forget_ledger(mysql: MySQL, stream: Stream) -> None:
-    await mysql.rows(f"DELETE FROM hawser.ledger WHERE {_row(stream)}")
+    await mysql.rows(f"DELETE FROM hawser.ledger WHERE {_row_condition(stream)}")
 
 
 async def forget_ledgers(mysql: MySQL) -> None:

@@ -1,10 +1,14 @@
-"""Rows in the `hawser` schema that show up in commit order among the business writes."""
+"""Markers: rows of `hawser.marker` that Hawser updates to mark a point in the binlog.
+
+The table is captured with the business tables, so intake reads each update in commit order among the business writes.
+"""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from enum import StrEnum
 from itertools import chain
+from typing import NamedTuple
 
 from hawser.core.base.errors import HawserError
 from hawser.core.rows.schema import TableName
@@ -14,36 +18,46 @@ from hawser.site.mysql.sql import literal
 MARKERS = TableName("hawser", "marker")
 PULSE_SECONDS = 5
 STALLED_SECONDS = 6 * PULSE_SECONDS
-_FENCE_SECONDS = 3
+_FENCE_TIMEOUT_SECONDS = 3
 
 
 class Marker(StrEnum):
+    """The kinds of marker. Each has one row, with a count and a note."""
+
     PULSE = "pulse"
-    """Counts up every few seconds. A hole in the count shows that the capture missed something."""
+    """Counts up every few seconds. A hole in the count shows that the capture has missed something."""
     BARRIER = "barrier"
+    """Marks the point up to which changes must be synced, such as for `hawser wait`."""
     FENCE = "fence"
-    """Once intake has passed it, intake knows every write that committed before it."""
+    """Shows that intake is up to date: once it has read a fence, it knows every write that committed earlier."""
     ACTIVATION = "activation"
+    """Marks the point at which rules switch."""
     WATERMARK = "watermark"
+    """Marks the start or the end of a chunk's read, a read of table shapes, or the end of a gap."""
 
 
-_PULSE = f"kind = '{Marker.PULSE}'"
+_IS_PULSE = f"kind = '{Marker.PULSE}'"
 
 
 async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
-    # MySQL logs no update that changes nothing, hence the count.
+    # MySQL logs no update that changes nothing, so the count is raised each time.
     await mysql.rows(f"UPDATE {MARKERS.sql} SET n = n + 1, note = {literal(note)} WHERE kind = '{kind}'")
 
 
 async def pulse(mysql: MySQL, last_read: int = 0) -> None:
-    """A count below the last that intake has read shows a restore. That is noted first, since the count catches up."""
-    noting = (
-        f"UPDATE {MARKERS.sql} SET n = {last_read}, note = '{_new_incarnation()}' WHERE {_PULSE} AND n < {last_read}"
+    """Writes the next pulse. `last_read` is the last pulse that intake has read.
+
+    A stored count below `last_read` shows a restore. The restore is recorded first, because the count would catch up
+    and hide it.
+    """
+    record_if_restored = (
+        f"UPDATE {MARKERS.sql} SET n = {last_read}, note = '{_new_incarnation()}' WHERE {_IS_PULSE} AND n < {last_read}"
     )
-    await mysql.rows(f"{noting}; UPDATE {MARKERS.sql} SET n = n + 1 WHERE {_PULSE}")
+    await mysql.rows(f"{record_if_restored}; UPDATE {MARKERS.sql} SET n = n + 1 WHERE {_IS_PULSE}")
 
 
 async def note_restore(mysql: MySQL) -> None:
+    """Records that MySQL has been restored, by giving the pulse a new note."""
     await write_marker(mysql, Marker.PULSE, _new_incarnation())
 
 
@@ -51,33 +65,40 @@ def _new_incarnation() -> str:
     return secrets.token_hex(4)
 
 
-async def read_markers(mysql: MySQL) -> tuple[dict[str, int], str]:
-    """Gives each kind's count, and the note of the pulse."""
-    rows = {
-        kind: (int(count), note) for kind, count, note in await mysql.texts(f"SELECT kind, n, note FROM {MARKERS.sql}")
-    }
-    return {kind.value: rows[kind][0] for kind in Marker}, rows[Marker.PULSE][1]
+class MarkerState(NamedTuple):
+    """The markers as MySQL has them now."""
+
+    counts: dict[str, int]
+    """The count of each kind."""
+    incarnation: str
+    """The pulse's note, which changes whenever MySQL is found to have been restored."""
+
+
+async def read_markers(mysql: MySQL) -> MarkerState:
+    rows = await mysql.texts(f"SELECT kind, n, note FROM {MARKERS.sql}")
+    counts = {kind: int(count) for kind, count, _ in rows}
+    notes = {kind: note for kind, _, note in rows}
+    return MarkerState({kind.value: counts[kind] for kind in Marker}, notes[Marker.PULSE])
 
 
 async def retention_seconds(mysql: MySQL) -> int:
-    """Gives how long MySQL keeps its binlog. 0 is for ever."""
+    """Returns how long MySQL keeps its binlog, or 0 if it keeps it for ever."""
     # MySQL 8.4 has no expire_logs_days, and 8.0.20 no binlog_expire_logs_auto_purge.
     names = "'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge'"
-    found = {row[0]: row[1] for row in await mysql.texts(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})")}
-    if found.get("binlog_expire_logs_auto_purge") == "OFF":
+    variables = {row[0]: row[1] for row in await mysql.texts(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})")}
+    if variables.get("binlog_expire_logs_auto_purge") == "OFF":
         return 0
-    return int(found["binlog_expire_logs_seconds"]) or int(found.get("expire_logs_days", 0)) * 86400
+    return int(variables["binlog_expire_logs_seconds"]) or int(variables.get("expire_logs_days", 0)) * 86400
 
 
 async def read_count(mysql: MySQL, name: str) -> int:
-    """Gives that marker's count, or 0 if there is no such marker."""
-    return max(
-        (int(row[0]) for row in await mysql.texts(f"SELECT n FROM {MARKERS.sql} WHERE kind = {literal(name)}")),
-        default=0,
-    )
+    """Returns a marker's count, or 0 if there is no such marker."""
+    rows = await mysql.texts(f"SELECT n FROM {MARKERS.sql} WHERE kind = {literal(name)}")
+    return int(rows[0][0]) if rows else 0
 
 
 async def copy_count(mysql: MySQL, name: str, count: int) -> None:
+    """Sets a marker's count, and creates the marker if it is missing."""
     await mysql.rows(
         f"INSERT INTO {MARKERS.sql} (kind, n, note) VALUES ({literal(name)}, {count}, '')"
         " ON DUPLICATE KEY UPDATE n = VALUES(`n`)"
@@ -85,30 +106,33 @@ async def copy_count(mysql: MySQL, name: str, count: int) -> None:
 
 
 async def last_note(mysql: MySQL, kind: Marker) -> str:
+    """Returns a marker's note, and locks the marker exclusively until the open transaction ends."""
     return (await mysql.texts(f"SELECT note FROM {MARKERS.sql} WHERE kind = '{kind}' FOR UPDATE"))[0][0]
 
 
 async def hold_marker(mysql: MySQL, kind: Marker) -> None:
-    """None of that kind is written until the open transaction ends."""
+    """Takes a shared lock on a marker, so that nobody writes it until the open transaction ends."""
     await mysql.rows(f"SELECT 1 FROM {MARKERS.sql} WHERE kind = '{kind}' FOR SHARE")
 
 
-def unread(statements: Iterable[str]) -> Iterable[str]:
-    """The capture drops their rows: see infra/cdc/java/UnreadRows.java."""
+def skipped_by_capture(statements: Iterable[str]) -> Iterable[str]:
+    """Wraps statements in the savepoints that make the capture drop their rows: see infra/cdc/java/UnreadRows.java."""
     return chain(["SAVEPOINT hawser_unread"], statements, ["SAVEPOINT hawser_read"])
 
 
 async def write_fence(pool: MySQLPool) -> int:
+    """Writes a fence, and returns its count."""
     async with pool.connection() as mysql:
         await mysql.rows(f"UPDATE {MARKERS.sql} SET n = LAST_INSERT_ID(n + 1) WHERE kind = '{Marker.FENCE}'")
         return int((await mysql.texts("SELECT LAST_INSERT_ID()"))[0][0])
 
 
-async def catch_up(pool: MySQLPool, passed: Callable[[], Awaitable[int]]) -> None:
-    """Waits briefly for intake to pass a new fence. The caller may be holding the application's rows."""
-    fence, now = await write_fence(pool), asyncio.get_running_loop().time
-    deadline = now() + _FENCE_SECONDS
-    while await passed() < fence:
+async def catch_up(pool: MySQLPool, last_fence_read: Callable[[], Awaitable[int]]) -> None:
+    """Writes a fence and waits for intake to read it. The wait is short: the caller may hold locks on business rows."""
+    fence = await write_fence(pool)
+    now = asyncio.get_running_loop().time
+    deadline = now() + _FENCE_TIMEOUT_SECONDS
+    while await last_fence_read() < fence:
         if now() > deadline:
             raise HawserError("The capture is behind, so a later write to the row could go unseen")
         await asyncio.sleep(0.05)

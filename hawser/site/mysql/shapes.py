@@ -1,4 +1,4 @@
-"""Keeps plans bound to their tables, for as long as those keep their shape."""
+"""Binds plans to the current shapes of their tables, and caches the result until a shape changes."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -10,13 +10,13 @@ from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import Renames
 from hawser.core.rules.rules import End
-from hawser.site.mysql.catalog import Links, definition, read_links, read_tables
+from hawser.site.mysql.catalog import KeysAndTriggers, read_definition, read_keys_and_triggers, read_tables
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.source import Source
 from hawser.site.mysql.statements import Target
 
-# A table's own definition is checked in every transaction. Other tables' foreign keys and its triggers are not.
-_SHAPE_SECONDS = 10
+# Every transaction checks a table's own definition. Its triggers and other tables' foreign keys can be this old.
+_CACHE_SECONDS = 10
 
 ReadRenames = Callable[[], Awaitable[Renames]]
 _Bound = TypeVar("_Bound")
@@ -24,34 +24,39 @@ _Bound = TypeVar("_Bound")
 
 @dataclass
 class Shape:
+    """A cache entry: a table's shape, and the plans that have been bound to it."""
+
     definition: bytes
+    """The table's SHOW CREATE TABLE, which shows whether the entry is still valid."""
     table: Table
     read_at: float
     bound: dict[int, Target | Source] = field(default_factory=dict)
+    """The bound plans, by assignment id."""
 
 
 @dataclass
 class Shapes:
-    """For one transaction, over what earlier ones have read."""
+    """Binds plans to tables within one transaction. `cache` outlives the transaction, and is shared with later ones."""
 
     mysql: MySQL
     end: End
-    known: dict[TableName, Shape]
+    cache: dict[TableName, Shape]
     renames: ReadRenames
-    _links: Links | None = None
+    _keys_and_triggers: KeysAndTriggers | None = None
     _bound: dict[int, Target | Source] = field(default_factory=dict)
 
     async def bind(self, plan: Plan) -> Target | Source:
-        identifier = plan.assignment.id
-        if identifier not in self._bound:
+        """Binds a plan as a target if its rule writes on this end, and otherwise as a source."""
+        assignment = plan.assignment.id
+        if assignment not in self._bound:
             shape = await self._shape(plan.rule.table_on(self.end))
-            if identifier not in shape.bound:
-                shape.bound[identifier] = await self._bind(Target if plan.rule.written_on(self.end) else Source, plan)
-            self._bound[identifier] = shape.bound[identifier]
-        return self._bound[identifier]
+            if assignment not in shape.bound:
+                shape.bound[assignment] = await self._bind(Target if plan.rule.written_on(self.end) else Source, plan)
+            self._bound[assignment] = shape.bound[assignment]
+        return self._bound[assignment]
 
     async def source(self, plan: Plan) -> Source:
-        """Also of a two-way rule."""
+        """Binds a plan as a source, even if its rule is two-way."""
         return await self._bind(Source, plan)
 
     async def _bind(self, role: Callable[[Plan, Table, End], _Bound], plan: Plan) -> _Bound:
@@ -67,12 +72,13 @@ class Shapes:
         return (await self._shape(name)).table
 
     async def _shape(self, name: TableName) -> Shape:
-        # The read takes a metadata lock, so the shape holds until the commit.
+        # The read takes a metadata lock, so the shape cannot change until the commit.
         await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
-        current = await definition(self.mysql, name)
-        shape = self.known.get(name)
-        if not shape or shape.definition != current or time.monotonic() - shape.read_at > _SHAPE_SECONDS:
-            self._links = self._links or await read_links(self.mysql)
-            table = (await read_tables(self.mysql, [name], self._links))[name]
-            shape = self.known[name] = Shape(current, (await self.renames()).applied_to(table), time.monotonic())
+        definition = await read_definition(self.mysql, name)
+        shape = self.cache.get(name)
+        if not shape or shape.definition != definition or time.monotonic() - shape.read_at > _CACHE_SECONDS:
+            self._keys_and_triggers = self._keys_and_triggers or await read_keys_and_triggers(self.mysql)
+            table = (await read_tables(self.mysql, [name], self._keys_and_triggers))[name]
+            table = (await self.renames()).applied_to(table)
+            shape = self.cache[name] = Shape(definition, table, time.monotonic())
         return shape

@@ -1,4 +1,4 @@
-"""Reads a rule's rows from its source table, as the target would get them."""
+"""Reads a rule's rows from its source table, in the form in which the target would get them."""
 
 from functools import cached_property
 
@@ -14,42 +14,57 @@ from hawser.core.rules.mapping import Mapper, selects, shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.paging import Pager, among, equalities, order_of, within
-from hawser.site.mysql.sql import RowReader, speller
+from hawser.site.mysql.paging import Pager, in_condition, key_order, narrowing_tests, window_condition
+from hawser.site.mysql.sql import RowReader, bound_literal_writer
 from hawser.site.mysql.text import passing_values
 
 
 class Source:
+    """A plan bound to the current shape of its source table. Raises UnfitTableError if the two no longer match."""
+
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
-        if end == "ship" and (why := unfit_on_ship(plan.assignment, table)):
-            raise UnfitTableError(why[0].upper() + why[1:])
-        self.plan, self.table, self.end, self.detector = plan, table, end, ConflictDetector(plan, end)
+        if end == "ship" and (problem := unfit_on_ship(plan.assignment, table)):
+            raise UnfitTableError(problem[0].upper() + problem[1:])
+        self.plan, self.table, self.end = plan, table, end
+        self.detector = ConflictDetector(plan, end)
         self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
         self._reader = RowReader(self.mapper.source_columns)
         self._key = {
-            at: Binding(table[name], narrower(plan.columns[at], table[name]))
-            for at, item in enumerate(plan.items[: plan.key_width])
+            position: Binding(table[name], narrower(plan.columns[position], table[name]))
+            for position, item in enumerate(plan.items[: plan.key_width])
             if (name := item.name_on(end))
         }
-        self.order = order_of({at: each.column for at, each in self._key.items() if at not in plan.constants}, table)
+        key_columns = {
+            position: binding.column for position, binding in self._key.items() if position not in plan.constants
+        }
+        self.order = key_order(key_columns, table)
+        """The positions in the plan's key of the table's primary key columns, in the primary key's order."""
 
     @cached_property
     def initial(self) -> dict[int, Value]:
-        """What ADD COLUMN puts into each of this end's columns."""
+        """Returns, by position, the value that ADD COLUMN puts into each of this end's columns."""
         names = (None if item.transform else item.name_on(self.end) for item in self.plan.items)
-        return self.detector.initial | {at: initial_value(self.table[name]) for at, name in enumerate(names) if name}
+        return self.detector.initial | {
+            position: initial_value(self.table[name]) for position, name in enumerate(names) if name
+        }
 
     async def read(self, mysql: MySQL, key: Row) -> tuple[Row | None, str | None]:
-        """The row if the rule selects it for this node, or why it cannot be sent. It stays so until the commit."""
-        where = " AND ".join(f"{quote(each.column.name)}={speller(each)(key[at])}" for at, each in self._key.items())
+        """Reads a row, and locks it until the commit. Returns the row, and why it cannot be sent if that is so.
+
+        The row is None if it is missing, cannot be sent, or is not selected for this node.
+        """
+        where = " AND ".join(
+            f"{quote(binding.column.name)}={bound_literal_writer(binding)(key[position])}"
+            for position, binding in self._key.items()
+        )
         sql = f"SELECT {self._reader.select_list} FROM {self.table.name.sql} WHERE {where} LIMIT 1 FOR SHARE"
         rows = await self.selected(mysql, self._reader.read_all(await mysql.rows(sql)))
         return self.mapper.image(next(iter(rows), None))
 
     async def locate(self, mysql: MySQL, condition: str, lock: str = "") -> dict[Row, bool]:
-        """Gives the keys of the rows that meet an SQL condition, each with whether the row is the node's."""
+        """Returns the keys of the rows that meet an SQL condition, each with whether the rule selects the row."""
         columns = self.mapper.source_columns
-        needed = {columns.index(each.column) for each in self._key.values()}
+        needed = {columns.index(binding.column) for binding in self._key.values()}
         reader = RowReader(columns, needed.union(test.position for test in self.mapper.filter.tests))
         sql = f"SELECT {reader.select_list} FROM {self.table.name.sql} WHERE {condition}{lock}"
         rows = reader.read_all(await mysql.rows(sql))
@@ -57,26 +72,30 @@ class Source:
         return {self.mapper.key(row): row in own for row in rows}
 
     async def selected(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
+        """Returns the rows that the rule's filter selects for this node."""
         row_filter = self.mapper.filter
         if not row_filter.tests:
             return rows
         passing = await passing_values(mysql, row_filter.tests, rows)
         return [row for row in rows if selects(row_filter, row, passing)]
 
-    def bound(self, key: Row) -> Row:
-        return tuple(key[at] for at in self.order)
+    def sort_key(self, key: Row) -> Row:
+        """Returns a key's parts in the order of the table's primary key, which is how key ranges have them."""
+        return tuple(key[position] for position in self.order)
 
     @property
     def narrows_fully(self) -> bool:
-        """Whether its pager reads only rows that the rule selects."""
-        return len(equalities(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
+        """Returns whether MySQL can apply the whole filter, so that the pager reads only selected rows."""
+        return len(narrowing_tests(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
 
     def pager(self, locks: bool, window: Bounds | None = None) -> Pager:
-        mapper, key = self.mapper, [self._key[at] for at in self.order]
+        mapper, key = self.mapper, [self._key[position] for position in self.order]
         narrowing = [
-            among(mapper.source_columns[test.position], test.literals)
-            for test in equalities(mapper.conditions, mapper.bind_own)
+            in_condition(mapper.source_columns[test.position], test.literals)
+            for test in narrowing_tests(mapper.conditions, mapper.bind_own)
         ]
         if window:
-            narrowing.append(within(mapper.source_columns[mapper.window_position], window))
-        return Pager(self.table, mapper.source_columns, key, lambda row: self.bound(mapper.key(row)), narrowing, locks)
+            narrowing.append(window_condition(mapper.source_columns[mapper.window_position], window))
+        return Pager(
+            self.table, mapper.source_columns, key, lambda row: self.sort_key(mapper.key(row)), narrowing, locks
+        )

@@ -1,4 +1,4 @@
-"""Values to SQL and back, exactly."""
+"""Writes values as SQL literals and reads them back from query results, without any loss."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from hawser.core.rules.binding import Binding
 from hawser.site.mysql.connection import RawRow
 
 # MySQL's JSON parser is exact only for doubles of up to 15 digits with a small exponent.
-_HARD_DOUBLE = re.compile(r"[\d.]{17}|\d[eE][-+]?\d")
+_INEXACT_DOUBLE = re.compile(r"[\d.]{17}|\d[eE][-+]?\d")
 
 
 def literal(value: Value) -> str:
@@ -28,16 +28,19 @@ def literal(value: Value) -> str:
     return "NULL" if value is None else str(int(value))
 
 
-def writer(column: Column) -> Callable[[Value], str]:
-    """Spells a value for storing in, or comparing with, the column. The value must be of the column's form."""
+def literal_writer(column: Column) -> Callable[[Value], str]:
+    """Returns a function that writes a value as a literal, to store in the column or to compare with it.
+
+    The value must have the form that the column's type has in a row: the function does not check it.
+    """
     if column.kind is Kind.DECIMAL:
-        # Quoted, it would be compared as a double.
+        # MySQL would compare a quoted decimal as a double.
         return lambda value: "NULL" if value is None else str(value)
     if column.kind is Kind.JSON:
         return _json_literal
     if column.kind is Kind.SET:
-        # A comparison is of text, in the order of the column's own labels.
-        order = {label: at for at, label in enumerate(column.labels)}
+        # MySQL compares a SET as text, so the labels must be in the column's own order.
+        order = {label: index for index, label in enumerate(column.labels)}
         return lambda value: literal(
             ",".join(sorted(value.split(","), key=lambda label: order.get(label, 0)))
             if isinstance(value, str)
@@ -48,50 +51,53 @@ def writer(column: Column) -> Callable[[Value], str]:
     return literal
 
 
-def speller(binding: Binding) -> Callable[[Value], str]:
-    spell, convert = writer(binding.column), binding.to_site
-    return (lambda value: spell(convert(value))) if convert else spell
+def bound_literal_writer(binding: Binding) -> Callable[[Value], str]:
+    """Returns a function that converts a plan's value to the bound column's type, and writes it as a literal."""
+    write, convert = literal_writer(binding.column), binding.to_site
+    return (lambda value: write(convert(value))) if convert else write
 
 
 def any_of(names: Sequence[str], literals: Iterable[Sequence[str]]) -> str:
-    """Gives the SQL condition that those columns hold one of those rows of spelled values."""
+    """Returns the SQL condition that the named columns equal one of the rows of literals."""
     quoted = list(map(quote, names))
     if len(quoted) == 1:
-        return f"{quoted[0]} IN ({','.join(each[0] for each in literals)})"
-    return " OR ".join(" AND ".join(map("{}={}".format, quoted, each)) for each in literals)
+        return f"{quoted[0]} IN ({','.join(row[0] for row in literals)})"
+    return " OR ".join(" AND ".join(map("{}={}".format, quoted, row)) for row in literals)
 
 
-def spell_column(binding: Binding, values: Sequence[Any]) -> Iterable[str]:
-    """As `speller` does, but much faster where all are plain."""
+def column_literals(binding: Binding, values: Sequence[Any]) -> Iterable[str]:
+    """Writes many values of one column as `bound_literal_writer` does, but much faster if all have one plain type."""
     kind, types = binding.column.kind, set(map(type, values))
     if not binding.to_site and (types == {int} or (types == {str} and kind is Kind.DECIMAL)) and kind is not Kind.JSON:
         return map(str, values)
     if not binding.to_site and types == {str} and kind not in (Kind.JSON, Kind.SET):
         plain = escape_string(joined := "".join(values)) == joined
         return [f"'{value}'" for value in (values if plain else map(escape_string, values))]
-    return map(speller(binding), values)
+    return map(bound_literal_writer(binding), values)
 
 
 def _json_literal(value: Value) -> str:
-    if not isinstance(value, str) or not _HARD_DOUBLE.search(value):
+    """Writes a JSON document. Each double that MySQL's JSON parser might round is set again by JSON_REPLACE."""
+    if not isinstance(value, str) or not _INEXACT_DOUBLE.search(value):
         return literal(value)
-    exact = [f"{literal(path)},{literal(number)}" for path, number in _doubles(orjson.loads(value), "$")]
+    exact = [f"{literal(path)},{literal(number)}" for path, number in _inexact_doubles(orjson.loads(value), "$")]
     return f"JSON_REPLACE({literal(value)},{','.join(exact)})" if exact else literal(value)
 
 
-def _doubles(node: Any, path: str) -> Iterator[tuple[str, float]]:
-    if isinstance(node, float) and _HARD_DOUBLE.search(repr(node)):
+def _inexact_doubles(node: Any, path: str) -> Iterator[tuple[str, float]]:
+    """Yields the path and the value of each double in a JSON document that MySQL's parser might round."""
+    if isinstance(node, float) and _INEXACT_DOUBLE.search(repr(node)):
         yield path, node
     elif isinstance(node, list):
-        for at, item in enumerate(node):
-            yield from _doubles(item, f"{path}[{at}]")
+        for index, item in enumerate(node):
+            yield from _inexact_doubles(item, f"{path}[{index}]")
     elif isinstance(node, dict):
         for key, item in node.items():
-            yield from _doubles(item, f"{path}.{orjson.dumps(key).decode()}")
+            yield from _inexact_doubles(item, f"{path}.{orjson.dumps(key).decode()}")
 
 
 def text_or_bytes(raw: bytes) -> Value:
-    """MySQL's UTF-8 allows surrogates, which text cannot hold."""
+    """Decodes UTF-8, or returns the bytes if that fails: MySQL's UTF-8 allows surrogates, and Python's does not."""
     try:
         return raw.decode()
     except UnicodeDecodeError:
@@ -99,7 +105,10 @@ def text_or_bytes(raw: bytes) -> Value:
 
 
 def unicode_or_raw(expression: str, charset: str) -> str:
-    """SQL for text in another character set: "u" and its UTF-8 if that converts back, else "b" and its bytes."""
+    """Returns SQL that reads text which is not in UTF-8. `read_unicode_or_raw` decodes its result.
+
+    The result is "u" and the text in UTF-8 if that converts back to the same bytes. Otherwise it is "b" and the bytes.
+    """
     raw, utf8 = f"CAST({expression} AS BINARY)", f"CONVERT({expression} USING utf8mb4)"
     exact = f"CAST(CONVERT({utf8} USING {charset}) AS BINARY) = {raw}"
     return f"IF({exact}, CONCAT(x'75', CAST({utf8} AS BINARY)), CONCAT(x'62', {raw}))"
@@ -109,7 +118,8 @@ def read_unicode_or_raw(cell: bytes) -> Value:
     return cell[1:].decode(errors="replace") if cell[:1] == b"u" else cell[1:]
 
 
-def _reader(column: Column) -> tuple[str, Callable[[bytes], Value]]:
+def _column_reader(column: Column) -> tuple[str, Callable[[bytes], Value]]:
+    """Returns the expression that selects a column exactly, and the function that decodes the selected cell."""
     name = quote(column.name)
     match column.kind:
         case Kind.INTEGER | Kind.YEAR:
@@ -133,11 +143,14 @@ def _reader(column: Column) -> tuple[str, Callable[[bytes], Value]]:
 
 
 class RowReader:
-    """The select list for some columns, and the way from its result to values."""
+    """Builds the select list for some columns, and decodes the query's result into rows."""
 
     def __init__(self, columns: Sequence[Column], only: Collection[int] | None = None) -> None:
-        """With `only`, the columns in the other places are not read, and give NULL."""
-        readers = [_reader(each) if only is None or at in only else ("NULL", bytes) for at, each in enumerate(columns)]
+        """Reads all columns, or `only` those at the given positions. The others are then None in each row."""
+        readers = [
+            _column_reader(column) if only is None or position in only else ("NULL", bytes)
+            for position, column in enumerate(columns)
+        ]
         self.select_list = ", ".join(expression for expression, _ in readers)
         self._decoders = [decode for _, decode in readers]
 

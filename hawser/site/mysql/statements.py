@@ -1,13 +1,13 @@
-"""The SQL that reads and writes one plan's rows in its target table."""
+"""Builds the SQL that reads and writes one plan's rows in its target table."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.fit import misfit, silent_change
-from hawser.core.rows.schema import ForeignKey, Kind, Table, quote
+from hawser.core.rows.schema import Column, ForeignKey, Kind, Table, quote
 from hawser.core.rows.values import Row
 from hawser.core.rules.binding import Binding, bind_on_ship
 from hawser.core.rules.checks import unfit_on_ship
@@ -16,115 +16,149 @@ from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL, WithEmptyLabels, bundles
-from hawser.site.mysql.paging import Pager, among, equalities, within
-from hawser.site.mysql.sql import RowReader, spell_column, speller
+from hawser.site.mysql.paging import Pager, in_condition, narrowing_tests, window_condition
+from hawser.site.mysql.sql import RowReader, bound_literal_writer, column_literals
 from hawser.site.mysql.text import passing_values
 
 
 class Target:
-    """A plan bound to the table as it is now. Refuses one that has changed so that rows could be harmed."""
+    """A plan bound to the current shape of its target table.
+
+    Binding raises UnfitTableError if the table has changed so that a write could harm rows. Rows are tuples of the
+    plan's columns, unless a method says that they are as stored: in the table's own columns and types.
+    """
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         self.plan, self.table, self.end = plan, table, end
-        # By position in the plan's row. A ship has no column for a fixed value.
-        bindings = _on_shore(plan, table) if end == "shore" else _on_ship(plan, table)
-        columns = {at: binding.column for at, binding in bindings.items()}
-        initial = {at: initial_value(columns[at]) for at, binding in bindings.items() if not binding.from_site}
-        self._bindings, self.detector = bindings, ConflictDetector(plan, end, initial)
-        self._reader = RowReader(list(columns.values()))
-        self._fixed = sorted(item for item in plan.constants.items() if item[0] not in bindings)
-        self._readers = [(at, binding.from_site) for at, binding in bindings.items() if binding.from_site]
-        self._key = [at for at in columns if at < plan.key_width]
-        self._names = {at: quote(column.name) for at, column in columns.items()}
-        self._spell = {at: speller(binding) for at, binding in bindings.items()}
-        self._written = [at for at, column in columns.items() if not column.generated]
-        self._not_null = {at: columns[at].name for at in self._written if not columns[at].nullable}
-        self._guards = [
-            (at, bindings[at].to_site, test) for at in self._written if (test := silent_change(columns[at]))
-        ]
-        self._enums = [at for at in self._written if columns[at].kind is Kind.ENUM]
-        # Naming such a column keeps ON UPDATE CURRENT_TIMESTAMP from firing.
-        self._automatic = [at for at, column in columns.items() if column.auto_update]
-        self._name = table.name.sql
-        self._known_places: dict[tuple[str, ...], tuple[int, ...]] = {}
+        self._bindings = bindings = _shore_bindings(plan, table) if end == "shore" else _ship_bindings(plan, table)
+        """The table's columns, by position in the plan's row. A ship's table has no column for a fixed value."""
+        columns = {position: binding.column for position, binding in bindings.items()}
+        initial = {
+            position: initial_value(binding.column) for position, binding in bindings.items() if not binding.from_site
+        }
+        self.detector = ConflictDetector(plan, end, initial)
         self.has_every_column = len(columns) == len(table.columns)
-        referenced = {table[name].name for name in table.referenced}
-        self._referenced = {at for at, column in columns.items() if column.name in referenced}
-        self._constrained = {at for at, column in columns.items() if column.name in table.constrained}
+        self._table_sql = table.name.sql
+        self._names = {position: quote(column.name) for position, column in columns.items()}
+        self._writers = {position: bound_literal_writer(binding) for position, binding in bindings.items()}
+        self._init_reads(columns)
+        self._init_writes(columns)
+        self._init_keys(columns)
 
-    def may_take_parent(self, change: Change) -> bool:
+    def _init_reads(self, columns: Mapping[int, Column]) -> None:
+        """Prepares the select list, and the conversion of stored rows to the plan's."""
+        bindings = self._bindings
+        self._reader = RowReader(list(columns.values()))
+        self._fixed = sorted(
+            (position, value) for position, value in self.plan.constants.items() if position not in bindings
+        )
+        self._read_conversions = [
+            (position, binding.from_site) for position, binding in bindings.items() if binding.from_site
+        ]
+
+    def _init_writes(self, columns: Mapping[int, Column]) -> None:
+        """Finds the columns that can be written, and those whose values need special care."""
+        written = {position: column for position, column in columns.items() if not column.generated}
+        self._written = list(written)
+        self._not_null = {position: column.name for position, column in written.items() if not column.nullable}
+        self._silent_change_tests = [
+            (position, self._bindings[position].to_site, test)
+            for position, column in written.items()
+            if (test := silent_change(column))
+        ]
+        self._enums = [position for position, column in written.items() if column.kind is Kind.ENUM]
+        self._auto_updated = [position for position, column in columns.items() if column.auto_update]
+
+    def _init_keys(self, columns: Mapping[int, Column]) -> None:
+        """Finds the columns that take part in the primary key, and in foreign and unique keys."""
+        table = self.table
+        self.key_positions = [position for position in columns if position < self.plan.key_width]
+        """The parts of the plan's key that this table has."""
+        referenced = {table[name].name for name in table.referenced}
+        self._referenced = {position for position, column in columns.items() if column.name in referenced}
+        self._constrained = {position for position, column in columns.items() if column.name in table.constrained}
+        self._position_cache: dict[tuple[str, ...], tuple[int, ...]] = {}
+
+    def may_change_parent(self, change: Change) -> bool:
+        """Returns whether a change may give its row a new parent, or another new value that a key depends on."""
         if change.operation == Operation.UPDATE:
             return not self._constrained.isdisjoint(change.columns)
         return change.operation != Operation.DELETE
 
     def touches_children(self, change: Change) -> bool:
+        """Returns whether a change may remove or alter a value that other rows refer to."""
         if change.operation == Operation.UPDATE:
             return not self._referenced.isdisjoint(change.columns)
         return change.operation != Operation.INSERT and bool(self.table.referenced)
 
-    def refuse_unfit(self, row: Row) -> None:
-        """Raises for a value that MySQL would change with no error, such as NULL to a number, or by rounding it."""
+    def check_values(self, row: Row) -> None:
+        """Raises for a value that MySQL would silently change, as by rounding it or by making a number of NULL."""
         if None in row:
-            for at, name in self._not_null.items():
-                if row[at] is None:
+            for position, name in self._not_null.items():
+                if row[position] is None:
                     raise RowFaultError(f'the target refused the row: NULL is not allowed ("{name}")')
-        for at, convert, is_changed in self._guards:
-            if type(value := convert(row[at]) if convert else row[at]) is str and is_changed(value):
-                raise RowFaultError(
-                    f'the target refused the row: a value does not fit ("{self._bindings[at].column.name}")'
-                )
+        for position, convert, is_changed in self._silent_change_tests:
+            value = convert(row[position]) if convert else row[position]
+            if type(value) is str and is_changed(value):
+                name = self._bindings[position].column.name
+                raise RowFaultError(f'the target refused the row: a value does not fit ("{name}")')
 
     def where(self, keys: Sequence[Row]) -> str:
-        names, spell, (first, *others) = self._names, self._spell, self._key
-        if len(keys) > 1 and not others:
-            return f"{names[first]} IN ({','.join([spell[first](key[first]) for key in keys])})"
-        return " OR ".join(" AND ".join([f"{names[at]}={spell[at](key[at])}" for at in self._key]) for key in keys)
+        """Returns an SQL condition for the rows with those keys."""
+        names, write, positions = self._names, self._writers, self.key_positions
+        if len(keys) > 1 and len(positions) == 1:
+            only = positions[0]
+            return f"{names[only]} IN ({','.join([write[only](key[only]) for key in keys])})"
+        return " OR ".join(
+            " AND ".join([f"{names[part]}={write[part](key[part])}" for part in positions]) for key in keys
+        )
 
-    def _places(self, names: tuple[str, ...]) -> tuple[int, ...]:
-        """Of those columns of the table in the plan's row. It is empty unless the rule lists them all."""
-        if names not in self._known_places:
-            places = {binding.column.name.lower(): at for at, binding in self._bindings.items()}
-            found = tuple(places[name.lower()] for name in names if name.lower() in places)
-            self._known_places[names] = found if len(found) == len(names) else ()
-        return self._known_places[names]
+    def _positions(self, names: tuple[str, ...]) -> tuple[int, ...]:
+        """Returns the positions of the named columns in the plan's row, or () unless the rule lists them all."""
+        if names not in self._position_cache:
+            by_name = {binding.column.name.lower(): position for position, binding in self._bindings.items()}
+            positions = tuple(by_name[name.lower()] for name in names if name.lower() in by_name)
+            self._position_cache[names] = positions if len(positions) == len(names) else ()
+        return self._position_cache[names]
 
-    def takes_new_parent(self, key: ForeignKey, before: Row | None, after: Row) -> bool:
-        return before is None or any(before[at] != after[at] for at in self._places(key.columns))
+    def changes_parent(self, key: ForeignKey, before: Row | None, after: Row) -> bool:
+        """Returns whether a write is an insert, or changes the columns of that foreign key."""
+        return before is None or any(before[position] != after[position] for position in self._positions(key.columns))
 
     def referred_key(self, key: ForeignKey, child: "Target", row: Row) -> Row | None:
-        """Gives the key of this table that the child's row refers to, unless it does so by other columns."""
-        values = (row[at] for at in child._places(key.columns))
-        known = dict(self.plan.constants) | dict(zip(self._places(key.referenced), values, strict=False))
-        found = tuple(known.get(at) for at in range(self.plan.key_width))
-        return None if None in found else found
+        """Returns the key of this table that a child's row refers to, or None if it refers by other columns."""
+        values = (row[position] for position in child._positions(key.columns))
+        by_position = dict(self.plan.constants) | dict(zip(self._positions(key.referenced), values, strict=False))
+        parent_key = tuple(by_position.get(position) for position in range(self.plan.key_width))
+        return None if None in parent_key else parent_key
 
     def spelled(self, names: tuple[str, ...], rows: Iterable[Row]) -> set[tuple[str, ...]]:
-        """Spells the rows' values in those columns of the table. A row with a NULL there is left out."""
-        places = self._places(names)
-        values = {tuple([row[at] for at in places]) for row in rows if places}
+        """Returns the rows' values in the named columns as SQL literals. A row with a NULL there is left out."""
+        positions = self._positions(names)
+        distinct = {tuple([row[position] for position in positions]) for row in rows if positions}
         return {
-            tuple(self._spell[at](it) for at, it in zip(places, each, strict=True))
-            for each in values
-            if None not in each
+            tuple(self._writers[position](value) for position, value in zip(positions, values, strict=True))
+            for values in distinct
+            if None not in values
         }
 
     async def locate(self, mysql: MySQL, condition: str, lock: str = "") -> dict[Row, bool]:
-        """Gives the keys of the rows that meet an SQL condition, each with whether the row is the node's."""
+        """Returns the keys of the rows that meet an SQL condition, each with whether the row is in the node's scope."""
         plan = self.plan
-        needed = {*self._key, *plan.constants, *(test.position for test in plan.scope.tests)}
+        needed = {*self.key_positions, *plan.constants, *(test.position for test in plan.scope.tests)}
         columns = [binding.column for binding in self._bindings.values()]
-        reader = RowReader(columns, [number for number, at in enumerate(self._bindings) if at in needed])
-        found = await mysql.rows(f"SELECT {reader.select_list} FROM {self._name} WHERE {condition}{lock}")
-        rows = self.in_plans_terms(reader.read_all(found))
-        own = set(rows if self.end == "ship" else await self.within_scope(mysql, rows))
+        reader = RowReader(columns, [index for index, position in enumerate(self._bindings) if position in needed])
+        raw_rows = await mysql.rows(f"SELECT {reader.select_list} FROM {self._table_sql} WHERE {condition}{lock}")
+        rows = self.to_plan_rows(reader.read_all(raw_rows))
+        own = set(rows if self.end == "ship" else await self.rows_in_scope(mysql, rows))
         return {row[: plan.key_width]: row in own for row in rows}
 
     async def in_scope(self, mysql: MySQL, rows: list[Row]) -> bool:
-        """Whether they are the node's to write. A ship takes the shore's word."""
-        return self.end == "ship" or len(await self.within_scope(mysql, rows)) == len(rows)
+        """Returns whether the node may write all of these rows. A ship trusts the shore, and does not check."""
+        return self.end == "ship" or len(await self.rows_in_scope(mysql, rows)) == len(rows)
 
-    async def within_scope(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
-        """Those that the rule covers for this node, as far as the target can tell."""
+    async def rows_in_scope(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
+        """Returns the rows that the rule covers for this node, as far as the target can tell."""
         scope = self.plan.scope
         rows = list(filter(self.detector.owns, rows)) if self.plan.constants else rows
         if not scope.tests:
@@ -133,102 +167,123 @@ class Target:
         return [row for row in rows if scope.selects(row, passing)]
 
     async def lock(self, mysql: MySQL, keys: Sequence[Row]) -> list[Row]:
-        sql = f"SELECT {self._reader.select_list} FROM {self._name} WHERE {self.where(keys)} FOR UPDATE"
-        return self.in_plans_terms(self._reader.read_all(await mysql.rows(sql)))
+        """Locks and returns the rows with those keys. A row that is missing gets no lock."""
+        sql = f"SELECT {self._reader.select_list} FROM {self._table_sql} WHERE {self.where(keys)} FOR UPDATE"
+        return self.to_plan_rows(self._reader.read_all(await mysql.rows(sql)))
 
     def pager(self, order: Sequence[int] = (), *conditions: str) -> Pager:
-        """Over the node's rows, sorted by those parts of the plan's key. It gives them as they are stored."""
-        plan, bindings, order = self.plan, self._bindings, order or self._key
-        values = {at: [constant] for at, constant in plan.constants.items()}
-        values |= {test.position: list(test.literals) for test in equalities(plan.rule.row_filter, plan.arrival_test)}
+        """Returns a pager over the node's rows as stored, sorted by the parts of the plan's key in `order`."""
+        plan, bindings = self.plan, self._bindings
+        order = order or self.key_positions
+        values = {position: [constant] for position, constant in plan.constants.items()}
+        values |= {
+            test.position: list(test.literals) for test in narrowing_tests(plan.rule.row_filter, plan.arrival_test)
+        }
         narrowing = [
-            among(bindings[at].column, each)
-            for at, each in values.items()
-            if at in bindings and not bindings[at].to_site
+            in_condition(bindings[position].column, allowed)
+            for position, allowed in values.items()
+            if position in bindings and not bindings[position].to_site
         ]
 
-        def bound(stored: Row) -> Row:
-            row = self._in_plans_terms(stored)
-            return tuple(row[at] for at in order)
+        def sort_key(stored: Row) -> Row:
+            row = self._to_plan_row(stored)
+            return tuple(row[position] for position in order)
 
         columns = [binding.column for binding in bindings.values()]
-        return Pager(self.table, columns, [bindings[at] for at in order], bound, [*narrowing, *conditions])
+        key = [bindings[position] for position in order]
+        return Pager(self.table, columns, key, sort_key, [*narrowing, *conditions])
 
-    def within(self, window: Bounds) -> str:
-        return within(self._bindings[self.plan.window_position].column, window)
+    def window_condition(self, window: Bounds) -> str:
+        return window_condition(self._bindings[self.plan.window_position].column, window)
 
-    @property
-    def key_positions(self) -> Sequence[int]:
-        """The parts of the plan's key that this table has."""
-        return self._key
+    def to_plan_rows(self, rows: list[Row]) -> list[Row]:
+        """Converts rows as stored to the plan's columns: adds the fixed values, and converts the types."""
+        return list(map(self._to_plan_row, rows)) if self._fixed or self._read_conversions else rows
 
-    def in_plans_terms(self, rows: list[Row]) -> list[Row]:
-        return list(map(self._in_plans_terms, rows)) if self._fixed or self._readers else rows
-
-    def _in_plans_terms(self, stored: Row) -> Row:
+    def _to_plan_row(self, stored: Row) -> Row:
         row = list(stored)
-        for at, constant in self._fixed:
-            row.insert(at, constant)
-        for at, convert in self._readers:
-            row[at] = convert(row[at])
+        for position, constant in self._fixed:
+            row.insert(position, constant)
+        for position, convert in self._read_conversions:
+            row[position] = convert(row[position])
         return tuple(row)
 
     def _empty_labels(self, row: Row, assigned: Collection[int]) -> list[str]:
-        """Names the ENUM columns that get the value which a session that is not strict stores for a wrong label."""
-        bindings = ((self._bindings[at], row[at]) for at in self._enums if at in assigned)
-        return [it.column.name for it, value in bindings if (it.to_site(value) if it.to_site else value) == 0]
+        """Returns the assigned ENUM columns that get the empty value, which non-strict mode stores for a bad label."""
+        cells = ((self._bindings[position], row[position]) for position in self._enums if position in assigned)
+        return [
+            binding.column.name
+            for binding, value in cells
+            if (binding.to_site(value) if binding.to_site else value) == 0
+        ]
 
     def insert(self, rows: Iterable[Row]) -> Iterator[str]:
+        """Yields multi-row INSERTs. A row with an empty ENUM value gets a statement of its own."""
         if not self._enums:
             yield from self._insert(rows)
             return
-        for empty, run in groupby(rows, lambda row: self._empty_labels(row, self._enums)):
-            if empty:
-                yield from (WithEmptyLabels(sql, empty) for row in run for sql in self._insert([row]))
+        for empty_labels, group in groupby(rows, lambda row: self._empty_labels(row, self._enums)):
+            if empty_labels:
+                yield from (WithEmptyLabels(sql, empty_labels) for row in group for sql in self._insert([row]))
             else:
-                yield from self._insert(run)
+                yield from self._insert(group)
 
     def _insert(self, rows: Iterable[Row]) -> Iterator[str]:
         columns = list(zip(*rows, strict=True))
-        head = f"INSERT INTO {self._name} ({','.join([self._names[at] for at in self._written])}) VALUES "
-        spelled = [spell_column(self._bindings[at], columns[at]) for at in self._written if columns]
-        for bundle in bundles(map(",".join, zip(*spelled, strict=True))):
+        names = ",".join([self._names[position] for position in self._written])
+        head = f"INSERT INTO {self._table_sql} ({names}) VALUES "
+        literals = [
+            column_literals(self._bindings[position], columns[position]) for position in self._written if columns
+        ]
+        for bundle in bundles(map(",".join, zip(*literals, strict=True))):
             yield f"{head}({'),('.join(bundle)})"
 
     def _assigned(self, columns: Sequence[int]) -> list[int]:
-        return [at for at in self._written if at in columns or at in self._automatic] or self._written[:1]
+        """Returns the positions that an update of `columns` assigns. There is always at least one.
+
+        They include the columns with ON UPDATE CURRENT_TIMESTAMP, so that MySQL does not set those by itself.
+        """
+        assigned = [position for position in self._written if position in columns or position in self._auto_updated]
+        return assigned or self._written[:1]
 
     def update(self, key: Row, columns: Sequence[int], result: Row) -> str:
         assigned = self._assigned(columns)
-        assignments = ",".join([f"{self._names[at]}={self._spell[at](result[at])}" for at in assigned])
-        sql = f"UPDATE {self._name} SET {assignments} WHERE {self.where([key])}"
-        return WithEmptyLabels(sql, empty) if self._enums and (empty := self._empty_labels(result, assigned)) else sql
+        names, write = self._names, self._writers
+        assignments = ",".join([f"{names[position]}={write[position](result[position])}" for position in assigned])
+        sql = f"UPDATE {self._table_sql} SET {assignments} WHERE {self.where([key])}"
+        if self._enums and (empty_labels := self._empty_labels(result, assigned)):
+            return WithEmptyLabels(sql, empty_labels)
+        return sql
 
     def update_many(self, columns: Sequence[int], results: Sequence[Row]) -> Iterator[str]:
-        """Of locked rows, in a table with no other unique key and no trigger. It costs MySQL a third as much."""
-        assignments = ",".join([f"{self._names[at]}=VALUES({self._names[at]})" for at in self._assigned(columns)])
-        for is_plain, run in groupby(results, lambda row: not self._empty_labels(row, self._enums)):
+        """Yields upserts that update the same columns of many rows, at a third of the cost of single UPDATEs.
+
+        The rows must be locked, and the table must have no other unique key and no trigger.
+        """
+        names = [self._names[position] for position in self._assigned(columns)]
+        assignments = ",".join([f"{name}=VALUES({name})" for name in names])
+        for is_plain, group in groupby(results, lambda row: not self._empty_labels(row, self._enums)):
             if is_plain:
-                yield from (f"{insert} ON DUPLICATE KEY UPDATE {assignments}" for insert in self._insert(run))
+                yield from (f"{insert} ON DUPLICATE KEY UPDATE {assignments}" for insert in self._insert(group))
             else:
-                yield from (self.update(row[: self.plan.key_width], columns, row) for row in run)
+                yield from (self.update(row[: self.plan.key_width], columns, row) for row in group)
 
     def delete(self, keys: Sequence[Row], condition: str = "") -> str:
         where = f"({self.where(keys)}) AND {condition}" if condition else self.where(keys)
-        return f"DELETE FROM {self._name} WHERE {where}"
+        return f"DELETE FROM {self._table_sql} WHERE {where}"
 
 
-def _on_ship(plan: Plan, table: Table) -> dict[int, Binding]:
-    if why := unfit_on_ship(plan.assignment, table):
-        raise UnfitTableError(why[0].upper() + why[1:])
+def _ship_bindings(plan: Plan, table: Table) -> dict[int, Binding]:
+    if problem := unfit_on_ship(plan.assignment, table):
+        raise UnfitTableError(problem[0].upper() + problem[1:])
     return {
-        at: bind_on_ship(plan.rule, item, plan.columns[at], table[item.ship])
-        for at, item in enumerate(plan.items)
+        position: bind_on_ship(plan.rule, item, plan.columns[position], table[item.ship])
+        for position, item in enumerate(plan.items)
         if item.ship
     }
 
 
-def _on_shore(plan: Plan, table: Table) -> dict[int, Binding]:
+def _shore_bindings(plan: Plan, table: Table) -> dict[int, Binding]:
     if table.engine != "InnoDB":
         raise UnfitTableError(f"{table.name} is no longer an InnoDB table")
     if list(map(table.find, table.key)) != list(map(table.find, plan.assignment.target.key)):
@@ -237,6 +292,6 @@ def _on_shore(plan: Plan, table: Table) -> dict[int, Binding]:
         live = table.find(column.name)
         if live is None:
             raise UnfitTableError(f'{table.name} no longer has the column "{column.name}"')
-        if why := misfit(column, live) or (live.kind is not column.kind and "is of another type"):
-            raise UnfitTableError(f'The column "{column.name}" of {table.name} is now {live}, and {column} {why}')
-    return {at: Binding(table[column.name]) for at, column in enumerate(plan.columns)}
+        if problem := misfit(column, live) or (live.kind is not column.kind and "is of another type"):
+            raise UnfitTableError(f'The column "{column.name}" of {table.name} is now {live}, and {column} {problem}')
+    return {position: Binding(table[column.name]) for position, column in enumerate(plan.columns)}

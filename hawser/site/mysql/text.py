@@ -1,4 +1,4 @@
-"""Questions about text that only MySQL can answer: its character tables and collations differ from Python's."""
+"""Asks MySQL to convert and compare text, because its character sets and collations differ from Python's."""
 
 import re
 from collections import defaultdict
@@ -18,82 +18,98 @@ _OPERATORS = {"eq": "=", "ne": "<>", "lt": "<", "le": "<=", "gt": ">", "ge": ">=
 
 
 async def transcode(mysql: MySQL, charset: str, texts: Collection[bytes]) -> dict[bytes, Value]:
-    """The value of each text, given as bytes in that character set."""
+    """Converts texts that are given as bytes in `charset`, and returns the value of each."""
     raws = list(texts)
     values: dict[bytes, Value] = {}
-    for table in _tables(f"_{charset} {literal(raw)}" for raw in raws):
-        for at, cell in await mysql.rows(f"SELECT i, {unicode_or_raw('v', charset)} FROM {table}"):
-            values[raws[int(at or 0)]] = read_unicode_or_raw(cell or b"")
+    for table in _derived_tables(f"_{charset} {literal(raw)}" for raw in raws):
+        for index, cell in await mysql.rows(f"SELECT i, {unicode_or_raw('v', charset)} FROM {table}"):
+            values[raws[int(index or 0)]] = read_unicode_or_raw(cell or b"")
     return values
 
 
 async def passing_values(mysql: MySQL, tests: Iterable[Test], rows: Sequence[Row]) -> Passing:
-    """Nothing passes a test whose literal the column's character set cannot hold."""
+    """Returns, for each filter test that needs a collation, the values in `rows` that pass it.
+
+    No value passes a test whose literal the column's character set cannot hold.
+    """
     by_position: defaultdict[int, list[Test]] = defaultdict(list)
     for test in tests:
         if test.collated:
             by_position[test.position].append(test)
     passing: dict[Test, set[Value]] = {}
-    for position, alike in by_position.items():
+    for position, column_tests in by_position.items():
         values: list[Value] = [
             value for value in {row[position] for row in rows} if isinstance(value, str | bytes | int)
         ]
-        if (together := await _passing(mysql, alike, values)) is not None:
+        if (together := await _run_tests(mysql, column_tests, values)) is not None:
             passing |= together
             continue
-        for test in alike:
-            passing |= await _passing(mysql, [test], values) or {test: set()}
+        # MySQL has refused a literal. Running each test alone shows which.
+        for test in column_tests:
+            passing |= await _run_tests(mysql, [test], values) or {test: set()}
     return passing
 
 
 async def can_compare(mysql: MySQL, tests: Iterable[Test]) -> bool:
-    return None not in [await _passing(mysql, [test], [""]) for test in tests if test.collated]
+    """Returns whether MySQL accepts the literals of all those tests that need a collation."""
+    return None not in [await _run_tests(mysql, [test], [""]) for test in tests if test.collated]
 
 
-async def _passing(mysql: MySQL, tests: Sequence[Test], values: Sequence[Value]) -> dict[Test, set[Value]] | None:
+async def _run_tests(mysql: MySQL, tests: Sequence[Test], values: Sequence[Value]) -> dict[Test, set[Value]] | None:
+    """Returns the values that pass each of one column's tests, or None if MySQL refuses a literal."""
     answers = ",".join(f"v {_OPERATORS[test.operator]} ({', '.join(map(literal, test.literals))})" for test in tests)
-    found: dict[Test, set[Value]] = {test: set() for test in tests}
+    passing: dict[Test, set[Value]] = {test: set() for test in tests}
     try:
-        for table in _tables(_collated(tests[0].column, value) for value in values):
-            for at, digits in await mysql.rows(f"SELECT i, CONCAT({answers}) FROM {table}"):
-                for one in re.finditer(b"1", digits or b""):
-                    found[tests[one.start()]].add(values[int(at or 0)])
+        for table in _derived_tables(_collated(tests[0].column, value) for value in values):
+            for index, digits in await mysql.rows(f"SELECT i, CONCAT({answers}) FROM {table}"):
+                for match in re.finditer(b"1", digits or b""):
+                    passing[tests[match.start()]].add(values[int(index or 0)])
     except MySQLError as error:
         if error.row_fault:
             return None
         raise
-    return found
+    return passing
 
 
 async def identify(mysql: MySQL, plan: Plan, keys: Iterable[Row]) -> dict[Row, bytes]:
-    """For each key a digest that all its spellings share, by the shore's collations."""
-    forms = {key: list(key) for key in keys}
-    for at, column in enumerate(plan.columns[: plan.key_width]):
+    """Returns each key's identity: a digest of the rule's name and the key.
+
+    Keys that are equal by the shore's collations, such as "abc" and "ABC", are spellings of one key and have the same
+    identity.
+    """
+    normalized = {key: list(key) for key in keys}
+    for position, column in enumerate(plan.columns[: plan.key_width]):
         if column.kind is not Kind.TEXT:
             continue
-        texts = list({part for key in forms if isinstance(part := key[at], str)})
-        # All but the newest collations ignore spaces at the end.
-        spelled = (_collated(column, text if "_0900_" in column.collation else text.rstrip(" ")) for text in texts)
+        texts = list({part for key in normalized if isinstance(part := key[position], str)})
+        # All but the newest collations ignore trailing spaces.
+        expressions = (_collated(column, text if "_0900_" in column.collation else text.rstrip(" ")) for text in texts)
         weights: dict[Value, Value] = {}
-        for table in _tables(spelled):
+        for table in _derived_tables(expressions):
             rows = await mysql.rows(f"SELECT i, MD5(WEIGHT_STRING(v)) FROM {table}")
-            weights |= {texts[int(number or 0)]: weight for number, weight in rows if weight}
-        for key, form in forms.items():
-            form[at] = weights.get(key[at], key[at])
-    return {key: blake2b(msgpack.packb((plan.rule.name, form)), digest_size=16).digest() for key, form in forms.items()}
+            weights |= {texts[int(index or 0)]: weight for index, weight in rows if weight}
+        for key, parts in normalized.items():
+            parts[position] = weights.get(key[position], key[position])
+    return {
+        key: blake2b(msgpack.packb((plan.rule.name, parts)), digest_size=16).digest()
+        for key, parts in normalized.items()
+    }
 
 
-async def respelled(mysql: MySQL, plan: Plan, keys: Collection[Row], known: Collection[Row]) -> dict[Row, Row]:
-    """For those of `keys` that are among the `known` in another spelling, that spelling."""
-    strange = [key for key in keys if key not in known and len(key) == plan.key_width]
-    if not strange or not known:
+async def other_spellings(
+    mysql: MySQL, plan: Plan, keys: Collection[Row], candidates: Collection[Row]
+) -> dict[Row, Row]:
+    """Maps each key that is in `candidates` only in another spelling, such as in capitals, to that spelling."""
+    unmatched = [key for key in keys if key not in candidates and len(key) == plan.key_width]
+    if not unmatched or not candidates:
         return {}
-    identities = await identify(mysql, plan, (*strange, *known))
-    by_identity = {identities[key]: key for key in known}
-    return {key: by_identity[identities[key]] for key in strange if identities[key] in by_identity}
+    identities = await identify(mysql, plan, (*unmatched, *candidates))
+    by_identity = {identities[key]: key for key in candidates}
+    return {key: by_identity[identities[key]] for key in unmatched if identities[key] in by_identity}
 
 
 def _collated(column: Column, value: Value) -> str:
+    """Returns SQL for a value in the column's character set and collation."""
     if column.kind is not Kind.TEXT and isinstance(value, int):
         value = "?" if value else ""
     # With no collation known, the character set's default applies.
@@ -101,7 +117,7 @@ def _collated(column: Column, value: Value) -> str:
     return f"CONVERT({literal(value)} USING {column.charset}){collate}"
 
 
-def _tables(expressions: Iterable[str]) -> Iterable[str]:
-    """Derived tables of a number `i` and a value `v`."""
-    for rows in bundles(f"ROW({at},{expression})" for at, expression in enumerate(expressions)):
+def _derived_tables(expressions: Iterable[str]) -> Iterable[str]:
+    """Yields SQL for derived tables that have a row for each expression: its index `i` and its value `v`."""
+    for rows in bundles(f"ROW({index},{expression})" for index, expression in enumerate(expressions)):
         yield f"(VALUES {','.join(rows)}) AS t (i, v)"

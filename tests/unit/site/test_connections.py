@@ -1,4 +1,4 @@
-"""A server that says nothing is not taken to have said yes."""
+"""Tests that a silent server, or an empty error response, is reported as an error."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -12,7 +12,7 @@ from hawser.site.mysql import connection
 
 @asynccontextmanager
 async def answering(answer):
-    """Gives the address of a server that sends this once it has been asked, and then stays silent."""
+    """Yields the address of a server that sends `answer` after the first request, and then stays silent."""
 
     async def serve(reader, writer):
         if await reader.read(1 << 16):
@@ -24,7 +24,7 @@ async def answering(answer):
         yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
-async def test_a_login_that_gets_no_greeting_ends(monkeypatch):
+async def test_a_login_that_gets_no_greeting_times_out(monkeypatch):
     monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.1)
     async with answering(b"") as address:
         with pytest.raises(connection.MySQLError, match="did not finish the login"):
@@ -32,7 +32,7 @@ async def test_a_login_that_gets_no_greeting_ends(monkeypatch):
 
 
 @pytest.mark.parametrize("call", [Connect.resume, Connect.failure])
-async def test_an_error_of_the_capture_that_has_no_body_is_an_error(call):
+async def test_an_error_status_from_kafka_connect_raises_even_without_a_body(call):
     async with answering(b"HTTP/1.1 503 Unavailable\r\ncontent-length: 0\r\n\r\n") as address:
         with pytest.raises(HawserError, match="status 503"):
             await call(Connect(f"http://{address}"))

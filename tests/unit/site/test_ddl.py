@@ -1,4 +1,4 @@
-"""What is read from DDL."""
+"""Tests which tables and columns the DDL parser finds in a statement."""
 
 import pytest
 
@@ -67,7 +67,7 @@ def test_ddl_that_replaces_rows_names_their_table_and_no_other(sql, how):
     assert ddl.how_replaced(TableName("other", "job")) is None
 
 
-def test_letter_case_counts_only_where_the_server_keeps_it():
+def test_table_names_are_case_sensitive_unless_the_server_folds_them():
     assert [bool(read_ddl("TRUNCATE Fleet.JOB", "", 0, folds).how_replaced(JOB)) for folds in (0, 1)] == [False, True]
 
 

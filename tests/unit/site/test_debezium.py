@@ -1,4 +1,4 @@
-"""The capture's records, however they are repeated and cut into reads, give each write once and exactly."""
+"""Tests that the scan yields each write once and exactly, however the records are repeated and split into reads."""
 
 from base64 import b64encode
 
@@ -37,16 +37,16 @@ rows = st.tuples(
 )
 
 
-def marked(raw):
+def as_base64(raw):
     return f"\x01b{b64encode(raw).decode()}"
 
 
-CAPTURED = (
+CAPTURE_ENCODERS = (
     int,
     lambda number: number - 2**64 * (number >= 2**63),
-    lambda text: marked(text.encode()) if text.startswith("\x01") else text,
-    marked,
-    lambda raw: marked(raw.rstrip(b"\0")),
+    lambda text: as_base64(text.encode()) if text.startswith("\x01") else text,
+    as_base64,
+    lambda raw: as_base64(raw.rstrip(b"\0")),
     lambda label: ["a", "b,c"].index(label) + 1,
 )
 
@@ -60,7 +60,8 @@ def record(offset, row, transaction, table, after):
 
 def image(row):
     return {
-        it.name: None if value is None else form(value) for it, form, value in zip(COLUMNS, CAPTURED, row, strict=True)
+        column.name: None if value is None else encode(value)
+        for column, encode, value in zip(COLUMNS, CAPTURE_ENCODERS, row, strict=True)
     }
 
 
@@ -72,15 +73,20 @@ def test_each_write_comes_once_in_order_with_its_values_and_its_origin(transacti
         if origin:
             ledger = {"origin": origin, "epoch": 1, "letters": None}
             binlog.append(record(10 * number, 0, str(number), ("hawser", "ledger"), ledger))
-        binlog += [record(10 * number + 1, at, str(number), TABLE, image(row)) for at, row in enumerate(written)]
+        binlog += [record(10 * number + 1, index, str(number), TABLE, image(row)) for index, row in enumerate(written)]
         binlog.append(orjson.dumps({"status": "END", "id": str(number)}))
-    for at in range(len(binlog)):
-        sent += binlog[max(0, at - data.draw(st.sampled_from([0, 0, 1, 2, 5]))) : at + 1]
+    # The capture sometimes repeats its last few records.
+    for index in range(len(binlog)):
+        sent += binlog[max(0, index - data.draw(st.sampled_from([0, 0, 1, 2, 5]))) : index + 1]
 
-    records, stored, found = [Record(*each) for each in enumerate(sent)], Cursor(offset=0).model_dump_json(), []
+    records, stored, decoded = (
+        [Record(*numbered) for numbered in enumerate(sent)],
+        Cursor(offset=0).model_dump_json(),
+        [],
+    )
     while (cursor := Cursor.model_validate_json(stored)).offset < len(records):
         step = scan(cursor, records[cursor.offset :][: data.draw(st.integers(1, 6))], {TABLE: Table(TABLE, (), ())})
         writes = [item for item in step.items if isinstance(item, Written)]
-        found += [(item.origin, debezium.RowDecoder(COLUMNS).decode(item.event.after)) for item in writes]
+        decoded += [(item.origin, debezium.RowDecoder(COLUMNS).decode(item.event.after)) for item in writes]
         stored = cursor.model_dump_json()
-    assert found == [(origin, row) for origin, written in transactions for row in written]
+    assert decoded == [(origin, row) for origin, written in transactions for row in written]

@@ -1,4 +1,4 @@
-"""The SQL that writes a target's rows, and the changes of a table that block its rule."""
+"""Tests the SQL that writes a target's rows, and the table changes that block a rule."""
 
 from dataclasses import replace
 
@@ -6,13 +6,14 @@ import pytest
 
 from hawser.core.base.errors import HawserError, RowFaultError
 from hawser.core.rules.binding import Binding
-from hawser.site.mysql.sql import RowReader, spell_column, writer
+from hawser.site.mysql.sql import RowReader, column_literals, literal_writer
 from hawser.site.mysql.statements import Target
 from tests.unit.samples import JOB, column, plan, table
 
 
 def altered(name, definition, **more):
-    columns = [column(definition, name, **more) if each.name == name else each for each in JOB.columns]
+    """Returns the sample table with one column defined anew."""
+    columns = [column(definition, name, **more) if old.name == name else old for old in JOB.columns]
     return replace(JOB, columns=tuple(columns))
 
 
@@ -29,11 +30,11 @@ def altered(name, definition, **more):
         ("json", "[1,1e+30]", "JSON_REPLACE('[1,1e+30]','$[1]',1e+30)"),
     ],
 )
-def test_a_value_is_spelled_so_that_mysql_reads_it_exactly_alone_or_among_others(definition, value, sql):
+def test_a_value_is_written_so_that_mysql_reads_it_exactly_alone_or_among_others(definition, value, sql):
     binding = Binding(column(definition))
-    assert writer(binding.column)(value) == sql
-    assert list(spell_column(binding, [value, value])) == [sql, sql]
-    assert list(spell_column(binding, [value, None])) == [sql, "NULL"]
+    assert literal_writer(binding.column)(value) == sql
+    assert list(column_literals(binding, [value, value])) == [sql, sql]
+    assert list(column_literals(binding, [value, None])) == [sql, "NULL"]
 
 
 @pytest.mark.parametrize(
@@ -66,17 +67,17 @@ def test_a_generated_column_is_left_to_the_target():
 
 def test_a_ships_table_has_no_column_for_a_fixed_value_and_its_rows_get_it_back():
     shore = table(key=("vessel", "id"), vessel="varchar(9)", id="int", hours="int")
-    made = plan(shore, direction="down", columns=["id", "hours", {"shore": "vessel", "value": "$node.id"}])
-    target = Target(made, JOB, "ship")
+    with_fixed_value = plan(shore, direction="down", columns=["id", "hours", {"shore": "vessel", "value": "$node.id"}])
+    target = Target(with_fixed_value, JOB, "ship")
     assert target.delete([("ship-1", 4), ("ship-1", 5)]) == "DELETE FROM `fleet`.`job` WHERE `id` IN (4,5)"
-    assert target.in_plans_terms([(4, 8)]) == [("ship-1", 4, 8)]
+    assert target.to_plan_rows([(4, 8)]) == [("ship-1", 4, 8)]
 
 
 def test_null_for_a_column_that_does_not_allow_it_is_rejected():
     target = Target(plan(), altered("hours", "int", nullable=False), "shore")
-    target.refuse_unfit((1, None, 0))
+    target.check_values((1, None, 0))
     with pytest.raises(RowFaultError, match=r'NULL is not allowed \("hours"\)'):
-        target.refuse_unfit((1, "a", None))
+        target.check_values((1, "a", None))
 
 
 @pytest.mark.parametrize(("end", "direction"), [("shore", "up"), ("ship", "down")])
