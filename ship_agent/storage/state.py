@@ -16,7 +16,7 @@ from hawser.core.rules.capabilities import required_level
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.renames import Renames
 
-_QUERIES = parse_queries(files(__package__).joinpath("sql/state.sql").read_text("utf-8"))
+_QUERIES = parse_queries(files(__package__).joinpath("queries.sql").read_text("utf-8"))
 _WAY_BACK = "Run `hawser nodes recover` on the shore, and then `hawser-ship recover CODE` here."
 
 
