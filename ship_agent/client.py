@@ -31,7 +31,7 @@ from ship_agent.link.heartbeat import HeartbeatSender
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.poller import Poller
 from ship_agent.link.sender import Sender
-from ship_agent.storage import encoded_batches, inbox, plans
+from ship_agent.storage import encoded_batches, inbox, plans, queries
 from ship_agent.storage.records import Credentials, Health, Offer, Progress, Trimmed
 from ship_agent.storage.state import ShipState, explained
 from ship_agent.sync import expiring
@@ -221,7 +221,8 @@ class ShipClient:
 
     async def _read(self) -> None:
         while True:
-            if asks := [chunks.unpack(chunks.ChunkRequest, body) for (body,) in self._state.run("asks").fetchall()]:
+            bodies = queries.oldest_chunk_requests(self._state)
+            if asks := [chunks.unpack(chunks.ChunkRequest, body) for body in bodies]:
                 await self._watermarks.read([(ask, plans.plan(self._state, ask.assignment)) for ask in asks])
                 self._worked("chunks")
             else:
@@ -296,7 +297,7 @@ class ShipClient:
         while True:
             await self._clock.sleep(_TIDY_SECONDS)
             self._state.give_back_space()
-            cursor, oldest = self._state.get(Cursor), self._state.run("oldest_record").fetchone()
+            cursor, oldest = self._state.get(Cursor), queries.oldest_queue_position(self._state)
             offset, read_bytes = (
                 oldest if oldest and not self._gauges.pressed else (cursor.offset or 0, cursor.read_bytes)
             )

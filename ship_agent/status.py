@@ -16,7 +16,7 @@ from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
 from hawser.core.operator.status_text import describe
 from hawser.core.rows.changes import change_id
 from ship_agent.link import gauges
-from ship_agent.storage import inbox, outbox, plans
+from ship_agent.storage import inbox, outbox, plans, queries
 from ship_agent.storage.records import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
 from ship_agent.storage.state import ShipState
 
@@ -69,7 +69,7 @@ class ShipStatus(BaseModel):
 def _backlogs_down(state: ShipState) -> dict[str, Backlog]:
     """What the shore last said that it holds, and what the mailbox does."""
     found = state.get(ShoreBacklogs).backlogs
-    for rule, count, size_bytes in state.run("count_commands"):
+    for rule, count, size_bytes in queries.inbox_backlogs(state):
         backlog = found.setdefault(rule, Backlog())
         backlog.pending_events += count
         backlog.pending_bytes += size_bytes
@@ -142,11 +142,11 @@ def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
         checkpoint=checkpoint,
         pending_events=sum(backlog.pending_events for backlog in backlogs.values()),
         pending_bytes=sum(backlog.pending_bytes for backlog in backlogs.values()),
-        pending_commands=sum(count for _, count, _ in state.run("count_commands")),
+        pending_commands=sum(count for _, count, _ in queries.inbox_backlogs(state)),
         rejected=progress.rejected,
         latest_rejections=[
             RejectedChange(id=change_id(credentials.node, credentials.epoch, seq), rule=rule, reason=reason)
-            for seq, rule, reason in state.run("rejections")
+            for seq, rule, reason in queries.latest_rejections(state)
         ],
         settings=governance.settings,
         paused=governance.paused,

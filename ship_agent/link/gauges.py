@@ -18,8 +18,8 @@ from hawser.core.rows.changes import Batch
 from hawser.core.rules.rules import Rule
 from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
-from ship_agent.storage import encoded_batches, outbox, plans
-from ship_agent.storage.outbox import OutboxFlow
+from ship_agent.storage import encoded_batches, outbox, plans, queries
+from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.records import Health, Inbox, Readings, ShoreBacklogs, Trimmed
 from ship_agent.storage.state import ShipState
 
@@ -47,7 +47,7 @@ def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: Readi
         if flow.pending_events:
             backlog.ratio, backlog.inflow = readings.ratios.get(rule, 1), readings.inflows.get(rule, 0)
             backlog.queue_bytes = flow.pending_bytes + _rounded(each_bytes * flow.pending_events)
-            backlog.oldest_business_time, backlog.newest_business_time = state.run("business_times", rule).fetchone()
+            backlog.oldest_business_time, backlog.newest_business_time = queries.business_time_range(state, rule)
     return found
 
 
@@ -122,7 +122,7 @@ class Gauges:
         works, seconds, mailbox = in_touch and not governance.paused, max(now - last_at, 0.001), state.get(Inbox)
         readings.pace_up = self._up.sample(confirmed, seconds, works and bool(moving), governance.settings.up_limit)
         applied, self._applied_bytes = mailbox.applied_bytes - self._applied_bytes, mailbox.applied_bytes
-        busy = works and (commands_ready or bool(state.run("oldest_commands", "main").fetchone()))
+        busy = works and (commands_ready or bool(queries.oldest_inbox_batch(state, "main")))
         readings.pace_down = self._down.sample(applied, seconds, busy, governance.settings.down_limit)
         self._history.append((now, flows))
         state.put(readings)

@@ -25,7 +25,7 @@ from ship_agent.link import gauges
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.link.poll_response import refuse_if_overtaken
-from ship_agent.storage import inbox, outbox
+from ship_agent.storage import inbox, outbox, queries
 from ship_agent.storage.records import ActiveRules, Counted, Health, Progress, Readings, Reported
 from ship_agent.storage.state import ShipState
 
@@ -55,7 +55,7 @@ class HeartbeatSender:
         # With a full disk there is most reason to report.
         with suppress(sqlite3.OperationalError):
             self._link.meter.save(state)
-        report, backlogs, usage = self._compose(capture), gauges.backlogs(state), state.run("untold_usage").fetchall()
+        report, backlogs, usage = self._compose(capture), gauges.backlogs(state), queries.unreported_usage(state)
         rules = report.rules
         essentials = (
             *(
@@ -102,8 +102,8 @@ class HeartbeatSender:
             if receipt.late:
                 return True
             for each in report.usage:
-                state.run("mark_told", each.day.isoformat(), each.rule, each.up + each.down)
-            state.run("forget_usage", self._clock.now().date().isoformat())
+                queries.mark_usage_reported(state, each.day.isoformat(), each.rule, each.up + each.down)
+            queries.delete_old_usage(state, self._clock.now().date().isoformat())
         limit = state.get(NodeConfig).settings.up_limit
         self._rules, self._backlogs, self._essentials = rules, backlogs, essentials
         self._notices, self._reason = capture.notices, capture.reason

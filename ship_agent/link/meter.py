@@ -12,6 +12,7 @@ from anyio.abc import ByteStream
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.scheduler import Bucket
 from ship_agent.link.clock import Clock
+from ship_agent.storage import queries
 from ship_agent.storage.state import ShipState
 
 _STEP_SECONDS = 0.04
@@ -41,7 +42,7 @@ class Meter:
         if places := {place[:2] for place in self._counts}:
             with state.transaction():
                 for day, rule in places:
-                    state.run("add_usage", day, rule, self._counts[day, rule, True], self._counts[day, rule, False])
+                    queries.add_usage(state, day, rule, self._counts[day, rule, True], self._counts[day, rule, False])
             self._counts.clear()
 
     @property

@@ -10,7 +10,7 @@ from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import PollRequest, PollResponse
 from hawser.core.messages import chunks
 from hawser.core.rules.capabilities import CLIENT_LEVEL
-from ship_agent.storage import encoded_batches, inbox, outbox, set_aside
+from ship_agent.storage import encoded_batches, inbox, outbox, queries, set_aside
 from ship_agent.storage.records import Inbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
 from ship_agent.storage.state import ShipState
 
@@ -20,7 +20,7 @@ OVERTAKEN = "The shore has heard more from this ship than it knows. Was it resto
 def refuse_if_overtaken(state: ShipState, marks: Mapping[str, int] = {}, proven: bool = False) -> None:
     """Otherwise new changes would take used numbers, and pass for repeats."""
     progress, flows = state.get(Progress), outbox.flows(state) if marks else {}
-    unknown = any(seq > flows.get(rule, outbox.OutboxFlow(rule)).ever_sealed for rule, seq in marks.items())
+    unknown = any(seq > flows.get(rule, queries.OutboxFlow(rule)).ever_encoded for rule, seq in marks.items())
     if not progress.overtaken and (unknown or proven):
         progress.overtaken = True
         state.put(progress)
@@ -39,11 +39,11 @@ def poll_request(state: ShipState, wait: bool) -> PollRequest:
         commands=sum(state.get(Inbox).marks.values()),
         rules_revision=offer.revision,
         config_revision=state.get(NodeConfig).revision,
-        last_assignment=state.run("last_assignment").fetchone()[0],
+        last_assignment=queries.last_assignment_id(state),
         barrier=offer.barrier,
         partial_batches=inbox.acknowledgement(state),
         giving_way=list(state.get(Readings).giving_way),
-        remembers=bool(state.run("has_own_writes").fetchone()),
+        remembers=queries.has_own_writes(state),
         last_chunk_request=snapshots.last_chunk_request,
         loading=snapshots.loading_tag,
         wait=wait,
@@ -65,10 +65,10 @@ def _store_results(state: ShipState, news: PollResponse) -> None:
     for rule, through in news.finished.items():
         outbox.finish(state, rule, through)
     for rule, counts in news.skipped.items():
-        state.run("put_spared", rule, *counts)
+        queries.set_skipped_counts(state, rule, *counts)
     for rejection in news.rejections:
-        state.run("put_rejection", rejection.seq, rejection.rule, rejection.reason)
-    state.run("forget_old_rejections")
+        queries.insert_rejection(state, rejection.seq, rejection.rule, rejection.reason)
+    queries.delete_old_rejections(state)
     state.put(Progress(results=news.results, rejected=news.rejected))
 
 
@@ -101,14 +101,14 @@ def _forget_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
     loading = state.get(Snapshots).loading
     if not rules_healing(loading, "shore"):
         for rule in sorted(seen.keys() - {each.rule for each in loading if each.new_rows}):
-            state.run("forget_own_writes", rule, seen[rule])
+            queries.delete_own_writes(state, rule, seen[rule])
 
 
 def _store_snapshots(state: ShipState, news: PollResponse) -> None:
     snapshots = state.get(Snapshots)
     for body in news.chunk_requests:
         snapshots.last_chunk_request = chunks.unpack(chunks.ChunkRequest, body).number
-        state.run("put_ask", snapshots.last_chunk_request, body)
+        queries.insert_chunk_request(state, snapshots.last_chunk_request, body)
     if news.loading is not None:
         snapshots.loading, snapshots.loading_tag = news.loading, news.loading_tag
     state.put(snapshots)

@@ -15,7 +15,7 @@ from hawser.core.rules.rules import Priority
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.poll_response import refuse_if_overtaken
-from ship_agent.storage import encoded_batches, plans
+from ship_agent.storage import encoded_batches, plans, queries
 from ship_agent.storage.records import EncodedBatch, EncodedBatches, Readings
 from ship_agent.storage.state import ShipState
 
@@ -117,7 +117,7 @@ class Sender:
         unsent = [each for each in movable if offsets[each.number] < each.size_bytes]
         heads = [
             (rule, light)
-            for rule, _, light in state.run("unsealed_heads", state.get(Cursor).boundary).fetchall()
+            for rule, light in queries.next_parts_to_encode(state, state.get(Cursor).boundary)
             if moment.may_go([rule], light) and rule not in moment.counting
             if self._rest_end(moment.lane([rule]).priority) <= self._clock.monotonic()
             # A rule changes its lane only when it has no parcel on the way.
@@ -160,8 +160,8 @@ class Sender:
         parcel = encoded_batches.build(
             self._state, rules, light, batch_target_bytes(piece_bytes), follows, self._compression
         )
-        left = self._state.run("unsealed_heads", self._state.get(Cursor).boundary).fetchall()
-        if parcel.size_bytes < _SMALL_BYTES and not any(rule in rules for rule, _, _ in left):
+        left = queries.next_parts_to_encode(self._state, self._state.get(Cursor).boundary)
+        if parcel.size_bytes < _SMALL_BYTES and not any(rule in rules for rule, _ in left):
             self._small_at = self._clock.monotonic()
             self._rests_until = self._small_at + self._small.take(1, self._small_at)
         return parcel

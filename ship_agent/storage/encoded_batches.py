@@ -14,9 +14,9 @@ from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Overtaken
+from hawser.core.rows.changes import Batch
 from hawser.core.rows.values import digest
-from ship_agent.storage import outbox, plans
+from ship_agent.storage import outbox, plans, queries
 from ship_agent.storage.records import Credentials, EncodedBatch, EncodedBatches
 from ship_agent.storage.state import ShipState
 
@@ -31,10 +31,10 @@ def pack(
 ) -> tuple[BatchPacker, Counter[str], int]:
     """Whole transactions beyond each rule's mark, but for a cut. Also gives each rule's bytes, and the last page."""
     packer, sizes, boundary = BatchPacker(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
-    lapsed = {rule for rule in marks if state.run("has_lapsed", rule).fetchone()}
+    lapsed = {rule for rule in marks if queries.has_lapsed_rows(state, rule)}
     last_page, last_opens = 0, None
     with ExitStack() as stack:
-        cursors = [stack.enter_context(closing(state.run("parts", *mark, boundary))) for mark in marks.items()]
+        cursors = [stack.enter_context(closing(queries.parts_after(state, *mark, boundary))) for mark in marks.items()]
         for page, last_seq, opens, is_light, assignment, size_bytes in heapq.merge(*cursors):
             if (packer.is_full and opens != last_opens) or packer.read_bytes >= cut_bytes or (light and not is_light):
                 break
@@ -42,8 +42,8 @@ def pack(
             rule = plan.rule.name
             changes = [change for change in outbox.read_part(state, last_seq) if change.seq > marks[rule]]
             for key, place in packer.unknown_keys(plan, changes).items() if rule in lapsed else ():
-                if stored := state.run("lapsed", rule, key).fetchone():
-                    packer.lapsed[place] = stored[0]
+                if stored := queries.get_lapsed_baseline(state, rule, key):
+                    packer.lapsed[place] = stored
             packer.add(plan, changes, size_bytes)
             sizes[rule] += size_bytes
     return packer, sizes, last_page
@@ -66,18 +66,18 @@ def build(
     if follows and ends.keys().isdisjoint(follows.ends):
         after[follows.assignment] = follows.seq
     overtaken = [
-        Overtaken(*row)
+        row
         for rule, flow in flows.items()
         if flow.received < flow.last_seq and rule not in ends
         if any(are_tied(current[rule], plan) for plan in packer.plans.values())
-        for row in state.run("overtaken", rule, flow.received, last_page)
+        if (row := queries.overtaken_changes(state, rule, flow.received, last_page))
     ]
     body = wire.encode(
         Batch(state.get(Credentials).epoch, changes, tuple(after.items()), tuple(overtaken)), compression
     )
     with state.transaction():
         parcel = EncodedBatch(
-            number=state.run("put_parcel", body).lastrowid or 0,
+            number=queries.insert_encoded_batch(state, body),
             assignment=changes[0].assignment,
             seq=changes[0].seq,
             crc=crc32(body),
@@ -88,11 +88,11 @@ def build(
         )
         state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, parcel]))
         for mark in ends.items():
-            state.run("mark_sealed", *mark)
+            queries.mark_encoded(state, *mark)
         for (rule, key), baseline in packer.lapsed.items():
-            state.run("put_lapsed", rule, digest(key), baseline) if baseline else state.run(
-                "drop_lapsed", rule, digest(key)
-            )
+            queries.put_lapsed_baseline(
+                state, rule, digest(key), baseline
+            ) if baseline else queries.delete_lapsed_baseline(state, rule, digest(key))
     return parcel
 
 
@@ -101,15 +101,15 @@ def mark_received(state: ShipState, marks: Mapping[str, int]) -> None:
     stored = state.get(EncodedBatches).batches
     done = [parcel for parcel in stored if any(marks.get(rule, 0) >= seq for rule, seq in parcel.ends.items())]
     for mark in (*marks.items(), *(end for parcel in done for end in parcel.ends.items())):
-        state.run("mark_received", *mark)
+        queries.mark_received(state, *mark)
     for parcel in done:
-        state.run("drop_parcel", parcel.number)
+        queries.delete_encoded_batch(state, parcel.number)
     if done:
         state.put(EncodedBatches(batches=[parcel for parcel in stored if parcel not in done]))
 
 
 def all_sent(state: ShipState) -> bool:
-    return not (state.get(EncodedBatches).batches or state.run("unsealed_heads", state.get(Cursor).boundary).fetchall())
+    return not (state.get(EncodedBatches).batches or queries.next_parts_to_encode(state, state.get(Cursor).boundary))
 
 
 def mark_have(state: ShipState, number: int, have: int) -> None:
@@ -123,7 +123,7 @@ def rewind(state: ShipState, marks: Mapping[str, int]) -> None:
     """The shore has less than it had acknowledged, so all that it lacks is packed anew."""
     with state.transaction():
         for parcel in state.get(EncodedBatches).batches:
-            state.run("drop_parcel", parcel.number)
+            queries.delete_encoded_batch(state, parcel.number)
         state.put(EncodedBatches())
         for rule, flow in outbox.flows(state).items():
-            state.run("rewind", rule, marks.get(rule, flow.received))
+            queries.rewind_flow(state, rule, marks.get(rule, flow.received))

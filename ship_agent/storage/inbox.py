@@ -22,6 +22,7 @@ from hawser.core.link.protocol import DownloadFragment
 from hawser.core.messages import wire
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import SHORE, Batch, Overtaken
+from ship_agent.storage import queries
 from ship_agent.storage.plans import plan
 from ship_agent.storage.records import Credentials, Inbox, InboxStream
 from ship_agent.storage.state import ShipState
@@ -35,7 +36,7 @@ class MissedCommandsError(HawserError):
 
 def acknowledgement(state: ShipState) -> dict[int, int]:
     """The bytes that it has of each parcel that the shore still keeps."""
-    return dict(state.run("held_slices").fetchall()) | state.get(Inbox).completed
+    return dict(queries.partial_batches(state)) | state.get(Inbox).completed
 
 
 def receive(
@@ -51,9 +52,9 @@ def receive(
         if each.offset != have.get(each.batch, 0) or len(piece) != each.size_bytes:
             raise HawserError("The shore sent a piece that does not follow what the ship has.")
         if not each.is_last:
-            state.run("put_slice", each.batch, each.offset, len(piece), piece)
+            queries.insert_fragment(state, each.batch, each.offset, len(piece), piece)
             continue
-        whole = b"".join([*(part for _, part in sorted(state.run("take_slices", each.batch).fetchall())), piece])
+        whole = b"".join([*(part.body for part in sorted(queries.pop_fragments(state, each.batch))), piece])
         mailbox.completed[each.batch] = len(whole)
         counts = _append(state, mailbox, whole)
         sizes.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
@@ -81,8 +82,8 @@ def _store(state: ShipState, name: str, turns: tuple[int, int], batch: Batch, bo
         plan(state, change.assignment).rule.name for change in batch.changes if not is_control_message(change)
     )
     first = batch.changes[0]
-    state.run(
-        "put_commands", name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
+    queries.put_inbox_batch(
+        state, name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
     )
 
 
@@ -90,14 +91,14 @@ def waiting(state: ShipState) -> dict[str, Waiting]:
     """By the name of their stream."""
     found = {}
     for name, stream in state.get(Inbox).streams.items():
-        if name != MAIN and (oldest := state.run("oldest_commands", name).fetchone()):
-            rule = plan(state, oldest[1]).rule
-            found[name] = Waiting(rule.name, rule.ship_table, max(oldest[0], stream.settled + 1))
+        if name != MAIN and (oldest := queries.oldest_inbox_batch(state, name)):
+            rule = plan(state, oldest.assignment).rule
+            found[name] = Waiting(rule.name, rule.ship_table, max(oldest.first_offset, stream.settled + 1))
     return found
 
 
 def is_empty(state: ShipState) -> bool:
-    return not state.run("oldest_commands", MAIN).fetchone() and not waiting(state)
+    return not queries.oldest_inbox_batch(state, MAIN) and not waiting(state)
 
 
 def parked_rules(state: ShipState) -> dict[str, str]:
@@ -109,11 +110,11 @@ def parked_rules(state: ShipState) -> dict[str, str]:
 def next_load(state: ShipState, name: str) -> ApplyBatch | None:
     settled = state.get(Inbox).streams.get(name, InboxStream()).settled
     through = size = 0
-    with closing(state.run("command_batches", name)) as batches:
-        for last_turn, size_bytes in batches:
+    with closing(queries.inbox_batches(state, name)) as batches:
+        for batch in batches:
             if size >= _AIMED_BYTES:
                 break
-            through, size = last_turn, size + size_bytes
+            through, size = batch.last_offset, size + batch.size_bytes
     return _load(state, name, settled, through) if through > settled else None
 
 
@@ -121,7 +122,7 @@ def _load(state: ShipState, name: str, after_turn: int, through_turn: int) -> Ap
     mailbox = state.get(Inbox)
     runs = [
         run
-        for first_turn, body in state.run("command_bodies", name, through_turn).fetchall()
+        for first_turn, body in queries.inbox_bodies(state, name, through_turn)
         if (run := with_offsets(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
     ]
     plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
@@ -165,6 +166,6 @@ def settle(state: ShipState, load: ApplyBatch, outcome: Outcome) -> None:
         for rule, hold in outcome.parked.items():
             if hold.reason and (stream := mailbox.streams.get(PARKED_PREFIX + rule)):
                 stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
-        dropped = state.run("drop_commands", name, outcome.offset).fetchall()
-        mailbox.applied_bytes += sum(size for (size,) in dropped if name == MAIN)
+        deleted_sizes = queries.delete_inbox_batches(state, name, outcome.offset)
+        mailbox.applied_bytes += sum(deleted_sizes) if name == MAIN else 0
         state.put(mailbox)

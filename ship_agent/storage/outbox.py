@@ -12,29 +12,12 @@ from hawser.core.capture.emission import row_bytes
 from hawser.core.capture.pages import pages, summarise
 from hawser.core.rows.changes import Change
 from hawser.core.rows.values import Row
+from ship_agent.storage import queries
 from ship_agent.storage.plans import plan
+from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.state import ShipState
 
 _PART_FORMAT = RecordFormat("A part of the ship's outbox", 1)
-
-
-class OutboxFlow(NamedTuple):
-    """A row of the table `flows`."""
-
-    rule: str
-    last_seq: int = 0
-    sealed: int = 0
-    ever_sealed: int = 0
-    received: int = 0
-    finished: int = 0
-    captured: int = 0
-    captured_bytes: int = 0
-    pending_events: int = 0
-    pending_bytes: int = 0
-    outside_events: int = 0
-    outside_bytes: int = 0
-    merged: int = 0
-    expired: int = 0
 
 
 class _Queued(NamedTuple):
@@ -79,18 +62,20 @@ class OutboxWriter:
                 for run in runs:
                     self._write(rule, page[-1].change.seq, page[0].opens, run)
         for rule, sizes in self._outside.items():
-            self._state.run("count_outside", rule, len(sizes), sum(sizes))
+            queries.count_outside_window(self._state, rule, len(sizes), sum(sizes))
 
     def _write(self, rule: str, page: int, opens: int, run: list[_Queued]) -> None:
         assignment = run[0].change.assignment
         summary, body = summarise(plan(self._state, assignment), run), b"".join(each.packed for each in run)
-        self._state.run("append_part", rule, assignment, page, opens, *self._record, *summary, body)
-        self._state.run("put_part_format", summary.last_seq, _PART_FORMAT.number)
-        self._state.run("count_captured", rule, summary.last_seq, summary.changes, summary.change_bytes)
+        queries.insert_part(
+            self._state, rule, assignment, page, opens, self._record[0], self._record[1], *summary, body
+        )
+        queries.insert_part_format(self._state, summary.last_seq, _PART_FORMAT.number)
+        queries.count_captured(self._state, rule, summary.last_seq, summary.changes, summary.change_bytes)
 
 
 def flows(state: ShipState) -> dict[str, OutboxFlow]:
-    return {row[0]: OutboxFlow._make(row) for row in state.run("flows")}
+    return {flow.rule: flow for flow in queries.outbox_flows(state)}
 
 
 def unheard_gaps(state: ShipState) -> list[str]:
@@ -101,14 +86,14 @@ def unheard_gaps(state: ShipState) -> list[str]:
 
 
 def read_part(state: ShipState, last_seq: int) -> list[Change]:
-    number, body = state.run("part_body", last_seq).fetchone()
+    number, body = queries.part_body(state, last_seq)
     _PART_FORMAT.check(number)
     return [from_fields(Change, fields) for fields in msgpack.Unpacker(BytesIO(body), use_list=False)]
 
 
 def finish(state: ShipState, rule: str, through: int) -> None:
-    parts = state.run("finish_parts", rule, through).fetchall()
-    state.run("mark_finished", rule, through, sum(each[0] for each in parts), sum(each[1] for each in parts))
+    parts = queries.delete_parts(state, rule, through)
+    queries.mark_finished(state, rule, through, sum(each[0] for each in parts), sum(each[1] for each in parts))
 
 
 def positions(state: ShipState) -> tuple[int, int]:
@@ -116,8 +101,8 @@ def positions(state: ShipState) -> tuple[int, int]:
     own, last = flows(state).values(), state.get(Cursor).seq
 
     def unbroken(marks: dict[str, int]) -> int:
-        firsts = (state.run("first_seq_after", rule, mark).fetchone() for rule, mark in marks.items())
-        return min((first[0] - 1 for first in firsts if first), default=last)
+        firsts = (queries.first_seq_after(state, rule, mark) for rule, mark in marks.items())
+        return min((first - 1 for first in firsts if first), default=last)
 
     waiting = [flow for flow in own if flow.finished < flow.last_seq]
     return unbroken({it.rule: it.received for it in waiting}), unbroken({it.rule: it.finished for it in waiting})

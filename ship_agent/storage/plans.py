@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rules.plan import Plan
+from ship_agent.storage import queries
 from ship_agent.storage.records import ActiveRules
 from ship_agent.storage.state import ShipState
 
@@ -22,10 +23,10 @@ def forget() -> None:
 
 def current(state: ShipState) -> dict[str, Plan]:
     """By rule: the active version, or else the last that it was given. That governs the rule's whole backlog."""
-    return _current(state, state.get(Cursor).rules_generation, state.run("last_assignment").fetchone()[0])
+    return _current(state, state.get(Cursor).rules_generation, queries.last_assignment_id(state))
 
 
 @lru_cache(maxsize=1)
 def _current(state: ShipState, _generation: int, _last_assignment: int) -> dict[str, Plan]:
-    identifiers = (*(each for (each,) in state.run("latest_assignments").fetchall()), *state.get(ActiveRules).rules)
+    identifiers = (*queries.latest_assignment_of_each_rule(state), *state.get(ActiveRules).rules)
     return {plan(state, each).rule.name: plan(state, each) for each in identifiers}

@@ -1,237 +1,299 @@
--- name: get_fact
+-- The queries on the ship's SQLite file. queries.py declares each one's parameters and rows; migrations/ has the tables.
+-- Some tables and columns keep the names of a released format, so each section says what its tables hold.
+
+
+-- State records (table `facts`) and assignments.
+
+-- name: get_record
 SELECT body FROM facts WHERE name = ?;
 
--- name: put_fact
+-- name: put_record
 INSERT OR REPLACE INTO facts (name, body) VALUES (?, ?);
 
 -- name: get_assignment
 SELECT body FROM assignments WHERE id = ?;
 
--- name: put_assignment
+-- name: insert_assignment
 INSERT OR IGNORE INTO assignments (id, body) VALUES (?, ?);
 
--- name: last_assignment
+-- name: last_assignment_id
 SELECT coalesce(max(id), 0) FROM assignments;
 
--- name: latest_assignments
+-- name: latest_assignment_of_each_rule
 SELECT max(id) FROM assignments GROUP BY json_extract(body, '$.rule.name');
 
--- name: append_part
+-- name: table_names
+SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%';
+
+
+-- The outbox. Each row is a part: the changes of one rule version in one page. A page is named by its last seq.
+
+-- name: insert_part
 INSERT INTO outbox (
   rule, assignment, page, opens, queue_offset, queue_bytes, first_seq, last_seq, size_bytes, changes, change_bytes,
   last_freeing_seq, light, oldest_time, newest_time, body
 ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
--- name: put_part_format
+-- name: insert_part_format
 INSERT INTO outbox_formats (last_seq, format) VALUES (?, ?);
+
+-- name: parts_after
+SELECT page, last_seq, opens AS previous_boundary, light, assignment, size_bytes FROM outbox
+WHERE rule = ? AND last_seq > ? AND page <= ? ORDER BY last_seq;
+
+-- name: next_part
+SELECT page, last_seq, opens AS previous_boundary, light, assignment, size_bytes FROM outbox
+WHERE rule = ? AND last_seq > ? ORDER BY last_seq LIMIT 1;
+
+-- name: part_body
+-- Release 0.1.0 wrote format 1, and no row in outbox_formats.
+SELECT coalesce(format, 1) AS format, body FROM outbox LEFT JOIN outbox_formats USING (last_seq) WHERE last_seq = ?;
+
+-- name: next_parts_to_encode
+-- For each rule, the first part that is not yet in an encoded batch, unless it is beyond the boundary. Oldest first.
+SELECT f.rule, o.light FROM flows f
+JOIN outbox o ON o.last_seq = (SELECT min(last_seq) FROM outbox WHERE rule = f.rule AND last_seq > f.sealed)
+WHERE f.sealed < f.last_seq AND o.page <= ? ORDER BY o.page;
+
+-- name: overtaken_changes
+-- Describes the rule's changes after seq ?2 that a batch would overtake if it ended at seq ?3.
+SELECT assignment, last_seq, (
+  SELECT coalesce(max(last_freeing_seq), 0) FROM outbox WHERE rule = ?1 AND last_freeing_seq > 0 AND last_freeing_seq <= ?3
+) AS last_freeing_seq
+FROM outbox WHERE rule = ?1 AND last_seq > ?2 AND last_seq <= ?3 ORDER BY last_seq DESC LIMIT 1;
+
+-- name: business_time_range
+-- Each subquery reads one end of a partial index.
+SELECT (SELECT min(oldest_time) FROM outbox WHERE rule = ?1 AND oldest_time IS NOT NULL) AS oldest,
+  (SELECT max(newest_time) FROM outbox WHERE rule = ?1 AND newest_time IS NOT NULL) AS newest;
+
+-- name: first_seq_after
+-- If ?2 falls inside a part, the next seq is assumed to be the rule's.
+SELECT max(first_seq, ?2 + 1) FROM outbox WHERE rule = ?1 AND last_seq > ?2 ORDER BY last_seq LIMIT 1;
+
+-- name: oldest_queue_position
+SELECT queue_offset AS offset, queue_bytes AS read_bytes FROM outbox ORDER BY last_seq LIMIT 1;
+
+-- name: delete_parts
+DELETE FROM outbox WHERE rule = ? AND last_seq <= ? RETURNING changes, change_bytes;
+
+
+-- Each rule's progress and counts (table `flows`). Its changes up to seq `sealed` have been put into encoded batches.
+
+-- name: outbox_flows
+SELECT rule, last_seq, sealed, ever_sealed AS ever_encoded, received, finished, captured, captured_bytes,
+  pending_events, pending_bytes, outside_events, outside_bytes, merged, expired
+FROM flows;
 
 -- name: count_captured
 INSERT INTO flows (rule, last_seq, captured, pending_events, captured_bytes, pending_bytes) VALUES (?1, ?2, ?3, ?3, ?4, ?4)
 ON CONFLICT (rule) DO UPDATE SET last_seq = ?2, captured = captured + ?3, pending_events = pending_events + ?3,
   captured_bytes = captured_bytes + ?4, pending_bytes = pending_bytes + ?4;
 
--- name: count_outside
+-- name: count_outside_window
 INSERT INTO flows (rule, outside_events, outside_bytes) VALUES (?1, ?2, ?3)
 ON CONFLICT (rule) DO UPDATE SET outside_events = outside_events + ?2, outside_bytes = outside_bytes + ?3;
 
--- name: flows
-SELECT rule, last_seq, sealed, ever_sealed, received, finished, captured, captured_bytes, pending_events, pending_bytes,
-  outside_events, outside_bytes, merged, expired
-FROM flows;
+-- name: set_skipped_counts
+UPDATE flows SET merged = ?2, expired = ?3 WHERE rule = ?1;
 
--- name: unsealed_heads
-SELECT f.rule, o.page, o.light FROM flows f
-JOIN outbox o ON o.last_seq = (SELECT min(last_seq) FROM outbox WHERE rule = f.rule AND last_seq > f.sealed)
-WHERE f.sealed < f.last_seq AND o.page <= ? ORDER BY o.page;
-
--- name: parts
-SELECT page, last_seq, opens, light, assignment, size_bytes FROM outbox
-WHERE rule = ? AND last_seq > ? AND page <= ? ORDER BY last_seq;
-
--- name: next_part
-SELECT last_seq, assignment FROM outbox WHERE rule = ? AND last_seq > ? ORDER BY last_seq LIMIT 1;
-
--- name: part_body
-SELECT coalesce(format, 1), body FROM outbox LEFT JOIN outbox_formats USING (last_seq) WHERE last_seq = ?;
-
--- name: overtaken
-SELECT assignment, last_seq, (
-  SELECT coalesce(max(last_freeing_seq), 0) FROM outbox WHERE rule = ?1 AND last_freeing_seq > 0 AND last_freeing_seq <= ?3
-)
-FROM outbox WHERE rule = ?1 AND last_seq > ?2 AND last_seq <= ?3 ORDER BY last_seq DESC LIMIT 1;
-
--- name: business_times
-SELECT (SELECT min(oldest_time) FROM outbox WHERE rule = ?1 AND oldest_time IS NOT NULL),
-  (SELECT max(newest_time) FROM outbox WHERE rule = ?1 AND newest_time IS NOT NULL);
-
--- name: first_seq_after
-SELECT max(first_seq, ?2 + 1) FROM outbox WHERE rule = ?1 AND last_seq > ?2 ORDER BY last_seq LIMIT 1;
-
--- name: mark_sealed
+-- name: mark_encoded
 UPDATE flows SET sealed = ?2, ever_sealed = max(ever_sealed, ?2) WHERE rule = ?1;
 
 -- name: mark_received
 UPDATE flows SET received = max(received, ?2), sealed = max(sealed, ?2) WHERE rule = ?1;
 
--- name: rewind
-UPDATE flows SET received = max(finished, min(received, ?2)), sealed = max(finished, min(received, ?2)) WHERE rule = ?1;
-
--- name: finish_parts
-DELETE FROM outbox WHERE rule = ? AND last_seq <= ? RETURNING changes, change_bytes;
-
 -- name: mark_finished
 UPDATE flows SET finished = ?2, pending_events = pending_events - ?3, pending_bytes = pending_bytes - ?4 WHERE rule = ?1;
 
--- name: put_spared
-UPDATE flows SET merged = ?2, expired = ?3 WHERE rule = ?1;
+-- name: rewind_flow
+-- Goes back to seq ?2, but not before `finished`: the changes up to there have left the outbox.
+UPDATE flows SET received = max(finished, min(received, ?2)), sealed = max(finished, min(received, ?2)) WHERE rule = ?1;
 
--- name: oldest_record
-SELECT queue_offset, queue_bytes FROM outbox ORDER BY last_seq LIMIT 1;
 
--- name: put_parcel
-INSERT INTO parcels (body) VALUES (?);
+-- The bytes of the encoded batches (table `parcels`). The state record EncodedBatches describes them.
 
--- name: drop_parcel
+-- name: insert_encoded_batch
+INSERT INTO parcels (body) VALUES (?) RETURNING number;
+
+-- name: delete_encoded_batch
 DELETE FROM parcels WHERE number = ?;
 
--- name: has_lapsed
-SELECT 1 FROM lapsed WHERE rule = ? LIMIT 1;
 
--- name: lapsed
+-- The baselines of the shore's rows that have missed expired changes (table `lapsed`), by the digest of their key.
+
+-- name: has_lapsed_rows
+SELECT EXISTS (SELECT 1 FROM lapsed WHERE rule = ?);
+
+-- name: get_lapsed_baseline
 SELECT baseline FROM lapsed WHERE rule = ? AND key = ?;
 
--- name: put_lapsed
+-- name: put_lapsed_baseline
 INSERT OR REPLACE INTO lapsed (rule, key, baseline) VALUES (?, ?, ?);
 
--- name: drop_lapsed
+-- name: delete_lapsed_baseline
 DELETE FROM lapsed WHERE rule = ? AND key = ?;
+
+
+-- The baselines of rows that the shore keeps but that the ship no longer sends (table `stale`).
+
+-- name: has_stale_rows
+SELECT EXISTS (SELECT 1 FROM stale WHERE rule = ?);
+
+-- name: put_stale_baseline
+INSERT OR REPLACE INTO stale (rule, key, baseline) VALUES (?, ?, ?);
+
+-- name: pop_stale_baseline
+DELETE FROM stale WHERE rule = ? AND key = ? RETURNING baseline;
+
+
+-- The link's bytes by day and rule. An empty rule stands for all traffic. `told` is the total that was last reported.
 
 -- name: add_usage
 INSERT INTO usage (day, rule, up, down) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET up = up + ?3, down = down + ?4;
 
--- name: untold_usage
-SELECT day, rule, up, down, up + down - told FROM usage WHERE told < up + down ORDER BY day LIMIT 2000;
+-- name: unreported_usage
+SELECT day, rule, up, down, up + down - told AS unreported_bytes FROM usage WHERE told < up + down ORDER BY day LIMIT 2000;
 
--- name: mark_told
+-- name: mark_usage_reported
 UPDATE usage SET told = ?3 WHERE day = ?1 AND rule = ?2;
 
--- name: forget_usage
+-- name: delete_old_usage
 DELETE FROM usage WHERE told = up + down AND day < date(?, '-400 days');
 
--- name: has_stale
-SELECT 1 FROM stale WHERE rule = ? LIMIT 1;
 
--- name: put_stale
-INSERT OR REPLACE INTO stale (rule, key, baseline) VALUES (?, ?, ?);
+-- The last ten changes that the shore rejected.
 
--- name: take_stale
-DELETE FROM stale WHERE rule = ? AND key = ? RETURNING baseline;
-
--- name: put_rejection
+-- name: insert_rejection
 INSERT OR IGNORE INTO rejections (seq, rule, reason) VALUES (?, ?, ?);
 
--- name: forget_old_rejections
+-- name: delete_old_rejections
 DELETE FROM rejections WHERE seq NOT IN (SELECT seq FROM rejections ORDER BY seq DESC LIMIT 10);
 
--- name: rejections
+-- name: latest_rejections
 SELECT seq, rule, reason FROM rejections ORDER BY seq;
 
--- name: put_slice
+
+-- The fragments of batches of commands that have arrived only in part (table `slices`). `parcel` is the batch's number.
+
+-- name: insert_fragment
 INSERT INTO slices (parcel, offset, size_bytes, body) VALUES (?, ?, ?, ?);
 
--- name: held_slices
-SELECT parcel, sum(size_bytes) FROM slices GROUP BY parcel;
+-- name: partial_batches
+SELECT parcel AS batch, sum(size_bytes) AS size_bytes FROM slices GROUP BY parcel;
 
--- name: take_slices
+-- name: pop_fragments
 DELETE FROM slices WHERE parcel = ? RETURNING offset, body;
 
--- name: put_commands
+
+-- The inbox (table `mailbox`): batches of commands that are not yet applied. A `turn` is a stream offset.
+
+-- name: put_inbox_batch
 INSERT OR REPLACE INTO mailbox (stream, last_turn, first_turn, assignment, size_bytes, tally, body)
 VALUES (?, ?, ?, ?, ?, ?, ?);
 
--- name: command_batches
-SELECT last_turn, size_bytes FROM mailbox WHERE stream = ? ORDER BY last_turn;
+-- name: inbox_batches
+SELECT first_turn AS first_offset, last_turn AS last_offset, assignment, size_bytes FROM mailbox
+WHERE stream = ? ORDER BY last_turn;
 
--- name: command_bodies
-SELECT first_turn, body FROM mailbox WHERE stream = ? AND first_turn <= ? ORDER BY last_turn;
+-- name: oldest_inbox_batch
+SELECT first_turn AS first_offset, last_turn AS last_offset, assignment, size_bytes FROM mailbox
+WHERE stream = ? ORDER BY last_turn LIMIT 1;
 
--- name: drop_commands
+-- name: inbox_bodies
+SELECT first_turn AS first_offset, body FROM mailbox WHERE stream = ? AND first_turn <= ? ORDER BY last_turn;
+
+-- name: delete_inbox_batches
+-- Returns the encoded size of each.
 DELETE FROM mailbox WHERE stream = ? AND last_turn <= ? RETURNING length(body);
 
--- name: oldest_commands
-SELECT first_turn, assignment FROM mailbox WHERE stream = ? ORDER BY last_turn LIMIT 1;
-
--- name: count_commands
-SELECT key, sum(value), sum(size_bytes * value / (SELECT sum(value) FROM json_each(tally)))
+-- name: inbox_backlogs
+-- `tally` is a JSON object of a batch's commands by rule. The batch's bytes are shared out in the same proportion.
+SELECT key AS rule, sum(value) AS commands,
+  sum(size_bytes * value / (SELECT sum(value) FROM json_each(tally))) AS size_bytes
 FROM mailbox, json_each(tally) GROUP BY key;
+
+
+-- The seq of the ship's last change to each key of a two-way rule, until the shore's `seen` has passed it.
 
 -- name: put_own_write
 INSERT OR REPLACE INTO own_writes (key, rule, seq) VALUES (?, ?, ?);
 
--- name: own_write
+-- name: own_write_seq
 SELECT seq FROM own_writes WHERE key = ?;
 
 -- name: has_own_writes
-SELECT 1 FROM own_writes LIMIT 1;
+SELECT EXISTS (SELECT 1 FROM own_writes);
 
--- name: forget_own_writes
+-- name: delete_own_writes
 DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
+
+
+-- The keys whose commands were set aside. See set_aside.py.
 
 -- name: put_set_aside
 INSERT INTO set_aside (key, rule, collides) VALUES (?, ?, ?)
 ON CONFLICT (key) DO UPDATE SET collides = max(collides, excluded.collides), decided = 0;
 
--- name: drop_set_aside
-DELETE FROM set_aside WHERE key = ?;
-
--- name: mark_collision_decided
-UPDATE set_aside SET decided = 1 WHERE key = ? AND collides;
-
--- name: drop_decided_collisions
-DELETE FROM set_aside WHERE collides = 1 AND decided;
-
 -- name: is_set_aside
-SELECT 1 FROM set_aside WHERE key = ? AND NOT decided;
-
--- name: set_aside_rules
-SELECT DISTINCT rule FROM set_aside;
+SELECT EXISTS (SELECT 1 FROM set_aside WHERE key = ? AND NOT decided);
 
 -- name: has_collision
-SELECT 1 FROM set_aside WHERE key = ? AND collides;
+SELECT EXISTS (SELECT 1 FROM set_aside WHERE key = ? AND collides);
 
--- name: collided_rules
+-- name: rules_with_keys_set_aside
+SELECT DISTINCT rule FROM set_aside;
+
+-- name: rules_with_collisions
 SELECT DISTINCT rule FROM set_aside WHERE collides = 1;
 
--- name: put_ask
+-- name: mark_collision_decided
+-- Returns a row only if the key has a collision.
+UPDATE set_aside SET decided = 1 WHERE key = ? AND collides RETURNING decided;
+
+-- name: delete_set_aside
+DELETE FROM set_aside WHERE key = ?;
+
+-- name: delete_decided_collisions
+DELETE FROM set_aside WHERE collides = 1 AND decided;
+
+
+-- The shore's chunk requests (table `asks`), until their replies are in the outbox.
+
+-- name: insert_chunk_request
 INSERT OR IGNORE INTO asks (number, body) VALUES (?, ?);
 
--- name: asks
+-- name: oldest_chunk_requests
 SELECT body FROM asks ORDER BY number LIMIT 50;
 
--- name: drop_ask
+-- name: delete_chunk_request
 DELETE FROM asks WHERE number = ?;
 
--- name: tables
-SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%';
 
--- name: drop_uncommitted_letters
-DELETE FROM unread_letters WHERE stream = ? AND turn > ?;
+-- Copies of control messages (table `unread_letters`). See unread_messages.py. A `turn` is a stream offset.
 
--- name: keep_letter
+-- name: insert_unread_message
 INSERT INTO unread_letters (stream, turn, fingerprint, body) VALUES (?, ?, ?, ?);
 
--- name: forget_letters
--- They are read in the order in which they were kept.
+-- name: unread_messages
+SELECT stream, turn AS offset, body FROM unread_letters ORDER BY id;
+
+-- name: delete_uncommitted_messages
+DELETE FROM unread_letters WHERE stream = ? AND turn > ?;
+
+-- name: delete_messages_through
+-- Intake reads the messages in the order in which they were stored, so it has passed the earlier ones too.
 DELETE FROM unread_letters WHERE id <= (SELECT min(id) FROM unread_letters WHERE fingerprint = ?);
 
--- name: unread_letters
-SELECT stream, turn, body FROM unread_letters ORDER BY id;
+
+-- The keys of shore-to-ship rules whose rows the application has written on board.
 
 -- name: put_target_edit
 INSERT OR REPLACE INTO target_edits (rule, key) VALUES (?, ?);
 
--- name: forget_old_target_edits
-DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - ?;
-
 -- name: is_target_edit
-SELECT 1 FROM target_edits WHERE rule = ? AND key IN (?, x'90');
+-- x'90' is the empty key in MessagePack, which stands for any row of the rule.
+SELECT EXISTS (SELECT 1 FROM target_edits WHERE rule = ? AND key IN (?, x'90'));
+
+-- name: delete_old_target_edits
+DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - ?;

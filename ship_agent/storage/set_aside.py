@@ -12,13 +12,14 @@ from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import identify
+from ship_agent.storage import queries
 from ship_agent.storage.records import Snapshots
 from ship_agent.storage.state import ShipState
 
 
 async def record(state: ShipState, mysql: MySQL, load: ApplyBatch, outcome: Outcome) -> None:
     """Comes before the stream moves on. After a crash it is simply done again."""
-    rules = {rule for (rule,) in state.run("set_aside_rules")}
+    rules = set(queries.rules_with_keys_set_aside(state))
     healing = rules_healing(state.get(Snapshots).loading, "shore")
     # With each change, whether it collides. That is None if it has taken effect.
     by_assignment = defaultdict[int, list[tuple[Change, bool | None]]](list)
@@ -45,20 +46,20 @@ async def record(state: ShipState, mysql: MySQL, load: ApplyBatch, outcome: Outc
         plan = load.plans[assignment]
         identities = await identify(mysql, plan, (change.key for change, _ in own))
         steps += [(change.seq, identities[change.key], plan.rule.name, step) for change, step in own]
-    if any(step is not None or state.run("is_set_aside", key).fetchone() for _, key, _, step in steps):
+    if any(step is not None or queries.is_set_aside(state, key) for _, key, _, step in steps):
         with state.transaction():
             for _, key, name, step in sorted(steps):
-                _release(state, key) if step is None else state.run("put_set_aside", key, name, step)
+                _release(state, key) if step is None else queries.put_set_aside(state, key, name, step)
 
 
 def _release(state: ShipState, key: bytes) -> None:
-    if not (_is_shore_behind(state) and state.run("mark_collision_decided", key).rowcount):
-        state.run("drop_set_aside", key)
+    if not (_is_shore_behind(state) and queries.mark_collision_decided(state, key)):
+        queries.delete_set_aside(state, key)
 
 
 def forget_decided(state: ShipState) -> None:
     if not _is_shore_behind(state):
-        state.run("drop_decided_collisions")
+        queries.delete_decided_collisions(state)
 
 
 def _is_shore_behind(state: ShipState) -> bool:

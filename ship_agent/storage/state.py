@@ -10,13 +10,12 @@ from typing import ClassVar, Protocol, Self, TypeVar
 from pydantic import BaseModel
 
 from hawser.core.base.errors import HawserError
-from hawser.core.base.named_sql import parse_queries
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rules.capabilities import required_level
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.renames import Renames
+from ship_agent.storage import queries
 
-_QUERIES = parse_queries(files(__package__).joinpath("queries.sql").read_text("utf-8"))
 _WAY_BACK = "Run `hawser nodes recover` on the shore, and then `hawser-ship recover CODE` here."
 
 
@@ -78,7 +77,7 @@ class ShipState:
                 self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             self._migrate(path, migrate)
-            self.run("get_fact", "")
+            queries.get_record(self, "")
         except (OSError, sqlite3.Error) as error:
             if isinstance(corrupt := explained(error), CorruptStateError):
                 raise corrupt from None
@@ -105,7 +104,7 @@ class ShipState:
 
     def empty(self) -> None:
         """Inside a transaction."""
-        for (table,) in self.run("tables").fetchall():
+        for table in queries.table_names(self):
             self._db.execute(f"DELETE FROM {table}")
 
     def close(self) -> None:
@@ -122,31 +121,28 @@ class ShipState:
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
 
-    def run(self, query: str, *arguments: object) -> sqlite3.Cursor:
-        return self._db.execute(_QUERIES[query], arguments)
-
     def read_fragment(self, number: int, offset: int, size_bytes: int) -> bytes:
         with self._db.blobopen("parcels", "body", number, readonly=True) as blob:
             return bytes(blob[offset : offset + size_bytes])
 
     def get(self, fact: type[_Fact]) -> _Fact:
         """A fresh copy, which the caller may change freely."""
-        row = self.run("get_fact", fact.KEY).fetchone()
-        return fact.model_validate_json(row[0]) if row else fact()
+        body = queries.get_record(self, fact.KEY)
+        return fact() if body is None else fact.model_validate_json(body)
 
     def put(self, fact: StateRecord) -> None:
         """Leaves out the defaults, so that an earlier release meets a new key only where it is in use."""
-        self.run("put_fact", fact.KEY, fact.model_dump_json(exclude_defaults=True))
+        queries.put_record(self, fact.KEY, fact.model_dump_json(exclude_defaults=True))
 
     def put_assignment(self, assignment: Assignment) -> None:
         """A release that cannot read the rule must refuse the state from now on, so that it fails in words."""
-        self.run("put_assignment", assignment.id, assignment.model_dump_json(exclude_defaults=True))
+        queries.insert_assignment(self, assignment.id, assignment.model_dump_json(exclude_defaults=True))
         if (level := required_level(assignment.rule)) > (found := self.get(Format)).oldest_reader:
             self.put(found.model_copy(update={"oldest_reader": level}))
 
     def assignment(self, identifier: int) -> Assignment:
         """Its table has the name that the ship's MySQL gives it."""
-        stored = Assignment.model_validate_json(self.run("get_assignment", identifier).fetchone()[0])
+        stored = Assignment.model_validate_json(queries.get_assignment(self, identifier))
         return (
             stored.model_copy(update={"rule": stored.rule.folded_on("ship")})
             if self.get(Cursor).folds_names

@@ -19,7 +19,7 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import catch_up
 from ship_agent.link.clock import Clock
 from ship_agent.link.poll_response import refuse_if_overtaken
-from ship_agent.storage import inbox, outbox, plans, set_aside, unread_messages
+from ship_agent.storage import inbox, outbox, plans, queries, set_aside, unread_messages
 from ship_agent.storage.records import ActiveRules, Inbox, Offer, Snapshots
 from ship_agent.storage.state import ShipState
 
@@ -39,18 +39,18 @@ class _ShipPeerState:
         return ()
 
     async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
-        return [key for key in keys if self._state.run("is_set_aside", key).fetchone()]
+        return [key for key in keys if queries.is_set_aside(self._state, key)]
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
-        return {key: seq for key in keys for (seq,) in self._state.run("own_write", key)}
+        return {key: seq for key in keys if (seq := queries.own_write_seq(self._state, key)) is not None}
 
     async def collided_rules(self) -> Collection[str]:
         if self._is_shore_healing():
             return [plan.rule.name for plan in await self.plans()]
-        return [rule for (rule,) in self._state.run("collided_rules")]
+        return queries.rules_with_collisions(self._state)
 
     async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
-        return any(self._state.run("has_collision", key).fetchone() for key in keys)
+        return any(queries.has_collision(self._state, key) for key in keys)
 
     async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
         """A parent's rule heals before its children's, so it does not matter which rule is still healing."""
@@ -83,7 +83,7 @@ class _ShipPeerState:
 
     async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         await self.catch_up()
-        return [key for key in keys if self._state.run("is_target_edit", plan.rule.name, msgpack.packb(key)).fetchone()]
+        return [key for key in keys if queries.is_target_edit(self._state, plan.rule.name, msgpack.packb(key))]
 
     async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
         unread_messages.keep(self._state, load, turn, post)

@@ -9,7 +9,7 @@ import msgpack
 from hawser.core.capture.batching import expires
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.link.protocol import ExpiryCount
-from ship_agent.storage import outbox, plans
+from ship_agent.storage import outbox, plans, queries
 from ship_agent.storage.records import Counted
 from ship_agent.storage.state import ShipState
 
@@ -25,10 +25,10 @@ async def count_expiries(state: ShipState) -> bool:
 
 
 async def _count(state: ShipState, order: ExpiryOrder) -> ExpiryCount:
-    flow = outbox.flows(state).get(order.rule, outbox.OutboxFlow(order.rule))
+    flow = outbox.flows(state).get(order.rule, queries.OutboxFlow(order.rule))
     count, seq = ExpiryCount(through=flow.last_seq, changes=0, size_bytes=0), flow.sealed
-    while (part := state.run("next_part", order.rule, seq).fetchone()) and part[0] <= count.through:
-        seq, plan = part[0], plans.plan(state, part[1])
+    while (part := queries.next_part(state, order.rule, seq)) and part.last_seq <= count.through:
+        seq, plan = part.last_seq, plans.plan(state, part.assignment)
         sizes = [len(msgpack.packb(each)) for each in outbox.read_part(state, seq) if expires(order, plan, each)]
         count.changes, count.size_bytes = count.changes + len(sizes), count.size_bytes + sum(sizes)
         await asyncio.sleep(0)

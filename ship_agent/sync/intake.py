@@ -31,7 +31,7 @@ from hawser.site.capture.watermarks import Reply, Watermarks
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import note_restore
-from ship_agent.storage import plans, unread_messages
+from ship_agent.storage import plans, queries, unread_messages
 from ship_agent.storage.outbox import OutboxWriter
 from ship_agent.storage.records import ActiveRules, Credentials, Inbox, Snapshots, StagedRules
 from ship_agent.storage.state import ShipState
@@ -44,7 +44,7 @@ class _Drafter:
     def __init__(self, state: ShipState, route: Route, reading: Reading) -> None:
         self._state, self._rule, self._mapper, self._reading = state, route.rule, route.translator.mapper, reading
         self._images = iter(reading.images)
-        self._any_stale = bool(state.run("has_stale", route.rule).fetchone())
+        self._any_stale = queries.has_stale_rows(state, route.rule)
         self._loading = any(each.rule == route.rule and not each.behind for each in state.get(Snapshots).loading)
         self._before: Row | None = None
         self._after: Row | None = None
@@ -66,17 +66,16 @@ class _Drafter:
         )
         if stale:
             self._any_stale = True
-            self._state.run("put_stale", self._rule, msgpack.packb(stale.key), stale.baseline)
+            queries.put_stale_baseline(self._state, self._rule, msgpack.packb(stale.key), stale.baseline)
         return draft
 
     def _take_stale(self, key: Row) -> bytes | None:
-        found = self._state.run("take_stale", self._rule, msgpack.packb(key)).fetchall() if self._any_stale else None
-        return found[0][0] if found else None
+        return queries.pop_stale_baseline(self._state, self._rule, msgpack.packb(key)) if self._any_stale else None
 
     def remember(self, change: Change) -> None:
         if identities := self._reading.identities:
             for key in filter(identities.__contains__, self._mapper.plan.keys(change)):
-                self._state.run("put_own_write", identities[key], self._rule, change.seq)
+                queries.put_own_write(self._state, identities[key], self._rule, change.seq)
 
 
 class Intake:
@@ -243,14 +242,14 @@ class Intake:
                 yield _notice(cursor, assignment, notice, numbering)
         active = self._state.get(ActiveRules).rules if replies else {}
         for reply in replies:
-            self._state.run("drop_ask", reply.request.number)
+            queries.delete_chunk_request(self._state, reply.request.number)
             # The shore asks again under the version that has taken over.
             if reply.request.assignment in active:
                 cursor.rules_generation += reply.resumes and resume(self._state, reply.request.assignment)
                 rule = reply.plan.rule.name
                 for change in reply.changes(numbering, cursor):
                     if not control.is_control_message(change) and not change.fault:
-                        self._state.run("take_stale", rule, msgpack.packb(change.key)).fetchall()
+                        queries.pop_stale_baseline(self._state, rule, msgpack.packb(change.key))
                     yield change
 
 

@@ -17,6 +17,7 @@ from hawser.site.capture.debezium import RowEvent
 from hawser.site.capture.scan import Activation
 from hawser.site.capture.table_changes import TableChange, notice_of, unknown_shape
 from hawser.site.capture.translator import Keeper, Translator, edited_keys
+from ship_agent.storage import queries
 from ship_agent.storage.records import ActiveRules, StagedRules
 from ship_agent.storage.state import ShipState
 
@@ -79,8 +80,8 @@ def note_target_edits(state: ShipState, routes: Routes, writes: Sequence[RowEven
         by_table[event.table].append(event)
     for plan, table in (each for each in routes.targets if each[1].name in by_table):
         for key in edited_keys(plan, table, "ship", by_table[table.name]):
-            state.run("put_target_edit", plan.rule.name, msgpack.packb(key))
-        state.run("forget_old_target_edits", MAX_TARGET_EDITS)
+            queries.put_target_edit(state, plan.rule.name, msgpack.packb(key))
+        queries.delete_old_target_edits(state, MAX_TARGET_EDITS)
 
 
 def turn(state: ShipState, point: TableChange | Activation) -> dict[int, NoticeMessage]:

@@ -14,7 +14,7 @@ from hawser.settings import ShipSettings
 from ship_agent.link import poll_response
 from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
-from ship_agent.storage import encoded_batches
+from ship_agent.storage import encoded_batches, queries
 from ship_agent.storage.outbox import OutboxWriter
 from ship_agent.storage.records import Credentials, Progress, Readings
 from ship_agent.storage.state import Format, ShipState
@@ -43,9 +43,9 @@ def test_state_from_a_later_release_is_left_alone(tmp_path):
 
 def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
     state = ShipState(tmp_path, create=True)
-    state.run("count_captured", "r", 2000, 1, 1)
+    queries.count_captured(state, "r", 2000, 1, 1)
     for sealed in (500, 2000):
-        state.run("mark_sealed", "r", sealed)
+        queries.mark_encoded(state, "r", sealed)
         with pytest.raises(HawserError, match="restored from an old copy"):
             poll_response.store(
                 state, PollRequest(), PollResponse(results=1, finished={"r": 1000}), b"", datetime.now(UTC)
