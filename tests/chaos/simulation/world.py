@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 EPOCH = 1_800_000_000
 current = ContextVar("process")
-_PLUMBING = ("contextlib.py", "stores.py", "state.py", "database.py", "mysql.py", "markers.py")
+_PLUMBING = ("contextlib.py", "stores.py", "state.py", "sqlite_query.py", "database.py", "mysql.py", "markers.py")
 
 
 class Task(asyncio.Task):
