@@ -1,12 +1,14 @@
-"""Packs the outbox into parcels, each of which is kept until the shore has it."""
+"""Builds encoded batches from the outbox, and keeps each one until the shore has acknowledged it.
 
-from __future__ import annotations
+A batch is compressed once and stored, so that an upload can go on from any byte after the link drops.
+"""
 
 import heapq
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
+from typing import NamedTuple
 from zlib import crc32
 
 from hawser.core.apply.streams import last_seqs
@@ -14,39 +16,73 @@ from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch
+from hawser.core.rows.changes import Batch, Change, Overtaken
 from hawser.core.rows.values import digest
+from hawser.core.rules.plan import Plan
 from ship_agent.storage import outbox, plans, queries
+from ship_agent.storage.queries import OutboxFlow, PartToEncode
 from ship_agent.storage.records import Credentials, EncodedBatch, EncodedBatches
 from ship_agent.storage.state import ShipState
 
 
+class PackedParts(NamedTuple):
+    """The parts of the outbox that `pack` has taken for one batch."""
+
+    packer: BatchPacker
+    bytes_by_rule: Counter[str]
+    last_page: int
+
+
 def pack(
     state: ShipState,
-    marks: Mapping[str, int],
+    after_seqs: Mapping[str, int],
     limit_bytes: int,
     light: bool = False,
-    orders: Sequence[ExpiryOrder] = (),
+    expiries: Sequence[ExpiryOrder] = (),
     cut_bytes: float = math.inf,
-) -> tuple[BatchPacker, Counter[str], int]:
-    """Whole transactions beyond each rule's mark, but for a cut. Also gives each rule's bytes, and the last page."""
-    packer, sizes, boundary = BatchPacker(limit_bytes, orders), Counter[str](), state.get(Cursor).boundary
-    lapsed = {rule for rule in marks if queries.has_lapsed_rows(state, rule)}
-    last_page, last_opens = 0, None
+) -> PackedParts:
+    """Packs each rule's changes after its seq in `after_seqs`, page by page, and stores nothing.
+
+    It stops at the first end of a transaction after `limit_bytes`, or at `cut_bytes` even inside a transaction.
+    With `light`, it stops before the first part that is not light.
+    """
+    packer, bytes_by_rule = BatchPacker(limit_bytes, expiries), Counter[str]()
+    boundary = state.get(Cursor).boundary
+    lapsed_rules = {rule for rule in after_seqs if queries.has_lapsed_rows(state, rule)}
+    last_part = None
     with ExitStack() as stack:
-        cursors = [stack.enter_context(closing(queries.parts_after(state, *mark, boundary))) for mark in marks.items()]
-        for page, last_seq, opens, is_light, assignment, size_bytes in heapq.merge(*cursors):
-            if (packer.is_full and opens != last_opens) or packer.read_bytes >= cut_bytes or (light and not is_light):
+        parts_of_each_rule = [
+            stack.enter_context(closing(queries.parts_after(state, rule, seq, boundary)))
+            for rule, seq in after_seqs.items()
+        ]
+        for part in heapq.merge(*parts_of_each_rule):
+            starts_transaction = last_part is None or part.previous_boundary != last_part.previous_boundary
+            if (packer.is_full and starts_transaction) or packer.read_bytes >= cut_bytes or (light and not part.light):
                 break
-            plan, last_page, last_opens = plans.plan(state, assignment), page, opens
+            plan = plans.plan(state, part.assignment)
             rule = plan.rule.name
-            changes = [change for change in outbox.read_part(state, last_seq) if change.seq > marks[rule]]
-            for key, place in packer.unknown_keys(plan, changes).items() if rule in lapsed else ():
-                if stored := queries.get_lapsed_baseline(state, rule, key):
-                    packer.lapsed[place] = stored
-            packer.add(plan, changes, size_bytes)
-            sizes[rule] += size_bytes
-    return packer, sizes, last_page
+            changes = [change for change in outbox.read_part(state, part.last_seq) if change.seq > after_seqs[rule]]
+            if rule in lapsed_rules:
+                _load_lapsed_baselines(state, packer, plan, changes)
+            packer.add(plan, changes, part.size_bytes)
+            bytes_by_rule[rule] += part.size_bytes
+            last_part = part
+    return PackedParts(packer, bytes_by_rule, last_part.page if last_part else 0)
+
+
+def _load_lapsed_baselines(state: ShipState, packer: BatchPacker, plan: Plan, changes: Sequence[Change]) -> None:
+    """Tells the packer which rows of these changes have missed expired changes on the shore."""
+    for key_digest, rule_and_key in packer.unknown_keys(plan, changes).items():
+        if (baseline := queries.get_lapsed_baseline(state, plan.rule.name, key_digest)) is not None:
+            packer.lapsed[rule_and_key] = baseline
+
+
+def _save_lapsed_baselines(state: ShipState, packer: BatchPacker) -> None:
+    for (rule, key), baseline in packer.lapsed.items():
+        if baseline:
+            queries.put_lapsed_baseline(state, rule, digest(key), baseline)
+        else:
+            queries.delete_lapsed_baseline(state, rule, digest(key))
 
 
 def build(
@@ -57,73 +93,97 @@ def build(
     follows: EncodedBatch | None,
     compression: wire.Compression,
 ) -> EncodedBatch:
-    """`follows` is the last parcel of the same lane."""
+    """Encodes the next changes of these rules as one batch, and stores it.
+
+    `follows` is the last stored batch of the same lane, which the shore must take before this one.
+    """
     flows = outbox.flows(state)
-    marks = {rule: flows[rule].sealed for rule in rules}
-    packer, sizes, last_page = pack(state, marks, limit_bytes, light, state.get(NodeConfig).expiries)
-    changes, current = packer.changes(tell_spared=True), plans.current(state)
-    ends, after = last_seqs(changes, packer.plans), first_marks(packer.plans, marks)
-    if follows and ends.keys().isdisjoint(follows.ends):
-        after[follows.assignment] = follows.seq
-    overtaken = [
-        row
-        for rule, flow in flows.items()
-        if flow.received < flow.last_seq and rule not in ends
-        if any(are_tied(current[rule], plan) for plan in packer.plans.values())
-        if (row := queries.overtaken_changes(state, rule, flow.received, last_page))
-    ]
-    body = wire.encode(
-        Batch(state.get(Credentials).epoch, changes, tuple(after.items()), tuple(overtaken)), compression
-    )
+    after_seqs = {rule: flows[rule].sealed for rule in rules}
+    packer, bytes_by_rule, last_page = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
+    changes = packer.changes(tell_spared=True)
+    end_seqs = last_seqs(changes, packer.plans)
+    prerequisites = first_marks(packer.plans, after_seqs)
+    # A rule that both batches share would already put them in order.
+    if follows and end_seqs.keys().isdisjoint(follows.ends):
+        prerequisites[follows.assignment] = follows.seq
+    other_flows = [flow for flow in flows.values() if flow.rule not in end_seqs]
+    overtaken = _find_overtaken(state, other_flows, packer.plans.values(), last_page)
+    epoch = state.get(Credentials).epoch
+    body = wire.encode(Batch(epoch, changes, tuple(prerequisites.items()), overtaken), compression)
     with state.transaction():
-        parcel = EncodedBatch(
+        encoded = EncodedBatch(
             number=queries.insert_encoded_batch(state, body),
             assignment=changes[0].assignment,
             seq=changes[0].seq,
             crc=crc32(body),
             size_bytes=len(body),
-            ends=ends,
-            shares={rule: size / sizes.total() for rule, size in sizes.items()},
+            ends=end_seqs,
+            shares={rule: size / bytes_by_rule.total() for rule, size in bytes_by_rule.items()},
             light=light,
         )
-        state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, parcel]))
-        for mark in ends.items():
-            queries.mark_encoded(state, *mark)
-        for (rule, key), baseline in packer.lapsed.items():
-            queries.put_lapsed_baseline(
-                state, rule, digest(key), baseline
-            ) if baseline else queries.delete_lapsed_baseline(state, rule, digest(key))
-    return parcel
+        state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, encoded]))
+        for rule, seq in end_seqs.items():
+            queries.mark_encoded(state, rule, seq)
+        _save_lapsed_baselines(state, packer)
+    return encoded
 
 
-def mark_received(state: ShipState, marks: Mapping[str, int]) -> None:
-    """Inside a transaction. A parcel joins the shore's stream whole, so any one of its rules shows that it has."""
-    stored = state.get(EncodedBatches).batches
-    done = [parcel for parcel in stored if any(marks.get(rule, 0) >= seq for rule, seq in parcel.ends.items())]
-    for mark in (*marks.items(), *(end for parcel in done for end in parcel.ends.items())):
-        queries.mark_received(state, *mark)
-    for parcel in done:
-        queries.delete_encoded_batch(state, parcel.number)
-    if done:
-        state.put(EncodedBatches(batches=[parcel for parcel in stored if parcel not in done]))
+def _find_overtaken(
+    state: ShipState, other_flows: Sequence[OutboxFlow], batch_plans: Collection[Plan], last_page: int
+) -> tuple[Overtaken, ...]:
+    """Returns the rules that are related to a batch's rules, and that have earlier changes which the shore lacks."""
+    current = plans.current(state)
+    candidates = (
+        queries.overtaken_changes(state, flow.rule, flow.received, last_page)
+        for flow in other_flows
+        if flow.received < flow.last_seq and any(are_tied(current[flow.rule], plan) for plan in batch_plans)
+    )
+    return tuple(filter(None, candidates))
+
+
+def parts_to_encode(state: ShipState) -> list[PartToEncode]:
+    """Returns the next part of each rule that has changes ready for a new batch, oldest first."""
+    return queries.next_parts_to_encode(state, state.get(Cursor).boundary)
 
 
 def all_sent(state: ShipState) -> bool:
-    return not (state.get(EncodedBatches).batches or queries.next_parts_to_encode(state, state.get(Cursor).boundary))
+    """Returns whether the shore has acknowledged every change that is ready to be sent."""
+    return not (state.get(EncodedBatches).batches or parts_to_encode(state))
 
 
-def mark_have(state: ShipState, number: int, have: int) -> None:
+def mark_received(state: ShipState, received_seqs: Mapping[str, int]) -> None:
+    """Records each rule's last seq on the shore, and deletes the batches it has. The caller holds a transaction.
+
+    The shore stores a batch whole, so the seq of any one of the batch's rules shows that it has arrived.
+    """
+    stored = state.get(EncodedBatches).batches
+    arrived = [batch for batch in stored if any(received_seqs.get(rule, 0) >= seq for rule, seq in batch.ends.items())]
+    for seqs in (received_seqs, *(batch.ends for batch in arrived)):
+        for rule, seq in seqs.items():
+            queries.mark_received(state, rule, seq)
+    for batch in arrived:
+        queries.delete_encoded_batch(state, batch.number)
+    if arrived:
+        state.put(EncodedBatches(batches=[batch for batch in stored if batch not in arrived]))
+
+
+def set_uploaded_bytes(state: ShipState, number: int, uploaded_bytes: int) -> None:
+    """Records how many bytes the shore has of the batch with this number, if that batch is still stored."""
     stored = state.get(EncodedBatches)
-    for parcel in stored.batches:
-        parcel.have = have if parcel.number == number else parcel.have
+    for batch in stored.batches:
+        if batch.number == number:
+            batch.uploaded_bytes = uploaded_bytes
     state.put(stored)
 
 
-def rewind(state: ShipState, marks: Mapping[str, int]) -> None:
-    """The shore has less than it had acknowledged, so all that it lacks is packed anew."""
+def rewind(state: ShipState, received_seqs: Mapping[str, int]) -> None:
+    """Deletes all encoded batches, so that they are built again from the seqs that the shore now reports.
+
+    This is for a shore that has less than it had acknowledged.
+    """
     with state.transaction():
-        for parcel in state.get(EncodedBatches).batches:
-            queries.delete_encoded_batch(state, parcel.number)
+        for batch in state.get(EncodedBatches).batches:
+            queries.delete_encoded_batch(state, batch.number)
         state.put(EncodedBatches())
-        for rule, flow in outbox.flows(state).items():
-            queries.rewind_flow(state, rule, marks.get(rule, flow.received))
+        for flow in queries.outbox_flows(state):
+            queries.rewind_flow(state, flow.rule, received_seqs.get(flow.rule, flow.received))

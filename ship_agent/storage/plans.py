@@ -1,6 +1,4 @@
-"""The ship's rule versions, kept in memory since they never change."""
-
-from __future__ import annotations
+"""A cache of the plans of the ship's assignments. An assignment never changes, so its plan can stay in memory."""
 
 from functools import lru_cache
 
@@ -17,16 +15,18 @@ def plan(state: ShipState, assignment: int) -> Plan:
 
 
 def forget() -> None:
+    """Empties the cache. Call it when the state has been emptied, or when the case of its table names has changed."""
     plan.cache_clear()
     _current.cache_clear()
 
 
 def current(state: ShipState) -> dict[str, Plan]:
-    """By rule: the active version, or else the last that it was given. That governs the rule's whole backlog."""
+    """Returns each rule's active plan, or else its latest, by rule name. That plan governs the rule's whole backlog."""
     return _current(state, state.get(Cursor).rules_generation, queries.last_assignment_id(state))
 
 
 @lru_cache(maxsize=1)
 def _current(state: ShipState, _generation: int, _last_assignment: int) -> dict[str, Plan]:
-    identifiers = (*queries.latest_assignment_of_each_rule(state), *state.get(ActiveRules).rules)
-    return {plan(state, each).rule.name: plan(state, each) for each in identifiers}
+    """Computes `current`. The unused parameters are the cache's key."""
+    assignments = (*queries.latest_assignment_of_each_rule(state), *state.get(ActiveRules).rules)
+    return {plan(state, assignment).rule.name: plan(state, assignment) for assignment in assignments}

@@ -1,15 +1,20 @@
 """Remembers the keys whose commands the ship has set aside, until a command or a verdict for the key takes effect.
 
-The ends' rows differ there, so a load excuses no mismatch. If the command was an insert, each end may have a record of
-its own under the key. A command that refers to such a key means the shore's record, and must not be applied. A row that
-the shore has kept back can be older than the verdict, so such a key is remembered until the shore has caught up.
+The two ends' rows are known to differ at such a key, so the load tolerance excuses no mismatch there. If the command
+was an insert, the key *collides*: each end may have a different record under it. A command that refers to a colliding
+key means the shore's record, and must not be applied. A row that the shore has kept back can be older than the verdict,
+so a collision is remembered until the shore has caught up.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
+from enum import IntEnum
+from typing import NamedTuple
 
 from hawser.core.apply.streams import ApplyBatch, Outcome
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rules.plan import Plan
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import identify
 from ship_agent.storage import queries
@@ -17,47 +22,95 @@ from ship_agent.storage.records import Snapshots
 from ship_agent.storage.state import ShipState
 
 
-async def record(state: ShipState, mysql: MySQL, load: ApplyBatch, outcome: Outcome) -> None:
-    """Comes before the stream moves on. After a crash it is simply done again."""
-    rules = set(queries.rules_with_keys_set_aside(state))
-    healing = rules_healing(state.get(Snapshots).loading, "shore")
-    # With each change, whether it collides. That is None if it has taken effect.
-    by_assignment = defaultdict[int, list[tuple[Change, bool | None]]](list)
-    for change in load.split(outcome)[0]:
-        plan, (fate, reason) = (
-            load.plans[change.assignment],
-            outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, "")),
-        )
-        # The ship may have a record under the key by the time that a catch-up brings the shore's.
-        is_late = reason == SUPERSEDED and bool(plan.assignment.target.referenced)
-        may_be_new = change.operation == Operation.INSERT or (change.baseline == DISPUTED and plan.rule.name in healing)
-        collides = may_be_new and (fate == ApplyStatus.CLASH or is_late)
-        if plan.rule.two_way and (collides or (change.operation <= Operation.DELETE and fate in SET_ASIDE)):
-            rules.add(plan.rule.name)
-            by_assignment[change.assignment].append((change, collides))
+class _KeyEffect(IntEnum):
+    """What the outcome of a command means for the command's key."""
+
+    SET_ASIDE = 1
+    COLLIDES = 2
+    RELEASED = 3
+    """The command or verdict has taken effect."""
+
+
+class _KeyUpdate(NamedTuple):
+    """One command's effect on its key. Updates sort in the order of their commands."""
+
+    seq: int
+    identity: bytes
+    rule: str
+    effect: _KeyEffect
+
+
+async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: Outcome) -> None:
+    """Records the keys that the batch has set aside, and releases those for which it has taken effect.
+
+    The caller advances the stream only afterwards, so a crash makes this run again, which does no harm.
+    """
+    updates = []
+    for assignment, effects in _effects_by_assignment(state, batch, outcome).items():
+        plan = batch.plans[assignment]
+        identities = await identify(mysql, plan, (change.key for change, _ in effects))
+        updates += [
+            _KeyUpdate(change.seq, identities[change.key], plan.rule.name, effect) for change, effect in effects
+        ]
+    if not any(
+        update.effect != _KeyEffect.RELEASED or queries.is_set_aside(state, update.identity) for update in updates
+    ):
+        return
+    with state.transaction():
+        for update in sorted(updates):
+            if update.effect == _KeyEffect.RELEASED:
+                _release(state, update.identity)
+            else:
+                queries.put_set_aside(state, update.identity, update.rule, update.effect == _KeyEffect.COLLIDES)
+
+
+def _effects_by_assignment(
+    state: ShipState, batch: ApplyBatch, outcome: Outcome
+) -> dict[int, list[tuple[Change, _KeyEffect]]]:
+    """Returns the batch's finished commands that set a key aside or may release one, each with its effect."""
+    rules_with_keys = set(queries.rules_with_keys_set_aside(state))
+    healing_rules = rules_healing(state.get(Snapshots).loading, "shore")
+    effects = defaultdict(list)
+    finished, _ = batch.split(outcome)
+    for change in finished:
+        plan = batch.plans[change.assignment]
+        status, reason = outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, ""))
+        if plan.rule.two_way and (effect := _set_aside_effect(plan, change, status, reason, healing_rules)):
+            rules_with_keys.add(plan.rule.name)
+            effects[change.assignment].append((change, effect))
         elif (
-            plan.rule.name in rules
+            plan.rule.name in rules_with_keys
             and change.operation <= Operation.VERDICT
-            and fate in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
+            and status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
         ):
-            by_assignment[change.assignment].append((change, None))
-    steps = []
-    for assignment, own in by_assignment.items():
-        plan = load.plans[assignment]
-        identities = await identify(mysql, plan, (change.key for change, _ in own))
-        steps += [(change.seq, identities[change.key], plan.rule.name, step) for change, step in own]
-    if any(step is not None or queries.is_set_aside(state, key) for _, key, _, step in steps):
-        with state.transaction():
-            for _, key, name, step in sorted(steps):
-                _release(state, key) if step is None else queries.put_set_aside(state, key, name, step)
+            effects[change.assignment].append((change, _KeyEffect.RELEASED))
+    return effects
 
 
-def _release(state: ShipState, key: bytes) -> None:
-    if not (_is_shore_behind(state) and queries.mark_collision_decided(state, key)):
-        queries.delete_set_aside(state, key)
+def _set_aside_effect(
+    plan: Plan, change: Change, status: int, reason: str, healing_rules: Collection[str]
+) -> _KeyEffect | None:
+    """Returns how a command of a two-way rule sets its key aside, or None if it does not."""
+    may_be_new = change.operation == Operation.INSERT or (
+        change.baseline == DISPUTED and plan.rule.name in healing_rules
+    )
+    # A catch-up will bring the shore's record later, and by then the ship may have one of its own under the key.
+    arrives_later = reason == SUPERSEDED and bool(plan.assignment.target.referenced)
+    if may_be_new and (status == ApplyStatus.CLASH or arrives_later):
+        return _KeyEffect.COLLIDES
+    if change.operation <= Operation.DELETE and status in SET_ASIDE:
+        return _KeyEffect.SET_ASIDE
+    return None
+
+
+def _release(state: ShipState, identity: bytes) -> None:
+    """Deletes the key, except that a collision is only marked as decided while the shore has rows kept back."""
+    if not (_is_shore_behind(state) and queries.mark_collision_decided(state, identity)):
+        queries.delete_set_aside(state, identity)
 
 
 def forget_decided(state: ShipState) -> None:
+    """Deletes the collisions that have had their verdict, unless the shore still has rows kept back."""
     if not _is_shore_behind(state):
         queries.delete_decided_collisions(state)
 

@@ -1,4 +1,7 @@
-"""Copies of the control messages that the applier has written into the binlog, until intake has read them there."""
+"""Copies of the control messages that the applier has written into the binlog, kept until intake reads them there.
+
+If a gap in the binlog loses such messages, intake takes them from these copies.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,24 +14,29 @@ from ship_agent.storage.records import Credentials
 from ship_agent.storage.state import ShipState
 
 
-def keep(state: ShipState, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
+def keep(state: ShipState, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
+    """Stores the messages of a MySQL transaction that is about to advance the batch's stream to `offset`.
+
+    They replace the copies from any earlier try that did not commit.
+    """
+    stream = batch.stream.name
     with state.transaction():
-        queries.delete_uncommitted_messages(state, load.stream.name, load.after_offset)
-        for letter in post:
-            queries.insert_unread_message(state, load.stream.name, turn, fingerprint(letter), pack_messages([letter]))
+        queries.delete_uncommitted_messages(state, stream, batch.after_offset)
+        for message in messages:
+            queries.insert_unread_message(state, stream, offset, fingerprint(message), pack_messages([message]))
 
 
-def forget(state: ShipState, letter: Change) -> None:
-    """Inside intake's transaction."""
-    queries.delete_messages_through(state, fingerprint(letter))
+def forget(state: ShipState, message: Change) -> None:
+    """Deletes the copy of a message that intake has read, and all earlier copies. The caller holds a transaction."""
+    queries.delete_messages_through(state, fingerprint(message))
 
 
-def committed(state: ShipState, turns: Mapping[Stream, int]) -> list[Posted]:
-    """Gives those whose transactions had committed when the ledger had these turns."""
+def committed(state: ShipState, ledger_offsets: Mapping[Stream, int]) -> list[Posted]:
+    """Returns the messages whose MySQL transactions had committed when the ledger had these offsets."""
     epoch = state.get(Credentials).epoch
     return [
-        Posted(letter, SHORE, epoch)
-        for stream, turn, body in queries.unread_messages(state)
-        if turn <= turns.get(Stream(SHORE, epoch, stream), 0)
-        for letter in read_messages(body)[0]
+        Posted(message, SHORE, epoch)
+        for copy in queries.unread_messages(state)
+        if copy.offset <= ledger_offsets.get(Stream(SHORE, epoch, copy.stream), 0)
+        for message in read_messages(copy.body)[0]
     ]
