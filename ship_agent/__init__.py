@@ -1,1 +1,1 @@
-"""The ship client: intake, outbox and link."""
+"""The ship client: it sends the ship's changes to the shore, and applies the shore's commands."""

@@ -38,18 +38,19 @@ def _settings(config: Path | None) -> ShipSettings:
     return ShipSettings.load(config)
 
 
-def _lock(settings: ShipSettings) -> FileLock:
-    """Held by the running client."""
+def _lock_file(settings: ShipSettings) -> FileLock:
+    """Returns the lock file that a running client holds."""
     from filelock import FileLock
 
     return FileLock(settings.state_dir / "client.lock")
 
 
-def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
+def _hold_lock(settings: ShipSettings) -> AbstractContextManager[object]:
+    """Takes the client's lock, and raises if another process holds it."""
     from filelock import Timeout
 
     try:
-        return _lock(settings).acquire(timeout=2)
+        return _lock_file(settings).acquire(timeout=2)
     except Timeout:
         raise HawserError(f"Another ship client is running on {settings.state_dir}.") from None
 
@@ -57,22 +58,26 @@ def _alone(settings: ShipSettings) -> AbstractContextManager[object]:
 def _is_running(settings: ShipSettings) -> bool:
     from filelock import Timeout
 
-    with suppress(Timeout), _lock(settings).acquire(blocking=False):
+    with suppress(Timeout), _lock_file(settings).acquire(blocking=False):
         return False
     return True
 
 
-def _open(settings: ShipSettings, create: bool = False, migrate: bool = True) -> ShipState:
+def _open_state(settings: ShipSettings, create: bool = False, migrate: bool = True) -> ShipState:
+    """Opens the state until the command ends."""
     from ship_agent.storage.state import ShipState
 
     return click.get_current_context().with_resource(closing(ShipState(settings.state_dir, create, migrate)))
 
 
-def _enrolled(settings: ShipSettings, migrate: bool = False) -> ShipState:
-    """Only to look, by default: a container's health check also runs during a release's trial."""
+def _open_enrolled(settings: ShipSettings, migrate: bool = False) -> ShipState:
+    """Opens the state, and raises unless the ship is enrolled.
+
+    By default it does not migrate, because a container's health check also runs during a release's trial.
+    """
     from ship_agent.storage.records import Credentials
 
-    state = _open(settings, migrate=migrate)
+    state = _open_state(settings, migrate=migrate)
     if not state.get(Credentials).token:
         raise HawserError("This ship is not enrolled. Run: hawser-ship enroll CODE. If it was, see docs/recovery.md.")
     return state
@@ -91,7 +96,7 @@ def enroll(code: str, config: Path | None, as_json: bool) -> None:
     settings = _settings(config)
 
     async def enrol() -> Identity:
-        async with aclosing(Link(settings, _open(settings, create=True))) as link:
+        async with aclosing(Link(settings, _open_state(settings, create=True))) as link:
             return await link.enrol(code)
 
     identity = asyncio.run(enrol())
@@ -114,7 +119,7 @@ def run(config: Path | None) -> None:
 
     settings = _settings(config)
     log_as_json(settings.log_level)
-    state = _enrolled(settings, migrate=True)
+    state = _open_enrolled(settings, migrate=True)
     state.check()
 
     async def serve() -> None:
@@ -125,7 +130,7 @@ def run(config: Path | None) -> None:
             with suppress(asyncio.CancelledError):
                 await client
 
-    with _alone(settings):
+    with _hold_lock(settings):
         asyncio.run(serve())
 
 
@@ -147,16 +152,19 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
         async with aclosing(Link(settings, state)) as link:
             return await recovery.start_epoch(settings, state, link, code)
 
-    with _alone(settings):
+    with _hold_lock(settings):
         try:
-            (state := _open(settings, create=True)).check()
+            state = _open_state(settings, create=True)
+            state.check()
         except CorruptStateError:
             for file in list(settings.state_dir.glob("state.sqlite*")):
                 file.replace(file.with_name(f"corrupt-{file.name}"))
-            state = _open(settings, create=True)
+            state = _open_state(settings, create=True)
         identity = asyncio.run(start_epoch(state))
-    said = f"This ship is {identity.node}, in epoch {identity.epoch}. Next: hawser-ship run"
-    print_json(identity) if as_json else click.echo(said)
+    if as_json:
+        print_json(identity)
+    else:
+        click.echo(f"This ship is {identity.node}, in epoch {identity.epoch}. Next: hawser-ship run")
 
 
 @main.command()
@@ -168,11 +176,11 @@ def status(config: Path | None, as_json: bool) -> None:
     from ship_agent.status import describe_status, read_status
 
     settings = _settings(config)
-    found = read_status(_enrolled(settings), _is_running(settings), Clock().now())
+    ship_status = read_status(_open_enrolled(settings), _is_running(settings), Clock().now())
     if as_json:
-        print_json(found)
+        print_json(ship_status)
     else:
-        click.echo(printable(describe_status(found, Clock().now())))
+        click.echo(printable(describe_status(ship_status, Clock().now())))
 
 
 @main.command()
@@ -183,11 +191,11 @@ def health(config: Path | None) -> None:
     from ship_agent.storage.records import Health
 
     settings = _settings(config)
-    found = _enrolled(settings).get(Health)
-    if not _is_running(settings) or not found.as_of or abs(Clock().now() - found.as_of) > _STALE_AFTER:
+    saved = _open_enrolled(settings).get(Health)
+    if not _is_running(settings) or not saved.as_of or abs(Clock().now() - saved.as_of) > _STALE_AFTER:
         raise HawserError("The ship client is not running, or is stuck.")
-    if found.capture.state != "streaming":
-        raise HawserError(f"The capture is {found.capture.state}. {found.capture.reason or ''}".strip())
+    if saved.capture.state != "streaming":
+        raise HawserError(f"The capture is {saved.capture.state}. {saved.capture.reason or ''}".strip())
     click.echo("The ship client is running, and reads its capture.")
 
 
@@ -203,7 +211,7 @@ def trial(timeout: float, config: Path | None) -> None:
 
     settings = _settings(config)
     log_as_json(settings.log_level)
-    with _alone(settings):
+    with _hold_lock(settings):
         asyncio.run(try_release(settings, timeout))
     click.echo("This release works on a copy of the ship's state.")
 
@@ -215,7 +223,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
     """Check MySQL, Kafka, the capture and the link, changing nothing."""
     import asyncio
 
-    from hawser.core.link.protocol import PollRequest, PollResponse
+    from hawser.core.link.protocol import PollRequest
     from hawser.site.capture.preflight import attempt, check_intake, check_site
     from ship_agent.link.http import Link, LinkError, RefusedError
     from ship_agent.status import AFTER_GAP
@@ -225,10 +233,11 @@ def doctor(config: Path | None, as_json: bool) -> None:
     settings = _settings(config)
 
     async def check_link() -> list[Finding]:
-        (state := _enrolled(settings)).check()
+        state = _open_enrolled(settings)
+        state.check()
         async with aclosing(Link(settings, state)) as link:
             try:
-                await link.call("news", PollRequest(wait=False), PollResponse)
+                await link.listen(PollRequest(wait=False))
             except RefusedError:
                 raise
             except LinkError as error:
@@ -237,7 +246,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
         return [Finding("link", "ok", f"The shore knows this ship as {state.get(Credentials).node}.")]
 
     async def check_state() -> list[Finding]:
-        state = _enrolled(settings)
+        state = _open_enrolled(settings)
         gaps = [Finding("gap", "warning", AFTER_GAP, "Nothing.")] if unheard_gaps(state) else []
         return check_intake(state.get(Health).capture) + gaps
 

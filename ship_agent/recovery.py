@@ -25,24 +25,26 @@ log = logging.getLogger(__name__)
 
 
 async def serve(settings: ShipSettings, state: ShipState, link: Link, clock: Clock) -> None:
-    """Runs the client for ever, through any recovery that the shore asks for."""
-    due = False
+    """Runs the client for ever. When the shore asks for a recovery, this carries it out and restarts the client."""
+    requested = False
     while True:
         for failures in count(1):
             try:
-                await _recover(settings, state, link, due)
+                await _recover(settings, state, link, requested)
                 break
             except (HawserError, sqlite3.Error) as error:
                 if worth_logging(failures):
                     log.warning("the recovery waits (%d in a row): %s", failures, explained(error))
                 await clock.sleep(backoff_seconds(failures, settings.backoff_max_seconds, Random()))
-                due = False
+                # From here on, the stored record says whether a recovery is under way.
+                requested = False
         await ShipClient(settings, state, link, clock).run()
-        due = True
+        requested = True
 
 
-async def _recover(settings: ShipSettings, state: ShipState, link: Link, due: bool) -> None:
-    if due or state.get(Renewal).state_id:
+async def _recover(settings: ShipSettings, state: ShipState, link: Link, requested: bool) -> None:
+    """Starts a recovery if one is `requested`, and finishes any that is under way."""
+    if requested or state.get(Renewal).state_id:
         await start_epoch(settings, state, link)
     if state.get(Renewal).capture_due:
         await Connect(settings.capture_url).start_afresh()
@@ -54,7 +56,10 @@ async def _recover(settings: ShipSettings, state: ShipState, link: Link, due: bo
 
 
 async def _count_markers(settings: ShipSettings) -> MarkerCount:
-    """They show the shore that MySQL has not gone back. If it cannot be asked, the shore assumes that it may have."""
+    """Returns MySQL's count of markers, which shows the shore that MySQL has not been restored to an earlier time.
+
+    If MySQL does not answer, the count is empty, and the shore assumes that it may have been restored.
+    """
     with suppress(MySQLError), closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
         async with pool.connection() as mysql:
             counts, incarnation = await read_markers(mysql)
@@ -63,10 +68,11 @@ async def _count_markers(settings: ShipSettings) -> MarkerCount:
 
 
 async def start_epoch(settings: ShipSettings, state: ShipState, link: Link, code: str = "") -> Identity:
-    """With no code, by its token. Nothing is dropped before the shore has agreed."""
+    """Gets a new epoch from the shore, and only then empties the state. With no code, the ship's token is used."""
     try:
-        credentials = await link.enrol_anew(code, await _count_markers(settings))
+        credentials = await link.enrol_for_new_epoch(code, await _count_markers(settings))
     except LockedOutError:
+        # The shore will never accept this attempt, so it is not repeated.
         state.put(Renewal(capture_due=state.get(Renewal).capture_due))
         raise
     with state.transaction():

@@ -1,6 +1,5 @@
-"""The ship's own view of its sync. It needs no link, and no running client."""
+"""Makes the output of `hawser-ship status` from the stored state. It needs no link, and no running client."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,11 +9,11 @@ from hawser import __version__
 from hawser.core.base.units import counted, format_duration, format_size
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.backlog_stats import BacklogStats, Direction, Figures
-from hawser.core.link.eta import Pace
 from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
 from hawser.core.operator.status_text import describe
 from hawser.core.rows.changes import change_id
+from hawser.core.rules.plan import Assignment
 from ship_agent.link import gauges
 from ship_agent.storage import inbox, outbox, plans, queries
 from ship_agent.storage.records import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
@@ -27,6 +26,8 @@ AFTER_GAP = (
 
 
 class RuleStatus(Figures):
+    """The state and the figures of one rule version, in one direction."""
+
     rule: str
     version: int
     direction: str
@@ -35,12 +36,16 @@ class RuleStatus(Figures):
 
 
 class RejectedChange(BaseModel):
+    """A change of this ship that the shore rejected."""
+
     id: str
     rule: str
     reason: str
 
 
 class ShipStatus(BaseModel):
+    """What `hawser-ship status --json` prints."""
+
     node: str
     epoch: int
     client_version: str
@@ -67,66 +72,96 @@ class ShipStatus(BaseModel):
 
 
 def _backlogs_down(state: ShipState) -> dict[str, Backlog]:
-    """What the shore last said that it holds, and what the mailbox does."""
-    found = state.get(ShoreBacklogs).backlogs
-    for rule, count, size_bytes in queries.inbox_backlogs(state):
-        backlog = found.setdefault(rule, Backlog())
-        backlog.pending_events += count
-        backlog.pending_bytes += size_bytes
-    for rule, flow in outbox.flows(state).items():
-        backlog = found.setdefault(rule, Backlog())
+    """Returns each rule's backlog of commands: what the shore last said that it has, plus what is in the inbox."""
+    backlogs = state.get(ShoreBacklogs).backlogs
+    for stored in queries.inbox_backlogs(state):
+        backlog = backlogs.setdefault(stored.rule, Backlog())
+        backlog.pending_events += stored.commands
+        backlog.pending_bytes += stored.size_bytes
+    for flow in queries.outbox_flows(state):
+        backlog = backlogs.setdefault(flow.rule, Backlog())
         backlog.merged, backlog.expired = flow.merged, flow.expired
-    return found
+    return backlogs
 
 
-def _flows(state: ShipState, running: bool, now: datetime) -> Iterator[RuleStatus]:
-    active, health, readings = state.get(ActiveRules), state.get(Health), state.get(Readings)
-    held, loading, unheard = inbox.parked_rules(state), state.get(Snapshots).loading, outbox.unheard_gaps(state)
-    rules = {name: plan.rule for name, plan in plans.current(state).items()}
-    ways: dict[Direction, tuple[dict[str, Backlog], Pace, datetime | None]] = {
-        "up": (gauges.backlogs(state), readings.pace_up, now),
-        "down": (_backlogs_down(state), readings.pace_down, state.get(ShoreBacklogs).as_of or health.last_contact),
-    }
-    for direction, (backlogs, pace, as_of) in ways.items():
-        # Even the answers to commands leave through the capture.
-        stopped = health.capture.reason if health.capture.state in ("blocked", "failed", "stalled") else None
-        offline = not running or bool(health.link_error)
-        outlook = BacklogStats(
-            direction,
-            rules,
-            backlogs,
-            state.get(NodeConfig),
-            pace,
-            now,
-            as_of,
-            offline,
-            readings.alarms,
-            readings.giving_way,
+def _backlog_stats(state: ShipState, direction: Direction, running: bool, now: datetime) -> BacklogStats:
+    health, readings = state.get(Health), state.get(Readings)
+    is_up = direction == "up"
+    return BacklogStats(
+        direction=direction,
+        rules={name: plan.rule for name, plan in plans.current(state).items()},
+        backlogs=gauges.backlogs(state) if is_up else _backlogs_down(state),
+        node_config=state.get(NodeConfig),
+        pace=readings.pace_up if is_up else readings.pace_down,
+        now=now,
+        as_of=now if is_up else state.get(ShoreBacklogs).as_of or health.last_contact,
+        offline=not running or bool(health.link_error),
+        alarms=readings.alarms,
+        giving_way=readings.giving_way,
+    )
+
+
+class _RuleStatusReader:
+    """Works out each rule's status from the state records, which it reads once."""
+
+    def __init__(self, state: ShipState) -> None:
+        self._state = state
+        self._active = state.get(ActiveRules)
+        self._parked = inbox.parked_rules(state)
+        self._loading = state.get(Snapshots).loading
+        self._rules_with_gap = outbox.unheard_gaps(state)
+        capture = state.get(Health).capture
+        # A capture that has stopped blocks both directions, since the answers to commands also leave through it.
+        self._capture_failure = capture.reason if capture.state in ("blocked", "failed", "stalled") else None
+
+    def read(self, stats: BacklogStats) -> list[RuleStatus]:
+        """Returns the status of each active or refused assignment that runs in the direction of `stats`."""
+        assignments = map(self._state.assignment, (*self._active.rules, *self._active.refused))
+        return [
+            self._status(assignment, stats)
+            for assignment in assignments
+            if assignment.rule.direction in (stats.direction, "both")
+        ]
+
+    def _status(self, assignment: Assignment, stats: BacklogStats) -> RuleStatus:
+        rule = assignment.rule.name
+        refusal = " ".join(map(str, self._active.refused.get(assignment.id, ())))
+        rule_problem = refusal or self._active.blocked.get(assignment.id) or self._parked.get(rule)
+        # A refused version has no backlog of its own.
+        figures = (replace(stats, backlogs={}) if refusal else stats).figures(rule, bool(rule_problem))
+        if reason := rule_problem or stats.over_quota(rule) or self._capture_failure:
+            rule_state = "blocked"
+        elif reason := stats.paused(rule):
+            rule_state = "paused"
+        else:
+            rule_state = "initializing" if self._is_in_initial_load(assignment) else "active"
+            reason = AFTER_GAP if rule in self._rules_with_gap else stats.waiting(rule)
+        return RuleStatus(
+            **dict(figures),
+            rule=rule,
+            version=assignment.version,
+            direction=stats.direction,
+            state=rule_state,
+            reason=reason,
         )
-        for identifier in (*active.rules, *active.refused):
-            assignment = state.assignment(identifier)
-            name = assignment.rule.name
-            if assignment.rule.direction not in (direction, "both"):
-                continue
-            refusal = " ".join(map(str, active.refused.get(identifier, ())))
-            blocker = refusal or active.blocked.get(identifier) or held.get(name)
-            figures = (replace(outlook, backlogs={}) if refusal else outlook).figures(name, bool(blocker))
-            blocker, paused = blocker or outlook.over_quota(name) or stopped, outlook.paused(name)
-            loads = any(each.rule == name and each.since <= identifier and not each.behind for each in loading)
-            yield RuleStatus(
-                **dict(figures),
-                rule=name,
-                version=assignment.version,
-                direction=direction,
-                state="blocked" if blocker else "paused" if paused else "initializing" if loads else "active",
-                reason=blocker or paused or (AFTER_GAP if name in unheard else outlook.waiting(name)),
-            )
+
+    def _is_in_initial_load(self, assignment: Assignment) -> bool:
+        return any(
+            load.rule == assignment.rule.name and load.since <= assignment.id and not load.behind
+            for load in self._loading
+        )
 
 
 def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
+    """Reads the ship's status from its state. `running` says whether a client is running on that state."""
     credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
-    governance, readings, backlogs = state.get(NodeConfig), state.get(Readings), outbox.flows(state)
-    received, checkpoint = outbox.positions(state)
+    config, readings = state.get(NodeConfig), state.get(Readings)
+    flows, positions = queries.outbox_flows(state), outbox.positions(state)
+    reader = _RuleStatusReader(state)
+    rule_statuses = [
+        *reader.read(_backlog_stats(state, "up", running, now)),
+        *reader.read(_backlog_stats(state, "down", running, now)),
+    ]
     return ShipStatus(
         node=credentials.node,
         epoch=credentials.epoch,
@@ -138,26 +173,27 @@ def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
         retries=health.retries,
         capture=health.capture,
         captured=state.get(Cursor).seq,
-        received=received,
-        checkpoint=checkpoint,
-        pending_events=sum(backlog.pending_events for backlog in backlogs.values()),
-        pending_bytes=sum(backlog.pending_bytes for backlog in backlogs.values()),
-        pending_commands=sum(count for _, count, _ in queries.inbox_backlogs(state)),
+        received=positions.received,
+        checkpoint=positions.checkpoint,
+        pending_events=sum(flow.pending_events for flow in flows),
+        pending_bytes=sum(flow.pending_bytes for flow in flows),
+        pending_commands=sum(backlog.commands for backlog in queries.inbox_backlogs(state)),
         rejected=progress.rejected,
         latest_rejections=[
             RejectedChange(id=change_id(credentials.node, credentials.epoch, seq), rule=rule, reason=reason)
             for seq, rule, reason in queries.latest_rejections(state)
         ],
-        settings=governance.settings,
-        paused=governance.paused,
+        settings=config.settings,
+        paused=config.paused,
         queue_bytes=gauges.queue_bytes(state),
         free_disk_bytes=readings.free_disk_bytes,
         alerts=readings.alarms,
-        flows=sorted(_flows(state, running, now), key=lambda flow: (flow.rule, flow.version)),
+        flows=sorted(rule_statuses, key=lambda status: (status.rule, status.version)),
     )
 
 
 def describe_status(status: ShipStatus, now: datetime) -> str:
+    """Returns the status as text for a person."""
     contact = status.last_contact and f"{format_duration((now - status.last_contact).total_seconds())} ago"
     capture = status.capture
     lines = [
@@ -175,10 +211,14 @@ def describe_status(status: ShipStatus, now: datetime) -> str:
         *(f"ALERT    {f'{alert.rule}: ' if alert.rule else ''}{alert.message}" for alert in status.alerts),
     ]
     for flow in status.flows:
-        pending = f"{counted(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"
-        lines.append(
-            f"Rule     {flow.rule} v{flow.version} {flow.direction}, {flow.priority}: {flow.state}, {pending}."
-        )
-        lines += [f"         {line}" for line in (flow.reason, *describe(flow, now)) if line]
+        lines += _describe_rule(flow, now)
     lines += [f"Rejected {change.id} ({change.rule}): {change.reason}" for change in status.latest_rejections]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _describe_rule(flow: RuleStatus, now: datetime) -> list[str]:
+    pending = f"{counted(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"
+    return [
+        f"Rule     {flow.rule} v{flow.version} {flow.direction}, {flow.priority}: {flow.state}, {pending}.",
+        *(f"         {line}" for line in (flow.reason, *describe(flow, now)) if line),
+    ]

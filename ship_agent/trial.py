@@ -1,4 +1,4 @@
-"""Whether this release works on this ship, found on a copy of the state, before any migration touches the real one."""
+"""Tries this release on a copy of the ship's state, before any migration touches the real one."""
 
 import shutil
 import sqlite3
@@ -14,7 +14,7 @@ from ship_agent.storage.state import ShipState
 
 
 async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
-    """The client must be stopped."""
+    """Raises unless this release can migrate a copy of the state and read the capture. The client must be stopped."""
     folder = settings.state_dir / "trial"
     shutil.rmtree(folder, ignore_errors=True)
     try:
@@ -23,7 +23,7 @@ async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
             shutil.copy(file, folder)
         with closing(ShipState(folder)) as state:
             state.check()
-            read_status(state, True, Clock().now())
+            read_status(state, running=True, now=Clock().now())
             async with aclosing(Link(settings, state)) as link:
                 capture = await ShipClient(settings, state, link, Clock()).try_out(timeout_seconds)
     except (OSError, sqlite3.Error) as error:

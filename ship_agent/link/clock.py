@@ -1,4 +1,4 @@
-"""Time, as the ship client sees it. A test passes in a clock on which days go by in seconds."""
+"""The ship client's source of time."""
 
 import asyncio
 import time
@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 
 
 class Clock:
+    """The real clock. A test passes in a subclass on which days go by in seconds."""
+
     def now(self) -> datetime:
         return datetime.now(UTC)
 
@@ -14,7 +16,7 @@ class Clock:
         return time.monotonic()
 
     async def sleep(self, seconds: float, unless: asyncio.Event | None = None) -> None:
-        """Ends early once `unless` is set, and clears it."""
+        """Sleeps for this long, or until the event `unless` is set. Then it clears that event."""
         unless = unless or asyncio.Event()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):

@@ -1,12 +1,15 @@
-"""Samples the backlog every few seconds: how fast it moves, what it will cost, and how it stands to its quotas."""
+"""Samples the backlog every few seconds: how fast it moves, how well it compresses, and whether it exceeds a quota.
 
-from __future__ import annotations
+Each sample is stored as a state record, from which the heartbeat and `hawser-ship status` take their figures.
+"""
 
 import shutil
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from hawser.core.apply.streams import MAIN
 from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link import quotas
@@ -23,51 +26,74 @@ from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.records import Health, Inbox, Readings, ShoreBacklogs, Trimmed
 from ship_agent.storage.state import ShipState
 
-CLOCK_TOLERANCE_SECONDS = 60
 _INFLOW_SECONDS = 30
-_SAMPLE_BYTES = 128 << 10
-_CUT_BYTES = 1 << 20
-"""Where a sample ends inside a large transaction."""
+"""The time over which a rule's inflow is averaged."""
+_RATIO_SAMPLE_BYTES = 128 << 10
+"""How much of a rule's backlog is encoded to estimate its compression ratio."""
+_RATIO_CUT_BYTES = 1 << 20
+"""Where that sample ends inside a large transaction."""
 _RESAMPLE_SECONDS = 60
-_NEAR_SHARE = 0.8
+_NEAR_QUOTA_SHARE = 0.8
 
 
 def backlogs(state: ShipState) -> dict[str, Backlog]:
-    """Of the way up. The counts are of this moment, and the estimates from the last sample."""
+    """Returns each rule's backlog towards the shore. The counts are current; the estimates are from the last sample."""
     return _backlogs(state, outbox.flows(state), state.get(Readings))
 
 
 def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: Readings) -> dict[str, Backlog]:
-    found, events = {}, sum(flow.pending_events for flow in flows.values())
-    # Kafka also holds markers, and tables that no rule reads. Those count only against the node's quota.
-    each_bytes = min(readings.record_bytes, readings.kafka_bytes // (events or 1))
+    pending_events = sum(flow.pending_events for flow in flows.values())
+    # Kafka also has markers, and tables that no rule reads. Those count only against the node's quota.
+    kafka_bytes_per_change = min(readings.record_bytes, readings.kafka_bytes // (pending_events or 1))
+    by_rule = {}
     for rule, flow in flows.items():
         if flow.captured or flow.outside_events:
-            found[rule] = backlog = Backlog.model_validate(flow._asdict())
+            by_rule[rule] = backlog = Backlog.model_validate(flow._asdict())
         if flow.pending_events:
             backlog.ratio, backlog.inflow = readings.ratios.get(rule, 1), readings.inflows.get(rule, 0)
-            backlog.queue_bytes = flow.pending_bytes + _rounded(each_bytes * flow.pending_events)
+            backlog.queue_bytes = flow.pending_bytes + _rounded(kafka_bytes_per_change * flow.pending_events)
             backlog.oldest_business_time, backlog.newest_business_time = queries.business_time_range(state, rule)
-    return found
+    return by_rule
 
 
 def queue_bytes(state: ShipState) -> int:
-    return state.get(Readings).kafka_bytes + sum(flow.pending_bytes for flow in outbox.flows(state).values())
+    """Returns the bytes in Kafka and the outbox together, which count against the node's quota."""
+    return state.get(Readings).kafka_bytes + sum(flow.pending_bytes for flow in queries.outbox_flows(state))
 
 
 def _rounded(size_bytes: float) -> int:
-    """So that a backlog that stands still is not reported again."""
+    """Rounds an estimate to two significant digits, so that a backlog that stands still is not reported again."""
     return round(float(f"{size_bytes:.2g}"))
 
 
-class _Speedometer:
+class _FlowSample(NamedTuple):
+    """Each rule's flow at one moment."""
+
+    taken_at: float
+    flows: Mapping[str, OutboxFlow]
+
+    def flow(self, rule: str) -> OutboxFlow:
+        return self.flows.get(rule, OutboxFlow(rule))
+
+
+class _RatioSample(NamedTuple):
+    """A rule's compression ratio, with the time and the size of the backlog at which it was measured."""
+
+    taken_at: float
+    pending_bytes: int
+    ratio: float
+
+
+class _ThroughputGauge:
+    """Measures one direction of the link. It starts over whenever that direction's limit changes."""
+
     def __init__(self) -> None:
         self._samples: deque[float] = deque(maxlen=MAX_SAMPLES)
         self._limit: int | None = None
         self._was_busy = False
 
     def sample(self, size_bytes: float, seconds: float, busy: bool, limit: int | None) -> Pace:
-        """Only a spell that both began and ended with work to do shows what the link can."""
+        """Adds an interval and returns the pace. Only an interval that began and ended busy shows the link's speed."""
         if limit != self._limit:
             self._samples.clear()
             self._limit, self._was_busy = limit, False
@@ -78,100 +104,136 @@ class _Speedometer:
 
 
 class Gauges:
+    """Takes the samples, and keeps the recent ones from which rates are worked out."""
+
     def __init__(self, state: ShipState, settings: ShipSettings, clock: Clock) -> None:
         self._state, self._settings, self._clock = state, settings, clock
-        self._up, self._down = _Speedometer(), _Speedometer()
-        self._history = deque([(clock.monotonic(), outbox.flows(state))])
+        self._up, self._down = _ThroughputGauge(), _ThroughputGauge()
+        self._history = deque([_FlowSample(clock.monotonic(), outbox.flows(state))])
         self._applied_bytes = state.get(Inbox).applied_bytes
-        self._sampled: dict[str, tuple[float, int, float]] = {}
+        self._ratios: dict[str, _RatioSample] = {}
         self.pressed = False
-        """It is near its quota, so Kafka keeps no second copy of what the outbox holds."""
+        """Whether the node is near its quota or short of disk, so that Kafka should keep no copy of the outbox.
 
-    def read(self, queue_end: int, in_touch: bool, commands_ready: bool) -> bool:
-        """Gives whether its alarms have changed."""
-        state, now, flows = self._state, self._clock.monotonic(), outbox.flows(self._state)
-        governance, before, cursor = state.get(NodeConfig), state.get(Readings), state.get(Cursor)
+        It stays true until the outbox is empty.
+        """
+
+    def read(self, queue_end: int, link_is_up: bool, commands_ready: bool) -> bool:
+        """Takes a sample and stores it. Returns whether the alarms, or the rules that a quota pauses, have changed."""
+        state = self._state
+        sample = _FlowSample(self._clock.monotonic(), outbox.flows(state))
+        config, previous = state.get(NodeConfig), state.get(Readings)
         rules = {name: plan.rule for name, plan in plans.current(state).items()}
-        record_bytes = cursor.read_bytes // (cursor.offset or 1)
-        unread_bytes = max(0, queue_end - (cursor.offset or 0)) * record_bytes
-        readings = Readings(
-            ratios={rule: self._ratio(flow, now) for rule, flow in flows.items() if flow.pending_events},
-            inflows=self._inflows(flows, now),
+
+        readings = self._measure_backlog(sample, queue_end)
+        up_backlogs = _backlogs(state, sample.flows, readings)
+        readings.alarms = [
+            *self._check_node_quota(config.settings, up_backlogs, readings),
+            *self._rule_alarms(rules, up_backlogs),
+            *_health_alarms(state.get(Health)),
+        ]
+        pending_events = {rule: backlog.pending_events for rule, backlog in up_backlogs.items()}
+        readings.giving_way = quotas.giving_way(readings.alarms, rules, pending_events)
+
+        may_transfer = link_is_up and not config.paused
+        seconds = max(sample.taken_at - self._history[-1].taken_at, 0.001)
+        confirmed_bytes = self._confirmed_bytes(sample, previous.ratios | readings.ratios)
+        is_sending = any(
+            config.settings.gate(rules[rule]).is_open(self._clock.now()) and rule not in readings.giving_way
+            for rule, flow in sample.flows.items()
+            if flow.pending_events and (confirmed_bytes or flow.received < flow.last_seq)
+        )
+        up_limit, down_limit = config.settings.up_limit, config.settings.down_limit
+        readings.pace_up = self._up.sample(confirmed_bytes, seconds, may_transfer and is_sending, up_limit)
+        readings.pace_down = self._sample_down(seconds, may_transfer, commands_ready, down_limit)
+
+        self._history.append(sample)
+        state.put(readings)
+        return (readings.alarms, readings.giving_way) != (previous.alarms, previous.giving_way)
+
+    def _measure_backlog(self, sample: _FlowSample, queue_end: int) -> Readings:
+        """Returns new readings with the sizes, the compression ratios and the inflows."""
+        cursor = self._state.get(Cursor)
+        mean_record_bytes = cursor.read_bytes // (cursor.offset or 1)
+        unread_bytes = max(0, queue_end - (cursor.offset or 0)) * mean_record_bytes
+        pending = [flow for flow in sample.flows.values() if flow.pending_events]
+        return Readings(
+            ratios={flow.rule: self._compression_ratio(flow, sample.taken_at) for flow in pending},
+            inflows=self._inflows(sample),
             # A change has its own record, and one that ends its transaction.
-            record_bytes=_rounded(2 * record_bytes),
-            kafka_bytes=max(0, cursor.read_bytes - state.get(Trimmed).read_bytes) + unread_bytes,
+            record_bytes=_rounded(2 * mean_record_bytes),
+            kafka_bytes=max(0, cursor.read_bytes - self._state.get(Trimmed).read_bytes) + unread_bytes,
             free_disk_bytes=_free_bytes([self._settings.state_dir, self._settings.kafka_dir]),
         )
-        own = _backlogs(state, flows, readings)
-        readings.alarms = list(self._alarms(governance.settings, rules, own, readings))
-        pending = {rule: each.pending_events for rule, each in own.items()}
-        readings.giving_way = quotas.giving_way(readings.alarms, rules, pending)
 
-        last_at, last = self._history[-1]
-        confirmed = sum(
-            (_finished_bytes(flow) - _finished_bytes(last.get(rule, OutboxFlow(rule))))
-            * readings.ratios.get(rule, before.ratios.get(rule, 1))
-            for rule, flow in flows.items()
-        )
-        moving = [
-            flow
-            for rule, flow in flows.items()
-            if flow.pending_events and (confirmed or flow.received < flow.last_seq)
-            if governance.settings.gate(rules[rule]).is_open(self._clock.now()) and rule not in readings.giving_way
-        ]
-        works, seconds, mailbox = in_touch and not governance.paused, max(now - last_at, 0.001), state.get(Inbox)
-        readings.pace_up = self._up.sample(confirmed, seconds, works and bool(moving), governance.settings.up_limit)
-        applied, self._applied_bytes = mailbox.applied_bytes - self._applied_bytes, mailbox.applied_bytes
-        busy = works and (commands_ready or bool(queries.oldest_inbox_batch(state, "main")))
-        readings.pace_down = self._down.sample(applied, seconds, busy, governance.settings.down_limit)
-        self._history.append((now, flows))
-        state.put(readings)
-        return (readings.alarms, readings.giving_way) != (before.alarms, before.giving_way)
-
-    def _inflows(self, flows: Mapping[str, OutboxFlow], now: float) -> dict[str, int]:
-        while len(self._history) > 1 and now - self._history[1][0] >= _INFLOW_SECONDS:
+    def _inflows(self, sample: _FlowSample) -> dict[str, int]:
+        """Returns the bytes a second that each rule has lately added to the outbox, and drops older samples."""
+        while len(self._history) > 1 and sample.taken_at - self._history[1].taken_at >= _INFLOW_SECONDS:
             self._history.popleft()
-        since, then = self._history[0]
-        seconds = max(_INFLOW_SECONDS, now - since)
-        grown = {
-            rule: flow.captured_bytes - then.get(rule, OutboxFlow(rule)).captured_bytes for rule, flow in flows.items()
-        }
-        return {rule: _rounded(size / seconds) for rule, size in grown.items() if size}
+        oldest = self._history[0]
+        seconds = max(_INFLOW_SECONDS, sample.taken_at - oldest.taken_at)
+        added = {rule: flow.captured_bytes - oldest.flow(rule).captured_bytes for rule, flow in sample.flows.items()}
+        return {rule: _rounded(size_bytes / seconds) for rule, size_bytes in added.items() if size_bytes}
 
-    def _ratio(self, flow: OutboxFlow, now: float) -> float:
-        """Packs the start of the backlog, as sending it would."""
-        at, size_bytes, ratio = self._sampled.get(flow.rule, (now, 0, 1.0))
-        moved = flow.pending_bytes != size_bytes and now - at >= _RESAMPLE_SECONDS
-        if moved or flow.pending_bytes > 2 * size_bytes:
-            packer, _, _ = encoded_batches.pack(
-                self._state, {flow.rule: flow.finished}, _SAMPLE_BYTES, cut_bytes=_CUT_BYTES
-            )
-            if packer.read_bytes:
-                body = wire.encode(Batch(1, packer.changes(tell_spared=True)), self._settings.compression)
-                ratio = min(100, round(len(body) / packer.read_bytes, 4))
-                self._sampled[flow.rule] = now, flow.pending_bytes, ratio
+    def _compression_ratio(self, flow: OutboxFlow, now: float) -> float:
+        """Estimates a rule's ratio by encoding the start of its backlog, as sending would. Reuses a recent result."""
+        last = self._ratios.get(flow.rule, _RatioSample(now, 0, 1.0))
+        is_outdated = flow.pending_bytes != last.pending_bytes and now - last.taken_at >= _RESAMPLE_SECONDS
+        if not is_outdated and flow.pending_bytes <= 2 * last.pending_bytes:
+            return last.ratio
+        after_seqs = {flow.rule: flow.finished}
+        packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES).packer
+        if not packer.read_bytes:
+            return last.ratio
+        body = wire.encode(Batch(1, packer.changes(tell_spared=True)), self._settings.compression)
+        ratio = min(100, round(len(body) / packer.read_bytes, 4))
+        self._ratios[flow.rule] = _RatioSample(now, flow.pending_bytes, ratio)
         return ratio
 
-    def _alarms(
-        self, settings: NodeSettings, rules: Mapping[str, Rule], own: Mapping[str, Backlog], readings: Readings
-    ) -> Iterator[Alarm]:
-        total = readings.kafka_bytes + sum(each.pending_bytes for each in own.values())
-        whole = [
-            *quotas.node_alarms(settings.quota, total),
+    def _confirmed_bytes(self, sample: _FlowSample, ratios: Mapping[str, float]) -> float:
+        """Estimates the compressed bytes of the changes that have had their results since the last sample."""
+        last = self._history[-1]
+        return sum(
+            (_finished_bytes(flow) - _finished_bytes(last.flow(rule))) * ratios.get(rule, 1)
+            for rule, flow in sample.flows.items()
+        )
+
+    def _sample_down(self, seconds: float, may_transfer: bool, commands_ready: bool, limit: int | None) -> Pace:
+        """Returns the pace from the shore, measured by the commands that have been applied since the last sample."""
+        total_bytes = self._state.get(Inbox).applied_bytes
+        applied_bytes = total_bytes - self._applied_bytes
+        self._applied_bytes = total_bytes
+        busy = may_transfer and (commands_ready or queries.oldest_inbox_batch(self._state, MAIN) is not None)
+        return self._down.sample(applied_bytes, seconds, busy, limit)
+
+    def _check_node_quota(
+        self, settings: NodeSettings, up_backlogs: Mapping[str, Backlog], readings: Readings
+    ) -> list[Alarm]:
+        """Returns the alarms of the node's quota and of its disk, and notes whether the node is near its quota."""
+        total_bytes = readings.kafka_bytes + sum(backlog.pending_bytes for backlog in up_backlogs.values())
+        alarms = [
+            *quotas.node_alarms(settings.quota, total_bytes),
             *quotas.disk_alarms(settings.min_free_disk, readings.free_disk_bytes or 0),
         ]
-        near = bool(whole or list(quotas.node_alarms(settings.quota, round(total / _NEAR_SHARE))))
-        self.pressed = near or (self.pressed and any(each.pending_events for each in own.values()))
-        yield from whole
-        for rule, backlog in own.items():
+        is_near = bool(alarms or list(quotas.node_alarms(settings.quota, round(total_bytes / _NEAR_QUOTA_SHARE))))
+        self.pressed = is_near or (self.pressed and any(backlog.pending_events for backlog in up_backlogs.values()))
+        return alarms
+
+    def _rule_alarms(self, rules: Mapping[str, Rule], up_backlogs: Mapping[str, Backlog]) -> Iterator[Alarm]:
+        """Yields the alarms of each rule's quota, for its backlog on the ship and for that on the shore."""
+        for rule, backlog in up_backlogs.items():
             yield from quotas.rule_alarms(rules[rule], backlog.queue_bytes, "ship")
         for rule, backlog in self._state.get(ShoreBacklogs).backlogs.items():
-            yield from quotas.rule_alarms(rules[rule], backlog.queue_bytes, "shore") if rule in rules else ()
-        health = self._state.get(Health)
-        yield from quotas.binlog_alarms(health.retention_seconds, health.behind_seconds)
-        if ahead := health.clock_ahead_seconds:
-            amount = f"{format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} the shore's"
-            yield Alarm(kind="clock", message=f"The ship's clock is {amount}, so its windows are off. Set it.")
+            if rule in rules:
+                yield from quotas.rule_alarms(rules[rule], backlog.queue_bytes, "shore")
+
+
+def _health_alarms(health: Health) -> Iterator[Alarm]:
+    """Yields the alarms for a binlog that may expire before it is read, and for a wrong clock."""
+    yield from quotas.binlog_alarms(health.retention_seconds, health.behind_seconds)
+    if ahead := health.clock_ahead_seconds:
+        amount = f"{format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} the shore's"
+        yield Alarm(kind="clock", message=f"The ship's clock is {amount}, so its windows are off. Set it.")
 
 
 def _finished_bytes(flow: OutboxFlow) -> int:

@@ -32,23 +32,24 @@ from ship_agent.storage.state import ShipState
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
 _SLOWEST_BYTES_PER_SECOND = 500
+"""A call's timeout leaves room to upload its body at this rate."""
 _MAX_ANSWER_BYTES = 32 << 20
 
 
 class LinkError(HawserError):
-    pass
+    """A call to the gateway has failed."""
 
 
 class RefusedError(LinkError):
-    """The gateway answered, and said no."""
+    """The gateway has answered a call with an error."""
 
 
 class LockedOutError(RefusedError):
-    """It does not know the token or the code."""
+    """The gateway does not know the ship's token or its enrolment code."""
 
 
 class StalePollError(RefusedError):
-    """It has had later reports from this ship than the poll knows of."""
+    """The gateway has had later heartbeats from this ship than the poll names."""
 
 
 _REFUSALS = {401: LockedOutError, 409: StalePollError}
@@ -62,7 +63,16 @@ def _https_client(settings: ShipSettings) -> httpx.AsyncClient:
     return httpx.AsyncClient(verify=tls, limits=httpx.Limits(keepalive_expiry=120))
 
 
+def _describe_failure(error: Exception) -> str:
+    reason = str(error) or type(error).__name__
+    if "CERTIFICATE_VERIFY_FAILED" in reason:
+        return f"{reason}. Check the ship's clock, and its ca_file"
+    return reason
+
+
 class Link:
+    """The ship's HTTP client for the gateway. It also enrols the ship, and rotates its token."""
+
     def __init__(
         self,
         settings: ShipSettings,
@@ -70,82 +80,88 @@ class Link:
         clock: Clock | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._state, self.meter = state, Meter(clock or Clock())
-        self.meter.obey(state.get(NodeConfig).settings)
+        self._state = state
+        self.meter = Meter(clock or Clock())
+        self.meter.set_limits(state.get(NodeConfig).settings)
         self._url = settings.gateway_url.rstrip("/")
         self._client = httpx.AsyncClient(transport=transport) if transport else _https_client(settings)
-        # Every byte is paid for.
+        # Every byte on the link is paid for, so no default header is sent.
         self._client.headers.clear()
 
     async def aclose(self) -> None:
         await self._client.aclose()
         self.meter.save(self._state)
 
-    async def call(self, path: str, body: BaseModel | bytes, answer: type[_Answer]) -> _Answer:
-        return (await self._exchange(path, body, answer))[0]
+    async def call(self, path: str, body: BaseModel | bytes, answer_type: type[_Answer]) -> _Answer:
+        """Posts the body to a path of the gateway, and returns the answer. Raises LinkError on any failure."""
+        answer, _ = await self._exchange(path, body, answer_type)
+        return answer
 
     async def listen(
-        self, known: PollRequest, on_head: Callable[[PollResponse], None] | None = None
+        self, request: PollRequest, on_head: Callable[[PollResponse], None] | None = None
     ) -> tuple[PollResponse, bytes]:
-        """The news, and the bytes of the slices that come with it. `on_head` gets the news before those."""
-        return await self._exchange("news", known, PollResponse, on_head)
+        """Sends a poll, and returns the response and its fragments' bytes. `on_head` gets the response before those."""
+        return await self._exchange("news", request, PollResponse, on_head)
 
     async def _exchange(
         self,
         path: str,
         body: BaseModel | bytes,
-        answer: type[_Answer],
+        answer_type: type[_Answer],
         on_head: Callable[[_Answer], None] | None = None,
     ) -> tuple[_Answer, bytes]:
+        """Makes a call, and returns the answer's line of JSON and the bytes after that line."""
         content = body if isinstance(body, bytes) else body.model_dump_json(exclude_defaults=True).encode()
         token = self._state.get(Credentials).token
-        seconds = LONG_POLL_SECONDS + 20 + len(content) / _SLOWEST_BYTES_PER_SECOND
-        await self.meter.before_asking()
+        timeout_seconds = LONG_POLL_SECONDS + 20 + len(content) / _SLOWEST_BYTES_PER_SECOND
+        await self.meter.wait_for_download_credit()
         try:
             async with self._client.stream(
                 "POST",
                 f"{self._url}{PREFIX}/{path}",
                 content=content,
                 headers={"authorization": f"Bearer {token}"} if token else {},
-                timeout=httpx.Timeout(seconds, connect=20),
-                extensions={"trace": self.meter.watch},
+                timeout=httpx.Timeout(timeout_seconds, connect=20),
+                extensions={"trace": self.meter.trace},
             ) as response:
-                answered, head = bytearray(), None
-                # Raw, since the shore compresses for itself.
+                received, head = bytearray(), None
+                # The body is read raw: the shore compresses its batches itself, and uses no content encoding.
                 async for chunk in response.aiter_raw():
-                    answered += chunk
-                    if len(answered) > _MAX_ANSWER_BYTES:
+                    received += chunk
+                    if len(received) > _MAX_ANSWER_BYTES:
                         raise LinkError(f"{self._url} gave an answer of over {format_size(_MAX_ANSWER_BYTES)}")
                     if head is None and on_head and b"\n" in chunk:
-                        on_head(head := self._parse(response, answered, answer))
+                        head = self._parse(response, received, answer_type)
+                        on_head(head)
         except (httpx.HTTPError, ssl.SSLError) as error:
-            why = str(error) or type(error).__name__
-            why += ". Check the ship's clock, and its ca_file" * ("CERTIFICATE_VERIFY_FAILED" in why)
-            raise LinkError(f"No answer from the shore at {self._url}: {why}") from None
-        return head or self._parse(response, answered, answer), bytes(answered.partition(b"\n")[2])
+            raise LinkError(f"No answer from the shore at {self._url}: {_describe_failure(error)}") from None
+        return head or self._parse(response, received, answer_type), bytes(received.partition(b"\n")[2])
 
-    def _parse(self, response: httpx.Response, answered: bytearray, answer: type[_Answer]) -> _Answer:
+    def _parse(self, response: httpx.Response, received: bytearray, answer_type: type[_Answer]) -> _Answer:
+        """Returns the first line of a successful response as `answer_type`, and raises for any other response."""
         try:
             if response.is_success:
-                return answer.model_validate_json(answered.partition(b"\n")[0])
-            kind = _REFUSALS.get(response.status_code, RefusedError)
-            raise kind(f"The shore refused: {orjson.loads(answered)['error']}"[:1000])
+                return answer_type.model_validate_json(received.partition(b"\n")[0])
+            error_type = _REFUSALS.get(response.status_code, RefusedError)
+            raise error_type(f"The shore refused: {orjson.loads(received)['error']}"[:1000])
         except (ValueError, LookupError, TypeError):
             raise LinkError(f"{self._url} gave HTTP {response.status_code}, and no answer of Hawser's") from None
 
-    def _next_token(self) -> Credentials:
+    def _prepare_next_token(self) -> Credentials:
+        """Stores a new token before it is sent, or keeps that of an earlier try. Returns the credentials."""
         credentials = self._state.get(Credentials)
         credentials.state_id = credentials.state_id or uuid4().hex
         credentials.next_token = credentials.next_token or secrets.token_urlsafe(24)
         self._state.put(credentials)
         return credentials
 
-    def _adopt(self, credentials: Credentials, identity: Identity) -> None:
+    def _adopt_next_token(self, credentials: Credentials, identity: Identity) -> None:
         update = {"token": credentials.next_token, "next_token": "", **identity.model_dump()}
         self._state.put(credentials.model_copy(update=update))
 
     async def enrol(self, code: str) -> Identity:
-        credentials = self._next_token()
+        """Registers a new token with a one-time code, and stores the identity that the shore returns."""
+        credentials = self._prepare_next_token()
         enrolment = Enrolment(
             code=code.strip(),
             token=credentials.next_token,
@@ -154,11 +170,11 @@ class Link:
             client_version=__version__,
         )
         identity = await self.call("enroll", enrolment, Identity)
-        self._adopt(credentials, identity)
+        self._adopt_next_token(credentials, identity)
         return identity
 
-    async def enrol_anew(self, code: str, markers: MarkerCount) -> Credentials:
-        """For a new epoch. The caller stores them as it empties the state."""
+    async def enrol_for_new_epoch(self, code: str, markers: MarkerCount) -> Credentials:
+        """Asks the shore for a new epoch, and returns credentials that the caller stores as it empties the state."""
         renewal = self._state.get(Renewal)
         renewal.state_id = renewal.state_id or uuid4().hex
         renewal.token = renewal.token or secrets.token_urlsafe(24)
@@ -176,6 +192,7 @@ class Link:
         return Credentials(state_id=renewal.state_id, token=renewal.token, **identity.model_dump())
 
     async def rotate(self) -> None:
-        """The shore keeps the old token until the new one is first used."""
-        credentials = self._next_token()
-        self._adopt(credentials, await self.call("token", NextShipToken(token=credentials.next_token), Identity))
+        """Replaces the ship's token. The shore accepts the old one until the new one is first used."""
+        credentials = self._prepare_next_token()
+        identity = await self.call("token", NextShipToken(token=credentials.next_token), Identity)
+        self._adopt_next_token(credentials, identity)

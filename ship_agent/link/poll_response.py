@@ -1,4 +1,4 @@
-"""Stores what the shore has to say: results, commands, rules, settings, asks and barriers."""
+"""Makes a poll request from the ship's state, and stores the response: results, commands, rules and the rest."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -11,17 +11,23 @@ from hawser.core.link.protocol import PollRequest, PollResponse
 from hawser.core.messages import chunks
 from hawser.core.rules.capabilities import CLIENT_LEVEL
 from ship_agent.storage import encoded_batches, inbox, outbox, queries, set_aside
+from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.records import Inbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
 from ship_agent.storage.state import ShipState
 
 OVERTAKEN = "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
 
 
-def refuse_if_overtaken(state: ShipState, marks: Mapping[str, int] = {}, proven: bool = False) -> None:
-    """Otherwise new changes would take used numbers, and pass for repeats."""
-    progress, flows = state.get(Progress), outbox.flows(state) if marks else {}
-    unknown = any(seq > flows.get(rule, queries.OutboxFlow(rule)).ever_encoded for rule, seq in marks.items())
-    if not progress.overtaken and (unknown or proven):
+def refuse_if_overtaken(state: ShipState, shore_seqs: Mapping[str, int] = {}, proven: bool = False) -> None:
+    """Raises if the state is an old copy or a clone, whose new changes would reuse seqs and be taken for repeats.
+
+    The proof is a seq in `shore_seqs` that this state never encoded, or the caller's `proven`. It is stored, so that
+    every later call raises too.
+    """
+    progress = state.get(Progress)
+    flows = outbox.flows(state) if shore_seqs else {}
+    shore_has_more = any(seq > flows.get(rule, OutboxFlow(rule)).ever_encoded for rule, seq in shore_seqs.items())
+    if not progress.overtaken and (shore_has_more or proven):
         progress.overtaken = True
         state.put(progress)
     if progress.overtaken:
@@ -29,13 +35,14 @@ def refuse_if_overtaken(state: ShipState, marks: Mapping[str, int] = {}, proven:
 
 
 def poll_request(state: ShipState, wait: bool) -> PollRequest:
+    """Returns a request that says what the ship has stored. The poller adds how much it wants."""
     offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
     return PollRequest(
         level=CLIENT_LEVEL,
         reports=state.get(Reported).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
-        received=sum(flow.received for flow in outbox.flows(state).values()),
+        received=sum(flow.received for flow in queries.outbox_flows(state)),
         commands=sum(state.get(Inbox).marks.values()),
         rules_revision=offer.revision,
         config_revision=state.get(NodeConfig).revision,
@@ -50,67 +57,77 @@ def poll_request(state: ShipState, wait: bool) -> PollRequest:
     )
 
 
-def store(state: ShipState, asked: PollRequest, news: PollResponse, body: bytes, now: datetime) -> Counter[str]:
-    """A change stops being pending in the transaction that stores its result. Gives the parcels' bytes, by rule."""
-    refuse_if_overtaken(state, news.finished)
+def store(state: ShipState, request: PollRequest, response: PollResponse, body: bytes, now: datetime) -> Counter[str]:
+    """Stores a response and its fragments' bytes in one transaction. Returns the completed batches' bytes, by rule."""
+    refuse_if_overtaken(state, response.finished)
     try:
-        return _store(state, asked, news, body, now)
+        with state.transaction():
+            if response.results:
+                _store_results(state, response)
+            if response.node_config:
+                state.put(response.node_config)
+            _store_shore_backlogs(state, response, now)
+            _store_offer(state, response)
+            if response.chunk_requests or response.loading is not None:
+                _store_snapshots(state, response)
+            bytes_by_rule = inbox.receive(state, request.partial_batches, response.fragments, body)
+            if response.seen and inbox.is_empty(state):
+                _delete_own_writes(state, response.seen)
     except inbox.MissedCommandsError:
+        # The commands that are missing here went to another copy of this state.
         refuse_if_overtaken(state, proven=True)
         raise
+    return bytes_by_rule
 
 
-def _store_results(state: ShipState, news: PollResponse) -> None:
-    encoded_batches.mark_received(state, news.finished)
-    for rule, through in news.finished.items():
-        outbox.finish(state, rule, through)
-    for rule, counts in news.skipped.items():
-        queries.set_skipped_counts(state, rule, *counts)
-    for rejection in news.rejections:
+def _store_results(state: ShipState, response: PollResponse) -> None:
+    """Stores the results and deletes their changes, so that a change is pending exactly until its result is stored."""
+    encoded_batches.mark_received(state, response.finished)
+    for rule, through_seq in response.finished.items():
+        outbox.finish(state, rule, through_seq)
+    for rule, (merged, expired) in response.skipped.items():
+        queries.set_skipped_counts(state, rule, merged, expired)
+    for rejection in response.rejections:
         queries.insert_rejection(state, rejection.seq, rejection.rule, rejection.reason)
     queries.delete_old_rejections(state)
-    state.put(Progress(results=news.results, rejected=news.rejected))
+    state.put(Progress(results=response.results, rejected=response.rejected))
 
 
-def _store(state: ShipState, asked: PollRequest, news: PollResponse, body: bytes, now: datetime) -> Counter[str]:
-    with state.transaction():
-        offer = state.get(Offer)
-        if news.results:
-            _store_results(state, news)
-        if news.node_config:
-            state.put(news.node_config)
-        if news.backlogs or (news.backlogs is not None and state.get(ShoreBacklogs).backlogs):
-            state.put(ShoreBacklogs(as_of=now, backlogs=news.backlogs))
-        if news.rules:
-            for assignment in news.rules.assignments:
-                state.put_assignment(assignment)
-            offer.revision, offer.wanted = news.rules.revision, news.rules.wanted
-        if news.rules or news.barrier != offer.barrier:
-            offer.barrier = news.barrier
-            state.put(offer)
-        if news.chunk_requests or news.loading is not None:
-            _store_snapshots(state, news)
-        sizes = inbox.receive(state, asked.partial_batches, news.fragments, body)
-        if news.seen and inbox.is_empty(state):
-            _forget_own_writes(state, news.seen)
-    return sizes
+def _store_shore_backlogs(state: ShipState, response: PollResponse, now: datetime) -> None:
+    """Stores the figures of the shore's backlog if the response has them, unless the backlog was empty and still is."""
+    if response.backlogs is not None and (response.backlogs or state.get(ShoreBacklogs).backlogs):
+        state.put(ShoreBacklogs(as_of=now, backlogs=response.backlogs))
 
 
-def _forget_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
-    """While the shore heals, any row that the ship has written may turn out to collide with one of the shore's."""
+def _store_offer(state: ShipState, response: PollResponse) -> None:
+    offer = state.get(Offer)
+    if response.rules:
+        for assignment in response.rules.assignments:
+            state.put_assignment(assignment)
+        offer.revision, offer.wanted = response.rules.revision, response.rules.wanted
+    if response.rules or response.barrier != offer.barrier:
+        offer.barrier = response.barrier
+        state.put(offer)
+
+
+def _store_snapshots(state: ShipState, response: PollResponse) -> None:
+    snapshots = state.get(Snapshots)
+    for packed in response.chunk_requests:
+        snapshots.last_chunk_request = chunks.unpack(chunks.ChunkRequest, packed).number
+        queries.insert_chunk_request(state, snapshots.last_chunk_request, packed)
+    if response.loading is not None:
+        snapshots.loading, snapshots.loading_tag = response.loading, response.loading_tag
+    state.put(snapshots)
+    if response.loading is not None:
+        set_aside.forget_decided(state)
+
+
+def _delete_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
+    """Deletes the ship's record of the writes that the shore has seen, except for rules that are loading new rows.
+
+    It deletes none while the shore heals: any row that the ship has written may then collide with one of the shore's.
+    """
     loading = state.get(Snapshots).loading
     if not rules_healing(loading, "shore"):
-        for rule in sorted(seen.keys() - {each.rule for each in loading if each.new_rows}):
+        for rule in sorted(seen.keys() - {load.rule for load in loading if load.new_rows}):
             queries.delete_own_writes(state, rule, seen[rule])
-
-
-def _store_snapshots(state: ShipState, news: PollResponse) -> None:
-    snapshots = state.get(Snapshots)
-    for body in news.chunk_requests:
-        snapshots.last_chunk_request = chunks.unpack(chunks.ChunkRequest, body).number
-        queries.insert_chunk_request(state, snapshots.last_chunk_request, body)
-    if news.loading is not None:
-        snapshots.loading, snapshots.loading_tag = news.loading, news.loading_tag
-    state.put(snapshots)
-    if news.loading is not None:
-        set_aside.forget_decided(state)

@@ -33,12 +33,17 @@ def sample_arguments(query):
     return [0 if parameter.name.startswith("after_") else SAMPLES[parameter.annotation] for parameter in parameters]
 
 
-def check_query(state, query):
-    """Runs the query on a sample row in each table, and compares its columns and values with its declaration."""
+def run_on_sample_rows(state, query):
+    """Fills the tables by running each other insert once, and then runs the query and returns its cursor."""
     for other in QUERIES.values():
         if other.name != query.name and re.search(r"(?m)^INSERT", other.sql):
             state._db.execute(other.sql, sample_arguments(other))
-    cursor = state._db.execute(query.sql, sample_arguments(query))
+    return state._db.execute(query.sql, sample_arguments(query))
+
+
+def check_query(state, query):
+    """Asserts that the query runs with its function's parameters, and returns the declared columns and types."""
+    cursor = run_on_sample_rows(state, query)
     columns = [column[0] for column in cursor.description or ()]
     if query.fetch_mode is FetchMode.NOTHING:
         assert columns == [], "the query returns rows that the function drops"

@@ -1,3 +1,5 @@
+"""Opening the ship's state in each format, and the safeguards that rest on what it stores."""
+
 import sqlite3
 import subprocess
 from datetime import UTC, datetime
@@ -21,7 +23,8 @@ from ship_agent.storage.state import Format, ShipState
 from tests.unit.core.capture.test_batching import changes_of, make_plan
 
 
-def look(folder, verb):
+def run_command(folder, verb):
+    """Runs a `hawser-ship` command on the state in this folder, in a process of its own."""
     settings = {"state_dir": folder, "gateway_url": "https://127.0.0.1", "mysql_dsn": "mysql://hawser@127.0.0.1"}
     env = {f"HAWSER_{name.upper()}": str(value) for name, value in settings.items()}
     return subprocess.run([*HAWSER_SHIP, verb], env=env, capture_output=True, text=True, check=False)
@@ -41,11 +44,11 @@ def test_state_from_a_later_release_is_left_alone(tmp_path):
         ShipState(tmp_path)
 
 
-def test_a_ship_that_the_shore_has_overtaken_stays_blocked(tmp_path):
+def test_a_state_found_to_be_an_old_copy_stays_blocked_after_its_seqs_catch_up(tmp_path):
     state = ShipState(tmp_path, create=True)
     queries.count_captured(state, "r", 2000, 1, 1)
-    for sealed in (500, 2000):
-        queries.mark_encoded(state, "r", sealed)
+    for encoded_seq in (500, 2000):
+        queries.mark_encoded(state, "r", encoded_seq)
         with pytest.raises(HawserError, match="restored from an old copy"):
             poll_response.store(
                 state, PollRequest(), PollResponse(results=1, finished={"r": 1000}), b"", datetime.now(UTC)
@@ -65,9 +68,9 @@ def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
 
 
 @pytest.mark.parametrize("verb", ["health", "status"])
-def test_looking_at_an_earlier_format_does_not_migrate_it(tmp_path, verb):
+def test_a_command_that_only_reads_does_not_migrate_an_earlier_format(tmp_path, verb):
     (file := tmp_path / "state.sqlite").touch()
-    done = look(tmp_path, verb)
+    done = run_command(tmp_path, verb)
     assert (done.returncode, "from an earlier release" in done.stderr) == (1, True), done.stderr
     assert sqlite3.connect(file).execute("PRAGMA user_version").fetchone() == (0,)
 
@@ -77,16 +80,16 @@ def test_status_does_not_wait_for_a_client_that_is_writing(tmp_path):
     assert state._db.execute("PRAGMA auto_vacuum").fetchone() == (2,)
     state.put(Credentials(node="ship-7", token="t", epoch=1))
     with state.transaction():
-        done = look(tmp_path, "status")
+        done = run_command(tmp_path, "status")
     assert (done.stderr, "ship-7" in done.stdout) == ("", True)
 
 
-def test_a_parcel_takes_a_large_transaction_whole_and_the_sample_for_the_ratio_does_not(tmp_path):
+def test_a_batch_takes_a_large_transaction_whole_but_the_compression_sample_takes_only_its_start(tmp_path):
     state, plan, count = ShipState(tmp_path, create=True), make_plan(), 100
     with state.transaction():
         state.put_assignment(plan.assignment)
         outbox = OutboxWriter(state, 0, 0)
-        # Only its first half compresses.
+        # Only the first half of the transaction compresses.
         for change in changes_of(plan, [(None, (at, None, None, 0, None)) for at in range(count)]):
             wide = bytes(32 << 10) if change.seq <= count // 2 else Random(change.seq).randbytes(32 << 10)
             outbox.add(change._replace(values=(wide, *change.values[1:])), 0)
