@@ -1,1 +1,1 @@
-"""Hawser's decisions, with no I/O: changes, values, rules and the wire format."""
+"""Hawser's logic, with no I/O: rows, rules, messages, and the decisions of capture, apply and conflict handling."""

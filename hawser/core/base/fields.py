@@ -1,4 +1,4 @@
-"""The types of fields that rules, settings and messages share, each with its limits."""
+"""The pydantic field types that rules, settings and messages share, each with its limits."""
 
 import re
 from functools import cache
@@ -12,8 +12,9 @@ from hawser.core.base.windows import Windows, normal_window
 
 MAX_AGE_DAYS = 36_600
 MAX_PAGE = 5000
+"""The most items on one page of the operator API."""
 MAX_IDS = 500
-"""That one call of the operator API may name."""
+"""The most ids that one call of the operator API may name."""
 _MAX_WINDOWS = 24
 _T = TypeVar("_T")
 
@@ -23,13 +24,15 @@ def _lower(value: object) -> object:
 
 
 def _zone(name: str) -> str:
-    if (known := _zones().get(name.strip().lower())) is None:
+    """Returns the official spelling of a time zone's name."""
+    official = _zones_by_lower_name().get(name.strip().lower())
+    if official is None:
         raise ValueError(f'"{name}" is not a time zone such as UTC or Asia/Shanghai')
-    return known
+    return official
 
 
 @cache
-def _zones() -> dict[str, str]:
+def _zones_by_lower_name() -> dict[str, str]:
     return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("utf-8").split()}
 
 
@@ -46,7 +49,8 @@ def _period(text: str) -> str:
 
 
 def _size(value: object) -> int:
-    if not 0 <= (size := value if isinstance(value, int) else parse_size(str(value))) < 2**60:
+    size = value if isinstance(value, int) else parse_size(str(value))
+    if not 0 <= size < 2**60:
         raise ValueError("is larger than any disk")
     return size
 
@@ -58,6 +62,7 @@ def _age(text: str) -> str:
 
 
 def _windows(source: object) -> Windows:
+    """Parses transfer windows from a list, or from text with commas between them."""
     listed = source.split(",") if isinstance(source, str) else source or []
     if not isinstance(listed, list | tuple) or len(listed) > _MAX_WINDOWS:
         raise ValueError(f'must be a list of up to {_MAX_WINDOWS} windows, such as ["22:00-06:00"]')
@@ -71,11 +76,12 @@ Age = Annotated[str, AfterValidator(_age)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=int | str)]
 TransferWindows = Annotated[Windows, BeforeValidator(_windows, json_schema_input_type=list[str] | str)]
 AnyCase = Annotated[_T, BeforeValidator(_lower)]
+"""A choice that may be typed in any letter case. It is stripped and lowered before it is validated."""
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class AliasedModel(BaseModel):
-    """A model whose JSON keeps the keys of a released format, as aliases, where its fields have better names."""
+    """A model whose fields have been renamed in Python. Its JSON keeps the released keys, as the fields' aliases."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)

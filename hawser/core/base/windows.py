@@ -1,4 +1,4 @@
-"""Transfer windows: times of day on a node's own clock."""
+"""Transfer windows: the times of day, in a node's own time zone, at which its changes may be sent."""
 
 from __future__ import annotations
 
@@ -13,69 +13,84 @@ from zoneinfo import ZoneInfo
 from hawser.core.base.units import format_wait
 
 _DAY_MINUTES = 24 * 60
-_SPAN = re.compile(r"(\d\d?):([0-5]\d) ?[-~\u2013\u2014] ?(\d\d?):([0-5]\d)", re.ASCII)
+_WINDOW = re.compile(r"(\d\d?):([0-5]\d) ?[-~\u2013\u2014] ?(\d\d?):([0-5]\d)", re.ASCII)
 
 Windows = tuple[str, ...]
-"""Open during any of them."""
+"""Windows such as "22:00-06:00". The list is open while any one of them is."""
+
+
+class _Window(NamedTuple):
+    """One window, in minutes since midnight. If it ends before it starts, it runs across midnight."""
+
+    start: int
+    end: int
+
+    def contains(self, minute: int) -> bool:
+        if self.start < self.end:
+            return self.start <= minute < self.end
+        return minute >= self.start or minute < self.end
 
 
 @lru_cache(maxsize=1000)
-def _minutes(text: str) -> tuple[int, int]:
-    match = _SPAN.fullmatch(" ".join(unicodedata.normalize("NFKC", text).split()))
-    start, end = (int(match[at]) * 60 + int(match[at + 1]) for at in (1, 3)) if match else (-1, -1)
-    if not (0 <= start < _DAY_MINUTES and end <= _DAY_MINUTES):
-        raise ValueError(f'"{text}" is not a window such as 22:00-06:00')
-    if start == end:
-        raise ValueError(f'"{text}" could mean never or always. For the whole day, write 00:00-24:00')
-    return start, end
+def _parse_window(text: str) -> _Window:
+    if match := _WINDOW.fullmatch(" ".join(unicodedata.normalize("NFKC", text).split())):
+        start = int(match[1]) * 60 + int(match[2])
+        end = int(match[3]) * 60 + int(match[4])
+        if start == end < _DAY_MINUTES:
+            raise ValueError(f'"{text}" could mean never or always. For the whole day, write 00:00-24:00')
+        if start < _DAY_MINUTES and end <= _DAY_MINUTES:
+            return _Window(start, end)
+    raise ValueError(f'"{text}" is not a window such as 22:00-06:00')
 
 
 def normal_window(text: str) -> str:
-    return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in _minutes(text))
+    """Returns a window in its standard spelling, HH:MM-HH:MM."""
+    return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in _parse_window(text))
 
 
 class Gate(NamedTuple):
-    """Open while the node's windows and the rule's both are. An hour that daylight saving repeats counts twice."""
+    """Decides when a rule's changes may be sent on a node: while the node's windows and the rule's are both open.
+
+    An hour that daylight saving repeats counts twice.
+    """
 
     windows: tuple[Windows, ...] = ()
+    """The lists that must all be open. With no list, the gate is always open."""
     zone: str = "UTC"
 
     def is_open(self, now: datetime) -> bool:
         local = now.astimezone(ZoneInfo(self.zone))
         minute = local.hour * 60 + local.minute
-        return all(
-            any(
-                start <= minute < end if start < end else not end <= minute < start
-                for start, end in map(_minutes, each)
-            )
-            for each in self.windows
-        )
+        return all(any(_parse_window(text).contains(minute) for text in windows) for windows in self.windows)
 
     def changes_at(self, now: datetime) -> datetime | None:
-        """When it next opens or closes, if ever."""
-        is_open, moment = self.is_open(now), now.astimezone(UTC).replace(second=0, microsecond=0)
+        """Returns when the gate next opens or closes, or None if it never does."""
+        is_open = self.is_open(now)
+        moment = now.astimezone(UTC).replace(second=0, microsecond=0)
         while self.windows and moment < now + timedelta(days=3):
-            if self.is_open(moment := self._next_edge(moment)) != is_open:
+            moment = self._next_edge(moment)
+            if self.is_open(moment) != is_open:
                 return moment
         return None
 
     def _next_edge(self, moment: datetime) -> datetime:
-        """Or the zone's change of offset, if that comes first."""
+        """Returns the next start or end of a window, or the zone's next change of UTC offset if that comes first."""
         zone = ZoneInfo(self.zone)
         local = moment.astimezone(zone)
-        edges = (edge for each in self.windows for text in each for edge in _minutes(text))
-        ahead = min((edge - local.hour * 60 - local.minute - 1) % _DAY_MINUTES + 1 for edge in edges)
+        edges = (edge for windows in self.windows for text in windows for edge in _parse_window(text))
+        minutes_to_edge = min((edge - local.hour * 60 - local.minute - 1) % _DAY_MINUTES + 1 for edge in edges)
 
-        def has_shifted(minutes: int) -> bool:
+        def offset_has_changed(minutes: int) -> bool:
             return (moment + timedelta(minutes=minutes)).astimezone(zone).utcoffset() != local.utcoffset()
 
-        return moment + timedelta(minutes=bisect_left(range(ahead), True, key=has_shifted))
+        return moment + timedelta(minutes=bisect_left(range(minutes_to_edge), True, key=offset_has_changed))
 
     def wait(self, now: datetime) -> str | None:
-        """Why nothing passes now."""
+        """Returns a status reason that says why the gate is closed and when it opens, or None if it is open."""
         if self.is_open(now):
             return None
         if (opens := self.changes_at(now)) is None:
             return "Waiting for a transfer window: the node's and the rule's are never open together."
-        local, left = opens.astimezone(ZoneInfo(self.zone)), format_wait((opens - now).total_seconds())
+        local = opens.astimezone(ZoneInfo(self.zone))
+        left = format_wait((opens - now).total_seconds())
         return f"Waiting for the transfer window: opens {local:%H:%M} {self.zone}, in {left}."

@@ -1,4 +1,4 @@
-"""Each packed format can gain a field, and a later release's format is refused in words."""
+"""Each packed record can gain a field, and a later release's format is refused with an explanation."""
 
 import sqlite3
 from contextlib import closing
@@ -28,21 +28,26 @@ EVIDENCE = Evidence(Version((1, "a"), "ship-1", 5, 6), ship_seq=7, postponed=Pos
 VERDICT = Verdict(Ruling("ship", (1, "a"), "why"), "ada", 2, EVIDENCE, 1)
 OUTCOME = Outcome(9, 1234, {4: (2, "why")}, {"r": ParkedRule(6, "why")})
 RECEIPTS = [ChangeReceipt(1, 0, ((1,),), (1, 2, 3), 4, None, None)]
-LETTER = control.control_message(7, Operation.NOTICE, (), control.NoticeMessage(2, "why"))
-ASK = chunks.ChunkRequest(2, keys=((1,),), number=4)
+MESSAGE = control.control_message(7, Operation.NOTICE, (), control.NoticeMessage(2, "why"))
+CHUNK_REQUEST = chunks.ChunkRequest(2, keys=((1,),), number=4)
 GROUPS = [skipping.SkippedGroup(1, 7, (5,), [2, 3], bytearray([1, 1]))]
 RECORDS = {
     "evidence": (EVIDENCE, EVIDENCE.pack(), Evidence.unpack),
     "verdict": (VERDICT, VERDICT.pack(), Verdict.unpack),
     "outcome": (OUTCOME, pack_outcome(OUTCOME), lambda packed: unpack_outcome(9, packed)),
     "results": (RECEIPTS, pack_receipts(RECEIPTS), unpack_receipts),
-    "control message": (([LETTER], b""), pack_messages([LETTER]), read_messages),
-    "chunk request": (ASK, chunks.pack(ASK), lambda packed: chunks.unpack(chunks.ChunkRequest, packed)),
+    "control message": (([MESSAGE], b""), pack_messages([MESSAGE]), read_messages),
+    "chunk request": (
+        CHUNK_REQUEST,
+        chunks.pack(CHUNK_REQUEST),
+        lambda packed: chunks.unpack(chunks.ChunkRequest, packed),
+    ),
     "skipped changes": (GROUPS, skipping.pack(GROUPS), lambda packed: skipping.unpack(packed, 9)),
 }
 
 
 def edited(packed, edit):
+    """Returns a packed record with `edit` applied to its list of fields."""
     compressed = packed.startswith(zstandard.FRAME_HEADER)
     fields = msgpack.unpackb(zstandard.decompress(packed) if compressed else packed, strict_map_key=False)
     assert fields[0] == 1
@@ -57,7 +62,7 @@ def test_a_field_that_a_later_release_added_is_ignored(name):
 
 
 @pytest.mark.parametrize("name", RECORDS)
-def test_a_later_format_is_refused_in_words(name):
+def test_a_later_format_is_refused_with_an_explanation(name):
     _, packed, read = RECORDS[name]
     with pytest.raises((LaterFormatError, RowFaultError), match="later release"):
         read(edited(packed, lambda fields: [2, *fields[1:]]))
@@ -65,18 +70,21 @@ def test_a_later_format_is_refused_in_words(name):
 
 def test_a_field_that_an_earlier_release_lacked_takes_its_default():
     assert Evidence.unpack(edited(EVIDENCE.pack(), lambda fields: fields[:10])) == EVIDENCE._replace(postponed=None)
-    earlier = LETTER._replace(about=(2,))
+    earlier = MESSAGE._replace(about=(2,))
     assert (control.well_formed(earlier), control.read(control.NoticeMessage, earlier)) == (
         True,
         control.NoticeMessage(2, ""),
     )
-    assert not control.well_formed(LETTER._replace(about=()))
+    assert not control.well_formed(MESSAGE._replace(about=()))
 
 
 def test_the_records_inside_a_record_can_gain_a_field_too():
-    assert Evidence.unpack(edited(EVIDENCE.pack(), lambda it: [1, [*it[1], "later"], *it[2:]])) == EVIDENCE
-    assert unpack_receipts(edited(pack_receipts(RECEIPTS), lambda it: [1, [[*it[1][0], "later"]]])) == RECEIPTS
-    assert unpack_outcome(9, edited(pack_outcome(OUTCOME), lambda it: [*it[:3], {"r": [6, "why", "later"]}])) == OUTCOME
+    assert Evidence.unpack(edited(EVIDENCE.pack(), lambda fields: [1, [*fields[1], "later"], *fields[2:]])) == EVIDENCE
+    assert unpack_receipts(edited(pack_receipts(RECEIPTS), lambda fields: [1, [[*fields[1][0], "later"]]])) == RECEIPTS
+    assert (
+        unpack_outcome(9, edited(pack_outcome(OUTCOME), lambda fields: [*fields[:3], {"r": [6, "why", "later"]}]))
+        == OUTCOME
+    )
 
 
 @pytest.fixture
@@ -87,7 +95,7 @@ def state(tmp_path):
 
 @pytest.fixture
 def change(state):
-    """It is the one part in the outbox."""
+    """A change that is stored as the only part in the ship's outbox."""
     plan = make_plan()
     state.put_assignment(plan.assignment)
     (change,) = changes_of(plan, [(None, (1, None, None, 0, None))])
@@ -114,12 +122,12 @@ def test_a_part_of_the_outbox_in_a_later_format_is_refused_and_kept(state, chang
     assert outbox.flows(state)["r"].pending_events == 1
 
 
-def test_a_part_takes_the_record_of_its_format_with_it(state, change, tmp_path):
+def test_deleting_a_part_of_the_outbox_also_deletes_its_format_number(state, change, tmp_path):
     outbox.finish(state, "r", change.seq)
     assert edit_state(tmp_path, "SELECT * FROM outbox_formats") == []
 
 
-def test_a_ship_can_still_go_back_after_a_recovery(state):
+def test_an_earlier_release_can_still_open_a_ships_state_after_a_recovery(state):
     state.put(Cursor(seq=5))
     with state.transaction():
         state.empty()
@@ -155,5 +163,5 @@ def test_each_record_has_the_key_under_which_the_last_release_stored_it():
         "Staged",
         "Trimmed",
     ]
-    keys = [each.KEY for each in (*vars(records).values(), Cursor, Format, NodeConfig) if hasattr(each, "KEY")]
+    keys = [record.KEY for record in (*vars(records).values(), Cursor, Format, NodeConfig) if hasattr(record, "KEY")]
     assert (len(keys) == len(set(keys)), set(released) - set(keys)) == (True, set())

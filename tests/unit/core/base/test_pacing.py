@@ -1,9 +1,10 @@
+"""Retries back off, and chunks adapt their size to the link."""
+
 from random import Random
 
 import pytest
 
 from hawser.core.base.pacing import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, ChunkSize, backoff_seconds
-from hawser.core.base.units import parse_rate, parse_seconds
 
 
 def test_back_off_doubles_with_jitter_up_to_its_limit():
@@ -23,20 +24,3 @@ def test_chunks_settle_at_a_size_that_suits_the_link(rate, low, high):
     for _ in range(20):
         size.answered(size.limit_bytes, size.limit_bytes / rate)
     assert low <= size.limit_bytes <= high
-
-
-@pytest.mark.parametrize("text", ["128KiB/s", "128 kib/s", " 128 KIB / S", "0.125MiB/s", "131072 B/s"])
-def test_a_rate_in_any_spelling(text):
-    assert parse_rate(text) == 128 << 10
-
-
-@pytest.mark.parametrize("text", ["128", "128kb/s", "128 kbit/s", "128kbps", "0KiB/s", "-1KiB/s", "fast"])
-def test_a_rate_that_is_unclear_is_refused(text):
-    with pytest.raises(ValueError, match="128KiB/s"):
-        parse_rate(text)
-
-
-def test_durations():
-    assert [parse_seconds(text) for text in ("600ms", "2 S", "0")] == [0.6, 2, 0]
-    with pytest.raises(ValueError, match="600ms"):
-        parse_seconds("600")

@@ -45,3 +45,20 @@ def test_a_wait_of_hours_keeps_its_minutes():
         "3 h 12 min",
         "3 days",
     ]
+
+
+@pytest.mark.parametrize("text", ["128KiB/s", "128 kib/s", " 128 KIB / S", "0.125MiB/s", "131072 B/s"])
+def test_a_rate_is_read_in_any_spelling(text):
+    assert parse_rate(text) == 128 << 10
+
+
+@pytest.mark.parametrize("text", ["128", "128kb/s", "128 kbit/s", "128kbps", "0KiB/s", "-1KiB/s", "fast"])
+def test_a_rate_that_is_unclear_is_refused(text):
+    with pytest.raises(ValueError, match="128KiB/s"):
+        parse_rate(text)
+
+
+def test_a_duration_needs_a_unit_unless_it_is_zero():
+    assert [parse_seconds(text) for text in ("600ms", "2 S", "0")] == [0.6, 2, 0]
+    with pytest.raises(ValueError, match="600ms"):
+        parse_seconds("600")

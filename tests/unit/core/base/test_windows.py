@@ -1,3 +1,5 @@
+"""Transfer windows open and close by the node's own clock."""
+
 from datetime import UTC, datetime, timedelta
 from random import Random
 
@@ -8,7 +10,7 @@ from hawser.core.link.node_config import NodeSettings
 from hawser.core.rules.rules import Rule
 
 
-def at(text):
+def utc(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
@@ -19,7 +21,7 @@ def rule(**settings):
 
 
 @pytest.mark.parametrize("text", ["22:00-06:00", " 22:00 - 6:00 ", "22:00\u201306:00", "２２：００～０６：００"])
-def test_a_window_in_any_spelling(text):
+def test_a_window_is_read_in_any_spelling(text):
     assert normal_window(text) == "22:00-06:00"
 
 
@@ -32,10 +34,10 @@ def test_a_window_that_is_unclear_is_refused(text):
 def test_a_window_across_midnight_follows_the_nodes_zone():
     night = rule(transfer_window=["22:00-06:00"])
     singapore, london = (NodeSettings(timezone=zone).gate(night) for zone in ("asia/singapore", "Europe/London"))
-    moments = [at(f"2026-01-10 {time}") for time in ("13:59", "14:00", "21:59", "22:00")]
+    moments = [utc(f"2026-01-10 {time}") for time in ("13:59", "14:00", "21:59", "22:00")]
     assert [singapore.is_open(each) for each in moments] == [False, True, True, False]
     assert [london.is_open(each) for each in moments] == [False, False, False, True]
-    assert singapore.wait(at("2026-01-10 10:48")) == (
+    assert singapore.wait(utc("2026-01-10 10:48")) == (
         "Waiting for the transfer window: opens 22:00 Asia/Singapore, in 3 h 12 min."
     )
 
@@ -50,25 +52,25 @@ def test_a_window_across_midnight_follows_the_nodes_zone():
         ("02:10-02:50", "2026-10-24 23:00", [f"2026-10-25 0{hour}:{minute}" for hour in "01" for minute in (10, 50)]),
     ],
 )
-def test_daylight_saving(window, start, edges):
-    gate, moment, found = Gate(((window,),), "Europe/Berlin"), at(start), []
+def test_a_window_follows_the_clock_through_daylight_saving(window, start, edges):
+    gate, moment, changes = Gate(((window,),), "Europe/Berlin"), utc(start), []
     for _ in edges:
-        found.append(moment := gate.changes_at(moment))
-    assert found == list(map(at, edges))
+        changes.append(moment := gate.changes_at(moment))
+    assert changes == list(map(utc, edges))
 
 
-def test_the_next_edge_is_the_first_minute_that_differs():
+def test_the_next_opening_or_closing_agrees_with_a_search_minute_by_minute():
     random = Random(1)
     for _ in range(150):
         minutes = iter(f"{each // 60:02}:{each % 60:02}" for each in random.sample(range(1440), 8))
         windows = tuple(tuple(f"{next(minutes)}-{next(minutes)}" for _ in range(2)) for _ in range(2))
         gate = Gate(windows, random.choice(["America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"]))
-        now = at("2026-04-03 12:00") + timedelta(minutes=random.randrange(3000))
+        now = utc("2026-04-03 12:00") + timedelta(minutes=random.randrange(3000))
         later = (now + timedelta(minutes=step) for step in range(3 * 1440))
         assert gate.changes_at(now) == next((each for each in later if gate.is_open(each) != gate.is_open(now)), None)
 
 
 def test_a_high_priority_bypasses_a_window_only_if_it_says_so():
-    settings, noon = NodeSettings(transfer_window="22:00-06:00"), at("2026-01-10 12:00")
+    settings, noon = NodeSettings(transfer_window="22:00-06:00"), utc("2026-01-10 12:00")
     assert [settings.gate(each).is_open(noon) for each in (rule(), rule(bypass_window=True))] == [False, True]
     assert "never open together" in settings.gate(rule(transfer_window="11:00-13:00")).wait(noon)
