@@ -1,4 +1,4 @@
-"""Columns, a table, rules and changes for the tests that work in memory."""
+"""Sample columns, tables, rules and changes for the tests that run in memory."""
 
 import re
 
@@ -10,7 +10,7 @@ from hawser.core.rules.rules import Rule
 
 
 def column(definition, name="c", **more):
-    """Reads a type as CREATE TABLE has it, such as `decimal(5,2) unsigned` or `enum(a,b)`."""
+    """Returns a column whose type is written as in CREATE TABLE, such as `decimal(5,2) unsigned` or `enum(a,b)`."""
     type, arguments, unsigned = re.fullmatch(r"(\w+)(?:\((.*)\))?( unsigned)?", definition).groups()
     parts = arguments.split(",") if arguments else []
     if type in ("enum", "set"):
@@ -22,7 +22,10 @@ def column(definition, name="c", **more):
 
 
 def table(name="job", key=("id",), **definitions):
-    return Table(TableName("fleet", name), tuple(column(text, each) for each, text in definitions.items()), key)
+    """Returns a table in the database `fleet`. Each keyword is a column's name, and its value the column's type."""
+    return Table(
+        TableName("fleet", name), tuple(column(text, column_name) for column_name, text in definitions.items()), key
+    )
 
 
 JOB = table(id="int", title="varchar(20)", hours="int", due="datetime", pay="int")
@@ -40,15 +43,15 @@ def plan(target=JOB, node="ship-1", **settings):
 
 
 class Source:
-    """A ship that makes changes of its writes. No filter here may test text, which only MySQL can compare."""
+    """A ship that turns its writes into changes. Its rule must not filter on text, which only MySQL can compare."""
 
     def __init__(self, plan, source_table=JOB):
         self.mapper, self.stale, self.seq = Mapper(plan, source_table, "ship"), {}, 0
 
     def write(self, before, after, **options):
-        """Takes rows of the listed columns, followed by those that only the filter names."""
-        inside = [selects(self.mapper.filter, row, {}) for row in (before, after)]
-        draft, stale = self.mapper.draft(before, after, *inside, lambda key: self.stale.pop(key, None), **options)
+        """Returns the change for a write, if any. A row has the listed columns, then those only the filter names."""
+        selected = [selects(self.mapper.filter, row, {}) for row in (before, after)]
+        draft, stale = self.mapper.draft(before, after, *selected, lambda key: self.stale.pop(key, None), **options)
         if stale:
             self.stale[stale.key] = stale.baseline
         if draft is None:

@@ -1,4 +1,7 @@
-"""The standard change, and what can become of it."""
+"""The standard change: the one form in which a row's write travels between a ship and the shore.
+
+Control messages travel in the same form. This module also has the batch that carries changes, and their outcomes.
+"""
 
 from enum import IntEnum, StrEnum
 from hashlib import blake2b
@@ -11,28 +14,34 @@ WHOLE_TRANSACTION_CHANGES = 10_000
 WHOLE_TRANSACTION_BYTES = 8 << 20
 MAX_CHANGE_BYTES = 16 << 20
 SHORE = "shore"
-"""The origin of the shore's changes."""
+"""The name that stands for the shore as the origin of a change."""
 SHORE_EPOCH = 1
 
+# Special values of a change's `fault`.
 KEPT = "its rule is blocked on the source"
-"""In place of a fault, for a change of which only the key could be read. The row follows once the rule resumes."""
-SUPERSEDED = "its version of the rule no longer suits the target's table"
-"""In place of a reason for a rejection. The row follows under the later version that does."""
-BEFORE_PARENT = "it was applied before its parent, which a load or a catch-up was still to bring"
-"""As the reason of a change that took effect. The source may since have deleted that parent, and the row with it."""
+"""Only the key of the row could be read. The row is sent once the rule resumes."""
 OUTSIDE = "its row is outside the dataset window"
-"""In place of a fault, for a write that is only counted."""
+"""The write is only counted, and is not sent."""
+
+# Special values of the reason that a target records with an apply status.
+SUPERSEDED = "its version of the rule no longer suits the target's table"
+"""The change is rejected, and its row is sent again under the later version that suits the table."""
+BEFORE_PARENT = "it was applied before its parent, which a load or a catch-up was still to bring"
+"""The change took effect. But the source may since have deleted that parent, and this row with it."""
+
+# Special values of a change's `baseline`.
 ENTERING = b"\xff" * 8
-"""In place of a baseline, for a row that enters a dataset window. As in a load, it replaces what the target has."""
+"""The row enters a dataset window. As in a load, it replaces whatever the target has."""
 LAPSED = b"\xfe" * 8
-"""In place of a baseline, for an update of a row whose earlier changes expired. The target fetches the row."""
+"""The change updates a row whose earlier changes expired, so the target fetches the whole row."""
 
 
 class Operation(IntEnum):
+    """What a change does. The first three write a row. The others are control messages: see `messages/control.py`."""
+
     INSERT = 0
     UPDATE = 1
     DELETE = 2
-    # The rest are letters: see letters.py.
     WHOLE = 3
     VERDICT = 4
     FETCH = 5
@@ -45,6 +54,8 @@ class Operation(IntEnum):
 
 
 class Result(StrEnum):
+    """The final outcome of a change or a command, as operators see it. docs/operating.md explains each value."""
+
     APPLIED = "APPLIED"
     CONFLICT_RECORDED = "CONFLICT_RECORDED"
     REJECTED = "REJECTED"
@@ -57,25 +68,28 @@ class Result(StrEnum):
 
 
 class ApplyStatus(IntEnum):
-    """What a target did with a change. The shore makes a result of it."""
+    """What a target did with one change. The shore makes the change's `Result` from it."""
 
     APPLIED = 0
     ALREADY = 1
+    """The target's row already had the change, so nothing was written."""
     REJECTED = 2
     CLASH = 3
+    """The change conflicts with a write on the target."""
     UNLINKED = 4
-    """It failed on a foreign key, or its parent is not the row that its origin meant."""
+    """The change failed on a foreign key, or its parent on the target is not the row that its origin meant."""
     FETCHING = 5
-    """It takes effect through the whole row, which has been asked for."""
+    """The target has requested the whole row, and the change takes effect when that arrives."""
     EXPIRED = 6
-    """A verdict met a later write."""
+    """The change is a verdict, and the row has been written since its evidence was taken."""
     DUPLICATE = 7
-    """On a two-way rule, another row has one of its unique keys."""
+    """On a two-way rule, another row already has one of this row's unique keys."""
 
 
 POSTPONING = (ApplyStatus.UNLINKED, ApplyStatus.DUPLICATE)
-"""The change's own row is as expected, and another row stands in its way."""
+"""The statuses that mean that the change's own row is as expected, but another row prevents the write."""
 SET_ASIDE = (ApplyStatus.CLASH, *POSTPONING)
+"""The statuses of a change that is neither applied nor rejected, but goes to conflict handling."""
 
 
 class Position(NamedTuple):
@@ -90,49 +104,54 @@ class Position(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One row's change in its plan's terms. Its batch gives the origin, and its assignment the rule and table."""
+    """One write to one row, in the columns of its plan, or one control message.
+
+    Its batch says which node it comes from. Its assignment says which rule and table it belongs to.
+    """
 
     seq: int
-    """Counts the origin's changes in commit order, from 1 in each epoch."""
+    """The change's number among its origin's changes, in commit order. It starts at 1 in each epoch."""
     assignment: int
     operation: int
     key: Row
-    """Of the row that was inserted, or of the row as it was before."""
+    """The key of the inserted row, or the key that the row had before an update or a delete."""
     columns: tuple[int, ...]
-    """The positions in the plan's row that `values` fill."""
+    """For each of `values`, its position in the plan's row."""
     values: Row
     baseline: bytes | None
-    """A digest of the row before. None for an insert."""
+    """A digest of the row before the write. None for an insert."""
     position: tuple[int, ...]
+    """The write's place in the source's binlog, with the fields of `Position`."""
     committed_ms: int
     business_time: str | None
     fault: str | None
     """Why the source could not make a change of this row. The target answers REJECTED."""
     seen: int = 0
-    """On a two-way rule, the target's last change under it that the origin had processed when it made this one."""
+    """On a two-way rule: the seq of the target's last change under the rule that the origin had processed by then."""
     about: Row = ()
-    """A letter's own fields. For a plain change, see `hawser.core.cascades`."""
+    """The fields of a control message. For a row's write, see `apply/cascades.py`."""
 
 
 class Overtaken(NamedTuple):
-    """A related rule whose earlier changes may arrive after a batch."""
+    """The earlier changes of one rule that is related to a batch's rules. They may arrive after that batch."""
 
     assignment: int
     last_seq: int
+    """The seq of the last of those earlier changes."""
     last_freeing_seq: int
-    """Of those that free a key, or 0."""
+    """The seq of the last of them that frees a key (see `Plan.frees_key`), or 0 if none does."""
 
 
 class Batch(NamedTuple):
-    """Changes of one origin in commit order, which end with a transaction."""
+    """Changes of one origin, in commit order. A batch ends where a source transaction ends."""
 
     epoch: int
     changes: list[Change]
     after: tuple[tuple[int, int], ...] = ()
-    """Assignments, each with the seq that its rule must have reached at the receiver first."""
+    """Pairs of an assignment id and a seq. The receiver must first have that assignment's rule up to that seq."""
     overtaken: tuple[Overtaken, ...] = ()
     size_bytes: int = 0
-    """With its values written out. Known once it has been decoded."""
+    """The batch's size with all its values written out. It is set only on a batch that has been decoded."""
 
 
 def change_id(node: str, epoch: int, seq: int) -> str:
@@ -140,4 +159,5 @@ def change_id(node: str, epoch: int, seq: int) -> str:
 
 
 def trace_id(change: str) -> str:
+    """Returns the trace id that belongs to a change's id."""
     return blake2b(change.encode(), digest_size=16).hexdigest()

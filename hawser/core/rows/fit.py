@@ -1,4 +1,4 @@
-"""Whether one column can hold, exactly, whatever another holds."""
+"""Checks whether a target column can store the values of a source column, or one given value, exactly."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -11,51 +11,32 @@ _BASIC_PLANE = frozenset({"utf8mb3", "ucs2"})
 
 
 def misfit(source: Column, target: Column) -> str | None:
-    """Says how a value of `source` could be harmed in `target`, or None if it cannot be."""
+    """Returns how a value of `source` could be harmed in `target`, such as "could overflow", or None if none can."""
     match source.kind, target.kind:
         case (Kind.INTEGER | Kind.BIT | Kind.YEAR, Kind.INTEGER) | (Kind.BIT, Kind.BIT):
-            (low, high), (floor, ceiling) = source.integer_range, target.integer_range
-            return "could overflow" if low < floor or high > ceiling else None
+            return _integer_misfit(source, target)
         case (Kind.INTEGER | Kind.DECIMAL, Kind.DECIMAL):
-            whole = source.length - source.scale if source.kind is Kind.DECIMAL else len(str(source.integer_range[1]))
-            if whole > target.length - target.scale or target.unsigned > source.unsigned:
-                return "could overflow"
-            return "could lose precision" if source.scale > target.scale else None
+            return _decimal_misfit(source, target)
         case Kind.FLOAT, Kind.FLOAT:
-            rounds = target.length and (source.type, source.length, source.scale) != (
-                target.type,
-                target.length,
-                target.scale,
-            )
-            if rounds or (source.type, target.type) == ("double", "float"):
-                return "could lose precision"
-            return "could overflow" if target.unsigned > source.unsigned else None
+            return _float_misfit(source, target)
         case (Kind.DATE | Kind.DATETIME, Kind.DATETIME) | (Kind.TIME, Kind.TIME):
-            if target.type == "timestamp" != source.type:
-                return "could fall outside TIMESTAMP's years, and has no time zone"
-            return "could lose precision" if source.scale > target.scale else None
-        case Kind.TEXT, Kind.TEXT:
+            return _time_misfit(source, target)
+        case (Kind.TEXT | Kind.ENUM, Kind.TEXT):
             return _text_misfit(source, target)
-        case Kind.ENUM, Kind.TEXT:
-            return "could be truncated" if any(value_misfit(label, target) for label in source.labels) else None
         case Kind.BINARY, Kind.BINARY:
-            if source.length > target.length:
-                return "could be truncated"
-            padded = target.type == "binary" and (source.type, source.length) != ("binary", target.length)
-            return "would be padded" if padded else None
+            return _binary_misfit(source, target)
         case (Kind.ENUM, Kind.ENUM) | (Kind.SET, Kind.SET):
             return _labels_misfit(source, target)
-        case Kind.GEOMETRY, Kind.GEOMETRY if target.type in ("geometry", source.type):
+        case Kind.GEOMETRY, Kind.GEOMETRY if target.type == "geometry":
             return None
     return None if source.type == target.type else "is of another type"
 
 
-def only_outgrows(source: Column, target: Column) -> bool:
-    """Whether the source merely holds more than the target, so that each value either fits it or is refused there."""
+def is_only_wider(source: Column, target: Column) -> bool:
+    """Returns whether the source is merely wider than the target, so MySQL stores each value exactly or refuses it."""
     match source.kind, target.kind:
         case (Kind.ENUM, Kind.ENUM) | (Kind.SET, Kind.SET):
-            unusual = (at for at, label in enumerate(source.labels) if "?" in label or not label)
-            return all(target.labels[at : at + 1] == (source.labels[at],) for at in unusual)
+            return not any(_is_renumbered(label, position, target) for position, label in enumerate(source.labels))
         case (Kind.TEXT | Kind.ENUM, Kind.TEXT) | (Kind.INTEGER | Kind.DECIMAL, Kind.DECIMAL):
             return True
         case Kind.BINARY, Kind.BINARY:
@@ -66,59 +47,102 @@ def only_outgrows(source: Column, target: Column) -> bool:
 
 
 def silent_change(column: Column) -> Callable[[str], bool] | None:
-    """Gives a test for the values that MySQL would store in that column as another value, even in strict mode."""
+    """Returns a test for the values that MySQL would silently alter in this column, even in strict mode."""
     match column.kind:
         case Kind.DECIMAL | Kind.DATETIME | Kind.TIME:
             return lambda text: "." in text and len(text.partition(".")[2].rstrip("0")) > column.scale
         case Kind.TEXT:
             return lambda text: text[-1:] == " " and (column.type == "char" or len(text) > column.length)
         case Kind.ENUM | Kind.SET:
-            # Digits that are no label would be read as a label's number.
+            # MySQL reads digits that are not a label as the number of a label.
             return lambda text: text.strip().isdigit() and text not in column.labels
     return None
 
 
+def _integer_misfit(source: Column, target: Column) -> str | None:
+    source_min, source_max = source.integer_range
+    target_min, target_max = target.integer_range
+    return "could overflow" if source_min < target_min or source_max > target_max else None
+
+
+def _decimal_misfit(source: Column, target: Column) -> str | None:
+    whole_digits = source.length - source.scale if source.kind is Kind.DECIMAL else len(str(source.integer_range[1]))
+    if whole_digits > target.length - target.scale or (target.unsigned and not source.unsigned):
+        return "could overflow"
+    return "could lose precision" if source.scale > target.scale else None
+
+
+def _float_misfit(source: Column, target: Column) -> str | None:
+    # A target with a length is a FLOAT(M,D) or a DOUBLE(M,D), which rounds what it stores.
+    is_same = (source.type, source.length, source.scale) == (target.type, target.length, target.scale)
+    if (target.length and not is_same) or (source.type, target.type) == ("double", "float"):
+        return "could lose precision"
+    return "could overflow" if target.unsigned and not source.unsigned else None
+
+
+def _time_misfit(source: Column, target: Column) -> str | None:
+    if target.type == "timestamp" and source.type != "timestamp":
+        return "could fall outside TIMESTAMP's years, and has no time zone"
+    return "could lose precision" if source.scale > target.scale else None
+
+
 def _text_misfit(source: Column, target: Column) -> str | None:
-    covered = (
-        source.charset == target.charset
-        or target.charset in _ALL_OF_UNICODE
-        or (target.charset in _BASIC_PLANE and source.charset not in _ALL_OF_UNICODE)
-        or (source.charset == "ascii" and target.charset != "swe7")
-    )
-    if not covered:
+    if source.kind is Kind.ENUM:
+        return "could be truncated" if any(value_misfit(label, target) for label in source.labels) else None
+    if not _charset_fits(source.charset, target.charset):
         return f"could hold characters that {target.charset} lacks"
-    if target.type.endswith("char"):
-        needed = source.length
-    elif source.type.endswith("char"):
-        needed = source.length * target.charset_width
-    else:
-        # TEXT types count bytes. Within a type, a row that outgrows it in a wider character set is REJECTED.
-        needed = source.length
+    # CHAR and VARCHAR count characters, and the TEXT types count bytes. Between two TEXT types only the limits are
+    # compared: a row that outgrows the target in a wider character set is REJECTED.
+    needed = source.length
+    if source.type.endswith("char") and not target.type.endswith("char"):
+        needed *= target.charset_width
     if needed > target.length:
         return "could be truncated"
-    return "could lose trailing spaces" if target.type == "char" != source.type else None
+    return "could lose trailing spaces" if target.type == "char" and source.type != "char" else None
+
+
+def _charset_fits(source: str, target: str) -> bool:
+    """Returns whether the target character set has every character of the source character set."""
+    return (
+        source == target
+        or target in _ALL_OF_UNICODE
+        or (target in _BASIC_PLANE and source not in _ALL_OF_UNICODE)
+        or (source == "ascii" and target != "swe7")
+    )
+
+
+def _binary_misfit(source: Column, target: Column) -> str | None:
+    if source.length > target.length:
+        return "could be truncated"
+    padded = target.type == "binary" and (source.type, source.length) != ("binary", target.length)
+    return "would be padded" if padded else None
 
 
 def _labels_misfit(source: Column, target: Column) -> str | None:
     for position, label in enumerate(source.labels):
         if label not in target.labels:
             return f'has the label "{label}", which would be lost'
-        # Such a label travels as its number.
-        if ("?" in label or not label) and target.labels[position : position + 1] != (label,):
+        if _is_renumbered(label, position, target):
             return f'has the label "{label}" in another position'
     return None
 
 
+def _is_renumbered(label: str, position: int, target: Column) -> bool:
+    """Returns whether the label travels as its number (see `label_value`), and has another number in the target."""
+    travels_as_number = "?" in label or not label
+    return travels_as_number and target.labels[position : position + 1] != (label,)
+
+
 def value_misfit(text: str, target: Column) -> str | None:
-    """Says why a value from a rule cannot be stored in `target`. Continues the words `"text" `."""
+    """Returns why a value from a rule cannot be stored in `target`, or None. The reason continues `"text" ...`."""
     try:
         value = parse_value(text, target)
     except ValueError as error:
         return str(error)
-    return None if _holds(target, value) else f"does not fit {target}"
+    return None if _can_store(target, value) else f"does not fit {target}"
 
 
-def _holds(column: Column, value: Value) -> bool:
+def _can_store(column: Column, value: Value) -> bool:
     match column.kind, value:
         case Kind.YEAR, int() if 0 < value < 1901:
             # MySQL would refuse it, or store another year, such as 2005 for 5.

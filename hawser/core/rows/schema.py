@@ -1,4 +1,4 @@
-"""What a business table looks like."""
+"""The schema of a business table: its name, columns and keys, and its relations to other tables."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 
 
 class Kind(Enum):
+    """A family of MySQL column types whose values Hawser handles alike."""
+
     INTEGER = auto()
     DECIMAL = auto()
     FLOAT = auto()
@@ -25,7 +27,7 @@ class Kind(Enum):
 
 
 MAX_COLUMNS = 1017
-"""InnoDB's limit."""
+"""InnoDB's limit on the columns of a table."""
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 NUMBER_KINDS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 UTF8_CHARSETS = frozenset({"utf8mb4", "utf8mb3"})
@@ -41,19 +43,24 @@ _NAME = r"(`(?:[^`]|``)+`|[^.`]+)"
 
 
 def quote(name: str) -> str:
+    """Returns a name as a MySQL identifier, in backticks."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def unquote(name: str) -> str:
+    """Returns a name without its backticks, if it has them."""
     return name[1:-1].replace("``", "`") if re.fullmatch(r"`(?:[^`]|``)+`", name) else name
 
 
 class TableName(NamedTuple):
+    """A table's name, with its database."""
+
     database: str
     table: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parses `database.table`. Either part may be in backticks."""
         match = re.fullmatch(rf"{_NAME}\.(.+)", text, re.DOTALL)
         if not match:
             raise ValueError(f'"{text}" does not name its database. Write it as database.table')
@@ -61,7 +68,7 @@ class TableName(NamedTuple):
 
     @property
     def folded(self) -> "TableName":
-        """As a server with lower_case_table_names has it."""
+        """The name in lower case, as a server with lower_case_table_names stores it."""
         return TableName(self.database.lower(), self.table.lower())
 
     @property
@@ -74,28 +81,32 @@ class TableName(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
+    """The definition of one column of a MySQL table."""
+
     name: str
     type: str
-    """MySQL's own name for it, as in information_schema's DATA_TYPE."""
+    """MySQL's name for the type, as in information_schema's DATA_TYPE."""
     length: int = 0
-    """Characters of CHAR and VARCHAR, bytes of other strings, bits of BIT, digits of DECIMAL and FLOAT(M,D)."""
+    """In characters for CHAR and VARCHAR, bytes for other strings, bits for BIT, digits for DECIMAL and FLOAT(M,D)."""
     scale: int = 0
-    """Digits after the point, also of seconds."""
+    """The digits after the point, in a number or in the seconds of a time."""
     unsigned: bool = False
     charset: str = ""
     charset_width: int = 1
     """The most bytes that a character takes."""
     collation: str = ""
     labels: tuple[str, ...] = ()
+    """The members of an ENUM or a SET, in their declared order."""
     nullable: bool = True
     required: bool = False
-    """An insert must give it a value."""
+    """Whether an insert must give the column a value."""
     generated: bool = False
     auto_increment: bool = False
     auto_update: bool = False
+    """Whether the column has ON UPDATE CURRENT_TIMESTAMP."""
     default: str | None = None
     former_names: tuple[str, ...] = ()
-    """What it was called before it was renamed. A rule version that is older than the rename still uses those."""
+    """The column's earlier names, in lower case. A rule version that is older than a rename still uses them."""
 
     @cached_property
     def kind(self) -> Kind:
@@ -103,6 +114,7 @@ class Column:
 
     @property
     def integer_range(self) -> tuple[int, int]:
+        """The lowest and the highest value of an integer, BIT or YEAR column."""
         if self.kind is Kind.YEAR:
             return 0, 2155
         bits = INTEGER_BITS.get(self.type, self.length)
@@ -111,7 +123,7 @@ class Column:
         return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
 
     def __str__(self) -> str:
-        """The type as a person would write it."""
+        """Returns the column's type as a person would write it, such as `DECIMAL(5,2) UNSIGNED`."""
         size = ""
         if self.kind in (Kind.DECIMAL, Kind.FLOAT) and self.length:
             size = f"({self.length},{self.scale})"
@@ -125,6 +137,8 @@ class Column:
 
 @dataclass(frozen=True)
 class ForeignKey:
+    """A foreign key from `columns` of the child table to the `referenced` columns of the parent table."""
+
     child: TableName
     columns: tuple[str, ...]
     parent: TableName
@@ -134,6 +148,7 @@ class ForeignKey:
 
     @property
     def acts_on_delete(self) -> bool:
+        """Whether deleting a parent row deletes or changes its child rows."""
         return self.on_delete in ("CASCADE", "SET NULL")
 
     @property
@@ -144,33 +159,37 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class Table:
+    """The definition of a MySQL table, and its relations to other tables through foreign keys."""
+
     name: TableName
     columns: tuple[Column, ...]
     key: tuple[str, ...]
+    """The columns of the primary key."""
     engine: str = "InnoDB"
     has_unique_keys: bool = False
-    """Beside the primary key."""
+    """Whether the table has a unique key other than its primary key."""
     related: tuple[TableName, ...] = ()
-    """Its parents and children, the children of what it cascades to, and what cascades to its parents."""
+    """The table's parents and children, the children of the tables it cascades to, and all that cascade to a parent."""
     parents: tuple[TableName, ...] = ()
     cascades_to: tuple[TableName, ...] = ()
     """The tables whose rows a delete or an update here can change, however indirectly."""
     cascades_from: tuple[TableName, ...] = ()
+    """The tables in which a delete or an update can change rows here, however indirectly."""
     deleted_with: tuple[TableName, ...] = ()
-    """Its parents, if a delete there deletes or changes rows here."""
+    """The parent tables in which a delete also deletes or changes rows here."""
     referenced: tuple[str, ...] = ()
-    """Its columns that foreign keys point to."""
+    """The columns that foreign keys point to."""
     constrained: tuple[str, ...] = ()
-    """Its columns that a unique or foreign key may depend on, beside the primary key."""
+    """The columns that a foreign key, or a unique key other than the primary key, may depend on."""
     indexed: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     referrers: tuple[ForeignKey, ...] = ()
-    """The foreign keys that point to it."""
+    """The foreign keys that point to this table."""
     unique_keys: tuple[tuple[str, ...], ...] = ()
-    """Beside the primary key, those that consist of whole columns."""
+    """The unique keys, other than the primary key, that consist of whole columns."""
     outdated: bool = False
-    """It has been altered in a way that is not known, so its rows cannot be read by it."""
+    """Whether the table has been altered in an unknown way, so that its rows cannot be read with this definition."""
 
     @cached_property
     def _by_name(self) -> dict[str, Column]:
@@ -178,7 +197,7 @@ class Table:
         return former | {column.name.lower(): column for column in self.columns}
 
     def find(self, name: str) -> Column | None:
-        """MySQL's column names ignore letter case."""
+        """Returns the column that has or once had this name. As in MySQL, letter case is ignored."""
         return self._by_name.get(name.lower())
 
     def __getitem__(self, name: str) -> Column:

@@ -1,4 +1,4 @@
-"""Values in the one form that both ends agree on, whether they came from a binlog or a SELECT.
+"""The canonical form of values. Both ends use it, whether a value came from a binlog, a SELECT or a rule file.
 
 | Column                   | Value                                                                        |
 |--------------------------|------------------------------------------------------------------------------|
@@ -33,7 +33,7 @@ _TIME = re.compile(r"(-?)(\d{1,3}):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,6}))?)?", re
 
 
 def digest(row: Sequence[Value], json_positions: Sequence[int] = ()) -> bytes:
-    """A row's baseline. The spelling of a JSON document has no part in it."""
+    """Returns the digest of a row, which serves as its baseline. Two spellings of one JSON document count as equal."""
     if json_positions:
         row = list(row)
         for position in json_positions:
@@ -43,19 +43,20 @@ def digest(row: Sequence[Value], json_positions: Sequence[int] = ()) -> bytes:
 
 
 def decimal_value(text: str) -> str:
-    """From plain digits, which ZEROFILL may have padded."""
+    """Returns the canonical form of a DECIMAL. `text` has no exponent, and ZEROFILL may have padded it."""
     whole, _, fraction = text.lstrip("-").partition(".")
     digits = f"{whole.lstrip('0') or '0'}.{fraction}".rstrip("0").rstrip(".")
     return f"-{digits}" if text[0] == "-" and digits != "0" else digits
 
 
 def time_value(text: str) -> str:
-    """From MySQL's spelling of a TIME, DATETIME or TIMESTAMP."""
+    """Returns the canonical form of a TIME, DATETIME or TIMESTAMP that is spelled as MySQL spells it."""
     whole, _, fraction = text.partition(".")
     return f"{whole}.{fraction:0<6}" if fraction.strip("0") else whole
 
 
 def time_microseconds(text: str) -> int:
+    """Returns a TIME as a number of microseconds, which may be negative."""
     match = _TIME.fullmatch(text)
     if not match:
         raise ValueError("is not a time such as 13:30:00")
@@ -64,7 +65,10 @@ def time_microseconds(text: str) -> int:
 
 
 def label_value(column: Column, number: int) -> Value:
-    """From an ENUM's position or a SET's bits. MySQL's catalog prints "?" for what utf8mb3 cannot hold."""
+    """Returns the canonical form of an ENUM's position or a SET's bits.
+
+    MySQL's catalog prints "?" for a character that utf8mb3 cannot hold. A value with such a label stays a number.
+    """
     if column.kind is Kind.ENUM:
         label = column.labels[number - 1] if 0 < number <= len(column.labels) else "?"
         return number if "?" in label else label
@@ -74,23 +78,16 @@ def label_value(column: Column, number: int) -> Value:
 
 
 def parse_value(text: str, column: Column) -> Value:
-    """Reads a value from a rule as the column's type. A ValueError continues the words `"text" `."""
+    """Parses text from a rule as a value of the column's type. A ValueError's message continues `"text" ...`."""
     match column.kind:
         case Kind.INTEGER | Kind.BIT | Kind.YEAR:
-            if text.lower() in ("true", "false"):
-                return int(text.lower() == "true")
-            if not re.fullmatch(r"[-+]?\d{1,20}", text, re.ASCII):
-                raise ValueError("is not a whole number")
-            return int(text)
+            return _parse_integer(text)
         case Kind.DECIMAL | Kind.FLOAT:
             return _parse_number(text, column)
         case Kind.DATE | Kind.DATETIME:
-            return _parse_moment(text, column)
+            return _parse_datetime(text, column)
         case Kind.TIME:
-            microseconds = time_microseconds(text)
-            seconds, fraction = divmod(abs(microseconds), 1_000_000)
-            sign = "-" if microseconds < 0 else ""
-            return time_value(f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}")
+            return _parse_time(text)
         case Kind.BINARY:
             raw = bytes.fromhex(text[2:]) if re.fullmatch(r"0x([0-9a-fA-F]{2})*", text) else text.encode()
             return raw.ljust(column.length, b"\0") if column.type == "binary" else raw
@@ -103,6 +100,14 @@ def parse_value(text: str, column: Column) -> Value:
     raise ValueError(f"cannot stand for a {column.type.upper()} value")
 
 
+def _parse_integer(text: str) -> int:
+    if text.lower() in ("true", "false"):
+        return 1 if text.lower() == "true" else 0
+    if not re.fullmatch(r"[-+]?\d{1,20}", text, re.ASCII):
+        raise ValueError("is not a whole number")
+    return int(text)
+
+
 def _parse_number(text: str, column: Column) -> Value:
     if not _NUMBER.fullmatch(text):
         raise ValueError("is not a number")
@@ -110,10 +115,18 @@ def _parse_number(text: str, column: Column) -> Value:
         return decimal_value(f"{Decimal(text):f}")
     if abs(float(text)) > (3.4e38 if column.type == "float" else 1.79e308):
         raise ValueError(f"is too large for {column}")
+    # A FLOAT has single precision, so the number is rounded as MySQL would store it.
     return float(struct.unpack("f", struct.pack("f", float(text)))[0]) if column.type == "float" else float(text)
 
 
-def _parse_moment(text: str, column: Column) -> str:
+def _parse_time(text: str) -> str:
+    microseconds = time_microseconds(text)
+    seconds, fraction = divmod(abs(microseconds), 1_000_000)
+    sign = "-" if microseconds < 0 else ""
+    return time_value(f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}")
+
+
+def _parse_datetime(text: str, column: Column) -> str:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -130,7 +143,7 @@ def _parse_moment(text: str, column: Column) -> str:
 
 
 def key_text(key: Sequence[Value]) -> str:
-    """A key as people read and type it: `42`, `ship-1,42` or `0xA1B2`."""
+    """Returns a key as people read and type it: `42`, `ship-1,42` or `0xA1B2`."""
     return ",".join(map(_key_part, key))
 
 

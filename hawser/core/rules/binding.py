@@ -1,4 +1,4 @@
-"""How a plan's values become those of a ship's columns, and back."""
+"""Converts between a plan's values, which have the shore's types, and the values of a site's own columns."""
 
 from typing import NamedTuple
 
@@ -9,21 +9,24 @@ from hawser.core.rules.transforms import Convert, converter, inverse
 
 
 class Binding(NamedTuple):
-    """None where values pass as they are."""
+    """A site's column, with the conversions to and from the plan's value. A conversion is None if none is needed."""
 
     column: Column
     to_site: Convert | None = None
     from_site: Convert | None = None
 
 
-def bind_on_ship(rule: Rule, item: ColumnRule, carried: Column, column: Column) -> Binding:
-    """For a rule that writes on the ship. A ValueError says why that is unsafe, and what to do."""
-    transform = item.transform
+def bind_on_ship(rule: Rule, column_rule: ColumnRule, carried: Column, column: Column) -> Binding:
+    """Binds a ship's column for a rule that writes on the ship. `carried` is the matching column of the plan.
+
+    A ValueError says why the mapping is unsafe, and what to do.
+    """
+    transform = column_rule.transform
     if rule.two_way:
         down = converter(carried, column, transform and inverse(transform), "ship")
         return Binding(column, down, converter(column, carried, transform, may_have_grown=True))
     if transform and transform.map:
-        # The shore gives the map's text, which only the ship can read as its column's type.
+        # The shore sends the map's result as text, because only the ship knows its own column's type.
         texts = {text: text for text in transform.map.values()}
         down = converter(carried, column, Transform(map=texts), "ship")
         back: dict[Value, Value] = {parse_value(text, column): text for text in texts}
@@ -32,7 +35,7 @@ def bind_on_ship(rule: Rule, item: ColumnRule, carried: Column, column: Column) 
 
 
 def narrower(wide: Column, narrow: Column) -> Convert | None:
-    """Undoes a widening that changed a value's form. A value that never was narrow stays as it is."""
+    """Returns a conversion that undoes INT to DECIMAL, or DATE to DATETIME. A value with no narrow form is kept."""
     match wide.kind, narrow.kind:
         case Kind.DECIMAL, Kind.INTEGER:
             return lambda value: int(value) if isinstance(value, str) and "." not in value else value

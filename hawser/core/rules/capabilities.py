@@ -1,7 +1,8 @@
-"""What each release of the ship client can run, so that the shore offers a ship nothing else.
+"""Decides which rule versions a ship's client can run, so that the shore offers the ship no others.
 
-A client names its level in each poll. The level rises with each migration of the ship's state, and a release that
-teaches the client a new rule feature adds such a migration. Release 0.1.0 names no level, and has level 1.
+Each rule feature needs a client level, and a client reports its level in each poll. The level rises with each migration
+of the ship's state, and a release that teaches the client a new rule feature adds such a migration. Release 0.1.0
+reports no level, and has level 1.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,13 +18,14 @@ from hawser.core.rules.versions import Candidate
 
 FIRST_LEVEL = 1
 CLIENT_LEVEL = 4
+"""The level of this release's ship client."""
 
 RULE_FEATURES: dict[str, int] = {}
-"""The level that each feature needs, unless release 0.1.0 has it. `features` says how they are spelled."""
+"""The level that each feature needs, unless release 0.1.0 has it. Features are spelled as `features` returns them."""
 
 
 def features(rule: Rule) -> set[str]:
-    """Names what a rule uses: keys such as "quota.warn", values such as "priority: low", and "filter: in".
+    """Returns the features that a rule uses: keys ("quota.warn"), values ("priority: low"), operators ("filter: in").
 
     A key that has its default is not sent to the ship, so it does not count.
     """
@@ -45,6 +47,7 @@ def features(rule: Rule) -> set[str]:
 
 
 def missing_features(rule: Rule, level: int) -> list[str]:
+    """Returns the rule's features that a client of this level lacks."""
     return sorted(feature for feature in features(rule) if RULE_FEATURES.get(feature, FIRST_LEVEL) > level)
 
 
@@ -53,58 +56,71 @@ def required_level(rule: Rule) -> int:
 
 
 class OfferableVersion(NamedTuple):
+    """A rule version that the shore could offer to a node."""
+
     number: int
     candidate: Candidate
     level: int
-    """Its `required_level`."""
+    """The client level that the version needs."""
     active: bool = False
-    """The node runs it."""
+    """Whether the node runs this version now."""
 
 
 class Withheld(NamedTuple):
-    """Why a node is not offered a rule's published version."""
+    """The reason why a node is not offered a rule's published version."""
 
     features: list[str]
-    """Those that its client lacks."""
+    """The features that the node's client lacks."""
     problems: list[Problem]
 
 
-def choose_versions(
-    node: str, level: int, published: Mapping[str, OfferableVersion], had: Mapping[str, Sequence[OfferableVersion]]
-) -> tuple[dict[str, OfferableVersion], dict[str, Withheld]]:
-    """Gives the versions that a node should run, and the published ones that are withheld from it, both by rule.
+class VersionChoice(NamedTuple):
+    """The versions that a node should run, and the published versions that are withheld from it, both by rule name."""
 
-    `had` holds the versions that it runs or was last offered, newest first. In place of a withheld version it keeps
-    one of those. The published rules were only checked against each other, so one that could handle the same row as a
-    kept version is withheld too.
+    chosen: dict[str, OfferableVersion]
+    withheld: dict[str, Withheld]
+
+
+def choose_versions(
+    node: str, level: int, published: Mapping[str, OfferableVersion], earlier: Mapping[str, Sequence[OfferableVersion]]
+) -> VersionChoice:
+    """Chooses the version of each published rule that a node with a client of this level should run.
+
+    `earlier` holds the versions that the node runs or was last offered, newest first. In place of a withheld version,
+    the node keeps one of those. The published rules were only checked against each other, so a rule that could handle
+    the same row as a kept version is withheld too.
     """
-    chosen, withheld = dict(published), dict[str, Withheld]()
-    due = {}
-    for name, version in published.items():
-        if version.level > level:
-            lacking = missing_features(version.candidate.rule, level)
-            message = f"needs a newer client on {node}, for {', '.join(lacking)}. Upgrade that ship."
-            due[name] = Withheld(lacking, [Problem(name, (), message)])
-    while due:
-        name, why = due.popitem()
-        withheld[name], number = why, chosen.pop(name).number
-        kept = next((each for each in had.get(name, ()) if each.level <= level and each.number != number), None)
+    chosen = dict(published)
+    withheld: dict[str, Withheld] = {}
+    to_withhold = {
+        name: _too_new(node, level, name, version) for name, version in published.items() if version.level > level
+    }
+    while to_withhold:
+        name, why = to_withhold.popitem()
+        withheld[name] = why
+        number = chosen.pop(name).number
+        kept = next((old for old in earlier.get(name, ()) if old.level <= level and old.number != number), None)
         if kept is None:
             continue
         for other, version in chosen.items():
-            if other not in withheld and other not in due and _clashes(version, kept, had.get(other, ())):
+            if other not in withheld and other not in to_withhold and _overlaps(version, kept, earlier.get(other, ())):
                 message = (
                     f'could handle the same rows as version {kept.number} of rule "{name}", which {node} keeps '
                     f"until it has a newer client, for {', '.join(why.features)}. Upgrade that ship."
                 )
-                due[other] = Withheld(why.features, [Problem(other, (), message)])
+                to_withhold[other] = Withheld(why.features, [Problem(other, (), message)])
         chosen[name] = kept
-    return chosen, withheld
+    return VersionChoice(chosen, withheld)
 
 
-def _clashes(version: OfferableVersion, kept: OfferableVersion, had: Sequence[OfferableVersion]) -> bool:
-    """A version that the node already runs is never taken from it."""
-    runs = any(each.active and each.number == version.number for each in had)
-    return not runs and bool(
-        check_overlap(version.candidate.rule, [kept.candidate.rule], version.candidate.find_column)
-    )
+def _too_new(node: str, level: int, name: str, version: OfferableVersion) -> Withheld:
+    lacking = missing_features(version.candidate.rule, level)
+    message = f"needs a newer client on {node}, for {', '.join(lacking)}. Upgrade that ship."
+    return Withheld(lacking, [Problem(name, (), message)])
+
+
+def _overlaps(version: OfferableVersion, kept: OfferableVersion, earlier: Sequence[OfferableVersion]) -> bool:
+    """Returns whether `version` must be withheld because of `kept`. A version that the node runs is never withheld."""
+    if any(old.active and old.number == version.number for old in earlier):
+        return False
+    return bool(check_overlap(version.candidate.rule, [kept.candidate.rule], version.candidate.find_column))

@@ -1,15 +1,17 @@
-"""Carries a row from one version of its rule to another, whose columns may have been added, dropped or renamed."""
+"""Converts a row from one version of its rule to another, whose columns may have been added, dropped or renamed."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, product
+from typing import NamedTuple
 
 from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value, parse_value
 from hawser.core.rules.plan import Plan
 
 _MAX_GUESSES = 729
+"""The most combinations of choices that `completions` tries."""
 _ZEROS: dict[Kind, Value] = {
     **dict.fromkeys((Kind.INTEGER, Kind.BIT, Kind.YEAR), 0),
     **dict.fromkeys((Kind.TEXT, Kind.SET), ""),
@@ -20,23 +22,30 @@ _ZEROS: dict[Kind, Value] = {
     Kind.TIME: "00:00:00",
     Kind.JSON: "null",
 }
+"""The values that MySQL gives to a new NOT NULL column that has no default."""
 
 
-def declared_default(column: Column) -> tuple[Value] | None:
-    """Gives the column's default, unless it has none or computes it for each row."""
+class Default(NamedTuple):
+    """A column's default. It is wrapped so that a default of NULL differs from no default."""
+
+    value: Value
+
+
+def declared_default(column: Column) -> Default | None:
+    """Returns the column's default, or None if it has none or computes one for each row."""
     if column.default is None:
-        return (None,) if column.nullable else None
+        return Default(None) if column.nullable else None
     with suppress(ValueError):
         if column.kind is Kind.BIT and column.default.startswith("b'"):
-            return (int(column.default[2:-1], 2),)
-        return (parse_value(column.default, column),)
+            return Default(int(column.default[2:-1], 2))
+        return Default(parse_value(column.default, column))
     return None
 
 
 def initial_value(column: Column) -> Value:
-    """Gives what ADD COLUMN puts in the rows that exist."""
+    """Returns the value that ADD COLUMN puts in the rows that already exist."""
     if default := declared_default(column):
-        return default[0]
+        return default.value
     if column.nullable:
         return None
     if column.kind is Kind.ENUM:
@@ -46,52 +55,69 @@ def initial_value(column: Column) -> Value:
 
 @lru_cache(maxsize=1000)
 def shared_positions(source: Plan, target: Plan) -> dict[int, int]:
-    """Gives the place in the target's row of each column of the source's row that holds the same values there."""
-
-    def names(plan: Plan, at: int) -> tuple[set[str], set[str], set[str]]:
-        column, ship = plan.columns[at], plan.items[at].ship
-        every = {name.lower() for name in (column.name, *column.former_names)}
-        return {column.name.lower()}, every, {ship.lower()} if ship else set()
-
+    """Maps each position in the source's row to the position in the target's row that holds the same values, if any."""
     if source.columns == target.columns and source.items == target.items:
-        return {at: at for at in range(len(source.columns))}
-    found: dict[int, int] = {}
-    for way in range(3):
-        free = set(range(len(target.columns))).difference(found.values())
-        by_name = {name: at for at in sorted(free) for name in names(target, at)[way]}
-        for at in set(range(len(source.columns))).difference(found):
-            if (there := next((by_name[it] for it in sorted(names(source, at)[way]) if it in by_name), None)) in free:
-                found[at] = there or 0
-                free.remove(found[at])
+        return {position: position for position in range(len(source.columns))}
     return {
-        at: there
-        for at, there in found.items()
-        if (source.columns[at].kind, source.items[at].transform)
-        == (target.columns[there].kind, target.items[there].transform)
+        old: new
+        for old, new in _match_columns(source, target).items()
+        if source.columns[old].kind == target.columns[new].kind
+        and source.items[old].transform == target.items[new].transform
     }
 
 
+def _match_columns(source: Plan, target: Plan) -> dict[int, int]:
+    """Pairs the positions of two plans: first by the shore's names, then by former names, then by the ship's names."""
+    matched: dict[int, int] = {}
+    for names_of in (_shore_name, _every_shore_name, _ship_name):
+        free = set(range(len(target.columns))).difference(matched.values())
+        by_name = {name: new for new in sorted(free) for name in names_of(target, new)}
+        for old in set(range(len(source.columns))).difference(matched):
+            shared = names_of(source, old).intersection(by_name)
+            if shared and (new := by_name[min(shared)]) in free:
+                matched[old] = new
+                free.remove(new)
+    return matched
+
+
+def _shore_name(plan: Plan, position: int) -> set[str]:
+    return {plan.columns[position].name.lower()}
+
+
+def _every_shore_name(plan: Plan, position: int) -> set[str]:
+    column = plan.columns[position]
+    return {name.lower() for name in (column.name, *column.former_names)}
+
+
+def _ship_name(plan: Plan, position: int) -> set[str]:
+    name = plan.items[position].ship
+    return {name.lower()} if name else set()
+
+
 def shared_values(row: Row, source: Plan, target: Plan) -> dict[int, Value]:
-    """Gives the row's values by their places in the target's row."""
-    return {there: row[at] for at, there in shared_positions(source, target).items()}
+    """Returns the values of a `source` row that `target` also has, by their positions in the target's row."""
+    return {new: row[old] for old, new in shared_positions(source, target).items()}
 
 
-def convert(row: Row | None, source: Plan, target: Plan, rest: Row | None = None) -> Row | None:
-    """Takes the columns that the source lacks from `rest`, or else gives them their initial values."""
+def convert(row: Row | None, source: Plan, target: Plan, fallback: Row | None = None) -> Row | None:
+    """Returns the row in the target's columns. Those that the source lacks take `fallback`'s or their initial value."""
     if row is None:
         return None
     values = shared_values(row, source, target)
-    return tuple(
-        values[at] if at in values else rest[at] if rest else initial_value(column)
-        for at, column in enumerate(target.columns)
-    )
+    for position, column in enumerate(target.columns):
+        if position not in values:
+            values[position] = fallback[position] if fallback else initial_value(column)
+    return tuple(values[position] for position in range(len(target.columns)))
 
 
 def completions(row: Row, choices: Mapping[int, tuple[Value, ...]]) -> Iterator[Row]:
-    """Gives the row with each combination of the choices, the earlier ones first, for a digest to pick from."""
+    """Yields the row with each combination of the choices for some positions, earlier choices first.
+
+    The caller compares their digests with a baseline, to find which row that baseline was made from.
+    """
     options = [tuple(dict.fromkeys(values)) for values in choices.values()]
-    # A row is filled at once, so its columns usually all take the same choice.
-    alike = zip(*choices.values(), strict=True)
-    for values in dict.fromkeys((*alike, *islice(product(*options), _MAX_GUESSES))):
+    # A load fills a row's new columns in one write, so they usually all take the same choice. Those rows come first.
+    same_choice = zip(*choices.values(), strict=True)
+    for values in dict.fromkeys((*same_choice, *islice(product(*options), _MAX_GUESSES))):
         chosen = dict(zip(choices, values, strict=True))
-        yield tuple(chosen.get(at, value) for at, value in enumerate(row))
+        yield tuple(chosen.get(position, value) for position, value in enumerate(row))

@@ -1,4 +1,4 @@
-"""Finds the columns of a two-way rule that are named like counters, so that its author says whether they are.
+"""Finds the columns of a two-way rule that are named like counters, so that the rule's author must say if they are.
 
 A verdict that kept one end's value of a counter would lose the other end's additions and withdrawals.
 """
@@ -15,15 +15,18 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def _words(text: str) -> str:
+    """Returns the Latin words of a name in lower case, with a space on each side: "stockQty" becomes " stock qty "."""
     return f" {' '.join(_WORD.findall(text)).lower()} "
 
 
 def may_be_counter(table: Table, column: Column, patterns: Sequence[str], name: str = "") -> bool:
-    """Goes by the column's name, or by `name` if that is given. A key, such as `stock_id`, counts nothing.
+    """Returns whether a number column is named like a counter. `name`, if given, is used in place of its own name.
 
-    A pattern in Latin letters must be a whole word of the name, so that `account` and `discount` do not count.
+    A key, such as `stock_id`, is never a counter. A Latin pattern must be a whole word of the name, so that "count"
+    does not match `account` or `discount`.
     """
-    name, keys = name or column.name, {*table.key, *(part for key in table.foreign_keys for part in key.columns)}
+    name = name or column.name
+    keys = {*table.key, *(part for key in table.foreign_keys for part in key.columns)}
     if column.kind not in NUMBER_KINDS or column.generated or column.name in keys or _words(name).endswith(" id "):
         return False
     return any(
@@ -33,17 +36,18 @@ def may_be_counter(table: Table, column: Column, patterns: Sequence[str], name: 
 
 
 def counter_problems(rule: Rule, shore_table: Table, patterns: Sequence[str]) -> Iterator[Problem]:
+    """Yields a problem for each column that may be a counter, and that the rule calls neither additive nor absolute."""
+    if not rule.two_way:
+        return
     declared = [rule.listed(name) for name in (*(rule.policy.additive or ()), *(rule.policy.absolute or ()))]
-    for at, item in enumerate(rule.columns if rule.two_way else ()):
+    for index, item in enumerate(rule.columns):
         name, column = item.ship, shore_table[item.target]
-        if (
-            not name
-            or item in declared
-            or not any(may_be_counter(shore_table, column, patterns, it) for it in (name, ""))
-        ):
+        if not name or item in declared:
+            continue
+        if not (may_be_counter(shore_table, column, patterns, name) or may_be_counter(shore_table, column, patterns)):
             continue
         message = (
             f'goes both ways, and "{name}" is named like a counter. If both ends\' additions must count, '
             f"add additive: [{name}] under conflict. If a write replaces its value, add absolute: [{name}]."
         )
-        yield Problem(rule.name, ("columns", at), message)
+        yield Problem(rule.name, ("columns", index), message)

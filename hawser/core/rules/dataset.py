@@ -1,4 +1,4 @@
-"""A dataset window at one moment, in the terms of its column's values."""
+"""Dataset windows, which limit a rule to recent rows: the dates that a window covers at a given moment."""
 
 from __future__ import annotations
 
@@ -14,44 +14,47 @@ from hawser.core.rules.rules import DatasetWindow
 
 @dataclass(frozen=True)
 class Bounds:
+    """The start and the end of a dataset window at one moment, spelled like the values of its column."""
+
     start: str
     end: str
     start_included: bool = True
 
     def holds(self, value: Value) -> bool:
-        """The spelling of dates sorts as they do. NULL is outside."""
+        """Returns whether a date is inside. Dates are compared as text, which sorts in date order. NULL is outside."""
         if not isinstance(value, str):
             return False
         return (self.start <= value if self.start_included else self.start < value) and value <= self.end
 
     def joined(self, other: Bounds) -> Bounds:
+        """Returns the smallest bounds that cover both."""
         return Bounds(min(self.start, other.start), max(self.end, other.end), self.start_included)
 
 
 def spelled(seconds: float, column_type: str, zone: str) -> str:
-    """A moment as such a column would hold it."""
+    """Returns a Unix time as a DATE, DATETIME or TIMESTAMP column holds it. A TIMESTAMP is always in UTC."""
     moment = datetime.fromtimestamp(int(seconds), UTC if column_type == "timestamp" else ZoneInfo(zone))
     return f"{moment:%Y-%m-%d}" if column_type == "date" else f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
 @lru_cache(maxsize=256)
 def bounds(window: DatasetWindow, column_type: str, now_seconds: int) -> Bounds:
-    moments = now_seconds - window.seconds, now_seconds + parse_seconds(window.future_skew)
-    start, end = (spelled(each, column_type, window.timezone) for each in moments)
+    start = spelled(now_seconds - window.seconds, column_type, window.timezone)
+    end = spelled(now_seconds + parse_seconds(window.future_skew), column_type, window.timezone)
     return Bounds(start, end, window.boundary == "inclusive")
 
 
 def slide_seconds(window: DatasetWindow) -> float:
-    """How often the target follows it."""
+    """Returns the time between two slides, which bring the target's rows into line with the moving window."""
     return min(3600, max(5, window.seconds / 24))
 
 
-def is_within(one: DatasetWindow | None, other: DatasetWindow | None) -> bool:
-    """Whether `other` surely holds all that `one` does. None holds everything."""
-    if one is None or other is None:
-        return other is None
+def is_within(inner: DatasetWindow | None, outer: DatasetWindow | None) -> bool:
+    """Returns whether `outer` is certain to contain every row that `inner` does. No window means every row."""
+    if inner is None or outer is None:
+        return outer is None
     return (
-        (one.column.lower(), one.timezone) == (other.column.lower(), other.timezone)
-        and (one.seconds, one.boundary == "inclusive") <= (other.seconds, other.boundary == "inclusive")
-        and parse_seconds(one.future_skew) <= parse_seconds(other.future_skew)
+        (inner.column.lower(), inner.timezone) == (outer.column.lower(), outer.timezone)
+        and (inner.seconds, inner.boundary == "inclusive") <= (outer.seconds, outer.boundary == "inclusive")
+        and parse_seconds(inner.future_skew) <= parse_seconds(outer.future_skew)
     )

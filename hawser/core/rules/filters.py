@@ -1,4 +1,9 @@
-"""Row filters: their grammar, and their meaning, which is that of a WHERE clause."""
+"""Parses a rule's row filter, and evaluates it as MySQL would evaluate the same WHERE clause.
+
+A filter is parsed into a tree of conditions, and is then bound to real columns. Evaluation has SQL's three values: a
+comparison with NULL is unknown (None). Only MySQL can compare text by its collation, so the caller asks MySQL first
+which values pass, and hands the answers in as `PassingValues`.
+"""
 
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -26,6 +31,8 @@ COLLATED_KINDS = (Kind.TEXT, Kind.ENUM, Kind.SET)
 
 @dataclass(frozen=True)
 class Condition:
+    """One comparison of a column with values that are still text. `path` is its place in the rule."""
+
     column: str
     operator: str
     literals: tuple[str, ...]
@@ -34,7 +41,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Group:
-    """`all` or `any` of its parts, or `not` all of them."""
+    """A combination of conditions: `all` of its parts, `any` of them, or `not` all of them."""
 
     operator: str
     parts: "tuple[Condition | Group, ...]"
@@ -44,10 +51,11 @@ Filter = Condition | Group
 
 
 def parse_filter(source: object, path: RulePath = ("filter",), depth: int = 0) -> Group:
+    """Parses a filter as a rule file has it. A RuleSyntaxError says what is wrong, and where."""
     if depth > MAX_DEPTH:
         raise RuleSyntaxError(path, f"nests deeper than {MAX_DEPTH} levels. Flatten it")
     if isinstance(source, list):
-        return Group("all", tuple(parse_filter(item, (*path, at), depth + 1) for at, item in enumerate(source)))
+        return Group("all", tuple(parse_filter(item, (*path, index), depth + 1) for index, item in enumerate(source)))
     if not isinstance(source, dict) or (depth and not source):
         raise RuleSyntaxError(path, "needs conditions here, such as {status: open}")
     parts: list[Filter] = []
@@ -63,6 +71,7 @@ def parse_filter(source: object, path: RulePath = ("filter",), depth: int = 0) -
 
 
 def _parse_conditions(column: str, source: object, path: RulePath) -> Iterator[Filter]:
+    """Parses what stands under one column's name. A bare value means `eq`, and a bare list means `in`."""
     if not isinstance(source, dict):
         source = {"in" if isinstance(source, list) else "eq": source}
     if not source:
@@ -72,32 +81,42 @@ def _parse_conditions(column: str, source: object, path: RulePath) -> Iterator[F
         if name not in OPERATORS:
             advice = suggest(name, OPERATORS, f"Use one of {', '.join(OPERATORS)}.")
             raise RuleSyntaxError(where, f'has the unknown operator "{written}". {advice}')
-        if name == "is_null":
-            answer = str(operand).lower()
-            if answer not in ("true", "false", "yes", "no"):
-                raise RuleSyntaxError(where, "needs true or false for is_null")
-            test = Condition(column, name, (), where)
-            yield test if answer in ("true", "yes") else Group("not", (test,))
-            continue
-        literals = operand if name == "in" and isinstance(operand, list) else [operand]
-        if None in literals:
-            raise RuleSyntaxError(where, f'compares "{column}" with null, which never holds. Use {{is_null: true}}')
-        if not 0 < len(literals) <= MAX_LITERALS or any(isinstance(item, list | dict) for item in literals):
-            wanted = f"a list of 1 to {MAX_LITERALS:,} values" if name == "in" else "one value"
-            raise RuleSyntaxError(where, f'needs {wanted} for "{name}"')
-        yield Condition(column, name, tuple(map(str, literals)), where)
+        yield (
+            _parse_is_null(column, operand, where)
+            if name == "is_null"
+            else _parse_comparison(column, name, operand, where)
+        )
 
 
-def conditions(node: Filter) -> Iterator[Condition]:
-    if isinstance(node, Condition):
-        yield node
+def _parse_is_null(column: str, operand: object, path: RulePath) -> Filter:
+    answer = str(operand).lower()
+    if answer not in ("true", "false", "yes", "no"):
+        raise RuleSyntaxError(path, "needs true or false for is_null")
+    is_null = Condition(column, "is_null", (), path)
+    return is_null if answer in ("true", "yes") else Group("not", (is_null,))
+
+
+def _parse_comparison(column: str, name: str, operand: object, path: RulePath) -> Condition:
+    literals = operand if name == "in" and isinstance(operand, list) else [operand]
+    if None in literals:
+        raise RuleSyntaxError(path, f'compares "{column}" with null, which never holds. Use {{is_null: true}}')
+    if not 0 < len(literals) <= MAX_LITERALS or any(isinstance(item, list | dict) for item in literals):
+        wanted = f"a list of 1 to {MAX_LITERALS:,} values" if name == "in" else "one value"
+        raise RuleSyntaxError(path, f'needs {wanted} for "{name}"')
+    return Condition(column, name, tuple(map(str, literals)), path)
+
+
+def conditions(tree: Filter) -> Iterator[Condition]:
+    """Yields every condition in a filter, at any depth."""
+    if isinstance(tree, Condition):
+        yield tree
     else:
-        for part in node.parts:
+        for part in tree.parts:
             yield from conditions(part)
 
 
 def ordered(column: Column, value: Value) -> Any:
-    """A value in a form that Python orders as MySQL does. Not for text, whose order is its collation's."""
+    """Returns a value in a form that Python orders as MySQL does. It is not for text, whose collation decides."""
     if column.kind is Kind.DECIMAL:
         return Decimal(str(value))
     return time_microseconds(str(value)) if column.kind is Kind.TIME else value
@@ -105,7 +124,7 @@ def ordered(column: Column, value: Value) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Test:
-    """A condition, bound to a column and to that column's position in the rows that it will see."""
+    """A condition that is bound to a column, and to that column's position in the rows that are tested."""
 
     column: Column
     position: int
@@ -114,32 +133,39 @@ class Test:
 
     @property
     def collated(self) -> bool:
+        """Whether the result depends on the column's collation, so that only MySQL can work it out."""
         return self.column.kind in COLLATED_KINDS and self.operator != "is_null"
 
 
-# For each collated test, the values that pass it. Only MySQL knows.
 Passing = Mapping[Test, Collection[Value]]
+"""For each collated test, the values that pass it, as MySQL has answered."""
 Predicate = Callable[[tuple[Value, ...], Passing], bool | None]
+"""Evaluates a part of a filter for one row: true, false, or None for unknown."""
 
 
 @dataclass(frozen=True)
 class RowFilter:
+    """A filter that is bound to columns, and ready to test rows."""
+
     tests: tuple[Test, ...]
     predicate: Predicate
 
     def selects(self, row: tuple[Value, ...], passing: Passing) -> bool:
+        """Returns whether the row passes. As in a WHERE clause, an unknown result does not pass."""
         return self.predicate(row, passing) is True
 
 
 def bind_filter(root: Filter, bind: Callable[[Condition], Test | None]) -> RowFilter:
-    """A condition that `bind` gives no test for counts in the row's favour."""
+    """Binds each condition of a filter with `bind`. If that returns None, the condition never excludes a row."""
     tests: list[Test] = []
 
-    def build(node: Filter, favourable: bool) -> Predicate:
-        if isinstance(node, Group):
-            return _combine(node.operator, [build(part, favourable != (node.operator == "not")) for part in node.parts])
-        if (test := bind(node)) is None:
-            return lambda _row, _passing: favourable
+    def build(tree: Filter, assumed: bool) -> Predicate:
+        """`assumed` is the result of an unbound condition: the one that lets the row pass, so each `not` flips it."""
+        if isinstance(tree, Group):
+            inner = not assumed if tree.operator == "not" else assumed
+            return _combine(tree.operator, [build(part, inner) for part in tree.parts])
+        if (test := bind(tree)) is None:
+            return lambda _row, _passing: assumed
         tests.append(test)
         return _predicate(test)
 
@@ -148,15 +174,22 @@ def bind_filter(root: Filter, bind: Callable[[Condition], Test | None]) -> RowFi
 
 
 def _combine(name: str, parts: list[Predicate]) -> Predicate:
+    """Returns the predicate of a group, in SQL's three-valued logic."""
+    # One true part decides `any`, and one false part decides `all`, even if other parts are unknown.
     decisive = name == "any"
+    negated = name == "not"
 
-    def holds(row: tuple[Value, ...], passing: Passing) -> bool | None:
+    def evaluate(row: tuple[Value, ...], passing: Passing) -> bool | None:
         answers = [part(row, passing) for part in parts]
-        if decisive not in answers and None in answers:
+        if decisive in answers:
+            result = decisive
+        elif None in answers:
             return None
-        return (decisive if decisive in answers else not decisive) != (name == "not")
+        else:
+            result = not decisive
+        return not result if negated else result
 
-    return holds
+    return evaluate
 
 
 def _predicate(test: Test) -> Predicate:

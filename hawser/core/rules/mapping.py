@@ -1,4 +1,9 @@
-"""Makes a standard change of a source row: filter, then columns, then transforms."""
+"""Turns a write to a source table into the change that the target needs: filter, then columns, then transforms.
+
+The change need not be the same operation as the write. A row that enters the filter is inserted on the target, and a
+row that leaves it is deleted. If the target keeps a row that is no longer synced, the source remembers that stale
+copy's baseline, so that it can update the copy without a conflict when the row returns.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -10,23 +15,26 @@ from hawser.core.base.units import format_size
 from hawser.core.rows.changes import ENTERING, MAX_CHANGE_BYTES, OUTSIDE, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.filters import Condition, Group, Passing, RowFilter, Test, bind_filter, conditions
 from hawser.core.rules.plan import Plan, bind_test
 from hawser.core.rules.rules import ColumnRule, End, names_node
 from hawser.core.rules.transforms import Convert, converter
 
 _UNBOUNDED_KINDS = (Kind.JSON, Kind.GEOMETRY)
+_STRING_KINDS = (Kind.TEXT, Kind.BINARY)
 _MAX_KEY_BYTES = 3072
 
 
 class Unavailable(NamedTuple):
-    """Stands in a source row for a value that the capture could not deliver."""
+    """A placeholder in a source row, for a value that the capture could not deliver."""
 
     why: str
+    """The reason, which continues `column "name" ...`."""
 
 
 class Draft(NamedTuple):
-    """A change that has no seq yet."""
+    """A change that has no seq or source position yet. Its fields mean what they do in `Change`."""
 
     operation: int
     key: Row
@@ -37,19 +45,26 @@ class Draft(NamedTuple):
     fault: str | None = None
 
 
-class Stale(NamedTuple):
-    """The target's copy of a row that is no longer kept up, because it left a filter or became faulty."""
+class TargetCopy(NamedTuple):
+    """The key and baseline of the target's copy of a row.
+
+    The copy is stale if it is no longer kept up to date, because the row left the filter or has a fault.
+    """
 
     key: Row
     baseline: bytes
 
 
-# Gives and forgets the baseline of the target's stale copy of a key, if there is one.
-TakeStale = Callable[[Row], bytes | None]
+PopStale = Callable[[Row], bytes | None]
+"""Returns and forgets the baseline of the target's stale copy of a key, if there is one."""
 
 
 class Mapper:
-    """For the end that sends. A source row here is a tuple of `source_columns`."""
+    """Applies one plan to the source table's rows, on the end that sends them.
+
+    A source row here is a tuple of the values of `source_columns`: the listed columns, then those that only the filter
+    names. A target row is a tuple of the plan's columns.
+    """
 
     def __init__(self, plan: Plan, source: Table, end: End) -> None:
         self.plan, self._source, self._end = plan, source, end
@@ -58,30 +73,48 @@ class Mapper:
         names = [name for item in rule.columns if (name := item.name_on(end))]
         names += [condition.column for condition in conditions(self.conditions)]
         self.source_columns = tuple(dict.fromkeys(source[name] for name in names))
-        places = {column.name: at for at, column in enumerate(self.source_columns)}
-        position = self._position = {name.lower(): places[source[name].name] for name in names}
+        by_current_name = {column.name: position for position, column in enumerate(self.source_columns)}
+        # By the rule's name for a column, which may be a former one.
+        self._positions = {name.lower(): by_current_name[source[name].name] for name in names}
+        # For each position in the target row, the source position to copy. A fixed value then replaces the copy.
+        self._picks = [self._position_of(item) or 0 for item in plan.items]
         self._constants = plan.constants if end == "ship" else {}
-        self._picks = [position.get((item.name_on(end) or "").lower(), 0) for item in plan.items]
-        self._converters: list[tuple[int, Convert]] = [
-            (at, convert)
-            for at, (item, column) in enumerate(zip(plan.items, plan.columns, strict=True))
-            if (name := item.name_on(end)) and (convert := self._converter(source[name], column, item))
+        self._converters = self._make_converters()
+        self._large_positions = self._find_large_positions()
+        self._float_positions = plan.positions_of_kind(Kind.FLOAT)
+        self._time_position = self._position_of(rule.listed(rule.time_column)) if rule.time_column else None
+        # It has a meaning only if the rule has a dataset window.
+        self.window_position = 0
+        if item := rule.window_column:
+            self.window_position = self._positions[(item.name_on(end) or "").lower()]
+
+    def _position_of(self, item: ColumnRule | None) -> int | None:
+        """Returns a listed column's position in a source row, or None if this end has no such column."""
+        return self._positions.get((item.name_on(self._end) or "").lower()) if item else None
+
+    def _find_large_positions(self) -> list[int]:
+        """Returns the source positions of the sent columns that could exceed a size limit, at 4 bytes a character."""
+        safe_bytes = min(self.plan.rule.max_field_size, 1 << 16)
+        return [
+            position
+            for position, column in enumerate(self.source_columns)
+            if position in self._picks
+            if column.kind in _UNBOUNDED_KINDS or (column.kind in _STRING_KINDS and column.length * 4 > safe_bytes)
         ]
-        self._large = [
-            at
-            for at, column in enumerate(self.source_columns)
-            if (column.kind in _UNBOUNDED_KINDS or column.length * 4 > min(rule.max_field_size, 1 << 16))
-            and column.kind in (Kind.TEXT, Kind.BINARY, *_UNBOUNDED_KINDS)
-            and at in self._picks
+
+    def _make_converters(self) -> list[tuple[int, Convert]]:
+        """Returns each position in the target row whose value needs a conversion, with that conversion."""
+        return [
+            (position, convert)
+            for position, (item, column) in enumerate(zip(self.plan.items, self.plan.columns, strict=True))
+            if (name := item.name_on(self._end)) and (convert := self._converter(self._source[name], column, item))
         ]
-        self._floats = [at for at, column in enumerate(plan.columns) if column.kind is Kind.FLOAT]
-        timed = rule.listed(rule.time_column) if rule.time_column else None
-        self._business_time = position.get((timed.name_on(end) or "").lower()) if timed else None
-        dated = rule.dataset_window and rule.listed(rule.dataset_window.column)
-        self.window_position = position[(dated.name_on(end) or "").lower()] if dated else 0
 
     def _converter(self, live: Column, carried: Column, item: ColumnRule) -> Convert | None:
-        """The column may have grown since the version began. The target refuses a value that outgrows its own."""
+        """Returns the conversion from the source's column as it is now (`live`) to the plan's column (`carried`).
+
+        The source's column may have grown since the version began. The target refuses a value that is too large for it.
+        """
         if self._end == "ship" or (item.transform and not self.plan.rule.two_way):
             return converter(live, carried, item.transform, may_have_grown=True)
         try:
@@ -90,25 +123,23 @@ class Mapper:
             raise ValueError(f'"{live.name}" is now {live}, where the rule has {carried}') from None
 
     def bind(self, condition: Condition, bindings: Mapping[str, str]) -> Test:
-        return bind_test(condition, self._source[condition.column], self._position[condition.column.lower()], bindings)
+        """Binds a condition to its place in a source row, with one node's values for its `$node.` references."""
+        return bind_test(condition, self._source[condition.column], self._positions[condition.column.lower()], bindings)
 
     def bind_own(self, condition: Condition) -> Test:
+        """Binds a condition with the values of the plan's own node."""
         return self.bind(condition, self.plan.assignment.bindings)
-
-    def _bound(self, root: Group) -> RowFilter:
-        return bind_filter(root, self.bind_own)
 
     @cached_property
     def filter(self) -> RowFilter:
-        """For the plan's own node."""
-        return self._bound(self.conditions)
+        """The rule's filter, for the plan's own node."""
+        return bind_filter(self.conditions, self.bind_own)
 
     @cached_property
     def own_rows(self) -> RowFilter:
-        """On a two-way rule, the part of the filter that says whose row it is."""
-        return self._bound(
-            Group("all", tuple(filter(names_node, self.conditions.parts if self.plan.rule.two_way else ())))
-        )
+        """The part of a two-way rule's filter that says which node a row belongs to. On other rules it selects all."""
+        parts = tuple(filter(names_node, self.conditions.parts)) if self.plan.rule.two_way else ()
+        return bind_filter(Group("all", parts), self.bind_own)
 
     def draft(
         self,
@@ -116,32 +147,44 @@ class Mapper:
         after: Row | None,
         was_in: bool,
         is_in: bool,
-        take_stale: TakeStale,
+        pop_stale: PopStale,
         refusal: str = "",
         loading: bool = False,
         committed_ms: int = 0,
-    ) -> tuple[Draft | None, Stale | None]:
-        """The change that the target needs, if any, and the copy that it is left with, if that is now stale.
+    ) -> tuple[Draft | None, TargetCopy | None]:
+        """Returns the change that the target needs for one write, if any, and the target's copy, if it is now stale.
 
-        `loading`: the target may not have the row yet.
+        `was_in` and `is_in` say whether the filter selects the row before and after the write. `refusal` is a fault for
+        which the caller wants the change rejected. `loading` means that the target may not have the row yet.
         """
-        if not (window := self.plan.window(committed_ms / 1000)) or not (was_in or is_in):
-            return self._draft(before, after, was_in, is_in, take_stale, refusal, loading)
-        held, holds = (
-            row is not None and (window.holds(time := row[self.window_position]) or isinstance(time, Unavailable))
-            for row in (before, after)
-        )
-        if not ((was_in and held) or (is_in and holds)):
+        window = self.plan.window(committed_ms / 1000)
+        if not window or not (was_in or is_in):
+            return self._draft(before, after, was_in, is_in, pop_stale, refusal, loading)
+        was_in_window = self._in_window(window, before)
+        is_in_window = self._in_window(window, after)
+        if not ((was_in and was_in_window) or (is_in and is_in_window)):
             return Draft(operation_of(before, after), (), values=after or before or (), fault=OUTSIDE), None
-        draft, stale = self._draft(before, after, was_in and held, is_in, take_stale, refusal, loading)
-        if draft and before and not held and not draft.fault:
-            # The target may have kept the row from an earlier time inside.
+        draft, stale = self._draft(before, after, was_in and was_in_window, is_in, pop_stale, refusal, loading)
+        if draft and not (was_in_window and is_in_window):
+            draft = self._cross_window_edge(draft, before, was_in_window, is_in_window)
+        return draft, stale
+
+    def _in_window(self, window: Bounds, row: Row | None) -> bool:
+        """Returns whether a row is in the window. An unavailable date counts as in, so its fault is reported."""
+        return row is not None and (window.holds(date := row[self.window_position]) or isinstance(date, Unavailable))
+
+    def _cross_window_edge(self, draft: Draft, before: Row | None, was_in_window: bool, is_in_window: bool) -> Draft:
+        """Returns the draft as it must be if the write moved an existing row into or out of the dataset window."""
+        if draft.fault:
+            return draft
+        if before and not was_in_window:
+            # The target may have kept the row from an earlier time in the window, so this replaces whatever it has.
             row = draft.key + draft.values if draft.operation == Operation.INSERT else draft.values
             key = row[: self.plan.key_width]
-            return Draft(Operation.UPDATE, key, tuple(range(len(row))), row, ENTERING, draft.business_time), stale
-        if draft and draft.baseline and not holds and not draft.fault and self.plan.trims:
-            return Draft(Operation.DELETE, draft.key, (), (), draft.baseline, draft.business_time), stale
-        return draft, stale
+            return Draft(Operation.UPDATE, key, tuple(range(len(row))), row, ENTERING, draft.business_time)
+        if draft.baseline and not is_in_window and self.plan.trims:
+            return Draft(Operation.DELETE, draft.key, (), (), draft.baseline, draft.business_time)
+        return draft
 
     def _draft(
         self,
@@ -149,110 +192,136 @@ class Mapper:
         after: Row | None,
         was_in: bool,
         is_in: bool,
-        take_stale: TakeStale,
+        pop_stale: PopStale,
         refusal: str,
         loading: bool,
-    ) -> tuple[Draft | None, Stale | None]:
+    ) -> tuple[Draft | None, TargetCopy | None]:
+        """Does the work of `draft`, apart from the dataset window."""
         old, _ = self.image(before if was_in else None)
         new, fault = (None, refusal) if refusal else self.image(after if is_in else None)
-        old_key = baseline = None
         if old is not None:
-            old_key, baseline = old[: self.plan.key_width], self.plan.digest(old)
-        elif before is not None:
-            old_key = self.key(before)
-            baseline = take_stale(old_key)
-        if baseline is None and new is not None:
-            old_key = new[: self.plan.key_width]
-            baseline = take_stale(old_key)
-        held = Stale(old_key, baseline) if old_key is not None and baseline is not None else None
+            copy: TargetCopy | None = TargetCopy(old[: self.plan.key_width], self.plan.digest(old))
+        else:
+            copy = self._pop_stale_copy(before, new, pop_stale)
         latest = after or before or ()
-        when = None if self._business_time is None else latest[self._business_time]
-        when = when if isinstance(when, str) else None
+        time = None if self._time_position is None else latest[self._time_position]
+        time = time if isinstance(time, str) else None
         if fault:
-            return Draft(
-                operation_of(before, after), self.key(latest), (), (), held and held.baseline, when, fault
-            ), held
+            baseline = copy.baseline if copy else None
+            return Draft(operation_of(before, after), self.key(latest), (), (), baseline, time, fault), copy
         if new is not None:
-            return self._write(old, new, held, when, loading or self.plan.rule.two_way), None
-        if held is None:
-            return None, None
-        # A row outside the filter is no longer the rule's business, even when it is deleted.
-        outside = after is not None or not was_in
-        if outside and self.plan.rule.on_leave == "keep":
-            return None, held
-        return Draft(Operation.DELETE, held.key, baseline=held.baseline, business_time=when), None
+            return self._upsert(old, new, copy, time, loading), None
+        return self._remove(copy, time, is_deleted=was_in and after is None)
 
-    def _write(self, old: Row | None, new: Row, held: Stale | None, when: str | None, whole: bool) -> Draft | None:
+    def _pop_stale_copy(self, before: Row | None, new: Row | None, pop_stale: PopStale) -> TargetCopy | None:
+        """Returns and forgets the stale copy that the target has under the row's old key, or else under its new key."""
+        if before is not None:
+            key = self.key(before)
+            if (baseline := pop_stale(key)) is not None:
+                return TargetCopy(key, baseline)
+        if new is not None:
+            key = new[: self.plan.key_width]
+            if (baseline := pop_stale(key)) is not None:
+                return TargetCopy(key, baseline)
+        return None
+
+    def _upsert(
+        self, old: Row | None, new: Row, copy: TargetCopy | None, time: str | None, loading: bool
+    ) -> Draft | None:
+        """Returns the insert or update that gives the target the row `new`, or None if no listed column changed."""
         width = self.plan.key_width
-        if held is None:
-            return Draft(Operation.INSERT, new[:width], self.plan.beyond_key, new[width:], None, when)
+        if copy is None:
+            return Draft(Operation.INSERT, new[:width], self.plan.beyond_key, new[width:], None, time)
         if old is None:
-            return Draft(Operation.UPDATE, held.key, tuple(range(len(new))), new, held.baseline, when)
-        changed = [at for at, value in enumerate(new) if value != old[at]]
-        if self._floats:
-            # Zero and minus zero are equal, but not the same.
-            changed = sorted({*changed, *(at for at in self._floats if new[at] == 0 and str(new[at]) != str(old[at]))})
+            return Draft(Operation.UPDATE, copy.key, tuple(range(len(new))), new, copy.baseline, time)
+        changed = [position for position, value in enumerate(new) if value != old[position]]
+        if self._float_positions:
+            # Zero and minus zero compare as equal, but are different values.
+            zeros = (
+                position
+                for position in self._float_positions
+                if new[position] == 0 and str(new[position]) != str(old[position])
+            )
+            changed = sorted({*changed, *zeros})
         if not changed:
             return None
-        if whole:
+        if loading or self.plan.rule.two_way:
             changed = sorted({*changed, *self.plan.beyond_key})
-        return Draft(Operation.UPDATE, held.key, tuple(changed), tuple(new[at] for at in changed), held.baseline, when)
+        values = tuple(new[position] for position in changed)
+        return Draft(Operation.UPDATE, copy.key, tuple(changed), values, copy.baseline, time)
+
+    def _remove(
+        self, copy: TargetCopy | None, time: str | None, is_deleted: bool
+    ) -> tuple[Draft | None, TargetCopy | None]:
+        """Deletes or keeps the target's copy of a row that is outside the filter, or was deleted inside it."""
+        if copy is None:
+            return None, None
+        # Once a kept row is outside the filter, the rule ignores it, even when the source deletes it.
+        if not is_deleted and self.plan.rule.on_leave == "keep":
+            return None, copy
+        return Draft(Operation.DELETE, copy.key, baseline=copy.baseline, business_time=time), None
 
     def image(self, source: Row | None) -> tuple[Row | None, str | None]:
-        """The target's row, or why there can be none."""
+        """Returns the target row for a source row, and None; or None, and the fault that prevents a target row."""
         if source is None:
             return None, None
         try:
             self._check(source)
-            row = [source[at] for at in self._picks]
-            for at, constant in self._constants.items():
-                row[at] = constant
-            for at, convert in self._converters:
-                row[at] = convert(row[at])
+            row = [source[position] for position in self._picks]
+            for position, constant in self._constants.items():
+                row[position] = constant
+            for position, convert in self._converters:
+                row[position] = convert(row[position])
         except RowFaultError as fault:
             return None, str(fault)
         return tuple(row), None
 
     def plain_images(self, selected: Sequence[Row]) -> list[Row] | None:
-        """Of rows from a SELECT, if none needs a closer look."""
-        if self._converters or self._large:
+        """Returns the target rows for rows from a SELECT, in bulk, or None if they need converting or a size check."""
+        if self._converters or self._large_positions:
             return None
         columns: list[Sequence[Value]] = list(zip(*selected, strict=True))
         picked = (
-            [self._constants[at]] * len(selected) if at in self._constants else columns[pick]
-            for at, pick in enumerate(self._picks)
+            [self._constants[position]] * len(selected) if position in self._constants else columns[pick]
+            for position, pick in enumerate(self._picks)
         )
         return list(zip(*picked, strict=True))
 
     def _check(self, source: Row) -> None:
+        """Raises RowFaultError if a value is unavailable, or if a value or the whole row is too large."""
         if Unavailable in map(type, source):
-            at = list(map(type, source)).index(Unavailable)
-            raise RowFaultError(f'column "{self.source_columns[at].name}" {cast("Unavailable", source[at]).why}')
-        total, limit = 0, self.plan.rule.max_field_size
-        for at in self._large:
-            size = value_bytes(source[at])
+            position = list(map(type, source)).index(Unavailable)
+            why = cast("Unavailable", source[position]).why
+            raise RowFaultError(f'column "{self.source_columns[position].name}" {why}')
+        limit = self.plan.rule.max_field_size
+        total = 0
+        for position in self._large_positions:
+            size = value_bytes(source[position])
             total += size
             if size > limit:
                 raise RowFaultError(
-                    f'column "{self.source_columns[at].name}" holds {size:,} bytes, '
+                    f'column "{self.source_columns[position].name}" holds {size:,} bytes, '
                     f"over the rule's max_field_size of {format_size(limit)}"
                 )
         if total > MAX_CHANGE_BYTES:
             raise RowFaultError(f"the row holds {total:,} bytes, over the limit of {format_size(MAX_CHANGE_BYTES)}")
 
     def key(self, source: Row) -> Row:
-        """The target's key, also for a row that is faulty or not selected."""
-        key = [self._constants.get(at, source[pick]) for at, pick in enumerate(self._picks[: self.plan.key_width])]
+        """Returns the target's key for a source row, even if the row has a fault or the filter does not select it."""
+        key = [
+            self._constants.get(position, source[pick])
+            for position, pick in enumerate(self._picks[: self.plan.key_width])
+        ]
         key = [None if isinstance(part, Unavailable) else part for part in key]
-        for at, convert in self._converters:
-            if at < len(key):
+        for position, convert in self._converters:
+            if position < len(key):
                 with suppress(RowFaultError):
-                    key[at] = convert(key[at])
+                    key[position] = convert(key[position])
         return tuple(part[:_MAX_KEY_BYTES] if isinstance(part, str | bytes) else part for part in key)
 
 
 def selects(row_filter: RowFilter, source: Row | None, passing: Passing) -> bool:
-    """A row that the filter cannot read counts as selected, so that its fault is reported."""
+    """Returns whether a filter selects a row. An unreadable row counts as selected, so that its fault is reported."""
     return source is not None and (
         not row_filter.tests
         or any(isinstance(source[test.position], Unavailable) for test in row_filter.tests)
@@ -261,17 +330,21 @@ def selects(row_filter: RowFilter, source: Row | None, passing: Passing) -> bool
 
 
 def operation_of(before: object, after: object) -> Operation:
-    return Operation.DELETE if not after else Operation.UPDATE if before else Operation.INSERT
+    """Returns the operation of a write, given its rows before and after."""
+    if not after:
+        return Operation.DELETE
+    return Operation.UPDATE if before else Operation.INSERT
 
 
 def value_bytes(value: Value) -> int:
+    """Returns the size of a string in bytes, with text in UTF-8. Other values count as 0."""
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     return len(value) if isinstance(value, bytes) else 0
 
 
 def shore_mapper(plan: Plan, table: Table) -> Mapper:
-    """An UnfitTableError says how the table has changed since the version was stored."""
+    """Returns the shore's mapper. An UnfitTableError says how the table has changed since the version was stored."""
     try:
         return Mapper(plan, table, "shore")
     except KeyError as missing:

@@ -1,16 +1,16 @@
-"""Makes rules of a parsed document, and says in words what is wrong with one."""
+"""Validates a parsed rule document, and turns pydantic's errors into messages for the rule's author."""
 
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from hawser.core.base.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError
+from hawser.core.base.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError, full_stop
 from hawser.core.rules.rules import Rule, RuleFile
 
 
 def parse_rules(document: object) -> list[Rule]:
-    """Problems have paths from the top of the document."""
+    """Returns the document's rules, or raises RulesRefusedError. Its problems' paths start at the document's top."""
     try:
         rules = RuleFile.model_validate(document).rules
     except ValidationError as error:
@@ -19,35 +19,47 @@ def parse_rules(document: object) -> list[Rule]:
         causes = [item for item in details if item["type"] != "too_short" or not item["input"]]
         raise RulesRefusedError(dict.fromkeys(_problem(item, document) for item in causes)) from None
     names = [rule.name for rule in rules]
-    if twice := [at for at, name in enumerate(names) if names.index(name) != at]:
-        raise RulesRefusedError(Problem(names[at], ("rules", at), "is defined twice. Rename one.") for at in twice)
+    repeats = [
+        Problem(name, ("rules", index), "is defined twice. Rename one.")
+        for index, name in enumerate(names)
+        if names.index(name) != index
+    ]
+    if repeats:
+        raise RulesRefusedError(repeats)
     return rules
 
 
 def _problem(error: ErrorDetails, document: Any) -> Problem:
     path: RulePath = error["loc"]
-    key = next((part for part in reversed(path) if isinstance(part, str)), "")
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, RuleSyntaxError):
         path = (*path, *cause.path)
         message = f"has a filter that {cause}" if len(cause.path) > 1 else str(cause)
-    elif "filter" in path:
-        message = 'needs conditions under "filter", such as {status: open}'
-    elif error["type"] == "missing":
-        message = f'lacks the key "{key}". Add it'
-    elif error["type"] == "literal_error":
-        message = f'has {key} "{error["input"] or ""}". Use {error["ctx"]["expected"]}'
-    elif error["type"] in ("model_type", "dict_type"):
-        message = f'needs keys and values under "{key}"' if key else 'must start with "rules:"'
-    elif error["type"] in ("tuple_type", "list_type"):
-        message = f'needs a list under "{key}", such as [a, b]'
     else:
-        message = f'has an invalid "{key}": {cause or error["msg"].replace("Tuple", "List")}'
+        message = _explain(error, cause)
     name = _rule_name(document, path)
-    return Problem(name, path, ("" if name else "the file ") + message + ("" if message[-1] in ".?" else "."))
+    return Problem(name, path, full_stop(message if name else f"the file {message}"))
+
+
+def _explain(error: ErrorDetails, cause: Exception | None) -> str:
+    """Rewords one of pydantic's own errors, so that it continues `rule "name" ...`."""
+    if "filter" in error["loc"]:
+        return 'needs conditions under "filter", such as {status: open}'
+    key = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "")
+    match error["type"]:
+        case "missing":
+            return f'lacks the key "{key}". Add it'
+        case "literal_error":
+            return f'has {key} "{error["input"] or ""}". Use {error["ctx"]["expected"]}'
+        case "model_type" | "dict_type":
+            return f'needs keys and values under "{key}"' if key else 'must start with "rules:"'
+        case "tuple_type" | "list_type":
+            return f'needs a list under "{key}", such as [a, b]'
+    return f'has an invalid "{key}": {cause or error["msg"].replace("Tuple", "List")}'
 
 
 def _rule_name(document: Any, path: RulePath) -> str:
+    """Returns the name of the rule that a path leads into, or its number if it has none. Empty outside any rule."""
     if len(path) < 2 or not isinstance(path[1], int):
         return ""
     rule = next(item for key, item in document.items() if key.lower() == "rules")[path[1]]

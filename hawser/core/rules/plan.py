@@ -1,4 +1,8 @@
-"""A rule version bound to one node and to real tables: what the row path works from."""
+"""Assignments and plans: a rule version bound to one node and to the shore's table.
+
+An assignment is what the shore stores and sends to a ship. A plan is what each end derives from it, and what capture
+and apply work from: the layout of a row, its key, its baseline, and the positions of its special columns.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +15,13 @@ from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value, digest, key_text, parse_value
 from hawser.core.rules.dataset import Bounds, bounds
 from hawser.core.rules.filters import Condition, RowFilter, Test, bind_filter, conditions
-from hawser.core.rules.rules import NODE_PREFIX, ColumnRule, Rule, names_node, resolve
+from hawser.core.rules.rules import ColumnRule, Rule, names_node, resolve
 from hawser.core.rules.sensitive import MASK
-from hawser.core.rules.transforms import transformed
+from hawser.core.rules.transforms import transformed_column
 
 
 class Assignment(BaseModel):
-    """One rule version as one node runs it. Immutable: a change names the assignment that it was made under."""
+    """One rule version as one node runs it. It never changes, because each change names the assignment that made it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -25,33 +29,42 @@ class Assignment(BaseModel):
     version: int
     rule: Rule
     target: Table
-    """The shore's table when the version was stored."""
+    """The shore's table as it was when the version was stored. It is the shore's in either direction."""
     bindings: dict[str, str]
-    """The values of the rule's `$node.` references."""
+    """This node's values for the rule's `$node.` references."""
 
 
 def mapped_part(rule: Rule, table: Table) -> Table:
-    """What a ship needs to know of the shore's table."""
+    """Returns the part of the shore's table that a ship needs to know in order to run the rule."""
     names = [item.target for item in rule.columns]
-    names += [test.column for test in conditions(rule.row_filter) if rule.source == "shore"]
+    names += [condition.column for condition in conditions(rule.row_filter) if rule.source == "shore"]
     columns = tuple(dict.fromkeys(table[name] for name in names))
-    links = {name: getattr(table, name) for name in ("related", "parents", "referenced", "constrained")}
-    return Table(table.name, columns, table.key, **links)
+    return Table(
+        table.name,
+        columns,
+        table.key,
+        related=table.related,
+        parents=table.parents,
+        referenced=table.referenced,
+        constrained=table.constrained,
+    )
 
 
 def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> Test:
+    """Binds a condition to a column, and parses its values as that column's type. A bad value raises ValueError."""
     literals = tuple(parse_value(resolve(text, bindings), column) for text in condition.literals)
     if condition.path[0] == "columns":
-        # A fixed value must match as it is spelled, whatever the collation.
+        # The condition stands for a fixed value, which must match as it is spelled, whatever the collation.
         column = replace(column, type="varbinary")
     return Test(column, position, condition.operator, literals)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Both ends derive the same plan from an assignment. A row is a tuple of its columns, the key first.
+    """The layout of an assignment's rows. Both ends derive the same plan from the same assignment.
 
-    These are the shore's columns in either direction, so that one command serves ships whose tables differ.
+    A row is a tuple of the plan's columns, with the key first, and a position is an index in that tuple. The columns
+    are the shore's in both directions, so that one command serves ships whose tables differ.
     """
 
     assignment: Assignment
@@ -62,40 +75,48 @@ class Plan:
 
     @cached_property
     def items(self) -> tuple[ColumnRule, ...]:
+        """The rule's entry for each position. Columns that the shore generates are left out if the shore is written."""
         target = self.assignment.target
         by_target = {target[item.target].name: item for item in self.rule.columns}
-        computed = {name for name in by_target if target[name].generated and self.rule.written_on("shore")}
-        rest = (name for name in by_target if name not in target.key and name not in computed)
-        return tuple(by_target[name] for name in (*target.key, *rest))
+        generated = {name for name in by_target if target[name].generated and self.rule.written_on("shore")}
+        others = (name for name in by_target if name not in target.key and name not in generated)
+        return tuple(by_target[name] for name in (*target.key, *others))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        """A rule that only goes down carries what its transforms give."""
-        target, down = self.assignment.target, self.rule.source == "shore"
+        """The column at each position. On a rule that only goes down, it has the type that its transform produces."""
+        target = self.assignment.target
+        down = self.rule.source == "shore"
         return tuple(
-            transformed(target[item.target], item.transform) if item.transform and down else target[item.target]
+            transformed_column(target[item.target], item.transform) if item.transform and down else target[item.target]
             for item in self.items
         )
 
     @cached_property
     def key_width(self) -> int:
+        """The number of key columns."""
         return len(self.assignment.target.key)
 
     @cached_property
     def beyond_key(self) -> tuple[int, ...]:
+        """The positions of the columns that are not in the key."""
         return tuple(range(self.key_width, len(self.items)))
 
     @cached_property
     def constants(self) -> dict[int, Value]:
+        """The rule's fixed values for this node, by position."""
         return {
-            at: parse_value(resolve(item.value, self.assignment.bindings), self.columns[at])
-            for at, item in enumerate(self.items)
+            position: parse_value(resolve(item.value, self.assignment.bindings), self.columns[position])
+            for position, item in enumerate(self.items)
             if item.value is not None
         }
 
+    def positions_of_kind(self, kind: Kind) -> tuple[int, ...]:
+        return tuple(position for position, column in enumerate(self.columns) if column.kind is kind)
+
     @cached_property
     def _json_positions(self) -> tuple[int, ...]:
-        return tuple(at for at, column in enumerate(self.columns) if column.kind is Kind.JSON)
+        return self.positions_of_kind(Kind.JSON)
 
     def digest(self, row: Sequence[Value]) -> bytes:
         return digest(row, self._json_positions)
@@ -104,41 +125,47 @@ class Plan:
         return None if row is None else self.digest(row)
 
     def differing(self, one: Row, other: Row) -> list[int]:
-        """Zero and minus zero differ, and two spellings of one JSON document do not."""
+        """Returns the positions where two rows differ. Minus zero is not zero, and JSON's spelling is ignored."""
         pairs = enumerate(zip(one, other, strict=True))
-        found = [at for at, (this, that) in pairs if this != that or (this == 0 and repr(this) != repr(that))]
-        spelled = self._json_positions
-        return [at for at in found if at not in spelled or digest((one[at],), (0,)) != digest((other[at],), (0,))]
+        unequal = [
+            position for position, (this, that) in pairs if this != that or (this == 0 and repr(this) != repr(that))
+        ]
+        return [
+            position
+            for position in unequal
+            if position not in self._json_positions or not _same_json(one[position], other[position])
+        ]
 
     def changed(self, before: Row | None, after: Row | None) -> list[int]:
-        """An insert or a delete changes every column."""
+        """Returns the positions that a write changed. An insert or a delete changes all of them."""
         if before is None or after is None:
             return [] if before is after else list(range(len(self.columns)))
         return self.differing(before, after)
 
     def position(self, name: str) -> int | None:
-        """Of a listed column in the row."""
+        """Returns the position of a listed column, by either end's name for it, or None if the row lacks it."""
         item = self.rule.listed(name)
         return self.items.index(item) if item in self.items else None
 
     def positions(self, names: Iterable[str]) -> frozenset[int]:
-        return frozenset(at for name in names if (at := self.position(name)) is not None)
+        return frozenset(position for name in names if (position := self.position(name)) is not None)
 
     @cached_property
     def sensitive(self) -> frozenset[int]:
-        """The positions whose values are masked when shown, and encrypted when kept."""
+        """The positions whose values are masked when shown, and encrypted when stored."""
         return self.positions(self.rule.sensitive)
 
     @cached_property
     def additive(self) -> frozenset[int]:
-        """The positions of its counters. Only the shore knows them."""
+        """The positions of the counters. A ship's copy of the rule does not name them, so this is empty on a ship."""
         return self.positions(self.rule.policy.additive or ())
 
     @cached_property
     def tracks_writes(self) -> bool:
         """Whether the sending end remembers its writes until the peer has seen them.
 
-        A rule that goes down does so for the rows that leave a ship, if rows of that ship could refer to them.
+        A two-way rule does. So does a rule that goes down and selects rows by node, if other rows of a ship could refer
+        to a row that leaves that ship.
         """
         rule = self.rule
         return rule.two_way or bool(
@@ -146,29 +173,34 @@ class Plan:
         )
 
     def shown(self, values: Mapping[str, Value]) -> dict[str, str | None]:
-        """Gives some columns' values as a person may see them."""
-        masked = {self.columns[at].name for at in self.sensitive}
-        texts = {name: f"0x{it.hex().upper()}" if isinstance(it, bytes) else it for name, it in values.items()}
-        return {name: MASK if name in masked else None if it is None else str(it) for name, it in texts.items()}
+        """Returns values, by column name, as text that a person may see. Sensitive ones are masked."""
+        masked = {self.columns[position].name for position in self.sensitive}
+        return {name: MASK if name in masked else _value_text(value) for name, value in values.items()}
 
     def shown_key(self, key: Row) -> str:
-        return key_text([MASK if at in self.sensitive else part for at, part in enumerate(key)])
+        """Returns a key as a person may see it, with its sensitive parts masked."""
+        return key_text([MASK if position in self.sensitive else part for position, part in enumerate(key)])
 
     def spellings(self, key: Row) -> set[str]:
-        """A key is found as the shore has it, or without the parts that the rule adds, in any letter case."""
-        found = {key_text(key).casefold()}
+        """Returns the texts that find a key, case-folded: the shore's whole key, and the key without fixed values."""
+        texts = {key_text(key).casefold()}
         if self.constants:
-            found.add(key_text([part for at, part in enumerate(key) if at not in self.constants]).casefold())
-        return found
+            texts.add(
+                key_text([part for position, part in enumerate(key) if position not in self.constants]).casefold()
+            )
+        return texts
 
     def has_key(self, keys: Sequence[Row], typed: str) -> bool:
+        """Returns whether a key that a person typed is a spelling of one of `keys`."""
         return any(typed.casefold() in self.spellings(key) for key in keys)
 
     @cached_property
     def window_position(self) -> int:
+        """The position of the dataset window's column. It has a meaning only if the rule has a window."""
         return (self.position(self.rule.dataset_window.column) or 0) if self.rule.dataset_window else 0
 
     def window(self, now_seconds: float) -> Bounds | None:
+        """Returns the bounds of the dataset window at a moment, or None if the rule has no window."""
         window = self.rule.dataset_window
         return bounds(window, self.columns[self.window_position].type, int(now_seconds)) if window else None
 
@@ -179,74 +211,90 @@ class Plan:
 
     @cached_property
     def constrained(self) -> frozenset[int]:
-        """The positions whose values other rows can depend on."""
-        target = self.assignment.target
-        return frozenset(at for at, each in enumerate(self.columns) if each.name in (*target.key, *target.constrained))
+        """The positions of the columns in a primary, unique or foreign key, on which other rows can depend."""
+        return self._key_positions_and(self.assignment.target.constrained)
 
     @cached_property
     def _identifying(self) -> frozenset[int]:
-        target = self.assignment.target
-        return frozenset(at for at, each in enumerate(self.columns) if each.name in (*target.key, *target.referenced))
+        """The positions of the primary key, and of the columns that foreign keys point to."""
+        return self._key_positions_and(self.assignment.target.referenced)
+
+    def _key_positions_and(self, shore_names: Iterable[str]) -> frozenset[int]:
+        names = {*self.assignment.target.key, *shore_names}
+        return frozenset(position for position, column in enumerate(self.columns) if column.name in names)
 
     def frees_key(self, change: Change) -> bool:
-        """Whether a key that other changes could take, or refer to, ends with it."""
+        """Returns whether a change may give up a key that other changes could take, or refer to."""
         if change.operation == Operation.UPDATE:
             return not self._identifying.isdisjoint(change.columns)
         return change.operation == Operation.DELETE
 
     def keys(self, change: Change) -> list[Row]:
-        """Its key, and the one that it gives the row, if that is another."""
+        """Returns the change's key, and after it the row's new key if the change gives it another one."""
         if change.operation != Operation.UPDATE or not change.columns or change.columns[0] >= self.key_width:
             return [change.key]
-        moved = dict(zip(change.columns, change.values, strict=True))
-        return list(dict.fromkeys([change.key, tuple(moved.get(at, part) for at, part in enumerate(change.key))]))
+        written = dict(zip(change.columns, change.values, strict=True))
+        new_key = tuple(written.get(position, part) for position, part in enumerate(change.key))
+        return [change.key] if new_key == change.key else [change.key, new_key]
 
     def is_whole(self, change: Change) -> bool:
-        """Whether it says all of the resulting row."""
+        """Returns whether a change alone determines the resulting row. An update must have every non-key column."""
         if change.operation != Operation.UPDATE:
             return True
         return change.columns[max(0, len(change.columns) - len(self.beyond_key)) :] == self.beyond_key
 
     def result(self, change: Change, before: Row | None = None) -> Row | None:
-        """The row after a change. One that is not whole needs the row before."""
+        """Returns the row after a change, or None if there is none. A change that is not whole needs `before`."""
         if change.operation == Operation.INSERT:
             return change.key + change.values
         if change.operation != Operation.UPDATE:
             return change.values or None
         row = list(before or (*change.key, *[None] * len(self.beyond_key)))
-        for at, value in zip(change.columns, change.values, strict=True):
-            row[at] = value
+        for position, value in zip(change.columns, change.values, strict=True):
+            row[position] = value
         return tuple(row)
 
     def arrival_test(self, condition: Condition) -> Test | None:
-        """A condition of the filter, if the target can check it: on a column that arrives unchanged."""
+        """Binds a filter's condition for the target, which can only check columns that arrive unchanged. Else None."""
         names = [None if item.transform else (item.name_on(self.rule.source) or "").lower() for item in self.items]
         if condition.column.lower() not in names:
             return None
-        column = self.columns[at := names.index(condition.column.lower())]
+        position = names.index(condition.column.lower())
+        column = self.columns[position]
         if column.kind is Kind.FLOAT and condition.operator != "is_null":
-            # A literal rounds to the source's column, which may be narrower.
+            # The source rounds the literal to the precision of its own column, which may be lower.
             return None
         try:
-            return bind_test(condition, column, at, self.assignment.bindings)
+            return bind_test(condition, column, position, self.assignment.bindings)
         except ValueError:
             # Only the source's type can read the literal, such as a time with a zone.
             return None
 
     @cached_property
     def scope(self) -> RowFilter:
-        """The filter, as far as the target can check it."""
+        """The rule's filter, as far as the target can check it."""
         return bind_filter(self.rule.row_filter, self.arrival_test)
 
     @cached_property
     def marks_node(self) -> bool:
-        """Whether the target can tell this node's rows from those of others."""
-        tested = (each for each in conditions(self.rule.row_filter) if names_node(each))
-        return any(map(self.arrival_test, tested)) or any(
-            (item.value or "").startswith(NODE_PREFIX) for item in self.items
-        )
+        """Whether the target can tell this node's rows from those of other nodes."""
+        by_node = filter(names_node, conditions(self.rule.row_filter))
+        return any(map(self.arrival_test, by_node)) or any(item.has_node_value for item in self.items)
 
     @cached_property
     def marks_rule(self) -> bool:
-        """Whether it can tell this rule's rows from those of another that fills the same table."""
-        return bool(self.constants) or 0 < len(self.scope.tests) == len(list(conditions(self.rule.row_filter)))
+        """Whether the target can tell this rule's rows from those of another rule that fills the same table."""
+        if self.constants:
+            return True
+        checked = len(self.scope.tests)
+        return checked > 0 and checked == len(list(conditions(self.rule.row_filter)))
+
+
+def _same_json(one: Value, other: Value) -> bool:
+    return digest((one,), json_positions=(0,)) == digest((other,), json_positions=(0,))
+
+
+def _value_text(value: Value) -> str | None:
+    if isinstance(value, bytes):
+        return f"0x{value.hex().upper()}"
+    return None if value is None else str(value)

@@ -1,4 +1,4 @@
-"""Reads a YAML rule file, and points from a problem back to its line."""
+"""Reads a YAML rule file, and finds the line in the file that a problem refers to."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,92 +18,107 @@ _NULL = ("", "~", "null", "Null", "NULL")
 
 @dataclass
 class RuleSource:
+    """A rule file that has been read: its name, its rules, and the line of each key and list item."""
+
     name: str
     rules: list[Rule] = field(default_factory=list)
     _lines: dict[RulePath, int] = field(default_factory=dict)
-    _items: int = 0
+    _item_count: int = 0
 
     @classmethod
     def read(cls, name: str, content: bytes) -> "RuleSource":
+        """Parses and validates a rule file. An InvalidInputError gives each mistake with its line."""
         source = cls(name)
-        document = source._plain(source._compose(content), (), 0)
+        document = source._convert(source._compose(content), (), 0)
         try:
             source.rules = parse_rules(document)
         except RulesRefusedError as error:
-            raise InvalidInputError("\n".join(source._at(item.path, str(item)) for item in error.problems)) from None
+            raise InvalidInputError(
+                "\n".join(source._with_line(item.path, str(item)) for item in error.problems)
+            ) from None
         return source
 
     def locate(self, problem: Problem) -> str:
-        """For a problem whose path starts inside its rule."""
-        index = next((at for at, rule in enumerate(self.rules) if rule.name == problem.rule), None)
-        return str(problem) if index is None else self._at(("rules", index, *problem.path), str(problem))
+        """Returns a problem's text with the file's name and line in front. Its path starts inside its rule."""
+        index = next((index for index, rule in enumerate(self.rules) if rule.name == problem.rule), None)
+        return str(problem) if index is None else self._with_line(("rules", index, *problem.path), str(problem))
 
-    def _at(self, path: RulePath, message: str) -> str:
-        path = _folded(path)
+    def _with_line(self, path: RulePath, message: str) -> str:
+        """Returns the message with the line of `path` in front, or of its nearest parent that is in the file."""
+        path = tuple(part.lower() if isinstance(part, str) else part for part in path)
         line = next((self._lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self._lines), 1)
         return f"{self.name}:{line}: {message}"
 
-    def _refuse(self, line: int, message: str) -> InvalidInputError:
+    def _error_at(self, line: int, message: str) -> InvalidInputError:
+        """Returns the error for a line that is counted from 0, as PyYAML counts it."""
         return InvalidInputError(f"{self.name}:{line + 1}: {message}")
 
     def _compose(self, content: bytes) -> yaml.Node:
+        """Parses the file into YAML nodes, which know their lines."""
         if len(content) > MAX_FILE_BYTES:
-            raise self._refuse(0, f"the file is larger than {format_size(MAX_FILE_BYTES)}. Split it.")
-        self._measure(content)
+            raise self._error_at(0, f"the file is larger than {format_size(MAX_FILE_BYTES)}. Split it.")
+        self._check_limits(content)
         try:
             # BaseLoader leaves every scalar as text: 007, no and 22:00 then mean what the column's type says.
             node: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position)
-            raise self._refuse(line, "the file is not UTF-8 text. Save it as UTF-8.") from None
+            raise self._error_at(line, "the file is not UTF-8 text. Save it as UTF-8.") from None
         except yaml.MarkedYAMLError as error:
             cause = " ".join(filter(None, (error.context, error.problem)))
             advice = "Indent with spaces, not tabs." if "\\t" in cause else "Check indentation, colons and brackets."
             line = error.problem_mark.line if error.problem_mark else 0
             if "\N{NO-BREAK SPACE}".encode() in content:
                 advice += " The file has no-break spaces, which YAML does not take for spaces."
-            raise self._refuse(line, f"this is not valid YAML: {cause}. {advice}") from None
+            raise self._error_at(line, f"this is not valid YAML: {cause}. {advice}") from None
         except RecursionError:
-            raise self._refuse(0, f"the file nests deeper than {MAX_DEPTH} levels.") from None
+            raise self._error_at(0, f"the file nests deeper than {MAX_DEPTH} levels.") from None
         if node is None:
-            raise self._refuse(0, 'the file is empty. It must start with "rules:".')
+            raise self._error_at(0, 'the file is empty. It must start with "rules:".')
         return node
 
-    def _measure(self, content: bytes) -> None:
-        """Before anything is built, with libyaml. The slower reader that follows explains a mistake better."""
+    def _check_limits(self, content: bytes) -> None:
+        """Checks the limits on depth and items with libyaml, before anything is built.
+
+        Syntax errors are left to the slower reader that follows, which explains them better.
+        """
         depth = 0
         with suppress(yaml.YAMLError):
             for count, event in enumerate(yaml.parse(content, yaml.CBaseLoader)):
-                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    depth += 1
+                elif isinstance(event, yaml.CollectionEndEvent):
+                    depth -= 1
                 if depth > MAX_DEPTH or count > MAX_ITEMS:
                     message = f"the file nests deeper than {MAX_DEPTH} levels, or has over {MAX_ITEMS:,} items."
-                    raise self._refuse(event.start_mark.line if event.start_mark else 0, message)
+                    raise self._error_at(event.start_mark.line if event.start_mark else 0, message)
 
-    def _plain(self, node: yaml.Node, path: RulePath, depth: int) -> object:
-        self._items += 1
-        if depth > MAX_DEPTH or self._items > MAX_ITEMS:
+    def _convert(self, node: yaml.Node, path: RulePath, depth: int) -> object:
+        """Converts a YAML node to dicts, lists and text, with aliases written out, and records the lines."""
+        self._item_count += 1
+        if depth > MAX_DEPTH or self._item_count > MAX_ITEMS:
             limits = f"{MAX_DEPTH} levels or {MAX_ITEMS:,} items"
-            raise self._refuse(node.start_mark.line, f"with its aliases written out, the file exceeds {limits}.")
+            raise self._error_at(node.start_mark.line, f"with its aliases written out, the file exceeds {limits}.")
         self._lines.setdefault(path, node.start_mark.line + 1)
         if isinstance(node, yaml.ScalarNode):
             return None if node.style is None and node.value in _NULL else node.value
         if isinstance(node, yaml.SequenceNode):
-            return [self._plain(item, (*path, at), depth + 1) for at, item in enumerate(node.value)]
+            return [self._convert(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
+        return self._convert_mapping(node, path, depth)
+
+    def _convert_mapping(self, node: yaml.Node, path: RulePath, depth: int) -> dict[str, object]:
+        """Converts a YAML mapping. Its own keys take precedence over those that it merges in with `<<`."""
         own: dict[str, object] = {}
         merged: dict[str, object] = {}
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise self._refuse(key.start_mark.line, "a key must be a plain name.")
+                raise self._error_at(key.start_mark.line, "a key must be a plain name.")
             if key.value in own:
-                raise self._refuse(key.start_mark.line, f'the key "{key.value}" appears twice. Keep one.')
+                raise self._error_at(key.start_mark.line, f'the key "{key.value}" appears twice. Keep one.')
             self._lines[*path, key.value.lower()] = key.start_mark.line + 1
-            value = self._plain(item, (*path, key.value.lower()), depth + 1)
+            value = self._convert(item, (*path, key.value.lower()), depth + 1)
             if key.value == "<<" and isinstance(value, dict):
                 merged |= value
             else:
                 own[key.value] = value
         return merged | own
-
-
-def _folded(path: RulePath) -> RulePath:
-    return tuple(part.lower() if isinstance(part, str) else part for part in path)

@@ -1,4 +1,8 @@
-"""A rule: the contract for one table. A stored version is this model as JSON."""
+"""The model of a rule, which says how one table is synced. docs/rules.md explains each key.
+
+A stored version is this model as JSON. The classes' docstrings and the fields' descriptions are published in
+docs/rule-file.schema.json.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +33,7 @@ NODE_PREFIX = "$node."
 
 End = Literal["ship", "shore"]
 MERGE_KEYS = ("merge", "additive", "absolute", "together")
+"""The keys under `conflict` that control how two rows are merged."""
 Priority = Literal["high", "normal", "low"]
 QuotaAction = Literal["block", "pause_low", "refuse_rules"]
 
@@ -47,13 +52,17 @@ def _field_size(value: object) -> int:
 
 
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+"""A value in a rule. It stays text until it is read as the type of its column."""
 
 
 class _Part(BaseModel):
+    """The base of a rule and its parts. It takes keys in any letter case, and refuses unknown keys with advice."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, serialize_by_alias=True)
 
     @classmethod
     def expand(cls, short_form: str) -> object:
+        """Returns the keys and values that a part stands for when it is written as one word."""
         return short_form
 
     @model_validator(mode="before")
@@ -63,33 +72,35 @@ class _Part(BaseModel):
             return cls.expand(source)
         if not isinstance(source, dict):
             return source
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        allowed = [field.alias or name for name, field in cls.model_fields.items()]
         folded: dict[str, object] = {}
         for written, item in source.items():
             key = written.lower()
             if key in folded:
                 raise RuleSyntaxError((key,), f'has the key "{key}" twice. Keep one')
-            if key not in known:
-                advice = suggest(key, known, f"The keys here are {', '.join(known)}.")
+            if key not in allowed:
+                advice = suggest(key, allowed, f"The keys here are {', '.join(allowed)}.")
                 raise RuleSyntaxError((key,), f'has the unknown key "{written}". {advice}')
             folded[key] = item
         return folded
 
 
 class ZoneChange(_Part):
+    """Converts a date and time from one time zone to another."""
+
     source: Zone = Field(alias="from")
     to: Zone
 
 
 class DateFormat(_Part):
-    """strftime patterns. `from` reads text as a date, and `to` writes a date as text."""
+    """Patterns as for strftime: `from` reads text as a date, and `to` writes a date as text."""
 
     source: str | None = Field(None, alias="from", max_length=100)
     to: str | None = Field(None, max_length=100)
 
 
 class Transform(_Part):
-    """Applied in this order: trim, case, map, date_format's `from`, timezone, date_format's `to`."""
+    """Changes a column's value, in this order: trim, case, map, date_format's `from`, timezone, date_format's `to`."""
 
     trim: bool = False
     case: AnyCase[Literal["upper", "lower"]] | None = None
@@ -99,7 +110,7 @@ class Transform(_Part):
 
 
 class ColumnRule(_Part):
-    """A ship column and the shore column that stands for it, or a shore column and a fixed value."""
+    """One synced column: a ship column and its shore column, or a shore column and a fixed value for it."""
 
     ship: str | None = None
     shore: str | None = None
@@ -120,13 +131,21 @@ class ColumnRule(_Part):
 
     @property
     def target(self) -> str:
+        """The name of the shore's column, whichever way the rule goes."""
         return self.shore or ""
+
+    @property
+    def has_node_value(self) -> bool:
+        """Whether the column's fixed value is a `$node.` reference."""
+        return self.value is not None and self.value.startswith(NODE_PREFIX)
 
     def name_on(self, end: End) -> str | None:
         return self.ship if end == "ship" else self.shore
 
 
 class Tables(_Part):
+    """The rule's table on each end, as database.table."""
+
     ship: Annotated[str, AfterValidator(_table)]
     shore: Annotated[str, AfterValidator(_table)]
 
@@ -136,14 +155,20 @@ class Tables(_Part):
 
 
 class ConflictPolicy(_Part):
+    """How the rule's conflicts are decided."""
+
     strategy: AnyCase[Literal["shore_wins", "last_write_wins", "manual"]]
     column: str | None = Field(None, description="For last_write_wins: the listed column with the time of the write.")
-    escalate_after: Period = Field("24h", description="When an open one is overdue.")
+    escalate_after: Period = Field("24h", description="How long a conflict may stay open before it is overdue.")
     merge: AnyCase[Literal["columns", "none"]] | None = Field(
-        None, description="Default: columns under an automatic strategy, and none under manual."
+        None, description="Whether rows merge by column. Default: columns for an automatic strategy, none for manual."
     )
-    additive: tuple[str, ...] | None = Field(None, description="Counters, in which both ends' differences count.")
-    absolute: tuple[str, ...] | None = Field(None, description="Columns that are named like counters, and are none.")
+    additive: tuple[str, ...] | None = Field(
+        None, description="Counters: a merge adds up the differences that both ends made."
+    )
+    absolute: tuple[str, ...] | None = Field(
+        None, description="Columns that are named like counters, but are not counters."
+    )
     together: tuple[tuple[str, ...], ...] | None = Field(None, description="Groups of columns that merge as one.")
 
     @classmethod
@@ -163,9 +188,11 @@ class ConflictPolicy(_Part):
 
 
 class Quota(_Part):
+    """Limits on the size of a backlog: one that warns, and a hard one."""
+
     warn: Size | None = None
     hard: Size | None = None
-    action: AnyCase[QuotaAction] = Field("block", description="At the hard limit.")
+    action: AnyCase[QuotaAction] = Field("block", description="What happens at the hard limit.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -177,13 +204,19 @@ class Quota(_Part):
 
 
 class DatasetWindow(_Part):
+    """Limits the rule to recent rows, by a date column."""
+
     column: str = Field(description="A listed date column, indexed and of one type on both ends.")
     days: int | None = Field(None, ge=1, le=MAX_AGE_DAYS)
-    length: Age | None = Field(None, description="Instead of days, such as 12h.")
-    timezone: Zone = Field("UTC", description="Of the column's values. A TIMESTAMP is always in UTC.")
-    boundary: AnyCase[Literal["inclusive", "exclusive"]] = Field("inclusive", description="Of its start.")
-    future_skew: Age = Field("1d", description="How far ahead of now it reaches.")
-    on_slide: AnyCase[Literal["keep", "delete"]] = Field("keep", description="For the target's rows outside it.")
+    length: Age | None = Field(None, description="The window's length, such as 12h, instead of days.")
+    timezone: Zone = Field("UTC", description="The time zone of the column's values. A TIMESTAMP is always in UTC.")
+    boundary: AnyCase[Literal["inclusive", "exclusive"]] = Field(
+        "inclusive", description="Whether a row exactly at the window's start is inside."
+    )
+    future_skew: Age = Field("1d", description="How far into the future the window reaches.")
+    on_slide: AnyCase[Literal["keep", "delete"]] = Field(
+        "keep", description="What happens to the target's rows that are outside the window."
+    )
 
     @model_validator(mode="after")
     def _has_length(self) -> Self:
@@ -197,43 +230,64 @@ class DatasetWindow(_Part):
 
 
 class ExpiryPolicy(_Part):
+    """Says when changes that have not been sent are old enough to be expired."""
+
     column: str = Field(description="The listed date column that says how old a change is.")
-    after: Age = Field(description="Such as 30d.")
+    after: Age = Field(description="The age at which a change may be expired, such as 30d.")
     target: AnyCase[Literal["keep", "apply_deletes"]] = Field(description="Whether old deletes still arrive.")
-    owner: str = Field(min_length=1, max_length=200, description="Who answers for the data.")
+    owner: str = Field(min_length=1, max_length=200, description="Who is responsible for the data.")
     timezone: Zone = "UTC"
 
 
 def _or_text(model: type[BaseModel]) -> Any:
+    """Returns an annotation that makes the JSON Schema accept a part's one-word form. It validates nothing."""
     return BeforeValidator(lambda value: value, json_schema_input_type=model | str)
 
 
 class Rule(_Part):
+    """How one table is synced: its direction, its columns, its rows, and the handling of conflicts and backlogs."""
+
     name: Name
     table: Annotated[Tables, _or_text(Tables)]
     direction: AnyCase[Literal["up", "down", "both"]]
     priority: AnyCase[Priority]
     columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=MAX_COLUMNS)
-    nodes: tuple[Name, ...] | None = Field(None, description="Default: every ship, also those enrolled later.")
-    filter: dict[str, JsonValue] | list[JsonValue] | None = Field(None, description="On the source's columns.")
-    on_leave: AnyCase[Literal["delete", "keep"]] = Field("delete", description="For a row that leaves the filter.")
+    nodes: tuple[Name, ...] | None = Field(
+        None, description="The ships that run the rule. Default: every ship, also those enrolled later."
+    )
+    filter: dict[str, JsonValue] | list[JsonValue] | None = Field(
+        None, description="Conditions on the source's columns. Only the rows that meet them are synced."
+    )
+    on_leave: AnyCase[Literal["delete", "keep"]] = Field(
+        "delete", description="What happens to the target's row when its source row leaves the filter."
+    )
     conflict: Annotated[ConflictPolicy, _or_text(ConflictPolicy)] | None = None
     on_drift: AnyCase[Literal["conflict", "overwrite"]] = Field(
-        "conflict", description="For a one-way change that meets a row that someone else changed."
+        "conflict", description="What a one-way change does if someone else has changed the target's row."
     )
-    allow_cascade: bool = Field(False, description="Consents to deletes that cascade into this two-way table.")
+    allow_cascade: bool = Field(False, description="Allows deletes that cascade into this two-way table.")
     initial_load: AnyCase[Literal["shore", "ship", "none"]] | None = None
-    verify_every: AnyCase[Literal["never"]] | Period | None = Field(None, description="Default: 7d.")
-    sensitive: tuple[str, ...] = Field((), description="The sensitive columns that it lists on purpose.")
-    business_time: str | None = Field(None, description="The listed column that says when it happened.")
-    transfer_window: TransferWindows = Field((), description="In the node's time zone.")
-    bypass_window: bool = Field(False, description="Lets it travel outside its own and the node's windows.")
+    verify_every: AnyCase[Literal["never"]] | Period | None = Field(
+        None, description="How often the two ends' rows are compared. Default: 7d."
+    )
+    sensitive: tuple[str, ...] = Field((), description="The sensitive columns that the rule lists on purpose.")
+    business_time: str | None = Field(
+        None, description="The listed column that says when a change happened in the business."
+    )
+    transfer_window: TransferWindows = Field(
+        (), description="The times of day at which changes may be sent, in the node's time zone."
+    )
+    bypass_window: bool = Field(
+        False, description="Sends changes even outside the rule's and the node's transfer windows."
+    )
     quota: Quota | None = None
     coalesce: bool = Field(False, description="Merges unsent changes of one key.")
     audit: AnyCase[Literal["each_change", "none"]] = Field("none", description="each_change forbids coalescing.")
     dataset_window: DatasetWindow | None = None
-    expiry: ExpiryPolicy | None = Field(None, description="Lets `hawser backlog expire` end old changes.")
-    keys_kept_apart: str | None = Field(None, min_length=1, description="How sites avoid each other's keys.")
+    expiry: ExpiryPolicy | None = Field(None, description="Lets `hawser backlog expire` drop old unsent changes.")
+    keys_kept_apart: str | None = Field(
+        None, min_length=1, description="A sentence on how sites avoid each other's AUTO_INCREMENT keys."
+    )
     max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
 
     @field_validator("nodes", mode="before")
@@ -271,11 +325,12 @@ class Rule(_Part):
 
     @property
     def source(self) -> End:
-        """The end whose names the filter uses. A two-way rule is written in the ship's."""
+        """The end that sends, whose column names the filter uses. A two-way rule is written in the ship's names."""
         return "shore" if self.direction == "down" else "ship"
 
     @property
     def policy(self) -> ConflictPolicy:
+        """The conflict policy. If the rule names none, a person decides."""
         return self.conflict or ConflictPolicy(strategy="manual")
 
     @property
@@ -285,24 +340,31 @@ class Rule(_Part):
         return self.two_way and (self.policy.merge or default) == "columns"
 
     def for_ship(self) -> Self:
-        """Leaves out the keys that only the shore reads, so that a client that does not know them can run the rule."""
+        """Returns the rule without the keys that only the shore reads, so that an older client can still run it."""
         policy = self.conflict and self.conflict.model_copy(update=dict.fromkeys(MERGE_KEYS))
         return self.model_copy(update={"conflict": policy, "verify_every": None})
 
     @property
     def time_column(self) -> str | None:
-        """That of the business time."""
-        dated = self.expiry or self.dataset_window
-        return self.business_time or (dated.column if dated else None)
+        """The name of the column that holds the business time, if there is one."""
+        setting = self.expiry or self.dataset_window
+        return self.business_time or (setting.column if setting else None)
+
+    @property
+    def window_column(self) -> ColumnRule | None:
+        """The listed column of the dataset window, if there is one."""
+        return self.listed(self.dataset_window.column) if self.dataset_window else None
 
     def sent_by(self, end: End) -> bool:
+        """Returns whether this end sends changes under the rule."""
         return self.two_way or end == self.source
 
     def written_on(self, end: End) -> bool:
+        """Returns whether this end applies changes under the rule."""
         return self.two_way or end != self.source
 
     def folded_on(self, end: End) -> Self:
-        """For an end whose MySQL has lower_case_table_names set."""
+        """Returns the rule with one end's table name in lower case, for a MySQL that has lower_case_table_names set."""
         table = self.table.model_copy(update={end: getattr(self.table, end).lower()})
         return self.model_copy(update={"table": table})
 
@@ -310,63 +372,79 @@ class Rule(_Part):
         return self.ship_table if end == "ship" else self.shore_table
 
     def listed(self, name: str) -> ColumnRule | None:
-        """By the source's name for it, or else by the other end's."""
-        ends: tuple[End, ...] = (self.source, "ship", "shore")
-        found = (item for end in ends for item in self.columns if (item.name_on(end) or "").lower() == name.lower())
-        return next(found, None)
+        """Returns the entry under `columns` that has this name on the source, or else on the other end."""
+        for end in (self.source, "ship", "shore"):
+            for item in self.columns:
+                if (item.name_on(end) or "").lower() == name.lower():
+                    return item
+        return None
 
     def filter_on(self, end: End) -> Group:
-        """Which rows that end sends. On the shore, a fixed value is a condition too."""
+        """Returns the filter for the rows that an end sends, in that end's column names.
+
+        On the shore, each fixed value is a condition too, so that a ship gets only the rows that have its value.
+        """
         if end == "ship":
             return self.row_filter
 
-        def renamed(node: Filter) -> Filter:
-            if isinstance(node, Group):
-                return replace(node, parts=tuple(map(renamed, node.parts)))
-            item = self.listed(node.column) if self.two_way else None
-            return replace(node, column=item.target) if item else node
+        def in_shore_names(tree: Filter) -> Filter:
+            if isinstance(tree, Group):
+                return replace(tree, parts=tuple(map(in_shore_names, tree.parts)))
+            item = self.listed(tree.column) if self.two_way else None
+            return replace(tree, column=item.target) if item else tree
 
-        fixed = [
-            Condition(item.target, "eq", (item.value,), ("columns", at, "value"))
-            for at, item in enumerate(self.columns)
+        return Group("all", (*self.fixed_conditions(), *map(in_shore_names, self.row_filter.parts)))
+
+    def fixed_conditions(self) -> list[Condition]:
+        """Returns, for each fixed value, the condition that its shore column has that value."""
+        return [
+            Condition(item.target, "eq", (item.value,), ("columns", index, "value"))
+            for index, item in enumerate(self.columns)
             if item.value is not None
         ]
-        return Group("all", (*fixed, *map(renamed, self.row_filter.parts)))
 
     def as_written(self) -> dict[str, JsonValue]:
-        """The shortest form that means the same."""
+        """Returns the rule as a rule file would have it, in the shortest form that means the same."""
 
         def short(part: JsonValue) -> JsonValue:
-            same = isinstance(part, dict) and len(part) == 2 and part.get("ship") == part["shore"]
-            return part["shore"] if same and isinstance(part, dict) else part
+            if isinstance(part, dict) and len(part) == 2 and part.get("ship") == part["shore"]:
+                return part["shore"]
+            return part
 
         written = self.model_dump(mode="json", exclude_defaults=True)
         return written | {"table": short(written["table"]), "columns": [short(item) for item in written["columns"]]}
 
     def covers(self, node: str) -> bool:
+        """Returns whether the rule applies to a node."""
         return self.nodes is None or node in self.nodes
 
     @cached_property
     def node_references(self) -> dict[str, RulePath]:
-        """The names after `$node.` that the rule uses, each with a place where it does."""
-        uses = [(item.value or "", ("columns", at, "value")) for at, item in enumerate(self.columns)]
-        tested = [(text, test.path) for test in conditions(self.row_filter) for text in test.literals]
-        return {text.removeprefix(NODE_PREFIX): path for text, path in (*uses, *tested) if text.startswith(NODE_PREFIX)}
+        """The attribute names that the rule uses after `$node.`, each with one place where it does."""
+        return {
+            text.removeprefix(NODE_PREFIX): condition.path
+            for condition in (*self.fixed_conditions(), *conditions(self.row_filter))
+            for text in condition.literals
+            if text.startswith(NODE_PREFIX)
+        }
 
 
 class RuleFile(_Part):
+    """A file of rules, each of which says how one table is synced between the ships and the shore."""
+
     model_config = ConfigDict(title="Hawser rule file")
 
     format: Annotated[int, Field(ge=1, le=1, description="The version of this file's format.")] = 1
     rules: list[Rule] = Field(min_length=1, max_length=MAX_RULES)
 
 
-def names_node(node: Filter) -> bool:
-    return any(text.startswith(NODE_PREFIX) for condition in conditions(node) for text in condition.literals)
+def names_node(tree: Filter) -> bool:
+    """Returns whether a filter compares a column with a `$node.` reference."""
+    return any(text.startswith(NODE_PREFIX) for condition in conditions(tree) for text in condition.literals)
 
 
 def resolve(text: str, bindings: Mapping[str, str]) -> str:
-    """A literal of a rule, for one node. `$$` at the start stands for a plain `$`."""
+    """Returns a rule's literal for one node, with a `$node.` reference replaced. A leading `$$` stands for `$`."""
     if text.startswith(NODE_PREFIX):
         return bindings[text.removeprefix(NODE_PREFIX)]
     return text[1:] if text.startswith("$$") else text

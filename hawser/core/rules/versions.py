@@ -1,4 +1,4 @@
-"""What it means to go from one version of a rule to another: what differs, and what must be loaded."""
+"""Compares two versions of a rule: which settings differ, and which rows and columns the new version must load."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -12,26 +12,28 @@ from hawser.core.rules.rules import ColumnRule, End, Rule, resolve
 
 
 class Candidate(NamedTuple):
-    """A version, and the shore's table that it was checked against."""
+    """A rule version, with the shore's table that it is checked against."""
 
     rule: Rule
     shore_table: Table
 
-    def find_column(self, ship_name: str) -> Column | None:
-        """The shore's column that stands for one in a filter, as a guide to its type."""
-        for item in self.rule.columns if self.rule.source == "ship" else ():
-            if (item.ship or "").lower() == ship_name.lower():
-                return None if item.transform else self.shore_table.find(item.target)
-        return self.shore_table.find(ship_name)
+    def find_column(self, name: str) -> Column | None:
+        """Returns the shore's column for a name in the filter, as a guide to its type. None if it is transformed."""
+        if self.rule.source == "ship":
+            for item in self.rule.columns:
+                if (item.ship or "").lower() == name.lower():
+                    return None if item.transform else self.shore_table.find(item.target)
+        return self.shore_table.find(name)
 
 
 class Running(NamedTuple):
-    """A version, and a node's values for its `$node.` references."""
+    """A rule version, with one node's values for its `$node.` references."""
 
     rule: Rule
     bindings: Mapping[str, str] = {}
 
     def literal(self, text: str) -> str:
+        """Returns a literal of the rule for this node. A reference that has no value stays as it is written."""
         try:
             return resolve(text, self.bindings)
         except KeyError:
@@ -39,89 +41,135 @@ class Running(NamedTuple):
 
 
 class Needs(NamedTuple):
+    """The load that a new version needs."""
+
     source: End
+    """The end whose rows are loaded."""
     new_rows: bool
+    """Whether the version may select rows that the target does not have yet."""
     added: list[str]
-    """Columns to fill in the rows that the target has, by the shore's names."""
+    """The shore's names of the columns to fill in the rows that the target already has."""
 
 
 def needs(new: Running, old: Running | None, shore_table: Table | None = None) -> Needs | None:
-    """A node that skips versions does the loads of each, which together are enough."""
+    """Returns the load that a node needs to go from `old` to `new`, or None if it needs none.
+
+    A node that skips versions does the loads of each of them, which together are enough.
+    """
     rule = new.rule
-    source: End = rule.source
-    if rule.two_way:
-        source = "ship" if rule.initial_load == "ship" else "shore"
-    if old and not (old.rule.table == rule.table and old.rule.sent_by(source)):
-        old = None
-    covered = old and selects_within(new, old, source) and is_within(rule.dataset_window, old.rule.dataset_window)
-    new_rows = rule.initial_load != "none" and not covered
-    # With a wider `max_field_size` nothing is added: `events resend` brings the rows that were too large.
-    listed = (item for item in rule.columns if item.ship or source == "ship")
-    added = [item.target for item in listed if old and not _was_listed(item, old.rule, shore_table)]
+    source = _load_source(rule)
+    if old and old.rule.table == rule.table and old.rule.sent_by(source):
+        has_rows = selects_within(new, old, source) and is_within(rule.dataset_window, old.rule.dataset_window)
+        added = _added_columns(rule, old.rule, source, shore_table)
+    else:
+        has_rows, added = False, []
+    # A wider `max_field_size` loads nothing: `hawser events resend` brings the rows that were too large.
+    new_rows = rule.initial_load != "none" and not has_rows
     return Needs(source, new_rows, added) if new_rows or added else None
 
 
+def _load_source(rule: Rule) -> End:
+    if rule.two_way:
+        return "ship" if rule.initial_load == "ship" else "shore"
+    return rule.source
+
+
+def _added_columns(new: Rule, old: Rule, source: End, shore_table: Table | None) -> list[str]:
+    # A fixed value has no column on the ship, so a load from the shore has nothing to fill with it.
+    loaded = (item for item in new.columns if item.ship or source == "ship")
+    return [item.target for item in loaded if not _was_listed(item, old, shore_table)]
+
+
 def _was_listed(item: ColumnRule, old: Rule, shore_table: Table | None) -> bool:
-    """A column that has only been renamed keeps its values."""
+    """Returns whether the old version already synced a column. A column that was only renamed keeps its values."""
     former = shore_table[item.target].former_names if shore_table else ()
-    renamed = (each for each in old.columns if each.target.lower() in former)
-    return item in old.columns or any((it.value, it.transform) == (item.value, item.transform) for it in renamed)
+    return item in old.columns or any(
+        earlier.target.lower() in former and (earlier.value, earlier.transform) == (item.value, item.transform)
+        for earlier in old.columns
+    )
 
 
-def selects_within(one: Running, other: Running, end: End) -> bool:
-    """Whether `other` surely selects every row that `one` does. A fixed value counts as a condition."""
+class _Requirement(NamedTuple):
+    """One top-level part of a filter, in a form that can be compared between versions."""
 
-    def form(node: Filter, running: Running) -> tuple[object, frozenset[object]]:
-        if not isinstance(node, Condition):
-            return (node.operator, *(form(part, running) for part in node.parts)), frozenset()
-        operator = "eq" if node.operator == "in" else node.operator
-        return (node.column.lower(), operator), frozenset(map(running.literal, node.literals))
+    shape: object
+    """A condition's column and operator, or the whole of a group."""
+    values: frozenset[str]
+    """A condition's values. Empty for a group, which therefore only matches an equal group."""
 
-    def parts(running: Running) -> list[tuple[object, frozenset[object]]]:
-        rule = running.rule
-        fixed = [Condition(item.target, "eq", (item.value,), ()) for item in rule.columns if item.value is not None]
-        return [form(part, running) for part in (*rule.filter_on(end).parts, *fixed)]
 
-    mine = parts(one)
-    return all(any(test == wanted and values <= allowed for test, values in mine) for wanted, allowed in parts(other))
+def selects_within(inner: Running, outer: Running, end: End) -> bool:
+    """Returns whether `outer` is certain to select every row that `inner` does. A fixed value counts as a condition."""
+    required = _requirements(inner, end)
+    return all(
+        any(own.shape == other.shape and own.values <= other.values for own in required)
+        for other in _requirements(outer, end)
+    )
+
+
+def _requirements(version: Running, end: End) -> list[_Requirement]:
+    def requirement(tree: Filter) -> _Requirement:
+        if not isinstance(tree, Condition):
+            return _Requirement((tree.operator, *map(requirement, tree.parts)), frozenset())
+        operator = "eq" if tree.operator == "in" else tree.operator
+        return _Requirement((tree.column.lower(), operator), frozenset(map(version.literal, tree.literals)))
+
+    return [requirement(part) for part in (*version.rule.filter_on(end).parts, *version.rule.fixed_conditions())]
 
 
 def differences(old: Rule, new: Rule, literals: bool = True) -> Iterator[str]:
-    """One line for each setting or column. A filter's literals can be the values of a sensitive column."""
+    """Yields a line for each setting or column that differs.
+
+    Without `literals`, the filter's values are left out, because they can be the values of a sensitive column.
+    """
     before, after = old.as_written(), new.as_written()
-
-    def shown(value: object) -> str:
-        return value if isinstance(value, str) else "(default)" if value is None else orjson.dumps(value).decode()
-
     for key in dict.fromkeys((*before, *after)):
         was, now = before.get(key), after.get(key)
         if key == "columns" and isinstance(was, list) and isinstance(now, list):
-            yield from (f"- column {shown(item)}" for item in was if item not in now)
-            yield from (f"+ column {shown(item)}" for item in now if item not in was)
+            yield from (f"- column {_setting_text(item)}" for item in was if item not in now)
+            yield from (f"+ column {_setting_text(item)}" for item in now if item not in was)
         elif was != now:
-            yield f"~ {key}: {shown(was)} -> {shown(now)}" if literals or key != "filter" else "~ filter"
+            yield (
+                f"~ {key}: {_setting_text(was)} -> {_setting_text(now)}" if literals or key != "filter" else "~ filter"
+            )
+
+
+def _setting_text(value: object) -> str:
+    if value is None:
+        return "(default)"
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def consequences(old: Rule | None, new: Rule, shore_table: Table | None = None) -> Iterator[str]:
-    """In sentences, what publishing `new` does to the rows that exist."""
-    running = Running(new)
-    if wanted := needs(running, Running(old) if old else None, shore_table):
-        whose = "each ship's" if wanted.source == "ship" else "the shore's"
-        if wanted.new_rows:
-            yield f"Loads {whose} rows of {new.table_on(wanted.source)} that the other end lacks or has differently."
-        if wanted.added and new.two_way:
-            yield f"Fills {', '.join(wanted.added)} in each row from the end that has given it a value."
-        elif wanted.added:
-            yield f"Fills {', '.join(wanted.added)} from {whose} rows."
-    elif old and old.nodes is not None and not set(new.nodes or [""]) <= set(old.nodes) and new.initial_load != "none":
+    """Yields sentences that tell the author what publishing `new` does to the rows that already exist."""
+    if load := needs(Running(new), Running(old) if old else None, shore_table):
+        yield from _describe_load(new, load)
+    elif old and _adds_nodes(old, new) and new.initial_load != "none":
         yield "Loads its rows on the nodes that it adds."
     else:
         yield "Loads nothing."
-    if old and old.table == new.table and not selects_within(Running(old), running, new.source):
+    if old and old.table == new.table and not selects_within(Running(old), Running(new), new.source):
         yield (
             "Rows that it no longer selects stay on the target as they are. They are not deleted, and no longer "
             "kept up."
         )
-    if (window := new.dataset_window) and window != (old and old.dataset_window):
-        fate = "are DELETED there" if window.on_slide == "delete" else "stay there, and are no longer kept up"
-        yield f"The target's rows outside the dataset window {fate}."
+    window = new.dataset_window
+    if window and (old is None or window != old.dataset_window):
+        outcome = "are DELETED there" if window.on_slide == "delete" else "stay there, and are no longer kept up"
+        yield f"The target's rows outside the dataset window {outcome}."
+
+
+def _describe_load(rule: Rule, load: Needs) -> Iterator[str]:
+    whose = "each ship's" if load.source == "ship" else "the shore's"
+    if load.new_rows:
+        yield f"Loads {whose} rows of {rule.table_on(load.source)} that the other end lacks or has differently."
+    if load.added and rule.two_way:
+        yield f"Fills {', '.join(load.added)} in each row from the end that has given it a value."
+    elif load.added:
+        yield f"Fills {', '.join(load.added)} from {whose} rows."
+
+
+def _adds_nodes(old: Rule, new: Rule) -> bool:
+    if old.nodes is None:
+        return False
+    return not new.nodes or not set(new.nodes) <= set(old.nodes)

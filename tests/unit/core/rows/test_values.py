@@ -1,4 +1,4 @@
-"""A value has one form, whether it came from a rule, a binlog or a SELECT."""
+"""A value has one canonical form, whether it came from a rule, a binlog or a SELECT."""
 
 from decimal import Decimal
 
@@ -88,7 +88,7 @@ def test_a_decimal_has_one_spelling_however_mysql_pads_it(number, leading, trail
     assert Decimal(spelled) == number
 
 
-def test_a_label_that_the_catalog_cannot_spell_travels_as_its_number():
+def test_a_label_that_mysqls_catalog_cannot_print_is_sent_as_its_number():
     assert [label_value(column("enum(a,?,c)"), number) for number in (1, 2, 3, 0)] == ["a", 2, "c", 0]
     assert [label_value(column("set(z,a,?)"), bits) for bits in (0b000, 0b011, 0b101)] == ["", "a,z", 0b101]
 
@@ -98,7 +98,7 @@ def test_rows_that_only_look_alike_have_different_baselines():
     assert len({digest(row) for row in rows}) == len(rows)
 
 
-def test_the_spelling_of_a_json_document_has_no_part_in_the_baseline():
+def test_the_spelling_of_a_json_document_does_not_affect_the_baseline():
     one, same, other = (digest((text,), [0]) for text in ('{"a": 1, "b": [2, 3]}', '{"b":[2,3],"a":1}', '{"a":1}'))
     assert one == same != other
 

@@ -21,7 +21,7 @@ RULE_PATH = "rules.assignments.rule."
 
 @pytest.fixture
 def later_features(monkeypatch):
-    """Takes two features for those of later releases."""
+    """Pretends that two existing features need the clients of later releases."""
     monkeypatch.setattr(capabilities, "RULE_FEATURES", {"coalesce": 3, "quota.action: pause_low": 4})
 
 
@@ -31,16 +31,17 @@ def version(number, active=False, **settings):
 
 
 def choose(level, published, had=()):
-    by_rule = {
-        each.candidate.rule.name: [it for it in had if it.candidate.rule.name == each.candidate.rule.name]
-        for each in had
-    }
-    chosen, withheld = choose_versions("ship-7", level, {each.candidate.rule.name: each for each in published}, by_rule)
-    return {name: each.number for name, each in chosen.items()}, withheld
+    """Returns the numbers of the chosen versions and the withheld rules, for a ship that had the versions `had`."""
+    earlier = {}
+    for offer in had:
+        earlier.setdefault(offer.candidate.rule.name, []).append(offer)
+    by_name = {offer.candidate.rule.name: offer for offer in published}
+    chosen, withheld = choose_versions("ship-7", level, by_name, earlier)
+    return {name: offer.number for name, offer in chosen.items()}, withheld
 
 
-def strict_words(schema):
-    """The keys and values that a message's reader accepts where it accepts no others."""
+def closed_choices(schema):
+    """Returns the keys and values that a JSON Schema lists in the places where it accepts no others."""
 
     def walk(part, path):
         if "$ref" in part:
@@ -64,15 +65,18 @@ def strict_words(schema):
 
 
 def test_whatever_the_released_client_would_refuse_is_a_rule_feature_with_a_level():
-    """If this fails, give the new key or value its level in RULE_FEATURES. Elsewhere, send it only by the level."""
+    """If this fails for a new rule key or value, give it a level in RULE_FEATURES.
+
+    If it is not part of a rule, send it only to the clients whose level is high enough.
+    """
     unknown = {f"filter: {operator}" for operator in OPERATORS if operator not in RELEASED["filter operators"]}
     for name in ("News", "Receipt", "Acknowledgement", "Identity"):
-        model, released = protocol_model(name), strict_words(RELEASED[name])
+        model, released = protocol_model(name), closed_choices(RELEASED[name])
         closed = {word.rpartition(": ")[0] or word.rpartition(".")[0] for word in released}
-        for word in strict_words(model.model_json_schema()) - released:
+        for word in closed_choices(model.model_json_schema()) - released:
             if (word.rpartition(": ")[0] or word.rpartition(".")[0]) in closed:
                 unknown.add(word.removeprefix(RULE_PATH))
-    # No ship is sent these.
+    # The merge keys are never sent to a ship, so they need no level.
     assert {word for word in unknown if word.partition(": ")[0].removeprefix("conflict.") not in MERGE_KEYS} == set(
         capabilities.RULE_FEATURES
     )
@@ -86,8 +90,8 @@ def test_a_ship_is_sent_no_key_that_only_the_shore_reads():
     assert (set(policy), capabilities.required_level(rule)) == (set(MERGE_KEYS), 1)
 
 
-def test_the_released_schema_is_searched_for_the_words_that_features_use():
-    words = strict_words(RELEASED["News"])
+def test_features_are_spelled_as_the_released_schemas_keys_and_values_are():
+    words = closed_choices(RELEASED["News"])
     rule = make_plan(
         quota={"warn": 1, "action": "pause_low"}, columns=[{"ship": "a", "shore": "b", "transform": {"trim": True}}]
     ).rule
@@ -160,7 +164,7 @@ class TestChoosingVersions:
         assert 'same rows as version 1 of rule "r"' in str(withheld["s"].problems[0])
         assert choose(1, published, [version(1, active=True, filter={"n": 3})])[0] == {"r": 1, "s": 1}
 
-    def test_what_that_rule_keeps_can_hold_back_a_third(self):
+    def test_the_version_that_a_waiting_rule_keeps_can_make_a_third_rule_wait(self):
         names = {"r": {"coalesce": True, "filter": {"n": 1}}, "s": {"filter": {"n": 2}}, "t": {"filter": {"n": 3}}}
         published = [version(2, name=name, **settings) for name, settings in names.items()]
         had = [version(1, True, name=name, filter={"n": n}) for name, n in (("r", 2), ("s", 3), ("t", 4))]
@@ -173,7 +177,7 @@ class TestChoosingVersions:
 
 
 @pytest.mark.usefixtures("later_features")
-def test_a_state_that_holds_a_later_feature_shuts_out_the_releases_that_lack_it(tmp_path):
+def test_a_state_that_holds_a_later_feature_cannot_be_opened_by_a_release_that_lacks_it(tmp_path):
     with closing(ShipState(tmp_path, create=True)) as state:
         state.put_assignment(make_plan().assignment)
         assert state.get(Format).admits(CLIENT_LEVEL, reader=1)

@@ -1,4 +1,4 @@
-"""Mappings that could harm a value, and filters that could share a row."""
+"""The checks refuse mappings that could harm a value, filters that could share a row, and keys that could collide."""
 
 import pytest
 
@@ -96,7 +96,7 @@ def test_an_unsafe_mapping_is_refused(source, target, transform, message):
         ({"all": [{"any": {f"a{n}": "1", f"b{n}": "1"}} for n in range(40)]}, {}, True),
     ],
 )
-def test_whether_two_filters_could_share_a_row(one, other, overlap):
+def test_two_filters_overlap_unless_they_provably_exclude_each_other(one, other, overlap):
     find = {"s": column("varchar", 9), "n": column("int")}.get
     for pair in ((one, other), (other, one)):
         assert could_overlap(*map(parse_filter, pair), find) is overlap
@@ -116,7 +116,7 @@ def test_whether_two_filters_could_share_a_row(one, other, overlap):
         ({"columns": ["id", {"shore": "v", "value": "all"}]}, True),
     ],
 )
-def test_a_counted_key_needs_something_that_keeps_sites_apart(settings, refused):
+def test_an_auto_increment_key_needs_something_that_keeps_sites_apart(settings, refused):
     table = Table(TableName("d", "t"), (Column("id", "int", auto_increment=True), Column("v", "char", 9)), ("id", "v"))
     base = {"name": "r", "table": "d.t", "direction": "up", "priority": "low", "columns": ["id", "v"]}
     problems = check_on_shore(Rule.model_validate(base | settings), table)

@@ -1,4 +1,4 @@
-"""Which values a dataset window holds."""
+"""Which dates a dataset window contains, and how often it slides."""
 
 from datetime import UTC, datetime
 
@@ -27,5 +27,5 @@ def test_a_window_of_30_days_ends_between_these_values_and_null_is_outside(type,
     assert list(map(window.holds, (inside, outside, None))) == [True, False, False]
 
 
-def test_the_target_follows_hourly_or_24_times_in_the_length():
+def test_a_window_slides_hourly_or_24_times_in_its_length_if_that_is_more_often():
     assert [slide_seconds(DatasetWindow(column="at", length=length)) for length in ("30d", "12h")] == [3600, 1800]

@@ -1,4 +1,4 @@
-"""A filter selects what the same WHERE clause would. SQLite, which has MySQL's logic of NULL, is the reference."""
+"""A filter selects what the same WHERE clause would. SQLite, which treats NULL as MySQL does, is the reference."""
 
 import sqlite3
 from contextlib import closing
@@ -25,7 +25,7 @@ def joined(operator, parts):
     return {operator: [source for source, _ in parts]}, f"NOT ({sql})" if operator == "not" else sql
 
 
-# Each gives a filter as a rule has it, and its WHERE clause.
+# Generates pairs: a filter as a rule has it, and the same filter as a WHERE clause.
 filters = st.recursive(
     st.builds(lambda c, op, n: ({c: {op: n}}, f"{c} {SIGNS[op]} {n}"), names, st.sampled_from(list(SIGNS)), numbers)
     | st.builds(lambda c, m, n: ({c: [m, n]}, f"{c} IN ({m}, {n})"), names, numbers, numbers)
@@ -43,6 +43,8 @@ def selected_by_sql(where):
 
 
 def selected(source, readable="ab"):
+    """Returns the rows that a filter selects when only the `readable` columns can be checked."""
+
     def bind(condition):
         return bind_test(condition, INT, "ab".index(condition.column), {}) if condition.column in readable else None
 
@@ -69,8 +71,8 @@ def test_a_target_that_cannot_check_a_column_still_takes_every_row_that_the_sour
 def test_two_conditions_that_share_a_row_are_never_taken_to_exclude_each_other():
     plain = [{"a": {operator: text}} for operator in SIGNS for text in ("1", "01", "2")]
     plain += [{"a": [1, 2]}, {"a": {"is_null": True}}, {"any": {"a": 1, "b": 1}}, {"a": 1, "b": 1}]
-    cases = [(parse_filter(each), selected(each)) for each in (*plain, *({"not": each} for each in plain))]
-    for (one, its_rows), (other, other_rows) in product(cases, repeat=2):
+    selections = [(parse_filter(each), selected(each)) for each in (*plain, *({"not": each} for each in plain))]
+    for (one, its_rows), (other, other_rows) in product(selections, repeat=2):
         assert could_overlap(one, other, lambda _: INT) or not its_rows & other_rows, (one, other)
 
 
@@ -97,7 +99,7 @@ def test_a_value_compares_as_its_columns_type_does(definition, condition, inside
     assert [bound.selects((value,), {}) for value in (inside, outside, None)] == [True, False, False]
 
 
-def test_text_passes_by_the_answer_of_its_collation_and_not_by_its_spelling():
+def test_text_is_compared_by_its_collation_and_not_by_its_spelling():
     bound = bound_to("varchar(9)", "ete")
     passing = {bound.tests[0]: {"ÉTÉ"}}
     assert [bound.selects((text,), passing) for text in ("ÉTÉ", "hiver", None)] == [True, False, False]
@@ -119,7 +121,7 @@ def test_a_column_named_like_a_keyword_goes_in_backticks():
         ({"any": []}, 'nothing under "any"'),
     ],
 )
-def test_a_filter_with_no_meaning_is_refused_with_the_way_out(source, message):
+def test_a_filter_with_no_meaning_is_refused_with_advice(source, message):
     with pytest.raises(RuleSyntaxError, match=message):
         parse_filter(source)
 

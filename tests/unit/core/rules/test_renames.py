@@ -1,8 +1,8 @@
-"""How a site follows its columns through DDL."""
+"""A running rule follows its columns through renames and changes of type."""
 
 import pytest
 
-from hawser.core.rows.fit import only_outgrows, silent_change
+from hawser.core.rows.fit import is_only_wider, silent_change
 from hawser.core.rows.schema import TableName
 from hawser.core.rules.renames import ColumnChanges, Renames, replaced_columns
 from tests.unit.samples import JOB, column, plan, table
@@ -19,7 +19,7 @@ def test_a_former_name_leads_to_its_column_through_every_later_rename():
     assert renames.applied_to(table(id="int", a="int"))["a"].former_names == ("b", "c")
 
 
-def test_a_column_that_has_a_name_now_comes_before_one_that_had_it():
+def test_a_current_name_takes_precedence_over_a_former_name():
     renames = Renames()
     renames.note(JOB.name, {"a": "b"})
     assert renames.applied_to(table(id="int", b="int", a="int"))["a"].name == "a"
@@ -52,7 +52,7 @@ def test_a_listed_column_is_replaced_if_a_new_one_has_its_name(before, changes, 
     ],
 )
 def test_a_source_may_outgrow_its_target_only_where_each_value_is_stored_exactly_or_refused(source, target, runs_on):
-    assert only_outgrows(column(source), column(target)) == runs_on
+    assert is_only_wider(column(source), column(target)) == runs_on
 
 
 @pytest.mark.parametrize(
@@ -65,5 +65,5 @@ def test_a_source_may_outgrow_its_target_only_where_each_value_is_stored_exactly
         ("enum(a,2)", "2", "1"),
     ],
 )
-def test_a_value_that_mysql_would_round_or_trim_is_known(definition, kept, changed):
+def test_a_value_that_mysql_would_silently_round_or_trim_is_detected(definition, kept, changed):
     assert list(map(silent_change(column(definition)), (kept, changed))) == [False, True]

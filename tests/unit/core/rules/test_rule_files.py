@@ -1,4 +1,4 @@
-"""Rule files as people really save and type them."""
+"""Rule files are read as people really save and type them, and each mistake is explained with its line."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def refusal(content):
     return str(caught.value)
 
 
-def test_scalars_stay_as_typed():
+def test_values_stay_text_exactly_as_they_were_typed():
     (rule,) = read(CLEAN)
     assert rule.row_filter.parts[0].literals == ("open", "no", "007")
     assert (rule.name, rule.max_field_size, rule.columns[1].ship) == ("工单", 2 << 20, "标题")
@@ -59,7 +59,7 @@ def test_scalars_stay_as_typed():
         "format: 1\n" + CLEAN,
     ],
 )
-def test_a_variant_reads_as_the_clean_file(variant):
+def test_another_encoding_or_spelling_reads_as_the_same_rules(variant):
     assert read(variant) == read(CLEAN)
 
 
@@ -151,14 +151,14 @@ anything = st.recursive(
 
 @settings(seeded, max_examples=600)
 @given(st.sampled_from(list(Rule.model_fields)), anything)
-def test_any_setting_is_read_so_that_it_stores_or_is_refused_with_its_line(name, value):
+def test_any_value_of_a_setting_is_either_stored_faithfully_or_refused_with_its_line(name, value):
     (rule,) = yaml.load(CLEAN, yaml.BaseLoader)["rules"]
     try:
-        (found,) = read(yaml.safe_dump({"rules": [rule | {name: value}]}))
+        (parsed,) = read(yaml.safe_dump({"rules": [rule | {name: value}]}))
     except InvalidInputError as error:
         assert re.match(r"rules.yaml:\d+: ", str(error))
     else:
-        assert Rule.model_validate(found.model_dump(mode="json", exclude_none=True)) == found
+        assert Rule.model_validate(parsed.model_dump(mode="json", exclude_none=True)) == parsed
 
 
 @settings(seeded, max_examples=400)

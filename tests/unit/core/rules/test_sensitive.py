@@ -14,12 +14,12 @@ CREW = TableName("fleet", "crew")
     [("PasswordHash", "passage"), ("stripeApiKey", "rapid_key"), ("ID-CARD", "paidCard"), ("船员护照号", "船员")],
 )
 def test_a_name_that_holds_a_pattern_is_sensitive_in_any_spelling(sensitive, harmless):
-    assert (Policy().marks(CREW, sensitive), Policy().marks(CREW, harmless)) == (True, False)
+    assert (Policy().is_sensitive(CREW, sensitive), Policy().is_sensitive(CREW, harmless)) == (True, False)
 
 
 def test_a_listed_column_is_sensitive_in_the_tables_that_its_entry_names():
     entries = ("pay", "crew.PAY", "fleet.crew.pay", "job.pay", "office.crew.pay")
-    assert [Policy(columns=[entry]).marks(CREW, "pay") for entry in entries] == [True, True, True, False, False]
+    assert [Policy(columns=[entry]).is_sensitive(CREW, "pay") for entry in entries] == [True, True, True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def convert(source, target, transform):
         ("date", "datetime", {}, "2026-03-31", "2026-03-31 00:00:00"),
     ],
 )
-def test_a_transform_gives_the_targets_value_and_null_stays_null(source, target, transform, value, result):
+def test_a_transform_returns_the_targets_value_and_null_stays_null(source, target, transform, value, result):
     assert list(map(convert(source, target, transform), (value, None))) == [result, None]
 
 
@@ -53,14 +53,14 @@ def test_a_transform_gives_the_targets_value_and_null_stays_null(source, target,
         ("datetime", "datetime", FROM_SHANGHAI, "0001-01-01 00:00:00", "cannot read as a date"),
     ],
 )
-def test_a_value_that_a_transform_cannot_take_is_rejected_and_not_quoted(source, target, transform, value, reason):
+def test_a_value_that_a_transform_cannot_take_is_rejected_without_being_shown(source, target, transform, value, reason):
     with pytest.raises(RowFaultError, match=f'column "c" .*{reason}') as caught:
         convert(source, target, transform)(value)
     assert str(value) not in str(caught.value)
 
 
 @pytest.mark.parametrize("transform", [{"trim": True}, {"case": "lower"}, {"map": {"a": "x", "b": "x"}}])
-def test_a_transform_that_loses_something_cannot_go_both_ways(transform):
+def test_a_transform_that_loses_information_cannot_go_both_ways(transform):
     with pytest.raises(ValueError, match=r"cannot be undone|one value for two"):
         inverse(Transform.model_validate(transform))
 
