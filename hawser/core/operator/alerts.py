@@ -1,4 +1,4 @@
-"""Each kind of trouble: how grave it is, and the next step. docs/alerts.md has each one's runbook."""
+"""The kinds of alert, each with its severity, its title and the next step to take. docs/alerts.md has the runbooks."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -12,12 +12,14 @@ SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
 
 
 class Advice(NamedTuple):
+    """What an operator is told about one kind of alert condition."""
+
     severity: Severity
     title: str
     next_step: str
 
 
-_DRAIN = "Give the backlog more link or a wider window, or raise the quota."
+_QUOTA_STEP = "Give the backlog more link or a wider window, or raise the quota."
 ALERTS = {
     "silent_ship": Advice(
         "warning", "Silent ship", "Check its link and its client. On board, `hawser-ship status` says why."
@@ -31,10 +33,10 @@ ALERTS = {
     "binlog_expiring": Advice(
         "critical", "Binlog about to expire", "Raise binlog_expire_logs_seconds now, then get the capture going."
     ),
-    "quota_warning": Advice("warning", "Quota warning", _DRAIN),
-    "quota_hard": Advice("critical", "Hard quota reached", _DRAIN),
-    "shore_quota_warning": Advice("warning", "Quota warning", _DRAIN),
-    "shore_quota_hard": Advice("critical", "Hard quota reached", _DRAIN),
+    "quota_warning": Advice("warning", "Quota warning", _QUOTA_STEP),
+    "quota_hard": Advice("critical", "Hard quota reached", _QUOTA_STEP),
+    "shore_quota_warning": Advice("warning", "Quota warning", _QUOTA_STEP),
+    "shore_quota_hard": Advice("critical", "Hard quota reached", _QUOTA_STEP),
     "disk_quota_warning": Advice("warning", "Disk nearly full", "Make room on the ship's disk."),
     "disk_quota_hard": Advice("critical", "Disk full", "Make room on the ship's disk."),
     "clock": Advice("warning", "Clock is off", "Set the ship's clock."),
@@ -55,23 +57,26 @@ ALERTS = {
         "warning", "Certificate expiring", "Replace tls_cert_file, and restart the gateway and the api."
     ),
 }
-# These are no alerts: they are seen when somebody looks.
-_STATES = {
+# These conditions are not stored or notified as alerts. They are worked out when someone views the fleet.
+_OVERVIEW_ONLY = {
     "conflicts": Advice("warning", "Conflicts await a person", "Look at both rows, and decide."),
     "offline": Advice("notice", "Offline", "Nothing is lost: it catches up when its link returns."),
     "paused": Advice("notice", "Transfer paused", "Resume the node when its link may be used again."),
     "not_enrolled": Advice("notice", "Not enrolled", "On board, run `hawser-ship enroll` with its code."),
     "no_worker": Advice("critical", "No worker is running", "Start Temporal and `hawser serve worker`."),
 }
-ALERT_CONDITIONS = ALERTS | _STATES
-_OF_A_NEWER_SHIP = Advice("warning", "Ship alert", "On board, `hawser-ship status` says more.")
+ALERT_CONDITIONS = ALERTS | _OVERVIEW_ONLY
+_UNKNOWN_KIND = Advice("warning", "Ship alert", "On board, `hawser-ship status` says more.")
 
 
 def advice(kind: str) -> Advice:
-    return ALERT_CONDITIONS.get(kind, _OF_A_NEWER_SHIP)
+    """Returns the advice for a kind of condition. An unknown kind comes from a newer ship, and gets general advice."""
+    return ALERT_CONDITIONS.get(kind, _UNKNOWN_KIND)
 
 
 class Trouble(BaseModel):
+    """An alert condition: a problem on a node, or on the shore if `node` is null, with the next step to take."""
+
     kind: str
     node: str | None = None
     rule: str | None = None
@@ -97,6 +102,8 @@ class Trouble(BaseModel):
 
 
 class Alert(Trouble):
+    """The stored record of an alert condition, with the times at which it was raised and cleared."""
+
     id: int
     active: bool
     raised_at: datetime
@@ -104,11 +111,13 @@ class Alert(Trouble):
 
 
 class Notification(Alert):
+    """An alert in a webhook call. `event` says what has just happened to it."""
+
     event: Literal["opened", "repeated", "cleared"]
 
 
 class Notifications(BaseModel):
-    """What the webhook gets."""
+    """The body of a call to the alert webhook."""
 
     format: Literal[1] = 1
     text: str

@@ -1,4 +1,4 @@
-"""What the operator API takes and gives about conflicts."""
+"""The operator API's models for conflicts and for the decisions that people make on them."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -16,34 +16,38 @@ from hawser.core.rules.rules import End
 
 
 class ConflictQuery(ListQuery):
+    """Selects conflicts, newest first. For the next page, give the last id as `before`."""
+
     state: Annotated[State, BeforeValidator(str.upper)] | None = None
     key: str | None = None
     open: bool | None = None
 
 
 class Conflict(BaseModel):
+    """A conflict: a row that a ship and the shore both changed, and the state of its resolution."""
+
     id: int
     rule: str
     rule_version: int
     node: str
     key: str
     state: State
-    states: list[State] = Field(description="All that it has been in, in order.")
+    states: list[State] = Field(description="Every state that the conflict has been in, in order.")
     revision: int
     supersedes: int | None
     superseded_by: int | None
-    summary: str = Field(description="What it waits for, or how it ended.")
+    summary: str = Field(description="What the conflict waits for, or how it ended.")
     overdue: bool
-    diverged: bool = Field(description="It was closed with the two ends' rows still different.")
+    diverged: bool = Field(description="Whether it was closed with the two ends' rows still different.")
     opened_at: datetime
     closed_at: datetime | None
-    taken: str | None = Field(description="ship, shore, merged, columns or equal.")
+    taken: str | None = Field(description="What the verdict took: ship, shore, merged, columns or equal.")
     decided_by: str | None
     reason: str | None
 
 
 class Side(BaseModel):
-    """One end's row. Each value is text, or null for NULL."""
+    """One version of a conflict's row, and who wrote it. Each value is text, or null for NULL."""
 
     row: dict[str, str | None] | None = Field(description="Null if that end has no row.")
     writer: str
@@ -51,67 +55,91 @@ class Side(BaseModel):
 
 
 class ConflictDetail(Conflict):
+    """A conflict with its evidence: both ends' rows, their ancestor, the proposed merge and any verdict."""
+
     columns: list[str]
     differing: list[str]
     masked: list[str] = Field(description="The sensitive columns, whose values are not shown.")
-    ship: Side | None = Field(description="Null until it has been read.")
+    ship: Side | None = Field(description="The ship's row. Null until it has been read.")
     shore: Side | None
     verdict: Side | None
     ancestor: Side | None = Field(None, description="The last row that both ends had. Null if none is known.")
-    earlier: list[Side] = Field([], description="What the ship had written, and neither end has any more.")
+    earlier: list[Side] = Field([], description="Rows that the ship wrote earlier, and that neither end has any more.")
     changed_by: dict[str, Literal["ship", "shore", "both"]] = Field(
-        {}, description="For each column that was changed since the ancestor."
+        {}, description="Which end changed each column that was changed since the ancestor."
     )
-    merged: Side | None = Field(None, description="What `take: merged` gives. Null if there is no merge.")
+    merged: Side | None = Field(None, description="The row that `take: merged` results in. Null if there is no merge.")
     clashing: list[str] = Field([], description="The columns of the merge that need a side or a value.")
-    outside_scope: bool = Field(False, description="The shore's row is no longer this ship's.")
-    cascades_to: list[str] = Field([], description="The rules whose rows a verdict for no row may delete with it.")
+    outside_scope: bool = Field(False, description="Whether the shore's row no longer belongs to this ship.")
+    cascades_to: list[str] = Field(
+        [], description="The rules whose rows may be deleted too, if the verdict deletes this row."
+    )
 
 
 class Decision(Justification):
+    """A person's decision on a conflict: a whole side, the merge, or a side or a value for each column."""
+
     take: AnyCase[Literal["ship", "shore", "merged"]] | None = Field(
-        None, description="It stands for the columns that `columns` and `values` do not name."
+        None, description="The row to take for every column that `columns` and `values` do not name."
     )
     columns: dict[str, AnyCase[End]] = Field({}, max_length=MAX_COLUMNS)
-    values: dict[str, str | None] = Field({}, max_length=MAX_COLUMNS, description="Typed values, as text or null.")
-    revision: Count | None = Field(None, description="The evidence that was looked at. Refused if there is newer.")
+    values: dict[str, str | None] = Field(
+        {}, max_length=MAX_COLUMNS, description="Values to set, by column, as text or null."
+    )
+    revision: Count | None = Field(
+        None, description="The revision of the evidence that you saw. The decision is refused if there is a newer one."
+    )
     dry_run: bool = False
 
 
 class BulkDecision(Decision):
+    """One decision for many conflicts: those in `conflicts`, or all undecided ones of a rule, a node or both."""
+
     rule: Name | None = None
     node: Name | None = None
-    conflicts: dict[Count, Count] = Field({}, max_length=MAX_IDS, description="Instead: ids, each with its revision.")
+    conflicts: dict[Count, Count] = Field(
+        {}, max_length=MAX_IDS, description="Instead of a rule or a node: conflict ids, each with its revision."
+    )
 
 
 class BulkResult(BaseModel):
+    """The conflicts that a bulk decision was applied to, and those that it skipped."""
+
     conflicts: list[Conflict]
-    skipped: dict[int, str] = Field(description="Those that this decision does not suit, and why.")
-    more: bool = Field(description="The limit for one call was reached.")
+    skipped: dict[int, str] = Field(
+        description="The ids of the conflicts that this decision does not suit, each with why."
+    )
+    more: bool = Field(description="Whether the limit for one call was reached, so that more conflicts may be left.")
 
 
 def side(plan: Plan, version: Version | None) -> Side | None:
+    """Returns a version of a row as the API shows it, with its sensitive values masked."""
     if version is None:
         return None
-    at = None if version.written_ms is None else datetime.fromtimestamp(version.written_ms / 1000, UTC)
-    return Side(row=_texts(plan, version.row) if version.row else None, writer=version.writer, written_at=at)
+    written_at = None if version.written_ms is None else datetime.fromtimestamp(version.written_ms / 1000, UTC)
+    return Side(
+        row=_shown_row(plan, version.row) if version.row else None, writer=version.writer, written_at=written_at
+    )
 
 
 def differing(plan: Plan, evidence: Evidence) -> list[str]:
+    """Returns the names of the columns in which the two ends differ. If one end has no row, all of them do."""
     ship, shore = evidence.side(plan, "ship"), evidence.side(plan, "shore")
     if not ship or not shore or (ship.row is None and shore.row is None):
         return []
     positions = plan.differing(ship.row, shore.row) if ship.row and shore.row else range(len(plan.columns))
-    return [plan.columns[at].name for at in positions]
+    return [plan.columns[position].name for position in positions]
 
 
 def changed_by(plan: Plan, ancestry: Ancestry | None) -> dict[str, Literal["ship", "shore", "both"]]:
-    ship, shore = (set(ancestry.ship_changed), set(ancestry.shore_changed)) if ancestry else (set(), set())
-    return {
-        plan.columns[at].name: "shore" if at not in ship else "both" if at in shore else "ship"
-        for at in sorted(ship | shore)
-    }
+    """Returns which end changed each column since the ancestor. Columns that neither changed are left out."""
+    if ancestry is None:
+        return {}
+    ends: dict[int, Literal["ship", "shore", "both"]] = dict.fromkeys(ancestry.shore_changed, "shore")
+    for position in ancestry.ship_changed:
+        ends[position] = "both" if position in ancestry.shore_changed else "ship"
+    return {plan.columns[position].name: ends[position] for position in sorted(ends)}
 
 
-def _texts(plan: Plan, row: Row) -> dict[str, str | None]:
+def _shown_row(plan: Plan, row: Row) -> dict[str, str | None]:
     return plan.shown(dict(zip((column.name for column in plan.columns), row, strict=True)))

@@ -1,4 +1,4 @@
-"""The audit trail's hash chain. PostgreSQL makes it, and this checks it without trusting PostgreSQL."""
+"""The audit trail's models and its hash chain. PostgreSQL computes the chain; this module checks it independently."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -15,6 +15,8 @@ _MAX_FAULTS = 100
 
 
 class AuditEntry(BaseModel):
+    """One entry of the audit trail: who did what, and when."""
+
     id: int = Field(description="Counts from 1, with no gap.")
     at: datetime
     actor: str
@@ -23,24 +25,27 @@ class AuditEntry(BaseModel):
     rule: str | None
     subject: str
     detail: str
-    hash: str = Field(description="Of this entry and the hash before it.")
+    hash: str = Field(description="The hash of this entry together with the hash of the entry before it.")
 
     def hash_after(self, previous: str) -> str:
+        """Returns the hash that this entry must have, given the hash of the entry before it."""
         at = f"{self.at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
         what = self.actor, self.action, self.node, self.rule, self.subject, self.detail
         fields = (_FORMAT, previous, str(self.id), at, *what)
-        framed = ("-" if each is None else f"{len(each.encode())}:{each}" for each in fields)
+        framed = ("-" if field is None else f"{len(field.encode())}:{field}" for field in fields)
         return sha256(",".join(framed).encode()).hexdigest()
 
 
 class AuditQuery(ListQuery):
+    """Selects audit entries, newest first. For the next page, give the last id as `before`."""
+
     actor: Sentence | None = None
-    action: Sentence | None = Field(None, description="Or its start, such as rule.")
-    after: Count | None = Field(None, description="Gives the entries after this id instead, oldest first.")
+    action: Sentence | None = Field(None, description="An action, or the start of one, such as rule.")
+    after: Count | None = Field(None, description="Returns the entries after this id instead, oldest first.")
 
 
 class Head(NamedTuple):
-    """An entry's id and hash, which vouch for all before it."""
+    """An entry's id and hash. Kept outside the shore, they can later prove that no entry up to that one has changed."""
 
     id: int = 0
     hash: str = ""
@@ -50,25 +55,30 @@ class Head(NamedTuple):
 
 
 class ChainCheck(BaseModel):
+    """The result of checking the audit trail: how many entries it has, its newest entry, and the faults found."""
+
     entries: int = 0
     head: str
     faults: list[str]
 
 
-def check_chain(entries: Iterable[AuditEntry], known: Head | None) -> ChainCheck:
-    """`entries` come oldest first."""
-    last, count, faults = Head(), 0, list[str]()
+def check_chain(entries: Iterable[AuditEntry], saved_head: Head | None) -> ChainCheck:
+    """Checks the entries, oldest first, for gaps and edits. A saved head also reveals a cut or rewritten trail."""
+    last = Head()
+    count = 0
+    faults: list[str] = []
     for entry in entries:
         if entry.id != last.id + 1:
             faults.append(_missing(last.id + 1, entry.id - 1))
         elif entry.hash != entry.hash_after(last.hash):
             faults.append(f"Entry {entry.id} does not match its hash: it, or the one before it, was edited.")
-        if known and entry.id == known.id and entry.hash != known.hash:
+        if saved_head and entry.id == saved_head.id and entry.hash != saved_head.hash:
             faults.append(f"Entry {entry.id} is not the head that you gave: the trail up to it was rewritten.")
-        last, count = Head(entry.id, entry.hash), count + 1
+        last = Head(entry.id, entry.hash)
+        count += 1
         del faults[_MAX_FAULTS:]
-    if known and known.id > last.id:
-        faults.append(f"{_missing(last.id + 1, known.id)} The trail's tail was cut.")
+    if saved_head and saved_head.id > last.id:
+        faults.append(f"{_missing(last.id + 1, saved_head.id)} The trail's tail was cut.")
     return ChainCheck(entries=count, head=str(last), faults=faults)
 
 

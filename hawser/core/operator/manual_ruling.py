@@ -1,6 +1,6 @@
-"""Makes a ruling of what a person has chosen: a side or the merge, a side for a column, or a typed value."""
+"""Turns a person's decision on a conflict into a ruling: the row that both ends get, and why."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import orjson
@@ -17,41 +17,56 @@ from hawser.core.rules.plan import Plan
 
 
 def choose(plan: Plan, evidence: Evidence, decision: Decision, now_utc: datetime) -> Ruling:
-    """`take` stands for the columns that `columns` and `values` do not name."""
+    """Returns the ruling for a decision. An InvalidInputError says why the decision cannot be used."""
     rows = {end: side.row for end in ("ship", "shore") if (side := evidence.side(plan, end))}
     if len(rows) < 2:
         raise InvalidInputError("One end's row could not be read, so no verdict is safe. Mend the row, and cancel.")
-    take, (ship, shore) = decision.take, rows.values()
-    if take != "merged" and not decision.columns and not decision.values:
-        if take is None:
-            raise InvalidInputError("Say which side to take, or choose one for each column.")
-        return Ruling(take, rows[take], decision.reason)
-    chosen = {(at := _position(plan, name)): _typed(plan, at, text) for name, text in decision.values.items()}
+    take = decision.take
+    if take == "merged" or decision.columns or decision.values:
+        row = _compose_row(plan, evidence, decision, rows, now_utc)
+        return Ruling("merged" if take == "merged" else "columns", row, decision.reason)
+    if take is None:
+        raise InvalidInputError("Say which side to take, or choose one for each column.")
+    return Ruling(take, rows[take], decision.reason)
+
+
+def _compose_row(
+    plan: Plan, evidence: Evidence, decision: Decision, rows: Mapping[str, Row | None], now_utc: datetime
+) -> Row:
+    """Returns the row that has the decision's `values` and `columns`, and what `take` names in every other column."""
+    take, ship, shore = decision.take, rows["ship"], rows["shore"]
+    chosen: dict[int, Value] = {}
+    for name, text in decision.values.items():
+        position = _position(plan, name)
+        chosen[position] = _parse_typed(plan, position, text)
     if ship and shore:
-        chosen |= {(at := _position(plan, name)): (rows[end] or ())[at] for name, end in decision.columns.items()}
-        start = _start(plan, evidence, take, ship, shore, now_utc)
+        for name, end in decision.columns.items():
+            position = _position(plan, name)
+            chosen[position] = (ship if end == "ship" else shore)[position]
+        start = _starting_row(plan, evidence, take, ship, shore, now_utc)
     elif take in ("ship", "shore") and (row := rows[take]) and not decision.columns:
         start = Merge(row, ())
     else:
         raise InvalidInputError("One end has no row, so there are no columns to choose from. Take one side.")
     if len(chosen) < len(decision.columns) + len(decision.values):
         raise InvalidInputError("A column is named twice. Give it one side or one value.")
-    _require_all(plan, set(start.clashes).difference(chosen), take)
-    row = tuple(chosen.get(at, value) for at, value in enumerate(start.row))
-    return Ruling("merged" if take == "merged" else "columns", row, decision.reason)
+    _refuse_undecided(plan, set(start.clashes).difference(chosen), take)
+    return tuple(chosen.get(position, value) for position, value in enumerate(start.row))
 
 
 def proposed_merge(plan: Plan, evidence: Evidence, now_utc: datetime) -> Merge | None:
-    """Gives the merge that a person can take. The rule's strategy decides its clashes, if it can."""
-    if (merged := merge_of(plan, evidence)) is None or not plan.additive.isdisjoint(merged.clashes):
+    """Returns the merge that a person can take, if any. The rule's strategy decides its clashes, if it can."""
+    merged = merge_of(plan, evidence)
+    # Taking one side of a counter would lose the other side's additions, so no strategy decides that clash.
+    if merged is None or not plan.additive.isdisjoint(merged.clashes):
         return merged
     ship, shore = (side and side.row for side in (evidence.side(plan, "ship"), evidence.side(plan, "shore")))
     winner = by_strategy(plan, ship, shore, now_utc)
     return merged.taking(winner.row) if isinstance(winner, Ruling) and winner.row else merged
 
 
-def _start(plan: Plan, evidence: Evidence, take: str | None, ship: Row, shore: Row, now_utc: datetime) -> Merge:
-    """Gives the row before the person's choices, and the columns that need one."""
+def _starting_row(plan: Plan, evidence: Evidence, take: str | None, ship: Row, shore: Row, now_utc: datetime) -> Merge:
+    """Returns the row that the person's choices are applied to. Its `clashes` are the columns that need a choice."""
     if take != "merged":
         return Merge(ship if take == "ship" else shore, () if take else tuple(plan.differing(ship, shore)))
     if (merged := proposed_merge(plan, evidence, now_utc)) is None:
@@ -60,27 +75,27 @@ def _start(plan: Plan, evidence: Evidence, take: str | None, ship: Row, shore: R
     return merged
 
 
-def _require_all(plan: Plan, left: Collection[int], take: str | None) -> None:
-    if left and take:
-        raise InvalidInputError(f"Both ends changed {names(plan, left)}. Choose a side or set a value for each.")
-    if left:
+def _refuse_undecided(plan: Plan, undecided: Collection[int], take: str | None) -> None:
+    if undecided and take:
+        raise InvalidInputError(f"Both ends changed {names(plan, undecided)}. Choose a side or set a value for each.")
+    if undecided:
         raise InvalidInputError(
-            f"These columns differ too: {names(plan, left)}. Choose for each, or take a side for the rest."
+            f"These columns differ too: {names(plan, undecided)}. Choose for each, or take a side for the rest."
         )
 
 
 def _position(plan: Plan, name: str) -> int:
-    if (at := plan.position(name.strip())) is None:
-        known = [column.name for column in plan.columns]
-        advice = suggest(name, known, f"It has {', '.join(known)}.")
+    if (position := plan.position(name.strip())) is None:
+        column_names = [column.name for column in plan.columns]
+        advice = suggest(name, column_names, f"It has {', '.join(column_names)}.")
         raise InvalidInputError(f'Rule "{plan.rule.name}" has no column "{name}". {advice}')
-    return at
+    return position
 
 
-def _typed(plan: Plan, at: int, text: str | None) -> Value:
-    """No message repeats the text, which is a row value."""
-    column = plan.columns[at]
-    if at < plan.key_width or at in plan.constants:
+def _parse_typed(plan: Plan, position: int, text: str | None) -> Value:
+    """Parses a value that a person typed. No error message repeats the text, because it is a row's value."""
+    column = plan.columns[position]
+    if position < plan.key_width or position in plan.constants:
         raise InvalidInputError(f'"{column.name}" is part of the key or has a fixed value, so it cannot be set.')
     if text is None:
         if not column.nullable:

@@ -1,4 +1,4 @@
-"""What the operator API takes and gives."""
+"""The operator API's models for nodes, status, waiting, rules, results, alerts, link usage and expiry."""
 
 from datetime import date, datetime
 from typing import Annotated, Literal
@@ -20,37 +20,45 @@ AttributeName = Annotated[str, Field(pattern=r"^\w{1,63}$")]
 
 
 class Failure(BaseModel):
-    """The shape of every error."""
+    """The body of every error response. If rules were refused, `problems` lists the reasons."""
 
     error: str
     problems: list[Problem] = []
 
 
 class Paging(BaseModel):
-    """In the order of names. For the next page, give the last name as `after`."""
+    """One page of a list that is in the order of names. For the next page, give the last name as `after`."""
 
     limit: int = Field(1000, ge=1, le=MAX_PAGE)
     after: Sentence | None = None
 
 
 class NumberPaging(BaseModel):
-    """Oldest first. For the next page, give the last number as `after`."""
+    """One page of a list that is oldest first. For the next page, give the last number as `after`."""
 
     limit: int = Field(1000, ge=1, le=MAX_PAGE)
     after: Count = 0
 
 
 class NewNode(BaseModel):
+    """A request to add a ship. Rules can refer to its attributes as `$node.NAME`."""
+
     id: Name
     attributes: dict[AttributeName, Sentence] = Field({}, max_length=100)
 
 
 class NodeChange(BaseModel):
-    attributes: dict[AttributeName, Sentence | None] = Field({}, max_length=100, description="Null removes one.")
-    settings: dict[str, JsonValue] = Field({}, description="Some of a node's `settings`. Null restores the default.")
+    """A request to change some of a node's attributes or settings."""
+
+    attributes: dict[AttributeName, Sentence | None] = Field(
+        {}, max_length=100, description="The attributes to set. Null removes one."
+    )
+    settings: dict[str, JsonValue] = Field({}, description="The settings to change. Null restores a setting's default.")
 
 
 class SettingsVersion(BaseModel):
+    """One version of a node's settings, and who made it."""
+
     version: int
     settings: NodeSettings
     previous: int = Field(description="The version that a rollback goes to. 0 is the defaults.")
@@ -59,17 +67,23 @@ class SettingsVersion(BaseModel):
 
 
 class EnrolmentCode(BaseModel):
+    """The one-time code with which a ship enrols, and the id of its node."""
+
     id: str
     code: str
     expires_at: datetime
 
 
 class Recovery(EnrolmentCode):
-    by_itself: bool = Field(description="The ship needs the code only if its state is lost or corrupt.")
-    epoch: int = Field(description="The one that ends.")
+    """A recovery that has been ordered for a ship, which then starts a new epoch."""
+
+    by_itself: bool = Field(description="If true, the ship needs the code only if its state is lost or corrupt.")
+    epoch: int = Field(description="The epoch that ends.")
 
 
 class Node(BaseModel):
+    """A ship as the shore knows it: its link, its settings, its capture and its positions."""
+
     id: str
     online: bool
     last_seen: datetime | None
@@ -78,15 +92,15 @@ class Node(BaseModel):
     revoked: bool
     retired: bool
     rotation_pending: bool
-    rules_pending: bool = Field(description="It has yet to answer a change of its rules.")
+    rules_pending: bool = Field(description="Whether the ship has yet to answer a change of its rules.")
     client_version: str | None
     attributes: dict[str, str]
     settings: NodeSettings
     settings_version: int
-    settings_pending: bool = Field(description="It has yet to take its settings, or its pause.")
+    settings_pending: bool = Field(description="Whether the ship has yet to take its settings, or its pause.")
     paused: bool
-    alerts: list[str] = Field(description="Those that the ship has raised.")
-    queue_bytes: int = Field(description="Its outbox and its Kafka.")
+    alerts: list[str] = Field(description="The alerts that the ship itself has raised.")
+    queue_bytes: int = Field(description="The size of the ship's outbox and its Kafka together.")
     free_disk_bytes: int | None
     epoch: int
     capture: CaptureStatus
@@ -95,10 +109,12 @@ class Node(BaseModel):
     received: int
     checkpoint: int
     commands_received: int
-    delivery_checkpoint: int = Field(description="Every command for it up to this seq has its result.")
+    delivery_checkpoint: int = Field(description="Every command for the ship up to this seq has its result.")
 
 
 class Flow(Figures):
+    """One rule on one node in one direction, with its state, its backlog and its results."""
+
     node: str
     rule: str
     direction: str
@@ -106,7 +122,7 @@ class Flow(Figures):
     state: Literal["initializing", "active", "paused", "blocked"]
     reason: str | None
     start_position: str | None = Field(description="Where this version's changes start in the source's binlog.")
-    load: Snapshot | None = Field(description="Its initial load, until that is done.")
+    load: Snapshot | None = Field(description="The flow's initial load, until that is done.")
     source_position: str | None
     consumer_offset: int
     checkpoint: int
@@ -114,66 +130,85 @@ class Flow(Figures):
     last_applied_at: datetime | None
     applied: int
     rejected: int
-    resent: int = Field(description="Those of the rejected whose rows have been sent again.")
+    resent: int = Field(description="The rejected changes whose rows have been sent again.")
     last_rejection: str | None
     conflicted: int = Field(description="Changes that became evidence of a conflict.")
-    open_conflicts: int = Field(description="Of the rule on this node, whichever way they arose.")
+    open_conflicts: int = Field(description="The rule's open conflicts on this node, from either direction.")
     retries: int
     last_error: str | None
 
 
 class StatusQuery(BaseModel):
+    """Selects one page of nodes for the status. For the next page, give the status's `next` as `after`."""
+
     node: Name | None = None
-    problems: bool = Field(False, description="Only what needs attention.")
-    limit: int = Field(100, ge=1, le=1000, description="Of nodes to look at.")
+    problems: bool = Field(False, description="Returns only what needs attention.")
+    limit: int = Field(100, ge=1, le=1000, description="The most nodes to look at.")
     after: Sentence | None = None
 
 
 class Status(BaseModel):
+    """The status of the shore's capture, and of one page of nodes with their flows."""
+
     shore: CaptureStatus
     nodes: list[Node]
     flows: list[Flow]
-    alerts: list[Alert] = Field([], description="The active ones that no node or flow here shows.")
+    alerts: list[Alert] = Field([], description="The active alerts that no node or flow here shows.")
     next: str | None = Field(None, description="The `after` of the next page.")
 
 
 class Barriers(BaseModel):
-    """How far a wait has come. What follows the ships' changes is awaited in rounds."""
+    """The progress of a wait, which the caller sends back unchanged with each call.
+
+    It first waits for each ship's changes up to its barrier. It then waits, in rounds, for the work that they cause.
+    """
 
     barriers: dict[Name, Count]
     rounds: Count = 0
-    conflict: Count | None = Field(None, description="This round awaits the automatic verdicts up to this conflict,")
-    fence: Count | None = Field(None, description="then this marker on the shore,")
-    command: Count | None = Field(None, description="and then the results of the commands up to this one.")
+    conflict: Count | None = Field(None, description="A round first awaits the automatic verdicts up to this conflict.")
+    fence: Count | None = Field(None, description="It then awaits this marker in the shore's capture.")
+    command: Count | None = Field(None, description="It last awaits the results of the commands up to this seq.")
     follow_ups: Count = 0
 
 
 class Outstanding(BaseModel):
+    """What a wait is still waiting for, by node. The wait is over when `outstanding` is empty."""
+
     outstanding: dict[str, str]
-    next: Barriers = Field(description="What to ask with next time.")
+    next: Barriers = Field(description="The body for the next call.")
 
 
 class RuleUpload(BaseModel):
-    rules: list[JsonValue] = Field(description="As in a rule file.")
+    """A request to check rules and store new versions of them, and optionally to publish those."""
+
+    rules: list[JsonValue] = Field(description="The rules, as in a rule file.")
     dry_run: bool = False
     publish: bool = False
 
 
 class StoredRule(BaseModel):
+    """The version that an upload has stored for one rule, or would store in a dry run."""
+
     name: str
     version: int
     changed: bool
-    differences: list[str] = Field([], description="From the published version, or else from the latest.")
+    differences: list[str] = Field(
+        [], description="How it differs from the published version, or else from the latest."
+    )
     consequences: list[str] = Field([], description="What publishing it does to the rows that exist.")
 
 
 class Applied(BaseModel):
+    """The result of a rule upload. `publication` is an id if the rules were also published."""
+
     rules: list[StoredRule]
     warnings: list[Problem]
     publication: int | None
 
 
 class RolloutEntry(BaseModel):
+    """How far one node has got with one rule: the version that it should run, and the one that it runs."""
+
     node: str
     rule: str
     wanted_version: int | None
@@ -182,27 +217,31 @@ class RolloutEntry(BaseModel):
     problems: list[Problem]
     start_position: str | None
     online: bool
-    reason: str | None = Field(None, description="Why it does not run the wanted version.")
+    reason: str | None = Field(None, description="Why the node does not run the wanted version.")
     client_version: str | None = None
     needs_newer_client: list[str] = Field([], description="The features of the wanted version that its client lacks.")
 
 
 class Publication(BaseModel):
+    """Rule versions that were published together, and their rollout. A null version retires its rule."""
+
     id: int
     versions: dict[str, int | None]
-    offered: bool = Field(description="The nodes have been asked, and the shore has switched.")
+    offered: bool = Field(description="Whether the nodes have been offered the versions, and the shore has switched.")
     finished: bool
     warnings: list[Problem] = []
     consequences: list[str] = []
     nodes: list[RolloutEntry]
     overtaken: list[str] = Field([], description="The rules that a later publication has changed. `nodes` lacks them.")
-    loads: list[Snapshot] = Field([], description="Of its rules, unless they had finished before it.")
+    loads: list[Snapshot] = Field([], description="The loads of its rules, except those that had finished before it.")
 
 
 RuleState = Literal["draft", "approved", "published", "retired"]
 
 
 class RuleSummary(BaseModel):
+    """A rule, with its latest version and its published version."""
+
     name: str
     version: int
     published_version: int | None
@@ -213,48 +252,70 @@ class RuleSummary(BaseModel):
 
 
 class RuleVersion(BaseModel):
+    """One stored version of a rule."""
+
     version: int
     state: RuleState
     author: str
     approver: str | None
     created_at: datetime
     definition: dict[str, JsonValue]
-    text: str = Field(description="As in a rule file.")
-    differences: list[str] = Field(description="From the version before it.")
+    text: str = Field(description="The version as a rule file would have it.")
+    differences: list[str] = Field(description="How it differs from the version before it.")
 
 
 class RuleDetail(RuleSummary):
+    """A rule with its versions and its rollout."""
+
     versions: list[RuleVersion]
-    consequences: list[str] = Field(description="Of publishing the latest version.")
-    rollout: dict[Literal["waiting", "active", "refused"], int] = Field(description="Counts of nodes.")
+    consequences: list[str] = Field(description="What publishing the latest version does to the rows that exist.")
+    rollout: dict[Literal["waiting", "active", "refused"], int] = Field(
+        description="The number of nodes in each state."
+    )
     nodes: list[RolloutEntry] = Field(description="The first page of its rollout.")
 
 
 class RolloutQuery(Paging):
+    """Selects one page of a rule's rollout. For the next page, give the last node as `after`."""
+
     behind: bool = Field(False, description="Only the nodes that do not run the published version.")
 
 
 class Reviewed(BaseModel):
-    version: Count | None = Field(None, description="The one that was looked at. Refused if there is a newer.")
+    """Names the version of a rule that the caller has reviewed, and now approves or publishes."""
+
+    version: Count | None = Field(None, description="The call is refused if the rule has a newer version than this.")
 
 
 class Rollback(BaseModel):
-    version: Count | None = Field(None, description="Default: the last before this one that was published.")
+    """Names the earlier version to go back to, of a rule or of a node's settings."""
+
+    version: Count | None = Field(
+        None, description="Default: the last version that was published before the current one."
+    )
 
 
 class DraftRequest(BaseModel):
-    tables: list[Sentence] = Field(min_length=1, max_length=MAX_RULES, description="As db.table, db.* or a bare name.")
+    """A request to draft a rule file for some of the shore's tables."""
+
+    tables: list[Sentence] = Field(
+        min_length=1, max_length=MAX_RULES, description="Each as db.table, db.* or a bare name."
+    )
     direction: AnyCase[Literal["up", "down", "both"]] | None = None
     nodes: list[Name] = Field([], max_length=1000)
     keys_kept_apart: Sentence | None = None
 
 
 class RuleDraft(BaseModel):
+    """A drafted rule file, as YAML text."""
+
     text: str
     left_out: dict[str, str] = Field(description="The tables that cannot be synced, and why.")
 
 
 class EventQuery(BaseModel):
+    """Selects changes and commands, newest first. For the next page, give `next_page` as `page`."""
+
     rule: Name | None = None
     node: Name | None = None
     key: str | None = None
@@ -265,6 +326,8 @@ class EventQuery(BaseModel):
 
 
 class Event(BaseModel):
+    """One change or command, with its result. It has the row's key, and none of its other values."""
+
     id: str
     rule: str
     rule_version: int
@@ -275,37 +338,49 @@ class Event(BaseModel):
     key: str
     new_key: str | None
     operation: str
-    result: Result | None = Field(description="Null only among the whereabouts of a row, while it has none.")
+    result: Result | None = Field(description="Null only in a row's whereabouts, while there is no result yet.")
     reason: str | None
     conflict: int | None
     absorbed_by: str | None
     baseline: str | None
-    source_position: str | None = Field(description="Null for a ship's change that did not travel, as is the time.")
+    source_position: str | None = Field(
+        description="Null, like `committed_at`, for a ship's change that was never sent."
+    )
     business_time: str | None
     committed_at: datetime | None
-    finished_at: datetime | None = Field(description="Null for a command: its results are kept as ranges.")
+    finished_at: datetime | None = Field(
+        description="Null for a command, because commands' results are stored as ranges."
+    )
     trace_id: str
 
 
 class EventPage(BaseModel):
+    """One page of changes and commands."""
+
     events: list[Event]
     next_page: str | None
 
 
 class Justification(BaseModel):
+    """The reason for an action, which the audit trail records."""
+
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
 class RetirementWish(Justification):
+    """A request to retire a ship for good."""
+
     abandon: bool = Field(False, description="Gives up whatever is unfinished.")
     dry_run: bool = False
 
 
 class Retirement(BaseModel):
-    """What a ship leaves unfinished."""
+    """What a ship leaves unfinished when it is retired."""
 
     id: str
-    changes: dict[str, int] = Field(description="By rule: those still on board, as it last reported.")
+    changes: dict[str, int] = Field(
+        description="The changes that are still on board, by rule, as the ship last reported."
+    )
     commands: dict[str, int]
     conflicts: int
     online: bool
@@ -313,12 +388,14 @@ class Retirement(BaseModel):
 
     @property
     def is_clear(self) -> bool:
+        """Whether nothing is unfinished. A ship that has gone offline may have changes that it has not reported."""
         return not (self.changes or self.commands or self.conflicts) and (self.online or not self.last_seen)
 
     def __str__(self) -> str:
         def listed(counts: dict[str, int], noun: str) -> str:
             by_rule = ", ".join(f"{rule}: {count:,}" for rule, count in counts.items())
-            return counted(sum(counts.values()), noun) + f" ({by_rule})" * bool(counts)
+            total = counted(sum(counts.values()), noun)
+            return f"{total} ({by_rule})" if counts else total
 
         text = f"{self.id} has {listed(self.changes, 'change')} on board, {listed(self.commands, 'command')} to get"
         text += f" and {counted(self.conflicts, 'open conflict')}."
@@ -328,7 +405,7 @@ class Retirement(BaseModel):
 
 
 class ListQuery(BaseModel):
-    """Newest first. For the next page, give the last id as `before`."""
+    """One page of a list that is newest first. For the next page, give the last id as `before`."""
 
     rule: Name | None = None
     node: Name | None = None
@@ -337,44 +414,56 @@ class ListQuery(BaseModel):
 
 
 class AlertQuery(ListQuery):
+    """Selects alerts, newest first. For the next page, give the last id as `before`."""
+
     kind: Sentence | None = None
     active: bool | None = None
 
 
 class UsageQuery(Paging):
-    """For the next page, give the last day, node and rule as `after`, with commas between."""
+    """Selects link usage. For the next page, give the last day, node and rule as `after`, with commas between."""
 
     rule: Name | None = None
     node: Name | None = None
-    since: date | None = Field(None, description="Default: a month before the end.")
+    since: date | None = Field(None, description="The first day. Default: a month before the last.")
     until: date | None = None
 
 
 class UsageEntry(BaseModel):
+    """The bytes that one rule used on one node's link in one day."""
+
     day: date = Field(description="In UTC.")
     node: str
-    rule: str | None = Field(description="Null for the rest: TLS, headers, heartbeats and what a failure wasted.")
+    rule: str | None = Field(
+        description="Null for the bytes of no rule: TLS, headers, heartbeats and failed transfers."
+    )
     bytes_up: int
     bytes_down: int
 
 
 class Expiring(BaseModel):
+    """A request to expire a rule's old unsent changes, on one node or on all. A dry run only counts them."""
+
     rule: Name
     node: Name | None = None
     dry_run: bool = False
 
 
 class ExpiryQuery(ListQuery):
+    """Selects expiries, newest first. For the next page, give the last id as `before`."""
+
     id: list[Count] = Field([], max_length=MAX_IDS)
 
 
 class Expiry(BaseModel):
+    """The expiry of one rule's old unsent changes on one node, and its progress."""
+
     id: int
     node: str
     rule: str
     version: int
     direction: str
-    cutoff: str = Field(description="It takes the changes from before this business time.")
+    cutoff: str = Field(description="Changes from before this business time expire.")
     state: Literal["counting", "counted", "ordered", "done"]
     changes: int | None
     size_bytes: int | None

@@ -1,4 +1,4 @@
-"""What the operator API gives about the fleet as a whole, about a node over time, and about one row."""
+"""The operator API's models for the fleet overview, a node's history, a row's whereabouts, and rejections."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -14,6 +14,8 @@ from hawser.core.rows.changes import Result
 
 
 class FleetQuery(BaseModel):
+    """Selects one page of nodes for the fleet overview."""
+
     search: Sentence = Field("", description="Part of a node's id, or of an attribute's value.")
     show: Literal["all", "problems", "offline"] = "all"
     limit: int = Field(50, ge=1, le=200)
@@ -21,6 +23,8 @@ class FleetQuery(BaseModel):
 
 
 class FleetNode(BaseModel):
+    """One node in the fleet overview, with its backlog and its alert conditions."""
+
     id: str
     online: bool
     revoked: bool
@@ -28,30 +32,36 @@ class FleetNode(BaseModel):
     attributes: dict[str, str]
     pending_up: int
     pending_down: int
-    troubles: list[Trouble] = Field(description="The gravest few.")
+    troubles: list[Trouble] = Field(description="The node's few most severe alert conditions.")
     more_troubles: int
 
 
 class Fleet(BaseModel):
+    """The fleet overview: totals, the shore's alert conditions, and one page of the nodes that match the query."""
+
     total: int
     online: int
-    with_problems: int = Field(description="Nodes with a trouble that is more than a notice.")
+    with_problems: int = Field(description="The number of nodes with a warning or a critical alert condition.")
     awaiting_conflicts: int
     shore: list[Trouble]
     matching: int
-    nodes: list[FleetNode] = Field(description="The gravest first.")
+    nodes: list[FleetNode] = Field(description="The nodes with the most severe conditions come first.")
 
 
 class Sample(BaseModel):
+    """A node's backlog, throughput and latency in one direction, at one time."""
+
     at: datetime
     direction: Literal["up", "down"]
     pending_events: int
-    changes_per_second: float | None = Field(description="Those that got their result since the sample before.")
+    changes_per_second: float | None = Field(
+        description="The rate at which changes got their result since the previous sample."
+    )
     latency_p95: float | None = Field(description="In seconds. Null if nothing was applied.")
 
 
 class Label(StrEnum):
-    """Where a change or a command is."""
+    """The stage that a change or a command has reached."""
 
     TO_SEND = "to_send"
     RECEIVED = "received"
@@ -73,6 +83,8 @@ LABELS = {
 
 
 class RowQuery(BaseModel):
+    """Names one row, by its rule and its key."""
+
     rule: Name
     key: Sentence
     node: Name | None = None
@@ -80,30 +92,38 @@ class RowQuery(BaseModel):
 
 
 class Whereabout(Event):
+    """One change or command of a row, with the stage that it has reached."""
+
     label: Label
-    workflow: str = Field(description="The id of the workflow that looks after it.")
+    workflow: str = Field(description="The id of the Temporal workflow that handles it.")
 
 
 class Whereabouts(BaseModel):
+    """Everything that the shore knows about one row: its changes, commands and conflicts."""
+
     events: list[Whereabout] = Field(description="Newest first.")
     next_page: str | None
     conflicts: list[Conflict]
     unseen: list[Flow] = Field(
-        description="Flows that may hold more, to be sent. The shore cannot see the keys in a ship's outbox."
+        description="Flows that may hold unsent changes of this row. The shore cannot see the keys in a ship's outbox."
     )
-    more_unseen: int = Field(description="Nodes with such a flow that are not listed. Name one to see it.")
+    more_unseen: int = Field(
+        description="The number of nodes with such a flow that are not listed. Name one to see it."
+    )
 
 
 class RejectionQuery(BaseModel):
-    """Newest first. For the next page, give the last `number` as `before`."""
+    """Selects rejections, newest first. For the next page, give the last `number` as `before`."""
 
     rule: Name | None = None
     node: Name | None = None
-    resent: bool = Field(False, description="Also those whose rows have been sent again.")
+    resent: bool = Field(False, description="Includes the rejections whose rows have been sent again.")
     limit: int = Field(50, ge=1, le=500)
     before: Count | None = None
 
 
 class Rejected(Event):
+    """A rejected change or command. `resent` says whether its row has been sent again."""
+
     number: int
     resent: bool

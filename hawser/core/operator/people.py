@@ -1,4 +1,4 @@
-"""What the operator API takes and gives about people, and what each role may do."""
+"""The operator API's models for users, their roles and their tokens."""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -14,7 +14,7 @@ _MAX_LIFETIME_DAYS = 730
 
 
 class Role(StrEnum):
-    """Each includes the viewer's rights, and the administrator has all."""
+    """What a user may do. Each role includes the viewer's rights, and the administrator has all rights."""
 
     VIEWER = "viewer"
     ARBITER = "arbiter"
@@ -30,6 +30,8 @@ def _lifetime(text: str) -> str:
 
 
 class NewToken(BaseModel):
+    """A request for a user's token, with how long it stays valid."""
+
     expires_in: Annotated[str, AfterValidator(_lifetime)] = "90d"
 
     @property
@@ -38,43 +40,59 @@ class NewToken(BaseModel):
 
 
 class Roles(BaseModel):
+    """The roles to give a user, in place of the current ones."""
+
     roles: list[AnyCase[Role]] = Field(min_length=1, max_length=len(Role))
 
 
 class NewUser(Roles, NewToken):
+    """A request to add a user, who gets a first token."""
+
     name: Name
 
 
 class Token(BaseModel):
+    """One of a user's tokens, without its secret."""
+
     id: int
     expires_at: datetime
 
 
 class IssuedToken(Token):
+    """A new token, with its secret and the name of its user."""
+
     name: str
-    token: str = Field(description="Shown only now.")
+    token: str = Field(description="The secret. It is shown only this once.")
 
 
 class User(BaseModel):
+    """A person or a program that may call the operator API."""
+
     name: str
     roles: list[Role]
-    tokens: list[Token] = Field(description="Those that work.")
+    tokens: list[Token] = Field(description="The tokens that are still valid.")
 
 
 class Revocation(BaseModel):
-    token: Count | None = Field(None, description="Its id. Default: all of them.")
+    """A request to revoke one of a user's tokens, or all of them."""
+
+    token: Count | None = Field(None, description="The token's id. Default: all of the user's tokens.")
 
 
 class Caller(BaseModel):
+    """The authenticated user who makes a call."""
+
     name: str
     roles: list[Role]
     token: int = Field(description="The id of the token, or of the console's session.")
     expires_at: datetime
 
     def has(self, *roles: Role) -> bool:
+        """Returns whether the caller has the rights of at least one of these roles."""
         return Role.VIEWER in roles or not {Role.ADMINISTRATOR, *roles}.isdisjoint(self.roles)
 
     def require(self, *roles: Role) -> None:
+        """Raises ForbiddenError unless the caller has the rights of at least one of these roles."""
         if not self.has(*roles):
             raise ForbiddenError(
                 f"This needs the role {' or '.join(roles)}, and {self.name} has {', '.join(self.roles)}. "
@@ -83,13 +101,21 @@ class Caller(BaseModel):
 
 
 class Me(Caller):
-    workflows_url: str | None = Field(description="In Temporal's UI. A workflow's id, percent-encoded, follows it.")
+    """The user who makes the call."""
+
+    workflows_url: str | None = Field(
+        description="The workflows' address in Temporal's UI. Append a percent-encoded workflow id."
+    )
 
 
 class SignIn(BaseModel):
+    """A request to sign in to the console."""
+
     secret: str = Field(max_length=200, description="A person's token, or the code of a sign-in link.")
 
 
 class SignInLink(BaseModel):
-    code: str = Field(description="It works once, as /console/#/sign-in?code=CODE.")
+    """A one-time code that signs its user in to the console."""
+
+    code: str = Field(description="The code works once, as /console/#/sign-in?code=CODE.")
     expires_at: datetime

@@ -1,4 +1,4 @@
-"""Puts a backlog's figures and an alert into sentences. It imports no model, so that `hawser status` starts fast."""
+"""Words a backlog's figures and an alert as sentences. It imports no model, so that `hawser status` starts fast."""
 
 from __future__ import annotations
 
@@ -12,25 +12,14 @@ if TYPE_CHECKING:
     from hawser.core.operator.alerts import Trouble
 
 
-def describe_alert(trouble: Trouble) -> str:
-    where = ", ".join(filter(None, (trouble.node or "shore", trouble.rule)))
-    return f"{trouble.title} ({where}): {trouble.message} {trouble.next_step}"
+def describe_alert(condition: Trouble) -> str:
+    where = ", ".join(filter(None, (condition.node or "shore", condition.rule)))
+    return f"{condition.title} ({where}): {condition.message} {condition.next_step}"
 
 
 def describe(figures: Figures, now: datetime) -> list[str]:
-    """In sentences, the figures that have something to say."""
-    lines = []
-    if figures.pending_events:
-        age = f", sampled {format_duration((now - figures.as_of).total_seconds())} ago" if figures.as_of else ""
-        times = (
-            figures.oldest_business_time
-            and f" Business time {figures.oldest_business_time} to {figures.newest_business_time}."
-        )
-        sizes = (
-            f"About {format_size(figures.compressed_bytes)} compressed, {format_size(figures.queue_bytes)} in the queue"
-        )
-        span = figures.eta and " to ".join(format_duration((each - now).total_seconds()) for each in figures.eta)
-        lines += [f"{sizes}{age}.{times or ''}", f"ETA: {f'{span}. ' if span else ''}{figures.eta_basis}"]
+    """Returns lines of text about a backlog. Figures that are zero or unknown are left out."""
+    lines = [_describe_pending(figures, now), _describe_eta(figures, now)] if figures.pending_events else []
     if window := figures.dataset_window:
         outside = f"{counted(figures.outside_events, 'change')} ({format_size(figures.outside_bytes)})"
         lines.append(f"Dataset window {window.start} to {window.end}; {outside} outside it, not synced.")
@@ -39,3 +28,19 @@ def describe(figures: Figures, now: datetime) -> list[str]:
     if figures.merged:
         lines.append(f"{counted(figures.merged, 'change')} merged into others.")
     return lines
+
+
+def _describe_pending(figures: Figures, now: datetime) -> str:
+    text = f"About {format_size(figures.compressed_bytes)} compressed, {format_size(figures.queue_bytes)} in the queue"
+    if figures.as_of:
+        text += f", sampled {format_duration((now - figures.as_of).total_seconds())} ago"
+    if figures.oldest_business_time:
+        text += f". Business time {figures.oldest_business_time} to {figures.newest_business_time}"
+    return f"{text}."
+
+
+def _describe_eta(figures: Figures, now: datetime) -> str:
+    if not figures.eta:
+        return f"ETA: {figures.eta_basis}"
+    span = " to ".join(format_duration((moment - now).total_seconds()) for moment in figures.eta)
+    return f"ETA: {span}. {figures.eta_basis}"

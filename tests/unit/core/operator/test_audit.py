@@ -21,7 +21,7 @@ def trail(actor="ann"):
 HEAD = Head(5, trail()[-1].hash)
 
 
-def test_a_whole_trail_has_no_fault_in_whatever_time_zone_it_is_read():
+def test_an_intact_trail_has_no_fault_in_any_time_zone():
     entries = [entry.model_copy(update={"at": AT.astimezone(timezone(timedelta(hours=8)))}) for entry in trail()]
     assert dict(check_chain(entries, HEAD)) == {"entries": 5, "head": f"5:{HEAD.hash}", "faults": []}
 
@@ -48,7 +48,7 @@ def test_removed_entries_are_named(removed, fault):
 
 
 @pytest.mark.parametrize(("entries", "fault"), [(trail()[:3], "tail was cut"), (trail("bob"), "was rewritten")])
-def test_only_an_earlier_head_shows_a_cut_tail_or_a_rewritten_chain(entries, fault):
+def test_only_a_saved_head_reveals_a_cut_tail_or_a_rewritten_chain(entries, fault):
     assert check_chain(entries, None).faults == []
     (found,) = check_chain(entries, HEAD).faults
     assert fault in found

@@ -1,4 +1,4 @@
-"""What `hawser rules draft` writes for a schema."""
+"""`hawser rules draft` writes a valid rule file for a schema, and explains what it leaves out."""
 
 from dataclasses import replace
 
@@ -16,9 +16,10 @@ VISIBLE = [TableName("fleet", "job"), TableName("fleet", "crew"), TableName("off
 
 
 def drafted(*tables, has_rows=False, ships=()):
+    """Returns the draft for the tables, and the rules that its text reads back as."""
     shore = Shore(has_rows, ships, [], [], Policy())
-    made = draft(DraftRequest(tables=["fleet"]), {each.name: each for each in tables}, shore)
-    return made, RuleSource.read("draft.yaml", made.text.encode()).rules
+    result = draft(DraftRequest(tables=["fleet"]), {each.name: each for each in tables}, shore)
+    return result, RuleSource.read("draft.yaml", result.text.encode()).rules
 
 
 def test_rules_go_down_if_the_shore_has_rows_and_else_up():
@@ -28,9 +29,9 @@ def test_rules_go_down_if_the_shore_has_rows_and_else_up():
 def test_sensitive_large_and_generated_columns_are_commented_out_unless_the_target_needs_them():
     crew = table("crew", id="int", password="char(9)", photo="blob", notes="mediumtext")
     more = column("int", "age", generated=True), column("char(9)", "passport", required=True)
-    made, (rule,) = drafted(replace(crew, columns=(*crew.columns, *more)))
+    result, (rule,) = drafted(replace(crew, columns=(*crew.columns, *more)))
     assert ([item.shore for item in rule.columns], rule.sensitive) == (["id", "passport"], ("passport",))
-    assert (made.text.count("# - "), made.text.count("APPROVE")) == (4, 1)
+    assert (result.text.count("# - "), result.text.count("APPROVE")) == (4, 1)
 
 
 def test_names_that_yaml_would_take_for_something_else_read_back_as_they_are():
@@ -42,15 +43,15 @@ def test_names_that_yaml_would_take_for_something_else_read_back_as_they_are():
 
 @pytest.mark.parametrize(("fault", "why"), [({"key": ()}, "no primary key"), ({"engine": "MyISAM"}, "MyISAM")])
 def test_a_table_that_cannot_be_synced_is_left_out_with_the_reason(fault, why):
-    made, rules = drafted(JOB, replace(table("log", id="int"), **fault))
-    assert ([rule.name for rule in rules], why in made.left_out["fleet.log"]) == (["job"], True)
+    result, rules = drafted(JOB, replace(table("log", id="int"), **fault))
+    assert ([rule.name for rule in rules], why in result.left_out["fleet.log"]) == (["job"], True)
 
 
 def test_an_auto_increment_key_goes_up_from_a_single_ship_and_not_from_two():
-    counted = replace(JOB, columns=(column("int", "id", auto_increment=True),))
-    assert drafted(counted, ships=["a"])[1][0].nodes == ("a",)
+    auto_keyed = replace(JOB, columns=(column("int", "id", auto_increment=True),))
+    assert drafted(auto_keyed, ships=["a"])[1][0].nodes == ("a",)
     with pytest.raises(InvalidInputError, match="--keys-kept-apart"):
-        drafted(counted, ships=["a", "b"])
+        drafted(auto_keyed, ships=["a", "b"])
 
 
 def test_parents_come_before_their_children():
