@@ -83,7 +83,7 @@ class Mapper:
         self._large_positions = self._find_large_positions()
         self._float_positions = plan.positions_of_kind(Kind.FLOAT)
         self._time_position = self._position_of(rule.listed(rule.time_column)) if rule.time_column else None
-        # It has a meaning only if the rule has a dataset window.
+        # The source position of the dataset window's column. It has a meaning only if the rule has a window.
         self.window_position = 0
         if item := rule.window_column:
             self.window_position = self._positions[(item.name_on(end) or "").lower()]
@@ -262,7 +262,7 @@ class Mapper:
         return Draft(Operation.DELETE, copy.key, baseline=copy.baseline, business_time=time), None
 
     def image(self, source: Row | None) -> tuple[Row | None, str | None]:
-        """Returns the target row for a source row, and None; or None, and the fault that prevents a target row."""
+        """Maps a source row. Returns (target row, None), or (None, fault) if the row cannot be mapped."""
         if source is None:
             return None, None
         try:
