@@ -8,9 +8,11 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from bench.benchmarks.conflicts import conflicts
 from bench.benchmarks.console import console
 from bench.benchmarks.drain import drain
 from bench.benchmarks.eta import eta
+from bench.benchmarks.latency import latency
 from bench.benchmarks.link_limits import link
 from bench.benchmarks.load import load
 from bench.benchmarks.outage import outage
@@ -20,11 +22,9 @@ from bench.benchmarks.satellite import satellite
 from bench.benchmarks.ships import ships
 from bench.benchmarks.startup import startup
 from bench.benchmarks.wire_bytes import wire_bytes
-from bench.conflicts import conflicts
-from bench.latency import latency
-from bench.stage import Figure, Stage
+from bench.harness.testbed import Figure, Stage
 from hawser.cli.output import print_table
-from hawser.sandbox.fleet import Sandbox
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.toolchain import print_progress
 from hawser.terminal import json_option, print_json
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from activities.lifecycles.conflict_steps import ConflictSteps
-from activities.lifecycles.steps import implements
+from activities.lifecycles.definitions import implements
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.shore.shore_evidence import blaming
 from hawser.store.conflicts import conflicts, steps

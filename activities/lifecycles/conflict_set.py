@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 from activities.lifecycles.conflict_steps import ConflictSteps
-from activities.lifecycles.steps import implements
+from activities.lifecycles.definitions import implements
 from hawser.core.base.units import parse_seconds
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State, is_open

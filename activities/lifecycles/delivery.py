@@ -1,6 +1,6 @@
 """The activities of the Delivery workflow. The applier records results as they arrive, and these follow them."""
 
-from activities.lifecycles.steps import implements
+from activities.lifecycles.definitions import implements
 from hawser.core.base.errors import NotFoundError
 from hawser.core.base.units import format_duration
 from hawser.store.db import journal

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from activities.lifecycles.steps import implements
+from activities.lifecycles.definitions import implements
 from hawser.core.base.errors import NotFoundError
 from hawser.store.db.database import Database
 from hawser.store.rules import assignments, rules

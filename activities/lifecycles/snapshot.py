@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
+from activities.lifecycles.definitions import implements
 from activities.lifecycles.snapshot_steps import SnapshotSteps
-from activities.lifecycles.steps import implements
 from hawser.core.snapshots.phases import next_phase
 from hawser.core.snapshots.record import SnapshotRecord
 from hawser.store.db.database import Database, Session

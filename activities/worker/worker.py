@@ -12,10 +12,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.lifecycles.conflict import ConflictActivities
 from activities.lifecycles.conflict_set import ConflictSetActivities
 from activities.lifecycles.conflict_steps import ConflictSteps
+from activities.lifecycles.definitions import activities_of
 from activities.lifecycles.delivery import DeliveryActivities
 from activities.lifecycles.publication import PublicationActivities
 from activities.lifecycles.snapshot import SnapshotActivities
-from activities.lifecycles.steps import activities_of
 from activities.sync.apply import Applying
 from activities.sync.emit import Emitting
 from activities.worker import temporal

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from statistics import quantiles
 
-from bench.office import open_office
-from bench.seeding import KEYS, Scale, rule_name, seed
-from bench.stage import Figure, Stage
+from bench.harness.seeding import KEYS, Scale, rule_name, seed
+from bench.harness.standalone_api import open_office
+from bench.harness.testbed import Figure, Stage
 from hawser.sandbox.layout import Layout
 from hawser.sandbox.toolchain import print_progress
 

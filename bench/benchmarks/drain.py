@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bench.benchmarks.wire_bytes import backlog_figure
 from bench.harness.backlog import CHANGES, build_backlog, drain_backlog
-from bench.stage import CLIENT, SHIP, Figure, Stage
+from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
 from hawser.sandbox.servers import Server
 
 _REPLICA = "replica"

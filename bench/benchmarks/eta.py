@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bench.links import KINDS, trials
-from bench.stage import Figure, Stage
+from bench.harness.link_simulation import KINDS, trials
+from bench.harness.testbed import Figure, Stage
 
 
 def eta(_testbed: Stage) -> Iterator[Figure]:

@@ -12,8 +12,8 @@ from statistics import median
 from threading import Event
 from typing import Any, NamedTuple
 
-from bench.latency import LINK_RATE, RTT_SECONDS
-from bench.stage import SHIP, Figure, Stage
+from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
+from bench.harness.testbed import SHIP, Figure, Stage
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
 from hawser.sandbox.layout import SHORE

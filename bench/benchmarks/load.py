@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
+from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
 from bench.harness.workload import RULES, TABLE
-from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE

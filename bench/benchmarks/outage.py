@@ -10,15 +10,15 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
 from bench.harness.neighbour import Neighbour
+from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
 from bench.harness.workload import log_text
-from bench.latency import LINK_RATE, RTT_SECONDS
-from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_duration, format_size
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER_SHIP
 
 _ROW_BYTES = 32 << 10

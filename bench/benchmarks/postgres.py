@@ -11,11 +11,11 @@ from typing import Any
 import asyncpg
 import orjson
 
-from bench.stage import Figure
+from bench.harness.testbed import Figure
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.process import Launch
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import Server
 from hawser.sandbox.toolchain import CDC, fetch_jars
 from hawser.site.capture import kafka

@@ -4,8 +4,8 @@ import time
 
 import yaml
 
+from bench.harness.testbed import SHIP, Figure, Stage
 from bench.harness.workload import RULES
-from bench.stage import SHIP, Figure, Stage
 from hawser.sandbox.layout import SHORE
 
 

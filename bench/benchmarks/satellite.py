@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
+from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
 from bench.harness.backlog import CHANGES, DrainResult, build_backlog, drain_backlog
+from bench.harness.testbed import SHIP, Figure, Stage
 from bench.harness.workload import Workload
-from bench.latency import LINK_RATE, RTT_SECONDS
-from bench.stage import SHIP, Figure, Stage
 
 _DROP_SECONDS = 20
 

@@ -14,12 +14,12 @@ from temporalio.client import Client
 
 from bench.harness.gateway_caller import SimulatedNetwork, Traffic
 from bench.harness.simulated_ship import RULES, TABLES, UP, SimulatedShip
-from bench.stage import SHIP, Figure, Stage, cpu_seconds
+from bench.harness.testbed import SHIP, Figure, Stage, cpu_seconds
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER
 from hawser.sandbox.toolchain import print_progress
 from hawser.store.db.database import Database

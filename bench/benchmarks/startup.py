@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.harness.stand_in_api import stand_in_api
-from bench.stage import Figure
+from bench.harness.testbed import Figure
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.operator.operating import Status
 

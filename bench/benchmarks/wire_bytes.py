@@ -7,8 +7,8 @@ from contextlib import closing
 
 from bench.harness import peer_formats
 from bench.harness.backlog import CHANGES, DrainResult, PeerSizes, build_backlog, drain_backlog, write_on_ship
+from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
 from bench.harness.workload import ChineseWorkload, SensorWorkload, Workload
-from bench.stage import CLIENT, SHIP, Figure, Stage
 from hawser.core.link.eta import SAMPLE_SECONDS
 from hawser.sandbox.layout import SHORE
 

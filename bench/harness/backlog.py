@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bench.harness import peer_formats
+from bench.harness.testbed import CLIENT, SHIP, Stage, ends
 from bench.harness.workload import Workload
-from bench.stage import CLIENT, SHIP, Stage, ends
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.layout import SHORE
 from hawser.site.capture import kafka

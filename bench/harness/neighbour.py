@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.process import Launch
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import Server
 
 _PER_SECOND = 50

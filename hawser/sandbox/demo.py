@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE
 from hawser.sandbox.process import environment
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER, HAWSER_SHIP
 
 _SHIP = "ship-1"

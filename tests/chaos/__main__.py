@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 import click
 
 from hawser.cli.output import print_table
-from hawser.sandbox.fleet import Sandbox
+from hawser.sandbox.sandbox import Sandbox
 from tests.chaos.checker import check
 from tests.chaos.soak import soak
 from tests.chaos.storm import weather

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from bench.office import open_office
-from hawser.sandbox.fleet import Sandbox
+from bench.harness.standalone_api import open_office
 from hawser.sandbox.layout import PORTS
+from hawser.sandbox.sandbox import Sandbox
 from tests.integration.harness import containers
 from tests.integration.harness.calling import client, enrolment
 from tests.integration.harness.world import World

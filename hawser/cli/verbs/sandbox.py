@@ -15,14 +15,14 @@ from hawser.sandbox.location import sandbox_folder
 from hawser.terminal import json_option, print_json
 
 if TYPE_CHECKING:
-    from hawser.sandbox.fleet import Sandbox
+    from hawser.sandbox.sandbox import Sandbox
 
 
 def _open_sandbox() -> "Sandbox":
     """Returns the sandbox in HAWSER_SANDBOX. Raises if the libraries that a sandbox needs are not installed."""
     if not find_spec("rattler"):
         raise HawserError('The sandbox needs the extra "all". In a clone of Hawser, run: pip install ".[all]"')
-    from hawser.sandbox.fleet import Sandbox
+    from hawser.sandbox.sandbox import Sandbox
 
     return Sandbox(sandbox_folder())
 

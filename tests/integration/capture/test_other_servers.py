@@ -2,7 +2,7 @@
 
 import pytest
 
-from hawser.sandbox.fleet import Sandbox
+from hawser.sandbox.sandbox import Sandbox
 from tests.integration.capture.test_values import write_every_value
 from tests.integration.conftest import MYSQL_OPTIONS
 from tests.integration.harness.columns import FAMILIES

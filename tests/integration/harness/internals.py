@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
-from bench.office import ask_postgres, run
-from bench.stage import queue_bounds
+from bench.harness.standalone_api import ask_postgres, run
+from bench.harness.testbed import queue_bounds
 from hawser.site.capture import kafka
 from ship_agent.storage import outbox
 from ship_agent.storage.state import ShipState

@@ -17,7 +17,7 @@ import pytest
 import trustme
 
 from hawser.core.rules.capabilities import CLIENT_LEVEL
-from hawser.sandbox.fleet import Sandbox
+from hawser.sandbox.sandbox import Sandbox
 from infra.release.archives import Image, digest
 from infra.release.bundle import write_bundle
 from infra.release.images import INFRA

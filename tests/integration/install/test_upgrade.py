@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from hawser import __version__
-from hawser.sandbox.fleet import Sandbox
+from hawser.sandbox.sandbox import Sandbox
 from tests.integration.harness import releases
 from tests.integration.harness.releases import NEXT_KEY, RELEASED_VERSION
 from tests.integration.harness.world import BOTH, SHIP, SHORE, World, eventually

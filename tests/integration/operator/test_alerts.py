@@ -12,7 +12,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from activities.worker.monitoring import Watching
-from bench.seeding import Scale, seed
+from bench.harness.seeding import Scale, seed
 from hawser.settings import ShoreSettings
 from hawser.store.db.database import Database
 from hawser.store.operator import alerting

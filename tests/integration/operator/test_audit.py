@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import asyncpg
 import pytest
 
-from bench.seeding import Scale, seed
+from bench.harness.seeding import Scale, seed
 from tests.integration.conflicts.test_conflicts import clash
 
 

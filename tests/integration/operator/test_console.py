@@ -8,7 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from bench.seeding import Scale, rule_name, seed
+from bench.harness.seeding import Scale, rule_name, seed
 from tests.integration.conflicts.test_conflicts import clash, values
 from tests.integration.harness.browser import PHONE, Console, open_browser
 from tests.integration.harness.world import SHIP, SHORE, eventually

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import hawser.cli.client
-from bench.seeding import Scale, rule_name, seed
+from bench.harness.seeding import Scale, rule_name, seed
 from hawser.core.operator.people import Role
 from hawser.sandbox.process import environment
 from tests.integration.harness.calling import client, ship_token

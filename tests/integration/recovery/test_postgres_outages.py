@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from bench.office import ask_postgres
+from bench.harness.standalone_api import ask_postgres
 from hawser.store.db.database import Channel, Database, StoreUnavailableError
 
 

@@ -11,7 +11,7 @@ import pytest
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from activities.lifecycles.steps import activities_of, implements
+from activities.lifecycles.definitions import activities_of, implements
 from activities.worker.worker import RUNNER, WORKFLOWS
 from tests.integration.workflows import histories
 from tests.integration.workflows.scripts import SCRIPTS, SUBJECTS

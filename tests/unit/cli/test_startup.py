@@ -17,7 +17,7 @@ from ship_agent.storage.state import ShipState
 
 VERBS = """alerts audit backlog conflicts console demo doctor events grants loads nodes rules sandbox serve shore status
 usage users verify wait where workflows"""
-SERVERS = {"aiokafka", "asyncpg", "fastapi", "opentelemetry", "temporalio", "uvicorn", "hawser.sandbox.fleet"}
+SERVERS = {"aiokafka", "asyncpg", "fastapi", "opentelemetry", "temporalio", "uvicorn", "hawser.sandbox.sandbox"}
 UNUSED = SERVERS | {"asyncmy", "pygments", "rich.console", "yaml"}
 PROGRAM = """
 import atexit, pkgutil, sys

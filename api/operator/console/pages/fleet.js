@@ -3,7 +3,7 @@ import { filters, live, pager, replace } from "../acting.js";
 import { get, search } from "../api.js";
 import { empty, field, h, heading, input, link, nodeLink, quiet, select, table, when } from "../dom.js";
 import { number, t } from "../words.js";
-import { linkState, trouble } from "./troubles.js";
+import { linkState, trouble } from "./problems.js";
 
 const PAGE = 50;
 

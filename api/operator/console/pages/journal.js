@@ -3,7 +3,7 @@ import { action, byRuleAndNode, confirm, filters, live, pager } from "../acting.
 import { get, post } from "../api.js";
 import { badge, empty, field, h, heading, input, nodeLink, prose, quiet, reason, rowLink, ruleLink, select, table, way, when } from "../dom.js";
 import { t, utc } from "../words.js";
-import { trouble } from "./troubles.js";
+import { trouble } from "./problems.js";
 
 const PAGE = 50;
 

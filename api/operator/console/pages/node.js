@@ -4,7 +4,7 @@ import { get, path, post, search } from "../api.js";
 import { badge, empty, facts, h, heading, link, quiet, reason, ruleLink, section, table, way, when } from "../dom.js";
 import { duration, number, rate, size, t } from "../words.js";
 import { chart } from "./chart.js";
-import { linkState, trouble } from "./troubles.js";
+import { linkState, trouble } from "./problems.js";
 
 const TONES = { active: "good", done: "good", blocked: "critical", failed: "critical", paused: "warning" };
 const SPANS = [[1, t("hour")], [24, t("day")], [720, t("30 days")]];

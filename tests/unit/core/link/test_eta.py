@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bench.links import KINDS, trials
+from bench.harness.link_simulation import KINDS, trials
 from hawser.core.base.windows import Gate
 from hawser.core.link.eta import Demand, Pace, forecast
 from hawser.core.link.scheduler import Lane

@@ -13,10 +13,10 @@ import psutil
 
 from bench.harness.workload import Workload
 from hawser.core.base.errors import HawserError
-from hawser.sandbox.fleet import Sandbox
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE, Layout
 from hawser.sandbox.process import environment
+from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER
 from hawser.sandbox.toolchain import fetch_mysql
 from hawser.site.capture import kafka

@@ -2,8 +2,8 @@
 
 import time
 
-from bench.latency import LINK_RATE, RTT_SECONDS, Probe
-from bench.stage import SHIP, Figure, Stage
+from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS, Probe
+from bench.harness.testbed import SHIP, Figure, Stage
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.layout import SHORE
 

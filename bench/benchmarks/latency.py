@@ -4,8 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 
+from bench.harness.testbed import CLIENT, SHIP, Figure, Stage, ends
 from bench.harness.workload import Workload
-from bench.stage import CLIENT, SHIP, Figure, Stage, ends
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import asyncpg
 import msgpack
 
-from bench.office import Office, run
+from bench.harness.standalone_api import Office, run
 from hawser.core.base.named_sql import parse_queries
 from hawser.core.conflicts.evidence import Evidence, Version
 from hawser.core.rows.changes import SHORE, Operation
