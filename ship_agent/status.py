@@ -147,7 +147,7 @@ class _RuleStatusReader:
 
     def _is_in_initial_load(self, assignment: Assignment) -> bool:
         return any(
-            load.rule == assignment.rule.name and load.since <= assignment.id and not load.behind
+            load.rule == assignment.rule.name and load.applies_to(assignment.id) and not load.behind
             for load in self._loading
         )
 

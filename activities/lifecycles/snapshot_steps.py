@@ -222,7 +222,7 @@ class SnapshotSteps:
             snapshot.phase = Phase.FILLED
             snapshot.fail(
                 f"On the {snapshot.target}, {snapshot.table} has {counted(snapshot.orphans, 'row')} whose foreign key "
-                "has no parent. Sync the parents too, or mend those rows on the source",
+                "has no parent. Sync the parents too, or fix those rows on the source",
                 self._now,
             )
         elif snapshot.has_new_keys:

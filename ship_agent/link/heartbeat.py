@@ -138,12 +138,11 @@ class HeartbeatSender:
         state = self._state
         with suppress(sqlite3.OperationalError), state.transaction():
             state.put(Reported(acknowledged=heartbeat.heartbeat_number.number, next_tag=secrets.token_hex(4)))
-            if response.late:
-                return False
-            for usage in heartbeat.usage:
-                queries.mark_usage_reported(state, usage.day.isoformat(), usage.rule, usage.up + usage.down)
-            queries.delete_old_usage(state, self._clock.now().date().isoformat())
-        return True
+            if not response.late:
+                for usage in heartbeat.usage:
+                    queries.mark_usage_reported(state, usage.day.isoformat(), usage.rule, usage.up + usage.down)
+                queries.delete_old_usage(state, self._clock.now().date().isoformat())
+        return not response.late
 
     def _compose(self, capture: CaptureStatus) -> Heartbeat:
         """Returns a heartbeat with everything but the usage."""

@@ -50,7 +50,7 @@ def receive(
     for each in slices:
         piece, start = body[start : start + each.size_bytes], start + each.size_bytes
         if each.offset != have.get(each.batch, 0) or len(piece) != each.size_bytes:
-            raise HawserError("The shore sent a piece that does not follow what the ship has.")
+            raise HawserError("The shore sent a fragment that does not follow what the ship has.")
         if not each.is_last:
             queries.insert_fragment(state, each.batch, each.offset, len(piece), piece)
             continue

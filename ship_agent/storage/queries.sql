@@ -81,7 +81,7 @@ DELETE FROM outbox WHERE rule = ? AND last_seq <= ? RETURNING changes, change_by
 -- Each rule's progress and counts (table `flows`). Its changes up to seq `sealed` have been put into encoded batches.
 
 -- name: outbox_flows
-SELECT rule, last_seq, sealed, ever_sealed AS ever_encoded, received, finished, captured, captured_bytes,
+SELECT rule, last_seq, sealed AS encoded, ever_sealed AS ever_encoded, received, finished, captured, captured_bytes,
   pending_events, pending_bytes, outside_events, outside_bytes, merged, expired
 FROM flows;
 

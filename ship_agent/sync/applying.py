@@ -75,7 +75,7 @@ class _ShipPeerState:
     async def loading(self) -> Sequence[Loading]:
         """Until the shore has heard of a gap, only the ship knows that it has writes which `seen` does not show."""
         unheard = (rule for rule in outbox.unheard_gaps(self._state) if plans.current(self._state)[rule].rule.two_way)
-        behind = (Loading(rule=rule, since=0, source="ship", table="", behind=True) for rule in unheard)
+        behind = (Loading(rule=rule, since=None, source="ship", table="", behind=True) for rule in unheard)
         return [*self._state.get(Snapshots).loading, *behind]
 
     async def relays(self, table: TableName) -> bool:

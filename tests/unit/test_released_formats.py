@@ -108,7 +108,7 @@ def assert_control_messages(messages):
     compared = chunks.unpack(chunks.Comparison, control.read(control.SnapshotPayload, comparison).packed)
     assert (compared.equal, compared.differences) == (5, (chunks.Difference((3,), 2, b"8 bytes!"),))
     groups = skipping.unpack(control.read(control.SkippedMessage, skipped).packed, 54)
-    assert groups == [skipping.SkippedGroup(40, 7, (5,), [41, 43], bytearray([1, 1]))]
+    assert groups == [skipping.SkippedGroup(skipping.MergedInto(40), 7, (5,), [41, 43], bytearray([1, 1]))]
 
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])

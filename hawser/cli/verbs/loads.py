@@ -103,7 +103,7 @@ def _show_replaced(api: Api, identifier: int, limit: int | None, as_json: bool) 
     if as_json:
         print_json(replacements)
     elif not replacements:
-        echo("It has replaced and deleted nothing.")
+        echo("Nothing was replaced or deleted.")
     else:
         rows = [
             (row.key, "yes" if row.deleted else "", name, value_cell(text))
@@ -127,7 +127,7 @@ def print_keys(snapshot: Snapshot, keys: Sequence[DifferingKey]) -> None:
     words = {"missing": f"missing on {target}", "extra": f"only on {target}", "different": "different"}
     if keys:
         rows = [(key.key, words[key.kind], "yes" if key.mended else "") for key in keys]
-        print_table(("KEY", "FOUND", "MENDED"), rows)
+        print_table(("KEY", "FOUND", "REPAIRED"), rows)
     if (more := snapshot.missing + snapshot.extra + snapshot.different - len(keys)) > 0:
         echo(f"And {more:,} more: hawser loads show {snapshot.id} --limit N")
 

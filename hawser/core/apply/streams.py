@@ -44,6 +44,10 @@ class ParkedRule(NamedTuple):
     reason: str
 
 
+STILL_PARKED = ParkedRule(0, "")
+"""For a rule that was parked before the batch: all its changes in the batch wait too, for no new reason."""
+
+
 def with_key(reason: str, key: str) -> str:
     """Adds the key of the row that caused it to the reason for parking a rule."""
     return f"{reason}{_KEY_FOLLOWS}{key[:_MAX_KEY_CHARS]}".replace("\0", "\\0")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import chunks, control, skipping
-from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkippedGroup, pack_reason
+from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkippedGroup
 from hawser.core.rows.changes import LAPSED, Change, Operation
 from hawser.core.rows.schema import Table
 from hawser.core.rows.values import Row, digest
@@ -114,7 +114,7 @@ class BatchPacker:
 
     def _expire(self, plan: Plan, change: Change, order: ExpiryOrder) -> None:
         """Drops the change, and remembers the row that the target is left with."""
-        reason = pack_reason(ExpiredBy(order.id))
+        reason = ExpiredBy(order.id)
         self._dropped.append(
             SkippedGroup(reason, change.assignment, change.key, [change.seq], bytearray([change.operation]))
         )
@@ -179,7 +179,7 @@ class BatchPacker:
         )
         del self._carried[update.seq]
         if earlier.seq not in self._merged:
-            reason = pack_reason(MergedInto(earlier.seq))
+            reason = MergedInto(earlier.seq)
             self._merged[earlier.seq] = SkippedGroup(reason, update.assignment, update.key, [], bytearray())
         group = self._merged[earlier.seq]
         group.seqs.append(update.seq)
@@ -199,7 +199,7 @@ class BatchPacker:
             if group := self._merged.pop(change.seq, None):
                 pairs += zip(group.seqs, group.operations, strict=True)
         all_seqs, operations = zip(*sorted(pairs), strict=True)
-        insert, reason = changes[0], pack_reason(CancelledOut())
+        insert, reason = changes[0], CancelledOut()
         self._dropped.append(SkippedGroup(reason, insert.assignment, insert.key, list(all_seqs), bytearray(operations)))
 
     def skipped(self) -> dict[str, list[SkippedGroup]]:

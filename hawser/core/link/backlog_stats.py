@@ -22,7 +22,7 @@ Direction = Literal["up", "down"]
 _ESTIMATES = {
     "up": "Counted in the ship's outbox. Compressed: by packing a sample. Queue: the outbox, and Kafka's records at "
     "their mean size before compression.",
-    "down": "Counted in the shore's commands. Compressed: at the ratio of the last large parcel, or else as stored.",
+    "down": "Counted in the shore's commands. Compressed: at the ratio of the last large batch, or else as stored.",
 }
 
 

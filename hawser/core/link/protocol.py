@@ -14,7 +14,7 @@ The ship makes every call:
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from hawser.core.base.errors import Problem
 from hawser.core.base.fields import AliasedModel, Count, Sentence
@@ -304,8 +304,8 @@ class Loading(BaseModel):
     """A rule whose ends are expected to differ, because an initial load or a catch-up has not finished."""
 
     rule: str
-    since: int
-    """The first assignment that this applies to. It is 0 for a healing, which applies to every assignment."""
+    since: Annotated[int | None, BeforeValidator(lambda sent: sent or None), PlainSerializer(lambda it: it or 0, int)]
+    """The first assignment that this applies to. A healing applies to every assignment, and has None, sent as 0."""
     source: End
     table: str
     """The table's name on the target."""
@@ -321,10 +321,10 @@ class Loading(BaseModel):
     @property
     def is_healing(self) -> bool:
         """Whether not even the keys of the source's unreported writes are known, as after a gap."""
-        return self.since == 0
+        return self.since is None
 
     def applies_to(self, assignment: int) -> bool:
-        return self.is_healing or self.since <= assignment
+        return self.since is None or self.since <= assignment
 
 
 class DownloadFragment(AliasedModel):

@@ -223,13 +223,14 @@ def pack(message: ChunkRequest | Chunk | Comparison) -> bytes:
 
 def unpack(form: type[_Message], packed: bytes) -> _Message:
     """Unpacks and validates a peer's message, or raises `RowFaultError`. It ignores the fields of later releases."""
+    name = "chunk request" if form is ChunkRequest else form.__name__.lower()
     try:
         fields = _FORMAT.fields(wire.unpack(wire.decompress(packed, "zstd")))
         message: _Message = _ADAPTERS[form].validate_python(tuple(fields[: len(form._fields)]))
     except LaterFormatError:
-        raise RowFaultError(f"the {form.__name__.lower()} has the format of a later release") from None
+        raise RowFaultError(f"the {name} has the format of a later release") from None
     except (ValueError, TypeError, LookupError, ValidationError, ZstdError, wire.BadBatchError):
-        raise RowFaultError(f"the {form.__name__.lower()} is damaged") from None
+        raise RowFaultError(f"the {name} is damaged") from None
     return message
 
 

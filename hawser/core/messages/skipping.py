@@ -21,7 +21,7 @@ from hawser.core.rows.values import Row
 
 MAX_SKIPPED = 100_000
 """The limit for one batch."""
-CANCELLED = 0
+_CANCELLED = 0
 _FORMAT = RecordFormat("A list of skipped changes", 1)
 _Seqs = tuple[Annotated[int, Field(gt=-(2**62), lt=2**62)], ...]
 _COLUMNS = TypeAdapter(tuple[_Seqs, _Seqs, tuple[Row, ...], tuple[_Seqs, ...], tuple[bytes, ...]])
@@ -55,13 +55,13 @@ def pack_reason(reason: SkipReason) -> int:
         case MergedInto(seq):
             return seq
         case CancelledOut():
-            return CANCELLED
+            return _CANCELLED
         case ExpiredBy(order):
             return -order
 
 
 def unpack_reason(code: int) -> SkipReason:
-    if code == CANCELLED:
+    if code == _CANCELLED:
         return CancelledOut()
     return MergedInto(code) if code > 0 else ExpiredBy(-code)
 
@@ -69,17 +69,12 @@ def unpack_reason(code: int) -> SkipReason:
 class SkippedGroup(NamedTuple):
     """Changes of one key that were skipped for the same reason."""
 
-    fate: int
-    """The reason, as `pack_reason` returns it."""
+    reason: SkipReason
     assignment: int
     key: Row
     seqs: list[int]
     operations: bytearray
     """The `Operation` of each of `seqs`."""
-
-    @property
-    def reason(self) -> SkipReason:
-        return unpack_reason(self.fate)
 
 
 def pack(groups: Sequence[SkippedGroup]) -> bytes:
@@ -87,10 +82,10 @@ def pack(groups: Sequence[SkippedGroup]) -> bytes:
 
     A group's first seq is relative to the first seq of the group before it.
     """
-    codes, assignments, keys, seqs, operations = zip(*groups, strict=True)
+    reasons, assignments, keys, seqs, operations = zip(*groups, strict=True)
     starts = [0, *(group.seqs[0] for group in groups)]
     seq_deltas = [_deltas(start, own) for start, own in zip(starts, seqs, strict=False)]
-    return _FORMAT.pack(_deltas(0, codes), assignments, keys, seq_deltas, operations)
+    return _FORMAT.pack(_deltas(0, list(map(pack_reason, reasons))), assignments, keys, seq_deltas, operations)
 
 
 def _deltas(start: int, numbers: Sequence[int]) -> list[int]:
@@ -107,11 +102,11 @@ def unpack(packed: bytes, last_seq: int) -> list[SkippedGroup]:
             # A change can only have been merged into an earlier one.
             require(code > -(2**62) and max(0, code) < min(seqs) <= max(seqs) <= last_seq)
             require(len(operations) == len(seqs) and max(operations) <= Operation.DELETE)
-            groups.append(SkippedGroup(code, assignment, key, seqs, bytearray(operations)))
+            groups.append(SkippedGroup(unpack_reason(code), assignment, key, seqs, bytearray(operations)))
             start = seqs[0]
         require(0 < sum(len(group.seqs) for group in groups) <= MAX_SKIPPED)
     except LaterFormatError:
-        raise RowFaultError("the list of spared changes has the format of a later release") from None
+        raise RowFaultError("the list of skipped changes has the format of a later release") from None
     except (ValueError, TypeError, LookupError, wire.BadBatchError):
-        raise RowFaultError("the list of spared changes is damaged") from None
+        raise RowFaultError("the list of skipped changes is damaged") from None
     return groups

@@ -19,7 +19,7 @@ class Advice(NamedTuple):
     next_step: str
 
 
-_QUOTA_STEP = "Give the backlog more link or a wider window, or raise the quota."
+_QUOTA_STEP = "Give the backlog more bandwidth or a wider window, or raise the quota."
 ALERTS = {
     "silent_ship": Advice(
         "warning", "Silent ship", "Check its link and its client. On board, `hawser-ship status` says why."
@@ -40,18 +40,18 @@ ALERTS = {
     "disk_quota_warning": Advice("warning", "Disk nearly full", "Make room on the ship's disk."),
     "disk_quota_hard": Advice("critical", "Disk full", "Make room on the ship's disk."),
     "clock": Advice("warning", "Clock is off", "Set the ship's clock."),
-    "rule_blocked": Advice("critical", "Rule blocked", "Cure the cause. The rule then resumes by itself."),
+    "rule_blocked": Advice("critical", "Rule blocked", "Fix the cause. The rule then resumes by itself."),
     "rule_halted": Advice(
         "critical", "Rule halted", "Run `hawser verify --repair` for the rule. It then resumes by itself."
     ),
-    "rejections": Advice("warning", "Changes rejected", "Cure the cause, then resend the rows."),
-    "shore_change_rejected": Advice("warning", "Changes rejected", "Cure the cause, then resend the rows."),
+    "rejections": Advice("warning", "Changes rejected", "Fix the cause, then resend the rows."),
+    "shore_change_rejected": Advice("warning", "Changes rejected", "Fix the cause, then resend the rows."),
     "conflict_overdue": Advice("warning", "Conflict overdue", "Look at both rows, and decide."),
     "delivery_overdue": Advice(
         "warning", "Delivery overdue", "See why the ship has not answered. Its commands are kept."
     ),
     "drift": Advice("warning", "Ends differ", "Look at the keys, then run `hawser verify --repair` for the rule."),
-    "dataset_window": Advice("warning", "Dataset window not followed", "Cure the cause. It is tried again."),
+    "dataset_window": Advice("warning", "Dataset window not followed", "Fix the cause. It is tried again."),
     "backlog_expiry": Advice("notice", "Backlog expiring", "Tell the data's owner."),
     "certificate_expiring": Advice(
         "warning", "Certificate expiring", "Replace tls_cert_file, and restart the gateway and the api."

@@ -20,7 +20,9 @@ def choose(plan: Plan, evidence: Evidence, decision: Decision, now_utc: datetime
     """Returns the ruling for a decision. An InvalidInputError says why the decision cannot be used."""
     rows = {end: side.row for end in ("ship", "shore") if (side := evidence.side(plan, end))}
     if len(rows) < 2:
-        raise InvalidInputError("One end's row could not be read, so no verdict is safe. Mend the row, and cancel.")
+        raise InvalidInputError(
+            "One end's row could not be read, so no verdict is safe. Fix the row, then cancel the conflict."
+        )
     take = decision.take
     if take == "merged" or decision.columns or decision.values:
         row = _compose_row(plan, evidence, decision, rows, now_utc)

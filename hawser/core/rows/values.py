@@ -138,7 +138,7 @@ def _parse_datetime(text: str, column: Column) -> str:
     if column.kind is Kind.DATETIME:
         return moment.isoformat(" ")
     if moment.time() != datetime.min.time():
-        raise ValueError("has a time of day, which DATE has not")
+        raise ValueError("has a time of day, which DATE does not have")
     return moment.date().isoformat()
 
 

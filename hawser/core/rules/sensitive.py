@@ -63,6 +63,6 @@ def _misnamed(rule: Rule) -> Iterator[Problem]:
         if not (item := rule.listed(name)):
             message = f'calls "{name}" sensitive, but does not list it. {suggest(name, listed, "Take it out.")}'
             yield Problem(rule.name, ("sensitive", index), message)
-        elif item == rule.listed(rule.time_column or ""):
+        elif rule.time_column and item == rule.listed(rule.time_column):
             message = f'calls "{name}" sensitive, but takes its business time from it, which the status shows.'
             yield Problem(rule.name, ("sensitive", index), message)

@@ -246,7 +246,7 @@ class SnapshotRecord(BaseModel):
         return Loading(
             rule=self.rule,
             # A backlog of an earlier version meets the rows that were written in a gap too.
-            since=0 if self.healing else self.since,
+            since=None if self.healing else self.since,
             source=self.source,
             table=self.table,
             new_rows=self.new_rows and self.fills,
@@ -371,7 +371,7 @@ class SnapshotRecord(BaseModel):
         if self.phase == Phase.TRIMMING:
             return "Deleting the target's rows outside the dataset window."
         if self.phase != Phase.COMPARING:
-            return f"Mending {counted(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
+            return f"Repairing {counted(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
         rate, left = self.rows_per_second, self.seconds_left
         pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
         return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {rows}{pace}."
@@ -382,13 +382,13 @@ class SnapshotRecord(BaseModel):
             text = f"Loaded: {counted(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
             text += f" The target has {counted(self.extra, 'row')} that the source lacks." * bool(self.extra)
         elif self.purpose != Purpose.VERIFY and self.missing + self.extra + self.different and not self.unmended:
-            text += " All are mended."
+            text += " All are repaired."
         if self.unmended and self.purpose != Purpose.VERIFY:
             text += f" The ends still differ in {counted(self.unmended, 'row')}."
         if self.unmended and self.lost_warning:
             text += f" {self.lost_warning}"
         if self.only_orphans:
-            text = f"Checked the rows that came before their parents, and mended {self.rows_written:,}."
+            text = f"Checked the rows that came before their parents, and repaired {self.rows_written:,}."
         if self.purpose == Purpose.SLIDE:
             text = f"{counted(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
         return text + f" Outside the dataset window, and not synced: {counted(self.rows_outside, 'row')}." * bool(

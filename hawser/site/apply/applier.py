@@ -18,6 +18,7 @@ from hawser.core.apply.replies import Note, replies
 from hawser.core.apply.streams import (
     MAIN,
     PARKED_PREFIX,
+    STILL_PARKED,
     VERDICT_PREFIX,
     ApplyBatch,
     Outcome,
@@ -40,7 +41,7 @@ from hawser.site.apply.relations import Relations
 from hawser.site.apply.write_sets import UnsuitableSetError, WriteSet
 from hawser.site.apply.writes import BoundChange, apply_one
 from hawser.site.mysql.connection import MySQL, MySQLError
-from hawser.site.mysql.ledger import commit_ledger, lock_ledger
+from hawser.site.mysql.ledger import Ledger, StreamLedger
 from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
 from hawser.site.mysql.source import Source
 from hawser.site.mysql.statements import Target
@@ -59,21 +60,22 @@ class Applier:
     def shapes(self, mysql: MySQL) -> Shapes:
         return Shapes(mysql, self._end, self._shapes, self._renames)
 
-    async def apply(self, mysql: MySQL, batch: ApplyBatch, peer_state: PeerState) -> Outcome:
+    async def apply(
+        self, mysql: MySQL, batch: ApplyBatch, peer_state: PeerState, ledger: Ledger | None = None
+    ) -> Outcome:
         """Applies a batch, and returns the outcome.
 
-        If the ledger is not at the batch's `after_offset`, nothing is applied, and the ledger's last outcome is
-        returned.
+        The ledger is by default the stream's own row. If it is not at the batch's `after_offset`, nothing is applied,
+        and its last outcome is returned.
 
         A rule is parked if it has parked changes already, or if it meets a failure that can be cured. The main stream
         goes on past a parked change, and any other stream stops there.
         """
-        stream = batch.stream
-        # A rule that is parked already has all its changes in this batch parked too.
-        parked = {item.rule: ParkedRule(0, "") for item in batch.waiting} if stream.name == MAIN else {}
+        stream, ledger = batch.stream, ledger or StreamLedger(batch.stream)
+        parked = {item.rule: STILL_PARKED for item in batch.waiting} if stream.name == MAIN else {}
         rechecked: set[RuleKey] = set()
         while True:
-            last = await lock_ledger(mysql, stream)
+            last = await ledger.lock(mysql)
             if last.offset != batch.after_offset:
                 await mysql.rows("ROLLBACK")
                 return last
@@ -92,7 +94,7 @@ class Applier:
             if outcome.offset > last.offset:
                 messages = list(replies(self._end, batch.plans, attempt.changes, attempt.notes, outcome.applied_ms))
                 await peer_state.keep_messages(batch, outcome.offset, messages)
-                await commit_ledger(mysql, stream, outcome, messages)
+                await ledger.commit(mysql, outcome, messages)
             else:
                 await mysql.rows("ROLLBACK")
             return outcome

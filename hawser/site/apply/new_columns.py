@@ -22,9 +22,7 @@ class NewColumnValues(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return (
-            f"The delete would remove an entry in a column that its version lacks: {names(self.plan, self.positions)}."
-        )
+        return f"The delete would remove a value in a column that its version lacks: {names(self.plan, self.positions)}."
 
 
 class LaterVersion(NamedTuple):

@@ -135,7 +135,7 @@ async def _check_filters(mysql: MySQL, variables: Mapping[str, str]) -> list[Fin
         f"SELECT schema_name FROM information_schema.schemata WHERE schema_name NOT IN {_SYSTEM_SCHEMAS}"
     )
     left_out = sorted(name for (name,) in visible if (name not in only if only else name in ignored))
-    fix = "If no rule uses those databases, nothing."
+    fix = "No action is needed if no rule uses those databases."
     return [Finding("binlog filters", "error", describe_unlogged(left_out), fix)] if left_out else []
 
 
@@ -227,7 +227,7 @@ async def _check_capture(url: str) -> list[Finding]:
         fix = "Add hawser to database.include.list and restart it."
         findings.append(Finding("capture markers", "error", "The capture leaves out the hawser schema.", fix))
     if failure := await connect.failure():
-        findings.append(Finding("capture", "error", failure, "Cure that, and restart the capture."))
+        findings.append(Finding("capture", "error", failure, "Fix the cause, and restart the capture."))
     return findings or [Finding("capture", "ok", "The capture is running, with exact settings.")]
 
 

@@ -5,6 +5,7 @@ The ledger row commits in the same transaction as the business rows, so each cha
 
 import time
 from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
 import zstandard
 
@@ -26,16 +27,45 @@ def _row_condition(stream: Stream) -> str:
     return f"origin = {literal(stream.origin)} AND epoch = {stream.epoch} AND stream = {literal(stream.name)}"
 
 
-async def lock_ledger(mysql: MySQL, stream: Stream) -> Outcome:
-    """Starts a transaction and locks the stream's ledger row, which fences other workers. Returns the last outcome."""
+class Ledger(Protocol):
+    """Where a transaction records what it has applied."""
+
+    async def lock(self, mysql: MySQL) -> Outcome:
+        """Starts a transaction and locks the ledger, which fences other workers. Returns the last outcome."""
+
+    async def commit(self, mysql: MySQL, outcome: Outcome, messages: Iterable[Change]) -> None:
+        """Writes the control messages and the outcome, and commits."""
+
+
+class StreamLedger(NamedTuple):
+    """The ledger row of one stream."""
+
+    stream: Stream
+
+    async def lock(self, mysql: MySQL) -> Outcome:
+        await begin_with_rows(mysql, [self.stream])
+        ((seq, stored),) = await mysql.rows(
+            f"SELECT seq, outcome FROM hawser.ledger WHERE {_row_condition(self.stream)} FOR UPDATE"
+        )
+        return Outcome(0, 0, {}, {}) if stored is None else unpack_outcome(int(seq or 0), stored)
+
+    async def commit(self, mysql: MySQL, outcome: Outcome, messages: Iterable[Change]) -> None:
+        await write_messages(mysql, self.stream, messages)
+        await mysql.rows(f"{outcome_update(outcome)} WHERE {_row_condition(self.stream)}; COMMIT")
+
+
+async def begin_with_rows(mysql: MySQL, streams: Iterable[Stream]) -> None:
+    """Starts a transaction by writing these streams' rows. Intake takes all that follows as their origin's."""
+    values = ", ".join(f"({literal(stream.origin)}, {stream.epoch}, {literal(stream.name)})" for stream in streams)
     await mysql.rows(
-        "BEGIN; INSERT INTO hawser.ledger (origin, epoch, stream)"
-        f" VALUES ({literal(stream.origin)}, {stream.epoch}, {literal(stream.name)}) ON DUPLICATE KEY UPDATE n = n + 1"
+        f"BEGIN; INSERT INTO hawser.ledger (origin, epoch, stream) VALUES {values} ON DUPLICATE KEY UPDATE n = n + 1"
     )
-    ((seq, stored),) = await mysql.rows(
-        f"SELECT seq, outcome FROM hawser.ledger WHERE {_row_condition(stream)} FOR UPDATE"
-    )
-    return Outcome(0, 0, {}, {}) if stored is None else unpack_outcome(int(seq or 0), stored)
+
+
+def outcome_update(outcome: Outcome) -> str:
+    """Returns the UPDATE, without its WHERE, that stores an outcome and clears the control messages."""
+    packed = literal(pack_outcome(outcome))
+    return f"UPDATE hawser.ledger SET n = n + 1, seq = {outcome.offset}, outcome = {packed}, letters = NULL"
 
 
 def pack_outcome(outcome: Outcome) -> bytes:
@@ -48,21 +78,14 @@ def unpack_outcome(offset: int, stored: bytes) -> Outcome:
     return outcome._replace(parked={rule: from_fields(ParkedRule, fields) for rule, fields in outcome.parked.items()})
 
 
-async def commit_ledger(mysql: MySQL, stream: Stream, outcome: Outcome, messages: Iterable[Change]) -> None:
-    """Writes the control messages and the outcome to the ledger row, and commits.
-
-    The messages only pass through the row into the binlog, from which intake reads them. They do not stay in the row.
-    """
-
-    async def update(assignments: str, then: str = "") -> None:
-        await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, {assignments} WHERE {_row_condition(stream)}{then}")
-
+async def write_messages(mysql: MySQL, stream: Stream, messages: Iterable[Change]) -> None:
+    """Passes control messages through the stream's row into the binlog, from which intake reads them."""
     if packed := pack_messages(messages):
         # This is the lock that `block_control_messages` waits for.
         await hold_marker(mysql, Marker.BARRIER)
     for start in range(0, len(packed), _MESSAGE_PART_BYTES):
-        await update(f"letters = {literal(packed[start : start + _MESSAGE_PART_BYTES])}")
-    await update(f"seq = {outcome.offset}, outcome = {literal(pack_outcome(outcome))}, letters = NULL", then="; COMMIT")
+        part = literal(packed[start : start + _MESSAGE_PART_BYTES])
+        await mysql.rows(f"UPDATE hawser.ledger SET n = n + 1, letters = {part} WHERE {_row_condition(stream)}")
 
 
 async def block_control_messages(mysql: MySQL) -> None:
@@ -77,19 +100,11 @@ async def read_offsets(mysql: MySQL) -> dict[Stream, int]:
 
 async def advance_ledger(mysql: MySQL, stream: Stream, offset: int) -> None:
     """Moves a stream forward to `offset`, after a restore has made MySQL forget changes that have their results."""
-    if (await lock_ledger(mysql, stream)).offset < offset:
-        await commit_ledger(mysql, stream, Outcome(offset, int(time.time() * 1000), {}, {}), ())
+    ledger = StreamLedger(stream)
+    if (await ledger.lock(mysql)).offset < offset:
+        await ledger.commit(mysql, Outcome(offset, int(time.time() * 1000), {}, {}), ())
     else:
         await mysql.rows("ROLLBACK")
-
-
-async def has_ledger(mysql: MySQL, stream: Stream) -> bool:
-    """Returns whether the stream has a ledger row, after waiting for any transaction that is writing that row."""
-    return bool(await mysql.rows(f"SELECT 1 FROM hawser.ledger WHERE {_row_condition(stream)} FOR SHARE"))
-
-
-async def forget_ledger(mysql: MySQL, stream: Stream) -> None:
-    await mysql.rows(f"DELETE FROM hawser.ledger WHERE {_row_condition(stream)}")
 
 
 async def forget_ledgers(mysql: MySQL) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hawser.core.apply.streams import Outcome, Stream
 from hawser.core.rows.changes import Change
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.ledger import pack_outcome, unpack_outcome, write_messages
+from hawser.site.mysql.ledger import begin_with_rows, outcome_update, unpack_outcome, write_messages
 from hawser.site.mysql.sql import literal
 
 
@@ -32,9 +32,7 @@ class VerdictLedgers:
 
     async def lock(self, mysql: MySQL) -> Outcome:
         """Starts a transaction with the ledger rows, which fence other tries."""
-        values = ", ".join(f"({literal(it.origin)}, {it.epoch}, {literal(it.name)})" for it in self._streams)
-        insert = f"INSERT INTO hawser.ledger (origin, epoch, stream) VALUES {values}"
-        await mysql.rows(f"BEGIN; {insert} ON DUPLICATE KEY UPDATE n = n + 1")
+        await begin_with_rows(mysql, self._streams)
         if await read_verdict_results(mysql, self._streams):
             await mysql.rows("ROLLBACK")
             raise StaleVerdictError
@@ -48,9 +46,8 @@ class VerdictLedgers:
             by_result.setdefault(outcome.exceptions[seq], []).append(stream)
         await delete_verdict_ledgers(mysql, self._streams[outcome.offset :])
         for result, streams in by_result.items():
-            packed = literal(pack_outcome(Outcome(1, outcome.applied_ms, {1: result}, {})))
-            assignments = f"n = n + 1, seq = 1, outcome = {packed}, letters = NULL"
-            await mysql.rows(f"UPDATE hawser.ledger SET {assignments} WHERE {_rows(streams)}")
+            update = outcome_update(Outcome(1, outcome.applied_ms, {1: result}, {}))
+            await mysql.rows(f"{update} WHERE {_rows(streams)}")
         await mysql.rows("COMMIT")
 
 

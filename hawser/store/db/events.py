@@ -9,7 +9,7 @@ from asyncpg import Record
 
 from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import InvalidInputError
-from hawser.core.messages.skipping import CANCELLED
+from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkipReason, unpack_reason
 from hawser.core.operator.operating import Event, EventPage, EventQuery
 from hawser.core.operator.overview import Rejected, RejectionQuery
 from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Operation, Position, Result, change_id, trace_id
@@ -27,7 +27,7 @@ class Ending(NamedTuple):
     result: Result | None = None
     reason: str | None = None
     conflict: int | None = None
-    fate: int | None = None
+    skipped: SkipReason | None = None
     """Of one that did not travel."""
 
 
@@ -49,7 +49,7 @@ def describe(
     finished_at: datetime | None = None,
     is_command: bool = False,
 ) -> Event:
-    down, keys, fate = run_of.epoch == SHORE_RUN, receipt.keys, ending.fate
+    down, keys, skipped = run_of.epoch == SHORE_RUN, receipt.keys, ending.skipped
     change = change_id(SHORE if down else run_of.origin, run_of.epoch or SHORE_EPOCH, receipt.seq)
     identifier = f"{change}@{node}" if is_command else change
     return Event(
@@ -64,8 +64,8 @@ def describe(
         new_key=plan.shown_key(keys[-1]) if keys[-1] != keys[0] else None,
         operation=Operation(receipt.operation).name.lower(),
         result=ending.result,
-        reason=_explained(ending.reason, fate, identifier),
-        absorbed_by=_sibling(identifier, fate) if fate and fate > 0 else None,
+        reason=_explained(ending.reason, skipped, identifier),
+        absorbed_by=_sibling(identifier, skipped.seq) if isinstance(skipped, MergedInto) else None,
         conflict=ending.conflict,
         # A short value can be guessed from its row's digest.
         baseline=receipt.baseline.hex() if receipt.baseline and not plan.sensitive else None,
@@ -87,7 +87,7 @@ async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bo
         named = await plans.get(session, {row["assignment"] for row in rows})
         for row in rows:
             plan, below = named[row["assignment"]], before_seq if row["id"] == row_id else _END
-            endings = {(node, seq): Ending(*rest) for node, seq, *rest in row["exceptions"] or ()}
+            endings = {(node, seq): _ending(*rest) for node, seq, *rest in row["exceptions"] or ()}
             for receipt in reversed(read_receipts(session, row["receipts"])):
                 if receipt.seq >= below or seq not in (None, receipt.seq):
                     continue
@@ -136,11 +136,16 @@ def _sibling(identifier: str, seq: int) -> str:
     return re.sub(r"\d+(?=(@[^/]*)?$)", str(seq), identifier, count=1)
 
 
-def _explained(reason: str | None, fate: int | None, identifier: str) -> str | None:
-    if fate is None:
-        return reason
-    if fate < 0:
-        return f"it was not sent, by the approved expiry {-fate}"
-    if fate == CANCELLED:
-        return "it cancelled out: its row was inserted and deleted before either was sent"
-    return f"it was merged into {_sibling(identifier, fate)}{f': {reason}' if reason else ''}"
+def _ending(result: Result | None, reason: str | None, conflict: int | None, skip_code: int | None = None) -> Ending:
+    return Ending(result, reason, conflict, None if skip_code is None else unpack_reason(skip_code))
+
+
+def _explained(reason: str | None, skipped: SkipReason | None, identifier: str) -> str | None:
+    match skipped:
+        case ExpiredBy(order):
+            return f"it was not sent, by the approved expiry {order}"
+        case CancelledOut():
+            return "it cancelled out: its row was inserted and deleted before either was sent"
+        case MergedInto(seq):
+            return f"it was merged into {_sibling(identifier, seq)}{f': {reason}' if reason else ''}"
+    return reason

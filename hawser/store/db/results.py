@@ -9,7 +9,7 @@ import zstandard
 
 from hawser.core.apply.streams import Stream
 from hawser.core.base.formats import RecordFormat, from_fields
-from hawser.core.messages.skipping import SkippedGroup
+from hawser.core.messages.skipping import ExpiredBy, SkippedGroup, pack_reason
 from hawser.core.rows.changes import SHORE, Change
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -80,10 +80,10 @@ async def add_skipped(
     session: Session, node: str, epoch: int, rule: str, groups: Sequence[SkippedGroup]
 ) -> tuple[int, int]:
     """Gives how many were merged, and how many expired."""
-    fates = sorted((seq, group.fate) for group in groups for seq in group.seqs)
+    fates = sorted((seq, pack_reason(group.reason)) for group in groups for seq in group.seqs)
     runs = (fates[start : start + _RUN_CHANGES] for start in range(0, len(fates), _RUN_CHANGES))
     await session.run_many(
         "add_spared", [(node, epoch, rule, run[0][0], run[-1][0], *zip(*run, strict=True)) for run in runs]
     )
-    expired = sum(fate < 0 for _, fate in fates)
+    expired = sum(len(group.seqs) for group in groups if isinstance(group.reason, ExpiredBy))
     return len(fates) - expired, expired

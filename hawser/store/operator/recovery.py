@@ -54,7 +54,7 @@ async def admit(session: Session, ship: identity.Calling, known: PollRequest | N
     if lineage is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
     if lineage is HeartbeatOrder.BEHIND:
-        raise OvertakenError("This call is older than the ship's last report.")
+        raise OvertakenError("This call is older than the ship's last heartbeat.")
 
 
 async def _knows_more(session: Session, ship: identity.Calling, known: PollRequest) -> bool:

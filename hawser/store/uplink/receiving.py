@@ -59,7 +59,7 @@ class Reception:
     async def _add_piece(self, piece: UploadFragment, body: bytes) -> int | None:
         """Gives the bytes that are there without a gap, or None if the parcel is already in the stream."""
         if not piece.offset < piece.offset + len(body) <= piece.total <= wire.MAX_BATCH_BYTES or piece.crc >= 2**32:
-            raise wire.BadBatchError("The piece does not fit its parcel.")
+            raise wire.BadBatchError("The fragment does not fit its batch.")
         rule = (await self._own_plans([piece.assignment]))[piece.assignment].rule.name
         if self._marks.get(rule, 0) >= piece.seq:
             self._told.add(rule)

@@ -21,6 +21,7 @@ from hawser.core.messages.control import (
     SnapshotPayload,
     is_control_message,
 )
+from hawser.core.messages.skipping import ExpiredBy
 from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation, Result
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -185,7 +186,10 @@ class Settling:
             return
         ((assignments, expiries),) = await session.all("may_spare", self._node, rule)
         groups = [
-            each for each in groups if each.assignment in assignments and (each.fate >= 0 or -each.fate in expiries)
+            each
+            for each in groups
+            if each.assignment in assignments
+            and (not isinstance(each.reason, ExpiredBy) or each.reason.order in expiries)
         ]
         for assignment, own in (await self._testimony.plans.get(session, {each.assignment for each in groups})).items():
             stubs = [

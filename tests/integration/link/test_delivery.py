@@ -51,7 +51,7 @@ async def test_fragments_that_overlap_repeat_or_are_damaged_still_make_one_batch
     async def send_fragment(start, end, content=body):
         place = f"assignment={first.assignment}&seq={first.seq}&crc={crc32(body)}&offset={start}&total={len(body)}"
         answer = await ship.post(f"batches?{place}", content[start:end])
-        return answer.received or answer.have
+        return answer.received or answer.stored_bytes
 
     assert [await send_fragment(0, 20, bytes(20)), await send_fragment(20, None)] == [20, 0]
     assert [
@@ -120,7 +120,7 @@ async def test_a_poll_that_the_ships_own_heartbeats_overtake_is_repeated_and_is_
         await reported.wait()
         world.write(THREE_CHANGES)
         await asyncio.to_thread(world.assert_equal)
-    assert refusals[0] == "The shore refused: This call is older than the ship's last report."
+    assert refusals[0] == "The shore refused: This call is older than the ship's last heartbeat."
     assert "listen failed" not in caplog.text
     assert world.effects() == THREE_EFFECTS
 

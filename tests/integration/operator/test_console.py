@@ -49,7 +49,7 @@ def test_an_operator_finds_why_a_row_has_not_arrived_and_resends_it(world, sign_
     world.write("INSERT INTO x_t VALUES (%s, 99), ('fine', 1)", [MARKUP])
     eventually(lambda: world.alerts("rejections", "x_t"))
     console.open(f"/alerts?rule={rule}")
-    console.sees("Changes rejected", "it fails a check constraint", "Cure the cause, then resend the rows.")
+    console.sees("Changes rejected", "it fails a check constraint", "Fix the cause, then resend the rows.")
     console.follow("Open the rejections")
     console.follow(MARKUP)
     console.sees("Where is my row?", "Rejected", world.named("x_small"))

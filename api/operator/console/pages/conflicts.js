@@ -130,7 +130,7 @@ export async function conflict(_, id) {
     const [now] = await get("/v1/conflicts", { before: Number(id) + 1, limit: 1 });
     if (now?.id !== Number(id)) throw new Error(t("There is no such conflict."));
     return [
-      heading(t("Conflict {id}", now), state(now), workflowLink(`conflict/${now.id}`)),
+      heading(t("Conflict {id}", now), state(now), workflowLink(now.workflow)),
       h("p", reason(now.summary)),
       found && found.revision !== now.revision && h("p.failure", t("The rows have changed since this page was opened."), " ", h("button", { onclick: redraw }, t("Look again"))),
       facts([

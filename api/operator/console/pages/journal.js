@@ -15,7 +15,7 @@ function list(address, query, asked, columns, none, place = "id") {
 }
 
 function resend(title, wish) {
-  const about = h("p", t("This sends each row as its source has it now. Cure the cause first, or it is rejected again."));
+  const about = h("p", t("This sends each row as its source has it now. Fix the cause first, or it is rejected again."));
   const act = async () => ((await post("/v1/events/resend", wish)).length ? t("The rows are on their way.") : t("There is nothing to resend."));
   return action(title, ["arbiter"], () => confirm(title, about, act), wish.id);
 }

@@ -14,7 +14,7 @@ const LABELS = {
   applied: ["good", t("Applied"), t("It has taken effect in the target's database.")],
   conflict_recorded: ["plain", t("Conflict recorded"), t("It was not applied, and became evidence of a conflict.")],
   awaiting_verdict: ["warning", t("Conflict awaits a verdict"), t("It was not applied, and its conflict is undecided.")],
-  rejected: ["critical", t("Rejected"), t("The target refused it. Cure the cause, then resend the row.")],
+  rejected: ["critical", t("Rejected"), t("The target refused it. Fix the cause, then resend the row.")],
   expired: ["plain", t("No longer delivered, by approval"), t("An approved expiry has ended it.")],
 };
 const label = (name) => badge(...LABELS[name]);

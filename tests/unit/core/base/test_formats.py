@@ -30,7 +30,7 @@ OUTCOME = Outcome(9, 1234, {4: (2, "why")}, {"r": ParkedRule(6, "why")})
 RECEIPTS = [ChangeReceipt(1, 0, ((1,),), (1, 2, 3), 4, None, None)]
 MESSAGE = control.control_message(7, Operation.NOTICE, (), control.NoticeMessage(2, "why"))
 CHUNK_REQUEST = chunks.ChunkRequest(2, keys=((1,),), number=4)
-GROUPS = [skipping.SkippedGroup(1, 7, (5,), [2, 3], bytearray([1, 1]))]
+GROUPS = [skipping.SkippedGroup(skipping.MergedInto(1), 7, (5,), [2, 3], bytearray([1, 1]))]
 RECORDS = {
     "evidence": (EVIDENCE, EVIDENCE.pack(), Evidence.unpack),
     "verdict": (VERDICT, VERDICT.pack(), Verdict.unpack),

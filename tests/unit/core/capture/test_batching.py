@@ -140,7 +140,7 @@ def test_a_reason_for_skipping_is_stored_as_the_integer_that_released_clients_us
 
 
 @pytest.mark.parametrize(
-    "packed", [b"", b"\x90", skipping.pack([skipping.SkippedGroup(5, 1, (1,), [3], bytearray(1))])]
+    "packed", [b"", b"\x90", skipping.pack([skipping.SkippedGroup(skipping.MergedInto(5), 1, (1,), [3], bytearray(1))])]
 )
 def test_a_damaged_list_of_skipped_changes_is_refused(packed):
     with pytest.raises(RowFaultError):

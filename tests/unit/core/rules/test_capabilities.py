@@ -11,6 +11,7 @@ from hawser.core.rules.capabilities import CLIENT_LEVEL, OfferableVersion, choos
 from hawser.core.rules.filters import OPERATORS
 from hawser.core.rules.rules import MERGE_KEYS
 from hawser.core.rules.versions import Candidate
+from ship_agent.storage import queries
 from ship_agent.storage.state import Format, ShipState
 from tests.samples import FOLDER, protocol_model
 from tests.unit.core.capture.test_batching import TABLE, make_plan
@@ -181,6 +182,6 @@ def test_a_state_that_holds_a_later_feature_cannot_be_opened_by_a_release_that_l
     with closing(ShipState(tmp_path, create=True)) as state:
         state.put_assignment(make_plan().assignment)
         assert state.get(Format).admits(CLIENT_LEVEL, reader=1)
-        assert "coalesce" not in state.run("get_assignment", 1).fetchone()[0]
+        assert "coalesce" not in queries.get_assignment(state, 1)
         state.put_assignment(make_plan(coalesce=True).assignment.model_copy(update={"id": 2}))
         assert [state.get(Format).admits(CLIENT_LEVEL, reader) for reader in (1, 2, 3)] == [False, False, True]

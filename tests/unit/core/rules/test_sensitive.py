@@ -43,6 +43,11 @@ def test_a_column_that_would_not_be_masked_cannot_be_called_sensitive(settings, 
     assert message in problem.message
 
 
+def test_a_column_with_a_fixed_value_can_be_sensitive_in_a_rule_with_no_business_time():
+    fixed = rule(direction="up", columns=["id", {"shore": "title", "value": "x"}], sensitive=["title"])
+    assert list(Policy().problems(fixed)) == []
+
+
 def test_a_sensitive_part_of_a_key_is_masked():
     crew = table(key=("id", "passport"), id="int", passport="char(9)")
     assert plan(crew, columns=["passport", "id"], sensitive=["passport"]).shown_key((7, "E1234")) == "7,••••"
