@@ -22,14 +22,14 @@ from bench.benchmarks.satellite import satellite
 from bench.benchmarks.ships import ships
 from bench.benchmarks.startup import startup
 from bench.benchmarks.wire_bytes import wire_bytes
-from bench.harness.testbed import Figure, Stage
+from bench.harness.testbed import Figure, Testbed
 from hawser.cli.output import print_table
 from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.toolchain import print_progress
 from hawser.terminal import json_option, print_json
 
 # These share one testbed. With no names given, they run in this order, and then `startup`.
-_BENCHMARKS: dict[str, Callable[[Stage], Iterable[Figure]]] = {
+_BENCHMARKS: dict[str, Callable[[Testbed], Iterable[Figure]]] = {
     "latency": latency,
     "drain": drain,
     "conflicts": conflicts,
@@ -54,7 +54,7 @@ def _run_on_testbed(sandbox: Sandbox, names: list[str]) -> Iterator[Figure]:
     try:
         sandbox.up()
         print_progress("Syncing the first rows ...")
-        testbed = Stage(sandbox)
+        testbed = Testbed(sandbox)
         _ = testbed.workload
         for name in names:
             print_progress(f"Measuring {name} ...")

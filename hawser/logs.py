@@ -13,10 +13,10 @@ import orjson
 from hawser.core.base.errors import HawserError
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Returns a description of an error that is safe to show and to store, because it quotes no row."""
     if isinstance(error, BaseExceptionGroup):
-        return describe(error.exceptions[0])
+        return describe_error(error.exceptions[0])
     return str(error) if isinstance(error, HawserError | OSError) and str(error) else type(error).__name__
 
 
@@ -33,7 +33,7 @@ class _JsonLines(logging.Formatter):
         entry |= {name: getattr(record, name) for name in ("node", "stream") if hasattr(record, name)}
         if record.exc_info and (error := record.exc_info[1]):
             frames = traceback.extract_tb(error.__traceback__)
-            entry |= {"error": describe(error), "stack": [f"{frame.filename}:{frame.lineno}" for frame in frames]}
+            entry |= {"error": describe_error(error), "stack": [f"{frame.filename}:{frame.lineno}" for frame in frames]}
         return orjson.dumps(entry).decode()
 
 

@@ -136,6 +136,6 @@ class ShoreSettings(SiteSettings):
         return url
 
     @property
-    def store(self) -> tuple[str, list[str]]:
+    def database_arguments(self) -> tuple[str, list[str]]:
         """The DSN and the evidence keys, which are the first arguments of `Database.open`."""
         return self.postgres_dsn.get_secret_value(), self.evidence_key.get_secret_value().split()

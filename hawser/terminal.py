@@ -16,7 +16,7 @@ config_option = click.option(
 )
 
 
-class Commands(click.Group):
+class CommandGroup(click.Group):
     """A command group that prints a HawserError and exits: with 2 if the input was invalid, and otherwise with 1."""
 
     def invoke(self, ctx: click.Context) -> Any:

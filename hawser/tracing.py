@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from hawser.core.rows.changes import Change, change_id, trace_id
 
 
-class Traced(NamedTuple):
+class TracedBatch(NamedTuple):
     """Identifies the batch that a span is about."""
 
     origin: str
@@ -62,13 +62,13 @@ def is_tracing() -> bool:
     return isinstance(trace.get_tracer_provider(), TracerProvider)
 
 
-def _start(name: str, batch: Traced, parent: Context, since_ns: int | None, ship: str | None = None) -> trace.Span:
+def _start(name: str, batch: TracedBatch, parent: Context, since_ns: int | None, ship: str | None = None) -> trace.Span:
     attributes: dict[str, str | int] = {"hawser.first_change": batch.first_change_id, "hawser.changes": batch.changes}
     attributes["hawser.node"] = ship or batch.origin
     return trace.get_tracer("hawser").start_span(name, parent, attributes=attributes, start_time=since_ns)
 
 
-def trace_intake(batch: Traced, committed_ms: int) -> None:
+def trace_intake(batch: TracedBatch, committed_ms: int) -> None:
     """Records a batch's root span, from the commit on the source until now, when the shore has the batch."""
     _IDS.root_trace_id = int(trace_id(batch.first_change_id), 16)
     now_ns = time.time_ns()
@@ -77,7 +77,7 @@ def trace_intake(batch: Traced, committed_ms: int) -> None:
     _IDS.root_trace_id = None
 
 
-def start_span(name: str, batch: Traced, since_ns: int | None = None, ship: str | None = None) -> trace.Span:
+def start_span(name: str, batch: TracedBatch, since_ns: int | None = None, ship: str | None = None) -> trace.Span:
     """Starts a child of the batch's root span. The caller ends it."""
     identifier = int(trace_id(batch.first_change_id), 16)
     root = trace.SpanContext(identifier, identifier >> 64, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
@@ -85,7 +85,7 @@ def start_span(name: str, batch: Traced, since_ns: int | None = None, ship: str 
 
 
 @contextmanager
-def spans(name: str, batches: Sequence[Traced], ship: str | None = None) -> Iterator[None]:
+def trace_batches(name: str, batches: Sequence[TracedBatch], ship: str | None = None) -> Iterator[None]:
     """Records a span for each batch around the block, and marks the spans as failed if the block raises."""
     started = [start_span(name, batch, ship=ship) for batch in batches] if is_tracing() else []
     try:
@@ -101,9 +101,9 @@ def spans(name: str, batches: Sequence[Traced], ship: str | None = None) -> Iter
 
 
 @contextmanager
-def receiving(node: str, epoch: int, changes: Sequence[Change]) -> Iterator[None]:
+def trace_receive(node: str, epoch: int, changes: Sequence[Change]) -> Iterator[None]:
     """Records the root span of a ship's batch, and a span `receive` around the block."""
-    batch = Traced(node, epoch, changes[0].seq, len(changes))
+    batch = TracedBatch(node, epoch, changes[0].seq, len(changes))
     trace_intake(batch, changes[0].committed_ms)
-    with spans("receive", [batch]):
+    with trace_batches("receive", [batch]):
         yield

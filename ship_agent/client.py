@@ -15,15 +15,22 @@ from hawser.core.link.eta import SAMPLE_SECONDS
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.messages import chunks
 from hawser.core.messages.wire import BadBatchError
-from hawser.logs import describe
+from hawser.logs import describe_error
 from hawser.settings import ShipSettings
 from hawser.site.capture import kafka
-from hawser.site.capture.connect import CaptureFailedError, Connect
+from hawser.site.capture.connect import CaptureFailedError, ConnectClient
 from hawser.site.capture.continuity import CaptureGapError
 from hawser.site.capture.rewinding import REWIND_ERRORS, rewind
-from hawser.site.capture.watermarks import Watermarks
+from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import PULSE_SECONDS, STALLED_SECONDS, Marker, pulse, retention_seconds, write_marker
+from hawser.site.mysql.markers import (
+    PULSE_SECONDS,
+    STALLED_SECONDS,
+    Marker,
+    retention_seconds,
+    write_marker,
+    write_pulse,
+)
 from ship_agent.link import poll_response
 from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
@@ -32,8 +39,8 @@ from ship_agent.link.http import Link, LinkError
 from ship_agent.link.poller import Poller
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, inbox, plans, queries
-from ship_agent.storage.records import Credentials, Health, Offer, Progress, Trimmed
-from ship_agent.storage.state import ShipState, explained
+from ship_agent.storage.records import Credentials, Health, KafkaTrimPoint, LatestOffer, ResultProgress
+from ship_agent.storage.state import ShipState, explain_sqlite_error
 from ship_agent.sync import expiring
 from ship_agent.sync.activation import activate
 from ship_agent.sync.applying import Applying
@@ -51,13 +58,13 @@ class ShipClient:
     def __init__(self, settings: ShipSettings, state: ShipState, link: Link, clock: Clock) -> None:
         self._settings, self._state, self._link, self._clock = settings, state, link, clock
         self._pool = MySQLPool(settings.mysql_dsn.get_secret_value())
-        self._connect = Connect(settings.capture_url)
+        self._connect = ConnectClient(settings.capture_url)
         self._sender = Sender(state, link, clock, settings.compression, self._on_contact)
         self._random = Random()
         self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
         self._listener, self._commands_due = Poller(state, link, clock), asyncio.Event()
         self._gauges, self._expiries_due, self._queue_end = Gauges(state, settings, clock), asyncio.Event(), 0
-        self._watermarks, self._asks_due = Watermarks(self._pool, "ship", state.renames), asyncio.Event()
+        self._watermarks, self._asks_due = WatermarkReader(self._pool, "ship", state.renames), asyncio.Event()
         self._health = state.get(Health)
         self._failures: dict[str, int] = {}
         self._errors: dict[str, Exception] = {}
@@ -113,7 +120,7 @@ class ShipClient:
                 with stray_cancellation_as_error():
                     await loop()
             except Exception as error:
-                self._failed(name, explained(error))
+                self._failed(name, explain_sqlite_error(error))
             wake = self._link_back.get(name, asyncio.Event())
             wake.clear()
             await self._clock.sleep(self._backoff_seconds(self._failures.get(name, 0)), wake)
@@ -122,14 +129,14 @@ class ShipClient:
         failures = self._failures[name] = self._failures.get(name, 0) + 1
         # A copy, since the error itself holds the failed batch through its traceback.
         kind = type(error) if isinstance(error, (*_BLOCKING, CaptureFailedError)) else HawserError
-        self._errors[name] = kind(describe(error))
+        self._errors[name] = kind(describe_error(error))
         if isinstance(error, LinkError | BadBatchError):
             self._health.retries += 1
             self._health.link_error = self._health.last_error = str(error)
             self._health.last_error_at = self._clock.now()
         if worth_logging(failures):
             unexpected = not isinstance(error, HawserError)
-            log.warning("%s failed (%d in a row): %s", name, failures, describe(error), exc_info=unexpected)
+            log.warning("%s failed (%d in a row): %s", name, failures, describe_error(error), exc_info=unexpected)
 
     def _backoff_seconds(self, failures: int) -> float:
         return backoff_seconds(failures, self._settings.backoff_max_seconds, self._random)
@@ -163,23 +170,23 @@ class ShipClient:
                     await self._go_past_gap(intake, queue, why)
                 self._worked("intake")
 
-    async def _take_or_rewind(self, intake: Intake, queue: kafka.Queue, first_offset: int) -> None:
+    async def _take_or_rewind(self, intake: Intake, queue: kafka.CaptureQueue, first_offset: int) -> None:
         try:
             await self._take_records(intake, queue, first_offset)
         except REWIND_ERRORS as why:
             await self._rewind(queue, why)
 
-    async def _go_past_gap(self, intake: Intake, queue: kafka.Queue, why: CaptureGapError) -> None:
+    async def _go_past_gap(self, intake: Intake, queue: kafka.CaptureQueue, why: CaptureGapError) -> None:
         before = self._state.get(Cursor)
         if before.restart is None:
             # Release 0.1.0 kept no copy of the answers that the gap has swallowed.
             raise why
-        async with self._connect.moving:
+        async with self._connect.reposition_lock:
             await intake.go_past_gap(self._connect, queue, why)
         self._marker_due.set()
         self._on_intake(before, self._state.get(Cursor))
 
-    async def _take_records(self, intake: Intake, queue: kafka.Queue, first_offset: int) -> None:
+    async def _take_records(self, intake: Intake, queue: kafka.CaptureQueue, first_offset: int) -> None:
         before = self._state.get(Cursor)
         if records := await queue.read(first_offset if before.offset is None else before.offset, 2 * PULSE_SECONDS):
             self._queue_end = queue.end
@@ -188,13 +195,13 @@ class ShipClient:
             # Reading ahead never waits, so the other loops need their turn.
             await asyncio.sleep(0)
 
-    async def _rewind(self, queue: kafka.Queue, why: HawserError) -> None:
-        async with self._connect.moving:
+    async def _rewind(self, queue: kafka.CaptureQueue, why: HawserError) -> None:
+        async with self._connect.reposition_lock:
             await rewind(self._connect, queue, cursor := self._state.get(Cursor), why)
             with self._state.transaction():
                 self._state.put(cursor)
                 # Kafka may count its offsets from 0 again.
-                self._state.put(Trimmed(read_bytes=self._state.get(Trimmed).read_bytes))
+                self._state.put(KafkaTrimPoint(read_bytes=self._state.get(KafkaTrimPoint).read_bytes))
             await self._connect.resume()
 
     def _on_intake(self, before: Cursor, after: Cursor) -> None:
@@ -230,9 +237,9 @@ class ShipClient:
 
     async def _mark(self) -> None:
         while True:
-            barrier = self._state.get(Offer).barrier
+            barrier = self._state.get(LatestOffer).barrier
             async with self._pool.connection() as mysql:
-                await pulse(mysql, self._state.get(Cursor).pulse)
+                await write_pulse(mysql, self._state.get(Cursor).pulse)
                 self._health.retention_seconds = await retention_seconds(mysql)
                 if barrier != self._state.get(Cursor).barrier:
                     await write_marker(mysql, Marker.BARRIER, str(barrier))
@@ -252,7 +259,7 @@ class ShipClient:
         while True:
             # Pulses show that the capture works. Only their absence is a reason to ask it.
             if self._silent_seconds() > 2 * PULSE_SECONDS:
-                await self._connect.revive(self._pool, self._silent_seconds())
+                await self._connect.restart_if_needed(self._pool, self._silent_seconds())
             # After a failure, RUNNING may only be the start of the next.
             has_failed = isinstance(self._errors.get("capture"), CaptureFailedError)
             if self._silent_seconds() <= 2 * PULSE_SECONDS or not has_failed:
@@ -265,7 +272,9 @@ class ShipClient:
             self._health.behind_seconds = self._behind_seconds()
             self._state.put(self._health)
             self._link.meter.save(self._state)
-            if self._gauges.read(self._queue_end, self._sender.briefed, self._listener.commands_ready):
+            if self._gauges.take_sample(
+                self._queue_end, self._sender.has_current_config, self._listener.commands_ready
+            ):
                 for wake in (self._report_due, self._rules_due, self._sender.wake):
                     wake.set()
             self._worked("health")
@@ -281,8 +290,8 @@ class ShipClient:
     def _capture_status(self) -> CaptureStatus:
         status = self._state.get(Cursor).status("streaming" if self._captured_at else "starting")
         errors = [self._errors[name] for name in _VITAL_LOOPS if name in self._errors]
-        if self._state.get(Progress).overtaken:
-            errors = [CaptureGapError(poll_response.OVERTAKEN)]
+        if self._state.get(ResultProgress).state_is_copy:
+            errors = [CaptureGapError(poll_response.STATE_IS_COPY_MESSAGE)]
         if errors and isinstance(errors[0], _BLOCKING):
             node = self._state.get(Credentials).node
             status.state, status.reason = "blocked", f"{errors[0]} To go on: hawser nodes recover {node}"
@@ -296,15 +305,15 @@ class ShipClient:
         """Kafka keeps the records of the changes that have no result, as long as there is room."""
         while True:
             await self._clock.sleep(_TIDY_SECONDS)
-            self._state.give_back_space()
+            self._state.release_free_pages()
             cursor, oldest = self._state.get(Cursor), queries.oldest_queue_position(self._state)
             offset, read_bytes = (
-                oldest if oldest and not self._gauges.pressed else (cursor.offset or 0, cursor.read_bytes)
+                oldest if oldest and not self._gauges.is_near_quota else (cursor.offset or 0, cursor.read_bytes)
             )
             # A change from before Kafka lost its records has an offset that means nothing now.
-            if (offset := min(offset, cursor.offset or 0)) > self._state.get(Trimmed).offset:
+            if (offset := min(offset, cursor.offset or 0)) > self._state.get(KafkaTrimPoint).offset:
                 await kafka.trim(self._settings.kafka, offset)
-                self._state.put(Trimmed(offset=offset, read_bytes=read_bytes))
+                self._state.put(KafkaTrimPoint(offset=offset, read_bytes=read_bytes))
             self._worked("tidy")
 
     async def _count_expiries(self) -> None:
@@ -317,10 +326,10 @@ class ShipClient:
         try:
             while True:
                 # It would take commands that are another ship's.
-                poll_response.refuse_if_overtaken(self._state)
-                known, answer = await self._listener.listen(wait=self._sender.briefed)
+                poll_response.raise_if_state_is_copy(self._state)
+                known, answer = await self._listener.poll(wait=self._sender.has_current_config)
                 if answer.rotate:
-                    await self._link.rotate()
+                    await self._link.rotate_token()
                 self._on_contact("listen")
                 for is_due, wakes in (
                     (answer.fragments, [self._commands_due]),
@@ -332,16 +341,18 @@ class ShipClient:
                 ):
                     for wake in wakes if is_due else ():
                         wake.set()
-                self._sender.briefed = True
+                self._sender.has_current_config = True
         finally:
-            self._sender.briefed = False
-            await self._listener.hang_up()
+            self._sender.has_current_config = False
+            await self._listener.cancel_open_polls()
 
     async def _report(self) -> None:
         reporter = HeartbeatSender(self._state, self._link, self._clock, self._health)
         while True:
-            if await reporter.report(self._capture_status()):
+            if await reporter.send_if_due(self._capture_status()):
                 self._on_contact("report")
-                if reporter.recover == "now" or (reporter.recover and encoded_batches.all_sent(self._state)):
+                if reporter.when_to_recover == "now" or (
+                    reporter.when_to_recover and encoded_batches.all_sent(self._state)
+                ):
                     self._recovery_due.set()
             await self._clock.sleep(PULSE_SECONDS, self._report_due)

@@ -14,7 +14,7 @@ from hawser import __version__
 from hawser.core.base.errors import HawserError
 from hawser.core.base.findings import Finding
 from hawser.granting import grants_command
-from hawser.terminal import Commands, config_option, json_option, print_findings, print_json, printable
+from hawser.terminal import CommandGroup, config_option, json_option, print_findings, print_json, printable
 
 if TYPE_CHECKING:
     from filelock import FileLock
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _STALE_AFTER = timedelta(minutes=1)
 
 
-@click.group(cls=Commands, commands=[grants_command("ship")])
+@click.group(cls=CommandGroup, commands=[grants_command("ship")])
 @click.version_option(__version__)
 def main() -> None:
     """Hawser's ship client. Settings come from --config or from HAWSER_* variables."""
@@ -120,7 +120,7 @@ def run(config: Path | None) -> None:
     settings = _settings(config)
     log_as_json(settings.log_level)
     state = _open_enrolled(settings, migrate=True)
-    state.check()
+    state.check_integrity()
 
     async def serve() -> None:
         async with aclosing(Link(settings, state)) as link:
@@ -155,7 +155,7 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
     with _hold_lock(settings):
         try:
             state = _open_state(settings, create=True)
-            state.check()
+            state.check_integrity()
         except CorruptStateError:
             for file in list(settings.state_dir.glob("state.sqlite*")):
                 file.replace(file.with_name(f"corrupt-{file.name}"))
@@ -224,17 +224,17 @@ def doctor(config: Path | None, as_json: bool) -> None:
     import asyncio
 
     from hawser.core.link.protocol import PollRequest
-    from hawser.site.capture.preflight import attempt, check_intake, check_site
+    from hawser.site.capture.preflight import check_intake, check_site, findings_or_error
     from ship_agent.link.http import Link, LinkError, RefusedError
     from ship_agent.status import AFTER_GAP
-    from ship_agent.storage.outbox import unheard_gaps
+    from ship_agent.storage.outbox import rules_with_unreported_gap
     from ship_agent.storage.records import Credentials, Health
 
     settings = _settings(config)
 
     async def check_link() -> list[Finding]:
         state = _open_enrolled(settings)
-        state.check()
+        state.check_integrity()
         async with aclosing(Link(settings, state)) as link:
             try:
                 await link.listen(PollRequest(wait=False))
@@ -247,14 +247,16 @@ def doctor(config: Path | None, as_json: bool) -> None:
 
     async def check_state() -> list[Finding]:
         state = _open_enrolled(settings)
-        gaps = [Finding("gap", "warning", AFTER_GAP, "Nothing.")] if unheard_gaps(state) else []
+        gaps = [Finding("gap", "warning", AFTER_GAP, "Nothing.")] if rules_with_unreported_gap(state) else []
         return check_intake(state.get(Health).capture) + gaps
 
     async def check() -> list[Finding]:
         return [
             *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),
-            *await attempt("intake", check_state(), "Enrol this ship."),
-            *await attempt("link", check_link(), "Get a code with `hawser nodes add` on the shore, and enrol."),
+            *await findings_or_error("intake", check_state(), "Enrol this ship."),
+            *await findings_or_error(
+                "link", check_link(), "Get a code with `hawser nodes add` on the shore, and enrol."
+            ),
         ]
 
     print_findings(asyncio.run(check()), as_json)

@@ -10,16 +10,16 @@ from hawser.core.base.errors import HawserError
 from hawser.core.base.pacing import backoff_seconds, worth_logging
 from hawser.core.link.protocol import CaptureStatus, Identity, MarkerCount
 from hawser.settings import ShipSettings
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.mysql.connection import MySQLError, MySQLPool
-from hawser.site.mysql.ledger import forget_ledgers
+from hawser.site.mysql.ledger import clear_ledger
 from hawser.site.mysql.markers import read_markers
 from ship_agent.client import ShipClient
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LockedOutError
 from ship_agent.storage import plans
-from ship_agent.storage.records import Credentials, Health, Renewal
-from ship_agent.storage.state import ShipState, explained
+from ship_agent.storage.records import Credentials, Health, PendingRecovery
+from ship_agent.storage.state import ShipState, explain_sqlite_error
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ async def serve(settings: ShipSettings, state: ShipState, link: Link, clock: Clo
                 break
             except (HawserError, sqlite3.Error) as error:
                 if worth_logging(failures):
-                    log.warning("the recovery waits (%d in a row): %s", failures, explained(error))
+                    log.warning("the recovery waits (%d in a row): %s", failures, explain_sqlite_error(error))
                 await clock.sleep(backoff_seconds(failures, settings.backoff_max_seconds, Random()))
                 # From here on, the stored record says whether a recovery is under way.
                 requested = False
@@ -44,14 +44,14 @@ async def serve(settings: ShipSettings, state: ShipState, link: Link, clock: Clo
 
 async def _recover(settings: ShipSettings, state: ShipState, link: Link, requested: bool) -> None:
     """Starts a recovery if one is `requested`, and finishes any that is under way."""
-    if requested or state.get(Renewal).state_id:
+    if requested or state.get(PendingRecovery).state_id:
         await start_epoch(settings, state, link)
-    if state.get(Renewal).capture_due:
-        await Connect(settings.capture_url).start_afresh()
+    if state.get(PendingRecovery).capture_due:
+        await ConnectClient(settings.capture_url).restart_at_end()
         with closing(MySQLPool(settings.mysql_dsn.get_secret_value())) as pool:
             async with pool.connection() as mysql:
-                await forget_ledgers(mysql)
-        state.put(Renewal())
+                await clear_ledger(mysql)
+        state.put(PendingRecovery())
         log.info("the ship has recovered, in epoch %d", state.get(Credentials).epoch)
 
 
@@ -73,12 +73,12 @@ async def start_epoch(settings: ShipSettings, state: ShipState, link: Link, code
         credentials = await link.enrol_for_new_epoch(code, await _count_markers(settings))
     except LockedOutError:
         # The shore will never accept this attempt, so it is not repeated.
-        state.put(Renewal(capture_due=state.get(Renewal).capture_due))
+        state.put(PendingRecovery(capture_due=state.get(PendingRecovery).capture_due))
         raise
     with state.transaction():
-        state.empty()
+        state.delete_everything()
         state.put(credentials)
-        state.put(Renewal(capture_due=True))
+        state.put(PendingRecovery(capture_due=True))
         state.put(Health(capture=CaptureStatus(reason="Recovering: waiting for the capture to start afresh.")))
-    plans.forget()
+    plans.clear_cache()
     return Identity(node=credentials.node, epoch=credentials.epoch)

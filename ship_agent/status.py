@@ -6,17 +6,25 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from hawser import __version__
-from hawser.core.base.units import counted, format_duration, format_size
+from hawser.core.base.units import format_duration, format_size, plural
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.backlog_stats import BacklogStats, Direction, Figures
+from hawser.core.link.backlog_stats import BacklogFigures, BacklogStats, Direction
 from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
-from hawser.core.operator.status_text import describe
+from hawser.core.operator.status_text import describe_backlog
 from hawser.core.rows.changes import change_id
 from hawser.core.rules.plan import Assignment
 from ship_agent.link import gauges
 from ship_agent.storage import inbox, outbox, plans, queries
-from ship_agent.storage.records import ActiveRules, Credentials, Health, Progress, Readings, ShoreBacklogs, Snapshots
+from ship_agent.storage.records import (
+    ActiveRules,
+    Credentials,
+    GaugeReadings,
+    Health,
+    ResultProgress,
+    ShipSnapshots,
+    ShoreBacklogs,
+)
 from ship_agent.storage.state import ShipState
 
 AFTER_GAP = (
@@ -25,7 +33,7 @@ AFTER_GAP = (
 )
 
 
-class RuleStatus(Figures):
+class RuleStatus(BacklogFigures):
     """The state and the figures of one rule version, in one direction."""
 
     rule: str
@@ -85,19 +93,19 @@ def _backlogs_down(state: ShipState) -> dict[str, Backlog]:
 
 
 def _backlog_stats(state: ShipState, direction: Direction, running: bool, now: datetime) -> BacklogStats:
-    health, readings = state.get(Health), state.get(Readings)
+    health, readings = state.get(Health), state.get(GaugeReadings)
     is_up = direction == "up"
     return BacklogStats(
         direction=direction,
         rules={name: plan.rule for name, plan in plans.current(state).items()},
         backlogs=gauges.backlogs(state) if is_up else _backlogs_down(state),
         node_config=state.get(NodeConfig),
-        pace=readings.pace_up if is_up else readings.pace_down,
+        throughput=readings.pace_up if is_up else readings.pace_down,
         now=now,
         as_of=now if is_up else state.get(ShoreBacklogs).as_of or health.last_contact,
         offline=not running or bool(health.link_error),
         alarms=readings.alarms,
-        giving_way=readings.giving_way,
+        paused_by_quota=readings.giving_way,
     )
 
 
@@ -108,8 +116,8 @@ class _RuleStatusReader:
         self._state = state
         self._active = state.get(ActiveRules)
         self._parked = inbox.parked_rules(state)
-        self._loading = state.get(Snapshots).loading
-        self._rules_with_gap = outbox.unheard_gaps(state)
+        self._loading = state.get(ShipSnapshots).loading
+        self._rules_with_gap = outbox.rules_with_unreported_gap(state)
         capture = state.get(Health).capture
         # A capture that has stopped blocks both directions, since the answers to commands also leave through it.
         self._capture_failure = capture.reason if capture.state in ("blocked", "failed", "stalled") else None
@@ -129,13 +137,13 @@ class _RuleStatusReader:
         rule_problem = refusal or self._active.blocked.get(assignment.id) or self._parked.get(rule)
         # A refused version has no backlog of its own.
         figures = (replace(stats, backlogs={}) if refusal else stats).figures(rule, bool(rule_problem))
-        if reason := rule_problem or stats.over_quota(rule) or self._capture_failure:
+        if reason := rule_problem or stats.quota_reason(rule) or self._capture_failure:
             rule_state = "blocked"
-        elif reason := stats.paused(rule):
+        elif reason := stats.pause_reason(rule):
             rule_state = "paused"
         else:
             rule_state = "initializing" if self._is_in_initial_load(assignment) else "active"
-            reason = AFTER_GAP if rule in self._rules_with_gap else stats.waiting(rule)
+            reason = AFTER_GAP if rule in self._rules_with_gap else stats.window_reason(rule)
         return RuleStatus(
             **dict(figures),
             rule=rule,
@@ -154,8 +162,8 @@ class _RuleStatusReader:
 
 def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
     """Reads the ship's status from its state. `running` says whether a client is running on that state."""
-    credentials, health, progress = state.get(Credentials), state.get(Health), state.get(Progress)
-    config, readings = state.get(NodeConfig), state.get(Readings)
+    credentials, health, progress = state.get(Credentials), state.get(Health), state.get(ResultProgress)
+    config, readings = state.get(NodeConfig), state.get(GaugeReadings)
     flows, positions = queries.outbox_flows(state), outbox.positions(state)
     reader = _RuleStatusReader(state)
     rule_statuses = [
@@ -217,8 +225,8 @@ def describe_status(status: ShipStatus, now: datetime) -> str:
 
 
 def _describe_rule(flow: RuleStatus, now: datetime) -> list[str]:
-    pending = f"{counted(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"
+    pending = f"{plural(flow.pending_events, 'change')} ({format_size(flow.pending_bytes)}) pending"
     return [
         f"Rule     {flow.rule} v{flow.version} {flow.direction}, {flow.priority}: {flow.state}, {pending}.",
-        *(f"         {line}" for line in (flow.reason, *describe(flow, now)) if line),
+        *(f"         {line}" for line in (flow.reason, *describe_backlog(flow, now)) if line),
     ]

@@ -22,7 +22,7 @@ async def try_release(settings: ShipSettings, timeout_seconds: float) -> None:
         for file in settings.state_dir.glob("state.sqlite*"):
             shutil.copy(file, folder)
         with closing(ShipState(folder)) as state:
-            state.check()
+            state.check_integrity()
             read_status(state, running=True, now=Clock().now())
             async with aclosing(Link(settings, state)) as link:
                 capture = await ShipClient(settings, state, link, Clock()).try_out(timeout_seconds)

@@ -9,7 +9,7 @@ import atheris
 with atheris.instrument_imports(include=["hawser"]):
     from hawser.core.messages import wire
     from hawser.core.messages.control import AnswerMessage, control_message
-    from hawser.core.rows.changes import Batch, Change, Overtaken
+    from hawser.core.rows.changes import Batch, Change, OvertakenChanges
 
 
 def decode(data):
@@ -28,6 +28,6 @@ changes = [
 ]
 with TemporaryDirectory() as corpus:
     for codec in ("none", "lz4", "zstd"):
-        Path(corpus, codec).write_bytes(wire.encode(Batch(1, changes, ((1, 1),), (Overtaken(2, 9, 0),)), codec))
+        Path(corpus, codec).write_bytes(wire.encode(Batch(1, changes, ((1, 1),), (OvertakenChanges(2, 9, 0),)), codec))
     atheris.Setup([sys.argv[0], corpus, "-max_total_time=600", *sys.argv[1:]], decode)
     atheris.Fuzz()

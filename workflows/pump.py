@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from workflows.signatures import APPLY, STATE, Shift
+from workflows.signatures import APPLY, STATE, PumpRun
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
@@ -15,7 +15,7 @@ class PumpWorkflow:
     """Its id is `pump/inbox-N` for a shard of the `apply` activity, and `pump/queue` for `emit`."""
 
     @workflow.run
-    async def run(self, shift: Shift) -> None:
+    async def run(self, shift: PumpRun) -> None:
         workflow.upsert_search_attributes([STATE.value_set("running")])
         workflow.set_current_details(
             f"Applying the ships' changes in inbox shard {shift.shard} of {shift.shards} as they arrive."

@@ -25,7 +25,7 @@ def is_of_other_revision(task_queue: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Shift:
+class PumpRun:
     """Says which long activity a Pump runs, on which shard of the inbox, and for how long at a time."""
 
     activity: str

@@ -161,16 +161,16 @@ class _VerdictPeerState(ShorePeerState):
         self._streams = {conflict.id: _stream(conflict) for conflict in decided}
         self._is_by_person = decided[0].decided_by != AUTOMATIC
 
-    async def offered_after(self, plan: Plan, only_active: bool = False) -> Plan | None:
+    async def later_offered_plan(self, plan: Plan, only_active: bool = False) -> Plan | None:
         """A conflict can show only the columns that the ship syncs, so only those stop a person's verdict."""
-        return await super().offered_after(plan, only_active=self._is_by_person)
+        return await super().later_offered_plan(plan, only_active=self._is_by_person)
 
-    async def catch_up(self) -> None:
+    async def wait_for_intake(self) -> None:
         """Also checks that no verdict is outdated.
 
         The ledger rows are locked by now, so no other try can then expire a verdict as unapplied.
         """
-        await super().catch_up()
+        await super().wait_for_intake()
         async with self._database.session() as session:
             latest = await conflicts.read_all(session, self._plans, list(self._streams))
         if any(conflict.state != State.NOTIFIED or conflict.revision_passed for conflict in latest):

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from hawser.core.apply.streams import without_key
 from hawser.core.base.errors import HawserError, NotFoundError, full_stop
 from hawser.core.base.pacing import worth_logging
-from hawser.logs import describe
+from hawser.logs import describe_error
 from workflows.steps import Argument, Result, Step
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def implements(
                 result = await method(self, argument)
             except Exception as error:
                 failures += 1
-                message = full_stop(without_key(describe(error)))
+                message = full_stop(without_key(describe_error(error)))
                 if worth_logging(failures):
                     unexpected = not isinstance(error.__cause__ or error, HawserError)
                     log.warning("%s fails (%d in a row): %s", step.name, failures, message, exc_info=unexpected)

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from hawser.core.apply.tolerance import added_positions
-from hawser.core.base.units import counted, parse_seconds
+from hawser.core.base.units import parse_seconds, plural
 from hawser.core.messages.chunks import ChunkRequest, KeyRange, Mode
 from hawser.core.rules.dataset import slide_seconds
 from hawser.core.rules.plan import Plan
-from hawser.core.rules.versions import Needs
+from hawser.core.rules.versions import RequiredLoad
 from hawser.core.snapshots import range_diff
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.phases import next_phase
@@ -153,7 +153,7 @@ class SnapshotSteps:
         if not (healing.restored and snapshot.two_way and is_empty and self._plan.rule.initial_load == snapshot.target):
             return False
         if assignment := await session.one("running_assignments", snapshot.node, snapshot.rule):
-            await snapshots.add(session, snapshots.loads_for(assignment, Needs(snapshot.target, True, [])))
+            await snapshots.add(session, snapshots.loads_for(assignment, RequiredLoad(snapshot.target, True, [])))
         snapshot.finish(SnapshotStatus.CANCELLED, self._now, f"The {snapshot.source} has no rows, so it is loaded")
         return True
 
@@ -191,7 +191,7 @@ class SnapshotSteps:
         scope, last_hash = (snapshot.rule, snapshot.source, snapshot.purpose), b""
         while rows := await session.all("sought_keys", *scope, snapshot.node, last_hash, _KEYS_AT_ONCE):
             keys = [key for row in rows if (key := chunk_requests.unpacked(row["key"]))]
-            await chunk_requests.queue(session, snapshot, range_diff.checks(keys))
+            await chunk_requests.queue(session, snapshot, range_diff.check_requests(keys))
             last_hash = rows[-1]["key_hash"]
         # A resend needs the whole table only for keys that are for any ship, since those may not be named to this one.
         if snapshot.purpose != Purpose.RESEND or await session.all("sought_keys", *scope, "", b"", 1):
@@ -211,7 +211,7 @@ class SnapshotSteps:
         has_filled_from_ship = snapshot.phase == Phase.FILLED and snapshot.source == "ship"
         if snapshot.only_orphans:
             snapshot.extras, snapshot.written_before = await self._can_tell_extras(), snapshot.rows_written
-        await self._enter(phase, ChunkRequest(Mode.LINKS))
+        await self._enter(phase, ChunkRequest(Mode.ORPHANS))
         if has_filled_from_ship and snapshot.two_way and snapshot.added:
             # Until the ship has the commands from before the columns were filled, it must let them pass.
             await chunk_requests.queue(self._session, snapshot, [ChunkRequest(Mode.CHECK)], "shore")
@@ -221,7 +221,7 @@ class SnapshotSteps:
         if snapshot.phase == Phase.RELINKING and snapshot.orphans:
             snapshot.phase = Phase.FILLED
             snapshot.fail(
-                f"On the {snapshot.target}, {snapshot.table} has {counted(snapshot.orphans, 'row')} whose foreign key "
+                f"On the {snapshot.target}, {snapshot.table} has {plural(snapshot.orphans, 'row')} whose foreign key "
                 "has no parent. Sync the parents too, or fix those rows on the source",
                 self._now,
             )
@@ -236,7 +236,7 @@ class SnapshotSteps:
     async def _can_tell_extras(self) -> bool:
         """Tells whether a row that only the target has is surely extra, and not another node's or another rule's."""
         plan, snapshot = self._plan, self._snapshot
-        is_shared = plan.rule.direction == "up" and not plan.marks_node
+        is_shared = plan.rule.direction == "up" and not plan.identifies_node
         if is_shared and await self._session.value("others_have_sent", snapshot.node, snapshot.rule):
             return False
         return await self._can_tell_own_rows()
@@ -245,4 +245,4 @@ class SnapshotSteps:
         """Tells whether the target's rows of this rule can be told from those of other rules on the same table."""
         snapshot = self._snapshot
         place = snapshot.node, snapshot.rule, snapshot.target, snapshot.table
-        return self._plan.marks_rule or not await self._session.value("has_sibling", *place)
+        return self._plan.identifies_rule or not await self._session.value("has_sibling", *place)

@@ -10,7 +10,7 @@ from random import Random
 from temporalio import activity
 
 from activities.sync.peer_state import ShorePeerState
-from hawser.core.apply.streams import PARKED_PREFIX, ApplyBatch, Outcome, Stream, without_key
+from hawser.core.apply.streams import PARKED_PREFIX, ApplyBatch, ApplyOutcome, Stream, without_key
 from hawser.core.base.errors import HawserError, full_stop
 from hawser.core.base.pacing import backoff_seconds, worth_logging
 from hawser.core.link.throttle import Throttle
@@ -18,20 +18,20 @@ from hawser.core.messages import control
 from hawser.core.messages.control import AnswerMessage
 from hawser.core.rows.changes import SHORE, SHORE_EPOCH, ApplyStatus, Operation
 from hawser.core.rows.values import Row
-from hawser.logs import describe
+from hawser.logs import describe_error
 from hawser.shore.shore_evidence import shore_renames
 from hawser.site.apply.applier import Applier
 from hawser.site.apply.references import find_rival
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.shapes import Shapes
+from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.text import identify
 from hawser.store.conflicts.evidence import Lookups
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.plans import Plans
 from hawser.store.uplink import inbox
 from hawser.store.uplink.settling import keys_in_question
-from hawser.tracing import Traced, is_tracing, spans, start_span
-from workflows.signatures import APPLY, Shift
+from hawser.tracing import TracedBatch, is_tracing, start_span, trace_batches
+from workflows.signatures import APPLY, PumpRun
 
 log = logging.getLogger(__name__)
 _STREAMS_AT_ONCE = 4
@@ -50,12 +50,12 @@ class Applying:
 
     def wake(self, node: str | None) -> None:
         if node:
-            self._crowd.see(node, asyncio.get_running_loop().time())
+            self._crowd.record_call(node, asyncio.get_running_loop().time())
         for wake in self._wakes:
             wake.set()
 
     @activity.defn(name=APPLY)
-    async def apply(self, shift: Shift) -> None:
+    async def apply(self, shift: PumpRun) -> None:
         now = asyncio.get_running_loop().time
         end, wake = now() + shift.seconds, asyncio.Event()
         slots = asyncio.Semaphore(_STREAMS_AT_ONCE)
@@ -84,7 +84,7 @@ class Applying:
         finally:
             self._wakes.discard(wake)
 
-    async def _due(self, shift: Shift) -> dict[Stream, float]:
+    async def _due(self, shift: PumpRun) -> dict[Stream, float]:
         with suppress(StoreUnavailableError):
             async with self._database.session() as session:
                 return await inbox.due(session, shift.shard, shift.shards)
@@ -96,7 +96,7 @@ class Applying:
             await self._apply_next(stream)
         except Exception as error:
             try:
-                await self._delay(stream, describe(error), unexpected=not isinstance(error, HawserError))
+                await self._delay(stream, describe_error(error), unexpected=not isinstance(error, HawserError))
             except StoreUnavailableError:
                 await asyncio.sleep(1)
 
@@ -109,14 +109,14 @@ class Applying:
             unstarted = [rule for (rule,) in await session.all("unstarted_rules", stream.origin)] if two_way else []
         from_seq = min(run[0].seq for run in load.runs if run)
         past = ShorePeerState(self._database, self._pool, self._plans, stream.origin, unstarted, from_seq)
-        with spans("apply", _batches(load)):
+        with trace_batches("apply", _batches(load)):
             async with self._pool.connection() as mysql:
                 outcome = await self._applier.apply(mysql, load, past)
                 async with self._database.session() as session:
                     load = await inbox.covered(session, load, outcome, self._plans)
                     answered = await _answered(session, load) if is_tracing() else {}
                 lookups = await _look_up(self._applier.shapes(mysql), load, outcome)
-        with spans("result", [*_batches(load), *answered], stream.origin):
+        with trace_batches("result", [*_batches(load), *answered], stream.origin):
             async with self._database.transaction() as session:
                 if not await inbox.settle(session, load, outcome, self._plans, lookups):
                     return
@@ -138,21 +138,21 @@ class Applying:
             )
 
 
-def _batches(load: ApplyBatch) -> list[Traced]:
-    return [Traced(load.stream.origin, load.stream.epoch, run[0].seq, len(run)) for run in load.runs]
+def _batches(load: ApplyBatch) -> list[TracedBatch]:
+    return [TracedBatch(load.stream.origin, load.stream.epoch, run[0].seq, len(run)) for run in load.runs]
 
 
-async def _answered(session: Session, load: ApplyBatch) -> dict[Traced, datetime]:
+async def _answered(session: Session, load: ApplyBatch) -> dict[TracedBatch, datetime]:
     """The pages of commands that get their results from these changes, and when each was made."""
-    reports = (each for each in load.changes if each.operation == Operation.PROGRESS and control.well_formed(each))
+    reports = (each for each in load.changes if each.operation == Operation.PROGRESS and control.is_well_formed(each))
     through = {
         load.plans[each.assignment].rule.name: control.read(control.ProgressMessage, each).seq for each in reports
     }
     rows = await session.all("answered_pages", load.stream.origin, through) if through else []
-    return {Traced(SHORE, SHORE_EPOCH, seq, changes): emitted_at for seq, changes, emitted_at in rows}
+    return {TracedBatch(SHORE, SHORE_EPOCH, seq, changes): emitted_at for seq, changes, emitted_at in rows}
 
 
-async def _look_up(shapes: Shapes, load: ApplyBatch, outcome: Outcome) -> Lookups:
+async def _look_up(shapes: TableBinder, load: ApplyBatch, outcome: ApplyOutcome) -> Lookups:
     keys: defaultdict[int, list[Row]] = defaultdict(list)
     for assignment, key in keys_in_question(load, outcome):
         keys[assignment].append(key)

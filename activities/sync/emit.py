@@ -19,22 +19,22 @@ from hawser.core.base.units import format_duration
 from hawser.core.link.protocol import CaptureState
 from hawser.core.link.quotas import binlog_alarms
 from hawser.core.messages import chunks
-from hawser.logs import describe
+from hawser.logs import describe_error
 from hawser.settings import ShoreSettings
 from hawser.shore import restore_recovery
 from hawser.shore.shore_evidence import shore_renames
 from hawser.site.capture import kafka
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.capture.continuity import CaptureGapError
 from hawser.site.capture.rewinding import REWIND_ERRORS, rewind
-from hawser.site.capture.watermarks import Watermarks
+from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import PULSE_SECONDS, STALLED_SECONDS, pulse, retention_seconds
+from hawser.site.mysql.markers import PULSE_SECONDS, STALLED_SECONDS, retention_seconds, write_pulse
 from hawser.store.db import journal
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import emission
-from workflows.signatures import EMIT, Shift
+from workflows.signatures import EMIT, PumpRun
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 20
@@ -44,11 +44,11 @@ _ASKS_AT_ONCE = 50
 class Emitting:
     def __init__(self, database: Database, pool: MySQLPool, settings: ShoreSettings) -> None:
         self._database, self._pool, self._settings = database, pool, settings
-        self._connect, self._random, self._rules_due = Connect(settings.capture_url), Random(), asyncio.Event()
+        self._connect, self._random, self._rules_due = ConnectClient(settings.capture_url), Random(), asyncio.Event()
         self._troubles: dict[str, tuple[CaptureState, str, int]] = {}
         self._started_at, self._retention_seconds, self._read_all = 0.0, 0, False
         self._captured_at: float | None = None
-        self._watermarks = Watermarks(pool, "shore", shore_renames(database.session))
+        self._watermarks = WatermarkReader(pool, "shore", shore_renames(database.session))
         self._plans, self._asks_due = Plans(), asyncio.Event()
 
     def wake(self, _subject: str | None) -> None:
@@ -58,7 +58,7 @@ class Emitting:
         self._asks_due.set()
 
     @activity.defn(name=EMIT)
-    async def emit(self, shift: Shift) -> None:
+    async def emit(self, shift: PumpRun) -> None:
         self._started_at, self._captured_at = asyncio.get_running_loop().time(), None
         loops = {"intake": self._take_in, "markers": self._mark, "capture": self._watch, "rules": self._keep_rules}
         async with asyncio.TaskGroup() as group:
@@ -87,7 +87,7 @@ class Emitting:
                 self._troubles.pop(name, None)
             except Exception as error:
                 failures = self._troubles.get(name, ("", "", 0))[2] + 1
-                reason = full_stop(describe(error))
+                reason = full_stop(describe_error(error))
                 if isinstance(error, kafka.QueueGapError):
                     self._troubles[name] = "blocked", f"{reason} To go on: hawser shore recover", failures
                 else:
@@ -105,17 +105,17 @@ class Emitting:
                 try:
                     await self._take_or_rewind(intake, queue)
                 except CaptureGapError as why:
-                    async with self._connect.moving:
+                    async with self._connect.reposition_lock:
                         await intake.go_past_gap(self._connect, queue, why)
                 self._troubles.pop("intake", None)
 
-    async def _take_or_rewind(self, intake: Intake, queue: kafka.Queue) -> None:
+    async def _take_or_rewind(self, intake: Intake, queue: kafka.CaptureQueue) -> None:
         try:
             await self._take_records(intake, queue)
         except REWIND_ERRORS as why:
             await self._rewind(queue, why)
 
-    async def _take_records(self, intake: Intake, queue: kafka.Queue) -> None:
+    async def _take_records(self, intake: Intake, queue: kafka.CaptureQueue) -> None:
         async with self._database.session() as session:
             cursor, moves = await emission.read_cursor(session)
         offset = await queue.start(recovered=moves > 0) if cursor.offset is None else cursor.offset
@@ -127,9 +127,9 @@ class Emitting:
             if not cursor.pulse:
                 self._rules_due.set()
 
-    async def _rewind(self, queue: kafka.Queue, why: HawserError) -> None:
+    async def _rewind(self, queue: kafka.CaptureQueue, why: HawserError) -> None:
         """If another has moved the cursor meanwhile, the capture only repeats itself."""
-        async with self._connect.moving:
+        async with self._connect.reposition_lock:
             async with self._database.session() as session:
                 cursor, moves = await emission.read_cursor(session)
             if cursor.offset is not None:
@@ -154,7 +154,7 @@ class Emitting:
 
     async def _mark(self) -> None:
         async with self._pool.connection() as mysql, self._database.session() as session:
-            await pulse(mysql, (await emission.read_cursor(session))[0].pulse)
+            await write_pulse(mysql, (await emission.read_cursor(session))[0].pulse)
             await restore_recovery.tick(session, mysql)
             self._retention_seconds = await retention_seconds(mysql)
         await asyncio.sleep(PULSE_SECONDS)
@@ -165,7 +165,7 @@ class Emitting:
     async def _watch(self) -> None:
         # Pulses show that the capture works. Only their absence is a reason to ask it.
         if self._silent_seconds() > 2 * PULSE_SECONDS:
-            await self._connect.revive(self._pool, self._silent_seconds())
+            await self._connect.restart_if_needed(self._pool, self._silent_seconds())
         self._troubles.pop("capture", None)
         await asyncio.sleep(PULSE_SECONDS)
 

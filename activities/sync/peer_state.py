@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from hawser.core.apply.streams import ApplyBatch
 from hawser.core.base.errors import HawserError
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.shore.shore_evidence import catch_up_shore, kept_by_ship
-from hawser.site.apply.references import Relative
+from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
@@ -32,15 +32,15 @@ class ShorePeerState:
         self._from_seq = from_seq
         self._database, self._pool, self._plans, self._node, self._unstarted = database, pool, plans, node, unstarted
 
-    async def disputed_rules(self) -> Collection[str]:
+    async def rules_in_conflict(self) -> Collection[str]:
         async with self._database.session() as session:
             return {row["rule"] for row in await session.all("disputed_rules", self._node)}
 
-    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_in_conflict(self, keys: Collection[bytes]) -> Collection[bytes]:
         async with self._database.session() as session:
             return [row["identity"] for row in await session.all("disputed_keys", self._node, list(keys))]
 
-    async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
         return ()
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
@@ -51,37 +51,37 @@ class ShorePeerState:
         async with self._database.session() as session:
             return [rule for (rule,) in await session.all("collided_rules", self._node, self._from_seq)]
 
-    async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
+    async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         async with self._database.session() as session:
-            return bool(await session.value("has_collision", self._node, list(keys), list(foreign), self._from_seq))
+            return bool(await session.value("has_collision", self._node, list(keys), list(unselected), self._from_seq))
 
-    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+    async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         async with self._database.session() as session:
             return await kept_by_ship(session, self._node, rows, gaps)
 
-    async def plans(self) -> Sequence[Plan]:
+    async def running_plans(self) -> Sequence[Plan]:
         async with self._database.session() as session:
             return await self._plans.running(session, self._node)
 
-    async def offered_after(self, plan: Plan, only_active: bool = False) -> Plan | None:
+    async def later_offered_plan(self, plan: Plan, only_active: bool = False) -> Plan | None:
         async with self._database.session() as session:
             own = self._node, plan.rule.name, plan.assignment.id
             later = await session.value("later_assignment_id", *own, only_active)
             return await self._plans.one(session, later) if later else None
 
-    async def catch_up(self) -> None:
+    async def wait_for_intake(self) -> None:
         await catch_up_shore(self._database.session, self._pool)
 
-    async def loading(self) -> Sequence[Loading]:
+    async def running_loads(self) -> Sequence[LoadingRule]:
         async with self._database.session() as session:
             return await snapshots.loading(session, self._node)
 
-    async def relays(self, table: TableName) -> bool:
+    async def is_relayed(self, table: TableName) -> bool:
         async with self._database.session() as session:
             return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
 
-    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
-        await self.catch_up()
+    async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.wait_for_intake()
         async with self._database.session() as session:
             asked = list(keys)
             return [
@@ -95,7 +95,7 @@ class ShorePeerState:
             async with self._database.session() as session:
                 await unread_messages.keep(session, {load.stream: post}, load.after_offset, turn)
 
-    def admit(self, plan: Plan) -> None:
+    def require_ready(self, plan: Plan) -> None:
         """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""
         if plan.rule.two_way and plan.rule.name in self._unstarted:
             raise HawserError("Waiting for the shore's capture to reach the start of this rule")

@@ -10,18 +10,18 @@ from uuid import uuid4
 from asyncpg import Record
 
 from hawser.core.base.errors import HawserError
-from hawser.core.capture.recipients import FilterGroups, Member
+from hawser.core.capture.recipients import FilterGroups, Recipient
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.mapping import shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.snapshots.healing import MAX_TARGET_EDITS
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.scan import Activation
-from hawser.site.capture.table_changes import TableChange, notice_of, unknown_shape
-from hawser.site.capture.translator import Keeper, Translator, edited_keys
-from hawser.site.mysql.catalog import hold_shapes
+from hawser.site.capture.scan import ActivationMarker
+from hawser.site.capture.table_changes import TableChange, notice_for_rule, why_unreadable
+from hawser.site.capture.translator import EventDecoder, KeyReader, edited_keys
+from hawser.site.mysql.catalog import lock_and_read_tables
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import Marker, last_note, write_marker
+from hawser.site.mysql.markers import Marker, lock_and_read_note, write_marker
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import emission
@@ -35,10 +35,10 @@ class Route:
     """One version of a rule, for all the ships that run it."""
 
     plan: Plan
-    translator: Translator
+    translator: EventDecoder
     parties: FilterGroups
-    members: list[Member]
-    keeper: Keeper
+    members: list[Recipient]
+    keeper: KeyReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class BlockedRoute:
     """The table no longer suits the rule, or the rule is halted for some of its ships."""
 
     plan: Plan
-    keeper: Keeper
+    keeper: KeyReader
 
 
 @dataclass
@@ -76,16 +76,16 @@ async def _versions(session: Session, plans: Plans) -> list[tuple[Plan, Table, l
 async def load_routes(session: Session, plans: Plans) -> Routes:
     routes = Routes()
     for plan, table, rows in await _versions(session, plans):
-        own, keeper = routes.by_table.setdefault(table.name, []), Keeper(plan, table, "shore")
+        own, keeper = routes.by_table.setdefault(table.name, []), KeyReader(plan, table, "shore")
         routes.tables[table.name] = table
         routes.nodes |= {row["id"]: row["node"] for row in rows}
         ships = [
-            (Member(row["node"], row["id"]), row["bindings"]) for row in rows if not (row["blocked"] or row["keeps"])
+            (Recipient(row["node"], row["id"]), row["bindings"]) for row in rows if not (row["blocked"] or row["keeps"])
         ]
         if ships:
             mapper = shore_mapper(plan, table)
             parties = FilterGroups(mapper, ships)
-            own.append(Route(plan, Translator(mapper, parties.tests), parties, [each for each, _ in ships], keeper))
+            own.append(Route(plan, EventDecoder(mapper, parties.tests), parties, [each for each, _ in ships], keeper))
         if len(ships) < len(rows):
             own.append(BlockedRoute(plan, keeper))
     return routes
@@ -99,11 +99,13 @@ async def stage(database: Database, pool: MySQLPool) -> None:
             return
     async with pool.connection() as mysql, database.session() as session:
         await mysql.rows("BEGIN")
-        written = await last_note(mysql, Marker.ACTIVATION)
+        written = await lock_and_read_note(mysql, Marker.ACTIVATION)
         _, waiting = await emission.read_rules(session)
         if not written or written != waiting.note:
             due = await session.all("due_to_emit")
-            tables = await hold_shapes(mysql, {TableName.parse(row["source"]) for row in due if not row["running"]})
+            tables = await lock_and_read_tables(
+                mysql, {TableName.parse(row["source"]) for row in due if not row["running"]}
+            )
             staged = StagedRoutes(
                 note=uuid4().hex, assignments=[row["assignment"] for row in due], sources=list(tables.values())
             )
@@ -112,14 +114,14 @@ async def stage(database: Database, pool: MySQLPool) -> None:
         await mysql.rows("COMMIT")
 
 
-async def turn(session: Session, plans: Plans, point: TableChange | Activation) -> None:
+async def turn(session: Session, plans: Plans, point: TableChange | ActivationMarker) -> None:
     """The caller holds every node's lock."""
     _, staged = await emission.read_rules(session)
     before = {table.name: table for _, table, _ in await _versions(session, plans)}
     renames = await emission.read_renames(session)
     change = point if isinstance(point, TableChange) else TableChange()
     if isinstance(point, TableChange):
-        point.ddl.note_in(renames)
+        point.ddl.record_renames(renames)
         await session.run("set_renames", renames.model_dump(mode="json"))
     elif staged.note and staged.note == point.note:
         change = TableChange({table.name: table for table in staged.sources})
@@ -130,12 +132,12 @@ async def turn(session: Session, plans: Plans, point: TableChange | Activation) 
         await snapshots.wake(session, None)
     await emission.set_sources(session, list(map(renames.applied_to, {**before, **change.tables}.values())))
     for plan, table, rows in await _versions(session, plans):
-        reason = unknown_shape(table) or _unfit(plan, table)
+        reason = why_unreadable(table) or _unfit(plan, table)
         if any(row["blocked"] != reason for row in rows):
             await session.run("block_emitting", [row["id"] for row in rows], reason)
         tables = before.get(table.name, table), table
         for row in rows:
-            if notice := notice_of(change, plan, "shore", tables, bool(row["blocked"]), reason):
+            if notice := notice_for_rule(change, plan, "shore", tables, bool(row["blocked"]), reason):
                 await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
 
 

@@ -21,7 +21,7 @@ from workflows.signatures import (
     LIFECYCLE_QUEUE,
     TASK_QUEUE,
     WORKFLOW_REVISION,
-    Shift,
+    PumpRun,
     is_of_other_revision,
 )
 
@@ -106,8 +106,8 @@ class Dispatcher:
             await asyncio.wait_for(self._revision_lock.acquired.wait(), _SWEEP_SECONDS)
 
     async def _start_pumps(self) -> None:
-        shifts = {f"pump/inbox-{shard}": Shift(APPLY, shard, SHARDS) for shard in range(SHARDS)}
-        for name, shift in (*shifts.items(), ("pump/queue", Shift(EMIT))):
+        shifts = {f"pump/inbox-{shard}": PumpRun(APPLY, shard, SHARDS) for shard in range(SHARDS)}
+        for name, shift in (*shifts.items(), ("pump/queue", PumpRun(EMIT))):
             if self._revision_lock.is_held:
                 await self._terminate_if_of_other_revision(name)
             await self._client.start_workflow(

@@ -9,7 +9,7 @@ from temporalio.service import RPCError
 from hawser.cancellation import stray_cancellation_as_error
 from hawser.core.base.errors import HawserError
 from hawser.core.base.pacing import worth_logging
-from hawser.logs import describe
+from hawser.logs import describe_error
 
 log = logging.getLogger(__name__)
 
@@ -25,5 +25,7 @@ async def repeat(purpose: str, turn: Callable[[], Awaitable[None]], every_second
             failures += 1
             if worth_logging(failures):
                 unexpected = not isinstance(error, HawserError | RPCError)
-                log.warning("cannot %s (%d in a row): %s", purpose, failures, describe(error), exc_info=unexpected)
+                log.warning(
+                    "cannot %s (%d in a row): %s", purpose, failures, describe_error(error), exc_info=unexpected
+                )
         await asyncio.sleep(1 if failures else every_seconds)

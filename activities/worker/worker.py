@@ -21,7 +21,7 @@ from activities.sync.emit import Emitting
 from activities.worker import temporal
 from activities.worker.dispatch import Dispatcher
 from activities.worker.monitoring import Watching
-from hawser.core.base.pacing import FINISHING_SECONDS
+from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel, Database
@@ -72,7 +72,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
         disable_eager_activity_execution=True,
         max_heartbeat_throttle_interval=timedelta(seconds=3),
         sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
-        graceful_shutdown_timeout=timedelta(seconds=FINISHING_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=SHUTDOWN_GRACE_SECONDS),
     )
     lifecycles = Worker(
         client,
@@ -83,7 +83,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
         no_remote_activities=True,
         max_concurrent_workflow_tasks=_LIFECYCLES_AT_ONCE,
         sticky_queue_schedule_to_start_timeout=_STICKY_TIMEOUT,
-        graceful_shutdown_timeout=timedelta(seconds=FINISHING_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=SHUTDOWN_GRACE_SECONDS),
     )
     async with pumps, lifecycles, asyncio.TaskGroup() as tasks:
         log.info("the worker has started")

@@ -29,8 +29,8 @@ from hawser.core.link.protocol import (
     PollRequest,
     UploadFragment,
 )
-from hawser.core.link.scheduler import Bucket
-from hawser.core.link.throttle import REPORT_RESTS
+from hawser.core.link.scheduler import TokenBucket
+from hawser.core.link.throttle import HEARTBEAT_DELAY_FACTOR
 from hawser.core.messages import wire
 from hawser.settings import ShoreSettings
 from hawser.store.db.database import Channel, Database
@@ -39,7 +39,7 @@ from hawser.store.nodes import identity
 from hawser.store.operator import recovery
 from hawser.store.uplink import heartbeats
 from hawser.store.uplink.receiving import Reception
-from hawser.tracing import receiving
+from hawser.tracing import trace_receive
 
 _Message = TypeVar("_Message", bound=BaseModel)
 _MAX_MESSAGE_BYTES = 1 << 20
@@ -62,7 +62,7 @@ def _token(request: Request) -> str:
     return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
-def _paced(body: bytes, bucket: Bucket) -> Response:
+def _paced(body: bytes, bucket: TokenBucket) -> Response:
     """Only the sender can hold a limit: what it writes is on the link, whether or not the ship reads it."""
     now = asyncio.get_running_loop().time
     if not bucket.limit or len(body) + _HEAD_BYTES <= bucket.credit(now()):
@@ -71,7 +71,7 @@ def _paced(body: bytes, bucket: Bucket) -> Response:
 
     async def slices() -> AsyncIterator[bytes]:
         for start in range(0, len(body), step):
-            await asyncio.sleep(bucket.take(len(piece := body[start : start + step]) + _TLS_RECORD_BYTES, now()))
+            await asyncio.sleep(bucket.reserve(len(piece := body[start : start + step]) + _TLS_RECORD_BYTES, now()))
             yield piece
 
     return StreamingResponse(slices(), headers={"content-length": str(len(body))})
@@ -109,7 +109,9 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     @app.post(f"{PREFIX}/report")
     async def report(request: Request) -> Response:
         ship, heartbeat = await caller(request), await _read(request, Heartbeat)
-        receipt = HeartbeatResponse(now_ms=int(time.time() * 1000), delay_ms=REPORT_RESTS * listeners.delay_ms())
+        receipt = HeartbeatResponse(
+            now_ms=int(time.time() * 1000), delay_ms=HEARTBEAT_DELAY_FACTOR * listeners.delay_ms()
+        )
         async with database.transaction() as session:
             if await recovery.weigh_report(session, ship.node, heartbeat, receipt):
                 await heartbeats.save_report(session, ship, heartbeat)
@@ -119,10 +121,10 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
     async def receive(request: Request) -> Response:
         ship, body = await caller(request), await request.body()
         piece = UploadFragment.model_validate(dict(request.query_params)) if request.query_params else None
-        listeners.throttle.see(ship.node, asyncio.get_running_loop().time())
+        listeners.throttle.record_call(ship.node, asyncio.get_running_loop().time())
         async with database.transaction() as session:
             await recovery.admit(session, ship)
-            reception = Reception(session, plans, ship, partial(receiving, ship.node, ship.epoch))
+            reception = Reception(session, plans, ship, partial(trace_receive, ship.node, ship.epoch))
             acknowledgement = await reception.take(body, piece)
         admission.charge(request, len(body) + reception.unpacked_bytes)
         acknowledgement.delay_ms = listeners.delay_ms()
@@ -142,7 +144,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
                 async with database.session() as session:
                     found = await heartbeats.read_poll_response(session, plans, ship, known)
                     if found.is_new or now() >= deadline or listeners.closed:
-                        if known.figures and found.news.backlogs is None:
+                        if known.wants_backlogs and found.news.backlogs is None:
                             await heartbeats.add_backlogs(session, ship.node, found.news)
                         break
                 opens_in = (found.opens_at - datetime.now(UTC)).total_seconds() if found.opens_at else LONG_POLL_SECONDS
@@ -152,7 +154,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
                 if await request.is_disconnected():
                     raise ClientDisconnect
         body = found.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + found.body
-        return _paced(body, Bucket(found.limit, known.credit_bytes, asked_at))
+        return _paced(body, TokenBucket(found.limit, known.credit_bytes, asked_at))
 
     @app.post("/ship/v{version}/{call}")
     async def unknown(version: str, call: str) -> Response:

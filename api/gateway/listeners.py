@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hawser.core.link.throttle import BATCHES_PER_SECOND, REPORT_RESTS, Throttle
+from hawser.core.link.throttle import BATCHES_PER_SECOND, HEARTBEAT_DELAY_FACTOR, Throttle
 
 _MIN_REST_SECONDS = 0.25
 
@@ -27,7 +27,7 @@ class Listeners:
             self.wake(node)
         elif node not in self._put_off:
             self._put_off.add(node)
-            asyncio.get_running_loop().call_later(REPORT_RESTS * rest_ms / 1000, self._wake_at_last, node)
+            asyncio.get_running_loop().call_later(HEARTBEAT_DELAY_FACTOR * rest_ms / 1000, self._wake_at_last, node)
 
     def _wake_at_last(self, node: str) -> None:
         self._put_off.remove(node)

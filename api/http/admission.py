@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hawser.core.base.units import format_size
-from hawser.core.link.scheduler import Bucket
+from hawser.core.link.scheduler import TokenBucket
 from hawser.core.operator.operating import Failure
 
 _BYTES_A_CALL = 128 << 10
@@ -23,7 +23,7 @@ _REFUSAL_SECONDS = 0.5
 
 @dataclass
 class _Share:
-    bucket: Bucket
+    bucket: TokenBucket
     open_calls: int = 0
     open_bytes: int = 0
 
@@ -54,7 +54,7 @@ class Admission:
     def __init__(self, app: ASGIApp, limit_bytes: int, calls_per_second: int, rubbish_cost: int) -> None:
         self._app, self._limit_bytes, self._rate, self._rubbish_cost = app, limit_bytes, calls_per_second, rubbish_cost
         self._shares: dict[str, _Share] = {}
-        self._strangers = Bucket(_STRANGERS_CALLS_PER_SECOND, _STRANGERS_CALLS_PER_SECOND)
+        self._strangers = TokenBucket(_STRANGERS_CALLS_PER_SECOND, _STRANGERS_CALLS_PER_SECOND)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in ("/healthz", "/readyz"):
@@ -65,11 +65,11 @@ class Admission:
             message = f"The request is larger than {format_size(self._limit_bytes)}."
             return await JSONResponse(Failure(error=message).model_dump(), 413)(scope, receive, send)
         token = headers.get("authorization") or headers.get("cookie", "")
-        call = scope[__name__] = _Call(self._shares, token, _Share(Bucket(self._rate, self._rate)))
+        call = scope[__name__] = _Call(self._shares, token, _Share(TokenBucket(self._rate, self._rate)))
         share = self._shares.get(token)
         bucket, share = (share.bucket, share) if share else (self._strangers, call.new_share)
         crowded = share.open_calls >= _MAX_OPEN_CALLS or share.open_bytes + size > 2 * self._limit_bytes
-        if crowded or bucket.take(0, now()) > _MAX_WAIT_SECONDS:
+        if crowded or bucket.reserve(0, now()) > _MAX_WAIT_SECONDS:
             await asyncio.sleep(_REFUSAL_SECONDS)
             refusal = Failure(error="There are too many calls with this token. Try again in a few seconds.")
             return await JSONResponse(refusal.model_dump(), 429, {"retry-after": "5"})(scope, receive, send)
@@ -81,10 +81,10 @@ class Admission:
 
         share.open_calls, share.open_bytes = share.open_calls + 1, share.open_bytes + size
         try:
-            if seconds := bucket.take(1, now()):
+            if seconds := bucket.reserve(1, now()):
                 await asyncio.sleep(seconds)
             return await self._app(scope, receive, noting)
         finally:
             share.open_calls, share.open_bytes = share.open_calls - 1, share.open_bytes - size
             # Of a token's first calls, each has brought a new share, and only one was kept.
-            self._shares.get(token, share).bucket.take(call.cost, now())
+            self._shares.get(token, share).bucket.reserve(call.cost, now())

@@ -14,7 +14,7 @@ from fastapi import FastAPI
 
 from api.http.web import add_health_checks
 from hawser.core.base.errors import HawserError, InvalidInputError
-from hawser.core.base.pacing import FINISHING_SECONDS
+from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
 from hawser.store.db.database import Database
 
@@ -46,7 +46,7 @@ class _Server(uvicorn.Server):
             connection.shutdown()
         self.hurry()
         if calls := set(self.server_state.tasks):
-            await asyncio.wait(calls, timeout=FINISHING_SECONDS)
+            await asyncio.wait(calls, timeout=SHUTDOWN_GRACE_SECONDS)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:

@@ -17,8 +17,8 @@ from hawser.core.base.errors import (
     HawserError,
     InvalidInputError,
     NotFoundError,
-    OvertakenError,
     RulesRefusedError,
+    StaleRequestError,
 )
 from hawser.core.base.units import format_size
 from hawser.core.operator.operating import Failure
@@ -30,7 +30,7 @@ _STATUSES = (
     (NotAuthorisedError, 401),
     (ForbiddenError, 403),
     (NotFoundError, 404),
-    (OvertakenError, 409),
+    (StaleRequestError, 409),
     (InvalidInputError, 422),
     (HawserError, 503),
 )

@@ -13,10 +13,10 @@ from api.http.serving import serve
 from api.http.web import new_app
 from api.operator import conflicts, link, loads, monitoring, nodes, people, recovery, rules
 from hawser.core.base.errors import HawserError
-from hawser.core.rules.sensitive import Policy
+from hawser.core.rules.sensitive import SensitivePolicy
 from hawser.settings import ShoreSettings
 from hawser.shore import restore_recovery
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
@@ -53,8 +53,11 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     app.add_middleware(_BrowserRules)
     app.state.database, app.state.plans, app.state.settings = database, Plans(), settings
     app.state.shapes, app.state.written = {}, asyncio.Event()
-    app.state.policy = Policy(settings.sensitive_patterns, settings.sensitive_columns)
-    app.state.mysql, app.state.capture = MySQLPool(settings.mysql_dsn.get_secret_value()), Connect(settings.capture_url)
+    app.state.policy = SensitivePolicy(settings.sensitive_patterns, settings.sensitive_columns)
+    app.state.mysql, app.state.capture = (
+        MySQLPool(settings.mysql_dsn.get_secret_value()),
+        ConnectClient(settings.capture_url),
+    )
     for module in (monitoring, nodes, rules, conflicts, loads, link, people, recovery):
         app.include_router(module.router)
     app.include_router(people.door)

@@ -13,8 +13,8 @@ from hawser.core.operator.loads import (
     Replacement,
     Resending,
     Snapshot,
+    SnapshotAction,
     SnapshotQuery,
-    Verb,
     Verification,
 )
 from hawser.core.operator.operating import NumberPaging
@@ -46,7 +46,9 @@ async def list_replaced_values(
 
 
 @router.post("/snapshots/{verb}")
-async def steer_snapshots(store: Store, person: Approver, verb: Verb, selection: LoadSelection) -> list[Snapshot]:
+async def steer_snapshots(
+    store: Store, person: Approver, verb: SnapshotAction, selection: LoadSelection
+) -> list[Snapshot]:
     """Gives those that it has changed."""
     await require_names(store, selection.node, selection.rule)
     return await loads.steer(store, verb, selection, person)

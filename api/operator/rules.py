@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from api.operator.calls import Anyone, Author, Identifier, Store, needs, new_router
 from hawser.core.base.errors import HawserError, Problem, RulesRefusedError, suggest
 from hawser.core.base.fields import Name
-from hawser.core.operator.drafting import Shore, choose_tables, draft
+from hawser.core.operator.drafting import DraftContext, choose_tables, draft_rule_file
 from hawser.core.operator.operating import (
     Applied,
     DraftRequest,
@@ -27,15 +27,15 @@ from hawser.core.operator.operating import (
 )
 from hawser.core.operator.people import Role
 from hawser.core.rows.schema import Table
-from hawser.core.rules.checks import check_on_shore, illegible_filter, missing_table
+from hawser.core.rules.checks import check_on_shore, missing_table, unencodable_filter
 from hawser.core.rules.filters import conditions
 from hawser.core.rules.parsing import parse_rules
 from hawser.core.rules.plan import bind_test
-from hawser.core.rules.renames import Renames
-from hawser.core.rules.rules import Rule, RuleFile, names_node
-from hawser.core.rules.versions import Candidate, consequences
+from hawser.core.rules.renames import ColumnRenames
+from hawser.core.rules.rules import Rule, RuleFile, refers_to_node
+from hawser.core.rules.versions import CandidateVersion, consequences
 from hawser.shore.shore_evidence import catch_up_shore
-from hawser.site.capture.connect import captures
+from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import can_compare
@@ -69,7 +69,7 @@ async def list_rules(store: Store, paging: Annotated[Paging, Query()]) -> list[R
 @router.post("/rules")
 async def apply_rules(request: Request, store: Store, person: Author, by: Approving, upload: RuleUpload) -> Applied:
     """Checks the rules and stores new versions, all or none."""
-    candidates, problems = await _check(request, parse_rules({"rules": upload.rules}), Renames())
+    candidates, problems = await _check(request, parse_rules({"rules": upload.rules}), ColumnRenames())
     known = await identity.node_ids(store)
     for rule, _ in candidates:
         for at, node in enumerate(rule.nodes or ()):
@@ -83,7 +83,7 @@ async def apply_rules(request: Request, store: Store, person: Author, by: Approv
         with suppress(HawserError):
             await catch_up_shore(lambda: nullcontext(store), request.app.state.mysql)
     renames = await emission.read_renames(store)
-    candidates = [Candidate(rule, renames.applied_to(table)) for rule, table in candidates]
+    candidates = [CandidateVersion(rule, renames.applied_to(table)) for rule, table in candidates]
     stored = await rules.store(store, candidates, person, upload.dry_run, request.app.state.settings.counter_patterns)
     publication = None
     if upload.publish and not upload.dry_run:
@@ -91,7 +91,9 @@ async def apply_rules(request: Request, store: Store, person: Author, by: Approv
     return Applied(rules=stored, warnings=problems, publication=publication)
 
 
-async def _check(request: Request, uploaded: Sequence[Rule], renames: Renames) -> tuple[list[Candidate], list[Problem]]:
+async def _check(
+    request: Request, uploaded: Sequence[Rule], renames: ColumnRenames
+) -> tuple[list[CandidateVersion], list[Problem]]:
     """Only a version that is stored already may name a column as it was before one of the `renames`."""
     candidates, problems = [], []
     capture = await request.app.state.capture.settings() if any(rule.sent_by("shore") for rule in uploaded) else {}
@@ -102,7 +104,7 @@ async def _check(request: Request, uploaded: Sequence[Rule], renames: Renames) -
             if (table := tables.get(rule.shore_table)) is None:
                 problems.append(missing_table(rule, rule.shore_table, "the shore", await visible_tables(mysql)))
                 continue
-            candidates.append(Candidate(rule, table := renames.applied_to(table)))
+            candidates.append(CandidateVersion(rule, table := renames.applied_to(table)))
             problems += (found := check_on_shore(rule, table))
             problems += request.app.state.policy.problems(rule)
             if rule.sensitive and not request.app.state.settings.evidence_key:
@@ -116,12 +118,12 @@ async def _check(request: Request, uploaded: Sequence[Rule], renames: Renames) -
 
 
 async def _check_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping[str, str]) -> list[Problem]:
-    if not captures(capture, table.name.database):
+    if not captures_database(capture, table.name.database):
         message = f"reads {table.name}, which the shore does not capture. Add its database to HAWSER_DATABASES."
         return [Problem(rule.name, ("table",), message)]
-    fixed = (each for each in conditions(rule.filter_on("shore")) if not names_node(each))
+    fixed = (each for each in conditions(rule.filter_on("shore")) if not refers_to_node(each))
     legible = await can_compare(mysql, [bind_test(each, table[each.column], 0, {}) for each in fixed])
-    return [] if legible else [illegible_filter(rule, "the shore")]
+    return [] if legible else [unencodable_filter(rule, "the shore")]
 
 
 @router.post("/rule-drafts", dependencies=[needs(Role.AUTHOR)])
@@ -132,11 +134,11 @@ async def draft_rules(request: Request, store: Store, wish: DraftRequest) -> Rul
         real = [name for name, table in tables.items() if table.engine == "InnoDB"]
         has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in real])
     capture = {} if wish.direction == "up" else await request.app.state.capture.settings()
-    uncaptured = {name.database for name in tables if not captures(capture, name.database)}
+    uncaptured = {name.database for name in tables if not captures_database(capture, name.database)}
     ships, published = await identity.node_ids(store, revoked=False), list((await rules.published(store)).values())
     state = request.app.state
-    shore = Shore(has_rows, ships, published, uncaptured, state.policy, state.settings.counter_patterns)
-    return draft(wish, tables, shore)
+    shore = DraftContext(has_rows, ships, published, uncaptured, state.policy, state.settings.counter_patterns)
+    return draft_rule_file(wish, tables, shore)
 
 
 @router.get("/rules/{name}")

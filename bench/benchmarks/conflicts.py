@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS, Probe
-from bench.harness.testbed import SHIP, Figure, Stage
+from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS, LatencyProbe
+from bench.harness.testbed import SHIP, Figure, Testbed
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.layout import SHORE
 
@@ -29,21 +29,21 @@ class _Reconnection(NamedTuple):
     other_rules_p95: float
 
 
-def _update_offline(testbed: Stage, first_on_shore: int, shore_value: str) -> _Reconnection:
+def _update_offline(testbed: Testbed, first_on_shore: int, shore_value: str) -> _Reconnection:
     """Updates rows from 0 on the ship, and as many from `first_on_shore` on the shore, and then restores the link."""
     on_shore = f"id BETWEEN {first_on_shore} AND {first_on_shore + _CONFLICTS - 1}"
-    testbed.fleet.link(SHIP, up=False)
+    testbed.sandbox.link(SHIP, up=False)
     testbed.write(f"UPDATE part SET location = 'deck {first_on_shore}' WHERE id = {n}" for n in range(_CONFLICTS))
     testbed.sql(SHORE, f"UPDATE part SET location = '{shore_value}' WHERE {on_shore}")
     bytes_before = testbed.link_bytes()
-    testbed.fleet.link(SHIP, up=True)
+    testbed.sandbox.link(SHIP, up=True)
     # The clock starts at the ship's first call. Its back-off would lengthen both times alike, and flatter the ratio.
     while testbed.link_bytes() == bytes_before:
         time.sleep(0.02)
     started = time.monotonic()
     left = f"SELECT 1 FROM part WHERE {on_shore} AND location <> '{shore_value}' LIMIT 1"
-    probe = Probe(testbed, testbed.workload)
-    p95 = probe.p95(lambda written: written < 2 or probe.on_source(left))
+    probe = LatencyProbe(testbed, testbed.workload)
+    p95 = probe.p95(lambda written: written < 2 or probe.finds_on_source(left))
     testbed.hawser("wait", "--timeout", "1200")
     seconds = time.monotonic() - started
     testbed.require_equal(SHORE, "part")
@@ -52,9 +52,9 @@ def _update_offline(testbed: Stage, first_on_shore: int, shore_value: str) -> _R
     return _Reconnection(seconds, p95)
 
 
-def conflicts(testbed: Stage) -> list[Figure]:
-    testbed.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
-    calm = Probe(testbed, testbed.workload).p95(lambda written: written < 200)
+def conflicts(testbed: Testbed) -> list[Figure]:
+    testbed.sandbox.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+    calm = LatencyProbe(testbed, testbed.workload).p95(lambda written: written < 200)
     for site in (SHIP, SHORE):
         testbed.sql(site, _TABLE)
     testbed.publish(_RULES)

@@ -6,8 +6,8 @@ from random import Random
 from statistics import quantiles
 
 from bench.harness.seeding import KEYS, Scale, rule_name, seed
-from bench.harness.standalone_api import open_office
-from bench.harness.testbed import Figure, Stage
+from bench.harness.standalone_api import open_standalone_api
+from bench.harness.testbed import Figure, Testbed
 from hawser.sandbox.layout import Layout
 from hawser.sandbox.toolchain import print_progress
 
@@ -38,7 +38,7 @@ def _p95_ms(layout: Layout, scale: Scale) -> dict[str, float]:
     """Seeds a database at this scale, and returns the 95th percentile of each page's time."""
     random = Random(1)
     p95_by_page = {}
-    with open_office(layout) as api, api.client() as client, ThreadPoolExecutor(4) as pool:
+    with open_standalone_api(layout) as api, api.client() as client, ThreadPoolExecutor(4) as pool:
         print_progress(f"  Seeding {scale.nodes:,} nodes ...")
         seed(api, scale)
         for page, calls in _PAGES.items():
@@ -55,7 +55,7 @@ def _p95_ms(layout: Layout, scale: Scale) -> dict[str, float]:
     return p95_by_page
 
 
-def console(testbed: Stage) -> list[Figure]:
+def console(testbed: Testbed) -> list[Figure]:
     small, large = _p95_ms(testbed.layout, _SMALL), _p95_ms(testbed.layout, _LARGE)
     return [
         Figure(

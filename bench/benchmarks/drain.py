@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from bench.benchmarks.wire_bytes import backlog_figure
 from bench.harness.backlog import CHANGES, build_backlog, drain_backlog
-from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
-from hawser.sandbox.servers import Server
+from bench.harness.testbed import CLIENT, SHIP, Figure, Testbed
+from hawser.sandbox.servers import ServerRecipe
 
 _REPLICA = "replica"
 
 
-def _seed_replica(testbed: Stage) -> None:
+def _seed_replica(testbed: Testbed) -> None:
     """Copies the ship's data to the replica. The ship client must be stopped, so that nothing writes meanwhile."""
     layout = testbed.layout
     testbed.dump(SHIP, ["fleet"], _REPLICA, "fleet")
@@ -25,13 +25,13 @@ def _seed_replica(testbed: Stage) -> None:
     )
 
 
-def drain(testbed: Stage) -> Iterator[Figure]:
-    sandbox = testbed.fleet
+def drain(testbed: Testbed) -> Iterator[Figure]:
+    sandbox = testbed.sandbox
     replica = sandbox.process(f"{_REPLICA}/mysql")
     up, down = testbed.workload, testbed.workload_down
     sandbox.link(SHIP, rate=None, rtt=0)
     sandbox.kill(CLIENT)
-    replica.start(Server(testbed.layout, sandbox.tools, replica).launch())
+    replica.start(ServerRecipe(testbed.layout, sandbox.tools, replica).prepare_launch())
     try:
         _seed_replica(testbed)
         backlog = build_backlog(testbed, up)

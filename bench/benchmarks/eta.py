@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from bench.harness.link_simulation import KINDS, trials
-from bench.harness.testbed import Figure, Stage
+from bench.harness.link_simulation import LINK_KINDS, measure_eta_accuracy
+from bench.harness.testbed import Figure, Testbed
 
 
-def eta(_testbed: Stage) -> Iterator[Figure]:
-    for kind in KINDS:
-        accuracy = trials(kind, 1000)
+def eta(_testbed: Testbed) -> Iterator[Figure]:
+    for kind in LINK_KINDS:
+        accuracy = measure_eta_accuracy(kind, 1000)
         yield Figure(
             f"ETA on a {kind} link",
             f"holds {accuracy.inside:.0%}; the range is {accuracy.median_width:.0%} of the time left",

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 
-from bench.harness.testbed import CLIENT, SHIP, Figure, Stage, ends
+from bench.harness.testbed import CLIENT, SHIP, Figure, Testbed, source_and_target
 from bench.harness.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
@@ -15,14 +15,16 @@ _PER_SECOND = 20
 _CHANGES = 600
 
 
-class Probe:
+class LatencyProbe:
     """Inserts rows at a steady rate, and times each row until the other end has it."""
 
-    def __init__(self, testbed: Stage, workload: Workload) -> None:
+    def __init__(self, testbed: Testbed, workload: Workload) -> None:
         self._workload = workload
-        self._source, self._target = (connect_mysql(testbed.layout, site).cursor() for site in ends(workload))
+        self._source, self._target = (
+            connect_mysql(testbed.layout, site).cursor() for site in source_and_target(workload)
+        )
 
-    def on_source(self, sql: str) -> bool:
+    def finds_on_source(self, sql: str) -> bool:
         """Returns whether a query finds a row on the source."""
         return bool(self._source.execute(sql))
 
@@ -52,12 +54,12 @@ class Probe:
         return statistics.quantiles(delays, n=20)[-1]
 
 
-def latency(testbed: Stage) -> Iterator[Figure]:
+def latency(testbed: Testbed) -> Iterator[Figure]:
     for workload in (testbed.workload, testbed.workload_down):
-        testbed.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+        testbed.sandbox.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
         started = time.monotonic()
         cpu_before = testbed.cpu_seconds()[CLIENT]
-        p95 = Probe(testbed, workload).p95(lambda written: written < _CHANGES)
+        p95 = LatencyProbe(testbed, workload).p95(lambda written: written < _CHANGES)
         one_way = RTT_SECONDS / 2
         share = (testbed.cpu_seconds()[CLIENT] - cpu_before) / (time.monotonic() - started)
         load = f"{workload.direction}, at {_PER_SECOND} changes a second"

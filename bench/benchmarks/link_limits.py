@@ -13,7 +13,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
-from bench.harness.testbed import SHIP, Figure, Stage
+from bench.harness.testbed import SHIP, Figure, Testbed
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
 from hawser.sandbox.layout import SHORE
@@ -63,7 +63,7 @@ def _largest_burst_seconds(samples: Sequence[_Sample]) -> float:
 class _OneDirection:
     """The benchmark in one direction. The two directions run at the same time."""
 
-    def __init__(self, testbed: Stage, direction: str) -> None:
+    def __init__(self, testbed: Testbed, direction: str) -> None:
         self._testbed = testbed
         self._direction = direction
         self._rule = f"bulk-{direction}"
@@ -86,7 +86,7 @@ class _OneDirection:
 
     def _watch_link(self) -> None:
         while not self._done.wait(0.1):
-            link = self._testbed.fleet.link(SHIP)
+            link = self._testbed.sandbox.link(SHIP)
             self._samples.append(_Sample(time.time(), link.bytes_up if self._direction == "up" else link.bytes_down))
 
     def _probe(self) -> None:
@@ -177,12 +177,12 @@ class _OneDirection:
         ]
 
 
-def link(testbed: Stage) -> list[Figure]:
+def link(testbed: Testbed) -> list[Figure]:
     opens = (datetime.now(UTC) + timedelta(seconds=110)).replace(second=0, microsecond=0)
     directions = [_OneDirection(testbed, "up"), _OneDirection(testbed, "down")]
     for direction in directions:
         direction.publish_rules(f"{opens:%H:%M}-{opens + timedelta(hours=2):%H:%M}")
-    testbed.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+    testbed.sandbox.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
     testbed.hawser("nodes", "set", SHIP, f"--up-limit={_LIMIT}B/s", f"--down-limit={_LIMIT}B/s", "--wait")
     with ThreadPoolExecutor(2) as pool:
         results = pool.map(lambda direction: direction.run(opens.timestamp()), directions)

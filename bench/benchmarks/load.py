@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
-from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
+from bench.harness.testbed import CLIENT, SHIP, Figure, Testbed
 from bench.harness.workload import RULES, TABLE
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
@@ -29,7 +29,7 @@ def _uuid_sql(text: str) -> str:
     return f"INSERT(INSERT(INSERT(INSERT(MD5({text}), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')"
 
 
-def _create_table(testbed: Stage, table: str, rows: int) -> None:
+def _create_table(testbed: Testbed, table: str, rows: int) -> None:
     """Creates a table on both ends, and fills the shore's with copies of the workload's rows under new keys.
 
     The rows stand for old data, so they are written to no binlog.
@@ -46,7 +46,7 @@ def _create_table(testbed: Stage, table: str, rows: int) -> None:
 
 
 @contextmanager
-def _concurrent_writes(testbed: Stage, table: str) -> Iterator[None]:
+def _concurrent_writes(testbed: Testbed, table: str) -> Iterator[None]:
     """Inserts, updates and deletes rows on the shore at a steady rate while the block runs."""
     stop = threading.Event()
     random = Random(1)
@@ -71,7 +71,7 @@ def _concurrent_writes(testbed: Stage, table: str) -> Iterator[None]:
         writer.result()
 
 
-def _dump_seconds(testbed: Stage, table: str) -> float:
+def _dump_seconds(testbed: Testbed, table: str) -> float:
     testbed.sql(SHIP, f"CREATE DATABASE {_PEER_DATABASE}")
     started = time.monotonic()
     testbed.dump(SHORE, ["fleet", table], SHIP, _PEER_DATABASE)
@@ -90,14 +90,14 @@ class _LoadResult(NamedTuple):
     worker_mib: float
 
 
-def _load(testbed: Stage, table: str, rows: int, kills: Sequence[str] = ()) -> _LoadResult:
+def _load(testbed: Testbed, table: str, rows: int, kills: Sequence[str] = ()) -> _LoadResult:
     """Publishes a rule for the table, and measures its load.
 
     The processes in `kills` are killed at each third of it.
     """
     for name in (CLIENT, _WORKER):
-        testbed.fleet.kill(name)
-        testbed.fleet.start(name)
+        testbed.sandbox.kill(name)
+        testbed.sandbox.start(name)
     testbed.hawser("wait")
     rules = RULES.replace("jobs", table).replace("fleet.job", f"fleet.{table}").replace(": up", ": down")
     with _concurrent_writes(testbed, table), ThreadPoolExecutor(1) as pool:
@@ -110,8 +110,8 @@ def _load(testbed: Stage, table: str, rows: int, kills: Sequence[str] = ()) -> _
                 time.sleep(1)
             if loading.done():
                 raise HawserError("The load ended before it could be killed.")
-            testbed.fleet.kill(name)
-            testbed.fleet.start(name)
+            testbed.sandbox.kill(name)
+            testbed.sandbox.start(name)
         loading.result()
         seconds = time.monotonic() - started
     testbed.hawser("wait")
@@ -119,12 +119,12 @@ def _load(testbed: Stage, table: str, rows: int, kills: Sequence[str] = ()) -> _
     if testbed.hawser("conflicts", "list", "--rule", table):
         raise HawserError("The load made a conflict.")
     testbed.hawser("rules", "retire", table, "--wait")
-    client_mib, worker_mib = (testbed.fleet.process(name).peak_memory_bytes() / 2**20 for name in (CLIENT, _WORKER))
+    client_mib, worker_mib = (testbed.sandbox.process(name).peak_memory_bytes() / 2**20 for name in (CLIENT, _WORKER))
     return _LoadResult(seconds, client_mib, worker_mib)
 
 
-def load(testbed: Stage) -> list[Figure]:
-    testbed.fleet.link(SHIP, rate=None, rtt=0)
+def load(testbed: Testbed) -> list[Figure]:
+    testbed.sandbox.link(SHIP, rate=None, rtt=0)
     _create_table(testbed, "tenth", _ROWS // 10)
     _create_table(testbed, "whole", _ROWS)
     tenth = _load(testbed, "tenth", _ROWS // 10)

@@ -12,7 +12,7 @@ from typing import Any
 
 from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
 from bench.harness.neighbour import Neighbour
-from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
+from bench.harness.testbed import CLIENT, SHIP, Figure, Testbed
 from bench.harness.workload import log_text
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_duration, format_size
@@ -45,9 +45,9 @@ def _estimate_figure(name: str, estimated: int, actual: int) -> Figure:
 class _Outage:
     """The benchmark's steps: `prepare`, `build`, `send` and `reconcile`. Each yields its figures."""
 
-    def __init__(self, testbed: Stage, neighbour: Neighbour, gib: float) -> None:
+    def __init__(self, testbed: Testbed, neighbour: Neighbour, gib: float) -> None:
         self._testbed = testbed
-        self._sandbox = testbed.fleet
+        self._sandbox = testbed.sandbox
         self._neighbour = neighbour
         transactions = ceil(gib * 2**30 / (_IMAGES_PER_ROW * _ROWS_A_TRANSACTION * _ROW_BYTES))
         self._rows = transactions * _ROWS_A_TRANSACTION
@@ -217,7 +217,7 @@ def outage(sandbox: Sandbox, gib: float) -> Iterator[Figure]:
     try:
         sandbox.up()
         neighbour.start()
-        run = _Outage(Stage(sandbox), neighbour, gib)
+        run = _Outage(Testbed(sandbox), neighbour, gib)
         for step in (run.prepare, run.build, run.send, run.reconcile):
             yield from step()
     finally:

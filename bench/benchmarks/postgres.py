@@ -14,9 +14,9 @@ import orjson
 from bench.harness.testbed import Figure
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
-from hawser.sandbox.process import Launch
+from hawser.sandbox.process import LaunchSpec
 from hawser.sandbox.sandbox import Sandbox
-from hawser.sandbox.servers import Server
+from hawser.sandbox.servers import ServerRecipe
 from hawser.sandbox.toolchain import CDC, fetch_jars
 from hawser.site.capture import kafka
 
@@ -91,7 +91,7 @@ class _Experiment:
         (folder / "connector").write_text(f"{_CONNECTOR}database.port={layout.port('shore/postgres')}")
         java = [str(tools.java), f"@{CDC / 'jvm.options'}", "-Xmx1g", "-cp", f"{jars}/*"]
         self._capture.start(
-            Launch(
+            LaunchSpec(
                 [*java, "org.apache.kafka.connect.cli.ConnectStandalone", "worker", "connector"], "Processing messages"
             )
         )
@@ -229,10 +229,10 @@ async def _try_all(sandbox: Sandbox) -> list[Figure]:
 
 def postgres(folder: Path) -> list[Figure]:
     sandbox = Sandbox(folder)
-    sandbox.layout.grow(1)
+    sandbox.layout.ensure_ships(1)
     try:
         server = sandbox.process("shore/postgres")
-        launch = Server(sandbox.layout, sandbox.tools, server).launch()
+        launch = ServerRecipe(sandbox.layout, sandbox.tools, server).prepare_launch()
         server.start(replace(launch, command=[*launch.command, "--wal_level=logical"]))
         sandbox.start("shore/kafka")
         return asyncio.run(_try_all(sandbox))

@@ -4,12 +4,12 @@ import time
 
 import yaml
 
-from bench.harness.testbed import SHIP, Figure, Stage
+from bench.harness.testbed import SHIP, Figure, Testbed
 from bench.harness.workload import RULES
 from hawser.sandbox.layout import SHORE
 
 
-def _publish_seconds(testbed: Stage, count: int) -> float:
+def _publish_seconds(testbed: Testbed, count: int) -> float:
     """Creates `count` tables, and returns how long their rules take to publish."""
     tables = [f"of_{count}_{number}" for number in range(count)]
     for site in (SHIP, SHORE):
@@ -23,8 +23,8 @@ def _publish_seconds(testbed: Stage, count: int) -> float:
     return time.monotonic() - started
 
 
-def publish(testbed: Stage) -> list[Figure]:
-    testbed.fleet.link(SHIP, rate=None, rtt=0)
+def publish(testbed: Testbed) -> list[Figure]:
+    testbed.sandbox.link(SHIP, rate=None, rtt=0)
     one, forty = _publish_seconds(testbed, 1), _publish_seconds(testbed, 40)
     measured = f"{forty:.1f} s, {forty / one:.1f} times as long"
     return [Figure("Publishing forty rules", measured, f"one rule: {one:.1f} s", "under 10 s", forty < 10)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bench.benchmarks.latency import LINK_RATE, RTT_SECONDS
 from bench.harness.backlog import CHANGES, DrainResult, build_backlog, drain_backlog
-from bench.harness.testbed import SHIP, Figure, Stage
+from bench.harness.testbed import SHIP, Figure, Testbed
 from bench.harness.workload import Workload
 
 _DROP_SECONDS = 20
@@ -20,9 +20,9 @@ class _LinkSample(NamedTuple):
     sent: int
 
 
-def _drain_and_sample(testbed: Stage, workload: Workload, drops: bool) -> tuple[DrainResult, list[_LinkSample]]:
+def _drain_and_sample(testbed: Testbed, workload: Workload, drops: bool) -> tuple[DrainResult, list[_LinkSample]]:
     """Drains the backlog while it samples the link. With `drops`, it also cuts the link at intervals."""
-    sandbox = testbed.fleet
+    sandbox = testbed.sandbox
     samples = []
     with ThreadPoolExecutor(1) as pool:
         draining = pool.submit(drain_backlog, testbed, workload)
@@ -47,11 +47,11 @@ def _utilisation(samples: list[_LinkSample]) -> float:
     return (last.sent - first.sent) / (last.at - first.at) / LINK_RATE
 
 
-def satellite(testbed: Stage) -> Iterator[Figure]:
+def satellite(testbed: Testbed) -> Iterator[Figure]:
     for workload in (testbed.workload, testbed.workload_down):
         for drops in (False, True):
             build_backlog(testbed, workload)
-            testbed.fleet.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
+            testbed.sandbox.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
             drained, samples = _drain_and_sample(testbed, workload, drops)
             used = _utilisation(samples)
             cuts = f", cut every {_DROP_SECONDS} s" if drops else ""

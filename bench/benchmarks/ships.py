@@ -14,11 +14,11 @@ from temporalio.client import Client
 
 from bench.harness.gateway_caller import SimulatedNetwork, Traffic
 from bench.harness.simulated_ship import RULES, TABLES, UP, SimulatedShip
-from bench.harness.testbed import SHIP, Figure, Stage, cpu_seconds
+from bench.harness.testbed import SHIP, Figure, Testbed, cpu_seconds
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql
 from hawser.sandbox.layout import SHORE
-from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.process import LaunchSpec, Process
 from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER
 from hawser.sandbox.toolchain import print_progress
@@ -49,7 +49,7 @@ async def _wait_until(is_done: Callable[[], object]) -> float:
 class _FleetTrial:
     """Takes the simulated fleet through the benchmark's phases, and collects the figures."""
 
-    def __init__(self, testbed: Stage) -> None:
+    def __init__(self, testbed: Testbed) -> None:
         self._testbed = testbed
         self._layout = testbed.layout
         tls = ssl.create_default_context(cafile=self._layout.ca_file)
@@ -169,7 +169,7 @@ class _FleetTrial:
         self._record("Told to wait", f"{traffic.waited_seconds:.1f} s in all, {traffic.refusals} refusals")
         self._record("Share of a core", ", ".join(f"{name} {share:.0%}" for name, share in used.items()))
         peaks = {
-            name: self._testbed.fleet.process(f"{SHORE}/{name}").peak_memory_bytes() for name in ("gateway", "worker")
+            name: self._testbed.sandbox.process(f"{SHORE}/{name}").peak_memory_bytes() for name in ("gateway", "worker")
         }
         self._record("Peak memory", ", ".join(f"{name} {size >> 20} MiB" for name, size in peaks.items()))
         self._record(
@@ -206,7 +206,7 @@ class _FleetTrial:
         )
 
     def _start_replica(self, role: str, slot: int) -> None:
-        process = self._testbed.fleet.process(f"{SHORE}/{role}-{slot}")
+        process = self._testbed.sandbox.process(f"{SHORE}/{role}-{slot}")
         port = self._layout.port(f"{role}/{slot}")
         process.folder.mkdir()
         self.replicas.append(process)
@@ -216,7 +216,7 @@ class _FleetTrial:
             "HAWSER_HEALTH_PORT": str(self._layout.port(f"{role}/{slot}/ok")),
         }
         command = [*HAWSER, "serve", role, "--config", str(self._layout.config(SHORE))]
-        process.start(Launch(command, "has started" if role == "worker" else "Uvicorn running on https", variables))
+        process.start(LaunchSpec(command, "has started" if role == "worker" else "Uvicorn running on https", variables))
 
     async def _switch_to_replicas(self) -> None:
         """Replaces the sandbox's gateway and worker by three replicas of each."""
@@ -225,7 +225,7 @@ class _FleetTrial:
                 await asyncio.to_thread(self._start_replica, role, slot)
         self._network.gateways = [self._layout.port(f"gateway/{slot}") for slot in range(3)]
         for role in ("gateway", "worker"):
-            self._testbed.fleet.kill(f"{SHORE}/{role}")
+            self._testbed.sandbox.kill(f"{SHORE}/{role}")
         await self._await_catch_up()
         await self._await_catch_up()
 
@@ -241,14 +241,14 @@ class _FleetTrial:
         self._record("Three of each role: share of a core", f"{shares}; P95 {_p95(self._delays):.1f} s")
         for role in ("gateway", "worker"):
             busiest = max((name for name in used if name.startswith(role)), key=used.__getitem__)
-            self._testbed.fleet.process(f"{SHORE}/{busiest}").stop(signal.SIGKILL)
+            self._testbed.sandbox.process(f"{SHORE}/{busiest}").stop(signal.SIGKILL)
         await asyncio.sleep(1)
         seconds = await self._await_catch_up()
         self._record("The busiest of each is killed: all are visible again after", f"{seconds:.0f} s")
 
     def _reconcile(self) -> None:
         """Checks that every change, in both directions, has taken effect exactly once."""
-        self._testbed.fleet.start(f"{SHORE}/gateway")
+        self._testbed.sandbox.start(f"{SHORE}/gateway")
         self._testbed.hawser("wait", "--timeout", str(_TIMEOUT_SECONDS))
         written = sum(ship.written for ship in self._ships)
         flows = [flow for flow in self._testbed.hawser("status")["flows"] if flow["rule"] == UP]
@@ -270,7 +270,7 @@ def ships(sandbox: Sandbox) -> Iterator[Figure]:
             config.write(f"batches_per_second = {_BATCHES_PER_SECOND}\n")
         sandbox.kill(f"{SHORE}/gateway")
         sandbox.start(f"{SHORE}/gateway")
-        testbed = Stage(sandbox)
+        testbed = Testbed(sandbox)
         for site in (SHIP, SHORE):
             testbed.sql(site, TABLES)
         trial = _FleetTrial(testbed)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from bench.harness import peer_formats
 from bench.harness.backlog import CHANGES, DrainResult, PeerSizes, build_backlog, drain_backlog, write_on_ship
-from bench.harness.testbed import CLIENT, SHIP, Figure, Stage
+from bench.harness.testbed import CLIENT, SHIP, Figure, Testbed
 from bench.harness.workload import ChineseWorkload, SensorWorkload, Workload
 from hawser.core.link.eta import SAMPLE_SECONDS
 from hawser.sandbox.layout import SHORE
@@ -29,15 +29,15 @@ def backlog_figure(shape: str, backlog: PeerSizes, drained: DrainResult) -> Figu
     )
 
 
-def _metered_bytes(testbed: Stage, workload: Workload) -> int:
+def _metered_bytes(testbed: Testbed, workload: Workload) -> int:
     """Returns the bytes that the ship's own meter has counted for the workload's batches."""
     time.sleep(SAMPLE_SECONDS + 1)
-    (file,) = testbed.fleet.process(CLIENT).folder.rglob("state.sqlite")
+    (file,) = testbed.sandbox.process(CLIENT).folder.rglob("state.sqlite")
     with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as state:
         return int(state.execute("SELECT sum(up) FROM usage WHERE rule = ?", [f"{workload.table}s"]).fetchone()[0])
 
 
-def _single_insert_figure(testbed: Stage, shape: str, workload: Workload) -> Figure:
+def _single_insert_figure(testbed: Testbed, shape: str, workload: Workload) -> Figure:
     """Measures inserts that travel alone.
 
     The peers' figures include no HTTP, TLS or results, so they compare with the batch alone.
@@ -59,9 +59,9 @@ def _single_insert_figure(testbed: Stage, shape: str, workload: Workload) -> Fig
     )
 
 
-def wire_bytes(testbed: Stage) -> Iterator[Figure]:
+def wire_bytes(testbed: Testbed) -> Iterator[Figure]:
     """Measures each shape of row, except a backlog of jobs, which the benchmark `drain` measures."""
-    testbed.fleet.link(SHIP, rate=None, rtt=0)
+    testbed.sandbox.link(SHIP, rate=None, rtt=0)
     yield _single_insert_figure(testbed, "jobs", testbed.workload)
     for shape, workload in (("sensor readings", SensorWorkload("reading")), ("Chinese jobs", ChineseWorkload("chore"))):
         backlog = build_backlog(testbed, testbed.sync(workload))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bench.harness import peer_formats
-from bench.harness.testbed import CLIENT, SHIP, Stage, ends
+from bench.harness.testbed import CLIENT, SHIP, Testbed, source_and_target
 from bench.harness.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.layout import SHORE
@@ -54,15 +54,15 @@ async def _capture_records(address: str, table: str, count: int, write: Callable
     return records
 
 
-def write_on_ship(testbed: Stage, workload: Workload, count: int) -> list[bytes]:
+def write_on_ship(testbed: Testbed, workload: Workload, count: int) -> list[bytes]:
     """Writes `count` changes on the ship, and returns Debezium's records of them."""
     address = f"127.0.0.1:{testbed.layout.port(f'{SHIP}/kafka')}"
     return asyncio.run(_capture_records(address, workload.table, count, lambda: testbed.write(workload.changes(count))))
 
 
-def build_backlog(testbed: Stage, workload: Workload) -> PeerSizes:
+def build_backlog(testbed: Testbed, workload: Workload) -> PeerSizes:
     """Stops the ship client and writes `CHANGES` changes, which wait in the ship's Kafka or on the shore."""
-    testbed.fleet.kill(CLIENT)
+    testbed.sandbox.kill(CLIENT)
     if workload.direction == "up":
         json_bytes = peer_formats.json_bytes(write_on_ship(testbed, workload, CHANGES))
         return PeerSizes(peer_formats.csv_bytes(workload), json_bytes)
@@ -72,19 +72,19 @@ def build_backlog(testbed: Stage, workload: Workload) -> PeerSizes:
     return PeerSizes(peer_formats.csv_bytes(workload), None)
 
 
-def _pending_changes(testbed: Stage, workload: Workload) -> int:
+def _pending_changes(testbed: Testbed, workload: Workload) -> int:
     return sum(
         flow["pending_events"] for flow in testbed.hawser("status")["flows"] if flow["rule"] == f"{workload.table}s"
     )
 
 
-def drain_backlog(testbed: Stage, workload: Workload) -> DrainResult:
+def drain_backlog(testbed: Testbed, workload: Workload) -> DrainResult:
     """Starts the ship client, and times it until the last row is visible. The bytes include those of the results."""
     bytes_before = testbed.link_bytes()
     cpu_before = testbed.cpu_seconds()
     started = time.monotonic()
-    testbed.fleet.start(CLIENT)
-    testbed.await_last_row(ends(workload)[1], workload)
+    testbed.sandbox.start(CLIENT)
+    testbed.await_last_row(source_and_target(workload)[1], workload)
     seconds = time.monotonic() - started
     cpu = {name: used - cpu_before.get(name, 0) for name, used in testbed.cpu_seconds().items()}
     testbed.hawser("wait", "--timeout", "600")

@@ -13,9 +13,9 @@ from random import Random
 from statistics import median
 from typing import NamedTuple
 
-from hawser.core.base.windows import Gate
-from hawser.core.link.eta import MAX_SAMPLES, SAMPLE_SECONDS, Demand, Pace, forecast
-from hawser.core.link.scheduler import Lane, Shares
+from hawser.core.base.windows import TransferGate
+from hawser.core.link.eta import MAX_SAMPLES, SAMPLE_SECONDS, Demand, Throughput, forecast
+from hawser.core.link.scheduler import Lane, PriorityShares
 
 _RATE = 32 << 10
 
@@ -47,7 +47,7 @@ def _fading(random: Random) -> Iterator[float]:
             yield from [level] * round(random.expovariate(SAMPLE_SECONDS / seconds))
 
 
-KINDS: dict[str, Callable[[Random], Iterator[float]]] = {
+LINK_KINDS: dict[str, Callable[[Random], Iterator[float]]] = {
     "steady": _steady,
     "drifting": _drifting,
     "shared": _shared,
@@ -81,17 +81,17 @@ def _trial(link: Iterator[float], random: Random) -> _TrialResult | None:
     """
     samples = [_RATE * share for share in islice(link, random.randrange(12, MAX_SAMPLES))]
     start = moment = datetime(2026, 1, 10, tzinfo=UTC) + timedelta(minutes=random.randrange(1440))
-    high = Lane("high", Gate())
-    low = Lane("low", Gate(random.choice([(), (), (("20:00-08:00",),)])))
+    high = Lane("high", TransferGate())
+    low = Lane("low", TransferGate(random.choice([(), (), (("20:00-08:00",),)])))
     left = {low: _RATE * random.uniform(600, 10_800), high: _RATE * random.choice([0, 600.0])}
-    eta = forecast({lane: Demand(size) for lane, size in left.items()}, Pace.of(samples), None, start)[low].eta
+    eta = forecast({lane: Demand(size) for lane, size in left.items()}, Throughput.of(samples), None, start)[low].eta
     if eta is None:
         return None
-    shares = Shares()
+    shares = PriorityShares()
     while left[low] > 0:
         waiting = {lane.priority: lane for lane, size in left.items() if size > 0 and lane.gate.is_open(moment)}
         if not waiting:
-            moment = low.gate.changes_at(moment) or moment
+            moment = low.gate.next_change(moment) or moment
             continue
         first = shares.order(waiting)[0]
         size = round(_RATE * SAMPLE_SECONDS * next(link))
@@ -102,9 +102,9 @@ def _trial(link: Iterator[float], random: Random) -> _TrialResult | None:
     return _TrialResult(inside=early <= moment <= late, width=(late - early) / (moment - start))
 
 
-def trials(kind: str, count: int) -> EtaAccuracy:
+def measure_eta_accuracy(kind: str, count: int) -> EtaAccuracy:
     """Runs `count` trials on one kind of link, each with its own seed."""
-    attempts = (_trial(KINDS[kind](random), random) for random in map(Random, range(count)))
+    attempts = (_trial(LINK_KINDS[kind](random), random) for random in map(Random, range(count)))
     results = [result for result in attempts if result]
     return EtaAccuracy(
         predicted=len(results) / count,

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from hawser.sandbox.process import Launch
+from hawser.sandbox.process import LaunchSpec
 from hawser.sandbox.sandbox import Sandbox
-from hawser.sandbox.servers import Server
+from hawser.sandbox.servers import ServerRecipe
 
 _PER_SECOND = 50
 _MESSAGE = bytes(1024)
@@ -28,13 +28,13 @@ class Neighbour:
         self.p95_seconds: dict[str, float] = {}
 
     def start(self) -> None:
-        launch = Server(self._sandbox.layout, self._sandbox.tools, self._broker).launch()
+        launch = ServerRecipe(self._sandbox.layout, self._sandbox.tools, self._broker).prepare_launch()
         # Restore Kafka's default, which is not to flush after each message.
         (self._broker.folder / "kafka.local.properties").write_text(f"log.flush.interval.messages={2**63 - 1}")
         self._broker.start(launch)
         self._producer.folder.mkdir()
         address = f"127.0.0.1:{self._sandbox.layout.port(self._broker.name)}"
-        self._producer.start(Launch([sys.executable, "-u", "-m", __name__, address], "took"))
+        self._producer.start(LaunchSpec([sys.executable, "-u", "-m", __name__, address], "took"))
 
     def stop(self) -> None:
         for process in (self._producer, self._broker):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import asyncpg
 import msgpack
 
-from bench.harness.standalone_api import Office, run
+from bench.harness.standalone_api import StandaloneApi, run_in_thread
 from hawser.core.base.named_sql import parse_queries
-from hawser.core.conflicts.evidence import Evidence, Version
+from hawser.core.conflicts.evidence import Evidence, ObservedRow
 from hawser.core.rows.changes import SHORE, Operation
 from hawser.sandbox.install import connect_mysql
 from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, pack_receipts
@@ -46,7 +46,7 @@ def rule_name(number: int) -> str:
     return f"office_{number:02}"
 
 
-def seed(api: Office, scale: Scale) -> None:
+def seed(api: StandaloneApi, scale: Scale) -> None:
     """Creates the rules' tables on the shore, stores the rules, and inserts the other records."""
     rules = []
     with connect_mysql(api.layout, SHORE) as connection, connection.cursor() as cursor:
@@ -57,7 +57,7 @@ def seed(api: Office, scale: Scale) -> None:
             rules.append({**rule, "initial_load": "none", **_DIRECTIONS[number % 3]})
     with api.client() as client:
         client.post("/v1/rules", json={"rules": rules}).raise_for_status()
-    run(_fill(api, scale))
+    run_in_thread(_fill(api, scale))
 
 
 def _result_rows(assignments: Sequence[asyncpg.Record], results: int) -> Iterator[tuple[object, ...]]:
@@ -84,12 +84,14 @@ def _result_rows(assignments: Sequence[asyncpg.Record], results: int) -> Iterato
         yield *owner, first, receipts[-1].seq, hashes, pack_receipts(receipts), moment(now_ms)
 
 
-async def _fill(api: Office, scale: Scale) -> None:
+async def _fill(api: StandaloneApi, scale: Scale) -> None:
     connection = await asyncpg.connect(api.dsn())
     try:
         sizes = "$1::integer AS nodes, $2::integer AS closed_conflicts"
         await connection.execute(f"CREATE TEMPORARY TABLE scale AS SELECT {sizes}", scale.nodes, scale.closed_conflicts)
-        evidence = Evidence(Version(("ship", 1, "Replace the filter"), "ship"), Version(("ship", 1, "更换滤器"), SHORE))
+        evidence = Evidence(
+            ObservedRow(("ship", 1, "Replace the filter"), "ship"), ObservedRow(("ship", 1, "更换滤器"), SHORE)
+        )
         clash = "CREATE TEMPORARY TABLE clash AS SELECT $1::bytea AS key, $2::bytea AS evidence"
         await connection.execute(clash, msgpack.packb(("ship", 1)), evidence.pack())
         for name, sql in _STATEMENTS.items():

@@ -27,7 +27,7 @@ from hawser.core.messages.control import ProgressMessage, control_message
 from hawser.core.rows.changes import Batch, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.capabilities import CLIENT_LEVEL
-from hawser.core.rules.mapping import Draft
+from hawser.core.rules.mapping import ChangeDraft
 from hawser.core.rules.plan import Plan
 from hawser.site.mysql.markers import PULSE_SECONDS
 
@@ -64,7 +64,9 @@ class SimulatedShip:
         self.node = f"sim-{number}"
         self._uploader = GatewayCaller(network)
         self._poller = GatewayCaller(network)
-        self._poll_request = PollRequest(level=CLIENT_LEVEL, reports=0, limit_bytes=1 << 16, last_chunk_request=0)
+        self._poll_request = PollRequest(
+            level=CLIENT_LEVEL, acknowledged_heartbeats=0, limit_bytes=1 << 16, last_chunk_request=0
+        )
         self._epoch = 0
         self._plans: dict[str, Plan] = {}
         self._outbox: list[Change] = []
@@ -98,12 +100,12 @@ class SimulatedShip:
         plan, random, before = self._plans[UP], self._network.random, self._row
         if self.written % 2:
             self._row = (*before[:_STATE_COLUMN], "confirmed", *before[_STATE_COLUMN + 1 :])
-            draft = Draft(Operation.UPDATE, before[:2], (_STATE_COLUMN,), ("confirmed",), plan.digest(before))
+            draft = ChangeDraft(Operation.UPDATE, before[:2], (_STATE_COLUMN,), ("confirmed",), plan.digest(before))
         else:
             place = round(random.uniform(-60, 60), 5), round(random.uniform(-180, 180), 5)
             self._row = (self.number, len(self.inserted_at), *place, "reported", f"Wind {random.randrange(40)} knots")
             self.inserted_at.append(time.monotonic())
-            draft = Draft(Operation.INSERT, self._row[:2], plan.beyond_key, self._row[2:])
+            draft = ChangeDraft(Operation.INSERT, self._row[:2], plan.beyond_key, self._row[2:])
         self.written += 1
         # `_enqueue` fills in the seq, the position and the commit time.
         self._enqueue(Change(0, plan.assignment.id, *draft[:5], (), 0, *draft[5:]))
@@ -158,7 +160,7 @@ class SimulatedShip:
             client_version=__version__,
             capture=CaptureStatus(state="streaming", baseline="established", source_position="000001:4:0"),
             heartbeat_number=HeartbeatNumber(
-                number=(request.reports or 0) + 1, tag=secrets.token_hex(4), tried_ms=_now_ms()
+                number=(request.acknowledged_heartbeats or 0) + 1, tag=secrets.token_hex(4), tried_ms=_now_ms()
             ),
             barrier=request.barrier,
             barrier_seq=self._barrier_seq,
@@ -168,7 +170,7 @@ class SimulatedShip:
             backlogs={UP: Backlog(captured=self.written, pending_events=len(self._outbox))} if self.written else {},
         )
         response = HeartbeatResponse.model_validate_json(await self._uploader.call("report", _json(heartbeat)))
-        request.reports = heartbeat.heartbeat_number.number
+        request.acknowledged_heartbeats = heartbeat.heartbeat_number.number
         self.has_sent_heartbeat = True
         return response
 

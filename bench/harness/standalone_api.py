@@ -15,7 +15,7 @@ import asyncpg
 import httpx
 
 from hawser.sandbox.layout import SHORE, Layout
-from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.process import LaunchSpec, Process
 from hawser.sandbox.servers import HAWSER
 from hawser.store.db.database import Database
 from hawser.store.operator import people
@@ -24,13 +24,13 @@ _Result = TypeVar("_Result")
 _BORROWED_SETTINGS = ("mysql_dsn", "capture_url", "tls_cert_file", "tls_key_file", "evidence_key", "temporal_ui_url")
 
 
-def run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
+def run_in_thread(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
     """Runs a coroutine to its end in another thread, since the caller may be running an event loop of its own."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(asyncio.run, coroutine).result()
 
 
-def ask_postgres(dsn: str, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
+def query_postgres(dsn: str, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
     """Runs one statement on a new connection, and returns its rows."""
 
     async def fetch() -> list[tuple[Any, ...]]:
@@ -40,10 +40,10 @@ def ask_postgres(dsn: str, sql: str, *arguments: object) -> list[tuple[Any, ...]
         finally:
             await connection.close()
 
-    return run(fetch())
+    return run_in_thread(fetch())
 
 
-class Office:
+class StandaloneApi:
     """An api role and its database. Apart from `_BORROWED_SETTINGS`, it has the default settings, not the sandbox's."""
 
     def __init__(self, layout: Layout) -> None:
@@ -62,7 +62,7 @@ class Office:
         return self.layout.postgres_dsn(user, self.name)
 
     def sql(self, sql: str, *arguments: object, dsn: str | None = None) -> list[tuple[Any, ...]]:
-        return ask_postgres(dsn or self.dsn(), sql, *arguments)
+        return query_postgres(dsn or self.dsn(), sql, *arguments)
 
     def client(self, token: str | None = None) -> httpx.Client:
         """Returns an HTTP client that sends `token`. None means the administrator's token, and "" means no token."""
@@ -77,7 +77,7 @@ class Office:
         variables = {
             f"HAWSER_{name.upper()}": str(value) for name, value in {**self.settings, **(settings or {})}.items()
         }
-        self.process.start(Launch([*HAWSER, "serve", "api"], "Uvicorn running", variables))
+        self.process.start(LaunchSpec([*HAWSER, "serve", "api"], "Uvicorn running", variables))
 
     async def _initialise(self) -> None:
         async with Database.open(self.dsn()) as database:
@@ -87,13 +87,13 @@ class Office:
 
 
 @contextmanager
-def open_office(layout: Layout) -> Iterator[Office]:
+def open_standalone_api(layout: Layout) -> Iterator[StandaloneApi]:
     """Creates a database and starts an api role on it, and removes both afterwards."""
-    api = Office(layout)
+    api = StandaloneApi(layout)
     server = layout.postgres_dsn("postgres", "postgres")
     api.sql(f"CREATE DATABASE {api.name} OWNER hawser_owner", dsn=server)
     try:
-        run(api._initialise())
+        run_in_thread(api._initialise())
         api.start()
         yield api
     finally:

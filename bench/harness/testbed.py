@@ -15,7 +15,7 @@ from bench.harness.workload import Workload
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE, Layout
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER
 from hawser.sandbox.toolchain import fetch_mysql
@@ -55,16 +55,16 @@ async def queue_bounds(layout: Layout, site: str) -> tuple[int, int]:
         return await queue.bounds()
 
 
-def ends(workload: Workload) -> tuple[str, str]:
+def source_and_target(workload: Workload) -> tuple[str, str]:
     """Returns the sites that are the workload's source and its target."""
     return (SHIP, SHORE) if workload.direction == "up" else (SHORE, SHIP)
 
 
-class Stage:
+class Testbed:
     """A running sandbox with one ship, and the operations that benchmarks perform on it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self.fleet = sandbox
+        self.sandbox = sandbox
         self.layout = sandbox.layout
 
     @cached_property
@@ -78,12 +78,12 @@ class Stage:
 
     def sync(self, workload: Workload) -> Workload:
         """Creates the workload's table on both ends, publishes its rule, and syncs its first rows."""
-        self.fleet.link(SHIP, rate=None, rtt=0)
+        self.sandbox.link(SHIP, rate=None, rtt=0)
         for site in (SHIP, SHORE):
             self.sql(site, workload.ddl)
         self.publish(workload.rules([row[0] for row in self.sql(SHIP, f"SHOW COLUMNS FROM {workload.table}")]))
         self.hawser("wait")
-        self.write((workload.insert() for _ in range(30_000)), ends(workload)[0])
+        self.write((workload.insert() for _ in range(30_000)), source_and_target(workload)[0])
         self.hawser("wait")
         return workload
 
@@ -123,7 +123,9 @@ class Stage:
     def _start_mysql_client(self, name: str, site: str, *arguments: str, **pipes: Any) -> "subprocess.Popen[bytes]":
         address = ["-uroot", "-h127.0.0.1", f"-P{self.layout.port(f'{site}/mysql')}"]
         command = [str(fetch_mysql(self.layout.mysql_series(site)) / name), "--no-defaults", *address, *arguments]
-        return subprocess.Popen(command, env=environment({"MYSQL_PWD": self.layout.secret(f"{site}/root")}), **pipes)
+        return subprocess.Popen(
+            command, env=child_environment({"MYSQL_PWD": self.layout.secret(f"{site}/root")}), **pipes
+        )
 
     def dump(self, source: str, what: Sequence[str], target: str, database: str) -> None:
         """Pipes `mysqldump` on the source into `mysql` on the target."""
@@ -139,7 +141,7 @@ class Stage:
 
     def client_memory(self, during: str) -> Figure:
         """Returns the figure for the ship client's peak memory so far."""
-        peak = self.fleet.process(CLIENT).peak_memory_bytes() / 2**20
+        peak = self.sandbox.process(CLIENT).peak_memory_bytes() / 2**20
         return Figure(f"Ship client's peak memory, {during}", f"{peak:.0f} MiB", "", "at most 100 MiB", peak <= 100)
 
     def queue_bounds(self) -> tuple[int, int]:
@@ -147,8 +149,8 @@ class Stage:
         return asyncio.run(queue_bounds(self.layout, SHIP))
 
     def link_bytes(self) -> int:
-        link = self.fleet.link(SHIP)
+        link = self.sandbox.link(SHIP)
         return link.bytes_up + link.bytes_down
 
     def cpu_seconds(self) -> dict[str, float]:
-        return {name: cpu_seconds(pid) for name, pid in self.fleet.pids().items() if pid}
+        return {name: cpu_seconds(pid) for name, pid in self.sandbox.pids().items() if pid}

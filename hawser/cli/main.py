@@ -7,7 +7,7 @@ import click
 
 from hawser import __version__
 from hawser.granting import grants_command
-from hawser.terminal import Commands
+from hawser.terminal import CommandGroup
 
 # Each verb's module, and the first sentence of its help. The verb's docstring holds the rest of its help, if any.
 _VERBS = {
@@ -35,7 +35,7 @@ _VERBS = {
 }
 
 
-class _LazyCommands(Commands):
+class _LazyCommands(CommandGroup):
     """A group with a placeholder for each verb, which is enough to list the verbs and to suggest a spelling."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:

@@ -14,7 +14,7 @@ from hawser.cli.connection import UnavailableError
 from hawser.cli.output import echo
 from hawser.cli.polling import polls
 from hawser.core.base.fields import MAX_IDS
-from hawser.core.base.units import counted, format_duration
+from hawser.core.base.units import format_duration, plural
 from hawser.core.operator.loads import Snapshot
 
 _NO_PROGRESS_SECONDS = 300
@@ -54,7 +54,7 @@ def any_under_way(snapshots: Sequence[Snapshot]) -> bool:
 
 
 def _progress_text(snapshots: Sequence[Snapshot], rows_done: int, rows_total: int) -> str:
-    text = f"{rows_done:,} of about {counted(rows_total, 'row')}"
+    text = f"{rows_done:,} of about {plural(rows_total, 'row')}"
     running = [snapshot for snapshot in snapshots if snapshot.state == "running" and snapshot.rows_per_second]
     if running:
         rate = sum(snapshot.rows_per_second or 0 for snapshot in running)

@@ -9,7 +9,7 @@ from hawser.cli.client import Api
 from hawser.cli.output import echo
 from hawser.cli.progress import SnapshotPoll, any_under_way, describe_snapshot, is_stuck, wait_with_progress
 from hawser.core.base.errors import HawserError, Problem
-from hawser.core.base.units import counted
+from hawser.core.base.units import plural
 from hawser.core.operator.loads import Snapshot
 from hawser.core.operator.operating import Publication, RolloutEntry
 
@@ -78,7 +78,7 @@ def _print_achieved(entries: Sequence[RolloutEntry], loads: Sequence[Snapshot]) 
         echo(f"Active on {active}.")
     done = [load for load in loads if load.state == "done"]
     if rows := sum(load.rows_done for load in done):
-        echo(f"Loaded {counted(rows, 'row')}, of which {sum(load.rows_written for load in done):,} had to be written.")
+        echo(f"Loaded {plural(rows, 'row')}, of which {sum(load.rows_written for load in done):,} had to be written.")
     for load in done:
         if load.unmended or load.rows_outside:
             echo(f"{describe_snapshot(load)} See: hawser loads show {load.id}")

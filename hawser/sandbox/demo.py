@@ -12,7 +12,7 @@ import click
 from hawser.core.base.errors import HawserError
 from hawser.sandbox.install import connect_mysql, run_json
 from hawser.sandbox.layout import SHORE
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from hawser.sandbox.sandbox import Sandbox
 from hawser.sandbox.servers import HAWSER, HAWSER_SHIP
 
@@ -69,7 +69,7 @@ class _Demo:
     def _hawser(self, *arguments: str) -> None:
         """Prints a `hawser` command as a user would type it, and runs it."""
         click.secho(f"$ {self._command} {' '.join(arguments)}", dim=True)
-        if subprocess.call([*HAWSER, *arguments], env=environment({"HAWSER_SANDBOX": str(self._layout.folder)})):
+        if subprocess.call([*HAWSER, *arguments], env=child_environment({"HAWSER_SANDBOX": str(self._layout.folder)})):
             raise HawserError("The demo stops here, because that command failed.")
 
     def _sql(self, site: str, sql: str, many: Sequence[Sequence[object]] = ()) -> list[tuple[Any, ...]]:
@@ -246,7 +246,7 @@ class _Demo:
         ):
             click.echo(f"  {self._command} {command:<46} # {purpose}")
         click.echo(f"  Workflows: {self._layout.description()['temporal_ui_url']}")
-        click.echo(f"  Addresses and accounts: {self._layout.published}")
+        click.echo(f"  Addresses and accounts: {self._layout.description_file}")
 
 
 def run_demo(sandbox: Sandbox) -> None:

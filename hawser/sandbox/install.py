@@ -19,20 +19,20 @@ from pymysql.constants import CLIENT
 from hawser.core.base.errors import HawserError
 from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS
 from hawser.sandbox.layout import DATABASE, SHORE, Layout, write_private
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from hawser.sandbox.servers import HAWSER, HAWSER_SHIP
 
 
 def run_json(layout: Layout, command: Sequence[str | Path]) -> Any:
     """Runs a `hawser` or `hawser-ship` command with `--json`, and returns its parsed output."""
-    variables = environment({"HAWSER_SANDBOX": str(layout.folder)})
+    variables = child_environment({"HAWSER_SANDBOX": str(layout.folder)})
     done = subprocess.run([*command, "--json"], env=variables, capture_output=True, text=True, check=False)
     if done.returncode:
         raise HawserError(f"`{' '.join(map(str, command[4:]))}` failed:\n{done.stdout}{done.stderr}")
     return orjson.loads(done.stdout)
 
 
-def nodes(layout: Layout) -> Any:
+def list_nodes(layout: Layout) -> Any:
     """Returns what `hawser nodes list --json` prints, without the second that a new Python process would take."""
     try:
         response = httpx.get(
@@ -86,7 +86,7 @@ def create_mysql_accounts(layout: Layout, site: str) -> None:
         cursor.execute(f"DROP USER IF EXISTS hawser, hawser_capture; {sql}")
         while cursor.nextset():
             passwords |= {f"{site}/{row[0]}": row[2] for row in cursor.fetchall()}
-    layout.remember(passwords)
+    layout.store_values(passwords)
 
 
 def _write_settings(layout: Layout, site: str, site_settings: Mapping[str, str | int]) -> None:
@@ -141,7 +141,7 @@ def initialise_shore(layout: Layout) -> None:
     _write_settings(layout, SHORE, settings)
     renew = [] if layout.stored_value("token") else ["--new-token"]
     if token := run_json(layout, [*HAWSER, "shore", "init", "--config", layout.config(SHORE), *renew])["token"]:
-        layout.remember({"token": token})
+        layout.store_values({"token": token})
 
 
 def enrol(layout: Layout, ship: str) -> None:
@@ -152,13 +152,13 @@ def enrol(layout: Layout, ship: str) -> None:
         code = layout.stored_value(f"{ship}/code")
         if not code:
             code = run_json(layout, [*HAWSER, "nodes", "add", ship])["code"]
-            layout.remember({f"{ship}/code": code})
+            layout.store_values({f"{ship}/code": code})
         run_json(layout, [*HAWSER_SHIP, "enroll", code, "--config", layout.config(ship)])
-        layout.remember({f"{ship}/enrolled": "yes"})
+        layout.store_values({f"{ship}/enrolled": "yes"})
 
 
 def run_doctor(layout: Layout, site: str) -> None:
     """Runs `doctor` on a site, unless the site has passed it before."""
     if not layout.stored_value(f"{site}/examined"):
         run_json(layout, [*(HAWSER if site == SHORE else HAWSER_SHIP), "doctor", "--config", layout.config(site)])
-        layout.remember({f"{site}/examined": "yes"})
+        layout.store_values({f"{site}/examined": "yes"})

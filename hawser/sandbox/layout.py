@@ -37,7 +37,7 @@ class Layout:
         self.folder = folder
         self._ports = ports
         self.file = folder / "layout.json"
-        self.published = folder / "sandbox.json"
+        self.description_file = folder / "sandbox.json"
         self.ca_file = folder / "tls" / "ca.pem"
         self._lock = threading.RLock()
         self.reload()
@@ -67,7 +67,7 @@ class Layout:
     def mysql_series(self, site: str) -> str:
         return self._saved.mysql_series.get(site) or self._saved.mysql_series.get("", "8.0")
 
-    def grow(self, ships: int, mysql_options: Sequence[str] = (), mysql_series: Mapping[str, str] = {}) -> None:
+    def ensure_ships(self, ships: int, mysql_options: Sequence[str] = (), mysql_series: Mapping[str, str] = {}) -> None:
         """Raises the number of ships to at least `ships`, which creates the sandbox if there is none.
 
         MySQL's options, each as NAME=VALUE, and its release series are fixed when the sandbox is first made.
@@ -97,7 +97,7 @@ class Layout:
     def stored_value(self, name: str) -> str | None:
         return self._saved.secrets.get(name)
 
-    def remember(self, values: dict[str, str]) -> None:
+    def store_values(self, values: dict[str, str]) -> None:
         with self._lock:
             self._saved.secrets |= values
             self._save()
@@ -106,7 +106,7 @@ class Layout:
         """Returns the secret with this name. The first call generates it."""
         with self._lock:
             if not self.stored_value(name):
-                self.remember({name: secrets.token_hex(12)})
+                self.store_values({name: secrets.token_hex(12)})
             return self._saved.secrets[name]
 
     def config(self, site: str) -> Path:
@@ -145,7 +145,7 @@ class Layout:
         }
 
     def write_description(self) -> None:
-        write_private(self.published, orjson.dumps(self.description(), option=orjson.OPT_INDENT_2).decode())
+        write_private(self.description_file, orjson.dumps(self.description(), option=orjson.OPT_INDENT_2).decode())
 
 
 def write_private(path: Path, text: str) -> None:

@@ -20,7 +20,7 @@ _TAIL_LINES = 25
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchSpec:
     """How to start a server, and how to tell that it is ready."""
 
     command: Sequence[str | Path]
@@ -29,7 +29,7 @@ class Launch:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
+def child_environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
     """Returns the environment for a sandbox's process, with `variables` added.
 
     The caller's settings and proxies must not reach such a process, and the caller's language must not change its log.
@@ -67,18 +67,18 @@ class Process:
         """Runs a set-up command in the process's folder, and waits for its end."""
         with self.log.open("ab") as log:
             if subprocess.call(
-                command, cwd=self.folder, env=environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, cwd=self.folder, env=child_environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             ):
                 raise self._failure("could not be set up")
 
-    def start(self, launch: Launch) -> None:
+    def start(self, launch: LaunchSpec) -> None:
         """Starts the process, and returns once its log shows that it is ready."""
         with self.log.open("ab") as log, self.log.open("rb") as reader:
             reader.seek(0, os.SEEK_END)
             child = subprocess.Popen(
                 launch.command,
                 cwd=self.folder,
-                env=environment(launch.variables),
+                env=child_environment(launch.variables),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

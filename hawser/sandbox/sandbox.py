@@ -18,7 +18,7 @@ from hawser.sandbox.class_archive import ClassArchive
 from hawser.sandbox.layout import DATABASE, PORTS, SHORE, Layout
 from hawser.sandbox.link import LinkState, control_link
 from hawser.sandbox.process import Process
-from hawser.sandbox.servers import HAWSER_SHIP, Server
+from hawser.sandbox.servers import HAWSER_SHIP, ServerRecipe
 from hawser.sandbox.toolchain import Toolchain, fetch_mysql, fetch_toolchain, print_progress
 
 _KINDS_ON_EVERY_SITE = ("mysql", "kafka", "capture")
@@ -81,7 +81,7 @@ class Sandbox:
     def _start(self, name: str, announce: bool = False) -> None:
         process = self.process(name)
         if not process.find():
-            process.start(Server(self.layout, self.tools, process).launch())
+            process.start(ServerRecipe(self.layout, self.tools, process).prepare_launch())
             if announce:
                 print_progress(f"  {name} is up")
 
@@ -115,7 +115,7 @@ class Sandbox:
         layout.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(layout.folder / "lock"):
             layout.reload()
-            layout.grow(ships or 1, mysql_options, mysql_series)
+            layout.ensure_ships(ships or 1, mysql_options, mysql_series)
             # Fetch the toolchain now, before several threads need it.
             _ = self.tools
             print_progress(f"Starting the sandbox in {layout.folder} ...")
@@ -160,7 +160,9 @@ class Sandbox:
         deadline = time.monotonic() + _ONLINE_SECONDS
         while waiting:
             time.sleep(0.1)
-            waiting -= {node["id"] for node in install.nodes(self.layout) if _is_ready(node, started_at, restarted)}
+            waiting -= {
+                node["id"] for node in install.list_nodes(self.layout) if _is_ready(node, started_at, restarted)
+            }
             if waiting and time.monotonic() > deadline:
                 ship = min(waiting)
                 status = install.run_json(self.layout, [*HAWSER_SHIP, "status", "--config", self.layout.config(ship)])
@@ -182,7 +184,7 @@ class Sandbox:
                 # Delete only the sandbox's own files, because the folder may also hold the user's.
                 for name in (*layout.sites, "tls"):
                     shutil.rmtree(layout.folder / name, ignore_errors=True)
-                for file in (layout.published, layout.folder / "demo-rules.yaml", layout.file):
+                for file in (layout.description_file, layout.folder / "demo-rules.yaml", layout.file):
                     file.unlink(missing_ok=True)
                 layout.reload()
 

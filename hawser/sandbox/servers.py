@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hawser.sandbox.class_archive import ClassArchive
 from hawser.sandbox.layout import DATABASE, Layout, write_private
-from hawser.sandbox.process import Launch, Process
+from hawser.sandbox.process import LaunchSpec, Process
 from hawser.sandbox.toolchain import CDC, Toolchain, fetch_mysql
 
 HAWSER = (sys.executable, "-P", "-m", "hawser.cli")
@@ -23,24 +23,26 @@ _AS_NOBODY = (
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerRecipe:
     """The recipe for one process of the sandbox, which the process's name selects."""
 
     layout: Layout
     tools: Toolchain
     process: Process
 
-    def launch(self) -> Launch:
+    def prepare_launch(self) -> LaunchSpec:
         """Does the set-up that the process still needs, and returns how to start it."""
         self.process.folder.mkdir(parents=True, exist_ok=True)
-        kinds: dict[str, Callable[[], Launch]] = {
+        kinds: dict[str, Callable[[], LaunchSpec]] = {
             "mysql": self._mysql,
             "kafka": self._kafka,
             "capture": self._capture,
             "postgres": self._postgres,
             "temporal": self._temporal,
             "link": self._link,
-            "client": lambda: Launch([*HAWSER_SHIP, "run", "--config", self.layout.config(self._site)], "has started"),
+            "client": lambda: LaunchSpec(
+                [*HAWSER_SHIP, "run", "--config", self.layout.config(self._site)], "has started"
+            ),
         }
         return kinds.get(self._kind, self._role)()
 
@@ -65,7 +67,7 @@ class Server:
             draft.rename(data)
         return data
 
-    def _mysql(self) -> Launch:
+    def _mysql(self) -> LaunchSpec:
         series = self.layout.mysql_series(self._site)
         mysqld = [str(fetch_mysql(series) / "mysqld"), "--no-defaults"]
         if os.geteuid() == 0:
@@ -94,24 +96,24 @@ class Server:
         (data / "mysql.sock.lock").unlink(missing_ok=True)
         options = "--bind-address=127.0.0.1 --socket=mysql.sock --mysqlx=OFF --performance-schema=OFF"
         options += " --log-bin-trust-function-creators=1 --secure-file-priv=NULL"
-        return Launch(
+        return LaunchSpec(
             [*mysqld, f"--datadir={data}", f"--port={self._port()}", *options.split()], "ready for connections"
         )
 
-    def _java(self, heap: str, ready: str, **variables: object) -> Launch:
+    def _java(self, heap: str, ready: str, **variables: object) -> LaunchSpec:
         variables["kafka_port"] = self.layout.port(f"{self._site}/kafka")
         archive = ClassArchive(self.tools, self._kind, self.process.folder)
         options = [f"@{CDC / 'jvm.options'}", f"-Xmx{heap}", archive.java_option, "-cp", self.tools.classpath]
-        return Launch(
+        return LaunchSpec(
             [self.tools.java, *options, "hawser.capture.Launch", self._kind],
             ready,
             {f"HAWSER_{name.upper()}": str(value) for name, value in variables.items()},
         )
 
-    def _kafka(self) -> Launch:
+    def _kafka(self) -> LaunchSpec:
         return self._java("512m", "Kafka Server started", controller_port=self._port("/controller"))
 
-    def _capture(self) -> Launch:
+    def _capture(self) -> LaunchSpec:
         return self._java(
             "1g",
             "Connected to 127.0.0.1",
@@ -122,7 +124,7 @@ class Server:
             capture_password=self.layout.secret(f"{self._site}/hawser_capture"),
         )
 
-    def _postgres(self) -> Launch:
+    def _postgres(self) -> LaunchSpec:
         as_user = _AS_NOBODY if os.geteuid() == 0 else []
 
         def initialise(data: Path) -> None:
@@ -137,20 +139,20 @@ class Server:
         data = self._data_folder(initialise)
         (data / "postmaster.pid").unlink(missing_ok=True)
         options = ["-D", str(data), "-h", "127.0.0.1", "-p", str(self._port()), "-k", ""]
-        return Launch([*as_user, self.tools.shore_bin / "postgres", *options], "ready to accept connections")
+        return LaunchSpec([*as_user, self.tools.shore_bin / "postgres", *options], "ready to accept connections")
 
-    def _temporal(self) -> Launch:
+    def _temporal(self) -> LaunchSpec:
         ports = {"port": "", "ui-port": "/ui", "http-port": "/http", "metrics-port": "/metrics"}
         options = [f"--{option}={self._port(suffix)}" for option, suffix in ports.items()]
         options += ["--ip=127.0.0.1", "--db-filename=temporal.sqlite", "--sqlite-pragma=journal_mode=WAL"]
         # Temporal's single SQLite connection limits its speed, so more threads would only wake each other.
         runtime = {"GOMAXPROCS": "1", "GOGC": "400"}
-        return Launch([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:", runtime)
+        return LaunchSpec([self.tools.shore_bin / "temporal", "server", "start-dev", *options], "Metrics:", runtime)
 
-    def _link(self) -> Launch:
+    def _link(self) -> LaunchSpec:
         ports = (self._port(), self.layout.port("shore/gateway"), self._port("/control"))
-        return Launch([sys.executable, "-P", "-m", "hawser.sandbox.link", *map(str, ports)], "has started")
+        return LaunchSpec([sys.executable, "-P", "-m", "hawser.sandbox.link", *map(str, ports)], "has started")
 
-    def _role(self) -> Launch:
+    def _role(self) -> LaunchSpec:
         ready = "has started" if self._kind == "worker" else "Uvicorn running"
-        return Launch([*HAWSER, "serve", self._kind, "--config", self.layout.config(self._site)], ready)
+        return LaunchSpec([*HAWSER, "serve", self._kind, "--config", self.layout.config(self._site)], ready)

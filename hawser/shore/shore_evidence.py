@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from itertools import chain
 
 from hawser.core.base.errors import HawserError, UnfitTableError, full_stop
-from hawser.core.conflicts.evidence import Evidence, Postponed, Version
+from hawser.core.conflicts.evidence import Evidence, ObservedRow, PostponedChange
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.core.rows.changes import SHORE
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
-from hawser.core.rules.renames import Renames
-from hawser.logs import describe
-from hawser.site.apply.references import References, Relative, find_rival
+from hawser.core.rules.renames import ColumnRenames
+from hawser.logs import describe_error
+from hawser.site.apply.references import RelatedRow, RelatedRowFinder, find_rival
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import catch_up
-from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.markers import wait_for_intake
+from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
+from hawser.site.mysql.statements import TargetTable
 from hawser.store.conflicts import conflicts
 from hawser.store.db.database import Session, StoreUnavailableError
 from hawser.store.db.plans import Plans
@@ -45,7 +45,7 @@ def blaming(conflict: ConflictRecord) -> Iterator[None]:
     except (ConflictFailedError, StoreUnavailableError):
         raise
     except Exception as error:
-        raise ConflictFailedError(conflict.id, full_stop(describe(error)[:_MAX_FAILURE_CHARS])) from error
+        raise ConflictFailedError(conflict.id, full_stop(describe_error(error)[:_MAX_FAILURE_CHARS])) from error
 
 
 async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
@@ -55,20 +55,20 @@ async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
         async with sessions() as session:
             return int(await session.value("shore_fence"))
 
-    await catch_up(pool, passed_fence)
+    await wait_for_intake(pool, passed_fence)
 
 
 def shore_renames(sessions: Sessions) -> ReadRenames:
     """Returns a function that reads the shore's record of its renamed columns."""
 
-    async def read() -> Renames:
+    async def read() -> ColumnRenames:
         async with sessions() as session:
             return await emission.read_renames(session)
 
     return read
 
 
-async def kept_by_ship(session: Session, node: str, rows: Sequence[Relative], gaps: bool) -> list[Relative]:
+async def kept_by_ship(session: Session, node: str, rows: Sequence[RelatedRow], gaps: bool) -> list[RelatedRow]:
     """Returns the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
     rules, keys = [row.plan.rule.name for row in rows], chunk_requests.packed(row.key for row in rows)
     return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys, gaps)]
@@ -79,12 +79,12 @@ class _ShoreReading:
     """What one reading of the shore's MySQL has found for one conflict."""
 
     conflict: ConflictRecord
-    shore: Version
-    target: Target | None = None
+    shore: ObservedRow
+    target: TargetTable | None = None
     """None on a one-way rule from the shore, whose rows are read with no lock."""
     is_outside_scope: bool = False
     fault: str | None = None
-    parents: tuple[Relative, ...] = ()
+    parents: tuple[RelatedRow, ...] = ()
     """The rows that a postponed change refers to."""
     has_parents: bool = False
     has_unsure_parent: bool = False
@@ -104,7 +104,7 @@ class ShoreRowReader:
     transactions: Sessions
     pool: MySQLPool
     plans: Plans
-    shapes: dict[TableName, Shape]
+    shapes: dict[TableName, CachedShape]
 
     async def outdated(self, candidates: Sequence[ConflictRecord]) -> list[ConflictRecord]:
         """Returns the undecided conflicts whose evidence may differ from the shore's row."""
@@ -143,7 +143,7 @@ class ShoreRowReader:
         with blaming(undecided[0]):
             async with self.pool.connection() as mysql:
                 await mysql.rows("BEGIN")
-                shapes = Shapes(mysql, "shore", self.shapes, shore_renames(self.sessions))
+                shapes = TableBinder(mysql, "shore", self.shapes, shore_renames(self.sessions))
                 readings = {conflict.id: await self._lock_row(shapes, conflict) for conflict in undecided}
                 two_way = [reading for reading in readings.values() if reading.conflict.plan.rule.two_way]
                 await self._add_last_writes(two_way)
@@ -156,19 +156,19 @@ class ShoreRowReader:
                 await mysql.rows("ROLLBACK")
         return readings | await self._read(appeared) if appeared else readings
 
-    async def _lock_row(self, shapes: Shapes, conflict: ConflictRecord) -> _ShoreReading:
+    async def _lock_row(self, shapes: TableBinder, conflict: ConflictRecord) -> _ShoreReading:
         with blaming(conflict):
             table = await shapes.bind(conflict.plan)
-            if not isinstance(table, Target):
+            if not isinstance(table, TargetTable):
                 row, fault = await table.read(shapes.mysql, conflict.shore_key)
-                return _ShoreReading(conflict, Version(row, SHORE), fault=fault)
+                return _ShoreReading(conflict, ObservedRow(row, SHORE), fault=fault)
             rows = await table.lock(shapes.mysql, [conflict.shore_key])
-            reading = _ShoreReading(conflict, Version(next(iter(rows), None), SHORE), table)
+            reading = _ShoreReading(conflict, ObservedRow(next(iter(rows), None), SHORE), table)
             reading.is_outside_scope = not await table.in_scope(shapes.mysql, rows)
             await self._add_relatives(reading, shapes, table)
             return reading
 
-    async def _add_relatives(self, reading: _ShoreReading, shapes: Shapes, target: Target) -> None:
+    async def _add_relatives(self, reading: _ShoreReading, shapes: TableBinder, target: TargetTable) -> None:
         conflict, evidence = reading.conflict, reading.conflict.evidence
         ship_row: Row | None = evidence.ship.row if evidence.ship else None
         if evidence.rival:
@@ -176,9 +176,11 @@ class ShoreRowReader:
             reading.still_rivals = rival == evidence.rival
         elif evidence.postponed and (row := ship_row if evidence.postponed.end == "ship" else reading.shore.row):
             async with self.sessions() as session:
-                references = References(shapes, await self.plans.running(session, conflict.node))
+                references = RelatedRowFinder(shapes, await self.plans.running(session, conflict.node))
             keys = [key for key in target.table.foreign_keys if references.plans_on(key.parent)]
-            found = [await references.parents(target, key, [row]) for key in keys if target.spelled(key.columns, [row])]
+            found = [
+                await references.parents(target, key, [row]) for key in keys if target.literals_of(key.columns, [row])
+            ]
             reading.parents, reading.has_parents = tuple(chain(*found)), bool(found) and all(found)
 
     async def _add_last_writes(self, readings: Sequence[_ShoreReading]) -> None:
@@ -192,9 +194,9 @@ class ShoreRowReader:
             last_writes = {row["key"]: row for row in rows}
             for reading in readings:
                 if write := last_writes.get(reading.conflict.shore_identity):
-                    reading.shore = Version(reading.shore.row, write["origin"], write["committed_ms"], write["seq"])
+                    reading.shore = ObservedRow(reading.shore.row, write["origin"], write["committed_ms"], write["seq"])
                 # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
-                gaps = not reading.conflict.evidence.unseen
+                gaps = not reading.conflict.evidence.uncaptured_on
                 if kept := reading.parents and await kept_by_ship(session, node, reading.parents, gaps):
                     writes = await session.all("last_writes", node, [parent.identity for parent in kept])
                     reading.has_unsure_parent = bool(writes)
@@ -232,7 +234,7 @@ def _basis(evidence: Evidence) -> tuple[object, ...]:
     return evidence.shore, evidence.rival, evidence.rival and evidence.ship_seq
 
 
-def _is_new(conflict: ConflictRecord, read: Version) -> bool:
+def _is_new(conflict: ConflictRecord, read: ObservedRow) -> bool:
     """Tells whether a reading is new evidence. The first is, only if a person may have looked without it."""
     if (earlier := conflict.evidence.shore) is None:
         return conflict.state == State.AWAITING_MANUAL
@@ -253,7 +255,7 @@ def _with_reading(evidence: Evidence, reading: _ShoreReading) -> Evidence:
     return evidence._replace(
         shore=reading.shore,
         shore_seq=reading.shore.seq,
-        foreign_row=reading.is_outside_scope,
+        outside_scope=reading.is_outside_scope,
         obstacle=obstacle,
         postponed=postponed,
     )
@@ -265,7 +267,7 @@ async def _separate(session: Session, conflict: ConflictRecord) -> None:
     The ship has set the shore's row aside, so that row needs a conflict of its own.
     """
     if rival := await conflicts.unpair(session, conflict):
-        postponed = Postponed("shore", None, duplicate=True)
-        evidence = Evidence(Version(None, conflict.node), ship_seq=conflict.evidence.ship_seq, postponed=postponed)
+        postponed = PostponedChange("shore", None, duplicate=True)
+        evidence = Evidence(ObservedRow(None, conflict.node), ship_seq=conflict.evidence.ship_seq, postponed=postponed)
         own = conflicts.new(conflict.node, conflict.epoch, conflict.plan, rival.identity, rival.key, evidence)
         await conflicts.add(session, own, await conflicts.raise_barrier(session, conflict.node))

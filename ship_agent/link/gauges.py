@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hawser.core.apply.streams import MAIN
+from hawser.core.apply.streams import MAIN_STREAM
 from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link import quotas
-from hawser.core.link.eta import MAX_SAMPLES, Pace
+from hawser.core.link.eta import MAX_SAMPLES, Throughput
 from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog
 from hawser.core.messages import wire
@@ -23,7 +23,7 @@ from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
 from ship_agent.storage import encoded_batches, outbox, plans, queries
 from ship_agent.storage.queries import OutboxFlow
-from ship_agent.storage.records import Health, Inbox, Readings, ShoreBacklogs, Trimmed
+from ship_agent.storage.records import GaugeReadings, Health, Inbox, KafkaTrimPoint, ShoreBacklogs
 from ship_agent.storage.state import ShipState
 
 _INFLOW_SECONDS = 30
@@ -38,10 +38,10 @@ _NEAR_QUOTA_SHARE = 0.8
 
 def backlogs(state: ShipState) -> dict[str, Backlog]:
     """Returns each rule's backlog towards the shore. The counts are current; the estimates are from the last sample."""
-    return _backlogs(state, outbox.flows(state), state.get(Readings))
+    return _backlogs(state, outbox.flows(state), state.get(GaugeReadings))
 
 
-def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: Readings) -> dict[str, Backlog]:
+def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: GaugeReadings) -> dict[str, Backlog]:
     pending_events = sum(flow.pending_events for flow in flows.values())
     # Kafka also has markers, and tables that no rule reads. Those count only against the node's quota.
     kafka_bytes_per_change = min(readings.record_bytes, readings.kafka_bytes // (pending_events or 1))
@@ -58,7 +58,7 @@ def _backlogs(state: ShipState, flows: Mapping[str, OutboxFlow], readings: Readi
 
 def queue_bytes(state: ShipState) -> int:
     """Returns the bytes in Kafka and the outbox together, which count against the node's quota."""
-    return state.get(Readings).kafka_bytes + sum(flow.pending_bytes for flow in queries.outbox_flows(state))
+    return state.get(GaugeReadings).kafka_bytes + sum(flow.pending_bytes for flow in queries.outbox_flows(state))
 
 
 def _rounded(size_bytes: float) -> int:
@@ -92,7 +92,7 @@ class _ThroughputGauge:
         self._limit: int | None = None
         self._was_busy = False
 
-    def sample(self, size_bytes: float, seconds: float, busy: bool, limit: int | None) -> Pace:
+    def sample(self, size_bytes: float, seconds: float, busy: bool, limit: int | None) -> Throughput:
         """Adds an interval and returns the pace. Only an interval that began and ended busy shows the link's speed."""
         if limit != self._limit:
             self._samples.clear()
@@ -100,7 +100,7 @@ class _ThroughputGauge:
         if busy and self._was_busy:
             self._samples.append(size_bytes / seconds)
         self._was_busy = busy
-        return Pace.of(list(self._samples))
+        return Throughput.of(list(self._samples))
 
 
 class Gauges:
@@ -112,17 +112,17 @@ class Gauges:
         self._history = deque([_FlowSample(clock.monotonic(), outbox.flows(state))])
         self._applied_bytes = state.get(Inbox).applied_bytes
         self._ratios: dict[str, _RatioSample] = {}
-        self.pressed = False
+        self.is_near_quota = False
         """Whether the node is near its quota or short of disk, so that Kafka should keep no copy of the outbox.
 
         It stays true until the outbox is empty.
         """
 
-    def read(self, queue_end: int, link_is_up: bool, commands_ready: bool) -> bool:
+    def take_sample(self, queue_end: int, link_is_up: bool, commands_ready: bool) -> bool:
         """Takes a sample and stores it. Returns whether the alarms, or the rules that a quota pauses, have changed."""
         state = self._state
         sample = _FlowSample(self._clock.monotonic(), outbox.flows(state))
-        config, previous = state.get(NodeConfig), state.get(Readings)
+        config, previous = state.get(NodeConfig), state.get(GaugeReadings)
         rules = {name: plan.rule for name, plan in plans.current(state).items()}
 
         readings = self._measure_backlog(sample, queue_end)
@@ -133,7 +133,7 @@ class Gauges:
             *_health_alarms(state.get(Health)),
         ]
         pending_events = {rule: backlog.pending_events for rule, backlog in up_backlogs.items()}
-        readings.giving_way = quotas.giving_way(readings.alarms, rules, pending_events)
+        readings.giving_way = quotas.paused_by_quota(readings.alarms, rules, pending_events)
 
         may_transfer = link_is_up and not config.paused
         seconds = max(sample.taken_at - self._history[-1].taken_at, 0.001)
@@ -151,18 +151,18 @@ class Gauges:
         state.put(readings)
         return (readings.alarms, readings.giving_way) != (previous.alarms, previous.giving_way)
 
-    def _measure_backlog(self, sample: _FlowSample, queue_end: int) -> Readings:
+    def _measure_backlog(self, sample: _FlowSample, queue_end: int) -> GaugeReadings:
         """Returns new readings with the sizes, the compression ratios and the inflows."""
         cursor = self._state.get(Cursor)
         mean_record_bytes = cursor.read_bytes // (cursor.offset or 1)
         unread_bytes = max(0, queue_end - (cursor.offset or 0)) * mean_record_bytes
         pending = [flow for flow in sample.flows.values() if flow.pending_events]
-        return Readings(
+        return GaugeReadings(
             ratios={flow.rule: self._compression_ratio(flow, sample.taken_at) for flow in pending},
             inflows=self._inflows(sample),
             # A change has its own record, and one that ends its transaction.
             record_bytes=_rounded(2 * mean_record_bytes),
-            kafka_bytes=max(0, cursor.read_bytes - self._state.get(Trimmed).read_bytes) + unread_bytes,
+            kafka_bytes=max(0, cursor.read_bytes - self._state.get(KafkaTrimPoint).read_bytes) + unread_bytes,
             free_disk_bytes=_free_bytes([self._settings.state_dir, self._settings.kafka_dir]),
         )
 
@@ -185,7 +185,7 @@ class Gauges:
         packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES).packer
         if not packer.read_bytes:
             return last.ratio
-        body = wire.encode(Batch(1, packer.changes(tell_spared=True)), self._settings.compression)
+        body = wire.encode(Batch(1, packer.changes(list_skipped=True)), self._settings.compression)
         ratio = min(100, round(len(body) / packer.read_bytes, 4))
         self._ratios[flow.rule] = _RatioSample(now, flow.pending_bytes, ratio)
         return ratio
@@ -198,16 +198,16 @@ class Gauges:
             for rule, flow in sample.flows.items()
         )
 
-    def _sample_down(self, seconds: float, may_transfer: bool, commands_ready: bool, limit: int | None) -> Pace:
+    def _sample_down(self, seconds: float, may_transfer: bool, commands_ready: bool, limit: int | None) -> Throughput:
         """Returns the pace from the shore, measured by the commands that have been applied since the last sample."""
         total_bytes = self._state.get(Inbox).applied_bytes
         applied_bytes = total_bytes - self._applied_bytes
         self._applied_bytes = total_bytes
-        busy = may_transfer and (commands_ready or queries.oldest_inbox_batch(self._state, MAIN) is not None)
+        busy = may_transfer and (commands_ready or queries.oldest_inbox_batch(self._state, MAIN_STREAM) is not None)
         return self._down.sample(applied_bytes, seconds, busy, limit)
 
     def _check_node_quota(
-        self, settings: NodeSettings, up_backlogs: Mapping[str, Backlog], readings: Readings
+        self, settings: NodeSettings, up_backlogs: Mapping[str, Backlog], readings: GaugeReadings
     ) -> list[Alarm]:
         """Returns the alarms of the node's quota and of its disk, and notes whether the node is near its quota."""
         total_bytes = readings.kafka_bytes + sum(backlog.pending_bytes for backlog in up_backlogs.values())
@@ -216,7 +216,9 @@ class Gauges:
             *quotas.disk_alarms(settings.min_free_disk, readings.free_disk_bytes or 0),
         ]
         is_near = bool(alarms or list(quotas.node_alarms(settings.quota, round(total_bytes / _NEAR_QUOTA_SHARE))))
-        self.pressed = is_near or (self.pressed and any(backlog.pending_events for backlog in up_backlogs.values()))
+        self.is_near_quota = is_near or (
+            self.is_near_quota and any(backlog.pending_events for backlog in up_backlogs.values())
+        )
         return alarms
 
     def _rule_alarms(self, rules: Mapping[str, Rule], up_backlogs: Mapping[str, Backlog]) -> Iterator[Alarm]:

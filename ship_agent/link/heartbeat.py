@@ -27,10 +27,17 @@ from ship_agent.link import gauges
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.link.meter import ALL_TRAFFIC
-from ship_agent.link.poll_response import refuse_if_overtaken
+from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, queries
 from ship_agent.storage.queries import UnreportedUsage
-from ship_agent.storage.records import ActiveRules, Counted, Health, Progress, Readings, Reported
+from ship_agent.storage.records import (
+    ActiveRules,
+    ExpiryCounts,
+    GaugeReadings,
+    Health,
+    HeartbeatNumbering,
+    ResultProgress,
+)
 from ship_agent.storage.state import ShipState
 
 _CLOCK_TOLERANCE_SECONDS = 60
@@ -54,10 +61,10 @@ class HeartbeatSender:
         self._sent_at: float | None = None
         self._figures_delay_end = 0.0
         self._awaiting_recovery_since: float | None = None
-        self.recover: str | None = None
+        self.when_to_recover: str | None = None
         """When the shore wants the ship to start a new epoch, by its last response."""
 
-    async def report(self, capture: CaptureStatus) -> bool:
+    async def send_if_due(self, capture: CaptureStatus) -> bool:
         """Sends a heartbeat if one is due, and returns whether it did."""
         now = self._clock.monotonic()
         # A full disk must not stop the heartbeat, which is how the shore learns of it.
@@ -70,10 +77,10 @@ class HeartbeatSender:
         body = self._without_repeats(heartbeat).model_dump_json(exclude_defaults=True).encode()
         response = await self._link.call("report", body, HeartbeatResponse)
         self._compare_clocks(response, started_at=now)
-        self.recover, self._sent_at = response.recover, now
+        self.when_to_recover, self._sent_at = response.recover, now
         if response.behind:
             with suppress(HawserError):
-                refuse_if_overtaken(self._state, proven=True)
+                raise_if_state_is_copy(self._state, proven=True)
         elif self._record_response(heartbeat, response):
             self._delivered = heartbeat
             limit = self._state.get(NodeConfig).settings.up_limit
@@ -93,12 +100,12 @@ class HeartbeatSender:
         if has_new_figures and now >= self._figures_delay_end:
             return True
         # An old copy's heartbeats may never be counted, so they would always look urgent.
-        return not heartbeat.overtaken and (not delivered or _urgent_fields(heartbeat) != _urgent_fields(delivered))
+        return not heartbeat.state_is_copy and (not delivered or _urgent_fields(heartbeat) != _urgent_fields(delivered))
 
     def _period_seconds(self, heartbeat: Heartbeat, now: float) -> float:
         """Returns the longest time between two heartbeats, and notes since when the ship has awaited a recovery."""
         period_seconds: float = HEARTBEAT_SECONDS
-        if heartbeat.overtaken or self.recover:
+        if heartbeat.state_is_copy or self.when_to_recover:
             # Only a heartbeat's response says when to recover, so the ship asks often at first, and then less often.
             self._awaiting_recovery_since = self._awaiting_recovery_since or now
             period_seconds = min(period_seconds, (now - self._awaiting_recovery_since) / 4)
@@ -137,7 +144,7 @@ class HeartbeatSender:
         """Stores the heartbeat's number and marks its usage as reported. Returns False if it came too late to count."""
         state = self._state
         with suppress(sqlite3.OperationalError), state.transaction():
-            state.put(Reported(acknowledged=heartbeat.heartbeat_number.number, next_tag=secrets.token_hex(4)))
+            state.put(HeartbeatNumbering(acknowledged=heartbeat.heartbeat_number.number, next_tag=secrets.token_hex(4)))
             if not response.late:
                 for usage in heartbeat.usage:
                     queries.mark_usage_reported(state, usage.day.isoformat(), usage.rule, usage.up + usage.down)
@@ -147,8 +154,8 @@ class HeartbeatSender:
     def _compose(self, capture: CaptureStatus) -> Heartbeat:
         """Returns a heartbeat with everything but the usage."""
         state = self._state
-        cursor, active, readings = state.get(Cursor), state.get(ActiveRules), state.get(Readings)
-        flows, positions, reported = outbox.flows(state), outbox.positions(state), state.get(Reported)
+        cursor, active, readings = state.get(Cursor), state.get(ActiveRules), state.get(GaugeReadings)
+        flows, positions, reported = outbox.flows(state), outbox.positions(state), state.get(HeartbeatNumbering)
         return Heartbeat(
             client_version=__version__,
             capture=capture,
@@ -158,7 +165,7 @@ class HeartbeatSender:
                 tried_ms=int(self._clock.now().timestamp() * 1000),
             ),
             markers=MarkerCount(total=sum(cursor.marker_counts.values()), incarnation=cursor.incarnation),
-            overtaken=state.get(Progress).overtaken,
+            state_is_copy=state.get(ResultProgress).state_is_copy,
             barrier=cursor.barrier,
             barrier_seq=cursor.barrier_seq,
             barrier_seqs={rule: seq for rule, seq in cursor.barrier_seqs.items() if flows[rule].finished < seq},
@@ -176,13 +183,13 @@ class HeartbeatSender:
             ),
             backlogs=gauges.backlogs(state),
             parked=inbox.parked_rules(state),
-            giving_way=readings.giving_way,
+            paused_by_quota=readings.giving_way,
             alarms=readings.alarms,
-            pace_up=readings.pace_up,
-            pace_down=readings.pace_down,
+            throughput_up=readings.pace_up,
+            throughput_down=readings.pace_down,
             queue_bytes=gauges.queue_bytes(state),
             free_disk_bytes=readings.free_disk_bytes,
-            counted=state.get(Counted).expiries,
+            counted=state.get(ExpiryCounts).expiries,
         )
 
 
@@ -195,7 +202,7 @@ def _urgent_fields(heartbeat: Heartbeat) -> tuple[object, ...]:
         heartbeat.retries,
         heartbeat.config_revision,
         heartbeat.alarms,
-        heartbeat.giving_way,
+        heartbeat.paused_by_quota,
         heartbeat.counted,
         heartbeat.capture.state,
         heartbeat.capture.notices,

@@ -27,7 +27,7 @@ from hawser.core.link.protocol import (
 from hawser.settings import ShipSettings
 from ship_agent.link.clock import Clock
 from ship_agent.link.meter import Meter
-from ship_agent.storage.records import Credentials, Renewal
+from ship_agent.storage.records import Credentials, PendingRecovery
 from ship_agent.storage.state import ShipState
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
@@ -175,7 +175,7 @@ class Link:
 
     async def enrol_for_new_epoch(self, code: str, markers: MarkerCount) -> Credentials:
         """Asks the shore for a new epoch, and returns credentials that the caller stores as it empties the state."""
-        renewal = self._state.get(Renewal)
+        renewal = self._state.get(PendingRecovery)
         renewal.state_id = renewal.state_id or uuid4().hex
         renewal.token = renewal.token or secrets.token_urlsafe(24)
         self._state.put(renewal)
@@ -191,7 +191,7 @@ class Link:
         identity = await self.call("enroll", enrolment, Identity)
         return Credentials(state_id=renewal.state_id, token=renewal.token, **identity.model_dump())
 
-    async def rotate(self) -> None:
+    async def rotate_token(self) -> None:
         """Replaces the ship's token. The shore accepts the old one until the new one is first used."""
         credentials = self._prepare_next_token()
         identity = await self.call("token", NextShipToken(token=credentials.next_token), Identity)

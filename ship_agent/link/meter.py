@@ -10,7 +10,7 @@ from typing import Any
 from anyio.abc import ByteStream
 
 from hawser.core.link.node_config import NodeSettings
-from hawser.core.link.scheduler import Bucket
+from hawser.core.link.scheduler import TokenBucket
 from ship_agent.link.clock import Clock
 from ship_agent.storage import queries
 from ship_agent.storage.state import ShipState
@@ -29,16 +29,16 @@ class Meter:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._up, self._down = Bucket(), Bucket()
+        self._up, self._down = TokenBucket(), TokenBucket()
         # The counts that are not yet saved, by day and rule. Both counters have the same keys.
         self._up_bytes, self._down_bytes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
 
     def set_limits(self, settings: NodeSettings) -> None:
         now = self._clock.monotonic()
         if settings.up_limit != self._up.limit:
-            self._up = Bucket(settings.up_limit, at=now)
+            self._up = TokenBucket(settings.up_limit, at=now)
         if settings.down_limit != self._down.limit:
-            self._down = Bucket(settings.down_limit, at=now)
+            self._down = TokenBucket(settings.down_limit, at=now)
 
     def count(self, rule: str, up: int = 0, down: int = 0) -> None:
         """Adds bytes to today's usage. A rule's bytes are a part of ALL_TRAFFIC, which the meter counts by itself."""
@@ -63,7 +63,7 @@ class Meter:
 
     async def wait_for_download_credit(self) -> None:
         """Waits until the download limit allows a call, since a response cannot be delayed once it is requested."""
-        await asyncio.sleep(max(0, self._down.take(0, self._clock.monotonic()) - _DEBT_SECONDS))
+        await asyncio.sleep(max(0, self._down.reserve(0, self._clock.monotonic()) - _DEBT_SECONDS))
 
     async def trace(self, event: str, details: Mapping[str, Any]) -> None:
         """Attaches the meter to each new connection. This hook of httpcore is the only way to reach one before TLS."""
@@ -77,7 +77,7 @@ class Meter:
         while start < len(data):
             limit = self._up.limit
             step = data[start : start + max(_MIN_STEP_BYTES, int(limit * _STEP_SECONDS))] if limit else data[start:]
-            wait_seconds = self._up.take(len(step), self._clock.monotonic())
+            wait_seconds = self._up.reserve(len(step), self._clock.monotonic())
             # A short call does not queue behind a backlog, because the download is idle while a poll waits to leave.
             allowed_debt_seconds = _DEBT_SECONDS if len(step) == len(data) else 0
             if wait_seconds > allowed_debt_seconds:
@@ -87,7 +87,7 @@ class Meter:
             start += len(step)
 
     def count_received(self, size_bytes: int) -> None:
-        self._down.take(size_bytes, self._clock.monotonic())
+        self._down.reserve(size_bytes, self._clock.monotonic())
         self.count(ALL_TRAFFIC, down=size_bytes)
 
 

@@ -12,34 +12,44 @@ from hawser.core.messages import chunks
 from hawser.core.rules.capabilities import CLIENT_LEVEL
 from ship_agent.storage import encoded_batches, inbox, outbox, queries, set_aside
 from ship_agent.storage.queries import OutboxFlow
-from ship_agent.storage.records import Inbox, Offer, Progress, Readings, Reported, ShoreBacklogs, Snapshots
+from ship_agent.storage.records import (
+    GaugeReadings,
+    HeartbeatNumbering,
+    Inbox,
+    LatestOffer,
+    ResultProgress,
+    ShipSnapshots,
+    ShoreBacklogs,
+)
 from ship_agent.storage.state import ShipState
 
-OVERTAKEN = "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
+STATE_IS_COPY_MESSAGE = (
+    "The shore has heard more from this ship than it knows. Was it restored from an old copy, or cloned?"
+)
 
 
-def refuse_if_overtaken(state: ShipState, shore_seqs: Mapping[str, int] = {}, proven: bool = False) -> None:
+def raise_if_state_is_copy(state: ShipState, shore_seqs: Mapping[str, int] = {}, proven: bool = False) -> None:
     """Raises if the state is an old copy or a clone, whose new changes would reuse seqs and be taken for repeats.
 
     The proof is a seq in `shore_seqs` that this state never encoded, or the caller's `proven`. It is stored, so that
     every later call raises too.
     """
-    progress = state.get(Progress)
+    progress = state.get(ResultProgress)
     flows = outbox.flows(state) if shore_seqs else {}
     shore_has_more = any(seq > flows.get(rule, OutboxFlow(rule)).ever_encoded for rule, seq in shore_seqs.items())
-    if not progress.overtaken and (shore_has_more or proven):
-        progress.overtaken = True
+    if not progress.state_is_copy and (shore_has_more or proven):
+        progress.state_is_copy = True
         state.put(progress)
-    if progress.overtaken:
-        raise HawserError(OVERTAKEN)
+    if progress.state_is_copy:
+        raise HawserError(STATE_IS_COPY_MESSAGE)
 
 
 def poll_request(state: ShipState, wait: bool) -> PollRequest:
     """Returns a request that says what the ship has stored. The poller adds how much it wants."""
-    offer, snapshots, progress = state.get(Offer), state.get(Snapshots), state.get(Progress)
+    offer, snapshots, progress = state.get(LatestOffer), state.get(ShipSnapshots), state.get(ResultProgress)
     return PollRequest(
         level=CLIENT_LEVEL,
-        reports=state.get(Reported).acknowledged,
+        acknowledged_heartbeats=state.get(HeartbeatNumbering).acknowledged,
         results=progress.results,
         rejected=progress.rejected,
         received=sum(flow.received for flow in queries.outbox_flows(state)),
@@ -49,8 +59,8 @@ def poll_request(state: ShipState, wait: bool) -> PollRequest:
         last_assignment=queries.last_assignment_id(state),
         barrier=offer.barrier,
         partial_batches=inbox.acknowledgement(state),
-        giving_way=list(state.get(Readings).giving_way),
-        remembers=queries.has_own_writes(state),
+        paused_by_quota=list(state.get(GaugeReadings).giving_way),
+        wants_seen=queries.has_own_writes(state),
         last_chunk_request=snapshots.last_chunk_request,
         loading=snapshots.loading_tag,
         wait=wait,
@@ -59,7 +69,7 @@ def poll_request(state: ShipState, wait: bool) -> PollRequest:
 
 def store(state: ShipState, request: PollRequest, response: PollResponse, body: bytes, now: datetime) -> Counter[str]:
     """Stores a response and its fragments' bytes in one transaction. Returns the completed batches' bytes, by rule."""
-    refuse_if_overtaken(state, response.finished)
+    raise_if_state_is_copy(state, response.finished)
     try:
         with state.transaction():
             if response.results:
@@ -75,7 +85,7 @@ def store(state: ShipState, request: PollRequest, response: PollResponse, body: 
                 _delete_own_writes(state, response.seen)
     except inbox.MissedCommandsError:
         # The commands that are missing here went to another copy of this state.
-        refuse_if_overtaken(state, proven=True)
+        raise_if_state_is_copy(state, proven=True)
         raise
     return bytes_by_rule
 
@@ -84,13 +94,13 @@ def _store_results(state: ShipState, response: PollResponse) -> None:
     """Stores the results and deletes their changes, so that a change is pending exactly until its result is stored."""
     encoded_batches.mark_received(state, response.finished)
     for rule, through_seq in response.finished.items():
-        outbox.finish(state, rule, through_seq)
+        outbox.delete_finished(state, rule, through_seq)
     for rule, (merged, expired) in response.skipped.items():
         queries.set_skipped_counts(state, rule, merged, expired)
     for rejection in response.rejections:
         queries.insert_rejection(state, rejection.seq, rejection.rule, rejection.reason)
     queries.delete_old_rejections(state)
-    state.put(Progress(results=response.results, rejected=response.rejected))
+    state.put(ResultProgress(results=response.results, rejected=response.rejected))
 
 
 def _store_shore_backlogs(state: ShipState, response: PollResponse, now: datetime) -> None:
@@ -100,7 +110,7 @@ def _store_shore_backlogs(state: ShipState, response: PollResponse, now: datetim
 
 
 def _store_offer(state: ShipState, response: PollResponse) -> None:
-    offer = state.get(Offer)
+    offer = state.get(LatestOffer)
     if response.rules:
         for assignment in response.rules.assignments:
             state.put_assignment(assignment)
@@ -111,7 +121,7 @@ def _store_offer(state: ShipState, response: PollResponse) -> None:
 
 
 def _store_snapshots(state: ShipState, response: PollResponse) -> None:
-    snapshots = state.get(Snapshots)
+    snapshots = state.get(ShipSnapshots)
     for packed in response.chunk_requests:
         snapshots.last_chunk_request = chunks.unpack(chunks.ChunkRequest, packed).number
         queries.insert_chunk_request(state, snapshots.last_chunk_request, packed)
@@ -119,7 +129,7 @@ def _store_snapshots(state: ShipState, response: PollResponse) -> None:
         snapshots.loading, snapshots.loading_tag = response.loading, response.loading_tag
     state.put(snapshots)
     if response.loading is not None:
-        set_aside.forget_decided(state)
+        set_aside.delete_decided_collisions(state)
 
 
 def _delete_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
@@ -127,7 +137,7 @@ def _delete_own_writes(state: ShipState, seen: Mapping[str, int]) -> None:
 
     It deletes none while the shore heals: any row that the ship has written may then collide with one of the shore's.
     """
-    loading = state.get(Snapshots).loading
+    loading = state.get(ShipSnapshots).loading
     if not rules_healing(loading, "shore"):
         for rule in sorted(seen.keys() - {load.rule for load in loading if load.new_rows}):
             queries.delete_own_writes(state, rule, seen[rule])

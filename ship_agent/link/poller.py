@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import DownloadFragment, PollRequest, PollResponse
-from hawser.core.link.scheduler import FragmentSize, Shares
+from hawser.core.link.scheduler import FragmentSize, PriorityShares
 from ship_agent.link import poll_response
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, StalePollError
-from ship_agent.storage.records import Reported
+from ship_agent.storage.records import HeartbeatNumbering
 from ship_agent.storage.state import ShipState
 
 _QUEUEING_SECONDS = 1.8
@@ -42,13 +42,13 @@ class Poller:
     def __init__(self, state: ShipState, link: Link, clock: Clock) -> None:
         self._state, self._link, self._clock = state, link, clock
         self._fragment_size = FragmentSize(_QUEUEING_SECONDS, growth=3)
-        self._shares = Shares()
+        self._shares = PriorityShares()
         self._figures_at = -math.inf
         self._polls: list[_OpenPoll] = []
         self.commands_ready = False
         """Whether the last response said that the shore has more commands ready."""
 
-    async def listen(self, wait: bool) -> tuple[PollRequest, PollResponse]:
+    async def poll(self, wait: bool) -> tuple[PollRequest, PollResponse]:
         """Completes one poll and stores its response. With `wait`, the shore answers only when it has something new."""
         meter, was_ready = self._link.meter, self.commands_ready
         poll = await self._oldest_poll(wait)
@@ -75,7 +75,7 @@ class Poller:
         self.commands_ready = bool(response.more)
         return poll.request, response
 
-    async def hang_up(self) -> None:
+    async def cancel_open_polls(self) -> None:
         """Cancels the open polls. Call it after any failure, since a poll that left early relies on the one before."""
         calls = [poll.call for poll in self._polls]
         self._polls = []
@@ -97,9 +97,9 @@ class Poller:
             either: list[asyncio.Future[Any]] = [poll.head, poll.call]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             is_stale = poll.call.done() and isinstance(poll.call.exception(), StalePollError)
-            if not is_stale or poll.request.reports == self._state.get(Reported).acknowledged:
+            if not is_stale or poll.request.acknowledged_heartbeats == self._state.get(HeartbeatNumbering).acknowledged:
                 return poll
-            await self.hang_up()
+            await self.cancel_open_polls()
 
     def _on_head(self, poll: _OpenPoll, head: PollResponse) -> None:
         """Handles a response's line of JSON, and starts the next poll early if the shore has more commands."""
@@ -126,7 +126,7 @@ class Poller:
     def _adjust_fragment_size(self, request: PollRequest, size_bytes: int, seconds: float) -> None:
         # The size may have grown since this poll left. A very quick response counts as one of that larger size.
         growth = self._fragment_size.limit_bytes / request.limit_bytes if seconds < _QUEUEING_SECONDS / 2 else 1
-        self._fragment_size.answered(round(size_bytes * max(1, growth)), seconds)
+        self._fragment_size.record_call(round(size_bytes * max(1, growth)), seconds)
 
     def _start_poll(self, wait: bool, coming: Sequence[DownloadFragment] = ()) -> None:
         """Sends a poll in a task of its own. `coming` are the fragments that the poll before it is still receiving."""
@@ -134,8 +134,8 @@ class Poller:
         request.limit_bytes = self._fragment_size.limit_bytes
         request.credit_bytes = self._link.meter.credit_bytes
         request.order = self._shares.order()
-        request.figures = now - self._figures_at >= _FIGURES_SECONDS
-        request.coming = {fragment.batch: fragment.offset + fragment.size_bytes for fragment in coming}
+        request.wants_backlogs = now - self._figures_at >= _FIGURES_SECONDS
+        request.in_transit = {fragment.batch: fragment.offset + fragment.size_bytes for fragment in coming}
         head: asyncio.Future[PollResponse] = asyncio.Future()
         call = asyncio.create_task(self._link.listen(request, head.set_result))
         self._polls.append(_OpenPoll(request, now, head, call))

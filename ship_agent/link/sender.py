@@ -12,16 +12,16 @@ from urllib.parse import urlencode
 
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Acknowledgement, UploadFragment
-from hawser.core.link.scheduler import WEIGHTS, Bucket, FragmentSize, Lane, Shares, batch_target_bytes
+from hawser.core.link.scheduler import WEIGHTS, FragmentSize, Lane, PriorityShares, TokenBucket, batch_target_bytes
 from hawser.core.link.throttle import MAX_DELAY_SECONDS
 from hawser.core.messages import wire
 from hawser.core.rules.rules import Priority
 from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
-from ship_agent.link.poll_response import refuse_if_overtaken
+from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import encoded_batches, plans
 from ship_agent.storage.queries import PartToEncode
-from ship_agent.storage.records import EncodedBatch, EncodedBatches, Readings
+from ship_agent.storage.records import EncodedBatch, EncodedBatches, GaugeReadings
 from ship_agent.storage.state import ShipState
 
 _MAX_IN_FLIGHT = 4
@@ -58,7 +58,7 @@ class _SendPolicy:
         self.config = state.get(NodeConfig)
         self._plans = plans.current(state)
         self._now = clock.now()
-        self._giving_way = state.get(Readings).giving_way
+        self._giving_way = state.get(GaugeReadings).giving_way
         # Until the shore has an expiry's count on record, no change that the expiry may take must leave.
         self._counting_rules = {
             expiry.rule for expiry in self.config.expiries if expiry.through is None and not expiry.dry_run
@@ -83,9 +83,9 @@ class _SendPolicy:
             return False
         # A rule changes its lane only when it has no batch on the way.
         return all(
-            self.may_send(batch.ends, batch.light) and self.lane(batch.ends) == self.lane([part.rule])
+            self.may_send(batch.last_seqs, batch.light) and self.lane(batch.last_seqs) == self.lane([part.rule])
             for batch in stored
-            if part.rule in batch.ends
+            if part.rule in batch.last_seqs
         )
 
 
@@ -98,9 +98,9 @@ class Sender:
         self._state, self._link, self._clock, self._on_contact = state, link, clock, on_contact
         self._compression: wire.Compression = compression
         self._fragment_size = FragmentSize(_QUEUEING_SECONDS)
-        self._shares = Shares()
+        self._shares = PriorityShares()
         self._answered_at = 0.0
-        self._small_batches = Bucket(_SMALL_BATCHES_PER_SECOND, _SMALL_BATCHES_PER_SECOND)
+        self._small_batches = TokenBucket(_SMALL_BATCHES_PER_SECOND, _SMALL_BATCHES_PER_SECOND)
         self._last_small_batch_at = 0.0
         self._own_delay_end = 0.0
         """When the ship's own limit on small batches allows the next batch."""
@@ -114,12 +114,12 @@ class Sender:
         self._probed_batch: tuple[int, int] | None = None
         """The seq and checksum of the batch that `_probe` was last called for."""
         self.wake = asyncio.Event()
-        self.briefed = False
+        self.has_current_config = False
         """Whether a poll was answered since the link was last down, so that any pause, limit or expiry is known."""
 
     async def run(self) -> None:
         """Sends until a call fails. What was in flight is then forgotten: the next run starts from what is stored."""
-        refuse_if_overtaken(self._state)
+        raise_if_state_is_copy(self._state)
         self._next_offsets, self._shore_seqs, self._probed_batch = {}, {}, None
         in_flight: dict[asyncio.Task[Acknowledgement], _Upload] = {}
         try:
@@ -127,7 +127,7 @@ class Sender:
                 for task in [task for task in in_flight if task.done()]:
                     self._record_acknowledgement(in_flight.pop(task), task.result())
                 checked_at = self._clock.monotonic()
-                if self.briefed and (upload := self._next_upload(in_flight.values())):
+                if self.has_current_config and (upload := self._next_upload(in_flight.values())):
                     task = asyncio.create_task(self._send(upload))
                     task.add_done_callback(lambda _: self.wake.set())
                     in_flight[task] = upload
@@ -161,7 +161,7 @@ class Sender:
         policy = _SendPolicy(self._state, self._clock)
         unsent = self._batches_with_unsent_bytes(policy, stored, in_flight)
         parts = self._parts_ready_to_encode(policy, stored)
-        waiting = {policy.priority(batch.ends) for batch in unsent}
+        waiting = {policy.priority(batch.last_seqs) for batch in unsent}
         waiting.update(policy.priority([part.rule]) for part in parts)
         if not waiting:
             return None
@@ -169,7 +169,7 @@ class Sender:
         if not _has_room(in_flight, priority):
             return None
         limit_bytes = self._fragment_limit_bytes(policy, in_flight)
-        batch = next((batch for batch in unsent if policy.priority(batch.ends) == priority), None)
+        batch = next((batch for batch in unsent if policy.priority(batch.last_seqs) == priority), None)
         batch = batch or self._build_batch(policy, parts, priority, stored, limit_bytes)
         offset = self._next_offsets.get(batch.number, 0)
         size_bytes = min(limit_bytes, batch.size_bytes - offset)
@@ -186,7 +186,7 @@ class Sender:
             batch.number: self._next_offsets.get(batch.number, min(batch.uploaded_bytes, batch.size_bytes - 1))
             for batch in stored
         }
-        sendable = [batch for batch in stored if policy.may_send(batch.ends, batch.light)]
+        sendable = [batch for batch in stored if policy.may_send(batch.last_seqs, batch.light)]
         all_answered = not in_flight and all(offsets[batch.number] >= batch.size_bytes for batch in sendable)
         if all_answered and sendable and sendable[0] is stored[0]:
             self._probe(stored[0])
@@ -203,7 +203,7 @@ class Sender:
     def _fragment_limit_bytes(self, policy: _SendPolicy, in_flight: Collection[_Upload]) -> int:
         if self._clock.monotonic() - self._answered_at > _IDLE_LINK_SECONDS and not in_flight:
             self._fragment_size.start_over()
-        return self._fragment_size.under(policy.config.settings.up_limit, _MAX_FRAGMENT_SECONDS)
+        return self._fragment_size.capped_bytes(policy.config.settings.up_limit, _MAX_FRAGMENT_SECONDS)
 
     def _build_batch(
         self,
@@ -223,7 +223,9 @@ class Sender:
         else:
             lane = policy.lane([first.rule])
             rules = [part.rule for part in parts if policy.lane([part.rule]) == lane and policy.may_send([part.rule])]
-            earlier = [batch for batch in stored if policy.lane(batch.ends) == lane and policy.may_send(batch.ends)]
+            earlier = [
+                batch for batch in stored if policy.lane(batch.last_seqs) == lane and policy.may_send(batch.last_seqs)
+            ]
             follows = earlier[-1] if earlier else None
         target_bytes = batch_target_bytes(fragment_bytes)
         batch = encoded_batches.build(self._state, rules, light, target_bytes, follows, self._compression)
@@ -235,7 +237,7 @@ class Sender:
         remaining = encoded_batches.parts_to_encode(self._state)
         if batch.size_bytes < _SMALL_BATCH_BYTES and not any(part.rule in rules for part in remaining):
             now = self._last_small_batch_at = self._clock.monotonic()
-            self._own_delay_end = now + self._small_batches.take(1, now)
+            self._own_delay_end = now + self._small_batches.reserve(1, now)
 
     def _probe(self, oldest: EncodedBatch) -> None:
         """Has a batch's last byte sent again, when every call is answered and none has acknowledged the batch.
@@ -245,11 +247,11 @@ class Sender:
         every earlier batch, must acknowledge this one.
         """
         if self._probed_batch == (oldest.seq, oldest.crc):
-            self._recover(oldest)
+            self._give_up_on(oldest)
         self._probed_batch = oldest.seq, oldest.crc
         self._next_offsets[oldest.number] = oldest.size_bytes - 1
 
-    def _recover(self, oldest: EncodedBatch) -> None:
+    def _give_up_on(self, oldest: EncodedBatch) -> None:
         """Ends the run, since the shore has not taken a batch although it acknowledged all that the batch needs.
 
         If the shore has all of the batch's bytes, it must have lost earlier changes, so the outbox is rewound.
@@ -268,14 +270,16 @@ class Sender:
             path += f"?{urlencode(fragment.model_dump())}"
         acknowledgement = await self._link.call(path, upload.body, Acknowledgement)
         self._answered_at = self._clock.monotonic()
-        self._fragment_size.answered(len(upload.body), self._answered_at - started_at)
+        self._fragment_size.record_call(len(upload.body), self._answered_at - started_at)
         self._on_contact()
         return acknowledgement
 
     def _record_acknowledgement(self, upload: _Upload, acknowledgement: Acknowledgement) -> None:
-        refuse_if_overtaken(self._state, acknowledgement.received)
+        raise_if_state_is_copy(self._state, acknowledgement.received)
         self._shore_delay_seconds = min(acknowledgement.delay_ms / 1000, MAX_DELAY_SECONDS)
-        uploaded_bytes = upload.batch.size_bytes if acknowledgement.have is None else acknowledgement.have
+        uploaded_bytes = (
+            upload.batch.size_bytes if acknowledgement.stored_bytes is None else acknowledgement.stored_bytes
+        )
         with self._state.transaction():
             encoded_batches.mark_received(self._state, acknowledgement.received)
             encoded_batches.set_uploaded_bytes(self._state, upload.batch.number, uploaded_bytes)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from zlib import crc32
 
 from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
+from hawser.core.capture.batching import BatchPacker, order_matters, required_seqs
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Change, Overtaken
+from hawser.core.rows.changes import Batch, Change, OvertakenChanges
 from hawser.core.rows.values import digest
 from hawser.core.rules.plan import Plan
 from ship_agent.storage import outbox, plans, queries
@@ -98,13 +98,13 @@ def build(
     `follows` is the last stored batch of the same lane, which the shore must take before this one.
     """
     flows = outbox.flows(state)
-    after_seqs = {rule: flows[rule].sealed for rule in rules}
+    after_seqs = {rule: flows[rule].encoded for rule in rules}
     packer, bytes_by_rule, last_page = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
-    changes = packer.changes(tell_spared=True)
+    changes = packer.changes(list_skipped=True)
     end_seqs = last_seqs(changes, packer.plans)
-    prerequisites = first_marks(packer.plans, after_seqs)
+    prerequisites = required_seqs(packer.plans, after_seqs)
     # A rule that both batches share would already put them in order.
-    if follows and end_seqs.keys().isdisjoint(follows.ends):
+    if follows and end_seqs.keys().isdisjoint(follows.last_seqs):
         prerequisites[follows.assignment] = follows.seq
     other_flows = [flow for flow in flows.values() if flow.rule not in end_seqs]
     overtaken = _find_overtaken(state, other_flows, packer.plans.values(), last_page)
@@ -117,7 +117,7 @@ def build(
             seq=changes[0].seq,
             crc=crc32(body),
             size_bytes=len(body),
-            ends=end_seqs,
+            last_seqs=end_seqs,
             shares={rule: size / bytes_by_rule.total() for rule, size in bytes_by_rule.items()},
             light=light,
         )
@@ -130,13 +130,13 @@ def build(
 
 def _find_overtaken(
     state: ShipState, other_flows: Sequence[OutboxFlow], batch_plans: Collection[Plan], last_page: int
-) -> tuple[Overtaken, ...]:
+) -> tuple[OvertakenChanges, ...]:
     """Returns the rules that are related to a batch's rules, and that have earlier changes which the shore lacks."""
     current = plans.current(state)
     candidates = (
         queries.overtaken_changes(state, flow.rule, flow.received, last_page)
         for flow in other_flows
-        if flow.received < flow.last_seq and any(are_tied(current[flow.rule], plan) for plan in batch_plans)
+        if flow.received < flow.last_seq and any(order_matters(current[flow.rule], plan) for plan in batch_plans)
     )
     return tuple(filter(None, candidates))
 
@@ -157,8 +157,10 @@ def mark_received(state: ShipState, received_seqs: Mapping[str, int]) -> None:
     The shore stores a batch whole, so the seq of any one of the batch's rules shows that it has arrived.
     """
     stored = state.get(EncodedBatches).batches
-    arrived = [batch for batch in stored if any(received_seqs.get(rule, 0) >= seq for rule, seq in batch.ends.items())]
-    for seqs in (received_seqs, *(batch.ends for batch in arrived)):
+    arrived = [
+        batch for batch in stored if any(received_seqs.get(rule, 0) >= seq for rule, seq in batch.last_seqs.items())
+    ]
+    for seqs in (received_seqs, *(batch.last_seqs for batch in arrived)):
         for rule, seq in seqs.items():
             queries.mark_received(state, rule, seq)
     for batch in arrived:

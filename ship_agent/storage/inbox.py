@@ -7,21 +7,21 @@ from contextlib import closing
 import orjson
 
 from hawser.core.apply.streams import (
-    MAIN,
+    MAIN_STREAM,
     PARKED_PREFIX,
     ApplyBatch,
-    Behind,
-    Outcome,
+    ApplyOutcome,
+    OldestParked,
+    OvertakenRule,
     Stream,
-    Waiting,
+    between_offsets,
     last_seqs,
-    with_offsets,
 )
 from hawser.core.base.errors import HawserError, full_stop
 from hawser.core.link.protocol import DownloadFragment
 from hawser.core.messages import wire
 from hawser.core.messages.control import is_control_message
-from hawser.core.rows.changes import SHORE, Batch, Overtaken
+from hawser.core.rows.changes import SHORE, Batch, OvertakenChanges
 from ship_agent.storage import queries
 from ship_agent.storage.plans import plan
 from ship_agent.storage.records import Credentials, Inbox, InboxStream
@@ -71,8 +71,8 @@ def _append(state: ShipState, mailbox: Inbox, body: bytes) -> Counter[str]:
     mailbox.marks |= last_seqs(batch.changes, plans)
     for overtaken in batch.overtaken:
         known = mailbox.overtaken.get(rule := plan(state, overtaken.assignment).rule.name, overtaken)
-        mailbox.overtaken[rule] = Overtaken(*map(max, overtaken, known))
-    _store(state, MAIN, (mailbox.received + 1, mailbox.received + len(batch.changes)), batch, body)
+        mailbox.overtaken[rule] = OvertakenChanges(*map(max, overtaken, known))
+    _store(state, MAIN_STREAM, (mailbox.received + 1, mailbox.received + len(batch.changes)), batch, body)
     mailbox.received += len(batch.changes)
     return Counter(plans[change.assignment].rule.name for change in batch.changes)
 
@@ -87,18 +87,18 @@ def _store(state: ShipState, name: str, turns: tuple[int, int], batch: Batch, bo
     )
 
 
-def waiting(state: ShipState) -> dict[str, Waiting]:
+def waiting(state: ShipState) -> dict[str, OldestParked]:
     """By the name of their stream."""
     found = {}
     for name, stream in state.get(Inbox).streams.items():
-        if name != MAIN and (oldest := queries.oldest_inbox_batch(state, name)):
+        if name != MAIN_STREAM and (oldest := queries.oldest_inbox_batch(state, name)):
             rule = plan(state, oldest.assignment).rule
-            found[name] = Waiting(rule.name, rule.ship_table, max(oldest.first_offset, stream.settled + 1))
+            found[name] = OldestParked(rule.name, rule.ship_table, max(oldest.first_offset, stream.settled + 1))
     return found
 
 
 def is_empty(state: ShipState) -> bool:
-    return not queries.oldest_inbox_batch(state, MAIN) and not waiting(state)
+    return not queries.oldest_inbox_batch(state, MAIN_STREAM) and not waiting(state)
 
 
 def parked_rules(state: ShipState) -> dict[str, str]:
@@ -123,22 +123,22 @@ def _load(state: ShipState, name: str, after_turn: int, through_turn: int) -> Ap
     runs = [
         run
         for first_turn, body in queries.inbox_bodies(state, name, through_turn)
-        if (run := with_offsets(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+        if (run := between_offsets(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
     ]
     plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
     others = [item for stream, item in waiting(state).items() if stream != name]
     behind = [
-        Behind(rule, plan(state, assignment).rule.ship_table, mailbox.finished.get(rule, 0), *seqs)
+        OvertakenRule(rule, plan(state, assignment).rule.ship_table, mailbox.finished.get(rule, 0), *seqs)
         for rule, (assignment, *seqs) in mailbox.overtaken.items()
     ]
     # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
     return ApplyBatch(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
 
 
-def covered(state: ShipState, load: ApplyBatch, outcome: Outcome) -> ApplyBatch:
+def covered(state: ShipState, load: ApplyBatch, outcome: ApplyOutcome) -> ApplyBatch:
     """The outcome may be of an earlier try that took other commands, or of one that stopped early."""
     name, mailbox = load.stream.name, state.get(Inbox)
-    received = mailbox.received if name == MAIN else max(mailbox.marks.values())
+    received = mailbox.received if name == MAIN_STREAM else max(mailbox.marks.values())
     if not load.after_offset <= outcome.offset <= received:
         raise HawserError(
             f"MySQL has applied commands up to {outcome.offset}, but the ship's state says {load.after_offset}. "
@@ -147,7 +147,7 @@ def covered(state: ShipState, load: ApplyBatch, outcome: Outcome) -> ApplyBatch:
     return load if outcome.offset == load.last_offset else _load(state, name, load.after_offset, outcome.offset)
 
 
-def settle(state: ShipState, load: ApplyBatch, outcome: Outcome) -> None:
+def settle(state: ShipState, load: ApplyBatch, outcome: ApplyOutcome) -> None:
     """The answers are already in the binlog, so this only moves the stream on, past the commands that it covers."""
     name, mailbox = load.stream.name, state.get(Inbox)
     finished, stepping_out = load.split(outcome)
@@ -167,5 +167,5 @@ def settle(state: ShipState, load: ApplyBatch, outcome: Outcome) -> None:
             if hold.reason and (stream := mailbox.streams.get(PARKED_PREFIX + rule)):
                 stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
         deleted_sizes = queries.delete_inbox_batches(state, name, outcome.offset)
-        mailbox.applied_bytes += sum(deleted_sizes) if name == MAIN else 0
+        mailbox.applied_bytes += sum(deleted_sizes) if name == MAIN_STREAM else 0
         state.put(mailbox)

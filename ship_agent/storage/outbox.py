@@ -64,7 +64,7 @@ class OutboxWriter:
         """Counts a write that is not sent because its row is outside the rule's dataset window."""
         self._outside_sizes[rule].append(row_bytes(row))
 
-    def unfinished(self) -> dict[str, int]:
+    def unfinished_last_seqs(self) -> dict[str, int]:
         """Returns the last seq of each rule that has changes without a result, including the buffered changes."""
         stored = {flow.rule: flow.last_seq for flow in _unfinished_flows(self._state)}
         changes = (buffered.change for buffered in self._buffer)
@@ -111,7 +111,7 @@ def _unfinished_flows(state: ShipState) -> list[OutboxFlow]:
     return [flow for flow in queries.outbox_flows(state) if flow.finished < flow.last_seq]
 
 
-def unheard_gaps(state: ShipState) -> list[str]:
+def rules_with_unreported_gap(state: ShipState) -> list[str]:
     """Returns the rules whose last notice of a gap has no result from the shore yet."""
     gap_seqs = state.get(Cursor).gap_seqs
     flow_by_rule = flows(state) if gap_seqs else {}
@@ -125,7 +125,7 @@ def read_part(state: ShipState, last_seq: int) -> list[Change]:
     return [from_fields(Change, fields) for fields in msgpack.Unpacker(BytesIO(part.body), use_list=False)]
 
 
-def finish(state: ShipState, rule: str, through_seq: int) -> None:
+def delete_finished(state: ShipState, rule: str, through_seq: int) -> None:
     """Deletes the rule's parts up to this seq, whose changes all have results. The caller holds a transaction."""
     parts = queries.delete_parts(state, rule, through_seq)
     changes, size_bytes = sum(part.changes for part in parts), sum(part.change_bytes for part in parts)

@@ -14,7 +14,7 @@ def plan(state: ShipState, assignment: int) -> Plan:
     return Plan(state.assignment(assignment))
 
 
-def forget() -> None:
+def clear_cache() -> None:
     """Empties the cache. Call it when the state has been emptied, or when the case of its table names has changed."""
     plan.cache_clear()
     _current.cache_clear()

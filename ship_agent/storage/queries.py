@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from hawser.core.rows.changes import Overtaken
+from hawser.core.rows.changes import OvertakenChanges
 from ship_agent.storage.sqlite_query import query
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def part_body(state: ShipState, last_seq: int) -> PartBody: ...
 @query
 def next_parts_to_encode(state: ShipState, boundary: int) -> list[PartToEncode]: ...
 @query
-def overtaken_changes(state: ShipState, rule: str, after_seq: int, through_seq: int) -> Overtaken | None: ...
+def overtaken_changes(state: ShipState, rule: str, after_seq: int, through_seq: int) -> OvertakenChanges | None: ...
 @query
 def business_time_range(state: ShipState, rule: str) -> BusinessTimeRange: ...
 @query
@@ -121,7 +121,7 @@ class OutboxFlow(NamedTuple):
     rule: str
     last_seq: int = 0
     """The last seq that intake has written to the outbox."""
-    sealed: int = 0
+    encoded: int = 0
     """The last seq that has been put into an encoded batch. A rewind lowers it."""
     ever_encoded: int = 0
     """The highest seq that has ever been put into one, so the highest that the shore can have from this state."""

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from hawser.core.base.errors import Problem
 from hawser.core.base.fields import AliasedModel
-from hawser.core.link.eta import Pace
-from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus, ExpiryCount, Loading
-from hawser.core.rows.changes import Overtaken
+from hawser.core.link.eta import Throughput
+from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus, ExpiryCount, LoadingRule
+from hawser.core.rows.changes import OvertakenChanges
 from hawser.core.rows.schema import Table
 
 
@@ -30,7 +30,7 @@ class Credentials(BaseModel):
     """The token that is being registered. It is saved before it is sent, in case the shore's answer is lost."""
 
 
-class Renewal(BaseModel):
+class PendingRecovery(BaseModel):
     """A recovery that is under way."""
 
     KEY: ClassVar[str] = "Renewal"
@@ -79,7 +79,7 @@ class StagedRules(BaseModel):
     rules: ActiveRules = ActiveRules()
 
 
-class Offer(BaseModel):
+class LatestOffer(BaseModel):
     """The rules and the barrier that the shore last asked for."""
 
     KEY: ClassVar[str] = "Offer"
@@ -90,20 +90,20 @@ class Offer(BaseModel):
     barrier: int = 0
 
 
-class Snapshots(AliasedModel):
+class ShipSnapshots(AliasedModel):
     """What the ship knows of the shore's snapshots."""
 
     KEY: ClassVar[str] = "Snapshots"
 
     last_chunk_request: int = Field(0, alias="last_ask")
     """The number of the last chunk request that the ship has stored."""
-    loading: list[Loading] = []
+    loading: list[LoadingRule] = []
     """The rules whose ends are not yet in step."""
     loading_tag: int = 0
     """The shore's tag for that list. Each poll names it, so that the list is sent only when it has changed."""
 
 
-class Progress(AliasedModel):
+class ResultProgress(AliasedModel):
     """How far the ship has stored the shore's results."""
 
     KEY: ClassVar[str] = "Progress"
@@ -111,11 +111,11 @@ class Progress(AliasedModel):
     results: int = 0
     rejected: int = 0
     """This and `results` are the shore's counters, from the last poll response that had results."""
-    overtaken: bool = Field(False, alias="overtaken")
+    state_is_copy: bool = Field(False, alias="overtaken")
     """Whether the state is an old copy or a clone: the shore has changes that it never made, under its next seqs."""
 
 
-class Reported(BaseModel):
+class HeartbeatNumbering(BaseModel):
     """The numbering of the ship's heartbeats. See hawser/core/link/restore_detection.py."""
 
     KEY: ClassVar[str] = "Reported"
@@ -136,7 +136,7 @@ class EncodedBatch(AliasedModel):
     """This and `assignment` are those of its first change. With `crc`, they name the batch to the shore."""
     crc: int
     size_bytes: int
-    ends: dict[str, int] = Field(alias="ends")
+    last_seqs: dict[str, int] = Field(alias="ends")
     """The last seq of each of its rules."""
     shares: dict[str, float]
     """Each rule's fraction of its bytes, for the usage figures."""
@@ -154,7 +154,7 @@ class EncodedBatches(AliasedModel):
     batches: list[EncodedBatch] = Field([], alias="parcels")
 
 
-class Counted(BaseModel):
+class ExpiryCounts(BaseModel):
     """What each expiry order would take, by the order's id, until the shore has put that count on record."""
 
     KEY: ClassVar[str] = "Counted"
@@ -171,7 +171,7 @@ class ShoreBacklogs(BaseModel):
     backlogs: dict[str, Backlog] = {}
 
 
-class Readings(BaseModel):
+class GaugeReadings(BaseModel):
     """The last sample of the gauges. See ship_agent/link/gauges.py."""
 
     KEY: ClassVar[str] = "Readings"
@@ -185,14 +185,14 @@ class Readings(BaseModel):
     kafka_bytes: int = 0
     """The estimated bytes of all records in Kafka, before compression."""
     free_disk_bytes: int | None = None
-    pace_up: Pace = Pace()
-    pace_down: Pace = Pace()
+    pace_up: Throughput = Throughput()
+    pace_down: Throughput = Throughput()
     alarms: list[Alarm] = []
     giving_way: dict[str, str] = {}
     """The low-priority rules that a hard quota has paused, each with the reason."""
 
 
-class Trimmed(BaseModel):
+class KafkaTrimPoint(BaseModel):
     """How far the ship's Kafka has been trimmed."""
 
     KEY: ClassVar[str] = "Trimmed"
@@ -224,7 +224,7 @@ class Inbox(BaseModel):
     """For each rule, the seq of the last command that has arrived."""
     finished: dict[str, int] = {}
     """For each rule, the seq of the last command that the applier has finished."""
-    overtaken: dict[str, Overtaken] = {}
+    overtaken: dict[str, OvertakenChanges] = {}
     """The rules whose unfinished commands have been overtaken on the link by those of a related rule."""
     completed: dict[int, int] = {}
     """The size of each batch that has arrived whole, by number, until the shore has had its acknowledgement."""

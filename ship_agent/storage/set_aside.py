@@ -11,14 +11,14 @@ from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
-from hawser.core.apply.streams import ApplyBatch, Outcome
+from hawser.core.apply.streams import ApplyBatch, ApplyOutcome
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rules.plan import Plan
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import identify
 from ship_agent.storage import queries
-from ship_agent.storage.records import Snapshots
+from ship_agent.storage.records import ShipSnapshots
 from ship_agent.storage.state import ShipState
 
 
@@ -40,7 +40,7 @@ class _KeyUpdate(NamedTuple):
     effect: _KeyEffect
 
 
-async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: Outcome) -> None:
+async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: ApplyOutcome) -> None:
     """Records the keys that the batch has set aside, and releases those for which it has taken effect.
 
     The caller advances the stream only afterwards, so a crash makes this run again, which does no harm.
@@ -65,11 +65,11 @@ async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: Out
 
 
 def _effects_by_assignment(
-    state: ShipState, batch: ApplyBatch, outcome: Outcome
+    state: ShipState, batch: ApplyBatch, outcome: ApplyOutcome
 ) -> dict[int, list[tuple[Change, _KeyEffect]]]:
     """Returns the batch's finished commands that set a key aside or may release one, each with its effect."""
     rules_with_keys = set(queries.rules_with_keys_set_aside(state))
-    healing_rules = rules_healing(state.get(Snapshots).loading, "shore")
+    healing_rules = rules_healing(state.get(ShipSnapshots).loading, "shore")
     effects = defaultdict(list)
     finished, _ = batch.split(outcome)
     for change in finished:
@@ -109,11 +109,11 @@ def _release(state: ShipState, identity: bytes) -> None:
         queries.delete_set_aside(state, identity)
 
 
-def forget_decided(state: ShipState) -> None:
+def delete_decided_collisions(state: ShipState) -> None:
     """Deletes the collisions that have had their verdict, unless the shore still has rows kept back."""
     if not _is_shore_behind(state):
         queries.delete_decided_collisions(state)
 
 
 def _is_shore_behind(state: ShipState) -> bool:
-    return bool(rules_behind(state.get(Snapshots).loading, "shore"))
+    return bool(rules_behind(state.get(ShipSnapshots).loading, "shore"))

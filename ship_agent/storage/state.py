@@ -13,7 +13,7 @@ from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rules.capabilities import required_level
 from hawser.core.rules.plan import Assignment
-from hawser.core.rules.renames import Renames
+from hawser.core.rules.renames import ColumnRenames
 from ship_agent.storage import queries
 
 _HOW_TO_RECOVER = "Run `hawser nodes recover` on the shore, and then `hawser-ship recover CODE` here."
@@ -52,7 +52,7 @@ class Format(BaseModel):
         return self.version == version and self.oldest_reader <= reader
 
 
-def explained(error: Exception) -> Exception:
+def explain_sqlite_error(error: Exception) -> Exception:
     """Turns a failure of SQLite's file or disk into an error for the user, and returns any other error as it is.
 
     SQLite's own message can be included, since it never quotes a row's value.
@@ -89,7 +89,7 @@ class ShipState:
             # A first read makes an unreadable file fail here.
             queries.get_record(self, "")
         except (OSError, sqlite3.Error) as error:
-            if isinstance(corrupt := explained(error), CorruptStateError):
+            if isinstance(corrupt := explain_sqlite_error(error), CorruptStateError):
                 raise corrupt from None
             raise HawserError(f"Cannot open the ship's state in {path}: {error}") from None
 
@@ -104,16 +104,16 @@ class ShipState:
         for number, script in enumerate(scripts[version:], version + 1):
             self._db.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")
 
-    def check(self) -> None:
+    def check_integrity(self) -> None:
         """Reads the whole file, and raises CorruptStateError if it is damaged."""
         try:
             (result,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
         except sqlite3.Error as error:
-            raise explained(error) from None
+            raise explain_sqlite_error(error) from None
         if result != "ok":
             raise CorruptStateError(f"The ship's state is corrupt. {_HOW_TO_RECOVER}")
 
-    def empty(self) -> None:
+    def delete_everything(self) -> None:
         """Deletes everything but the Format record, which a trigger keeps. The caller holds a transaction."""
         for table in queries.table_names(self):
             self._db.execute(f"DELETE FROM {table}")
@@ -160,10 +160,10 @@ class ShipState:
             return stored.model_copy(update={"rule": stored.rule.folded_on("ship")})
         return stored
 
-    async def renames(self) -> Renames:
+    async def renames(self) -> ColumnRenames:
         """Returns the Renames record. It is async because code that is shared with the shore awaits it."""
-        return self.get(Renames)
+        return self.get(ColumnRenames)
 
-    def give_back_space(self) -> None:
+    def release_free_pages(self) -> None:
         """Returns up to 4,096 unused pages of the file to the file system."""
         self._db.executescript("PRAGMA incremental_vacuum(4096)")

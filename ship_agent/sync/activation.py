@@ -6,23 +6,23 @@ from uuid import uuid4
 from hawser.core.base.errors import Problem
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rows.schema import Table
-from hawser.core.rules.checks import check_on_ship, check_overlap, illegible_filter, missing_table
+from hawser.core.rules.checks import check_on_ship, check_overlap, missing_table, unencodable_filter
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
 from hawser.core.rules.policies import index_flaws
-from hawser.core.rules.renames import Renames
-from hawser.site.capture.connect import Connect, captures
-from hawser.site.mysql.catalog import hold_shapes, visible_tables
+from hawser.core.rules.renames import ColumnRenames
+from hawser.site.capture.connect import ConnectClient, captures_database
+from hawser.site.mysql.catalog import lock_and_read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL, MySQLPool
-from hawser.site.mysql.markers import Marker, last_note, write_marker
+from hawser.site.mysql.markers import Marker, lock_and_read_note, write_marker
 from hawser.site.mysql.text import can_compare
-from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, Offer, Readings, StagedRules
+from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, GaugeReadings, LatestOffer, StagedRules
 from ship_agent.storage.state import ShipState
 
 
-async def activate(state: ShipState, pool: MySQLPool, connect: Connect) -> None:
+async def activate(state: ShipState, pool: MySQLPool, connect: ConnectClient) -> None:
     """A refused version leaves the rule's earlier one running, and is tried again on each call."""
-    offer, active = state.get(Offer), state.get(ActiveRules)
+    offer, active = state.get(LatestOffer), state.get(ActiveRules)
     if offer.revision == active.revision and not active.refused:
         return
     if not state.get(Cursor).pulse:
@@ -32,7 +32,7 @@ async def activate(state: ShipState, pool: MySQLPool, connect: Connect) -> None:
     async with pool.connection() as mysql:
         # Shapes are read under locks that last until the marker commits, so they hold at the marker.
         await mysql.rows("BEGIN")
-        written = await last_note(mysql, Marker.ACTIVATION)
+        written = await lock_and_read_note(mysql, Marker.ACTIVATION)
         if not written or written != state.get(StagedRules).note:
             active = state.get(ActiveRules)
             chosen = await _choose(state, mysql, offer, active, capture)
@@ -44,22 +44,22 @@ async def activate(state: ShipState, pool: MySQLPool, connect: Connect) -> None:
 
 
 async def _choose(
-    state: ShipState, mysql: MySQL, offer: Offer, active: ActiveRules, capture: Mapping[str, str]
+    state: ShipState, mysql: MySQL, offer: LatestOffer, active: ActiveRules, capture: Mapping[str, str]
 ) -> ActiveRules:
     node = state.get(Credentials).node
     running = {assignment.rule.name: assignment for assignment in map(state.assignment, active.rules)}
     wanted = [state.assignment(identifier) for identifier in offer.wanted]
     fresh = [assignment for assignment in wanted if assignment.id not in active.rules]
-    live = await hold_shapes(mysql, {assignment.rule.ship_table for assignment in fresh})
-    tables = {name: state.get(Renames).applied_to(table) for name, table in live.items()}
-    refused, full = {}, [alarm for alarm in state.get(Readings).alarms if alarm.action == "refuse_rules"]
+    live = await lock_and_read_tables(mysql, {assignment.rule.ship_table for assignment in fresh})
+    tables = {name: state.get(ColumnRenames).applied_to(table) for name, table in live.items()}
+    refused, full = {}, [alarm for alarm in state.get(GaugeReadings).alarms if alarm.action == "refuse_rules"]
     for assignment in fresh:
         rule = assignment.rule
         if full and rule.name not in running:
             problems = [Problem(rule.name, (), f"is new, and {node} takes no new rule. {full[0].message}")]
         elif rule.ship_table not in tables:
             problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
-        elif rule.sent_by("ship") and not captures(capture, rule.ship_table.database):
+        elif rule.sent_by("ship") and not captures_database(capture, rule.ship_table.database):
             message = f"reads {rule.ship_table}, which {node} does not capture. Add its database to HAWSER_DATABASES."
             problems = [Problem(rule.name, ("table",), message)]
         else:
@@ -92,4 +92,4 @@ async def _choose(
 
 async def _check_filter(mysql: MySQL, assignment: Assignment, table: Table, node: str) -> list[Problem]:
     tests = Mapper(Plan(assignment), table, "ship").filter.tests if assignment.rule.sent_by("ship") else ()
-    return [] if await can_compare(mysql, tests) else [illegible_filter(assignment.rule, node)]
+    return [] if await can_compare(mysql, tests) else [unencodable_filter(assignment.rule, node)]

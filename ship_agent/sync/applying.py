@@ -4,23 +4,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgpack
 
-from hawser.core.apply.streams import MAIN, PARKED_PREFIX, ApplyBatch
+from hawser.core.apply.streams import MAIN_STREAM, PARKED_PREFIX, ApplyBatch
 from hawser.core.apply.tolerance import rules_healing
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.applier import Applier
-from hawser.site.apply.references import Relative
+from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import catch_up
+from hawser.site.mysql.markers import wait_for_intake
 from ship_agent.link.clock import Clock
-from ship_agent.link.poll_response import refuse_if_overtaken
+from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, plans, queries, set_aside, unread_messages
-from ship_agent.storage.records import ActiveRules, Inbox, Offer, Snapshots
+from ship_agent.storage.records import ActiveRules, Inbox, LatestOffer, ShipSnapshots
 from ship_agent.storage.state import ShipState
 
 _IDLE_SECONDS = 10.0
@@ -32,13 +32,13 @@ class _ShipPeerState:
     def __init__(self, state: ShipState, pool: MySQLPool) -> None:
         self._state, self._pool = state, pool
 
-    async def disputed_rules(self) -> Collection[str]:
+    async def rules_in_conflict(self) -> Collection[str]:
         return ()
 
-    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_in_conflict(self, keys: Collection[bytes]) -> Collection[bytes]:
         return ()
 
-    async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
         return [key for key in keys if queries.is_set_aside(self._state, key)]
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
@@ -46,51 +46,57 @@ class _ShipPeerState:
 
     async def collided_rules(self) -> Collection[str]:
         if self._is_shore_healing():
-            return [plan.rule.name for plan in await self.plans()]
+            return [plan.rule.name for plan in await self.running_plans()]
         return queries.rules_with_collisions(self._state)
 
-    async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
+    async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         return any(queries.has_collision(self._state, key) for key in keys)
 
-    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+    async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         """A parent's rule heals before its children's, so it does not matter which rule is still healing."""
         return rows if gaps and self._is_shore_healing() else ()
 
     def _is_shore_healing(self) -> bool:
-        return bool(rules_healing(self._state.get(Snapshots).loading, "shore"))
+        return bool(rules_healing(self._state.get(ShipSnapshots).loading, "shore"))
 
-    async def plans(self) -> Sequence[Plan]:
+    async def running_plans(self) -> Sequence[Plan]:
         return [plans.plan(self._state, each) for each in self._state.get(ActiveRules).rules]
 
-    async def offered_after(self, plan: Plan) -> Plan | None:
-        later = (plans.plan(self._state, each) for each in self._state.get(Offer).wanted if each > plan.assignment.id)
+    async def later_offered_plan(self, plan: Plan) -> Plan | None:
+        later = (
+            plans.plan(self._state, each) for each in self._state.get(LatestOffer).wanted if each > plan.assignment.id
+        )
         return next((each for each in later if each.rule.name == plan.rule.name), None)
 
-    async def catch_up(self) -> None:
+    async def wait_for_intake(self) -> None:
         async def passed() -> int:
             return self._state.get(Cursor).fence
 
-        await catch_up(self._pool, passed)
+        await wait_for_intake(self._pool, passed)
 
-    async def loading(self) -> Sequence[Loading]:
+    async def running_loads(self) -> Sequence[LoadingRule]:
         """Until the shore has heard of a gap, only the ship knows that it has writes which `seen` does not show."""
-        unheard = (rule for rule in outbox.unheard_gaps(self._state) if plans.current(self._state)[rule].rule.two_way)
-        behind = (Loading(rule=rule, since=None, source="ship", table="", behind=True) for rule in unheard)
-        return [*self._state.get(Snapshots).loading, *behind]
+        unheard = (
+            rule
+            for rule in outbox.rules_with_unreported_gap(self._state)
+            if plans.current(self._state)[rule].rule.two_way
+        )
+        behind = (LoadingRule(rule=rule, since=None, source="ship", table="", behind=True) for rule in unheard)
+        return [*self._state.get(ShipSnapshots).loading, *behind]
 
-    async def relays(self, table: TableName) -> bool:
+    async def is_relayed(self, table: TableName) -> bool:
         return False
 
-    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
-        await self.catch_up()
+    async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+        await self.wait_for_intake()
         return [key for key in keys if queries.is_target_edit(self._state, plan.rule.name, msgpack.packb(key))]
 
     async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-        unread_messages.keep(self._state, load, turn, post)
+        unread_messages.store_copies(self._state, load, turn, post)
 
-    def admit(self, plan: Plan) -> None:
+    def require_ready(self, plan: Plan) -> None:
         identifier, active = plan.assignment.id, self._state.get(ActiveRules)
-        if identifier in self._state.get(Offer).wanted and identifier not in active.rules:
+        if identifier in self._state.get(LatestOffer).wanted and identifier not in active.rules:
             refusal = " ".join(map(str, active.refused.get(identifier, ())))
             raise HawserError(refusal or "Waiting for the ship to check and activate this version")
 
@@ -106,8 +112,8 @@ class Applying:
 
     async def take_turns(self) -> float:
         """One transaction for each stream that is due. Gives the seconds until there may be more to do."""
-        refuse_if_overtaken(self._state)
-        worked = await self._take_turn(MAIN)
+        raise_if_state_is_copy(self._state)
+        worked = await self._take_turn(MAIN_STREAM)
         for name in inbox.waiting(self._state):
             if self._retry_at.get(name, 0) <= self._clock.monotonic():
                 worked |= await self._take_turn(name)
@@ -123,7 +129,7 @@ class Applying:
             load = inbox.covered(self._state, load, outcome)
             await set_aside.record(self._state, mysql, load, outcome)
         inbox.settle(self._state, load, outcome)
-        if (name != MAIN or load.behind) and outcome.offset > load.after_offset:
+        if (name != MAIN_STREAM or load.overtaken) and outcome.offset > load.after_offset:
             # Others may have waited for these commands.
             self.retry_now()
         streams = self._state.get(Inbox).streams

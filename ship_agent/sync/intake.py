@@ -14,26 +14,26 @@ from hawser.core.apply import cascades
 from hawser.core.apply.detector import OUT_OF_SCOPE
 from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import HawserError
-from hawser.core.capture.cursor import Cursor, Numbering
+from hawser.core.capture.cursor import Cursor, SeqAllocator
 from hawser.core.messages import control
 from hawser.core.messages.control import NoticeKind, NoticeMessage
-from hawser.core.rows.changes import OUTSIDE, SHORE, Change, Operation
+from hawser.core.rows.changes import OUTSIDE_WINDOW, SHORE, Change, Operation
 from hawser.core.rows.values import Row
-from hawser.core.rules.mapping import Draft, selects
-from hawser.site.capture.connect import Connect
+from hawser.core.rules.mapping import ChangeDraft, selects
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.gaps import Gap, pass_gap
-from hawser.site.capture.kafka import Queue, Record
-from hawser.site.capture.scan import Mark, Posted, Step, TurningPoint, Watermark, Written
-from hawser.site.capture.scanner import OpenQueue, Scanner, learn_naming
-from hawser.site.capture.translator import Reading
-from hawser.site.capture.watermarks import Reply, Watermarks
+from hawser.site.capture.gaps import Gap, skip_gap
+from hawser.site.capture.kafka import CaptureQueue, KafkaRecord
+from hawser.site.capture.scan import Boundary, CapturedMessage, CapturedWrite, ScanStep, StopEvent, Watermark
+from hawser.site.capture.scanner import OpenQueue, Scanner, learn_name_folding
+from hawser.site.capture.translator import DecodedRows
+from hawser.site.capture.watermarks import ChunkReply, WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.ledger import advance_ledger, read_offsets
-from hawser.site.mysql.markers import note_restore
+from hawser.site.mysql.markers import record_restore
 from ship_agent.storage import plans, queries, unread_messages
 from ship_agent.storage.outbox import OutboxWriter
-from ship_agent.storage.records import ActiveRules, Credentials, Inbox, Snapshots, StagedRules
+from ship_agent.storage.records import ActiveRules, Credentials, Inbox, ShipSnapshots, StagedRules
 from ship_agent.storage.state import ShipState
 from ship_agent.sync.routes import BlockedRoute, Route, Routes, load_routes, note_target_edits, resume, turn
 
@@ -41,11 +41,11 @@ from ship_agent.sync.routes import BlockedRoute, Route, Routes, load_routes, not
 class _Drafter:
     """Goes through one route's events, inside the step's transaction."""
 
-    def __init__(self, state: ShipState, route: Route, reading: Reading) -> None:
+    def __init__(self, state: ShipState, route: Route, reading: DecodedRows) -> None:
         self._state, self._rule, self._mapper, self._reading = state, route.rule, route.translator.mapper, reading
         self._images = iter(reading.images)
         self._any_stale = queries.has_stale_rows(state, route.rule)
-        self._loading = any(each.rule == route.rule and not each.behind for each in state.get(Snapshots).loading)
+        self._loading = any(each.rule == route.rule and not each.behind for each in state.get(ShipSnapshots).loading)
         self._before: Row | None = None
         self._after: Row | None = None
         self._is_in = False
@@ -56,10 +56,10 @@ class _Drafter:
         self._is_in = selects(self._mapper.filter, self._after, self._reading.passing)
         return self._is_in
 
-    def draft(self, wanted: bool, committed_ms: int) -> Draft | None:
+    def draft(self, wanted: bool, committed_ms: int) -> ChangeDraft | None:
         """`wanted`: some rule selects the row."""
         mapper, passing, before, after = self._mapper, self._reading.passing, self._before, self._after
-        trespass = not wanted and after is not None and not selects(mapper.own_rows, after, passing)
+        trespass = not wanted and after is not None and not selects(mapper.owner_filter, after, passing)
         was_in, refusal = selects(mapper.filter, before, passing), OUT_OF_SCOPE if trespass else ""
         draft, stale = mapper.draft(
             before, after, was_in, self._is_in, self._take_stale, refusal, self._loading, committed_ms
@@ -79,12 +79,12 @@ class _Drafter:
 
 
 class Intake:
-    def __init__(self, state: ShipState, pool: MySQLPool, watermarks: Watermarks, open_queue: OpenQueue) -> None:
+    def __init__(self, state: ShipState, pool: MySQLPool, watermarks: WatermarkReader, open_queue: OpenQueue) -> None:
         self._state, self._pool, self._watermarks, self._scanner = state, pool, watermarks, Scanner(pool, open_queue)
         self._routes = -1, Routes()
         self._below: dict[int, list[str]] = {}
 
-    async def take(self, records: Sequence[Record]) -> None:
+    async def take(self, records: Sequence[KafkaRecord]) -> None:
         await self._learn_naming()
         while records:
             cursor = self._state.get(Cursor)
@@ -97,17 +97,17 @@ class Intake:
                 self._store(cursor, step, drafters, outbox, replies or ())
             if replies is not None:
                 self._watermarks.close()
-            records = records[step.records :]
+            records = records[step.record_count :]
 
-    async def go_past_gap(self, connect: Connect, queue: Queue, why: HawserError) -> None:
+    async def go_past_gap(self, connect: ConnectClient, queue: CaptureQueue, why: HawserError) -> None:
         """Goes on at the binlog's end. The shore hears of the gap in order among the changes, and heals each rule."""
         state, cursor = self._state, self._state.get(Cursor)
         await self._advance_ledger()
-        gap = await pass_gap(connect, queue, self._pool, cursor, self._current_routes(cursor).tables, why)
+        gap = await skip_gap(connect, queue, self._pool, cursor, self._current_routes(cursor).tables, why)
         with state.transaction():
             # The gap may have swallowed the marker at which rules were to switch.
             state.put(StagedRules())
-            step = gap.step(unread_messages.committed(state, gap.turns), cursor)
+            step = gap.step(unread_messages.committed(state, gap.offsets), cursor)
             self._store(cursor, step, {}, OutboxWriter(state, cursor.offset or 0, cursor.read_bytes), (), gap)
 
     async def _advance_ledger(self) -> None:
@@ -117,7 +117,7 @@ class Intake:
             turns = await read_offsets(mysql)
             for name, stream in streams.items():
                 if turns.get(Stream(SHORE, epoch, name), 0) < stream.settled:
-                    await note_restore(mysql)
+                    await record_restore(mysql)
                     await advance_ledger(mysql, Stream(SHORE, epoch, name), stream.settled)
 
     def _current_routes(self, cursor: Cursor) -> Routes:
@@ -128,25 +128,25 @@ class Intake:
     def _store(
         self,
         cursor: Cursor,
-        step: Step,
+        step: ScanStep,
         drafters: dict[Route, _Drafter],
         outbox: OutboxWriter,
-        replies: Sequence[Reply],
+        replies: Sequence[ChunkReply],
         gap: Gap | None = None,
     ) -> None:
         """Inside a transaction."""
-        numbering = Numbering(cursor.seq, cursor.boundary, cursor.open_bytes)
+        numbering = SeqAllocator(cursor.seq, cursor.boundary, cursor.open_bytes)
         self._write(cursor, step, drafters, numbering, outbox)
         note_target_edits(self._state, self._routes[1], step.other_writes)
-        at_turn = self._at_turn(cursor, step.turning_point, replies, numbering) if step.turning_point else ()
+        at_turn = self._at_turn(cursor, step.stop_event, replies, numbering) if step.stop_event else ()
         for change in chain(at_turn, self._gap_notices(cursor, gap, numbering) if gap else ()):
             outbox.add(change, numbering.boundary)
-            numbering.close(transaction_ends=control.is_control_message(change))
+            numbering.advance_boundary(transaction_ends=control.is_control_message(change))
         outbox.flush(numbering.boundary)
         numbering.save(cursor)
         self._state.put(cursor)
 
-    def _gap_notices(self, cursor: Cursor, gap: Gap, numbering: Numbering) -> Iterator[Change]:
+    def _gap_notices(self, cursor: Cursor, gap: Gap, numbering: SeqAllocator) -> Iterator[Change]:
         notice, cursor.gap_seqs = (
             NoticeMessage(int(NoticeKind.RESTORED if gap.restored else NoticeKind.GAP), gap.reason),
             {},
@@ -159,35 +159,40 @@ class Intake:
 
     async def _learn_naming(self) -> None:
         """The state names each rule's table as the server does."""
-        if self._routes[0] < 0 and await learn_naming(self._pool, cursor := self._state.get(Cursor)):
+        if self._routes[0] < 0 and await learn_name_folding(self._pool, cursor := self._state.get(Cursor)):
             self._state.put(cursor)
-            plans.forget()
+            plans.clear_cache()
 
-    async def _read(self, step: Step) -> dict[Route, Reading]:
+    async def _read(self, step: ScanStep) -> dict[Route, DecodedRows]:
         """All that needs MySQL happens here, before the transaction."""
         by_route: defaultdict[Route, list[RowEvent]] = defaultdict(list)
         for item in step.items:
-            if isinstance(item, Written) and not item.origin and not item.event.partial:
+            if isinstance(item, CapturedWrite) and not item.origin and not item.event.partial:
                 for route in self._routes[1].by_table[item.event.table]:
                     if isinstance(route, Route):
                         by_route[route].append(item.event)
         return {route: await route.translator.read(self._pool, events) for route, events in by_route.items()}
 
     def _write(
-        self, cursor: Cursor, step: Step, drafters: dict[Route, _Drafter], numbering: Numbering, outbox: OutboxWriter
+        self,
+        cursor: Cursor,
+        step: ScanStep,
+        drafters: dict[Route, _Drafter],
+        numbering: SeqAllocator,
+        outbox: OutboxWriter,
     ) -> None:
         epoch = self._state.get(Credentials).epoch
         for item in step.items:
-            numbering.close(item is Mark.END)
-            if isinstance(item, Written) and not item.origin:
+            numbering.advance_boundary(item is Boundary.TRANSACTION_END)
+            if isinstance(item, CapturedWrite) and not item.origin:
                 event = item.event
                 for route, draft in self._drafts(event, drafters):
-                    if draft.fault == OUTSIDE:
+                    if draft.fault == OUTSIDE_WINDOW:
                         outbox.count_outside(route.rule, draft.values)
                         continue
                     origin = event.position, event.committed_ms, draft.business_time, draft.fault
                     change = Change(
-                        numbering.take(), route.assignment, *draft[:5], *origin, cursor.seen.get(route.rule, 0)
+                        numbering.next_seq(), route.assignment, *draft[:5], *origin, cursor.seen.get(route.rule, 0)
                     )
                     if event.unchecked:
                         change = cascades.without_checks(change)
@@ -196,15 +201,15 @@ class Intake:
                     numbering.open_bytes += outbox.add(change, numbering.boundary)
                     if isinstance(route, Route) and not event.partial:
                         drafters[route].remember(change)
-            elif isinstance(item, Posted) and item.epoch == epoch:
-                numbering.open_bytes += outbox.add(item.message._replace(seq=numbering.take()), numbering.boundary)
-                unread_messages.forget(self._state, item.message)
+            elif isinstance(item, CapturedMessage) and item.epoch == epoch:
+                numbering.open_bytes += outbox.add(item.message._replace(seq=numbering.next_seq()), numbering.boundary)
+                unread_messages.delete_copies_through(self._state, item.message)
                 if item.message.operation == Operation.PROGRESS:
                     progress = control.read(control.ProgressMessage, item.message)
                     if self._state.assignment(item.message.assignment).rule.two_way:
                         cursor.seen[progress.rule] = max(progress.seq, cursor.seen.get(progress.rule, 0))
-            elif item is Mark.BARRIER:
-                cursor.barrier_seq, cursor.barrier_seqs = numbering.seq, outbox.unfinished()
+            elif item is Boundary.BARRIER:
+                cursor.barrier_seq, cursor.barrier_seqs = numbering.seq, outbox.unfinished_last_seqs()
 
     def _rules_below(self, assignment: int) -> list[str]:
         if assignment not in self._below:
@@ -212,7 +217,9 @@ class Intake:
             self._below[assignment] = cascades.rules_below(plan, plans.current(self._state).values())
         return self._below[assignment]
 
-    def _drafts(self, event: RowEvent, drafters: dict[Route, _Drafter]) -> list[tuple[Route | BlockedRoute, Draft]]:
+    def _drafts(
+        self, event: RowEvent, drafters: dict[Route, _Drafter]
+    ) -> list[tuple[Route | BlockedRoute, ChangeDraft]]:
         routes = self._routes[1].by_table[event.table]
         if event.partial:
             return [(route, draft) for route in routes for draft in route.keeper.drafts(event)]
@@ -233,7 +240,7 @@ class Intake:
         return drafts
 
     def _at_turn(
-        self, cursor: Cursor, point: TurningPoint, replies: Sequence[Reply], numbering: Numbering
+        self, cursor: Cursor, point: StopEvent, replies: Sequence[ChunkReply], numbering: SeqAllocator
     ) -> Iterator[Change]:
         """Notices, or the replies to asks."""
         if not isinstance(point, Watermark):
@@ -253,6 +260,6 @@ class Intake:
                     yield change
 
 
-def _notice(cursor: Cursor, assignment: int, notice: NoticeMessage, numbering: Numbering) -> Change:
+def _notice(cursor: Cursor, assignment: int, notice: NoticeMessage, numbering: SeqAllocator) -> Change:
     letter = control.control_message(assignment, Operation.NOTICE, (), notice)
-    return letter._replace(seq=numbering.take(), position=cursor.position, committed_ms=cursor.committed_ms)
+    return letter._replace(seq=numbering.next_seq(), position=cursor.position, committed_ms=cursor.committed_ms)

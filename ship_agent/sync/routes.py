@@ -11,12 +11,12 @@ from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Plan
-from hawser.core.rules.renames import Renames
+from hawser.core.rules.renames import ColumnRenames
 from hawser.core.snapshots.healing import MAX_TARGET_EDITS
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.scan import Activation
-from hawser.site.capture.table_changes import TableChange, notice_of, unknown_shape
-from hawser.site.capture.translator import Keeper, Translator, edited_keys
+from hawser.site.capture.scan import ActivationMarker
+from hawser.site.capture.table_changes import TableChange, notice_for_rule, why_unreadable
+from hawser.site.capture.translator import EventDecoder, KeyReader, edited_keys
 from ship_agent.storage import queries
 from ship_agent.storage.records import ActiveRules, StagedRules
 from ship_agent.storage.state import ShipState
@@ -26,8 +26,8 @@ from ship_agent.storage.state import ShipState
 class Route:
     assignment: int
     rule: str
-    translator: Translator
-    keeper: Keeper
+    translator: EventDecoder
+    keeper: KeyReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class BlockedRoute:
 
     assignment: int
     rule: str
-    keeper: Keeper
+    keeper: KeyReader
 
 
 @dataclass
@@ -63,12 +63,12 @@ def load_routes(state: ShipState) -> Routes:
         if not plan.rule.sent_by("ship"):
             routes.targets.append((plan, source))
             continue
-        routes.tables[source.name], keeper = source, Keeper(plan, source, "ship")
+        routes.tables[source.name], keeper = source, KeyReader(plan, source, "ship")
         if identifier in active.blocked:
             routes.by_table[source.name].append(BlockedRoute(identifier, plan.rule.name, keeper))
         else:
             mapper = Mapper(plan, source, "ship")
-            translator = Translator(mapper, (*mapper.filter.tests, *mapper.own_rows.tests))
+            translator = EventDecoder(mapper, (*mapper.filter.tests, *mapper.owner_filter.tests))
             routes.by_table[source.name].append(Route(identifier, plan.rule.name, translator, keeper))
     return routes
 
@@ -84,15 +84,15 @@ def note_target_edits(state: ShipState, routes: Routes, writes: Sequence[RowEven
         queries.delete_old_target_edits(state, MAX_TARGET_EDITS)
 
 
-def turn(state: ShipState, point: TableChange | Activation) -> dict[int, NoticeMessage]:
+def turn(state: ShipState, point: TableChange | ActivationMarker) -> dict[int, NoticeMessage]:
     """Gives what the shore must be told, by assignment."""
     active = _active_rules(state)
     was_unfit = {state.assignment(each).rule.name for each in active.unfit}
     halts = {state.assignment(each).rule.name: reason for each, reason in active.halted.items()}
-    renames, before = state.get(Renames), {identifier: rule.source for identifier, rule in active.rules.items()}
-    if isinstance(point, Activation):
+    renames, before = state.get(ColumnRenames), {identifier: rule.source for identifier, rule in active.rules.items()}
+    if isinstance(point, ActivationMarker):
         active, point = _switch(state, active, point)
-    point.ddl.note_in(renames)
+    point.ddl.record_renames(renames)
     state.put(renames)
     active.unfit, active.halted, notices = {}, {}, {}
     for identifier, rule in active.rules.items():
@@ -101,11 +101,11 @@ def turn(state: ShipState, point: TableChange | Activation) -> dict[int, NoticeM
         if not assignment.rule.sent_by("ship"):
             continue
         name, tables = assignment.rule.name, (before.get(identifier, rule.source), rule.source)
-        if reason := unknown_shape(rule.source) or unfit_on_ship(assignment, rule.source):
+        if reason := why_unreadable(rule.source) or unfit_on_ship(assignment, rule.source):
             active.unfit[identifier] = reason
-        if notice := notice_of(point, Plan(assignment), "ship", tables, name in was_unfit, reason):
+        if notice := notice_for_rule(point, Plan(assignment), "ship", tables, name in was_unfit, reason):
             notices[identifier] = notice
-        if notice and notice.event == NoticeKind.HALTED:
+        if notice and notice.kind == NoticeKind.HALTED:
             halts[name] = f"{notice.reason}. Its changes are kept back until the shore has compared the ends"
         if name in halts:
             active.halted[identifier] = halts[name]
@@ -113,7 +113,7 @@ def turn(state: ShipState, point: TableChange | Activation) -> dict[int, NoticeM
     return notices
 
 
-def _switch(state: ShipState, active: ActiveRules, marker: Activation) -> tuple[ActiveRules, TableChange]:
+def _switch(state: ShipState, active: ActiveRules, marker: ActivationMarker) -> tuple[ActiveRules, TableChange]:
     """Gives the rules that run from that marker on. A new one brings its table's shape for all that read it."""
     if not marker.note or (staged := state.get(StagedRules)).note != marker.note:
         return active, TableChange()

@@ -52,12 +52,12 @@ async def read_evidence(session, rules):
         if verdict := case.verdict:
             plan = await plans.one(session, verdict.assignment)
             names = [column.name for column in plan.columns]
-            rows = (*(verdict.evidence.side(plan, end).row for end in ("ship", "shore")), verdict.ruling.row)
+            rows = (*(verdict.evidence.last_written(plan, end).row for end in ("ship", "shore")), verdict.ruling.row)
             named = [row and dict(zip(names, row, strict=True)) for row in rows]
             earlier = tuple(dict(zip(names, row, strict=True)) for row in verdict.evidence.earlier_rows)
             by_person, after_gap = (
                 verdict.decided_by != "hawser",
-                verdict.evidence.unseen and not verdict.evidence.ancestry,
+                verdict.evidence.uncaptured_on and not verdict.evidence.ancestry,
             )
             found[-1] = column_checker.Conflict(*found[-1][:4], by_person, *named, earlier, bool(after_gap))
     return found

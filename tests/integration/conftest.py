@@ -11,7 +11,7 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from bench.harness.standalone_api import open_office
+from bench.harness.standalone_api import open_standalone_api
 from hawser.sandbox.layout import PORTS
 from hawser.sandbox.sandbox import Sandbox
 from tests.integration.harness import containers
@@ -129,7 +129,7 @@ def office(fleet):
 
     It is for a test that edits Hawser's records, or that needs the default settings.
     """
-    with open_office(fleet.layout) as office:
+    with open_standalone_api(fleet.layout) as office:
         yield office
 
 

@@ -15,7 +15,7 @@ import pytest
 import zstandard
 from pydantic import TypeAdapter
 
-from hawser.core.apply.streams import Outcome, ParkedRule
+from hawser.core.apply.streams import ApplyOutcome, ParkedRule
 from hawser.core.capture.cursor import Cursor
 from hawser.core.conflicts.evidence import Evidence
 from hawser.core.conflicts.record import Verdict
@@ -25,13 +25,13 @@ from hawser.core.messages import chunks, control, skipping, wire
 from hawser.core.messages.control import pack_messages, read_messages
 from hawser.core.operator.alerts import Notifications
 from hawser.core.operator.audit import AuditEntry, check_chain
-from hawser.core.rows.changes import Change, Operation, Overtaken
+from hawser.core.rows.changes import Change, Operation, OvertakenChanges
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import digest
 from hawser.core.rules.rulefile import RuleSource
 from hawser.core.rules.rules import Rule
 from hawser.core.snapshots.record import SnapshotRecord
-from hawser.site.capture.scan import Written, scan
+from hawser.site.capture.scan import CapturedWrite, scan
 from hawser.site.mysql.ledger import pack_outcome, unpack_outcome
 from hawser.store.db.results import unpack_receipts
 from hawser.store.db.vault import Vault
@@ -93,7 +93,7 @@ def assert_control_messages(messages):
     """Asserts that these are the sample's nine control messages, one of each kind, with their fields intact."""
     whole, verdict, fetch, answer, progress, notice, chunk, comparison, skipped = messages
     assert [message.operation for message in messages] == [*range(3, 12)]
-    assert all(map(control.well_formed, messages))
+    assert all(map(control.is_well_formed, messages))
     assert (control.read(control.FetchMessage, whole)[:2], whole.values) == ((4, 5), (1, "whole"))
     assert control.read(control.VerdictMessage, verdict)[:4] == (12, 1, b"8 bytes!", 9)
     assert control.read(control.FetchMessage, fetch)[:2] == (6, 3)
@@ -114,7 +114,7 @@ def assert_control_messages(messages):
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
 def test_a_released_batch_is_read(codec):
     batch = wire.decode(sample(f"batch-{codec}.bin"))
-    assert (batch.epoch, batch.after, batch.overtaken) == (2, ((7, 0),), (Overtaken(8, 30, 20),))
+    assert (batch.epoch, batch.after, batch.overtaken) == (2, ((7, 0),), (OvertakenChanges(8, 30, 20),))
     for n, change in enumerate(batch.changes[:40], 1):
         uuid = f"{n:08x}-0000-4000-8000-00000000abcd"
         texts = uuid, uuid.upper(), f"2026-12-01 08:{n:02}:00", f"{n}.25", f"船 {n}"
@@ -148,7 +148,7 @@ def test_released_control_messages_in_the_binlog_are_read_and_still_written_alik
 
 def test_released_ledger_outcomes_are_read_and_still_written_alike():
     outcome = unpack_outcome(9, sample("ledger-outcome.bin"))
-    assert outcome == Outcome(9, 1234, {4: (2, "too long")}, {"orders": ParkedRule(6, "no such table")})
+    assert outcome == ApplyOutcome(9, 1234, {4: (2, "too long")}, {"orders": ParkedRule(6, "no such table")})
     assert zstandard.decompress(pack_outcome(outcome)) == zstandard.decompress(sample("ledger-outcome.bin"))
     for ((stream, offset, stored),) in sample("ledgers.json").values():
         unpacked = unpack_outcome(offset, bytes.fromhex(stored))
@@ -246,7 +246,7 @@ def test_released_kafka_records_are_scanned():
     records = [SimpleNamespace(offset=at, value=line, headers=()) for at, line in enumerate(lines)]
     names = TableName("fleet", "readings"), TableName("fleet", "orders")
     step = scan(Cursor(), records, {name: Table(name, (), ()) for name in names})
-    assert (step.records, sum(isinstance(item, Written) for item in step.items)) == (len(records), 44)
+    assert (step.record_count, sum(isinstance(item, CapturedWrite) for item in step.items)) == (len(records), 44)
 
 
 @pytest.fixture
@@ -258,14 +258,14 @@ def state(tmp_path):
 
 
 def test_the_ships_state_is_migrated_with_its_backlog(state):
-    state.check()
+    state.check_integrity()
     status = read_status(state, False, datetime.now(UTC))
     assert (status.node, status.epoch, status.pending_events) == ("ship-1", 1, 44)
     assert state.get(Format).oldest_reader == 1
     encoded = encoded_batches.build(state, ["readings"], False, 1 << 20, None, "zstd")
     batch = wire.decode(state.read_fragment(encoded.number, 0, encoded.size_bytes))
     assert [change.values for change in batch.changes] == [("新 row",)] * 20 + [("edited",), ()]
-    assert outbox.flows(state)["readings"].sealed == batch.changes[-1].seq
+    assert outbox.flows(state)["readings"].encoded == batch.changes[-1].seq
 
 
 def test_each_released_state_record_is_read_with_nothing_lost(state):

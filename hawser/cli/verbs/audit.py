@@ -11,7 +11,7 @@ import click
 
 from hawser.cli.client import Api
 from hawser.cli.output import echo, limit_option, print_table, row_limit
-from hawser.core.operator.audit import AuditEntry, Head, check_chain
+from hawser.core.operator.audit import AuditEntry, ChainHead, check_chain
 from hawser.terminal import json_option, print_json
 
 
@@ -46,12 +46,12 @@ def _all_entries() -> Iterator[AuditEntry]:
     return Api().iter_all("/audit", list[AuditEntry], lambda entry: entry.id, {"after": 0})
 
 
-def _parse_head(_context: click.Context, _option: click.Parameter, text: str | None) -> Head | None:
+def _parse_head(_context: click.Context, _option: click.Parameter, text: str | None) -> ChainHead | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"(\d{1,18}):([0-9a-f]{64})", text.strip().lower())):
         raise click.BadParameter("write it as `hawser audit export` printed it: an entry's id, a colon, and its hash")
-    return Head(int(match[1]), match[2])
+    return ChainHead(int(match[1]), match[2])
 
 
 @audit.command()
@@ -62,7 +62,7 @@ def _parse_head(_context: click.Context, _option: click.Parameter, text: str | N
     help="The head that an earlier export printed. With it, entries removed from the end are noticed too.",
 )
 @json_option
-def verify(head: Head | None, as_json: bool) -> None:
+def verify(head: ChainHead | None, as_json: bool) -> None:
     """Check the hash chain here, entry by entry. Exits with 1 if one was edited or removed."""
     check = check_chain(_all_entries(), head)
     if as_json:
@@ -82,7 +82,7 @@ def _escape_formula(cell: object) -> object:
 @click.option("--output", type=click.File("wb"), default="-", help="Default: standard output.")
 def export(file_format: str, output: BinaryIO) -> None:
     """Write the whole audit trail, oldest first. Keep the head that this prints, for `verify --head`."""
-    head = Head()
+    head = ChainHead()
     # Without its byte order mark, Excel reads a CSV file in the local code page.
     text = TextIOWrapper(output, "utf-8-sig" if file_format == "csv" else "utf-8", newline="")
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
@@ -93,6 +93,6 @@ def export(file_format: str, output: BinaryIO) -> None:
             writer.writerow(map(_escape_formula, entry.model_dump(mode="json").values()))
         else:
             text.write(f"{entry.model_dump_json()}\n")
-        head = Head(entry.id, entry.hash)
+        head = ChainHead(entry.id, entry.hash)
     text.detach().flush()
     echo(f"The head is {head}", err=True)

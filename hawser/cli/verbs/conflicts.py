@@ -16,7 +16,7 @@ from hawser.cli.output import (
     row_limit,
     value_cell,
 )
-from hawser.core.base.units import counted
+from hawser.core.base.units import plural
 from hawser.core.conflicts.states import State
 from hawser.core.operator.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, Side
 from hawser.terminal import json_option, print_json
@@ -260,7 +260,7 @@ def _decide_in_bulk(verb: str, decision: BulkDecision, done: str, as_json: bool)
         if decision.dry_run and result.conflicts:
             _print_list(result.conflicts)
         more = " There are more: run this again." if result.more else ""
-        echo(f"{done} {counted(len(result.conflicts), 'conflict')}.{more}")
+        echo(f"{done} {plural(len(result.conflicts), 'conflict')}.{more}")
         for skipped, why in result.skipped.items():
             echo(f"Left {skipped}: {why}", err=True)
     if result.skipped or result.more:

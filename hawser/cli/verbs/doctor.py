@@ -30,7 +30,7 @@ def shore_config(given: Path | None) -> Path | None:
 async def _check_shore(config: Path | None) -> list[Finding]:
     from activities.worker.temporal import check_temporal
     from hawser.settings import ShoreSettings
-    from hawser.site.capture.preflight import attempt, check_intake, check_site
+    from hawser.site.capture.preflight import check_intake, check_site, findings_or_error
     from hawser.store.db.database import Database
     from hawser.store.downlink.emission import capture_status
 
@@ -50,6 +50,8 @@ async def _check_shore(config: Path | None) -> list[Finding]:
 
     return [
         *await check_site(settings.mysql_dsn.get_secret_value(), settings.kafka, settings.capture_url),
-        *await attempt("postgres", check_postgres(), "Start it, or correct the setting `postgres_dsn`."),
-        *await attempt("temporal", check_temporal(settings), "Start it, or correct the setting `temporal_address`."),
+        *await findings_or_error("postgres", check_postgres(), "Start it, or correct the setting `postgres_dsn`."),
+        *await findings_or_error(
+            "temporal", check_temporal(settings), "Start it, or correct the setting `temporal_address`."
+        ),
     ]

@@ -79,7 +79,7 @@ def up(ships: int | None, mysql: list[str], mysql_options: list[str], as_json: b
     if as_json:
         print_json(layout.description())
     else:
-        echo(f"The shore and {', '.join(layout.ships)} are up. Addresses and accounts: {layout.published}")
+        echo(f"The shore and {', '.join(layout.ships)} are up. Addresses and accounts: {layout.description_file}")
 
 
 @sandbox.command()

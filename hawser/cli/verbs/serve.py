@@ -61,7 +61,7 @@ async def _run_until_stopped(run: Callable[..., Awaitable[None]], settings: "Sho
     stopping = asyncio.Event()
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
-    async with Database.open(*settings.store, keeps_plans) as database, AsyncExitStack() as stack:
+    async with Database.open(*settings.database_arguments, keeps_plans) as database, AsyncExitStack() as stack:
         if port := settings.health_port:
             from api.http.serving import serve_health
 

@@ -16,8 +16,8 @@ import click
 
 from hawser.cli.connection import Connection
 from hawser.cli.output import echo, print_table
-from hawser.core.base.units import counted, format_size
-from hawser.core.operator.status_text import describe, describe_alert
+from hawser.core.base.units import format_size, plural
+from hawser.core.operator.status_text import describe_alert, describe_backlog
 from hawser.terminal import json_option, print_json
 
 if TYPE_CHECKING:
@@ -95,16 +95,16 @@ def _flow_note(flow: Flow) -> str:
     lines = [flow.reason]
     if flow.load and flow.start_position:
         lines.append(f"Its changes start at {flow.start_position}.")
-    lines += describe(flow, datetime.now(UTC))
+    lines += describe_backlog(flow, datetime.now(UTC))
     if flow.rejected > flow.resent:
         result = "REJECTED" if flow.direction == "up" else "COMMAND_REJECTED"
         lines.append(
-            f"{counted(flow.rejected - flow.resent, 'change')} rejected, the last because {flow.last_rejection}.\n"
+            f"{plural(flow.rejected - flow.resent, 'change')} rejected, the last because {flow.last_rejection}.\n"
             f"See: hawser events list --rule {flow.rule} --result {result}"
         )
     if flow.open_conflicts:
         lines.append(
-            f"{counted(flow.open_conflicts, 'open conflict')}. "
+            f"{plural(flow.open_conflicts, 'open conflict')}. "
             f"See: hawser conflicts list --rule {flow.rule} --node {flow.node}"
         )
     return "\n".join(filter(None, lines))

@@ -4,7 +4,7 @@ import click
 
 from hawser.cli.client import Api
 from hawser.cli.output import echo, print_table
-from hawser.core.base.units import counted
+from hawser.core.base.units import plural
 from hawser.core.operator.overview import Whereabouts
 from hawser.terminal import json_option, print_json
 
@@ -26,10 +26,10 @@ def where(as_json: bool, **query: str | None) -> None:
         print_json(history)
         return
     for flow in history.unseen:
-        backlog = f"{counted(flow.pending_events, 'change')} pending when it last reported"
+        backlog = f"{plural(flow.pending_events, 'change')} pending when it last reported"
         echo(f"{flow.node} may hold a change to it, to be sent: {backlog}. {flow.reason or ''}".strip())
     if history.more_unseen:
-        echo(f"So may {counted(history.more_unseen, 'more node')}. Name one with --node.")
+        echo(f"So may {plural(history.more_unseen, 'more node')}. Name one with --node.")
     for conflict in history.conflicts:
         echo(f"Conflict {conflict.id} on {conflict.node} is {conflict.state}. {conflict.summary}")
     if history.events:

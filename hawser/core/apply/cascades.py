@@ -26,12 +26,12 @@ def may_cascade(plan: Plan, change: Change) -> bool:
 
 def without_checks(change: Change) -> Change:
     """Marks a change as made with foreign_key_checks off. It then needs no parent, and cascades into nothing."""
-    return change._replace(about=_UNCHECKED)
+    return change._replace(details=_UNCHECKED)
 
 
 def is_unchecked(change: Change) -> bool:
     """Returns whether `without_checks` has marked the change."""
-    return change.about[:2] == _UNCHECKED and not control.is_control_message(change)
+    return change.details[:2] == _UNCHECKED and not control.is_control_message(change)
 
 
 def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:
@@ -65,8 +65,8 @@ def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
     pairs = sorted((rule, seq) for rule, seq in seen.items() if seq)
     packed = msgpack.packb(pairs) if pairs else b""
     if change.operation == Operation.VERDICT:
-        return change._replace(about=tuple(control.read(control.VerdictMessage, change)._replace(seen_below=packed)))
-    return change._replace(about=(packed,) if packed else ())
+        return change._replace(details=tuple(control.read(control.VerdictMessage, change)._replace(seen_below=packed)))
+    return change._replace(details=(packed,) if packed else ())
 
 
 def seen_below(plan: Plan, change: Change) -> dict[str, int]:
@@ -75,7 +75,7 @@ def seen_below(plan: Plan, change: Change) -> dict[str, int]:
     A rule that is missing counts as not seen at all. Release 0.1.0 names no other rule, and a damaged list is ignored.
     """
     is_verdict = change.operation == Operation.VERDICT
-    packed = control.read(control.VerdictMessage, change).seen_below if is_verdict else next(iter(change.about), None)
+    packed = control.read(control.VerdictMessage, change).seen_below if is_verdict else next(iter(change.details), None)
     seen: dict[str, int] = {}
     if packed and isinstance(packed, bytes):
         with suppress(ValueError, TypeError, OverflowError, wire.BadBatchError):

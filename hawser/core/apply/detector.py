@@ -17,7 +17,7 @@ import orjson
 from hawser.core.apply.tolerance import DISPUTED, LoadTolerance
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control
-from hawser.core.rows.changes import ENTERING, LAPSED, ApplyStatus, Change, Operation
+from hawser.core.rows.changes import AFTER_EXPIRY, ENTERS_WINDOW, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.conversion import initial_value
@@ -87,19 +87,19 @@ class ConflictDetector:
         self._overwrites = plan.rule.on_drift == "overwrite"
         self._operations = _allowed_operations(plan.rule, end)
 
-    def admit(self, change: Change) -> None:
+    def validate(self, change: Change) -> None:
         """Raises `RowFaultError` unless the change is allowed on this end and is well formed for the plan."""
         if change.operation not in self._operations:
             raise RowFaultError("the rule does not go this way")
         is_message = change.operation > Operation.DELETE
-        if is_message and not control.well_formed(change):
+        if is_message and not control.is_well_formed(change):
             raise RowFaultError(_MALFORMED)
         if change.fault is not None:
             raise RowFaultError(change.fault)
         if is_message:
             self._validate_message(change)
         elif self._has_valid_shape(change):
-            self.check(change.key, zip(change.columns, change.values, strict=True))
+            self.validate_values(change.key, zip(change.columns, change.values, strict=True))
         else:
             raise RowFaultError(_MALFORMED)
 
@@ -119,7 +119,7 @@ class ConflictDetector:
         operation, plan = message.operation, self.plan
         if operation >= Operation.PROGRESS or (operation == Operation.ANSWER and not message.key):
             return
-        self.check(message.key, ())
+        self.validate_values(message.key, ())
         # A ship's wider column can hold a value that the plan's cannot. That is only evidence, never written as it is.
         only_json = plan.rule.source == "shore" and operation != Operation.WHOLE
         refused = control.refused_row(message) if operation == Operation.ANSWER else None
@@ -127,9 +127,9 @@ class ConflictDetector:
             if len(row) != len(plan.columns):
                 raise RowFaultError(_MALFORMED)
             positions = (at for at in range(len(row)) if not only_json or plan.columns[at].kind is Kind.JSON)
-            self.check(message.key, ((at, row[at]) for at in positions))
+            self.validate_values(message.key, ((at, row[at]) for at in positions))
 
-    def check(self, key: Row, values: Iterable[tuple[int, Value]]) -> None:
+    def validate_values(self, key: Row, values: Iterable[tuple[int, Value]]) -> None:
         """Raises `RowFaultError` unless the key and the values suit their columns, and equal any fixed value there."""
         plan, value_tests = self.plan, self._value_tests
         if len(key) != plan.key_width or None in key:
@@ -160,14 +160,14 @@ class ConflictDetector:
         return all(row[at] == constant for at, constant in self.plan.constants.items())
 
     def decide(
-        self, change: Change, current: Row | None, contested: bool = False, loading: LoadTolerance | None = None
+        self, change: Change, current: Row | None, contested: bool = False, tolerance: LoadTolerance | None = None
     ) -> ApplyDecision:
         """Decides a validated change, given the target's `current` row. The caller holds that row's lock.
 
         `contested` says that this end has a write of its own to the key which the change's origin had not seen.
         """
         plan = self.plan
-        if change.baseline == LAPSED:
+        if change.baseline == AFTER_EXPIRY:
             return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
         if change.operation == Operation.WHOLE and not change.values and change.baseline is None:
             # The source has deleted the row since it was asked for, and has sent that delete as a change.
@@ -182,7 +182,7 @@ class ConflictDetector:
         if has_result and not (plan.additive and change.operation == Operation.UPDATE):
             # Only the whole row can show whether the other columns are equal too.
             return ApplyDecision(ApplyStatus.ALREADY, fetch=not plan.is_whole(change))
-        return self._decide_mismatch(change, current, result, contested, loading)
+        return self._decide_mismatch(change, current, result, contested, tolerance)
 
     def _decide_mismatch(
         self, change: Change, current: Row | None, result: Row | None, contested: bool, tolerance: LoadTolerance | None
@@ -210,7 +210,7 @@ class ConflictDetector:
         is_whole = plan.is_whole(change)
         if current is None and not (is_whole and len(plan.keys(change)) == 1):
             return ApplyDecision(ApplyStatus.FETCHING, fetch=True)
-        enters_window = change.baseline == ENTERING and plan.rule.dataset_window
+        enters_window = change.baseline == ENTERS_WINDOW and plan.rule.dataset_window
         if current is None or self._overwrites or is_loading or enters_window:
             return ApplyDecision(ApplyStatus.APPLIED, result, write=True, fetch=not is_whole)
         return self.set_aside(change)
@@ -223,15 +223,15 @@ class ConflictDetector:
         The digest says little then, so the change passes on its `seen` if the load explains the difference.
         """
         if current is None:
-            passes = tolerance.new_rows and not tolerance.keeps
+            passes = tolerance.new_rows and not tolerance.self_behind
         elif tolerance.added and change.baseline and result:
             result = tolerance.merged(self.plan, change.baseline, result, current, self.initial)
             passes = result is not None
         elif tolerance.added and change.baseline:
             # A delete must not remove a value that its origin has yet to get.
-            passes = not tolerance.keeps and all(current[at] == self.initial[at] for at in tolerance.added)
+            passes = not tolerance.self_behind and all(current[at] == self.initial[at] for at in tolerance.added)
         else:
-            passes = tolerance.behind and not tolerance.keeps
+            passes = tolerance.peer_behind and not tolerance.self_behind
         return ApplyDecision(ApplyStatus.APPLIED, result, write=True) if passes else ApplyDecision(ApplyStatus.CLASH)
 
     def set_aside(self, change: Change, status: ApplyStatus = ApplyStatus.CLASH) -> ApplyDecision:

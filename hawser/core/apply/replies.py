@@ -26,7 +26,7 @@ from hawser.core.rules.rules import End
 _WITH_EVIDENCE = (*SET_ASIDE, ApplyStatus.EXPIRED)
 
 
-class Note(NamedTuple):
+class ApplyNote(NamedTuple):
     """What the applier did with a change. A plain change that was simply applied needs no note."""
 
     status: ApplyStatus
@@ -45,7 +45,7 @@ class Note(NamedTuple):
 
 
 def replies(
-    end: End, plans: Mapping[int, Plan], changes: Sequence[Change], notes: Mapping[int, Note], now_ms: int
+    end: End, plans: Mapping[int, Plan], changes: Sequence[Change], notes: Mapping[int, ApplyNote], now_ms: int
 ) -> Iterator[Change]:
     """Yields the replies to the changes that have a note (by seq), and then each assignment's PROGRESS.
 
@@ -66,14 +66,14 @@ def replies(
         yield control_message(assignment, Operation.PROGRESS, (), progress)
 
 
-def _replies_to(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Change]:
+def _replies_to(end: End, plan: Plan, change: Change, note: ApplyNote) -> Iterator[Change]:
     if change.operation == Operation.CHUNK:
-        if control.well_formed(change):
+        if control.is_well_formed(change):
             yield _comparison_message(change, note)
         return
     if change.operation == Operation.FETCH:
         for key, row in note.rows:
-            whole = control_message(change.assignment, Operation.WHOLE, key, change.about, row)
+            whole = control_message(change.assignment, Operation.WHOLE, key, change.details, row)
             yield whole._replace(fault=note.reason or None)
         return
     if end == "ship" and (note.status != ApplyStatus.APPLIED or note.reason or is_control_message(change)):
@@ -85,18 +85,18 @@ def _replies_to(end: End, plan: Plan, change: Change, note: Note) -> Iterator[Ch
         yield _verdict_for_ship(change, note)
 
 
-def _comparison_message(chunk: Change, note: Note) -> Change:
-    packed = chunks.pack(note.comparison or Comparison(chunks.failed(note.reason)))
+def _comparison_message(chunk: Change, note: ApplyNote) -> Change:
+    packed = chunks.pack(note.comparison or Comparison(chunks.failed_coverage(note.reason)))
     payload = SnapshotPayload(control.read(SnapshotPayload, chunk).request, packed)
     return control_message(chunk.assignment, Operation.COMPARISON, (), payload)
 
 
-def _is_verdict_due_on_ship(plan: Plan, change: Change, note: Note) -> bool:
+def _is_verdict_due_on_ship(plan: Plan, change: Change, note: ApplyNote) -> bool:
     took_effect = note.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
     return change.operation == Operation.VERDICT and took_effect and plan.rule.written_on("ship")
 
 
-def _verdict_for_ship(change: Change, note: Note) -> Change:
+def _verdict_for_ship(change: Change, note: ApplyNote) -> Change:
     """Returns a verdict that the shore has applied, with the key, baseline and `seen` of the ship's row."""
     verdict = control.read(VerdictMessage, change)
     key = tuple(msgpack.unpackb(verdict.ship_key)) if verdict.ship_key else change.key
@@ -106,12 +106,12 @@ def _verdict_for_ship(change: Change, note: Note) -> Change:
     return message._replace(baseline=verdict.ship_baseline, seen=verdict.ship_seen)
 
 
-def _answers(plan: Plan, command: Change, note: Note) -> Iterator[Change]:
+def _answers(plan: Plan, command: Change, note: ApplyNote) -> Iterator[Change]:
     """Yields a ship's ANSWER messages for one command."""
     if note.status in _WITH_EVIDENCE and any(_size_bytes(row) > MAX_CHANGE_BYTES for _, row in note.rows):
-        note = Note(ApplyStatus.REJECTED, "the ship's row differs, and is too large to send as evidence")
+        note = ApplyNote(ApplyStatus.REJECTED, "the ship's row differs, and is too large to send as evidence")
     # The first field of a VERDICT is its conflict, and that of a WHOLE is the seq that it was fetched for.
-    subject = command.about[0] if command.about and isinstance(command.about[0], int) else 0
+    subject = command.details[0] if command.details and isinstance(command.details[0], int) else 0
     answer = AnswerMessage(
         command.seq, int(note.status), command.operation, command.committed_ms, subject, note.reason[:1000], 0
     )
@@ -122,7 +122,7 @@ def _answers(plan: Plan, command: Change, note: Note) -> Iterator[Change]:
             yield control_message(command.assignment, Operation.ANSWER, key, answer)
 
 
-def _keys_to_answer(plan: Plan, command: Change, note: Note) -> list[Row]:
+def _keys_to_answer(plan: Plan, command: Change, note: ApplyNote) -> list[Row]:
     """Returns the key of each answer that carries no row. Where the shore needs no key, the one answer has none."""
     if note.reason == SUPERSEDED:
         return plan.keys(command)
@@ -131,7 +131,7 @@ def _keys_to_answer(plan: Plan, command: Change, note: Note) -> list[Row]:
     return [()]
 
 
-def _answers_with_evidence(plan: Plan, command: Change, note: Note, answer: AnswerMessage) -> Iterator[Change]:
+def _answers_with_evidence(plan: Plan, command: Change, note: ApplyNote, answer: AnswerMessage) -> Iterator[Change]:
     """Yields an answer with the rival row, if there is one, and then one with the ship's row for each key."""
     if note.rival and _size_bytes(note.rival) <= MAX_CHANGE_BYTES:
         rival_key, rival_answer = note.rival[: plan.key_width], answer._replace(subject=control.RIVAL)

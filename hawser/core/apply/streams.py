@@ -15,12 +15,12 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from hawser.core.rows.changes import KEPT, Change, Operation
+from hawser.core.rows.changes import KEY_ONLY, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 
-MAIN = "main"
+MAIN_STREAM = "main"
 PARKED_PREFIX = "held:"
 """The name of a parked rule's stream is this and the rule's name."""
 VERDICT_PREFIX = "verdict:"
@@ -58,7 +58,7 @@ def without_key(reason: str) -> str:
     return reason.partition(_KEY_FOLLOWS)[0]
 
 
-class Outcome(NamedTuple):
+class ApplyOutcome(NamedTuple):
     """What one target transaction did. Every change up to `offset` is APPLIED, unless it is an exception or parked."""
 
     offset: int
@@ -69,7 +69,7 @@ class Outcome(NamedTuple):
     """The rules that the transaction has parked, by name."""
 
 
-class Waiting(NamedTuple):
+class OldestParked(NamedTuple):
     """The oldest parked change of a rule. Later changes of related rules may have to wait for it."""
 
     rule: str
@@ -77,7 +77,7 @@ class Waiting(NamedTuple):
     seq: int
 
 
-class Behind(NamedTuple):
+class OvertakenRule(NamedTuple):
     """A rule whose earlier changes are still on their way, because more urgent rules have overtaken it on the link."""
 
     rule: str
@@ -99,8 +99,8 @@ class ApplyBatch(NamedTuple):
     runs: list[list[Change]]
     """The changes, in one list for each batch that they arrived in."""
     plans: Mapping[int, Plan]
-    waiting: Sequence[Waiting] = ()
-    behind: Sequence[Behind] = ()
+    parked: Sequence[OldestParked] = ()
+    overtaken: Sequence[OvertakenRule] = ()
     automatic_verdict: bool = False
     """On the shore, whether this is a verdict that no person has looked at."""
 
@@ -110,9 +110,11 @@ class ApplyBatch(NamedTuple):
 
     @property
     def last_offset(self) -> int:
-        return self.after_offset + sum(map(len, self.runs)) if self.stream.name == MAIN else self.runs[-1][-1].seq
+        return (
+            self.after_offset + sum(map(len, self.runs)) if self.stream.name == MAIN_STREAM else self.runs[-1][-1].seq
+        )
 
-    def until_answered(self) -> "ApplyBatch":
+    def cut_at_dependency(self) -> "ApplyBatch":
         """Ends the batch early where the shore must record a change before it can decide the later ones.
 
         A NOTICE, or a change of which the source kept only the key, may begin a catch-up. An ANSWER, WHOLE or PROGRESS
@@ -124,7 +126,7 @@ class ApplyBatch(NamedTuple):
         for count, change in enumerate(self.changes, 1):
             if change.operation == Operation.NOTICE:
                 return self._first(count)
-            if change.fault == KEPT:
+            if change.fault == KEY_ONLY:
                 kept_assignments.add(change.assignment)
             elif change.assignment in kept_assignments:
                 return self._first(count - 1)
@@ -140,7 +142,7 @@ class ApplyBatch(NamedTuple):
         starts = accumulate(map(len, self.runs), initial=0)
         return self._replace(runs=[run[: count - at] for run, at in zip(self.runs, starts, strict=False) if at < count])
 
-    def split(self, outcome: Outcome) -> tuple[list[Change], dict[str, list[list[Change]]]]:
+    def split(self, outcome: ApplyOutcome) -> tuple[list[Change], dict[str, list[list[Change]]]]:
         """Returns the changes that the outcome has finished, and by rule the runs of changes that it has parked."""
         finished = []
         parked_runs: defaultdict[str, list[list[Change]]] = defaultdict(list)
@@ -157,9 +159,11 @@ class ApplyBatch(NamedTuple):
         return finished, parked_runs
 
 
-def with_offsets(stream_name: str, first_offset: int, changes: list[Change], after: int, through: int) -> list[Change]:
+def between_offsets(
+    stream_name: str, first_offset: int, changes: list[Change], after: int, through: int
+) -> list[Change]:
     """Returns the changes of a stored batch whose offsets are in that range. The batch starts at `first_offset`."""
-    if stream_name == MAIN:
+    if stream_name == MAIN_STREAM:
         return changes[max(0, after + 1 - first_offset) : through + 1 - first_offset]
     return [change for change in changes if after < change.seq <= through]
 

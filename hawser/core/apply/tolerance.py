@@ -6,7 +6,7 @@ An end is *behind* while it is the source of a catch-up: it has made writes that
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import DIGEST_BYTES, Row, Value
 from hawser.core.rules.conversion import completions, initial_value
@@ -24,11 +24,11 @@ class LoadTolerance(NamedTuple):
     """Whether this end is the target of one of them."""
     new_rows: bool
     """Whether this end may still lack rows."""
-    behind: bool
+    peer_behind: bool
     """Whether the other end is behind, so that this end's rows may be out of date."""
     added: tuple[int, ...]
     """The positions of the new columns that are being filled."""
-    keeps: bool = False
+    self_behind: bool = False
     """Whether this end is behind, so that it has writes which `seen` does not show."""
     lost: tuple[int, ...] = ()
     """The positions of the columns whose values only this end still has."""
@@ -48,7 +48,7 @@ class LoadTolerance(NamedTuple):
         unfilled = {at: initial_value(plan.columns[at]) for at in self.added}
         choices = {at: (current[at], unfilled[at], result[at], None) for at in self.added}
         before = completion_with_digest(plan, baseline, current, choices)
-        if before is None and self.keeps:
+        if before is None and self.self_behind:
             return None
         merged = list(result)
         for at in self.added:
@@ -69,7 +69,7 @@ def completion_with_digest(
     return next((guess for guess in completions(row, choices) if plan.digest(guess) == digest), None)
 
 
-def load_tolerance(loadings: Iterable[Loading], plan: Plan, end: End) -> LoadTolerance | None:
+def load_tolerance(loadings: Iterable[LoadingRule], plan: Plan, end: End) -> LoadTolerance | None:
     """Returns what that end must tolerate under the plan, or None if the rule has no load or catch-up."""
     loads = [load for load in loadings if load.rule == plan.rule.name and load.applies_to(plan.assignment.id)]
     if not loads:
@@ -78,9 +78,9 @@ def load_tolerance(loadings: Iterable[Loading], plan: Plan, end: End) -> LoadTol
     return LoadTolerance(
         receives=bool(incoming),
         new_rows=any(load.new_rows or load.behind for load in incoming),
-        behind=any(load.behind for load in incoming),
+        peer_behind=any(load.behind for load in incoming),
         added=added_positions(plan, [name for load in loads for name in load.added]),
-        keeps=plan.rule.name in rules_behind(loads, end),
+        self_behind=plan.rule.name in rules_behind(loads, end),
         lost=added_positions(plan, [name for load in incoming for name in load.lost]),
     )
 
@@ -92,17 +92,17 @@ def added_positions(plan: Plan, names: Iterable[str]) -> tuple[int, ...]:
     return tuple(at for at, own in enumerate(column_names) if at >= plan.key_width and not wanted.isdisjoint(own))
 
 
-def rules_behind(loadings: Iterable[Loading], end: End) -> set[str]:
+def rules_behind(loadings: Iterable[LoadingRule], end: End) -> set[str]:
     """Returns the rules under which that end is behind, and so may have written any row without a change."""
     return {load.rule for load in loadings if load.behind and load.source == end}
 
 
-def rules_healing(loadings: Iterable[Loading], end: End) -> set[str]:
+def rules_healing(loadings: Iterable[LoadingRule], end: End) -> set[str]:
     """Returns the rules under which that end is behind and does not even know which keys it wrote, as after a gap."""
     return rules_behind((load for load in loadings if load.is_healing), end)
 
 
-def incomplete_tables(loadings: Iterable[Loading], end: End) -> set[TableName]:
+def incomplete_tables(loadings: Iterable[LoadingRule], end: End) -> set[TableName]:
     """Returns that end's tables whose rows are still to come, also as a server with lower_case_table_names has them."""
     names = {TableName.parse(load.table) for load in loadings if load.source != end and (load.new_rows or load.behind)}
     return names | {name.folded for name in names}

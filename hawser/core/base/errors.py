@@ -24,7 +24,7 @@ class ForbiddenError(HawserError):
     """The caller is authenticated, but is not allowed to do this."""
 
 
-class OvertakenError(HawserError):
+class StaleRequestError(HawserError):
     """The request does not suit the current state, usually because the state changed after the caller read it."""
 
 

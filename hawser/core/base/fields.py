@@ -70,7 +70,7 @@ def _windows(source: object) -> Windows:
 
 
 Count = Annotated[int, Field(ge=0, lt=2**62)]
-Sentence = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+ShortText = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 Period = Annotated[str, AfterValidator(_period)]
 Age = Annotated[str, AfterValidator(_age)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=int | str)]

@@ -5,7 +5,7 @@ from random import Random
 
 MIN_CHUNK_BYTES = 8 << 10
 MAX_CHUNK_BYTES = 1 << 20
-FINISHING_SECONDS = 20
+SHUTDOWN_GRACE_SECONDS = 20
 """How long a shore process may go on with work in progress after it is told to stop."""
 _TARGET_SECONDS = 3.0
 

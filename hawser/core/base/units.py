@@ -65,6 +65,6 @@ def format_wait(seconds: float) -> str:
     return f"{hours} h {minutes} min" if 2 <= hours < 48 else format_duration(seconds)
 
 
-def counted(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     """Returns a number with its noun, such as `1 change` or `1,200 changes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

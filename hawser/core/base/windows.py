@@ -48,7 +48,7 @@ def normal_window(text: str) -> str:
     return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in _parse_window(text))
 
 
-class Gate(NamedTuple):
+class TransferGate(NamedTuple):
     """Decides when a rule's changes may be sent on a node: while the node's windows and the rule's are both open.
 
     An hour that daylight saving repeats counts twice.
@@ -63,7 +63,7 @@ class Gate(NamedTuple):
         minute = local.hour * 60 + local.minute
         return all(any(_parse_window(text).contains(minute) for text in windows) for windows in self.windows)
 
-    def changes_at(self, now: datetime) -> datetime | None:
+    def next_change(self, now: datetime) -> datetime | None:
         """Returns when the gate next opens or closes, or None if it never does."""
         is_open = self.is_open(now)
         moment = now.astimezone(UTC).replace(second=0, microsecond=0)
@@ -85,11 +85,11 @@ class Gate(NamedTuple):
 
         return moment + timedelta(minutes=bisect_left(range(minutes_to_edge), True, key=offset_has_changed))
 
-    def wait(self, now: datetime) -> str | None:
+    def wait_reason(self, now: datetime) -> str | None:
         """Returns a status reason that says why the gate is closed and when it opens, or None if it is open."""
         if self.is_open(now):
             return None
-        if (opens := self.changes_at(now)) is None:
+        if (opens := self.next_change(now)) is None:
             return "Waiting for a transfer window: the node's and the rule's are never open together."
         local = opens.astimezone(ZoneInfo(self.zone))
         left = format_wait((opens - now).total_seconds())

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import chunks, control, skipping
 from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkippedGroup
-from hawser.core.rows.changes import LAPSED, Change, Operation
+from hawser.core.rows.changes import AFTER_EXPIRY, Change, Operation
 from hawser.core.rows.schema import Table
 from hawser.core.rows.values import Row, digest
 from hawser.core.rules.mapping import value_bytes
@@ -135,7 +135,7 @@ class BatchPacker:
         if not baseline or change.fault or change.operation > Operation.WHOLE:
             return change
         if not plan.is_whole(change):
-            return change._replace(baseline=LAPSED)
+            return change._replace(baseline=AFTER_EXPIRY)
         self.lapsed[rule, change.key] = None
         if change.operation == Operation.INSERT:
             # The row's delete has expired, so the target still has a row under this key.
@@ -151,7 +151,7 @@ class BatchPacker:
         if control.is_control_message(change) or not plan.rule.coalesce:
             # A chunk or a whole row shows the table as it is at its place in the stream, so nothing merges across it.
             runs.clear()
-        elif change.fault or change.baseline == LAPSED or len(plan.keys(change)) > 1:
+        elif change.fault or change.baseline == AFTER_EXPIRY or len(plan.keys(change)) > 1:
             runs.pop((change.assignment, plan.keys(change)[-1]), None)
         elif change.operation == Operation.DELETE:
             if run and run.starts_with_insert and self._may_cancel(plan, [*run.seqs, change.seq]):
@@ -209,7 +209,7 @@ class BatchPacker:
             by_rule[self.plans[group.assignment].rule.name].append(group)
         return by_rule
 
-    def changes(self, tell_spared: bool) -> list[Change]:
+    def changes(self, list_skipped: bool) -> list[Change]:
         """Returns the batch's changes in order.
 
         A SKIPPED message takes the seq of each rule's last skipped change, so that the receiver acknowledges that seq.
@@ -218,13 +218,13 @@ class BatchPacker:
         changes = list(self._carried.values())
         for groups in self.skipped().values():
             last = max(groups, key=lambda group: group.seqs[-1])
-            about = control.SkippedMessage(skipping.pack(groups) if tell_spared else b"")
+            about = control.SkippedMessage(skipping.pack(groups) if list_skipped else b"")
             message = control.control_message(last.assignment, Operation.SKIPPED, (), about)
             changes.append(message._replace(seq=last.seqs[-1]))
         return sorted(changes, key=lambda change: change.seq)
 
 
-def are_tied(one: Plan, other: Plan) -> bool:
+def order_matters(one: Plan, other: Plan) -> bool:
     """Returns whether the order between two rules' changes can matter: they share a table or a foreign key chain."""
     share_table = any(one.rule.table_on(end) == other.rule.table_on(end) for end in ("ship", "shore"))
     first, second = one.assignment.target, other.assignment.target
@@ -241,7 +241,7 @@ def _is_related(table: Table, other: Table) -> bool:
     )
 
 
-def first_marks(plans: Mapping[int, Plan], marks: Mapping[str, int]) -> dict[int, int]:
+def required_seqs(plans: Mapping[int, Plan], marks: Mapping[str, int]) -> dict[int, int]:
     """Returns `Batch.after`: the last seq that each rule had sent before this batch, under one of its assignments."""
     by_rule = {plan.rule.name: assignment for assignment, plan in plans.items()}
     return {assignment: marks[rule] for rule, assignment in by_rule.items() if marks.get(rule)}

@@ -86,7 +86,7 @@ class Cursor(AliasedModel):
     """A number that rises whenever the rules that intake runs have changed, so that cached routes are loaded again."""
     notices: dict[str, str] = {}
     """The capture's latest warning about each table."""
-    unseen: tuple[int, int, int] = Field((0, 0, 0), alias="unseen")
+    last_uncaptured: tuple[int, int, int] = Field((0, 0, 0), alias="unseen")
     """The binlog `Position` of the last write that the capture could not follow."""
     next_number: int | None = None
     """The number that the capture's next record must have, unless the capture has restarted."""
@@ -117,7 +117,11 @@ class Cursor(AliasedModel):
         """Jumps to the place in Kafka and in the binlog of a cursor that began later. The seqs and rules are kept."""
         self.offset, self.next_number = other.offset, other.next_number
         self.read_bytes += other.read_bytes
-        self.position, self.committed_ms, self.unseen = other.position, other.committed_ms, other.unseen
+        self.position, self.committed_ms, self.last_uncaptured = (
+            other.position,
+            other.committed_ms,
+            other.last_uncaptured,
+        )
         self.transaction, self.place = other.transaction, other.place
         self.origin, self.torn_message = other.origin, other.torn_message
         self.binlog, self.unlogged = other.binlog, other.unlogged
@@ -141,18 +145,18 @@ class Cursor(AliasedModel):
 
 
 @dataclass(slots=True)
-class Numbering:
+class SeqAllocator:
     """Gives out seqs, and sets the boundaries at which the target may commit. Its fields are those of `Cursor`."""
 
     seq: int
     boundary: int
     open_bytes: int
 
-    def take(self) -> int:
+    def next_seq(self) -> int:
         self.seq += 1
         return self.seq
 
-    def close(self, transaction_ends: bool) -> None:
+    def advance_boundary(self, transaction_ends: bool) -> None:
         """Makes the last seq a boundary, if the transaction ends or has grown too large."""
         count = self.seq - self.boundary
         is_too_large = count >= WHOLE_TRANSACTION_CHANGES or self.open_bytes >= WHOLE_TRANSACTION_BYTES

@@ -8,12 +8,12 @@ from hawser.core.capture.recipients import FilterGroups, RecipientGroup
 from hawser.core.messages.control import SnapshotPayload
 from hawser.core.rows.changes import Change
 from hawser.core.rows.values import Row
-from hawser.core.rules.mapping import Draft, Mapper, value_bytes
+from hawser.core.rules.mapping import ChangeDraft, Mapper, value_bytes
 from hawser.core.rules.plan import Plan
 
 _CHANGE_OVERHEAD_BYTES = 64
 
-Copies = dict[Row, dict[str, bytes]]
+StaleCopies = dict[Row, dict[str, bytes]]
 """The digests of the ships' stale copies, by key and then by the name of the filter group.
 
 A stale copy is a row that a ship still has, but that is no longer kept up, as when it has left the ship's filter.
@@ -52,12 +52,12 @@ class Emission:
     """The changes that could not be made into a command for any ship."""
     own_writes: dict[tuple[bytes, int, str], tuple[int, int]] = field(default_factory=dict)
     """The seq and commit time of the shore's last write, by the key's identity, the recipient group and the origin."""
-    untold: list[RecipientGroup] = field(default_factory=list)
+    without_command: list[RecipientGroup] = field(default_factory=list)
     """The groups in `own_writes` that get no command for that write, because the row has left their scope."""
     replaced: list[ReplacedRow] = field(default_factory=list)
     seen: dict[tuple[str, int, str, int], int] = field(default_factory=dict)
     """The last of a ship's changes that the shore had processed, by node, epoch, rule and the shore's seq then."""
-    copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)
+    stale_copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)
     """The entries of `StaleCopies` that have changed, by rule and key."""
     kept: list[tuple[Plan, Change]] = field(default_factory=list)
     """The changes of which only the key could be read, as under a blocked rule. A catch-up sends their rows."""
@@ -69,7 +69,7 @@ class Emission:
 
 def size_bytes(change: Change) -> int:
     """Estimates a change's size before compression."""
-    return row_bytes((*change.key, *change.values, *change.about))
+    return row_bytes((*change.key, *change.values, *change.details))
 
 
 def row_bytes(values: Row) -> int:
@@ -83,10 +83,10 @@ def fan_out(
     images: tuple[Row | None, Row | None],
     selected_before: frozenset[int],
     selected_after: frozenset[int],
-    copies: Copies,
+    copies: StaleCopies,
     loading: frozenset[int],
     committed_ms: int,
-) -> Iterator[tuple[RecipientGroup, Draft]]:
+) -> Iterator[tuple[RecipientGroup, ChangeDraft]]:
     """Yields each form that one write takes, with the ships that get that form, and updates `copies`.
 
     `images` are the row before and after the write. The sets hold the numbers of filter groups: those that select each
@@ -115,7 +115,7 @@ def fan_out(
             yield groups.recipient_group(split), draft
 
 
-def _stale_holders(mapper: Mapper, groups: FilterGroups, images: Iterable[Row | None], copies: Copies) -> set[int]:
+def _stale_holders(mapper: Mapper, groups: FilterGroups, images: Iterable[Row | None], copies: StaleCopies) -> set[int]:
     """Returns the numbers of the filter groups that have a stale copy of the row."""
     names = (name for row in images if row for name in copies.get(mapper.key(row), ()))
     return {groups.numbers[name] for name in names if name in groups.numbers}

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import orjson
 
 from hawser.core.rows.values import Row
-from hawser.core.rules.filters import Condition, Passing, RowFilter, Test, bind_filter, ordered
+from hawser.core.rules.filters import ColumnTest, Condition, PassingValues, RowFilter, bind_filter, sort_key
 from hawser.core.rules.mapping import Mapper, Unavailable
-from hawser.core.rules.rules import names_node
+from hawser.core.rules.rules import refers_to_node
 
 
-class Member(NamedTuple):
+class Recipient(NamedTuple):
     """A ship, and the assignment under which it runs a rule."""
 
     node: str
@@ -29,7 +29,7 @@ class Member(NamedTuple):
 class RecipientGroup:
     """The ships that get the same command, which is stored once for them all."""
 
-    def __init__(self, rule: str, members: Iterable[Member]) -> None:
+    def __init__(self, rule: str, members: Iterable[Recipient]) -> None:
         self.rule, self.members = rule, sorted(members)
 
     @cached_property
@@ -49,18 +49,18 @@ class FilterGroup(NamedTuple):
     name: str
     """Those attributes and their values, as JSON."""
     filter: RowFilter
-    members: list[Member]
+    members: list[Recipient]
 
 
 class FilterGroups:
     """The ships that run one version of a rule, in filter groups. A group's number is its index in `groups`."""
 
-    def __init__(self, mapper: Mapper, ships: Iterable[tuple[Member, dict[str, str]]]) -> None:
+    def __init__(self, mapper: Mapper, ships: Iterable[tuple[Recipient, dict[str, str]]]) -> None:
         """Groups the ships. Each comes with its values for the rule's `$node.` references."""
         self._rule = mapper.plan.rule.name
-        shared_tests: dict[tuple[object, ...], Test] = {}
+        shared_tests: dict[tuple[object, ...], ColumnTest] = {}
 
-        def test_for(condition: Condition, bindings: dict[str, str]) -> Test:
+        def test_for(condition: Condition, bindings: dict[str, str]) -> ColumnTest:
             test = mapper.bind(condition, bindings)
             return shared_tests.setdefault((condition.path, test.literals), test)
 
@@ -90,7 +90,7 @@ class FilterGroups:
             self._recipient_groups[numbers] = RecipientGroup(self._rule, members)
         return self._recipient_groups[numbers]
 
-    def among(self, nodes: Collection[str]) -> frozenset[int]:
+    def groups_of(self, nodes: Collection[str]) -> frozenset[int]:
         """Returns the numbers of the groups that have one of those nodes."""
         if not nodes:
             return frozenset()
@@ -98,7 +98,7 @@ class FilterGroups:
             number for number, group in enumerate(self.groups) if any(member.node in nodes for member in group.members)
         )
 
-    def members(self, nodes: Collection[str]) -> list[Member]:
+    def members(self, nodes: Collection[str]) -> list[Recipient]:
         """Returns those of the nodes that run this version."""
         return [member for group in self.groups for member in group.members if member.node in nodes] if nodes else []
 
@@ -106,7 +106,7 @@ class FilterGroups:
         """Returns whether every column that the filter tests was captured."""
         return row is None or not any(isinstance(row[at], Unavailable) for at in self._tested_positions)
 
-    def selector(self, passing: Passing) -> Callable[[Row | None], frozenset[int]]:
+    def selector(self, passing: PassingValues) -> Callable[[Row | None], frozenset[int]]:
         """Returns a function that finds the numbers of the groups that select a row.
 
         No group selects a row that the filter cannot read, since that row may be private.
@@ -127,7 +127,7 @@ class FilterGroups:
 
         return select
 
-    def _candidate_finder(self, passing: Passing) -> Callable[[Row], Sequence[int]]:
+    def _candidate_finder(self, passing: PassingValues) -> Callable[[Row], Sequence[int]]:
         """Returns a function that finds the groups that may select a row: by an index if there is one, or else all."""
         if not self._index_tests:
             return lambda _row: range(len(self.groups))
@@ -135,11 +135,13 @@ class FilterGroups:
         by_value: defaultdict[Any, list[int]] = defaultdict(list)
         for number, test in enumerate(self._index_tests):
             for value in passing[test] if test.collated else test.literals:
-                by_value[ordered(column, value)].append(number)
-        return lambda row: () if row[position] is None else by_value.get(ordered(column, row[position]), ())
+                by_value[sort_key(column, value)].append(number)
+        return lambda row: () if row[position] is None else by_value.get(sort_key(column, row[position]), ())
 
 
 def _indexable_condition(mapper: Mapper) -> Condition | None:
     """Returns a condition such as `vessel: $node.id`, by which a row's value leads straight to its groups."""
     conditions = (part for part in mapper.conditions.parts if isinstance(part, Condition))
-    return next((condition for condition in conditions if condition.operator == "eq" and names_node(condition)), None)
+    return next(
+        (condition for condition in conditions if condition.operator == "eq" and refers_to_node(condition)), None
+    )

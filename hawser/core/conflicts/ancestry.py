@@ -15,11 +15,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from hawser.core.apply.tolerance import added_positions, completion_with_digest
-from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Unseen, Version
+from hawser.core.conflicts.evidence import Ancestry, Evidence, ObservedRow, ShipEdit, UncapturedOn
 from hawser.core.conflicts.merging import add_differences
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.conversion import (
-    convert,
+    convert_row,
     declared_default,
     initial_value,
     shared_positions,
@@ -37,7 +37,7 @@ class VersionedRow(NamedTuple):
     """The seq of the shore's write that replaced the row, if one did."""
 
 
-class Writes(NamedTuple):
+class ColumnWrites(NamedTuple):
     """The seqs of the shore's first and last write to a column."""
 
     first: int
@@ -75,7 +75,7 @@ class AncestorSearch:
     """The plans of the evidence's edits, by assignment."""
     replaced: Sequence[VersionedRow]
     """The rows that the shore's writes have replaced."""
-    shore_changed: Mapping[int, Writes]
+    shore_changed: Mapping[int, ColumnWrites]
     """The columns that the shore has changed since the ship's first edit."""
     unfilled: Collection[str]
     """The columns that a load was filling, so that one end may not have had the other's value."""
@@ -83,24 +83,24 @@ class AncestorSearch:
     def find(self) -> Ancestry | None:
         """Returns the ancestor and what each end has changed since, or None if the ancestor cannot be proved."""
         evidence = self.evidence
-        if not (evidence.edits and evidence.ship and evidence.shore) or evidence.unseen == Unseen.UNKNOWN:
+        if not (evidence.edits and evidence.ship and evidence.shore) or evidence.uncaptured_on == UncapturedOn.UNKNOWN:
             return None
         if (trace := self._follow_edits()) is None:
             return None
         last = self._result_of(evidence.edits[-1])
         if not self._explains(evidence.ship.row, last):
             return None
-        ship = last and convert(last.row, last.plan, self.plan, evidence.ship.row)
+        ship = last and convert_row(last.row, last.plan, self.plan, evidence.ship.row)
         ancestor = self._add_newer_columns(trace.ancestor, ship, evidence.shore.row)
         if ancestor is None or (filled := self._filled_on_shore(ancestor)) is None:
             return None
         trace.ship_changed.difference_update(filled)
         return self._compare(_with_values(ancestor, filled), ship, evidence.shore, trace)
 
-    def _compare(self, ancestor: Row, ship: Row | None, stored: Version, trace: _Trace) -> Ancestry:
+    def _compare(self, ancestor: Row, ship: Row | None, stored: ObservedRow, trace: _Trace) -> Ancestry:
         """Works out which columns each end has changed since the ancestor. `stored` is the shore's row."""
         plan, shore = self.plan, stored.row
-        written = (self.evidence.side(plan, "shore") or stored).row
+        written = (self.evidence.last_written(plan, "shore") or stored).row
         if written and shore:
             # The ship's change may have replaced a write of the shore that the capture had not reported yet.
             overwritten = {at: written[at] for at in plan.differing(written, shore) if at not in plan.additive}
@@ -115,7 +115,7 @@ class AncestorSearch:
 
         A cascade on the ship removes a row without a change. The key may come back, and that row may be edited too.
         """
-        edits, ship = self.evidence.edits, self.evidence.side(self.plan, "ship")
+        edits, ship = self.evidence.edits, self.evidence.last_written(self.plan, "ship")
         rows = []
         for edit, later in zip_longest(edits, edits[1:]):
             if edit.counted or (result := self._result_of(edit)) is None:
@@ -125,7 +125,7 @@ class AncestorSearch:
             else:
                 survives = bool(ship and ship.row)
             if not (survives or self._match(result.plan, result.plan.digest(result.row), None, self._shore_rows())):
-                rows.append(convert(result.row, result.plan, self.plan))
+                rows.append(convert_row(result.row, result.plan, self.plan))
         return tuple(filter(None, rows))
 
     def _follow_edits(self) -> _Trace | None:
@@ -149,20 +149,20 @@ class AncestorSearch:
             previous = self._result_of(edit)
         return trace
 
-    def _continue_trace(self, trace: _Trace, edit: Edit, before: Row, previous: VersionedRow) -> None:
+    def _continue_trace(self, trace: _Trace, edit: ShipEdit, before: Row, previous: VersionedRow) -> None:
         """Follows an edit that was made on the previous edit's result, so that the ancestor stays.
 
         A load may have filled a new column on the ship between the two. The ancestor then gets that value too.
         """
         values = shared_values(before, self.plans[edit.assignment], self.plan)
         trace.ancestor = values | trace.ancestor
-        left_by_previous = convert(previous.row, previous.plan, self.plan) or ()
+        left_by_previous = convert_row(previous.row, previous.plan, self.plan) or ()
         for at, value in values.items():
             if value != left_by_previous[at] == initial_value(self.plan.columns[at]):
                 trace.ancestor[at] = value
                 trace.shore_seqs[at] = max(trace.shore_seqs[at], edit.seen)
 
-    def _restart_trace(self, trace: _Trace, edit: Edit, before: Row, previous: VersionedRow | None) -> _Trace:
+    def _restart_trace(self, trace: _Trace, edit: ShipEdit, before: Row, previous: VersionedRow | None) -> _Trace:
         """Returns a new trace whose ancestor is `before`, the row that the edit was made on.
 
         Its counters are lowered by the ship's earlier additions, which the shore has still not counted.
@@ -174,16 +174,16 @@ class AncestorSearch:
                 ancestor[at] = add_differences(self.plan.columns[at], written[at], trace.ancestor[at], ancestor[at])
         return _Trace(ancestor, set(), [self._last_seq_before(edit)] * len(self.plan.columns))
 
-    def _starting_row(self, edit: Edit, is_first: bool) -> Row | None:
+    def _starting_row(self, edit: ShipEdit, is_first: bool) -> Row | None:
         """Returns the shore's row that the edit was made on. A later edit has one if a command applied before it."""
         if is_first:
             return self._row_before_gap(edit) or self._row_before(edit, self._shore_rows())
-        if self.evidence.unseen == Unseen.SHIP:
+        if self.evidence.uncaptured_on == UncapturedOn.SHIP:
             # A write in the ship's gap may have made the same row that such a command would.
             return None
         return self._row_before(edit, self._shore_rows())
 
-    def _row_before_gap(self, edit: Edit) -> Row | None:
+    def _row_before_gap(self, edit: ShipEdit) -> Row | None:
         """Returns the row that the ship's first edit was made on, if one end has writes that were not captured."""
         edit_plan = self.plans[edit.assignment]
         shore = self.evidence.shore and self.evidence.shore.row
@@ -191,17 +191,17 @@ class AncestorSearch:
             return None
         # An edit that changes nothing is no captured write. It is the row that a command found on the ship.
         is_found_row = edit.baseline == edit_plan.digest(edit.first)
-        if self.evidence.unseen == Unseen.SHIP and is_found_row:
+        if self.evidence.uncaptured_on == UncapturedOn.SHIP and is_found_row:
             # The ship had applied every command before the one that it set aside.
             replaced = self._replaced_by(edit.seen + 1)
             return replaced.row if replaced and replaced.plan.columns == edit_plan.columns else None
-        if self.evidence.unseen == Unseen.SHORE and not is_found_row:
+        if self.evidence.uncaptured_on == UncapturedOn.SHORE and not is_found_row:
             # If no column was changed by both ends, each of the ancestor's values is still in one of the two rows.
             choices = {at: (edit.first[at], shore[at]) for at in edit_plan.differing(edit.first, shore)}
             return completion_with_digest(edit_plan, edit.baseline, shore, choices)
         return None
 
-    def _last_seq_before(self, edit: Edit) -> int:
+    def _last_seq_before(self, edit: ShipEdit) -> int:
         """Returns the shore's last write from before it had the row that the edit was made on.
 
         That is usually the last write that the ship had seen. But the ship's own change may have given the shore that
@@ -266,7 +266,7 @@ class AncestorSearch:
     def _replaced_by(self, seq: int) -> VersionedRow | None:
         return next((replaced for replaced in self.replaced if replaced.replaced_seq == seq), None)
 
-    def _result_of(self, edit: Edit) -> VersionedRow | None:
+    def _result_of(self, edit: ShipEdit) -> VersionedRow | None:
         return VersionedRow(self.plans[edit.assignment], edit.last) if edit.last else None
 
     def _shore_rows(self) -> list[VersionedRow]:
@@ -275,7 +275,7 @@ class AncestorSearch:
         rows = (VersionedRow(self.plan, row) for row in (current, *self.evidence.superseded_rows) if row)
         return [*self.replaced, *rows]
 
-    def _row_before(self, edit: Edit, rows: Iterable[VersionedRow]) -> Row | None:
+    def _row_before(self, edit: ShipEdit, rows: Iterable[VersionedRow]) -> Row | None:
         """Returns the one of `rows` that the edit was certainly made on, in the edit's columns."""
         match = self._match(self.plans[edit.assignment], edit.baseline, edit.first, rows)
         return match.row if match and match.is_certain else None
@@ -291,9 +291,9 @@ class AncestorSearch:
         """
         if not digest:
             return None
-        shore = convert(self.evidence.shore and self.evidence.shore.row, self.plan, plan)
+        shore = convert_row(self.evidence.shore and self.evidence.shore.row, self.plan, plan)
         for source, row, _ in rows:
-            candidate = convert(row, source, plan, shore) or ()
+            candidate = convert_row(row, source, plan, shore) or ()
             on_shore, on_ship = shore or candidate, after or candidate
             initial = {at: initial_value(plan.columns[at]) for at in self._unknown_positions(source, plan)}
             choices = {at: (candidate[at], on_shore[at], initial[at], on_ship[at]) for at in initial}

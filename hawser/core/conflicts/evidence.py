@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.rows.values import Row
-from hawser.core.rules.conversion import convert
+from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 
@@ -17,7 +17,7 @@ _FORMAT = RecordFormat("A conflict's evidence", 1)
 _Part = TypeVar("_Part", bound=NamedTuple)
 
 
-class Version(NamedTuple):
+class ObservedRow(NamedTuple):
     """The row as one write has left it, or as it was read."""
 
     row: Row | None
@@ -28,7 +28,7 @@ class Version(NamedTuple):
     """The write's seq among its end's changes, or 0 if that is not known."""
 
 
-class Postponed(NamedTuple):
+class PostponedChange(NamedTuple):
     """A change that clashed with nothing in its own row, but could not be applied because of another row."""
 
     end: End
@@ -51,7 +51,7 @@ class Rival(NamedTuple):
     identity: bytes
 
 
-class Edit(NamedTuple):
+class ShipEdit(NamedTuple):
     """A run of the ship's changes that the shore has not applied, each made on the result of the one before."""
 
     assignment: int
@@ -83,7 +83,7 @@ class Ancestry(NamedTuple):
     shore_changed: tuple[int, ...]
 
 
-class Unseen(StrEnum):
+class UncapturedOn(StrEnum):
     """The end whose row may have writes that its capture has not reported."""
 
     SHIP = "ship"
@@ -95,13 +95,13 @@ class Unseen(StrEnum):
 class Evidence(NamedTuple):
     """Everything that a strategy or a person decides one conflict on."""
 
-    ship: Version | None = None
+    ship: ObservedRow | None = None
     """The ship's row. None while it is being fetched."""
-    shore: Version | None = None
+    shore: ObservedRow | None = None
     """The shore's row. None until it has been read."""
-    ship_refused: Version | None = None
+    ship_refused: ObservedRow | None = None
     """The result of the ship's latest change that the shore has set aside. It may be in neither table any more."""
-    shore_refused: Version | None = None
+    shore_refused: ObservedRow | None = None
     """The result of the shore's latest command that the ship has set aside. It may be in neither table any more."""
     ship_seq: int = 0
     """The evidence covers the ship's writes up to this seq."""
@@ -109,12 +109,12 @@ class Evidence(NamedTuple):
     """The evidence covers the shore's writes up to this seq."""
     two_inserts: bool = False
     """Whether an insert was set aside, so that each end may have inserted the key."""
-    foreign_row: bool = False
+    outside_scope: bool = False
     """Whether the shore's row is outside the ship's scope. The ship must then learn nothing about it."""
     obstacle: str | None = None
     """Why no strategy may decide, as a sentence for users."""
-    postponed: Postponed | None = None
-    edits: tuple[Edit, ...] = ()
+    postponed: PostponedChange | None = None
+    edits: tuple[ShipEdit, ...] = ()
     ancestry: Ancestry | None = None
     rival: Rival | None = None
     cause: str | None = None
@@ -125,7 +125,7 @@ class Evidence(NamedTuple):
     """The ends whose delete was set aside. Their cascades have run, also if they have inserted the key again."""
     earlier_rows: tuple[Row, ...] = ()
     """What the ship had written before a cascade removed its row. Neither end has these rows any more."""
-    unseen: str | None = None
+    uncaptured_on: str | None = None
     """An `UncapturedOn`, after a gap or a restore. No strategy decides a clash then."""
     unmatched: bool = False
     """Whether the conflict was opened after a gap, and no change shows that the two rows began as one."""
@@ -145,16 +145,16 @@ class Evidence(NamedTuple):
         # A postponed insert may be the only insert, unless the other end has a row too.
         return self.two_inserts and (not self.postponed or has_row["shore" if self.postponed.end == "ship" else "ship"])
 
-    def side(self, plan: Plan, end: End) -> Version | None:
+    def last_written(self, plan: Plan, end: End) -> ObservedRow | None:
         """Returns what that end last wrote. That is its row, unless a change of the other end has overwritten it."""
         return self._last_written_on_shore(plan) if end == "shore" else self._last_written_on_ship(plan)
 
-    def _last_written_on_ship(self, plan: Plan) -> Version | None:
+    def _last_written_on_ship(self, plan: Plan) -> ObservedRow | None:
         shore_digests = {plan.baseline(version.row) for version in (self.shore, self.shore_refused) if version}
         is_overwritten = self.ship and self.ship_refused and plan.baseline(self.ship.row) in shore_digests
         return self.ship_refused if is_overwritten else self.ship
 
-    def _last_written_on_shore(self, plan: Plan) -> Version | None:
+    def _last_written_on_shore(self, plan: Plan) -> ObservedRow | None:
         shore, refused = self.shore, self.shore_refused
         if shore and refused and refused.seq == shore.seq and self._is_shore_row_from_ship(plan):
             return shore._replace(row=refused.row)
@@ -171,7 +171,7 @@ class Evidence(NamedTuple):
             only_postponed = self.postponed and self.postponed.end == "shore"
             return not (ship or _row_of(self.ship_refused) or only_postponed)
         ship_digests = {plan.baseline(ship), *(edit.baseline for edit in self.edits[:1])}
-        return not self.foreign_row and plan.baseline(shore) in ship_digests
+        return not self.outside_scope and plan.baseline(shore) in ship_digests
 
     def all_equal(self, plan: Plan) -> bool:
         """Returns whether both rows and both refused results are the same, so that there is nothing to decide.
@@ -182,13 +182,13 @@ class Evidence(NamedTuple):
         digests = {plan.baseline(version.row) for version in versions if version}
         if not (self.ship and self.shore) or len(digests) > 1:
             return False
-        may_have_added = self.ship_refused or self.unseen == Unseen.SHIP
+        may_have_added = self.ship_refused or self.uncaptured_on == UncapturedOn.SHIP
         if not (plan.additive and self.ship.row and may_have_added) or self.two_inserts:
             return True
         ancestry = self.ancestry
         return ancestry is not None and plan.additive.isdisjoint(plan.changed(ancestry.row, ancestry.ship))
 
-    def with_change(self, plan: Plan, written: Version | None, seq: int) -> Self:
+    def with_change(self, plan: Plan, written: ObservedRow | None, seq: int) -> Self:
         """Adds a ship's change that the shore has set aside. That always raises the conflict's revision.
 
         `written` is the change's result, or None if the whole row must still be fetched.
@@ -197,19 +197,26 @@ class Evidence(NamedTuple):
         # With a rival, the shore's row is read again to see whether the two rows still share a unique key.
         return self._replace(ship=written, ship_refused=refused, ship_seq=seq, shore=None if self.rival else self.shore)
 
-    def with_unseen(self, uncaptured_on: Unseen | None) -> Self:
+    def with_uncaptured(self, uncaptured_on: UncapturedOn | None) -> Self:
         """Adds that an end may have uncaptured writes. If the other end may too, the result is UNKNOWN."""
         if uncaptured_on is None:
             return self
-        return self._replace(unseen=str(uncaptured_on if self.unseen in (None, uncaptured_on) else Unseen.UNKNOWN))
+        return self._replace(
+            uncaptured_on=str(uncaptured_on if self.uncaptured_on in (None, uncaptured_on) else UncapturedOn.UNKNOWN)
+        )
 
-    def opened_with(self, uncaptured_on: Unseen | None) -> Self:
+    def opened_with(self, uncaptured_on: UncapturedOn | None) -> Self:
         """Completes a new conflict's evidence with the end that may have uncaptured writes, and sets `unmatched`.
 
         A captured update of the ship shows that the two rows began as one, unless both ends are in doubt.
         """
-        new, ship = self.with_unseen(uncaptured_on), self.ship
-        is_unmatched = new.unseen and ship and ship.row and (new.unseen == Unseen.UNKNOWN or not ship.written_ms)
+        new, ship = self.with_uncaptured(uncaptured_on), self.ship
+        is_unmatched = (
+            new.uncaptured_on
+            and ship
+            and ship.row
+            and (new.uncaptured_on == UncapturedOn.UNKNOWN or not ship.written_ms)
+        )
         return new._replace(unmatched=bool(is_unmatched and not self.postponed))
 
     def with_delete(self, end: End) -> Self:
@@ -223,28 +230,28 @@ class Evidence(NamedTuple):
         """
         edit = self.edits[-1] if self.edits else None
         if not edit or edit.decided or (edit.assignment, plan.baseline(edit.last)) != (plan.assignment.id, baseline):
-            return self._replace(edits=(*self.edits, Edit(plan.assignment.id, baseline, seen, row, row)))
+            return self._replace(edits=(*self.edits, ShipEdit(plan.assignment.id, baseline, seen, row, row)))
         changed = tuple(sorted({*edit.changed, *plan.changed(edit.last, row)}))
         return self._replace(edits=(*self.edits[:-1], edit._replace(last=row, changed=changed)))
 
-    def with_report(self, plan: Plan, on_ship: Version, refused: Version | None, seq: int) -> tuple[Self, bool]:
+    def with_answer(self, plan: Plan, on_ship: ObservedRow, refused: ObservedRow | None, seq: int) -> tuple[Self, bool]:
         """Adds a ship's answer: the row that a command found there, and the result that the ship refused.
 
         Also returns whether the answer shows anything new, which raises the conflict's revision.
         """
         ship_has_changed = self.ship is None or plan.baseline(self.ship.row) != plan.baseline(on_ship.row)
-        shore = self.side(plan, "shore")
+        shore = self.last_written(plan, "shore")
         # A command shows nothing new if a later write has superseded it, or if its row has been read on the shore.
         is_new_command = bool(
             refused and shore and refused.seq >= shore.seq and plan.baseline(refused.row) != plan.baseline(shore.row)
         )
         # Nor does the delete that only takes a row out of the ship's scope.
-        only_leaves_scope = self.foreign_row and refused and refused.row is None
+        only_leaves_scope = self.outside_scope and refused and refused.row is None
         ship = on_ship if ship_has_changed else self.ship
         updated = self._replace(ship=ship, shore_refused=refused or self.shore_refused, ship_seq=seq)
         return updated, ship_has_changed or (is_new_command and not only_leaves_scope)
 
-    def after_verdict(self, applied: bool | None, ship_then: Version | None) -> Self:
+    def after_verdict(self, applied: bool | None, ship_then: ObservedRow | None) -> Self:
         """Returns the evidence for the successor of a conflict whose verdict has expired.
 
         `applied` says whether the shore applied the verdict, or is None if that is not known. `ship_then` is the ship's
@@ -261,12 +268,12 @@ class Evidence(NamedTuple):
             counted = decided[-1]._replace(seen=self.shore_seq, first=decided[-1].last, changed=(), counted=True)
             edits = (counted, *later)
             rows = tuple(filter(None, (_row_of(self.shore), _row_of(ship_then) if self.ancestry else None)))
-        return self._replace(shore=None, foreign_row=False, edits=edits, ancestry=None, superseded_rows=rows)
+        return self._replace(shore=None, outside_scope=False, edits=edits, ancestry=None, superseded_rows=rows)
 
     def converted(self, source: Plan, target: Plan) -> Self:
         """Returns the evidence in the columns of another version of the rule. The shore's row must be read again."""
         ship, refused = (
-            version and version._replace(row=convert(version.row, source, target))
+            version and version._replace(row=convert_row(version.row, source, target))
             for version in (self.ship, self.ship_refused)
         )
         unread = self._replace(shore=None, shore_refused=None, ancestry=None, superseded_rows=(), earlier_rows=())
@@ -278,16 +285,16 @@ class Evidence(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         fields = _FORMAT.unpack(packed)
-        evidence = from_fields(cls, [*(_unpack_part(Version, version) for version in fields[:4]), *fields[4:]])
+        evidence = from_fields(cls, [*(_unpack_part(ObservedRow, version) for version in fields[:4]), *fields[4:]])
         return evidence._replace(
-            postponed=_unpack_part(Postponed, evidence.postponed),
-            edits=tuple(from_fields(Edit, edit) for edit in evidence.edits),
+            postponed=_unpack_part(PostponedChange, evidence.postponed),
+            edits=tuple(from_fields(ShipEdit, edit) for edit in evidence.edits),
             ancestry=_unpack_part(Ancestry, evidence.ancestry),
             rival=_unpack_part(Rival, evidence.rival),
         )
 
 
-def _row_of(version: Version | None) -> Row | None:
+def _row_of(version: ObservedRow | None) -> Row | None:
     return version.row if version else None
 
 

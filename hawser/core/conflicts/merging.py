@@ -22,7 +22,7 @@ class Merge(NamedTuple):
     clashes: tuple[int, ...]
     """The columns that both ends changed differently, with any that the rule lists `together` with them."""
 
-    def taking(self, winner: Row) -> Self:
+    def decided_for(self, winner: Row) -> Self:
         """Returns the merge with every clash decided for the winner's values."""
         row = tuple(winner[at] if at in self.clashes else value for at, value in enumerate(self.row))
         return self._replace(row=row, clashes=())
@@ -68,14 +68,17 @@ def merge(plan: Plan, ancestry: Ancestry) -> Merge | None:
     return Merge(tuple(row), tuple(sorted(clashes)))
 
 
-def merge_of(plan: Plan, evidence: Evidence) -> Merge | None:
+def merge_evidence(plan: Plan, evidence: Evidence) -> Merge | None:
     """Returns the merge that a person may choose for a conflict, or None if there is none.
 
     Two inserts have no ancestor. Merged, they are one record under the shore's key, whose counters began at zero.
     """
     if evidence.ancestry and not evidence.two_inserts:
         return merge(plan, evidence.ancestry)
-    ship, shore = (version and version.row for version in (evidence.side(plan, "ship"), evidence.side(plan, "shore")))
+    ship, shore = (
+        version and version.row
+        for version in (evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore"))
+    )
     if not (evidence.two_inserts and plan.rule.two_way and ship and shore):
         return None
     # If the shore has applied an earlier verdict, that has already counted the ship's row as it then was.

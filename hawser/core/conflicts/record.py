@@ -187,7 +187,7 @@ class ConflictRecord:
         """A one-way rule never writes its source, so a verdict for the target leaves the ends apart."""
         self.move(State.CONFIRMED)
         rule, baseline = self.plan.rule, self.plan.baseline
-        source = verdict.evidence.side(self.plan, rule.source)
+        source = verdict.evidence.last_written(self.plan, rule.source)
         self.diverged = not rule.two_way and baseline(source and source.row) != baseline(verdict.ruling.row)
 
     @property

@@ -55,19 +55,19 @@ class Ruling(NamedTuple):
 def needs_no_person(plan: Plan, evidence: Evidence) -> bool:
     """Whether automatic arbitration is worth trying."""
     automatic = plan.rule.policy.strategy != "manual" or plan.rule.merges
-    return automatic or evidence.all_equal(plan) or evidence.postponed is not None or evidence.foreign_row
+    return automatic or evidence.all_equal(plan) or evidence.postponed is not None or evidence.outside_scope
 
 
 def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str:
     """A ruling, or why a person must decide."""
-    ship, shore = evidence.side(plan, "ship"), evidence.side(plan, "shore")
+    ship, shore = evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore")
     if evidence.obstacle or ship is None or shore is None:
         return evidence.obstacle or "One end's row could not be read."
     if evidence.earlier_rows and ship.row:
         return "The ship's last change was not made on its earlier one, as when a cascade has removed that row."
     if evidence.all_equal(plan):
         return Ruling("equal", shore.row, "Both ends arrived at the same row.")
-    if evidence.foreign_row:
+    if evidence.outside_scope:
         if evidence.two_inserts and ship.row:
             return "Both ends inserted this key, and the shore's record is outside the ship's scope."
         if evidence.ship_refused or not (
@@ -85,7 +85,7 @@ def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str
         return "Both ends inserted this key, so these are probably two records."
     if ship.row and shore.row and (plan.rule.merges or (plan.additive and plan.rule.policy.strategy != "manual")):
         return _merged(plan, evidence, ship.row, shore.row, now_utc)
-    ruling = _AFTER_GAP if evidence.unseen else by_strategy(plan, ship.row, shore.row, now_utc)
+    ruling = _AFTER_GAP if evidence.uncaptured_on else by_strategy(plan, ship.row, shore.row, now_utc)
     return f"{evidence.cause} {ruling}" if evidence.cause and isinstance(ruling, str) else ruling
 
 
@@ -93,20 +93,20 @@ def _merged(plan: Plan, evidence: Evidence, ship: Row, shore: Row, now_utc: date
     """With `merge: none`, only the counters are merged."""
     if evidence.ancestry is None or (merged := merge(plan, evidence.ancestry)) is None:
         unknown = "The last row that both ends had is not known, so it is not known who changed what."
-        return f"{unknown} {_AFTER_GAP}" if evidence.unseen else unknown
+        return f"{unknown} {_AFTER_GAP}" if evidence.uncaptured_on else unknown
     ship, shore = evidence.ancestry.ship or ship, evidence.ancestry.shore or shore
     if uncounted := plan.additive.intersection(merged.clashes):
         return f"A counter is NULL or out of range, so the ends' differences cannot be added: {names(plan, uncounted)}."
     if not plan.rule.merges:
         merged = Merge(merged.row, tuple(at for at in range(len(ship)) if at not in plan.additive))
-        merged = merged if set(plan.differing(ship, shore)) - plan.additive else merged.taking(shore)
+        merged = merged if set(plan.differing(ship, shore)) - plan.additive else merged.decided_for(shore)
     reason, sides = "No value clashed, so both ends' edits stand.", {"shore": shore, "ship": ship}
     if merged.clashes:
         clash = f"Both ends changed {names(plan, merged.clashes)}. " * plan.rule.merges
-        winner = _AFTER_GAP if evidence.unseen else by_strategy(plan, ship, shore, now_utc)
+        winner = _AFTER_GAP if evidence.uncaptured_on else by_strategy(plan, ship, shore, now_utc)
         if isinstance(winner, str):
             return clash + winner
-        reason, merged = clash + winner.reason, merged.taking(sides[winner.taken])
+        reason, merged = clash + winner.reason, merged.decided_for(sides[winner.taken])
     return Ruling(
         next((end for end, row in sides.items() if not plan.differing(row, merged.row)), "merged"), merged.row, reason
     )
@@ -129,7 +129,7 @@ def by_strategy(plan: Plan, ship: Row | None, shore: Row | None, now_utc: dateti
 
 def _last_write(plan: Plan, ship: Row | None, shore: Row | None, now_utc: datetime) -> Ruling | str:
     item = plan.rule.listed(plan.rule.policy.column or "")
-    at = plan.items.index(item)
+    at = plan.column_rules.index(item)
     name, times = plan.columns[at].name, []
     for end, row in (("ship", ship), ("shore", shore)):
         if row is None:

@@ -10,12 +10,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hawser.core.base.units import counted, format_duration, format_size
-from hawser.core.link.eta import Demand, Forecast, Pace, forecast
+from hawser.core.base.units import format_duration, format_size, plural
+from hawser.core.link.eta import Demand, Forecast, Throughput, forecast
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Alarm, Backlog
 from hawser.core.link.scheduler import Lane
-from hawser.core.rules.dataset import Bounds, bounds
+from hawser.core.rules.dataset import WindowBounds, window_bounds
 from hawser.core.rules.rules import Rule
 
 Direction = Literal["up", "down"]
@@ -26,7 +26,7 @@ _ESTIMATES = {
 }
 
 
-class Figures(BaseModel):
+class BacklogFigures(BaseModel):
     """One rule's backlog in one direction, with an estimate of when it will have been delivered."""
 
     priority: str
@@ -38,7 +38,7 @@ class Figures(BaseModel):
     newest_business_time: str | None
     outside_events: int = Field(description="Changes outside the rule's dataset window, which were not sent.")
     outside_bytes: int
-    dataset_window: Bounds | None
+    dataset_window: WindowBounds | None
     expired: int = Field(description="Changes that ended as EXPIRED_APPROVED.")
     merged: int = Field(description="Changes that were merged into another change, or that cancelled out.")
     throughput: int | None = Field(description="Confirmed, compressed bytes a second in this direction.")
@@ -58,25 +58,25 @@ class BacklogStats:
     rules: Mapping[str, Rule]
     backlogs: Mapping[str, Backlog]
     node_config: NodeConfig
-    pace: Pace
+    throughput: Throughput
     now: datetime
     as_of: datetime | None
     """When the backlogs were sampled."""
     offline: bool
     alarms: list[Alarm] = field(default_factory=list)
-    giving_way: Mapping[str, str] = field(default_factory=dict)
+    paused_by_quota: Mapping[str, str] = field(default_factory=dict)
     """The reason for each rule that a quota has paused."""
 
     def _lane(self, rule: str) -> Lane:
         return Lane.of(self.rules[rule], self.node_config.settings)
 
-    def paused(self, rule: str) -> str | None:
+    def pause_reason(self, rule: str) -> str | None:
         """Returns why the rule's transfer is paused, or None if it is not."""
         if self.node_config.paused:
             return "The node's transfer is paused until `hawser nodes resume`. Capture goes on."
-        return self.giving_way.get(rule)
+        return self.paused_by_quota.get(rule)
 
-    def over_quota(self, rule: str) -> str | None:
+    def quota_reason(self, rule: str) -> str | None:
         """Returns the message of a hard quota that blocks the rule in this direction, or None if there is none."""
         for alarm in self.alarms:
             direction = "down" if alarm.kind.startswith("shore") else "up"
@@ -84,24 +84,24 @@ class BacklogStats:
                 return alarm.message
         return None
 
-    def waiting(self, rule: str) -> str | None:
+    def window_reason(self, rule: str) -> str | None:
         """Returns a sentence that says when the rule's transfer window opens, or None if it is open."""
         backlog = self.backlogs.get(rule, Backlog())
-        wait = self._lane(rule).gate.wait(self.now)
-        queued = f"{counted(backlog.pending_events, 'change')} ({format_size(backlog.pending_bytes)}) queued."
+        wait = self._lane(rule).gate.wait_reason(self.now)
+        queued = f"{plural(backlog.pending_events, 'change')} ({format_size(backlog.pending_bytes)}) queued."
         return wait and f"{wait} {queued}"
 
     @cached_property
     def _forecasts(self) -> dict[Lane, Forecast]:
         demands: dict[Lane, Demand] = {}
         for rule, backlog in self.backlogs.items():
-            if rule in self.rules and (backlog.pending_events or backlog.inflow) and not self.paused(rule):
+            if rule in self.rules and (backlog.pending_events or backlog.inflow) and not self.pause_reason(rule):
                 lane, ratio = self._lane(rule), backlog.ratio
                 size, inflow = demands.get(lane, Demand(0))
                 demands[lane] = Demand(size + backlog.pending_bytes * ratio, inflow + backlog.inflow * ratio)
         settings = self.node_config.settings
         limit = settings.up_limit if self.direction == "up" else settings.down_limit
-        return forecast(demands, self.pace, limit, self.now)
+        return forecast(demands, self.throughput, limit, self.now)
 
     def _forecast(self, rule: str, blocked: bool) -> Forecast:
         if self.offline:
@@ -109,21 +109,21 @@ class BacklogStats:
             return Forecast(None, f"Cannot be predicted: the ship is offline.{age or ''}")
         if not self.backlogs.get(rule, Backlog()).pending_events:
             return Forecast(None, "Nothing is pending.")
-        if blocked or self.paused(rule):
+        if blocked or self.pause_reason(rule):
             return Forecast(None, f"Cannot be predicted: the rule is {'blocked' if blocked else 'paused'}.")
         return self._forecasts[self._lane(rule)]
 
-    def figures(self, rule: str, blocked: bool) -> Figures:
+    def figures(self, rule: str, blocked: bool) -> BacklogFigures:
         backlog = self.backlogs.get(rule, Backlog())
         window = self.rules[rule].dataset_window
         eta, basis = self._forecast(rule, blocked)
-        return Figures.model_validate(
+        return BacklogFigures.model_validate(
             {
                 **dict(backlog),
                 "priority": self.rules[rule].priority,
                 "compressed_bytes": round(backlog.pending_bytes * backlog.ratio),
-                "dataset_window": window and bounds(window, "datetime", int(self.now.timestamp())),
-                "throughput": self.pace.mean if self.pace.seconds else None,
+                "dataset_window": window and window_bounds(window, "datetime", int(self.now.timestamp())),
+                "throughput": self.throughput.mean if self.throughput.seconds else None,
                 "as_of": self.as_of,
                 "estimate_basis": _ESTIMATES[self.direction],
                 "eta": eta,

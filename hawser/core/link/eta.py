@@ -27,7 +27,7 @@ _LAST_RESULT = timedelta(seconds=5)
 """Added to the late end of a range, for the last result to come back."""
 
 
-class Pace(BaseModel):
+class Throughput(BaseModel):
     """A link's confirmed throughput while there was something to send, in compressed bytes a second."""
 
     seconds: int = Field(0, ge=0, lt=2**31)
@@ -37,7 +37,7 @@ class Pace(BaseModel):
     """The standard deviation, as a share of the mean."""
 
     @classmethod
-    def of(cls, samples: Sequence[float]) -> Pace:
+    def of(cls, samples: Sequence[float]) -> Throughput:
         """Summarises throughput samples that were taken every `SAMPLE_SECONDS`, oldest first."""
         seconds = SAMPLE_SECONDS * len(samples)
         if not any(samples):
@@ -71,15 +71,17 @@ class Forecast(NamedTuple):
     """A sentence for users: what the ETA was computed from, or why there is none."""
 
 
-def forecast(demands: Mapping[Lane, Demand], pace: Pace, limit: int | None, now: datetime) -> dict[Lane, Forecast]:
+def forecast(
+    demands: Mapping[Lane, Demand], throughput: Throughput, limit: int | None, now: datetime
+) -> dict[Lane, Forecast]:
     """Returns a forecast for each of the lanes, which share one direction of one link."""
-    if pace.seconds < MIN_SAMPLES * SAMPLE_SECONDS or not pace.mean:
-        why = "nothing has been confirmed in" if pace.seconds and not pace.mean else "too few samples, from"
-        return dict.fromkeys(demands, Forecast(None, f"Cannot be predicted: {why} {pace.seconds} s of transfer."))
-    early, late = (_finish_times(demands, rate, now) for rate in pace.likely_rates(limit))
+    if throughput.seconds < MIN_SAMPLES * SAMPLE_SECONDS or not throughput.mean:
+        why = "nothing has been confirmed in" if throughput.seconds and not throughput.mean else "too few samples, from"
+        return dict.fromkeys(demands, Forecast(None, f"Cannot be predicted: {why} {throughput.seconds} s of transfer."))
+    early, late = (_finish_times(demands, rate, now) for rate in throughput.likely_rates(limit))
     forecasts = {}
     for lane in demands:
-        basis = _describe_basis(lane, demands, pace, limit)
+        basis = _describe_basis(lane, demands, throughput, limit)
         if lane in early and lane in late:
             eta = max(now, early[lane] - _UNCONFIRMED), late[lane] + _LAST_RESULT
             forecasts[lane] = Forecast(eta, f"From {basis}.")
@@ -90,14 +92,14 @@ def forecast(demands: Mapping[Lane, Demand], pace: Pace, limit: int | None, now:
     return forecasts
 
 
-def _describe_basis(lane: Lane, demands: Mapping[Lane, Demand], pace: Pace, limit: int | None) -> str:
+def _describe_basis(lane: Lane, demands: Mapping[Lane, Demand], throughput: Throughput, limit: int | None) -> str:
     demand = demands[lane]
     ahead = sum(demands[other].size_bytes for other in demands if WEIGHTS[other.priority] > WEIGHTS[lane.priority])
     parts = [
         f"about {format_size(demand.size_bytes)} to send at this priority",
         f"{format_size(ahead)} ahead of it",
         f"{format_size(demand.inflow_per_second)}/s coming in",
-        f"{format_size(pace.mean)}/s confirmed over {format_duration(pace.seconds)} of transfer",
+        f"{format_size(throughput.mean)}/s confirmed over {format_duration(throughput.seconds)} of transfer",
         f"limit {format_size(limit)}/s" if limit else "no limit",
         *(f"window {' '.join(windows)} {lane.gate.zone}" for windows in lane.gate.windows),
     ]
@@ -127,7 +129,7 @@ def _finish_times(demands: Mapping[Lane, Demand], rate: float, now: datetime) ->
 def _seconds_until_rates_change(left: Mapping[Lane, float], drain_rates: Mapping[Lane, float], now: datetime) -> float:
     """Returns how long it is until a transfer window opens or closes, or a lane runs empty."""
     gates = {lane.gate for lane in left}
-    window_edges = [(edge - now).total_seconds() for gate in gates if (edge := gate.changes_at(now))]
+    window_edges = [(edge - now).total_seconds() for gate in gates if (edge := gate.next_change(now))]
     lane_ends = [left[lane] / drain_rates[lane] for lane in left if left[lane] and drain_rates[lane] > 0]
     return min([*window_edges, *lane_ends, _HORIZON.total_seconds()])
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hawser.core.base.fields import Size, TransferWindows, Zone
 from hawser.core.base.units import format_size
-from hawser.core.base.windows import Gate
+from hawser.core.base.windows import TransferGate
 from hawser.core.rules.rules import Quota, Rule
 
 MIN_LIMIT = 1 << 10
@@ -32,10 +32,10 @@ class NodeSettings(BaseModel):
         256 << 20, description="The hard limit for free disk. A warning comes at four times as much."
     )
 
-    def gate(self, rule: Rule) -> Gate:
+    def gate(self, rule: Rule) -> TransferGate:
         """Returns the transfer windows that must all be open for the rule's changes to travel."""
         windows = () if rule.bypass_window else (self.transfer_window, rule.transfer_window)
-        return Gate(tuple(filter(None, windows)), self.timezone)
+        return TransferGate(tuple(filter(None, windows)), self.timezone)
 
     def __str__(self) -> str:
         up, down = (f"{format_size(limit)}/s" if limit else "unlimited" for limit in (self.up_limit, self.down_limit))

@@ -17,8 +17,8 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from hawser.core.base.errors import Problem
-from hawser.core.base.fields import AliasedModel, Count, Sentence
-from hawser.core.link.eta import Pace
+from hawser.core.base.fields import AliasedModel, Count, ShortText
+from hawser.core.link.eta import Throughput
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.rules.capabilities import FIRST_LEVEL
 from hawser.core.rules.plan import Assignment
@@ -37,7 +37,7 @@ class MarkerCount(BaseModel):
     """How many markers a ship's MySQL has had. After a restore it has a lower total, or another incarnation."""
 
     total: Count = 0
-    incarnation: Sentence = ""
+    incarnation: ShortText = ""
     """A random name that changes whenever the ship finds that its MySQL was restored."""
 
 
@@ -47,11 +47,11 @@ class Enrolment(BaseModel):
     code: str = Field(max_length=200)
     token: Secret
     """The ship chooses it, so a lost response locks nobody out: the ship asks again with the same token."""
-    state_id: Sentence
+    state_id: ShortText
     """The id of the ship's stored state. A new id starts a new epoch."""
-    node: Sentence = ""
+    node: ShortText = ""
     """The node that the state belongs to, if it has been enrolled before."""
-    client_version: Sentence
+    client_version: ShortText
     epoch: int = Field(0, ge=0, lt=2**30)
     """The ship's last epoch, which a shore that was restored may have forgotten."""
     markers: MarkerCount = MarkerCount()
@@ -87,7 +87,7 @@ class Acknowledgement(AliasedModel):
 
     received: dict[str, int] = {}
     """By rule, the seq up to which the shore has stored its changes."""
-    have: int | None = Field(None, alias="have")
+    stored_bytes: int | None = Field(None, alias="have")
     """If the batch still lacks fragments, how many bytes from its start the shore has stored without a hole."""
     delay_ms: Count = Field(0, alias="rest_ms")
     """How long the ship must wait before its next small batch, unless that is urgent, because the shore is busy."""
@@ -106,8 +106,8 @@ class Backlog(BaseModel):
     """The bytes that count against the rule's quota."""
     inflow: Count = 0
     """The recent rate of new changes, in bytes a second."""
-    oldest_business_time: Sentence | None = None
-    newest_business_time: Sentence | None = None
+    oldest_business_time: ShortText | None = None
+    newest_business_time: ShortText | None = None
     outside_events: Count = 0
     """The changes outside the dataset window, which are not sent."""
     outside_bytes: Count = 0
@@ -119,8 +119,8 @@ class Alarm(BaseModel):
     """An alert condition about a quota, or about a ship's clock or binlog."""
 
     kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock|binlog_expiring)$")
-    rule: Sentence | None = None
-    message: Sentence
+    rule: ShortText | None = None
+    message: ShortText
     action: QuotaAction | None = None
 
 
@@ -128,7 +128,7 @@ class Usage(BaseModel):
     """The bytes on the TCP stream in one day (UTC): those of one rule's batches, or all of them if `rule` is empty."""
 
     day: date
-    rule: Sentence = ""
+    rule: ShortText = ""
     up: Count = 0
     down: Count = 0
 
@@ -149,13 +149,13 @@ class CaptureStatus(BaseModel):
     """The state of a site's change capture, and how far it has read."""
 
     state: CaptureState = "starting"
-    reason: Sentence | None = None
+    reason: ShortText | None = None
     baseline: Literal["pending", "established"] = "pending"
     """Whether the capture has found its own start in the binlog. This is not a rule's initial load."""
-    baseline_position: Sentence | None = None
-    source_position: Sentence | None = None
+    baseline_position: ShortText | None = None
+    source_position: ShortText | None = None
     consumer_offset: Count = 0
-    notices: list[Sentence] = Field([], max_length=20)
+    notices: list[ShortText] = Field([], max_length=20)
 
 
 class RulesAnswer(BaseModel):
@@ -163,10 +163,10 @@ class RulesAnswer(BaseModel):
 
     revision: Count = 0
     """The revision of the offer that this answers."""
-    active: dict[Count, Sentence] = {}
+    active: dict[Count, ShortText] = {}
     """The source position of each active assignment's activation marker."""
     refused: dict[Count, list[Problem]] = {}
-    blocked: dict[Count, Sentence] = {}
+    blocked: dict[Count, ShortText] = {}
     """The reason for each active assignment that the ship's table no longer suits."""
 
 
@@ -184,12 +184,12 @@ class HeartbeatNumber(BaseModel):
 class Heartbeat(AliasedModel):
     """A ship's periodic status. `rules`, `backlogs` and `usage` have only what changed since the last that arrived."""
 
-    client_version: Sentence
+    client_version: ShortText
     capture: CaptureStatus
     heartbeat_number: HeartbeatNumber = Field(HeartbeatNumber(), alias="stamp")
     markers: MarkerCount = MarkerCount()
     """The counts that the ship's intake has read."""
-    overtaken: bool = Field(False, alias="overtaken")
+    state_is_copy: bool = Field(False, alias="overtaken")
     """Whether the ship has found that its state is an old copy, or one of two."""
     same_notices: bool = False
     """Whether `capture.notices` are left out because they have not changed."""
@@ -197,7 +197,7 @@ class Heartbeat(AliasedModel):
     """The last barrier that the ship's intake has passed."""
     barrier_seq: Count = 0
     """The last change that was committed before that barrier."""
-    barrier_seqs: dict[Sentence, Count] = {}
+    barrier_seqs: dict[ShortText, Count] = {}
     """Each rule's last change before that barrier, unless that change has its result."""
     received: Count = 0
     """The seq up to which the shore has acknowledged every change."""
@@ -206,17 +206,17 @@ class Heartbeat(AliasedModel):
     config_revision: Count = Field(0, alias="governance")
     """The revision of the node config that the ship obeys."""
     retries: Count = 0
-    last_error: Sentence | None = None
+    last_error: ShortText | None = None
     last_error_at: AwareDatetime | None = None
     rules: RulesAnswer | None = None
-    backlogs: dict[Sentence, Backlog] = {}
-    parked: dict[Sentence, Sentence] = Field({}, alias="held")
+    backlogs: dict[ShortText, Backlog] = {}
+    parked: dict[ShortText, ShortText] = Field({}, alias="held")
     """The reason for each rule whose commands are parked on the ship."""
-    giving_way: dict[Sentence, Sentence] = Field({}, alias="giving_way")
+    paused_by_quota: dict[ShortText, ShortText] = Field({}, alias="giving_way")
     """The reason for each rule that a quota has paused."""
     alarms: list[Alarm] = Field([], max_length=5000)
-    pace_up: Pace = Field(Pace(), alias="pace_up")
-    pace_down: Pace = Field(Pace(), alias="pace_down")
+    throughput_up: Throughput = Field(Throughput(), alias="pace_up")
+    throughput_down: Throughput = Field(Throughput(), alias="pace_down")
     queue_bytes: Count = 0
     free_disk_bytes: Count | None = None
     usage: list[Usage] = []
@@ -244,7 +244,7 @@ class PollRequest(AliasedModel):
 
     level: int = Field(FIRST_LEVEL, ge=FIRST_LEVEL, lt=2**30)
     """The level of the ship's client, which says what rule features it can run. See `rules.capabilities`."""
-    reports: Count | None = Field(None, alias="reports")
+    acknowledged_heartbeats: Count | None = Field(None, alias="reports")
     """How many heartbeats the shore has acknowledged. None if the caller is only testing the link."""
     results: Count = 0
     """The last `PollResponse.results` that the ship has stored."""
@@ -260,7 +260,7 @@ class PollRequest(AliasedModel):
     barrier: Count = 0
     partial_batches: dict[Count, Count] = Field({}, max_length=2000, alias="parcels")
     """How many bytes of each batch of commands the ship has stored. This is its acknowledgement of them."""
-    coming: dict[Count, Count] = Field({}, max_length=20_000, alias="coming")
+    in_transit: dict[Count, Count] = Field({}, max_length=20_000, alias="coming")
     """How many bytes of each batch it will have once the response under way has arrived. This acknowledges nothing."""
     limit_bytes: Count = 0
     """The most bytes of commands that the ship wants in the response. With 0, it gets no commands."""
@@ -268,11 +268,11 @@ class PollRequest(AliasedModel):
     """How many bytes the gateway may send at once without exceeding the ship's limit."""
     order: list[Priority] = Field(["high", "normal", "low"], max_length=3)
     """The order in which the ship wants the priorities served."""
-    giving_way: list[Sentence] = Field([], alias="giving_way")
+    paused_by_quota: list[ShortText] = Field([], alias="giving_way")
     """The rules that a quota has paused."""
-    figures: bool = Field(False, alias="figures")
+    wants_backlogs: bool = Field(False, alias="figures")
     """Whether the ship wants `PollResponse.backlogs`."""
-    remembers: bool = Field(False, alias="remembers")
+    wants_seen: bool = Field(False, alias="remembers")
     """Whether the ship remembers writes of its own, which `PollResponse.seen` could let it forget."""
     last_chunk_request: Count | None = Field(None, alias="asks")
     """The number of the last chunk request that the ship has stored. With None, it gets no chunk requests."""
@@ -300,7 +300,7 @@ class RuleOffer(BaseModel):
     """The assignments that the ship does not have yet, and that it should run or may get commands for."""
 
 
-class Loading(BaseModel):
+class LoadingRule(BaseModel):
     """A rule whose ends are expected to differ, because an initial load or a catch-up has not finished."""
 
     rule: str
@@ -366,7 +366,7 @@ class PollResponse(AliasedModel):
     seen: dict[str, int] = {}
     """For each two-way rule, the lowest `seen` that any command still to come will have."""
     chunk_requests: list[bytes] = Field([], alias="asks")
-    loading: list[Loading] | None = None
+    loading: list[LoadingRule] | None = None
     """All of the ship's rules that are loading, or None if that list has not changed."""
     loading_tag: int = 0
     """A checksum of `loading`."""

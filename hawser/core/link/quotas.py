@@ -56,7 +56,7 @@ def _alarms(quota: Quota | None, used_bytes: int, subject: str) -> Iterator[Alar
         yield Alarm(kind="quota_hard", message=message, action=quota.action)
 
 
-def giving_way(alarms: list[Alarm], rules: Mapping[str, Rule], pending: Mapping[str, int]) -> dict[str, str]:
+def paused_by_quota(alarms: list[Alarm], rules: Mapping[str, Rule], pending: Mapping[str, int]) -> dict[str, str]:
     """Returns the reason for each low-priority rule that a `pause_low` quota pauses. `pending` counts changes by rule.
 
     A rule pauses only if other changes can then shrink the backlog. So the rule that is over its own quota goes on,

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from hawser.core.link.protocol import HeartbeatNumber, MarkerCount
 
-FAULTS = {
+FAULT_REASONS = {
     "copied": "The ship's state is an old copy, as after a restore, so it sends and receives nothing.",
     "twins": "Two ships call under this name, as after a start from one disk image. One of them has stopped.",
     "forgotten": "The shore's PostgreSQL lacks what it had acknowledged to this ship, so nothing passes either way.",

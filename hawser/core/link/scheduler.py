@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hawser.core.base.windows import Gate
+from hawser.core.base.windows import TransferGate
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.rules.rules import Priority, Rule
 
@@ -26,7 +26,7 @@ class Lane(NamedTuple):
     """A priority with its transfer windows. The changes of all rules in one lane travel together, in commit order."""
 
     priority: Priority
-    gate: Gate
+    gate: TransferGate
 
     @classmethod
     def of(cls, rule: Rule, settings: NodeSettings) -> Lane:
@@ -34,7 +34,7 @@ class Lane(NamedTuple):
 
 
 @dataclass
-class Shares:
+class PriorityShares:
     """Weighted fair queueing among the priorities. A priority saves up no credit while it has nothing to send."""
 
     _served: dict[Priority, float] = field(default_factory=lambda: dict.fromkeys(WEIGHTS, 0.0))
@@ -52,7 +52,7 @@ class Shares:
 
 
 @dataclass
-class Bucket:
+class TokenBucket:
     """A token bucket that enforces a rate limit. By default it starts empty, so that a restart brings no burst."""
 
     limit: int | None = None
@@ -69,7 +69,7 @@ class Bucket:
         self.at = now
         return self.level
 
-    def take(self, size_bytes: int, now: float) -> float:
+    def reserve(self, size_bytes: int, now: float) -> float:
         """Charges the bytes to the bucket, and returns how many seconds the caller must wait before it sends them."""
         if not self.limit:
             return 0
@@ -92,7 +92,7 @@ class FragmentSize:
     """The largest factor by which one response may raise the size."""
     _round_trip: float = float("inf")
 
-    def answered(self, size_bytes: int, seconds: float) -> None:
+    def record_call(self, size_bytes: int, seconds: float) -> None:
         """Adjusts the size after a call that carried `size_bytes` and took `seconds`."""
         self._round_trip = min(self._round_trip, seconds)
         factor = (self._round_trip + self.queueing_seconds) / max(seconds, 0.001)
@@ -107,7 +107,7 @@ class FragmentSize:
         self.limit_bytes = max(_MIN_FRAGMENT_BYTES, min(_FIRST_FRAGMENT_BYTES, size_bytes))
         self._round_trip = float("inf")
 
-    def under(self, limit: int | None, seconds: float) -> int:
+    def capped_bytes(self, limit: int | None, seconds: float) -> int:
         """Returns the current size, lowered so that a fragment takes at most `seconds` at the rate `limit`."""
         return min(self.limit_bytes, max(_MIN_FRAGMENT_BYTES, round(limit * seconds)) if limit else MAX_FRAGMENT_BYTES)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 BATCHES_PER_SECOND = 150
 MAX_DELAY_SECONDS = 30
-REPORT_RESTS = 6
+HEARTBEAT_DELAY_FACTOR = 6
 """Results, and heartbeats that have only new figures, wait this many times as long as a small batch does."""
 _MIN_ACTIVE_SECONDS = 2
 
@@ -21,7 +21,7 @@ class Throttle:
     _called_at: OrderedDict[str, float] = field(default_factory=OrderedDict)
     """The time of each active ship's last call, oldest first."""
 
-    def see(self, node: str, now: float) -> None:
+    def record_call(self, node: str, now: float) -> None:
         self._called_at[node] = now
         self._called_at.move_to_end(node)
 

@@ -15,7 +15,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from zstandard import ZstdError
 
 from hawser.core.base.errors import RowFaultError
-from hawser.core.base.fields import Sentence
+from hawser.core.base.fields import ShortText
 from hawser.core.base.formats import LaterFormatError, RecordFormat
 from hawser.core.messages import wire
 from hawser.core.rows.schema import MAX_COLUMNS, Kind
@@ -25,7 +25,7 @@ from hawser.core.rules.plan import Plan
 BLOCK_ROWS = 1000
 SMALL_BLOCK_ROWS = 32
 COLUMN_DIGEST_BYTES = 4
-FAULTY = b""
+FAULTY_DIGEST = b""
 """Stands for the digest of a row that cannot be sent."""
 
 _FORMAT = RecordFormat("A message of a load", 1)
@@ -44,7 +44,7 @@ class Mode(IntEnum):
     """The digests of the rows with the given keys. Only a check proves a difference: other modes find suspects."""
     REPAIR = 3
     """An ordinary change for each of the given keys, followed by a check."""
-    LINKS = 4
+    ORPHANS = 4
     """A search by the target for its rows that break a foreign key."""
     TRIM = 5
     """The deletion by the target of its rows outside the dataset window."""
@@ -81,9 +81,9 @@ class ChunkRequest(NamedTuple):
     mode: int
     """A `Mode`."""
     spans: tuple[KeyRange, ...] = ()
-    step: int = 0
+    block_rows: int = 0
     """In a survey, the number of rows that share one digest."""
-    blind: bool = False
+    skips_digests: bool = False
     """Whether the source may leave out the digests, because the target is nearly empty."""
     keys: tuple[Row, ...] = ()
     baselines: tuple[bytes | None, ...] = ()
@@ -119,10 +119,10 @@ class Coverage(NamedTuple):
     """The last key that was read in the next span."""
     table_rows: _Count = 0
     """The size of the table, counted at the start of a survey."""
-    passed_over: _Count = 0
+    filtered_out: _Count = 0
     """The rows that `table_rows` has counted, but that the rule's filter did not select when they were read."""
     size_bytes: _Count = 0
-    failure: Sentence | None = None
+    failure: ShortText | None = None
     """Why the request could not be carried out."""
     outside: _Count = 0
     """The rows outside the dataset window, counted at the same time as `table_rows`."""
@@ -141,7 +141,7 @@ class Chunk(NamedTuple):
 
     mode: int
     coverage: Coverage
-    order: _Positions = ()
+    key_order: _Positions = ()
     """The source's primary key, as positions in the plan's key. The ends of a span have their values in this order."""
     blocks: tuple[Block, ...] = ()
     keys: tuple[Row, ...] = ()
@@ -150,10 +150,10 @@ class Chunk(NamedTuple):
     columns: _Positions = ()
     values: tuple[tuple[Any, ...], ...] = ()
     """The rows, as one tuple for each of `columns`. The target checks the values' types."""
-    skip: tuple[Row, ...] = ()
+    skipped_keys: tuple[Row, ...] = ()
     """The keys that appeared between the watermarks. Both ends leave them out: only MySQL could tell their span."""
     extras: bool = False
-    step: int = 0
+    block_rows: int = 0
     window: tuple[str, str, bool] | None = None
     """The fields of the dataset window's `Bounds`, as they were at the read."""
     detail: int = 0
@@ -179,13 +179,13 @@ class TargetValues(NamedTuple):
     values: Row | None = None
 
 
-class Unequal(NamedTuple):
+class UnequalBlock(NamedTuple):
     """A block of a survey whose rows are not the same on the target."""
 
     span: KeyRange
     rows: _Count
     """The number of rows on the source."""
-    target_values: _Count
+    target_rows: _Count
     """The number of rows on the target, which stops counting once it has more than the source."""
 
 
@@ -199,15 +199,15 @@ class Comparison(NamedTuple):
     """The number of rows that the target has loaded or trimmed."""
     rows: _Count = 0
     """The number of the source's rows that were compared."""
-    unequal: tuple[Unequal, ...] = ()
-    bare: bool = False
+    unequal: tuple[UnequalBlock, ...] = ()
+    target_nearly_empty: bool = False
     """Whether the target has less than one block of rows beyond this chunk."""
     suspects: tuple[Row, ...] = ()
     """The keys that may differ, and need a check."""
-    unlisted: tuple[KeyRange, ...] = ()
+    unfinished_spans: tuple[KeyRange, ...] = ()
     """The ranges that the target did not get to, because it has more extra rows than one comparison lists or trims."""
     differences: tuple[Difference, ...] = ()
-    held: tuple[TargetValues, ...] = ()
+    target_values: tuple[TargetValues, ...] = ()
     edited: tuple[Row, ...] = ()
     """The keys among `differences` whose rows the application has written on the target of a one-way rule."""
 
@@ -234,7 +234,7 @@ def unpack(form: type[_Message], packed: bytes) -> _Message:
     return message
 
 
-def failed(reason: str) -> Coverage:
+def failed_coverage(reason: str) -> Coverage:
     """Returns the coverage of a request that could not be carried out."""
     return Coverage(failure=reason[:1000].replace("\0", ""))
 
@@ -247,6 +247,6 @@ def column_digests(plan: Plan, row: Row) -> list[bytes]:
     ]
 
 
-def fold(row_digest: bytes) -> int:
+def digest_as_int(row_digest: bytes) -> int:
     """Returns a row's digest as a number. A block's digest is the XOR of these, so the ends may sort differently."""
     return int.from_bytes(row_digest or b"faulty")

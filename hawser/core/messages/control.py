@@ -102,7 +102,7 @@ class NoticeKind(IntEnum):
 class NoticeMessage(NamedTuple):
     """NOTICE comes from a ship's intake, and says what has happened to a rule's table."""
 
-    event: int
+    kind: int
     """A `NoticeKind`."""
     reason: str = ""
     replaced: bytes = b""
@@ -168,22 +168,22 @@ def is_control_message(change: Change) -> bool:
 
 def read(form: type[_About], change: Change) -> _About:
     """Returns a control message's own fields as that class."""
-    return from_fields(form, change.about)
+    return from_fields(form, change.details)
 
 
 def refused_row(answer: Change) -> Row | None:
     """Returns the row that the answered command would have made, if the answer carries one."""
-    return answer.about[len(AnswerMessage._fields) :] or None
+    return answer.details[len(AnswerMessage._fields) :] or None
 
 
-def well_formed(change: Change) -> bool:
+def is_well_formed(change: Change) -> bool:
     """Returns whether a peer's control message has its required fields, each of the right type and within limits."""
     required, types = _FIELD_TYPES[Operation(change.operation)]
-    return len(change.about) >= required and all(
+    return len(change.details) >= required and all(
         isinstance(value, kind)
         and not (isinstance(value, int) and not 0 <= value < 2**47)
         and not (isinstance(value, str) and (len(value) > 1000 or "\0" in value))
-        for value, kind in zip(change.about, types, strict=False)
+        for value, kind in zip(change.details, types, strict=False)
     )
 
 

@@ -23,7 +23,7 @@ from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import format_size
 from hawser.core.messages import columns
 from hawser.core.messages.columns import require
-from hawser.core.rows.changes import Batch, Change, Operation, Overtaken
+from hawser.core.rows.changes import Batch, Change, Operation, OvertakenChanges
 from hawser.core.rows.schema import MAX_COLUMNS
 from hawser.core.rows.values import DIGEST_BYTES, Row, Value
 
@@ -118,11 +118,11 @@ def _list_abouts(changes: Sequence[Change]) -> list[Row]:
 
     Release 0.1.0 reads only those of the control messages.
     """
-    abouts = [change.about for change in changes if change.operation > Operation.DELETE]
+    abouts = [change.details for change in changes if change.operation > Operation.DELETE]
     return abouts + [
-        (at, *change.about)
+        (at, *change.details)
         for at, change in enumerate(changes)
-        if change.about and change.operation <= Operation.DELETE
+        if change.details and change.operation <= Operation.DELETE
     ]
 
 
@@ -208,7 +208,7 @@ def _read_batch(head: Any, *packed: columns.Packed) -> Batch:
     _require_counts((epoch,), 2**31)
     _check_metadata(metadata)
     after = tuple((assignment, seq) for assignment, seq in map(_require_counts, after))
-    overtaken = tuple(Overtaken(*_require_counts(fields)) for fields in overtaken)
+    overtaken = tuple(OvertakenChanges(*_require_counts(fields)) for fields in overtaken)
     keys = dict(zip(key_places, map(iter, row_columns[: len(key_places)]), strict=True))
     values = dict(zip(value_places, map(iter, row_columns[len(key_places) :]), strict=True))
     changes = _read_changes(metadata, [_read_shape(shape, keys, values) for shape in shapes], iter(abouts))
@@ -257,5 +257,5 @@ def _read_changes(metadata: _Metadata, readers: Sequence[_ShapeReader], abouts: 
     for at, *fields in abouts:
         _require_counts((at,))
         require(changes[at].operation <= Operation.DELETE)
-        changes[at] = changes[at]._replace(about=tuple(fields))
+        changes[at] = changes[at]._replace(details=tuple(fields))
     return changes

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from hawser.core.base.fields import MAX_IDS, AnyCase, Count, Name
-from hawser.core.conflicts.evidence import Ancestry, Evidence, Version
+from hawser.core.conflicts.evidence import Ancestry, Evidence, ObservedRow
 from hawser.core.conflicts.states import State
 from hawser.core.operator.operating import Justification, ListQuery
 from hawser.core.rows.schema import MAX_COLUMNS
@@ -113,7 +113,7 @@ class BulkResult(BaseModel):
     more: bool = Field(description="Whether the limit for one call was reached, so that more conflicts may be left.")
 
 
-def side(plan: Plan, version: Version | None) -> Side | None:
+def shown_side(plan: Plan, version: ObservedRow | None) -> Side | None:
     """Returns a version of a row as the API shows it, with its sensitive values masked."""
     if version is None:
         return None
@@ -123,9 +123,9 @@ def side(plan: Plan, version: Version | None) -> Side | None:
     )
 
 
-def differing(plan: Plan, evidence: Evidence) -> list[str]:
+def differing_columns(plan: Plan, evidence: Evidence) -> list[str]:
     """Returns the names of the columns in which the two ends differ. If one end has no row, all of them do."""
-    ship, shore = evidence.side(plan, "ship"), evidence.side(plan, "shore")
+    ship, shore = evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore")
     if not ship or not shore or (ship.row is None and shore.row is None):
         return []
     positions = plan.differing(ship.row, shore.row) if ship.row and shore.row else range(len(plan.columns))
@@ -143,4 +143,4 @@ def changed_by(plan: Plan, ancestry: Ancestry | None) -> dict[str, Literal["ship
 
 
 def _shown_row(plan: Plan, row: Row) -> dict[str, str | None]:
-    return plan.shown(dict(zip((column.name for column in plan.columns), row, strict=True)))
+    return plan.display_values(dict(zip((column.name for column in plan.columns), row, strict=True)))

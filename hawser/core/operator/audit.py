@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from hawser.core.base.fields import Count, Sentence
+from hawser.core.base.fields import Count, ShortText
 from hawser.core.operator.operating import ListQuery
 
 _FORMAT = "1"
@@ -39,12 +39,12 @@ class AuditEntry(BaseModel):
 class AuditQuery(ListQuery):
     """Selects audit entries, newest first. For the next page, give the last id as `before`."""
 
-    actor: Sentence | None = None
-    action: Sentence | None = Field(None, description="An action, or the start of one, such as rule.")
+    actor: ShortText | None = None
+    action: ShortText | None = Field(None, description="An action, or the start of one, such as rule.")
     after: Count | None = Field(None, description="Returns the entries after this id instead, oldest first.")
 
 
-class Head(NamedTuple):
+class ChainHead(NamedTuple):
     """An entry's id and hash. Kept outside the shore, they can later prove that no entry up to that one has changed."""
 
     id: int = 0
@@ -62,9 +62,9 @@ class ChainCheck(BaseModel):
     faults: list[str]
 
 
-def check_chain(entries: Iterable[AuditEntry], saved_head: Head | None) -> ChainCheck:
+def check_chain(entries: Iterable[AuditEntry], saved_head: ChainHead | None) -> ChainCheck:
     """Checks the entries, oldest first, for gaps and edits. A saved head also reveals a cut or rewritten trail."""
-    last = Head()
+    last = ChainHead()
     count = 0
     faults: list[str] = []
     for entry in entries:
@@ -74,7 +74,7 @@ def check_chain(entries: Iterable[AuditEntry], saved_head: Head | None) -> Chain
             faults.append(f"Entry {entry.id} does not match its hash: it, or the one before it, was edited.")
         if saved_head and entry.id == saved_head.id and entry.hash != saved_head.hash:
             faults.append(f"Entry {entry.id} is not the head that you gave: the trail up to it was rewritten.")
-        last = Head(entry.id, entry.hash)
+        last = ChainHead(entry.id, entry.hash)
         count += 1
         del faults[_MAX_FAULTS:]
     if saved_head and saved_head.id > last.id:

@@ -21,12 +21,12 @@ from hawser.core.rules import counters
 from hawser.core.rules.checks import check_on_shore, check_overlap
 from hawser.core.rules.parsing import parse_rules
 from hawser.core.rules.rules import MAX_RULES, Rule
-from hawser.core.rules.sensitive import Policy
+from hawser.core.rules.sensitive import SensitivePolicy
 
 _OVERSIZED = ("tinyblob", "blob", "mediumblob", "longblob", "mediumtext", "longtext")
 
 
-class Shore(NamedTuple):
+class DraftContext(NamedTuple):
     """What a draft needs to know about the shore, apart from the tables' definitions."""
 
     has_rows: bool
@@ -36,7 +36,7 @@ class Shore(NamedTuple):
     """The published rules."""
     uncaptured: Collection[str]
     """The databases that the shore does not capture."""
-    policy: Policy
+    policy: SensitivePolicy
     counter_patterns: Sequence[str] = counters.PATTERNS
 
 
@@ -66,7 +66,7 @@ def _matching_tables(text: str, visible: Sequence[TableName]) -> list[TableName]
     return matches
 
 
-def draft(request: DraftRequest, tables: Mapping[TableName, Table], shore: Shore) -> RuleDraft:
+def draft_rule_file(request: DraftRequest, tables: Mapping[TableName, Table], shore: DraftContext) -> RuleDraft:
     """Returns a valid rule file for the tables that can be synced, and the reasons why the others cannot."""
     heading = []
     if not request.direction:
@@ -93,7 +93,7 @@ def draft(request: DraftRequest, tables: Mapping[TableName, Table], shore: Shore
 
 
 def _rules_section(
-    entries: Mapping[TableName, list[str]], tables: Mapping[TableName, Table], shore: Shore
+    entries: Mapping[TableName, list[str]], tables: Mapping[TableName, Table], shore: DraftContext
 ) -> Iterator[str]:
     """Yields the drafted rules, with a warning above each one whose table has a parent that no rule syncs."""
     yield "rules:"
@@ -122,7 +122,7 @@ def _rule_name(table: TableName, taken: Mapping[str, TableName]) -> str:
     return next(name for name in chain([stem], numbered) if name not in taken)
 
 
-def _rule_lines(name: str, table: Table, request: DraftRequest, shore: Shore) -> Iterator[str]:
+def _rule_lines(name: str, table: Table, request: DraftRequest, shore: DraftContext) -> Iterator[str]:
     needs_backticks = re.search(r"[.`]", "".join(table.name))
     yield f"  - name: {_scalar(name)}"
     yield f"    table: {_scalar(table.name.sql if needs_backticks else str(table.name))}"
@@ -135,7 +135,7 @@ def _rule_lines(name: str, table: Table, request: DraftRequest, shore: Shore) ->
     yield from _column_lines(table, shore)
 
 
-def _node_lines(table: Table, request: DraftRequest, shore: Shore) -> Iterator[str]:
+def _node_lines(table: Table, request: DraftRequest, shore: DraftContext) -> Iterator[str]:
     """Yields `nodes` and `keys_kept_apart`, which keep ships from making the same AUTO_INCREMENT keys."""
     ships_make_keys = request.direction != "down" and any(table[part].auto_increment for part in table.key)
     if request.nodes:
@@ -146,7 +146,7 @@ def _node_lines(table: Table, request: DraftRequest, shore: Shore) -> Iterator[s
         yield f"    keys_kept_apart: {_scalar(request.keys_kept_apart)}"
 
 
-def _column_lines(table: Table, shore: Shore) -> Iterator[str]:
+def _column_lines(table: Table, shore: DraftContext) -> Iterator[str]:
     """Yields `columns` and `sensitive`. A column that is better left out is a comment, unless the target needs it."""
     yield "    columns:"
     needed = [column for column in table.columns if column.required or column.name in table.key]
@@ -162,7 +162,7 @@ def _column_lines(table: Table, shore: Shore) -> Iterator[str]:
         yield f"    sensitive: [{', '.join(sensitive)}]"
 
 
-def _conflict_lines(table: Table, shore: Shore) -> Iterator[str]:
+def _conflict_lines(table: Table, shore: DraftContext) -> Iterator[str]:
     """Yields the `conflict` key. It is manual, so a column wrongly drafted as a counter changes no value by itself."""
     listed = [column.name for column in table.columns if column.required or not _reason_to_omit(table, column, shore)]
     names = [name for name in listed if counters.may_be_counter(table, table[name], shore.counter_patterns)]
@@ -174,7 +174,7 @@ def _conflict_lines(table: Table, shore: Shore) -> Iterator[str]:
     yield f"      additive: [{', '.join(map(_scalar, names))}]  # CHECK: move to absolute any that is not a counter."
 
 
-def _reason_to_omit(table: Table, column: Column, shore: Shore) -> str | None:
+def _reason_to_omit(table: Table, column: Column, shore: DraftContext) -> str | None:
     if shore.policy.is_sensitive(table.name, column.name):
         return "sensitive"
     if column.type in _OVERSIZED:
@@ -182,7 +182,7 @@ def _reason_to_omit(table: Table, column: Column, shore: Shore) -> str | None:
     return "generated" if column.generated else None
 
 
-def _refusal(lines: Sequence[str], table: Table, shore: Shore) -> str | None:
+def _refusal(lines: Sequence[str], table: Table, shore: DraftContext) -> str | None:
     """Returns why a table cannot be synced with the drafted lines, or None if they pass the shore's checks."""
     if table.engine == "a view":
         return "it is a view."

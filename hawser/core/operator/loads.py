@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, Sentence
+from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, ShortText
 from hawser.core.rules.rules import End
 from hawser.core.snapshots.record import Purpose, SnapshotStatus
 
-Verb = Literal["pause", "resume", "retry"]
+SnapshotAction = Literal["pause", "resume", "retry"]
 
 
 class Snapshot(BaseModel):
@@ -114,5 +114,5 @@ class Verification(Selection):
 class Resending(Selection):
     """A request to send the current rows of rejected changes again."""
 
-    key: Sentence | None = None
-    id: Sentence | None = Field(None, description="The id of one rejected change or command.")
+    key: ShortText | None = None
+    id: ShortText | None = Field(None, description="The id of one rejected change or command.")

@@ -7,7 +7,7 @@ import orjson
 
 from hawser.core.base.errors import InvalidInputError, suggest
 from hawser.core.conflicts.evidence import Evidence
-from hawser.core.conflicts.merging import Merge, merge_of
+from hawser.core.conflicts.merging import Merge, merge_evidence
 from hawser.core.conflicts.states import Ruling, by_strategy, names
 from hawser.core.operator.arbitration import Decision
 from hawser.core.rows.fit import value_misfit
@@ -16,9 +16,9 @@ from hawser.core.rows.values import Row, Value, parse_value
 from hawser.core.rules.plan import Plan
 
 
-def choose(plan: Plan, evidence: Evidence, decision: Decision, now_utc: datetime) -> Ruling:
+def ruling_for(plan: Plan, evidence: Evidence, decision: Decision, now_utc: datetime) -> Ruling:
     """Returns the ruling for a decision. An InvalidInputError says why the decision cannot be used."""
-    rows = {end: side.row for end in ("ship", "shore") if (side := evidence.side(plan, end))}
+    rows = {end: side.row for end in ("ship", "shore") if (side := evidence.last_written(plan, end))}
     if len(rows) < 2:
         raise InvalidInputError(
             "One end's row could not be read, so no verdict is safe. Fix the row, then cancel the conflict."
@@ -58,13 +58,15 @@ def _compose_row(
 
 def proposed_merge(plan: Plan, evidence: Evidence, now_utc: datetime) -> Merge | None:
     """Returns the merge that a person can take, if any. The rule's strategy decides its clashes, if it can."""
-    merged = merge_of(plan, evidence)
+    merged = merge_evidence(plan, evidence)
     # Taking one side of a counter would lose the other side's additions, so no strategy decides that clash.
     if merged is None or not plan.additive.isdisjoint(merged.clashes):
         return merged
-    ship, shore = (side and side.row for side in (evidence.side(plan, "ship"), evidence.side(plan, "shore")))
+    ship, shore = (
+        side and side.row for side in (evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore"))
+    )
     winner = by_strategy(plan, ship, shore, now_utc)
-    return merged.taking(winner.row) if isinstance(winner, Ruling) and winner.row else merged
+    return merged.decided_for(winner.row) if isinstance(winner, Ruling) and winner.row else merged
 
 
 def _starting_row(plan: Plan, evidence: Evidence, take: str | None, ship: Row, shore: Row, now_utc: datetime) -> Merge:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstraints
 
 from hawser.core.base.errors import Problem
-from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, Sentence
-from hawser.core.base.units import counted
-from hawser.core.link.backlog_stats import Figures
+from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, ShortText
+from hawser.core.base.units import plural
+from hawser.core.link.backlog_stats import BacklogFigures
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.operator.alerts import Alert
@@ -30,7 +30,7 @@ class Paging(BaseModel):
     """One page of a list that is in the order of names. For the next page, give the last name as `after`."""
 
     limit: int = Field(1000, ge=1, le=MAX_PAGE)
-    after: Sentence | None = None
+    after: ShortText | None = None
 
 
 class NumberPaging(BaseModel):
@@ -44,13 +44,13 @@ class NewNode(BaseModel):
     """A request to add a ship. Rules can refer to its attributes as `$node.NAME`."""
 
     id: Name
-    attributes: dict[AttributeName, Sentence] = Field({}, max_length=100)
+    attributes: dict[AttributeName, ShortText] = Field({}, max_length=100)
 
 
 class NodeChange(BaseModel):
     """A request to change some of a node's attributes or settings."""
 
-    attributes: dict[AttributeName, Sentence | None] = Field(
+    attributes: dict[AttributeName, ShortText | None] = Field(
         {}, max_length=100, description="The attributes to set. Null removes one."
     )
     settings: dict[str, JsonValue] = Field({}, description="The settings to change. Null restores a setting's default.")
@@ -112,7 +112,7 @@ class Node(BaseModel):
     delivery_checkpoint: int = Field(description="Every command for the ship up to this seq has its result.")
 
 
-class Flow(Figures):
+class Flow(BacklogFigures):
     """One rule on one node in one direction, with its state, its backlog and its results."""
 
     node: str
@@ -144,7 +144,7 @@ class StatusQuery(BaseModel):
     node: Name | None = None
     problems: bool = Field(False, description="Returns only what needs attention.")
     limit: int = Field(100, ge=1, le=1000, description="The most nodes to look at.")
-    after: Sentence | None = None
+    after: ShortText | None = None
 
 
 class Status(BaseModel):
@@ -298,12 +298,12 @@ class Rollback(BaseModel):
 class DraftRequest(BaseModel):
     """A request to draft a rule file for some of the shore's tables."""
 
-    tables: list[Sentence] = Field(
+    tables: list[ShortText] = Field(
         min_length=1, max_length=MAX_RULES, description="Each as db.table, db.* or a bare name."
     )
     direction: AnyCase[Literal["up", "down", "both"]] | None = None
     nodes: list[Name] = Field([], max_length=1000)
-    keys_kept_apart: Sentence | None = None
+    keys_kept_apart: ShortText | None = None
 
 
 class RuleDraft(BaseModel):
@@ -319,7 +319,7 @@ class EventQuery(BaseModel):
     rule: Name | None = None
     node: Name | None = None
     key: str | None = None
-    id: Sentence | None = None
+    id: ShortText | None = None
     result: Annotated[Result, BeforeValidator(str.upper)] | None = None
     limit: int = Field(100, ge=1, le=MAX_PAGE)
     page: str | None = Field(None, pattern=r"^\d{1,18}\.\d{1,18}$")
@@ -394,11 +394,11 @@ class Retirement(BaseModel):
     def __str__(self) -> str:
         def listed(counts: dict[str, int], noun: str) -> str:
             by_rule = ", ".join(f"{rule}: {count:,}" for rule, count in counts.items())
-            total = counted(sum(counts.values()), noun)
+            total = plural(sum(counts.values()), noun)
             return f"{total} ({by_rule})" if counts else total
 
         text = f"{self.id} has {listed(self.changes, 'change')} on board, {listed(self.commands, 'command')} to get"
-        text += f" and {counted(self.conflicts, 'open conflict')}."
+        text += f" and {plural(self.conflicts, 'open conflict')}."
         if self.last_seen and not self.online:
             text += f" What its crew has written since {self.last_seen:%Y-%m-%d %H:%M} UTC is not known."
         return text
@@ -416,7 +416,7 @@ class ListQuery(BaseModel):
 class AlertQuery(ListQuery):
     """Selects alerts, newest first. For the next page, give the last id as `before`."""
 
-    kind: Sentence | None = None
+    kind: ShortText | None = None
     active: bool | None = None
 
 

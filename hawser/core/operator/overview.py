@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hawser.core.base.fields import Count, Name, Sentence
+from hawser.core.base.fields import Count, Name, ShortText
 from hawser.core.operator.alerts import Trouble
 from hawser.core.operator.arbitration import Conflict
 from hawser.core.operator.operating import Event, Flow
@@ -16,7 +16,7 @@ from hawser.core.rows.changes import Result
 class FleetQuery(BaseModel):
     """Selects one page of nodes for the fleet overview."""
 
-    search: Sentence = Field("", description="Part of a node's id, or of an attribute's value.")
+    search: ShortText = Field("", description="Part of a node's id, or of an attribute's value.")
     show: Literal["all", "problems", "offline"] = "all"
     limit: int = Field(50, ge=1, le=200)
     offset: Count = 0
@@ -73,7 +73,7 @@ class Label(StrEnum):
     EXPIRED = "expired"
 
 
-LABELS = {
+LABEL_BY_RESULT = {
     Result.FORWARDED: Label.FORWARDED,
     Result.EXPIRED_APPROVED: Label.EXPIRED,
     **dict.fromkeys((Result.APPLIED, Result.COMMAND_APPLIED, Result.COMMAND_ALREADY_APPLIED), Label.APPLIED),
@@ -86,7 +86,7 @@ class RowQuery(BaseModel):
     """Names one row, by its rule and its key."""
 
     rule: Name
-    key: Sentence
+    key: ShortText
     node: Name | None = None
     page: str | None = Field(None, pattern=r"^\d{1,18}\.\d{1,18}$")
 

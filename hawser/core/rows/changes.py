@@ -18,9 +18,9 @@ SHORE = "shore"
 SHORE_EPOCH = 1
 
 # Special values of a change's `fault`.
-KEPT = "its rule is blocked on the source"
+KEY_ONLY = "its rule is blocked on the source"
 """Only the key of the row could be read. The row is sent once the rule resumes."""
-OUTSIDE = "its row is outside the dataset window"
+OUTSIDE_WINDOW = "its row is outside the dataset window"
 """The write is only counted, and is not sent."""
 
 # Special values of the reason that a target records with an apply status.
@@ -30,9 +30,9 @@ BEFORE_PARENT = "it was applied before its parent, which a load or a catch-up wa
 """The change took effect. But the source may since have deleted that parent, and this row with it."""
 
 # Special values of a change's `baseline`.
-ENTERING = b"\xff" * 8
+ENTERS_WINDOW = b"\xff" * 8
 """The row enters a dataset window. As in a load, it replaces whatever the target has."""
-LAPSED = b"\xfe" * 8
+AFTER_EXPIRY = b"\xfe" * 8
 """The change updates a row whose earlier changes expired, so the target fetches the whole row."""
 
 
@@ -128,11 +128,11 @@ class Change(NamedTuple):
     """Why the source could not make a change of this row. The target answers REJECTED."""
     seen: int = 0
     """On a two-way rule: the seq of the target's last change under the rule that the origin had processed by then."""
-    about: Row = ()
+    details: Row = ()
     """The fields of a control message. For a row's write, see `apply/cascades.py`."""
 
 
-class Overtaken(NamedTuple):
+class OvertakenChanges(NamedTuple):
     """The earlier changes of one rule that is related to a batch's rules. They may arrive after that batch."""
 
     assignment: int
@@ -149,7 +149,7 @@ class Batch(NamedTuple):
     changes: list[Change]
     after: tuple[tuple[int, int], ...] = ()
     """Pairs of an assignment id and a seq. The receiver must first have that assignment's rule up to that seq."""
-    overtaken: tuple[Overtaken, ...] = ()
+    overtaken: tuple[OvertakenChanges, ...] = ()
     size_bytes: int = 0
     """The batch's size with all its values written out. It is set only on a batch that has been decoded."""
 

@@ -46,7 +46,7 @@ def is_only_wider(source: Column, target: Column) -> bool:
     return source.kind is target.kind and source.kind in (Kind.INTEGER, Kind.BIT, Kind.TIME)
 
 
-def silent_change(column: Column) -> Callable[[str], bool] | None:
+def silent_change_test(column: Column) -> Callable[[str], bool] | None:
     """Returns a test for the values that MySQL would silently alter in this column, even in strict mode."""
     match column.kind:
         case Kind.DECIMAL | Kind.DATETIME | Kind.TIME:

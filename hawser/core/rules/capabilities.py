@@ -14,7 +14,7 @@ from hawser.core.base.errors import Problem
 from hawser.core.rules.checks import check_overlap
 from hawser.core.rules.filters import conditions
 from hawser.core.rules.rules import Rule
-from hawser.core.rules.versions import Candidate
+from hawser.core.rules.versions import CandidateVersion
 
 FIRST_LEVEL = 1
 CLIENT_LEVEL = 4
@@ -59,7 +59,7 @@ class OfferableVersion(NamedTuple):
     """A rule version that the shore could offer to a node."""
 
     number: int
-    candidate: Candidate
+    candidate: CandidateVersion
     level: int
     """The client level that the version needs."""
     active: bool = False

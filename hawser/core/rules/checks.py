@@ -16,7 +16,7 @@ from hawser.core.rules.filters import Condition, conditions
 from hawser.core.rules.overlap import FindColumn, could_overlap
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.policies import Flaw, setting_flaws
-from hawser.core.rules.rules import NODE_PREFIX, End, Rule, names_node, resolve
+from hawser.core.rules.rules import NODE_PREFIX, End, Rule, refers_to_node, resolve
 from hawser.core.rules.transforms import converter, inverse, transformed_column
 
 
@@ -93,7 +93,7 @@ def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -
     return problems
 
 
-def illegible_filter(rule: Rule, site: str) -> Problem:
+def unencodable_filter(rule: Rule, site: str) -> Problem:
     """Returns the problem for a filter whose text does not exist in the character set of its column."""
     message = f"filters on text that the column's character set on {site} cannot hold. Change the filter."
     return Problem(rule.name, ("filter",), message)
@@ -189,7 +189,7 @@ def _shore_source_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
     for condition in conditions(rule.filter_on("shore")):
         if not (column := table.find(condition.column)):
             yield Flaw(condition.path, f"filters on {_describe_missing(condition.column, table, 'the shore')}")
-        elif not names_node(condition):
+        elif not refers_to_node(condition):
             yield from _literal_flaws(condition, column, {})
     for index, item in enumerate(rule.columns):
         if not item.transform:

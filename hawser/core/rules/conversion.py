@@ -56,13 +56,13 @@ def initial_value(column: Column) -> Value:
 @lru_cache(maxsize=1000)
 def shared_positions(source: Plan, target: Plan) -> dict[int, int]:
     """Maps each position in the source's row to the position in the target's row that holds the same values, if any."""
-    if source.columns == target.columns and source.items == target.items:
+    if source.columns == target.columns and source.column_rules == target.column_rules:
         return {position: position for position in range(len(source.columns))}
     return {
         old: new
         for old, new in _match_columns(source, target).items()
         if source.columns[old].kind == target.columns[new].kind
-        and source.items[old].transform == target.items[new].transform
+        and source.column_rules[old].transform == target.column_rules[new].transform
     }
 
 
@@ -90,7 +90,7 @@ def _every_shore_name(plan: Plan, position: int) -> set[str]:
 
 
 def _ship_name(plan: Plan, position: int) -> set[str]:
-    name = plan.items[position].ship
+    name = plan.column_rules[position].ship
     return {name.lower()} if name else set()
 
 
@@ -99,7 +99,7 @@ def shared_values(row: Row, source: Plan, target: Plan) -> dict[int, Value]:
     return {new: row[old] for old, new in shared_positions(source, target).items()}
 
 
-def convert(row: Row | None, source: Plan, target: Plan, fallback: Row | None = None) -> Row | None:
+def convert_row(row: Row | None, source: Plan, target: Plan, fallback: Row | None = None) -> Row | None:
     """Returns the row in the target's columns. Those that the source lacks take `fallback`'s or their initial value."""
     if row is None:
         return None

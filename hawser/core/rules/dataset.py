@@ -13,35 +13,35 @@ from hawser.core.rules.rules import DatasetWindow
 
 
 @dataclass(frozen=True)
-class Bounds:
+class WindowBounds:
     """The start and the end of a dataset window at one moment, spelled like the values of its column."""
 
     start: str
     end: str
     start_included: bool = True
 
-    def holds(self, value: Value) -> bool:
+    def contains(self, value: Value) -> bool:
         """Returns whether a date is inside. Dates are compared as text, which sorts in date order. NULL is outside."""
         if not isinstance(value, str):
             return False
         return (self.start <= value if self.start_included else self.start < value) and value <= self.end
 
-    def joined(self, other: Bounds) -> Bounds:
+    def joined(self, other: WindowBounds) -> WindowBounds:
         """Returns the smallest bounds that cover both."""
-        return Bounds(min(self.start, other.start), max(self.end, other.end), self.start_included)
+        return WindowBounds(min(self.start, other.start), max(self.end, other.end), self.start_included)
 
 
-def spelled(seconds: float, column_type: str, zone: str) -> str:
+def format_moment(seconds: float, column_type: str, zone: str) -> str:
     """Returns a Unix time as a DATE, DATETIME or TIMESTAMP column holds it. A TIMESTAMP is always in UTC."""
     moment = datetime.fromtimestamp(int(seconds), UTC if column_type == "timestamp" else ZoneInfo(zone))
     return f"{moment:%Y-%m-%d}" if column_type == "date" else f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
 @lru_cache(maxsize=256)
-def bounds(window: DatasetWindow, column_type: str, now_seconds: int) -> Bounds:
-    start = spelled(now_seconds - window.seconds, column_type, window.timezone)
-    end = spelled(now_seconds + parse_seconds(window.future_skew), column_type, window.timezone)
-    return Bounds(start, end, window.boundary == "inclusive")
+def window_bounds(window: DatasetWindow, column_type: str, now_seconds: int) -> WindowBounds:
+    start = format_moment(now_seconds - window.seconds, column_type, window.timezone)
+    end = format_moment(now_seconds + parse_seconds(window.future_skew), column_type, window.timezone)
+    return WindowBounds(start, end, window.boundary == "inclusive")
 
 
 def slide_seconds(window: DatasetWindow) -> float:

@@ -40,22 +40,24 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Group:
+class ConditionGroup:
     """A combination of conditions: `all` of its parts, `any` of them, or `not` all of them."""
 
     operator: str
-    parts: "tuple[Condition | Group, ...]"
+    parts: "tuple[Condition | ConditionGroup, ...]"
 
 
-Filter = Condition | Group
+Filter = Condition | ConditionGroup
 
 
-def parse_filter(source: object, path: RulePath = ("filter",), depth: int = 0) -> Group:
+def parse_filter(source: object, path: RulePath = ("filter",), depth: int = 0) -> ConditionGroup:
     """Parses a filter as a rule file has it. A RuleSyntaxError says what is wrong, and where."""
     if depth > MAX_DEPTH:
         raise RuleSyntaxError(path, f"nests deeper than {MAX_DEPTH} levels. Flatten it")
     if isinstance(source, list):
-        return Group("all", tuple(parse_filter(item, (*path, index), depth + 1) for index, item in enumerate(source)))
+        return ConditionGroup(
+            "all", tuple(parse_filter(item, (*path, index), depth + 1) for index, item in enumerate(source))
+        )
     if not isinstance(source, dict) or (depth and not source):
         raise RuleSyntaxError(path, "needs conditions here, such as {status: open}")
     parts: list[Filter] = []
@@ -64,10 +66,10 @@ def parse_filter(source: object, path: RulePath = ("filter",), depth: int = 0) -
             inner = parse_filter(item, (*path, key), depth + 1)
             if not inner.parts:
                 raise RuleSyntaxError((*path, key), f'has nothing under "{key}". Add a condition')
-            parts.append(Group(key.lower(), inner.parts))
+            parts.append(ConditionGroup(key.lower(), inner.parts))
         else:
             parts.extend(_parse_conditions(unquote(key), item, (*path, key)))
-    return Group("all", tuple(parts))
+    return ConditionGroup("all", tuple(parts))
 
 
 def _parse_conditions(column: str, source: object, path: RulePath) -> Iterator[Filter]:
@@ -93,7 +95,7 @@ def _parse_is_null(column: str, operand: object, path: RulePath) -> Filter:
     if answer not in ("true", "false", "yes", "no"):
         raise RuleSyntaxError(path, "needs true or false for is_null")
     is_null = Condition(column, "is_null", (), path)
-    return is_null if answer in ("true", "yes") else Group("not", (is_null,))
+    return is_null if answer in ("true", "yes") else ConditionGroup("not", (is_null,))
 
 
 def _parse_comparison(column: str, name: str, operand: object, path: RulePath) -> Condition:
@@ -115,7 +117,7 @@ def conditions(tree: Filter) -> Iterator[Condition]:
             yield from conditions(part)
 
 
-def ordered(column: Column, value: Value) -> Any:
+def sort_key(column: Column, value: Value) -> Any:
     """Returns a value in a form that Python orders as MySQL does. It is not for text, whose collation decides."""
     if column.kind is Kind.DECIMAL:
         return Decimal(str(value))
@@ -123,7 +125,7 @@ def ordered(column: Column, value: Value) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
+class ColumnTest:
     """A condition that is bound to a column, and to that column's position in the rows that are tested."""
 
     column: Column
@@ -137,9 +139,9 @@ class Test:
         return self.column.kind in COLLATED_KINDS and self.operator != "is_null"
 
 
-Passing = Mapping[Test, Collection[Value]]
+PassingValues = Mapping[ColumnTest, Collection[Value]]
 """For each collated test, the values that pass it, as MySQL has answered."""
-Predicate = Callable[[tuple[Value, ...], Passing], bool | None]
+Predicate = Callable[[tuple[Value, ...], PassingValues], bool | None]
 """Evaluates a part of a filter for one row: true, false, or None for unknown."""
 
 
@@ -147,21 +149,21 @@ Predicate = Callable[[tuple[Value, ...], Passing], bool | None]
 class RowFilter:
     """A filter that is bound to columns, and ready to test rows."""
 
-    tests: tuple[Test, ...]
+    tests: tuple[ColumnTest, ...]
     predicate: Predicate
 
-    def selects(self, row: tuple[Value, ...], passing: Passing) -> bool:
+    def selects(self, row: tuple[Value, ...], passing: PassingValues) -> bool:
         """Returns whether the row passes. As in a WHERE clause, an unknown result does not pass."""
         return self.predicate(row, passing) is True
 
 
-def bind_filter(root: Filter, bind: Callable[[Condition], Test | None]) -> RowFilter:
+def bind_filter(root: Filter, bind: Callable[[Condition], ColumnTest | None]) -> RowFilter:
     """Binds each condition of a filter with `bind`. If that returns None, the condition never excludes a row."""
-    tests: list[Test] = []
+    tests: list[ColumnTest] = []
 
     def build(tree: Filter, assumed: bool) -> Predicate:
         """`assumed` is the result of an unbound condition: the one that lets the row pass, so each `not` flips it."""
-        if isinstance(tree, Group):
+        if isinstance(tree, ConditionGroup):
             inner = not assumed if tree.operator == "not" else assumed
             return _combine(tree.operator, [build(part, inner) for part in tree.parts])
         if (test := bind(tree)) is None:
@@ -179,7 +181,7 @@ def _combine(name: str, parts: list[Predicate]) -> Predicate:
     decisive = name == "any"
     negated = name == "not"
 
-    def evaluate(row: tuple[Value, ...], passing: Passing) -> bool | None:
+    def evaluate(row: tuple[Value, ...], passing: PassingValues) -> bool | None:
         answers = [part(row, passing) for part in parts]
         if decisive in answers:
             result = decisive
@@ -192,13 +194,13 @@ def _combine(name: str, parts: list[Predicate]) -> Predicate:
     return evaluate
 
 
-def _predicate(test: Test) -> Predicate:
+def _predicate(test: ColumnTest) -> Predicate:
     position, column = test.position, test.column
     if test.operator == "is_null":
         return lambda row, _passing: row[position] is None
     if test.collated:
         return lambda row, passing: None if row[position] is None else row[position] in passing[test]
-    literals = [ordered(column, literal) for literal in test.literals]
+    literals = [sort_key(column, literal) for literal in test.literals]
     compare = COMPARISONS.get(test.operator, lambda value, choices: value in choices)
     operand = frozenset(literals) if test.operator == "in" else literals[0]
-    return lambda row, _passing: None if row[position] is None else compare(ordered(column, row[position]), operand)
+    return lambda row, _passing: None if row[position] is None else compare(sort_key(column, row[position]), operand)

@@ -12,13 +12,21 @@ from typing import NamedTuple, cast
 
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.base.units import format_size
-from hawser.core.rows.changes import ENTERING, MAX_CHANGE_BYTES, OUTSIDE, Operation
+from hawser.core.rows.changes import ENTERS_WINDOW, MAX_CHANGE_BYTES, OUTSIDE_WINDOW, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value
-from hawser.core.rules.dataset import Bounds
-from hawser.core.rules.filters import Condition, Group, Passing, RowFilter, Test, bind_filter, conditions
+from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.filters import (
+    ColumnTest,
+    Condition,
+    ConditionGroup,
+    PassingValues,
+    RowFilter,
+    bind_filter,
+    conditions,
+)
 from hawser.core.rules.plan import Plan, bind_test
-from hawser.core.rules.rules import ColumnRule, End, names_node
+from hawser.core.rules.rules import ColumnRule, End, refers_to_node
 from hawser.core.rules.transforms import Convert, converter
 
 _UNBOUNDED_KINDS = (Kind.JSON, Kind.GEOMETRY)
@@ -33,7 +41,7 @@ class Unavailable(NamedTuple):
     """The reason, which continues `column "name" ...`."""
 
 
-class Draft(NamedTuple):
+class ChangeDraft(NamedTuple):
     """A change that has no seq or source position yet. Its fields mean what they do in `Change`."""
 
     operation: int
@@ -77,7 +85,7 @@ class Mapper:
         # By the rule's name for a column, which may be a former one.
         self._positions = {name.lower(): by_current_name[source[name].name] for name in names}
         # For each position in the target row, the source position to copy. A fixed value then replaces the copy.
-        self._picks = [self._position_of(item) or 0 for item in plan.items]
+        self._picks = [self._position_of(item) or 0 for item in plan.column_rules]
         self._constants = plan.constants if end == "ship" else {}
         self._converters = self._make_converters()
         self._large_positions = self._find_large_positions()
@@ -106,7 +114,7 @@ class Mapper:
         """Returns each position in the target row whose value needs a conversion, with that conversion."""
         return [
             (position, convert)
-            for position, (item, column) in enumerate(zip(self.plan.items, self.plan.columns, strict=True))
+            for position, (item, column) in enumerate(zip(self.plan.column_rules, self.plan.columns, strict=True))
             if (name := item.name_on(self._end)) and (convert := self._converter(self._source[name], column, item))
         ]
 
@@ -122,11 +130,11 @@ class Mapper:
         except ValueError:
             raise ValueError(f'"{live.name}" is now {live}, where the rule has {carried}') from None
 
-    def bind(self, condition: Condition, bindings: Mapping[str, str]) -> Test:
+    def bind(self, condition: Condition, bindings: Mapping[str, str]) -> ColumnTest:
         """Binds a condition to its place in a source row, with one node's values for its `$node.` references."""
         return bind_test(condition, self._source[condition.column], self._positions[condition.column.lower()], bindings)
 
-    def bind_own(self, condition: Condition) -> Test:
+    def bind_own(self, condition: Condition) -> ColumnTest:
         """Binds a condition with the values of the plan's own node."""
         return self.bind(condition, self.plan.assignment.bindings)
 
@@ -136,10 +144,10 @@ class Mapper:
         return bind_filter(self.conditions, self.bind_own)
 
     @cached_property
-    def own_rows(self) -> RowFilter:
+    def owner_filter(self) -> RowFilter:
         """The part of a two-way rule's filter that says which node a row belongs to. On other rules it selects all."""
-        parts = tuple(filter(names_node, self.conditions.parts)) if self.plan.rule.two_way else ()
-        return bind_filter(Group("all", parts), self.bind_own)
+        parts = tuple(filter(refers_to_node, self.conditions.parts)) if self.plan.rule.two_way else ()
+        return bind_filter(ConditionGroup("all", parts), self.bind_own)
 
     def draft(
         self,
@@ -151,7 +159,7 @@ class Mapper:
         refusal: str = "",
         loading: bool = False,
         committed_ms: int = 0,
-    ) -> tuple[Draft | None, TargetCopy | None]:
+    ) -> tuple[ChangeDraft | None, TargetCopy | None]:
         """Returns the change that the target needs for one write, if any, and the target's copy, if it is now stale.
 
         `was_in` and `is_in` say whether the filter selects the row before and after the write. `refusal` is a fault for
@@ -163,17 +171,21 @@ class Mapper:
         was_in_window = self._in_window(window, before)
         is_in_window = self._in_window(window, after)
         if not ((was_in and was_in_window) or (is_in and is_in_window)):
-            return Draft(operation_of(before, after), (), values=after or before or (), fault=OUTSIDE), None
+            return ChangeDraft(
+                operation_of(before, after), (), values=after or before or (), fault=OUTSIDE_WINDOW
+            ), None
         draft, stale = self._draft(before, after, was_in and was_in_window, is_in, pop_stale, refusal, loading)
         if draft and not (was_in_window and is_in_window):
             draft = self._cross_window_edge(draft, before, was_in_window, is_in_window)
         return draft, stale
 
-    def _in_window(self, window: Bounds, row: Row | None) -> bool:
+    def _in_window(self, window: WindowBounds, row: Row | None) -> bool:
         """Returns whether a row is in the window. An unavailable date counts as in, so its fault is reported."""
-        return row is not None and (window.holds(date := row[self.window_position]) or isinstance(date, Unavailable))
+        return row is not None and (window.contains(date := row[self.window_position]) or isinstance(date, Unavailable))
 
-    def _cross_window_edge(self, draft: Draft, before: Row | None, was_in_window: bool, is_in_window: bool) -> Draft:
+    def _cross_window_edge(
+        self, draft: ChangeDraft, before: Row | None, was_in_window: bool, is_in_window: bool
+    ) -> ChangeDraft:
         """Returns the draft as it must be if the write moved an existing row into or out of the dataset window."""
         if draft.fault:
             return draft
@@ -181,9 +193,9 @@ class Mapper:
             # The target may have kept the row from an earlier time in the window, so this replaces whatever it has.
             row = draft.key + draft.values if draft.operation == Operation.INSERT else draft.values
             key = row[: self.plan.key_width]
-            return Draft(Operation.UPDATE, key, tuple(range(len(row))), row, ENTERING, draft.business_time)
+            return ChangeDraft(Operation.UPDATE, key, tuple(range(len(row))), row, ENTERS_WINDOW, draft.business_time)
         if draft.baseline and not is_in_window and self.plan.trims:
-            return Draft(Operation.DELETE, draft.key, (), (), draft.baseline, draft.business_time)
+            return ChangeDraft(Operation.DELETE, draft.key, (), (), draft.baseline, draft.business_time)
         return draft
 
     def _draft(
@@ -195,10 +207,10 @@ class Mapper:
         pop_stale: PopStale,
         refusal: str,
         loading: bool,
-    ) -> tuple[Draft | None, TargetCopy | None]:
+    ) -> tuple[ChangeDraft | None, TargetCopy | None]:
         """Does the work of `draft`, apart from the dataset window."""
-        old, _ = self.image(before if was_in else None)
-        new, fault = (None, refusal) if refusal else self.image(after if is_in else None)
+        old, _ = self.target_row(before if was_in else None)
+        new, fault = (None, refusal) if refusal else self.target_row(after if is_in else None)
         if old is not None:
             copy: TargetCopy | None = TargetCopy(old[: self.plan.key_width], self.plan.digest(old))
         else:
@@ -208,7 +220,7 @@ class Mapper:
         time = time if isinstance(time, str) else None
         if fault:
             baseline = copy.baseline if copy else None
-            return Draft(operation_of(before, after), self.key(latest), (), (), baseline, time, fault), copy
+            return ChangeDraft(operation_of(before, after), self.key(latest), (), (), baseline, time, fault), copy
         if new is not None:
             return self._upsert(old, new, copy, time, loading), None
         return self._remove(copy, time, is_deleted=was_in and after is None)
@@ -227,13 +239,13 @@ class Mapper:
 
     def _upsert(
         self, old: Row | None, new: Row, copy: TargetCopy | None, time: str | None, loading: bool
-    ) -> Draft | None:
+    ) -> ChangeDraft | None:
         """Returns the insert or update that gives the target the row `new`, or None if no listed column changed."""
         width = self.plan.key_width
         if copy is None:
-            return Draft(Operation.INSERT, new[:width], self.plan.beyond_key, new[width:], None, time)
+            return ChangeDraft(Operation.INSERT, new[:width], self.plan.beyond_key, new[width:], None, time)
         if old is None:
-            return Draft(Operation.UPDATE, copy.key, tuple(range(len(new))), new, copy.baseline, time)
+            return ChangeDraft(Operation.UPDATE, copy.key, tuple(range(len(new))), new, copy.baseline, time)
         changed = [position for position, value in enumerate(new) if value != old[position]]
         if self._float_positions:
             # Zero and minus zero compare as equal, but are different values.
@@ -248,20 +260,20 @@ class Mapper:
         if loading or self.plan.rule.two_way:
             changed = sorted({*changed, *self.plan.beyond_key})
         values = tuple(new[position] for position in changed)
-        return Draft(Operation.UPDATE, copy.key, tuple(changed), values, copy.baseline, time)
+        return ChangeDraft(Operation.UPDATE, copy.key, tuple(changed), values, copy.baseline, time)
 
     def _remove(
         self, copy: TargetCopy | None, time: str | None, is_deleted: bool
-    ) -> tuple[Draft | None, TargetCopy | None]:
+    ) -> tuple[ChangeDraft | None, TargetCopy | None]:
         """Deletes or keeps the target's copy of a row that is outside the filter, or was deleted inside it."""
         if copy is None:
             return None, None
         # Once a kept row is outside the filter, the rule ignores it, even when the source deletes it.
         if not is_deleted and self.plan.rule.on_leave == "keep":
             return None, copy
-        return Draft(Operation.DELETE, copy.key, baseline=copy.baseline, business_time=time), None
+        return ChangeDraft(Operation.DELETE, copy.key, baseline=copy.baseline, business_time=time), None
 
-    def image(self, source: Row | None) -> tuple[Row | None, str | None]:
+    def target_row(self, source: Row | None) -> tuple[Row | None, str | None]:
         """Maps a source row. Returns (target row, None), or (None, fault) if the row cannot be mapped."""
         if source is None:
             return None, None
@@ -276,7 +288,7 @@ class Mapper:
             return None, str(fault)
         return tuple(row), None
 
-    def plain_images(self, selected: Sequence[Row]) -> list[Row] | None:
+    def plain_target_rows(self, selected: Sequence[Row]) -> list[Row] | None:
         """Returns the target rows for rows from a SELECT, in bulk, or None if they need converting or a size check."""
         if self._converters or self._large_positions:
             return None
@@ -320,7 +332,7 @@ class Mapper:
         return tuple(part[:_MAX_KEY_BYTES] if isinstance(part, str | bytes) else part for part in key)
 
 
-def selects(row_filter: RowFilter, source: Row | None, passing: Passing) -> bool:
+def selects(row_filter: RowFilter, source: Row | None, passing: PassingValues) -> bool:
     """Returns whether a filter selects a row. An unreadable row counts as selected, so that its fault is reported."""
     return source is not None and (
         not row_filter.tests

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hawser.core.rows.schema import Column
 from hawser.core.rows.values import parse_value
-from hawser.core.rules.filters import COLLATED_KINDS, Condition, Filter, Group, ordered
+from hawser.core.rules.filters import COLLATED_KINDS, Condition, ConditionGroup, Filter, sort_key
 from hawser.core.rules.rules import NODE_PREFIX
 
 _MAX_ALTERNATIVES = 2000
@@ -37,7 +37,7 @@ class _Comparison(NamedTuple):
 def could_overlap(one: Filter, other: Filter, find_column: FindColumn) -> bool:
     return any(
         _is_possible(alternative, find_column)
-        for alternative in _alternatives(Group("all", (one, other)), negated=False)
+        for alternative in _alternatives(ConditionGroup("all", (one, other)), negated=False)
     )
 
 
@@ -88,8 +88,8 @@ def _contradict(one: _Comparison, other: _Comparison, column: Column | None) -> 
 def _contradict_by_value(lower: _Comparison, upper: _Comparison, column: Column) -> bool:
     """Returns whether both want different values, or all that `lower` allows is below all that `upper` allows."""
     try:
-        low = {ordered(column, parse_value(text, column)) for text in lower.literals}
-        high = {ordered(column, parse_value(text, column)) for text in upper.literals}
+        low = {sort_key(column, parse_value(text, column)) for text in lower.literals}
+        high = {sort_key(column, parse_value(text, column)) for text in upper.literals}
     except ValueError:
         return False
     if lower.operator == upper.operator == "eq":

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value, digest, key_text, parse_value
-from hawser.core.rules.dataset import Bounds, bounds
-from hawser.core.rules.filters import Condition, RowFilter, Test, bind_filter, conditions
-from hawser.core.rules.rules import ColumnRule, Rule, names_node, resolve
+from hawser.core.rules.dataset import WindowBounds, window_bounds
+from hawser.core.rules.filters import ColumnTest, Condition, RowFilter, bind_filter, conditions
+from hawser.core.rules.rules import ColumnRule, Rule, refers_to_node, resolve
 from hawser.core.rules.sensitive import MASK
 from hawser.core.rules.transforms import transformed_column
 
@@ -50,13 +50,13 @@ def mapped_part(rule: Rule, table: Table) -> Table:
     )
 
 
-def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> Test:
+def bind_test(condition: Condition, column: Column, position: int, bindings: Mapping[str, str]) -> ColumnTest:
     """Binds a condition to a column, and parses its values as that column's type. A bad value raises ValueError."""
     literals = tuple(parse_value(resolve(text, bindings), column) for text in condition.literals)
     if condition.path[0] == "columns":
         # The condition stands for a fixed value, which must match as it is spelled, whatever the collation.
         column = replace(column, type="varbinary")
-    return Test(column, position, condition.operator, literals)
+    return ColumnTest(column, position, condition.operator, literals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Plan:
         return self.assignment.rule
 
     @cached_property
-    def items(self) -> tuple[ColumnRule, ...]:
+    def column_rules(self) -> tuple[ColumnRule, ...]:
         """The rule's entry for each position. Columns that the shore generates are left out if the shore is written."""
         target = self.assignment.target
         by_target = {target[item.target].name: item for item in self.rule.columns}
@@ -89,7 +89,7 @@ class Plan:
         down = self.rule.source == "shore"
         return tuple(
             transformed_column(target[item.target], item.transform) if item.transform and down else target[item.target]
-            for item in self.items
+            for item in self.column_rules
         )
 
     @cached_property
@@ -100,14 +100,14 @@ class Plan:
     @cached_property
     def beyond_key(self) -> tuple[int, ...]:
         """The positions of the columns that are not in the key."""
-        return tuple(range(self.key_width, len(self.items)))
+        return tuple(range(self.key_width, len(self.column_rules)))
 
     @cached_property
     def constants(self) -> dict[int, Value]:
         """The rule's fixed values for this node, by position."""
         return {
             position: parse_value(resolve(item.value, self.assignment.bindings), self.columns[position])
-            for position, item in enumerate(self.items)
+            for position, item in enumerate(self.column_rules)
             if item.value is not None
         }
 
@@ -145,7 +145,7 @@ class Plan:
     def position(self, name: str) -> int | None:
         """Returns the position of a listed column, by either end's name for it, or None if the row lacks it."""
         item = self.rule.listed(name)
-        return self.items.index(item) if item in self.items else None
+        return self.column_rules.index(item) if item in self.column_rules else None
 
     def positions(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(position for name in names if (position := self.position(name)) is not None)
@@ -172,16 +172,16 @@ class Plan:
             rule.source == "shore" and rule.node_references and self.assignment.target.referenced
         )
 
-    def shown(self, values: Mapping[str, Value]) -> dict[str, str | None]:
+    def display_values(self, values: Mapping[str, Value]) -> dict[str, str | None]:
         """Returns values, by column name, as text that a person may see. Sensitive ones are masked."""
         masked = {self.columns[position].name for position in self.sensitive}
         return {name: MASK if name in masked else _value_text(value) for name, value in values.items()}
 
-    def shown_key(self, key: Row) -> str:
+    def display_key(self, key: Row) -> str:
         """Returns a key as a person may see it, with its sensitive parts masked."""
         return key_text([MASK if position in self.sensitive else part for position, part in enumerate(key)])
 
-    def spellings(self, key: Row) -> set[str]:
+    def key_spellings(self, key: Row) -> set[str]:
         """Returns the texts that find a key, case-folded: the shore's whole key, and the key without fixed values."""
         texts = {key_text(key).casefold()}
         if self.constants:
@@ -192,17 +192,17 @@ class Plan:
 
     def has_key(self, keys: Sequence[Row], typed: str) -> bool:
         """Returns whether a key that a person typed is a spelling of one of `keys`."""
-        return any(typed.casefold() in self.spellings(key) for key in keys)
+        return any(typed.casefold() in self.key_spellings(key) for key in keys)
 
     @cached_property
     def window_position(self) -> int:
         """The position of the dataset window's column. It has a meaning only if the rule has a window."""
         return (self.position(self.rule.dataset_window.column) or 0) if self.rule.dataset_window else 0
 
-    def window(self, now_seconds: float) -> Bounds | None:
+    def window(self, now_seconds: float) -> WindowBounds | None:
         """Returns the bounds of the dataset window at a moment, or None if the rule has no window."""
         window = self.rule.dataset_window
-        return bounds(window, self.columns[self.window_position].type, int(now_seconds)) if window else None
+        return window_bounds(window, self.columns[self.window_position].type, int(now_seconds)) if window else None
 
     @property
     def trims(self) -> bool:
@@ -254,9 +254,11 @@ class Plan:
             row[position] = value
         return tuple(row)
 
-    def arrival_test(self, condition: Condition) -> Test | None:
+    def target_test(self, condition: Condition) -> ColumnTest | None:
         """Binds a filter's condition for the target, which can only check columns that arrive unchanged. Else None."""
-        names = [None if item.transform else (item.name_on(self.rule.source) or "").lower() for item in self.items]
+        names = [
+            None if item.transform else (item.name_on(self.rule.source) or "").lower() for item in self.column_rules
+        ]
         if condition.column.lower() not in names:
             return None
         position = names.index(condition.column.lower())
@@ -273,16 +275,16 @@ class Plan:
     @cached_property
     def scope(self) -> RowFilter:
         """The rule's filter, as far as the target can check it."""
-        return bind_filter(self.rule.row_filter, self.arrival_test)
+        return bind_filter(self.rule.row_filter, self.target_test)
 
     @cached_property
-    def marks_node(self) -> bool:
+    def identifies_node(self) -> bool:
         """Whether the target can tell this node's rows from those of other nodes."""
-        by_node = filter(names_node, conditions(self.rule.row_filter))
-        return any(map(self.arrival_test, by_node)) or any(item.has_node_value for item in self.items)
+        by_node = filter(refers_to_node, conditions(self.rule.row_filter))
+        return any(map(self.target_test, by_node)) or any(item.has_node_value for item in self.column_rules)
 
     @cached_property
-    def marks_rule(self) -> bool:
+    def identifies_rule(self) -> bool:
         """Whether the target can tell this rule's rows from those of another rule that fills the same table."""
         if self.constants:
             return True

@@ -18,7 +18,7 @@ class ColumnChanges(NamedTuple):
     dropped: Collection[str] = ()
 
 
-class Renames(BaseModel):
+class ColumnRenames(BaseModel):
     """The stored record of the columns that have been renamed at one site.
 
     Only the site's own DDL adds to it, so two columns that merely look alike are never mistaken for one.
@@ -57,7 +57,7 @@ class Renames(BaseModel):
 def replaced_columns(plan: Plan, end: End, before: Table, after: Table, changes: ColumnChanges) -> list[str]:
     """Returns the shore's names of the listed columns that an ALTER has replaced with a new column of that name."""
     replaced = []
-    for item in plan.items[plan.key_width :]:
+    for item in plan.column_rules[plan.key_width :]:
         name = item.name_on(end) or ""
         old, new = before.find(name), after.find(name)
         if new and not new.generated and not (old and _is_same_column(old, new, changes)):

@@ -25,7 +25,7 @@ from hawser.core.base.errors import RulePath, RuleSyntaxError, suggest
 from hawser.core.base.fields import MAX_AGE_DAYS, Age, AnyCase, Name, Period, Size, TransferWindows, Zone
 from hawser.core.base.units import format_size, parse_seconds, parse_size
 from hawser.core.rows.schema import MAX_COLUMNS, TableName
-from hawser.core.rules.filters import Condition, Filter, Group, conditions, parse_filter
+from hawser.core.rules.filters import Condition, ConditionGroup, Filter, conditions, parse_filter
 
 MAX_RULES = 1000
 MAX_FIELD_BYTES = 8 << 20
@@ -308,7 +308,7 @@ class Rule(_Part):
         return self
 
     @cached_property
-    def row_filter(self) -> Group:
+    def row_filter(self) -> ConditionGroup:
         return parse_filter(self.filter or {})
 
     @property
@@ -379,7 +379,7 @@ class Rule(_Part):
                     return item
         return None
 
-    def filter_on(self, end: End) -> Group:
+    def filter_on(self, end: End) -> ConditionGroup:
         """Returns the filter for the rows that an end sends, in that end's column names.
 
         On the shore, each fixed value is a condition too, so that a ship gets only the rows that have its value.
@@ -388,12 +388,12 @@ class Rule(_Part):
             return self.row_filter
 
         def in_shore_names(tree: Filter) -> Filter:
-            if isinstance(tree, Group):
+            if isinstance(tree, ConditionGroup):
                 return replace(tree, parts=tuple(map(in_shore_names, tree.parts)))
             item = self.listed(tree.column) if self.two_way else None
             return replace(tree, column=item.target) if item else tree
 
-        return Group("all", (*self.fixed_conditions(), *map(in_shore_names, self.row_filter.parts)))
+        return ConditionGroup("all", (*self.fixed_conditions(), *map(in_shore_names, self.row_filter.parts)))
 
     def fixed_conditions(self) -> list[Condition]:
         """Returns, for each fixed value, the condition that its shore column has that value."""
@@ -438,7 +438,7 @@ class RuleFile(_Part):
     rules: list[Rule] = Field(min_length=1, max_length=MAX_RULES)
 
 
-def names_node(tree: Filter) -> bool:
+def refers_to_node(tree: Filter) -> bool:
     """Returns whether a filter compares a column with a `$node.` reference."""
     return any(text.startswith(NODE_PREFIX) for condition in conditions(tree) for text in condition.literals)
 

@@ -23,7 +23,7 @@ def _without_separators(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
-class Policy(NamedTuple):
+class SensitivePolicy(NamedTuple):
     """The settings that say which columns are sensitive."""
 
     patterns: Sequence[str] = PATTERNS

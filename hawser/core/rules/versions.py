@@ -11,7 +11,7 @@ from hawser.core.rules.filters import Condition, Filter
 from hawser.core.rules.rules import ColumnRule, End, Rule, resolve
 
 
-class Candidate(NamedTuple):
+class CandidateVersion(NamedTuple):
     """A rule version, with the shore's table that it is checked against."""
 
     rule: Rule
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
         return self.shore_table.find(name)
 
 
-class Running(NamedTuple):
+class BoundVersion(NamedTuple):
     """A rule version, with one node's values for its `$node.` references."""
 
     rule: Rule
@@ -40,7 +40,7 @@ class Running(NamedTuple):
             return text
 
 
-class Needs(NamedTuple):
+class RequiredLoad(NamedTuple):
     """The load that a new version needs."""
 
     source: End
@@ -51,7 +51,7 @@ class Needs(NamedTuple):
     """The shore's names of the columns to fill in the rows that the target already has."""
 
 
-def needs(new: Running, old: Running | None, shore_table: Table | None = None) -> Needs | None:
+def required_load(new: BoundVersion, old: BoundVersion | None, shore_table: Table | None = None) -> RequiredLoad | None:
     """Returns the load that a node needs to go from `old` to `new`, or None if it needs none.
 
     A node that skips versions does the loads of each of them, which together are enough.
@@ -65,7 +65,7 @@ def needs(new: Running, old: Running | None, shore_table: Table | None = None) -
         has_rows, added = False, []
     # A wider `max_field_size` loads nothing: `hawser events resend` brings the rows that were too large.
     new_rows = rule.initial_load != "none" and not has_rows
-    return Needs(source, new_rows, added) if new_rows or added else None
+    return RequiredLoad(source, new_rows, added) if new_rows or added else None
 
 
 def _load_source(rule: Rule) -> End:
@@ -98,7 +98,7 @@ class _Requirement(NamedTuple):
     """A condition's values. Empty for a group, which therefore only matches an equal group."""
 
 
-def selects_within(inner: Running, outer: Running, end: End) -> bool:
+def selects_within(inner: BoundVersion, outer: BoundVersion, end: End) -> bool:
     """Returns whether `outer` is certain to select every row that `inner` does. A fixed value counts as a condition."""
     required = _requirements(inner, end)
     return all(
@@ -107,7 +107,7 @@ def selects_within(inner: Running, outer: Running, end: End) -> bool:
     )
 
 
-def _requirements(version: Running, end: End) -> list[_Requirement]:
+def _requirements(version: BoundVersion, end: End) -> list[_Requirement]:
     def requirement(tree: Filter) -> _Requirement:
         if not isinstance(tree, Condition):
             return _Requirement((tree.operator, *map(requirement, tree.parts)), frozenset())
@@ -142,13 +142,13 @@ def _setting_text(value: object) -> str:
 
 def consequences(old: Rule | None, new: Rule, shore_table: Table | None = None) -> Iterator[str]:
     """Yields sentences that tell the author what publishing `new` does to the rows that already exist."""
-    if load := needs(Running(new), Running(old) if old else None, shore_table):
+    if load := required_load(BoundVersion(new), BoundVersion(old) if old else None, shore_table):
         yield from _describe_load(new, load)
     elif old and _adds_nodes(old, new) and new.initial_load != "none":
         yield "Loads its rows on the nodes that it adds."
     else:
         yield "Loads nothing."
-    if old and old.table == new.table and not selects_within(Running(old), Running(new), new.source):
+    if old and old.table == new.table and not selects_within(BoundVersion(old), BoundVersion(new), new.source):
         yield (
             "Rows that it no longer selects stay on the target as they are. They are not deleted, and no longer "
             "kept up."
@@ -159,7 +159,7 @@ def consequences(old: Rule | None, new: Rule, shore_table: Table | None = None) 
         yield f"The target's rows outside the dataset window {outcome}."
 
 
-def _describe_load(rule: Rule, load: Needs) -> Iterator[str]:
+def _describe_load(rule: Rule, load: RequiredLoad) -> Iterator[str]:
     whose = "each ship's" if load.source == "ship" else "the shore's"
     if load.new_rows:
         yield f"Loads {whose} rows of {rule.table_on(load.source)} that the other end lacks or has differently."

@@ -37,7 +37,7 @@ class Healing(BaseModel):
     waiting_conflicts: int = 0
     """The number of rows that did not become conflicts, because there were more than `MAX_CONFLICTS`."""
 
-    def joined(self, later: "Healing") -> "Healing":
+    def combined_with(self, later: "Healing") -> "Healing":
         """Returns one healing for this cause and a later one. It names the later, unless only this is a restore."""
         named = self if self.restored and not later.restored else later
         return Healing(
@@ -49,7 +49,7 @@ class Healing(BaseModel):
         )
 
 
-def dated(sentence: str) -> str:
+def with_timestamp(sentence: str) -> str:
     """Puts the time before a sentence, for use in a cause after the end's name. It tells one gap from the next."""
     return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC: {sentence}"[:900]
 

@@ -8,7 +8,15 @@ that still look different are suspects, which a check confirms. A load asks for 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hawser.core.messages.chunks import BLOCK_ROWS, SMALL_BLOCK_ROWS, ChunkRequest, Comparison, KeyRange, Mode, Unequal
+from hawser.core.messages.chunks import (
+    BLOCK_ROWS,
+    SMALL_BLOCK_ROWS,
+    ChunkRequest,
+    Comparison,
+    KeyRange,
+    Mode,
+    UnequalBlock,
+)
 from hawser.core.rows.values import Row
 
 KEYS_PER_REQUEST = 500
@@ -31,14 +39,18 @@ WHOLE_TABLE = ChunkRequest(Mode.SURVEY, (KeyRange(),), BLOCK_ROWS)
 """The first request of a snapshot that compares every row."""
 
 
-def rest_of(request: ChunkRequest, comparison: Comparison) -> ChunkRequest | None:
+def remainder_of(request: ChunkRequest, comparison: Comparison) -> ChunkRequest | None:
     """Returns a request for the keys or spans that the source has left unread, or None if it has read them all."""
     done, resume = comparison.coverage.done, comparison.coverage.resume
     if keys := request.keys[done:]:
         return request._replace(keys=keys, baselines=request.baselines[done:])
     if spans := request.spans[done:]:
         first = spans[0]._replace(after=resume) if resume else spans[0]
-        return request._replace(spans=(first, *spans[1:]), blind=request.blind or comparison.bare, resumes=False)
+        return request._replace(
+            spans=(first, *spans[1:]),
+            skips_digests=request.skips_digests or comparison.target_nearly_empty,
+            resumes=False,
+        )
     return None
 
 
@@ -50,10 +62,10 @@ def follow_ups(
     `sends_rows` says that the snapshot is a load, and `backfills` that it fills new columns.
     """
 
-    def next_pass(block: Unequal) -> _Pass:
+    def next_pass(block: UnequalBlock) -> _Pass:
         # Smaller blocks help only where the target has at least half of the rows, and no column is being filled.
-        can_narrow = request.step > SMALL_BLOCK_ROWS and block.rows > SMALL_BLOCK_ROWS
-        if can_narrow and block.rows <= 2 * block.target_values and not backfills:
+        can_narrow = request.block_rows > SMALL_BLOCK_ROWS and block.rows > SMALL_BLOCK_ROWS
+        if can_narrow and block.rows <= 2 * block.target_rows and not backfills:
             return _SMALL_BLOCKS
         return _ROWS if sends_rows and block.rows else _ROW_DIGESTS
 
@@ -61,20 +73,20 @@ def follow_ups(
         blocks = [block for block in comparison.unequal if next_pass(block) is kind]
         for spans in _group_spans(blocks, kind.rows_per_request):
             yield ChunkRequest(kind.mode, spans, kind.block_rows)
-    if comparison.unlisted and request.mode == Mode.TRIM:
-        yield ChunkRequest(Mode.TRIM, comparison.unlisted)
-    elif comparison.unlisted:
-        yield ChunkRequest(Mode.SURVEY, comparison.unlisted, step=1)
-    yield from checks(comparison.suspects)
+    if comparison.unfinished_spans and request.mode == Mode.TRIM:
+        yield ChunkRequest(Mode.TRIM, comparison.unfinished_spans)
+    elif comparison.unfinished_spans:
+        yield ChunkRequest(Mode.SURVEY, comparison.unfinished_spans, block_rows=1)
+    yield from check_requests(comparison.suspects)
 
 
-def checks(keys: Sequence[Row]) -> Iterator[ChunkRequest]:
+def check_requests(keys: Sequence[Row]) -> Iterator[ChunkRequest]:
     """Yields the requests that check those keys."""
     for start in range(0, len(keys), KEYS_PER_REQUEST):
         yield ChunkRequest(Mode.CHECK, keys=tuple(keys[start : start + KEYS_PER_REQUEST]))
 
 
-def _group_spans(blocks: Sequence[Unequal], limit_rows: int) -> Iterator[tuple[KeyRange, ...]]:
+def _group_spans(blocks: Sequence[UnequalBlock], limit_rows: int) -> Iterator[tuple[KeyRange, ...]]:
     """Yields the blocks' spans in groups that each fit one request. Blocks that are neighbours become one span."""
     spans: list[KeyRange] = []
     rows = 0

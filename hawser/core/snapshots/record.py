@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from hawser.core.base.errors import full_stop
 from hawser.core.base.pacing import ChunkSize
 from hawser.core.base.transitions import Transition
-from hawser.core.base.units import counted, format_duration
+from hawser.core.base.units import format_duration, plural
 from hawser.core.conflicts.record import AUTOMATIC
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.healing import MAX_CONFLICTS, Healing
@@ -239,11 +239,11 @@ class SnapshotRecord(BaseModel):
         return seconds if 0 < seconds < _LONGEST_TRUSTED_RETRY_SECONDS else 0
 
     @property
-    def loading(self) -> Loading | None:
+    def loading(self) -> LoadingRule | None:
         behind = self.purpose == Purpose.CATCH_UP
         if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added or self.healing):
             return None
-        return Loading(
+        return LoadingRule(
             rule=self.rule,
             # A backlog of an earlier version meets the rows that were written in a gap too.
             since=None if self.healing else self.since,
@@ -256,7 +256,7 @@ class SnapshotRecord(BaseModel):
         )
 
     @property
-    def loadings(self) -> list[Loading]:
+    def loadings(self) -> list[LoadingRule]:
         """After a restore either end's row may be the newer one, so no change passes on the word of `seen`."""
         if (own := self.loading) is None or not (self.healing and self.healing.restored):
             return [own] if own else []
@@ -339,7 +339,7 @@ class SnapshotRecord(BaseModel):
         if count := self.healing.waiting_deletes:
             target = self.node if self.target == "ship" else "the shore"
             return (
-                f"Deleting {counted(count, 'row')} on {target} is left to a person. "
+                f"Deleting {plural(count, 'row')} on {target} is left to a person. "
                 f"To delete them: {command}{f' --from {self.source}' * self.two_way} --allow-deletes."
             ) + f" To bring them back: {command} --from {self.target}." * self.two_way
         return ""
@@ -352,7 +352,7 @@ class SnapshotRecord(BaseModel):
         return self._progress()
 
     def _progress(self) -> str:
-        rows = f"{self.rows_done:,} of about {counted(max(self.rows_done, self.rows_total), 'row')}"
+        rows = f"{self.rows_done:,} of about {plural(max(self.rows_done, self.rows_total), 'row')}"
         match self.state:
             case SnapshotStatus.WAITING if self.halt:
                 return self.halt
@@ -371,27 +371,27 @@ class SnapshotRecord(BaseModel):
         if self.phase == Phase.TRIMMING:
             return "Deleting the target's rows outside the dataset window."
         if self.phase != Phase.COMPARING:
-            return f"Repairing {counted(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
+            return f"Repairing {plural(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
         rate, left = self.rows_per_second, self.seconds_left
         pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
         return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {rows}{pace}."
 
     def _outcome(self) -> str:
-        text = f"Compared {counted(self.rows_done, 'row')}: {self.found}."
+        text = f"Compared {plural(self.rows_done, 'row')}: {self.found}."
         if self.purpose == Purpose.LOAD:
-            text = f"Loaded: {counted(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
-            text += f" The target has {counted(self.extra, 'row')} that the source lacks." * bool(self.extra)
+            text = f"Loaded: {plural(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
+            text += f" The target has {plural(self.extra, 'row')} that the source lacks." * bool(self.extra)
         elif self.purpose != Purpose.VERIFY and self.missing + self.extra + self.different and not self.unmended:
             text += " All are repaired."
         if self.unmended and self.purpose != Purpose.VERIFY:
-            text += f" The ends still differ in {counted(self.unmended, 'row')}."
+            text += f" The ends still differ in {plural(self.unmended, 'row')}."
         if self.unmended and self.lost_warning:
             text += f" {self.lost_warning}"
         if self.only_orphans:
             text = f"Checked the rows that came before their parents, and repaired {self.rows_written:,}."
         if self.purpose == Purpose.SLIDE:
-            text = f"{counted(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
-        return text + f" Outside the dataset window, and not synced: {counted(self.rows_outside, 'row')}." * bool(
+            text = f"{plural(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
+        return text + f" Outside the dataset window, and not synced: {plural(self.rows_outside, 'row')}." * bool(
             self.rows_outside
         )
 
@@ -401,8 +401,8 @@ def repair_effect(job: SnapshotRecord, columns: Mapping[str, int], replaced: int
     most = sorted(columns, key=lambda name: -columns[name])
     named = [*(f"{name} in {columns[name]:,}" for name in most[:_MAX_NAMED]), *["..."] * (len(most) > _MAX_NAMED)]
     which = ", ".join(named) or "the ship's client is too old to say in which columns, or to keep them"
-    parts = [f"replace values in {counted(replaced, 'row')} ({which})"] * bool(replaced)
-    parts += [f"{'' if job.mends else 'with --allow-deletes '}delete {counted(deleted, 'row')}"] * bool(deleted)
+    parts = [f"replace values in {plural(replaced, 'row')} ({which})"] * bool(replaced)
+    parts += [f"{'' if job.mends else 'with --allow-deletes '}delete {plural(deleted, 'row')}"] * bool(deleted)
     mending = "the healing set out to" if job.healing else "this will"
     subject = mending if job.mends else f"a repair from the {job.source} would"
     return (

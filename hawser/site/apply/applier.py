@@ -14,21 +14,21 @@ from itertools import groupby
 
 from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import ConflictDetector
-from hawser.core.apply.replies import Note, replies
+from hawser.core.apply.replies import ApplyNote, replies
 from hawser.core.apply.streams import (
-    MAIN,
+    MAIN_STREAM,
     PARKED_PREFIX,
     STILL_PARKED,
     VERDICT_PREFIX,
     ApplyBatch,
-    Outcome,
+    ApplyOutcome,
+    OldestParked,
     ParkedRule,
-    Waiting,
     with_key,
 )
 from hawser.core.base.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.messages import chunks, control
-from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rows.changes import BEFORE_PARENT, KEY_ONLY, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -37,14 +37,14 @@ from hawser.site.apply.comparing import ChunkComparer
 from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
-from hawser.site.apply.relations import Relations
+from hawser.site.apply.relations import RelationGuard
 from hawser.site.apply.write_sets import UnsuitableSetError, WriteSet
 from hawser.site.apply.writes import BoundChange, apply_one
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.ledger import Ledger, StreamLedger
-from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
-from hawser.site.mysql.source import Source
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
+from hawser.site.mysql.source import SourceTable
+from hawser.site.mysql.statements import TargetTable
 
 _SET_SIZE = 1000
 
@@ -55,14 +55,14 @@ class Applier:
     def __init__(self, end: End, renames: ReadRenames) -> None:
         self._end: End = end
         self._renames = renames
-        self._shapes: dict[TableName, Shape] = {}
+        self._shapes: dict[TableName, CachedShape] = {}
 
-    def shapes(self, mysql: MySQL) -> Shapes:
-        return Shapes(mysql, self._end, self._shapes, self._renames)
+    def shapes(self, mysql: MySQL) -> TableBinder:
+        return TableBinder(mysql, self._end, self._shapes, self._renames)
 
     async def apply(
         self, mysql: MySQL, batch: ApplyBatch, peer_state: PeerState, ledger: Ledger | None = None
-    ) -> Outcome:
+    ) -> ApplyOutcome:
         """Applies a batch, and returns the outcome.
 
         The ledger is by default the stream's own row. If it is not at the batch's `after_offset`, nothing is applied,
@@ -72,14 +72,14 @@ class Applier:
         goes on past a parked change, and any other stream stops there.
         """
         stream, ledger = batch.stream, ledger or StreamLedger(batch.stream)
-        parked = {item.rule: STILL_PARKED for item in batch.waiting} if stream.name == MAIN else {}
+        parked = {item.rule: STILL_PARKED for item in batch.parked} if stream.name == MAIN_STREAM else {}
         rechecked: set[RuleKey] = set()
         while True:
             last = await ledger.lock(mysql)
             if last.offset != batch.after_offset:
                 await mysql.rows("ROLLBACK")
                 return last
-            attempt = _Attempt(mysql, self.shapes(mysql), batch, peer_state, parked, batch.waiting, rechecked)
+            attempt = _Attempt(mysql, self.shapes(mysql), batch, peer_state, parked, batch.parked, rechecked)
             try:
                 if not await attempt.run():
                     await mysql.rows("ROLLBACK")
@@ -88,9 +88,9 @@ class Applier:
                 await mysql.rows("ROLLBACK")
                 parked[error.rule] = error.parked
                 continue
-            stops = [rule.seq - 1 for rule in parked.values() if stream.name != MAIN]
+            stops = [rule.seq - 1 for rule in parked.values() if stream.name != MAIN_STREAM]
             exceptions = {seq: (int(note.status), note.reason) for seq, note in attempt.notes.items()}
-            outcome = Outcome(min(stops, default=batch.last_offset), int(time.time() * 1000), exceptions, parked)
+            outcome = ApplyOutcome(min(stops, default=batch.last_offset), int(time.time() * 1000), exceptions, parked)
             if outcome.offset > last.offset:
                 messages = list(replies(self._end, batch.plans, attempt.changes, attempt.notes, outcome.applied_ms))
                 await peer_state.keep_messages(batch, outcome.offset, messages)
@@ -116,16 +116,16 @@ class _Attempt:
     """One attempt at a transaction. If it fails, all that it has recorded is dropped with it."""
 
     mysql: MySQL
-    shapes: Shapes
+    shapes: TableBinder
     batch: ApplyBatch
     peer_state: PeerState
     parked: Mapping[str, ParkedRule]
-    oldest_parked: Sequence[Waiting]
+    oldest_parked: Sequence[OldestParked]
     rechecked: set[RuleKey]
     """The children whose newly inserted parents have ended an earlier attempt. No child ends more than one."""
     changes: list[Change] = field(default_factory=list)
     """The changes of the batch that are not parked."""
-    notes: dict[int, Note] = field(default_factory=dict)
+    notes: dict[int, ApplyNote] = field(default_factory=dict)
     """What became of each change, by seq. A row change that was simply applied has no entry."""
     _detectors: dict[int, ConflictDetector] = field(default_factory=dict)
     _superseded: set[int] = field(default_factory=set)
@@ -135,13 +135,13 @@ class _Attempt:
         """Applies the changes. Returns False if a concurrent write or a gap makes another attempt necessary."""
         bound_changes = await self._bind_changes()
         row_changes = [(target.plan, change) for target, change in bound_changes if change.operation != Operation.CHUNK]
-        loads = await self.peer_state.loading() if bound_changes else ()
+        loads = await self.peer_state.running_loads() if bound_changes else ()
         peer = PeerStateCache(self.mysql, self.peer_state, self.shapes.end, loads, row_changes)
         await self._lock_first_parked_row(bound_changes)
         needing_seen = [bound for bound in bound_changes if _depends_on_seen(bound, peer)]
         all_locked = await self._lock_all(needing_seen)
         await self._refresh_peer_state(needing_seen, peer)
-        if needing_seen and loads and await self.peer_state.loading() != loads:
+        if needing_seen and loads and await self.peer_state.running_loads() != loads:
             # Intake may have caught up by skipping a gap.
             return False
         await self._prepare_relations(bound_changes)
@@ -157,13 +157,13 @@ class _Attempt:
         bound_changes, reads = [], {}
         for change in self._select_unparked():
             try:
-                if isinstance(table := await self._admit(change), Target):
+                if isinstance(table := await self._admit(change), TargetTable):
                     bound_changes.append(BoundChange(table, change))
                 elif table:
                     # Of several fetches of one row, the last answers all.
                     reads[change.assignment, change.key] = table, change
             except RowFaultError as fault:
-                self.notes[change.seq] = Note(ApplyStatus.REJECTED, str(fault))
+                self.notes[change.seq] = ApplyNote(ApplyStatus.REJECTED, str(fault))
             except HawserError as error:
                 raise self._parking_error(change, error) from None
         for source, change in reads.values():
@@ -206,8 +206,8 @@ class _Attempt:
                 yield from ((target.plan.rule.name, key) for key in target.plan.keys(change))
 
     @cached_property
-    def _relations(self) -> Relations:
-        return Relations(self.shapes, self.peer_state, self.batch.automatic_verdict)
+    def _relations(self) -> RelationGuard:
+        return RelationGuard(self.shapes, self.peer_state, self.batch.automatic_verdict)
 
     @cached_property
     def _order(self) -> OrderGuard:
@@ -217,7 +217,9 @@ class _Attempt:
         """Does the checks of related rows that concern the whole batch, before any change is written."""
         notes = self.notes
         deferred = (
-            change for change in self.changes if change.seq in notes and notes[change.seq].reason in (KEPT, SUPERSEDED)
+            change
+            for change in self.changes
+            if change.seq in notes and notes[change.seq].reason in (KEY_ONLY, SUPERSEDED)
         )
         for assignment, changes in groupby(deferred, lambda change: change.assignment):
             await self._relations.record_deferred_inserts(self._detectors[assignment], changes)
@@ -230,7 +232,7 @@ class _Attempt:
 
     async def _prepare_cascades(self, bound_changes: Sequence[BoundChange]) -> None:
         """Locks the descendants of all deletes at once, to save time. A failure here recurs at its own change."""
-        deletes: defaultdict[Target, list[Row]] = defaultdict(list)
+        deletes: defaultdict[TargetTable, list[Row]] = defaultdict(list)
         for target, change in bound_changes:
             if change.operation == Operation.DELETE and target.table.cascades_to:
                 deletes[target].append(change.key)
@@ -239,7 +241,7 @@ class _Attempt:
                 written = {(target.plan.rule.name, change.key) for target, change in bound_changes}
                 await self._relations.lock_descendants(deletes, written)
         except (RowFaultError, HawserError) as error:
-            if isinstance(error, MySQLError) and error.passing:
+            if isinstance(error, MySQLError) and error.is_transient:
                 raise
 
     def _select_unparked(self) -> list[Change]:
@@ -250,18 +252,18 @@ class _Attempt:
             if rule.name not in self.parked or change.seq < self.parked[rule.name].seq:
                 self.changes.append(change)
             elif rule.name not in oldest:
-                oldest[rule.name] = Waiting(rule.name, rule.table_on(self.shapes.end), change.seq)
+                oldest[rule.name] = OldestParked(rule.name, rule.table_on(self.shapes.end), change.seq)
         self.oldest_parked = list(oldest.values())
         return self.changes
 
-    async def _admit(self, change: Change) -> Target | Source | None:
+    async def _admit(self, change: Change) -> TargetTable | SourceTable | None:
         """Validates a change and returns its bound table, or None for a message that the shore only records."""
         plan, stream = self.batch.plans[change.assignment], self.batch.stream
         if change.assignment not in self._detectors:
-            self.peer_state.admit(plan)
+            self.peer_state.require_ready(plan)
             self._detectors[change.assignment] = ConflictDetector(plan, self.shapes.end)
         if not stream.name.startswith(VERDICT_PREFIX):
-            self._detectors[change.assignment].admit(change)
+            self._detectors[change.assignment].validate(change)
         if change.operation == Operation.VERDICT and control.read(control.VerdictMessage, change).epoch != stream.epoch:
             raise RowFaultError("the verdict is from before the ship's state was rebuilt")
         if change.assignment in self._superseded and not control.is_control_message(change):
@@ -283,7 +285,7 @@ class _Attempt:
             same = (plan.rule.name, plan.rule.table, plan.rule.direction)
             later = [
                 other
-                for other in await self.peer_state.plans()
+                for other in await self.peer_state.running_plans()
                 if other.assignment.id > plan.assignment.id
                 and (other.rule.name, other.rule.table, other.rule.direction) == same
             ]
@@ -293,30 +295,30 @@ class _Attempt:
             self._superseded.add(plan.assignment.id)
         return True
 
-    async def _read_source(self, source: Source, change: Change) -> None:
+    async def _read_source(self, source: SourceTable, change: Change) -> None:
         """Reads a one-way rule's source, which is never written, to answer a fetch or check a verdict's baseline."""
         try:
             row, fault = await source.read(self.mysql, change.key)
         except HawserError as error:
             row, fault = None, self._row_fault_or_raise(change, error)
         if change.operation == Operation.FETCH:
-            self.notes[change.seq] = Note(ApplyStatus.APPLIED, fault or "", rows=[(change.key, row)])
+            self.notes[change.seq] = ApplyNote(ApplyStatus.APPLIED, fault or "", rows=[(change.key, row)])
         else:
             fresh = not fault and self.batch.plans[change.assignment].baseline(row) == change.baseline
-            self.notes[change.seq] = Note(ApplyStatus.APPLIED if fresh else ApplyStatus.EXPIRED)
+            self.notes[change.seq] = ApplyNote(ApplyStatus.APPLIED if fresh else ApplyStatus.EXPIRED)
 
-    async def _compare(self, bound: BoundChange, peer: PeerStateCache) -> Note:
+    async def _compare(self, bound: BoundChange, peer: PeerStateCache) -> ApplyNote:
         target, change = bound
         self._order.check_parked(bound, (target.table.name, *target.table.related))
         self._order.check_overtaken(bound, (target.table.name, *target.table.parents))
         try:
             chunk = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed)
             comparison = await ChunkComparer(self.mysql, target, chunk, change.seen, peer).compare()
-            return Note(ApplyStatus.APPLIED, comparison=comparison)
+            return ApplyNote(ApplyStatus.APPLIED, comparison=comparison)
         except RowFaultError as fault:
-            return Note(ApplyStatus.REJECTED, str(fault))
+            return ApplyNote(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
-            return Note(ApplyStatus.REJECTED, self._row_fault_or_raise(change, error))
+            return ApplyNote(ApplyStatus.REJECTED, self._row_fault_or_raise(change, error))
 
     async def _refresh_peer_state(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> None:
         """Waits for intake if any change is given, and then reads the peer state.
@@ -325,7 +327,7 @@ class _Attempt:
         """
         try:
             if bound_changes:
-                await self.peer_state.catch_up()
+                await self.peer_state.wait_for_intake()
         except HawserError as error:
             raise self._parking_error(bound_changes[0].change, error) from None
         await peer.refresh()
@@ -339,7 +341,7 @@ class _Attempt:
                 have_rows.append(await self._lock(target, changes[start : start + _SET_SIZE]))
         return all(have_rows)
 
-    async def _lock(self, target: Target, changes: Sequence[Change]) -> bool:
+    async def _lock(self, target: TargetTable, changes: Sequence[Change]) -> bool:
         """Locks the rows of one table's changes. Returns whether every change has a row: a faulty key has none."""
         keys = list(dict.fromkeys(change.key for change in changes))
         try:
@@ -365,7 +367,7 @@ class _Attempt:
         """
         group: list[BoundChange] = []
         cascaded: set[TableName] = set()
-        writers: dict[TableName, Target] = {}
+        writers: dict[TableName, TargetTable] = {}
         for bound in bound_changes:
             table = bound.target.table
             self._order.check(bound)
@@ -394,7 +396,7 @@ class _Attempt:
                 self.notes.update(await WriteSet(self.mysql, group, peer, self._relations).apply())
                 return
             except (UnsuitableSetError, RowFaultError, HawserError) as error:
-                if isinstance(error, MySQLError) and error.passing:
+                if isinstance(error, MySQLError) and error.is_transient:
                     raise
                 await self.mysql.rows("ROLLBACK TO hawser_set")
         for bound in group:
@@ -405,14 +407,14 @@ class _Attempt:
                 # Only a ship sends its rows as evidence.
                 self.notes[change.seq] = note if self.shapes.end == "ship" else note._replace(rows=())
 
-    async def _apply_one(self, bound: BoundChange, peer: PeerStateCache) -> Note:
+    async def _apply_one(self, bound: BoundChange, peer: PeerStateCache) -> ApplyNote:
         """Applies one change. If it fails and an earlier change of a related rule is outstanding, it waits instead."""
         try:
             note = await apply_one(self.mysql, bound, peer, self._relations)
         except RowFaultError as fault:
-            note = Note(ApplyStatus.REJECTED, str(fault))
+            note = ApplyNote(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
-            return Note(ApplyStatus.REJECTED, self._row_fault_or_raise(bound.change, error))
+            return ApplyNote(ApplyStatus.REJECTED, self._row_fault_or_raise(bound.change, error))
         if note.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
             self._order.check_parked(bound, bound.target.table.related)
         if note.status == ApplyStatus.UNLINKED:
@@ -427,12 +429,12 @@ class _Attempt:
 
     def _parking_error(self, change: Change, error: HawserError) -> Exception:
         """Returns the error that parks a change's rule. A transient MySQL error is returned as it is."""
-        if isinstance(error, MySQLError) and error.passing:
+        if isinstance(error, MySQLError) and error.is_transient:
             return error
         plan, reason = self.batch.plans[change.assignment], str(error)
         if isinstance(error, MySQLError) and error.is_lock_wait and change.key:
             where = f"{plan.rule.table_on(self.shapes.end)} on the {self.shapes.end}"
             reason = with_key(
-                f"Another session holds a lock that a change to {where} needs", plan.shown_key(change.key)
+                f"Another session holds a lock that a change to {where} needs", plan.display_key(change.key)
             )
         return MustWaitError(plan.rule.name, ParkedRule(change.seq, reason))

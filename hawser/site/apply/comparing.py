@@ -21,13 +21,13 @@ from hawser.core.messages.chunks import (
     Mismatch,
     Mode,
     TargetValues,
-    Unequal,
+    UnequalBlock,
     column_digests,
-    fold,
+    digest_as_int,
 )
 from hawser.core.rows.changes import MAX_CHANGE_BYTES
 from hawser.core.rows.values import Row
-from hawser.core.rules.dataset import Bounds
+from hawser.core.rules.dataset import WindowBounds
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.filling import write_chunk_rows
@@ -35,7 +35,7 @@ from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql.catalog import orphan_conditions
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.paging import PAGE_ROWS
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import other_spellings
 
 _MAX_LISTED = 2000
@@ -46,10 +46,10 @@ _MAX_VALUE_BYTES = 4 << 20
 class ChunkComparer:
     """Answers one chunk. It trusts nothing in the chunk."""
 
-    def __init__(self, mysql: MySQL, target: Target, chunk: Chunk, seen: int, peer: PeerStateCache) -> None:
+    def __init__(self, mysql: MySQL, target: TargetTable, chunk: Chunk, seen: int, peer: PeerStateCache) -> None:
         self._mysql, self._target, self._chunk, self._seen, self._peer = mysql, target, chunk, seen, peer
         self._plan, self._width = target.plan, target.plan.key_width
-        self._skip = set(chunk.skip)
+        self._skip = set(chunk.skipped_keys)
         self._listed_keys: set[Row] = set()
         """The target's keys that the search for extra rows has come across."""
 
@@ -61,21 +61,21 @@ class ChunkComparer:
         self._validate()
         if chunk.mode == Mode.TRIM:
             return await self._trim()
-        if chunk.mode == Mode.LINKS:
+        if chunk.mode == Mode.ORPHANS:
             return Comparison(chunk.coverage, suspects=await self._orphans())
         if chunk.mode in (Mode.CHECK, Mode.REPAIR):
             return await self._check_keys()
         if chunk.mode == Mode.ROWS:
             return await self._load_rows()
-        return await self._compare_blocks() if chunk.step > 1 else await self._compare_rows()
+        return await self._compare_blocks() if chunk.block_rows > 1 else await self._compare_rows()
 
     def _validate(self) -> None:
         chunk, target = self._chunk, self._target
         ends = (end for block in chunk.blocks for end in block.span if end is not None)
         if not (
-            0 < len(chunk.order) == len(set(chunk.order).intersection(target.key_positions))
+            0 < len(chunk.key_order) == len(set(chunk.key_order).intersection(target.key_positions))
             and len(chunk.keys) == len(chunk.digests)
-            and all(target.detector.accepts_key(chunk.order, end) for end in ends)
+            and all(target.detector.accepts_key(chunk.key_order, end) for end in ends)
         ):
             raise RowFaultError("the chunk does not have the rule's key")
         if chunk.window and not target.detector.accepts(self._plan.window_position, chunk.window[:2]):
@@ -88,7 +88,9 @@ class ChunkComparer:
         details, unfinished = await self._details(differences, spellings) if chunk.detail else ((), ())
         to_repair = [difference.key for difference in differences] if chunk.detail == Detail.VALUES else []
         edited = await self._peer.edited_on_target(self._plan, to_repair)
-        return Comparison(chunk.coverage, differences=differences, held=details, suspects=unfinished, edited=edited)
+        return Comparison(
+            chunk.coverage, differences=differences, target_values=details, suspects=unfinished, edited=edited
+        )
 
     async def _load_rows(self) -> Comparison:
         """Writes the chunk's rows. The suspects are its faulty rows, the rows not made equal, and the extra rows."""
@@ -99,7 +101,7 @@ class ChunkComparer:
         result = await write_chunk_rows(self._mysql, self._target, chunk, self._seen, self._peer, present)
         suspects = (*chunk.keys, *result.suspects, *extras)
         return Comparison(
-            chunk.coverage, rows=len(source_keys), written=result.written, suspects=suspects, unlisted=unlisted
+            chunk.coverage, rows=len(source_keys), written=result.written, suspects=suspects, unfinished_spans=unlisted
         )
 
     async def _compare_rows(self) -> Comparison:
@@ -108,12 +110,12 @@ class ChunkComparer:
         extras, unlisted = await self._extras(set(chunk.keys))
         digests = await self._digests()
         unequal = (key for key, digest in zip(chunk.keys, chunk.digests, strict=True) if digests.get(key) != digest)
-        return Comparison(chunk.coverage, rows=len(chunk.keys), suspects=(*unequal, *extras), unlisted=unlisted)
+        return Comparison(chunk.coverage, rows=len(chunk.keys), suspects=(*unequal, *extras), unfinished_spans=unlisted)
 
     async def _pages(self, span: KeyRange, expected: int) -> AsyncGenerator[list[Row], None]:
         """Yields the target's rows in a key range page by page, without those that the chunk says to skip."""
-        inside = [self._target.window_condition(Bounds(*self._chunk.window))] if self._chunk.window else []
-        pager = self._target.pager(self._chunk.order, *inside)
+        inside = [self._target.window_condition(WindowBounds(*self._chunk.window))] if self._chunk.window else []
+        pager = self._target.pager(self._chunk.key_order, *inside)
         async for page, _ in pager.pages(self._mysql, span, min(PAGE_ROWS, expected) + 1):
             rows = await self._target.rows_in_scope(self._mysql, self._target.to_plan_rows(page))
             yield [row for row in rows if row[: self._width] not in self._skip] if self._skip else rows
@@ -127,14 +129,14 @@ class ChunkComparer:
             if (count, digest) == (block.rows, block.digest):
                 equal += block.rows
             else:
-                unequal.append(Unequal(block.span, block.rows, count))
-        ahead = KeyRange(chunk.blocks[-1].span.through) if chunk.blocks and chunk.step == BLOCK_ROWS else None
+                unequal.append(UnequalBlock(block.span, block.rows, count))
+        ahead = KeyRange(chunk.blocks[-1].span.through) if chunk.blocks and chunk.block_rows == BLOCK_ROWS else None
         is_bare = (
             ahead is not None
-            and await self._target.pager(chunk.order).count(self._mysql, ahead, BLOCK_ROWS) < BLOCK_ROWS
+            and await self._target.pager(chunk.key_order).count(self._mysql, ahead, BLOCK_ROWS) < BLOCK_ROWS
         )
         rows = sum(block.rows for block in chunk.blocks)
-        return Comparison(chunk.coverage, equal, rows=rows, unequal=tuple(unequal), bare=is_bare)
+        return Comparison(chunk.coverage, equal, rows=rows, unequal=tuple(unequal), target_nearly_empty=is_bare)
 
     async def _block_digest(self, block: Block) -> tuple[int, int]:
         """Returns the count and digest of the target's rows in a block. It stops once it has more than the source."""
@@ -145,7 +147,7 @@ class ChunkComparer:
                 if count > block.rows:
                     break
                 for row in rows:
-                    digest ^= fold(self._plan.digest(row))
+                    digest ^= digest_as_int(self._plan.digest(row))
         return count, digest
 
     async def _extras(self, source_keys: Collection[Row]) -> tuple[list[Row], tuple[KeyRange, ...]]:
@@ -159,7 +161,7 @@ class ChunkComparer:
                     self._listed_keys.update(keys)
                     extras += [key for key in keys if key not in source_keys]
                     if len(extras) >= _MAX_LISTED:
-                        resume = tuple(rows[-1][part] for part in self._chunk.order)
+                        resume = tuple(rows[-1][part] for part in self._chunk.key_order)
                         return extras, (span._replace(after=resume), *spans[index + 1 :])
         return extras, ()
 
@@ -230,9 +232,9 @@ class ChunkComparer:
         window = self._plan.window(time.time())
         if not (window and chunk.window and self._plan.trims and len(chunk.blocks) == 1):
             raise RowFaultError("the rule does not delete the rows outside its dataset window")
-        outside = f"{target.window_condition(window.joined(Bounds(*chunk.window)))} IS NOT TRUE"
+        outside = f"{target.window_condition(window.joined(WindowBounds(*chunk.window)))} IS NOT TRUE"
         read = deleted = 0
-        async with aclosing(target.pager(chunk.order, outside).pages(self._mysql, chunk.blocks[0].span)) as pages:
+        async with aclosing(target.pager(chunk.key_order, outside).pages(self._mysql, chunk.blocks[0].span)) as pages:
             async for page, is_last in pages:
                 rows = target.to_plan_rows(page)
                 if keys := [row[: self._width] for row in await target.rows_in_scope(self._mysql, rows)]:
@@ -240,8 +242,8 @@ class ChunkComparer:
                 read += len(rows)
                 deleted += len(keys)
                 if read >= _MAX_TRIMMED and not is_last:
-                    remainder = KeyRange(tuple(rows[-1][part] for part in chunk.order))
-                    return Comparison(chunk.coverage, written=deleted, unlisted=(remainder,))
+                    remainder = KeyRange(tuple(rows[-1][part] for part in chunk.key_order))
+                    return Comparison(chunk.coverage, written=deleted, unfinished_spans=(remainder,))
         return Comparison(chunk.coverage, written=deleted)
 
     async def _orphans(self) -> tuple[Row, ...]:

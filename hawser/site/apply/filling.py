@@ -14,7 +14,7 @@ from hawser.core.rules.plan import Plan
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL, MySQLError
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 
 _KEYS_PER_LOCK = 1000
 
@@ -34,7 +34,7 @@ class LoadResult(NamedTuple):
 
 
 async def write_chunk_rows(
-    mysql: MySQL, target: Target, chunk: Chunk, seen: int, peer: PeerStateCache, present: set[Row] | None
+    mysql: MySQL, target: TargetTable, chunk: Chunk, seen: int, peer: PeerStateCache, present: set[Row] | None
 ) -> LoadResult:
     """Writes a chunk's rows. `present` has the target's keys in the chunk's ranges, if they have been listed."""
     plan, width = target.plan, target.plan.key_width
@@ -59,7 +59,9 @@ async def write_chunk_rows(
     return LoadResult(written, (*suspects, *refused))
 
 
-async def _lock_existing(mysql: MySQL, target: Target, keys: list[Row], present: set[Row] | None) -> dict[Row, Row]:
+async def _lock_existing(
+    mysql: MySQL, target: TargetTable, keys: list[Row], present: set[Row] | None
+) -> dict[Row, Row]:
     """Locks the rows that the target has with those keys, and returns them by key."""
     if present is not None and len(present) * 10 < len(keys) and present <= set(keys):
         # The ranges are almost empty. If `present` has missed a row, that row's insert fails and makes it a suspect.
@@ -71,7 +73,7 @@ async def _lock_existing(mysql: MySQL, target: Target, keys: list[Row], present:
 
 
 def _plan_writes(
-    target: Target,
+    target: TargetTable,
     tolerance: LoadTolerance,
     columns: Sequence[int],
     keyed_rows: Sequence[tuple[Row, Row]],
@@ -92,7 +94,9 @@ def _plan_writes(
     return writes, unequal + [key for key in existing if key not in matched]
 
 
-async def _split_by_scope(mysql: MySQL, target: Target, writes: list[_LoadWrite]) -> tuple[list[_LoadWrite], list[Row]]:
+async def _split_by_scope(
+    mysql: MySQL, target: TargetTable, writes: list[_LoadWrite]
+) -> tuple[list[_LoadWrite], list[Row]]:
     """Returns the writes whose old and new rows are both in the ship's scope, and the keys of the others."""
     allowed = {None, *await target.rows_in_scope(mysql, [row for write in writes for row in write if row])}
     out_of_scope = [write.row[: target.plan.key_width] for write in writes if not allowed.issuperset(write)]
@@ -100,7 +104,7 @@ async def _split_by_scope(mysql: MySQL, target: Target, writes: list[_LoadWrite]
 
 
 async def _write_unless_deleted(
-    mysql: MySQL, target: Target, writes: list[_LoadWrite], skipped: set[Row], peer: PeerStateCache
+    mysql: MySQL, target: TargetTable, writes: list[_LoadWrite], skipped: set[Row], peer: PeerStateCache
 ) -> LoadResult:
     """Writes all but the `skipped` keys. On a two-way rule, it does not insert a row that this end has deleted."""
     plan, width = target.plan, target.plan.key_width
@@ -120,7 +124,7 @@ async def _write_unless_deleted(
         await mysql.rows("ROLLBACK TO hawser_missing")
 
 
-def _valid_rows(target: Target, chunk: Chunk) -> tuple[list[Row], list[Row]]:
+def _valid_rows(target: TargetTable, chunk: Chunk) -> tuple[list[Row], list[Row]]:
     """Returns the chunk's rows that have a whole key and values of the right types, and the keys of the others."""
     if not chunk.values:
         return [], []
@@ -146,7 +150,7 @@ def _check_columns(plan: Plan, chunk: Chunk) -> None:
 
 
 def _decide(
-    target: Target, tolerance: LoadTolerance, columns: Sequence[int], values: Row, current: Row
+    target: TargetTable, tolerance: LoadTolerance, columns: Sequence[int], values: Row, current: Row
 ) -> tuple[_LoadWrite | None, bool]:
     """Returns the update that an existing row needs, if any, and whether the two ends are then equal."""
     plan, row = target.plan, values
@@ -160,7 +164,7 @@ def _decide(
 
 
 async def _write(
-    mysql: MySQL, target: Target, writes: Sequence[_LoadWrite], unchecked: bool, skip_capture: bool
+    mysql: MySQL, target: TargetTable, writes: Sequence[_LoadWrite], unchecked: bool, skip_capture: bool
 ) -> list[_LoadWrite]:
     """Writes the rows, and returns the writes that MySQL refuses. After an error it finds them by bisection."""
     if not writes:
@@ -182,12 +186,12 @@ async def _write(
     return []
 
 
-def _checked(target: Target, row: Row) -> Row:
+def _checked(target: TargetTable, row: Row) -> Row:
     target.check_values(row)
     return row
 
 
-def _update_statements(target: Target, writes: Sequence[_LoadWrite]) -> Iterator[str]:
+def _update_statements(target: TargetTable, writes: Sequence[_LoadWrite]) -> Iterator[str]:
     for row, current in writes:
         if current:
             changed = [position for position, value in enumerate(row) if repr(value) != repr(current[position])]

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from hawser.core.apply.streams import ApplyBatch, Behind, ParkedRule, Waiting
+from hawser.core.apply.streams import ApplyBatch, OldestParked, OvertakenRule, ParkedRule
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
-from hawser.site.apply.relations import Relations
+from hawser.site.apply.relations import RelationGuard
 from hawser.site.apply.writes import BoundChange
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 
 
 class MustWaitError(Exception):
@@ -31,7 +31,7 @@ class OrderGuard:
     """Checks the order of related rules in one attempt at a transaction. A check that fails raises MustWaitError."""
 
     batch: ApplyBatch
-    oldest_parked: Sequence[Waiting]
+    oldest_parked: Sequence[OldestParked]
     changes: Sequence[Change]
     """The changes of the batch that are not parked."""
 
@@ -43,11 +43,11 @@ class OrderGuard:
         if self.oldest_parked:
             parents = table.parents if target.may_change_parent(change) else ()
             self.check_parked(bound, (table.name, *related, *table.cascades_from, *parents))
-        if self.batch.behind:
+        if self.batch.overtaken:
             tied = (*related, table.name) if table.has_unique_keys else related
             self.check_overtaken(bound, tied, (table.name, *table.parents, *table.cascades_from))
 
-    async def check_parents(self, changes: Sequence[BoundChange], relations: Relations) -> None:
+    async def check_parents(self, changes: Sequence[BoundChange], relations: RelationGuard) -> None:
         """Lets a child overtake its parent's rule, unless the parent that is here could be another record."""
         for target, pairs in self._overtaking_children(changes).items():
             rows = [target.plan.result(bound.change) or () for bound, _ in pairs]
@@ -57,10 +57,12 @@ class OrderGuard:
                     if await relations.has_unsettled_parent(target, [other.table], [row]):
                         raise _wait_error(other.rule, bound)
 
-    def _overtaking_children(self, changes: Sequence[BoundChange]) -> dict[Target, list[tuple[BoundChange, Behind]]]:
+    def _overtaking_children(
+        self, changes: Sequence[BoundChange]
+    ) -> dict[TargetTable, list[tuple[BoundChange, OvertakenRule]]]:
         """Pairs each insert or update that may set a parent with each parent's rule that it has overtaken."""
-        pairs: defaultdict[Target, list[tuple[BoundChange, Behind]]] = defaultdict(list)
-        if self.batch.behind:
+        pairs: defaultdict[TargetTable, list[tuple[BoundChange, OvertakenRule]]] = defaultdict(list)
+        if self.batch.overtaken:
             for bound in changes:
                 target, change = bound
                 if change.operation <= Operation.UPDATE and target.may_change_parent(change):
@@ -82,10 +84,10 @@ class OrderGuard:
 
     def _overtaken(
         self, bound: BoundChange, tables: Sequence[TableName], freeing: Sequence[TableName] = ()
-    ) -> Iterator[Behind]:
+    ) -> Iterator[OvertakenRule]:
         """Yields the rules for which `check_overtaken` makes the change wait."""
         seq = bound.change.seq
-        for other in self.batch.behind:
+        for other in self.batch.overtaken:
             if other.table not in tables and other.table not in freeing:
                 continue
             needed_seq = min(seq, other.last_seq if other.table in tables else other.last_freeing_seq)

@@ -6,13 +6,13 @@ from typing import Protocol
 
 from hawser.core.apply.streams import ApplyBatch
 from hawser.core.apply.tolerance import LoadTolerance, incomplete_tables, load_tolerance, rules_behind
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.site.apply.references import Relative
+from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.markers import Marker, hold_marker
 from hawser.site.mysql.text import identify
@@ -24,13 +24,13 @@ class PeerState(Protocol):
     A key that is given as bytes is an identity, as `identify` returns it.
     """
 
-    async def disputed_rules(self) -> Collection[str]:
+    async def rules_in_conflict(self) -> Collection[str]:
         """Returns the rules that have an open conflict."""
 
-    async def disputed(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_in_conflict(self, keys: Collection[bytes]) -> Collection[bytes]:
         """Returns the keys that have an open conflict."""
 
-    async def set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
+    async def keys_set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
         """Returns the keys for which a ship has set a command aside. A ship does not know which conflicts are open."""
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
@@ -39,34 +39,34 @@ class PeerState(Protocol):
     async def collided_rules(self) -> Collection[str]:
         """Returns the rules for whose keys `has_collision` may be true."""
 
-    async def has_collision(self, keys: Collection[bytes], foreign: Collection[bytes]) -> bool:
+    async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         """Returns whether one of the keys has a collision: each end has inserted a different record under it.
 
         `foreign` has those of the keys whose rows are not the ship's.
         """
 
-    async def kept(self, rows: Sequence[Relative], gaps: bool) -> Sequence[Relative]:
+    async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         """Returns the rows to whose keys the peer has made a change that waits for a catch-up.
 
         With `gaps`, it also returns the rows that the peer may have written during a gap.
         """
 
-    async def plans(self) -> Sequence[Plan]:
+    async def running_plans(self) -> Sequence[Plan]:
         """Returns the plans of the rules that run with the peer."""
 
-    async def offered_after(self, plan: Plan) -> Plan | None:
+    async def later_offered_plan(self, plan: Plan) -> Plan | None:
         """Returns the later version of a rule that the ship has been offered, even if the ship does not run it yet."""
 
-    async def catch_up(self) -> None:
+    async def wait_for_intake(self) -> None:
         """Waits until `last_writes` knows every write that has committed. Raises if intake is too far behind."""
 
-    async def loading(self) -> Sequence[Loading]:
+    async def running_loads(self) -> Sequence[LoadingRule]:
         """Returns the loads and catch-ups that are running."""
 
-    async def relays(self, table: TableName) -> bool:
+    async def is_relayed(self, table: TableName) -> bool:
         """Returns whether a rule may pass the peer's rows in that table on to other nodes."""
 
-    async def edited(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
+    async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         """Returns the keys of a one-way rule whose rows the application has written on this end, the target."""
 
     async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
@@ -75,7 +75,7 @@ class PeerState(Protocol):
         The applier calls this before it commits. The copy replaces any that an earlier attempt has kept.
         """
 
-    def admit(self, plan: Plan) -> None:
+    def require_ready(self, plan: Plan) -> None:
         """Raises if the plan's changes cannot be applied yet."""
 
 
@@ -83,7 +83,12 @@ class PeerStateCache:
     """The peer state for the changes of one attempt at a transaction. It queries only the rules that need it."""
 
     def __init__(
-        self, mysql: MySQL, peer: PeerState, end: End, loads: Sequence[Loading], changes: Iterable[tuple[Plan, Change]]
+        self,
+        mysql: MySQL,
+        peer: PeerState,
+        end: End,
+        loads: Sequence[LoadingRule],
+        changes: Iterable[tuple[Plan, Change]],
     ) -> None:
         self._mysql, self._peer, self._loads = mysql, peer, loads
         self._end: End = end
@@ -99,16 +104,16 @@ class PeerStateCache:
 
     async def refresh(self) -> None:
         """Reads the open conflicts and this site's last writes for the keys of all the changes."""
-        rules_in_conflict = await self._peer.disputed_rules() if self._changes else ()
+        rules_in_conflict = await self._peer.rules_in_conflict() if self._changes else ()
         for plan in self._changes:
             if plan.rule.two_way or plan.rule.name in rules_in_conflict:
                 identities = await self._identify(plan)
                 if plan.rule.name in rules_in_conflict:
-                    self._in_conflict.update(await self._peer.disputed(identities))
+                    self._in_conflict.update(await self._peer.keys_in_conflict(identities))
                 if plan.rule.two_way:
                     self._last_writes |= await self._peer.last_writes(identities)
                     if self.tolerance(plan):
-                        self._set_aside.update(await self._peer.set_aside(identities))
+                        self._set_aside.update(await self._peer.keys_set_aside(identities))
 
     async def _identify(self, plan: Plan) -> set[bytes]:
         if plan not in self._identities:
@@ -151,30 +156,30 @@ class PeerStateCache:
         if table.name not in self._relayed:
             if self._end == "shore":
                 await hold_marker(self._mysql, Marker.ACTIVATION)
-            self._relayed[table.name] = await self._peer.relays(table.name)
+            self._relayed[table.name] = await self._peer.is_relayed(table.name)
         return not self._relayed[table.name]
 
     async def written_since(self, plan: Plan, keys: Collection[Row], seen: int) -> set[Row]:
         """Returns the keys of a two-way rule that this site has written after seq `seen`. Waits for intake first."""
         if not keys or not plan.rule.two_way:
             return set()
-        await self._peer.catch_up()
+        await self._peer.wait_for_intake()
         identities = await identify(self._mysql, plan, keys)
         writes = await self._peer.last_writes(set(identities.values()))
         return {key for key, identity in identities.items() if writes.get(identity, 0) > seen}
 
     async def is_behind(self, plan: Plan) -> bool:
         """Returns whether this end has writes under the rule that wait for a catch-up. The answer is not cached."""
-        return plan.rule.name in rules_behind(await self._peer.loading(), self._end)
+        return plan.rule.name in rules_behind(await self._peer.running_loads(), self._end)
 
     async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> tuple[Row, ...]:
-        return tuple(await self._peer.edited(plan, keys)) if keys and not plan.rule.two_way else ()
+        return tuple(await self._peer.edited_on_target(plan, keys)) if keys and not plan.rule.two_way else ()
 
     async def keys_in_conflict(self, plan: Plan, keys: Collection[Row]) -> set[Row]:
-        if not self._in_conflict and plan.rule.name not in await self._peer.disputed_rules():
+        if not self._in_conflict and plan.rule.name not in await self._peer.rules_in_conflict():
             return set()
         identities = await identify(self._mysql, plan, keys)
-        in_conflict = {*self._in_conflict, *await self._peer.disputed(set(identities.values()))}
+        in_conflict = {*self._in_conflict, *await self._peer.keys_in_conflict(set(identities.values()))}
         return {key for key, identity in identities.items() if identity in in_conflict}
 
     async def record_conflict(self, plan: Plan, change: Change) -> None:

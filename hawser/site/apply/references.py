@@ -10,9 +10,9 @@ from hawser.core.conflicts.evidence import Rival
 from hawser.core.rows.schema import ForeignKey, Table, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
-from hawser.site.mysql.shapes import Shapes
+from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.sql import RowReader, any_of, literal_writer
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import identify
 
 _VALUES_PER_QUERY = 1000
@@ -23,25 +23,25 @@ RuleKey = tuple[str, Row]
 """A rule's name, and a key of that rule."""
 
 
-class Relative(NamedTuple):
+class RelatedRow(NamedTuple):
     """A parent or a descendant of a changed row, as a row of one rule."""
 
     plan: Plan
     key: Row
     identity: bytes
-    foreign: bool
+    unselected: bool
     """Whether none of the peer's rules for the table selects the row."""
 
     @property
     def out_of_scope(self) -> bool:
         """Returns whether the row is left out by a filter that gives each ship its own rows."""
-        return self.foreign and bool(self.plan.rule.node_references)
+        return self.unselected and bool(self.plan.rule.node_references)
 
 
-class References:
+class RelatedRowFinder:
     """Finds parents and descendants within one transaction, among the rows of the rules that run with one peer."""
 
-    def __init__(self, shapes: Shapes, plans: Iterable[Plan]) -> None:
+    def __init__(self, shapes: TableBinder, plans: Iterable[Plan]) -> None:
         self._shapes, self._mysql = shapes, shapes.mysql
         self._plans: defaultdict[TableName, list[Plan]] = defaultdict(list)
         self.missing_parents: dict[tuple[RuleKey, ForeignKey], set[RuleKey]] = {}
@@ -56,9 +56,9 @@ class References:
     def _two_way_plans_on(self, table: TableName) -> list[Plan]:
         return [plan for plan in self.plans_on(table) if plan.rule.two_way]
 
-    async def parents(self, target: Target, key: ForeignKey, rows: Sequence[Row]) -> list[Relative]:
+    async def parents(self, target: TargetTable, key: ForeignKey, rows: Sequence[Row]) -> list[RelatedRow]:
         """Returns the parents that the rows refer to by one foreign key, and takes shared locks on them."""
-        referred = target.spelled(key.columns, rows)
+        referred = target.literals_of(key.columns, rows)
         parents = []
         for condition in _conditions(key.referenced, referred):
             parents += await self._locate(self.plans_on(key.parent), condition, " FOR SHARE")
@@ -67,9 +67,11 @@ class References:
             await self._record_missing(target, key, rows, present)
         return parents
 
-    async def _record_missing(self, child: Target, key: ForeignKey, rows: Sequence[Row], present: set[Row]) -> None:
+    async def _record_missing(
+        self, child: TargetTable, key: ForeignKey, rows: Sequence[Row], present: set[Row]
+    ) -> None:
         bound = [await self._shapes.bind(plan) for plan in self.plans_on(key.parent) if plan.rule.sent_by("ship")]
-        parents = [table for table in bound if isinstance(table, Target)]
+        parents = [table for table in bound if isinstance(table, TargetTable)]
         for row in rows:
             wanted = {
                 (parent.plan.rule.name, referred)
@@ -79,21 +81,21 @@ class References:
             if wanted and present.isdisjoint(parent_key for _, parent_key in wanted):
                 self.missing_parents[(child.plan.rule.name, row[: child.plan.key_width]), key] = wanted
 
-    async def parent_identities(self, target: Target, row: Row) -> list[bytes]:
+    async def parent_identities(self, target: TargetTable, row: Row) -> list[bytes]:
         """Returns the identities of the keys under two-way rules that a row refers to, whether or not they exist."""
         identities: list[bytes] = []
         for key in target.table.foreign_keys:
             for plan in self._two_way_plans_on(key.parent):
                 with suppress(UnfitTableError):
                     parent = await self._shapes.bind(plan)
-                    if isinstance(parent, Target) and (wanted := parent.referred_key(key, target, row)):
+                    if isinstance(parent, TargetTable) and (wanted := parent.referred_key(key, target, row)):
                         identities += (await identify(self._mysql, plan, [wanted])).values()
         return identities
 
     def has_two_way_descendants(self, table: Table) -> bool:
         return any(plan.rule.two_way for name in table.cascades_to for plan in self.plans_on(name))
 
-    async def descendants(self, target: Target, keys: Sequence[Row]) -> list[Relative]:
+    async def descendants(self, target: TargetTable, keys: Sequence[Row]) -> list[RelatedRow]:
         """Locks and returns the rows of two-way rules that deleting these keys would delete or change."""
         descendants = []
         for start in range(0, len(keys), _VALUES_PER_QUERY):
@@ -127,7 +129,7 @@ class References:
                     async for reached in self._cascade(child, child_condition, followed, depth + 1):
                         yield reached
 
-    async def _locate(self, plans: Sequence[Plan], condition: str, lock: str = "") -> list[Relative]:
+    async def _locate(self, plans: Sequence[Plan], condition: str, lock: str = "") -> list[RelatedRow]:
         """Returns the rows that meet a condition: for the rules that select them, or for every rule if none does."""
         rows_by_plan = {}
         for plan in plans:
@@ -140,27 +142,27 @@ class References:
                     raise
         selected = {key for rows in rows_by_plan.values() for key, is_selected in rows.items() if is_selected}
         return [
-            Relative(plan, key, identity, not rows[key])
+            RelatedRow(plan, key, identity, not rows[key])
             for plan, rows in rows_by_plan.items()
             for key, identity in (await identify(self._mysql, plan, rows)).items()
             if rows[key] or key not in selected
         ]
 
 
-async def find_rival(shapes: Shapes, plan: Plan, row: Row, only_if_absent: bool = False) -> Rival | None:
+async def find_rival(shapes: TableBinder, plan: Plan, row: Row, only_if_absent: bool = False) -> Rival | None:
     """Returns a row's rival: the row that has one of its unique keys under another primary key.
 
     Returns None unless there is exactly one such row, and it is the ship's. With `only_if_absent`, it also returns None
     if the table has a row under this row's own key.
     """
     target = await shapes.bind(plan)
-    if not isinstance(target, Target):
+    if not isinstance(target, TargetTable):
         return None
     if only_if_absent and await target.locate(shapes.mysql, target.where([row[: plan.key_width]])):
         return None
     in_scope_by_key: dict[Row, bool] = {}
     for names in target.table.unique_keys:
-        for condition in _conditions(names, target.spelled(names, [row])):
+        for condition in _conditions(names, target.literals_of(names, [row])):
             in_scope_by_key |= await target.locate(shapes.mysql, condition)
     in_scope_by_key.pop(row[: plan.key_width], None)
     if list(in_scope_by_key.values()) != [True]:

@@ -16,22 +16,22 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.new_columns import NewColumnGuard
 from hawser.site.apply.peer_state import PeerState
-from hawser.site.apply.references import References, Relative, RuleKey, find_rival
-from hawser.site.mysql.shapes import Shapes
-from hawser.site.mysql.statements import Target
+from hawser.site.apply.references import RelatedRow, RelatedRowFinder, RuleKey, find_rival
+from hawser.site.mysql.shapes import TableBinder
+from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import identify
 
 DOUBTFUL_PARENT = "the row that it refers to is another record on the target, or has left this ship's scope"
 UNSEEN_DESCENDANTS = "The delete would cascade into rows that its origin had not seen as they are."
 
 
-class Relations:
+class RelationGuard:
     """Checks related rows in one attempt at a transaction. It makes no query for a table without foreign keys."""
 
-    def __init__(self, shapes: Shapes, peer: PeerState, automatic_verdict: bool) -> None:
+    def __init__(self, shapes: TableBinder, peer: PeerState, automatic_verdict: bool) -> None:
         self._shapes, self._peer, self._automatic_verdict = shapes, peer, automatic_verdict
         self.new_columns = NewColumnGuard(shapes, peer)
-        self._references: References | None = None
+        self._references: RelatedRowFinder | None = None
         self._collided_rules: set[str] | None = None
         self._collisions: dict[bytes, bool] = {}
         """For each identity that this transaction has evidence about, whether it has a collision."""
@@ -39,8 +39,8 @@ class Relations:
         self._locked_at_last_fence: set[bytes] = set()
         """The identities of the rows that were already locked when intake last caught up."""
 
-    async def _finder(self) -> References:
-        self._references = self._references or References(self._shapes, await self._peer.plans())
+    async def _finder(self) -> RelatedRowFinder:
+        self._references = self._references or RelatedRowFinder(self._shapes, await self._peer.running_plans())
         return self._references
 
     async def _rules_with_collisions(self) -> set[str]:
@@ -48,12 +48,12 @@ class Relations:
             self._collided_rules = set(await self._peer.collided_rules())
         return self._collided_rules
 
-    def record_applied(self, target: Target, changes: Iterable[Change]) -> None:
+    def record_applied(self, target: TargetTable, changes: Iterable[Change]) -> None:
         """Records that these changes' rows are as the peer has them, so that a cascade into them loses nothing."""
         if target.table.deleted_with:
             self._applied.update((target.plan.rule.name, key) for change in changes for key in target.plan.keys(change))
 
-    async def record_status(self, target: Target, change: Change, status: ApplyStatus) -> None:
+    async def record_status(self, target: TargetTable, change: Change, status: ApplyStatus) -> None:
         """Records what became of a change, so that this transaction's later changes respect its collision.
 
         The collision itself is stored only after the commit.
@@ -82,7 +82,7 @@ class Relations:
         (await self._rules_with_collisions()).add(plan.rule.name)
         self._collisions |= dict.fromkeys((await identify(self._shapes.mysql, plan, keys)).values(), collides)
 
-    async def has_doubtful_parent(self, target: Target, writes: Sequence[tuple[Row | None, Row]]) -> bool:
+    async def has_doubtful_parent(self, target: TargetTable, writes: Sequence[tuple[Row | None, Row]]) -> bool:
         """Returns whether a write, given as its row before and after, would get a parent that was not meant.
 
         That is so if the parent's key has a collision, or if the parent has left the ship's scope.
@@ -97,7 +97,7 @@ class Relations:
                     return True
         return False
 
-    async def would_strand_row(self, target: Target, current: Row | None, result: Row) -> bool:
+    async def would_strand_row(self, target: TargetTable, current: Row | None, result: Row) -> bool:
         """Returns whether an automatic verdict would put a ship's row under a parent outside that ship's scope.
 
         The parent may have moved since the evidence was read. Only a person may leave a row where no ship can have it.
@@ -111,7 +111,9 @@ class Relations:
                     return True
         return False
 
-    async def has_unsettled_parent(self, target: Target, tables: Collection[TableName], rows: Sequence[Row]) -> bool:
+    async def has_unsettled_parent(
+        self, target: TargetTable, tables: Collection[TableName], rows: Sequence[Row]
+    ) -> bool:
         """Returns whether a row has a parent in `tables` that is not the peer's, or that the peer may not have seen.
 
         The peer's insert of another record with that key could then still be on its way.
@@ -120,11 +122,11 @@ class Relations:
         keys = (key for key in target.table.foreign_keys if key.parent in tables)
         parents = [parent for key in keys for parent in await finder.parents(target, key, rows)]
         two_way = [parent for parent in parents if parent.plan.rule.two_way]
-        if any(parent.foreign and parent.plan.rule.sent_by("ship") for parent in parents):
+        if any(parent.unselected and parent.plan.rule.sent_by("ship") for parent in parents):
             return True
         if await self._last_writes(two_way):
             return True
-        healing = rules_healing(await self._peer.loading(), target.end)
+        healing = rules_healing(await self._peer.running_loads(), target.end)
         return any(parent.plan.rule.name in healing for parent in two_way)
 
     def children_of_unchecked_parents(self, written: Iterable[RuleKey]) -> set[RuleKey]:
@@ -141,22 +143,22 @@ class Relations:
             if child in written_keys and written_keys.isdisjoint(parent_keys)
         }
 
-    async def may_have_deleted_parent(self, target: Target, row: Row) -> bool:
+    async def may_have_deleted_parent(self, target: TargetTable, row: Row) -> bool:
         """Returns whether a parent's key has a conflict, or a write of this end that the peer has not seen.
 
         If such a parent is missing, no load will bring it.
         """
         if not (identities := await (await self._finder()).parent_identities(target, row)):
             return False
-        await self._peer.catch_up()
-        return bool(await self._peer.last_writes(identities) or await self._peer.disputed(identities))
+        await self._peer.wait_for_intake()
+        return bool(await self._peer.last_writes(identities) or await self._peer.keys_in_conflict(identities))
 
-    async def rival_row(self, target: Target, row: Row) -> Row | None:
+    async def rival_row(self, target: TargetTable, row: Row) -> Row | None:
         """Locks and returns the row that has this row's unique key under another primary key, if there is one."""
         rival = await find_rival(self._shapes, target.plan, row)
         return next(iter(await target.lock(self._shapes.mysql, [rival.key])), None) if rival else None
 
-    async def _may_be_doubtful(self, target: Target, parents: Sequence[Plan]) -> bool:
+    async def _may_be_doubtful(self, target: TargetTable, parents: Sequence[Plan]) -> bool:
         """Returns whether any row of the parents' rules could be doubtful. If not, no parent needs to be read."""
         may_leave = target.end == "shore" and target.plan.rule.two_way
         if may_leave and any(plan.tracks_writes and plan.rule.node_references for plan in parents):
@@ -164,7 +166,7 @@ class Relations:
         rules = {plan.rule.name for plan in parents}
         return bool(rules) and not rules.isdisjoint(await self._rules_with_collisions())
 
-    async def _has_collision(self, parents: Sequence[Relative]) -> bool:
+    async def _has_collision(self, parents: Sequence[RelatedRow]) -> bool:
         """Returns whether one of the parents' keys has a collision, or may turn out to have one."""
         rules = await self._rules_with_collisions()
         if any(self._collisions.get(parent.identity) for parent in parents):
@@ -172,33 +174,33 @@ class Relations:
         unknown = [row for row in parents if row.plan.rule.name in rules and row.identity not in self._collisions]
         if not unknown:
             return False
-        unselected = [row.identity for row in unknown if row.foreign]
+        unselected = [row.identity for row in unknown if row.unselected]
         if await self._peer.has_collision([row.identity for row in unknown], unselected):
             return True
         return await self._may_collide_in_catch_up(unknown)
 
-    async def _may_collide_in_catch_up(self, parents: Sequence[Relative]) -> bool:
+    async def _may_collide_in_catch_up(self, parents: Sequence[RelatedRow]) -> bool:
         """Returns whether a catch-up is still to bring a row whose key this end may have used for another record."""
-        if not (awaited := await self._peer.kept(parents, gaps=True)):
+        if not (awaited := await self._peer.awaiting_catch_up(parents, gaps=True)):
             return False
-        if any(row.foreign for row in awaited) or await self._last_writes(awaited):
+        if any(row.unselected for row in awaited) or await self._last_writes(awaited):
             return True
         return await self._may_have_unreported_write(awaited)
 
-    async def _may_have_unreported_write(self, rows: Sequence[Relative]) -> bool:
+    async def _may_have_unreported_write(self, rows: Sequence[RelatedRow]) -> bool:
         """Returns whether this end, too, may have a change to one of the keys that no capture has reported yet.
 
         If both ends have had a gap, that is true of every key. It is then ignored, or else every new child would wait.
         """
-        loads = await self._peer.loading()
+        loads = await self._peer.running_loads()
         end = self._shapes.end
         behind, healing = rules_behind(loads, end), rules_healing(loads, end)
         if any(row.plan.rule.name in behind - healing for row in rows):
             return True
         unknown = [row for row in rows if row.plan.rule.name in healing]
-        return bool(unknown and await self._peer.kept(unknown, gaps=False))
+        return bool(unknown and await self._peer.awaiting_catch_up(unknown, gaps=False))
 
-    async def _has_left_scope(self, parents: Sequence[Relative]) -> bool:
+    async def _has_left_scope(self, parents: Sequence[RelatedRow]) -> bool:
         """Returns whether a parent has left the ship's scope while the ship may still have it.
 
         Until the ship has dropped the row, the shore remembers the write that moved it, or has a conflict over it. If
@@ -206,23 +208,27 @@ class Relations:
         """
         if not (gone := [row for row in parents if row.out_of_scope]):
             return False
-        if await self._last_writes(gone) or await self._peer.disputed([row.identity for row in gone]):
+        if await self._last_writes(gone) or await self._peer.keys_in_conflict([row.identity for row in gone]):
             return True
-        return not rules_behind(await self._peer.loading(), "shore").isdisjoint(row.plan.rule.name for row in gone)
+        return not rules_behind(await self._peer.running_loads(), "shore").isdisjoint(
+            row.plan.rule.name for row in gone
+        )
 
-    async def _last_writes(self, locked: Collection[Relative]) -> Mapping[bytes, int]:
+    async def _last_writes(self, locked: Collection[RelatedRow]) -> Mapping[bytes, int]:
         if not locked:
             return {}
         await self._wait_for_intake(locked)
         return await self._peer.last_writes({row.identity for row in locked})
 
-    async def _wait_for_intake(self, locked: Collection[Relative]) -> None:
+    async def _wait_for_intake(self, locked: Collection[RelatedRow]) -> None:
         """Waits until intake knows every write to the locked rows, unless it has caught up since they were locked."""
         if not self._locked_at_last_fence.issuperset(identities := {row.identity for row in locked}):
-            await self._peer.catch_up()
+            await self._peer.wait_for_intake()
             self._locked_at_last_fence |= identities
 
-    async def _descendants(self, target: Target, keys: Sequence[Row], skipped: Collection[RuleKey]) -> list[Relative]:
+    async def _descendants(
+        self, target: TargetTable, keys: Sequence[Row], skipped: Collection[RuleKey]
+    ) -> list[RelatedRow]:
         """Locks the rows that deleting the keys would reach. Returns those that are neither applied nor `skipped`."""
         if not (keys and await self.guards_deletes(target)):
             return []
@@ -231,25 +237,29 @@ class Relations:
             row for row in rows if (key := (row.plan.rule.name, row.key)) not in self._applied and key not in skipped
         ]
 
-    async def guards_deletes(self, target: Target) -> bool:
+    async def guards_deletes(self, target: TargetTable) -> bool:
         """Returns whether a delete in the target's table can cascade into the rows of a two-way rule."""
         return bool(target.table.cascades_to) and (await self._finder()).has_two_way_descendants(target.table)
 
-    async def lock_descendants(self, deletes: Mapping[Target, Sequence[Row]], written: Collection[RuleKey]) -> None:
+    async def lock_descendants(
+        self, deletes: Mapping[TargetTable, Sequence[Row]], written: Collection[RuleKey]
+    ) -> None:
         """Locks all that the transaction's deletes will reach, so that intake has to catch up only once."""
         await self._wait_for_intake(
             [row for target, keys in deletes.items() for row in await self._descendants(target, keys, written)]
         )
 
-    async def _has_new_column_values(self, rows: Sequence[Relative]) -> bool:
+    async def _has_new_column_values(self, rows: Sequence[RelatedRow]) -> bool:
         targets = {plan: await self._shapes.bind(plan) for plan in dict.fromkeys(row.plan for row in rows)}
         for row in rows:
-            if isinstance(target := targets[row.plan], Target) and await self.new_columns.find_values(target, row.key):
+            if isinstance(target := targets[row.plan], TargetTable) and await self.new_columns.find_values(
+                target, row.key
+            ):
                 return True
         return False
 
     async def would_lose_edits(
-        self, target: Target, deletes: Sequence[Change], skipped: Collection[RuleKey] = ()
+        self, target: TargetTable, deletes: Sequence[Change], skipped: Collection[RuleKey] = ()
     ) -> bool:
         """Returns whether one of the deletes may cascade into an edit that its origin had not seen.
 
@@ -260,20 +270,22 @@ class Relations:
         if not (descendants := await self._descendants(target, [change.key for change in deletes], skipped)):
             return False
         if deletes[0].operation != Operation.VERDICT and (
-            any(row.foreign for row in descendants)
-            or await self._peer.disputed([row.identity for row in descendants])
+            any(row.unselected for row in descendants)
+            or await self._peer.keys_in_conflict([row.identity for row in descendants])
             or await self._has_new_column_values(descendants)
         ):
             return True
         return await self._has_unseen_writes(target, deletes, descendants)
 
-    async def _has_unseen_writes(self, target: Target, deletes: Sequence[Change], rows: Sequence[Relative]) -> bool:
+    async def _has_unseen_writes(
+        self, target: TargetTable, deletes: Sequence[Change], rows: Sequence[RelatedRow]
+    ) -> bool:
         """Returns whether this end may have a write to one of the rows that the origin of some delete had not seen."""
         writes = await self._last_writes(rows)
         seen_by_delete = [seen_below(target.plan, change) for change in deletes]
         rules = {row.plan.rule.name for row in rows}
         least_seen = {rule: min(seen.get(rule, 0) for seen in seen_by_delete) for rule in rules}
-        behind = rules_behind(await self._peer.loading(), target.end)
+        behind = rules_behind(await self._peer.running_loads(), target.end)
         return any(
             writes.get(row.identity, 0) > least_seen[row.plan.rule.name] or row.plan.rule.name in behind for row in rows
         )

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import as_write
-from hawser.core.apply.replies import Note
+from hawser.core.apply.replies import ApplyNote
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.references import RuleKey
-from hawser.site.apply.relations import Relations
+from hawser.site.apply.relations import RelationGuard
 from hawser.site.apply.writes import BoundChange, RowWrite, statements_in_order
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import identify
 
 _MIN_WRITES_TO_SKIP_CAPTURE = 20
@@ -38,15 +38,15 @@ class WriteSet:
     """
 
     def __init__(
-        self, mysql: MySQL, changes: Sequence[BoundChange], peer: PeerStateCache, relations: Relations
+        self, mysql: MySQL, changes: Sequence[BoundChange], peer: PeerStateCache, relations: RelationGuard
     ) -> None:
         self._mysql, self._changes, self._peer, self._relations = mysql, changes, peer, relations
-        self._touched: dict[Target, list[Row]] = {}
+        self._touched: dict[TargetTable, list[Row]] = {}
         """For each table, the rows that were locked and the rows that the writes produce."""
-        self._one_spelling: dict[Target, bool] = {}
-        self._notes: dict[int, Note] = {}
+        self._one_spelling: dict[TargetTable, bool] = {}
+        self._notes: dict[int, ApplyNote] = {}
 
-    async def apply(self) -> dict[int, Note]:
+    async def apply(self) -> dict[int, ApplyNote]:
         """Applies the set. Returns, by seq, what became of the changes that needed no write.
 
         After any error, the caller rolls back to its savepoint.
@@ -59,7 +59,7 @@ class WriteSet:
 
     async def _lock_rows(self) -> None:
         peer = self._peer
-        keys: defaultdict[Target, dict[Row, None]] = defaultdict(dict)
+        keys: defaultdict[TargetTable, dict[Row, None]] = defaultdict(dict)
         for target, change in self._changes:
             if (
                 is_control_message(change)
@@ -93,22 +93,22 @@ class WriteSet:
             writes.append(RowWrite(target, change, result, current))
         return writes
 
-    async def _decide_missing_row(self, target: Target, change: Change) -> Change | None:
+    async def _decide_missing_row(self, target: TargetTable, change: Change) -> Change | None:
         """Decides on a change whose row a load has yet to bring. Returns an insert, or None if nothing is written."""
         plan = target.plan
         tolerance = self._peer.tolerance_for(plan, change)
         if not tolerance or not await self._has_one_spelling(target):
             raise UnsuitableSetError
-        decision = target.detector.decide(change, None, loading=tolerance)
+        decision = target.detector.decide(change, None, tolerance=tolerance)
         if decision.status in (ApplyStatus.ALREADY, ApplyStatus.FETCHING):
-            self._notes[change.seq] = Note(decision.status, fetch=decision.fetch)
+            self._notes[change.seq] = ApplyNote(decision.status, fetch=decision.fetch)
             return None
         if not decision.write or len(plan.keys(change)) > 1:
             raise UnsuitableSetError
         insert = as_write(change, None, decision.result, plan.key_width)
         return insert._replace(columns=plan.beyond_key, values=insert.values[plan.key_width :])
 
-    async def _has_one_spelling(self, target: Target) -> bool:
+    async def _has_one_spelling(self, target: TargetTable) -> bool:
         """Returns whether no two keys of the set's changes and rows in that table are spellings of one key."""
         if target not in self._one_spelling:
             plan = target.plan
@@ -139,13 +139,13 @@ class WriteSet:
             self._relations.record_applied(target, (write.change for write in writes if write.target is target))
 
 
-async def _capture_may_skip(target: Target, peer: PeerStateCache) -> bool:
+async def _capture_may_skip(target: TargetTable, peer: PeerStateCache) -> bool:
     """Returns whether the capture may skip the writes. On a ship it may not: a chunk being read may need them."""
     return target.end == "shore" and not target.plan.rule.two_way and await peer.capture_may_skip(target.table)
 
 
-async def _may_harm_related_rows(writes: Sequence[RowWrite], relations: Relations) -> bool:
-    by_target: defaultdict[Target, list[RowWrite]] = defaultdict(list)
+async def _may_harm_related_rows(writes: Sequence[RowWrite], relations: RelationGuard) -> bool:
+    by_target: defaultdict[TargetTable, list[RowWrite]] = defaultdict(list)
     for write in writes:
         if write.target.table.related:
             by_target[write.target].append(write)
@@ -162,7 +162,11 @@ async def _may_harm_related_rows(writes: Sequence[RowWrite], relations: Relation
 
 
 async def _may_lose_edits(
-    target: Target, writes: Sequence[RowWrite], written: set[RuleKey], reparented: set[TableName], relations: Relations
+    target: TargetTable,
+    writes: Sequence[RowWrite],
+    written: set[RuleKey],
+    reparented: set[TableName],
+    relations: RelationGuard,
 ) -> bool:
     """Returns whether the deletes among one table's writes may cascade into an edit that their origin had not seen."""
     deletes = [write.change for write in writes if write.result is None and not is_unchecked(write.change)]
@@ -206,7 +210,7 @@ def _statements(writes: Sequence[RowWrite]) -> Iterator[str]:
 
 def _joined_updates(updates: Sequence[RowWrite]) -> Iterator[str]:
     """Yields SQL for updates of different rows, and joins those that set the same columns."""
-    by_columns: defaultdict[tuple[Target, Sequence[int]], list[RowWrite]] = defaultdict(list)
+    by_columns: defaultdict[tuple[TargetTable, Sequence[int]], list[RowWrite]] = defaultdict(list)
     for write in updates:
         by_columns[write.target, tuple(write.change.columns)].append(write)
     for (target, columns), writes in by_columns.items():

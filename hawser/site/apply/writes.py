@@ -6,28 +6,28 @@ from typing import NamedTuple
 
 from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import OUT_OF_SCOPE, ApplyDecision, as_write
-from hawser.core.apply.replies import Note
+from hawser.core.apply.replies import ApplyNote
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
-from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, Relations
+from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, RelationGuard
 from hawser.site.mysql.connection import DUPLICATE_ERRORS, FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 
 
 class BoundChange(NamedTuple):
     """A change, with the table that it is applied to."""
 
-    target: Target
+    target: TargetTable
     change: Change
 
 
 class RowWrite(NamedTuple):
     """A change that is to be written, with its row after the write and before it."""
 
-    target: Target
+    target: TargetTable
     change: Change
     result: Row | None
     current: Row | None = None
@@ -40,7 +40,7 @@ class _Ruling(NamedTuple):
     reason: str = ""
 
 
-async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, relations: Relations) -> Note:
+async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, relations: RelationGuard) -> ApplyNote:
     """Locks a change's row, decides, and writes if the decision says so. Returns what became of the change."""
     target, change = bound
     locked = await _lock_keys(mysql, bound)
@@ -50,7 +50,7 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
     if is_delete and (entered := await relations.new_columns.find_values(target, change.key)):
         status = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
         if target.end == "ship":
-            return Note(status, rows=[(change.key, entered.row)], plan=entered.plan)
+            return ApplyNote(status, rows=[(change.key, entered.row)], plan=entered.plan)
         decision, reason = ApplyDecision(status), entered.reason
     if decision.write and (ruling := await _check_related_rows(bound, current, decision.result, relations)):
         decision, reason = ruling
@@ -81,15 +81,15 @@ def _rule_on_key_error(bound: BoundChange, error: MySQLError) -> _Ruling | None:
     return _Ruling(target.detector.set_aside(change, status), error.row_fault or "")
 
 
-def _opens_conflict(target: Target, status: ApplyStatus) -> bool:
+def _opens_conflict(target: TargetTable, status: ApplyStatus) -> bool:
     if target.plan.rule.two_way:
         return status in SET_ASIDE
     return target.end == "shore" and status == ApplyStatus.CLASH
 
 
 async def _report(
-    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], ruling: _Ruling, relations: Relations
-) -> Note:
+    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], ruling: _Ruling, relations: RelationGuard
+) -> ApplyNote:
     """Returns what became of a change, with the rows of this end that a conflict would need as evidence."""
     target, change = bound
     decision, reason = ruling
@@ -103,7 +103,7 @@ async def _report(
     rival = None
     if target.end == "ship" and change.operation == Operation.INSERT and decision.status == ApplyStatus.DUPLICATE:
         rival = await relations.rival_row(target, change.key + change.values)
-    return Note(decision.status, reason, decision.fetch, rows, outside_scope=is_outside, rival=rival)
+    return ApplyNote(decision.status, reason, decision.fetch, rows, outside_scope=is_outside, rival=rival)
 
 
 async def _decide(
@@ -119,7 +119,7 @@ async def _decide(
         return detector.decide(change, current, contested)
     # The scope is checked first, so that a node learns nothing of a row that is not its own.
     if not await target.in_scope(mysql, list(filter(None, locked.values()))):
-        if not await target.in_scope(mysql, list(filter(None, at_new_key))) or not await _had_the_row(bound, peer):
+        if not await target.in_scope(mysql, list(filter(None, at_new_key))) or not await _was_in_scope(bound, peer):
             raise RowFaultError(OUT_OF_SCOPE)
         decision = ApplyDecision(ApplyStatus.CLASH)
     elif peer.has_conflict(plan, change):
@@ -134,7 +134,7 @@ async def _decide(
     return decision
 
 
-async def _had_the_row(bound: BoundChange, peer: PeerStateCache) -> bool:
+async def _was_in_scope(bound: BoundChange, peer: PeerStateCache) -> bool:
     """Returns whether a ship has changed a row that was its own until the shore moved it out of its scope."""
     plan, change = bound.target.plan, bound.change
     if not plan.rule.two_way:
@@ -148,7 +148,7 @@ async def _had_the_row(bound: BoundChange, peer: PeerStateCache) -> bool:
 
 
 async def _check_related_rows(
-    bound: BoundChange, current: Row | None, result: Row | None, relations: Relations
+    bound: BoundChange, current: Row | None, result: Row | None, relations: RelationGuard
 ) -> _Ruling | None:
     """Returns the ruling that replaces a write which would harm descendants or get the wrong parent, or else None."""
     target, change = bound
@@ -181,13 +181,13 @@ async def _write(
     current: Row | None,
     result: Row | None,
     peer: PeerStateCache,
-    relations: Relations,
+    relations: RelationGuard,
 ) -> bool:
     """Writes a change. Returns whether it had to skip the foreign key checks, because a load is to bring the parent."""
     target, change = bound
     if is_control_message(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
-        target.detector.check(change.key, zip(change.columns, change.values, strict=True))
+        target.detector.validate_values(change.key, zip(change.columns, change.values, strict=True))
     if result:
         target.check_values(result)
     if not change.columns and change.operation == Operation.UPDATE:

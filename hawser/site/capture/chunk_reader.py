@@ -14,23 +14,23 @@ from hawser.core.messages import chunks
 from hawser.core.messages.chunks import (
     BLOCK_ROWS,
     COLUMN_DIGEST_BYTES,
-    FAULTY,
+    FAULTY_DIGEST,
     Block,
     Chunk,
     ChunkRequest,
     Coverage,
     KeyRange,
     Mode,
-    fold,
+    digest_as_int,
 )
 from hawser.core.rows.changes import Operation
 from hawser.core.rows.values import Row
-from hawser.core.rules.dataset import Bounds, spelled
-from hawser.core.rules.mapping import Draft, selects, value_bytes
+from hawser.core.rules.dataset import WindowBounds, format_moment
+from hawser.core.rules.mapping import ChangeDraft, selects, value_bytes
 from hawser.core.rules.plan import Plan
-from hawser.site.capture.translator import Reading
+from hawser.site.capture.translator import DecodedRows
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.source import Source
+from hawser.site.mysql.source import SourceTable
 from hawser.site.mysql.text import other_spellings
 
 _MAX_ROWS = 20_000
@@ -43,21 +43,21 @@ _Entry = Row | bytes | str
 """What is kept of a row that was read: the row, or only its digest, or why it cannot be sent."""
 
 
-def _dataset_window(plan: Plan, request: ChunkRequest) -> Bounds | None:
+def _dataset_window(plan: Plan, request: ChunkRequest) -> WindowBounds | None:
     """Returns the rule's dataset window as it is now, or the later part of it that a survey asks for."""
     window = plan.window(time.time())
     if window and plan.rule.dataset_window and request.since_seconds and request.mode == Mode.SURVEY:
         column_type = plan.columns[plan.window_position].type
-        since = spelled(request.since_seconds, column_type, plan.rule.dataset_window.timezone)
+        since = format_moment(request.since_seconds, column_type, plan.rule.dataset_window.timezone)
         if since > window.start:
-            return Bounds(since, window.end)
+            return WindowBounds(since, window.end)
     return window
 
 
 class ChunkReader:
     """Holds the rows of one chunk request. The caller uses `read`, then `patch`, and then `repairs` and `chunk`."""
 
-    def __init__(self, source: Source, request: ChunkRequest) -> None:
+    def __init__(self, source: SourceTable, request: ChunkRequest) -> None:
         self.source, self._request = source, request
         self._window = _dataset_window(source.plan, request)
         self._pager = source.pager(request.locks, self._window)
@@ -87,12 +87,12 @@ class ChunkReader:
         """Reads as much as the request's limit allows, and at least one row."""
         request = self._request
         self._check_key()
-        if request.step == BLOCK_ROWS and request.spans == (KeyRange(),):
+        if request.block_rows == BLOCK_ROWS and request.spans == (KeyRange(),):
             await self._count_rows(mysql)
         if request.mode == Mode.TRIM:
             self._spans = [(span, []) for span in request.spans]
             self._done = len(request.spans)
-        elif request.step == BLOCK_ROWS and request.blind and self.source.narrows_fully:
+        elif request.block_rows == BLOCK_ROWS and request.skips_digests and self.source.narrows_fully:
             await self._cut_blind_blocks(mysql, request.spans[0])
         elif request.spans:
             for span in request.spans:
@@ -126,7 +126,7 @@ class ChunkReader:
         )
 
     def _in_window(self, stored: Row) -> bool:
-        return self._window is None or self._window.holds(stored[self.source.mapper.window_position])
+        return self._window is None or self._window.contains(stored[self.source.mapper.window_position])
 
     def _target_keeps(self, stored: Row) -> bool:
         """Returns whether the target is meant to keep its copy of a row, should the rule not select the row."""
@@ -134,14 +134,14 @@ class ChunkReader:
 
     def _entry(self, stored: Row) -> tuple[Row, _Entry]:
         mapper = self.source.mapper
-        row, fault = mapper.image(stored)
+        row, fault = mapper.target_row(stored)
         if row is None:
             return mapper.key(stored), fault or ""
         return row[: mapper.plan.key_width], row if self._keeps_rows else mapper.plan.digest(row)
 
     def _entries_of(self, stored: Sequence[Row]) -> Mapping[Row, _Entry]:
         plan = self.source.plan
-        if (rows := self.source.mapper.plain_images(stored)) is None:
+        if (rows := self.source.mapper.plain_target_rows(stored)) is None:
             return dict(map(self._entry, stored))
         return {row[: plan.key_width]: row if self._keeps_rows else plan.digest(row) for row in rows}
 
@@ -153,7 +153,7 @@ class ChunkReader:
             share = len(self._columns) / len(self.source.plan.columns)
             return size_bytes * share / len(rows)
         digest_bytes = _DIGEST_BYTES + (COLUMN_DIGEST_BYTES * len(self._columns) if self._request.detail else 0)
-        return (digest_bytes + sum(map(value_bytes, self.source.mapper.key(rows[0])))) / (self._request.step or 1)
+        return (digest_bytes + sum(map(value_bytes, self.source.mapper.key(rows[0])))) / (self._request.block_rows or 1)
 
     async def _read_span(self, mysql: MySQL, span: KeyRange) -> bool:
         """Reads a key range until the chunk is full. Returns whether it has reached the range's end.
@@ -210,7 +210,7 @@ class ChunkReader:
         spellings = await other_spellings(mysql, source.plan, requested[: self._done], self._entries)
         self._spellings = {key: spellings.get(key, key) for key in requested[: self._done]}
 
-    def patch(self, writes: Reading) -> None:
+    def patch(self, writes: DecodedRows) -> None:
         """Applies the writes between the watermarks. The read may have seen any of them, so each key's last counts."""
         requested = set(self._spellings.values())
         latest, appeared = self._replay(writes)
@@ -222,7 +222,7 @@ class ChunkReader:
             elif key in appeared and self._spans:
                 self._appeared.add(key)
 
-    def _replay(self, writes: Reading) -> tuple[dict[Row, _Entry | None], set[Row]]:
+    def _replay(self, writes: DecodedRows) -> tuple[dict[Row, _Entry | None], set[Row]]:
         """Returns each written key's last entry, which is None if its row has gone, and the keys that appeared."""
         mapper = self.source.mapper
         latest: dict[Row, _Entry | None] = {}
@@ -245,31 +245,31 @@ class ChunkReader:
         entry = self._entries.get(key)
         if isinstance(entry, tuple):
             return self.source.plan.digest(entry)
-        return FAULTY if isinstance(entry, str) else entry
+        return FAULTY_DIGEST if isinstance(entry, str) else entry
 
     def _is_left_to_target(self, key: Row) -> bool:
         """Returns whether a row has left the rule while the target keeps its copy. Such a row is not compared."""
         return key in self._kept_by_target and key not in self._entries
 
-    def repairs(self) -> Iterator[Draft]:
+    def repairs(self) -> Iterator[ChangeDraft]:
         """Yields the changes that make the target's rows, whose baselines the request has, equal to the source's."""
         plan = self.source.plan
         for requested, baseline in zip(self._request.keys[: self._done], self._request.baselines, strict=False):
             key = self._spellings[requested]
             match self._entries.get(key):
                 case str(fault):
-                    yield Draft(Operation.UPDATE if baseline else Operation.INSERT, key, fault=fault)
+                    yield ChangeDraft(Operation.UPDATE if baseline else Operation.INSERT, key, fault=fault)
                 case tuple(row) if baseline is None:
-                    yield Draft(Operation.INSERT, key, plan.beyond_key, row[plan.key_width :])
+                    yield ChangeDraft(Operation.INSERT, key, plan.beyond_key, row[plan.key_width :])
                 case tuple(row):
-                    yield Draft(Operation.UPDATE, key, tuple(range(len(row))), row, baseline)
+                    yield ChangeDraft(Operation.UPDATE, key, tuple(range(len(row))), row, baseline)
                 case None if baseline is not None and self._request.deletes and not self._is_left_to_target(key):
-                    yield Draft(Operation.DELETE, key, baseline=baseline)
+                    yield ChangeDraft(Operation.DELETE, key, baseline=baseline)
 
     def chunk(self) -> Chunk:
         """Builds the chunk: with a digest for each block of rows, or else with each key or row."""
         request = self._request
-        unselected = self._unselected_rows if request.step == BLOCK_ROWS else 0
+        unselected = self._unselected_rows if request.block_rows == BLOCK_ROWS else 0
         coverage = Coverage(
             self._done, self._resume, self._table_rows, unselected, self.size_bytes, None, self._rows_outside
         )
@@ -277,13 +277,13 @@ class ChunkReader:
             request.mode,
             coverage,
             self.source.order,
-            skip=tuple(self._appeared),
+            skipped_keys=tuple(self._appeared),
             extras=request.extras,
-            step=request.step,
+            block_rows=request.block_rows,
             window=astuple(self._window) if self._window else None,
         )
         spans = [(span, [key for key in keys if key in self._entries]) for span, keys in self._spans]
-        if request.step > 1:
+        if request.block_rows > 1:
             blocks = (block for span, keys in spans for block in self._blocks(span, keys))
             return chunk._replace(blocks=(*self._blind_blocks, *blocks))
         return self._with_rows(chunk._replace(blocks=tuple(Block(span, len(keys)) for span, keys in spans)))
@@ -317,8 +317,11 @@ class ChunkReader:
 
     def _blocks(self, span: KeyRange, keys: Sequence[Row]) -> Iterator[Block]:
         """Divides a key range into blocks of `step` rows, each with its digest."""
-        starts = range(0, len(keys) or 1, self._request.step)
+        starts = range(0, len(keys) or 1, self._request.block_rows)
         ends = [span.after, *(self.source.sort_key(keys[start - 1]) for start in starts[1:]), span.through]
         for start, (after, through) in zip(starts, pairwise(ends), strict=True):
-            digests = [fold(self._digest(key) or FAULTY) for key in keys[start : start + self._request.step]]
+            digests = [
+                digest_as_int(self._digest(key) or FAULTY_DIGEST)
+                for key in keys[start : start + self._request.block_rows]
+            ]
             yield Block(KeyRange(after, through), len(digests), reduce(xor, digests, 0))

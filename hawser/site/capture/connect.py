@@ -39,7 +39,7 @@ class CaptureFailedError(HawserError):
     """Kafka Connect reports that the capture has failed."""
 
 
-class Connect:
+class ConnectClient:
     """A client of the Kafka Connect that runs a site's capture."""
 
     def __init__(self, url: str) -> None:
@@ -49,7 +49,7 @@ class Connect:
         self._silence_restarts: list[float] = []
         """The times at which the capture was restarted for its silence, within the last day."""
         self._restarted_at = -float("inf")
-        self.moving = asyncio.Lock()
+        self.reposition_lock = asyncio.Lock()
         """The lock that is held from stopping the capture to resuming it, so that nothing else starts it meanwhile."""
 
     async def _call(self, method: str, path: str, body: object = None) -> Any:
@@ -71,15 +71,15 @@ class Connect:
         """Returns why the capture has stopped, or None if it has not failed."""
         return _describe_failure(await self._call("GET", "status"))
 
-    async def revive(self, pool: MySQLPool, silent_seconds: float = 0) -> None:
+    async def restart_if_needed(self, pool: MySQLPool, silent_seconds: float = 0) -> None:
         """Resumes or restarts a capture that has fallen silent. Raises CaptureFailedError if it had failed."""
-        async with self.moving:
+        async with self.reposition_lock:
             status = await self._call("GET", "status")
             if status["connector"]["state"] in ("STOPPED", "PAUSED"):
                 await self.resume()
             elif failure := _describe_failure(status):
                 # A start at the binlog's end tells intake that its position may be lost. Intake then checks.
-                await (self.start_afresh() if _POSITION_LOST in failure else self._restart("&onlyFailed=true"))
+                await (self.restart_at_end() if _POSITION_LOST in failure else self._restart("&onlyFailed=true"))
                 raise CaptureFailedError(failure)
             else:
                 await self._restart_if_stuck(pool, silent_seconds)
@@ -109,7 +109,7 @@ class Connect:
         await self._call("POST", f"restart?includeTasks=true{options}")
         self._restarted_at = asyncio.get_running_loop().time()
 
-    async def start_afresh(self) -> None:
+    async def restart_at_end(self) -> None:
         """Restarts the capture at the binlog's end."""
         await self.stop_at_end()
         await self.resume()
@@ -147,7 +147,7 @@ def _describe_failure(status: Mapping[str, Any]) -> str | None:
     return None
 
 
-def captures(settings: Mapping[str, str], database: str) -> bool:
+def captures_database(settings: Mapping[str, str], database: str) -> bool:
     """Returns whether a capture with these settings reads the database."""
     patterns = settings.get("database.include.list", "").split(",")
     return any(re.fullmatch(pattern.strip(), database, re.IGNORECASE) for pattern in patterns)

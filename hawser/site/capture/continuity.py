@@ -64,7 +64,7 @@ def follow_binlog(cursor: Cursor, opened: BinlogOpened) -> None:
     if opened.unlogged is not None:
         cursor.unlogged = opened.unlogged
     if _is_other_server(cursor, opened):
-        cursor.position = cursor.unseen = (0, 0, 0)
+        cursor.position = cursor.last_uncaptured = (0, 0, 0)
         cursor.binlog = cursor.restart = None
     if file and (cursor.binlog is None or file.number >= cursor.binlog.number):
         cursor.binlog = file

@@ -19,7 +19,7 @@ _READ_BYTES = 2 << 20
 _FETCH_BYTES = 64 << 10
 
 
-class Record(Protocol):
+class KafkaRecord(Protocol):
     """The part of a Kafka record that Hawser reads."""
 
     offset: int
@@ -35,7 +35,7 @@ class QueueLostError(HawserError):
     """Kafka ends before the cursor, so it has lost its records."""
 
 
-class Queue:
+class CaptureQueue:
     """A consumer of the queue. It stores no offset: the caller says where to read."""
 
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
@@ -60,12 +60,12 @@ class Queue:
         first, end = await self.bounds()
         return end if recovered else first
 
-    async def read(self, offset: int, timeout_seconds: float) -> list[Record]:
+    async def read(self, offset: int, timeout_seconds: float) -> list[KafkaRecord]:
         """Returns up to about 2 MiB of records from `offset` on. The caller's stored cursor is the only authority."""
         if offset != self._next:
             self._consumer.seek(_PARTITION, offset)
         self._next = None
-        records: list[Record] = []
+        records: list[KafkaRecord] = []
         size_bytes, wait_ms = 0, int(timeout_seconds * 1000)
         try:
             # Records are taken a few at a time, because a small fetch can decompress to many large ones.
@@ -105,7 +105,7 @@ class Queue:
 
 
 @asynccontextmanager
-async def open_queue(address: str) -> AsyncIterator[Queue]:
+async def open_queue(address: str) -> AsyncIterator[CaptureQueue]:
     # There is no consumer group: its offsets would expire while a ship is idle, and reading would skip to the end.
     consumer = AIOKafkaConsumer(
         bootstrap_servers=address,
@@ -120,7 +120,7 @@ async def open_queue(address: str) -> AsyncIterator[Queue]:
         if TOPIC not in await consumer.topics():
             raise HawserError(f"Kafka at {address} has no topic {TOPIC} yet. Is the capture running?")
         consumer.assign([_PARTITION])
-        yield Queue(consumer)
+        yield CaptureQueue(consumer)
     except KafkaError as error:
         raise _unreachable(address, error) from None
     finally:

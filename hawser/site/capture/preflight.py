@@ -10,7 +10,7 @@ from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import describe_unlogged
 from hawser.core.link.protocol import CaptureStatus
 from hawser.site.capture import kafka
-from hawser.site.capture.connect import Connect, captures
+from hawser.site.capture.connect import ConnectClient, captures_database
 from hawser.site.mysql.catalog import read_triggers
 from hawser.site.mysql.connection import MySQL, MySQLError, MySQLPool
 from hawser.site.mysql.grants import SCHEMA_FORMAT
@@ -42,7 +42,7 @@ _TUNABLE_PREFIXES = ("poll.", "max.queue.", "retriable.", "schema.history.intern
 _SYSTEM_SCHEMAS = "('mysql', 'sys', 'information_schema', 'performance_schema')"
 
 
-async def attempt(check: str, findings: Awaitable[list[Finding]], fix: str) -> list[Finding]:
+async def findings_or_error(check: str, findings: Awaitable[list[Finding]], fix: str) -> list[Finding]:
     """Returns the findings of a check, or one error finding if its server cannot be asked."""
     try:
         return await findings
@@ -53,8 +53,10 @@ async def attempt(check: str, findings: Awaitable[list[Finding]], fix: str) -> l
 async def check_site(mysql_dsn: str, kafka_address: str, capture_url: str) -> list[Finding]:
     return [
         *await check_mysql(mysql_dsn),
-        *await attempt("kafka", _check_kafka(kafka_address), "Start Kafka, or correct the setting `kafka`."),
-        *await attempt("capture", _check_capture(capture_url), "Start it, or correct the setting `capture_url`."),
+        *await findings_or_error("kafka", _check_kafka(kafka_address), "Start Kafka, or correct the setting `kafka`."),
+        *await findings_or_error(
+            "capture", _check_capture(capture_url), "Start it, or correct the setting `capture_url`."
+        ),
     ]
 
 
@@ -72,7 +74,7 @@ async def check_mysql(dsn: str) -> list[Finding]:
         pool.close()
         return findings
 
-    return await attempt("mysql", check(), "Start MySQL, or correct its address and account.")
+    return await findings_or_error("mysql", check(), "Start MySQL, or correct its address and account.")
 
 
 def _check_variables(variables: Mapping[str, str]) -> list[Finding]:
@@ -124,7 +126,7 @@ async def _check_filters(mysql: MySQL, variables: Mapping[str, str]) -> list[Fin
     try:
         rows = await mysql.texts(statement)
     except MySQLError as error:
-        if error.passing:
+        if error.is_transient:
             raise
         return []
     # The third and fourth cells are Binlog_Do_DB and Binlog_Ignore_DB.
@@ -174,7 +176,7 @@ async def _check_schema(mysql: MySQL) -> list[Finding]:
         version = int((await mysql.texts("SELECT MAX(version) FROM hawser.format"))[0][0] or 0)
         triggers = await read_triggers(mysql)
     except MySQLError as error:
-        if error.passing:
+        if error.is_transient:
             raise
         message = "The hawser schema is missing, or this account cannot use it. Triggers could not be checked."
         return [Finding("schema", "warning", message, "Run the SQL that `hawser grants` prints.")]
@@ -210,7 +212,7 @@ async def _check_kafka(address: str) -> list[Finding]:
 
 async def _check_capture(url: str) -> list[Finding]:
     """Checks that the capture runs, and that its settings are those of Hawser's template."""
-    connect = Connect(url)
+    connect = ConnectClient(url)
     settings = await connect.settings()
     template = files("hawser").joinpath("cdc/connector.properties").read_text("utf-8")
     findings = [
@@ -223,7 +225,7 @@ async def _check_capture(url: str) -> list[Finding]:
         for name, wanted in re.findall(r"^([\w.]+)=([^$\n]*)$", template, re.MULTILINE)
         if settings.get(name) != wanted and not name.startswith(_TUNABLE_PREFIXES)
     ]
-    if not captures(settings, "hawser"):
+    if not captures_database(settings, "hawser"):
         fix = "Add hawser to database.include.list and restart it."
         findings.append(Finding("capture markers", "error", "The capture leaves out the hawser schema.", fix))
     if failure := await connect.failure():

@@ -4,15 +4,15 @@ import logging
 
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.capture.continuity import CaptureGapError, RewindDueError
-from hawser.site.capture.kafka import Queue, QueueLostError
+from hawser.site.capture.kafka import CaptureQueue, QueueLostError
 
 log = logging.getLogger(__name__)
 REWIND_ERRORS = (RewindDueError, QueueLostError)
 
 
-async def rewind(connect: Connect, queue: Queue, cursor: Cursor, cause: HawserError) -> None:
+async def rewind(connect: ConnectClient, queue: CaptureQueue, cursor: Cursor, cause: HawserError) -> None:
     """Stops the capture at the cursor's restart point, and moves the cursor to Kafka's end, where repeats will arrive.
 
     The caller stores the cursor and resumes the capture. After a crash before that, intake meets the same error and

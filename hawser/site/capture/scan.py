@@ -18,7 +18,7 @@ from hawser.core.rows.changes import Change, Position
 from hawser.core.rows.schema import Table, TableName
 from hawser.site.capture import continuity, debezium
 from hawser.site.capture.debezium import BinlogOpened, CommitEvent, DdlEvent, Event, RowEvent, TableMap
-from hawser.site.capture.kafka import Record
+from hawser.site.capture.kafka import KafkaRecord
 from hawser.site.capture.table_changes import TableChange, after_ddl
 from hawser.site.mysql.ledger import LEDGER
 from hawser.site.mysql.markers import MARKERS, Marker
@@ -27,7 +27,7 @@ _MAX_NOTICES = 10
 _MARKER_KINDS = frozenset(Marker)
 
 
-class Written(NamedTuple):
+class CapturedWrite(NamedTuple):
     """A write to a rule's source table."""
 
     event: RowEvent
@@ -35,7 +35,7 @@ class Written(NamedTuple):
     """The peer whose change the applier has made here, or None for the site's own write."""
 
 
-class Posted(NamedTuple):
+class CapturedMessage(NamedTuple):
     """A control message that the applier has written for a peer, read back from the ledger's rows in the binlog."""
 
     message: Change
@@ -43,15 +43,15 @@ class Posted(NamedTuple):
     epoch: int
 
 
-class Mark(Enum):
+class Boundary(Enum):
     """A boundary between the items of a step."""
 
-    END = auto()
+    TRANSACTION_END = auto()
     """The end of a transaction."""
     BARRIER = auto()
 
 
-class Activation(NamedTuple):
+class ActivationMarker(NamedTuple):
     """The marker at which rules switch, with its position in the binlog."""
 
     note: str
@@ -72,25 +72,25 @@ class UnverifiedShape(NamedTuple):
     table_map: TableMap | None
 
 
-TurningPoint = TableChange | Activation | Watermark
+StopEvent = TableChange | ActivationMarker | Watermark
 
 
 @dataclass
-class Step:
+class ScanStep:
     """What intake stores in one transaction: the records up to and including the first stop event."""
 
-    items: list[Written | Posted | Mark] = field(default_factory=list)
+    items: list[CapturedWrite | CapturedMessage | Boundary] = field(default_factory=list)
     other_writes: list[RowEvent] = field(default_factory=list)
     """The site's own writes to business tables that are not the source of any rule."""
-    turning_point: TurningPoint | None = None
+    stop_event: StopEvent | None = None
     unverified: UnverifiedShape | None = None
     """This ends the step too. `Scanner` makes it the stop event if the table's shape has really changed."""
-    records: int = 0
+    record_count: int = 0
     """How many records the step has used."""
     size_bytes: int = 0
 
 
-def scan(cursor: Cursor, records: Sequence[Record], tables: Mapping[TableName, Table]) -> Step:
+def scan(cursor: Cursor, records: Sequence[KafkaRecord], tables: Mapping[TableName, Table]) -> ScanStep:
     """Returns the next step of the records, and moves the cursor past it. Only writes to `tables` become items."""
     return _Scan(cursor, tables).run(records)
 
@@ -100,7 +100,7 @@ class _Scan:
 
     def __init__(self, cursor: Cursor, tables: Mapping[TableName, Table]) -> None:
         self._cursor, self._tables = cursor, tables
-        self._step = Step()
+        self._step = ScanStep()
         self._rule_names = {cursor.on_server(name): name for name in tables}
         """Each source table's name as the rules have it, by its name on the server."""
         # These change with each row. They go into the cursor at the end, because its attributes are slow to set.
@@ -110,7 +110,7 @@ class _Scan:
         self._restart_points_from = 0
         """The index of the first record whose restart point counts. Earlier ones may be from another server."""
 
-    def run(self, records: Sequence[Record]) -> Step:
+    def run(self, records: Sequence[KafkaRecord]) -> ScanStep:
         cursor, step = self._cursor, self._step
         if records_lost := continuity.number_fault(cursor, debezium.record_number(records[0].headers)):
             raise records_lost
@@ -118,24 +118,24 @@ class _Scan:
             event = debezium.parse(record.value)
             if fault := self._continuity_fault(event):
                 # The records before the fault are stored first. The next scan starts at the fault, and raises.
-                if step.records:
+                if step.record_count:
                     break
                 raise fault
             # These two end the step before this record, which the next step processes.
-            step.turning_point = self._uncaptured_write(record)
-            step.unverified = None if step.turning_point else self._unverified_shape(event)
-            if step.turning_point or step.unverified:
+            step.stop_event = self._uncaptured_write(record)
+            step.unverified = None if step.stop_event else self._unverified_shape(event)
+            if step.stop_event or step.unverified:
                 break
             self._process(event, record)
-            step.records += 1
+            step.record_count += 1
             step.size_bytes += len(record.value)
-            if step.turning_point or step.unverified:
+            if step.stop_event or step.unverified:
                 break
-        self._save_cursor(records[: step.records])
-        cursor.offset = records[step.records - 1].offset + 1 if step.records else records[0].offset
+        self._save_cursor(records[: step.record_count])
+        cursor.offset = records[step.record_count - 1].offset + 1 if step.record_count else records[0].offset
         return step
 
-    def _save_cursor(self, processed: Sequence[Record]) -> None:
+    def _save_cursor(self, processed: Sequence[KafkaRecord]) -> None:
         cursor = self._cursor
         cursor.position, cursor.committed_ms = self._position, self._committed_ms
         cursor.transaction, cursor.place = self._transaction, self._index_in_transaction
@@ -163,11 +163,11 @@ class _Scan:
                 return continuity.pulse_fault(self._cursor, event, count, note, self._is_repeat(event))
         return continuity.binlog_fault(self._cursor, event) if isinstance(event, BinlogOpened) else None
 
-    def _uncaptured_write(self, record: Record) -> TableChange | None:
+    def _uncaptured_write(self, record: KafkaRecord) -> TableChange | None:
         """Returns the effect on the source tables of the record's next new report of an uncaptured write."""
         for write in debezium.uncaptured_writes(record.headers):
-            if write.position > self._cursor.unseen:
-                self._cursor.unseen = write.position
+            if write.position > self._cursor.last_uncaptured:
+                self._cursor.last_uncaptured = write.position
                 if written := write.written(self._rule_names):
                     return TableChange(halts={self._rule_names[name]: write.how for name in written})
                 if possible := write.possibly_written(self._rule_names):
@@ -182,7 +182,7 @@ class _Scan:
                 return UnverifiedShape(name, event.position, None)
         return None
 
-    def _process(self, event: Event | None, record: Record) -> None:
+    def _process(self, event: Event | None, record: KafkaRecord) -> None:
         cursor, step = self._cursor, self._step
         match event:
             case RowEvent() if not self._is_repeat(event):
@@ -199,7 +199,7 @@ class _Scan:
             case DdlEvent() if not self._is_repeat(event):
                 if event.index_in_transaction is not None:
                     self._advance(event)
-                step.turning_point = self._process_ddl(event)
+                step.stop_event = self._process_ddl(event)
             case TableMap() if event.position > self._position and event.table in self._rule_names:
                 step.unverified = UnverifiedShape(self._rule_names[event.table], event.position, event)
             case BinlogOpened():
@@ -207,7 +207,7 @@ class _Scan:
                 continuity.follow_binlog(cursor, event)
                 self._position = cursor.position
                 if not cursor.restart:
-                    self._restart_points_from = step.records
+                    self._restart_points_from = step.record_count
 
     def _advance(self, event: RowEvent | DdlEvent) -> None:
         """Moves to an event's position, and ends the previous transaction if the event is in a new one."""
@@ -220,8 +220,8 @@ class _Scan:
         cursor, items = self._cursor, self._step.items
         if cursor.origin:
             cursor.origin, cursor.torn_message = None, b""
-        if not items or items[-1] is not Mark.END:
-            items.append(Mark.END)
+        if not items or items[-1] is not Boundary.TRANSACTION_END:
+            items.append(Boundary.TRANSACTION_END)
 
     def _process_ddl(self, statement: DdlEvent) -> TableChange | None:
         """Returns what a DDL statement does to the source tables, or None if it does not matter.
@@ -250,9 +250,9 @@ class _Scan:
             event = event if event.has_names else event.with_names(self._tables[name].columns)
             self._has_unmarked_writes = True
             if event.before or event.after:
-                step.items.append(Written(event, cursor.origin[0] if cursor.origin else None))
+                step.items.append(CapturedWrite(event, cursor.origin[0] if cursor.origin else None))
             else:
-                step.turning_point = TableChange(halts={name: "was truncated"})
+                step.stop_event = TableChange(halts={name: "was truncated"})
         elif event.after and event.table == LEDGER:
             peer, epoch, packed = debezium.ledger_row(event.after)
             # The rest of this transaction is the applier's work for that peer.
@@ -260,7 +260,7 @@ class _Scan:
             messages, cursor.torn_message = read_messages(cursor.torn_message + packed) if packed else ([], b"")
             for message in messages:
                 positioned = message._replace(position=event.position, committed_ms=event.committed_ms)
-                step.items.append(Posted(positioned, peer, epoch))
+                step.items.append(CapturedMessage(positioned, peer, epoch))
         elif event.after and event.table == MARKERS:
             self._process_marker(event, *debezium.marker_row(event.after))
         elif not cursor.origin and event.table.database != MARKERS.database:
@@ -280,11 +280,11 @@ class _Scan:
             cursor.fence = count
         elif kind == Marker.BARRIER and note.isdigit():
             cursor.barrier = int(note)
-            step.items.append(Mark.BARRIER)
+            step.items.append(Boundary.BARRIER)
         elif kind == Marker.WATERMARK:
-            step.turning_point = Watermark(note)
+            step.stop_event = Watermark(note)
         elif kind == Marker.ACTIVATION:
-            step.turning_point = Activation(note, str(event.position))
+            step.stop_event = ActivationMarker(note, str(event.position))
 
 
 def _notice_oversize(cursor: Cursor, event: RowEvent) -> None:

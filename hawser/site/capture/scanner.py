@@ -17,16 +17,16 @@ from hawser.core.rows.changes import Position
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.site.capture import debezium
 from hawser.site.capture.debezium import BinlogOpened, DdlEvent, RowEvent
-from hawser.site.capture.kafka import Queue, Record
-from hawser.site.capture.scan import Step, UnverifiedShape, Watermark, scan
+from hawser.site.capture.kafka import CaptureQueue, KafkaRecord
+from hawser.site.capture.scan import ScanStep, UnverifiedShape, Watermark, scan
 from hawser.site.capture.table_changes import TableChange
 from hawser.site.capture.table_maps import TableMapReader, has_same_types, with_mapped_shape
-from hawser.site.mysql.catalog import hold_shapes
+from hawser.site.mysql.catalog import lock_and_read_tables
 from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.ddl import Ddl
 from hawser.site.mysql.markers import PULSE_SECONDS, Marker, write_marker
 
-OpenQueue = Callable[[], AbstractAsyncContextManager[Queue]]
+OpenQueue = Callable[[], AbstractAsyncContextManager[CaptureQueue]]
 _READ_AGAIN_SECONDS = 30
 _MAX_CATALOG_READS = 20
 
@@ -46,7 +46,7 @@ class _LookAhead(NamedTuple):
     end_offset: int
 
 
-async def learn_naming(pool: MySQLPool, cursor: Cursor) -> bool:
+async def learn_name_folding(pool: MySQLPool, cursor: Cursor) -> bool:
     """Records in the cursor whether MySQL folds table names to lower case. Returns whether that was unknown."""
     if is_new := cursor.folds_names is None:
         async with pool.connection() as mysql:
@@ -65,18 +65,18 @@ class Scanner:
         self._read_again_at = 0.0
         self._ahead = _LookAhead({}, [], 0)
 
-    async def step(self, cursor: Cursor, records: Sequence[Record], tables: Mapping[TableName, Table]) -> Step:
+    async def step(self, cursor: Cursor, records: Sequence[KafkaRecord], tables: Mapping[TableName, Table]) -> ScanStep:
         """Returns the next step, and moves the cursor past it. `tables` has the source tables as of the cursor."""
-        await learn_naming(self._pool, cursor)
+        await learn_name_folding(self._pool, cursor)
         step = scan(cursor, records, tables)
-        point = step.turning_point
+        point = step.stop_event
         if step.unverified:
-            step.turning_point = await self._verify_shape(cursor, step.unverified, tables[step.unverified.table])
+            step.stop_event = await self._verify_shape(cursor, step.unverified, tables[step.unverified.table])
         elif isinstance(point, Watermark) and point.note in self._catalog_reads:
             read = self._catalog_reads[point.note]
             cursor.altered = [name for name in cursor.altered if name not in read.names]
             self._read_again_at = 0
-            step.turning_point = TableChange({name: table for name, table in read.tables.items() if name in tables})
+            step.stop_event = TableChange({name: table for name, table in read.tables.items() if name in tables})
         if cursor.altered and time.monotonic() >= self._read_again_at:
             # A long ALTER may keep a table locked. That must not stop the other tables, so the read is retried later.
             self._read_again_at = time.monotonic() + _READ_AGAIN_SECONDS
@@ -92,7 +92,7 @@ class Scanner:
         note = f"shapes {uuid4().hex}"
         async with self._pool.connection() as mysql:
             await mysql.rows("BEGIN")
-            self._catalog_reads[note] = _CatalogRead(names, await hold_shapes(mysql, names))
+            self._catalog_reads[note] = _CatalogRead(names, await lock_and_read_tables(mysql, names))
             await write_marker(mysql, Marker.WATERMARK, note)
             await mysql.rows("COMMIT")
         self._catalog_reads = dict(list(self._catalog_reads.items())[-_MAX_CATALOG_READS:])

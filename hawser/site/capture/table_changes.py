@@ -40,7 +40,7 @@ def after_ddl(table: Table, changes: ColumnChanges) -> Table:
     return replace(table, columns=tuple(columns), key=tuple(key))
 
 
-def unknown_shape(table: Table) -> str | None:
+def why_unreadable(table: Table) -> str | None:
     """Returns why the table's rows cannot be read for now, or None if they can."""
     if not table.outdated:
         return None
@@ -50,7 +50,7 @@ def unknown_shape(table: Table) -> str | None:
     )
 
 
-def notice_of(
+def notice_for_rule(
     change: TableChange, plan: Plan, end: End, tables: tuple[Table, Table], was_unfit: bool, unfit: str | None
 ) -> NoticeMessage | None:
     """Returns the notice that a table change causes for one rule, if any.

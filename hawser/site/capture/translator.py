@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from hawser.core.rows.changes import KEPT, Operation
+from hawser.core.rows.changes import KEY_ONLY, Operation
 from hawser.core.rows.schema import Table
 from hawser.core.rows.values import Row
-from hawser.core.rules.filters import Passing, Test
-from hawser.core.rules.mapping import Draft, Mapper, Unavailable, operation_of
+from hawser.core.rules.filters import ColumnTest, PassingValues
+from hawser.core.rules.mapping import ChangeDraft, Mapper, Unavailable, operation_of
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End, Rule
 from hawser.site.capture.debezium import Image, RowDecoder, RowEvent
@@ -19,37 +19,37 @@ _UNKNOWN_KEY: Row = ()
 """Stands for a key that cannot be read, and so could be any key."""
 
 
-class Reading(NamedTuple):
+class DecodedRows(NamedTuple):
     """The decoded rows of some events, with what MySQL has said about their text."""
 
     images: list[tuple[Row | None, Row | None]]
     """The row before and the row after each event."""
-    passing: Passing
+    passing: PassingValues
     """The values that pass each filter test that needs a collation."""
     identities: dict[Row, bytes]
     """The identity of each key, if the rule tracks its writes."""
 
 
-class Translator:
+class EventDecoder:
     """Decodes the row events of one rule version, for one shape of its source table."""
 
-    def __init__(self, mapper: Mapper, tests: Sequence[Test]) -> None:
+    def __init__(self, mapper: Mapper, tests: Sequence[ColumnTest]) -> None:
         self.mapper = mapper
         self._tests = [test for test in tests if test.collated]
         self._decoder = RowDecoder(mapper.source_columns)
 
-    async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> Reading:
+    async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> DecodedRows:
         decode, plan = self._decoder.decode, self.mapper.plan
         rows = [decode(image) for event in events for image in (event.before, event.after)]
         for position, charset in self._decoder.non_utf8:
             rows = await _transcode_column(pool, rows, position, charset)
         images = list(zip(rows[::2], rows[1::2], strict=True))
         if not self._tests and not plan.tracks_writes:
-            return Reading(images, {}, {})
+            return DecodedRows(images, {}, {})
         present = [row for row in rows if row]
         async with pool.connection() as mysql:
             identities = await identify(mysql, plan, map(self.mapper.key, present)) if plan.tracks_writes else {}
-            return Reading(images, await passing_values(mysql, self._tests, present), identities)
+            return DecodedRows(images, await passing_values(mysql, self._tests, present), identities)
 
 
 async def _transcode_column(pool: MySQLPool, rows: list[Row | None], position: int, charset: str) -> list[Row | None]:
@@ -66,13 +66,13 @@ async def _transcode_column(pool: MySQLPool, rows: list[Row | None], position: i
     ]
 
 
-class Keeper:
+class KeyReader:
     """Reads only the keys of row events: for a rule that is blocked, and for rows that were logged in part."""
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         self._readers: tuple[Mapper, RowDecoder] | None = None
         key_only = {
-            "columns": plan.items[: plan.key_width],
+            "columns": plan.column_rules[: plan.key_width],
             **dict.fromkeys(("filter", "business_time", "dataset_window", "expiry")),
         }
         rule = Rule.model_validate(plan.rule.model_dump() | key_only)
@@ -90,14 +90,14 @@ class Keeper:
         needs_transcoding = any(isinstance(row[position], bytes) for position, _ in decoder.non_utf8)
         return _UNKNOWN_KEY if needs_transcoding or None in row or Unavailable in map(type, row) else mapper.key(row)
 
-    def drafts(self, event: RowEvent) -> Iterator[Draft]:
+    def drafts(self, event: RowEvent) -> Iterator[ChangeDraft]:
         """Yields changes that have only a key. A catch-up sends their rows later."""
         old, new = self._key(event.before), self._key(event.after)
         if old is None or new is None or old == new:
-            yield Draft(operation_of(event.before, event.after), old or new or _UNKNOWN_KEY, fault=KEPT)
+            yield ChangeDraft(operation_of(event.before, event.after), old or new or _UNKNOWN_KEY, fault=KEY_ONLY)
         else:
-            yield Draft(Operation.DELETE, old, fault=KEPT)
-            yield Draft(Operation.INSERT, new, fault=KEPT)
+            yield ChangeDraft(Operation.DELETE, old, fault=KEY_ONLY)
+            yield ChangeDraft(Operation.INSERT, new, fault=KEY_ONLY)
 
 
 def edited_keys(plan: Plan, table: Table, end: End, events: Sequence[RowEvent]) -> set[Row]:
@@ -105,8 +105,8 @@ def edited_keys(plan: Plan, table: Table, end: End, events: Sequence[RowEvent]) 
 
     The empty key stands for any key. `table` may be out of date, because intake does not follow the DDL of a target.
     """
-    names = {name.lower() for item in plan.items if (name := item.name_on(end))}
-    key_reader = Keeper(plan, table, end)
+    names = {name.lower() for item in plan.column_rules if (name := item.name_on(end))}
+    key_reader = KeyReader(plan, table, end)
     keys: set[Row] = set()
     for event in events:
         if not event.may_change(names):

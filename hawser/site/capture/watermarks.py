@@ -15,23 +15,23 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from hawser.core.base.errors import HawserError, RowFaultError
-from hawser.core.capture.cursor import Cursor, Numbering
+from hawser.core.capture.cursor import Cursor, SeqAllocator
 from hawser.core.messages import chunks
 from hawser.core.messages.chunks import Chunk, ChunkRequest
 from hawser.core.messages.control import SnapshotPayload, control_message
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
-from hawser.core.rules.mapping import Draft
+from hawser.core.rules.mapping import ChangeDraft
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.capture.chunk_reader import ChunkReader
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.scan import Step, Watermark, Written
+from hawser.site.capture.scan import CapturedWrite, ScanStep, Watermark
 from hawser.site.capture.table_changes import TableChange
-from hawser.site.capture.translator import Translator
+from hawser.site.capture.translator import EventDecoder
 from hawser.site.mysql.connection import MySQL, MySQLError, MySQLPool
 from hawser.site.mysql.markers import Marker, write_marker
-from hawser.site.mysql.shapes import ReadRenames, Shape, Shapes
+from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
 
 _WINDOW_ROWS = 16_000
 _WINDOW_BYTES = 3 << 20
@@ -40,25 +40,25 @@ _MAX_WRITE_BYTES = 16 << 20
 _INTAKE_TIMEOUT_SECONDS = 60
 
 
-class Reply(NamedTuple):
+class ChunkReply(NamedTuple):
     """The source's answer to one chunk request."""
 
     request: ChunkRequest
     plan: Plan
-    repairs: list[Draft]
+    repairs: list[ChangeDraft]
     chunk: Change
     resumes: bool
     """Whether the reply ends a halt of the rule on its source."""
 
-    def changes(self, numbering: Numbering, cursor: Cursor) -> Iterator[Change]:
+    def changes(self, numbering: SeqAllocator, cursor: Cursor) -> Iterator[Change]:
         """Yields the repairs and then the chunk, numbered and placed at the cursor, which is at the high watermark."""
         position, committed_ms = cursor.position, cursor.committed_ms
         seen = cursor.seen.get(self.plan.rule.name, 0)
         for draft in self.repairs:
             yield Change(
-                numbering.take(), self.request.assignment, *draft[:5], position, committed_ms, *draft[5:], seen
+                numbering.next_seq(), self.request.assignment, *draft[:5], position, committed_ms, *draft[5:], seen
             )
-        yield self.chunk._replace(seq=numbering.take(), position=position, committed_ms=committed_ms, seen=seen)
+        yield self.chunk._replace(seq=numbering.next_seq(), position=position, committed_ms=committed_ms, seen=seen)
 
 
 class _ChunkRead(NamedTuple):
@@ -84,9 +84,11 @@ class _Window:
     """The Kafka offset that intake has reached, or None until it has passed the low watermark."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def add_writes(self, step: Step, end_offset: int) -> bool:
+    def add_writes(self, step: ScanStep, end_offset: int) -> bool:
         """Collects a step's writes to the window's tables. Returns False if one was logged in part, and is useless."""
-        writes = [item.event for item in step.items if isinstance(item, Written) and item.event.table in self.tables]
+        writes = [
+            item.event for item in step.items if isinstance(item, CapturedWrite) and item.event.table in self.tables
+        ]
         self.writes += writes
         if any(event.partial for event in writes):
             return False
@@ -95,13 +97,13 @@ class _Window:
         return True
 
 
-class Watermarks:
+class WatermarkReader:
     """Reads chunks in one window at a time. One task calls `read`, while intake calls `follow` and `close`."""
 
     def __init__(self, pool: MySQLPool, end: End, renames: ReadRenames) -> None:
         self._pool, self._renames = pool, renames
         self._end: End = end
-        self._shapes: dict[TableName, Shape] = {}
+        self._shapes: dict[TableName, CachedShape] = {}
         self._window = _Window()
         self._window.ended.set()
 
@@ -115,7 +117,7 @@ class Watermarks:
         try:
             async with self._pool.connection() as mysql:
                 await write_marker(mysql, Marker.WATERMARK, f"low {window.name}")
-                shapes = Shapes(mysql, self._end, self._shapes, self._renames)
+                shapes = TableBinder(mysql, self._end, self._shapes, self._renames)
                 for request, plan in requests:
                     if (result := await self._read_chunk(mysql, shapes, request, plan)) is not None:
                         window.reads.append(_ChunkRead(request, plan, result))
@@ -131,14 +133,14 @@ class Watermarks:
             self.close()
 
     async def _read_chunk(
-        self, mysql: MySQL, shapes: Shapes, request: ChunkRequest, plan: Plan
+        self, mysql: MySQL, shapes: TableBinder, request: ChunkRequest, plan: Plan
     ) -> ChunkReader | str | None:
         """Returns a reader with the rows, or why they cannot be read, or None while DDL has locked the table."""
         try:
             reader = ChunkReader(await shapes.source(plan), request)
             await reader.read(mysql)
         except MySQLError as error:
-            if error.passing:
+            if error.is_transient:
                 raise
             if error.row_fault:
                 return f"A key or the filter does not suit {plan.rule.table_on(self._end)}"
@@ -156,9 +158,9 @@ class Watermarks:
         self._window.ended.set()
         self._window.reads, self._window.writes = [], []
 
-    async def follow(self, step: Step, start: int, end: int) -> list[Reply] | None:
+    async def follow(self, step: ScanStep, start: int, end: int) -> list[ChunkReply] | None:
         """Follows each step of intake, which spans those Kafka offsets. Returns the replies at the high watermark."""
-        window, stop = self._window, step.turning_point
+        window, stop = self._window, step.stop_event
         if window.offset not in (None, start):
             # A step has failed, or another worker has made one, so the window's writes may be wrong.
             self.close()
@@ -176,16 +178,16 @@ class Watermarks:
             self.close()
         return None
 
-    async def _reply(self, window: _Window, read: _ChunkRead) -> Reply:
+    async def _reply(self, window: _Window, read: _ChunkRead) -> ChunkReply:
         request, plan, result = read
-        repairs: Iterable[Draft] = ()
+        repairs: Iterable[ChangeDraft] = ()
         if isinstance(result, str):
-            chunk = Chunk(request.mode, chunks.failed(result))
+            chunk = Chunk(request.mode, chunks.failed_coverage(result))
         else:
             source = result.source
             if events := [event for event in window.writes if event.table == source.table.name]:
-                result.patch(await Translator(source.mapper, source.mapper.filter.tests).read(self._pool, events))
+                result.patch(await EventDecoder(source.mapper, source.mapper.filter.tests).read(self._pool, events))
             repairs, chunk = result.repairs(), result.chunk()
         payload = SnapshotPayload(request.number, chunks.pack(chunk))
         message = control_message(request.assignment, Operation.CHUNK, (), payload)
-        return Reply(request, plan, list(repairs), message, request.resumes and not chunk.coverage.failure)
+        return ChunkReply(request, plan, list(repairs), message, request.resumes and not chunk.coverage.failure)

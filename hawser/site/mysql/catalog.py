@@ -231,7 +231,7 @@ def _parse_column(*cells: str) -> Column:
     )
 
 
-async def hold_shapes(mysql: MySQL, names: Collection[TableName]) -> dict[TableName, Table]:
+async def lock_and_read_tables(mysql: MySQL, names: Collection[TableName]) -> dict[TableName, Table]:
     """Takes metadata locks on tables and reads their shapes, which cannot change until the open transaction ends."""
     for name in names:
         try:

@@ -65,7 +65,7 @@ class MySQLError(HawserError):
         self.code = code
         # A trigger's SIGNAL chooses its own number and text.
         signalled = code in _SIGNAL_ERRORS or sqlstate.startswith("45")
-        self.passing = not signalled and (code in _TRANSIENT_ERRORS or code in _CLIENT_ERRORS)
+        self.is_transient = not signalled and (code in _TRANSIENT_ERRORS or code in _CLIENT_ERRORS)
         """Whether the error is transient: it concerns the server or the connection, and not one table."""
         self.is_lock_wait = code == _LOCK_WAIT_ERROR and not signalled
         self.row_fault: str | None = None

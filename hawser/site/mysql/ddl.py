@@ -10,7 +10,7 @@ from functools import cache
 
 from hawser.core.messages.control import DROPPED
 from hawser.core.rows.schema import TableName
-from hawser.core.rules.renames import ColumnChanges, Renames
+from hawser.core.rules.renames import ColumnChanges, ColumnRenames
 
 ANSI_QUOTES, NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
 """Bits of a statement's SQL mode, as the binlog has it."""
@@ -44,7 +44,7 @@ class Ddl:
         """Returns the words that say how the statement has changed the table's rows, if it certainly has."""
         return f"{DROPPED} with its database" if table.database == self.dropped_database else self.replaced.get(table)
 
-    def note_in(self, renames: Renames) -> None:
+    def record_renames(self, renames: ColumnRenames) -> None:
         """Records in `renames` the columns and tables that the statement renames."""
         if self.altered:
             renames.note(self.altered, self.columns.renamed)

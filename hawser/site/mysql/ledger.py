@@ -9,13 +9,13 @@ from typing import NamedTuple, Protocol
 
 import zstandard
 
-from hawser.core.apply.streams import Outcome, ParkedRule, Stream
+from hawser.core.apply.streams import ApplyOutcome, ParkedRule, Stream
 from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.messages.control import pack_messages
 from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import TableName
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.markers import Marker, hold_marker, last_note
+from hawser.site.mysql.markers import Marker, hold_marker, lock_and_read_note
 from hawser.site.mysql.sql import literal
 
 LEDGER = TableName("hawser", "ledger")
@@ -30,10 +30,10 @@ def _row_condition(stream: Stream) -> str:
 class Ledger(Protocol):
     """Where a transaction records what it has applied."""
 
-    async def lock(self, mysql: MySQL) -> Outcome:
+    async def lock(self, mysql: MySQL) -> ApplyOutcome:
         """Starts a transaction and locks the ledger, which fences other workers. Returns the last outcome."""
 
-    async def commit(self, mysql: MySQL, outcome: Outcome, messages: Iterable[Change]) -> None:
+    async def commit(self, mysql: MySQL, outcome: ApplyOutcome, messages: Iterable[Change]) -> None:
         """Writes the control messages and the outcome, and commits."""
 
 
@@ -42,14 +42,14 @@ class StreamLedger(NamedTuple):
 
     stream: Stream
 
-    async def lock(self, mysql: MySQL) -> Outcome:
+    async def lock(self, mysql: MySQL) -> ApplyOutcome:
         await begin_with_rows(mysql, [self.stream])
         ((seq, stored),) = await mysql.rows(
             f"SELECT seq, outcome FROM hawser.ledger WHERE {_row_condition(self.stream)} FOR UPDATE"
         )
-        return Outcome(0, 0, {}, {}) if stored is None else unpack_outcome(int(seq or 0), stored)
+        return ApplyOutcome(0, 0, {}, {}) if stored is None else unpack_outcome(int(seq or 0), stored)
 
-    async def commit(self, mysql: MySQL, outcome: Outcome, messages: Iterable[Change]) -> None:
+    async def commit(self, mysql: MySQL, outcome: ApplyOutcome, messages: Iterable[Change]) -> None:
         await write_messages(mysql, self.stream, messages)
         await mysql.rows(f"{outcome_update(outcome)} WHERE {_row_condition(self.stream)}; COMMIT")
 
@@ -62,19 +62,19 @@ async def begin_with_rows(mysql: MySQL, streams: Iterable[Stream]) -> None:
     )
 
 
-def outcome_update(outcome: Outcome) -> str:
+def outcome_update(outcome: ApplyOutcome) -> str:
     """Returns the UPDATE, without its WHERE, that stores an outcome and clears the control messages."""
     packed = literal(pack_outcome(outcome))
     return f"UPDATE hawser.ledger SET n = n + 1, seq = {outcome.offset}, outcome = {packed}, letters = NULL"
 
 
-def pack_outcome(outcome: Outcome) -> bytes:
+def pack_outcome(outcome: ApplyOutcome) -> bytes:
     """Packs an outcome without its offset, which has a column of its own."""
     return zstandard.compress(_OUTCOME_FORMAT.pack(*outcome[1:]))
 
 
-def unpack_outcome(offset: int, stored: bytes) -> Outcome:
-    outcome = from_fields(Outcome, (offset, *_OUTCOME_FORMAT.unpack(zstandard.decompress(stored))))
+def unpack_outcome(offset: int, stored: bytes) -> ApplyOutcome:
+    outcome = from_fields(ApplyOutcome, (offset, *_OUTCOME_FORMAT.unpack(zstandard.decompress(stored))))
     return outcome._replace(parked={rule: from_fields(ParkedRule, fields) for rule, fields in outcome.parked.items()})
 
 
@@ -90,7 +90,7 @@ async def write_messages(mysql: MySQL, stream: Stream, messages: Iterable[Change
 
 async def block_control_messages(mysql: MySQL) -> None:
     """Waits for the transactions that are committing control messages, and blocks others until this one ends."""
-    await last_note(mysql, Marker.BARRIER)
+    await lock_and_read_note(mysql, Marker.BARRIER)
 
 
 async def read_offsets(mysql: MySQL) -> dict[Stream, int]:
@@ -102,10 +102,10 @@ async def advance_ledger(mysql: MySQL, stream: Stream, offset: int) -> None:
     """Moves a stream forward to `offset`, after a restore has made MySQL forget changes that have their results."""
     ledger = StreamLedger(stream)
     if (await ledger.lock(mysql)).offset < offset:
-        await ledger.commit(mysql, Outcome(offset, int(time.time() * 1000), {}, {}), ())
+        await ledger.commit(mysql, ApplyOutcome(offset, int(time.time() * 1000), {}, {}), ())
     else:
         await mysql.rows("ROLLBACK")
 
 
-async def forget_ledgers(mysql: MySQL) -> None:
+async def clear_ledger(mysql: MySQL) -> None:
     await mysql.rows("DELETE FROM hawser.ledger WHERE TRUE")

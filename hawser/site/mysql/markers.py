@@ -44,7 +44,7 @@ async def write_marker(mysql: MySQL, kind: Marker, note: str = "") -> None:
     await mysql.rows(f"UPDATE {MARKERS.sql} SET n = n + 1, note = {literal(note)} WHERE kind = '{kind}'")
 
 
-async def pulse(mysql: MySQL, last_read: int = 0) -> None:
+async def write_pulse(mysql: MySQL, last_read: int = 0) -> None:
     """Writes the next pulse. `last_read` is the last pulse that intake has read.
 
     A stored count below `last_read` shows a restore. The restore is recorded first, because the count would catch up
@@ -56,7 +56,7 @@ async def pulse(mysql: MySQL, last_read: int = 0) -> None:
     await mysql.rows(f"{record_if_restored}; UPDATE {MARKERS.sql} SET n = n + 1 WHERE {_IS_PULSE}")
 
 
-async def note_restore(mysql: MySQL) -> None:
+async def record_restore(mysql: MySQL) -> None:
     """Records that MySQL has been restored, by giving the pulse a new note."""
     await write_marker(mysql, Marker.PULSE, _new_incarnation())
 
@@ -97,7 +97,7 @@ async def read_count(mysql: MySQL, name: str) -> int:
     return int(rows[0][0]) if rows else 0
 
 
-async def copy_count(mysql: MySQL, name: str, count: int) -> None:
+async def write_count(mysql: MySQL, name: str, count: int) -> None:
     """Sets a marker's count, and creates the marker if it is missing."""
     await mysql.rows(
         f"INSERT INTO {MARKERS.sql} (kind, n, note) VALUES ({literal(name)}, {count}, '')"
@@ -105,7 +105,7 @@ async def copy_count(mysql: MySQL, name: str, count: int) -> None:
     )
 
 
-async def last_note(mysql: MySQL, kind: Marker) -> str:
+async def lock_and_read_note(mysql: MySQL, kind: Marker) -> str:
     """Returns a marker's note, and locks the marker exclusively until the open transaction ends."""
     return (await mysql.texts(f"SELECT note FROM {MARKERS.sql} WHERE kind = '{kind}' FOR UPDATE"))[0][0]
 
@@ -127,7 +127,7 @@ async def write_fence(pool: MySQLPool) -> int:
         return int((await mysql.texts("SELECT LAST_INSERT_ID()"))[0][0])
 
 
-async def catch_up(pool: MySQLPool, last_fence_read: Callable[[], Awaitable[int]]) -> None:
+async def wait_for_intake(pool: MySQLPool, last_fence_read: Callable[[], Awaitable[int]]) -> None:
     """Writes a fence and waits for intake to read it. The wait is short: the caller may hold locks on business rows."""
     fence = await write_fence(pool)
     now = asyncio.get_running_loop().time

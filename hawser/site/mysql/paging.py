@@ -6,9 +6,9 @@ from math import ceil
 from hawser.core.messages.chunks import KeyRange
 from hawser.core.rows.schema import Column, Kind, Table, quote
 from hawser.core.rows.values import Row, Value
-from hawser.core.rules.binding import Binding
-from hawser.core.rules.dataset import Bounds
-from hawser.core.rules.filters import Condition, Group, Test
+from hawser.core.rules.binding import ColumnBinding
+from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.filters import ColumnTest, Condition, ConditionGroup
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.sql import RowReader, bound_literal_writer, literal, literal_writer
 
@@ -20,7 +20,7 @@ _NARROW_BYTES = 4096
 _SIZED_KINDS = (Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.GEOMETRY)
 
 
-def narrowing_tests(root: Group, bind: Callable[[Condition], Test | None]) -> list[Test]:
+def narrowing_tests(root: ConditionGroup, bind: Callable[[Condition], ColumnTest | None]) -> list[ColumnTest]:
     """Returns the tests of a filter that MySQL can use to narrow a read, with an index if there is one."""
     simple = (part for part in root.parts if isinstance(part, Condition) and part.operator in ("eq", "in"))
     return [test for test in map(bind, simple) if test and test.column.kind in (Kind.INTEGER, Kind.TEXT, Kind.BINARY)]
@@ -30,13 +30,13 @@ def in_condition(column: Column, values: Iterable[Value]) -> str:
     return f"{quote(column.name)} IN ({','.join(map(literal_writer(column), values))})"
 
 
-def window_condition(column: Column, window: Bounds) -> str:
+def window_condition(column: Column, window: WindowBounds) -> str:
     name = quote(column.name)
     after = ">=" if window.start_included else ">"
     return f"({name}{after}{literal(window.start)} AND {name}<={literal(window.end)})"
 
 
-def _sort_value_writer(binding: Binding) -> Callable[[Value], str]:
+def _sort_value_writer(binding: ColumnBinding) -> Callable[[Value], str]:
     """Returns a function that writes a key's part as a literal which compares in the order of ORDER BY.
 
     MySQL sorts an ENUM or a SET by its number, but compares it with text as text. So these are written as numbers.
@@ -66,7 +66,7 @@ class Pager:
         self,
         table: Table,
         columns: Sequence[Column],
-        key: Sequence[Binding],
+        key: Sequence[ColumnBinding],
         sort_key: Callable[[Row], Row],
         narrowing: Sequence[str] = (),
         locks: bool = False,

@@ -8,56 +8,58 @@ from typing import TypeVar
 from hawser.core.base.errors import UnfitTableError
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.plan import Plan
-from hawser.core.rules.renames import Renames
+from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.rules import End
 from hawser.site.mysql.catalog import KeysAndTriggers, read_definition, read_keys_and_triggers, read_tables
 from hawser.site.mysql.connection import MySQL
-from hawser.site.mysql.source import Source
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.source import SourceTable
+from hawser.site.mysql.statements import TargetTable
 
 # Every transaction checks a table's own definition. Its triggers and other tables' foreign keys can be this old.
 _CACHE_SECONDS = 10
 
-ReadRenames = Callable[[], Awaitable[Renames]]
+ReadRenames = Callable[[], Awaitable[ColumnRenames]]
 _Bound = TypeVar("_Bound")
 
 
 @dataclass
-class Shape:
+class CachedShape:
     """A cache entry: a table's shape, and the plans that have been bound to it."""
 
     definition: bytes
     """The table's SHOW CREATE TABLE, which shows whether the entry is still valid."""
     table: Table
     read_at: float
-    bound: dict[int, Target | Source] = field(default_factory=dict)
+    bound: dict[int, TargetTable | SourceTable] = field(default_factory=dict)
     """The bound plans, by assignment id."""
 
 
 @dataclass
-class Shapes:
+class TableBinder:
     """Binds plans to tables within one transaction. `cache` outlives the transaction, and is shared with later ones."""
 
     mysql: MySQL
     end: End
-    cache: dict[TableName, Shape]
+    cache: dict[TableName, CachedShape]
     renames: ReadRenames
     _keys_and_triggers: KeysAndTriggers | None = None
-    _bound: dict[int, Target | Source] = field(default_factory=dict)
+    _bound: dict[int, TargetTable | SourceTable] = field(default_factory=dict)
 
-    async def bind(self, plan: Plan) -> Target | Source:
+    async def bind(self, plan: Plan) -> TargetTable | SourceTable:
         """Binds a plan as a target if its rule writes on this end, and otherwise as a source."""
         assignment = plan.assignment.id
         if assignment not in self._bound:
             shape = await self._shape(plan.rule.table_on(self.end))
             if assignment not in shape.bound:
-                shape.bound[assignment] = await self._bind(Target if plan.rule.written_on(self.end) else Source, plan)
+                shape.bound[assignment] = await self._bind(
+                    TargetTable if plan.rule.written_on(self.end) else SourceTable, plan
+                )
             self._bound[assignment] = shape.bound[assignment]
         return self._bound[assignment]
 
-    async def source(self, plan: Plan) -> Source:
+    async def source(self, plan: Plan) -> SourceTable:
         """Binds a plan as a source, even if its rule is two-way."""
-        return await self._bind(Source, plan)
+        return await self._bind(SourceTable, plan)
 
     async def _bind(self, role: Callable[[Plan, Table, End], _Bound], plan: Plan) -> _Bound:
         shape = await self._shape(plan.rule.table_on(self.end))
@@ -71,7 +73,7 @@ class Shapes:
     async def table(self, name: TableName) -> Table:
         return (await self._shape(name)).table
 
-    async def _shape(self, name: TableName) -> Shape:
+    async def _shape(self, name: TableName) -> CachedShape:
         # The read takes a metadata lock, so the shape cannot change until the commit.
         await self.mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 0")
         definition = await read_definition(self.mysql, name)
@@ -80,5 +82,5 @@ class Shapes:
             self._keys_and_triggers = self._keys_and_triggers or await read_keys_and_triggers(self.mysql)
             table = (await read_tables(self.mysql, [name], self._keys_and_triggers))[name]
             table = (await self.renames()).applied_to(table)
-            shape = self.cache[name] = Shape(definition, table, time.monotonic())
+            shape = self.cache[name] = CachedShape(definition, table, time.monotonic())
         return shape

@@ -6,10 +6,10 @@ from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import UnfitTableError
 from hawser.core.rows.schema import Table, quote
 from hawser.core.rows.values import Row, Value
-from hawser.core.rules.binding import Binding, narrower
+from hawser.core.rules.binding import ColumnBinding, narrowing_converter
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
-from hawser.core.rules.dataset import Bounds
+from hawser.core.rules.dataset import WindowBounds
 from hawser.core.rules.mapping import Mapper, selects, shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
@@ -19,7 +19,7 @@ from hawser.site.mysql.sql import RowReader, bound_literal_writer
 from hawser.site.mysql.text import passing_values
 
 
-class Source:
+class SourceTable:
     """A plan bound to the current shape of its source table. Raises UnfitTableError if the two no longer match."""
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
@@ -30,8 +30,8 @@ class Source:
         self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
         self._reader = RowReader(self.mapper.source_columns)
         self._key = {
-            position: Binding(table[name], narrower(plan.columns[position], table[name]))
-            for position, item in enumerate(plan.items[: plan.key_width])
+            position: ColumnBinding(table[name], narrowing_converter(plan.columns[position], table[name]))
+            for position, item in enumerate(plan.column_rules[: plan.key_width])
             if (name := item.name_on(end))
         }
         key_columns = {
@@ -43,7 +43,7 @@ class Source:
     @cached_property
     def initial(self) -> dict[int, Value]:
         """Returns, by position, the value that ADD COLUMN puts into each of this end's columns."""
-        names = (None if item.transform else item.name_on(self.end) for item in self.plan.items)
+        names = (None if item.transform else item.name_on(self.end) for item in self.plan.column_rules)
         return self.detector.initial | {
             position: initial_value(self.table[name]) for position, name in enumerate(names) if name
         }
@@ -59,7 +59,7 @@ class Source:
         )
         sql = f"SELECT {self._reader.select_list} FROM {self.table.name.sql} WHERE {where} LIMIT 1 FOR SHARE"
         rows = await self.selected(mysql, self._reader.read_all(await mysql.rows(sql)))
-        return self.mapper.image(next(iter(rows), None))
+        return self.mapper.target_row(next(iter(rows), None))
 
     async def locate(self, mysql: MySQL, condition: str, lock: str = "") -> dict[Row, bool]:
         """Returns the keys of the rows that meet an SQL condition, each with whether the rule selects the row."""
@@ -88,7 +88,7 @@ class Source:
         """Returns whether MySQL can apply the whole filter, so that the pager reads only selected rows."""
         return len(narrowing_tests(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
 
-    def pager(self, locks: bool, window: Bounds | None = None) -> Pager:
+    def pager(self, locks: bool, window: WindowBounds | None = None) -> Pager:
         mapper, key = self.mapper, [self._key[position] for position in self.order]
         narrowing = [
             in_condition(mapper.source_columns[test.position], test.literals)

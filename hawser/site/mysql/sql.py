@@ -10,7 +10,7 @@ from asyncmy.converters import escape_string
 
 from hawser.core.rows.schema import UTF8_CHARSETS, Column, Kind, quote
 from hawser.core.rows.values import Row, Value, decimal_value, label_value, time_value
-from hawser.core.rules.binding import Binding
+from hawser.core.rules.binding import ColumnBinding
 from hawser.site.mysql.connection import RawRow
 
 # MySQL's JSON parser is exact only for doubles of up to 15 digits with a small exponent.
@@ -51,7 +51,7 @@ def literal_writer(column: Column) -> Callable[[Value], str]:
     return literal
 
 
-def bound_literal_writer(binding: Binding) -> Callable[[Value], str]:
+def bound_literal_writer(binding: ColumnBinding) -> Callable[[Value], str]:
     """Returns a function that converts a plan's value to the bound column's type, and writes it as a literal."""
     write, convert = literal_writer(binding.column), binding.to_site
     return (lambda value: write(convert(value))) if convert else write
@@ -65,7 +65,7 @@ def any_of(names: Sequence[str], literals: Iterable[Sequence[str]]) -> str:
     return " OR ".join(" AND ".join(map("{}={}".format, quoted, row)) for row in literals)
 
 
-def column_literals(binding: Binding, values: Sequence[Any]) -> Iterable[str]:
+def column_literals(binding: ColumnBinding, values: Sequence[Any]) -> Iterable[str]:
     """Writes many values of one column as `bound_literal_writer` does, but much faster if all have one plain type."""
     kind, types = binding.column.kind, set(map(type, values))
     if not binding.to_site and (types == {int} or (types == {str} and kind is Kind.DECIMAL)) and kind is not Kind.JSON:

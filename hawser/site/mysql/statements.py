@@ -6,13 +6,13 @@ from itertools import groupby
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.rows.changes import Change, Operation
-from hawser.core.rows.fit import misfit, silent_change
+from hawser.core.rows.fit import misfit, silent_change_test
 from hawser.core.rows.schema import Column, ForeignKey, Kind, Table, quote
 from hawser.core.rows.values import Row
-from hawser.core.rules.binding import Binding, bind_on_ship
+from hawser.core.rules.binding import ColumnBinding, bind_on_ship
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
-from hawser.core.rules.dataset import Bounds
+from hawser.core.rules.dataset import WindowBounds
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL, WithEmptyLabels, bundles
@@ -21,7 +21,7 @@ from hawser.site.mysql.sql import RowReader, bound_literal_writer, column_litera
 from hawser.site.mysql.text import passing_values
 
 
-class Target:
+class TargetTable:
     """A plan bound to the current shape of its target table.
 
     Binding raises UnfitTableError if the table has changed so that a write could harm rows. Rows are tuples of the
@@ -64,7 +64,7 @@ class Target:
         self._silent_change_tests = [
             (position, self._bindings[position].to_site, test)
             for position, column in written.items()
-            if (test := silent_change(column))
+            if (test := silent_change_test(column))
         ]
         self._enums = [position for position, column in written.items() if column.kind is Kind.ENUM]
         self._auto_updated = [position for position, column in columns.items() if column.auto_update]
@@ -125,14 +125,14 @@ class Target:
         """Returns whether a write is an insert, or changes the columns of that foreign key."""
         return before is None or any(before[position] != after[position] for position in self._positions(key.columns))
 
-    def referred_key(self, key: ForeignKey, child: "Target", row: Row) -> Row | None:
+    def referred_key(self, key: ForeignKey, child: "TargetTable", row: Row) -> Row | None:
         """Returns the key of this table that a child's row refers to, or None if it refers by other columns."""
         values = (row[position] for position in child._positions(key.columns))
         by_position = dict(self.plan.constants) | dict(zip(self._positions(key.referenced), values, strict=False))
         parent_key = tuple(by_position.get(position) for position in range(self.plan.key_width))
         return None if None in parent_key else parent_key
 
-    def spelled(self, names: tuple[str, ...], rows: Iterable[Row]) -> set[tuple[str, ...]]:
+    def literals_of(self, names: tuple[str, ...], rows: Iterable[Row]) -> set[tuple[str, ...]]:
         """Returns the rows' values in the named columns as SQL literals. A row with a NULL there is left out."""
         positions = self._positions(names)
         distinct = {tuple([row[position] for position in positions]) for row in rows if positions}
@@ -177,7 +177,7 @@ class Target:
         order = order or self.key_positions
         values = {position: [constant] for position, constant in plan.constants.items()}
         values |= {
-            test.position: list(test.literals) for test in narrowing_tests(plan.rule.row_filter, plan.arrival_test)
+            test.position: list(test.literals) for test in narrowing_tests(plan.rule.row_filter, plan.target_test)
         }
         narrowing = [
             in_condition(bindings[position].column, allowed)
@@ -193,7 +193,7 @@ class Target:
         key = [bindings[position] for position in order]
         return Pager(self.table, columns, key, sort_key, [*narrowing, *conditions])
 
-    def window_condition(self, window: Bounds) -> str:
+    def window_condition(self, window: WindowBounds) -> str:
         return window_condition(self._bindings[self.plan.window_position].column, window)
 
     def to_plan_rows(self, rows: list[Row]) -> list[Row]:
@@ -273,17 +273,17 @@ class Target:
         return f"DELETE FROM {self._table_sql} WHERE {where}"
 
 
-def _ship_bindings(plan: Plan, table: Table) -> dict[int, Binding]:
+def _ship_bindings(plan: Plan, table: Table) -> dict[int, ColumnBinding]:
     if problem := unfit_on_ship(plan.assignment, table):
         raise UnfitTableError(problem[0].upper() + problem[1:])
     return {
         position: bind_on_ship(plan.rule, item, plan.columns[position], table[item.ship])
-        for position, item in enumerate(plan.items)
+        for position, item in enumerate(plan.column_rules)
         if item.ship
     }
 
 
-def _shore_bindings(plan: Plan, table: Table) -> dict[int, Binding]:
+def _shore_bindings(plan: Plan, table: Table) -> dict[int, ColumnBinding]:
     if table.engine != "InnoDB":
         raise UnfitTableError(f"{table.name} is no longer an InnoDB table")
     if list(map(table.find, table.key)) != list(map(table.find, plan.assignment.target.key)):
@@ -294,4 +294,4 @@ def _shore_bindings(plan: Plan, table: Table) -> dict[int, Binding]:
             raise UnfitTableError(f'{table.name} no longer has the column "{column.name}"')
         if problem := misfit(column, live) or (live.kind is not column.kind and "is of another type"):
             raise UnfitTableError(f'The column "{column.name}" of {table.name} is now {live}, and {column} {problem}')
-    return {position: Binding(table[column.name]) for position, column in enumerate(plan.columns)}
+    return {position: ColumnBinding(table[column.name]) for position, column in enumerate(plan.columns)}

@@ -9,7 +9,7 @@ import msgpack
 
 from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value
-from hawser.core.rules.filters import Passing, Test
+from hawser.core.rules.filters import ColumnTest, PassingValues
 from hawser.core.rules.plan import Plan
 from hawser.site.mysql.connection import MySQL, MySQLError, bundles
 from hawser.site.mysql.sql import literal, read_unicode_or_raw, unicode_or_raw
@@ -27,16 +27,16 @@ async def transcode(mysql: MySQL, charset: str, texts: Collection[bytes]) -> dic
     return values
 
 
-async def passing_values(mysql: MySQL, tests: Iterable[Test], rows: Sequence[Row]) -> Passing:
+async def passing_values(mysql: MySQL, tests: Iterable[ColumnTest], rows: Sequence[Row]) -> PassingValues:
     """Returns, for each filter test that needs a collation, the values in `rows` that pass it.
 
     No value passes a test whose literal the column's character set cannot hold.
     """
-    by_position: defaultdict[int, list[Test]] = defaultdict(list)
+    by_position: defaultdict[int, list[ColumnTest]] = defaultdict(list)
     for test in tests:
         if test.collated:
             by_position[test.position].append(test)
-    passing: dict[Test, set[Value]] = {}
+    passing: dict[ColumnTest, set[Value]] = {}
     for position, column_tests in by_position.items():
         values: list[Value] = [
             value for value in {row[position] for row in rows} if isinstance(value, str | bytes | int)
@@ -50,15 +50,17 @@ async def passing_values(mysql: MySQL, tests: Iterable[Test], rows: Sequence[Row
     return passing
 
 
-async def can_compare(mysql: MySQL, tests: Iterable[Test]) -> bool:
+async def can_compare(mysql: MySQL, tests: Iterable[ColumnTest]) -> bool:
     """Returns whether MySQL accepts the literals of all those tests that need a collation."""
     return None not in [await _run_tests(mysql, [test], [""]) for test in tests if test.collated]
 
 
-async def _run_tests(mysql: MySQL, tests: Sequence[Test], values: Sequence[Value]) -> dict[Test, set[Value]] | None:
+async def _run_tests(
+    mysql: MySQL, tests: Sequence[ColumnTest], values: Sequence[Value]
+) -> dict[ColumnTest, set[Value]] | None:
     """Returns the values that pass each of one column's tests, or None if MySQL refuses a literal."""
     answers = ",".join(f"v {_OPERATORS[test.operator]} ({', '.join(map(literal, test.literals))})" for test in tests)
-    passing: dict[Test, set[Value]] = {test: set() for test in tests}
+    passing: dict[ColumnTest, set[Value]] = {test: set() for test in tests}
     try:
         for table in _derived_tables(_collated(tests[0].column, value) for value in values):
             for index, digits in await mysql.rows(f"SELECT i, CONCAT({answers}) FROM {table}"):

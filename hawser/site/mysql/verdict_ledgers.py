@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from hawser.core.apply.streams import Outcome, Stream
+from hawser.core.apply.streams import ApplyOutcome, Stream
 from hawser.core.rows.changes import Change
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.ledger import begin_with_rows, outcome_update, unpack_outcome, write_messages
@@ -30,15 +30,15 @@ class VerdictLedgers:
     def __init__(self, streams: Sequence[Stream]) -> None:
         self._streams = streams
 
-    async def lock(self, mysql: MySQL) -> Outcome:
+    async def lock(self, mysql: MySQL) -> ApplyOutcome:
         """Starts a transaction with the ledger rows, which fence other tries."""
         await begin_with_rows(mysql, self._streams)
         if await read_verdict_results(mysql, self._streams):
             await mysql.rows("ROLLBACK")
             raise StaleVerdictError
-        return Outcome(0, 0, {}, {})
+        return ApplyOutcome(0, 0, {}, {})
 
-    async def commit(self, mysql: MySQL, outcome: Outcome, messages: Iterable[Change]) -> None:
+    async def commit(self, mysql: MySQL, outcome: ApplyOutcome, messages: Iterable[Change]) -> None:
         """Commits the outcome of each verdict that was taken, and no ledger row for those that must wait."""
         await write_messages(mysql, self._streams[0], messages)
         by_result: dict[tuple[int, str], list[Stream]] = {}
@@ -46,7 +46,7 @@ class VerdictLedgers:
             by_result.setdefault(outcome.exceptions[seq], []).append(stream)
         await delete_verdict_ledgers(mysql, self._streams[outcome.offset :])
         for result, streams in by_result.items():
-            update = outcome_update(Outcome(1, outcome.applied_ms, {1: result}, {}))
+            update = outcome_update(ApplyOutcome(1, outcome.applied_ms, {1: result}, {}))
             await mysql.rows(f"{update} WHERE {_rows(streams)}")
         await mysql.rows("COMMIT")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgpack
 
 from hawser.core.capture.emission import ReplacedRow
-from hawser.core.conflicts.ancestry import AncestorSearch, VersionedRow, Writes
+from hawser.core.conflicts.ancestry import AncestorSearch, ColumnWrites, VersionedRow
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.rules.conversion import shared_positions
 from hawser.store.db.database import Session
@@ -41,12 +41,12 @@ async def trace(session: Session, plans: Plans, case: ConflictRecord) -> None:
         VersionedRow(versions[assignment], msgpack.unpackb(session.vault.decrypt(body), use_list=False), seq)
         for seq, assignment, body in rows
     ]
-    changed: dict[int, Writes] = {}
+    changed: dict[int, ColumnWrites] = {}
     for assignment, packed, first, last in writes:
         places = shared_positions(versions[assignment], case.plan)
         for column in (places[at] for at in msgpack.unpackb(packed) if at in places):
-            earlier = changed.get(column, Writes(first, last))
-            changed[column] = Writes(earlier.first, max(earlier.last, last))
+            earlier = changed.get(column, ColumnWrites(first, last))
+            changed[column] = ColumnWrites(earlier.first, max(earlier.last, last))
     unfilled = [name for (name,) in await session.all("unfilled_columns", case.node, case.plan.rule.name, case.since)]
     search = AncestorSearch(case.plan, evidence, versions, replaced, changed, unfilled)
     case.evidence = evidence._replace(ancestry=search.find(), earlier_rows=search.earlier_rows())

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from hawser.core.apply.cascades import cascading_rules
-from hawser.core.base.errors import InvalidInputError, OvertakenError
-from hawser.core.conflicts.evidence import Version
+from hawser.core.base.errors import InvalidInputError, StaleRequestError
+from hawser.core.conflicts.evidence import ObservedRow
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.core.operator.arbitration import (
@@ -16,10 +16,10 @@ from hawser.core.operator.arbitration import (
     ConflictQuery,
     Decision,
     changed_by,
-    differing,
-    side,
+    differing_columns,
+    shown_side,
 )
-from hawser.core.operator.manual_ruling import choose, proposed_merge
+from hawser.core.operator.manual_ruling import proposed_merge, ruling_for
 from hawser.store.conflicts import ancestors, conflicts
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
@@ -57,24 +57,25 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
     return ConflictDetail(
         **dict(found),
         columns=[column.name for column in plan.columns],
-        differing=differing(plan, evidence),
+        differing=differing_columns(plan, evidence),
         masked=[plan.columns[at].name for at in sorted(plan.sensitive)],
-        ship=side(plan, evidence.side(plan, "ship")),
-        shore=side(plan, evidence.side(plan, "shore")),
-        verdict=side(plan, verdict and Version(verdict.ruling.row, verdict.decided_by)),
-        ancestor=side(plan, evidence.ancestry and Version(evidence.ancestry.row, "both")),
-        earlier=[each for row in evidence.earlier_rows if (each := side(plan, Version(row, case.node)))],
+        ship=shown_side(plan, evidence.last_written(plan, "ship")),
+        shore=shown_side(plan, evidence.last_written(plan, "shore")),
+        verdict=shown_side(plan, verdict and ObservedRow(verdict.ruling.row, verdict.decided_by)),
+        ancestor=shown_side(plan, evidence.ancestry and ObservedRow(evidence.ancestry.row, "both")),
+        earlier=[each for row in evidence.earlier_rows if (each := shown_side(plan, ObservedRow(row, case.node)))],
         changed_by=changed_by(plan, evidence.ancestry),
-        merged=side(plan, merged and Version(merged.row, "both")),
+        merged=shown_side(plan, merged and ObservedRow(merged.row, "both")),
         clashing=[plan.columns[at].name for at in merged.clashes] if merged else [],
-        outside_scope=evidence.foreign_row,
+        outside_scope=evidence.outside_scope,
         cascades_to=await _cascades_to(session, plans, case),
     )
 
 
 async def _cascades_to(session: Session, plans: Plans, case: ConflictRecord) -> list[str]:
     rows = [
-        side and side.row for side in (case.evidence.side(case.plan, "ship"), case.evidence.side(case.plan, "shore"))
+        side and side.row
+        for side in (case.evidence.last_written(case.plan, "ship"), case.evidence.last_written(case.plan, "shore"))
     ]
     return (
         cascading_rules(case.plan, await plans.running(session, case.node)) if case.undecided and None in rows else []
@@ -83,8 +84,8 @@ async def _cascades_to(session: Session, plans: Plans, case: ConflictRecord) -> 
 
 def resolve(case: ConflictRecord, decision: Decision, person: str) -> None:
     if not case.has_evidence:
-        raise OvertakenError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
-    ruling = choose(case.plan, case.evidence, decision, datetime.now(UTC))
+        raise StaleRequestError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
+    ruling = ruling_for(case.plan, case.evidence, decision, datetime.now(UTC))
     if case.state == State.DETECTED:
         case.move(State.AWAITING_MANUAL)
     case.decide(ruling, person)
@@ -95,8 +96,8 @@ def cancel(case: ConflictRecord, decision: Decision, person: str) -> None:
     case.decided_by, case.reason, case.diverged = person, decision.reason, True
 
 
-def outdated(identifier: int) -> OvertakenError:
-    return OvertakenError(
+def outdated(identifier: int) -> StaleRequestError:
+    return StaleRequestError(
         f"The shore's row has changed since the evidence of conflict {identifier} was read. "
         f"Look again: hawser conflicts show {identifier}"
     )
@@ -107,11 +108,11 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
     if not case.undecided:
         by = f" by {case.decided_by}" if case.decided_by else ""
         what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
-        raise OvertakenError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
+        raise StaleRequestError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
     if await session.all("outdated_among", [case.id]) and case.evidence.shore:
         raise outdated(case.id)
     if decision.revision not in (None, case.revision):
-        raise OvertakenError(
+        raise StaleRequestError(
             f"Conflict {case.id} is at revision {case.revision}, not {decision.revision}: its evidence has changed. "
             f"Look again: hawser conflicts show {case.id}"
         )
@@ -138,7 +139,7 @@ async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDec
         try:
             await decide(session, plans, identifier, act, own, person)
             done.append(identifier)
-        except (InvalidInputError, OvertakenError) as error:
+        except (InvalidInputError, StaleRequestError) as error:
             skipped[identifier] = str(error)
     found = await find(session, ConflictQuery(limit=MAX_BULK), done)
     return BulkResult(conflicts=found[::-1], skipped=skipped, more=len(rows) > MAX_BULK)

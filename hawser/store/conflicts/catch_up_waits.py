@@ -16,7 +16,7 @@ async def review_catch_ups(session: Session, plans: Plans, case: ConflictRecord,
     """Goes on waiting, or gives a person the child whose parent no healing has shown to be one record."""
     case.arrived = not await _awaits_catch_up(session, plans, case, now_utc)
     evidence, postponed = case.evidence, case.evidence.postponed
-    is_due = case.arrived and evidence.unseen and not (case.blocked_by or evidence.obstacle)
+    is_due = case.arrived and evidence.uncaptured_on and not (case.blocked_by or evidence.obstacle)
     parents = postponed.parents if is_due and postponed and postponed.end == "ship" else ()
     # A comparison leaves out a row whose write is still on its way, so only the ship's answer can show a collision.
     if parents and await session.value("has_unanswered_write", case.node, parents):
@@ -40,4 +40,4 @@ async def _awaits_catch_up(session: Session, plans: Plans, case: ConflictRecord,
 
 def _would_delete(case: ConflictRecord, now_utc: datetime) -> bool:
     ruling = arbitrate(case.plan, case.evidence, now_utc)
-    return isinstance(ruling, Ruling) and (ruling.row is None or case.evidence.foreign_row)
+    return isinstance(ruling, Ruling) and (ruling.row is None or case.evidence.outside_scope)

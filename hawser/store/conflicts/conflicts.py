@@ -8,8 +8,8 @@ from hashlib import sha256
 import msgpack
 
 from hawser.core.base.errors import NotFoundError
-from hawser.core.base.units import counted
-from hawser.core.conflicts.evidence import Evidence, Postponed, Rival
+from hawser.core.base.units import plural
+from hawser.core.conflicts.evidence import Evidence, PostponedChange, Rival
 from hawser.core.conflicts.record import ConflictRecord, Verdict
 from hawser.core.conflicts.states import State, is_open
 from hawser.core.rows.changes import SUPERSEDED
@@ -116,7 +116,7 @@ async def review_overdue(session: Session, case: ConflictRecord) -> None:
     rule = case.plan.rule
     ((count, oldest),) = await session.all("count_overdue_conflicts", case.node, rule.name)
     message = (
-        f"{counted(count, 'conflict')} open for over {rule.policy.escalate_after}. See: hawser conflicts show {oldest}"
+        f"{plural(count, 'conflict')} open for over {rule.policy.escalate_after}. See: hawser conflicts show {oldest}"
     )
     await journal.set_alert(session, "conflict_overdue", case.node, rule.name, message if count else None)
 
@@ -163,8 +163,8 @@ def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: 
 async def add(
     session: Session, case: ConflictRecord, barrier: int, supersedes: int | None = None, signal: bool = True
 ) -> None:
-    plan, text = case.plan, case.plan.shown_key(case.key).replace("\0", "\\0")
-    key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.spellings(case.key))
+    plan, text = case.plan, case.plan.display_key(case.key).replace("\0", "\\0")
+    key, spellings = msgpack.packb(case.key), map(spelling_digest, plan.key_spellings(case.key))
     what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
     line = supersedes, case.since, barrier, case.deferrals
     standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
@@ -177,7 +177,7 @@ async def add(
 
 async def unpair(session: Session, case: ConflictRecord) -> Rival | None:
     """Makes the ship's row a conflict of its own again, since it no longer stands for the shore's. Gives that."""
-    rival, postponed = case.evidence.rival, Postponed("ship", None, duplicate=True)
+    rival, postponed = case.evidence.rival, PostponedChange("ship", None, duplicate=True)
     case.evidence = case.evidence._replace(rival=None, shore=None, shore_seq=0, postponed=postponed)
     case.revision += 1
     await save(session, case)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from hawser.core.apply.streams import Stream
 from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import NotFoundError
-from hawser.core.conflicts.evidence import Evidence, Postponed, Rival, Unseen, Version
+from hawser.core.conflicts.evidence import Evidence, ObservedRow, PostponedChange, Rival, UncapturedOn
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State, is_open
 from hawser.core.messages import control
 from hawser.core.messages.control import AnswerMessage, FetchMessage
 from hawser.core.rows.changes import POSTPONING, SET_ASIDE, SHORE, ApplyStatus, Change, Operation
 from hawser.core.rows.values import Row
-from hawser.core.rules.conversion import convert
+from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
@@ -41,7 +41,7 @@ class EvidenceRecorder:
     stream: Stream
     lookups: Lookups
     _barrier: int | None = None
-    _unseen_writes: dict[str, Unseen | None] = field(default_factory=dict)
+    _unseen_writes: dict[str, UncapturedOn | None] = field(default_factory=dict)
     _signals: defaultdict[ConflictSignal, list[int]] = field(default_factory=lambda: defaultdict(list))
 
     @property
@@ -58,7 +58,7 @@ class EvidenceRecorder:
             if case is None:
                 continue
             known = case.evidence.ship
-            written: Version | None = Version(None, node, change.committed_ms, change.seq)
+            written: ObservedRow | None = ObservedRow(None, node, change.committed_ms, change.seq)
             if last and written:
                 patches = known and known.row and plan.baseline(known.row) == change.baseline
                 row = plan.result(change, known.row if known and patches else None)
@@ -73,12 +73,12 @@ class EvidenceRecorder:
                 baseline = plan.baseline(written.row) if change.baseline == DISPUTED else change.baseline
                 baseline = baseline if identity == next(iter(keys)) else None
                 case.evidence = case.evidence.with_edit(plan, baseline, change.seen, written.row)
-            written = written and written._replace(row=convert(written.row, plan, case.plan, known and known.row))
+            written = written and written._replace(row=convert_row(written.row, plan, case.plan, known and known.row))
             case.evidence = case.evidence.with_change(plan, written, change.seq)._replace(cause=_cause(fate, reason))
             if change.operation == Operation.DELETE:
                 case.evidence = case.evidence.with_delete("ship")
             if is_healing:
-                case.evidence = case.evidence.with_unseen(Unseen.UNKNOWN)
+                case.evidence = case.evidence.with_uncaptured(UncapturedOn.UNKNOWN)
             found = await self._keep(case, is_new=True)
         return found
 
@@ -91,7 +91,7 @@ class EvidenceRecorder:
         rival = self.lookups.rivals.get((change.assignment, key))
         if rival and await self._is_taken(rival):
             rival = None
-        postponed = Postponed("ship", change.baseline, fate == ApplyStatus.DUPLICATE, ship_seq=change.seq)
+        postponed = PostponedChange("ship", change.baseline, fate == ApplyStatus.DUPLICATE, ship_seq=change.seq)
         waits = fate in POSTPONING and has_one_key and not rival
         evidence = Evidence(
             two_inserts=change.operation == Operation.INSERT, postponed=postponed if waits else None, rival=rival
@@ -124,7 +124,7 @@ class EvidenceRecorder:
         if (rival := self.lookups.rivals.get(place)) is None or await self._is_taken(rival):
             return
         if await self._open_case(plan, self.identities[place]) is None:
-            row = letter._replace(columns=plan.beyond_key, values=letter.values[plan.key_width :], about=())
+            row = letter._replace(columns=plan.beyond_key, values=letter.values[plan.key_width :], details=())
             await self.change(plan, row._replace(operation=Operation.INSERT), ApplyStatus.DUPLICATE, "")
 
     async def unreadable(self, plan: Plan, whole: Change, reason: str) -> None:
@@ -137,9 +137,11 @@ class EvidenceRecorder:
     async def report(self, plan: Plan, letter: Change, answer: AnswerMessage) -> int | None:
         """A command that the ship set aside."""
         node, identity = self.stream.origin, self.identities[letter.assignment, letter.key]
-        found = Version(letter.values or None, node)
+        found = ObservedRow(letter.values or None, node)
         refused = (
-            Version(control.refused_row(letter), SHORE, answer.committed_ms, answer.seq) if answer.has_refused else None
+            ObservedRow(control.refused_row(letter), SHORE, answer.committed_ms, answer.seq)
+            if answer.has_refused
+            else None
         )
         if paired := await self.session.value("conflict_of_rival", node, identity):
             if found.row is None:
@@ -148,11 +150,11 @@ class EvidenceRecorder:
         if (case := await self._open_case(plan, identity)) is None:
             last = await self._latest(identity)
             if last and last.state == State.CANCELLED and last.plan.columns == plan.columns:
-                _, is_new = last.evidence.with_report(plan, found, refused, letter.seq)
+                _, is_new = last.evidence.with_answer(plan, found, refused, letter.seq)
                 if answer.seq <= last.evidence.shore_seq and not is_new:
                     return last.id
             waits = answer.status in POSTPONING
-            postponed = Postponed(
+            postponed = PostponedChange(
                 "shore", plan.baseline(found.row), answer.status == ApplyStatus.DUPLICATE, ship_seq=letter.seq
             )
             evidence = Evidence(
@@ -171,10 +173,10 @@ class EvidenceRecorder:
             evidence = evidence.with_edit(plan, plan.baseline(found.row), answer.seq - 1, found.row)
         if plan.columns != case.plan.columns:
             found, refused = (
-                found._replace(row=convert(found.row, plan, case.plan, evidence.ship and evidence.ship.row)),
+                found._replace(row=convert_row(found.row, plan, case.plan, evidence.ship and evidence.ship.row)),
                 None,
             )
-        case.evidence, is_new = evidence.with_report(case.plan, found, refused, letter.seq)
+        case.evidence, is_new = evidence.with_answer(case.plan, found, refused, letter.seq)
         if not plan.rule.two_way and case.id:
             # A one-way rule does not track its writes, so only this tells that the shore's row may have changed.
             self._signals["evidence_changed"].append(case.id)
@@ -193,8 +195,8 @@ class EvidenceRecorder:
         # The ship may have answered in the columns of a later version.
         case.adopt(plan := await self.plans.one(self.session, letter.assignment))
         if answer.status != ApplyStatus.REJECTED and plan.columns == case.plan.columns:
-            found = Version(case.verdict.ruling.row if applied else letter.values or None, case.node)
-            case.evidence, _ = case.evidence.with_report(case.plan, found, None, letter.seq)
+            found = ObservedRow(case.verdict.ruling.row if applied else letter.values or None, case.node)
+            case.evidence, _ = case.evidence.with_answer(case.plan, found, None, letter.seq)
         if applied:
             await conflicts.conclude(self.session, self.plans, case)
         else:
@@ -221,7 +223,7 @@ class EvidenceRecorder:
             self._signals["evidence_changed"].append(case.id)
         return case
 
-    async def _unseen(self, plan: Plan) -> Unseen | None:
+    async def _unseen(self, plan: Plan) -> UncapturedOn | None:
         if plan.rule.name not in self._unseen_writes:
             found = await snapshots.unseen_writes(self.session, self.stream.origin, plan.rule.name)
             self._unseen_writes[plan.rule.name] = found

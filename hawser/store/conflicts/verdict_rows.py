@@ -1,11 +1,11 @@
 """Completes a verdict's row: with the columns that are newer than it, and with descendants that one end lacks."""
 
 from hawser.core.apply.cascades import cascading_rules
-from hawser.core.conflicts.evidence import Version
+from hawser.core.conflicts.evidence import ObservedRow
 from hawser.core.conflicts.record import ConflictRecord, Verdict
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.rules import End
-from hawser.core.rules.versions import Needs
+from hawser.core.rules.versions import RequiredLoad
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
@@ -18,7 +18,7 @@ async def complete(session: Session, plans: Plans, case: ConflictRecord, verdict
         return
     await _fill_newer_columns(session, plans, case, verdict)
     evidence = verdict.evidence
-    ends: tuple[tuple[End, End, Version | None], ...] = (
+    ends: tuple[tuple[End, End, ObservedRow | None], ...] = (
         ("ship", "shore", evidence.shore),
         ("shore", "ship", evidence.ship),
     )
@@ -43,7 +43,7 @@ async def _check_orphans(session: Session, plans: Plans, case: ConflictRecord, v
     """After a gap, the end that never had the row may have taken its children, since a healing was to bring it."""
     evidence = verdict.evidence
     source: End = "ship" if evidence.ship and evidence.ship.row else "shore"
-    for plan in await plans.running(session, case.node) if evidence.unseen else ():
+    for plan in await plans.running(session, case.node) if evidence.uncaptured_on else ():
         if case.plan.rule.shore_table in plan.assignment.target.parents and plan.rule.sent_by(source):
             await snapshots.check_orphans(session, case.node, plan.rule.name, source)
 
@@ -58,7 +58,7 @@ async def _fill_newer_columns(session: Session, plans: Plans, case: ConflictReco
     waiting = [job for job in await snapshots.unfinished(session, case.node, plan.rule.name) if job.phase is None]
     if added and not any(job.only_values == plan.rule.two_way and set(added) <= set(job.added) for job in waiting):
         source: End = "shore" if plan.rule.two_way else plan.rule.source
-        await snapshots.add(session, snapshots.loads_for(assignment, Needs(source, False, added)))
+        await snapshots.add(session, snapshots.loads_for(assignment, RequiredLoad(source, False, added)))
 
 
 async def _restore_descendants(

@@ -70,7 +70,7 @@ async def add_receipts(
     for start in range(0, len(changes), _RUN_CHANGES):
         run = [ChangeReceipt.of(plan, each) for each in changes[start : start + _RUN_CHANGES]]
         packed = session.vault.encrypt(pack_receipts(run), plan.sensitive)
-        hashes = list({key_hash(spelling) for each in run for key in each.keys for spelling in plan.spellings(key)})
+        hashes = list({key_hash(spelling) for each in run for key in each.keys for spelling in plan.key_spellings(key)})
         whose = node, run_of.epoch, plan.rule.name, plan.assignment.id, run_of.origin, audience
         rows.append((*whose, run[0].seq, run[-1].seq, hashes, packed, moment(finished_ms)))
     await session.run_many("add_results", rows)

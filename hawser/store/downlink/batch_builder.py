@@ -13,11 +13,11 @@ from asyncpg import Record
 
 from hawser.core.apply import cascades
 from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import BatchPacker, are_tied, first_marks
+from hawser.core.capture.batching import BatchPacker, order_matters, required_seqs
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import Identity
 from hawser.core.messages import wire
-from hawser.core.rows.changes import SHORE_EPOCH, Batch, Change, Operation, Overtaken
+from hawser.core.rows.changes import SHORE_EPOCH, Batch, Change, Operation, OvertakenChanges
 from hawser.core.rows.values import digest
 from hawser.core.rules.plan import Plan
 from hawser.store.db import results
@@ -103,18 +103,18 @@ class BatchBuilder:
                 await self._add(packer, parts, lapsed)
         if not marks:
             return None
-        changes = await self._with_seen(packer.changes(tell_spared=False), packer.plans)
+        changes = await self._with_seen(packer.changes(list_skipped=False), packer.plans)
         ends = last_seqs(changes, packer.plans)
         await session.run("mark_sent", node, "down", list(ends), list(ends.values()))
         overtaken = [
-            Overtaken(other.assignment.id, *row)
+            OvertakenChanges(other.assignment.id, *row)
             for name, other in others.items()
-            if name not in ends and any(are_tied(other, plan) for plan in packer.plans.values())
+            if name not in ends and any(order_matters(other, plan) for plan in packer.plans.values())
             for row in await session.all("overtaken_commands", node, name, changes[-1].seq, last_page)
             if row["last_seq"]
         ]
         body = wire.encode(
-            Batch(SHORE_EPOCH, changes, tuple(first_marks(packer.plans, marks).items()), tuple(overtaken))
+            Batch(SHORE_EPOCH, changes, tuple(required_seqs(packer.plans, marks).items()), tuple(overtaken))
         )
         await self._record(packer, ends, len(body))
         identifier = await session.value("add_parcel", node, list(ends), light, changes[-1].seq, body)

@@ -50,7 +50,7 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: PollReque
         unreadable = {row["rule"] for row in rows if row["unreadable"]}
         governance = await config.read(session, ship.node)
         sealer = BatchBuilder(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
-        unsent = [each for each in parcels if known.coming.get(each.id, 0) < each.size_bytes]
+        unsent = [each for each in parcels if known.in_transit.get(each.id, 0) < each.size_bytes]
         return await _Choice(session, ship.node, sealer, known, governance, current, unreadable, unsent).make(heads)
 
 
@@ -72,7 +72,9 @@ class _Choice:
         return Lane.of(self.plans[rule].rule, self.governance.settings)
 
     def _may_go(self, rules: Collection[str], light: bool) -> bool:
-        is_open = all(rule not in self.known.giving_way and self._lane(rule).gate.is_open(self.now) for rule in rules)
+        is_open = all(
+            rule not in self.known.paused_by_quota and self._lane(rule).gate.is_open(self.now) for rule in rules
+        )
         return (light or is_open) and not self.governance.paused and not any(rule in self.unreadable for rule in rules)
 
     def _priority(self, rules: Collection[str]) -> Priority:
@@ -108,7 +110,7 @@ class _Choice:
                 if (parcel := await self._seal(ready, wanted[0], batch_target_bytes(asked))) is None:
                     break
                 heads = await self.session.all("unsent_heads", self.node, self.sealer.boundary)
-            offset = self.known.coming.get(parcel.id) or self.known.partial_batches.get(parcel.id, 0)
+            offset = self.known.in_transit.get(parcel.id) or self.known.partial_batches.get(parcel.id, 0)
             piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
             is_last = offset + len(piece) == parcel.size_bytes
             found.fragments.append(
@@ -123,7 +125,7 @@ class _Choice:
                 self.parcels.remove(parcel)
         found.more, found.unsent = sorted(offered), {row["rule"] for row in heads}
         gates = {self._lane(rule).gate for rule in self.plans}
-        found.opens_at = min(filter(None, (gate.changes_at(self.now) for gate in gates)), default=None)
+        found.opens_at = min(filter(None, (gate.next_change(self.now) for gate in gates)), default=None)
         return found
 
     async def _seal(self, ready: list[Record], priority: Priority, limit_bytes: int) -> BuiltBatch | None:

@@ -7,9 +7,9 @@ from hashlib import blake2b
 import msgpack
 from pydantic import BaseModel, TypeAdapter
 
-from hawser.core.apply.streams import MAIN, Stream
+from hawser.core.apply.streams import MAIN_STREAM, Stream
 from hawser.core.capture.cursor import Cursor
-from hawser.core.capture.emission import Command, Copies, Emission
+from hawser.core.capture.emission import Command, Emission, StaleCopies
 from hawser.core.capture.pages import pages, summarise
 from hawser.core.capture.recipients import RecipientGroup
 from hawser.core.link.protocol import CaptureStatus
@@ -19,7 +19,7 @@ from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Batch, Change, Operatio
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
-from hawser.core.rules.renames import Renames
+from hawser.core.rules.renames import ColumnRenames
 from hawser.store.conflicts import ancestors
 from hawser.store.db import journal, results
 from hawser.store.db.database import Channel, Session
@@ -57,8 +57,8 @@ async def read_rules(session: Session) -> tuple[dict[TableName, Table], StagedRo
     return {table.name: table for table in _TABLES.validate_python(row["sources"])}, StagedRoutes(**row["staged"] or {})
 
 
-async def read_renames(session: Session) -> Renames:
-    return Renames.model_validate(await session.value("shore_renames"))
+async def read_renames(session: Session) -> ColumnRenames:
+    return ColumnRenames.model_validate(await session.value("shore_renames"))
 
 
 async def set_sources(session: Session, sources: Collection[Table]) -> None:
@@ -69,8 +69,8 @@ def _hashed(key: Row) -> bytes:
     return blake2b(msgpack.packb(key), digest_size=16).digest()
 
 
-async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> Copies:
-    by_hash, copies = {_hashed(key): key for key in keys}, Copies()
+async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> StaleCopies:
+    by_hash, copies = {_hashed(key): key for key in keys}, StaleCopies()
     for key_hash, party, baseline in await session.all("stale_copies", rule, list(by_hash)):
         copies.setdefault(by_hash[key_hash], {})[party] = baseline
     return copies
@@ -83,9 +83,11 @@ async def save(
     stored = await _save_commands(session, emission.commands, cursor.boundary, now_ms)
     if emission.outside:
         await _count_outside(session, emission.outside)
-    if emission.untold:
-        await _add_members(session, emission.untold)
-        await session.run_many("grow_audience", [(each, 0, 0, 0, 0) for each in {it.id for it in emission.untold}])
+    if emission.without_command:
+        await _add_members(session, emission.without_command)
+        await session.run_many(
+            "grow_audience", [(each, 0, 0, 0, 0) for each in {it.id for it in emission.without_command}]
+        )
     if emission.own_writes:
         rows = [(*place, *write) for place, write in emission.own_writes.items()]
         await session.run("add_own_writes", *zip(*rows, strict=True))
@@ -94,8 +96,10 @@ async def save(
         await signal_conflicts(session, "evidence_changed", [row["id"] for row in outdated])
     if emission.seen:
         await session.run_many("add_seen", [(*place, seq) for place, seq in emission.seen.items()])
-    if emission.copies:
-        stale = [(rule, _hashed(key), list(held), list(held.values())) for (rule, key), held in emission.copies.items()]
+    if emission.stale_copies:
+        stale = [
+            (rule, _hashed(key), list(held), list(held.values())) for (rule, key), held in emission.stale_copies.items()
+        ]
         await session.run_many("replace_stale", stale)
     for plan, changes in await _save_unsent(session, emission.rejections, Result.REJECTED, now_ms):
         lookup = f"hawser events list --rule {plan.rule.name} --result REJECTED"
@@ -134,7 +138,9 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
         if origin != SHORE:
             own.append((origin, audience, plain))
         listed = [each.change for each in part if each.change.operation not in _UNLISTED]
-        await results.add_receipts(session, Stream(origin, SHORE_RUN, MAIN), part[0].plan, listed, now_ms, audience)
+        await results.add_receipts(
+            session, Stream(origin, SHORE_RUN, MAIN_STREAM), part[0].plan, listed, now_ms, audience
+        )
     last = {command.recipients.id: command.change.seq for command in commands}
     await session.run_many("grow_audience", [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
     await session.run_many("count_own", own)
@@ -171,7 +177,7 @@ async def _save_unsent(
     for plan, change in unsent:
         by_plan[plan].append(change)
     for plan, changes in by_plan.items():
-        await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN), plan, changes, now_ms)
+        await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN_STREAM), plan, changes, now_ms)
         rows = [(SHORE, SHORE_RUN, change.seq, plan.rule.name, result, change.fault, None, None) for change in changes]
         await session.run_many("add_exception", rows)
     return list(by_plan.items())

@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 
 from hawser.core.base.errors import InvalidInputError
-from hawser.core.base.units import counted, format_size, parse_seconds
+from hawser.core.base.units import format_size, parse_seconds, plural
 from hawser.core.capture.batching import expires
 from hawser.core.capture.emission import size_bytes
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import ExpiryCount
 from hawser.core.operator.operating import Expiring, Expiry, ExpiryQuery
-from hawser.core.rules.dataset import spelled
+from hawser.core.rules.dataset import format_moment
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
@@ -42,7 +42,7 @@ async def order(session: Session, plans: Plans, wish: Expiring, person: str) -> 
                 "expiry: {column: taken_at, after: 30d, target: keep, owner: NAME}, and have it approved and published."
             )
         kind = plan.columns[plan.position(policy.column) or 0].type
-        cutoff = spelled(time.time() - parse_seconds(policy.after), kind, policy.timezone)
+        cutoff = format_moment(time.time() - parse_seconds(policy.after), kind, policy.timezone)
         what = node, wish.rule, plan.assignment.version, plan.rule.direction, policy.column, cutoff
         how = policy.target == "apply_deletes", wish.dry_run, policy.owner, person
         identifiers.append(identifier := await session.value("add_expiry", *what, *how))
@@ -75,7 +75,7 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
         return
     if not row["dry_run"]:
         detail = (
-            f"{counted(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row['cutoff']} "
+            f"{plural(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row['cutoff']} "
             f"will not be delivered, under the policy of version {row['version']}, whose owner is {row['owner']}."
         )
         await session.run("audit", row["actor"], "backlog.expire", node, row["rule"], f"expiry {identifier}", detail)

@@ -12,7 +12,7 @@ from hawser.core.base.errors import HawserError, InvalidInputError, NotFoundErro
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.link.protocol import Enrolment, HeartbeatNumber, Identity, MarkerCount
 from hawser.core.link.restore_detection import may_have_gone_back
-from hawser.core.snapshots.healing import Healing, dated
+from hawser.core.snapshots.healing import Healing, with_timestamp
 from hawser.store.conflicts import conflicts
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.repairs import healing
@@ -136,7 +136,7 @@ async def _heal_new_epoch(session: Session, before: Record, enrolment: Enrolment
         f"The client began epoch {epoch} with an empty state." + " MySQL may have gone back in time too." * restored
     )
     await snapshots.unbind_all(session, node)
-    cause = f"On {node}, {dated(reason)}"
+    cause = f"On {node}, {with_timestamp(reason)}"
     await healing.after_gap(session, node, "ship", Healing(cause=cause, restored=restored, replayed=True))
 
 

@@ -6,8 +6,8 @@ from asyncpg import Record
 
 from hawser.core.apply.streams import PARKED_PREFIX
 from hawser.core.base.errors import Problem, full_stop
-from hawser.core.base.units import counted
-from hawser.core.link.restore_detection import FAULTS
+from hawser.core.base.units import plural
+from hawser.core.link.restore_detection import FAULT_REASONS
 from hawser.core.operator.alerts import Notification, Trouble
 from hawser.store.db import journal
 from hawser.store.db.database import Session
@@ -34,9 +34,9 @@ def _message(row: Record) -> str:
         case "silent_ship":
             return f"Last seen {row['at']:%Y-%m-%d %H:%M} UTC."
         case "state_copied" | "shore_restored":
-            return FAULTS[text]
+            return FAULT_REASONS[text]
         case "rejections":
-            return full_stop(f"{counted(row['count'], 'change')} rejected, the last because {text}")
+            return full_stop(f"{plural(row['count'], 'change')} rejected, the last because {text}")
         case "certificate_expiring":
             return f"The certificate of the {text} expires {row['at']:%Y-%m-%d %H:%M} UTC."
     return full_stop(text or " ".join(str(Problem(**each)) for each in row["problems"] or ()) or "No reason is known")

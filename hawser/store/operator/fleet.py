@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from asyncpg import Record
 
-from hawser.core.base.units import counted, format_duration
+from hawser.core.base.units import format_duration, plural
 from hawser.core.operator.alerts import ALERT_CONDITIONS, SEVERITIES, Trouble, advice
 from hawser.core.operator.overview import Fleet, FleetNode, FleetQuery, Sample
 from hawser.store.db.database import Session
@@ -25,7 +25,7 @@ def _gravity(kinds: Iterable[str]) -> int:
 
 def _states(row: Record) -> Iterator[tuple[str, str]]:
     if row["awaiting"]:
-        yield "conflicts", f"{counted(row['awaiting'], 'conflict')} to decide."
+        yield "conflicts", f"{plural(row['awaiting'], 'conflict')} to decide."
     if row["paused"]:
         yield "paused", "Capture goes on."
     if not row["revoked"] and "silent_ship" not in row["kinds"] and (why := absence(row)):

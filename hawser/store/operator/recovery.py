@@ -3,7 +3,7 @@
 import secrets
 
 from hawser.core.apply.streams import Stream
-from hawser.core.base.errors import HawserError, InvalidInputError, OvertakenError
+from hawser.core.base.errors import HawserError, InvalidInputError, StaleRequestError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import Heartbeat, HeartbeatNumber, HeartbeatResponse, PollRequest
 from hawser.core.link.restore_detection import HeartbeatOrder, classify_heartbeat, classify_poll
@@ -30,7 +30,7 @@ async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: 
     receipt.late, receipt.behind = lineage is HeartbeatOrder.LATE, lineage is HeartbeatOrder.BEHIND
     if lineage is HeartbeatOrder.AHEAD:
         fault = "forgotten"
-    elif report.overtaken:
+    elif report.state_is_copy:
         fault = fault or "copied"
     elif fault == "copied" and lineage is HeartbeatOrder.FOLLOWS:
         fault = "twins"
@@ -46,7 +46,7 @@ async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: 
 
 async def admit(session: Session, ship: identity.Calling, known: PollRequest | None = None) -> None:
     """Raises unless changes and commands may pass. Their numbers would mean something else to each end."""
-    lineage = classify_poll(ship.stamp, known.reports if known else None)
+    lineage = classify_poll(ship.stamp, known.acknowledged_heartbeats if known else None)
     if known and lineage is HeartbeatOrder.FOLLOWS and await _knows_more(session, ship, known):
         lineage = HeartbeatOrder.AHEAD
     if lineage is HeartbeatOrder.AHEAD:
@@ -54,7 +54,7 @@ async def admit(session: Session, ship: identity.Calling, known: PollRequest | N
     if lineage is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
     if lineage is HeartbeatOrder.BEHIND:
-        raise OvertakenError("This call is older than the ship's last heartbeat.")
+        raise StaleRequestError("This call is older than the ship's last heartbeat.")
 
 
 async def _knows_more(session: Session, ship: identity.Calling, known: PollRequest) -> bool:

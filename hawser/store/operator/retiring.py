@@ -1,6 +1,6 @@
 """Takes a ship out of the fleet for good, and accounts for what it leaves unfinished."""
 
-from hawser.core.base.errors import InvalidInputError, OvertakenError
+from hawser.core.base.errors import InvalidInputError, StaleRequestError
 from hawser.core.conflicts.states import State
 from hawser.core.operator.operating import Retirement, RetirementWish
 from hawser.store.conflicts import conflicts
@@ -37,9 +37,9 @@ async def retire(session: Session, node: str, wish: RetirementWish, person: str)
     if wish.dry_run:
         return account
     if await session.value("has_inbox", node):
-        raise OvertakenError(f"The shore is still applying changes of {node}. See: hawser status --node {node}")
+        raise StaleRequestError(f"The shore is still applying changes of {node}. See: hawser status --node {node}")
     if not (wish.abandon or account.is_clear):
-        raise OvertakenError(f"{account} Run `hawser wait --node {node}` first, or give that up with --abandon.")
+        raise StaleRequestError(f"{account} Run `hawser wait --node {node}` first, or give that up with --abandon.")
     for identifier in open_conflicts:
         case = await conflicts.read(session, Plans(), identifier)
         while case.state not in (State.CANCELLED, State.EXPIRED):

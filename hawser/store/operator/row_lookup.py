@@ -8,7 +8,7 @@ from hawser.core.messages import wire
 from hawser.core.messages.control import is_control_message
 from hawser.core.operator.arbitration import ConflictQuery
 from hawser.core.operator.operating import Event, EventQuery, Flow
-from hawser.core.operator.overview import LABELS, Label, RowQuery, Whereabout, Whereabouts
+from hawser.core.operator.overview import LABEL_BY_RESULT, Label, RowQuery, Whereabout, Whereabouts
 from hawser.store.conflicts import arbitration
 from hawser.store.db import events
 from hawser.store.db.database import Session
@@ -47,7 +47,7 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
     def placed(event: Event) -> Whereabout:
         ship, is_command, reason = ships.get(event.node), "@" in event.id, event.reason
         if event.result:
-            label = LABELS[event.result]
+            label = LABEL_BY_RESULT[event.result]
         else:
             _, _, seq = events.parse_id(event.id, None)
             arrived = event.direction == "up" or (is_command and ship and seq <= ship["received"])

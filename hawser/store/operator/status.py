@@ -10,7 +10,7 @@ from hawser.core.link.backlog_stats import BacklogStats, Direction
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Backlog, CaptureStatus, Heartbeat
 from hawser.core.link.quotas import rule_alarms
-from hawser.core.link.restore_detection import FAULTS
+from hawser.core.link.restore_detection import FAULT_REASONS
 from hawser.core.operator.alerts import Alert
 from hawser.core.operator.loads import Snapshot
 from hawser.core.operator.operating import Flow, Node, Status, StatusQuery
@@ -49,7 +49,7 @@ def _node(row: Record) -> Node:
         {
             **row,
             "rotation_pending": row["rotate"],
-            "reason": FAULTS.get(row["fault"]) or absence(row) or report.capture.reason,
+            "reason": FAULT_REASONS.get(row["fault"]) or absence(row) or report.capture.reason,
             "checkpoint": _checkpoint(row, report),
             "received": max(report.received, _checkpoint(row, report)),
             "settings_pending": report.config_revision != row["governance"],
@@ -90,12 +90,12 @@ def _outlook(
         rules,
         backlogs,
         NodeConfig(settings=node_row["settings"], paused=node_row["paused"]),
-        report.pace_up if up else report.pace_down,
+        report.throughput_up if up else report.throughput_down,
         node_row["now"],
         node_row["reported_at" if up else "now"],
         offline=not node_row["online"],
         alarms=report.alarms if up else alarms,
-        giving_way=report.giving_way,
+        paused_by_quota=report.paused_by_quota,
     )
 
 
@@ -115,12 +115,12 @@ def _flow(
     )
     refusal = " ".join(str(Problem(**problem)) for problem in row["problems"] or ())
     stopped = capture.reason if capture.state in ("blocked", "failed") else None
-    stopped = FAULTS.get(node_row["fault"]) or stopped
+    stopped = FAULT_REASONS.get(node_row["fault"]) or stopped
     held = None if up and row["two_way"] else report.parked.get(row["rule"])
     blocker = row["failure"] or row["blocked"] or (refusal if row["state"] == "refused" else None) or held or stopped
     blocker = (catch_up and catch_up.halt) or blocker or (load.summary if load and load.state == "failed" else None)
-    figures, paused = outlook.figures(row["rule"], blocked=bool(blocker)), outlook.paused(row["rule"])
-    blocker = blocker or outlook.over_quota(row["rule"])
+    figures, paused = outlook.figures(row["rule"], blocked=bool(blocker)), outlook.pause_reason(row["rule"])
+    blocker = blocker or outlook.quota_reason(row["rule"])
     reason = blocker or paused or absence(node_row) or capture.reason or report.capture.reason
     state = "initializing" if load or row["state"] == "waiting" else "active"
     state = "blocked" if blocker else "paused" if paused else state
@@ -128,7 +128,7 @@ def _flow(
         state, reason = "paused", f"Its load is paused. To go on: hawser loads resume {load.id}"
     if not reason and row["state"] == "waiting":
         reason = f"Waiting for {row['node']} to check and activate this version."
-    reason = reason or outlook.waiting(row["rule"])
+    reason = reason or outlook.window_reason(row["rule"])
     if not reason and (job := load or catch_up):
         reason = job.summary if load or job.cause else f"Catching up on what was kept back. {job.summary}"
     if not reason and refusal:

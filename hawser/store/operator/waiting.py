@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from hawser.core.base.units import counted
+from hawser.core.base.units import plural
 from hawser.core.operator.operating import Barriers, Outstanding
 from hawser.core.rows.changes import SHORE
 from hawser.store.db.database import Channel, Session
@@ -31,7 +31,7 @@ async def outstanding(
         if flow.node in found and flow.pending_events:
             why = f" {flow.reason}" if flow.reason else ""
             what = "change" if flow.direction == "up" else "command"
-            found[flow.node] += f'\n  Rule "{flow.rule}": {counted(flow.pending_events, what)} pending.{why}'
+            found[flow.node] += f'\n  Rule "{flow.rule}": {plural(flow.pending_events, what)} pending.{why}'
     return Outstanding(outstanding=found, next=wait)
 
 
@@ -55,7 +55,7 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
     if wait.fence is None:
         if busy := await session.all("busy_conflicts", nodes, wait.conflict):
             return {
-                node: f"has {counted(count, 'conflict')} under way. Conflict {first}: {why}"
+                node: f"has {plural(count, 'conflict')} under way. Conflict {first}: {why}"
                 for node, count, first, why in busy
             }
         ((wait.follow_ups, emits),) = await session.all("follow_ups", nodes)

@@ -23,21 +23,21 @@ _BETWEEN_VERIFICATIONS = timedelta(hours=1)
 
 
 async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: NoticeMessage) -> None:
-    if notice.event in (NoticeKind.GAP, NoticeKind.RESTORED):
-        cause, restored = f"On {node}, {notice.reason}", notice.event == NoticeKind.RESTORED
+    if notice.kind in (NoticeKind.GAP, NoticeKind.RESTORED):
+        cause, restored = f"On {node}, {notice.reason}", notice.kind == NoticeKind.RESTORED
         await healing.after_gap(session, node, source, Healing(cause=cause, restored=restored), told_by=rule)
         return
     if notice.replaced:
         await _note_replaced(session, node, rule, source, since, notice.replaced_columns)
     jobs = await snapshots.unfinished(session, node, rule)
-    if notice.event == NoticeKind.CHANGED:
+    if notice.kind == NoticeKind.CHANGED:
         await _verify(session, node, rule, source, jobs)
-    elif notice.event == NoticeKind.RESUMED:
+    elif notice.kind == NoticeKind.RESUMED:
         for job in jobs:
             if job.state == SnapshotStatus.FAILED:
                 job.go_on(datetime.now(UTC))
                 await snapshots.save_and_signal(session, job, "resumed")
-    elif notice.event in (NoticeKind.BROKEN, NoticeKind.HALTED) and await open_catch_up(
+    elif notice.kind in (NoticeKind.BROKEN, NoticeKind.HALTED) and await open_catch_up(
         session, node, rule, source, since
     ):
         await _block(session, node, rule, source, notice)
@@ -76,7 +76,7 @@ async def open_catch_up(session: Session, node: str, rule: str, source: End, sin
 
 
 async def _block(session: Session, node: str, rule: str, source: End, notice: NoticeMessage) -> None:
-    is_halt, where = notice.event == NoticeKind.HALTED, node if source == "ship" else "the shore"
+    is_halt, where = notice.kind == NoticeKind.HALTED, node if source == "ship" else "the shore"
     for job in await snapshots.unfinished(session, node, rule):
         if (job.purpose, job.source) == (Purpose.CATCH_UP, source):
             await snapshots.start_over(session, job)

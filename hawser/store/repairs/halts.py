@@ -55,7 +55,7 @@ async def conclude(session: Session, done: SnapshotRecord, healing: Healing, pla
     if done.extra and (plan.assignment.target.referenced or are_too_many_deletes(done.extra, rows)):
         await _leave_to_a_person(session, halted, done, healing)
         return
-    halted.healing = halted.healing.joined(healing) if halted.healing else healing
+    halted.healing = halted.healing.combined_with(healing) if halted.healing else healing
     await begin(session, [halted])
     await snapshots.end_halt(session, halted)
 

@@ -36,7 +36,7 @@ async def after_gap(session: Session, node: str, end: End, healing: Healing, tol
     for job in await snapshots.unfinished(session, node):
         if (new := due.get(job.rule)) and new.healing:
             if (job.purpose, job.source) == (Purpose.CATCH_UP, new.source):
-                job.healing = job.healing.joined(new.healing) if job.healing else new.healing
+                job.healing = job.healing.combined_with(new.healing) if job.healing else new.healing
                 catch_ups[job.rule, job.source] = job
             await snapshots.interrupt(session, job, healing.cause)
     added = [job for job in due.values() if (job.rule, job.source) not in catch_ups]
@@ -88,7 +88,7 @@ async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, S
     for (identifier,) in await session.all("open_conflicts_of", node):
         case = await conflicts.read(session, plans, identifier)
         if job := due.get(case.plan.rule.name):
-            case.evidence = case.evidence.with_unseen(await snapshots.unseen_writes(session, node, job.rule))
+            case.evidence = case.evidence.with_uncaptured(await snapshots.unseen_writes(session, node, job.rule))
             if job.source == "shore" and case.undecided:
                 case.evidence = case.evidence._replace(shore=None)
             await conflicts.save(session, case)

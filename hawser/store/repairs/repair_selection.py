@@ -88,7 +88,7 @@ async def _doubt_unsynced_rows(session: Session, job: SnapshotRecord, healing: H
     """With no load and no comparison behind it, a row was equal only if it has been synced."""
     after = 0
     while rows := await session.all("due_differences", job.id, after, _KEYS_AT_ONCE, healing.of_target):
-        hashes = [results.key_hash(max(plan.spellings(chunk_requests.unpacked(key)), key=len)) for _, key in rows]
+        hashes = [results.key_hash(max(plan.key_spellings(chunk_requests.unpacked(key)), key=len)) for _, key in rows]
         await session.run("doubt_unsynced_rows", job.id, [row["id"] for row in rows], hashes)
         after = rows[-1]["id"]
 

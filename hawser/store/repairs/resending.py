@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 
 from asyncpg import Record
 
-from hawser.core.base.units import counted
+from hawser.core.base.units import plural
 from hawser.core.operator.loads import Resending, Snapshot
 from hawser.core.rows.changes import SHORE, Operation
 from hawser.core.rows.values import Row
@@ -31,7 +31,7 @@ async def resend(session: Session, plans: Plans, wish: Resending, person: str) -
     for rule, assignments in by_rule.items():
         for (node, source), count in (await _seek(session, plans, rule, assignments, wish)).items():
             identifiers.append(identifier := await _open(session, assignments[node], source, person))
-            detail = f"the rows of {counted(count, 'rejected change')} of the {source}"
+            detail = f"the rows of {plural(count, 'rejected change')} of the {source}"
             await session.run("audit", person, "events.resend", node, rule, f"resend {identifier}", detail)
         if not await session.value("has_shore_rejections", rule):
             await journal.set_alert(session, "shore_change_rejected", None, rule, None)

@@ -14,7 +14,7 @@ from hawser.core.rows.schema import Table
 from hawser.core.rules.capabilities import OfferableVersion, choose_versions, required_level
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.rules import Rule
-from hawser.core.rules.versions import Candidate, Running, needs
+from hawser.core.rules.versions import BoundVersion, CandidateVersion, required_load
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
@@ -25,8 +25,8 @@ OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
 _TABLE = TypeAdapter(Table)
 
 
-def read_version(row: Record) -> Candidate:
-    return Candidate(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
+def read_version(row: Record) -> CandidateVersion:
+    return CandidateVersion(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
 
 
 class _Versions:
@@ -123,8 +123,8 @@ async def _plan_loads(
         if before and before["never_ran"]:
             await snapshots.cancel(session, node, name, "The node refused that version", Purpose.LOAD)
         elif before:
-            old = Running((await versions.get(name, before["version"])).candidate.rule, before["bindings"])
-        if wanted := needs(Running(rule, bindings), old, table):
+            old = BoundVersion((await versions.get(name, before["version"])).candidate.rule, before["bindings"])
+        if wanted := required_load(BoundVersion(rule, bindings), old, table):
             jobs += snapshots.loads_for(assignment, wanted)
         window = rule.dataset_window
         if window and window.on_slide == "delete" and window != (old and old.rule.dataset_window):

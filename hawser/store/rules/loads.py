@@ -15,8 +15,8 @@ from hawser.core.operator.loads import (
     LoadSelection,
     Replacement,
     Snapshot,
+    SnapshotAction,
     SnapshotQuery,
-    Verb,
     Verification,
 )
 from hawser.core.operator.operating import NumberPaging
@@ -64,7 +64,7 @@ def _deferral(row: Record, job: SnapshotRecord) -> str | None:
     if job.finished_at or not job.phase or (job.progress_at and now - job.progress_at < _QUIET):
         return None
     gate = NodeSettings.model_validate(row["settings"]).gate(Rule.model_validate(row["definition"]))
-    return "The node's transfer is paused." if row["paused"] else gate.wait(now)
+    return "The node's transfer is paused." if row["paused"] else gate.wait_reason(now)
 
 
 async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
@@ -90,7 +90,7 @@ async def current(
 
 async def differing_keys(session: Session, plans: Plans, identifier: int, paging: NumberPaging) -> list[DifferingKey]:
     job = await snapshots.read(session, identifier)
-    shown = (await plans.one(session, job.assignment or job.since)).shown_key
+    shown = (await plans.one(session, job.assignment or job.since)).display_key
     return [
         DifferingKey(id=number, key=shown(chunk_requests.unpacked(key)), kind=_KINDS[mismatch], mended=mended)
         for number, key, mismatch, mended in await session.all(
@@ -110,14 +110,14 @@ async def replacements(
         "list_replaced", identifier, paging.limit, paging.after
     ):
         plan, values = await plans.one(session, assignment), chunk_requests.unpacked(session.vault.decrypt(held))
-        shown = plan.shown(dict(zip(columns, values, strict=True)))
+        shown = plan.display_values(dict(zip(columns, values, strict=True)))
         found.append(
-            Replacement(id=number, key=plan.shown_key(chunk_requests.unpacked(key)), deleted=deleted, values=shown)
+            Replacement(id=number, key=plan.display_key(chunk_requests.unpacked(key)), deleted=deleted, values=shown)
         )
     return found
 
 
-async def steer(session: Session, verb: Verb, selection: LoadSelection, person: str) -> list[Snapshot]:
+async def steer(session: Session, verb: SnapshotAction, selection: LoadSelection, person: str) -> list[Snapshot]:
     await session.run("lock_nodes", selection.node)
     chosen = [
         each.id

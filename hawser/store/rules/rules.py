@@ -11,8 +11,8 @@ from hawser.core.base.errors import (
     ForbiddenError,
     InvalidInputError,
     NotFoundError,
-    OvertakenError,
     RulesRefusedError,
+    StaleRequestError,
     suggest,
 )
 from hawser.core.operator.operating import (
@@ -30,7 +30,7 @@ from hawser.core.rules.checks import check_overlap
 from hawser.core.rules.counters import counter_problems
 from hawser.core.rules.plan import mapped_part
 from hawser.core.rules.rules import Rule
-from hawser.core.rules.versions import Candidate, consequences, differences
+from hawser.core.rules.versions import CandidateVersion, consequences, differences
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
 from hawser.store.db.signals import signal_publications
@@ -40,7 +40,7 @@ from hawser.store.rules.assignments import read_version, rollout
 _TABLE = TypeAdapter(Table)
 
 
-async def _refuse_overlaps(session: Session, candidates: Sequence[Candidate]) -> None:
+async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersion]) -> None:
     names = {candidate.rule.name for candidate in candidates}
     others = [read_version(row).rule for row in await session.all("published_versions") if row["rule"] not in names]
     problems = []
@@ -51,7 +51,7 @@ async def _refuse_overlaps(session: Session, candidates: Sequence[Candidate]) ->
         raise RulesRefusedError(problems)
 
 
-async def has_lost_a_column(session: Session, candidates: Sequence[Candidate]) -> bool:
+async def has_lost_a_column(session: Session, candidates: Sequence[CandidateVersion]) -> bool:
     """Whether the published version of one of the rules lists a column that the shore's table now lacks."""
     running = await published(session)
     listed = ((table, running[rule.name].columns) for rule, table in candidates if rule.name in running)
@@ -59,7 +59,11 @@ async def has_lost_a_column(session: Session, candidates: Sequence[Candidate]) -
 
 
 async def store(
-    session: Session, candidates: Sequence[Candidate], author: str, dry_run: bool, counter_patterns: Sequence[str]
+    session: Session,
+    candidates: Sequence[CandidateVersion],
+    author: str,
+    dry_run: bool,
+    counter_patterns: Sequence[str],
 ) -> list[StoredRule]:
     """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
     await session.run("lock_rules")
@@ -146,7 +150,7 @@ async def latest(session: Session, name: str, reviewed: int | None) -> tuple[Rul
     await session.run("lock_rules")
     row = (await _versions(session, name))[-1]
     if reviewed not in (None, row["version"]):
-        raise OvertakenError(f'Rule "{name}" is at version {row["version"]}, not {reviewed}. Look at it again.')
+        raise StaleRequestError(f'Rule "{name}" is at version {row["version"]}, not {reviewed}. Look at it again.')
     return await _runnable(session, row)
 
 

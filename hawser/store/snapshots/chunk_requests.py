@@ -35,7 +35,7 @@ def unpacked(key: bytes) -> Row:
 
 
 async def queue(session: Session, job: SnapshotRecord, asks: Iterable[ChunkRequest], source: End | None = None) -> None:
-    rows = [(job.id, job.node, source or job.source, ask.step == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
+    rows = [(job.id, job.node, source or job.source, ask.block_rows == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
     if rows:
         await session.run_many("add_ask", rows)
 
@@ -113,7 +113,7 @@ async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) 
     try:
         comparison = chunks.unpack(Comparison, parcel.packed)
     except RowFaultError as fault:
-        comparison = Comparison(chunks.failed(str(fault)))
+        comparison = Comparison(chunks.failed_coverage(str(fault)))
     if failure := comparison.coverage.failure:
         await session.run("queue_ask_again", row["id"])
         if job.state != SnapshotStatus.FAILED:
@@ -138,14 +138,14 @@ async def _go_on(session: Session, job: SnapshotRecord) -> None:
 
 async def _record(session: Session, job: SnapshotRecord, ask: ChunkRequest, comparison: Comparison) -> None:
     coverage = comparison.coverage
-    job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.passed_over)
-    job.rows_done += comparison.equal if ask.step > 1 else comparison.rows
+    job.rows_total = max(0, job.rows_total + coverage.table_rows - coverage.filtered_out)
+    job.rows_done += comparison.equal if ask.block_rows > 1 else comparison.rows
     job.rows_outside = coverage.outside or job.rows_outside
     if ask.mode == Mode.TRIM:
         job.rows_trimmed += comparison.written
     else:
         job.rows_written += comparison.written
-    if ask.mode == Mode.LINKS:
+    if ask.mode == Mode.ORPHANS:
         known = await session.value("count_known_extras", job.id, packed(comparison.suspects))
         job.orphans = len(comparison.suspects) - known
         if job.phase == Phase.RELINKING:
@@ -156,9 +156,9 @@ async def _record(session: Session, job: SnapshotRecord, ask: ChunkRequest, comp
         job.rows_written += len(mended)
         job.unmended = max(0, job.unmended - len(mended))
     await _add_differences(session, job, comparison, job.phase == Phase.LINKING and ask.mode == Mode.CHECK)
-    if job.only_values and ask.mode != Mode.LINKS:
+    if job.only_values and ask.mode != Mode.ORPHANS:
         comparison = comparison._replace(suspects=())
-    rest = range_diff.rest_of(ask, comparison)
+    rest = range_diff.remainder_of(ask, comparison)
     more = range_diff.follow_ups(ask, comparison, job.purpose == Purpose.LOAD, bool(job.added))
     await queue(session, job, [*filter(None, [rest]), *more])
 
@@ -171,9 +171,9 @@ async def _add_differences(session: Session, job: SnapshotRecord, comparison: Co
         await session.run("add_differences", job.id, packed(keys), mismatches, baselines, due)
     if comparison.edited and job.healing:
         await session.run("dispute_keys", job.id, packed(comparison.edited))
-    if comparison.held and job.assignment:
+    if comparison.target_values and job.assignment:
         plan, rows = await Plans().one(session, job.assignment), []
-        for key, columns, values in comparison.held:
+        for key, columns, values in comparison.target_values:
             if max(columns, default=0) < len(plan.columns) and len(values or columns) == len(columns):
                 held = values and session.vault.encrypt(msgpack.packb(values), plan.sensitive)
                 rows.append((job.id, msgpack.packb(key), [plan.columns[at].name for at in columns], held or None))

@@ -10,14 +10,14 @@ from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.base.errors import NotFoundError
-from hawser.core.base.units import counted
-from hawser.core.conflicts.evidence import Unseen
+from hawser.core.base.units import plural
+from hawser.core.conflicts.evidence import UncapturedOn
 from hawser.core.conflicts.record import AUTOMATIC
-from hawser.core.link.protocol import Loading
-from hawser.core.rows.changes import KEPT
+from hawser.core.link.protocol import LoadingRule
+from hawser.core.rows.changes import KEY_ONLY
 from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
-from hawser.core.rules.versions import Needs
+from hawser.core.rules.versions import RequiredLoad
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
@@ -43,7 +43,7 @@ def new(
     return job.bound_to(rule, _TABLE.validate_python(assignment["target"]))
 
 
-def loads_for(assignment: Record | Mapping[str, Any], wanted: Needs) -> list[SnapshotRecord]:
+def loads_for(assignment: Record | Mapping[str, Any], wanted: RequiredLoad) -> list[SnapshotRecord]:
     """On a two-way rule, the application may have filled the new columns on either end."""
     job = new(assignment, Purpose.LOAD, wanted.source)
     job.new_rows, job.added = wanted.new_rows, wanted.added
@@ -106,19 +106,19 @@ async def unfinished(session: Session, node: str, rule: str | None = None) -> li
     return list(map(from_row, await session.all("unfinished_snapshots", node, rule)))
 
 
-async def loading(session: Session, node: str) -> list[Loading]:
+async def loading(session: Session, node: str) -> list[LoadingRule]:
     return [found for job in await unfinished(session, node) for found in job.loadings]
 
 
-async def unseen_writes(session: Session, node: str, rule: str) -> Unseen | None:
+async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn | None:
     """Says which end may have writes that no capture has reported, while the rule heals or is halted."""
     jobs = [job for job in await unfinished(session, node, rule) if job.purpose == Purpose.CATCH_UP]
     if not (healings := [job.healing for job in jobs if job.healing]):
-        return Unseen.UNKNOWN if any(job.halt for job in jobs) else None
+        return UncapturedOn.UNKNOWN if any(job.halt for job in jobs) else None
     is_in_doubt = jobs[1:] or healings[0].restored or healings[0].replayed
     if is_in_doubt or await session.value("has_unapplied_changes", node, rule):
-        return Unseen.UNKNOWN
-    return Unseen(jobs[0].source)
+        return UncapturedOn.UNKNOWN
+    return UncapturedOn(jobs[0].source)
 
 
 async def save(session: Session, job: SnapshotRecord, by: str = AUTOMATIC) -> None:
@@ -181,7 +181,7 @@ async def end(session: Session, job: SnapshotRecord) -> None:
     await save(session, job)
     if job.purpose == Purpose.CATCH_UP:
         refusal = None if job.state == SnapshotStatus.DONE else "its rule ended while it was blocked on the source"
-        await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEPT, job.source == "ship")
+        await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEY_ONLY, job.source == "ship")
         if job.source == "shore":
             await session.run("settle_shores_kept", job.rule, refusal)
         detected = await session.all("mark_detected_due", job.node)
@@ -211,7 +211,7 @@ async def _review(session: Session, job: SnapshotRecord) -> None:
     """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
     if not job.is_probe:
         (counts,) = await session.all("count_differences", job.id)
-        found = f"The ends differ in {counted(counts['unexplained'], 'row')} that no conflict explains."
+        found = f"The ends differ in {plural(counts['unexplained'], 'row')} that no conflict explains."
         parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
         message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
         await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)

@@ -61,7 +61,7 @@ async def acknowledge(session: Session, ship: Calling, known: PollRequest) -> No
     """Records what a poll says that the ship has, and what its client can run."""
     node = ship.node
     await session.run("mark_seen", node)
-    if known.reports is not None and known.level != ship.client_level:
+    if known.acknowledged_heartbeats is not None and known.level != ship.client_level:
         await assignments.set_client_level(session, node, known.level)
     if known.partial_batches:
         await session.run(
@@ -71,7 +71,7 @@ async def acknowledge(session: Session, ship: Calling, known: PollRequest) -> No
 
 async def read_poll_response(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> Bulletin:
     # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
-    seen = dict(map(tuple, await session.all("latest_seen", ship.node, ship.epoch))) if known.remembers else {}
+    seen = dict(map(tuple, await session.all("latest_seen", ship.node, ship.epoch))) if known.wants_seen else {}
     offer = await commands.offer(session, plans, ship, known)
     row = await session.one("news", ship.node)
     if row is None or row["revoked"]:

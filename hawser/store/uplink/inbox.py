@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
-from hawser.core.apply.streams import MAIN, PARKED_PREFIX, ApplyBatch, Behind, Outcome, Stream, Waiting, with_offsets
+from hawser.core.apply.streams import (
+    MAIN_STREAM,
+    PARKED_PREFIX,
+    ApplyBatch,
+    ApplyOutcome,
+    OldestParked,
+    OvertakenRule,
+    Stream,
+    between_offsets,
+)
 from hawser.core.base.errors import HawserError
 from hawser.core.messages import wire
 from hawser.core.messages.control import is_control_message
@@ -38,33 +47,33 @@ async def next_load(session: Session, stream: Stream, plans: Plans) -> ApplyBatc
     named = await plans.get(session, [each[0] for each in (*held, *overtaken)])
     rules = {identifier: (plan.rule.name, plan.rule.shore_table) for identifier, plan in named.items()}
     load = await load_range(session, stream, settled, through, plans)
-    waiting = [Waiting(*rules[each], seq) for each, seq in held]
+    waiting = [OldestParked(*rules[each], seq) for each, seq in held]
     return load._replace(
-        waiting=waiting, behind=[Behind(*rules[each], *seqs) for each, *seqs in overtaken]
-    ).until_answered()
+        parked=waiting, overtaken=[OvertakenRule(*rules[each], *seqs) for each, *seqs in overtaken]
+    ).cut_at_dependency()
 
 
 async def load_range(session: Session, stream: Stream, after_turn: int, through_turn: int, plans: Plans) -> ApplyBatch:
     runs = [
         run
         for first_turn, body in await session.all("bodies", *stream, after_turn, through_turn)
-        if (run := with_offsets(stream.name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+        if (run := between_offsets(stream.name, first_turn, wire.decode(body).changes, after_turn, through_turn))
     ]
     return ApplyBatch(
         stream, after_turn, runs, await plans.get(session, {change.assignment for run in runs for change in run})
     )
 
 
-async def covered(session: Session, load: ApplyBatch, outcome: Outcome, plans: Plans) -> ApplyBatch:
+async def covered(session: Session, load: ApplyBatch, outcome: ApplyOutcome, plans: Plans) -> ApplyBatch:
     """The outcome may be of an earlier try that took other changes, or of one that stopped early."""
     if outcome.offset == load.last_offset:
         return load
     return (await load_range(session, load.stream, load.after_offset, outcome.offset, plans))._replace(
-        behind=load.behind
+        overtaken=load.overtaken
     )
 
 
-async def settle(session: Session, load: ApplyBatch, outcome: Outcome, plans: Plans, lookups: Lookups) -> bool:
+async def settle(session: Session, load: ApplyBatch, outcome: ApplyOutcome, plans: Plans, lookups: Lookups) -> bool:
     """Records the outcome of the changes that it covers, and moves the stream past them, unless another worker has."""
     stream = load.stream
     await session.run("lock_node", stream.origin)
@@ -83,7 +92,7 @@ async def settle(session: Session, load: ApplyBatch, outcome: Outcome, plans: Pl
     await _hold(session, stream, held)
     await session.run("trim_inbox", *stream, outcome.offset)
     await Settling(EvidenceRecorder(session, plans, stream, lookups), load, outcome).record(finished)
-    if (stream.name != MAIN or load.behind) and finished:
+    if (stream.name != MAIN_STREAM or load.overtaken) and finished:
         # Others may have waited for these changes.
         await session.run("retry_held_streams", *stream)
     is_plain = not outcome.exceptions and not any(map(is_control_message, finished))

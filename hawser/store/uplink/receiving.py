@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from zlib import crc32
 
-from hawser.core.apply.streams import MAIN, Stream, last_seqs
+from hawser.core.apply.streams import MAIN_STREAM, Stream, last_seqs
 from hawser.core.base.errors import HawserError
 from hawser.core.link.protocol import Acknowledgement, Identity, UploadFragment
 from hawser.core.messages import wire
@@ -30,7 +30,7 @@ class Reception:
     def __init__(self, session: Session, plans: Plans, ship: Identity, span: Span) -> None:
         self._span = span
         self._session, self._plans, self._node = session, plans, ship.node
-        self._stream = Stream(ship.node, ship.epoch, MAIN)
+        self._stream = Stream(ship.node, ship.epoch, MAIN_STREAM)
         self._marks: dict[str, int] = {}
         self._told: set[str] = set()
         self.unpacked_bytes = 0
@@ -42,9 +42,9 @@ class Reception:
         self._marks = dict(map(tuple, await self._session.all("received_marks", self._node)))
         if piece and (have := await self._add_piece(piece, body)) is not None:
             if have < piece.total:
-                return Acknowledgement(have=have)
+                return Acknowledgement(stored_bytes=have)
             if crc32(body := await self._assemble(piece.seq, piece.crc)) != piece.crc:
-                return Acknowledgement(have=0)
+                return Acknowledgement(stored_bytes=0)
             batch = wire.decode(body)
         if batch and await self._append(batch, body):
             await self._append_waiting()

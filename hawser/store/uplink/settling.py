@@ -8,7 +8,7 @@ from hashlib import sha256
 from operator import itemgetter
 
 from hawser.core.apply.detector import OUT_OF_SCOPE
-from hawser.core.apply.streams import ApplyBatch, Outcome, last_seqs
+from hawser.core.apply.streams import ApplyBatch, ApplyOutcome, last_seqs
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control, skipping
 from hawser.core.messages.control import (
@@ -22,7 +22,16 @@ from hawser.core.messages.control import (
     is_control_message,
 )
 from hawser.core.messages.skipping import ExpiredBy
-from hawser.core.rows.changes import BEFORE_PARENT, KEPT, SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation, Result
+from hawser.core.rows.changes import (
+    BEFORE_PARENT,
+    KEY_ONLY,
+    SET_ASIDE,
+    SUPERSEDED,
+    ApplyStatus,
+    Change,
+    Operation,
+    Result,
+)
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
@@ -43,7 +52,7 @@ _COMMAND_RESULTS: dict[int, Result | None] = {
 }
 
 
-def keys_in_question(load: ApplyBatch, outcome: Outcome) -> Iterator[tuple[int, Row]]:
+def keys_in_question(load: ApplyBatch, outcome: ApplyOutcome) -> Iterator[tuple[int, Row]]:
     """By assignment, those that `Settling` needs the identities of."""
     for change in load.changes:
         fate, reason = outcome.exceptions.get(change.seq, _USUAL)
@@ -82,7 +91,7 @@ class _Tally:
 class Settling:
     """For one transaction, which holds the node's lock."""
 
-    def __init__(self, testimony: EvidenceRecorder, load: ApplyBatch, outcome: Outcome) -> None:
+    def __init__(self, testimony: EvidenceRecorder, load: ApplyBatch, outcome: ApplyOutcome) -> None:
         self._testimony, self._session, self._load, self._outcome = testimony, testimony.session, load, outcome
         self._node = load.stream.origin
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
@@ -100,7 +109,7 @@ class Settling:
                 plain[change.assignment].append(change)
             if is_control_message(change) or change.seq in outcome.exceptions:
                 fate, reason = outcome.exceptions.get(change.seq, _USUAL)
-                is_kept = not is_control_message(change) and (change.fault == KEPT or reason == SUPERSEDED)
+                is_kept = not is_control_message(change) and (change.fault == KEY_ONLY or reason == SUPERSEDED)
                 if is_kept and await self._keep(plans[change.assignment], "ship", change.seq, change):
                     continue
                 follows |= change.operation < Operation.PROGRESS and fate != ApplyStatus.REJECTED
@@ -142,13 +151,13 @@ class Settling:
             self._load.stream.epoch if source == "ship" else SHORE_RUN,
             sha256(chunk_requests.packed(keys)[-1]).digest(),
         )
-        self._exceptions.append((self._node, epoch, seq, rule, None, KEPT, None, key_hash))
+        self._exceptions.append((self._node, epoch, seq, rule, None, KEY_ONLY, None, key_hash))
         return True
 
     async def _take(self, plan: Plan, change: Change, fate: ApplyStatus, reason: str) -> None:
         if reason == BEFORE_PARENT and fate == ApplyStatus.APPLIED:
             self._before_parents.add((plan.rule.name, "ship"))
-        if change.operation == Operation.WHOLE and control.well_formed(change):
+        if change.operation == Operation.WHOLE and control.is_well_formed(change):
             result, conflict = await self._result_up(plan, change, fate, reason)
             if fate == ApplyStatus.REJECTED:
                 await self._testimony.unreadable(plan, change, reason)
@@ -162,13 +171,13 @@ class Settling:
                 self._except(plan, change, self._load.stream.epoch, change.seq, result, reason, conflict)
         elif fate != ApplyStatus.REJECTED and change.operation == Operation.ANSWER:
             await self._take_answer(plan, change, control.read(AnswerMessage, change))
-        elif change.operation == Operation.CHUNK and control.well_formed(change):
+        elif change.operation == Operation.CHUNK and control.is_well_formed(change):
             await chunk_requests.note_read(self._session, self._node, control.read(SnapshotPayload, change).request)
         elif fate != ApplyStatus.REJECTED and change.operation == Operation.COMPARISON:
             await chunk_requests.take_comparison(self._session, self._node, control.read(SnapshotPayload, change))
         elif fate != ApplyStatus.REJECTED and change.operation == Operation.NOTICE:
             notice = control.read(NoticeMessage, change)
-            if plan.rule.sent_by("ship") or notice.event == NoticeKind.RESTORED:
+            if plan.rule.sent_by("ship") or notice.kind == NoticeKind.RESTORED:
                 await blocking.take_notice(self._session, self._node, plan.rule.name, "ship", change.assignment, notice)
         elif fate != ApplyStatus.REJECTED and change.operation == Operation.PROGRESS:
             progress, tally = control.read(ProgressMessage, change), self._tallies[plan.rule.name, "down"]
@@ -193,7 +202,7 @@ class Settling:
         ]
         for assignment, own in (await self._testimony.plans.get(session, {each.assignment for each in groups})).items():
             stubs = [
-                letter._replace(seq=seq, operation=operation, key=group.key, about=())
+                letter._replace(seq=seq, operation=operation, key=group.key, details=())
                 for group in groups
                 if group.assignment == assignment
                 for seq, operation in zip(group.seqs, group.operations, strict=True)

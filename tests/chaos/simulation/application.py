@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from hawser.site.mysql.connection import MySQLError
 from hawser.store.conflicts import arbitration
 from hawser.store.db.plans import Plans
-from ship_agent.storage.records import ActiveRules, Offer
+from ship_agent.storage.records import ActiveRules, LatestOffer
 from tests.chaos import checker, column_checker, records
 from tests.chaos.history import SHORE, Table
 from tests.chaos.simulation.catalog import Parent, Schema
@@ -61,7 +61,7 @@ class ApplicationVoyage(Voyage):
         write = column_checker.Write(site, table, key, before, after, process.is_hawsers, operation.cascaded)
         if not after and "grade" in before:
             write = write._replace(
-                unlisted=not self._lists_grade(site, lambda state: state.get(Offer).wanted),
+                unlisted=not self._lists_grade(site, lambda state: state.get(LatestOffer).wanted),
                 unsynced=not self._lists_grade(site, lambda state: state.get(ActiveRules).rules),
             )
         self._record.writes.append(write)

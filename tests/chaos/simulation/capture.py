@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from hawser.core.base.errors import HawserError
-from hawser.site.capture.kafka import Queue, QueueGapError
+from hawser.site.capture.kafka import CaptureQueue, QueueGapError
 from tests.chaos.simulation.world import current
 
 _MAPPED = {
@@ -130,7 +130,7 @@ class Capture:
         await current.get().pause()
         return self._first, self.end
 
-    start = Queue.start
+    start = CaptureQueue.start
 
     async def read(self, offset, timeout_seconds):
         if offset == self.end:

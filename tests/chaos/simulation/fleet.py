@@ -78,7 +78,7 @@ class Fleet:
             "hawser.site.mysql.connection.MySQL.connect": lambda site: self.servers[site].connect(),
             "hawser.site.capture.kafka.open_queue": lambda site: self.captures[site].open_queue(),
             "hawser.site.capture.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
-            "hawser.site.capture.connect.Connect._call": ask_capture,
+            "hawser.site.capture.connect.ConnectClient._call": ask_capture,
             "hawser.site.mysql.shapes.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),

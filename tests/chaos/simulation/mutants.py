@@ -10,8 +10,8 @@ from hawser.core.rows.changes import ApplyStatus, Operation
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Rule
 from hawser.site.apply.peer_state import PeerStateCache
-from hawser.site.apply.relations import Relations
-from hawser.site.capture.scan import Written
+from hawser.site.apply.relations import RelationGuard
+from hawser.site.capture.scan import CapturedWrite
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.snapshots import snapshots
@@ -68,7 +68,7 @@ def verdict_without_freshness():
 
 
 def dropped_loop_marker():
-    return patch("hawser.site.capture.scan.Written", lambda event, origin: Written(event, None))
+    return patch("hawser.site.capture.scan.CapturedWrite", lambda event, origin: CapturedWrite(event, None))
 
 
 def fill_from_one_end():
@@ -89,14 +89,14 @@ def counters_as_values():
 
 
 def children_pass_their_parent():
-    return patch.object(Relations, "has_doubtful_parent", AsyncMock(return_value=False))
+    return patch.object(RelationGuard, "has_doubtful_parent", AsyncMock(return_value=False))
 
 
 def cascades_unguarded():
     """Also, an edit is rejected if its row has left the ship, or its parent has gone."""
     stack = ExitStack()
-    stack.enter_context(patch.object(Relations, "would_lose_edits", AsyncMock(return_value=False)))
-    stack.enter_context(patch("hawser.site.apply.writes._had_the_row", AsyncMock(return_value=False)))
+    stack.enter_context(patch.object(RelationGuard, "would_lose_edits", AsyncMock(return_value=False)))
+    stack.enter_context(patch("hawser.site.apply.writes._was_in_scope", AsyncMock(return_value=False)))
     stack.enter_context(
         patch.object(EvidenceRecorder, "_may_wait", lambda self, case, *_: conflicts.related(self.session, case))
     )

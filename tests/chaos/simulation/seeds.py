@@ -23,7 +23,7 @@ import time_machine
 
 from hawser.sandbox.layout import Layout
 from hawser.sandbox.process import Process as ServerProcess
-from hawser.sandbox.servers import Server
+from hawser.sandbox.servers import ServerRecipe
 from hawser.sandbox.toolchain import fetch_toolchain
 from ship_agent.link.sender import Sender
 from ship_agent.storage import plans
@@ -82,13 +82,13 @@ def _noting_false_alarms(alarms):
 
     The log would not show each such conclusion, since it leaves out most failures of a series.
     """
-    recover = Sender._recover
+    recover = Sender._give_up_on
 
     def noting(sender, *arguments):
         alarms.append((FALSE_ALARM, f"{current.get().name} says that the shore lacks changes that it had acknowledged"))
         recover(sender, *arguments)
 
-    return patch.object(Sender, "_recover", noting)
+    return patch.object(Sender, "_give_up_on", noting)
 
 
 async def _sail(seed, verbose):
@@ -120,7 +120,7 @@ async def _sail(seed, verbose):
 def _run_seed(seed, mutant, verbose):
     _postgres.reset()
     # These caches would keep the last seeds' worlds alive.
-    plans.forget()
+    plans.clear_cache()
     for each in vars(fastapi.dependencies.models).values():
         if hasattr(each, "cache_clear"):
             each.cache_clear()
@@ -170,7 +170,7 @@ def simulator(processes=None):
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="hawser-simulation-", dir=memory) as folder:
         layout, server = Layout(Path(folder)), ServerProcess(Path(folder), "shore/postgres")
-        launch = Server(layout, fetch_toolchain(), server).launch()
+        launch = ServerRecipe(layout, fetch_toolchain(), server).prepare_launch()
         sockets = server.folder / "data"
         options = [f"{each}=off" for each in _NOT_NEEDED]
         options += ["max_wal_size=64MB", "min_wal_size=32MB", f"unix_socket_directories={sockets}"]

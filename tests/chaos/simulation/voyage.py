@@ -6,11 +6,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from hawser.core.base.errors import InvalidInputError, OvertakenError
+from hawser.core.base.errors import InvalidInputError, StaleRequestError
 from hawser.core.operator.arbitration import ConflictQuery, Decision
 from hawser.core.operator.people import Caller, Role
 from hawser.core.rules.parsing import parse_rules
-from hawser.core.rules.versions import Candidate
+from hawser.core.rules.versions import CandidateVersion
 from hawser.site.mysql.catalog import read_tables
 from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.markers import write_fence
@@ -137,7 +137,7 @@ class Voyage(ABC):
             return
         async with self.fleet.database.transaction() as session:
             renames = await emission.read_renames(session)
-            candidates = [Candidate(rule, renames.applied_to(shapes[rule.shore_table])) for rule in wanted]
+            candidates = [CandidateVersion(rule, renames.applied_to(shapes[rule.shore_table])) for rule in wanted]
             versions = {each.name: each.version for each in await rules.store(session, candidates, "admin", False, ())}
             await rules.publish(session, versions, rules.Approving(_ADMINISTRATOR, own_versions=True))
 
@@ -162,7 +162,7 @@ class Voyage(ABC):
             choice = await self._decision(conflict)
             decision = Decision(**choice, revision=conflict.revision, reason="Looked at.")
             await asyncio.sleep(self._random.uniform(0, 0.5))
-            with suppress(OvertakenError, InvalidInputError):
+            with suppress(StaleRequestError, InvalidInputError):
                 async with self.fleet.database.transaction() as session:
                     await arbitration.decide(session, Plans(), conflict.id, arbitration.resolve, decision, "admin")
                 self._world.note(f"conflict {conflict.id} of {conflict.node}, {conflict.rule} {conflict.key}: {choice}")

@@ -11,7 +11,7 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 
 from activities.sync.apply import Applying
-from hawser.core.apply.streams import MAIN, Stream
+from hawser.core.apply.streams import MAIN_STREAM, Stream
 from hawser.core.capture.cursor import Cursor
 from hawser.settings import ShoreSettings
 from hawser.site.capture import kafka
@@ -50,7 +50,7 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
         while ship.state.get(Cursor).boundary < ship.start + 3:
             await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
     packer, _, _ = encoded_batches.pack(ship.state, {ship.rule: ship.start}, 1 << 20)
-    assert [change.values for change in packer.changes(tell_spared=True)] == [(0,), (1,), (0,)]
+    assert [change.values for change in packer.changes(list_skipped=True)] == [(0,), (1,), (0,)]
     await asyncio.to_thread(assert_applied_once, world)
 
 
@@ -61,10 +61,10 @@ async def test_sqlite_a_change_stays_pending_until_its_result_is_committed(world
         poller = Poller(ship.state, link, Clock())
         ship.fail_commits()
         with pytest.raises(sqlite3.IntegrityError):
-            await poller.listen(wait=True)
+            await poller.poll(wait=True)
         assert (world.ship_status()["pending_events"], world.ship_status()["checkpoint"]) == (3, ship.start)
         ship.allow_commits()
-        await poller.listen(wait=True)
+        await poller.poll(wait=True)
     assert (world.ship_status()["pending_events"], world.inside.outbox_parts()) == (0, 0)
 
 
@@ -94,7 +94,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     world.read("INSERT INTO x_t VALUES (2, 9)")
     world.write("INSERT INTO x_t VALUES (2, 0)")
     await ship.intake().take(await ship.records(1))
-    batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN)
+    batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN_STREAM)
     await ship.send(batch._replace(changes=batch.changes[:3]))
     async with worker(world) as applier:
         with world.inside.postgres_failing("INSERT", "results"):
@@ -114,7 +114,7 @@ async def test_mysql_a_failed_transaction_is_replayed_whole_and_two_competing_wo
     world.stop("shore/worker")
     batch = await ship.batch()
     await ship.send(batch)
-    stream = Stream(SHIP, batch.epoch, MAIN)
+    stream = Stream(SHIP, batch.epoch, MAIN_STREAM)
     # The ledger's last write fails, after every row has been written.
     fail = "IF NEW.seq <> OLD.seq THEN SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 1114; END IF"
     async with worker(world) as applier, worker(world) as rival:

@@ -10,7 +10,7 @@ import pytest
 
 from hawser.core.base.errors import HawserError
 from hawser.site.capture import kafka, preflight
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.mysql.connection import MySQLPool
 from tests.integration.harness.world import OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -120,7 +120,7 @@ def test_doctor_reports_a_wrong_capture_setting_and_a_capture_that_is_down(world
 
 
 def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(world, caplog):
-    connect = Connect(f"http://127.0.0.1:{world.layout.port(f'{SHIP}/capture')}")
+    connect = ConnectClient(f"http://127.0.0.1:{world.layout.port(f'{SHIP}/capture')}")
 
     def readers():
         sql = "SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'"
@@ -128,7 +128,7 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
 
     async def revive(silent_seconds):
         pool = MySQLPool(dsn(world, SHIP, "hawser"))
-        await connect.revive(pool, silent_seconds)
+        await connect.restart_if_needed(pool, silent_seconds)
         pool.close()
 
     # In MySQL's first minute, Hawser restarts the capture for another reason: MySQL has just restarted.

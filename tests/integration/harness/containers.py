@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from hawser.sandbox.location import cache_folder
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from hawser.sandbox.toolchain import fetch_programs
 from infra.release.engines import install_missing
 from infra.release.images import BASE, INFRA
@@ -54,7 +54,7 @@ def build(output):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         base = f"127.0.0.1:{closed.getsockname()[1]}/{BASE}"
-        env = environment(_store(cache_folder() / "buildah") | {"DOCKER_HOST": f"unix://{output}/no.sock"})
+        env = child_environment(_store(cache_folder() / "buildah") | {"DOCKER_HOST": f"unix://{output}/no.sock"})
         return run(sys.executable, "-m", "infra.release", "--base", base, "--output", output, env=env, cwd=INFRA.parent)
 
 
@@ -68,7 +68,7 @@ def podman():
     compose = fetch_programs("compose", ["docker-compose=5.5.1"]) / "bin"
     with TemporaryDirectory(prefix="hawser-") as name:
         (folder := Path(name)).joinpath("containers.conf").write_text(_SETTINGS.format(folder=folder))
-        env = environment(_store(folder)) | {"CONTAINERS_CONF": f"{folder}/containers.conf"}
+        env = child_environment(_store(folder)) | {"CONTAINERS_CONF": f"{folder}/containers.conf"}
         env |= {"DOCKER_HOST": f"unix://{folder}/podman.sock", "PATH": f"{compose}{os.pathsep}{env['PATH']}"}
         env |= {"HAWSER_ENGINE": "podman", "HAWSER_COMPOSE": "docker-compose"}
         with subprocess.Popen(["podman", "system", "service", "--time=0", env["DOCKER_HOST"]], env=env) as service:

@@ -8,7 +8,7 @@ from hawser.core.link.protocol import Acknowledgement
 from hawser.core.messages import wire
 from hawser.settings import ShipSettings
 from hawser.site.capture import kafka
-from hawser.site.capture.watermarks import Watermarks
+from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
 from ship_agent.client import ShipClient
 from ship_agent.link.clock import Clock
@@ -37,7 +37,7 @@ class Ship:
         self.start = self.state.get(Cursor).seq
 
     def intake(self):
-        watermarks = Watermarks(self.pool, "ship", self.state.renames)
+        watermarks = WatermarkReader(self.pool, "ship", self.state.renames)
         return Intake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
 
     async def records(self, changes):

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
-from bench.harness.standalone_api import ask_postgres, run
+from bench.harness.standalone_api import query_postgres, run_in_thread
 from bench.harness.testbed import queue_bounds
 from hawser.site.capture import kafka
 from ship_agent.storage import outbox
@@ -22,7 +22,7 @@ class Internals:
 
     def postgres(self, sql, *arguments):
         """Runs one statement on the shore's PostgreSQL, and returns its rows."""
-        return ask_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
+        return query_postgres(self.layout.description()["postgres_dsn"], sql, *arguments)
 
     def backdate_heartbeat(self, node, days):
         """Moves the node's last heartbeat into the past, so that the shore takes the node for offline."""
@@ -57,7 +57,7 @@ class Internals:
         async def connect_and_call():
             return await call(await Client.connect(self.layout.description()["temporal_address"]))
 
-        return run(connect_and_call())
+        return run_in_thread(connect_and_call())
 
     def running(self, query):
         """Returns the ids of the running workflows that match a query, as a search in Temporal's UI would."""
@@ -78,7 +78,7 @@ class Internals:
 
     def queue_bounds(self, site=None):
         """Returns the first offset and the end offset of the site's Kafka, by default the ship's."""
-        return run(queue_bounds(self.layout, site or self._ship))
+        return run_in_thread(queue_bounds(self.layout, site or self._ship))
 
     def queue_text(self, site=None):
         return b"".join(self.queue_records(site)).decode()
@@ -95,7 +95,7 @@ class Internals:
                         values.append(record.value or b"")
                 return values
 
-        return run(read())
+        return run_in_thread(read())
 
     def outbox_parts(self):
         """Returns the number of parts in the ship's outbox."""

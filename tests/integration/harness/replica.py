@@ -4,7 +4,7 @@ import shutil
 import signal
 from contextlib import contextmanager, nullcontext
 
-from hawser.sandbox.servers import Server
+from hawser.sandbox.servers import ServerRecipe
 from tests.integration.harness.world import eventually
 
 REPLICA = "replica"
@@ -31,7 +31,7 @@ def replica_of(world, site, takes_over=False):
     """
     fleet, layout = world.fleet, world.layout
     source, process = fleet.process(f"{site}/mysql"), fleet.process(f"{REPLICA}/mysql")
-    layout.remember({f"{REPLICA}/{user}": layout.secret(f"{site}/{user}") for user in ("root", "app")})
+    layout.store_values({f"{REPLICA}/{user}": layout.secret(f"{site}/{user}") for user in ("root", "app")})
     source.stop(signal.SIGTERM)
     shutil.copytree(
         source.folder / "data", process.folder / "data", ignore=shutil.ignore_patterns("auto.cnf", "*.sock*")
@@ -42,7 +42,7 @@ def replica_of(world, site, takes_over=False):
     first_file = world.sql(site, "SHOW BINARY LOGS", user="root")[-1][0]
     layout._saved.mysql_series[REPLICA] = layout.mysql_series(site)
     with nullcontext() if takes_over else _other_server_id(layout):
-        process.start(Server(layout, fleet.tools, process).launch())
+        process.start(ServerRecipe(layout, fleet.tools, process).prepare_launch())
     try:
         account = layout.mysql_account(site, "hawser_capture")
         has_gtids = world.sql(site, "SELECT @@gtid_mode") == [("ON",)]

@@ -9,7 +9,7 @@ import yaml
 
 from hawser import __version__
 from hawser.sandbox.layout import Layout
-from hawser.sandbox.process import Launch, Process, environment
+from hawser.sandbox.process import LaunchSpec, Process, child_environment
 from hawser.sandbox.toolchain import fetch_programs
 from hawser.settings import ShoreSettings
 from infra.release.images import INFRA
@@ -72,12 +72,12 @@ def apply(programs, tmp_path):
     options += ["--token=token", f"--cache-dir={tmp_path}/cache", "--kubeconfig=/dev/null"]
 
     def kubectl(*arguments, **named):
-        return run(programs / "kubectl", *options, *arguments, env=environment(), **named)
+        return run(programs / "kubectl", *options, *arguments, env=child_environment(), **named)
 
     try:
         for name, ready in (("etcd", "ready to serve client requests"), ("kube-apiserver", "Serving securely")):
             (tmp_path / name).mkdir()
-            Process(tmp_path, name).start(Launch([programs / name, *commands[name].split()], ready))
+            Process(tmp_path, name).start(LaunchSpec([programs / name, *commands[name].split()], ready))
         eventually(lambda: kubectl("get", "--raw=/readyz", status=None) == "ok")
         kubectl("create", "namespace", "shore")
         kubectl(

@@ -48,7 +48,7 @@ def bare(tmp_path):
     The sandbox's PostgreSQL and Temporal stand in for their container images.
     """
     fleet = Sandbox(tmp_path / "servers")
-    fleet.layout.grow(1)
+    fleet.layout.ensure_ships(1)
     try:
         for name in SERVERS:
             fleet.start(name)

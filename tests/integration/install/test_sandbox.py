@@ -36,7 +36,7 @@ def test_ps_lists_each_servers_own_pid_and_all_listen_on_loopback_only(world):
 
 
 def test_up_is_harmless_when_running_and_a_killed_process_stays_down(world):
-    pids, published = world.fleet.pids(), world.layout.published.read_text()
+    pids, published = world.fleet.pids(), world.layout.description_file.read_text()
     world.hawser("sandbox", "up")
     assert world.fleet.pids() == pids
     world.hawser("sandbox", "link", SHIP, "down")
@@ -46,7 +46,7 @@ def test_up_is_harmless_when_running_and_a_killed_process_stays_down(world):
     world.hawser("sandbox", "start", f"{SHIP}/client")
     assert world.ship_status()["running"]
     assert "Another ship client is running" in world.ship("run", status=1)
-    assert world.layout.published.read_text() == published
+    assert world.layout.description_file.read_text() == published
     assert 'Did you mean "ship-1/kafka"?' in world.hawser("sandbox", "kill", "ship-1/kafak", status=2)
     assert httpx.get(json.loads(published)["temporal_ui_url"], trust_env=False, timeout=60).is_success
 

@@ -17,7 +17,7 @@ from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, RefusedError
 from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches
-from ship_agent.storage.records import Health, Reported
+from ship_agent.storage.records import Health, HeartbeatNumbering
 from tests.integration.harness.in_process import THREE_CHANGES, THREE_EFFECTS, assert_applied_once, replace_client
 from tests.integration.harness.world import OTHER_SHIP, SHIP, eventually
 
@@ -126,12 +126,12 @@ async def test_a_poll_that_the_ships_own_heartbeats_overtake_is_repeated_and_is_
 
 
 async def test_a_poll_that_the_heartbeats_of_a_cloned_ship_overtake_is_a_failure(world, ship):
-    reported = ship.state.get(Reported)
-    ship.state.put(Reported(acknowledged=reported.acknowledged - 2))
+    reported = ship.state.get(HeartbeatNumbering)
+    ship.state.put(HeartbeatNumbering(acknowledged=reported.acknowledged - 2))
     try:
         async with aclosing(Link(ship.settings, ship.state)) as link:
             with pytest.raises(RefusedError, match="older than the ship's last report"):
-                await Poller(ship.state, link, Clock()).listen(wait=False)
+                await Poller(ship.state, link, Clock()).poll(wait=False)
     finally:
         ship.state.put(reported)
 
@@ -143,7 +143,7 @@ async def test_an_overlapping_poll_acknowledges_nothing_of_an_earlier_response_t
         """Loses four poll responses, each after the next poll has already been sent."""
 
         async def listen(self, request, on_head):
-            early.append(request.coming)
+            early.append(request.in_transit)
             number = len(early)
             response = await super().listen(request, on_head)
             await asyncio.sleep(0.2)

@@ -45,7 +45,7 @@ async def send_all(ship, link_type=Link):
     """Runs the sender alone, so that only acknowledgements tell it what the shore has."""
     async with aclosing(link_type(ship.settings, ship.state)) as link, asyncio.timeout(90):
         sender = Sender(ship.state, link, Clock(), "zstd", lambda: None)
-        sender.briefed = True
+        sender.has_current_config = True
         sending = asyncio.create_task(sender.run())
         try:
             while not sending.done() and not encoded_batches.all_sent(ship.state):
@@ -88,7 +88,7 @@ async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_los
     lost = await build_batch(ship, "x_t", 1)
     # This is the ship's state once a shore has acknowledged the batch and then lost it.
     with ship.state.transaction():
-        encoded_batches.mark_received(ship.state, lost.ends)
+        encoded_batches.mark_received(ship.state, lost.last_seqs)
     later = await build_batch(ship, "x_t", 2)
 
     # A deferred constraint fails the rewind at its COMMIT, which leaves the disk as a crash just before it does.
@@ -107,7 +107,7 @@ async def test_a_ship_that_dies_before_and_after_it_rewinds_still_sends_each_los
     ship.allow_commits()
     with pytest.raises(LinkError, match="lacks changes that it had acknowledged"):
         await send_all(ship)
-    assert (ship.state.get(EncodedBatches).batches, outbox.flows(ship.state)[ship.rule].sealed) == ([], 0)
+    assert (ship.state.get(EncodedBatches).batches, outbox.flows(ship.state)[ship.rule].encoded) == ([], 0)
 
     # Another process goes on from what the rewind has committed.
     await asyncio.to_thread(restart_client_and_compare, world)

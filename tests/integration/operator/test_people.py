@@ -9,7 +9,7 @@ import pytest
 import hawser.cli.client
 from bench.harness.seeding import Scale, rule_name, seed
 from hawser.core.operator.people import Role
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from tests.integration.harness.calling import client, ship_token
 from tests.integration.harness.world import eventually
 
@@ -194,7 +194,7 @@ def test_the_api_keeps_to_its_openapi_description(office_world, office, tmp_path
     options += " --exclude-checks positive_data_acceptance,negative_data_rejection"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{office.url}/openapi.json", *options.split()]
     command += ["--tls-verify", str(office_world.layout.ca_file), "--header", f"Authorization: Bearer {office.token}"]
-    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    done = subprocess.run(command, cwd=tmp_path, env=child_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 1000
     assert "intact" in office_world.hawser("audit", "verify")

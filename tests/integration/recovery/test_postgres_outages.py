@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from bench.harness.standalone_api import ask_postgres
+from bench.harness.standalone_api import query_postgres
 from hawser.store.db.database import Channel, Database, StoreUnavailableError
 
 
 def end_the_connection(world):
     sql = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'closed_late'"
-    assert ask_postgres(world.layout.postgres_dsn("hawser"), sql) == [(True,)]
+    assert query_postgres(world.layout.postgres_dsn("hawser"), sql) == [(True,)]
 
 
 @asynccontextmanager

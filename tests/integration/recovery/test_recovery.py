@@ -9,7 +9,7 @@ import psutil
 import pytest
 import trustme
 
-from hawser.sandbox.process import environment
+from hawser.sandbox.process import child_environment
 from hawser.sandbox.servers import HAWSER_SHIP
 from tests.integration.harness.calling import client
 from tests.integration.harness.disasters import await_healing, restored, stopped
@@ -154,7 +154,7 @@ def test_two_ships_that_start_from_one_disk_image_are_noticed_and_one_is_recover
     with stopped(world, CLIENT):
         shutil.copytree(folder(world, CLIENT), tmp_path / "twin")
     command = [*HAWSER_SHIP, "run", "--config", world.layout.config(VICTIM)]
-    with subprocess.Popen(command, env=environment({"HAWSER_STATE_DIR": str(tmp_path / "twin")})) as twin:
+    with subprocess.Popen(command, env=child_environment({"HAWSER_STATE_DIR": str(tmp_path / "twin")})) as twin:
         try:
 
             def is_noticed():

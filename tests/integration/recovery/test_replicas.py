@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from hawser.sandbox import install
-from hawser.sandbox.process import Launch
+from hawser.sandbox.process import LaunchSpec
 from hawser.sandbox.servers import HAWSER
 from infra.release.engines import install_missing
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
@@ -47,7 +47,7 @@ class Shore:
                 check = f"check port {self._port(role, slot, 'health')} inter 200ms fall 1 rise 1"
                 lines += [f"server {slot} 127.0.0.1:{self._port(role, slot, 'https')} {check}"]
         (balancer := self._process("balancer")).folder.joinpath("haproxy.cfg").write_text("\n".join([*lines, ""]))
-        balancer.start(Launch(["haproxy", "-db", "-f", "haproxy.cfg"], "has no server available"))
+        balancer.start(LaunchSpec(["haproxy", "-db", "-f", "haproxy.cfg"], "has no server available"))
 
     def check(self, role, slot, path):
         """Returns the HTTP status of a replica's health endpoint, or None if it does not answer."""
@@ -65,7 +65,7 @@ class Shore:
         command = [*HAWSER, "serve", role, "--config", self._world.layout.config(SHORE)]
         self.running.add((role, slot))
         ready = "has started" if role == "worker" else "Uvicorn running on https"
-        self._process(role, slot).start(Launch(command, ready, variables))
+        self._process(role, slot).start(LaunchSpec(command, ready, variables))
         eventually(lambda: self.check(role, slot, "readyz") == 200)
 
     def stop(self, role, slot, how=signal.SIGTERM):
@@ -106,7 +106,7 @@ def calling_the_api(world):
 
     def keep_calling():
         while not stop.wait(0.2):
-            assert install.nodes(world.layout)
+            assert install.list_nodes(world.layout)
 
     with ThreadPoolExecutor(1) as pool:
         caller = pool.submit(keep_calling)

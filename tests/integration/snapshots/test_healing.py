@@ -7,8 +7,8 @@ import pytest
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
 from hawser.settings import ShipSettings
-from hawser.site.capture.connect import Connect
-from hawser.site.capture.gaps import pass_gap
+from hawser.site.capture.connect import ConnectClient
+from hawser.site.capture.gaps import skip_gap
 from hawser.site.capture.kafka import open_queue
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import write_fence
@@ -130,7 +130,7 @@ async def test_a_fence_that_is_written_while_the_capture_is_being_moved_counts_a
     settings, cursor, fences = ShipSettings.load(world.layout.config(VICTIM)), Cursor(), []
     pool = MySQLPool(settings.mysql_dsn.get_secret_value())
 
-    class Overtaken(Connect):
+    class Overtaken(ConnectClient):
         """Writes a fence just before the capture resumes."""
 
         async def resume(self):
@@ -139,7 +139,7 @@ async def test_a_fence_that_is_written_while_the_capture_is_being_moved_counts_a
 
     with stopped(world, f"{VICTIM}/client"):
         async with open_queue(settings.kafka) as queue:
-            await pass_gap(Overtaken(settings.capture_url), queue, pool, cursor, [], HawserError("A gap."))
+            await skip_gap(Overtaken(settings.capture_url), queue, pool, cursor, [], HawserError("A gap."))
     pool.close()
     assert [cursor.fence] == fences
     world.wait()

@@ -14,7 +14,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from tests.integration.conflicts.test_conflicts import LAST_WRITE, TABLE, clash, seed, values
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
 from tests.integration.workflows import histories
-from workflows.signatures import APPLY, LIFECYCLE_QUEUE, TASK_QUEUE, Shift
+from workflows.signatures import APPLY, LIFECYCLE_QUEUE, TASK_QUEUE, PumpRun
 
 
 def handle(world, workflow, call):
@@ -174,7 +174,7 @@ def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_repl
     fetched = {name: handle(world, each, lambda workflow: workflow.fetch_history()) for name, each in workflows.items()}
 
     async def one_short_shift(client):
-        pump = await client.start_workflow("Pump", Shift(APPLY, seconds=1), id="pump/short", task_queue=TASK_QUEUE)
+        pump = await client.start_workflow("Pump", PumpRun(APPLY, seconds=1), id="pump/short", task_queue=TASK_QUEUE)
         first = client.get_workflow_handle(pump.id, run_id=pump.first_execution_run_id)
         async for _ in first.fetch_history_events(wait_new_event=True):
             pass

@@ -18,7 +18,7 @@ from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
 from ship_agent.storage import encoded_batches, queries
 from ship_agent.storage.outbox import OutboxWriter
-from ship_agent.storage.records import Credentials, Progress, Readings
+from ship_agent.storage.records import Credentials, GaugeReadings, ResultProgress
 from ship_agent.storage.state import Format, ShipState
 from tests.unit.core.capture.test_batching import changes_of, make_plan
 
@@ -53,14 +53,14 @@ def test_a_state_found_to_be_an_old_copy_stays_blocked_after_its_seqs_catch_up(t
             poll_response.store(
                 state, PollRequest(), PollResponse(results=1, finished={"r": 1000}), b"", datetime.now(UTC)
             )
-    assert state.get(Progress).results == 0
+    assert state.get(ResultProgress).results == 0
 
 
 def test_state_that_a_later_release_has_only_added_to_opens(tmp_path):
     ShipState(tmp_path, create=True).put(Format(version=CLIENT_LEVEL + 1, oldest_reader=1))
     later = sqlite3.connect(tmp_path / "state.sqlite")
     later.execute(f"PRAGMA user_version = {CLIENT_LEVEL + 1}")
-    assert ShipState(tmp_path).get(Progress) == Progress()
+    assert ShipState(tmp_path).get(ResultProgress) == ResultProgress()
     assert later.execute("PRAGMA user_version").fetchone() == (CLIENT_LEVEL + 1,)
     later.execute("PRAGMA user_version = 99")
     with pytest.raises(HawserError, match="format 99, from a later release"):
@@ -95,6 +95,6 @@ def test_a_batch_takes_a_large_transaction_whole_but_the_compression_sample_take
             outbox.add(change._replace(values=(wide, *change.values[1:])), 0)
         outbox.flush(count)
         state.put(Cursor(seq=count, boundary=count))
-    Gauges(state, ShipSettings.model_construct(state_dir=tmp_path), Clock()).read(0, False, False)
-    assert state.get(Readings).ratios["r"] < 0.01
-    assert encoded_batches.build(state, ["r"], False, 1, None, "zstd").ends == {"r": count}
+    Gauges(state, ShipSettings.model_construct(state_dir=tmp_path), Clock()).take_sample(0, False, False)
+    assert state.get(GaugeReadings).ratios["r"] < 0.01
+    assert encoded_batches.build(state, ["r"], False, 1, None, "zstd").last_seqs == {"r": count}

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from hawser.core.base.errors import HawserError
-from hawser.site.capture.connect import Connect
+from hawser.site.capture.connect import ConnectClient
 from hawser.site.mysql import connection
 
 
@@ -31,8 +31,8 @@ async def test_a_login_that_gets_no_greeting_times_out(monkeypatch):
             await connection.MySQL.connect(f"mysql://hawser@{address}")
 
 
-@pytest.mark.parametrize("call", [Connect.resume, Connect.failure])
+@pytest.mark.parametrize("call", [ConnectClient.resume, ConnectClient.failure])
 async def test_an_error_status_from_kafka_connect_raises_even_without_a_body(call):
     async with answering(b"HTTP/1.1 503 Unavailable\r\ncontent-length: 0\r\n\r\n") as address:
         with pytest.raises(HawserError, match="status 503"):
-            await call(Connect(f"http://{address}"))
+            await call(ConnectClient(f"http://{address}"))

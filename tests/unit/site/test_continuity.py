@@ -6,7 +6,7 @@ import pytest
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rows.schema import Table, TableName
 from hawser.site.capture.continuity import CaptureGapError, RewindDueError
-from hawser.site.capture.scan import Written, scan
+from hawser.site.capture.scan import CapturedWrite, scan
 from tests.chaos.simulation.capture import Record
 
 TABLE = TableName("fleet", "t")
@@ -37,8 +37,8 @@ def scan_events(cursor, *events, first_number=0):
         records.append(Record(index, orjson.dumps(event), headers))
     while records:
         step = scan(cursor, records, {TABLE: Table(TABLE, (), ())})
-        keys += [item.event.after["id"] for item in step.items if isinstance(item, Written)]
-        records = records[step.records :]
+        keys += [item.event.after["id"] for item in step.items if isinstance(item, CapturedWrite)]
+        records = records[step.record_count :]
     return keys
 
 

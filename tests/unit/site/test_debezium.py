@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hawser.core.capture.cursor import Cursor
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.site.capture import debezium
-from hawser.site.capture.scan import Written, scan
+from hawser.site.capture.scan import CapturedWrite, scan
 from tests.chaos.simulation.capture import Record
 from tests.unit.core.messages.test_wire import seeded
 
@@ -86,7 +86,7 @@ def test_each_write_comes_once_in_order_with_its_values_and_its_origin(transacti
     )
     while (cursor := Cursor.model_validate_json(stored)).offset < len(records):
         step = scan(cursor, records[cursor.offset :][: data.draw(st.integers(1, 6))], {TABLE: Table(TABLE, (), ())})
-        writes = [item for item in step.items if isinstance(item, Written)]
+        writes = [item for item in step.items if isinstance(item, CapturedWrite)]
         decoded += [(item.origin, debezium.RowDecoder(COLUMNS).decode(item.event.after)) for item in writes]
         stored = cursor.model_dump_json()
     assert decoded == [(origin, row) for origin, written in transactions for row in written]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from hawser.core.base.errors import HawserError, RowFaultError
-from hawser.core.rules.binding import Binding
+from hawser.core.rules.binding import ColumnBinding
 from hawser.site.mysql.sql import RowReader, column_literals, literal_writer
-from hawser.site.mysql.statements import Target
+from hawser.site.mysql.statements import TargetTable
 from tests.unit.samples import JOB, column, plan, table
 
 
@@ -31,7 +31,7 @@ def altered(name, definition, **more):
     ],
 )
 def test_a_value_is_written_so_that_mysql_reads_it_exactly_alone_or_among_others(definition, value, sql):
-    binding = Binding(column(definition))
+    binding = ColumnBinding(column(definition))
     assert literal_writer(binding.column)(value) == sql
     assert list(column_literals(binding, [value, value])) == [sql, sql]
     assert list(column_literals(binding, [value, None])) == [sql, "NULL"]
@@ -54,27 +54,27 @@ def test_a_selected_cell_is_read_into_the_form_that_both_ends_agree_on(definitio
 
 def test_an_update_names_a_listed_automatic_column_so_that_mysql_does_not_set_it():
     live = altered("due", "datetime", auto_update=True)
-    target = Target(plan(live, columns=["id", "hours", "due"]), live, "shore")
+    target = TargetTable(plan(live, columns=["id", "hours", "due"]), live, "shore")
     assert target.update((1,), [1], (1, 5, "2026-03-31 08:00:00")) == (
         "UPDATE `fleet`.`job` SET `hours`=5,`due`='2026-03-31 08:00:00' WHERE `id`=1"
     )
 
 
 def test_a_generated_column_is_left_to_the_target():
-    target = Target(plan(direction="down"), altered("hours", "int", generated=True), "ship")
+    target = TargetTable(plan(direction="down"), altered("hours", "int", generated=True), "ship")
     assert list(target.insert([(1, "a", 2)])) == ["INSERT INTO `fleet`.`job` (`id`,`title`) VALUES (1,'a')"]
 
 
 def test_a_ships_table_has_no_column_for_a_fixed_value_and_its_rows_get_it_back():
     shore = table(key=("vessel", "id"), vessel="varchar(9)", id="int", hours="int")
     with_fixed_value = plan(shore, direction="down", columns=["id", "hours", {"shore": "vessel", "value": "$node.id"}])
-    target = Target(with_fixed_value, JOB, "ship")
+    target = TargetTable(with_fixed_value, JOB, "ship")
     assert target.delete([("ship-1", 4), ("ship-1", 5)]) == "DELETE FROM `fleet`.`job` WHERE `id` IN (4,5)"
     assert target.to_plan_rows([(4, 8)]) == [("ship-1", 4, 8)]
 
 
 def test_null_for_a_column_that_does_not_allow_it_is_rejected():
-    target = Target(plan(), altered("hours", "int", nullable=False), "shore")
+    target = TargetTable(plan(), altered("hours", "int", nullable=False), "shore")
     target.check_values((1, None, 0))
     with pytest.raises(RowFaultError, match=r'NULL is not allowed \("hours"\)'):
         target.check_values((1, "a", None))
@@ -91,6 +91,6 @@ def test_null_for_a_column_that_does_not_allow_it_is_rejected():
     ],
 )
 def test_a_target_that_could_harm_rows_blocks_its_rule_and_a_wider_one_does_not(live, cause, end, direction):
-    Target(plan(direction=direction), altered("title", "varchar(21)"), end)
+    TargetTable(plan(direction=direction), altered("title", "varchar(21)"), end)
     with pytest.raises(HawserError, match=cause):
-        Target(plan(direction=direction), live, end)
+        TargetTable(plan(direction=direction), live, end)

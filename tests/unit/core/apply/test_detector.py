@@ -5,7 +5,7 @@ import pytest
 from hawser.core.apply.detector import OUT_OF_SCOPE, ConflictDetector
 from hawser.core.apply.tolerance import load_tolerance
 from hawser.core.base.errors import RowFaultError
-from hawser.core.link.protocol import Loading
+from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.changes import ApplyStatus
 from tests.unit.samples import BOTH, Source, plan, table
 
@@ -16,7 +16,7 @@ def decide(before, after, current, contested=False, loading=None, **settings):
     """Returns the shore's decision on a ship's write from `before` to `after`, when its own row is `current`."""
     rule_plan = plan(**settings)
     detector, change = ConflictDetector(rule_plan, "shore"), Source(rule_plan).write(before, after)
-    detector.admit(change)
+    detector.validate(change)
     return detector.decide(change, current, contested, loading and load_tolerance([loading], rule_plan, "shore"))
 
 
@@ -57,7 +57,9 @@ def test_overwriting_drift_fetches_the_columns_that_the_update_lacks():
 
 
 def loading(**fields):
-    return Loading(**{"rule": "jobs", "table": "fleet.job", "source": "ship", "since": 1, "new_rows": False} | fields)
+    return LoadingRule(
+        **{"rule": "jobs", "table": "fleet.job", "source": "ship", "since": 1, "new_rows": False} | fields
+    )
 
 
 def test_a_two_way_update_of_a_row_that_the_load_has_yet_to_bring_applies_unless_the_target_deleted_it():
@@ -91,7 +93,7 @@ def test_a_value_of_another_type_is_rejected(definition, good, bad):
     detector = ConflictDetector(plan(table(id="int", c=definition), columns=["id", "c"]), "shore")
     assert [detector.accepts(1, values) for values in ([good], [good, None], [good, bad])] == [True, True, False]
     with pytest.raises(RowFaultError, match='"c" is given a value of another type'):
-        detector.check((1,), [(1, bad)])
+        detector.validate_values((1,), [(1, bad)])
 
 
 @pytest.mark.parametrize(
@@ -101,16 +103,16 @@ def test_a_value_of_another_type_is_rejected(definition, good, bad):
 )
 def test_an_update_that_does_not_have_the_rules_columns_is_rejected(damage):
     with pytest.raises(RowFaultError, match="does not have the rule's columns"):
-        ConflictDetector(plan(), "shore").admit(Source(plan()).write(A, B)._replace(**damage))
+        ConflictDetector(plan(), "shore").validate(Source(plan()).write(A, B)._replace(**damage))
 
 
 def test_a_ship_cannot_write_under_a_rule_that_goes_down():
     with pytest.raises(RowFaultError, match="does not go this way"):
-        ConflictDetector(plan(direction="down"), "shore").admit(Source(plan()).write(None, A))
+        ConflictDetector(plan(direction="down"), "shore").validate(Source(plan()).write(None, A))
 
 
 def test_a_ship_cannot_write_a_row_with_another_ships_fixed_value():
     own, other = (plan(node=node, columns=["id", {"shore": "title", "value": "$node.id"}]) for node in ("s1", "s2"))
-    ConflictDetector(own, "shore").admit(Source(own).write(None, (1,)))
+    ConflictDetector(own, "shore").validate(Source(own).write(None, (1,)))
     with pytest.raises(RowFaultError, match=OUT_OF_SCOPE):
-        ConflictDetector(own, "shore").admit(Source(other).write(None, (1,)))
+        ConflictDetector(own, "shore").validate(Source(other).write(None, (1,)))

@@ -7,11 +7,11 @@ import msgpack
 import pytest
 import zstandard
 
-from hawser.core.apply.streams import Outcome, ParkedRule
+from hawser.core.apply.streams import ApplyOutcome, ParkedRule
 from hawser.core.base.errors import RowFaultError
 from hawser.core.base.formats import LaterFormatError
 from hawser.core.capture.cursor import Cursor
-from hawser.core.conflicts.evidence import Evidence, Postponed, Version
+from hawser.core.conflicts.evidence import Evidence, ObservedRow, PostponedChange
 from hawser.core.conflicts.record import Verdict
 from hawser.core.conflicts.states import Ruling
 from hawser.core.link.node_config import NodeConfig
@@ -24,9 +24,9 @@ from ship_agent.storage import outbox, records
 from ship_agent.storage.state import Format, ShipState
 from tests.unit.core.capture.test_batching import changes_of, make_plan
 
-EVIDENCE = Evidence(Version((1, "a"), "ship-1", 5, 6), ship_seq=7, postponed=Postponed("ship", None))
+EVIDENCE = Evidence(ObservedRow((1, "a"), "ship-1", 5, 6), ship_seq=7, postponed=PostponedChange("ship", None))
 VERDICT = Verdict(Ruling("ship", (1, "a"), "why"), "ada", 2, EVIDENCE, 1)
-OUTCOME = Outcome(9, 1234, {4: (2, "why")}, {"r": ParkedRule(6, "why")})
+OUTCOME = ApplyOutcome(9, 1234, {4: (2, "why")}, {"r": ParkedRule(6, "why")})
 RECEIPTS = [ChangeReceipt(1, 0, ((1,),), (1, 2, 3), 4, None, None)]
 MESSAGE = control.control_message(7, Operation.NOTICE, (), control.NoticeMessage(2, "why"))
 CHUNK_REQUEST = chunks.ChunkRequest(2, keys=((1,),), number=4)
@@ -70,12 +70,12 @@ def test_a_later_format_is_refused_with_an_explanation(name):
 
 def test_a_field_that_an_earlier_release_lacked_takes_its_default():
     assert Evidence.unpack(edited(EVIDENCE.pack(), lambda fields: fields[:10])) == EVIDENCE._replace(postponed=None)
-    earlier = MESSAGE._replace(about=(2,))
-    assert (control.well_formed(earlier), control.read(control.NoticeMessage, earlier)) == (
+    earlier = MESSAGE._replace(details=(2,))
+    assert (control.is_well_formed(earlier), control.read(control.NoticeMessage, earlier)) == (
         True,
         control.NoticeMessage(2, ""),
     )
-    assert not control.well_formed(MESSAGE._replace(about=()))
+    assert not control.is_well_formed(MESSAGE._replace(details=()))
 
 
 def test_the_records_inside_a_record_can_gain_a_field_too():
@@ -123,22 +123,22 @@ def test_a_part_of_the_outbox_in_a_later_format_is_refused_and_kept(state, chang
 
 
 def test_deleting_a_part_of_the_outbox_also_deletes_its_format_number(state, change, tmp_path):
-    outbox.finish(state, "r", change.seq)
+    outbox.delete_finished(state, "r", change.seq)
     assert edit_state(tmp_path, "SELECT * FROM outbox_formats") == []
 
 
 def test_an_earlier_release_can_still_open_a_ships_state_after_a_recovery(state):
     state.put(Cursor(seq=5))
     with state.transaction():
-        state.empty()
+        state.delete_everything()
     assert (state.get(Cursor).seq, state.get(Format).oldest_reader) == (0, 1)
 
 
 def test_a_record_is_found_again_after_its_class_is_renamed(state):
-    class Renamed(records.Progress):
+    class Renamed(records.ResultProgress):
         pass
 
-    state.put(records.Progress(results=7))
+    state.put(records.ResultProgress(results=7))
     assert state.get(Renamed).results == 7
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from hawser.core.base.windows import Gate, normal_window
+from hawser.core.base.windows import TransferGate, normal_window
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.rules.rules import Rule
 
@@ -37,7 +37,7 @@ def test_a_window_across_midnight_follows_the_nodes_zone():
     moments = [utc(f"2026-01-10 {time}") for time in ("13:59", "14:00", "21:59", "22:00")]
     assert [singapore.is_open(each) for each in moments] == [False, True, True, False]
     assert [london.is_open(each) for each in moments] == [False, False, False, True]
-    assert singapore.wait(utc("2026-01-10 10:48")) == (
+    assert singapore.wait_reason(utc("2026-01-10 10:48")) == (
         "Waiting for the transfer window: opens 22:00 Asia/Singapore, in 3 h 12 min."
     )
 
@@ -53,9 +53,9 @@ def test_a_window_across_midnight_follows_the_nodes_zone():
     ],
 )
 def test_a_window_follows_the_clock_through_daylight_saving(window, start, edges):
-    gate, moment, changes = Gate(((window,),), "Europe/Berlin"), utc(start), []
+    gate, moment, changes = TransferGate(((window,),), "Europe/Berlin"), utc(start), []
     for _ in edges:
-        changes.append(moment := gate.changes_at(moment))
+        changes.append(moment := gate.next_change(moment))
     assert changes == list(map(utc, edges))
 
 
@@ -64,13 +64,13 @@ def test_the_next_opening_or_closing_agrees_with_a_search_minute_by_minute():
     for _ in range(150):
         minutes = iter(f"{each // 60:02}:{each % 60:02}" for each in random.sample(range(1440), 8))
         windows = tuple(tuple(f"{next(minutes)}-{next(minutes)}" for _ in range(2)) for _ in range(2))
-        gate = Gate(windows, random.choice(["America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"]))
+        gate = TransferGate(windows, random.choice(["America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"]))
         now = utc("2026-04-03 12:00") + timedelta(minutes=random.randrange(3000))
         later = (now + timedelta(minutes=step) for step in range(3 * 1440))
-        assert gate.changes_at(now) == next((each for each in later if gate.is_open(each) != gate.is_open(now)), None)
+        assert gate.next_change(now) == next((each for each in later if gate.is_open(each) != gate.is_open(now)), None)
 
 
 def test_a_high_priority_bypasses_a_window_only_if_it_says_so():
     settings, noon = NodeSettings(transfer_window="22:00-06:00"), utc("2026-01-10 12:00")
     assert [settings.gate(each).is_open(noon) for each in (rule(), rule(bypass_window=True))] == [False, True]
-    assert "never open together" in settings.gate(rule(transfer_window="11:00-13:00")).wait(noon)
+    assert "never open together" in settings.gate(rule(transfer_window="11:00-13:00")).wait_reason(noon)

@@ -7,11 +7,11 @@ import pytest
 
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError
-from hawser.core.capture.batching import BatchPacker, are_tied
+from hawser.core.capture.batching import BatchPacker, order_matters
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import control, skipping, wire
 from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto
-from hawser.core.rows.changes import LAPSED, ApplyStatus, Batch, Change, Operation
+from hawser.core.rows.changes import AFTER_EXPIRY, ApplyStatus, Batch, Change, Operation
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
@@ -68,7 +68,7 @@ def apply(plan, rows, changes):
     """Applies the changes to `rows`, and asserts that each applies and breaks no key."""
     detector = ConflictDetector(plan, "shore")
     for change in changes:
-        detector.admit(change)
+        detector.validate(change)
         if not control.is_control_message(change):
             decision = detector.decide(change, rows.pop(change.key[0], None))
             assert decision.status == ApplyStatus.APPLIED
@@ -85,7 +85,7 @@ def test_coalescing_gives_the_same_rows_breaks_no_key_and_accounts_for_every_cha
         for part in (changes[:cut], changes[cut:]):
             packer = BatchPacker(1 << 20)
             packer.add(plan, part, 100)
-            sent = wire.decode(wire.encode(Batch(1, packer.changes(tell_spared=True)))).changes
+            sent = wire.decode(wire.encode(Batch(1, packer.changes(list_skipped=True)))).changes
             apply(plan, target, sent)
             groups = [
                 group
@@ -110,7 +110,7 @@ def test_nothing_merges_across_a_control_message_that_shows_the_table():
         seq=2
     )
     packer.add(plan, [first, whole, last], 100)
-    assert packer.changes(tell_spared=True) == [first, whole, last]
+    assert packer.changes(list_skipped=True) == [first, whole, last]
 
 
 @pytest.mark.parametrize("keeps_deletes", [False, True])
@@ -127,8 +127,13 @@ def test_expiry_takes_only_what_was_counted_and_a_later_change_fits_the_row_that
     packer.add(plan, changes_of(plan, writes), 100)
     expired = [(ExpiredBy(7), [seq]) for seq in ([1] if keeps_deletes else [1, 3])]
     assert [(group.reason, group.seqs) for group in packer.skipped()["r"]] == expired
-    partial, *others = (change for change in packer.changes(tell_spared=True) if not control.is_control_message(change))
-    assert (partial.baseline, ConflictDetector(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (LAPSED, True)
+    partial, *others = (
+        change for change in packer.changes(list_skipped=True) if not control.is_control_message(change)
+    )
+    assert (partial.baseline, ConflictDetector(plan, "shore").decide(partial, row(1, 0, old)).fetch) == (
+        AFTER_EXPIRY,
+        True,
+    )
     target = {1: row(1, 0, old), 2: row(2, 0, old)}
     apply(plan, target, others)
     assert list(target.values())[1:] == [row(2, 5, new), row(3, 0, None), row(4, 0, old)]
@@ -174,4 +179,4 @@ def test_order_matters_between_rules_that_share_a_table_a_foreign_key_or_a_casca
         table = replace(TABLE, name=TableName("a", name), parents=parents, related=related)
         return make_plan(table, name=name)
 
-    assert are_tied(plan_of(one), plan_of(other)) == are_tied(plan_of(other), plan_of(one)) == expected
+    assert order_matters(plan_of(one), plan_of(other)) == order_matters(plan_of(other), plan_of(one)) == expected

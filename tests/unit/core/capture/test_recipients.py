@@ -2,7 +2,7 @@
 
 import pytest
 
-from hawser.core.capture.recipients import FilterGroups, Member
+from hawser.core.capture.recipients import FilterGroups, Recipient
 from hawser.core.rules.mapping import Mapper, Unavailable
 from tests.unit.samples import JOB, plan
 
@@ -11,7 +11,9 @@ ATTRIBUTES = {"a": {"n": "1"}, "b": {"n": "2"}, "c": {"n": "02"}, "unset": {}, "
 
 def recipients(row_filter, hours):
     mapper = Mapper(plan(direction="down", filter=row_filter), JOB, "shore")
-    groups = FilterGroups(mapper, [(Member(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())])
+    groups = FilterGroups(
+        mapper, [(Recipient(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())]
+    )
     return [member.node for member in groups.recipient_group(groups.selector({})((9, "pump", hours))).members]
 
 

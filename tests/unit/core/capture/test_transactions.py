@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hawser.core.capture.cursor import Numbering
+from hawser.core.capture.cursor import SeqAllocator
 from hawser.core.capture.pages import PAGE_CHANGES, pages
 
 
@@ -14,11 +14,11 @@ from hawser.core.capture.pages import PAGE_CHANGES, pages
     [(10_000, 1, [10_000]), (25_000, 1, [10_000, 20_000, 25_000]), (20, 1 << 20, [8, 16, 20])],
 )
 def test_a_transaction_is_applied_in_parts_of_10000_changes_or_8_mib(count, size_bytes, boundaries):
-    numbering, reached = Numbering(0, 0, 0), set()
+    numbering, reached = SeqAllocator(0, 0, 0), set()
     for _ in range(count):
-        seq = numbering.take()
+        seq = numbering.next_seq()
         numbering.open_bytes += size_bytes
-        numbering.close(transaction_ends=seq == count)
+        numbering.advance_boundary(transaction_ends=seq == count)
         reached.add(numbering.boundary)
     assert sorted(reached - {0}) == boundaries
 

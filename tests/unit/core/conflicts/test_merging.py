@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from hawser.core.conflicts.ancestry import AncestorSearch, VersionedRow, Writes
-from hawser.core.conflicts.evidence import Evidence, Version
+from hawser.core.conflicts.ancestry import AncestorSearch, ColumnWrites, VersionedRow
+from hawser.core.conflicts.evidence import Evidence, ObservedRow
 from hawser.core.conflicts.merging import add_differences
 from hawser.core.conflicts.states import Ruling, arbitrate
 from hawser.core.rows.schema import Table
@@ -39,7 +39,7 @@ class ConflictScenario:
         self.plans[plan.assignment.id] = plan
         for before, after in pairwise(rows):
             edited = self.evidence.with_edit(plan, plan.baseline(before), seen, after)
-            self.evidence = edited.with_change(plan, Version(after, "ship"), 1)
+            self.evidence = edited.with_change(plan, ObservedRow(after, "ship"), 1)
         return self
 
     def ruling(self, unfilled=(), history=None, from_ship=()):
@@ -47,11 +47,11 @@ class ConflictScenario:
 
         `from_ship` has the numbers of the steps between the shore's rows that were the ship's changes.
         """
-        plan, evidence = self.plan, self.evidence._replace(shore=Version(self.shore[-1], "shore"))
+        plan, evidence = self.plan, self.evidence._replace(shore=ObservedRow(self.shore[-1], "shore"))
         steps = [(seq, pair) for seq, pair in enumerate(pairwise(self.shore), 1) if seq not in from_ship]
         changed = {}
         for seq, pair in steps:
-            changed |= {at: Writes(changed.get(at, [seq])[0], seq) for at in plan.changed(*pair)}
+            changed |= {at: ColumnWrites(changed.get(at, [seq])[0], seq) for at in plan.changed(*pair)}
         replaced = history or [VersionedRow(plan, row, seq) for seq, (row, _) in steps if row]
         search = AncestorSearch(plan, evidence, self.plans, replaced, changed, unfilled)
         self.earlier_rows = search.earlier_rows()
@@ -109,7 +109,7 @@ def test_an_edit_of_the_row_that_a_verdict_has_replaced_on_the_shore_has_an_ance
     """Both ends add 1. The shore's next write applies on the ship, which adds 5 before the verdict arrives."""
     scenario = ConflictScenario(version(), (1, 7, 0, 12)).ship_writes((1, 0, 0, 10), (1, 0, 0, 11))
     edits = tuple(edit._replace(decided=True) for edit in scenario.evidence.edits)
-    scenario.evidence = scenario.evidence._replace(edits=edits, shore=Version((1, 7, 0, 11), "shore"))
+    scenario.evidence = scenario.evidence._replace(edits=edits, shore=ObservedRow((1, 7, 0, 11), "shore"))
     scenario.ship_writes((1, 7, 0, 11), (1, 7, 0, 16))
     scenario.evidence = Evidence.unpack(scenario.evidence.after_verdict(True, None).pack())
     assert scenario.ruling() == (1, 7, 0, 17)

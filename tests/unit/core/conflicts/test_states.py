@@ -5,7 +5,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hawser.core.conflicts.evidence import Ancestry, Edit, Evidence, Postponed, Rival, Unseen, Version
+from hawser.core.conflicts.evidence import (
+    Ancestry,
+    Evidence,
+    ObservedRow,
+    PostponedChange,
+    Rival,
+    ShipEdit,
+    UncapturedOn,
+)
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import TRANSITIONS, State, arbitrate
 from hawser.core.rows.schema import Column, Table, TableName
@@ -57,41 +65,61 @@ def test_a_move_outside_the_table_is_refused():
     ],
 )
 def test_last_write_wins_guesses_nothing(ship, shore, outcome):
-    ruling = arbitrate(PLAN, Evidence(Version((1, 1, ship), "ship"), Version((1, 2, shore), "shore")), NOW)
+    ruling = arbitrate(PLAN, Evidence(ObservedRow((1, 1, ship), "ship"), ObservedRow((1, 2, shore), "shore")), NOW)
     assert ruling.taken == outcome if outcome in ("ship", "shore") else outcome in ruling
 
 
 def test_equal_rows_settle_nothing_while_a_refused_write_differs():
-    same, refused = Version((1, 1, "2026-01-01 00:00:00"), "shore"), Version((1, 2, "2026-02-01 00:00:00"), "ship")
+    same, refused = (
+        ObservedRow((1, 1, "2026-01-01 00:00:00"), "shore"),
+        ObservedRow((1, 2, "2026-02-01 00:00:00"), "ship"),
+    )
     assert arbitrate(PLAN, Evidence(same, same), NOW).taken == "equal"
     assert arbitrate(PLAN, Evidence(same, same, ship_refused=refused), NOW)[:2] == ("ship", refused.row)
 
 
 def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascade_has_deleted():
-    refused, postponed = Version((1, 1, None), "shore", seq=5), Postponed("shore", None)
-    evidence = Evidence(Version(None, "ship"), Version(None, "shore", seq=5), None, refused, postponed=postponed)
+    refused, postponed = ObservedRow((1, 1, None), "shore", seq=5), PostponedChange("shore", None)
+    evidence = Evidence(
+        ObservedRow(None, "ship"), ObservedRow(None, "shore", seq=5), None, refused, postponed=postponed
+    )
     assert arbitrate(PLAN, evidence._replace(two_inserts=True), NOW)[:2] == ("shore", None)
 
 
 @pytest.mark.parametrize(
     ("unseen", "written_ms", "two_records"),
-    [(None, None, False), (Unseen.SHIP, None, True), (Unseen.SHORE, 5, False), (Unseen.UNKNOWN, 5, True)],
+    [
+        (None, None, False),
+        (UncapturedOn.SHIP, None, True),
+        (UncapturedOn.SHORE, 5, False),
+        (UncapturedOn.UNKNOWN, 5, True),
+    ],
 )
 def test_after_a_gap_two_rows_may_be_two_records_unless_a_change_shows_a_common_one(unseen, written_ms, two_records):
-    evidence = Evidence(Version((1, 1, None), "ship-1", written_ms), Version((1, 2, None), "shore")).opened_with(unseen)
+    evidence = Evidence(
+        ObservedRow((1, 1, None), "ship-1", written_ms), ObservedRow((1, 2, None), "shore")
+    ).opened_with(unseen)
     assert Evidence.unpack(evidence.pack()).two_records == two_records
 
 
 @pytest.mark.parametrize(("shore", "two_records"), [(None, False), ((1, 2, None), True)])
 def test_a_key_that_the_shore_has_deleted_and_inserted_again_may_be_another_record(shore, two_records):
-    evidence = Evidence(Version((1, 1, None), "ship"), Version(shore, "shore"))
+    evidence = Evidence(ObservedRow((1, 1, None), "ship"), ObservedRow(shore, "shore"))
     assert (evidence.two_records, evidence.with_delete("shore").two_records) == (False, two_records)
 
 
 def test_evidence_is_stored_whole():
-    versions = Version((1, b"\0", "船"), "ship-1", 5, 6), Version(None, "shore"), None, Version((1, -0.0, None), "s")
-    evidence = Evidence(*versions, 7, 8, True, True, "why", Postponed("ship", b"digest", True, (b"parent",)))
-    edits, ancestry = (Edit(1, b"digest", 2, (1, 2), None, (1,), True),), Ancestry((1, 0), None, (1, 3), (0, 1), (1,))
+    versions = (
+        ObservedRow((1, b"\0", "船"), "ship-1", 5, 6),
+        ObservedRow(None, "shore"),
+        None,
+        ObservedRow((1, -0.0, None), "s"),
+    )
+    evidence = Evidence(*versions, 7, 8, True, True, "why", PostponedChange("ship", b"digest", True, (b"parent",)))
+    edits, ancestry = (
+        (ShipEdit(1, b"digest", 2, (1, 2), None, (1,), True),),
+        Ancestry((1, 0), None, (1, 3), (0, 1), (1,)),
+    )
     evidence = evidence._replace(edits=edits, ancestry=ancestry, rival=Rival((2,), b"identity"), cause="because")
     assert repr(Evidence.unpack(evidence.pack())) == repr(evidence)
 

@@ -4,15 +4,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bench.harness.link_simulation import KINDS, trials
-from hawser.core.base.windows import Gate
-from hawser.core.link.eta import Demand, Pace, forecast
+from bench.harness.link_simulation import LINK_KINDS, measure_eta_accuracy
+from hawser.core.base.windows import TransferGate
+from hawser.core.link.eta import Demand, Throughput, forecast
 from hawser.core.link.scheduler import Lane
 
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
-HIGH, LOW, NIGHT = Lane("high", Gate()), Lane("low", Gate()), Lane("low", Gate((("22:00-06:00",),)))
+HIGH, LOW, NIGHT = (
+    Lane("high", TransferGate()),
+    Lane("low", TransferGate()),
+    Lane("low", TransferGate((("22:00-06:00",),))),
+)
 RATE = 128 << 10
-STEADY = Pace.of([0.96 * RATE] * 360)
+STEADY = Throughput.of([0.96 * RATE] * 360)
 
 
 def hours(demands, lane, pace=STEADY):
@@ -20,9 +24,9 @@ def hours(demands, lane, pace=STEADY):
     return [(moment - NOON) / timedelta(hours=1) for moment in forecast(demands, pace, RATE, NOON)[lane].eta]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", LINK_KINDS)
 def test_the_true_finish_is_inside_the_range_nine_times_in_ten(kind):
-    result = trials(kind, 150)
+    result = measure_eta_accuracy(kind, 150)
     assert result.predicted >= 0.8
     assert result.inside >= 0.9
     assert result.median_width < (0.25 if kind == "steady" else 1.6)
@@ -48,8 +52,8 @@ def test_the_backlog_and_inflow_of_a_higher_priority_delay_the_eta():
 @pytest.mark.parametrize(
     ("demand", "pace", "reason"),
     [
-        (Demand(1 << 20), Pace.of([RATE] * 3), "too few samples"),
-        (Demand(1 << 20), Pace.of([0] * 30), "nothing has been confirmed"),
+        (Demand(1 << 20), Throughput.of([RATE] * 3), "too few samples"),
+        (Demand(1 << 20), Throughput.of([0] * 30), "nothing has been confirmed"),
         (Demand(1 << 20, RATE), STEADY, "the backlog grows"),
         (Demand(1 << 50), STEADY, "over a year"),
     ],

@@ -38,7 +38,7 @@ def test_the_binlogs_alert_comes_after_half_its_retention_and_never_if_it_is_kep
 
 def test_low_priority_rules_pause_except_the_one_that_is_over_its_quota():
     alarms = list(quotas.rule_alarms(RULES["low-1"], GIB, "ship"))
-    assert quotas.giving_way(alarms, RULES, {}) == {"low-2": 'Paused while rule "low-1" is over its hard quota.'}
+    assert quotas.paused_by_quota(alarms, RULES, {}) == {"low-2": 'Paused while rule "low-1" is over its hard quota.'}
 
 
 @pytest.mark.parametrize(
@@ -46,4 +46,4 @@ def test_low_priority_rules_pause_except_the_one_that_is_over_its_quota():
 )
 def test_a_nodes_quota_pauses_low_priority_rules_only_while_others_have_a_backlog(action, urgent, paused):
     alarms = list(quotas.node_alarms(Quota(hard="1GiB", action=action), GIB))
-    assert list(quotas.giving_way(alarms, RULES, {"high": urgent, "low-1": 9})) == paused
+    assert list(quotas.paused_by_quota(alarms, RULES, {"high": urgent, "low-1": 9})) == paused

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, Bucket, FragmentSize, Shares
+from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, FragmentSize, PriorityShares, TokenBucket
 
 
 def most_in(sends, seconds):
@@ -18,14 +18,14 @@ def most_in(sends, seconds):
 
 @pytest.mark.parametrize("limit", [1 << 10, 16 << 10, 128 << 10])
 def test_a_backlog_uses_the_limit_but_exceeds_it_in_no_five_minutes_and_bursts_by_at_most_two_seconds(limit):
-    random, bucket, now, busy, sends = Random(limit), Bucket(limit), 0.0, 0.0, []
+    random, bucket, now, busy, sends = Random(limit), TokenBucket(limit), 0.0, 0.0, []
     while now < 2 * 86400:
         now += random.choice([0, 1, 10, 7200])
         started, until = now, now + random.uniform(1, 700)
         while now < until:
             size = random.randrange(1, limit // 2)
             # A sleep always overruns.
-            now += bucket.take(size, now) + random.uniform(0, 0.02)
+            now += bucket.reserve(size, now) + random.uniform(0, 0.02)
             sends.append((now, size))
         busy += now - started
     assert most_in(sends, 300) <= 300 * limit
@@ -34,7 +34,7 @@ def test_a_backlog_uses_the_limit_but_exceeds_it_in_no_five_minutes_and_bursts_b
 
 
 def test_a_restart_brings_no_burst():
-    assert Bucket(1000).take(980, now=5000) == 1
+    assert TokenBucket(1000).reserve(980, now=5000) == 1
 
 
 def serve(shares, waiting, count):
@@ -45,14 +45,14 @@ def serve(shares, waiting, count):
 
 
 def test_high_goes_first_and_low_is_never_starved():
-    served = list(serve(Shares(), WEIGHTS, 2100))
+    served = list(serve(PriorityShares(), WEIGHTS, 2100))
     assert served[:3] == ["high"] * 3
     assert Counter(served) == {"high": 1600, "normal": 400, "low": 100}
     assert all("low" in served[at : at + 22] for at in range(2070))
 
 
 def test_a_priority_that_was_idle_goes_next_and_has_saved_up_nothing():
-    shares = Shares()
+    shares = PriorityShares()
     list(serve(shares, ["low"], 5000))
     served = list(serve(shares, ["high", "low"], 34))
     assert (served[0], served.count("low")) == ("high", 2)
@@ -62,9 +62,9 @@ def test_a_priority_that_was_idle_goes_next_and_has_saved_up_nothing():
 @pytest.mark.parametrize("rate", [4 << 10, 16 << 10, 1 << 20, 1 << 30])
 def test_four_fragments_fill_the_link_and_queue_only_briefly(rate, round_trip):
     size = FragmentSize(queueing_seconds=1.2)
-    size.answered(100, round_trip)
+    size.record_call(100, round_trip)
     for _ in range(30):
-        size.answered(size.limit_bytes, max(round_trip, 4 * size.limit_bytes / rate))
+        size.record_call(size.limit_bytes, max(round_trip, 4 * size.limit_bytes / rate))
     in_flight_seconds = 4 * size.limit_bytes / rate
     assert in_flight_seconds >= round_trip or size.limit_bytes == MAX_FRAGMENT_BYTES
     assert in_flight_seconds <= round_trip + 1.3

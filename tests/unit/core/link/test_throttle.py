@@ -6,7 +6,7 @@ from hawser.core.link.throttle import MAX_DELAY_SECONDS, Throttle
 def throttle_for(ships, calls_per_second):
     throttle = Throttle(calls_per_second)
     for ship in range(ships):
-        throttle.see(str(ship), 0)
+        throttle.record_call(str(ship), 0)
     return throttle
 
 
@@ -19,7 +19,7 @@ def test_ships_that_obey_their_delays_make_the_allowed_number_of_calls():
     for tick in range(1200):
         now = tick / 10
         for ship in [ship for ship, at in due.items() if at <= now]:
-            throttle.see(str(ship), now)
+            throttle.record_call(str(ship), now)
             due[ship] = now + throttle.delay_seconds(now)
             calls.append(now)
     assert 95 <= sum(at >= 60 for at in calls) / 60 <= 105
@@ -28,5 +28,5 @@ def test_ships_that_obey_their_delays_make_the_allowed_number_of_calls():
 def test_ships_that_fell_silent_stop_counting():
     throttle = throttle_for(1001, 100)
     assert throttle.delay_seconds(15) == 10
-    throttle.see("0", 20)
+    throttle.record_call("0", 20)
     assert throttle.delay_seconds(20) == 0

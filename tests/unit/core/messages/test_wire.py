@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Change, Overtaken
+from hawser.core.rows.changes import Batch, Change, OvertakenChanges
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 values = st.none() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text() | st.binary()
@@ -36,7 +36,9 @@ def batches(draw):
                 draw(st.sampled_from([None, "a fault"])),
             )
         )
-    return Batch(draw(st.integers(1, 9)), changes, *draw(st.sampled_from([(), (((1, seq),), (Overtaken(2, 9, 0),))])))
+    return Batch(
+        draw(st.integers(1, 9)), changes, *draw(st.sampled_from([(), (((1, seq),), (OvertakenChanges(2, 9, 0),))]))
+    )
 
 
 @seeded

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from hawser.core.operator.audit import AuditEntry, Head, check_chain
+from hawser.core.operator.audit import AuditEntry, ChainHead, check_chain
 
 AT = datetime(2026, 3, 31, 8, tzinfo=UTC)
 
@@ -18,7 +18,7 @@ def trail(actor="ann"):
     return entries
 
 
-HEAD = Head(5, trail()[-1].hash)
+HEAD = ChainHead(5, trail()[-1].hash)
 
 
 def test_an_intact_trail_has_no_fault_in_any_time_zone():

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from hawser.core.base.errors import InvalidInputError
-from hawser.core.operator.drafting import Shore, choose_tables, draft
+from hawser.core.operator.drafting import DraftContext, choose_tables, draft_rule_file
 from hawser.core.operator.operating import DraftRequest
 from hawser.core.rows.schema import TableName
 from hawser.core.rules.rulefile import RuleSource
-from hawser.core.rules.sensitive import Policy
+from hawser.core.rules.sensitive import SensitivePolicy
 from tests.unit.samples import JOB, column, table
 
 VISIBLE = [TableName("fleet", "job"), TableName("fleet", "crew"), TableName("office", "job")]
@@ -17,8 +17,8 @@ VISIBLE = [TableName("fleet", "job"), TableName("fleet", "crew"), TableName("off
 
 def drafted(*tables, has_rows=False, ships=()):
     """Returns the draft for the tables, and the rules that its text reads back as."""
-    shore = Shore(has_rows, ships, [], [], Policy())
-    result = draft(DraftRequest(tables=["fleet"]), {each.name: each for each in tables}, shore)
+    shore = DraftContext(has_rows, ships, [], [], SensitivePolicy())
+    result = draft_rule_file(DraftRequest(tables=["fleet"]), {each.name: each for each in tables}, shore)
     return result, RuleSource.read("draft.yaml", result.text.encode()).rules
 
 

@@ -10,7 +10,7 @@ from hawser.core.rules import capabilities
 from hawser.core.rules.capabilities import CLIENT_LEVEL, OfferableVersion, choose_versions, features, required_level
 from hawser.core.rules.filters import OPERATORS
 from hawser.core.rules.rules import MERGE_KEYS
-from hawser.core.rules.versions import Candidate
+from hawser.core.rules.versions import CandidateVersion
 from ship_agent.storage import queries
 from ship_agent.storage.state import Format, ShipState
 from tests.samples import FOLDER, protocol_model
@@ -28,7 +28,7 @@ def later_features(monkeypatch):
 
 def version(number, active=False, **settings):
     rule = make_plan(**settings).rule
-    return OfferableVersion(number, Candidate(rule, TABLE), required_level(rule), active)
+    return OfferableVersion(number, CandidateVersion(rule, TABLE), required_level(rule), active)
 
 
 def choose(level, published, had=()):

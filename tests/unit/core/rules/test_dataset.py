@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hawser.core.rules.dataset import bounds, slide_seconds
+from hawser.core.rules.dataset import slide_seconds, window_bounds
 from hawser.core.rules.rules import DatasetWindow
 
 NOW = int(datetime(2026, 3, 31, 20, tzinfo=UTC).timestamp())
@@ -23,8 +23,8 @@ NOW = int(datetime(2026, 3, 31, 20, tzinfo=UTC).timestamp())
     ],
 )
 def test_a_window_of_30_days_ends_between_these_values_and_null_is_outside(type, settings, inside, outside):
-    window = bounds(DatasetWindow(column="at", days=30, **settings), type, NOW)
-    assert list(map(window.holds, (inside, outside, None))) == [True, False, False]
+    window = window_bounds(DatasetWindow(column="at", days=30, **settings), type, NOW)
+    assert list(map(window.contains, (inside, outside, None))) == [True, False, False]
 
 
 def test_a_window_slides_hourly_or_24_times_in_its_length_if_that_is_more_often():

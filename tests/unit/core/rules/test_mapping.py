@@ -7,7 +7,7 @@ import pytest
 
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import HawserError
-from hawser.core.rows.changes import OUTSIDE, ApplyStatus, Operation
+from hawser.core.rows.changes import OUTSIDE_WINDOW, ApplyStatus, Operation
 from hawser.core.rules.mapping import Unavailable, shore_mapper
 from tests.unit.samples import BOTH, Source, plan, table
 
@@ -96,7 +96,11 @@ def test_a_dataset_window_is_evaluated_at_the_time_of_the_commit(on_slide, leavi
     row_plan = plan(columns=["id", "due"], dataset_window={"column": "due", "days": 30, "on_slide": on_slide})
     source, commit = Source(row_plan), {"committed_ms": datetime(2026, 6, 30, tzinfo=UTC).timestamp() * 1000}
     old, recent = (1, "2026-01-01 00:00:00"), (1, "2026-06-29 00:00:00")
-    assert [source.write(None, row, **commit).fault for row in (old, (1, None), recent)] == [OUTSIDE, OUTSIDE, None]
+    assert [source.write(None, row, **commit).fault for row in (old, (1, None), recent)] == [
+        OUTSIDE_WINDOW,
+        OUTSIDE_WINDOW,
+        None,
+    ]
     assert sent(source.write(recent, old, **commit))[0] == leaving
     for kept in (None, (1, "2025-01-01 00:00:00")):
         assert ConflictDetector(row_plan, "shore").decide(source.write(old, recent, **commit), kept)[:2] == (
@@ -129,7 +133,7 @@ def test_after_any_writes_the_target_has_the_selected_rows_and_met_no_conflict(s
             if not before or random.random() < 0.8:
                 rows[key] = key, random.choice(["a", "b", None]), random.choice([None, 4, 5, 6])
             if change := source.write(before, rows.get(key)):
-                detector.admit(change)
+                detector.validate(change)
                 decision = detector.decide(change, target.pop(key, None))
                 assert decision.status == ApplyStatus.APPLIED, seed
                 target |= {key: decision.result} if decision.result else {}

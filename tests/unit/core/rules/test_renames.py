@@ -2,14 +2,14 @@
 
 import pytest
 
-from hawser.core.rows.fit import is_only_wider, silent_change
+from hawser.core.rows.fit import is_only_wider, silent_change_test
 from hawser.core.rows.schema import TableName
-from hawser.core.rules.renames import ColumnChanges, Renames, replaced_columns
+from hawser.core.rules.renames import ColumnChanges, ColumnRenames, replaced_columns
 from tests.unit.samples import JOB, column, plan, table
 
 
 def test_a_former_name_leads_to_its_column_through_every_later_rename():
-    renames, copy = Renames(), TableName("fleet", "_job_new")
+    renames, copy = ColumnRenames(), TableName("fleet", "_job_new")
     renames.note(JOB.name, {"a": "b"})
     renames.note(copy, {"b": "C"})
     renames.note_move(copy, JOB.name)
@@ -20,7 +20,7 @@ def test_a_former_name_leads_to_its_column_through_every_later_rename():
 
 
 def test_a_current_name_takes_precedence_over_a_former_name():
-    renames = Renames()
+    renames = ColumnRenames()
     renames.note(JOB.name, {"a": "b"})
     assert renames.applied_to(table(id="int", b="int", a="int"))["a"].name == "a"
 
@@ -66,4 +66,4 @@ def test_a_source_may_outgrow_its_target_only_where_each_value_is_stored_exactly
     ],
 )
 def test_a_value_that_mysql_would_silently_round_or_trim_is_detected(definition, kept, changed):
-    assert list(map(silent_change(column(definition)), (kept, changed))) == [False, True]
+    assert list(map(silent_change_test(column(definition)), (kept, changed))) == [False, True]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hawser.core.rules.versions import Running, consequences, differences, needs
+from hawser.core.rules.versions import BoundVersion, consequences, differences, required_load
 from tests.unit.samples import BOTH, LISTED, rule
 
 
@@ -20,7 +20,7 @@ def window(days, **more):
     ],
 )
 def test_a_first_version_loads_from_its_source(settings, source):
-    assert needs(Running(rule(**settings)), None) == (source and (source, True, []))
+    assert required_load(BoundVersion(rule(**settings)), None) == (source and (source, True, []))
 
 
 @pytest.mark.parametrize(
@@ -35,23 +35,23 @@ def test_a_first_version_loads_from_its_source(settings, source):
     ],
 )
 def test_a_wider_version_loads_rows_and_a_narrower_one_does_not(narrow, wide):
-    narrow, wide = Running(rule(**narrow)), Running(rule(**wide))
-    assert (needs(wide, narrow), needs(narrow, wide)) == (("ship", True, []), None)
+    narrow, wide = BoundVersion(rule(**narrow)), BoundVersion(rule(**wide))
+    assert (required_load(wide, narrow), required_load(narrow, wide)) == (("ship", True, []), None)
 
 
 def test_a_filter_that_excludes_fewer_values_loads_rows():
-    more, fewer = (Running(rule(filter={"not": {"title": values}})) for values in (["a", "b"], ["a"]))
-    assert needs(fewer, more).new_rows
+    more, fewer = (BoundVersion(rule(filter={"not": {"title": values}})) for values in (["a", "b"], ["a"]))
+    assert required_load(fewer, more).new_rows
 
 
 def test_a_new_column_is_filled_and_a_dropped_one_needs_nothing():
-    short, long = Running(rule()), Running(rule(columns=[*LISTED, "due"]))
-    assert (needs(long, short), needs(short, long)) == (("ship", False, ["due"]), None)
+    short, long = BoundVersion(rule()), BoundVersion(rule(columns=[*LISTED, "due"]))
+    assert (required_load(long, short), required_load(short, long)) == (("ship", False, ["due"]), None)
 
 
 def test_a_changed_attribute_loads_the_rows_that_it_now_selects():
-    before, after = (Running(rule(filter={"title": "$node.imo"}), {"imo": imo}) for imo in ("9001", "9002"))
-    assert (needs(before, before), needs(after, before)) == (None, ("ship", True, []))
+    before, after = (BoundVersion(rule(filter={"title": "$node.imo"}), {"imo": imo}) for imo in ("9001", "9002"))
+    assert (required_load(before, before), required_load(after, before)) == (None, ("ship", True, []))
 
 
 @pytest.mark.parametrize(

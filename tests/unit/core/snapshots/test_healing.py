@@ -2,7 +2,7 @@
 
 import pytest
 
-from hawser.core.conflicts.evidence import Evidence, Unseen, Version
+from hawser.core.conflicts.evidence import Evidence, ObservedRow, UncapturedOn
 from hawser.core.link.protocol import MarkerCount
 from hawser.core.link.restore_detection import may_have_gone_back
 from hawser.core.snapshots.healing import Healing, are_too_many_deletes, probe_delay
@@ -38,7 +38,7 @@ def test_a_ships_mysql_has_gone_back_if_its_markers_have(last_heartbeat, now, ma
 def test_a_healing_with_two_causes_stays_a_restore_if_either_is_one():
     restore, gap = Healing(cause="restore", restored=True), Healing(cause="gap", replayed=True)
     both = Healing(cause="restore", restored=True, replayed=True)
-    assert (restore.joined(gap), gap.joined(restore)) == (both, both)
+    assert (restore.combined_with(gap), gap.combined_with(restore)) == (both, both)
 
 
 def ruling_after_answer(row, shore, unseen):
@@ -46,43 +46,43 @@ def ruling_after_answer(row, shore, unseen):
     scenario = ConflictScenario(version(), START, shore)
     scenario.plans[1] = scenario.plan
     evidence = Evidence().with_edit(scenario.plan, scenario.plan.baseline(row), 0, row)
-    scenario.evidence = evidence._replace(ship=Version(row, "ship")).with_unseen(unseen)
+    scenario.evidence = evidence._replace(ship=ObservedRow(row, "ship")).with_uncaptured(unseen)
     return scenario.ruling()
 
 
 def test_a_ships_write_in_a_gap_is_merged_with_the_command_that_it_clashed_with():
-    assert ruling_after_answer((1, 5, 0, 8), (1, 0, 7, 13), Unseen.SHIP) == (1, 5, 7, 11)
-    assert ruling_after_answer((1, 0, 0, 9), (1, 0, 0, 9), Unseen.SHIP) == (1, 0, 0, 8)
+    assert ruling_after_answer((1, 5, 0, 8), (1, 0, 7, 13), UncapturedOn.SHIP) == (1, 5, 7, 11)
+    assert ruling_after_answer((1, 0, 0, 9), (1, 0, 0, 9), UncapturedOn.SHIP) == (1, 0, 0, 8)
 
 
-@pytest.mark.parametrize("unseen", [None, Unseen.SHORE, Unseen.UNKNOWN])
+@pytest.mark.parametrize("unseen", [None, UncapturedOn.SHORE, UncapturedOn.UNKNOWN])
 def test_a_row_that_no_gap_on_the_ship_explains_has_no_ancestor(unseen):
     assert "not known" in ruling_after_answer((1, 5, 0, 10), (1, 0, 7, 10), unseen)
 
 
 @pytest.mark.parametrize("ship", [(1, 5, 0, 10), None])
 def test_no_strategy_decides_a_clash_after_a_gap(ship):
-    assert "a person decides" in ruling_after_answer(ship, (1, 7, 0, 10), Unseen.SHIP)
+    assert "a person decides" in ruling_after_answer(ship, (1, 7, 0, 10), UncapturedOn.SHIP)
 
 
 @pytest.mark.parametrize(
     ("shore", "unseen", "outcome"),
     [
-        ((1, 0, 7, 10), Unseen.SHORE, (1, 5, 7, 10)),
-        ((1, 7, 0, 10), Unseen.SHORE, None),
-        ((1, 0, 7, 10), Unseen.UNKNOWN, None),
+        ((1, 0, 7, 10), UncapturedOn.SHORE, (1, 5, 7, 10)),
+        ((1, 7, 0, 10), UncapturedOn.SHORE, None),
+        ((1, 0, 7, 10), UncapturedOn.UNKNOWN, None),
     ],
 )
 def test_the_digest_of_a_ships_change_shows_what_the_shore_wrote_in_a_gap(shore, unseen, outcome):
     scenario = ConflictScenario(version(), shore).ship_writes(START, (1, 5, 0, 10))
-    scenario.evidence = scenario.evidence.with_unseen(unseen)
+    scenario.evidence = scenario.evidence.with_uncaptured(unseen)
     assert scenario.ruling() == outcome if outcome else "a person decides" in scenario.ruling()
 
 
 def test_a_successor_does_not_take_a_row_from_a_gap_for_one_that_its_verdict_had_seen():
     scenario = ConflictScenario(version(), START, (1, 0, 0, 12)).ship_writes(START, (1, 0, 0, 11))
     decided, edits = scenario.evidence.ship, tuple(edit._replace(decided=True) for edit in scenario.evidence.edits)
-    later = scenario.evidence._replace(edits=edits, ancestry=(START,), ship=Version((1, 0, 0, 16), "ship"))
+    later = scenario.evidence._replace(edits=edits, ancestry=(START,), ship=ObservedRow((1, 0, 0, 16), "ship"))
     scenario.evidence = later.after_verdict(True, decided)
     assert "not known" in scenario.ruling()
 

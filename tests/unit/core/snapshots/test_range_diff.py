@@ -4,17 +4,17 @@ from random import Random
 
 import pytest
 
-from hawser.core.messages.chunks import ChunkRequest, Comparison, Coverage, KeyRange, Mode, Unequal
-from hawser.core.snapshots.range_diff import WHOLE_TABLE, checks, follow_ups, rest_of
+from hawser.core.messages.chunks import ChunkRequest, Comparison, Coverage, KeyRange, Mode, UnequalBlock
+from hawser.core.snapshots.range_diff import WHOLE_TABLE, check_requests, follow_ups, remainder_of
 
 
 def block(first, rows, target_rows):
-    return Unequal(KeyRange((first,), (first + rows,)), rows, target_rows)
+    return UnequalBlock(KeyRange((first,), (first + rows,)), rows, target_rows)
 
 
 def next_requests(step, blocks, sends_rows=False) -> list[ChunkRequest]:
     comparison = Comparison(Coverage(), unequal=tuple(blocks))
-    return list(follow_ups(ChunkRequest(Mode.SURVEY, step=step), comparison, sends_rows, backfills=False))
+    return list(follow_ups(ChunkRequest(Mode.SURVEY, block_rows=step), comparison, sends_rows, backfills=False))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_an_unequal_block_is_looked_at_more_closely_unless_its_rows_are_needed_a
     rows, target_rows, sends_rows, expected
 ):
     (request,) = next_requests(rows, [block(0, rows, target_rows)], sends_rows)
-    assert (request.mode, request.step) == expected
+    assert (request.mode, request.block_rows) == expected
 
 
 def test_the_next_requests_cover_each_unequal_block_once_and_no_equal_one():
@@ -45,12 +45,12 @@ def test_the_next_requests_cover_each_unequal_block_once_and_no_equal_one():
 
 
 def test_a_survey_goes_on_after_the_last_key_that_was_read_until_the_table_ends():
-    assert rest_of(WHOLE_TABLE, Comparison(Coverage(resume=(41,)))).spans == (KeyRange(after=(41,)),)
-    assert rest_of(WHOLE_TABLE, Comparison(Coverage(done=1))) is None
+    assert remainder_of(WHOLE_TABLE, Comparison(Coverage(resume=(41,)))).spans == (KeyRange(after=(41,)),)
+    assert remainder_of(WHOLE_TABLE, Comparison(Coverage(done=1))) is None
 
 
 def test_the_rest_of_a_repair_keeps_each_key_with_its_baseline():
-    remainder = rest_of(
+    remainder = remainder_of(
         ChunkRequest(Mode.REPAIR, keys=((1,), (2,)), baselines=(b"one", b"two")), Comparison(Coverage(done=1))
     )
     assert (remainder.keys, remainder.baselines) == (((2,),), (b"two",))
@@ -58,4 +58,4 @@ def test_the_rest_of_a_repair_keeps_each_key_with_its_baseline():
 
 def test_each_suspect_key_is_checked_once():
     keys = [(key,) for key in range(1201)]
-    assert [key for request in checks(keys) for key in request.keys] == keys
+    assert [key for request in check_requests(keys) for key in request.keys] == keys
