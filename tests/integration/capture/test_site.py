@@ -126,7 +126,7 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
         sql = "SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'"
         return set(world.sql(SHIP, sql, user="root"))
 
-    async def revive(silent_seconds):
+    async def restart_if_needed(silent_seconds):
         pool = MySQLPool(dsn(world, SHIP, "hawser"))
         await connect.restart_if_needed(pool, silent_seconds)
         pool.close()
@@ -137,7 +137,7 @@ def test_a_capture_that_runs_but_stays_silent_is_restarted_less_and_less_often(w
     for waited, silent_seconds, restarts in ((0, 59, False), (0, 60, True), (0, 3600, False), (120, 120, True)):
         before = eventually(readers)
         connect._restarted_at -= waited
-        asyncio.run(revive(silent_seconds))
+        asyncio.run(restart_if_needed(silent_seconds))
         assert (f"silent for {silent_seconds} s" in caplog.text) == restarts
         if restarts:
             # Connect answers before it has restarted anything.

@@ -279,7 +279,7 @@ CREATE TABLE flows (
   overtaken_seq bigint NOT NULL DEFAULT 0,
   freeing_seq bigint NOT NULL DEFAULT 0,
   overtaken_assignment bigint,
-  -- What compression left of the last large batch for the ship.
+  -- What compression left of the last large parcel for the ship.
   ratio double precision,
   merged bigint NOT NULL DEFAULT 0,
   expired bigint NOT NULL DEFAULT 0,

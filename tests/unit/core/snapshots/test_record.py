@@ -56,7 +56,7 @@ def test_missing_rows_are_expected_only_while_a_load_brings_them():
     assert (job(new_rows=True, phase=Phase.LINKING).loading, job(Purpose.REPAIR).loading) == (None, None)
 
 
-def test_only_a_repair_that_left_no_difference_says_that_all_are_mended():
+def test_only_a_repair_that_left_no_difference_says_that_all_are_repaired():
     cases = (Purpose.REPAIR, 0), (Purpose.REPAIR, 1), (Purpose.VERIFY, 0)
     summaries = [job(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left).summary for purpose, left in cases]
-    assert ["All are mended" in summary for summary in summaries] == [True, False, False]
+    assert ["All are repaired" in summary for summary in summaries] == [True, False, False]
