@@ -36,7 +36,7 @@ def test_a_repair_says_first_what_it_replaces_and_keeps_the_old_values(world):
     assert (effect in output, world.dump(world.target)) == (True, before)
 
     output = world.hawser("verify", "x_t", "--repair", "--allow-deletes")
-    assert output.index(f"On {place}, this will {effect}delete 1 row.") < output.index("All are mended")
+    assert output.index(f"On {place}, this will {effect}delete 1 row.") < output.index("All are repaired")
     world.assert_equal()
     repair = world.loads("--all")[-1]
     kept = world.json("loads", "show", repair["id"], "--replaced")

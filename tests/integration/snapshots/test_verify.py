@@ -149,7 +149,7 @@ def test_rejected_changes_are_resent_once_their_cause_is_cured(world):
     assert "still differ in 1 row" in world.hawser("events", "resend", "--rule", "x_t", "--key", 2, status=1)
     world.read("ALTER TABLE x_t DROP CHECK x_small")
     world.write("DELETE FROM x_t WHERE id = 4")
-    assert "All are mended" in world.hawser("events", "resend", "--rule", "x_t")
+    assert "All are repaired" in world.hawser("events", "resend", "--rule", "x_t")
     assert world.read("SELECT * FROM x_t") == [(1, 1, "drift"), (2, 9, ""), (3, 8, "")]
     flow = world.flow()
     assert (flow["rejected"], flow["resent"], world.audit()[-1]) == (4, 4, ("admin", "events.resend"))

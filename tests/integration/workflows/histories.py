@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 
 from tests import ROOT
@@ -46,6 +47,8 @@ def record(name, history):
     """Writes the history to tests/histories, one event a line, if HAWSER_RECORD_HISTORIES is set."""
     if os.environ.get("HAWSER_RECORD_HISTORIES"):
         events = ",\n".join(json.dumps(event, separators=(",", ":")) for event in history.to_json_dict()["events"])
+        # A stack trace names the folders of the machine that ran it.
+        events = re.sub(r'"stackTrace":"(?:\\.|[^"\\])*"', '"stackTrace":""', events)
         path = HISTORIES / f"{name}.json"
         path.parent.mkdir(exist_ok=True)
         path.write_text(f'{{"events":[\n{events}\n]}}\n'.replace(f"@{socket.gethostname()}", "@shore"))

@@ -112,7 +112,8 @@ async def fails_to_replay(kind, source, monkeypatch):
     for history in recorded(kind):
         module.dropped = dropping(history)
         failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
-        if isinstance(failure, workflow.NondeterminismError):
+        # If another step's recorded result has another type, Temporal notices that before it compares their names.
+        if isinstance(failure, workflow.NondeterminismError) or "Failed decoding arguments" in str(failure):
             return True
     return False
 
