@@ -25,7 +25,7 @@ from workflows.conflict_set import (
     SetResult,
 )
 
-SET_SIZE = 200
+SET_SIZE = 100
 """A step holds the locks of this many rows, or the node's lock, for some tenths of a second."""
 
 

@@ -54,7 +54,6 @@ def _update_offline(testbed: Testbed, first_on_shore: int, shore_value: str) -> 
 
 def conflicts(testbed: Testbed) -> list[Figure]:
     testbed.sandbox.link(SHIP, rate=LINK_RATE, rtt=RTT_SECONDS)
-    calm = LatencyProbe(testbed, testbed.workload).p95(lambda written: written < 200)
     for site in (SHIP, SHORE):
         testbed.sql(site, _TABLE)
     testbed.publish(_RULES)
@@ -71,8 +70,8 @@ def conflicts(testbed: Testbed) -> list[Figure]:
     return [
         Figure(
             f"Another rule's P95 while {_CONFLICTS:,} conflicts are settled",
-            f"{storm.other_rules_p95:.2f} s, {storm.other_rules_p95 / calm:.1f} times as long",
-            f"without conflicts: {calm:.2f} s",
+            f"{storm.other_rules_p95:.2f} s, {storm.other_rules_p95 / apart.other_rules_p95:.1f} times as long",
+            f"while the same updates sync with no clash: {apart.other_rules_p95:.2f} s",
             "under 10 s",
             storm.other_rules_p95 < 10,
         ),

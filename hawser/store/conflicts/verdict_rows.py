@@ -55,8 +55,10 @@ async def _fill_newer_columns(session: Session, plans: Plans, case: ConflictReco
     plan = await plans.one(session, assignment["id"])
     had = shared_positions(await plans.one(session, verdict.assignment or case.plan.assignment.id), plan).values()
     added = [column.name for at, column in enumerate(plan.columns) if at not in had]
+    if not added:
+        return
     waiting = [job for job in await snapshots.unfinished(session, case.node, plan.rule.name) if job.phase is None]
-    if added and not any(job.only_values == plan.rule.two_way and set(added) <= set(job.added) for job in waiting):
+    if not any(job.only_values == plan.rule.two_way and set(added) <= set(job.added) for job in waiting):
         source: End = "shore" if plan.rule.two_way else plan.rule.source
         await snapshots.add(session, snapshots.loads_for(assignment, RequiredLoad(source, False, added)))
 

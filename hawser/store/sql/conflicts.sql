@@ -65,7 +65,12 @@ SELECT max(id) FROM conflicts WHERE identity = $2 AND node = $1;
 SELECT min(id) FROM conflicts WHERE rival = $2 AND node = $1 AND closed_at IS NULL;
 
 -- name: outdated_conflicts
-SELECT DISTINCT id FROM outdated_conflicts WHERE key = ANY($1) ORDER BY id;
+-- It starts from the keys. In a storm the planner's statistics are those of an empty table, and a join would be quadratic.
+SELECT DISTINCT c.id FROM unnest($1::bytea[]) AS written (key), LATERAL (
+  SELECT id FROM conflicts WHERE identity = key AND closed_at IS NULL
+  UNION ALL SELECT id FROM conflicts WHERE rival = key AND closed_at IS NULL OFFSET 0
+) c
+WHERE EXISTS (SELECT FROM outdated_conflicts o WHERE (o.id, o.key) = (c.id, written.key) OFFSET 0) ORDER BY c.id;
 
 -- name: outdated_among
 SELECT DISTINCT id FROM outdated_conflicts WHERE id = ANY($1);

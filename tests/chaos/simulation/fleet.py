@@ -86,7 +86,7 @@ class Fleet:
             "activities.worker.dispatch.SHARDS": 1,
             # The fleets are so small that no conflict would otherwise be decided in a set.
             "hawser.store.conflicts.conflicts._OWN_WORKFLOWS": random.choice([1, 2, 20]),
-            "activities.lifecycles.conflict_set.SET_SIZE": random.choice([2, 200]),
+            "activities.lifecycles.conflict_set.SET_SIZE": random.choice([2, 100]),
             # The tables are so small that one delete would often be left to a person.
             "hawser.store.repairs.repair_selection.are_too_many_deletes": lambda deletes, rows: False,
             "hawser.site.capture.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
