@@ -1,4 +1,4 @@
-"""./dev chaos"""
+"""The command `./dev chaos`, which makes chaos runs or a soak test on a sandbox of its own."""
 
 import shutil
 import signal
@@ -16,7 +16,8 @@ from tests.chaos.storm import weather
 from tests.integration.harness.world import World
 
 
-def _judge(name, history):
+def _check_and_report(name, history):
+    """Checks the history, prints the outcome, and returns whether a promise is broken."""
     broken, effects = check(history), sum(write.by_hawser for write in history.writes)
     counts = f"{len(history.writes) - effects:,} writes, {effects:,} effects, {len(history.conflicts):,} conflicts"
     click.echo(f"{name}: {counts}: {'BROKEN' if broken else 'every promise kept'}")
@@ -25,8 +26,9 @@ def _judge(name, history):
     return bool(broken)
 
 
-def _run(world, seed):
-    if not (broken := _judge(f"Seed {seed}", weather(world, seed))):
+def _run_seed(world, seed):
+    """Makes one chaos run, and returns whether a promise is broken. If so, the run's data is left in place."""
+    if not (broken := _check_and_report(f"Seed {seed}", weather(world, seed))):
         world.restore()
     return broken
 
@@ -45,9 +47,9 @@ def main(runs, first, minutes):
             history, sizes = soak(World(fleet, folder), minutes)
             rows = [(size, *peaks, "GROWS" if grows else "") for size, (peaks, grows) in sizes.items()]
             print_table(("PEAK OF", "FIRST THIRD", "SECOND", "LAST", ""), rows)
-            failed = _judge("The soak", history) or any(grows for _, grows in sizes.values())
+            failed = _check_and_report("The soak", history) or any(grows for _, grows in sizes.values())
         else:
-            failed = any(_run(World(fleet, folder), seed) for seed in range(first, first + runs))
+            failed = any(_run_seed(World(fleet, folder), seed) for seed in range(first, first + runs))
     finally:
         fleet.down(wipe=False)
         click.echo(f"The logs and the data stay in {folder}.") if failed else shutil.rmtree(folder)

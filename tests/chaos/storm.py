@@ -1,4 +1,4 @@
-"""Chaos on the real servers: three sites write under a two-way rule, while processes and links fail in seeded order."""
+"""A chaos run on real servers: three sites write under a two-way rule, while processes and links fail."""
 
 import asyncio
 import itertools
@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from random import Random
 
 import httpx
@@ -34,10 +35,18 @@ _IMAGES = {
 }
 
 
-class Storm:
+class ChaosRun:
+    """One chaos run on a sandbox. The seed fixes its choices, but not their timing.
+
+    Triggers log each row operation to the table `x_log`, from which the history is read.
+    """
+
     def __init__(self, world, seed):
-        self._world, self._seed, self._calm, self._stamps = world, seed, threading.Event(), itertools.count(100)
-        self._sites, self._rule, self._shore = world.layout.sites, world.named("x_t"), world.layout.description()
+        self._world, self._seed = world, seed
+        self._stopped = threading.Event()
+        self._unique_values = itertools.count(100)
+        self._sites, self._rule = world.layout.sites, world.named("x_t")
+        self._sandbox_description = world.layout.description()
         self.history = History(world.layout.ships, [Table(self._rule, "both", private=False)])
         for site in self._sites:
             world.sql(site, f"CREATE TABLE x_t (id INT PRIMARY KEY, vessel INT, value INT); {_LOG}")
@@ -51,27 +60,34 @@ class Storm:
         )
 
     @contextmanager
-    def raging(self, soaking=False):
-        """Meanwhile the crews write, an arbiter decides, and the links come and go."""
-        habits = {f"write {site}": (lambda random, site=site: self._write(site, random), 0.15) for site in self._sites}
-        habits |= {"arbitrate": (self._arbitrate, 2), "flap": (self._flap, 5)}
-        habits |= {} if soaking else {"freeze": (self._freeze, 15), "look": (self._look_at_checkpoints, 10)}
-        with ThreadPoolExecutor(len(habits)) as pool:
-            running = [pool.submit(self._keep_doing, name, *habit) for name, habit in habits.items()]
+    def writes_and_faults(self, soaking=False):
+        """Runs the writers, the arbiter and the faults in threads, until the block ends.
+
+        A soak test leaves out the freezes and the samples of checkpoints.
+        """
+        # Each name is part of the seed of its thread's random numbers.
+        actors = {f"write {site}": (partial(self._write, site), 0.15) for site in self._sites}
+        actors |= {"arbitrate": (self._arbitrate, 2), "flap": (self._flap_link, 5)}
+        if not soaking:
+            actors |= {"freeze": (self._freeze_worker, 15), "look": (self._sample_checkpoints, 10)}
+        with ThreadPoolExecutor(len(actors)) as pool:
+            futures = [pool.submit(self._repeat, name, *actor) for name, actor in actors.items()]
             try:
                 yield
             finally:
-                self._calm.set()
-        for habit in running:
-            habit.result()
+                self._stopped.set()
+        for future in futures:
+            future.result()
 
-    def _keep_doing(self, name, act, every_seconds):
+    def _repeat(self, name, act, every_seconds):
+        """Calls `act` at random intervals until the run stops, ignoring the errors that the faults cause."""
         random = Random(f"{self._seed} {name}")
-        while not self._calm.wait(random.uniform(0, 2 * every_seconds)):
+        while not self._stopped.wait(random.uniform(0, 2 * every_seconds)):
             with suppress(pymysql.OperationalError, pymysql.IntegrityError, httpx.TransportError):
                 act(random)
 
     def kill_everything(self):
+        """Stalls one ship's link, and then kills and restarts every process, in the seed's order."""
         random, fleet = Random(self._seed), self._world.fleet
         names = list(fleet.pids())
         random.shuffle(names)
@@ -83,69 +99,79 @@ class Storm:
             time.sleep(random.uniform(0, 2))
 
     def _write(self, site, random):
+        """Commits one transaction on the site, mostly to the site's own keys and sometimes to shared ones."""
         with self._world.cursor(site) as cursor:
             cursor.execute("BEGIN")
             for _ in range(random.choice([1, 1, 5])):
-                private = 1000 * (1 + self._sites.index(site)) + random.randrange(20)
-                key = random.randrange(_SHARED_KEYS) if random.random() < 0.05 else private
-                # One shared row keeps coming back to the same values.
-                value, table = next(self._stamps) if key else random.randrange(2), self._rule
+                private_key = 1000 * (1 + self._sites.index(site)) + random.randrange(20)
+                key = random.randrange(_SHARED_KEYS) if random.random() < 0.05 else private_key
+                # The shared row with key 0 alternates between two values, so it often returns to an earlier state.
+                value, table = next(self._unique_values) if key else random.randrange(2), self._rule
                 cursor.execute(f"SELECT value FROM {table} WHERE id = {key} FOR UPDATE")
-                if (found := cursor.fetchone()) is None:
+                if (stored := cursor.fetchone()) is None:
                     cursor.execute(f"INSERT INTO {table} VALUES ({key}, 0, {value})")
                 elif random.random() < 0.1:
                     cursor.execute(f"DELETE FROM {table} WHERE id = {key}")
-                elif found != (value,):
+                elif stored != (value,):
                     cursor.execute(f"UPDATE {table} SET value = {value} WHERE id = {key}")
             cursor.execute("COMMIT")
 
     def _arbitrate(self, random):
-        with client(self._world, "api", self._shore["token"]) as api:
+        """Resolves each conflict that waits for a person, through the operator API."""
+        with client(self._world, "api", self._sandbox_description["token"]) as api:
             decision = {"rule": self._rule, "take": random.choice(["ship", "shore"]), "reason": "Looked at."}
             queue = api.get("/v1/conflicts", params={"rule": self._rule, "state": "AWAITING_MANUAL"})
             for conflict in queue.json() if queue.is_success else ():
                 api.post(f"/v1/conflicts/{conflict['id']}/resolve", json=decision | {"revision": conflict["revision"]})
 
-    def _flap(self, random):
+    def _flap_link(self, random):
+        """Cuts one ship's link for a moment and changes its latency. Then it may stall a link, or end a stall."""
         ship = random.choice(self.history.ships)
         self._world.fleet.link(ship, up=False, rtt=random.choice([0, 0.2, 0.6]))
-        self._calm.wait(random.uniform(0, 3))
+        self._stopped.wait(random.uniform(0, 3))
         self._world.fleet.link(ship, up=True)
         self._world.fleet.link(random.choice(self.history.ships), stall=random.random() < 0.3)
 
-    def _freeze(self, random):
-        """Sometimes for longer than Temporal waits for its heartbeat."""
+    def _freeze_worker(self, random):
+        """Suspends the shore's worker, sometimes for longer than Temporal waits for its heartbeat."""
         with suppress(psutil.NoSuchProcess):
             if worker := self._world.fleet.process("shore/worker").find():
                 worker.send_signal(signal.SIGSTOP)
-                self._calm.wait(random.choice([2, 12]))
+                self._stopped.wait(random.choice([2, 12]))
                 worker.send_signal(signal.SIGCONT)
 
-    def _ask(self, question):
-        async def ask():
-            async with Database.open(self._shore["postgres_dsn"]) as database, database.session() as session:
-                return await question(session)
+    def _query_shore(self, query):
+        """Calls the async function `query` with a session of the shore's PostgreSQL, and returns its result."""
 
-        return asyncio.run(ask())
+        async def run():
+            async with (
+                Database.open(self._sandbox_description["postgres_dsn"]) as database,
+                database.session() as session,
+            ):
+                return await query(session)
 
-    def _look_at_checkpoints(self, _):
-        async def look(session):
-            marks = list(await session._connection.fetch("SELECT node, 'down', checkpoint FROM deliveries"))
+        return asyncio.run(run())
+
+    def _sample_checkpoints(self, _):
+        """Adds each checkpoint to the history, with the results that exist just afterwards."""
+
+        async def sample(session):
+            positions = list(await session._connection.fetch("SELECT node, 'down', checkpoint FROM deliveries"))
             for ship in self.history.ships:
                 with closing(ShipState(self._world.layout.folder / ship / "client")) as state:
                     state._db.execute("BEGIN")
-                    marks.append((ship, "up", outbox.positions(state)[1]))
+                    positions.append((ship, "up", outbox.positions(state)[1]))
             finished = frozenset(result.id for result in await records.read_results(session, self._rule))
-            self.history.checkpoints += [Checkpoint(*mark, finished) for mark in marks]
+            self.history.checkpoints += [Checkpoint(*position, finished) for position in positions]
 
         with suppress(HawserError, sqlite3.OperationalError):
-            self._ask(look)
+            self._query_shore(sample)
 
     def settle(self):
-        """Gives the history."""
+        """Restores the links, waits until everything is synced and resolved, and returns the complete history."""
         world, history = self._world, self.history
         for ship in history.ships:
-            # A connection that is still half open would only cost its timeout.
+            # Cutting the link closes any half-open connection, which would only make the run wait for a timeout.
             world.fleet.link(ship, up=False)
             world.fleet.link(ship, up=True, rtt=0)
 
@@ -155,8 +181,8 @@ class Storm:
             return not world.conflicts("--state", "AWAITING_MANUAL")
 
         eventually(is_settled, 300)
-        history.results = self._ask(lambda session: records.read_results(session, self._rule))
-        history.conflicts = self._ask(lambda session: records.read_conflicts(session, [self._rule]))
+        history.results = self._query_shore(lambda session: records.read_results(session, self._rule))
+        history.conflicts = self._query_shore(lambda session: records.read_conflicts(session, [self._rule]))
         for site in self._sites:
             for key, *values, by_hawser, at in world.sql(
                 site, "SELECT id, old, new, by_hawser, at FROM x_log ORDER BY n"
@@ -169,7 +195,8 @@ class Storm:
 
 
 def weather(world, seed):
-    storm = Storm(world, seed)
-    with storm.raging():
-        storm.kill_everything()
-    return storm.settle()
+    """Makes one chaos run, in which every process is killed once, and returns its history."""
+    run = ChaosRun(world, seed)
+    with run.writes_and_faults():
+        run.kill_everything()
+    return run.settle()

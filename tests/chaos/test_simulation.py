@@ -1,4 +1,4 @@
-"""Fixed seeds. `./dev simulate` runs many more."""
+"""Runs the simulation on fixed seeds, and shows that it is deterministic. `./dev simulate` runs many more seeds."""
 
 from collections import Counter
 
@@ -9,8 +9,8 @@ from tests.chaos import checker, column_checker
 from tests.chaos.simulation.seeds import simulator
 
 SEEDS = range(40)
-# Each mutant's broken promise, what the checker says of it, and a seed that shows it. A seed's workload goes by whether
-# it is odd, and the search goes on from there once a change of timing has spoilt that seed.
+# For each mutant: the promise that it breaks, a word that the checker's detail must contain, and a seed that shows it.
+# If a change of timing spoils that seed, the test tries later seeds of the same parity, which have the same workload.
 CAUGHT = {
     "dedupe_before_commit": (checker.LOST, "", 16),
     "acknowledgement_before_commit": (checker.UNSTORED, "", 0),
@@ -32,7 +32,7 @@ def start():
         yield start
 
 
-def test_the_promises_hold(start):
+def test_the_promises_hold_under_every_kind_of_fault(start):
     outcomes = [future.result() for future in list(map(start, SEEDS))]
     assert [str(outcome) for outcome in outcomes if outcome.broken] == []
     counts = sum((outcome.counts for outcome in outcomes), Counter())
@@ -59,12 +59,14 @@ async def test_a_seed_replays_exactly_whatever_runs_beside_it(start):
 
 
 @pytest.mark.parametrize("mutant", CAUGHT)
-def test_the_checker_catches(start, mutant):
-    wanted, words, seed = CAUGHT[mutant]
+def test_a_checker_notices_each_missing_safeguard(start, mutant):
+    expected_promise, words, seed = CAUGHT[mutant]
     for first in range(seed, seed + 600, 4):
         broken = [
-            each for future in [start(first, mutant), start(first + 2, mutant)] for each in future.result().broken
+            violation
+            for future in [start(first, mutant), start(first + 2, mutant)]
+            for violation in future.result().broken
         ]
-        if any(promise == wanted and words in detail for promise, detail in broken):
+        if any(promise == expected_promise and words in detail for promise, detail in broken):
             return
     pytest.fail("No seed shows that the safeguard is missing.")

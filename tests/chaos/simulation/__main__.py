@@ -1,4 +1,4 @@
-"""./dev simulate"""
+"""The command `./dev simulate`, which runs a range of seeds and prints a summary."""
 
 import signal
 import sys
@@ -23,7 +23,7 @@ def main(seeds, step, first, seed, mutant, processes):
     chosen, counts, failures = range(first, first + seeds * step, step) if seed is None else [seed], Counter(), 0
     places, crashed = set(), set()
     with simulator(processes) as start:
-        for done, future in enumerate([start(each, mutant, seed is not None) for each in chosen], 1):
+        for done, future in enumerate([start(number, mutant, seed is not None) for number in chosen], 1):
             outcome = future.result()
             counts, places, crashed = counts + outcome.counts, places | outcome.places, crashed | outcome.crashed
             if outcome.broken:

@@ -1,4 +1,7 @@
-"""The workload of an ordinary application: related tables, counters, unique keys, cascades, moves and a migration."""
+"""The workload of the odd seeds, for the column checker: an ordinary application.
+
+It has related tables, counters, unique keys, cascades, moves between ships, and a schema migration.
+"""
 
 import asyncio
 import itertools
@@ -13,14 +16,15 @@ from ship_agent.storage.records import ActiveRules, LatestOffer
 from tests.chaos import checker, column_checker, records
 from tests.chaos.history import SHORE, Table
 from tests.chaos.simulation.catalog import Parent, Schema
-from tests.chaos.simulation.voyage import Voyage
+from tests.chaos.simulation.voyage import Workload
 
 
-def _schema(numbers, **keys):
-    return Schema(dict.fromkeys(["id", "vessel", *numbers.split()], "int") | {"edited": "datetime"}, **keys)
+def _schema(int_columns, **keys):
+    return Schema(dict.fromkeys(["id", "vessel", *int_columns.split()], "int") | {"edited": "datetime"}, **keys)
 
 
-# `born` tells two jobs with one key apart, and a line's `meant` is that of the job that it was written under.
+# Equipment has jobs, and a job has lines. A job's `born` is unique, so it tells two jobs with the same key apart.
+# A line's `meant` is the `born` of the job that the line was written under.
 SCHEMAS = {
     "equipment": _schema("name"),
     "job": _schema("equipment born title due", parent=Parent("equipment", "equipment", cascades=False)),
@@ -31,7 +35,12 @@ _MIGRATION = {"added": {"grade": 0}, "renamed": {"due": "due_date"}}
 _FEATURES = ("collisions", "deletes", "moves", "migration")
 
 
-class ApplicationVoyage(Voyage):
+class ApplicationWorkload(Workload):
+    """Works either on equipment with its jobs and their lines, or on counters of stock.
+
+    The seed chooses the tables, the conflict strategy, some of `_FEATURES`, and whether the captures have gaps.
+    """
+
     def __init__(self, world, postgres):
         random = world.random
         names = random.choice([["equipment", "job", "line"]] * 3 + [["stock"]] * 2)
@@ -39,40 +48,48 @@ class ApplicationVoyage(Voyage):
         tables = [Table(name, "down" if name == "equipment" else "both", private, loads=True) for name in names]
         super().__init__(world, postgres, tables, {name: SCHEMAS[name] for name in names})
         self._features = {feature for feature in _FEATURES if "job" in names and random.random() < 0.5}
-        self._strategy, self._stamps = random.choice(["manual", "shore_wins", "last_write_wins"]), itertools.count(1000)
+        self._strategy = random.choice(["manual", "shore_wins", "last_write_wins"])
+        self._unique_values = itertools.count(1000)
         if random.random() < 0.5:
-            self._faults += ["gap"] * 8
+            self._fault_kinds += ["gap"] * 8
             if "collisions" in self._features:
                 # A key that both ends insert, each in a gap, is not known to collide until the rows are compared.
                 self._sites_with_gaps = random.choice([[SHORE], self.history.ships])
         self._migrated, self._last_jobs = set(), defaultdict(int)
-        self._record = column_checker.Record(self.history.ships, private)
-        self.writes = self._record.writes
+        self._column_history = column_checker.ColumnHistory(self.history.ships, private)
+        self.writes = self._column_history.writes
 
     def check(self):
         if self._world.faults["gap"] and "migration" in self._features:
             # A rename in a gap blocks the rule, and a checkpoint passes the changes whose keys wait for the catch-up.
             self.history.checkpoints.clear()
-        return column_checker.check(self._record, self.history.results) + checker.check_transport(self.history)
+        return column_checker.check(self._column_history, self.history.results) + checker.check_transport(self.history)
 
-    def _note_write(self, site, process, operation):
+    def _record_write(self, site, process, operation):
         table, (key,) = operation.table.name.removeprefix("fleet."), operation.key
-        before, after = map(_by_first_names, (operation.before, operation.after))
+        before, after = map(_with_original_names, (operation.before, operation.after))
         write = column_checker.Write(site, table, key, before, after, process.is_hawsers, operation.cascaded)
         if not after and "grade" in before:
             write = write._replace(
                 unlisted=not self._lists_grade(site, lambda state: state.get(LatestOffer).wanted),
                 unsynced=not self._lists_grade(site, lambda state: state.get(ActiveRules).rules),
             )
-        self._record.writes.append(write)
+        self._column_history.writes.append(write)
         if table == "job":
             self._last_jobs[site, key // 100] = max(key % 100, self._last_jobs[site, key // 100])
-        shown = [row and {name: it for name, it in row.items() if name != "edited"} for row in (before, after)]
+        shown = [row and {name: value for name, value in row.items() if name != "edited"} for row in (before, after)]
         self._world.note(f"{process.name} writes {table} {key} on {site}: {shown[0]} > {shown[1]}")
 
     def _lists_grade(self, site, versions):
+        """Returns whether a rule lists `grade` on the ship, or, for the shore, on every ship.
+
+        `versions` picks the assignments to search from a ship's state.
+        """
         states = [disk.state for ship, disk in self.fleet.disks.items() if site in (ship, SHORE)]
-        return all(any(state.assignment(each).rule.listed("grade") for each in versions(state)) for state in states)
+        return all(
+            any(state.assignment(assignment_id).rule.listed("grade") for assignment_id in versions(state))
+            for state in states
+        )
 
     async def _prepare(self):
         mysql = await self.fleet.servers[SHORE].connect()
@@ -80,7 +97,7 @@ class ApplicationVoyage(Voyage):
             if "fleet.stock" in mysql.server.tables:
                 await self._change_stock(mysql, vessel)
                 continue
-            await self._insert(mysql, "equipment", id=vessel, vessel=vessel, name=next(self._stamps))
+            await self._insert(mysql, "equipment", id=vessel, vessel=vessel, name=next(self._unique_values))
             await self._add_job(mysql, SHORE)
             await self._add_line(mysql)
         mysql.close()
@@ -107,6 +124,7 @@ class ApplicationVoyage(Voyage):
             self._world.note("the shore's MySQL is down, so nothing is published")
 
     async def _migrate(self, site):
+        """Runs the migration on the site, if the run has one and the site has not had it."""
         if "migration" in self._features and site not in self._migrated:
             self._migrated.add(site)
             server = self.fleet.servers[site]
@@ -115,7 +133,8 @@ class ApplicationVoyage(Voyage):
             self.fleet.captures[site].log_ddl(ddl)
             self._world.note(f"{site} is migrated")
 
-    async def _after_storm(self):
+    async def _after_faults(self):
+        """Migrates the remaining sites, and publishes the rule with the new columns."""
         if "migration" in self._features:
             for site in self.fleet.servers:
                 await self._migrate(site)
@@ -130,17 +149,17 @@ class ApplicationVoyage(Voyage):
         await self._transact(site, lambda mysql: self._change(mysql, site))
 
     async def _change(self, mysql, site):
+        """Makes one random change. An action that is only a table's name updates one tracked column there."""
         random, ships = self._random, self.history.ships
         if "fleet.stock" in mysql.server.tables:
             return await self._change_stock(
                 mysql, random.randint(1, len(ships)) if site == SHORE else ships.index(site) + 1
             )
-        acts = ["job"] * 4 + ["line"] * 3 + ["add line", "add line", "add job"]
-        acts += ["delete job", "delete line"] * ("deletes" in self._features) + ["add job"] * (
-            "collisions" in self._features
-        )
-        acts += ["move"] * ("moves" in self._features and site == SHORE)
-        match random.choice(acts).split():
+        actions = ["job"] * 4 + ["line"] * 3 + ["add line", "add line", "add job"]
+        actions += ["delete job", "delete line"] * ("deletes" in self._features)
+        actions += ["add job"] * ("collisions" in self._features)
+        actions += ["move"] * ("moves" in self._features and site == SHORE)
+        match random.choice(actions).split():
             case ["add", "job"]:
                 return await self._add_job(mysql, site)
             case ["add", "line"]:
@@ -149,41 +168,58 @@ class ApplicationVoyage(Voyage):
                 return await self._move(mysql)
             case ["delete", table]:
                 return await mysql.rows(
-                    f"DELETE FROM fleet.{table} WHERE id = {(await self._pick(mysql, table)).get('id')}"
+                    f"DELETE FROM fleet.{table} WHERE id = {(await self._lock_random_row(mysql, table)).get('id')}"
                 )
             case [table]:
-                row = await self._pick(mysql, table)
-                names = [name for name in row if _by_first_names({name: 0}).keys() <= column_checker.TRACKED]
-                return row and await self._update(mysql, table, row, **{random.choice(names): next(self._stamps)})
+                row = await self._lock_random_row(mysql, table)
+                names = [name for name in row if _with_original_names({name: 0}).keys() <= column_checker.TRACKED]
+                return row and await self._update(
+                    mysql, table, row, **{random.choice(names): next(self._unique_values)}
+                )
 
-    async def _pick(self, mysql, name, where="TRUE"):
-        """Locks one of the table's first few rows, so that the sites often take the same one."""
+    async def _lock_random_row(self, mysql, name, where="TRUE"):
+        """Locks and returns a random row, or an empty dict if there is none.
+
+        It prefers the table's first few rows, so that the sites often write the same one.
+        """
         keys = await mysql.texts(f"SELECT id FROM fleet.{name} WHERE {where}")
         key = int(self._random.choice(keys[:3] if self._random.random() < 0.7 else keys)[0]) if keys else 0
         found = await mysql.rows(f"SELECT id FROM fleet.{name} WHERE id = {key} FOR UPDATE")
         return mysql.server.tables[f"fleet.{name}"].latest[key,] if found else {}
 
-    def _now(self, mysql):
+    def _now_literal(self, mysql):
+        """Returns the time on the server's own clock, as SQL."""
         moment = datetime.fromtimestamp(int(time.time() + mysql.server.clock_ahead_seconds), UTC)
         return f"'{moment:%Y-%m-%d %H:%M:%S}'"
 
     async def _insert(self, mysql, table, **values):
-        values["edited"] = self._now(mysql)
+        values["edited"] = self._now_literal(mysql)
         await mysql.rows(
             f"INSERT INTO fleet.{table} ({','.join(values)}) VALUES ({','.join(map(str, values.values()))})"
         )
 
     async def _update(self, mysql, table, row, **values):
-        assignments = ",".join(f"{name}={value}" for name, value in (values | {"edited": self._now(mysql)}).items())
+        assignments = ",".join(
+            f"{name}={value}" for name, value in (values | {"edited": self._now_literal(mysql)}).items()
+        )
         await mysql.rows(f"UPDATE fleet.{table} SET {assignments} WHERE id = {row['id']}")
 
     async def _add_job(self, mysql, site):
-        """With collisions, the office and a ship both count on from the last job that they have had of that ship."""
-        if equipment := await self._pick(mysql, "equipment"):
-            vessel, born = equipment["vessel"], next(self._stamps)
+        """Inserts a job.
+
+        With collisions, the shore and a ship each count on from that ship's last job that they had.
+        """
+        if equipment := await self._lock_random_row(mysql, "equipment"):
+            vessel, born = equipment["vessel"], next(self._unique_values)
             key = 100 * vessel + self._last_jobs[site, vessel] + 1 if "collisions" in self._features else born
             await self._insert(
-                mysql, "job", id=key, vessel=vessel, equipment=equipment["id"], born=born, title=next(self._stamps)
+                mysql,
+                "job",
+                id=key,
+                vessel=vessel,
+                equipment=equipment["id"],
+                born=born,
+                title=next(self._unique_values),
             )
             if key != born and mysql.in_transaction and self._last_jobs[site, vessel] >= key % 100:
                 # That key came and went while the insert waited, and AUTO_INCREMENT would not give it out again.
@@ -191,13 +227,13 @@ class ApplicationVoyage(Voyage):
                 await mysql.rows("BEGIN")
 
     async def _add_line(self, mysql):
-        if job := await self._pick(mysql, "job"):
-            key, note = next(self._stamps), next(self._stamps)
+        if job := await self._lock_random_row(mysql, "job"):
+            key, note = next(self._unique_values), next(self._unique_values)
             await self._insert(mysql, "line", id=key, vessel=job["vessel"], job=job["id"], meant=job["born"], note=note)
 
     async def _move(self, mysql):
-        """Equipment goes to another ship, with its jobs and their lines."""
-        equipment = await self._pick(mysql, "equipment")
+        """Moves equipment to another ship, with its jobs and their lines."""
+        equipment = await self._lock_random_row(mysql, "equipment")
         vessel = equipment["vessel"] % len(self.history.ships) + 1
         await mysql.rows(f"UPDATE fleet.equipment SET vessel={vessel} WHERE id = {equipment['id']}")
         await self._move_jobs(mysql, equipment["id"], vessel)
@@ -207,71 +243,89 @@ class ApplicationVoyage(Voyage):
         for (job,) in await mysql.texts(f"SELECT id FROM fleet.job WHERE equipment = {equipment}"):
             await mysql.rows(f"UPDATE fleet.line SET vessel={vessel} WHERE job = {job}")
 
-    async def _free_equipment(self, key):
-        """The arbiter may have put a job on a ship just as its equipment left. That ship cannot let go of it."""
+    async def _move_stray_jobs(self, key):
+        """Moves the equipment's jobs to the ship that now has the equipment.
+
+        The arbiter may have put a job on a ship just as its equipment left. That ship then cannot delete the equipment.
+        """
         tables = self.fleet.servers[SHORE].tables
         vessel, jobs = tables["fleet.equipment"].committed[key,]["vessel"], tables["fleet.job"].committed.values()
         if any(job and job["equipment"] == key and job["vessel"] != vessel for job in jobs):
             await self._transact(SHORE, lambda mysql: self._move_jobs(mysql, key, vessel))
 
     async def _change_stock(self, mysql, vessel):
-        """Small steps make equal rows on both ends. In a gap, those cannot be told from one step."""
-        vessel, part, step = (
-            vessel * self._record.private,
-            self._random.randrange(2),
-            next(self._stamps) ** 2 if "gap" in self._faults else self._random.choice([1, 1, -1, 5]),
-        )
-        if not (row := await self._pick(mysql, "stock", f"vessel={vessel} AND part={part}")):
-            key, note = next(self._stamps), next(self._stamps)
+        """Inserts a stock, edits its note, or changes its quantity by a step."""
+        vessel = vessel if self._column_history.private else 0
+        part = self._random.randrange(2)
+        # Small steps often leave equal rows on both ends. After a gap, two such steps cannot be told from one step that
+        # was synced, so a run with gaps makes every step different.
+        step = next(self._unique_values) ** 2 if "gap" in self._fault_kinds else self._random.choice([1, 1, -1, 5])
+        if not (row := await self._lock_random_row(mysql, "stock", f"vessel={vessel} AND part={part}")):
+            key, note = next(self._unique_values), next(self._unique_values)
             await self._insert(mysql, "stock", id=key, vessel=vessel, part=part, quantity=step, note=note)
         elif self._random.random() < 0.2:
-            await self._update(mysql, "stock", row, note=next(self._stamps))
+            await self._update(mysql, "stock", row, note=next(self._unique_values))
         else:
             await mysql.rows(f"UPDATE fleet.stock SET quantity={row['quantity'] + step} WHERE id = {row['id']}")
 
-    async def _decision(self, conflict):
-        """The arbiter takes the merge of a stock, and keeps each row on the ship that has its parent."""
+    async def _choose_decision(self, conflict):
+        """Returns a random decision that always merges a stock if it can, and keeps each row on its parent's ship."""
         async with self.fleet.database.transaction() as session:
             shown = await arbitration.show(session, Plans(), conflict.id, None)
-        if conflict.rule == "equipment" and "could not be applied" in conflict.summary and not self._world.stormy:
-            await self._free_equipment(int(conflict.key))
-        random, parent = self._random, SCHEMAS[conflict.rule].parent
-        takes = ["shore"] if conflict.rule == "equipment" else ["ship", "shore"]
-        if shown.merged and (conflict.rule == "stock" or shown.ancestor):
-            takes = ["merged"] + takes * (conflict.rule != "stock")
-        choice = {"take": (take := random.choice(takes))}
+        if (
+            conflict.rule == "equipment"
+            and "could not be applied" in conflict.summary
+            and not self._world.injects_faults
+        ):
+            await self._move_stray_jobs(int(conflict.key))
+        take = self._random.choice(_sides_to_take(conflict.rule, shown))
+        choice = {"take": take}
         if take == "merged":
-            choice["columns"] = {name: random.choice(["ship", "shore"]) for name in shown.clashing if name != "vessel"}
-        if parent and (side := getattr(shown, take)) and side.row:
-            above = (
-                self.fleet.servers[SHORE].tables[f"fleet.{parent.table}"].committed.get((int(side.row[parent.column]),))
-            )
-            vessel = str(above["vessel"]) if above else side.row["vessel"]
-            if vessel != side.row["vessel"] or (take == "merged" and "vessel" in shown.clashing):
-                choice["values"] = {"vessel": vessel}
-        return choice
+            clashing = [name for name in shown.clashing if name != "vessel"]
+            choice["columns"] = {name: self._random.choice(["ship", "shore"]) for name in clashing}
+        return choice | self._keep_on_parents_ship(conflict.rule, shown, take)
+
+    def _keep_on_parents_ship(self, table, shown, take):
+        """Returns the part of a decision that sets the row's vessel to its parent's, if that is needed."""
+        parent, side = SCHEMAS[table].parent, getattr(shown, take)
+        if not (parent and side and side.row):
+            return {}
+        parents = self.fleet.servers[SHORE].tables[f"fleet.{parent.table}"].committed
+        parent_row = parents.get((int(side.row[parent.column]),))
+        vessel = str(parent_row["vessel"]) if parent_row else side.row["vessel"]
+        if vessel != side.row["vessel"] or (take == "merged" and "vessel" in shown.clashing):
+            return {"values": {"vessel": vessel}}
+        return {}
 
     async def _read_outcome(self, session):
         names = [table.name for table in self.history.tables]
-        self.history.conflicts = found = await records.read_evidence(session, names)
-        self._record.conflicts = [
-            each._replace(
-                ship=_by_first_names(each.ship),
-                shore=_by_first_names(each.shore),
-                row=_by_first_names(each.row),
-                earlier=tuple(map(_by_first_names, each.earlier)),
+        self.history.conflicts = conflicts = await records.read_evidence(session, names)
+        self._column_history.conflicts = [
+            conflict._replace(
+                ship=_with_original_names(conflict.ship),
+                shore=_with_original_names(conflict.shore),
+                row=_with_original_names(conflict.row),
+                earlier=tuple(map(_with_original_names, conflict.earlier)),
             )
-            for each in found
+            for conflict in conflicts
         ]
-        for each in self._record.conflicts:
-            self._world.note(f"at the end: {each.table} {each.key}, {each}")
+        for conflict in self._column_history.conflicts:
+            self._world.note(f"at the end: {conflict.table} {conflict.key}, {conflict}")
         for site, server in self.fleet.servers.items():
             for name in names:
                 rows = filter(None, server.tables[f"fleet.{name}"].committed.values())
-                self._record.rows[site, name] = {row["id"]: _by_first_names(row) for row in rows}
+                self._column_history.rows[site, name] = {row["id"]: _with_original_names(row) for row in rows}
 
 
-def _by_first_names(row):
-    """The checker knows a column by the name that it had before the migration."""
-    first = {new: old for old, new in _MIGRATION["renamed"].items()}
-    return row and {first.get(name, name): value for name, value in row.items()}
+def _sides_to_take(table, shown):
+    """Returns the values of `take` that the arbiter chooses among."""
+    if shown.merged and table == "stock":
+        return ["merged"]
+    sides = ["shore"] if table == "equipment" else ["ship", "shore"]
+    return ["merged", *sides] if shown.merged and shown.ancestor else sides
+
+
+def _with_original_names(row):
+    """Returns the row with the column names from before the migration, which are the ones that the checker knows."""
+    original = {new: old for old, new in _MIGRATION["renamed"].items()}
+    return row and {original.get(name, name): value for name, value in row.items()}

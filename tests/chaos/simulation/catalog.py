@@ -1,4 +1,4 @@
-"""The simulated servers' tables, and what information_schema says of them."""
+"""The tables of the simulated MySQL servers, and what information_schema says about them."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Parent(NamedTuple):
 
 
 class Schema(NamedTuple):
-    """Of a business table, whose primary key is `id`."""
+    """The definition of a business table: column types, unique key and foreign key. The primary key is `id`."""
 
     columns: dict[str, str]
     unique: tuple[str, ...] = ()
@@ -23,19 +23,25 @@ class Schema(NamedTuple):
 
 @dataclass
 class Table:
+    """One table of a simulated server, with its rows and locks."""
+
     name: str
     key: list[str]
     defaults: dict
     schema: Schema = field(default_factory=lambda: Schema({}))
     committed: dict = field(default_factory=dict)
+    """The committed rows, by key. A deleted row is None."""
     latest: dict = field(default_factory=dict)
+    """The same, with the writes of open transactions."""
     locks: dict = field(default_factory=dict)
+    """The connection that holds each row lock, by key."""
     users: dict = field(default_factory=dict)
-    """The connections whose open transactions hold its metadata lock."""
+    """The connections whose open transactions hold the table's metadata lock."""
     denied: bool = False
+    """Whether Hawser's account lacks its grant on the table."""
 
     def alter(self, added, renamed):
-        """Adds INT columns with those defaults, and renames others."""
+        """Adds the INT columns in `added`, which maps names to defaults, and renames those in `renamed`."""
 
         def reshaped(row, new):
             return row and {renamed.get(name, name): value for name, value in row.items()} | new
@@ -46,7 +52,7 @@ class Table:
         self.latest = dict(self.committed)
 
 
-_FIXED = {
+_FIXED_ANSWERS = {
     "DO 1": [],
     "SELECT @@server_id": [(1,)],
     "SHOW GLOBAL VARIABLES": [("binlog_expire_logs_seconds", 0)],
@@ -57,11 +63,11 @@ _FIXED = {
 
 
 def describe(tables, sql):
-    """Answers a question about the server or its tables. Gives None for any other statement."""
+    """Answers a query about the server or its tables' definitions. Returns None for any other statement."""
     if match := re.fullmatch(r"SHOW CREATE TABLE (\S+)", sql):
         return [("", repr(tables[match[1].replace("`", "")].schema))]
     if sql.startswith(("SELECT constraint_schema", "SELECT table_schema, table_name, constraint_name")):
-        keys = [(name.split("."), each.schema.parent) for name, each in tables.items() if each.schema.parent]
+        keys = [(name.split("."), table.schema.parent) for name, table in tables.items() if table.schema.parent]
         if "referential_constraints" not in sql:
             return [(*name, "up", key.column, "id") for name, key in keys]
         return [
@@ -72,10 +78,10 @@ def describe(tables, sql):
         table = tables["fleet." + re.search(r"table_name = '(\w+)'", sql)[1]]
         if "statistics" in sql:
             return [("PRIMARY", "id", 0, None), *(("once", name, 0, None) for name in table.schema.unique)]
-        return [_column(name, kind, table.defaults[name]) for name, kind in table.schema.columns.items()]
-    return next((rows for start, rows in _FIXED.items() if sql.startswith(start)), None)
+        return [_describe_column(name, kind, table.defaults[name]) for name, kind in table.schema.columns.items()]
+    return next((rows for start, rows in _FIXED_ANSWERS.items() if sql.startswith(start)), None)
 
 
-def _column(name, kind, default):
+def _describe_column(name, kind, default):
     length, nullable = 2000 * (kind == "varbinary"), "NO" if name == "id" else "YES"
     return name, kind, kind, 0, length, None, 1, None, nullable, int(default is None), "", default

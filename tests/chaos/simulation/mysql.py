@@ -1,4 +1,4 @@
-"""A business server in memory: the SQL that Hawser sends, with locks, keys, READ COMMITTED and a binlog."""
+"""The model of a MySQL server. It runs the SQL that Hawser sends, with locks, keys, READ COMMITTED and a binlog."""
 
 import asyncio
 import re
@@ -10,41 +10,63 @@ from hawser.site.mysql.connection import MySQL, MySQLError
 from tests.chaos.simulation.catalog import Table, describe
 from tests.chaos.simulation.world import current
 
+# MySQL's error codes.
+_UNKNOWN_COLUMN = 1054
+_DUPLICATE_KEY = 1062
+_ACCESS_DENIED = 1142
+_LOCK_WAIT_TIMEOUT = 1205
+_ROW_IS_REFERENCED = 1451
+_PARENT_IS_MISSING = 1452
+_CANNOT_CONNECT = 2003
+_CONNECTION_LOST = 2013
+
 _LOCK_WAIT_SECONDS = 3
-_WORDS = {"=": "==", "AND": " and ", "OR": " or ", "TRUE": "True", "NULL": "None", "`": "", "LAST_INSERT_ID": ""}
+_SQL_TO_PYTHON = {
+    "=": "==",
+    "AND": " and ",
+    "OR": " or ",
+    "TRUE": "True",
+    "NULL": "None",
+    "`": "",
+    "LAST_INSERT_ID": "",
+}
 
 
 @lru_cache(maxsize=10_000)
-def _expression(sql):
-    """As Python."""
+def _compile_expression(sql):
+    """Translates an SQL expression to Python, and compiles it."""
 
     def translate(match):
-        return f"bytes.fromhex({match[1]})" if match[1] else _WORDS.get(match[0], match[0])
+        return f"bytes.fromhex({match[1]})" if match[1] else _SQL_TO_PYTHON.get(match[0], match[0])
 
     sql = re.sub(r" IN \((.*?)\)", r" in (\1,)", sql)
     return compile(re.sub(r"x('\w*')|'[^']*'|[<>]?=|`|[A-Z_]+", translate, sql).strip(), "sql", "eval")
 
 
 def _evaluate(sql, row):
-    return eval(_expression(sql), {}, row)
+    return eval(_compile_expression(sql), {}, row)
 
 
 class Operation(NamedTuple):
+    """One row operation of a transaction."""
+
     table: Table
     key: tuple
     before: dict | None
     after: dict | None
     cascaded: bool
-    """It is not in the binlog."""
+    """Whether a cascade made the operation. If so, it is not in the binlog."""
 
 
 class Server:
+    """One site's MySQL server, with the business tables and Hawser's ledger and markers."""
+
     def __init__(self, world, name, schemas, on_commit):
-        """`on_commit` gets the connection, the time on this site, and the transaction's row operations."""
+        """`on_commit` is called with the connection, the time on this site, and the transaction's row operations."""
         self.world, self.name, self.on_commit = world, name, on_commit
         self.tables = {
-            f"fleet.{each}": Table(f"fleet.{each}", ["id"], dict.fromkeys(it.columns), it)
-            for each, it in schemas.items()
+            f"fleet.{table}": Table(f"fleet.{table}", ["id"], dict.fromkeys(schema.columns), schema)
+            for table, schema in schemas.items()
         }
         ledger = {"n": 0, "seq": 0, "outcome": None, "letters": None}
         self.tables["hawser.ledger"] = Table("hawser.ledger", ["origin", "epoch", "stream"], ledger)
@@ -54,12 +76,13 @@ class Server:
         self.connections, self.down_until, self.clock_ahead_seconds = {}, 0, 0
 
     def crash(self, seconds):
+        """Closes every connection, and refuses new ones for `seconds`."""
         self.down_until = self.world.now() + seconds
         for connection in list(self.connections):
             connection.close()
 
     async def alter(self, name, added, renamed):
-        """Waits for the transactions that have used the table."""
+        """Alters a table, once the transactions that have used it have ended."""
         table = self.tables[name]
         while table.users:
             await next(iter(table.users)).ended.wait()
@@ -68,15 +91,17 @@ class Server:
     async def connect(self):
         await current.get().pause()
         if self.world.now() < self.down_until:
-            raise MySQLError(self.name, 2003, "it is down")
+            raise MySQLError(self.name, _CANNOT_CONNECT, "it is down")
         return Connection(self)
 
 
 class Connection(MySQL):
+    """A connection to a simulated server. It replaces only the part of Hawser's `MySQL` that does I/O."""
+
     def __init__(self, server):
         self.server, self.process, self.max_packet_bytes, self.folds_names = server, current.get(), 0, False
         self.in_transaction, self._log, self._savepoints, self._locks, self._last_id = False, [], {}, [], 0
-        self.ended, self._used, self._checks_parents = asyncio.Event(), [], True
+        self.ended, self._used_tables, self._checks_parents = asyncio.Event(), [], True
         server.connections[self] = None
         self.process.on_death.append(self.close)
 
@@ -88,11 +113,12 @@ class Connection(MySQL):
         return MySQLError(self.server.name, code, "as simulated")
 
     def _require_connection(self):
-        self.process.require_life()
+        self.process.require_alive()
         if self not in self.server.connections:
-            raise self._error(2013)
+            raise self._error(_CONNECTION_LOST)
 
     async def rows(self, sql):
+        """Runs the statements in `sql`, and returns the first one's rows, with values as bytes."""
         await self.process.pause()
         answers = []
         for statement in sql.split(";"):
@@ -105,9 +131,25 @@ class Connection(MySQL):
                 raise
             if not self.in_transaction:
                 self._commit()
-        return [tuple(it if it is None or type(it) is bytes else str(it).encode() for it in row) for row in answers[0]]
+        return [
+            tuple(value if value is None or type(value) is bytes else str(value).encode() for value in row)
+            for row in answers[0]
+        ]
 
     async def _run(self, sql):
+        """Runs one statement, and returns its rows, or None if it has none."""
+        if self._run_session_statement(sql):
+            return None
+        if sql == "SELECT LAST_INSERT_ID()":
+            return [(self._last_id,)]
+        if (answer := describe(self.server.tables, sql)) is not None:
+            return answer
+        if match := re.fullmatch(r"SELECT COUNT\(\*\) FROM \((.*)\) AS t", sql):
+            return [(len(await self._run(match[1])),)]
+        return await self._run_table_statement(sql)
+
+    def _run_session_statement(self, sql):
+        """Runs the statement if it controls the transaction or the session, and returns whether it was one."""
         if sql in ("BEGIN", "COMMIT"):
             self.in_transaction = sql == "BEGIN"
         elif sql == "ROLLBACK":
@@ -116,28 +158,27 @@ class Connection(MySQL):
             self._savepoints[sql.split()[-1]] = len(self._log)
         elif sql.startswith("ROLLBACK TO "):
             self._undo(self._savepoints[sql.split()[-1]])
-        elif sql == "SELECT LAST_INSERT_ID()":
-            return [(self._last_id,)]
         elif sql.startswith("SET foreign_key_checks"):
             self._checks_parents = sql.endswith("1")
-        elif (answer := describe(self.server.tables, sql)) is not None:
-            return answer
-        elif match := re.fullmatch(r"SELECT COUNT\(\*\) FROM \((.*)\) AS t", sql):
-            return [(len(await self._run(match[1])),)]
         else:
-            for pattern, run in _STATEMENTS:
-                if match := pattern.fullmatch(sql):
-                    table = self.server.tables[match["table"].replace("`", "")]
-                    if table.denied and self.process.is_hawsers:
-                        raise self._error(1142)
-                    if self not in table.users:
-                        table.users[self] = self._used.append(table)
-                    try:
-                        return await run(self, table, match)
-                    except NameError:
-                        raise self._error(1054) from None
-            raise NotImplementedError(sql)
-        return None
+            return False
+        return True
+
+    async def _run_table_statement(self, sql):
+        """Runs a SELECT, INSERT, UPDATE or DELETE, and takes the table's metadata lock."""
+        for pattern, run in _STATEMENTS:
+            if match := pattern.fullmatch(sql):
+                table = self.server.tables[match["table"].replace("`", "")]
+                if table.denied and self.process.is_hawsers:
+                    raise self._error(_ACCESS_DENIED)
+                if self not in table.users:
+                    table.users[self] = None
+                    self._used_tables.append(table)
+                try:
+                    return await run(self, table, match)
+                except NameError:
+                    raise self._error(_UNKNOWN_COLUMN) from None
+        raise NotImplementedError(sql)
 
     async def _select(self, table, sql):
         rows = await self._find(table, sql["where"], bool(sql["lock"]))
@@ -149,26 +190,26 @@ class Connection(MySQL):
         for values in _evaluate(f"{sql['values']},", {}):
             row = table.defaults | dict(zip(names, values, strict=True))
             await self._lock(table, key := tuple(row[name] for name in table.key))
-            if (found := table.latest.get(key)) and not sql["duplicate"]:
-                raise self._error(1062)
-            if found and (assigned := re.findall(r"VALUES\(`(\w+)`\)", sql["duplicate"])):
-                row = found | {name: row[name] for name in assigned}
-            elif found:
-                row = found | {"n": found["n"] + 1}
+            if (existing := table.latest.get(key)) and not sql["duplicate"]:
+                raise self._error(_DUPLICATE_KEY)
+            if existing and (assigned := re.findall(r"VALUES\(`(\w+)`\)", sql["duplicate"])):
+                row = existing | {name: row[name] for name in assigned}
+            elif existing:
+                row = existing | {"n": existing["n"] + 1}
             await self._check_keys(table, key, row)
             self._write(table, key, row)
 
     async def _update(self, table, sql):
-        assignments = [each.replace("`", "").split("=") for each in sql["set"].split(",")]
+        assignments = [assignment.replace("`", "").split("=") for assignment in sql["set"].split(",")]
         for key, row in await self._find(table, sql["where"], locking=True):
             row = row | {name.strip(): _evaluate(value, row) for name, value in assignments}
             await self._check_keys(table, key, row)
-            if (moved := tuple(row[name] for name in table.key)) != key:
-                await self._lock(table, moved)
-                if table.latest.get(moved):
-                    raise self._error(1062)
+            if (new_key := tuple(row[name] for name in table.key)) != key:
+                await self._lock(table, new_key)
+                if table.latest.get(new_key):
+                    raise self._error(_DUPLICATE_KEY)
                 self._write(table, key, None)
-            self._write(table, moved, row)
+            self._write(table, new_key, row)
             self._last_id = row.get("n")
 
     async def _delete(self, table, sql):
@@ -176,36 +217,40 @@ class Connection(MySQL):
             await self._remove(table, key, cascaded=False)
 
     async def _remove(self, table, key, cascaded):
+        """Deletes a row, and cascades to its children. Raises if a child's foreign key does not cascade."""
         for child in self.server.tables.values():
             if (parent := child.schema.parent) and f"fleet.{parent.table}" == table.name:
-                for below, _ in await self._find(child, f"{parent.column}={key[0]}", locking=True):
+                for child_key, _ in await self._find(child, f"{parent.column}={key[0]}", locking=True):
                     if not parent.cascades:
-                        raise self._error(1451)
-                    await self._remove(child, below, cascaded=True)
+                        raise self._error(_ROW_IS_REFERENCED)
+                    await self._remove(child, child_key, cascaded=True)
         self._write(table, key, None, cascaded)
 
     async def _check_keys(self, table, key, row):
-        """Waits for a transaction that is writing the row's parent, or a row with its unique key."""
+        """Raises if the row breaks its unique key or foreign key.
+
+        It first waits for any transaction that is writing the row's parent, or a row with the same unique key.
+        """
         unique, parent, before = table.schema.unique, table.schema.parent, table.latest.get(key) or {}
         if any(row[name] != before.get(name) for name in unique):
-            # The index entry has a lock of its own, so that of two that wait for one value, the second meets the first.
+            # The index entry has its own lock, so that the second of two writers of one value sees the first's row.
             await self._lock(table, ("unique", *(row[name] for name in unique)))
             alike = await self._find(table, " AND ".join(f"{name}={row[name]}" for name in unique), locking=True)
             if any(other != key for other, _ in alike):
-                raise self._error(1062)
+                raise self._error(_DUPLICATE_KEY)
         if parent and self._checks_parents and row[parent.column] != before.get(parent.column):
             parents = self.server.tables[f"fleet.{parent.table}"]
             if not await self._find(parents, f"id={row[parent.column]}", locking=True):
-                raise self._error(1452)
+                raise self._error(_PARENT_IS_MISSING)
 
     async def _find(self, table, where, locking):
-        """A row that is missing is not locked, unless a transaction is inserting it."""
+        """Returns the matching (key, row) pairs. A missing row is not locked, unless a transaction is inserting it."""
 
         def matches(row):
             return row and _evaluate(where or "TRUE", row | orphan(row))
 
         def orphan(row):
-            """Stands for the one subquery that Hawser sends."""
+            """Returns a column `orphan`, which replaces the one subquery that Hawser sends."""
             parent = table.schema.parent
             return (
                 {"orphan": not self.server.tables[f"fleet.{parent.table}"].latest.get((row[parent.column],))}
@@ -228,7 +273,7 @@ class Connection(MySQL):
             try:
                 await asyncio.wait_for(holder.ended.wait(), _LOCK_WAIT_SECONDS)
             except TimeoutError:
-                raise self._error(1205) from None
+                raise self._error(_LOCK_WAIT_TIMEOUT) from None
             self._require_connection()
         if not holder:
             table.locks[key] = self
@@ -240,33 +285,36 @@ class Connection(MySQL):
             table.latest[key] = row
 
     def _undo(self, length):
+        """Undoes the transaction's row operations after the first `length`."""
         while len(self._log) > length:
             table, key, before, *_ = self._log.pop()
             table.latest[key] = before
 
     def _rollback(self):
+        """Undoes whatever is not committed, and releases the transaction's locks."""
         self._undo(0)
         self.in_transaction = False
-        if self._used:
+        if self._used_tables:
             for table, key in self._locks:
                 del table.locks[key]
-            for table in self._used:
+            for table in self._used_tables:
                 del table.users[self]
             self.ended.set()
-            self._locks, self._used, self.ended = [], [], asyncio.Event()
+            self._locks, self._used_tables, self.ended = [], [], asyncio.Event()
 
     def _commit(self):
+        """Commits the transaction. A fault may be injected just before or just after."""
         if not (log := self._log):
             return self._rollback()
         try:
-            self.server.world.around_commit("MySQL", "before", self._error(2013))
+            self.server.world.around_commit("MySQL", "before", self._error(_CONNECTION_LOST))
             for table, key, _, row, _ in log:
                 table.committed[key] = row
             self._log, at = [], time.time() + self.server.clock_ahead_seconds
             self.server.on_commit(self, at, log)
         finally:
             self._rollback()
-        return self.server.world.around_commit("MySQL", "after", self._error(2013))
+        return self.server.world.around_commit("MySQL", "after", self._error(_CONNECTION_LOST))
 
 
 _STATEMENTS = [

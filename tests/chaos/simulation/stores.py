@@ -1,6 +1,7 @@
-"""Hawser's own stores. Much of the protocol is SQL, so they are the real engines, in memory and on the virtual clock.
+"""The ship's SQLite and the shore's PostgreSQL in the simulation.
 
-Time stands still during a query, and a transaction runs alone. That is what makes a seed repeat.
+Much of the protocol is SQL, so these are the real engines, in memory and on the virtual clock. Time stands still during
+a query, and only one transaction runs at a time. That is what makes a seed repeat exactly.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from ship_agent.storage.state import ShipState
 from tests.chaos.simulation.world import current
 
 CLOCK_STEP_SECONDS = 0.2
-"""PostgreSQL's clock may be this far behind."""
+"""How far PostgreSQL's clock may be behind the virtual clock."""
 _CLOCK = """
 CREATE FUNCTION public.{}() RETURNS timestamptz STABLE LANGUAGE sql
 RETURN to_timestamp(current_setting('sim.now')::float8);
@@ -29,15 +30,17 @@ _SETTINGS = {"search_path": "public, pg_catalog", "plan_cache_mode": "force_gene
 
 
 @cache
-def _writes(sql):
+def _is_write(sql):
     return bool(re.search(r"\b(INSERT|REPLACE|SAVEPOINT|(?<!FOR )(?<!KEY )UPDATE|DELETE)\b", sql))
 
 
 class DiskError(sqlite3.OperationalError):
-    pass
+    """An injected failure of a ship's disk."""
 
 
 class ShipDisk:
+    """A ship's SQLite database, which outlives the ship client's processes. `state` reads it without faults."""
+
     def __init__(self):
         self.connection = sqlite3.connect(":memory:", isolation_level=None)
         self.state = self._state(self.connection)
@@ -49,11 +52,13 @@ class ShipDisk:
         return state
 
     def open(self):
-        """For one life of the ship client. `state` is for looking from outside."""
+        """Returns the state for the current process of the ship client. Faults may be injected at its commits."""
         return self._state(_ShipConnection(self.connection))
 
 
 class _ShipConnection:
+    """One process's SQLite connection. It injects faults around commits, and rolls back when the process dies."""
+
     def __init__(self, connection):
         self._connection, self._process = connection, current.get()
         self.blobopen, self.executescript = connection.blobopen, connection.executescript
@@ -64,8 +69,8 @@ class _ShipConnection:
         return self._process.alive and self._connection.in_transaction
 
     def execute(self, sql, arguments=()):
-        self._process.require_life()
-        if sql != "COMMIT" and (self._connection.in_transaction or not _writes(sql)):
+        self._process.require_alive()
+        if sql != "COMMIT" and (self._connection.in_transaction or not _is_write(sql)):
             return self._connection.execute(sql, arguments)
         self._process.world.around_commit("SQLite", "before", DiskError("disk I/O error"))
         cursor = self._connection.execute(sql, arguments)
@@ -74,7 +79,7 @@ class _ShipConnection:
 
 
 class Postgres:
-    """One connection to an empty database, which each seed finds as the migrations left it."""
+    """One connection to the real PostgreSQL. Each seed finds the database as the migrations left it."""
 
     def __init__(self, dsn, name):
         self._loop, self._clock = asyncio.new_event_loop(), 0
@@ -84,24 +89,29 @@ class Postgres:
         self.connection._transport.pause_reading()
         self._socket = self.connection._transport._sock
         self._socket.setblocking(True)
-        self.finish(database._prepare(self.connection))
+        self.run_blocking(database._prepare(self.connection))
         self.script(_CLOCK.format("now") + _CLOCK.format("clock_timestamp"))
         for migration in database._MIGRATIONS:
             # Other sessions decide when an ordinary table's dead rows are pruned, and so where its next rows lie.
             self.script(migration.read_text("utf-8").replace("CREATE TABLE", "CREATE TEMPORARY TABLE"))
         self.script("ALTER FUNCTION chain_audit SET search_path = public, pg_catalog")
         tables, sequences = (
-            [name for (name,) in self.finish(self.connection.fetch(sql))]
+            [name for (name,) in self.run_blocking(self.connection.fetch(sql))]
             for sql in (
                 "SELECT tablename FROM pg_tables WHERE schemaname LIKE 'pg_temp%'",
                 "SELECT sequencename FROM pg_sequences",
             )
         )
-        self._reset = [f"TRUNCATE {', '.join(tables)}", *(f"SELECT setval('{it}', 1, false)" for it in sequences)]
-        self._reset += re.findall(r"(?m)^INSERT INTO .*(?=;)", "".join(it.read_text() for it in database._MIGRATIONS))
+        self._reset = [
+            f"TRUNCATE {', '.join(tables)}",
+            *(f"SELECT setval('{sequence}', 1, false)" for sequence in sequences),
+        ]
+        self._reset += re.findall(
+            r"(?m)^INSERT INTO .*(?=;)", "".join(path.read_text() for path in database._MIGRATIONS)
+        )
 
-    def finish(self, coroutine):
-        """Blocks until the server has answered, so that no loop turns meanwhile."""
+    def run_blocking(self, coroutine):
+        """Runs an asyncpg coroutine to its end by blocking on the socket, so that no other task runs meanwhile."""
         try:
             while True:
                 answer = coroutine.send(None)
@@ -113,23 +123,28 @@ class Postgres:
             return end.value
 
     def script(self, sql):
-        self.finish(self.connection.execute(sql))
+        self.run_blocking(self.connection.execute(sql))
 
     def reset(self):
+        """Puts the database back as the migrations left it, for the next seed."""
         self._loop.run_until_complete(asyncio.sleep(0))
         self._clock = 0
         self.script(f"SET sim.now = 0; {'; '.join(self._reset)}")
 
-    def wind_clock(self):
+    def sync_clock(self):
+        """Sets PostgreSQL's clock to the virtual time, if it is more than `CLOCK_STEP_SECONDS` behind."""
         if (now := time.time()) - self._clock > CLOCK_STEP_SECONDS:
             self._clock = now
             self.script(f"SET sim.now = {now}")
 
 
 class ShoreDatabase(Database):
+    """Replaces Hawser's `Database`. All sessions share one connection, and LISTEN and NOTIFY are simulated."""
+
     def __init__(self, world, postgres):
         self.world, self.postgres, self.down_until, self.listeners = world, postgres, 0, []
-        self.busy = None
+        self.transaction_owner = None
+        """The connection whose transaction is open, if any."""
 
     @asynccontextmanager
     async def session(self):
@@ -140,22 +155,26 @@ class ShoreDatabase(Database):
         wake(None)
 
     def deliver(self, channel, subjects):
+        """Delivers notifications to the channel's live listeners, each after a short random delay."""
         for process, wanted, wake in self.listeners:
             for subject in subjects if process.alive and wanted == channel else ():
                 asyncio.get_running_loop().call_later(self.world.random.expovariate(500), wake, subject)
 
 
 class _ShoreConnection:
+    """Replaces an asyncpg connection for one session. It injects outages, and faults around commits."""
+
     def __init__(self, store):
         self._store, self._postgres, self._process = store, store.postgres, current.get()
         self._notifications, self._has_written = [], False
 
-    async def _take_turn(self):
+    async def _wait_for_server(self):
+        """Waits as a call to the server would, and raises if PostgreSQL is down for this process."""
         await self._process.pause()
-        assert self._store.busy is None, "a transaction has waited for something"
+        assert self._store.transaction_owner is None, "a transaction has waited for something"
         if self._process.is_hawsers and self._store.world.now() < self._store.down_until:
             raise StoreUnavailableError(OSError())
-        self._postgres.wind_clock()
+        self._postgres.sync_clock()
 
     def _around_commit(self, side):
         if self._has_written:
@@ -163,15 +182,15 @@ class _ShoreConnection:
 
     @asynccontextmanager
     async def transaction(self):
-        await self._take_turn()
-        self._store.busy, self._notifications, self._has_written = self, [], False
+        await self._wait_for_server()
+        self._store.transaction_owner, self._notifications, self._has_written = self, [], False
         ending = "ROLLBACK"
         try:
             yield
             self._around_commit("before")
             ending = "COMMIT"
         finally:
-            self._store.busy = None
+            self._store.transaction_owner = None
             if self._has_written:
                 self._postgres.script(ending)
         for notification in self._notifications:
@@ -179,16 +198,17 @@ class _ShoreConnection:
         self._around_commit("after")
 
     async def _call(self, method, sql, *arguments):
-        alone = self._store.busy is not self
-        if alone:
-            await self._take_turn()
-            self._has_written = _writes(sql)
+        """Runs one query. A real transaction begins only at the first write."""
+        autocommits = self._store.transaction_owner is not self
+        if autocommits:
+            await self._wait_for_server()
+            self._has_written = _is_write(sql)
             self._around_commit("before")
-        elif _writes(sql) and not self._has_written:
+        elif _is_write(sql) and not self._has_written:
             self._postgres.script("BEGIN")
             self._has_written = True
-        answer = self._postgres.finish(getattr(self._postgres.connection, method)(sql, *arguments))
-        if alone:
+        answer = self._postgres.run_blocking(getattr(self._postgres.connection, method)(sql, *arguments))
+        if autocommits:
             self._around_commit("after")
         return answer
 
@@ -208,7 +228,7 @@ class _ShoreConnection:
     async def execute(self, sql, *arguments):
         if "pg_notify" not in sql:
             await self._call("fetch", sql, *arguments)
-        elif self._store.busy is self:
+        elif self._store.transaction_owner is self:
             self._notifications.append(arguments)
         else:
             self._store.deliver(*arguments)

@@ -1,4 +1,4 @@
-"""Temporal's part: it runs Hawser's own workflows, and tries an activity again when its worker dies or falls silent."""
+"""The model of Temporal. It runs Hawser's real workflows, and retries an activity whose worker dies or falls silent."""
 
 import asyncio
 from contextvars import ContextVar
@@ -13,22 +13,23 @@ from hawser.shore.shore_evidence import ConflictFailedError
 from tests.chaos.simulation.world import Process
 
 _run, _attempt = ContextVar("run"), ContextVar("attempt")
-_KINDS = {kind.__name__.removesuffix("Workflow"): kind for kind in WORKFLOWS}
+_WORKFLOW_TYPES = {kind.__name__.removesuffix("Workflow"): kind for kind in WORKFLOWS}
 
 
 class _ContinueAsNew(BaseException):
-    pass
+    """Ends a workflow's run, so that a new run starts with the same argument."""
 
 
 class Temporal:
-    """Stands for the client, and for the modules `temporalio.workflow` and `temporalio.activity`."""
+    """Replaces Temporal's client, and the modules `temporalio.workflow` and `temporalio.activity`."""
 
     def __init__(self, world):
         self._world, self._runs, self._server = world, {}, Process(world, "temporal", is_hawsers=False)
         self.workers = {}
-        """Each process, with its activities by name."""
+        """Each worker process, with its activities by name."""
 
     def lose_state(self):
+        """Forgets every running workflow, as a server does that has lost its database."""
         for run in self._runs.values():
             run.task.cancel()
         self._runs = {}
@@ -36,8 +37,8 @@ class Temporal:
     async def start_workflow(self, kind, argument, id, start_signal=None, **_):
         await self._server.pause()
         if id not in self._runs:
-            run = self._runs[id] = SimpleNamespace(workflow=_KINDS[kind](), signalled=asyncio.Event())
-            run.task = self._server.spawn(self._follow(id, run, argument))
+            run = self._runs[id] = SimpleNamespace(workflow=_WORKFLOW_TYPES[kind](), signalled=asyncio.Event())
+            run.task = self._server.spawn(self._run_workflow(id, run, argument))
         if start_signal:
             workflow = self._runs[id].workflow
             getattr(workflow, start_signal, lambda: workflow.other_signal(start_signal, []))()
@@ -47,7 +48,8 @@ class Temporal:
         for identifier in list(self._runs):
             yield SimpleNamespace(id=identifier)
 
-    async def _follow(self, identifier, run, argument):
+    async def _run_workflow(self, identifier, run, argument):
+        """Runs a workflow to its end, through each continue-as-new."""
         _run.set(run)
         while self._runs.get(identifier) is run:
             try:
@@ -57,29 +59,37 @@ class Temporal:
                 run.workflow = type(run.workflow)()
 
     async def execute_activity(self, name, argument, heartbeat_timeout=None, retry_policy=None, **_):
-        """Tries again if the worker is lost. A step's own failure goes to the workflow."""
-        patience = heartbeat_timeout.total_seconds() if heartbeat_timeout else 15
+        """Runs an activity on a random worker, and retries if the worker is lost.
+
+        The activity's own failure goes to the workflow if the retry policy limits the attempts.
+        """
+        timeout_seconds = heartbeat_timeout.total_seconds() if heartbeat_timeout else 15
         while True:
-            if ready := [it for it in self.workers if it.alive and it.frozen_until <= self._world.now()]:
+            if ready := [
+                worker for worker in self.workers if worker.alive and worker.frozen_until <= self._world.now()
+            ]:
                 worker = self._world.random.choice(ready)
-                task = await self._try(worker, self.workers[worker][name](argument), patience)
+                task = await self._run_attempt(worker, self.workers[worker][name](argument), timeout_seconds)
                 if task.done() and not task.cancelled() and (not task.exception() or retry_policy.maximum_attempts):
                     return task.result()
             await asyncio.sleep(1)
 
     execute_local_activity = execute_activity
 
-    async def _try(self, worker, activity, patience):
-        """Returns the activity's task when it has ended or fallen silent. In the latter case it runs on."""
-        attempt = SimpleNamespace(worker=worker, heard_at=self._world.now(), wanted=True)
+    async def _run_attempt(self, worker, activity, timeout_seconds):
+        """Returns the activity's task once it has ended or missed its heartbeat.
+
+        In the latter case it keeps running.
+        """
+        attempt = SimpleNamespace(worker=worker, last_heartbeat_at=self._world.now(), is_awaited=True)
         _attempt.set(attempt)
         attempt.task = task = worker.spawn(activity)
         task.add_done_callback(self._note_unexpected_error)
         try:
-            while not task.done() and (left := attempt.heard_at + patience - self._world.now()) > 1e-6:
+            while not task.done() and (left := attempt.last_heartbeat_at + timeout_seconds - self._world.now()) > 1e-6:
                 await asyncio.wait([task], timeout=left)
         finally:
-            attempt.wanted = False
+            attempt.is_awaited = False
         return task
 
     def _note_unexpected_error(self, task):
@@ -91,10 +101,11 @@ class Temporal:
             self._world.errors.append(error)
 
     def heartbeat(self):
+        """Records a heartbeat, unless the worker is frozen. An abandoned attempt may be cancelled here."""
         attempt = _attempt.get()
         if attempt.worker.frozen_until <= self._world.now():
-            attempt.heard_at = self._world.now()
-            if not attempt.wanted and self._world.random.random() < 0.3:
+            attempt.last_heartbeat_at = self._world.now()
+            if not attempt.is_awaited and self._world.random.random() < 0.3:
                 attempt.task.cancel()
 
     def is_worker_shutdown(self):
@@ -112,10 +123,10 @@ class Temporal:
     def upsert_memo(self, _):
         pass
 
-    async def wait_condition(self, holds, timeout, timeout_summary):
+    async def wait_condition(self, condition, timeout, timeout_summary):
         signalled = _run.get().signalled
         async with asyncio.timeout(timeout.total_seconds()):
-            while not holds():
+            while not condition():
                 signalled.clear()
                 await signalled.wait()
 

@@ -1,4 +1,8 @@
-"""One seed's story: crews, an author and an arbiter work through a storm of faults. Then the fleet must settle."""
+"""The course of one simulated run: people work while faults are injected, and then the fleet must settle.
+
+The people are the applications' users on each site, an author who publishes rules, and an arbiter who resolves
+conflicts.
+"""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -31,7 +35,7 @@ _ADMINISTRATOR = Caller(name="admin", roles=[Role.ADMINISTRATOR], token=1, expir
 _EMITTING = """
 SELECT rule FROM emitting JOIN assignments ON id = assignment GROUP BY rule HAVING count(DISTINCT node) = $1
 """
-_UNDER_WAY = """
+_UNFINISHED_WORK = """
 SELECT 'publication', id, NULL FROM publications WHERE NOT finished
 UNION ALL SELECT 'assignment', id, node FROM assignments WHERE state = 'waiting'
 UNION ALL SELECT purpose, id, job::text FROM snapshots
@@ -40,82 +44,110 @@ WHERE finished_at IS NULL AND (purpose <> 'verify' OR job->>'retry_at' IS NULL)
 
 
 class UnsettledError(Exception):
-    pass
+    """The fleet still had work to do `SETTLING_SECONDS` after the faults had stopped."""
 
 
-class Voyage(ABC):
-    """A subclass brings the tables, their rules, the writes, the arbiter's choices and the checker."""
+class Workload(ABC):
+    """The base of the workloads. A subclass supplies the tables, rules, writes, arbiter's choices and checker."""
 
     def __init__(self, world, postgres, tables, schemas):
         self._world, self._random = world, world.random
         ships = [f"ship-{number + 1}" for number in range(world.random.choice([2, 2, 2, 3]))]
         self.history, self._pace_seconds = History(ships, tables), world.random.choice([0.7, 1.5, 3])
-        self.fleet = Fleet(world, postgres, ships, schemas, self._note_write)
-        self._faults = ["link", "link", "kill", "freeze", "mysql", "capture", "postgres", "temporal", "grant", "clock"]
+        self.fleet = Fleet(world, postgres, ships, schemas, self._record_write)
+        self._fault_kinds = [
+            "link",
+            "link",
+            "kill",
+            "freeze",
+            "mysql",
+            "capture",
+            "postgres",
+            "temporal",
+            "grant",
+            "clock",
+        ]
         self._sites_with_gaps = [SHORE, *ships]
         self._under_rule = set()
-        """The sites and tables whose rule is known to be active."""
+        """Each (site, table) whose rule is known to be active."""
 
     @abstractmethod
     def check(self):
-        """Gives each broken promise, with where it was broken."""
+        """Returns each broken promise, with where it was broken."""
 
     @abstractmethod
-    def _note_write(self, site, process, operation): ...
+    def _record_write(self, site, process, operation):
+        """Records a committed row operation for the checker."""
 
     @abstractmethod
     async def _prepare(self):
         """Writes the first rows, and publishes the rules."""
 
     @abstractmethod
-    def _rule(self, table): ...
+    def _rule(self, table):
+        """Returns the table's rule, as a rule file would have it."""
 
     @abstractmethod
-    async def _write(self, site): ...
+    async def _write(self, site):
+        """Runs one transaction of the application on the site."""
 
     @abstractmethod
-    async def _publish_again(self): ...
+    async def _publish_again(self):
+        """Publishes the rule of a random table again, which may make a new version."""
 
     @abstractmethod
-    async def _decision(self, conflict):
-        """Gives the fields of the arbiter's decision."""
+    async def _choose_decision(self, conflict):
+        """Returns the fields of the arbiter's decision on the conflict."""
 
-    async def _after_storm(self):  # noqa: B027
-        """Finishes whatever the people had begun."""
+    async def _after_faults(self):  # noqa: B027
+        """Finishes whatever the people had begun while the faults lasted."""
 
     @abstractmethod
-    async def _read_outcome(self, session): ...
+    async def _read_outcome(self, session):
+        """Records the conflicts and the final rows for the checker."""
 
-    async def sail(self):
+    async def run(self):
+        """Starts the fleet, works through a period of faults, waits for the fleet to settle, and reads the outcome."""
         world, random = self._world, self._random
         fleet = asyncio.create_task(self.fleet.run())
         fleet.add_done_callback(lambda _: fleet.cancelled() or world.errors.append(fleet.exception()))
         await self._prepare()
-        # Some storms begin before the ships have enrolled.
+        # In some runs, the faults begin before the ships have enrolled.
         await asyncio.sleep(random.choice([0, 2, 8, 8]))
-        world.stormy = True
-        habits = [(self._watch_rules, 2), (self._arbitrate, 2), (self._upset, 4), (self._look_at_checkpoints, 8)]
-        habits += [(partial(self._write, site), self._pace_seconds) for site in self.fleet.servers]
-        habits += [(self._publish_again, 15), (self._govern, 20), (self._look_at_acknowledgements, 2)]
+        world.injects_faults = True
+        # Each action is repeated at random intervals, with this mean in seconds.
+        actions = [
+            (self._record_active_rules, 2),
+            (self._arbitrate, 2),
+            (self._inject_fault, 4),
+            (self._sample_checkpoints, 8),
+        ]
+        actions += [(partial(self._write, site), self._pace_seconds) for site in self.fleet.servers]
+        actions += [
+            (self._publish_again, 15),
+            (self._change_limits_and_rotate_token, 20),
+            (self._sample_acknowledgements, 2),
+        ]
         end = world.now() + random.uniform(6, 20)
-        tasks = [asyncio.create_task(self._keep_doing(*habit, end)) for habit in habits]
+        tasks = [asyncio.create_task(self._repeat(*action, end)) for action in actions]
         await asyncio.sleep(end - world.now())
-        world.stormy = False
+        world.injects_faults = False
         world.note("the storm is over")
         await asyncio.gather(*tasks)
-        await self._after_storm()
+        await self._after_faults()
         await self._settle()
         async with self.fleet.database.transaction() as session:
             self.history.results = await self._results(session)
             await self._read_outcome(session)
 
-    async def _keep_doing(self, act, every_seconds, end):
+    async def _repeat(self, act, every_seconds, end):
+        """Calls `act` at random intervals until the time `end`."""
         while self._world.now() + (seconds := self._random.expovariate(1 / every_seconds)) < end:
             await asyncio.sleep(seconds)
             await act()
 
     async def _transact(self, site, change):
-        """One transaction of the application, which makes a few changes."""
+        """Runs one transaction that calls `change` a few times. It may be slow, be rolled back, or fail."""
         with suppress(MySQLError):
             mysql = await self.fleet.servers[site].connect()
             try:
@@ -128,6 +160,7 @@ class Voyage(ABC):
                 mysql.close()
 
     async def _publish(self, tables):
+        """Stores and publishes the tables' rules, as the operator API would."""
         wanted = parse_rules({"rules": [self._rule(table) for table in tables]})
         self._world.note(f"publishing {[rule.model_dump(exclude_defaults=True) for rule in wanted]}")
         async with MySQLPool(SHORE).connection() as mysql:
@@ -138,28 +171,31 @@ class Voyage(ABC):
         async with self.fleet.database.transaction() as session:
             renames = await emission.read_renames(session)
             candidates = [CandidateVersion(rule, renames.applied_to(shapes[rule.shore_table])) for rule in wanted]
-            versions = {each.name: each.version for each in await rules.store(session, candidates, "admin", False, ())}
+            versions = {
+                stored.name: stored.version for stored in await rules.store(session, candidates, "admin", False, ())
+            }
             await rules.publish(session, versions, rules.Approving(_ADMINISTRATOR, own_versions=True))
 
-    async def _govern(self):
+    async def _change_limits_and_rotate_token(self):
         ship, limit = self._random.choice(self.history.ships), self._random.choice([None, 2048, 16384])
         async with self.fleet.database.transaction() as session:
             await config.change(session, ship, {"up_limit": limit, "down_limit": limit}, "admin")
             await identity.ask_rotation(session, ship, "admin")
 
-    async def _watch_rules(self):
+    async def _record_active_rules(self):
         async with self.fleet.database.session() as session:
             emitting = await session._connection.fetch(_EMITTING, len(self.history.ships))
         self._under_rule |= {(SHORE, rule) for (rule,) in emitting}
         for ship, disk in self.fleet.disks.items():
             active = map(disk.state.assignment, disk.state.get(ActiveRules).rules)
-            self._under_rule |= {(ship, each.rule.name) for each in active}
+            self._under_rule |= {(ship, assignment.rule.name) for assignment in active}
 
     async def _arbitrate(self):
+        """Tries to resolve each conflict that waits for a person, and returns those conflicts."""
         async with self.fleet.database.session() as session:
             queue = await arbitration.find(session, ConflictQuery(state="AWAITING_MANUAL"))
         for conflict in queue:
-            choice = await self._decision(conflict)
+            choice = await self._choose_decision(conflict)
             decision = Decision(**choice, revision=conflict.revision, reason="Looked at.")
             await asyncio.sleep(self._random.uniform(0, 0.5))
             with suppress(StaleRequestError, InvalidInputError):
@@ -168,11 +204,12 @@ class Voyage(ABC):
                 self._world.note(f"conflict {conflict.id} of {conflict.node}, {conflict.rule} {conflict.key}: {choice}")
         return queue
 
-    async def _upset(self):
+    async def _inject_fault(self):
+        """Injects one random fault into a link, a process or a server."""
         world, fleet, random = self._world, self.fleet, self._random
         site, ship = random.choice(list(fleet.servers)), random.choice(self.history.ships)
         process, seconds = random.choice(list(world.processes.values())), random.expovariate(0.25)
-        kind = random.choice(self._faults)
+        kind = random.choice(self._fault_kinds)
         if kind == "gap" and site not in self._sites_with_gaps:
             site = random.choice(self._sites_with_gaps)
         world.fault(kind, f"{site} {ship} {process.name} {seconds:.1f}")
@@ -183,39 +220,48 @@ class Voyage(ABC):
                 process.kill()
             case "freeze":
                 world.processes[f"worker-{random.randint(1, 2)}"].frozen_until = world.now() + 8 + seconds
-            case "mysql":
-                fleet.servers[site].crash(seconds / 2)
-            case "capture":
-                fleet.captures[site].restart(seconds)
-            case "gap":
-                fleet.captures[site].lose_binlog(2 * seconds)
             case "postgres":
                 fleet.database.down_until = world.now() + seconds / 2
             case "temporal":
                 fleet.temporal.lose_state()
-            case "grant":
-                table = fleet.servers[site].tables[f"fleet.{random.choice(self.history.tables).name}"]
-                table.denied = True
-                asyncio.get_running_loop().call_later(seconds, setattr, table, "denied", False)
             case "clock":
                 fleet.servers[ship].clock_ahead_seconds = random.choice([-1, 0, 1]) * 365 * 86400
+            case _:
+                self._inject_site_fault(kind, site, seconds)
+
+    def _inject_site_fault(self, kind, site, seconds):
+        """Injects a fault into the site's MySQL server or its capture."""
+        server, capture = self.fleet.servers[site], self.fleet.captures[site]
+        match kind:
+            case "mysql":
+                server.crash(seconds / 2)
+            case "capture":
+                capture.restart(seconds)
+            case "gap":
+                capture.lose_binlog(2 * seconds)
+            case "grant":
+                table = server.tables[f"fleet.{self._random.choice(self.history.tables).name}"]
+                table.denied = True
+                asyncio.get_running_loop().call_later(seconds, setattr, table, "denied", False)
 
     async def _results(self, session):
         def is_write(event):
-            """A load's repairs have the position of a marker."""
+            """Returns whether the event is an application's write. A load's repairs have a marker's position."""
             positions = self.fleet.captures[event.node if event.direction == "up" else SHORE].business_positions
             return event.source_position is None or event.source_position in positions
 
         return await records.read_results(session, is_write=is_write)
 
-    async def _look_at_checkpoints(self):
+    async def _sample_checkpoints(self):
+        """Adds each checkpoint to the history, with the results that exist at that moment."""
         async with self.fleet.database.transaction() as session:
             marks = [(ship, "up", outbox.positions(disk.state)[1]) for ship, disk in self.fleet.disks.items()]
             marks += await session._connection.fetch("SELECT node, 'down', checkpoint FROM deliveries")
             finished = frozenset(result.id for result in await self._results(session))
         self.history.checkpoints += [Checkpoint(*mark, finished) for mark in marks]
 
-    async def _look_at_acknowledgements(self):
+    async def _sample_acknowledgements(self):
+        """Adds to the history how far each ship has been acknowledged, and how far the shore has stored its changes."""
         async with self.fleet.database.transaction() as session:
             for ship, disk in self.fleet.disks.items():
                 stored = dict(map(tuple, await session.all("received_marks", ship)))
@@ -225,19 +271,22 @@ class Voyage(ABC):
                 ]
 
     async def _settle(self):
-        """By Hawser's own word, as `hawser wait` and `rules apply --wait` give it."""
+        """Waits until Hawser reports that nothing is outstanding, as `hawser wait` and `rules apply --wait` do.
+
+        It resolves conflicts meanwhile, and raises `UnsettledError` at the deadline.
+        """
         deadline, fence = self._world.now() + SETTLING_SECONDS, partial(write_fence, MySQLPool(SHORE))
-        wait, left = None, {}
+        wait, outstanding = None, {}
         while self._world.now() < deadline:
             await asyncio.sleep(1)
             with suppress(MySQLError):
                 async with self.fleet.database.session() as session:
-                    if not wait and (left := await session._connection.fetch(_UNDER_WAY)):
+                    if not wait and (outstanding := await session._connection.fetch(_UNFINISHED_WORK)):
                         continue
                     wait = wait or await waiting.raise_barriers(session, None)
-                    left = (await waiting.outstanding(session, wait, fence, explain=False)).outstanding
+                    outstanding = (await waiting.outstanding(session, wait, fence, explain=False)).outstanding
                 if await self._arbitrate():
                     wait = None
-                elif not left:
+                elif not outstanding:
                     return
-        raise UnsettledError(str(left))
+        raise UnsettledError(str(outstanding))

@@ -1,4 +1,4 @@
-"""Virtual time, processes that can die or freeze, and the seed's say over every commit."""
+"""The core of the simulation: a virtual clock, processes that can die or freeze, and seeded faults at each commit."""
 
 import asyncio
 import itertools
@@ -11,11 +11,13 @@ from types import SimpleNamespace
 
 EPOCH = 1_800_000_000
 current = ContextVar("process")
-_PLUMBING = ("contextlib.py", "stores.py", "state.py", "sqlite_query.py", "database.py", "mysql.py", "markers.py")
+"""The simulated process that the running code belongs to."""
+_STORAGE_FILES = ("contextlib.py", "stores.py", "state.py", "sqlite_query.py", "database.py", "mysql.py", "markers.py")
+"""The place of a commit is the nearest calling function outside these files."""
 
 
-class Task(asyncio.Task):
-    """A set of these is in the same order in each run."""
+class NumberedTask(asyncio.Task):
+    """A task that hashes by its serial number, so that a set of tasks has the same order in every run."""
 
     def __init__(self, number, coroutine, **options):
         self._number = number
@@ -25,12 +27,12 @@ class Task(asyncio.Task):
         return self._number
 
 
-class Loop(asyncio.BaseEventLoop):
-    """Instead of waiting for its next timer, it moves the clock there."""
+class VirtualTimeLoop(asyncio.BaseEventLoop):
+    """An event loop on a virtual clock. Instead of waiting for its next timer, it moves the clock there."""
 
     def __init__(self, set_clock):
         super().__init__()
-        self._now, self._set_clock, self._selector = 1000.0, set_clock, SimpleNamespace(select=self._skip)
+        self._now, self._set_clock, self._selector = 1000.0, set_clock, SimpleNamespace(select=self._advance_clock)
         self._numbers = itertools.count()
         self.set_task_factory(self._make_task)
         set_clock(EPOCH + self._now)
@@ -38,7 +40,7 @@ class Loop(asyncio.BaseEventLoop):
     def time(self):
         return self._now
 
-    def _skip(self, seconds):
+    def _advance_clock(self, seconds):
         assert seconds is not None, "everything waits for something else"
         if seconds:
             self._now += seconds
@@ -51,7 +53,8 @@ class Loop(asyncio.BaseEventLoop):
         pass
 
     def _make_task(self, _, coroutine, **options):
-        task = Task(next(self._numbers), coroutine, loop=self, **options)
+        """Creates a task that belongs to the current process, and that is cancelled when the process dies."""
+        task = NumberedTask(next(self._numbers), coroutine, loop=self, **options)
         if process := current.get(None):
             process.tasks[task] = None
             task.add_done_callback(process.tasks.pop)
@@ -61,18 +64,23 @@ class Loop(asyncio.BaseEventLoop):
 
 
 class Process:
-    """One life of a program. Once it is dead, no store serves it."""
+    """One simulated process, from its start to its death. Once it is dead, no store serves it.
+
+    Only Hawser's own processes (`is_hawsers`) are crashed at commits. The others stand for people and for Temporal.
+    """
 
     def __init__(self, world, name, is_hawsers=True):
         self.world, self.name, self.is_hawsers, self.alive = world, name, is_hawsers, True
         self.tasks, self.on_death, self.frozen_until = {}, [], 0
 
     def spawn(self, coroutine):
+        """Runs the coroutine as a task of this process."""
         context = copy_context()
         context.run(current.set, self)
         return context.run(asyncio.create_task, coroutine)
 
     def kill(self):
+        """Ends the process: releases its connections and cancels its tasks."""
         if self.alive:
             self.alive = False
             for release in self.on_death:
@@ -80,40 +88,49 @@ class Process:
             for task in self.tasks:
                 task.cancel()
 
-    def require_life(self):
+    def require_alive(self):
         if not self.alive:
             raise asyncio.CancelledError
 
     async def pause(self):
-        """What a call to a server takes."""
-        self.require_life()
+        """Waits for as long as a call to a server takes, and for as long as the process is frozen."""
+        self.require_alive()
         await asyncio.sleep(self.world.random.expovariate(500))
         if (frozen := self.frozen_until - self.world.now()) > 0:
             await asyncio.sleep(frozen)
 
 
 class World:
+    """What all parts of one run share: the random numbers, the clock, the processes, and the record of faults."""
+
     def __init__(self, seed, verbose):
         self.random, self.now, self._verbose = Random(seed), asyncio.get_running_loop().time, verbose
-        self.stormy, self.trace, self.errors = False, sha256(), []
-        self.places, self.crashed, self.faults = set(), set(), Counter()
-        self._risks, self._fragility = {}, self.random.choice([0, 0.05, 0.15, 0.4])
+        self.injects_faults, self.trace, self.errors = False, sha256(), []
+        self.faults = Counter()
+        self.places = set()
+        """The places before and after a commit that the run has reached."""
+        self.crashed = set()
+        """The places at which a process has crashed."""
+        self._failure_chances, self._share_of_failing_places = {}, self.random.choice([0, 0.05, 0.15, 0.4])
         self.processes = {}
 
     def note(self, text):
+        """Adds an event and its time to the trace, which is a digest of the whole run."""
         self.trace.update((line := f"{self.now() - 1000:9.4f} {text}").encode())
         if self._verbose:
             print(line)
 
     def fault(self, kind, detail=""):
+        """Counts a fault, and adds it to the trace."""
         self.faults[kind] += 1
         self.note(f"FAULT {kind} {detail}")
 
     def chance(self, probability):
-        return self.stormy and self.random.random() < probability
+        """Returns True with this probability while faults are injected, and otherwise False."""
+        return self.injects_faults and self.random.random() < probability
 
     async def keep_running(self, name, main):
-        """As a service manager does."""
+        """Runs `main` as a process, and starts it again whenever it is killed, as a service manager does."""
         while True:
             process = self.processes[name] = Process(self, name)
             await asyncio.wait([task := process.spawn(main())])
@@ -123,23 +140,28 @@ class World:
             await asyncio.sleep(self.random.uniform(0.1, 3))
 
     def around_commit(self, store, side, failure=None):
-        """The process may die here, or else see the failure. A seed picks on a few places, each less and less."""
+        """May kill the calling process, or raise `failure`. A store calls this before and after each commit.
+
+        Each seed picks a few places in Hawser's code to fail at. A place fails less often after each failure.
+        """
         process = current.get()
-        if not (self.stormy and process.is_hawsers):
+        if not (self.injects_faults and process.is_hawsers):
             return
         frame = sys._getframe(1)
-        while frame.f_code.co_filename.endswith(_PLUMBING):
+        while frame.f_code.co_filename.endswith(_STORAGE_FILES):
             frame = frame.f_back
         place = f"{side} {store} commits in {frame.f_globals['__name__']}.{frame.f_code.co_name}"
         self.places.add(place)
-        if place not in self._risks:
-            self._risks[place] = self.random.uniform(0.05, 0.6) if self.chance(self._fragility) else 0
-        if self._risks[place] and self.chance(self._risks[place]):
-            self._risks[place] /= 4
+        if place not in self._failure_chances:
+            self._failure_chances[place] = (
+                self.random.uniform(0.05, 0.6) if self.chance(self._share_of_failing_places) else 0
+            )
+        if self._failure_chances[place] and self.chance(self._failure_chances[place]):
+            self._failure_chances[place] /= 4
             if failure and self.chance(0.4):
                 self.fault("failed commit", f"{process.name} {place}")
                 raise failure
             self.crashed.add(place)
             self.fault("crash", f"{process.name} {place}")
             process.kill()
-            process.require_life()
+            process.require_alive()

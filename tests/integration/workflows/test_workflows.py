@@ -1,4 +1,4 @@
-"""What an operator sees and does in Temporal, and what survives it."""
+"""Tests the workflows on a real Temporal: what an operator sees and does there, and that sync survives it."""
 
 import asyncio
 import re
@@ -17,7 +17,8 @@ from tests.integration.workflows import histories
 from workflows.signatures import APPLY, LIFECYCLE_QUEUE, TASK_QUEUE, PumpRun
 
 
-def handle(world, workflow, call):
+def with_workflow(world, workflow, call):
+    """Calls `call` with the Temporal handle of the workflow with this id, and returns its result."""
     return world.inside.temporal(lambda client: call(client.get_workflow_handle(workflow)))
 
 
@@ -33,18 +34,18 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
     sentence = "Overdue. Waiting for a person. The rule leaves its conflicts to a person."
     eventually(lambda: world.inside.details(name) == sentence)
 
-    status = handle(world, name, lambda workflow: workflow.query("status"))
+    status = with_workflow(world, name, lambda workflow: workflow.query("status"))
     assert (status["state"], status["waiting_for"], status["counts"]) == ("AWAITING_MANUAL", sentence, {"revision": 1})
 
     # Nothing sent from Temporal can decide.
     for signal, arguments in (("operator_acted", []), ("resolve", [{"take": "ship"}])):
-        handle(
+        with_workflow(
             world, name, lambda workflow, signal=signal, arguments=arguments: workflow.signal(signal, args=arguments)
         )
     with world.offline():
         world.resolve(conflict, "--take", "shore")
         eventually(lambda: world.inside.details(name) == f"Overdue. Waiting for {SHIP} to apply the verdict.")
-    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    assert with_workflow(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
     assert values(world) == ["shore", "shore"]
     assert rule not in [alert["rule"] for alert in world.alerts("conflict_overdue")]
 
@@ -55,8 +56,8 @@ def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
     name = f"conflict/{conflict['id']}"
     eventually(lambda: world.inside.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
 
-    async def pester(workflow):
-        """Temporal suggests a new run at 4,096 events."""
+    async def signal_until_new_run(workflow):
+        """Sends signals until Temporal suggests a new run, at 4,096 events. Returns the first run's id."""
         first = await workflow.describe()
         for _ in range(90):
             await asyncio.gather(*(workflow.signal("evidence_changed") for _ in range(50)))
@@ -64,15 +65,17 @@ def test_a_workflow_with_a_long_history_continues_as_new_and_goes_on(world):
                 break
         return first.run_id
 
-    first = handle(world, name, pester)
-    latest = eventually(lambda: (it := handle(world, name, lambda each: each.describe())).run_id != first and it)
+    first = with_workflow(world, name, signal_until_new_run)
+    latest = eventually(
+        lambda: (run := with_workflow(world, name, lambda workflow: workflow.describe())).run_id != first and run
+    )
     ended = world.inside.temporal(lambda client: client.get_workflow_handle(name, run_id=first).describe())
     assert ended.status == WorkflowExecutionStatus.CONTINUED_AS_NEW
     assert latest.history_length < 4096 <= ended.history_length
-    status = handle(world, name, lambda workflow: workflow.query("status"))
+    status = with_workflow(world, name, lambda workflow: workflow.query("status"))
     assert [line.split()[1] for line in status["transitions"]] == ["DETECTED:", "AWAITING_MANUAL:"]
     world.resolve(conflict, "--take", "ship")
-    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    assert with_workflow(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
     assert values(world) == ["ship", "ship"]
 
 
@@ -87,15 +90,15 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
         eventually(lambda: world.inside.postgres("SELECT 1 FROM deliveries WHERE node = $1 AND followed", SHIP))
         names = (terminated, cancelled, reset, f"delivery/{SHIP}", "pump/queue")
 
-        def runs():
-            found = {name: handle(world, name, lambda workflow: workflow.describe()) for name in names}
-            return {name: each.run_id for name, each in found.items() if not each.close_time}
+        def open_runs():
+            found = {name: with_workflow(world, name, lambda workflow: workflow.describe()) for name in names}
+            return {name: run.run_id for name, run in found.items() if not run.close_time}
 
-        before = eventually(lambda: len(found := runs()) == len(names) and found)
+        before = eventually(lambda: len(found := open_runs()) == len(names) and found)
         for name in (terminated, f"delivery/{SHIP}", "pump/queue"):
-            handle(world, name, lambda workflow: workflow.terminate())
-        handle(world, cancelled, lambda workflow: workflow.cancel())
-        history = handle(world, reset, lambda workflow: workflow.fetch_history())
+            with_workflow(world, name, lambda workflow: workflow.terminate())
+        with_workflow(world, cancelled, lambda workflow: workflow.cancel())
+        history = with_workflow(world, reset, lambda workflow: workflow.fetch_history())
         request = ResetWorkflowExecutionRequest(
             namespace="default",
             workflow_execution=WorkflowExecution(workflow_id=reset),
@@ -105,7 +108,7 @@ def test_a_workflow_that_is_terminated_cancelled_or_reset_loses_nothing(world):
             request_id=str(uuid4()),
         )
         world.inside.temporal(lambda client: client.workflow_service.reset_workflow_execution(request))
-        eventually(lambda: len(set(runs().values()) - set(before.values())) == len(names))
+        eventually(lambda: len(set(open_runs().values()) - set(before.values())) == len(names))
         assert world.conflicts() == conflicts
     world.hawser("conflicts", "resolve", "--rule", "x_t", "--take", "ship", "--reason", "The crew knows.")
     world.wait()
@@ -120,23 +123,23 @@ def test_a_run_of_another_revision_starts_again_and_another_programs_workflow_is
     name, foreign = f"conflict/{conflict['id']}", world.named("x_billing")
     eventually(lambda: world.inside.running(f"WorkflowId = '{name}' AND HawserState = 'AWAITING_MANUAL'"))
 
-    async def start_elsewhere(client):
+    async def start_on_other_queues(client):
         await client.start_workflow("Conflict", 1, id=foreign, task_queue="billing")
         replacing = WorkflowIDConflictPolicy.TERMINATE_EXISTING
         await client.start_workflow("Conflict", 1, id=name, task_queue="hawser-999", id_conflict_policy=replacing)
 
-    world.inside.temporal(start_elsewhere)
-    eventually(lambda: handle(world, name, lambda workflow: workflow.describe()).task_queue == LIFECYCLE_QUEUE)
-    assert handle(world, foreign, lambda workflow: workflow.describe()).status == WorkflowExecutionStatus.RUNNING
-    handle(world, foreign, lambda workflow: workflow.terminate())
+    world.inside.temporal(start_on_other_queues)
+    eventually(lambda: with_workflow(world, name, lambda workflow: workflow.describe()).task_queue == LIFECYCLE_QUEUE)
+    assert with_workflow(world, foreign, lambda workflow: workflow.describe()).status == WorkflowExecutionStatus.RUNNING
+    with_workflow(world, foreign, lambda workflow: workflow.terminate())
     world.resolve(conflict, "--take", "ship")
-    assert handle(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
-    history = handle(world, name, lambda workflow: workflow.fetch_history())
+    assert with_workflow(world, name, lambda workflow: workflow.result()) == "CONFIRMED"
+    history = with_workflow(world, name, lambda workflow: workflow.fetch_history())
     assert histories.states(history) == ["DETECTED", "AWAITING_MANUAL", "DECIDED", "NOTIFIED", "CONFIRMED"]
 
 
-def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_replay(world):
-    """With HAWSER_RECORD_HISTORIES set, this also records them."""
+def test_histories_hold_each_transition_and_its_cause_but_no_row_value_and_they_replay(world):
+    """With HAWSER_RECORD_HISTORIES set, this test also records the histories in tests/histories."""
     table = TABLE.replace("id INT", "id VARCHAR(9)")
     world.create(table)
     world.sql(SHORE, "INSERT INTO x_t (id) VALUES ('hush-1'), ('hush-2')")
@@ -169,11 +172,14 @@ def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_repl
         lambda: world.inside.running(f"WorkflowId = 'conflict/{successor['id']}' AND HawserState = 'AWAITING_MANUAL'")
     )
     for workflow in workflows.values():
-        handle(world, workflow, lambda workflow: workflow.result())
+        with_workflow(world, workflow, lambda workflow: workflow.result())
     workflows["Conflict-waiting"] = f"conflict/{successor['id']}"
-    fetched = {name: handle(world, each, lambda workflow: workflow.fetch_history()) for name, each in workflows.items()}
+    fetched = {
+        name: with_workflow(world, workflow_id, lambda workflow: workflow.fetch_history())
+        for name, workflow_id in workflows.items()
+    }
 
-    async def one_short_shift(client):
+    async def run_one_short_pump(client):
         pump = await client.start_workflow("Pump", PumpRun(APPLY, seconds=1), id="pump/short", task_queue=TASK_QUEUE)
         first = client.get_workflow_handle(pump.id, run_id=pump.first_execution_run_id)
         async for _ in first.fetch_history_events(wait_new_event=True):
@@ -181,9 +187,9 @@ def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_repl
         await client.get_workflow_handle(pump.id).terminate()
         return await first.fetch_history()
 
-    fetched["Pump"] = world.inside.temporal(one_short_shift)
+    fetched["Pump"] = world.inside.temporal(run_one_short_pump)
     pumps = [
-        handle(world, name, lambda workflow: workflow.fetch_history())
+        with_workflow(world, name, lambda workflow: workflow.fetch_history())
         for name in world.inside.running("WorkflowType = 'Pump'")
     ]
     stored = b"".join(event.SerializeToString() for history in (*fetched.values(), *pumps) for event in history.events)
@@ -192,7 +198,7 @@ def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_repl
     assert world.hawser("workflows", "replay", *workflows.values(), "pump/queue").count("replays.") == 8
     assert "no history" in world.hawser("workflows", "replay", "conflict/0", status=2)
 
-    def movers(name):
+    def states_with_actors(name):
         """Returns each state with who moved the workflow there. Every entry must also give its time."""
         entries = histories.transitions(fetched[name])
         return [(state, re.match(r"[\d-]+ [\d:]+ UTC, by (.*?)\.", text)[1]) for state, text in entries]
@@ -200,25 +206,25 @@ def test_histories_show_each_transition_and_its_cause_hold_no_row_value_and_repl
     opening = [("DETECTED", "hawser"), ("AUTO_ARBITRATING", "hawser")]
     to_a_person = [*opening, ("AWAITING_MANUAL", "hawser")]
     confirmed = [("DECIDED", "hawser"), ("NOTIFIED", "hawser"), ("CONFIRMED", SHIP)]
-    assert movers("Conflict-automatic") == [*opening, *confirmed]
-    assert movers("Conflict-expired") == [
+    assert states_with_actors("Conflict-automatic") == [*opening, *confirmed]
+    assert states_with_actors("Conflict-expired") == [
         *to_a_person,
         ("DECIDED", "admin"),
         ("NOTIFIED", "hawser"),
         ("EXPIRED", "hawser"),
     ]
-    assert movers("Conflict-cancelled") == [*to_a_person, ("CANCELLED", "admin")]
+    assert states_with_actors("Conflict-cancelled") == [*to_a_person, ("CANCELLED", "admin")]
     assert "Took shore" in dict(histories.transitions(fetched["Conflict-automatic"]))["DECIDED"]
     assert "Took ship" in dict(histories.transitions(fetched["Conflict-expired"]))["DECIDED"]
     assert "operator_acted" in histories.signals(fetched["Conflict-cancelled"])
-    assert movers("Publication") == [
+    assert states_with_actors("Publication") == [
         ("offering", "admin"),
         ("distributing", "hawser"),
         ("active", "the last node's answer"),
     ]
     phases = [f"running ({phase})" for phase in ("comparing", "filled", "linking")]
     assert histories.states(fetched["Snapshot"]) == ["waiting", *phases, "done"]
-    delivery = movers("Delivery")
+    delivery = states_with_actors("Delivery")
     assert (delivery[0], delivery[-2:]) == (("emitted", "the shore"), [("received", SHIP), ("delivered", SHIP)])
     for name, history in fetched.items():
         histories.record(f"real/{name}", history)
@@ -232,13 +238,17 @@ def test_a_load_shows_who_paused_it_and_a_failed_step_is_a_failure_in_its_histor
         world.hawser("rules", "apply", world.rule_file(world.rule(initial_load="ship")), "--publish")
         eventually(has_failed)
         name = f"snapshot/{world.loads()[0]['id']}"
-        status = eventually(lambda: (it := handle(world, name, lambda it: it.query("status")))["failure"] and it)
+        status = eventually(
+            lambda: (
+                (reply := with_workflow(world, name, lambda workflow: workflow.query("status")))["failure"] and reply
+            )
+        )
         assert (status["state"], status["next_timer"].startswith("Back-off")) == ("waiting", True)
         world.hawser("loads", "pause", "--rule", "x_t")
     world.hawser("loads", "resume", "--rule", "x_t")
-    assert handle(world, name, lambda workflow: workflow.result()) == "done"
+    assert with_workflow(world, name, lambda workflow: workflow.result()) == "done"
 
-    history = handle(world, name, lambda workflow: workflow.fetch_history())
+    history = with_workflow(world, name, lambda workflow: workflow.fetch_history())
     by_person = [state for state, text in histories.transitions(history) if "by admin" in text]
     assert (by_person, {"paused", "resumed"} <= set(histories.signals(history))) == (["paused", "waiting"], True)
     failures = {(step, failure) for step, _, failure in histories.steps(history) if failure}
@@ -248,7 +258,7 @@ def test_a_load_shows_who_paused_it_and_a_failed_step_is_a_failure_in_its_histor
 
 
 @pytest.mark.long
-def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world):
+def test_ac_008_a_kill_in_each_state_causes_no_second_conflict_task_or_write(world):
     seed(world, [1, 2], LAST_WRITE)
     for site in (SHIP, SHORE):
         world.count_effects(site)
@@ -263,22 +273,26 @@ def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world)
 
     with ExitStack() as cleanup:
 
-        def gate(event, condition):
-            """The conflict stays where it is until it is let through, with whatever led up to that write done."""
+        def block_write(event, condition):
+            """Makes one write to the conflict fail until the returned stack is closed.
+
+            The conflict stays in its state meanwhile, with everything before that write done.
+            """
             stack = cleanup.enter_context(ExitStack())
             when = f"NEW.rule = '{world.named('x_t')}' AND NEW.key_text = '1' AND {condition}"
             return stack, stack.enter_context(world.inside.postgres_failing(event, "conflicts", when))
 
-        def crash_before(step, standing):
-            stack, has_failed = gates[step]
+        def crash_before(step, expected_states):
+            """Waits until the step's write has failed, kills and restarts the processes, and then allows the write."""
+            stack, has_failed = blocks[step]
             eventually(has_failed)
-            assert states() == standing
+            assert states() == expected_states
             crash()
             stack.close()
 
         steps = ("AUTO_ARBITRATING", "AWAITING_MANUAL", "NOTIFIED", "EXPIRED", "CONFIRMED")
-        gates = {state: gate("UPDATE", f"NEW.state = '{state}'") for state in steps}
-        gates |= {"opening": gate("INSERT", "true"), "sending": gate("UPDATE", "NEW.sent")}
+        blocks = {state: block_write("UPDATE", f"NEW.state = '{state}'") for state in steps}
+        blocks |= {"opening": block_write("INSERT", "true"), "sending": block_write("UPDATE", "NEW.sent")}
         with world.offline():
             world.sql(SHIP, "UPDATE x_t SET v = 'ship', at = NULL")
             world.sql(SHORE, "UPDATE x_t SET v = 'shore'")
@@ -299,7 +313,7 @@ def test_ac_008_kills_at_each_state_give_no_second_conflict_task_or_write(world)
     world.wait()
     crash()
     world.wait()
-    assert (states(), [each["state"] for each in world.conflicts("--key", "2")]) == (
+    assert (states(), [conflict["state"] for conflict in world.conflicts("--key", "2")]) == (
         ["EXPIRED", "CONFIRMED"],
         ["CANCELLED"],
     )
