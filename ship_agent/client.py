@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 
 from hawser.cancellation import stray_cancellation_as_error
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.base.pacing import backoff_seconds, worth_logging
 from hawser.core.base.units import format_duration
@@ -32,7 +33,6 @@ from hawser.site.mysql.markers import (
     write_pulse,
 )
 from ship_agent.link import poll_response
-from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
 from ship_agent.link.heartbeat import HeartbeatSender
 from ship_agent.link.http import Link, LinkError
@@ -41,9 +41,9 @@ from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, inbox, plans, queries
 from ship_agent.storage.records import Credentials, Health, KafkaTrimPoint, LatestOffer, ResultProgress
 from ship_agent.storage.state import ShipState, explain_sqlite_error
-from ship_agent.sync import expiring
+from ship_agent.sync import expiry
 from ship_agent.sync.activation import activate
-from ship_agent.sync.applying import Applying
+from ship_agent.sync.apply import Applying
 from ship_agent.sync.intake import Intake
 
 log = logging.getLogger(__name__)
@@ -318,7 +318,7 @@ class ShipClient:
 
     async def _count_expiries(self) -> None:
         while True:
-            if await expiring.count_expiries(self._state):
+            if await expiry.count_expiries(self._state):
                 self._report_due.set()
             await self._clock.sleep(_LOOK_ANYWAY_SECONDS, self._expiries_due)
 

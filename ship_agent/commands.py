@@ -112,9 +112,9 @@ def run(config: Path | None) -> None:
     """Sync until stopped."""
     import asyncio
 
+    from hawser.clock import Clock
     from hawser.logs import log_as_json
     from ship_agent import recovery
-    from ship_agent.link.clock import Clock
     from ship_agent.link.http import Link
 
     settings = _settings(config)
@@ -172,7 +172,7 @@ def recover(code: str, config: Path | None, as_json: bool) -> None:
 @json_option
 def status(config: Path | None, as_json: bool) -> None:
     """Show the backlog and the positions. Needs no link."""
-    from ship_agent.link.clock import Clock
+    from hawser.clock import Clock
     from ship_agent.status import describe_status, read_status
 
     settings = _settings(config)
@@ -187,7 +187,7 @@ def status(config: Path | None, as_json: bool) -> None:
 @config_option
 def health(config: Path | None) -> None:
     """Exit with 1 unless the client is running and reads its capture. Needs no link."""
-    from ship_agent.link.clock import Clock
+    from hawser.clock import Clock
     from ship_agent.storage.records import Health
 
     settings = _settings(config)

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from itertools import count
 from random import Random
 
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.base.pacing import backoff_seconds, worth_logging
 from hawser.core.link.protocol import CaptureStatus, Identity, MarkerCount
@@ -15,7 +16,6 @@ from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.ledger import clear_ledger
 from hawser.site.mysql.markers import read_markers
 from ship_agent.client import ShipClient
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LockedOutError
 from ship_agent.storage import plans
 from ship_agent.storage.records import Credentials, Health, PendingRecovery

@@ -4,10 +4,10 @@ import shutil
 import sqlite3
 from contextlib import aclosing, closing
 
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.settings import ShipSettings
 from ship_agent.client import ShipClient
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.status import read_status
 from ship_agent.storage.state import ShipState

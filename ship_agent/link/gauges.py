@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hawser.clock import Clock
 from hawser.core.apply.streams import MAIN_STREAM
 from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import Cursor
@@ -20,7 +21,6 @@ from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch
 from hawser.core.rules.rules import Rule
 from hawser.settings import ShipSettings
-from ship_agent.link.clock import Clock
 from ship_agent.storage import encoded_batches, outbox, plans, queries
 from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.records import GaugeReadings, Health, Inbox, KafkaTrimPoint, ShoreBacklogs

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from hawser import __version__
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import NodeConfig
@@ -24,7 +25,6 @@ from hawser.core.link.protocol import (
     Usage,
 )
 from ship_agent.link import gauges
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.link.meter import ALL_TRAFFIC
 from ship_agent.link.poll_response import raise_if_state_is_copy

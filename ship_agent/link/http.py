@@ -11,6 +11,7 @@ import orjson
 from pydantic import BaseModel
 
 from hawser import __version__
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError, InvalidInputError
 from hawser.core.base.units import format_size
 from hawser.core.link.node_config import NodeConfig
@@ -25,7 +26,6 @@ from hawser.core.link.protocol import (
     PollResponse,
 )
 from hawser.settings import ShipSettings
-from ship_agent.link.clock import Clock
 from ship_agent.link.meter import Meter
 from ship_agent.storage.records import Credentials, PendingRecovery
 from ship_agent.storage.state import ShipState

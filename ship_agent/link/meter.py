@@ -9,9 +9,9 @@ from typing import Any
 
 from anyio.abc import ByteStream
 
+from hawser.clock import Clock
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.scheduler import TokenBucket
-from ship_agent.link.clock import Clock
 from ship_agent.storage import queries
 from ship_agent.storage.state import ShipState
 

@@ -7,11 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hawser.clock import Clock
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import DownloadFragment, PollRequest, PollResponse
 from hawser.core.link.scheduler import FragmentSize, PriorityShares
 from ship_agent.link import poll_response
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, StalePollError
 from ship_agent.storage.records import HeartbeatNumbering
 from ship_agent.storage.state import ShipState

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from hawser.clock import Clock
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Acknowledgement, UploadFragment
 from hawser.core.link.scheduler import WEIGHTS, FragmentSize, Lane, PriorityShares, TokenBucket, batch_target_bytes
 from hawser.core.link.throttle import MAX_DELAY_SECONDS
 from hawser.core.messages import wire
 from hawser.core.rules.rules import Priority
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import encoded_batches, plans

@@ -8,10 +8,10 @@ from pydantic import SecretStr
 
 from activities.sync.emit import Emitting
 from activities.worker.repeating import repeat
+from hawser.clock import Clock
 from hawser.settings import ShipSettings, ShoreSettings
 from hawser.store.db.database import Database
 from ship_agent.client import ShipClient
-from ship_agent.link.clock import Clock
 from ship_agent.storage.state import ShipState
 
 

@@ -19,6 +19,7 @@ from activities.worker.dispatch import Dispatcher
 from activities.worker.worker import lifecycle_steps
 from api.gateway.app import gateway_app
 from api.gateway.listeners import Listeners
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.recipients import RecipientGroup
 from hawser.settings import ShipSettings, ShoreSettings
@@ -26,7 +27,7 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel
 from hawser.store.nodes import identity
 from ship_agent.client import ShipClient
-from ship_agent.link import clock, http
+from ship_agent.link import http
 from ship_agent.storage.records import Credentials
 from tests.chaos.history import SHORE
 from tests.chaos.simulation.capture import Capture
@@ -40,9 +41,9 @@ from workflows import signatures
 _BACKOFF_SECONDS = 3
 
 
-class _Clock(clock.Clock):
+class _Clock(Clock):
     def __init__(self, server):
-        self._server, self.monotonic = server, server.world.now
+        self._server = server
 
     def now(self):
         return super().now() + timedelta(seconds=self._server.clock_ahead_seconds)
@@ -79,6 +80,7 @@ class Fleet:
             "hawser.site.capture.kafka.open_queue": lambda site: self.captures[site].open_queue(),
             "hawser.site.capture.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
             "hawser.site.capture.connect.ConnectClient._call": ask_capture,
+            "hawser.clock.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.mysql.shapes.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),

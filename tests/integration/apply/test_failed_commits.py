@@ -11,13 +11,13 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 
 from activities.sync.apply import Applying
+from hawser.clock import Clock
 from hawser.core.apply.streams import MAIN_STREAM, Stream
 from hawser.core.capture.cursor import Cursor
 from hawser.settings import ShoreSettings
 from hawser.site.capture import kafka
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Database
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, RefusedError
 from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing, asynccontextmanager
 
+from hawser.clock import Clock
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import Acknowledgement
 from hawser.core.messages import wire
@@ -11,7 +12,6 @@ from hawser.site.capture import kafka
 from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
 from ship_agent.client import ShipClient
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.state import ShipState

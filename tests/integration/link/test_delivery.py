@@ -11,9 +11,9 @@ from zlib import crc32
 
 import pytest
 
+from hawser.clock import Clock
 from hawser.core.messages import wire
 from hawser.settings import ShipSettings
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, RefusedError
 from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches

@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 import pytest
 
+from hawser.clock import Clock
 from hawser.core.capture.cursor import Cursor
 from hawser.core.messages import wire
 from hawser.site.capture import kafka
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, outbox

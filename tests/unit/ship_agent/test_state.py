@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import PollRequest, PollResponse
@@ -14,7 +15,6 @@ from hawser.core.rules.capabilities import CLIENT_LEVEL
 from hawser.sandbox.servers import HAWSER_SHIP
 from hawser.settings import ShipSettings
 from ship_agent.link import poll_response
-from ship_agent.link.clock import Clock
 from ship_agent.link.gauges import Gauges
 from ship_agent.storage import encoded_batches, queries
 from ship_agent.storage.outbox import OutboxWriter

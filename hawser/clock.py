@@ -1,4 +1,4 @@
-"""The ship client's source of time."""
+"""The source of time for the ship client and for the loops that retry."""
 
 import asyncio
 import time

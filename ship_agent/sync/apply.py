@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgpack
 
+from hawser.clock import Clock
 from hawser.core.apply.streams import MAIN_STREAM, PARKED_PREFIX, ApplyBatch
 from hawser.core.apply.tolerance import rules_healing
 from hawser.core.base.errors import HawserError
@@ -17,7 +18,6 @@ from hawser.site.apply.applier import Applier
 from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import wait_for_intake
-from ship_agent.link.clock import Clock
 from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, plans, queries, set_aside, unread_messages
 from ship_agent.storage.records import ActiveRules, Inbox, LatestOffer, ShipSnapshots
