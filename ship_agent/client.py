@@ -43,7 +43,7 @@ from ship_agent.storage.records import Credentials, Health, KafkaTrimPoint, Late
 from ship_agent.storage.state import ShipState, explain_sqlite_error
 from ship_agent.sync import expiry
 from ship_agent.sync.activation import activate
-from ship_agent.sync.apply import Applying
+from ship_agent.sync.apply import ShipApplyStep
 from ship_agent.sync.intake import Intake
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class ShipClient:
         self._connect = ConnectClient(settings.capture_url)
         self._sender = Sender(state, link, clock, settings.compression, self._on_contact)
         self._random = Random()
-        self._applying = Applying(state, self._pool, clock, self._backoff_seconds)
+        self._applying = ShipApplyStep(state, self._pool, clock, self._backoff_seconds)
         self._listener, self._commands_due = Poller(state, link, clock), asyncio.Event()
         self._gauges, self._expiries_due, self._queue_end = Gauges(state, settings, clock), asyncio.Event(), 0
         self._watermarks, self._asks_due = WatermarkReader(self._pool, "ship", state.renames), asyncio.Event()
@@ -220,7 +220,7 @@ class ShipClient:
     async def _apply(self) -> None:
         while True:
             held = inbox.parked_rules(self._state)
-            idle_seconds = await self._applying.take_turns()
+            idle_seconds = await self._applying.run_due_streams()
             self._worked("apply")
             if inbox.parked_rules(self._state) != held:
                 self._report_due.set()

@@ -1,4 +1,4 @@
-"""What the shore's applier asks of PostgreSQL about one ship."""
+"""Answers the questions of the shore's applier about one ship, from PostgreSQL."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -19,6 +19,8 @@ from hawser.store.snapshots import chunk_requests, snapshots
 
 
 class ShorePeerState:
+    """The shore's `PeerState`, for one batch of one ship. That protocol describes the methods."""
+
     def __init__(
         self,
         database: Database,
@@ -28,7 +30,7 @@ class ShorePeerState:
         unstarted: Collection[str] = (),
         from_seq: int | None = None,
     ) -> None:
-        """`from_seq` is that of the earliest of the ship's changes that are being applied."""
+        """`from_seq` is the batch's lowest seq. `unstarted` has the ship's rules that intake does not run yet."""
         self._from_seq = from_seq
         self._database, self._pool, self._plans, self._node, self._unstarted = database, pool, plans, node, unstarted
 
@@ -65,8 +67,9 @@ class ShorePeerState:
 
     async def later_offered_plan(self, plan: Plan, only_active: bool = False) -> Plan | None:
         async with self._database.session() as session:
-            own = self._node, plan.rule.name, plan.assignment.id
-            later = await session.value("later_assignment_id", *own, only_active)
+            later = await session.value(
+                "later_assignment_id", self._node, plan.rule.name, plan.assignment.id, only_active
+            )
             return await self._plans.one(session, later) if later else None
 
     async def wait_for_intake(self) -> None:
@@ -83,19 +86,20 @@ class ShorePeerState:
     async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         await self.wait_for_intake()
         async with self._database.session() as session:
-            asked = list(keys)
-            return [
-                asked[number - 1]
-                for (number,) in await session.all("target_edits", plan.rule.name, chunk_requests.packed(asked))
-            ]
+            listed = list(keys)
+            numbers = await session.all("target_edits", plan.rule.name, chunk_requests.packed(listed))
+            return [listed[number - 1] for (number,) in numbers]
 
-    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-        """A copy that a failed try has left does no harm, so a transaction with no messages need not drop it."""
-        if post := unread_messages.worth_keeping(post):
+    async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
+        """Does nothing if no message is worth keeping, since a copy that a failed try has left does no harm."""
+        if messages := unread_messages.worth_keeping(messages):
             async with self._database.session() as session:
-                await unread_messages.keep(session, {load.stream: post}, load.after_offset, turn)
+                await unread_messages.keep(session, {batch.stream: messages}, batch.after_offset, offset)
 
     def require_ready(self, plan: Plan) -> None:
-        """Under any version that it gave the ship. But until the rule's start, the other ships would miss the row."""
+        """Raises until intake has started this two-way rule, since an earlier write would not reach the other ships.
+
+        Otherwise the shore applies changes under any version that it has given the ship.
+        """
         if plan.rule.two_way and plan.rule.name in self._unstarted:
             raise HawserError("Waiting for the shore's capture to reach the start of this rule")

@@ -16,7 +16,7 @@ from activities.lifecycles.definitions import activities_of
 from activities.lifecycles.delivery import DeliveryActivities
 from activities.lifecycles.publication import PublicationActivities
 from activities.lifecycles.snapshot import SnapshotActivities
-from activities.sync.apply import Applying
+from activities.sync.apply import ApplyActivity
 from activities.sync.emit import Emitting
 from activities.worker import temporal
 from activities.worker.dispatch import Dispatcher
@@ -60,7 +60,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
     client = await temporal.connect(settings)
     pool = MySQLPool(settings.mysql_dsn.get_secret_value())
     steps = list(lifecycle_steps(settings, database, pool).values())
-    applying, emitting = Applying(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
+    applying, emitting = ApplyActivity(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
     pumps = Worker(
         client,
         task_queue=TASK_QUEUE,

@@ -108,7 +108,7 @@ class SimulatedShip:
             draft = ChangeDraft(Operation.INSERT, self._row[:2], plan.beyond_key, self._row[2:])
         self.written += 1
         # `_enqueue` fills in the seq, the position and the commit time.
-        self._enqueue(Change(0, plan.assignment.id, *draft[:5], (), 0, *draft[5:]))
+        self._enqueue(draft.to_change(0, plan.assignment.id, (), 0))
 
     def _enqueue(self, change: Change) -> None:
         self._seq += 1

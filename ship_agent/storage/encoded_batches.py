@@ -1,23 +1,22 @@
 """Builds encoded batches from the outbox, and keeps each one until the shore has acknowledged it.
 
-A batch is compressed once and stored, so that an upload can go on from any byte after the link drops.
+A batch is compressed once and stored, so that an upload can go on from any byte after the link drops. The logic that
+the shore shares is in hawser/core/capture/batching.py.
 """
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 from zlib import crc32
 
-from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import BatchPacker, order_matters, required_seqs
+from hawser.core.capture.batching import BatchPacker
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch, Change, OvertakenChanges
-from hawser.core.rows.values import digest
 from hawser.core.rules.plan import Plan
 from ship_agent.storage import outbox, plans, queries
 from ship_agent.storage.queries import OutboxFlow, PartToEncode
@@ -30,7 +29,6 @@ class PackedParts(NamedTuple):
 
     packer: BatchPacker
     bytes_by_rule: Counter[str]
-    last_page: int
 
 
 def pack(
@@ -46,18 +44,16 @@ def pack(
     It stops at the first end of a transaction after `limit_bytes`, or at `cut_bytes` even inside a transaction.
     With `light`, it stops before the first part that is not light.
     """
-    packer, bytes_by_rule = BatchPacker(limit_bytes, expiries), Counter[str]()
+    packer, bytes_by_rule = BatchPacker(limit_bytes, expiries, light), Counter[str]()
     boundary = state.get(Cursor).boundary
     lapsed_rules = {rule for rule in after_seqs if queries.has_lapsed_rows(state, rule)}
-    last_part = None
     with ExitStack() as stack:
         parts_of_each_rule = [
             stack.enter_context(closing(queries.parts_after(state, rule, seq, boundary)))
             for rule, seq in after_seqs.items()
         ]
         for part in heapq.merge(*parts_of_each_rule):
-            starts_transaction = last_part is None or part.previous_boundary != last_part.previous_boundary
-            if (packer.is_full and starts_transaction) or packer.read_bytes >= cut_bytes or (light and not part.light):
+            if packer.read_bytes >= cut_bytes or not packer.admit(part.page, part.previous_boundary, part.light):
                 break
             plan = plans.plan(state, part.assignment)
             rule = plan.rule.name
@@ -66,8 +62,7 @@ def pack(
                 _load_lapsed_baselines(state, packer, plan, changes)
             packer.add(plan, changes, part.size_bytes)
             bytes_by_rule[rule] += part.size_bytes
-            last_part = part
-    return PackedParts(packer, bytes_by_rule, last_part.page if last_part else 0)
+    return PackedParts(packer, bytes_by_rule)
 
 
 def _load_lapsed_baselines(state: ShipState, packer: BatchPacker, plan: Plan, changes: Sequence[Change]) -> None:
@@ -75,14 +70,6 @@ def _load_lapsed_baselines(state: ShipState, packer: BatchPacker, plan: Plan, ch
     for key_digest, rule_and_key in packer.unknown_keys(plan, changes).items():
         if (baseline := queries.get_lapsed_baseline(state, plan.rule.name, key_digest)) is not None:
             packer.lapsed[rule_and_key] = baseline
-
-
-def _save_lapsed_baselines(state: ShipState, packer: BatchPacker) -> None:
-    for (rule, key), baseline in packer.lapsed.items():
-        if baseline:
-            queries.put_lapsed_baseline(state, rule, digest(key), baseline)
-        else:
-            queries.delete_lapsed_baseline(state, rule, digest(key))
 
 
 def build(
@@ -99,17 +86,13 @@ def build(
     """
     flows = outbox.flows(state)
     after_seqs = {rule: flows[rule].encoded for rule in rules}
-    packer, bytes_by_rule, last_page = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
-    changes = packer.changes(list_skipped=True)
-    end_seqs = last_seqs(changes, packer.plans)
-    prerequisites = required_seqs(packer.plans, after_seqs)
+    packer, bytes_by_rule = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
+    changes, required_seqs = packer.changes(list_skipped=True), packer.required_seqs(after_seqs)
     # A rule that both batches share would already put them in order.
-    if follows and end_seqs.keys().isdisjoint(follows.last_seqs):
-        prerequisites[follows.assignment] = follows.seq
-    other_flows = [flow for flow in flows.values() if flow.rule not in end_seqs]
-    overtaken = _find_overtaken(state, other_flows, packer.plans.values(), last_page)
-    epoch = state.get(Credentials).epoch
-    body = wire.encode(Batch(epoch, changes, tuple(prerequisites.items()), overtaken), compression)
+    if follows and packer.last_seqs.keys().isdisjoint(follows.last_seqs):
+        required_seqs += ((follows.assignment, follows.seq),)
+    overtaken = _find_overtaken(state, flows.values(), packer)
+    body = wire.encode(Batch(state.get(Credentials).epoch, changes, required_seqs, overtaken), compression)
     with state.transaction():
         encoded = EncodedBatch(
             number=queries.insert_encoded_batch(state, body),
@@ -117,26 +100,28 @@ def build(
             seq=changes[0].seq,
             crc=crc32(body),
             size_bytes=len(body),
-            last_seqs=end_seqs,
+            last_seqs=packer.last_seqs,
             shares={rule: size / bytes_by_rule.total() for rule, size in bytes_by_rule.items()},
             light=light,
         )
         state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, encoded]))
-        for rule, seq in end_seqs.items():
+        for rule, seq in packer.last_seqs.items():
             queries.mark_encoded(state, rule, seq)
-        _save_lapsed_baselines(state, packer)
+        for row in packer.lapsed_rows():
+            if row.baseline:
+                queries.put_lapsed_baseline(state, row.rule, row.key_digest, row.baseline)
+            else:
+                queries.delete_lapsed_baseline(state, row.rule, row.key_digest)
     return encoded
 
 
-def _find_overtaken(
-    state: ShipState, other_flows: Sequence[OutboxFlow], batch_plans: Collection[Plan], last_page: int
-) -> tuple[OvertakenChanges, ...]:
+def _find_overtaken(state: ShipState, flows: Iterable[OutboxFlow], packer: BatchPacker) -> tuple[OvertakenChanges, ...]:
     """Returns the rules that are related to a batch's rules, and that have earlier changes which the shore lacks."""
     current = plans.current(state)
     candidates = (
-        queries.overtaken_changes(state, flow.rule, flow.received, last_page)
-        for flow in other_flows
-        if flow.received < flow.last_seq and any(order_matters(current[flow.rule], plan) for plan in batch_plans)
+        queries.overtaken_changes(state, flow.rule, flow.received, packer.last_page)
+        for flow in flows
+        if flow.received < flow.last_seq and packer.may_overtake(current[flow.rule])
     )
     return tuple(filter(None, candidates))
 

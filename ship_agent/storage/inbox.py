@@ -1,4 +1,7 @@
-"""Commands that the ship has acknowledged, until each has been applied. A blocked rule's step out and wait."""
+"""The ship's inbox: the commands that it has acknowledged, until each has been applied.
+
+These are its calls to SQLite. The logic that it shares with the shore's inbox is in hawser/core/apply/inbox.py.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,166 +9,152 @@ from contextlib import closing
 
 import orjson
 
-from hawser.core.apply.streams import (
-    MAIN_STREAM,
-    PARKED_PREFIX,
-    ApplyBatch,
-    ApplyOutcome,
-    OldestParked,
-    OvertakenRule,
-    Stream,
-    between_offsets,
-    last_seqs,
-)
+from hawser.core.apply.inbox import Settlement, choose_last_offset, decode_runs
+from hawser.core.apply.streams import MAIN_STREAM, ApplyBatch, OldestParked, OvertakenRule, Stream, last_seqs
 from hawser.core.base.errors import HawserError, full_stop
 from hawser.core.link.protocol import DownloadFragment
 from hawser.core.messages import wire
 from hawser.core.messages.control import is_control_message
-from hawser.core.rows.changes import SHORE, Batch, OvertakenChanges
+from hawser.core.rows.changes import Batch, OvertakenChanges
 from ship_agent.storage import queries
 from ship_agent.storage.plans import plan
-from ship_agent.storage.records import Credentials, Inbox, InboxStream
+from ship_agent.storage.records import Inbox, InboxStream
 from ship_agent.storage.state import ShipState
 
-_AIMED_BYTES = 512 << 10
+_APPLY_BATCH_BYTES = 512 << 10
 
 
 class MissedCommandsError(HawserError):
-    pass
+    """A batch follows commands that this state has never received."""
 
 
 def acknowledgement(state: ShipState) -> dict[int, int]:
-    """The bytes that it has of each parcel that the shore still keeps."""
+    """Returns how many bytes the ship has of each encoded batch that the shore still keeps, by the batch's number."""
     return dict(queries.partial_batches(state)) | state.get(Inbox).completed
 
 
 def receive(
-    state: ShipState, acknowledged: Mapping[int, int], slices: list[DownloadFragment], body: bytes
+    state: ShipState, acknowledged: Mapping[int, int], fragments: list[DownloadFragment], body: bytes
 ) -> Counter[str]:
-    """Inside a transaction, for an answer to `acknowledgement`. Gives the bytes of the whole parcels, by rule."""
-    mailbox, have, start, sizes = state.get(Inbox), acknowledgement(state), 0, Counter[str]()
-    if not slices and not mailbox.completed:
-        return sizes
-    mailbox.completed = {parcel: size for parcel, size in mailbox.completed.items() if acknowledged.get(parcel) != size}
-    for each in slices:
-        piece, start = body[start : start + each.size_bytes], start + each.size_bytes
-        if each.offset != have.get(each.batch, 0) or len(piece) != each.size_bytes:
+    """Stores the fragments of a poll response, and returns the bytes of the batches that they complete, by rule.
+
+    `acknowledged` is the `acknowledgement` that the poll request had. The caller holds a transaction.
+    """
+    inbox, bytes_by_rule = state.get(Inbox), Counter[str]()
+    if not fragments and not inbox.completed:
+        return bytes_by_rule
+    stored_bytes, start = acknowledgement(state), 0
+    inbox.completed = {number: size for number, size in inbox.completed.items() if acknowledged.get(number) != size}
+    for fragment in fragments:
+        content, start = body[start : start + fragment.size_bytes], start + fragment.size_bytes
+        if fragment.offset != stored_bytes.get(fragment.batch, 0) or len(content) != fragment.size_bytes:
             raise HawserError("The shore sent a fragment that does not follow what the ship has.")
-        if not each.is_last:
-            queries.insert_fragment(state, each.batch, each.offset, len(piece), piece)
+        if not fragment.is_last:
+            queries.insert_fragment(state, fragment.batch, fragment.offset, len(content), content)
             continue
-        whole = b"".join([*(part.body for part in sorted(queries.pop_fragments(state, each.batch))), piece])
-        mailbox.completed[each.batch] = len(whole)
-        counts = _append(state, mailbox, whole)
-        sizes.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
-    state.put(mailbox)
-    return sizes
+        whole = b"".join([*(part.body for part in sorted(queries.pop_fragments(state, fragment.batch))), content])
+        inbox.completed[fragment.batch] = len(whole)
+        counts = _append(state, inbox, whole)
+        bytes_by_rule.update({rule: len(whole) * count // counts.total() for rule, count in counts.items()})
+    state.put(inbox)
+    return bytes_by_rule
 
 
-def _append(state: ShipState, mailbox: Inbox, body: bytes) -> Counter[str]:
+def _append(state: ShipState, inbox: Inbox, body: bytes) -> Counter[str]:
+    """Appends an encoded batch to the main stream, and returns how many commands it has of each rule."""
     batch = wire.decode(body)
     # A new state has no mark to check.
-    if any(mailbox.marks.get(plan(state, each).rule.name, seq) < seq for each, seq in batch.after):
+    if any(inbox.marks.get(plan(state, assignment).rule.name, seq) < seq for assignment, seq in batch.after):
         raise MissedCommandsError
-    plans = {each: plan(state, each) for each in {change.assignment for change in batch.changes}}
-    mailbox.marks |= last_seqs(batch.changes, plans)
+    plans = {assignment: plan(state, assignment) for assignment in {change.assignment for change in batch.changes}}
+    inbox.marks |= last_seqs(batch.changes, plans)
     for overtaken in batch.overtaken:
-        known = mailbox.overtaken.get(rule := plan(state, overtaken.assignment).rule.name, overtaken)
-        mailbox.overtaken[rule] = OvertakenChanges(*map(max, overtaken, known))
-    _store(state, MAIN_STREAM, (mailbox.received + 1, mailbox.received + len(batch.changes)), batch, body)
-    mailbox.received += len(batch.changes)
+        rule = plan(state, overtaken.assignment).rule.name
+        inbox.overtaken[rule] = OvertakenChanges(*map(max, overtaken, inbox.overtaken.get(rule, overtaken)))
+    _store(state, MAIN_STREAM, (inbox.received + 1, inbox.received + len(batch.changes)), batch, body)
+    inbox.received += len(batch.changes)
     return Counter(plans[change.assignment].rule.name for change in batch.changes)
 
 
-def _store(state: ShipState, name: str, turns: tuple[int, int], batch: Batch, body: bytes) -> None:
-    tally = Counter(
+def _store(state: ShipState, stream: str, offsets: tuple[int, int], batch: Batch, body: bytes) -> None:
+    """Stores an encoded batch. `offsets` are those of its first and last command."""
+    counts = Counter(
         plan(state, change.assignment).rule.name for change in batch.changes if not is_control_message(change)
     )
-    first = batch.changes[0]
-    queries.put_inbox_batch(
-        state, name, turns[1], turns[0], first.assignment, batch.size_bytes, orjson.dumps(tally).decode(), body
-    )
+    assignment, tally = batch.changes[0].assignment, orjson.dumps(counts).decode()
+    queries.put_inbox_batch(state, stream, offsets[1], offsets[0], assignment, batch.size_bytes, tally, body)
 
 
-def waiting(state: ShipState) -> dict[str, OldestParked]:
-    """By the name of their stream."""
-    found = {}
+def parked_streams(state: ShipState) -> dict[str, OldestParked]:
+    """Returns the oldest command of each parked rule, by the name of the rule's stream."""
+    streams = {}
     for name, stream in state.get(Inbox).streams.items():
         if name != MAIN_STREAM and (oldest := queries.oldest_inbox_batch(state, name)):
             rule = plan(state, oldest.assignment).rule
-            found[name] = OldestParked(rule.name, rule.ship_table, max(oldest.first_offset, stream.settled + 1))
-    return found
+            streams[name] = OldestParked(rule.name, rule.ship_table, max(oldest.first_offset, stream.settled + 1))
+    return streams
 
 
 def is_empty(state: ShipState) -> bool:
-    return not queries.oldest_inbox_batch(state, MAIN_STREAM) and not waiting(state)
+    return not queries.oldest_inbox_batch(state, MAIN_STREAM) and not parked_streams(state)
 
 
 def parked_rules(state: ShipState) -> dict[str, str]:
-    """The rules whose commands wait, and why."""
+    """Returns the parked rules whose last try has failed, each with the reason."""
     streams = state.get(Inbox).streams
-    return {item.rule: streams[name].reason for name, item in waiting(state).items() if streams[name].reason}
+    return {oldest.rule: streams[name].reason for name, oldest in parked_streams(state).items() if streams[name].reason}
 
 
-def next_load(state: ShipState, name: str) -> ApplyBatch | None:
-    settled = state.get(Inbox).streams.get(name, InboxStream()).settled
-    through = size = 0
-    with closing(queries.inbox_batches(state, name)) as batches:
-        for batch in batches:
-            if size >= _AIMED_BYTES:
-                break
-            through, size = batch.last_offset, size + batch.size_bytes
-    return _load(state, name, settled, through) if through > settled else None
-
-
-def _load(state: ShipState, name: str, after_turn: int, through_turn: int) -> ApplyBatch:
-    mailbox = state.get(Inbox)
-    runs = [
-        run
-        for first_turn, body in queries.inbox_bodies(state, name, through_turn)
-        if (run := between_offsets(name, first_turn, wire.decode(body).changes, after_turn, through_turn))
+def next_batch(state: ShipState, stream: Stream) -> ApplyBatch | None:
+    """Returns the stream's next commands, with the other parked and overtaken rules, or None if it has no commands."""
+    inbox = state.get(Inbox)
+    settled = inbox.streams.get(stream.name, InboxStream()).settled
+    with closing(queries.inbox_batches(state, stream.name)) as stored:
+        last_offset = choose_last_offset(((row.last_offset, row.size_bytes) for row in stored), _APPLY_BATCH_BYTES)
+    if last_offset <= settled:
+        return None
+    parked = [oldest for name, oldest in parked_streams(state).items() if name != stream.name]
+    overtaken = [
+        OvertakenRule(rule, plan(state, assignment).rule.ship_table, inbox.finished.get(rule, 0), *seqs)
+        for rule, (assignment, *seqs) in inbox.overtaken.items()
     ]
-    plans = {each: plan(state, each) for each in {change.assignment for run in runs for change in run}}
-    others = [item for stream, item in waiting(state).items() if stream != name]
-    behind = [
-        OvertakenRule(rule, plan(state, assignment).rule.ship_table, mailbox.finished.get(rule, 0), *seqs)
-        for rule, (assignment, *seqs) in mailbox.overtaken.items()
-    ]
-    # The ship's epoch names the ledger row: a rebuilt ship gets again what it had not answered.
-    return ApplyBatch(Stream(SHORE, state.get(Credentials).epoch, name), after_turn, runs, plans, others, behind)
+    return read_through(state, ApplyBatch(stream, settled, [], {}, parked, overtaken), last_offset)
 
 
-def covered(state: ShipState, load: ApplyBatch, outcome: ApplyOutcome) -> ApplyBatch:
-    """The outcome may be of an earlier try that took other commands, or of one that stopped early."""
-    name, mailbox = load.stream.name, state.get(Inbox)
-    received = mailbox.received if name == MAIN_STREAM else max(mailbox.marks.values())
-    if not load.after_offset <= outcome.offset <= received:
+def read_through(state: ShipState, batch: ApplyBatch, offset: int) -> ApplyBatch:
+    """Returns the batch with the stream's commands from its `after_offset` through that offset."""
+    runs = decode_runs(batch, queries.inbox_bodies(state, batch.stream.name, offset), offset)
+    assignments = {change.assignment for run in runs for change in run}
+    return batch._replace(runs=runs, plans={assignment: plan(state, assignment) for assignment in assignments})
+
+
+def check_ledger_offset(state: ShipState, batch: ApplyBatch, offset: int) -> None:
+    """Raises if MySQL's ledger is behind the batch, or is beyond the commands that the ship has received."""
+    inbox = state.get(Inbox)
+    received = inbox.received if batch.stream.name == MAIN_STREAM else max(inbox.marks.values())
+    if not batch.after_offset <= offset <= received:
         raise HawserError(
-            f"MySQL has applied commands up to {outcome.offset}, but the ship's state says {load.after_offset}. "
+            f"MySQL has applied commands up to {offset}, but the ship's state says {batch.after_offset}. "
             "A restore of MySQL heals by itself. If the state is an old copy, run `hawser nodes recover`."
         )
-    return load if outcome.offset == load.last_offset else _load(state, name, load.after_offset, outcome.offset)
 
 
-def settle(state: ShipState, load: ApplyBatch, outcome: ApplyOutcome) -> None:
-    """The answers are already in the binlog, so this only moves the stream on, past the commands that it covers."""
-    name, mailbox = load.stream.name, state.get(Inbox)
-    finished, stepping_out = load.split(outcome)
-    mailbox.finished |= last_seqs(finished, load.plans)
-    mailbox.overtaken = {
-        rule: it for rule, it in mailbox.overtaken.items() if mailbox.finished.get(rule, 0) < it.last_seq
+def settle(state: ShipState, settlement: Settlement) -> None:
+    """Records the parked commands, and advances the stream. It stores no results: those are already in the binlog."""
+    batch, offset, inbox = settlement.batch, settlement.outcome.offset, state.get(Inbox)
+    inbox.finished |= last_seqs(settlement.finished, batch.plans)
+    inbox.overtaken = {
+        rule: changes for rule, changes in inbox.overtaken.items() if inbox.finished.get(rule, 0) < changes.last_seq
     }
     with state.transaction():
-        if outcome.offset > load.after_offset:
-            mailbox.streams[name] = InboxStream(settled=outcome.offset)
-        for rule, runs in stepping_out.items():
-            mailbox.streams.setdefault(PARKED_PREFIX + rule, InboxStream())
-            for run in runs:
-                body = wire.encode(Batch(load.stream.epoch, run))
-                _store(state, PARKED_PREFIX + rule, (run[0].seq, run[-1].seq), wire.decode(body), body)
-        for rule, hold in outcome.parked.items():
-            if hold.reason and (stream := mailbox.streams.get(PARKED_PREFIX + rule)):
-                stream.failures, stream.reason = stream.failures + 1, full_stop(hold.reason[:1000])
-        deleted_sizes = queries.delete_inbox_batches(state, name, outcome.offset)
-        mailbox.applied_bytes += sum(deleted_sizes) if name == MAIN_STREAM else 0
-        state.put(mailbox)
+        if offset > batch.after_offset:
+            inbox.streams[batch.stream.name] = InboxStream(settled=offset)
+        for parked in settlement.parked_batches():
+            inbox.streams.setdefault(parked.stream.name, InboxStream())
+            _store(state, parked.stream.name, parked.offsets, parked.batch, parked.body)
+        for stream, reason in settlement.blocked.items():
+            if progress := inbox.streams.get(stream.name):
+                progress.failures, progress.reason = progress.failures + 1, full_stop(reason[:1000])
+        deleted_sizes = queries.delete_inbox_batches(state, batch.stream.name, offset)
+        inbox.applied_bytes += sum(deleted_sizes) if batch.stream.name == MAIN_STREAM else 0
+        state.put(inbox)

@@ -1,33 +1,35 @@
-"""Moves the mailbox into the ship's MySQL."""
+"""Applies the shore's commands to the ship's MySQL, and answers the applier's questions from the ship's state."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgpack
 
 from hawser.clock import Clock
-from hawser.core.apply.streams import MAIN_STREAM, PARKED_PREFIX, ApplyBatch
+from hawser.core.apply.inbox import Settlement
+from hawser.core.apply.streams import MAIN_STREAM, ApplyBatch, Stream
 from hawser.core.apply.tolerance import rules_healing
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import LoadingRule
-from hawser.core.rows.changes import Change
+from hawser.core.rows.changes import SHORE, Change
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.applier import Applier
 from hawser.site.apply.references import RelatedRow
+from hawser.site.apply.step import ApplyStep
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import wait_for_intake
 from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, plans, queries, set_aside, unread_messages
-from ship_agent.storage.records import ActiveRules, Inbox, LatestOffer, ShipSnapshots
+from ship_agent.storage.records import ActiveRules, Credentials, Inbox, LatestOffer, ShipSnapshots
 from ship_agent.storage.state import ShipState
 
 _IDLE_SECONDS = 10.0
 
 
 class _ShipPeerState:
-    """Only the shore knows of conflicts."""
+    """The ship's `PeerState`. It reports no conflicts, because only the shore knows which are open."""
 
     def __init__(self, state: ShipState, pool: MySQLPool) -> None:
         self._state, self._pool = state, pool
@@ -53,35 +55,34 @@ class _ShipPeerState:
         return any(queries.has_collision(self._state, key) for key in keys)
 
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
-        """A parent's rule heals before its children's, so it does not matter which rule is still healing."""
+        """Returns all the rows while any rule heals a gap on the shore, since a parent's rule heals first anyway."""
         return rows if gaps and self._is_shore_healing() else ()
 
     def _is_shore_healing(self) -> bool:
         return bool(rules_healing(self._state.get(ShipSnapshots).loading, "shore"))
 
     async def running_plans(self) -> Sequence[Plan]:
-        return [plans.plan(self._state, each) for each in self._state.get(ActiveRules).rules]
+        return [plans.plan(self._state, assignment) for assignment in self._state.get(ActiveRules).rules]
 
     async def later_offered_plan(self, plan: Plan) -> Plan | None:
-        later = (
-            plans.plan(self._state, each) for each in self._state.get(LatestOffer).wanted if each > plan.assignment.id
-        )
-        return next((each for each in later if each.rule.name == plan.rule.name), None)
+        wanted = self._state.get(LatestOffer).wanted
+        later = (plans.plan(self._state, assignment) for assignment in wanted if assignment > plan.assignment.id)
+        return next((other for other in later if other.rule.name == plan.rule.name), None)
 
     async def wait_for_intake(self) -> None:
-        async def passed() -> int:
+        async def last_fence_read() -> int:
             return self._state.get(Cursor).fence
 
-        await wait_for_intake(self._pool, passed)
+        await wait_for_intake(self._pool, last_fence_read)
 
     async def running_loads(self) -> Sequence[LoadingRule]:
-        """Until the shore has heard of a gap, only the ship knows that it has writes which `seen` does not show."""
-        unheard = (
+        """Adds the gaps that the shore has not heard of: only the ship knows that `seen` misses their writes."""
+        unreported = (
             rule
             for rule in outbox.rules_with_unreported_gap(self._state)
             if plans.current(self._state)[rule].rule.two_way
         )
-        behind = (LoadingRule(rule=rule, since=None, source="ship", table="", behind=True) for rule in unheard)
+        behind = (LoadingRule(rule=rule, since=None, source="ship", table="", behind=True) for rule in unreported)
         return [*self._state.get(ShipSnapshots).loading, *behind]
 
     async def is_relayed(self, table: TableName) -> bool:
@@ -91,49 +92,64 @@ class _ShipPeerState:
         await self.wait_for_intake()
         return [key for key in keys if queries.is_target_edit(self._state, plan.rule.name, msgpack.packb(key))]
 
-    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
-        unread_messages.store_copies(self._state, load, turn, post)
+    async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
+        unread_messages.store_copies(self._state, batch, offset, messages)
 
     def require_ready(self, plan: Plan) -> None:
+        """Raises while the ship has been offered this version and does not run it yet."""
         identifier, active = plan.assignment.id, self._state.get(ActiveRules)
         if identifier in self._state.get(LatestOffer).wanted and identifier not in active.rules:
             refusal = " ".join(map(str, active.refused.get(identifier, ())))
             raise HawserError(refusal or "Waiting for the ship to check and activate this version")
 
 
-class Applying:
+class ShipApplyStep(ApplyStep):
+    """Applies the shore's commands from the inbox in SQLite."""
+
     def __init__(self, state: ShipState, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
-        self._state, self._pool, self._clock, self._backoff = state, pool, clock, backoff
-        self._applier, self._past = Applier("ship", state.renames), _ShipPeerState(state, pool)
+        super().__init__(pool, Applier("ship", state.renames))
+        self._state, self._clock, self._backoff = state, clock, backoff
         self._retry_at: dict[str, float] = {}
+        """The time of the next try of each parked stream that backs off, by name."""
 
     def retry_now(self) -> None:
+        """Ends the back-off of every parked rule."""
         self._retry_at.clear()
 
-    async def take_turns(self) -> float:
-        """One transaction for each stream that is due. Gives the seconds until there may be more to do."""
+    async def run_due_streams(self) -> float:
+        """Runs one step for each stream that is due. Returns the seconds until there may be more to do."""
         raise_if_state_is_copy(self._state)
-        worked = await self._take_turn(MAIN_STREAM)
-        for name in inbox.waiting(self._state):
-            if self._retry_at.get(name, 0) <= self._clock.monotonic():
-                worked |= await self._take_turn(name)
-        now = self._clock.monotonic()
-        delays = [max(0, self._retry_at.get(name, 0) - now) for name in inbox.waiting(self._state)]
-        return 0 if worked else min(delays, default=_IDLE_SECONDS)
+        # The ship's epoch names the ledger row, because a rebuilt ship gets again what it had not answered.
+        main = Stream(SHORE, self._state.get(Credentials).epoch, MAIN_STREAM)
+        has_advanced = await self.run(main)
+        for name in inbox.parked_streams(self._state):
+            if not self._seconds_until_retry(name):
+                has_advanced |= await self.run(main._replace(name=name))
+        delays = map(self._seconds_until_retry, inbox.parked_streams(self._state))
+        return 0 if has_advanced else min(delays, default=_IDLE_SECONDS)
 
-    async def _take_turn(self, name: str) -> bool:
-        if (load := inbox.next_load(self._state, name)) is None:
-            return False
+    def _seconds_until_retry(self, stream_name: str) -> float:
+        return max(0, self._retry_at.get(stream_name, 0) - self._clock.monotonic())
+
+    async def _next_batch(self, stream: Stream) -> ApplyBatch | None:
+        return inbox.next_batch(self._state, stream)
+
+    async def _peer_state(self, batch: ApplyBatch) -> _ShipPeerState:
+        return _ShipPeerState(self._state, self._pool)
+
+    async def _read_through(self, batch: ApplyBatch, offset: int) -> ApplyBatch:
+        inbox.check_ledger_offset(self._state, batch, offset)
+        return inbox.read_through(self._state, batch, offset)
+
+    async def _settle(self, settlement: Settlement) -> bool:
         async with self._pool.connection() as mysql:
-            outcome = await self._applier.apply(mysql, load, self._past)
-            load = inbox.covered(self._state, load, outcome)
-            await set_aside.record(self._state, mysql, load, outcome)
-        inbox.settle(self._state, load, outcome)
-        if (name != MAIN_STREAM or load.overtaken) and outcome.offset > load.after_offset:
-            # Others may have waited for these commands.
+            await set_aside.record(self._state, mysql, settlement.batch, settlement.outcome)
+        inbox.settle(self._state, settlement)
+        if settlement.may_unblock:
             self.retry_now()
-        streams = self._state.get(Inbox).streams
-        for rule, hold in outcome.parked.items():
-            if hold.reason and (stream := streams.get(PARKED_PREFIX + rule)):
-                self._retry_at[PARKED_PREFIX + rule] = self._clock.monotonic() + self._backoff(stream.failures)
-        return outcome.offset > load.after_offset
+        return True
+
+    async def _back_off(self, stream: Stream, reason: str) -> None:
+        """Sets the time of the next try. `inbox.settle` has already stored the reason and counted the failure."""
+        if progress := self._state.get(Inbox).streams.get(stream.name):
+            self._retry_at[stream.name] = self._clock.monotonic() + self._backoff(progress.failures)

@@ -159,15 +159,6 @@ class ApplyBatch(NamedTuple):
         return finished, parked_runs
 
 
-def between_offsets(
-    stream_name: str, first_offset: int, changes: list[Change], after: int, through: int
-) -> list[Change]:
-    """Returns the changes of a stored batch whose offsets are in that range. The batch starts at `first_offset`."""
-    if stream_name == MAIN_STREAM:
-        return changes[max(0, after + 1 - first_offset) : through + 1 - first_offset]
-    return [change for change in changes if after < change.seq <= through]
-
-
 def last_seqs(changes: Iterable[Change], plans: Mapping[int, Plan]) -> dict[str, int]:
     """Returns the seq of each rule's last change."""
     by_assignment = {change.assignment: change.seq for change in changes}

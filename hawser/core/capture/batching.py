@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from hawser.core.capture.expiry import expires
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import chunks, control, skipping
 from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto, SkippedGroup
@@ -28,19 +30,12 @@ Lapsed = dict[tuple[str, Row], bytes | None]
 """By rule and key, the digest of the target's row that has missed expired changes. None once that row has caught up."""
 
 
-def expires(order: ExpiryOrder, plan: Plan, change: Change) -> bool:
-    """Returns whether the change is from before the order's cutoff. A change that does not show its age is kept."""
-    is_kept_delete = order.keeps_deletes and change.operation == Operation.DELETE
-    if control.is_control_message(change) or change.fault or is_kept_delete:
-        return False
-    rule, time = plan.rule, change.business_time
-    if not rule.time_column or rule.listed(rule.time_column) != rule.listed(order.column):
-        # The change was made before the rule had this business time, so only its own values can show its age.
-        values = dict([*enumerate(change.key), *zip(change.columns, change.values, strict=True)])
-        at = plan.position(order.column)
-        time = None if at is None or values.get(at) is None else str(values[at])
-    # MySQL's zero date shows no age either.
-    return time is not None and "0001" < time < order.cutoff
+class LapsedRow(NamedTuple):
+    """An entry of `Lapsed` as an end stores it. An entry with no baseline is deleted."""
+
+    rule: str
+    key_digest: bytes
+    baseline: bytes | None
 
 
 def _loaded_keys(plan: Plan, change: Change) -> Iterable[Row]:
@@ -60,12 +55,15 @@ class _RowRun:
 
 
 class BatchPacker:
-    """Collects the changes of one batch. The caller adds parts of pages until it is full and a transaction ends."""
+    """Collects the changes of one batch. Each end offers its pages in order to `admit`, and adds those admitted."""
 
-    def __init__(self, limit_bytes: int, orders: Sequence[ExpiryOrder] = ()) -> None:
-        self._limit_bytes, self._orders = limit_bytes, orders
+    def __init__(self, limit_bytes: int, orders: Sequence[ExpiryOrder] = (), light: bool = False) -> None:
+        self._limit_bytes, self._orders, self._takes_only_light = limit_bytes, orders, light
+        self.last_page = self._previous_boundary = 0
+        self.last_seqs: dict[str, int] = {}
+        """The seq of each rule's last change that was added, whether the batch carries it or not."""
         self.lapsed: Lapsed = {}
-        """Before it adds a part, the caller puts in what is stored for `unknown_keys`. It stores this at the end."""
+        """Before it adds a part, the caller puts in what is stored for `unknown_keys`. See also `lapsed_rows`."""
         self.plans: dict[int, Plan] = {}
         self.read_bytes = self._size_bytes = self._read_changes = 0
         self._carried: dict[int, Change] = {}
@@ -77,13 +75,21 @@ class BatchPacker:
         self._dropped: list[SkippedGroup] = []
         """The changes that expired or cancelled out."""
 
-    @property
-    def is_full(self) -> bool:
-        return (
+    def admit(self, page: int, previous_boundary: int, light: bool) -> bool:
+        """Returns whether the batch takes the next page, or part of a page. If not, the batch ends before it.
+
+        A full batch goes on to the end of its transaction. The pages of one transaction have the same boundary before
+        them. A light batch takes only what is light.
+        """
+        is_full = (
             self._size_bytes >= self._limit_bytes
             or len(self._carried) >= _MAX_CARRIED
             or self._read_changes >= _MAX_READ
         )
+        if (is_full and previous_boundary != self._previous_boundary) or (self._takes_only_light and not light):
+            return False
+        self.last_page, self._previous_boundary = page, previous_boundary
+        return True
 
     def unknown_keys(self, plan: Plan, changes: Sequence[Change]) -> dict[bytes, tuple[str, Row]]:
         """Returns the rule and key of each row that `lapsed` has no entry for, by the digest under which it is kept."""
@@ -94,7 +100,7 @@ class BatchPacker:
     def add(self, plan: Plan, changes: Sequence[Change], size_bytes: int) -> None:
         """Adds one assignment's part of a page. A rule's parts must be added in order."""
         rule, carried_before = plan.rule, len(self._carried)
-        self.plans[plan.assignment.id] = plan
+        self.plans[plan.assignment.id], self.last_seqs[rule.name] = plan, changes[-1].seq
         orders = [order for order in self._orders if order.rule == rule.name]
         if rule.coalesce or orders or self.lapsed:
             for change in changes:
@@ -223,6 +229,19 @@ class BatchPacker:
             changes.append(message._replace(seq=last.seqs[-1]))
         return sorted(changes, key=lambda change: change.seq)
 
+    def required_seqs(self, sent_seqs: Mapping[str, int]) -> tuple[tuple[int, int], ...]:
+        """Returns `Batch.after`, given the last seq that each rule had sent before this batch."""
+        by_rule = {plan.rule.name: assignment for assignment, plan in self.plans.items()}
+        return tuple((assignment, sent_seqs[rule]) for rule, assignment in by_rule.items() if sent_seqs.get(rule))
+
+    def may_overtake(self, other: Plan) -> bool:
+        """Returns whether a rule is not in the batch, but is related to one that is. See `Batch.overtaken`."""
+        return other.rule.name not in self.last_seqs and any(order_matters(other, plan) for plan in self.plans.values())
+
+    def lapsed_rows(self) -> list[LapsedRow]:
+        """Returns what the caller must store of `lapsed`, in the same transaction as the batch."""
+        return [LapsedRow(rule, digest(key), baseline) for (rule, key), baseline in self.lapsed.items()]
+
 
 def order_matters(one: Plan, other: Plan) -> bool:
     """Returns whether the order between two rules' changes can matter: they share a table or a foreign key chain."""
@@ -239,9 +258,3 @@ def _is_related(table: Table, other: Table) -> bool:
     return other.name in table.related or any(
         parent in table.related and parent not in table.parents for parent in other.parents
     )
-
-
-def required_seqs(plans: Mapping[int, Plan], marks: Mapping[str, int]) -> dict[int, int]:
-    """Returns `Batch.after`: the last seq that each rule had sent before this batch, under one of its assignments."""
-    by_rule = {plan.rule.name: assignment for assignment, plan in plans.items()}
-    return {assignment: marks[rule] for rule, assignment in by_rule.items() if marks.get(rule)}

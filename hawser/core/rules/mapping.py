@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.base.units import format_size
-from hawser.core.rows.changes import ENTERS_WINDOW, MAX_CHANGE_BYTES, OUTSIDE_WINDOW, Operation
+from hawser.core.rows.changes import ENTERS_WINDOW, MAX_CHANGE_BYTES, OUTSIDE_WINDOW, Change, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.dataset import WindowBounds
@@ -51,6 +51,14 @@ class ChangeDraft(NamedTuple):
     baseline: bytes | None = None
     business_time: str | None = None
     fault: str | None = None
+
+    def to_change(
+        self, seq: int, assignment: int, position: tuple[int, ...], committed_ms: int, seen: int = 0
+    ) -> Change:
+        operation, key, columns, values, baseline, time, fault = self
+        return Change(
+            seq, assignment, operation, key, columns, values, baseline, position, committed_ms, time, fault, seen
+        )
 
 
 class TargetCopy(NamedTuple):

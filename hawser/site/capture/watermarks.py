@@ -55,9 +55,7 @@ class ChunkReply(NamedTuple):
         position, committed_ms = cursor.position, cursor.committed_ms
         seen = cursor.seen.get(self.plan.rule.name, 0)
         for draft in self.repairs:
-            yield Change(
-                numbering.next_seq(), self.request.assignment, *draft[:5], position, committed_ms, *draft[5:], seen
-            )
+            yield draft.to_change(numbering.next_seq(), self.request.assignment, position, committed_ms, seen)
         yield self.chunk._replace(seq=numbering.next_seq(), position=position, committed_ms=committed_ms, seen=seen)
 
 
@@ -71,7 +69,7 @@ class _ChunkRead(NamedTuple):
 
 
 @dataclass
-class _Window:
+class _ReadWindow:
     """What is known of the time between one low watermark and its high watermark."""
 
     name: str = field(default_factory=lambda: uuid4().hex)
@@ -104,7 +102,7 @@ class WatermarkReader:
         self._pool, self._renames = pool, renames
         self._end: End = end
         self._shapes: dict[TableName, CachedShape] = {}
-        self._window = _Window()
+        self._window = _ReadWindow()
         self._window.ended.set()
 
     async def read(self, requests: Sequence[tuple[ChunkRequest, Plan]]) -> None:
@@ -112,7 +110,7 @@ class WatermarkReader:
 
         Returns once intake has stored the replies, or has dropped the window.
         """
-        window = self._window = _Window(tables={plan.rule.table_on(self._end) for _, plan in requests})
+        window = self._window = _ReadWindow(tables={plan.rule.table_on(self._end) for _, plan in requests})
         rows = size_bytes = 0
         try:
             async with self._pool.connection() as mysql:
@@ -178,7 +176,7 @@ class WatermarkReader:
             self.close()
         return None
 
-    async def _reply(self, window: _Window, read: _ChunkRead) -> ChunkReply:
+    async def _reply(self, window: _ReadWindow, read: _ChunkRead) -> ChunkReply:
         request, plan, result = read
         repairs: Iterable[ChangeDraft] = ()
         if isinstance(result, str):

@@ -1,9 +1,12 @@
-"""Packs a ship's commands into parcels. Whoever does holds the lock on the node's row."""
+"""Builds encoded batches from the pages of a ship's commands. The caller holds the lock on the node's row.
+
+These are the calls to PostgreSQL. The logic that a ship shares is in hawser/core/capture/batching.py.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from itertools import groupby
 from operator import itemgetter
@@ -12,13 +15,11 @@ from typing import NamedTuple
 from asyncpg import Record
 
 from hawser.core.apply import cascades
-from hawser.core.apply.streams import last_seqs
-from hawser.core.capture.batching import BatchPacker, order_matters, required_seqs
+from hawser.core.capture.batching import BatchPacker
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import Identity
 from hawser.core.messages import wire
 from hawser.core.rows.changes import SHORE_EPOCH, Batch, Change, Operation, OvertakenChanges
-from hawser.core.rows.values import digest
 from hawser.core.rules.plan import Plan
 from hawser.store.db import results
 from hawser.store.db.database import Session
@@ -27,18 +28,20 @@ from hawser.store.db.results import SHORE_RUN
 
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 256 << 10
-_TELLING_BYTES = 16 << 10
-"""A smaller parcel says little of how well a backlog will compress."""
+_MIN_RATIO_SAMPLE_BYTES = 16 << 10
+"""A smaller batch says little of how well a backlog will compress."""
 
 
 class Part(NamedTuple):
-    """Of a page, in the ship's own assignment."""
+    """One recipient group's part of a page: its row, and its unsent commands under the ship's own assignment."""
 
     row: Record
     changes: list[Change]
 
 
 class BuiltBatch(NamedTuple):
+    """Describes an encoded batch that is stored until the ship has acknowledged it."""
+
     id: int
     rules: Sequence[str]
     light: bool
@@ -48,32 +51,36 @@ class BuiltBatch(NamedTuple):
 async def unsent_pages(
     session: Session, node: str, rules: Collection[str], boundary: int | None = None
 ) -> AsyncGenerator[list[Part], None]:
-    page = 0
-    while rows := await session.all("next_commands", node, list(rules), page, _ROWS_AT_ONCE, boundary):
-        page = rows[-1]["page"]
-        for some in _modest(rows):
-            bodies = await session.all("command_bodies", *zip(*(row[:3] for row in some), strict=True))
-            for _, pairs in groupby(zip(some, bodies, strict=True), lambda pair: pair[0]["page"]):
-                yield [_part(row, body) for row, (body,) in pairs]
+    """Yields the parts of each page that has unsent commands of these rules, up to `boundary` or else the shore's."""
+    last_page = 0
+    while rows := await session.all("next_commands", node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
+        last_page = rows[-1]["page"]
+        for group in _split_by_size(rows):
+            bodies = await session.all("command_bodies", *zip(*(row[:3] for row in group), strict=True))
+            for _, pairs in groupby(zip(group, bodies, strict=True), lambda pair: pair[0]["page"]):
+                yield [_decode_part(row, body) for row, (body,) in pairs]
 
 
-def _modest(rows: Sequence[Record]) -> Iterator[list[Record]]:
-    some: list[Record] = []
-    size = 0
+def _split_by_size(rows: Sequence[Record]) -> Iterator[list[Record]]:
+    """Splits the rows of parts into groups of whole pages, whose bodies are small enough to fetch at once."""
+    group: list[Record] = []
+    size_bytes = 0
     for _, page in groupby(rows, itemgetter("page")):
-        some += (own := list(page))
-        size += sum(row["size_bytes"] for row in own)
-        if size >= _BYTES_AT_ONCE or some[-1] is rows[-1]:
-            yield some
-            some, size = [], 0
+        group += (page_rows := list(page))
+        size_bytes += sum(row["size_bytes"] for row in page_rows)
+        if size_bytes >= _BYTES_AT_ONCE or group[-1] is rows[-1]:
+            yield group
+            group, size_bytes = [], 0
 
 
-def _part(row: Record, body: bytes) -> Part:
-    changes = wire.decode(body).changes
-    return Part(row, [each._replace(assignment=row["assignment"]) for each in changes if each.seq > row["sent"]])
+def _decode_part(row: Record, body: bytes) -> Part:
+    unsent = (change for change in wire.decode(body).changes if change.seq > row["sent"])
+    return Part(row, [change._replace(assignment=row["assignment"]) for change in unsent])
 
 
 class BatchBuilder:
+    """Builds the batches for one poll of one ship, from the pages up to `boundary`."""
+
     def __init__(
         self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder], boundary: int
     ) -> None:
@@ -83,88 +90,90 @@ class BatchBuilder:
     async def build(
         self, rules: Collection[str], light: bool, limit_bytes: int, others: Mapping[str, Plan]
     ) -> BuiltBatch | None:
-        """Whole transactions. `others` are the rules that have commands for the ship too."""
-        session, node, packer, marks = (
-            self._session,
-            self._ship.node,
-            BatchPacker(limit_bytes, self._orders),
-            dict[str, int](),
-        )
-        lapsed = {rule for (rule,) in await session.all("lapsed_rules", node, list(rules))}
-        opens, last_page = None, 0
-        async with aclosing(unsent_pages(session, node, rules, self.boundary)) as pages:
-            async for parts in pages:
-                if (packer.is_full and parts[0].row["opens"] != opens) or (
-                    light and not all(it.row["light"] for it in parts)
-                ):
-                    break
-                opens, last_page = parts[0].row["opens"], parts[0].row["page"]
-                marks |= {row["rule"]: row["sent"] for row, _ in parts}
-                await self._add(packer, parts, lapsed)
-        if not marks:
+        """Encodes the next whole transactions of these rules as one batch, and stores it. Returns None if it is empty.
+
+        `others` are the rules that have commands for the ship too, which the batch may overtake.
+        """
+        session, node, packer = self._session, self._ship.node, BatchPacker(limit_bytes, self._orders, light)
+        sent_seqs = await self._pack(packer, rules)
+        if not sent_seqs:
             return None
-        changes = await self._with_seen(packer.changes(list_skipped=False), packer.plans)
-        ends = last_seqs(changes, packer.plans)
-        await session.run("mark_sent", node, "down", list(ends), list(ends.values()))
+        changes = await self._add_seen(packer.changes(list_skipped=False), packer.plans)
+        batch_rules, last_seq = list(packer.last_seqs), changes[-1].seq
+        await session.run("mark_sent", node, "down", batch_rules, list(packer.last_seqs.values()))
         overtaken = [
             OvertakenChanges(other.assignment.id, *row)
-            for name, other in others.items()
-            if name not in ends and any(order_matters(other, plan) for plan in packer.plans.values())
-            for row in await session.all("overtaken_commands", node, name, changes[-1].seq, last_page)
+            for other in filter(packer.may_overtake, others.values())
+            for row in await session.all("overtaken_commands", node, other.rule.name, last_seq, packer.last_page)
             if row["last_seq"]
         ]
-        body = wire.encode(
-            Batch(SHORE_EPOCH, changes, tuple(required_seqs(packer.plans, marks).items()), tuple(overtaken))
-        )
-        await self._record(packer, ends, len(body))
-        identifier = await session.value("add_parcel", node, list(ends), light, changes[-1].seq, body)
-        return BuiltBatch(identifier, list(ends), light, len(body))
+        body = wire.encode(Batch(SHORE_EPOCH, changes, packer.required_seqs(sent_seqs), tuple(overtaken)))
+        await self._record(packer, len(body))
+        identifier = await session.value("add_parcel", node, batch_rules, light, last_seq, body)
+        return BuiltBatch(identifier, batch_rules, light, len(body))
 
-    async def _add(self, packer: BatchPacker, parts: Sequence[Part], lapsed: Collection[str]) -> None:
-        """A rule's commands in one page can be for several audiences."""
-        each_bytes = sum(row["size_bytes"] for row, _ in parts) / sum(len(changes) for _, changes in parts)
+    async def _pack(self, packer: BatchPacker, rules: Collection[str]) -> dict[str, int]:
+        """Adds pages until the packer refuses one. Returns the last seq that each of their rules had sent before."""
+        lapsed_rules = {rule for (rule,) in await self._session.all("lapsed_rules", self._ship.node, list(rules))}
+        sent_seqs: dict[str, int] = {}
+        async with aclosing(unsent_pages(self._session, self._ship.node, rules, self.boundary)) as pages:
+            async for parts in pages:
+                first_row = parts[0].row
+                if not packer.admit(first_row["page"], first_row["opens"], all(row["light"] for row, _ in parts)):
+                    break
+                sent_seqs |= {row["rule"]: row["sent"] for row, _ in parts}
+                await self._add_page(packer, parts, lapsed_rules)
+        return sent_seqs
+
+    async def _add_page(self, packer: BatchPacker, parts: Sequence[Part], lapsed_rules: Collection[str]) -> None:
+        """Merges a page's parts by seq, since one rule's commands in it can be for several recipient groups."""
+        mean_bytes = sum(row["size_bytes"] for row, _ in parts) / sum(len(changes) for _, changes in parts)
         merged = sorted((change for _, changes in parts for change in changes), key=itemgetter(0))
         for assignment, group in groupby(merged, lambda change: change.assignment):
             plan, changes = await self._plans.one(self._session, assignment), list(group)
-            if plan.rule.name in lapsed:
-                places = packer.unknown_keys(plan, changes)
-                found = await self._session.all("lapsed", self._ship.node, plan.rule.name, list(places))
-                packer.lapsed |= {places[key_hash]: baseline for key_hash, baseline in found}
-            packer.add(plan, changes, round(each_bytes * len(changes)))
+            if plan.rule.name in lapsed_rules:
+                keys = packer.unknown_keys(plan, changes)
+                baselines = await self._session.all("lapsed", self._ship.node, plan.rule.name, list(keys))
+                packer.lapsed |= {keys[key_digest]: baseline for key_digest, baseline in baselines}
+            packer.add(plan, changes, round(mean_bytes * len(changes)))
 
-    async def _with_seen(self, changes: list[Change], plans: Mapping[int, Plan]) -> list[Change]:
-        """The `seen` that holds for this ship."""
-        deleting = {each.assignment for each in changes if cascades.may_cascade(plans[each.assignment], each)}
-        running = await self._plans.running(self._session, self._ship.node) if deleting else []
-        below = {identifier: cascades.rules_below(plans[identifier], running) for identifier in deleting}
-        histories, span = {}, (changes[0].seq, changes[-1].seq)
-        for rule in sorted({plan.rule.name for plan in plans.values() if plan.rule.two_way}.union(*below.values())):
-            rows = await self._session.all("seen_between", self._ship.node, self._ship.epoch, rule, *span)
-            histories[rule] = [row["shore_seq"] for row in rows], [0, *(row["ship_seq"] for row in rows)]
-
-        def seen(rule: str, change: Change) -> int:
-            marks, seens = histories[rule]
-            return int(seens[bisect_left(marks, change.seq)])
-
-        for at, change in enumerate(changes) if histories else ():
+    async def _add_seen(self, changes: list[Change], plans: Mapping[int, Plan]) -> list[Change]:
+        """Fills in `seen` and `seen_below`, which the stored commands lack because they differ from ship to ship."""
+        below = await self._rules_below(changes, plans)
+        rules = sorted({plan.rule.name for plan in plans.values() if plan.rule.two_way}.union(*below.values()))
+        histories = {rule: await self._seen_history(rule, changes) for rule in rules}
+        for index, change in enumerate(changes) if histories else ():
             plan = plans[change.assignment]
             if plan.rule.two_way and change.operation != Operation.VERDICT:
-                change = changes[at] = change._replace(seen=seen(plan.rule.name, change))
+                change = changes[index] = change._replace(seen=histories[plan.rule.name](change.seq))
             if below.get(change.assignment) and cascades.may_cascade(plan, change):
-                changes[at] = cascades.with_seen_below(
-                    change, {it: seen(it, change) for it in below[change.assignment]}
-                )
+                seen_below = {rule: histories[rule](change.seq) for rule in below[change.assignment]}
+                changes[index] = cascades.with_seen_below(change, seen_below)
         return changes
 
-    async def _record(self, packer: BatchPacker, rules: Collection[str], size_bytes: int) -> None:
-        session, node, spared = self._session, self._ship.node, packer.skipped()
-        ratio = size_bytes / packer.read_bytes if packer.read_bytes >= _TELLING_BYTES else None
-        for rule in rules if ratio else spared:
-            counts = (
-                await results.add_skipped(session, node, SHORE_RUN, rule, spared[rule]) if rule in spared else (0, 0)
+    async def _rules_below(self, changes: Sequence[Change], plans: Mapping[int, Plan]) -> dict[int, list[str]]:
+        """Returns the rules that the deletes among these changes could cascade into, by the deletes' assignment."""
+        deleting = {change.assignment for change in changes if cascades.may_cascade(plans[change.assignment], change)}
+        running = await self._plans.running(self._session, self._ship.node) if deleting else []
+        return {assignment: cascades.rules_below(plans[assignment], running) for assignment in deleting}
+
+    async def _seen_history(self, rule: str, changes: Sequence[Change]) -> Callable[[int], int]:
+        """Returns a function that finds the rule's `seen` at the seq of any of these changes."""
+        ship, first_seq, last_seq = self._ship, changes[0].seq, changes[-1].seq
+        rows = await self._session.all("seen_between", ship.node, ship.epoch, rule, first_seq, last_seq)
+        shore_seqs, ship_seqs = [row["shore_seq"] for row in rows], [0, *(row["ship_seq"] for row in rows)]
+        return lambda seq: ship_seqs[bisect_left(shore_seqs, seq)]
+
+    async def _record(self, packer: BatchPacker, encoded_bytes: int) -> None:
+        """Stores the batch's skipped changes, its compression ratio, and the baselines of the lapsed rows."""
+        session, node, skipped = self._session, self._ship.node, packer.skipped()
+        ratio = encoded_bytes / packer.read_bytes if packer.read_bytes >= _MIN_RATIO_SAMPLE_BYTES else None
+        for rule in packer.last_seqs if ratio else skipped:
+            merged, expired = (
+                await results.add_skipped(session, node, SHORE_RUN, rule, skipped[rule]) if rule in skipped else (0, 0)
             )
-            await session.run("count_packed", node, rule, *counts, ratio)
-        if packer.lapsed:
-            rows = [(node, rule, digest(key), baseline) for (rule, key), baseline in packer.lapsed.items()]
-            await session.run_many("put_lapsed", [row for row in rows if row[3]])
-            await session.run_many("drop_lapsed", [row[:3] for row in rows if not row[3]])
+            await session.run("count_packed", node, rule, merged, expired, ratio)
+        if lapsed := packer.lapsed_rows():
+            await session.run_many("put_lapsed", [(node, *row) for row in lapsed if row.baseline])
+            caught_up = [(node, row.rule, row.key_digest) for row in lapsed if not row.baseline]
+            await session.run_many("drop_lapsed", caught_up)

@@ -1,14 +1,17 @@
-"""Expiries: a backlog is counted, that count goes on record, and only then are its old changes left unsent."""
+"""Orders, counts and records expiries.
+
+The source of a backlog counts the changes that an order covers, the shore puts that count on record, and only then are
+those changes left unsent. The counting itself is in hawser/core/capture/expiry.py.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import format_size, parse_seconds, plural
-from hawser.core.capture.batching import expires
 from hawser.core.capture.emission import size_bytes
+from hawser.core.capture.expiry import add_to_count
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import ExpiryCount
 from hawser.core.operator.operating import Expiring, Expiry, ExpiryQuery
@@ -21,57 +24,58 @@ from hawser.store.rules.assignments import OFFLINE_AFTER
 
 
 async def orders(session: Session, node: str, direction: str) -> list[ExpiryOrder]:
+    """Returns the unfinished orders for one direction of a ship's link, oldest first."""
     return [ExpiryOrder.model_validate(dict(row)) for row in await session.all("expiry_orders", node, direction)]
 
 
 async def find(session: Session, query: ExpiryQuery) -> list[Expiry]:
+    """Returns the expiries that match an operator's query, newest first."""
     rows = await session.all(
         "list_expiries", query.node, query.rule, query.id or None, OFFLINE_AFTER, query.before, query.limit
     )
     return [Expiry.model_validate(dict(row)) for row in rows]
 
 
-async def order(session: Session, plans: Plans, wish: Expiring, person: str) -> list[Expiry]:
-    """Under the published version's policy. A ship counts its own backlog, when it is next in touch."""
+async def order(session: Session, plans: Plans, request: Expiring, person: str) -> list[Expiry]:
+    """Orders an expiry under the published version's policy, for each of the requested ships, and returns the orders.
+
+    The shore counts its own backlog at once. A ship counts its backlog when it is next in touch.
+    """
     identifiers = []
-    for node, assignment in await session.all("expirable", wish.node, wish.rule):
+    for node, assignment in await session.all("expirable", request.node, request.rule):
         plan = await plans.one(session, assignment)
         if (policy := plan.rule.expiry) is None:
             raise InvalidInputError(
-                f'The published version of rule "{wish.rule}" has no expiry policy. Add one, such as '
+                f'The published version of rule "{request.rule}" has no expiry policy. Add one, such as '
                 "expiry: {column: taken_at, after: 30d, target: keep, owner: NAME}, and have it approved and published."
             )
-        kind = plan.columns[plan.position(policy.column) or 0].type
-        cutoff = format_moment(time.time() - parse_seconds(policy.after), kind, policy.timezone)
-        what = node, wish.rule, plan.assignment.version, plan.rule.direction, policy.column, cutoff
-        how = policy.target == "apply_deletes", wish.dry_run, policy.owner, person
-        identifiers.append(identifier := await session.value("add_expiry", *what, *how))
+        column_type = plan.columns[plan.position(policy.column) or 0].type
+        cutoff = format_moment(time.time() - parse_seconds(policy.after), column_type, policy.timezone)
+        scope = node, request.rule, plan.assignment.version, plan.rule.direction, policy.column, cutoff
+        terms = policy.target == "apply_deletes", request.dry_run, policy.owner, person
+        identifiers.append(identifier := await session.value("add_expiry", *scope, *terms))
         if plan.rule.direction == "down":
-            await confirm(
-                session, node, identifier, await _count(session, plans, node, (await orders(session, node, "down"))[-1])
-            )
+            await confirm(session, node, identifier, await _count_latest_order(session, plans, node))
         else:
-            await _tell(session, node)
+            await _announce_to_ship(session, node)
     if not identifiers:
-        raise InvalidInputError(f'Rule "{wish.rule}" is not published for {wish.node or "any node"}.')
+        raise InvalidInputError(f'Rule "{request.rule}" is not published for {request.node or "any node"}.')
     return (await find(session, ExpiryQuery.model_construct(id=identifiers, limit=len(identifiers))))[::-1]
 
 
-async def _count(session: Session, plans: Plans, node: str, expiry: ExpiryOrder) -> ExpiryCount:
-    count = ExpiryCount(through=0, changes=0, size_bytes=0)
-    async for parts in batch_builder.unsent_pages(session, node, [expiry.rule]):
+async def _count_latest_order(session: Session, plans: Plans, node: str) -> ExpiryCount:
+    """Counts the ship's unsent commands that its latest shore-to-ship order covers."""
+    latest, count = (await orders(session, node, "down"))[-1], ExpiryCount(through=0, changes=0, size_bytes=0)
+    async for parts in batch_builder.unsent_pages(session, node, [latest.rule]):
         for row, changes in parts:
-            plan = await plans.one(session, row["assignment"])
-            old: Sequence[int] = [size_bytes(change) for change in changes if expires(expiry, plan, change)]
-            count.through = max(count.through, changes[-1].seq)
-            count.changes, count.size_bytes = count.changes + len(old), count.size_bytes + sum(old)
+            add_to_count(count, latest, await plans.one(session, row["assignment"]), changes, size_bytes)
     return count
 
 
 async def confirm(session: Session, node: str, identifier: int, count: ExpiryCount) -> None:
-    if (
-        row := await session.one("count_expiry", node, identifier, count.through, count.changes, count.size_bytes)
-    ) is None:
+    """Puts an order's count on record, after which its changes expire. A repeated count is ignored."""
+    row = await session.one("count_expiry", node, identifier, count.through, count.changes, count.size_bytes)
+    if row is None:
         return
     if not row["dry_run"]:
         detail = (
@@ -82,14 +86,16 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
         if count.changes:
             await journal.set_alert(session, "backlog_expiry", node, row["rule"], detail)
     if row["direction"] == "up":
-        await _tell(session, node)
+        await _announce_to_ship(session, node)
 
 
-async def _tell(session: Session, node: str) -> None:
+async def _announce_to_ship(session: Session, node: str) -> None:
+    """Raises the revision of the node config, which has the ship's orders, so that its next poll fetches it."""
     await session.run("raise_governance", node)
     await session.notify(Channel.POLLS, node)
 
 
 async def review(session: Session) -> None:
+    """Finishes the expiries whose changes all have results, and clears their alerts."""
     for node, rule in await session.all("finish_expiries"):
         await journal.set_alert(session, "backlog_expiry", node, rule, None)

@@ -13,7 +13,7 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
-from activities.sync.apply import Applying
+from activities.sync.apply import ApplyActivity
 from activities.sync.emit import Emitting
 from activities.worker.dispatch import Dispatcher
 from activities.worker.worker import lifecycle_steps
@@ -98,7 +98,7 @@ class Fleet:
             replacements[f"workflows.{module}.workflow"] = self.temporal
         for module in ("activities.sync.apply", "activities.sync.emit"):
             replacements[f"{module}.activity"] = self.temporal
-        for module in ("activities.sync.apply", "activities.sync.emit", "ship_agent.client"):
+        for module in ("hawser.retry", "activities.sync.emit", "ship_agent.client"):
             replacements[f"{module}.Random"] = lambda: Random(random.random())
         for module in (
             "activities.sync.routes",
@@ -137,7 +137,7 @@ class Fleet:
     async def _run_worker(self, dispatches=True):
         database, pool = self.database, MySQLPool(SHORE)
         settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
-        applying, emitting = Applying(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
+        applying, emitting = ApplyActivity(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
         pumped = {signatures.APPLY: applying.apply, signatures.EMIT: emitting.emit}
         self.temporal.workers[current.get()] = pumped | lifecycle_steps(settings, database, pool)
         await database.listen(Channel.INBOX, applying.wake)

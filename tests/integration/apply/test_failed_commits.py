@@ -10,7 +10,7 @@ from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
-from activities.sync.apply import Applying
+from activities.sync.apply import ShoreApplyStep
 from hawser.clock import Clock
 from hawser.core.apply.streams import MAIN_STREAM, Stream
 from hawser.core.capture.cursor import Cursor
@@ -49,7 +49,7 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
         ship.allow_commits()
         while ship.state.get(Cursor).boundary < ship.start + 3:
             await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-    packer, _, _ = encoded_batches.pack(ship.state, {ship.rule: ship.start}, 1 << 20)
+    packer = encoded_batches.pack(ship.state, {ship.rule: ship.start}, 1 << 20).packer
     assert [change.values for change in packer.changes(list_skipped=True)] == [(0,), (1,), (0,)]
     await asyncio.to_thread(assert_applied_once, world)
 
@@ -85,7 +85,7 @@ async def worker(world):
     settings = ShoreSettings.load(world.layout.config(SHORE))
     async with Database.open(settings.postgres_dsn.get_secret_value()) as database:
         pool = MySQLPool(settings.mysql_dsn.get_secret_value())
-        yield Applying(database, pool, 1)
+        yield ShoreApplyStep(database, pool, 1)
         pool.close()
 
 
@@ -98,12 +98,12 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     await ship.send(batch._replace(changes=batch.changes[:3]))
     async with worker(world) as applier:
         with world.inside.postgres_failing("INSERT", "results"):
-            await applier.take_turn(stream)
+            await applier.run_or_back_off(stream)
             assert (world.effects(), world.events(), world.node()["checkpoint"]) == (THREE_EFFECTS[:2], [], ship.start)
         # If the retry decided again, the conflicting insert would now succeed. It also finds more changes than before.
         world.read("DELETE FROM x_t WHERE id = 2")
         await ship.send(batch)
-        await applier.take_turn(stream)
+        await applier.run_or_back_off(stream)
     assert [event["result"] for event in world.events()] == ["CONFLICT_RECORDED", "APPLIED", "APPLIED"]
     await asyncio.to_thread(world.fleet.up)
     await asyncio.to_thread(world.wait)
@@ -120,11 +120,11 @@ async def test_mysql_a_failed_transaction_is_replayed_whole_and_two_competing_wo
     async with worker(world) as applier, worker(world) as rival:
         world.sql(SHORE, f"CREATE TRIGGER hawser.fail BEFORE UPDATE ON hawser.ledger FOR EACH ROW {fail}", user="root")
         try:
-            await applier.take_turn(stream)
+            await applier.run_or_back_off(stream)
         finally:
             world.sql(SHORE, "DROP TRIGGER hawser.fail", user="root")
         assert (world.effects(), world.events(), world.node()["checkpoint"]) == ([], [], ship.start)
         assert "1114" in world.flow()["reason"]
-        await asyncio.gather(applier.take_turn(stream), rival.take_turn(stream))
+        await asyncio.gather(applier.run_or_back_off(stream), rival.run_or_back_off(stream))
     assert world.effects() == THREE_EFFECTS
     await asyncio.to_thread(assert_applied_once, world)

@@ -11,7 +11,7 @@ from hawser.core.capture.batching import BatchPacker, order_matters
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.messages import control, skipping, wire
 from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto
-from hawser.core.rows.changes import AFTER_EXPIRY, ApplyStatus, Batch, Change, Operation
+from hawser.core.rows.changes import AFTER_EXPIRY, ApplyStatus, Batch, Operation
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
@@ -42,7 +42,7 @@ def is_valid(rows):
 def changes_of(plan, writes):
     mapper = Mapper(plan, plan.assignment.target, "ship")
     drafts = (mapper.draft(old, new, bool(old), bool(new), lambda _: None)[0] for old, new in writes)
-    return [Change(seq, 1, *draft[:5], (1, seq, 0), 1, *draft[5:]) for seq, draft in enumerate(filter(None, drafts), 1)]
+    return [draft.to_change(seq, 1, (1, seq, 0), 1) for seq, draft in enumerate(filter(None, drafts), 1)]
 
 
 def history(random, rows, count):
