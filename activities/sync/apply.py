@@ -147,8 +147,7 @@ class ShoreApplyStep(ApplyStep):
 
     async def _back_off(self, stream: Stream, reason: str, unexpected: bool = False) -> None:
         async with self._database.session() as session:
-            failures = await inbox.failures(session, stream) + 1
-            await inbox.record_failure(session, stream, full_stop(reason), self._backoff(failures))
+            failures = await inbox.record_failure(session, stream, full_stop(reason), self._backoff)
         if worth_logging(failures):
             extra = {"node": stream.origin, "stream": stream.name}
             log.warning(
@@ -172,7 +171,7 @@ def _traced(batch: ApplyBatch) -> list[TracedBatch]:
 
 
 async def _look_up(shapes: TableBinder, batch: ApplyBatch, outcome: ApplyOutcome) -> Lookups:
-    """Asks MySQL for what the batch's conflicts need, so that the transaction in PostgreSQL does not wait for it."""
+    """Asks MySQL for the identities and the rival rows that are needed to record the batch's conflicts."""
     keys_by_assignment: defaultdict[int, list[Row]] = defaultdict(list)
     for assignment, key in keys_in_question(batch, outcome):
         keys_by_assignment[assignment].append(key)

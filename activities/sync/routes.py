@@ -1,161 +1,136 @@
-"""Which rule versions the shore makes commands under, and how it switches between them at a marker."""
+"""The shore's routes, and how its rule versions change at a stop event. See hawser/site/capture/routes.py."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from uuid import uuid4
+from typing import NamedTuple
 
 from asyncpg import Record
 
-from hawser.core.base.errors import HawserError
 from hawser.core.capture.recipients import FilterGroups, Recipient
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.mapping import shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.snapshots.healing import MAX_TARGET_EDITS
 from hawser.site.capture.debezium import RowEvent
+from hawser.site.capture.routes import Route, Routes
 from hawser.site.capture.scan import ActivationMarker
-from hawser.site.capture.table_changes import TableChange, notice_for_rule, why_unreadable
-from hawser.site.capture.translator import EventDecoder, KeyReader, edited_keys
+from hawser.site.capture.table_changes import TableChange, notice_for_rule, why_unfit
+from hawser.site.capture.translator import EventDecoder, edited_keys
 from hawser.site.mysql.catalog import lock_and_read_tables
-from hawser.site.mysql.connection import MySQLPool
-from hawser.site.mysql.markers import Marker, lock_and_read_note, write_marker
+from hawser.site.mysql.connection import MySQL
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import emission
-from hawser.store.downlink.emission import StagedRoutes
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests, snapshots
 
 
-@dataclass(frozen=True, eq=False)
-class Route:
-    """One version of a rule, for all the ships that run it."""
+class RunningVersion(NamedTuple):
+    """A rule version that the shore makes commands under."""
 
     plan: Plan
-    translator: EventDecoder
-    parties: FilterGroups
-    members: list[Recipient]
-    keeper: KeyReader
+    table: Table
+    """Its source table as of the cursor."""
+    rows: list[Record]
+    """A row for each ship that runs it."""
 
 
-@dataclass(frozen=True, eq=False)
-class BlockedRoute:
-    """The table no longer suits the rule, or the rule is halted for some of its ships."""
-
-    plan: Plan
-    keeper: KeyReader
-
-
-@dataclass
-class Routes:
-    by_table: dict[TableName, list[Route | BlockedRoute]] = field(default_factory=dict)
-    tables: dict[TableName, Table] = field(default_factory=dict)
-    """Each as of the cursor."""
-    nodes: dict[int, str] = field(default_factory=dict)
-    """By assignment."""
-
-    def is_blocked(self, plan: Plan) -> bool:
-        return any(isinstance(route, BlockedRoute) for route in self.by_table.get(plan.rule.shore_table, ()))
-
-
-async def _versions(session: Session, plans: Plans) -> list[tuple[Plan, Table, list[Record]]]:
-    """Each that the shore runs, with its table as of the cursor and its assignments."""
+async def running_versions(session: Session, plans: Plans) -> list[RunningVersion]:
     sources, _ = await emission.read_rules(session)
-    found = []
+    versions = []
     for _, group in groupby(await session.all("emitting"), itemgetter("rule", "version")):
         rows = list(group)
         plan = await plans.one(session, rows[0]["id"])
         # A table that was missing at the marker gets its true shape from the DDL that brings it back.
-        found.append((plan, sources.get(plan.rule.shore_table, plan.assignment.target), rows))
-    return found
+        versions.append(RunningVersion(plan, sources.get(plan.rule.shore_table, plan.assignment.target), rows))
+    return versions
 
 
-async def load_routes(session: Session, plans: Plans) -> Routes:
-    routes = Routes()
-    for plan, table, rows in await _versions(session, plans):
-        own, keeper = routes.by_table.setdefault(table.name, []), KeyReader(plan, table, "shore")
-        routes.tables[table.name] = table
-        routes.nodes |= {row["id"]: row["node"] for row in rows}
-        ships = [
-            (Recipient(row["node"], row["id"]), row["bindings"]) for row in rows if not (row["blocked"] or row["keeps"])
-        ]
-        if ships:
-            mapper = shore_mapper(plan, table)
-            parties = FilterGroups(mapper, ships)
-            own.append(Route(plan, EventDecoder(mapper, parties.tests), parties, [each for each, _ in ships], keeper))
-        if len(ships) < len(rows):
-            own.append(BlockedRoute(plan, keeper))
-    return routes
+class ShoreRoutes(Routes):
+    """The shore's routes. A version that is blocked for only some of its ships has two, of which one is blocked."""
+
+    def __init__(self, versions: Sequence[RunningVersion]) -> None:
+        super().__init__("shore")
+        self.nodes = {row["id"]: row["node"] for _, _, rows in versions for row in rows}
+        """The ship of each assignment."""
+        self.ships: dict[Route, FilterGroups] = {}
+        """The ships of each route that is not blocked."""
+        for plan, table, rows in versions:
+            if unblocked := [row for row in rows if not (row["blocked"] or row["keeps"])]:
+                mapper = shore_mapper(plan, table)
+                ships = FilterGroups(
+                    mapper, [(Recipient(row["node"], row["id"]), row["bindings"]) for row in unblocked]
+                )
+                self.ships[self.add(plan, table, EventDecoder(mapper, ships.tests))] = ships
+            if len(unblocked) < len(rows):
+                self.add(plan, table, decoder=None)
+
+    def is_blocked(self, plan: Plan) -> bool:
+        """Returns whether any route of the plan's table is blocked."""
+        return any(route.decoder is None for route in self.by_table[plan.rule.shore_table])
 
 
-async def stage(database: Database, pool: MySQLPool) -> None:
-    async with database.session() as session:
-        cursor, _ = await emission.read_cursor(session)
-        # A marker from before the capture's own start would never arrive.
-        if not cursor.pulse or await session.value("shore_has_switched", None):
-            return
-    async with pool.connection() as mysql, database.session() as session:
-        await mysql.rows("BEGIN")
-        written = await lock_and_read_note(mysql, Marker.ACTIVATION)
-        _, waiting = await emission.read_rules(session)
-        if not written or written != waiting.note:
+@dataclass
+class ShoreRuleStager:
+    """The shore's `RuleStager`."""
+
+    database: Database
+
+    async def staged_note(self) -> str:
+        async with self.database.session() as session:
+            return (await emission.read_rules(session))[1].note
+
+    async def stage(self, mysql: MySQL, note: str) -> bool:
+        async with self.database.session() as session:
             due = await session.all("due_to_emit")
-            tables = await lock_and_read_tables(
-                mysql, {TableName.parse(row["source"]) for row in due if not row["running"]}
-            )
-            staged = StagedRoutes(
-                note=uuid4().hex, assignments=[row["assignment"] for row in due], sources=list(tables.values())
-            )
+            new_tables = {TableName.parse(row["source"]) for row in due if not row["running"]}
+            sources = list((await lock_and_read_tables(mysql, new_tables)).values())
+            staged = emission.StagedRoutes(note=note, assignments=[row["assignment"] for row in due], sources=sources)
             await session.run("stage", staged.model_dump(mode="json"))
-            await write_marker(mysql, Marker.ACTIVATION, staged.note)
-        await mysql.rows("COMMIT")
+        return True
 
 
-async def turn(session: Session, plans: Plans, point: TableChange | ActivationMarker) -> None:
-    """The caller holds every node's lock."""
-    _, staged = await emission.read_rules(session)
-    before = {table.name: table for _, table, _ in await _versions(session, plans)}
+async def update_rules(session: Session, plans: Plans, event: TableChange | ActivationMarker) -> None:
+    """Stores the rules and their tables as they are after the event. The caller holds every node's lock."""
+    old_tables = {table.name: table for _, table, _ in await running_versions(session, plans)}
     renames = await emission.read_renames(session)
-    change = point if isinstance(point, TableChange) else TableChange()
-    if isinstance(point, TableChange):
-        point.ddl.record_renames(renames)
-        await session.run("set_renames", renames.model_dump(mode="json"))
-    elif staged.note and staged.note == point.note:
-        change = TableChange({table.name: table for table in staged.sources})
-        await snapshots.unbind_stopped(session, staged.assignments)
-        await session.run("set_emitting", staged.assignments, point.position)
-        await session.run("stage", None)
-        await session.notify(Channel.RULES, "")
-        await snapshots.wake(session, None)
-    await emission.set_sources(session, list(map(renames.applied_to, {**before, **change.tables}.values())))
-    for plan, table, rows in await _versions(session, plans):
-        reason = why_unreadable(table) or _unfit(plan, table)
-        if any(row["blocked"] != reason for row in rows):
-            await session.run("block_emitting", [row["id"] for row in rows], reason)
-        tables = before.get(table.name, table), table
+    change = await _switch(session, event) if isinstance(event, ActivationMarker) else event
+    change.ddl.record_renames(renames)
+    await session.run("set_renames", renames.model_dump(mode="json"))
+    await emission.set_sources(session, list(map(renames.applied_to, {**old_tables, **change.tables}.values())))
+    for plan, table, rows in await running_versions(session, plans):
+        unfit, tables = why_unfit(plan, table, "shore"), (old_tables.get(table.name, table), table)
+        if any(row["blocked"] != unfit for row in rows):
+            await session.run("block_emitting", [row["id"] for row in rows], unfit)
         for row in rows:
-            if notice := notice_for_rule(change, plan, "shore", tables, bool(row["blocked"]), reason):
+            if notice := notice_for_rule(change, plan, "shore", tables, bool(row["blocked"]), unfit):
                 await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
 
 
-async def note_target_edits(session: Session, plans: Plans, writes: Sequence[RowEvent]) -> None:
-    """Remembers the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
-    by_table = defaultdict(list)
-    for event in writes:
-        by_table[str(event.table).lower()].append(event)
-    rows = await session.all("shore_targets", list(by_table)) if by_table else []
+async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
+    """Starts the staged versions if the marker is theirs, and returns the shapes that were staged with them."""
+    _, staged = await emission.read_rules(session)
+    if not marker.note or staged.note != marker.note:
+        return TableChange()
+    await snapshots.unbind_stopped(session, staged.assignments)
+    await session.run("set_emitting", staged.assignments, marker.position)
+    await unstage(session)
+    await snapshots.wake(session, None)
+    return TableChange({table.name: table for table in staged.sources})
+
+
+async def unstage(session: Session) -> None:
+    """Forgets the staged versions, and has the worker check whether others are due."""
+    await session.run("stage", None)
+    await session.notify(Channel.RULES, "")
+
+
+async def record_target_edits(session: Session, plans: Plans, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
+    """Records the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
+    rows = await session.all("shore_targets", [str(table).lower() for table in writes]) if writes else []
     for plan in (await plans.get(session, [row["id"] for row in rows])).values():
-        events = by_table[plan.rule.table.shore.lower()]
+        events = [event for table in writes if table.folded == plan.rule.shore_table.folded for event in writes[table]]
         if keys := edited_keys(plan, plan.assignment.target, "shore", events):
             await session.run("add_target_edits", plan.rule.name, chunk_requests.packed(keys), MAX_TARGET_EDITS)
-
-
-def _unfit(plan: Plan, table: Table) -> str | None:
-    try:
-        shore_mapper(plan, table)
-    except HawserError as error:
-        return str(error)[:900]
-    return None

@@ -16,7 +16,9 @@ from hawser.store.operator import alerting, fleet
 _WEBHOOK_TIMEOUT_SECONDS = 10
 
 
-class Watching:
+class Monitor:
+    """The loops of one worker that watch the fleet."""
+
     def __init__(self, database: Database, settings: ShoreSettings) -> None:
         self._database, self._settings = database, settings
 
@@ -26,7 +28,7 @@ class Watching:
             tasks.create_task(repeat("take samples", self._sample, self._settings.sample_seconds))
             if url := self._settings.webhook_url:
                 async with httpx.AsyncClient() as client:
-                    await repeat("tell the webhook", partial(self._tell, client, url.get_secret_value()), 1)
+                    await repeat("tell the webhook", partial(self._call_webhook, client, url.get_secret_value()), 1)
 
     async def _review(self) -> None:
         async with self._database.transaction() as session:
@@ -36,12 +38,12 @@ class Watching:
         async with self._database.transaction() as session:
             await fleet.sample(session, timedelta(seconds=self._settings.sample_seconds * 0.9))
 
-    async def _tell(self, client: httpx.AsyncClient, url: str) -> None:
+    async def _call_webhook(self, client: httpx.AsyncClient, url: str) -> None:
         async with self._database.session() as session:
             due = await alerting.claim(session, timedelta(seconds=10 * self._settings.backoff_max_seconds))
         if not due:
             return
-        body = Notifications(text="\n".join(f"[{each.event}] {each}" for each in due), alerts=due)
+        body = Notifications(text="\n".join(f"[{alert.event}] {alert}" for alert in due), alerts=due)
         try:
             async with asyncio.timeout(_WEBHOOK_TIMEOUT_SECONDS):
                 response = await client.post(url, json=body.model_dump(mode="json"), timeout=None)
@@ -51,5 +53,5 @@ class Watching:
         if not response.is_success:
             raise HawserError(f"it answered HTTP {response.status_code}")
         async with self._database.session() as session:
-            for each in due:
-                await alerting.confirm(session, each, timedelta(seconds=self._settings.alert_repeat_seconds))
+            for alert in due:
+                await alerting.confirm(session, alert, timedelta(seconds=self._settings.alert_repeat_seconds))

@@ -17,10 +17,10 @@ from activities.lifecycles.delivery import DeliveryActivities
 from activities.lifecycles.publication import PublicationActivities
 from activities.lifecycles.snapshot import SnapshotActivities
 from activities.sync.apply import ApplyActivity
-from activities.sync.emit import Emitting
+from activities.sync.emit import ShoreCapture
 from activities.worker import temporal
 from activities.worker.dispatch import Dispatcher
-from activities.worker.monitoring import Watching
+from activities.worker.monitoring import Monitor
 from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
 from hawser.site.mysql.connection import MySQLPool
@@ -60,7 +60,10 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
     client = await temporal.connect(settings)
     pool = MySQLPool(settings.mysql_dsn.get_secret_value())
     steps = list(lifecycle_steps(settings, database, pool).values())
-    applying, emitting = ApplyActivity(database, pool, settings.backoff_max_seconds), Emitting(database, pool, settings)
+    applying, emitting = (
+        ApplyActivity(database, pool, settings.backoff_max_seconds),
+        ShoreCapture(database, pool, settings),
+    )
     pumps = Worker(
         client,
         task_queue=TASK_QUEUE,
@@ -92,7 +95,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
             database.listen(Channel.RULES, emitting.wake),
             database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader),
             Dispatcher(client, database).run(),
-            Watching(database, settings).run(),
+            Monitor(database, settings).run(),
         ]
         running = list(map(tasks.create_task, loops))
         await stopping.wait()

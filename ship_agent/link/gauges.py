@@ -182,11 +182,11 @@ class Gauges:
         if not is_outdated and flow.pending_bytes <= 2 * last.pending_bytes:
             return last.ratio
         after_seqs = {flow.rule: flow.finished}
-        packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES).packer
-        if not packer.read_bytes:
+        packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES)
+        if not packer.read_bytes.total():
             return last.ratio
         body = wire.encode(Batch(1, packer.changes(list_skipped=True)), self._settings.compression)
-        ratio = min(100, round(len(body) / packer.read_bytes, 4))
+        ratio = min(100, round(len(body) / packer.read_bytes.total(), 4))
         self._ratios[flow.rule] = _RatioSample(now, flow.pending_bytes, ratio)
         return ratio
 

@@ -6,29 +6,19 @@ the shore shares is in hawser/core/capture/batching.py.
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import NamedTuple
 from zlib import crc32
 
 from hawser.core.capture.batching import BatchPacker
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.node_config import ExpiryOrder, NodeConfig
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Change, OvertakenChanges
-from hawser.core.rules.plan import Plan
+from hawser.core.rows.changes import Batch, OvertakenChanges
 from ship_agent.storage import outbox, plans, queries
 from ship_agent.storage.queries import OutboxFlow, PartToEncode
 from ship_agent.storage.records import Credentials, EncodedBatch, EncodedBatches
 from ship_agent.storage.state import ShipState
-
-
-class PackedParts(NamedTuple):
-    """The parts of the outbox that `pack` has taken for one batch."""
-
-    packer: BatchPacker
-    bytes_by_rule: Counter[str]
 
 
 def pack(
@@ -38,14 +28,13 @@ def pack(
     light: bool = False,
     expiries: Sequence[ExpiryOrder] = (),
     cut_bytes: float = math.inf,
-) -> PackedParts:
+) -> BatchPacker:
     """Packs each rule's changes after its seq in `after_seqs`, page by page, and stores nothing.
 
     It stops at the first end of a transaction after `limit_bytes`, or at `cut_bytes` even inside a transaction.
     With `light`, it stops before the first part that is not light.
     """
-    packer, bytes_by_rule = BatchPacker(limit_bytes, expiries, light), Counter[str]()
-    boundary = state.get(Cursor).boundary
+    packer, boundary = BatchPacker(limit_bytes, expiries, light), state.get(Cursor).boundary
     lapsed_rules = {rule for rule in after_seqs if queries.has_lapsed_rows(state, rule)}
     with ExitStack() as stack:
         parts_of_each_rule = [
@@ -53,23 +42,18 @@ def pack(
             for rule, seq in after_seqs.items()
         ]
         for part in heapq.merge(*parts_of_each_rule):
-            if packer.read_bytes >= cut_bytes or not packer.admit(part.page, part.previous_boundary, part.light):
+            if packer.read_bytes.total() >= cut_bytes or not packer.admit(
+                part.page, part.previous_boundary, part.light
+            ):
                 break
             plan = plans.plan(state, part.assignment)
             rule = plan.rule.name
             changes = [change for change in outbox.read_part(state, part.last_seq) if change.seq > after_seqs[rule]]
-            if rule in lapsed_rules:
-                _load_lapsed_baselines(state, packer, plan, changes)
+            for key_digest, row in packer.unknown_keys(plan, changes).items() if rule in lapsed_rules else ():
+                if (baseline := queries.get_lapsed_baseline(state, rule, key_digest)) is not None:
+                    packer.lapsed[row] = baseline
             packer.add(plan, changes, part.size_bytes)
-            bytes_by_rule[rule] += part.size_bytes
-    return PackedParts(packer, bytes_by_rule)
-
-
-def _load_lapsed_baselines(state: ShipState, packer: BatchPacker, plan: Plan, changes: Sequence[Change]) -> None:
-    """Tells the packer which rows of these changes have missed expired changes on the shore."""
-    for key_digest, rule_and_key in packer.unknown_keys(plan, changes).items():
-        if (baseline := queries.get_lapsed_baseline(state, plan.rule.name, key_digest)) is not None:
-            packer.lapsed[rule_and_key] = baseline
+    return packer
 
 
 def build(
@@ -86,7 +70,7 @@ def build(
     """
     flows = outbox.flows(state)
     after_seqs = {rule: flows[rule].encoded for rule in rules}
-    packer, bytes_by_rule = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
+    packer = pack(state, after_seqs, limit_bytes, light, state.get(NodeConfig).expiries)
     changes, required_seqs = packer.changes(list_skipped=True), packer.required_seqs(after_seqs)
     # A rule that both batches share would already put them in order.
     if follows and packer.last_seqs.keys().isdisjoint(follows.last_seqs):
@@ -101,7 +85,7 @@ def build(
             crc=crc32(body),
             size_bytes=len(body),
             last_seqs=packer.last_seqs,
-            shares={rule: size / bytes_by_rule.total() for rule, size in bytes_by_rule.items()},
+            shares={rule: size / packer.read_bytes.total() for rule, size in packer.read_bytes.items()},
             light=light,
         )
         state.put(EncodedBatches(batches=[*state.get(EncodedBatches).batches, encoded]))

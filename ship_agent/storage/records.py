@@ -244,8 +244,8 @@ class Health(BaseModel):
     """Why the link is down, or None while it works."""
     clock_ahead_seconds: int = 0
     """How far the ship's clock is ahead of the shore's. It is 0 within the tolerance, and negative if behind."""
-    retention_seconds: int = 0
-    """How long MySQL keeps its binlog."""
+    retention_seconds: int | None = None
+    """How long MySQL keeps its binlog, or None if that is for ever or not yet known."""
     behind_seconds: float = 0
     """How far the capture is behind the binlog's end."""
     retries: int = 0

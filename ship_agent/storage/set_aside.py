@@ -11,7 +11,7 @@ from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
-from hawser.core.apply.streams import ApplyBatch, ApplyOutcome
+from hawser.core.apply.inbox import Settlement
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rules.plan import Plan
@@ -40,14 +40,14 @@ class _KeyUpdate(NamedTuple):
     effect: _KeyEffect
 
 
-async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: ApplyOutcome) -> None:
+async def record(state: ShipState, mysql: MySQL, settlement: Settlement) -> None:
     """Records the keys that the batch has set aside, and releases those for which it has taken effect.
 
     The caller advances the stream only afterwards, so a crash makes this run again, which does no harm.
     """
     updates = []
-    for assignment, effects in _effects_by_assignment(state, batch, outcome).items():
-        plan = batch.plans[assignment]
+    for assignment, effects in _effects_by_assignment(state, settlement).items():
+        plan = settlement.batch.plans[assignment]
         identities = await identify(mysql, plan, (change.key for change, _ in effects))
         updates += [
             _KeyUpdate(change.seq, identities[change.key], plan.rule.name, effect) for change, effect in effects
@@ -64,17 +64,14 @@ async def record(state: ShipState, mysql: MySQL, batch: ApplyBatch, outcome: App
                 queries.put_set_aside(state, update.identity, update.rule, update.effect == _KeyEffect.COLLIDES)
 
 
-def _effects_by_assignment(
-    state: ShipState, batch: ApplyBatch, outcome: ApplyOutcome
-) -> dict[int, list[tuple[Change, _KeyEffect]]]:
+def _effects_by_assignment(state: ShipState, settlement: Settlement) -> dict[int, list[tuple[Change, _KeyEffect]]]:
     """Returns the batch's finished commands that set a key aside or may release one, each with its effect."""
     rules_with_keys = set(queries.rules_with_keys_set_aside(state))
     healing_rules = rules_healing(state.get(ShipSnapshots).loading, "shore")
     effects = defaultdict(list)
-    finished, _ = batch.split(outcome)
-    for change in finished:
-        plan = batch.plans[change.assignment]
-        status, reason = outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, ""))
+    for change in settlement.finished:
+        plan = settlement.batch.plans[change.assignment]
+        status, reason = settlement.outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, ""))
         if plan.rule.two_way and (effect := _set_aside_effect(plan, change, status, reason, healing_rules)):
             rules_with_keys.add(plan.rule.name)
             effects[change.assignment].append((change, effect))

@@ -1,95 +1,95 @@
-"""Checks offered rules against the live schema, and switches to them at a marker."""
+"""Checks the rules that the shore has offered against the ship's live schema, and stages those that pass."""
 
-from collections.abc import Mapping
-from uuid import uuid4
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from hawser.core.base.errors import Problem
-from hawser.core.capture.cursor import Cursor
-from hawser.core.rows.schema import Table
+from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.checks import check_on_ship, check_overlap, missing_table, unencodable_filter
 from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
 from hawser.core.rules.policies import index_flaws
 from hawser.core.rules.renames import ColumnRenames
-from hawser.site.capture.connect import ConnectClient, captures_database
+from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import lock_and_read_tables, visible_tables
-from hawser.site.mysql.connection import MySQL, MySQLPool
-from hawser.site.mysql.markers import Marker, lock_and_read_note, write_marker
+from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import can_compare
 from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, GaugeReadings, LatestOffer, StagedRules
 from ship_agent.storage.state import ShipState
 
 
-async def activate(state: ShipState, pool: MySQLPool, connect: ConnectClient) -> None:
-    """A refused version leaves the rule's earlier one running, and is tried again on each call."""
-    offer, active = state.get(LatestOffer), state.get(ActiveRules)
-    if offer.revision == active.revision and not active.refused:
-        return
-    if not state.get(Cursor).pulse:
-        # A marker from before the capture's own start would never arrive.
-        return
-    capture = await connect.settings()
-    async with pool.connection() as mysql:
-        # Shapes are read under locks that last until the marker commits, so they hold at the marker.
-        await mysql.rows("BEGIN")
-        written = await lock_and_read_note(mysql, Marker.ACTIVATION)
-        if not written or written != state.get(StagedRules).note:
-            active = state.get(ActiveRules)
-            chosen = await _choose(state, mysql, offer, active, capture)
-            if (chosen.revision, chosen.refused) != (active.revision, active.refused):
-                staged = StagedRules(note=uuid4().hex, rules=chosen)
-                state.put(staged)
-                await write_marker(mysql, Marker.ACTIVATION, staged.note)
-        await mysql.rows("COMMIT")
+@dataclass
+class ShipRuleStager:
+    """The ship's `RuleStager`. A version that the ship refuses leaves the rule's earlier version running."""
 
+    state: ShipState
+    capture_settings: Mapping[str, str]
 
-async def _choose(
-    state: ShipState, mysql: MySQL, offer: LatestOffer, active: ActiveRules, capture: Mapping[str, str]
-) -> ActiveRules:
-    node = state.get(Credentials).node
-    running = {assignment.rule.name: assignment for assignment in map(state.assignment, active.rules)}
-    wanted = [state.assignment(identifier) for identifier in offer.wanted]
-    fresh = [assignment for assignment in wanted if assignment.id not in active.rules]
-    live = await lock_and_read_tables(mysql, {assignment.rule.ship_table for assignment in fresh})
-    tables = {name: state.get(ColumnRenames).applied_to(table) for name, table in live.items()}
-    refused, full = {}, [alarm for alarm in state.get(GaugeReadings).alarms if alarm.action == "refuse_rules"]
-    for assignment in fresh:
-        rule = assignment.rule
-        if full and rule.name not in running:
-            problems = [Problem(rule.name, (), f"is new, and {node} takes no new rule. {full[0].message}")]
-        elif rule.ship_table not in tables:
-            problems = [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
-        elif rule.sent_by("ship") and not captures_database(capture, rule.ship_table.database):
-            message = f"reads {rule.ship_table}, which {node} does not capture. Add its database to HAWSER_DATABASES."
-            problems = [Problem(rule.name, ("table",), message)]
-        else:
-            table = tables[rule.ship_table]
-            problems = check_on_ship(assignment, table, node)
-            problems = problems or [Problem(rule.name, *each) for each in index_flaws(rule, table, "ship", node)]
-            problems = problems or await _check_filter(mysql, assignment, table, node)
-        if problems:
-            refused[assignment.id] = problems
-    # The shore has kept the wanted rules apart, but not from an earlier version that stays because of a refusal.
-    while True:
-        staying = [running[each.rule.name] for each in fresh if each.id in refused and each.rule.name in running]
-        others = [assignment.rule for assignment in staying]
-        clashes = {
-            each.id: problems
-            for each in fresh
-            if each.id not in refused
-            and (problems := check_overlap(each.rule, others, tables[each.rule.ship_table].find))
+    async def staged_note(self) -> str:
+        return self.state.get(StagedRules).note
+
+    async def stage(self, mysql: MySQL, note: str) -> bool:
+        offer, active = self.state.get(LatestOffer), self.state.get(ActiveRules)
+        running = {assignment.rule.name: assignment for assignment in map(self.state.assignment, active.rules)}
+        wanted = list(map(self.state.assignment, offer.wanted))
+        new = [assignment for assignment in wanted if assignment.id not in active.rules]
+        live = await lock_and_read_tables(mysql, {assignment.rule.ship_table for assignment in new})
+        tables = {name: self.state.get(ColumnRenames).applied_to(table) for name, table in live.items()}
+        problems = {item.id: await self._check(mysql, item, tables, item.rule.name in running) for item in new}
+        refused = {assignment: found for assignment, found in problems.items() if found}
+        staying = _refuse_overlaps(new, running, tables, refused)
+        if (offer.revision, refused) == (active.revision, active.refused):
+            return False
+        rules = {
+            assignment.id: active.rules.get(assignment.id) or ActiveRule(source=tables[assignment.rule.ship_table])
+            for assignment in (*wanted, *staying)
+            if assignment.id not in refused
         }
-        if not clashes:
-            break
-        refused |= clashes
-    rules = {
-        each.id: active.rules.get(each.id) or ActiveRule(source=tables[each.rule.ship_table])
-        for each in (*wanted, *staying)
-        if each.id not in refused
-    }
-    return ActiveRules(revision=offer.revision, rules=rules, refused=refused)
+        self.state.put(StagedRules(note=note, rules=ActiveRules(revision=offer.revision, rules=rules, refused=refused)))
+        return True
+
+    async def _check(
+        self, mysql: MySQL, assignment: Assignment, tables: Mapping[TableName, Table], is_running: bool
+    ) -> list[Problem]:
+        """Returns why the ship cannot run a new version. `is_running` says whether it runs an earlier one."""
+        rule, node = assignment.rule, self.state.get(Credentials).node
+        alarms = [alarm for alarm in self.state.get(GaugeReadings).alarms if alarm.action == "refuse_rules"]
+        if alarms and not is_running:
+            return [Problem(rule.name, (), f"is new, and {node} takes no new rule. {alarms[0].message}")]
+        if (table := tables.get(rule.ship_table)) is None:
+            return [missing_table(rule, rule.ship_table, node, await visible_tables(mysql))]
+        if rule.sent_by("ship") and not captures_database(self.capture_settings, rule.ship_table.database):
+            message = f"reads {rule.ship_table}, which {node} does not capture. Add its database to HAWSER_DATABASES."
+            return [Problem(rule.name, ("table",), message)]
+        return (
+            check_on_ship(assignment, table, node)
+            or [Problem(rule.name, *flaw) for flaw in index_flaws(rule, table, "ship", node)]
+            or await _check_filter(mysql, assignment, table, node)
+        )
 
 
 async def _check_filter(mysql: MySQL, assignment: Assignment, table: Table, node: str) -> list[Problem]:
     tests = Mapper(Plan(assignment), table, "ship").filter.tests if assignment.rule.sent_by("ship") else ()
     return [] if await can_compare(mysql, tests) else [unencodable_filter(assignment.rule, node)]
+
+
+def _refuse_overlaps(
+    new: Sequence[Assignment],
+    running: Mapping[str, Assignment],
+    tables: Mapping[TableName, Table],
+    refused: dict[int, list[Problem]],
+) -> list[Assignment]:
+    """Returns the earlier versions that stay because of a refusal, and also refuses the new ones that overlap them.
+
+    The shore has kept the wanted rules apart from each other, but not from such a version.
+    """
+    staying = [running[item.rule.name] for item in new if item.id in refused and item.rule.name in running]
+    staying_rules = [assignment.rule for assignment in staying]
+    overlaps = {
+        item.id: problems
+        for item in new
+        if item.id not in refused
+        if (problems := check_overlap(item.rule, staying_rules, tables[item.rule.ship_table].find))
+    }
+    refused |= overlaps
+    return _refuse_overlaps(new, running, tables, refused) if overlaps else staying

@@ -143,7 +143,7 @@ class ShipApplyStep(ApplyStep):
 
     async def _settle(self, settlement: Settlement) -> bool:
         async with self._pool.connection() as mysql:
-            await set_aside.record(self._state, mysql, settlement.batch, settlement.outcome)
+            await set_aside.record(self._state, mysql, settlement)
         inbox.settle(self._state, settlement)
         if settlement.may_unblock:
             self.retry_now()

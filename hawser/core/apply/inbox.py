@@ -31,13 +31,11 @@ def decode_runs(batch: ApplyBatch, stored: Iterable[tuple[int, bytes]], last_off
 
     `stored` has the first offset and the body of each stored batch of the stream, oldest first.
     """
-    runs = []
-    for first_offset, body in stored:
-        changes = wire.decode(body).changes
-        if batch.stream.name == MAIN_STREAM:
-            runs.append(changes[max(0, batch.after_offset + 1 - first_offset) : last_offset + 1 - first_offset])
-        else:
-            runs.append([change for change in changes if batch.after_offset < change.seq <= last_offset])
+    after, decoded = batch.after_offset, ((first, wire.decode(body).changes) for first, body in stored)
+    if batch.stream.name == MAIN_STREAM:
+        runs = (changes[max(0, after + 1 - first) : last_offset + 1 - first] for first, changes in decoded)
+    else:
+        runs = ([change for change in changes if after < change.seq <= last_offset] for _, changes in decoded)
     return [run for run in runs if run]
 
 

@@ -7,7 +7,7 @@ has an older form of it, so the row's next change must be rebased onto that form
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -65,7 +65,9 @@ class BatchPacker:
         self.lapsed: Lapsed = {}
         """Before it adds a part, the caller puts in what is stored for `unknown_keys`. See also `lapsed_rows`."""
         self.plans: dict[int, Plan] = {}
-        self.read_bytes = self._size_bytes = self._read_changes = 0
+        self.read_bytes = Counter[str]()
+        """The stored size of all the changes that were added, by rule."""
+        self._size_bytes = self._read_changes = 0
         self._carried: dict[int, Change] = {}
         """The changes that the batch will carry, by seq."""
         self._runs: defaultdict[str, dict[tuple[int, Row], _RowRun]] = defaultdict(dict)
@@ -113,7 +115,7 @@ class BatchPacker:
             self._runs.pop(rule.name, None)
             self._carried.update((change.seq, change) for change in changes)
         self._read_changes += len(changes)
-        self.read_bytes += size_bytes
+        self.read_bytes[rule.name] += size_bytes
         # The size is an estimate: the carried share of the part, plus two bytes for every change, carried or not.
         carried = max(0, len(self._carried) - carried_before)
         self._size_bytes += size_bytes * carried // len(changes) + 2 * len(changes)

@@ -19,6 +19,12 @@ StaleCopies = dict[Row, dict[str, bytes]]
 A stale copy is a row that a ship still has, but that is no longer kept up, as when it has left the ship's filter.
 """
 
+# These two are plain tuples, because intake makes them for each row of a two-way rule, and a NamedTuple is slower.
+OwnWriteKey = tuple[bytes, int, str]
+"""The identity of a row's key, the id of a recipient group, and the origin of the write."""
+OwnWrite = tuple[int, int]
+"""The seq and the commit time, in milliseconds, of the shore's last write to that row."""
+
 
 class Command(NamedTuple):
     """A change or control message of the shore, with the ships that get it."""
@@ -43,6 +49,15 @@ class ReplacedRow(NamedTuple):
     """The positions of the columns that the write has changed."""
 
 
+class SeenPoint(NamedTuple):
+    """A point among the shore's commands, from which on one ship's rule has a new `seen`."""
+
+    node: str
+    epoch: int
+    rule: str
+    shore_seq: int
+
+
 @dataclass
 class Emission:
     """Everything that one step of the shore's intake makes. It commits together with the cursor."""
@@ -50,13 +65,12 @@ class Emission:
     commands: list[Command] = field(default_factory=list)
     rejections: list[tuple[Plan, Change]] = field(default_factory=list)
     """The changes that could not be made into a command for any ship."""
-    own_writes: dict[tuple[bytes, int, str], tuple[int, int]] = field(default_factory=dict)
-    """The seq and commit time of the shore's last write, by the key's identity, the recipient group and the origin."""
+    own_writes: dict[OwnWriteKey, OwnWrite] = field(default_factory=dict)
     without_command: list[RecipientGroup] = field(default_factory=list)
     """The groups in `own_writes` that get no command for that write, because the row has left their scope."""
     replaced: list[ReplacedRow] = field(default_factory=list)
-    seen: dict[tuple[str, int, str, int], int] = field(default_factory=dict)
-    """The last of a ship's changes that the shore had processed, by node, epoch, rule and the shore's seq then."""
+    seen: dict[SeenPoint, int] = field(default_factory=dict)
+    """The last of a ship's changes that the shore had processed at each point."""
     stale_copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)
     """The entries of `StaleCopies` that have changed, by rule and key."""
     kept: list[tuple[Plan, Change]] = field(default_factory=list)

@@ -55,9 +55,11 @@ class FilterGroup(NamedTuple):
 class FilterGroups:
     """The ships that run one version of a rule, in filter groups. A group's number is its index in `groups`."""
 
-    def __init__(self, mapper: Mapper, ships: Iterable[tuple[Recipient, dict[str, str]]]) -> None:
+    def __init__(self, mapper: Mapper, ships: Sequence[tuple[Recipient, dict[str, str]]]) -> None:
         """Groups the ships. Each comes with its values for the rule's `$node.` references."""
         self._rule = mapper.plan.rule.name
+        self.all_members = [member for member, _ in ships]
+        """All the ships, including those that are in no group."""
         shared_tests: dict[tuple[object, ...], ColumnTest] = {}
 
         def test_for(condition: Condition, bindings: dict[str, str]) -> ColumnTest:

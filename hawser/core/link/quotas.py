@@ -40,9 +40,9 @@ def disk_alarms(min_free_bytes: int, free_bytes: int) -> Iterator[Alarm]:
         yield Alarm(kind="disk_quota_hard", message=message, action="block")
 
 
-def binlog_alarms(retention_seconds: int, behind_seconds: float) -> Iterator[Alarm]:
-    """Yields an alarm if the capture lags by over half of the binlog's retention. MySQL gives 0 for no expiry."""
-    if 0 < retention_seconds < 2 * behind_seconds:
+def binlog_alarms(retention_seconds: int | None, behind_seconds: float) -> Iterator[Alarm]:
+    """Yields an alarm if the capture lags by over half of the binlog's retention. None means for ever."""
+    if retention_seconds and retention_seconds < 2 * behind_seconds:
         kept = format_duration(retention_seconds)
         message = f"The capture is behind by over half of the {kept} for which MySQL keeps its binlog."
         yield Alarm(kind="binlog_expiring", message=message)

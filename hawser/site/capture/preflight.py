@@ -111,7 +111,7 @@ async def _check_retention(mysql: MySQL, variables: Mapping[str, str]) -> Findin
         message = "This is Amazon RDS, which by default keeps no binlog, and does not show this account its setting."
         return Finding(name, "warning", message, "CALL mysql.rds_set_configuration('binlog retention hours', 168);")
     message = f"Binlog retention ({name}) is {format_duration(kept_seconds) if kept_seconds else 'unlimited'}"
-    if 0 < kept_seconds < _WEEK_SECONDS:
+    if kept_seconds and kept_seconds < _WEEK_SECONDS:
         message += ": a capture that is down for longer loses changes."
         return Finding(name, "warning", message, f"SET PERSIST {name} = {30 * 86400};")
     return Finding(name, "ok", f"{message}.")

@@ -80,8 +80,8 @@ class ScanStep:
     """What intake stores in one transaction: the records up to and including the first stop event."""
 
     items: list[CapturedWrite | CapturedMessage | Boundary] = field(default_factory=list)
-    other_writes: list[RowEvent] = field(default_factory=list)
-    """The site's own writes to business tables that are not the source of any rule."""
+    other_writes: dict[TableName, list[RowEvent]] = field(default_factory=dict)
+    """The site's own writes to business tables that are not the source of any rule, by table."""
     stop_event: StopEvent | None = None
     unverified: UnverifiedShape | None = None
     """This ends the step too. `Scanner` makes it the stop event if the table's shape has really changed."""
@@ -264,7 +264,7 @@ class _Scan:
         elif event.after and event.table == MARKERS:
             self._process_marker(event, *debezium.marker_row(event.after))
         elif not cursor.origin and event.table.database != MARKERS.database:
-            step.other_writes.append(event)
+            step.other_writes.setdefault(event.table, []).append(event)
         return event
 
     def _process_marker(self, event: RowEvent, kind: str, count: int, note: str) -> None:

@@ -3,8 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from hawser.core.base.errors import HawserError
 from hawser.core.messages.control import NoticeKind, NoticeMessage
 from hawser.core.rows.schema import Table, TableName
+from hawser.core.rules.checks import unfit_on_ship
+from hawser.core.rules.mapping import shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import ColumnChanges, replaced_columns
 from hawser.core.rules.rules import End
@@ -40,14 +43,20 @@ def after_ddl(table: Table, changes: ColumnChanges) -> Table:
     return replace(table, columns=tuple(columns), key=tuple(key))
 
 
-def why_unreadable(table: Table) -> str | None:
-    """Returns why the table's rows cannot be read for now, or None if they can."""
-    if not table.outdated:
-        return None
-    return (
-        f"{table.name} was altered again before its rows had been read, and the binlog does not name their columns. "
-        "The rule resumes by itself. To prevent this: SET PERSIST binlog_row_metadata = FULL"
-    )
+def why_unfit(plan: Plan, table: Table, end: End) -> str | None:
+    """Returns why a rule version cannot read its source table for now, or None if it can."""
+    if table.outdated:
+        return (
+            f"{table.name} was altered again before its rows had been read, and the binlog does not name their "
+            "columns. The rule resumes by itself. To prevent this: SET PERSIST binlog_row_metadata = FULL"
+        )
+    if end == "ship":
+        return unfit_on_ship(plan.assignment, table)
+    try:
+        shore_mapper(plan, table)
+    except HawserError as error:
+        return str(error)[:900]
+    return None
 
 
 def notice_for_rule(

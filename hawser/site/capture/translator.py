@@ -22,6 +22,8 @@ _UNKNOWN_KEY: Row = ()
 class DecodedRows(NamedTuple):
     """The decoded rows of some events, with what MySQL has said about their text."""
 
+    mapper: Mapper
+    """The mapper whose `source_columns` the rows have."""
     images: list[tuple[Row | None, Row | None]]
     """The row before and the row after each event."""
     passing: PassingValues
@@ -45,11 +47,11 @@ class EventDecoder:
             rows = await _transcode_column(pool, rows, position, charset)
         images = list(zip(rows[::2], rows[1::2], strict=True))
         if not self._tests and not plan.tracks_writes:
-            return DecodedRows(images, {}, {})
+            return DecodedRows(self.mapper, images, {}, {})
         present = [row for row in rows if row]
         async with pool.connection() as mysql:
             identities = await identify(mysql, plan, map(self.mapper.key, present)) if plan.tracks_writes else {}
-            return DecodedRows(images, await passing_values(mysql, self._tests, present), identities)
+            return DecodedRows(self.mapper, images, await passing_values(mysql, self._tests, present), identities)
 
 
 async def _transcode_column(pool: MySQLPool, rows: list[Row | None], position: int, charset: str) -> list[Row | None]:

@@ -81,14 +81,14 @@ async def read_markers(mysql: MySQL) -> MarkerState:
     return MarkerState({kind.value: counts[kind] for kind in Marker}, notes[Marker.PULSE])
 
 
-async def retention_seconds(mysql: MySQL) -> int:
-    """Returns how long MySQL keeps its binlog, or 0 if it keeps it for ever."""
+async def retention_seconds(mysql: MySQL) -> int | None:
+    """Returns how long MySQL keeps its binlog, or None if it keeps it for ever."""
     # MySQL 8.4 has no expire_logs_days, and 8.0.20 no binlog_expire_logs_auto_purge.
     names = "'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge'"
     variables = {row[0]: row[1] for row in await mysql.texts(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})")}
     if variables.get("binlog_expire_logs_auto_purge") == "OFF":
-        return 0
-    return int(variables["binlog_expire_logs_seconds"]) or int(variables.get("expire_logs_days", 0)) * 86400
+        return None
+    return int(variables["binlog_expire_logs_seconds"]) or int(variables.get("expire_logs_days", 0)) * 86400 or None
 
 
 async def read_count(mysql: MySQL, name: str) -> int:

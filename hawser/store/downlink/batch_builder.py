@@ -167,7 +167,9 @@ class BatchBuilder:
     async def _record(self, packer: BatchPacker, encoded_bytes: int) -> None:
         """Stores the batch's skipped changes, its compression ratio, and the baselines of the lapsed rows."""
         session, node, skipped = self._session, self._ship.node, packer.skipped()
-        ratio = encoded_bytes / packer.read_bytes if packer.read_bytes >= _MIN_RATIO_SAMPLE_BYTES else None
+        ratio = (
+            encoded_bytes / read_bytes if (read_bytes := packer.read_bytes.total()) >= _MIN_RATIO_SAMPLE_BYTES else None
+        )
         for rule in packer.last_seqs if ratio else skipped:
             merged, expired = (
                 await results.add_skipped(session, node, SHORE_RUN, rule, skipped[rule]) if rule in skipped else (0, 0)

@@ -3,6 +3,7 @@
 These are its calls to PostgreSQL. The logic that it shares with a ship's inbox is in hawser/core/apply/inbox.py.
 """
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from hawser.core.apply.inbox import Settlement, choose_last_offset, decode_runs
@@ -89,11 +90,9 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
     return True
 
 
-async def failures(session: Session, stream: Stream) -> int:
-    """Returns how many tries of the stream have failed since it last advanced."""
+async def record_failure(session: Session, stream: Stream, reason: str, backoff: Callable[[int], float]) -> int:
+    """Records why the stream has failed, and delays its next try. Returns its failures since it last advanced."""
     row = await session.one("stream", *stream)
-    return int(row["failures"]) if row else 0
-
-
-async def record_failure(session: Session, stream: Stream, reason: str, retry_in_seconds: float) -> None:
-    await session.run("note_failure", *stream, reason, timedelta(seconds=retry_in_seconds))
+    failures: int = row["failures"] + 1 if row else 1
+    await session.run("note_failure", *stream, reason, timedelta(seconds=backoff(failures)))
+    return failures

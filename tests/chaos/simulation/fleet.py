@@ -14,7 +14,7 @@ from uuid import UUID
 from pydantic import SecretStr
 
 from activities.sync.apply import ApplyActivity
-from activities.sync.emit import Emitting
+from activities.sync.emit import ShoreCapture
 from activities.worker.dispatch import Dispatcher
 from activities.worker.worker import lifecycle_steps
 from api.gateway.app import gateway_app
@@ -92,20 +92,14 @@ class Fleet:
             # The tables are so small that one delete would often be left to a person.
             "hawser.store.repairs.repair_selection.are_too_many_deletes": lambda deletes, rows: False,
             "hawser.site.capture.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
+            "hawser.retry.Random": lambda: Random(random.random()),
             "secrets.token_bytes": random.randbytes,
         }
         for module in ("steps", "waiting", "timeline", "conflict_set", "pump"):
             replacements[f"workflows.{module}.workflow"] = self.temporal
         for module in ("activities.sync.apply", "activities.sync.emit"):
             replacements[f"{module}.activity"] = self.temporal
-        for module in ("hawser.retry", "activities.sync.emit", "ship_agent.client"):
-            replacements[f"{module}.Random"] = lambda: Random(random.random())
-        for module in (
-            "activities.sync.routes",
-            "ship_agent.sync.activation",
-            "ship_agent.link.http",
-            "hawser.site.capture.watermarks",
-        ):
+        for module in ("hawser.site.capture.routes", "ship_agent.link.http", "hawser.site.capture.watermarks"):
             replacements[f"{module}.uuid4"] = lambda: UUID(bytes=random.randbytes(16))
         stack = ExitStack()
         for name, replacement in replacements.items():
@@ -137,7 +131,7 @@ class Fleet:
     async def _run_worker(self, dispatches=True):
         database, pool = self.database, MySQLPool(SHORE)
         settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
-        applying, emitting = ApplyActivity(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
+        applying, emitting = ApplyActivity(database, pool, _BACKOFF_SECONDS), ShoreCapture(database, pool, settings)
         pumped = {signatures.APPLY: applying.apply, signatures.EMIT: emitting.emit}
         self.temporal.workers[current.get()] = pumped | lifecycle_steps(settings, database, pool)
         await database.listen(Channel.INBOX, applying.wake)

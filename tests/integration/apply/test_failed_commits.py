@@ -42,14 +42,14 @@ async def test_sqlite_a_failed_intake_commit_is_replayed_whole_by_the_same_objec
         memories = []
         for _ in range(3):
             with pytest.raises(sqlite3.IntegrityError):
-                await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
+                await ship.take_in(await queue.read(ship.state.get(Cursor).offset, 5), intake)
             memories.append(repr(vars(intake)))
             assert (ship.state.get(Cursor), world.inside.outbox_parts()) == (cursor, 0)
         assert memories[0] == memories[2]
         ship.allow_commits()
         while ship.state.get(Cursor).boundary < ship.start + 3:
-            await intake.take(await queue.read(ship.state.get(Cursor).offset, 5))
-    packer = encoded_batches.pack(ship.state, {ship.rule: ship.start}, 1 << 20).packer
+            await ship.take_in(await queue.read(ship.state.get(Cursor).offset, 5), intake)
+    packer = encoded_batches.pack(ship.state, {ship.rule: ship.start}, 1 << 20)
     assert [change.values for change in packer.changes(list_skipped=True)] == [(0,), (1,), (0,)]
     await asyncio.to_thread(assert_applied_once, world)
 
@@ -93,7 +93,7 @@ async def test_postgresql_results_that_failed_to_commit_are_read_back_from_the_l
     world.stop("shore/worker")
     world.read("INSERT INTO x_t VALUES (2, 9)")
     world.write("INSERT INTO x_t VALUES (2, 0)")
-    await ship.intake().take(await ship.records(1))
+    await ship.take_in(await ship.records(1))
     batch, stream = await ship.batch(), Stream(SHIP, ship.state.get(Credentials).epoch, MAIN_STREAM)
     await ship.send(batch._replace(changes=batch.changes[:3]))
     async with worker(world) as applier:

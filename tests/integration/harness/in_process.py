@@ -15,7 +15,7 @@ from ship_agent.client import ShipClient
 from ship_agent.link.http import Link
 from ship_agent.storage import encoded_batches
 from ship_agent.storage.state import ShipState
-from ship_agent.sync.intake import Intake
+from ship_agent.sync.intake import ShipIntake
 from tests.integration.harness.world import SHIP, eventually
 
 THREE_CHANGES = "INSERT INTO x_t VALUES (1, 0); UPDATE x_t SET n = 1 WHERE id = 1; UPDATE x_t SET n = 0 WHERE id = 1"
@@ -38,7 +38,11 @@ class Ship:
 
     def intake(self):
         watermarks = WatermarkReader(self.pool, "ship", self.state.renames)
-        return Intake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
+        return ShipIntake(self.state, self.pool, watermarks, lambda: kafka.open_queue(self.settings.kafka))
+
+    async def take_in(self, records, intake=None):
+        """Processes the records that follow the stored cursor, with a new intake unless one is given."""
+        await (intake or self.intake()).process(self.state.get(Cursor), records)
 
     async def records(self, changes):
         """Reads Kafka from the stored cursor until it has that many changes of `x_t`, and their transaction's end."""
@@ -51,7 +55,7 @@ class Ship:
     async def batch(self):
         """Writes THREE_CHANGES, takes them into the outbox, and returns them as a batch that is not yet sent."""
         self.world.write(THREE_CHANGES)
-        await self.intake().take(await self.records(3))
+        await self.take_in(await self.records(3))
         encoded = encoded_batches.build(self.state, [self.rule], False, 1 << 20, None, "zstd")
         return wire.decode(self.state.read_fragment(encoded.number, 0, encoded.size_bytes))
 

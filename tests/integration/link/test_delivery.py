@@ -254,7 +254,7 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
         async def sleep(self, seconds, unless=None):
             caller = inspect.currentframe().f_back
             await super().sleep(min(seconds, 0.1), unless)
-            if (caller.f_code.co_name, caller.f_locals.get("name")) == ("_keep_going", "send"):
+            if caller.f_code.co_qualname == "Loop.run" and caller.f_locals["self"].name == "send":
                 left.append(batches_in_memory() - before)
 
     left = []

@@ -37,7 +37,7 @@ async def build_batch(ship, table, key, follows=None):
         intake = ship.intake()
         while (cursor := ship.state.get(Cursor)).boundary <= before:
             if records := await queue.read(cursor.offset, 1):
-                await intake.take(records)
+                await ship.take_in(records, intake)
     return encoded_batches.build(ship.state, [rule], False, 1 << 20, follows, "zstd")
 
 

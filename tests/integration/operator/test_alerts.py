@@ -11,7 +11,7 @@ import trustme
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from activities.worker.monitoring import Watching
+from activities.worker.monitoring import Monitor
 from bench.harness.seeding import Scale, seed
 from hawser.settings import ShoreSettings
 from hawser.store.db.database import Database
@@ -105,7 +105,7 @@ async def start_monitoring(office, monkeypatch):
     async with Database.open(office.dsn("hawser")) as database:
 
         def start(**settings):
-            tasks.append(asyncio.create_task(Watching(database, ShoreSettings(**office.settings, **settings)).run()))
+            tasks.append(asyncio.create_task(Monitor(database, ShoreSettings(**office.settings, **settings)).run()))
 
         yield start
         for task in tasks:

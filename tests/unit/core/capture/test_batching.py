@@ -8,7 +8,9 @@ import pytest
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.base.errors import RowFaultError
 from hawser.core.capture.batching import BatchPacker, order_matters
+from hawser.core.capture.expiry import add_to_count
 from hawser.core.link.node_config import ExpiryOrder
+from hawser.core.link.protocol import ExpiryCount
 from hawser.core.messages import control, skipping, wire
 from hawser.core.messages.skipping import CancelledOut, ExpiredBy, MergedInto
 from hawser.core.rows.changes import AFTER_EXPIRY, ApplyStatus, Batch, Operation
@@ -180,3 +182,34 @@ def test_order_matters_between_rules_that_share_a_table_a_foreign_key_or_a_casca
         return make_plan(table, name=name)
 
     assert order_matters(plan_of(one), plan_of(other)) == order_matters(plan_of(other), plan_of(one)) == expected
+
+
+def inserts(plan, *dates):
+    return changes_of(plan, [(None, (key, None, None, 0, date)) for key, date in enumerate(dates)])
+
+
+def test_a_full_batch_takes_the_rest_of_its_transaction_and_no_more():
+    plan, packer = make_plan(), BatchPacker(limit_bytes=1)
+    assert packer.admit(page=5, previous_boundary=4, light=False)
+    packer.add(plan, inserts(plan, None), 100)
+    assert packer.admit(page=6, previous_boundary=4, light=False)
+    assert not packer.admit(page=7, previous_boundary=6, light=False)
+    assert packer.last_page == 6
+
+
+def test_a_light_batch_takes_only_light_pages():
+    packer = BatchPacker(1 << 20, light=True)
+    assert (packer.admit(1, 0, light=True), packer.admit(2, 1, light=False)) == (True, False)
+
+
+def test_an_expiry_counts_the_changes_that_the_batch_then_leaves_out_and_the_batch_ends_after_them():
+    plan, count = make_plan(), ExpiryCount(through=0, changes=0, size_bytes=0)
+    order = ExpiryOrder(id=1, rule="r", column="at", cutoff="2026-01-01", keeps_deletes=False)
+    changes = inserts(plan, "2025-01-01", "2026-06-01", None, "2025-06-01")
+    for part in (changes[:2], changes[2:]):
+        add_to_count(count, order, plan, part, lambda change: 10 * change.seq)
+    assert count == ExpiryCount(through=4, changes=2, size_bytes=50)
+    packer = BatchPacker(1 << 20, [order.model_copy(update={"through": count.through})])
+    packer.add(plan, changes, 100)
+    assert [group.seqs for group in packer.skipped()["r"]] == [[1], [4]]
+    assert packer.last_seqs == {"r": packer.changes(list_skipped=False)[-1].seq} == {"r": 4}

@@ -33,7 +33,7 @@ def test_the_disks_warning_comes_at_four_times_its_limit():
 
 
 def test_the_binlogs_alert_comes_after_half_its_retention_and_never_if_it_is_kept_for_ever():
-    assert [len(list(quotas.binlog_alarms(*seconds))) for seconds in ((100, 50), (100, 51), (0, 10**9))] == [0, 1, 0]
+    assert [len(list(quotas.binlog_alarms(*seconds))) for seconds in ((100, 50), (100, 51), (None, 10**9))] == [0, 1, 0]
 
 
 def test_low_priority_rules_pause_except_the_one_that_is_over_its_quota():
