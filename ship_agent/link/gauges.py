@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hawser.clock import Clock
 from hawser.core.apply.streams import MAIN_STREAM
 from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import Cursor
@@ -20,7 +21,6 @@ from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch
 from hawser.core.rules.rules import Rule
 from hawser.settings import ShipSettings
-from ship_agent.link.clock import Clock
 from ship_agent.storage import encoded_batches, outbox, plans, queries
 from ship_agent.storage.queries import OutboxFlow
 from ship_agent.storage.records import GaugeReadings, Health, Inbox, KafkaTrimPoint, ShoreBacklogs
@@ -182,11 +182,11 @@ class Gauges:
         if not is_outdated and flow.pending_bytes <= 2 * last.pending_bytes:
             return last.ratio
         after_seqs = {flow.rule: flow.finished}
-        packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES).packer
-        if not packer.read_bytes:
+        packer = encoded_batches.pack(self._state, after_seqs, _RATIO_SAMPLE_BYTES, cut_bytes=_RATIO_CUT_BYTES)
+        if not packer.read_bytes.total():
             return last.ratio
         body = wire.encode(Batch(1, packer.changes(list_skipped=True)), self._settings.compression)
-        ratio = min(100, round(len(body) / packer.read_bytes, 4))
+        ratio = min(100, round(len(body) / packer.read_bytes.total(), 4))
         self._ratios[flow.rule] = _RatioSample(now, flow.pending_bytes, ratio)
         return ratio
 

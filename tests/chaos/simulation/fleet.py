@@ -13,12 +13,13 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
-from activities.sync.apply import Applying
-from activities.sync.emit import Emitting
+from activities.sync.apply import ApplyActivity
+from activities.sync.emit import ShoreCapture
 from activities.worker.dispatch import Dispatcher
 from activities.worker.worker import lifecycle_steps
 from api.gateway.app import gateway_app
 from api.gateway.listeners import Listeners
+from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.recipients import RecipientGroup
 from hawser.settings import ShipSettings, ShoreSettings
@@ -26,7 +27,7 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel
 from hawser.store.nodes import identity
 from ship_agent.client import ShipClient
-from ship_agent.link import clock, http
+from ship_agent.link import http
 from ship_agent.storage.records import Credentials
 from tests.chaos.history import SHORE
 from tests.chaos.simulation.capture import Capture
@@ -40,9 +41,9 @@ from workflows import signatures
 _BACKOFF_SECONDS = 3
 
 
-class _Clock(clock.Clock):
+class _Clock(Clock):
     def __init__(self, server):
-        self._server, self.monotonic = server, server.world.now
+        self._server = server
 
     def now(self):
         return super().now() + timedelta(seconds=self._server.clock_ahead_seconds)
@@ -79,6 +80,7 @@ class Fleet:
             "hawser.site.capture.kafka.open_queue": lambda site: self.captures[site].open_queue(),
             "hawser.site.capture.kafka.trim": lambda site, offset: self.captures[site].trim(offset),
             "hawser.site.capture.connect.ConnectClient._call": ask_capture,
+            "hawser.clock.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.mysql.shapes.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.time": SimpleNamespace(monotonic=self._world.now),
             "hawser.site.capture.scanner.uuid4": lambda: UUID(bytes=random.randbytes(16)),
@@ -90,20 +92,14 @@ class Fleet:
             # The tables are so small that one delete would often be left to a person.
             "hawser.store.repairs.repair_selection.are_too_many_deletes": lambda deletes, rows: False,
             "hawser.site.capture.gaps.uuid4": lambda: UUID(bytes=random.randbytes(16)),
+            "hawser.retry.Random": lambda: Random(random.random()),
             "secrets.token_bytes": random.randbytes,
         }
         for module in ("steps", "waiting", "timeline", "conflict_set", "pump"):
             replacements[f"workflows.{module}.workflow"] = self.temporal
         for module in ("activities.sync.apply", "activities.sync.emit"):
             replacements[f"{module}.activity"] = self.temporal
-        for module in ("activities.sync.apply", "activities.sync.emit", "ship_agent.client"):
-            replacements[f"{module}.Random"] = lambda: Random(random.random())
-        for module in (
-            "activities.sync.routes",
-            "ship_agent.sync.activation",
-            "ship_agent.link.http",
-            "hawser.site.capture.watermarks",
-        ):
+        for module in ("hawser.site.capture.routes", "ship_agent.link.http", "hawser.site.capture.watermarks"):
             replacements[f"{module}.uuid4"] = lambda: UUID(bytes=random.randbytes(16))
         stack = ExitStack()
         for name, replacement in replacements.items():
@@ -135,7 +131,7 @@ class Fleet:
     async def _run_worker(self, dispatches=True):
         database, pool = self.database, MySQLPool(SHORE)
         settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
-        applying, emitting = Applying(database, pool, _BACKOFF_SECONDS), Emitting(database, pool, settings)
+        applying, emitting = ApplyActivity(database, pool, _BACKOFF_SECONDS), ShoreCapture(database, pool, settings)
         pumped = {signatures.APPLY: applying.apply, signatures.EMIT: emitting.emit}
         self.temporal.workers[current.get()] = pumped | lifecycle_steps(settings, database, pool)
         await database.listen(Channel.INBOX, applying.wake)

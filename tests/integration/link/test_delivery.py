@@ -11,9 +11,9 @@ from zlib import crc32
 
 import pytest
 
+from hawser.clock import Clock
 from hawser.core.messages import wire
 from hawser.settings import ShipSettings
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError, RefusedError
 from ship_agent.link.poller import Poller
 from ship_agent.storage import encoded_batches
@@ -254,7 +254,7 @@ async def test_a_dropped_connection_leaves_no_batch_in_memory(world, ship):
         async def sleep(self, seconds, unless=None):
             caller = inspect.currentframe().f_back
             await super().sleep(min(seconds, 0.1), unless)
-            if (caller.f_code.co_name, caller.f_locals.get("name")) == ("_keep_going", "send"):
+            if caller.f_code.co_qualname == "Loop.run" and caller.f_locals["self"].name == "send":
                 left.append(batches_in_memory() - before)
 
     left = []

@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 import pytest
 
+from hawser.clock import Clock
 from hawser.core.capture.cursor import Cursor
 from hawser.core.messages import wire
 from hawser.site.capture import kafka
-from ship_agent.link.clock import Clock
 from ship_agent.link.http import Link, LinkError
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, outbox
@@ -37,7 +37,7 @@ async def build_batch(ship, table, key, follows=None):
         intake = ship.intake()
         while (cursor := ship.state.get(Cursor)).boundary <= before:
             if records := await queue.read(cursor.offset, 1):
-                await intake.take(records)
+                await ship.take_in(records, intake)
     return encoded_batches.build(ship.state, [rule], False, 1 << 20, follows, "zstd")
 
 
