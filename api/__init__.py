@@ -1,1 +1,1 @@
-"""The gateway, for ships, and the operator API, for people."""
+"""The shore's two HTTP servers: the gateway, which ships call, and the operator API, which people call."""

@@ -1,4 +1,4 @@
-"""The gateway role: all that a ship can call. It acknowledges only what PostgreSQL has committed."""
+"""The gateway role, which serves the ships' calls. It acknowledges only what PostgreSQL has committed."""
 
 import asyncio
 import time
@@ -43,13 +43,13 @@ from hawser.tracing import trace_receive
 
 _Message = TypeVar("_Message", bound=BaseModel)
 _MAX_MESSAGE_BYTES = 1 << 20
-_TLS_RECORD_BYTES = 22
-_HEAD_BYTES = 64
+_TLS_RECORD_OVERHEAD_BYTES = 22
+_HTTP_HEADER_BYTES = 64
 _CALLS_PER_SECOND = 100
-_RUBBISH_COST = 100
+_INVALID_CALL_COST = 100
 
 
-async def _read(request: Request, model: type[_Message]) -> _Message:
+async def _read_message(request: Request, model: type[_Message]) -> _Message:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
@@ -58,23 +58,125 @@ async def _read(request: Request, model: type[_Message]) -> _Message:
     return model.model_validate_json(body)
 
 
-def _token(request: Request) -> str:
+def _bearer_token(request: Request) -> str:
     return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
-def _paced(body: bytes, bucket: TokenBucket) -> Response:
-    """Only the sender can hold a limit: what it writes is on the link, whether or not the ship reads it."""
+def _paced_response(body: bytes, bucket: TokenBucket) -> Response:
+    """Returns a response that is written no faster than the ship's bandwidth limit allows.
+
+    Only the sender can keep to a limit: what it writes is on the link, whether or not the ship reads it.
+    """
     now = asyncio.get_running_loop().time
-    if not bucket.limit or len(body) + _HEAD_BYTES <= bucket.credit(now()):
+    if not bucket.limit or len(body) + _HTTP_HEADER_BYTES <= bucket.credit(now()):
         return Response(body)
-    step = bucket.limit // 4
+    part_bytes = bucket.limit // 4
 
-    async def slices() -> AsyncIterator[bytes]:
-        for start in range(0, len(body), step):
-            await asyncio.sleep(bucket.reserve(len(piece := body[start : start + step]) + _TLS_RECORD_BYTES, now()))
-            yield piece
+    async def parts() -> AsyncIterator[bytes]:
+        for start in range(0, len(body), part_bytes):
+            part = body[start : start + part_bytes]
+            await asyncio.sleep(bucket.reserve(len(part) + _TLS_RECORD_OVERHEAD_BYTES, now()))
+            yield part
 
-    return StreamingResponse(slices(), headers={"content-length": str(len(body))})
+    return StreamingResponse(parts(), headers={"content-length": str(len(body))})
+
+
+class _ShipRoutes:
+    """The handlers of the calls in `hawser.core.link.protocol`."""
+
+    def __init__(self, database: Database, listeners: Listeners) -> None:
+        self._database = database
+        self._listeners = listeners
+        self._plans = Plans()
+
+    async def _authenticate(self, request: Request) -> identity.Calling:
+        """Returns the calling ship. The token alone identifies it, so this runs before the body is read."""
+        async with self._database.session() as session:
+            ship = await identity.authenticate(session, _bearer_token(request))
+        admission.mark_authenticated(request)
+        return ship
+
+    async def enrol(self, request: Request) -> Response:
+        """Registers a ship's first token, in exchange for its one-time code."""
+        enrolment = await _read_message(request, Enrolment)
+        return json_response(await identity.enrol(self._database, enrolment, _bearer_token(request)))
+
+    async def rotate(self, request: Request) -> Response:
+        """Registers the token that the ship will use next."""
+        ship = await self._authenticate(request)
+        message = await _read_message(request, NextShipToken)
+        async with self._database.session() as session:
+            await identity.offer_token(session, ship.node, message.token)
+        return json_response(ship)
+
+    async def report(self, request: Request) -> Response:
+        """Answers a heartbeat, and stores it unless it is late or its ship has gone back in time."""
+        ship = await self._authenticate(request)
+        heartbeat = await _read_message(request, Heartbeat)
+        response = HeartbeatResponse(
+            now_ms=int(time.time() * 1000), delay_ms=HEARTBEAT_DELAY_FACTOR * self._listeners.delay_ms()
+        )
+        async with self._database.transaction() as session:
+            if await recovery.weigh_report(session, ship.node, heartbeat, response):
+                await heartbeats.save_report(session, ship, heartbeat)
+        return Response(response.model_dump_json(exclude_defaults=True))
+
+    async def receive(self, request: Request) -> Response:
+        """Stores an encoded batch, or the fragment of one that the query string describes, and acknowledges it."""
+        ship = await self._authenticate(request)
+        body = await request.body()
+        fragment = UploadFragment.model_validate(dict(request.query_params)) if request.query_params else None
+        self._listeners.throttle.record_call(ship.node, asyncio.get_running_loop().time())
+        async with self._database.transaction() as session:
+            await recovery.admit(session, ship)
+            reception = Reception(session, self._plans, ship, partial(trace_receive, ship.node, ship.epoch))
+            acknowledgement = await reception.take(body, fragment)
+        admission.charge(request, len(body) + reception.unpacked_bytes)
+        acknowledgement.delay_ms = self._listeners.delay_ms()
+        return Response(acknowledgement.model_dump_json(exclude_defaults=True))
+
+    async def news(self, request: Request) -> Response:
+        """Answers a long poll with one line of JSON, followed by any fragments of batches of commands."""
+        ship = await self._authenticate(request)
+        poll = await _read_message(request, PollRequest)
+        now = asyncio.get_running_loop().time
+        started_at = now()
+        deadline = now() + (LONG_POLL_SECONDS if poll.wait else 0)
+        async with self._database.session() as session:
+            await recovery.admit(session, ship, poll)
+            await heartbeats.acknowledge(session, ship, poll)
+        answer = await self._wait_for_answer(request, ship, poll, deadline)
+        body = answer.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + answer.body
+        return _paced_response(body, TokenBucket(answer.limit, poll.credit_bytes, started_at))
+
+    async def _wait_for_answer(
+        self, request: Request, ship: identity.Calling, poll: PollRequest, deadline: float
+    ) -> heartbeats.Bulletin:
+        """Returns the poll's answer once it has something new, the deadline has passed, or the gateway is stopping."""
+        now = asyncio.get_running_loop().time
+        with self._listeners.listening(ship.node) as wake:
+            while True:
+                wake.clear()
+                async with self._database.session() as session:
+                    answer = await heartbeats.read_poll_response(session, self._plans, ship, poll)
+                    if answer.is_new or now() >= deadline or self._listeners.closed:
+                        if poll.wants_backlogs and answer.news.backlogs is None:
+                            await heartbeats.add_backlogs(session, ship.node, answer.news)
+                        return answer
+                opens_at = answer.opens_at
+                window_opens_in = (opens_at - datetime.now(UTC)).total_seconds() if opens_at else LONG_POLL_SECONDS
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(wake.wait(), min(deadline - now(), window_opens_in))
+                # Build no batch for a ship that has disconnected: its commands could then no longer be coalesced.
+                if await request.is_disconnected():
+                    raise ClientDisconnect
+
+    async def unknown(self, version: str, call: str) -> Response:
+        """Refuses a call that this release does not have, as from a ship that was upgraded before the shore."""
+        raise NotFoundError(
+            f"This shore runs Hawser {__version__} and speaks {PREFIX}, which has no /ship/v{version[:9]}/{call[:40]}. "
+            "Upgrade the shore before its ships. The ship keeps its changes meanwhile."
+        )
 
 
 def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
@@ -83,93 +185,24 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
         database,
         wire.MAX_BATCH_BYTES,
         openapi_url=None,
-        rate=_CALLS_PER_SECOND,
-        rubbish_cost=_RUBBISH_COST,
+        calls_per_second=_CALLS_PER_SECOND,
+        invalid_call_cost=_INVALID_CALL_COST,
     )
-    plans = Plans()
-
-    async def caller(request: Request) -> identity.Calling:
-        """Before the body is read. The token alone says who is calling."""
-        async with database.session() as session:
-            ship = await identity.authenticate(session, _token(request))
-        admission.vouch(request)
-        return ship
-
-    @app.post(f"{PREFIX}/enroll")
-    async def enrol(request: Request) -> Response:
-        return json_response(await identity.enrol(database, await _read(request, Enrolment), _token(request)))
-
-    @app.post(f"{PREFIX}/token")
-    async def rotate(request: Request) -> Response:
-        ship, new = await caller(request), await _read(request, NextShipToken)
-        async with database.session() as session:
-            await identity.offer_token(session, ship.node, new.token)
-        return json_response(ship)
-
-    @app.post(f"{PREFIX}/report")
-    async def report(request: Request) -> Response:
-        ship, heartbeat = await caller(request), await _read(request, Heartbeat)
-        receipt = HeartbeatResponse(
-            now_ms=int(time.time() * 1000), delay_ms=HEARTBEAT_DELAY_FACTOR * listeners.delay_ms()
-        )
-        async with database.transaction() as session:
-            if await recovery.weigh_report(session, ship.node, heartbeat, receipt):
-                await heartbeats.save_report(session, ship, heartbeat)
-        return Response(receipt.model_dump_json(exclude_defaults=True))
-
-    @app.post(f"{PREFIX}/batches")
-    async def receive(request: Request) -> Response:
-        ship, body = await caller(request), await request.body()
-        piece = UploadFragment.model_validate(dict(request.query_params)) if request.query_params else None
-        listeners.throttle.record_call(ship.node, asyncio.get_running_loop().time())
-        async with database.transaction() as session:
-            await recovery.admit(session, ship)
-            reception = Reception(session, plans, ship, partial(trace_receive, ship.node, ship.epoch))
-            acknowledgement = await reception.take(body, piece)
-        admission.charge(request, len(body) + reception.unpacked_bytes)
-        acknowledgement.delay_ms = listeners.delay_ms()
-        return Response(acknowledgement.model_dump_json(exclude_defaults=True))
-
-    @app.post(f"{PREFIX}/news")
-    async def news(request: Request) -> Response:
-        ship, known = await caller(request), await _read(request, PollRequest)
-        now = asyncio.get_running_loop().time
-        asked_at, deadline = now(), now() + (LONG_POLL_SECONDS if known.wait else 0)
-        async with database.session() as session:
-            await recovery.admit(session, ship, known)
-            await heartbeats.acknowledge(session, ship, known)
-        with listeners.listening(ship.node) as wake:
-            while True:
-                wake.clear()
-                async with database.session() as session:
-                    found = await heartbeats.read_poll_response(session, plans, ship, known)
-                    if found.is_new or now() >= deadline or listeners.closed:
-                        if known.wants_backlogs and found.news.backlogs is None:
-                            await heartbeats.add_backlogs(session, ship.node, found.news)
-                        break
-                opens_in = (found.opens_at - datetime.now(UTC)).total_seconds() if found.opens_at else LONG_POLL_SECONDS
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(wake.wait(), min(deadline - now(), opens_in))
-                # What is packed for a ship that has gone could no longer be coalesced.
-                if await request.is_disconnected():
-                    raise ClientDisconnect
-        body = found.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + found.body
-        return _paced(body, TokenBucket(found.limit, known.credit_bytes, asked_at))
-
-    @app.post("/ship/v{version}/{call}")
-    async def unknown(version: str, call: str) -> Response:
-        raise NotFoundError(
-            f"This shore runs Hawser {__version__} and speaks {PREFIX}, which has no /ship/v{version[:9]}/{call[:40]}. "
-            "Upgrade the shore before its ships. The ship keeps its changes meanwhile."
-        )
-
+    routes = _ShipRoutes(database, listeners)
+    app.post(f"{PREFIX}/enroll")(routes.enrol)
+    app.post(f"{PREFIX}/token")(routes.rotate)
+    app.post(f"{PREFIX}/report")(routes.report)
+    app.post(f"{PREFIX}/batches")(routes.receive)
+    app.post(f"{PREFIX}/news")(routes.news)
+    app.post("/ship/v{version}/{call}")(routes.unknown)
     return app
 
 
 async def run_gateway(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
+    """Runs the gateway role until `stopping` is set."""
     listeners = Listeners(settings.batches_per_second)
     wakes = {Channel.POLLS: listeners.wake, Channel.RESULTS: listeners.wake_for_results}
-    listening = [asyncio.create_task(database.listen(*each)) for each in wakes.items()]
+    listening = [asyncio.create_task(database.listen(channel, wake)) for channel, wake in wakes.items()]
     await serve(gateway_app(database, listeners), database, settings, "gateway", stopping, listeners.close)
     for task in listening:
         task.cancel()

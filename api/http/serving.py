@@ -1,4 +1,4 @@
-"""Listens for a role, and drains it when it is told to stop."""
+"""Runs a role's HTTP server, and drains it when the role is told to stop."""
 
 import asyncio
 import socket
@@ -20,6 +20,8 @@ from hawser.store.db.database import Database
 
 
 class _Server(uvicorn.Server):
+    """A Uvicorn server that can share its process with other servers, and that shuts down quickly."""
+
     def __init__(self, app: FastAPI, host: str, port: int, chain: Path | None = None, key: Path | None = None) -> None:
         config = uvicorn.Config(
             app,
@@ -36,27 +38,33 @@ class _Server(uvicorn.Server):
             log_config=None,
         )
         super().__init__(config)
-        self.hurry: Callable[[], None] = lambda: None
+        self.end_long_calls: Callable[[], None] = lambda: None
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Waits for calls alone. Uvicorn would also wait for each idle ship to end its TLS session."""
+        """Stops listening, and waits only for the calls in progress.
+
+        Uvicorn's own method would also wait for each idle ship to end its TLS session.
+        """
         for server in self.servers:
             server.close()
         for connection in list(self.server_state.connections):
             connection.shutdown()
-        self.hurry()
+        self.end_long_calls()
         if calls := set(self.server_state.tasks):
             await asyncio.wait(calls, timeout=SHUTDOWN_GRACE_SECONDS)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        """Uvicorn's own `serve` would take the process's signals, and end the process if the port is taken."""
+        """Serves for as long as the context is open.
+
+        Uvicorn's own `serve` would take over the process's signals, and exit if the port is in use.
+        """
         self.config.load()
         self.lifespan = self.config.lifespan_class(self.config)
         try:
             await self.startup()
-        except SystemExit as ending:
-            raise HawserError(f"Cannot listen on port {self.config.port}: {ending.__context__}") from None
+        except SystemExit as error:
+            raise HawserError(f"Cannot listen on port {self.config.port}: {error.__context__}") from None
         try:
             yield
         finally:
@@ -65,15 +73,19 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve_health(database: Database, host: str, port: int, stopping: asyncio.Event) -> AsyncIterator[None]:
-    """In plain HTTP, and alike for each role."""
-    add_health_checks(app := FastAPI(openapi_url=None), database)
+    """Serves only the health checks, in plain HTTP and in the same way for every role."""
+    app = FastAPI(openapi_url=None)
+    add_health_checks(app, database)
     app.state.stopping = stopping
     async with _Server(app, host, port).serving():
         yield
 
 
-async def _note_certificate(database: Database, role: str, expires_at: datetime) -> None:
-    """For the alert. A role starts while PostgreSQL is down."""
+async def _record_certificate_expiry(database: Database, role: str, expires_at: datetime) -> None:
+    """Stores when the role's certificate expires, for an alert.
+
+    It retries, since a role can start while PostgreSQL is down.
+    """
     while True:
         with suppress(HawserError):
             async with database.session() as session:
@@ -82,12 +94,14 @@ async def _note_certificate(database: Database, role: str, expires_at: datetime)
 
 
 def _certificate_expiry(settings: ShoreSettings) -> datetime:
+    """Checks that the TLS files can be read, and returns the earliest expiry in the certificate chain."""
     chain, key = settings.tls_cert_file, settings.tls_key_file
     if not chain or not key:
         raise InvalidInputError("Hawser serves only over TLS. Set tls_cert_file and tls_key_file to PEM files.")
     try:
         key.read_bytes()
-        return min(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(chain.read_bytes()))
+        certificates = x509.load_pem_x509_certificates(chain.read_bytes())
+        return min(certificate.not_valid_after_utc for certificate in certificates)
     except (OSError, ValueError) as error:
         raise InvalidInputError(f"Hawser serves only over TLS. Check tls_cert_file and tls_key_file: {error}") from None
 
@@ -98,15 +112,19 @@ async def serve(
     settings: ShoreSettings,
     role: Literal["gateway", "api"],
     stopping: asyncio.Event,
-    hurry: Callable[[], None] = lambda: None,
+    end_long_calls: Callable[[], None] = lambda: None,
 ) -> None:
-    """`hurry` ends the calls that would wait for long."""
-    noting = asyncio.create_task(_note_certificate(database, role, _certificate_expiry(settings)))
+    """Serves the app over TLS until `stopping` is set.
+
+    At shutdown it calls `end_long_calls`, which must end the calls that would wait for long.
+    """
+    recording = asyncio.create_task(_record_certificate_expiry(database, role, _certificate_expiry(settings)))
     port = settings.api_port if role == "api" else settings.gateway_port
     server = _Server(app, settings.listen_host, port, settings.tls_cert_file, settings.tls_key_file)
-    app.state.stopping, server.hurry = stopping, hurry
+    app.state.stopping = stopping
+    server.end_long_calls = end_long_calls
     async with server.serving():
         await stopping.wait()
-        # Meanwhile it is not ready, and the load balancer takes it out.
+        # /readyz now fails. Keep serving until the load balancer has taken this replica out.
         await asyncio.sleep(settings.drain_seconds)
-    noting.cancel()
+    recording.cancel()

@@ -1,4 +1,4 @@
-"""What the two HTTP roles share: one shape of error, a limit on bodies, and health checks."""
+"""Builds the FastAPI app that both HTTP roles start from, with one error format, request limits and health checks."""
 
 import asyncio
 
@@ -26,7 +26,7 @@ from hawser.store.db.database import Database
 from hawser.store.nodes.identity import NotAuthorisedError
 
 _METHODS = ("GET", "POST", "PATCH", "DELETE")
-_STATUSES = (
+_STATUS_BY_ERROR = (
     (NotAuthorisedError, 401),
     (ForbiddenError, 403),
     (NotFoundError, 404),
@@ -37,13 +37,16 @@ _STATUSES = (
 
 
 class _BodyLimit:
+    """ASGI middleware that refuses a request with HTTP 413 as soon as its body passes the limit."""
+
     def __init__(self, app: ASGIApp, limit_bytes: int) -> None:
-        self._app, self._limit_bytes = app, limit_bytes
+        self._app = app
+        self._limit_bytes = limit_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         size = 0
 
-        async def counting() -> Message:
+        async def receive_and_count() -> Message:
             nonlocal size
             message = await receive()
             size += len(message.get("body", b""))
@@ -51,25 +54,31 @@ class _BodyLimit:
                 raise HTTPException(413, f"The request is larger than {format_size(self._limit_bytes)}.")
             return message
 
-        await self._app(scope, counting, send)
+        await self._app(scope, receive_and_count, send)
 
 
 def json_response(model: BaseModel, status: int = 200) -> Response:
     return Response(model.model_dump_json(), status, media_type="application/json")
 
 
-async def _explain(request: Request, error: Exception) -> Response:
-    status, failure = 500, Failure(error="The shore failed unexpectedly. Its log says where.")
+def _describe_error(error: Exception) -> tuple[int, Failure]:
+    """Returns the HTTP status and the response body for an error."""
     if isinstance(error, HawserError):
-        status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-        failure = Failure(error=str(error), problems=error.problems if isinstance(error, RulesRefusedError) else [])
-    elif isinstance(error, HTTPException):
-        status, failure = error.status_code, Failure(error=error.detail)
-    elif isinstance(error, RequestValidationError | ValidationError):
+        status = next(status for kind, status in _STATUS_BY_ERROR if isinstance(error, kind))
+        problems = error.problems if isinstance(error, RulesRefusedError) else []
+        return status, Failure(error=str(error), problems=problems)
+    if isinstance(error, HTTPException):
+        return error.status_code, Failure(error=error.detail)
+    if isinstance(error, RequestValidationError | ValidationError):
         faults = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
-        status, failure = 422, Failure(error=f"The request is invalid. {'; '.join(faults)}.")
-    elif isinstance(error, ClientDisconnect):
-        status, failure = 400, Failure(error="The request was cut off.")
+        return 422, Failure(error=f"The request is invalid. {'; '.join(faults)}.")
+    if isinstance(error, ClientDisconnect):
+        return 400, Failure(error="The request was cut off.")
+    return 500, Failure(error="The shore failed unexpectedly. Its log says where.")
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    status, failure = _describe_error(error)
     response = json_response(failure, status)
     if status == 401:
         response.headers["www-authenticate"] = "Bearer"
@@ -79,23 +88,35 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def _is_routed(request: Request, method: str) -> bool:
-    """Starlette's own answer names the methods of only the first route with this path."""
+    """Returns whether the request's path has a route for the method.
+
+    Starlette's own Allow header names only the methods of the first route with that path.
+    """
     return any(route.matches({**request.scope, "method": method})[0] == Match.FULL for route in request.app.routes)
 
 
 def new_app(
-    title: str, database: Database, limit_bytes: int, openapi_url: str | None, rate: int, rubbish_cost: int = 0
+    title: str,
+    database: Database,
+    limit_bytes: int,
+    openapi_url: str | None,
+    calls_per_second: int,
+    invalid_call_cost: int = 0,
 ) -> FastAPI:
+    """Returns an app whose only routes are the health checks. `Admission` explains the limits."""
     app = FastAPI(title=title, version=__version__, openapi_url=openapi_url, docs_url=None, redoc_url=None)
     app.add_middleware(_BodyLimit, limit_bytes=limit_bytes)
-    app.add_middleware(Admission, limit_bytes=limit_bytes, calls_per_second=rate, rubbish_cost=rubbish_cost)
+    app.add_middleware(
+        Admission, limit_bytes=limit_bytes, calls_per_second=calls_per_second, invalid_call_cost=invalid_call_cost
+    )
     for kind in (HawserError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_response)
     add_health_checks(app, database)
     return app
 
 
 def add_health_checks(app: FastAPI, database: Database) -> None:
+    """Adds /healthz, which shows that the process is alive, and /readyz, which shows that it can serve calls."""
     app.state.stopping = asyncio.Event()
 
     @app.get("/healthz", include_in_schema=False)
@@ -111,5 +132,5 @@ def add_health_checks(app: FastAPI, database: Database) -> None:
                 if await session.format() < Database.FORMAT:
                     raise HawserError("PostgreSQL's tables are out of date. Run `hawser shore init`.")
         except HawserError as error:
-            return await _explain(request, error)
+            return await _error_response(request, error)
         return Response("ok")

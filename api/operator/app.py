@@ -1,4 +1,4 @@
-"""The api role: all that people can call, and the console. Sync goes on without it."""
+"""The api role, which serves the operator API and the console. Sync goes on without it."""
 
 import asyncio
 from contextlib import suppress
@@ -24,7 +24,7 @@ from hawser.store.db.plans import Plans
 _MAX_REQUEST_BYTES = 8 << 20
 _CALLS_PER_SECOND = 200
 _TICK_PAUSE_SECONDS = 0.5
-_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
     "x-content-type-options": "nosniff",
@@ -33,35 +33,43 @@ _HEADERS = {
 }
 
 
-class _BrowserRules:
+class _SecurityHeaders:
+    """ASGI middleware that adds the headers which restrict what a browser may do with a response."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
         await self._app(scope, receive, with_headers)
 
 
 def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
+    """Builds the app. Its routes find their shared connections and caches in `app.state`."""
     app = new_app(
-        "Hawser operator API", database, _MAX_REQUEST_BYTES, openapi_url="/openapi.json", rate=_CALLS_PER_SECOND
+        "Hawser operator API",
+        database,
+        _MAX_REQUEST_BYTES,
+        openapi_url="/openapi.json",
+        calls_per_second=_CALLS_PER_SECOND,
     )
-    app.add_middleware(_BrowserRules)
-    app.state.database, app.state.plans, app.state.settings = database, Plans(), settings
-    app.state.shapes, app.state.written = {}, asyncio.Event()
+    app.add_middleware(_SecurityHeaders)
+    app.state.database = database
+    app.state.plans = Plans()
+    app.state.settings = settings
+    app.state.shapes = {}
+    app.state.written = asyncio.Event()
     app.state.policy = SensitivePolicy(settings.sensitive_patterns, settings.sensitive_columns)
-    app.state.mysql, app.state.capture = (
-        MySQLPool(settings.mysql_dsn.get_secret_value()),
-        ConnectClient(settings.capture_url),
-    )
+    app.state.mysql = MySQLPool(settings.mysql_dsn.get_secret_value())
+    app.state.capture = ConnectClient(settings.capture_url)
     for module in (monitoring, nodes, rules, conflicts, loads, link, people, recovery):
         app.include_router(module.router)
-    app.include_router(people.door)
-    app.include_router(monitoring.scraped)
+    app.include_router(people.public_router)
+    app.include_router(monitoring.metrics_router)
     app.mount("/console", StaticFiles(packages=[("api.operator", "console")], html=True))
 
     @app.get("/", include_in_schema=False)
@@ -72,6 +80,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
 
 
 async def run_api(settings: ShoreSettings, database: Database, stopping: asyncio.Event) -> None:
+    """Runs the api role until `stopping` is set."""
     app = operator_app(database, settings)
     ticking = asyncio.create_task(_tick_after_writes(database, app.state.mysql, app.state.written))
     await serve(app, database, settings, "api", stopping)
@@ -79,7 +88,10 @@ async def run_api(settings: ShoreSettings, database: Database, stopping: asyncio
 
 
 async def _tick_after_writes(database: Database, pool: MySQLPool, written: asyncio.Event) -> None:
-    """A restore that loses what a person has just done is then noticed, also if no worker runs."""
+    """Advances the restore-detection clock after each call that may have written.
+
+    A restore that loses what a person has just done is then detected, even if no worker is running.
+    """
     while await written.wait():
         written.clear()
         with suppress(HawserError):

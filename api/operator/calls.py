@@ -1,4 +1,4 @@
-"""What every call of the operator API has: a transaction, a person with roles, and names that must exist."""
+"""The FastAPI dependencies that the operator API's routes share: a transaction, the caller, and checks of names."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ from hawser.store.rules import rules
 
 COOKIE = "__Host-hawser"
 CONSOLE_HEADER = "x-hawser-console"
-"""No other site can make a browser send it, so the cookie counts only beside it."""
+"""The session cookie is accepted only with this header, which no other site can make a browser send."""
 FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failure}, 503: {"model": Failure}}
 
 
@@ -28,28 +28,30 @@ async def _transaction(request: Request) -> AsyncIterator[Session]:
         request.app.state.written.set()
 
 
-# It commits before the answer is sent.
 Store = Annotated[Session, Depends(_transaction, scope="function")]
+"""The call's PostgreSQL transaction. It commits before the response is sent."""
 
 
-async def _caller(
+async def _authenticate(
     request: Request,
     store: Store,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
+    """Returns the user who has the bearer token or, for the console, the session cookie."""
     if bearer is None and CONSOLE_HEADER in request.headers:
         caller = await people.caller(store, request.cookies.get(COOKIE, ""), "session")
     else:
         caller = await people.caller(store, bearer.credentials if bearer else "", "token")
-    admission.vouch(request)
+    admission.mark_authenticated(request)
     return caller
 
 
-Anyone = Annotated[Caller, Depends(_caller)]
+Anyone = Annotated[Caller, Depends(_authenticate)]
+"""An authenticated caller with any role."""
 
 
 def needs(*roles: Role) -> Any:
-    """Gives the name of a caller who has one of them."""
+    """Returns a dependency that requires one of the roles, and provides the caller's name."""
 
     async def check(caller: Anyone) -> str:
         caller.require(*roles)
@@ -64,19 +66,24 @@ async def _node_filter(store: Store, node: Name | None = None) -> str | None:
     return node
 
 
+# Each of these four is the name of a caller who has that role.
 Arbiter = Annotated[str, needs(Role.ARBITER)]
 Author = Annotated[str, needs(Role.AUTHOR)]
 Approver = Annotated[str, needs(Role.APPROVER)]
 Administrator = Annotated[str, needs(Role.ADMINISTRATOR)]
-OnlyNode = Annotated[str | None, Depends(_node_filter)]
+
+NodeFilter = Annotated[str | None, Depends(_node_filter)]
+"""The optional query parameter `node`, which must name an existing node."""
 Identifier = Annotated[int, Path(ge=0, lt=2**62)]
 
 
 def new_router(prefix: str = "/v1") -> APIRouter:
-    return APIRouter(prefix=prefix, dependencies=[Depends(_caller)], responses=FAILURES)
+    """Returns a router whose routes all require an authenticated caller."""
+    return APIRouter(prefix=prefix, dependencies=[Depends(_authenticate)], responses=FAILURES)
 
 
 async def require_names(store: Session, node: str | None, rule: str | None) -> None:
+    """Raises if a node or a rule is named and does not exist."""
     await _node_filter(store, node)
     if rule:
         await rules.require(store, rule)

@@ -1,4 +1,4 @@
-"""The operator API's calls about conflicts. Only here does a person decide."""
+"""The operator API's routes for conflicts. They are the only way for a person to decide one."""
 
 from contextlib import nullcontext, suppress
 from typing import Annotated, Literal
@@ -14,30 +14,35 @@ from hawser.store.db.database import Session
 
 router = new_router()
 Verb = Literal["resolve", "cancel"]
-_ACTS = {"resolve": arbitration.resolve, "cancel": arbitration.cancel}
+_ACTIONS = {"resolve": arbitration.resolve, "cancel": arbitration.cancel}
 
 
 @router.get("/conflicts")
 async def list_conflicts(store: Store, query: Annotated[ConflictQuery, Query()]) -> list[Conflict]:
-    """Open and closed."""
+    """Lists conflicts, both open and closed."""
     await require_names(store, query.node, query.rule)
     return await arbitration.find(store, query)
 
 
-async def _refresh(request: Request, store: Session, conflict: int) -> bool:
-    """Gives whether the shore's row has changed. If it cannot be read now, the verdict's own check remains."""
-    state, own = request.app.state, lambda: nullcontext(store)
-    case = await conflicts.read(store, state.plans, conflict)
+async def _refresh_shore_row(request: Request, store: Session, conflict: int) -> bool:
+    """Reads the shore's row into an undecided conflict's evidence again, and returns whether it has changed.
+
+    A failure to read is ignored, because the row is also checked when the verdict is applied.
+    """
+    state = request.app.state
+    record = await conflicts.read(store, state.plans, conflict)
     with suppress(HawserError):
-        reader = ShoreRowReader(own, own, state.mysql, state.plans, state.shapes)
-        return case.undecided and bool(await reader.refresh([case]))
+        reader = ShoreRowReader(
+            lambda: nullcontext(store), lambda: nullcontext(store), state.mysql, state.plans, state.shapes
+        )
+        return record.undecided and bool(await reader.refresh([record]))
     return False
 
 
 @router.get("/conflicts/{conflict}")
 async def show_conflict(request: Request, store: Store, person: Arbiter, conflict: Identifier) -> ConflictDetail:
-    """With both rows and their ancestor, so it is audited."""
-    await _refresh(request, store, conflict)
+    """Returns a conflict with both ends' rows and their ancestor. The call is audited, since it shows row values."""
+    await _refresh_shore_row(request, store, conflict)
     return await arbitration.show(store, request.app.state.plans, conflict, person)
 
 
@@ -45,10 +50,14 @@ async def show_conflict(request: Request, store: Store, person: Arbiter, conflic
 async def decide_conflict(
     request: Request, store: Store, person: Arbiter, conflict: Identifier, verb: Verb, decision: Decision
 ) -> ConflictDetail:
-    """409 if it has been decided meanwhile, its evidence has passed `revision`, or the shore's row has just changed."""
-    if await _refresh(request, store, conflict):
+    """Resolves or cancels one conflict.
+
+    Fails with 409 if the conflict has been decided meanwhile, its evidence is newer than `revision`, or the shore's row
+    has just changed.
+    """
+    if await _refresh_shore_row(request, store, conflict):
         raise arbitration.outdated(conflict)
-    await arbitration.decide(store, request.app.state.plans, conflict, _ACTS[verb], decision, person)
+    await arbitration.decide(store, request.app.state.plans, conflict, _ACTIONS[verb], decision, person)
     return await arbitration.show(store, request.app.state.plans, conflict, person if decision.dry_run else None)
 
 
@@ -56,8 +65,8 @@ async def decide_conflict(
 async def decide_conflicts(
     request: Request, store: Store, person: Arbiter, verb: Verb, decision: BulkDecision
 ) -> BulkResult:
-    """Those that it names, or all the undecided ones of a rule, a node, or both."""
+    """Resolves or cancels the conflicts that the request names, or all undecided ones of a rule, a node, or both."""
     await require_names(store, decision.node, decision.rule)
     with suppress(HawserError):
         await catch_up_shore(lambda: nullcontext(store), request.app.state.mysql)
-    return await arbitration.decide_all(store, request.app.state.plans, _ACTS[verb], decision, person)
+    return await arbitration.decide_all(store, request.app.state.plans, _ACTIONS[verb], decision, person)

@@ -1,4 +1,4 @@
-"""The operator API's calls about snapshots: initial loads, and the ways back to equal ends."""
+"""The operator API's routes for snapshots: initial loads, verifications, repairs and resends."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ router = new_router()
 
 @router.get("/snapshots")
 async def list_snapshots(store: Store, query: Annotated[SnapshotQuery, Query()]) -> list[Snapshot]:
+    """Lists loads, verifications, repairs and other snapshots, newest first."""
     await require_names(store, query.node, query.rule)
     return await loads.find(store, query)
 
@@ -34,6 +35,7 @@ async def list_snapshots(store: Store, query: Annotated[SnapshotQuery, Query()])
 async def list_differing_keys(
     request: Request, store: Store, snapshot: Identifier, paging: Annotated[NumberPaging, Query()]
 ) -> list[DifferingKey]:
+    """Lists the keys of the rows that a snapshot found to differ."""
     return await loads.differing_keys(store, request.app.state.plans, snapshot, paging)
 
 
@@ -41,7 +43,10 @@ async def list_differing_keys(
 async def list_replaced_values(
     request: Request, store: Store, person: Arbiter, snapshot: Identifier, paging: Annotated[NumberPaging, Query()]
 ) -> list[Replacement]:
-    """With row values, so it is audited."""
+    """Lists the target's values that a snapshot set out to replace or delete.
+
+    The call is audited, since it shows row values.
+    """
     return await loads.replacements(store, request.app.state.plans, snapshot, paging, person)
 
 
@@ -49,20 +54,23 @@ async def list_replaced_values(
 async def steer_snapshots(
     store: Store, person: Approver, verb: SnapshotAction, selection: LoadSelection
 ) -> list[Snapshot]:
-    """Gives those that it has changed."""
+    """Pauses, resumes or retries the selected snapshots, and returns those that it has changed."""
     await require_names(store, selection.node, selection.rule)
     return await loads.steer(store, verb, selection, person)
 
 
 @router.post("/verifications")
-async def verify(store: Store, person: Arbiter, wish: Verification) -> list[Snapshot]:
-    """Starts one for each rule and node that it is active on."""
-    await require_names(store, wish.node, wish.rule)
-    return await loads.verify(store, wish, person)
+async def verify(store: Store, person: Arbiter, verification: Verification) -> list[Snapshot]:
+    """Starts a verification or a repair for each selected rule, on each selected node where the rule is active."""
+    await require_names(store, verification.node, verification.rule)
+    return await loads.verify(store, verification, person)
 
 
 @router.post("/events/resend")
-async def resend(request: Request, store: Store, person: Arbiter, wish: Resending) -> list[Snapshot]:
-    """Sends the current rows of rejected changes. Without a key or an id, those that have not been resent."""
-    await require_names(store, wish.node, wish.rule)
-    return await resending.resend(store, request.app.state.plans, wish, person)
+async def resend(request: Request, store: Store, person: Arbiter, selection: Resending) -> list[Snapshot]:
+    """Sends the current rows of rejected changes.
+
+    With no key and no id, it selects the changes that have not been resent.
+    """
+    await require_names(store, selection.node, selection.rule)
+    return await resending.resend(store, request.app.state.plans, selection, person)

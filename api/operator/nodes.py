@@ -1,4 +1,4 @@
-"""The operator API's calls about the nodes' identity and attributes."""
+"""The operator API's routes for the nodes' identities and attributes."""
 
 from typing import Annotated
 
@@ -16,23 +16,27 @@ router = new_router()
 
 @router.get("/nodes")
 async def list_nodes(store: Store, paging: Annotated[Paging, Query()]) -> list[Node]:
+    """Lists nodes in the order of their names."""
     return await status.nodes(store, await identity.node_ids(store, paging.after, paging.limit))
 
 
 @router.post("/nodes")
 async def add_node(store: Store, person: Administrator, node: NewNode) -> EnrolmentCode:
+    """Adds a ship, and returns its one-time enrolment code. A node that exists but has no token gets a new code."""
     code, expires_at = await identity.add_node(store, node.id, node.attributes, person)
     return EnrolmentCode(id=node.id, code=code, expires_at=expires_at)
 
 
 @router.get("/nodes/{node}")
 async def show_node(store: Store, node: Name) -> Node:
+    """Returns one node with its link, settings, capture and positions."""
     await identity.require_node(store, node)
     return (await status.nodes(store, [node]))[0]
 
 
 @router.patch("/nodes/{node}")
 async def change_node(store: Store, person: Administrator, node: Name, change: NodeChange) -> Node:
+    """Changes some of a node's attributes or settings."""
     if "id" in change.attributes:
         raise InvalidInputError("A node's id is its name, and cannot be set as an attribute.")
     await identity.set_attributes(store, node, change.attributes, person)
@@ -42,11 +46,13 @@ async def change_node(store: Store, person: Administrator, node: Name, change: N
 
 @router.post("/nodes/{node}/rotate")
 async def rotate_token(store: Store, person: Administrator, node: Name) -> Node:
+    """Asks a ship to replace its token."""
     await identity.ask_rotation(store, node, person)
     return await show_node(store, node)
 
 
 @router.post("/nodes/{node}/revoke")
 async def revoke_node(store: Store, person: Administrator, node: Name) -> Node:
+    """Revokes a ship's token, so that the gateway refuses its calls."""
     await identity.revoke(store, node, person)
     return await show_node(store, node)

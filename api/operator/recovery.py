@@ -1,4 +1,4 @@
-"""The operator API's calls for after a disaster, and for a ship that leaves the fleet."""
+"""The operator API's routes for recovering from a disaster, and for retiring a ship."""
 
 from fastapi import Request
 
@@ -13,18 +13,19 @@ router = new_router()
 
 @router.post("/nodes/{node}/recover")
 async def recover_node(store: Store, person: Administrator, node: Name) -> Recovery:
-    """Has the ship start a new epoch, after which its rules heal."""
+    """Orders a ship to start a new epoch, after which its rules heal."""
     return await recovery.recover_node(store, node, person)
 
 
 @router.post("/nodes/{node}/retire")
-async def retire_node(store: Store, person: Administrator, node: Name, wish: RetirementWish) -> Retirement:
-    return await retiring.retire(store, node, wish, person)
+async def retire_node(store: Store, person: Administrator, node: Name, body: RetirementWish) -> Retirement:
+    """Retires a ship for good, and returns what it leaves unfinished."""
+    return await retiring.retire(store, node, body, person)
 
 
 @router.post("/shore/recover")
 async def recover_shore(request: Request, store: Store, person: Administrator, why: Justification) -> Justification:
-    """Starts the shore's capture afresh, brings its MySQL and its PostgreSQL into line, and heals every rule."""
+    """Starts the shore's capture afresh, makes its MySQL and its PostgreSQL agree again, and heals every rule."""
     async with request.app.state.mysql.connection() as mysql:
         await restore_recovery.recover_shore(store, mysql, request.app.state.capture, why.reason, person)
     return why

@@ -1,4 +1,4 @@
-"""The operator API's calls about rules, and the checks that need the shore's own MySQL."""
+"""The operator API's routes for rules, with the checks that need the shore's own MySQL."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -45,7 +45,7 @@ from hawser.store.nodes import identity
 from hawser.store.rules import assignments, rules
 
 router = new_router()
-_UNSEEN = Reviewed()
+_NO_REVIEWED_VERSION = Reviewed()
 
 
 async def _approving(request: Request, caller: Anyone) -> rules.Approving:
@@ -57,29 +57,26 @@ Approving = Annotated[rules.Approving, Depends(_approving)]
 
 @router.get("/rule-schema")
 async def rule_schema() -> dict[str, JsonValue]:
-    """The JSON Schema of a rule file."""
+    """Returns the JSON Schema of a rule file."""
     return RuleFile.model_json_schema()
 
 
 @router.get("/rules")
 async def list_rules(store: Store, paging: Annotated[Paging, Query()]) -> list[RuleSummary]:
+    """Lists rules, each with its latest and its published version."""
     return await rules.summaries(store, paging)
 
 
 @router.post("/rules")
-async def apply_rules(request: Request, store: Store, person: Author, by: Approving, upload: RuleUpload) -> Applied:
-    """Checks the rules and stores new versions, all or none."""
-    candidates, problems = await _check(request, parse_rules({"rules": upload.rules}), ColumnRenames())
-    known = await identity.node_ids(store)
-    for rule, _ in candidates:
-        for at, node in enumerate(rule.nodes or ()):
-            if node not in known:
-                message = f'names the node "{node}", which has not been added. {suggest(node, known)}'.strip()
-                problems.append(Problem(rule.name, ("nodes", at), message, warning=True))
-    if any(not problem.warning for problem in problems):
-        raise RulesRefusedError(problems)
+async def apply_rules(
+    request: Request, store: Store, person: Author, approving: Approving, upload: RuleUpload
+) -> Applied:
+    """Checks the rules, and stores new versions of all of them or of none. With `publish`, it also publishes them."""
+    candidates, problems = await _check_rules(request, parse_rules({"rules": upload.rules}), ColumnRenames())
+    problems += _unknown_node_warnings(candidates, await identity.node_ids(store))
+    _raise_if_refused(problems)
     if await rules.has_lost_a_column(store, candidates):
-        # It may have been renamed a moment ago.
+        # The column may have just been renamed, so let the shore's intake read up to now.
         with suppress(HawserError):
             await catch_up_shore(lambda: nullcontext(store), request.app.state.mysql)
     renames = await emission.read_renames(store)
@@ -87,14 +84,33 @@ async def apply_rules(request: Request, store: Store, person: Author, by: Approv
     stored = await rules.store(store, candidates, person, upload.dry_run, request.app.state.settings.counter_patterns)
     publication = None
     if upload.publish and not upload.dry_run:
-        publication = await rules.publish(store, {rule.name: rule.version for rule in stored}, by)
+        publication = await rules.publish(store, {rule.name: rule.version for rule in stored}, approving)
     return Applied(rules=stored, warnings=problems, publication=publication)
 
 
-async def _check(
+def _unknown_node_warnings(candidates: Sequence[CandidateVersion], nodes: Sequence[str]) -> list[Problem]:
+    warnings = []
+    for rule, _ in candidates:
+        for at, node in enumerate(rule.nodes or ()):
+            if node not in nodes:
+                message = f'names the node "{node}", which has not been added. {suggest(node, nodes)}'.strip()
+                warnings.append(Problem(rule.name, ("nodes", at), message, warning=True))
+    return warnings
+
+
+def _raise_if_refused(problems: list[Problem]) -> None:
+    if any(not problem.warning for problem in problems):
+        raise RulesRefusedError(problems)
+
+
+async def _check_rules(
     request: Request, uploaded: Sequence[Rule], renames: ColumnRenames
 ) -> tuple[list[CandidateVersion], list[Problem]]:
-    """Only a version that is stored already may name a column as it was before one of the `renames`."""
+    """Checks rules against the shore's tables, its capture and its policy on sensitive columns.
+
+    Only a version that is stored already may name a column as it was before a rename, so `renames` is empty for an
+    upload.
+    """
     candidates, problems = [], []
     capture = await request.app.state.capture.settings() if any(rule.sent_by("shore") for rule in uploaded) else {}
     async with request.app.state.mysql.connection() as mysql:
@@ -104,94 +120,106 @@ async def _check(
             if (table := tables.get(rule.shore_table)) is None:
                 problems.append(missing_table(rule, rule.shore_table, "the shore", await visible_tables(mysql)))
                 continue
-            candidates.append(CandidateVersion(rule, table := renames.applied_to(table)))
-            problems += (found := check_on_shore(rule, table))
+            table = renames.applied_to(table)
+            candidates.append(CandidateVersion(rule, table))
+            table_problems = check_on_shore(rule, table)
+            problems += table_problems
             problems += request.app.state.policy.problems(rule)
             if rule.sensitive and not request.app.state.settings.evidence_key:
                 message = (
                     "has sensitive columns, so the shore needs the setting evidence_key to encrypt their evidence."
                 )
                 problems.append(Problem(rule.name, ("sensitive",), message))
-            if rule.sent_by("shore") and all(problem.warning for problem in found):
-                problems += await _check_source(mysql, rule, table, capture)
+            if rule.sent_by("shore") and all(problem.warning for problem in table_problems):
+                problems += await _check_shore_as_source(mysql, rule, table, capture)
     return candidates, problems
 
 
-async def _check_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping[str, str]) -> list[Problem]:
+async def _check_shore_as_source(mysql: MySQL, rule: Rule, table: Table, capture: Mapping[str, str]) -> list[Problem]:
+    """Checks that the shore captures the rule's table, and that MySQL can compare the filter's fixed values."""
     if not captures_database(capture, table.name.database):
         message = f"reads {table.name}, which the shore does not capture. Add its database to HAWSER_DATABASES."
         return [Problem(rule.name, ("table",), message)]
-    fixed = (each for each in conditions(rule.filter_on("shore")) if not refers_to_node(each))
-    legible = await can_compare(mysql, [bind_test(each, table[each.column], 0, {}) for each in fixed])
-    return [] if legible else [unencodable_filter(rule, "the shore")]
+    fixed = (condition for condition in conditions(rule.filter_on("shore")) if not refers_to_node(condition))
+    tests = [bind_test(condition, table[condition.column], 0, {}) for condition in fixed]
+    return [] if await can_compare(mysql, tests) else [unencodable_filter(rule, "the shore")]
 
 
 @router.post("/rule-drafts", dependencies=[needs(Role.AUTHOR)])
-async def draft_rules(request: Request, store: Store, wish: DraftRequest) -> RuleDraft:
-    """A rule file for the shore's tables as they are. Nothing is stored."""
+async def draft_rules(request: Request, store: Store, body: DraftRequest) -> RuleDraft:
+    """Drafts a rule file for the shore's tables as they are now. Nothing is stored."""
     async with request.app.state.mysql.connection() as mysql:
-        tables = await read_tables(mysql, choose_tables(wish.tables, await visible_tables(mysql)))
-        real = [name for name, table in tables.items() if table.engine == "InnoDB"]
-        has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in real])
-    capture = {} if wish.direction == "up" else await request.app.state.capture.settings()
+        tables = await read_tables(mysql, choose_tables(body.tables, await visible_tables(mysql)))
+        innodb_tables = [name for name, table in tables.items() if table.engine == "InnoDB"]
+        has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in innodb_tables])
+    capture = {} if body.direction == "up" else await request.app.state.capture.settings()
     uncaptured = {name.database for name in tables if not captures_database(capture, name.database)}
-    ships, published = await identity.node_ids(store, revoked=False), list((await rules.published(store)).values())
+    ships = await identity.node_ids(store, revoked=False)
+    published = list((await rules.published(store)).values())
     state = request.app.state
-    shore = DraftContext(has_rows, ships, published, uncaptured, state.policy, state.settings.counter_patterns)
-    return draft_rule_file(wish, tables, shore)
+    context = DraftContext(has_rows, ships, published, uncaptured, state.policy, state.settings.counter_patterns)
+    return draft_rule_file(body, tables, context)
 
 
 @router.get("/rules/{name}")
 async def show_rule(store: Store, name: Name) -> RuleDetail:
+    """Returns a rule with its versions and its rollout."""
     return await rules.detail(store, name)
 
 
 @router.get("/rules/{name}/rollout")
 async def show_rollout(store: Store, name: Name, query: Annotated[RolloutQuery, Query()]) -> list[RolloutEntry]:
+    """Lists, for each node, the version of the rule that it should run and the one that it runs."""
     await rules.require(store, name)
     return await assignments.rollout(store, [name], query)
 
 
 @router.post("/rules/{name}/approve", dependencies=[needs(Role.APPROVER)])
-async def approve_rule(store: Store, by: Approving, name: Name, seen: Reviewed = _UNSEEN) -> RuleSummary:
-    """The latest version. By default not by its author."""
-    await rules.approve(store, name, (await rules.latest(store, name, seen.version))[1], by)
+async def approve_rule(
+    store: Store, approving: Approving, name: Name, reviewed: Reviewed = _NO_REVIEWED_VERSION
+) -> RuleSummary:
+    """Approves a rule's latest version. By default, the version's author may not approve it."""
+    _, version = await rules.latest(store, name, reviewed.version)
+    await rules.approve(store, name, version, approving)
     return await rules.detail(store, name)
 
 
 @router.post("/rules/{name}/publish", dependencies=[needs(Role.AUTHOR, Role.APPROVER)])
 async def publish_rule(
-    request: Request, store: Store, by: Approving, name: Name, seen: Reviewed = _UNSEEN
+    request: Request, store: Store, approving: Approving, name: Name, reviewed: Reviewed = _NO_REVIEWED_VERSION
 ) -> Publication:
-    """Publishes the latest version. If nobody has approved it, the caller must be allowed to."""
-    return await _publish(request, store, by, "publish", *await rules.latest(store, name, seen.version))
+    """Publishes a rule's latest version. If nobody has approved it yet, the caller must be allowed to approve it."""
+    rule, version = await rules.latest(store, name, reviewed.version)
+    return await _publish(request, store, approving, "publish", rule, version)
 
 
 @router.post("/rules/{name}/rollback", dependencies=[needs(Role.APPROVER)])
 async def roll_back(
-    request: Request, store: Store, by: Approving, name: Name, to: Rollback | None = None
+    request: Request, store: Store, approving: Approving, name: Name, to: Rollback | None = None
 ) -> Publication:
-    """Publishes an earlier version again."""
-    return await _publish(request, store, by, "rollback", *await rules.earlier(store, name, to.version if to else None))
+    """Publishes an earlier version of a rule again: by default, the one that was published before the present one."""
+    rule, version = await rules.earlier(store, name, to.version if to else None)
+    return await _publish(request, store, approving, "rollback", rule, version)
 
 
 async def _publish(
-    request: Request, store: Session, by: rules.Approving, verb: str, rule: Rule, version: int
+    request: Request, store: Session, approving: rules.Approving, verb: str, rule: Rule, version: int
 ) -> Publication:
-    # Its table, or the policy, may have changed since it was stored.
-    candidates, problems = await _check(request, [rule], await emission.read_renames(store))
-    if any(not problem.warning for problem in problems):
-        raise RulesRefusedError(problems)
+    """Checks a stored version again, since its table or the policy may have changed, and publishes it."""
+    candidates, problems = await _check_rules(request, [rule], await emission.read_renames(store))
+    _raise_if_refused(problems)
     effects = list(consequences((await rules.published(store)).get(rule.name), rule, candidates[0].shore_table))
-    found = await rules.publication(store, await rules.publish(store, {rule.name: version}, by, verb))
-    return found.model_copy(update={"warnings": problems, "consequences": effects})
+    publication = await rules.publication(store, await rules.publish(store, {rule.name: version}, approving, verb))
+    return publication.model_copy(update={"warnings": problems, "consequences": effects})
 
 
 @router.post("/rules/{name}/retire", dependencies=[needs(Role.APPROVER)])
-async def retire_rule(store: Store, by: Approving, name: Name) -> Publication:
-    return await rules.publication(store, await rules.retire(store, name, by))
+async def retire_rule(store: Store, approving: Approving, name: Name) -> Publication:
+    """Stops a rule. Changes that it has already captured still arrive."""
+    return await rules.publication(store, await rules.retire(store, name, approving))
 
 
 @router.get("/publications/{publication}")
 async def show_publication(store: Store, publication: Identifier) -> Publication:
+    """Returns a publication with the progress of its rollout."""
     return await rules.publication(store, publication)
