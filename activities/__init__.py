@@ -1,1 +1,1 @@
-"""The effects that workflows ask for, and the worker role that runs them."""
+"""The Temporal activities, which do the I/O that workflows ask for, and the worker role that runs them."""

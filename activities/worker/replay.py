@@ -16,27 +16,29 @@ from hawser.settings import ShoreSettings
 
 
 async def replay_all(names: Sequence[str], config: Path | None) -> dict[str, str | None]:
-    """For each file or workflow id, why it does not replay."""
-    replayer, failures = Replayer(workflows=WORKFLOWS, workflow_runner=RUNNER), {}
+    """Replays each history, named by a JSON file or a workflow id. Returns why each failed, or None if it passed."""
+    replayer = Replayer(workflows=WORKFLOWS, workflow_runner=RUNNER)
+    failures = {}
     for name in names:
-        history = await (
-            asyncio.to_thread(_read, Path(name)) if name.lower().endswith(".json") else _fetch(name, config)
-        )
+        if name.lower().endswith(".json"):
+            history = await asyncio.to_thread(_read_history, Path(name))
+        else:
+            history = await _fetch_history(name, config)
         failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
         failures[name] = str(failure) if failure else None
     return failures
 
 
-def _read(path: Path) -> WorkflowHistory:
+def _read_history(path: Path) -> WorkflowHistory:
     try:
         history = WorkflowHistory.from_json(path.stem, path.read_text("utf-8-sig"))
-        _ = history.run_id
+        _ = history.run_id  # Raises unless the history begins with the start of a workflow.
     except (OSError, ValueError, TypeError, RuntimeError, ParseError) as error:
         raise InvalidInputError(f"Cannot read a workflow's history in {path}: {error}") from None
     return history
 
 
-async def _fetch(workflow: str, config: Path | None) -> WorkflowHistory:
+async def _fetch_history(workflow: str, config: Path | None) -> WorkflowHistory:
     client = await temporal.connect(ShoreSettings.load(config))
     try:
         return await client.get_workflow_handle(workflow).fetch_history()

@@ -1,4 +1,4 @@
-"""Hawser's namespace in Temporal."""
+"""Connects to Temporal, and creates and checks Hawser's namespace there."""
 
 import asyncio
 from contextlib import suppress
@@ -26,15 +26,16 @@ async def connect(settings: ShoreSettings) -> Client:
 
 
 async def register(settings: ShoreSettings) -> None:
-    """Harmless when done before."""
-    client, namespace = await connect(settings), settings.temporal_namespace
+    """Creates the namespace and its search attributes, unless they exist already."""
+    client = await connect(settings)
+    namespace = settings.temporal_namespace
     retention = Duration(seconds=_RETENTION_SECONDS)
     try:
         await client.workflow_service.register_namespace(
             RegisterNamespaceRequest(namespace=namespace, workflow_execution_retention_period=retention)
         )
     except RPCError as error:
-        # Its administrator may have made it: see infra/temporal.
+        # Hawser may lack the permission because Temporal's administrator creates the namespace: see infra/temporal.
         if error.status not in (RPCStatusCode.ALREADY_EXISTS, RPCStatusCode.PERMISSION_DENIED):
             raise HawserError(f"Temporal refused the namespace {namespace}: {error.message}") from None
     # Temporal's caches take some seconds to learn of a new namespace.
@@ -61,7 +62,9 @@ async def _add_search_attributes(client: Client, namespace: str) -> None:
 
 
 async def check_temporal(settings: ShoreSettings) -> list[Finding]:
-    client, namespace = await connect(settings), settings.temporal_namespace
+    """Checks for `hawser doctor` that the namespace and its search attributes exist."""
+    client = await connect(settings)
+    namespace = settings.temporal_namespace
     try:
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     except RPCError:

@@ -1,7 +1,8 @@
-"""Notices that the shore's MySQL or its PostgreSQL has gone back, brings them into line, and starts the healing.
+"""Detects that the shore's MySQL or PostgreSQL has been restored, makes them agree again, and starts the healing.
 
-PostgreSQL has a clock that counts up, and MySQL keeps a copy of the count. The worker ticks with each pulse, and the
-API after each call that may have written. A ship that has called since the backup shows a restore too.
+PostgreSQL has a logical clock that counts up, and MySQL keeps a copy of the count. A copy that is ahead shows that
+PostgreSQL has been restored. The worker advances the clock with each pulse, and the API after each call that may have
+written. A ship that has called since the backup also reveals a restore.
 """
 
 from hawser.core.apply.streams import Stream
@@ -18,33 +19,46 @@ from hawser.store.repairs import healing
 
 
 async def tick(session: Session, mysql: MySQL) -> None:
-    """Outside a transaction, since the copy must not get ahead of what has committed."""
-    await write_count(mysql, *await _advance_clock(session, mysql))
+    """Advances PostgreSQL's clock, and copies the count to MySQL.
+
+    The session must be outside a transaction, so that the copy never gets ahead of what has committed.
+    """
+    marker, count = await _advance_clock(session, mysql)
+    await write_count(mysql, marker, count)
 
 
 async def _advance_clock(session: Session, mysql: MySQL) -> tuple[str, int]:
+    """Advances the clock, which records a restore if MySQL's copy is ahead.
+
+    Returns the name of the marker that holds the copy, and the new count.
+    """
     name = await session.value("store_clock_name")
     return name, await session.value("tick_store_clock", await read_count(mysql, name))
 
 
 async def check_ledger(session: Session, mysql: MySQL) -> None:
-    """Notes a restore in MySQL if that has forgotten changes which have their results."""
-    streams, turns = await recovery.current_streams(session), await read_offsets(mysql)
-    if any(turns.get(stream, 0) < settled for stream, (_, settled) in streams.items()):
+    """Records that MySQL has been restored if its ledger lacks changes whose results PostgreSQL has."""
+    streams = await recovery.current_streams(session)
+    applied_offsets = await read_offsets(mysql)
+    if any(applied_offsets.get(stream, 0) < settled for stream, (_, settled) in streams.items()):
         await record_restore(mysql)
 
 
 async def advance_ledgers(session: Session, mysql: MySQL) -> list[Stream]:
-    """Lets the streams go on after a restore of MySQL. Gives those in which it is ahead of PostgreSQL."""
-    streams, turns = await recovery.current_streams(session), await read_offsets(mysql)
+    """Moves each ledger that is behind up to its stream's settled offset, so that it can go on after MySQL's restore.
+
+    Returns the streams in which MySQL has applied more than PostgreSQL has received.
+    """
+    streams = await recovery.current_streams(session)
+    applied_offsets = await read_offsets(mysql)
     for stream, (_, settled) in streams.items():
-        if turns.get(stream, 0) < settled:
+        if applied_offsets.get(stream, 0) < settled:
             await advance_ledger(mysql, stream, settled)
-    return [stream for stream, (received, _) in streams.items() if turns.get(stream, 0) > received]
+    return [stream for stream, (received, _) in streams.items() if applied_offsets.get(stream, 0) > received]
 
 
 async def recover_shore(session: Session, mysql: MySQL, connect: ConnectClient, reason: str, person: str) -> None:
-    """Starts the shore's capture afresh, as a person asks after a restore of PostgreSQL."""
+    """Carries out `hawser shore recover` after a restore of PostgreSQL: restarts the capture and heals every rule."""
     await recovery.lock_shore(session)
     await connect.restart_at_end()
     await session.run("lock_nodes", None)

@@ -1,4 +1,4 @@
-"""One conflict as the shore keeps it, and the steps that need nothing but its record."""
+"""The shore's record of one conflict, and the state transitions that need nothing but that record."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,32 +17,35 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 
 AUTOMATIC = "hawser"
-"""The actor of what no person did."""
+"""The actor that is recorded for whatever Hawser does by itself."""
 _FORMAT = RecordFormat("A verdict", 1)
 
 
 class Verdict(NamedTuple):
-    """Fixed when it is decided, with all that it rests on."""
+    """A ruling, with who made it and the evidence that it rests on. It never changes once it is made."""
 
     ruling: Ruling
     decided_by: str
     revision: int
+    """The conflict's revision when it was decided."""
     evidence: Evidence
     epoch: int
     assignment: int = 0
-    """Its rows have that version's columns. Release 0.1.0 did not record this."""
+    """The assignment whose columns the rows have, or 0 in a verdict of release 0.1.0, which did not record it."""
 
     def pack(self) -> bytes:
         return _FORMAT.pack(*self[:3], self.evidence.pack(), *self[4:])
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        ruling, decided_by, revision, evidence, *rest = _FORMAT.unpack(packed)
-        return from_fields(cls, [from_fields(Ruling, ruling), decided_by, revision, Evidence.unpack(evidence), *rest])
+        ruling, decided_by, revision, evidence, *others = _FORMAT.unpack(packed)
+        return from_fields(cls, [from_fields(Ruling, ruling), decided_by, revision, Evidence.unpack(evidence), *others])
 
 
 @dataclass
 class ConflictRecord:
+    """One conflict between a ship and the shore over one key, with its evidence, its states and its verdict."""
+
     id: int
     node: str
     epoch: int
@@ -50,53 +53,62 @@ class ConflictRecord:
     identity: bytes
     key: Row
     since: datetime
+    """When the conflict was detected. A successor keeps the time of the conflict that it replaces."""
     evidence: Evidence
     states: list[State]
+    """Every state that the conflict has entered, in order."""
     revision: int = 1
+    """A number that rises whenever the evidence shows something new."""
     arrived: bool = False
-    """The backlog that the ship had at the time of detection, and whatever a catch-up must bring first."""
+    """Whether the ship's backlog at the time of detection has arrived, and whatever a catch-up must bring first."""
     deferrals: int = 0
+    """How often an earlier verdict failed on a foreign key, and was put off for a conflict over a related row."""
     blocked_by: int | None = None
+    """The conflict to wait for, which is over a row that this one may depend on."""
     verdict: Verdict | None = None
     sent: bool = False
-    """The verdict has passed the shore."""
+    """Whether the shore has applied the verdict, so that only the ship's confirmation is outstanding."""
     reason: str | None = None
-    """Why it is where it is."""
+    """Why the conflict is in its present state."""
     decided_by: str | None = None
     overdue: bool = False
+    """Whether the conflict has been escalated, after being open for the rule's `escalate_after`."""
     diverged: bool = False
+    """Whether the ends may still differ after the conflict has closed."""
     failure: str | None = None
-    """Why its last step failed."""
+    """Why the last step failed, if it did."""
     entered_at: dict[str, datetime] = field(default_factory=dict)
-    """When it entered each state that has been saved."""
+    """When the conflict entered each state that has been saved."""
     in_set: bool = False
-    """It is decided together with others of its rule and node, and has no workflow of its own."""
+    """Whether the conflict is decided together with others of its rule and node, and has no workflow of its own."""
 
     @property
     def state(self) -> State:
         return self.states[-1]
 
     def move(self, state: State) -> None:
+        """Enters a state, or raises if `TRANSITIONS` forbids it. A conflict that needs a person leaves its set."""
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"A conflict does not go from {self.state} to {state}")
         self.states.append(state)
-        self.in_set &= state != State.AWAITING_MANUAL
+        if state == State.AWAITING_MANUAL:
+            self.in_set = False
 
     @property
     def transitions(self) -> list[Transition]:
-        """Lists each state that it has entered, with the time and with who or what moved it there."""
+        """Lists each state that the conflict has entered, with the time and with who or what moved it there."""
         return [
-            Transition(number, state, self._mover(state), self.entered_at.get(state), self._transition_note(state))
+            Transition(number, state, self._actor_of(state), self.entered_at.get(state), self._transition_note(state))
             for number, state in enumerate(self.states, 1)
         ]
 
-    def _mover(self, state: State) -> str:
+    def _actor_of(self, state: State) -> str:
         if state in (State.DECIDED, State.CANCELLED) and self.decided_by:
             return self.decided_by
         return self.node if state == State.CONFIRMED and self.plan.rule.written_on("ship") else AUTOMATIC
 
     def _transition_note(self, state: State) -> str:
-        """A person's reason can quote a row, so only Hawser's own reasons are repeated."""
+        """Returns the note on entering a state. It repeats only Hawser's own reasons, as a person's can quote a row."""
         match state:
             case State.AUTO_ARBITRATING:
                 return f"The rule's strategy is {self.plan.rule.policy.strategy}."
@@ -104,11 +116,12 @@ class ConflictRecord:
                 reason = self.verdict.ruling.reason if self.verdict.decided_by == AUTOMATIC else ""
                 return f"Took {self.verdict.ruling.taken}, at revision {self.verdict.revision}. {reason}"
             case State.AWAITING_MANUAL | State.CONFIRMED | State.EXPIRED | State.CANCELLED if state == self.state:
-                return self._standing()
+                return self._describe_state()
         return ""
 
     @property
     def shore_key(self) -> Row:
+        """The key of the shore's row. It differs from `key` if the two rows collide on a unique key."""
         return self.evidence.rival.key if self.evidence.rival else self.key
 
     @property
@@ -121,37 +134,49 @@ class ConflictRecord:
 
     @property
     def has_evidence(self) -> bool:
+        """Whether the shore's row has been read, and the ship's row has arrived or an obstacle takes its place."""
         evidence = self.evidence
         return bool(evidence.shore and (evidence.ship or evidence.obstacle))
 
     @property
     def revision_passed(self) -> bool:
+        """Whether there is no verdict, or the evidence has changed since the verdict was made."""
         return self.verdict is None or self.verdict.revision != self.revision
 
     def escalate_in_seconds(self, now: datetime) -> float | None:
-        """Returns the time until it is overdue, which is 0 if that is due, or None if it has escalated or closed."""
+        """Returns the time until escalation: 0 if it is due, or None if the conflict has escalated or closed."""
         if self.overdue or not is_open(self.state):
             return None
         return max(0, parse_seconds(self.plan.rule.policy.escalate_after) - (now - self.since).total_seconds())
 
     def adopt(self, plan: Plan) -> bool:
-        """Goes on under a later version of its rule. Gives whether its evidence had to be converted, which is news."""
+        """Switches to the plan if it is a later version of the rule.
+
+        Returns whether the evidence had to be converted to other columns, which raises the revision.
+        """
         if plan.assignment.id <= self.plan.assignment.id:
             return False
-        converts, former, self.plan = plan.columns != self.plan.columns, self.plan, plan
-        if converts:
-            self.evidence, self.revision = self.evidence.converted(former, plan), self.revision + 1
-        return converts
+        former = self.plan
+        self.plan = plan
+        if plan.columns == former.columns:
+            return False
+        self.evidence = self.evidence.converted(former, plan)
+        self.revision += 1
+        return True
 
     def decide(self, ruling: Ruling, actor: str) -> None:
+        """Makes the ruling the conflict's verdict, and marks the ship's edits so far as decided."""
         self.move(State.DECIDED)
         self.verdict = Verdict(ruling, actor, self.revision, self.evidence, self.epoch, self.plan.assignment.id)
-        self.evidence = self.evidence._replace(edits=tuple(it._replace(decided=True) for it in self.evidence.edits))
-        self.decided_by, self.reason = actor, ruling.reason
+        edits = tuple(edit._replace(decided=True) for edit in self.evidence.edits)
+        self.evidence = self.evidence._replace(edits=edits)
+        self.decided_by = actor
+        self.reason = ruling.reason
 
     def step(self, now_utc: datetime) -> bool:
-        """Makes the one transition that is due without a person or a table, and tells whether there was one."""
-        evidence, plan, before = self.evidence, self.plan, self.state
+        """Makes the next transition if it needs neither a person nor a database. Returns whether it made one."""
+        evidence, plan = self.evidence, self.plan
+        before = self.state
         match self.state:
             case State.DETECTED if self.has_evidence and not self.blocked_by:
                 if evidence.obstacle or evidence.rival or not needs_no_person(plan, evidence):
@@ -175,16 +200,19 @@ class ConflictRecord:
             self.reason = ruling
 
     def verdict_message(self, verdict: Verdict) -> Change:
-        """As it is applied on the shore."""
+        """Returns the verdict as a control message, in the form in which the shore applies it."""
         plan, evidence = self.plan, verdict.evidence
         ship, shore = (plan.baseline(version and version.row) for version in (evidence.ship, evidence.shore))
         key, ship_key = (evidence.rival.key, msgpack.packb(self.key)) if evidence.rival else (self.key, b"")
-        about = control.VerdictMessage(self.id, verdict.epoch, ship, evidence.ship_seq, ship_key)
-        letter = control.control_message(plan.assignment.id, Operation.VERDICT, key, about, verdict.ruling.row)
-        return letter._replace(seq=1, baseline=shore, seen=evidence.shore_seq)
+        body = control.VerdictMessage(self.id, verdict.epoch, ship, evidence.ship_seq, ship_key)
+        message = control.control_message(plan.assignment.id, Operation.VERDICT, key, body, verdict.ruling.row)
+        return message._replace(seq=1, baseline=shore, seen=evidence.shore_seq)
 
     def confirm(self, verdict: Verdict) -> None:
-        """A one-way rule never writes its source, so a verdict for the target leaves the ends apart."""
+        """Closes the conflict as confirmed.
+
+        A one-way rule never writes to its source, so a verdict for the target's row leaves the ends different.
+        """
         self.move(State.CONFIRMED)
         rule, baseline = self.plan.rule, self.plan.baseline
         source = verdict.evidence.last_written(self.plan, rule.source)
@@ -192,19 +220,13 @@ class ConflictRecord:
 
     @property
     def summary(self) -> str:
-        """It goes into workflow histories, so it holds neither a value nor a person's words."""
-        return ("Overdue. " if self.overdue and is_open(self.state) else "") + self._standing()
+        """The status for users. It goes into workflow histories, so it has no row value and no person's words."""
+        return ("Overdue. " if self.overdue and is_open(self.state) else "") + self._describe_state()
 
-    def _standing(self) -> str:
+    def _describe_state(self) -> str:
         match self.state:
-            case State.DETECTED if not self.has_evidence:
-                return (
-                    f"Waiting for {self.node} to send its row." if self.evidence.shore else "Reading the shore's row."
-                )
-            case State.DETECTED if self.blocked_by:
-                return f"Waiting for conflict {self.blocked_by}, over a row that this one may depend on."
             case State.DETECTED:
-                return f"Waiting for the rest of the backlog of {self.node}, which includes catch-ups of related rules."
+                return self._describe_wait_before_arbitration()
             case State.AUTO_ARBITRATING:
                 return f"Deciding by {self.plan.rule.policy.strategy}."
             case State.AWAITING_MANUAL:
@@ -219,3 +241,10 @@ class ConflictRecord:
                 return "The verdict was no longer safe, and a successor has taken over."
             case State.CANCELLED:
                 return "Cancelled. Neither row was changed, so the ends may differ."
+
+    def _describe_wait_before_arbitration(self) -> str:
+        if not self.has_evidence:
+            return f"Waiting for {self.node} to send its row." if self.evidence.shore else "Reading the shore's row."
+        if self.blocked_by:
+            return f"Waiting for conflict {self.blocked_by}, over a row that this one may depend on."
+        return f"Waiting for the rest of the backlog of {self.node}, which includes catch-ups of related rules."

@@ -1,4 +1,8 @@
-"""A snapshot: one comparison of a rule's rows on a node and on the shore, with whatever it mends."""
+"""The stored state of a snapshot, and the sentences that describe it to users.
+
+A snapshot is one comparison of a rule's rows on a ship and on the shore. Unless it is a verification, it also repairs
+the target's rows from the source's. Initial loads, repairs, catch-ups and healings are all snapshots.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -18,27 +22,31 @@ from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.healing import MAX_CONFLICTS, Healing
 
 _FIRST_RETRY_SECONDS = 5
-_LAST_RETRY_SECONDS = 3600
-# A longer silence is an outage, and no part of the rate.
-_SILENCE_SECONDS = 60
+_MAX_RETRY_SECONDS = 3600
+# A longer time without progress is an outage, and does not count towards the rate.
+_MAX_COUNTED_SILENCE_SECONDS = 60
 _MAX_NAMED = 20
 _KEPT_TRANSITIONS = 10
 _LONGEST_TRUSTED_RETRY_SECONDS = 86400
 
 
 class Purpose(StrEnum):
+    """Why a snapshot runs."""
+
     LOAD = "load"
     VERIFY = "verify"
     REPAIR = "repair"
     RESEND = "resend"
-    """Mends the keys of rejected changes."""
+    """Repairs the keys of rejected changes."""
     CATCH_UP = "catch_up"
-    """Mends the keys whose changes a blocked source has kept back."""
+    """Repairs the keys whose changes a blocked source has kept back."""
     SLIDE = "slide"
     """Follows a dataset window: brings the rows that time has moved into it, and may delete those that it has left."""
 
 
 class SnapshotStatus(StrEnum):
+    """The state of a snapshot. One that has FAILED is tried again, unless it has `finished_at`."""
+
     WAITING = "waiting"
     RUNNING = "running"
     PAUSED = "paused"
@@ -48,104 +56,138 @@ class SnapshotStatus(StrEnum):
 
 
 class Phase(StrEnum):
-    """Each lasts until all its asks have been answered."""
+    """A stage of a snapshot. Each lasts until all its chunk requests have been answered. `phases.py` has the order."""
 
     RESUMING = "resuming"
+    """A catch-up waits for its source to read the table again."""
     TRIMMING = "trimming"
+    """A slide deletes the target's rows that have left the dataset window."""
     COMPARING = "comparing"
     MENDING = "mending"
+    """The rows that differ are repaired."""
     FILLED = "filled"
-    """It waits for the rest of a cycle of foreign keys."""
+    """The rows have arrived. The snapshot waits for related tables, such as the rest of a cycle of foreign keys."""
     LINKING = "linking"
-    """Rows that break a foreign key are sought, and mended."""
+    """The target's rows that break a foreign key are found and repaired."""
     RELINKING = "relinking"
+    """Foreign keys are checked once more, since LINKING has found rows that broke one."""
+
+
+_FILLING_PHASES = (None, Phase.RESUMING, Phase.TRIMMING, Phase.COMPARING, Phase.MENDING)
 
 
 class SnapshotRecord(BaseModel):
-    """A row of the table `snapshots`."""
+    """One snapshot: what it must do, its state, and its counts. It is a row of the table `snapshots`.
+
+    The record is stored as JSON whose keys SQL queries read, so its fields cannot be renamed.
+    """
 
     id: int = 0
+    """0 until the record has been stored."""
     node: str
     rule: str
     purpose: Purpose
     source: End
     since: int
-    """It runs under this assignment or a later one."""
+    """The earliest assignment that the snapshot may run under."""
     actor: str
+    """The person who started the snapshot, or `AUTOMATIC`."""
     table: str = ""
-    """On the target."""
+    """The table's name on the target."""
     shore_table: str = ""
     parents: list[str] = []
+    """The shore's tables that `shore_table` refers to by foreign keys."""
     two_way: bool = False
     new_rows: bool = False
+    """Whether a load may bring rows that the target does not have yet."""
     added: list[str] = []
+    """The shore's names of the columns that a load fills in the rows that the target already has."""
     only_values: bool = False
-    """It only brings the values that its source has given the added columns, and leaves every other difference."""
+    """Whether to bring only the values that the source has given the added columns, and leave other differences."""
     lost: list[str] = []
     """The columns that were dropped and added again on the source of a one-way rule."""
     deletes: bool = False
+    """Whether a repair may delete the target's rows that the source lacks."""
     only_missing: bool = False
-    """It mends only the rows that the target lacks."""
+    """Whether to repair only the rows that the target lacks."""
     only_orphans: bool = False
-    """It mends only the target's rows that have no parent there."""
+    """Whether to repair only the target's rows that have no parent there."""
     early_children: list[str] = []
-    """The rules whose rows have reached the target before the parents that it brings."""
+    """The rules whose rows have reached the target before the parents that this snapshot brings."""
     disputes: bool = False
-    """Each row that it would write becomes a conflict instead."""
+    """Whether each row that the snapshot would write becomes a conflict instead."""
     halt: str | None = None
     """Why the source's changes are kept back until a person has verified or repaired the rule."""
     keeps: bool = False
-    """The shore, as the source, is doing so."""
+    """Whether the shore, as the source, is keeping the rule's changes back."""
     healing: Healing | None = None
-    """A catch-up with this mends any key. A verification with it is a probe: it tells whether a halt can end so."""
+    """Set on a catch-up that repairs any key, and on a probe: a verification that shows whether a halt can heal."""
     probes_for: str | None = None
-    """The cause of its halt, if a probe may end that."""
+    """The cause of the halt, if a probe may end the halt."""
     has_new_keys: bool = False
-    """They have come since it took its keys, so it needs another pass."""
+    """Whether more keys have been kept back since the catch-up took its keys, so that it needs another pass."""
 
     state: SnapshotStatus = SnapshotStatus.WAITING
     phase: Phase | None = None
     assignment: int | None = None
+    """The assignment that the snapshot runs under, or None until it is bound to one."""
     start_position: str | None = None
+    """The source's binlog position at which that assignment's changes start."""
     columns: list[int] = []
-    """If it only fills these."""
+    """The positions of the columns to fill, if the snapshot fills only some."""
     extras: bool = False
+    """Whether the target looks for rows that the source lacks."""
     locks: bool = False
+    """Whether the source reads with row locks, as it must after a halt."""
     since_seconds: int = 0
+    """For a slide, the Unix time from which it reads the dataset window. Otherwise 0."""
     waits_for: int | None = None
+    """The id of the snapshot that this one waits for."""
     reason: str | None = None
+    """Why the snapshot is waiting, has failed or was cancelled."""
     failures: int = 0
     retry_at: datetime | None = None
     followed: bool = False
+    """Whether the snapshot has been given a workflow."""
     limit_bytes: int = ChunkSize().limit_bytes
+    """The size limit of the next chunk."""
 
     rows_done: int = 0
     rows_total: int = 0
     rows_written: int = 0
     rows_outside: int = 0
+    """The source's rows outside the dataset window."""
     rows_trimmed: int = 0
+    """The target's rows that a slide has deleted."""
     busy_seconds: float = 0
+    """The time spent so far, without outages."""
     missing: int = 0
+    """The rows that only the source has."""
     extra: int = 0
+    """The rows that only the target has."""
     different: int = 0
     differing: dict[str, int] = {}
     """How many of the different rows differ in each column, as far as the ends' releases can tell."""
     effect: str | None = None
-    """What it replaces and deletes on the target, or for a verification what a repair would."""
+    """A sentence on what the snapshot replaces and deletes on the target. For a verification, what a repair would."""
     unmended: int = 0
+    """The rows that differ and have not been repaired."""
     unmended_before: int = 0
+    """`unmended` at the start of this round of repairs."""
     written_before: int = 0
-    """Both are as at the start of this round of mending."""
+    """`rows_written` at the start of this round of repairing orphans."""
     orphans: int = 0
+    """The target's rows that were found to break a foreign key."""
     created_at: datetime | None = None
     compared_at: datetime | None = None
+    """When the comparison started."""
     progress_at: datetime | None = None
     finished_at: datetime | None = None
     transitions: list[Transition] = []
-    """The latest changes of its state or phase. Its workflow's history has all."""
+    """The latest changes of state or phase. The workflow's history has all of them."""
 
     def note_transition(self, by: str, now: datetime) -> None:
-        """Adds its present state and phase to `transitions`, unless they are the last ones there."""
+        """Adds the present state and phase to `transitions`, unless they are the last ones there."""
         last = self.transitions[-1] if self.transitions else None
         phase = None if self.finished_at else self.phase
         if last and (last.state, last.phase) == (self.state, phase):
@@ -155,16 +197,16 @@ class SnapshotRecord(BaseModel):
         elif last is None:
             entry = Transition(1, self.state, "an earlier release", None, phase=phase)
         else:
-            note = "" if self.state == SnapshotStatus.RUNNING else self._progress()
+            note = "" if self.state == SnapshotStatus.RUNNING else self._describe_state()
             entry = Transition(last.number + 1, self.state, by, now, note, phase)
         self.transitions = [*self.transitions, entry][-_KEPT_TRANSITIONS:]
 
     def bound_to(self, rule: Rule, shore_table: Table) -> Self:
-        self.table, self.shore_table = (
-            rule.table.shore if self.target == "shore" else rule.table.ship,
-            str(shore_table.name),
-        )
-        self.parents, self.two_way = list(map(str, shore_table.parents)), rule.two_way
+        """Copies the tables and the direction of a rule version into this record, and returns the record."""
+        self.table = rule.table.shore if self.target == "shore" else rule.table.ship
+        self.shore_table = str(shore_table.name)
+        self.parents = list(map(str, shore_table.parents))
+        self.two_way = rule.two_way
         return self
 
     @property
@@ -173,25 +215,19 @@ class SnapshotRecord(BaseModel):
 
     @property
     def fills(self) -> bool:
-        """Rows are still to come."""
-        return self.finished_at is None and self.phase in (
-            None,
-            Phase.RESUMING,
-            Phase.TRIMMING,
-            Phase.COMPARING,
-            Phase.MENDING,
-        )
+        """Whether rows are still to come."""
+        return self.finished_at is None and self.phase in _FILLING_PHASES
 
     @property
     def fills_columns(self) -> bool:
-        """It brings new columns, and no rows."""
+        """Whether this is a load that brings new columns, and no rows."""
         return self.purpose == Purpose.LOAD and bool(self.added) and not self.new_rows
 
     @property
     def persists(self) -> bool:
-        """It is tried again after a failure, since the rule needs it or no person would start it again.
+        """Whether a failure is retried, because the rule needs the snapshot or no person would start it again.
 
-        A slide is not, because the next one is due soon.
+        A slide is not retried, because the next one is due soon.
         """
         if self.purpose in (Purpose.VERIFY, Purpose.REPAIR):
             return self.actor == AUTOMATIC
@@ -199,12 +235,12 @@ class SnapshotRecord(BaseModel):
 
     @property
     def seeks(self) -> bool:
-        """It mends only the keys that it was given."""
+        """Whether the snapshot repairs only the keys that it was given."""
         return self.purpose in (Purpose.CATCH_UP, Purpose.RESEND)
 
     @property
     def is_whole(self) -> bool:
-        """It compares every row and column."""
+        """Whether the snapshot compares every row and column."""
         is_partial = self.purpose in (Purpose.RESEND, Purpose.SLIDE) or self.only_orphans
         return not is_partial and (self.purpose != Purpose.LOAD or self.new_rows)
 
@@ -222,16 +258,16 @@ class SnapshotRecord(BaseModel):
 
     @property
     def in_line(self) -> bool:
-        """Neither a person nor a timer has to come first."""
+        """Whether the snapshot is unfinished, and waits neither for a person to end a halt nor for a retry."""
         return not (self.finished_at or self.halt or self.retry_at)
 
     @property
     def can_move(self) -> bool:
-        """It is bound to a rule version, and waits for no person and no timer."""
+        """Whether the snapshot is bound to a rule version, and waits for no person and no timer."""
         return self.assignment is not None and self.in_line and self.state != SnapshotStatus.PAUSED
 
     def retry_in_seconds(self, now: datetime) -> float | None:
-        """Returns the time until its next try, which is 0 if that is due, or None if it waits for none."""
+        """Returns the time until the next try: 0 if it is due, or None if no retry is planned."""
         if self.retry_at is None:
             return None
         seconds = (self.retry_at - now).total_seconds()
@@ -240,12 +276,13 @@ class SnapshotRecord(BaseModel):
 
     @property
     def loading(self) -> LoadingRule | None:
+        """The differences that the target's applier must expect during this load or catch-up, if any."""
         behind = self.purpose == Purpose.CATCH_UP
         if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added or self.healing):
             return None
         return LoadingRule(
             rule=self.rule,
-            # A backlog of an earlier version meets the rows that were written in a gap too.
+            # A healing covers every version, since an older backlog also meets the rows that were written in a gap.
             since=None if self.healing else self.since,
             source=self.source,
             table=self.table,
@@ -257,9 +294,15 @@ class SnapshotRecord(BaseModel):
 
     @property
     def loadings(self) -> list[LoadingRule]:
-        """After a restore either end's row may be the newer one, so no change passes on the word of `seen`."""
-        if (own := self.loading) is None or not (self.healing and self.healing.restored):
-            return [own] if own else []
+        """The differences that both ends' appliers must expect during this snapshot.
+
+        After a restore either end's row may be the newer one, so no change is accepted on its `seen` alone.
+        """
+        own = self.loading
+        if own is None:
+            return []
+        if not (self.healing and self.healing.restored):
+            return [own]
         return [own, own.model_copy(update={"source": self.target})] if self.two_way else []
 
     @property
@@ -272,40 +315,57 @@ class SnapshotRecord(BaseModel):
         return max(0, self.rows_total - self.rows_done) / rate if rate and not self.finished_at else None
 
     def progressed(self, now: datetime) -> None:
-        self.busy_seconds += min(_SILENCE_SECONDS, (now - (self.progress_at or now)).total_seconds())
-        self.progress_at, self.failures = now, 0 if self.fills else self.failures
+        """Counts the time since the last progress as busy. While rows are still to come, it also resets `failures`."""
+        self.busy_seconds += min(_MAX_COUNTED_SILENCE_SECONDS, (now - (self.progress_at or now)).total_seconds())
+        self.progress_at = now
+        if self.fills:
+            self.failures = 0
 
     def start_over(self) -> None:
+        """Forgets the progress, so that the snapshot starts again from its first phase. A paused one stays paused."""
         self.phase = self.reason = self.retry_at = self.waits_for = None
         self.state = SnapshotStatus.PAUSED if self.state == SnapshotStatus.PAUSED else SnapshotStatus.WAITING
         self.rows_done = self.rows_total = self.missing = self.extra = self.different = self.unmended = 0
         self.busy_seconds = self.orphans = self.failures = 0
-        self.differing, self.effect, self.has_new_keys = {}, None, False
+        self.differing = {}
+        self.effect = None
+        self.has_new_keys = False
         if self.healing:
-            self.healing.deletes_due, self.healing.waiting_deletes, self.healing.waiting_conflicts = False, 0, 0
+            self.healing.deletes_due = False
+            self.healing.waiting_deletes = self.healing.waiting_conflicts = 0
 
     def wait(self, reason: str, other: int | None = None) -> None:
-        self.state, self.reason, self.waits_for = SnapshotStatus.WAITING, reason, other
+        """Makes the snapshot wait. `other` is the id of the snapshot that it waits for, if there is one."""
+        self.state = SnapshotStatus.WAITING
+        self.reason = reason
+        self.waits_for = other
 
     def go_on(self, now: datetime) -> None:
-        self.state, self.progress_at = SnapshotStatus.RUNNING if self.phase else SnapshotStatus.WAITING, now
+        """Ends a wait, a pause or the delay before a retry."""
+        self.state = SnapshotStatus.RUNNING if self.phase else SnapshotStatus.WAITING
+        self.progress_at = now
         self.reason = self.retry_at = self.waits_for = None
 
     def fail(self, reason: str, now: datetime) -> None:
+        """Records a failure: plans a retry with back-off, or finishes a snapshot that is not retried."""
         if not self.persists:
             self.finish(SnapshotStatus.FAILED, now, reason)
         elif self.state != SnapshotStatus.PAUSED:
-            delay = min(_LAST_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20))
-            self.state, self.reason, self.retry_at = (
-                SnapshotStatus.FAILED,
-                full_stop(reason),
-                now + timedelta(seconds=delay),
-            )
+            delay = min(_MAX_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20))
+            self.state = SnapshotStatus.FAILED
+            self.reason = full_stop(reason)
+            self.retry_at = now + timedelta(seconds=delay)
             self.failures += 1
 
     def finish(self, state: SnapshotStatus, now: datetime, reason: str | None = None) -> None:
-        self.state, self.finished_at, self.reason = state, now, reason and full_stop(reason)
+        self.state = state
+        self.finished_at = now
+        self.reason = reason and full_stop(reason)
         self.waits_for = self.retry_at = None
+
+    def name_of(self, end: End) -> str:
+        """Returns what messages for users call that end."""
+        return self.node if end == "ship" else "the shore"
 
     @property
     def found(self) -> str:
@@ -313,13 +373,16 @@ class SnapshotRecord(BaseModel):
 
     @property
     def mends(self) -> bool:
+        """Whether this is a repair, a resend or a catch-up, which replace values that the target had."""
         return self.purpose in (Purpose.REPAIR, Purpose.RESEND, Purpose.CATCH_UP)
 
     @property
     def lost_warning(self) -> str:
-        if not (names := ", ".join(name for name in self.lost if name in self.differing or not self.differing)):
+        """A warning that only the target still has the values of the `lost` columns, or an empty string."""
+        names = ", ".join(name for name in self.lost if name in self.differing or not self.differing)
+        if not names:
             return ""
-        source, target = (self.node if end == "ship" else "the shore" for end in (self.source, self.target))
+        source, target = self.name_of(self.source), self.name_of(self.target)
         return (
             f"On {source}, {names} was dropped and added again, so only {target} has its values. "
             f"Restore them on {source}: a repair replaces them only with --allow-deletes."
@@ -327,45 +390,49 @@ class SnapshotRecord(BaseModel):
 
     @property
     def held_back(self) -> str:
-        """Says what a healing has left to a person, and what they can do."""
+        """What a healing has left to a person and what that person can do, or an empty string."""
         if self.healing is None:
             return ""
         command = f"hawser verify {self.rule} --node {self.node} --repair"
         if count := self.healing.waiting_conflicts:
+            from_flag = " --from ship|shore" if self.two_way else ""
             return (
                 f"Either end may be right about {count:,} rows, which is over {MAX_CONFLICTS:,} conflicts. "
-                f"Say which is: {command}{' --from ship|shore' * self.two_way}."
+                f"Say which is: {command}{from_flag}."
             )
         if count := self.healing.waiting_deletes:
-            target = self.node if self.target == "ship" else "the shore"
+            from_flag = f" --from {self.source}" if self.two_way else ""
+            alternative = f" To bring them back: {command} --from {self.target}." if self.two_way else ""
             return (
-                f"Deleting {plural(count, 'row')} on {target} is left to a person. "
-                f"To delete them: {command}{f' --from {self.source}' * self.two_way} --allow-deletes."
-            ) + f" To bring them back: {command} --from {self.target}." * self.two_way
+                f"Deleting {plural(count, 'row')} on {self.name_of(self.target)} is left to a person. "
+                f"To delete them: {command}{from_flag} --allow-deletes.{alternative}"
+            )
         return ""
 
     @property
     def summary(self) -> str:
-        """It goes into workflow histories, so it holds no key."""
+        """The status for users. It goes into workflow histories, so it has no row's key."""
         if self.healing and not self.halt:
-            return " ".join(filter(None, (self.healing.cause, self._progress(), self.held_back)))
-        return self._progress()
+            return " ".join(filter(None, (self.healing.cause, self._describe_state(), self.held_back)))
+        return self._describe_state()
 
-    def _progress(self) -> str:
-        rows = f"{self.rows_done:,} of about {plural(max(self.rows_done, self.rows_total), 'row')}"
+    def _describe_state(self) -> str:
         match self.state:
             case SnapshotStatus.WAITING if self.halt:
                 return self.halt
             case SnapshotStatus.WAITING:
                 return self.reason or "Waiting for this version to become active."
             case SnapshotStatus.PAUSED:
-                return f"Paused at {rows}."
+                return f"Paused at {self._describe_rows_done()}."
             case SnapshotStatus.FAILED:
-                return f"Failed: {self.reason}{' It is tried again.' * (self.finished_at is None)}"
+                return f"Failed: {self.reason}{'' if self.finished_at else ' It is tried again.'}"
             case SnapshotStatus.CANCELLED:
                 return f"Cancelled: {self.reason}"
             case SnapshotStatus.DONE:
-                return self._outcome()
+                return self._describe_outcome()
+        return self._describe_phase()
+
+    def _describe_phase(self) -> str:
         if self.phase == Phase.RESUMING:
             return "Waiting for the source to read the table again."
         if self.phase == Phase.TRIMMING:
@@ -374,37 +441,60 @@ class SnapshotRecord(BaseModel):
             return f"Repairing {plural(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
         rate, left = self.rows_per_second, self.seconds_left
         pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
-        return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {rows}{pace}."
+        return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {self._describe_rows_done()}{pace}."
 
-    def _outcome(self) -> str:
+    def _describe_rows_done(self) -> str:
+        return f"{self.rows_done:,} of about {plural(max(self.rows_done, self.rows_total), 'row')}"
+
+    def _describe_outcome(self) -> str:
+        if self.purpose == Purpose.SLIDE:
+            text = f"{plural(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
+        elif self.only_orphans:
+            text = f"Checked the rows that came before their parents, and repaired {self.rows_written:,}."
+        else:
+            text = self._describe_comparison()
+        if self.rows_outside:
+            text += f" Outside the dataset window, and not synced: {plural(self.rows_outside, 'row')}."
+        return text
+
+    def _describe_comparison(self) -> str:
         text = f"Compared {plural(self.rows_done, 'row')}: {self.found}."
         if self.purpose == Purpose.LOAD:
             text = f"Loaded: {plural(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
-            text += f" The target has {plural(self.extra, 'row')} that the source lacks." * bool(self.extra)
+            if self.extra:
+                text += f" The target has {plural(self.extra, 'row')} that the source lacks."
         elif self.purpose != Purpose.VERIFY and self.missing + self.extra + self.different and not self.unmended:
             text += " All are repaired."
         if self.unmended and self.purpose != Purpose.VERIFY:
             text += f" The ends still differ in {plural(self.unmended, 'row')}."
         if self.unmended and self.lost_warning:
             text += f" {self.lost_warning}"
-        if self.only_orphans:
-            text = f"Checked the rows that came before their parents, and repaired {self.rows_written:,}."
-        if self.purpose == Purpose.SLIDE:
-            text = f"{plural(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
-        return text + f" Outside the dataset window, and not synced: {plural(self.rows_outside, 'row')}." * bool(
-            self.rows_outside
-        )
+        return text
 
 
-def repair_effect(job: SnapshotRecord, columns: Mapping[str, int], replaced: int, deleted: int) -> str | None:
-    """Says in how many rows and in which columns values are replaced, and how many rows are deleted."""
-    most = sorted(columns, key=lambda name: -columns[name])
-    named = [*(f"{name} in {columns[name]:,}" for name in most[:_MAX_NAMED]), *["..."] * (len(most) > _MAX_NAMED)]
-    which = ", ".join(named) or "the ship's client is too old to say in which columns, or to keep them"
-    parts = [f"replace values in {plural(replaced, 'row')} ({which})"] * bool(replaced)
-    parts += [f"{'' if job.mends else 'with --allow-deletes '}delete {plural(deleted, 'row')}"] * bool(deleted)
-    mending = "the healing set out to" if job.healing else "this will"
-    subject = mending if job.mends else f"a repair from the {job.source} would"
-    return (
-        f"On {job.node if job.target == 'ship' else 'the shore'}, {subject} {' and '.join(parts)}." if parts else None
-    )
+def repair_effect(snapshot: SnapshotRecord, columns: Mapping[str, int], replaced: int, deleted: int) -> str | None:
+    """Returns a sentence on what a repair replaces and deletes on the target, or None if it does neither.
+
+    `replaced` and `deleted` count rows, and `columns` counts the replaced rows by column.
+    """
+    actions = []
+    if replaced:
+        actions.append(f"replace values in {plural(replaced, 'row')} ({_describe_columns(columns)})")
+    if deleted:
+        actions.append(f"{'' if snapshot.mends else 'with --allow-deletes '}delete {plural(deleted, 'row')}")
+    if not actions:
+        return None
+    if snapshot.mends:
+        subject = "the healing set out to" if snapshot.healing else "this will"
+    else:
+        subject = f"a repair from the {snapshot.source} would"
+    return f"On {snapshot.name_of(snapshot.target)}, {subject} {' and '.join(actions)}."
+
+
+def _describe_columns(rows_by_column: Mapping[str, int]) -> str:
+    """Lists the columns with their numbers of rows, the largest first."""
+    names = sorted(rows_by_column, key=lambda name: -rows_by_column[name])
+    parts = [f"{name} in {rows_by_column[name]:,}" for name in names[:_MAX_NAMED]]
+    if len(names) > _MAX_NAMED:
+        parts.append("...")
+    return ", ".join(parts) or "the ship's client is too old to say in which columns, or to keep them"

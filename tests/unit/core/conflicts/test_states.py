@@ -1,4 +1,4 @@
-"""The state table, and arbitration at its edges."""
+"""A conflict's state table, and the edge cases of automatic arbitration and of evidence."""
 
 import re
 from datetime import UTC, datetime
@@ -36,19 +36,19 @@ TABLE = Table(
 PLAN = Plan(Assignment(id=1, version=1, rule=RULE, target=TABLE, bindings={}))
 
 
-def test_the_manuals_state_table_is_the_codes():
+def test_the_manual_lists_the_same_states_as_the_code():
     manual = (ROOT / "docs/conflicts.md").read_text()
     assert re.findall(r"^\| `([A-Z_]+)` \|", manual, re.MULTILINE) == list(TRANSITIONS)
     assert len(TRANSITIONS) == len(State) == 8
 
 
 def test_a_move_outside_the_table_is_refused():
-    case = ConflictRecord(
+    conflict = ConflictRecord(
         1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DETECTED, State.AWAITING_MANUAL, State.DECIDED]
     )
     with pytest.raises(ValueError, match="DECIDED to CANCELLED"):
-        case.move(State.CANCELLED)
-    assert case.state == State.DECIDED
+        conflict.move(State.CANCELLED)
+    assert conflict.state == State.DECIDED
 
 
 @pytest.mark.parametrize(
@@ -64,12 +64,12 @@ def test_a_move_outside_the_table_is_refused():
         ("2026-01-01 00:00:00", None, "NULL"),
     ],
 )
-def test_last_write_wins_guesses_nothing(ship, shore, outcome):
+def test_last_write_wins_takes_the_later_row_or_says_why_a_time_cannot_be_trusted(ship, shore, outcome):
     ruling = arbitrate(PLAN, Evidence(ObservedRow((1, 1, ship), "ship"), ObservedRow((1, 2, shore), "shore")), NOW)
     assert ruling.taken == outcome if outcome in ("ship", "shore") else outcome in ruling
 
 
-def test_equal_rows_settle_nothing_while_a_refused_write_differs():
+def test_equal_rows_are_not_ruled_equal_while_a_refused_write_differs():
     same, refused = (
         ObservedRow((1, 1, "2026-01-01 00:00:00"), "shore"),
         ObservedRow((1, 2, "2026-02-01 00:00:00"), "ship"),
@@ -87,7 +87,7 @@ def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascad
 
 
 @pytest.mark.parametrize(
-    ("unseen", "written_ms", "two_records"),
+    ("uncaptured_on", "written_ms", "two_records"),
     [
         (None, None, False),
         (UncapturedOn.SHIP, None, True),
@@ -95,10 +95,12 @@ def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascad
         (UncapturedOn.UNKNOWN, 5, True),
     ],
 )
-def test_after_a_gap_two_rows_may_be_two_records_unless_a_change_shows_a_common_one(unseen, written_ms, two_records):
+def test_after_a_gap_two_rows_may_be_two_records_unless_a_change_shows_a_common_one(
+    uncaptured_on, written_ms, two_records
+):
     evidence = Evidence(
         ObservedRow((1, 1, None), "ship-1", written_ms), ObservedRow((1, 2, None), "shore")
-    ).opened_with(unseen)
+    ).opened_with(uncaptured_on)
     assert Evidence.unpack(evidence.pack()).two_records == two_records
 
 
@@ -108,7 +110,7 @@ def test_a_key_that_the_shore_has_deleted_and_inserted_again_may_be_another_reco
     assert (evidence.two_records, evidence.with_delete("shore").two_records) == (False, two_records)
 
 
-def test_evidence_is_stored_whole():
+def test_evidence_is_the_same_after_packing_and_unpacking():
     versions = (
         ObservedRow((1, b"\0", "船"), "ship-1", 5, 6),
         ObservedRow(None, "shore"),
@@ -125,6 +127,6 @@ def test_evidence_is_stored_whole():
 
 
 def test_the_verdict_of_a_retired_ship_claims_neither_to_be_sent_nor_to_have_a_successor():
-    case = ConflictRecord(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
-    case.move(State.EXPIRED)
-    assert ("retired" in case.summary, "successor" in case.summary) == (True, False)
+    conflict = ConflictRecord(1, "ship", 1, PLAN, b"", (1,), NOW, Evidence(), [State.DECIDED], diverged=True)
+    conflict.move(State.EXPIRED)
+    assert ("retired" in conflict.summary, "successor" in conflict.summary) == (True, False)

@@ -1,4 +1,4 @@
-"""How a load, a verification or a repair counts its progress and meets a failure."""
+"""How a snapshot record counts its progress, handles a failure, and describes itself."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -11,12 +11,12 @@ from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, Snapsho
 NOW = datetime(2026, 3, 31, tzinfo=UTC)
 
 
-def job(purpose=Purpose.LOAD, actor="ann", **fields):
+def new_snapshot(purpose=Purpose.LOAD, actor="ann", **fields):
     return SnapshotRecord(node="ship-1", rule="jobs", purpose=purpose, source="shore", since=1, actor=actor, **fields)
 
 
 def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly():
-    load, delays = job(), []
+    load, delays = new_snapshot(), []
     for _ in range(30):
         load.fail("MySQL is away", NOW)
         delays.append((load.retry_at - NOW).total_seconds())
@@ -25,38 +25,43 @@ def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly()
 
 
 @pytest.mark.parametrize("purpose", [Purpose.VERIFY, Purpose.REPAIR])
-def test_a_failure_ends_what_a_person_has_started_but_not_what_hawser_has(purpose):
-    asked, automatic = job(purpose), job(purpose, actor=AUTOMATIC)
-    for each in (asked, automatic):
-        each.fail("MySQL is away", NOW)
-    assert (asked.finished_at, asked.retry_at) == (NOW, None)
+def test_a_failed_verification_or_repair_is_retried_only_if_hawser_started_it(purpose):
+    manual, automatic = new_snapshot(purpose), new_snapshot(purpose, actor=AUTOMATIC)
+    for snapshot in (manual, automatic):
+        snapshot.fail("MySQL is away", NOW)
+    assert (manual.finished_at, manual.retry_at) == (NOW, None)
     assert (automatic.finished_at, automatic.retry_at) == (None, NOW + timedelta(seconds=5))
 
 
-def test_a_healing_is_behind_until_it_has_made_its_deletes():
-    assert job(Purpose.CATCH_UP, healing=Healing(cause="A gap."), phase=Phase.FILLED).loading.behind
+def test_a_healing_counts_as_catching_up_until_it_has_made_its_deletes():
+    assert new_snapshot(Purpose.CATCH_UP, healing=Healing(cause="A gap."), phase=Phase.FILLED).loading.behind
 
 
 def test_a_paused_load_stays_paused_through_a_failure_and_a_fresh_start():
-    load = job(state=SnapshotStatus.PAUSED, rows_done=500)
+    load = new_snapshot(state=SnapshotStatus.PAUSED, rows_done=500)
     load.fail("MySQL is away", NOW)
     load.start_over()
     assert (load.state, load.retry_at, load.rows_done) == (SnapshotStatus.PAUSED, None, 0)
 
 
 def test_a_day_without_a_link_counts_as_a_minute_in_the_rate():
-    load = job(state=SnapshotStatus.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
+    load = new_snapshot(state=SnapshotStatus.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
     for seconds in (0, 40, 40 + 86400):
         load.progressed(NOW + timedelta(seconds=seconds))
     assert load.summary == "Loading: 1,000 of about 7,000 rows, 10 a second, 10 min left."
 
 
 def test_missing_rows_are_expected_only_while_a_load_brings_them():
-    assert job(new_rows=True, phase=Phase.COMPARING).loading.new_rows
-    assert (job(new_rows=True, phase=Phase.LINKING).loading, job(Purpose.REPAIR).loading) == (None, None)
+    assert new_snapshot(new_rows=True, phase=Phase.COMPARING).loading.new_rows
+    assert (new_snapshot(new_rows=True, phase=Phase.LINKING).loading, new_snapshot(Purpose.REPAIR).loading) == (
+        None,
+        None,
+    )
 
 
 def test_only_a_repair_that_left_no_difference_says_that_all_are_repaired():
-    cases = (Purpose.REPAIR, 0), (Purpose.REPAIR, 1), (Purpose.VERIFY, 0)
-    summaries = [job(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left).summary for purpose, left in cases]
+    examples = (Purpose.REPAIR, 0), (Purpose.REPAIR, 1), (Purpose.VERIFY, 0)
+    summaries = [
+        new_snapshot(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left).summary for purpose, left in examples
+    ]
     assert ["All are repaired" in summary for summary in summaries] == [True, False, False]
