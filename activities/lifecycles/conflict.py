@@ -7,7 +7,7 @@ from activities.lifecycles.conflict_steps import ConflictSteps
 from activities.lifecycles.definitions import implements
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.shore.shore_evidence import blaming
-from hawser.store.conflicts import conflicts, steps
+from hawser.store.conflicts import conflict_queries, conflicts, steps
 from workflows.conflict import (
     APPLY_VERDICT,
     ARBITRATE,
@@ -62,7 +62,7 @@ class ConflictActivities:
     @implements(CLEAR_FAILURE)
     async def clear_failure(self, expected: ExpectedConflict) -> ConflictView:
         async with self._database.session() as session:
-            await session.run("clear_conflict_failure", expected.id)
+            await conflict_queries.clear_conflict_failure(session, expected.id)
         return await self._view(expected.id)
 
     async def _take(

@@ -11,9 +11,10 @@ from hawser.core.base.units import parse_seconds
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State, is_open
 from hawser.shore.shore_evidence import ConflictFailedError, blaming
-from hawser.store.conflicts import conflicts, steps
+from hawser.store.conflicts import conflict_queries, conflicts, steps
 from hawser.store.db.database import Session
 from hawser.store.db.signals import signal_conflicts
+from hawser.store.rules import rule_queries
 from workflows.conflict_set import (
     APPLY_VERDICTS,
     ARBITRATE_SET,
@@ -40,8 +41,8 @@ class ConflictSetActivities:
     async def read_conflict_set(self, subject: str) -> ConflictSetView:
         node, _, rule = subject.partition("/")
         async with self._database.session() as session:
-            due = await session.all("due_in_set", node, rule, SET_SIZE)
-            counts = await session.all("count_open_in_set", node, rule)
+            due = await conflict_queries.due_in_set(session, node, rule, SET_SIZE)
+            counts = await conflict_queries.count_open_in_set(session, node, rule)
             oldest = await self._oldest_not_overdue(session, node, rule)
         undecided = [row["id"] for row in due if row["is_open"] and row["state"] != State.NOTIFIED]
         decided = [row["id"] for row in due if row["state"] == State.NOTIFIED and not row["sent"]]
@@ -62,10 +63,10 @@ class ConflictSetActivities:
         """Marks as due the conflicts that time has made overdue, or whose signal may be lost. Returns their number."""
         node, _, rule = subject.partition("/")
         async with self._database.transaction() as session:
-            await session.run("lock_nodes", node)
+            await rule_queries.lock_nodes(session, node)
             oldest = await self._oldest_not_overdue(session, node, rule)
             limit = timedelta(seconds=parse_seconds(oldest.plan.rule.policy.escalate_after)) if oldest else None
-            return len(await session.all("recheck_set", node, rule, limit and datetime.now(UTC) - limit))
+            return len(await conflict_queries.recheck_set(session, node, rule, limit and datetime.now(UTC) - limit))
 
     @implements(READ_SHORE_ROWS)
     async def read_shore_rows(self, identifiers: list[int]) -> list[int]:
@@ -93,7 +94,9 @@ class ConflictSetActivities:
             latest = await conflicts.lock_all(session, self._plans, identifiers)
             await steps.escalate(session, latest, datetime.now(UTC))
             # One that has closed only just now still has its ledger row, so it stays due.
-            await session.run("clear_due", [it.id for it in latest if is_open(it.state) or it.id in had_closed])
+            await conflict_queries.clear_due(
+                session, [it.id for it in latest if is_open(it.state) or it.id in had_closed]
+            )
         return _describe(latest)
 
     async def _arbitrate(self, identifiers: Sequence[int]) -> None:
@@ -104,7 +107,7 @@ class ConflictSetActivities:
             for conflict in members:
                 with blaming(conflict):
                     await steps.arbitrate(session, self._plans, conflict, now, all_steps=True)
-            await session.run("clear_due", [it.id for it in members if it.state == State.DETECTED])
+            await conflict_queries.clear_due(session, [it.id for it in members if it.state == State.DETECTED])
             await signal_conflicts(session, "left_set", [it.id for it in members if not it.in_set])
 
     async def _up_to_first_failure(
@@ -121,7 +124,7 @@ class ConflictSetActivities:
                         raise
 
     async def _oldest_not_overdue(self, session: Session, node: str, rule: str) -> ConflictRecord | None:
-        identifier = await session.value("oldest_not_overdue_in_set", node, rule)
+        identifier = await conflict_queries.oldest_not_overdue_in_set(session, node, rule)
         return await conflicts.read(session, self._plans, identifier) if identifier else None
 
     async def _result(self, identifiers: Sequence[int]) -> SetResult:

@@ -22,7 +22,7 @@ from hawser.site.mysql.verdict_ledgers import (
     delete_verdict_ledgers,
     read_verdict_results,
 )
-from hawser.store.conflicts import conflicts
+from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import signal_conflicts
@@ -55,7 +55,7 @@ class ConflictSteps:
         except ConflictFailedError as error:
             with suppress(StoreUnavailableError):
                 async with self.database.transaction() as session:
-                    if await session.value("set_conflict_failure", error.conflict, str(error)):
+                    if await conflict_queries.set_conflict_failure(session, error.conflict, str(error)):
                         await signal_conflicts(session, "left_set", [error.conflict])
             raise
 
@@ -123,7 +123,7 @@ class ConflictSteps:
             if cascades.may_cascade(conflict.plan, message):
                 if answered is None:
                     async with self.database.session() as session:
-                        answered = dict(map(tuple, await session.all("answered_through", conflict.node)))
+                        answered = dict(map(tuple, await conflict_queries.answered_through(session, conflict.node)))
                 message = cascades.with_seen_below(message, answered)
             messages.append(message)
         return messages

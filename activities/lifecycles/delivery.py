@@ -5,6 +5,7 @@ from hawser.core.base.errors import NotFoundError
 from hawser.core.base.units import format_duration
 from hawser.store.db import journal
 from hawser.store.db.database import Database
+from hawser.store.downlink import downlink_queries
 from workflows.delivery import (
     ADVANCE_CHECKPOINT,
     DELETE_ANSWERED_COMMANDS,
@@ -24,7 +25,7 @@ class DeliveryActivities:
     @implements(ADVANCE_CHECKPOINT)
     async def advance_checkpoint(self, node: str) -> DeliveryView:
         async with self._database.session() as session:
-            row = await session.one("advance_delivery", node)
+            row = await downlink_queries.advance_delivery(session, node)
         if row is None:
             raise NotFoundError(f"There is no node {node}.")
         waited_seconds = row["waited_seconds"]
@@ -42,7 +43,7 @@ class DeliveryActivities:
     @implements(DELETE_ANSWERED_COMMANDS)
     async def delete_answered_commands(self, node: str) -> None:
         async with self._database.session() as session:
-            await session.run("clean_up_commands", node)
+            await downlink_queries.clean_up_commands(session, node)
 
     @implements(SET_OVERDUE_ALERT)
     async def set_overdue_alert(self, alert: OverdueAlert) -> None:
@@ -54,4 +55,4 @@ class DeliveryActivities:
     @implements(FINISH_DELIVERY)
     async def finish_delivery(self, node: str) -> None:
         async with self._database.session() as session:
-            await session.run("stop_following", node)
+            await downlink_queries.stop_following(session, node)

@@ -5,7 +5,7 @@ from collections import Counter
 from activities.lifecycles.definitions import implements
 from hawser.core.base.errors import NotFoundError
 from hawser.store.db.database import Database
-from hawser.store.rules import assignments, rules
+from hawser.store.rules import assignments, rule_queries, rules
 from workflows.publication import (
     COUNT_ANSWERS,
     FINISH_PUBLICATION,
@@ -25,7 +25,7 @@ class PublicationActivities:
     @implements(READ_PUBLICATION)
     async def read_publication(self, publication: int) -> PublicationView:
         async with self._database.session() as session:
-            row = await session.one("publication", publication)
+            row = await rule_queries.publication(session, publication)
         if row is None:
             raise NotFoundError(f"There is no publication {publication}.")
         return PublicationView(list(row["versions"]), row["approver"], row["created_at"], row["offered"])
@@ -33,10 +33,10 @@ class PublicationActivities:
     @implements(OFFER_VERSIONS)
     async def offer_versions(self, publication: int) -> None:
         async with self._database.transaction() as session:
-            row = await session.one("publication", publication)
+            row = await rule_queries.publication(session, publication)
             if row and not row["offered"]:
                 await assignments.offer(session, ask_again=row["versions"])
-                await session.run("mark_offered", publication)
+                await rule_queries.mark_offered(session, publication)
 
     @implements(COUNT_ANSWERS)
     async def count_answers(self, publication: int) -> Answers:
@@ -47,4 +47,4 @@ class PublicationActivities:
     @implements(FINISH_PUBLICATION)
     async def finish_publication(self, publication: int) -> None:
         async with self._database.session() as session:
-            await session.run("mark_finished", publication)
+            await rule_queries.mark_finished(session, publication)

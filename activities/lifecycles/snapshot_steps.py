@@ -17,7 +17,7 @@ from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, Snapsho
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.repairs import halts, repair_selection
-from hawser.store.snapshots import chunk_requests, snapshots
+from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 _BETWEEN_PASSES = timedelta(seconds=2)
 _KEYS_AT_ONCE = 10 * range_diff.KEYS_PER_REQUEST
@@ -36,7 +36,7 @@ class SnapshotSteps:
 
         Under another version than before it starts over, which costs only digests.
         """
-        row = await session.one("runnable", snapshot.node, snapshot.rule, snapshot.since)
+        row = await snapshot_queries.runnable(session, snapshot.node, snapshot.rule, snapshot.since)
         if snapshot.assignment not in (None, row and row["id"]):
             await snapshots.start_over(session, snapshot)
         snapshot.assignment = row["id"] if row else None
@@ -133,8 +133,8 @@ class SnapshotSteps:
         has_compared = snapshot.phase == Phase.COMPARING
         if has_compared and snapshot.extras and not await self._can_tell_extras():
             snapshot.extras = False
-            await session.run("forget_extras", snapshot.id)
-        (counts,) = await session.all("count_differences", snapshot.id)
+            await snapshot_queries.forget_extras(session, snapshot.id)
+        (counts,) = await snapshot_queries.count_differences(session, snapshot.id)
         snapshot.unmended = counts["unmended"]
         if not has_compared:
             return
@@ -152,7 +152,7 @@ class SnapshotSteps:
         is_empty = snapshot.extra and not snapshot.rows_done
         if not (healing.restored and snapshot.two_way and is_empty and self._plan.rule.initial_load == snapshot.target):
             return False
-        if assignment := await session.one("running_assignments", snapshot.node, snapshot.rule):
+        if assignment := await snapshots.running_assignment(session, snapshot.node, snapshot.rule):
             await snapshots.add(session, snapshots.loads_for(assignment, RequiredLoad(snapshot.target, True, [])))
         snapshot.finish(SnapshotStatus.CANCELLED, self._now, f"The {snapshot.source} has no rows, so it is loaded")
         return True
@@ -177,10 +177,12 @@ class SnapshotSteps:
         snapshot.extras = not snapshot.columns and not is_slide and await self._can_tell_extras()
         if is_slide and (window := self._plan.rule.dataset_window):
             # The overlap allows for a source whose clock is behind.
-            last = await session.value("last_slide", snapshot.node, snapshot.rule) or self._now
+            last = await snapshot_queries.last_slide(session, snapshot.node, snapshot.rule) or self._now
             snapshot.since_seconds = int(last.timestamp() + parse_seconds(window.future_skew) - slide_seconds(window))
         if not snapshot.two_way and snapshot.purpose != Purpose.CATCH_UP:
-            snapshot.lost = [name for (name,) in await session.all("lost_columns", snapshot.node, snapshot.rule)]
+            snapshot.lost = [
+                name for (name,) in await snapshot_queries.lost_columns(session, snapshot.node, snapshot.rule)
+            ]
         snapshot.compared_at = self._now
         await self._enter(Phase.COMPARING)
         await self._request_comparisons()
@@ -189,12 +191,12 @@ class SnapshotSteps:
         """Queues a check of each key that the snapshot was given, and then a comparison of the whole table."""
         session, snapshot = self._session, self._snapshot
         scope, last_hash = (snapshot.rule, snapshot.source, snapshot.purpose), b""
-        while rows := await session.all("sought_keys", *scope, snapshot.node, last_hash, _KEYS_AT_ONCE):
+        while rows := await snapshot_queries.sought_keys(session, *scope, snapshot.node, last_hash, _KEYS_AT_ONCE):
             keys = [key for row in rows if (key := chunk_requests.unpacked(row["key"]))]
             await chunk_requests.queue(session, snapshot, range_diff.check_requests(keys))
             last_hash = rows[-1]["key_hash"]
         # A resend needs the whole table only for keys that are for any ship, since those may not be named to this one.
-        if snapshot.purpose != Purpose.RESEND or await session.all("sought_keys", *scope, "", b"", 1):
+        if snapshot.purpose != Purpose.RESEND or await snapshot_queries.sought_keys(session, *scope, "", b"", 1):
             resumes = snapshot.is_whole and snapshot.purpose != Purpose.VERIFY
             await chunk_requests.queue(session, snapshot, [range_diff.WHOLE_TABLE._replace(resumes=resumes)])
 
@@ -230,14 +232,14 @@ class SnapshotSteps:
             snapshot.retry_at = self._now + _BETWEEN_PASSES
             snapshot.reason = "Waiting to send the rows that have changed since."
         else:
-            snapshot.unmended = (await session.all("count_differences", snapshot.id))[0]["unmended"]
+            snapshot.unmended = (await snapshot_queries.count_differences(session, snapshot.id))[0]["unmended"]
             snapshot.finish(SnapshotStatus.DONE, self._now)
 
     async def _can_tell_extras(self) -> bool:
         """Tells whether a row that only the target has is surely extra, and not another node's or another rule's."""
         plan, snapshot = self._plan, self._snapshot
         is_shared = plan.rule.direction == "up" and not plan.identifies_node
-        if is_shared and await self._session.value("others_have_sent", snapshot.node, snapshot.rule):
+        if is_shared and await snapshot_queries.others_have_sent(self._session, snapshot.node, snapshot.rule):
             return False
         return await self._can_tell_own_rows()
 
@@ -245,4 +247,4 @@ class SnapshotSteps:
         """Tells whether the target's rows of this rule can be told from those of other rules on the same table."""
         snapshot = self._snapshot
         place = snapshot.node, snapshot.rule, snapshot.target, snapshot.table
-        return self._plan.identifies_rule or not await self._session.value("has_sibling", *place)
+        return self._plan.identifies_rule or not await snapshot_queries.has_sibling(self._session, *place)

@@ -30,6 +30,7 @@ from hawser.site.mysql.text import identify
 from hawser.store.conflicts.evidence import Lookups
 from hawser.store.db.database import Database, StoreUnavailableError
 from hawser.store.db.plans import Plans
+from hawser.store.downlink import downlink_queries
 from hawser.store.uplink import inbox
 from hawser.store.uplink.settling import keys_in_question
 from hawser.tracing import TracedBatch, is_tracing, start_span, trace_batches
@@ -120,7 +121,7 @@ class ShoreApplyStep(ApplyStep):
         node, unstarted = batch.stream.origin, []
         if any(plan.rule.two_way for plan in batch.plans.values()):
             async with self._database.session() as session:
-                unstarted = [rule for (rule,) in await session.all("unstarted_rules", node)]
+                unstarted = [rule for (rule,) in await downlink_queries.unstarted_rules(session, node)]
         first_seq = min(run[0].seq for run in batch.runs)
         return ShorePeerState(self._database, self._pool, self._plans, node, unstarted, first_seq)
 
@@ -162,7 +163,11 @@ class ShoreApplyStep(ApplyStep):
             if change.operation == Operation.PROGRESS and control.is_well_formed(change)
         }
         async with self._database.session() as session:
-            rows = await session.all("answered_pages", batch.stream.origin, answered_seqs) if answered_seqs else []
+            rows = (
+                await downlink_queries.answered_pages(session, batch.stream.origin, answered_seqs)
+                if answered_seqs
+                else []
+            )
         return {TracedBatch(SHORE, SHORE_EPOCH, seq, changes): emitted_at for seq, changes, emitted_at in rows}
 
 

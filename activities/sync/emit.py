@@ -25,7 +25,9 @@ from hawser.site.mysql.markers import STALLED_SECONDS
 from hawser.store.db import journal
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import emission
+from hawser.store.downlink import downlink_queries, emission
+from hawser.store.rules import rule_queries
+from hawser.store.snapshots import snapshot_queries
 from workflows.signatures import EMIT, PumpRun
 
 _TIDY_SECONDS = 20
@@ -74,7 +76,7 @@ class ShoreCapture(CaptureSupervisor):
     async def _store_rewound(self, cursor: Cursor) -> None:
         """Stores nothing if another worker has moved the cursor meanwhile. The capture then only repeats itself."""
         async with self._database.session() as session:
-            await session.value("move_cursor", cursor.moves, cursor.model_dump(mode="json"))
+            await downlink_queries.move_cursor(session, cursor.moves, cursor.model_dump(mode="json"))
 
     async def _after_pulse(self, mysql: MySQL) -> None:
         async with self._database.session() as session:
@@ -82,11 +84,11 @@ class ShoreCapture(CaptureSupervisor):
 
     async def _stager_if_due(self) -> ShoreRuleStager | None:
         async with self._database.session() as session:
-            return None if await session.value("shore_has_switched", None) else ShoreRuleStager(self._database)
+            return None if await rule_queries.shore_has_switched(session, None) else ShoreRuleStager(self._database)
 
     async def _chunk_requests(self) -> list[tuple[chunks.ChunkRequest, Plan]]:
         async with self._database.session() as session:
-            rows = await session.all("asks_for_shore", _CHUNK_REQUESTS_AT_ONCE)
+            rows = await snapshot_queries.asks_for_shore(session, _CHUNK_REQUESTS_AT_ONCE)
             requests = [chunks.unpack(chunks.ChunkRequest, body) for (body,) in rows]
             plans = await self._plans.get(session, {request.assignment for request in requests})
         return [(request, plans[request.assignment]) for request in requests]
@@ -95,20 +97,20 @@ class ShoreCapture(CaptureSupervisor):
         """Trims all that intake has read. That is safe in PostgreSQL, so no ship's absence holds Kafka back."""
         await asyncio.sleep(_TIDY_SECONDS)
         async with self._database.session() as session:
-            await session.run("compact_seen")
+            await downlink_queries.compact_seen(session)
         if (offset := (await self._read_cursor()).offset) and not self.intake.failure:
             await kafka.trim(self._kafka, offset)
 
     async def _save_health(self) -> None:
         """Stores the capture's state, and updates its alerts. A run that is starting keeps the stored state."""
         async with self._database.transaction() as session:
-            (stored,), (cursor, _) = await session.all("shore"), await emission.read_cursor(session)
+            (stored,), (cursor, _) = await downlink_queries.shore(session), await emission.read_cursor(session)
             if failure := first_failure(self.loops):
                 failure = failure._replace(reason=full_stop(failure.reason))
             status = self._status(cursor, failure, "hawser shore recover", _STALL_REASON)
             state = stored["state"] if status.state == "starting" else status.state
             if status.state != "starting" and (stored["state"], stored["reason"]) != (state, status.reason):
-                await session.run("set_shore_state", state, status.reason)
+                await downlink_queries.set_shore_state(session, state, status.reason)
                 await journal.set_alert(session, "shore_capture", None, None, status.reason)
             alarm = next(binlog_alarms(self._retention_seconds, self._behind_seconds(cursor, state)), None)
             await journal.set_alert(session, "binlog_expiring", None, None, alarm.message if alarm else None)

@@ -37,8 +37,11 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.text import identify
 from hawser.store.db.database import Database, Session
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import emission, unread_messages
+from hawser.store.downlink import downlink_queries, emission, unread_messages
+from hawser.store.nodes import node_queries
+from hawser.store.operator import operator_queries
 from hawser.store.repairs import blocking, healing
+from hawser.store.rules import rule_queries
 from hawser.store.snapshots import chunk_requests
 from hawser.tracing import TracedBatch, is_tracing, trace_intake
 
@@ -64,7 +67,7 @@ class ShoreIntake(Intake[ShoreRoutes]):
         writer = _CommandWriter(step, routes, drafters, await self._message_plans([message for _, message in messages]))
         writer.write()
         async with self._database.transaction() as session:
-            if not await session.value("move_cursor", step.before.moves, step.cursor.model_dump(mode="json")):
+            if not await downlink_queries.move_cursor(session, step.before.moves, step.cursor.model_dump(mode="json")):
                 return False
             parts = await _save_emission(session, step, routes, writer.emission)
             await unread_messages.forget(session, messages)
@@ -74,7 +77,7 @@ class ShoreIntake(Intake[ShoreRoutes]):
             if step.gap:
                 # The gap may have swallowed the marker at which rules were to switch.
                 await unstage(session)
-                await session.run("restore_seen", step.cursor.seq)
+                await operator_queries.restore_seen(session, step.cursor.seq)
                 await healing.after_shore_gap(session, step.gap.reason, step.gap.restored)
         step.cursor.moves += 1
         for part in parts if is_tracing() else ():
@@ -86,7 +89,9 @@ class ShoreIntake(Intake[ShoreRoutes]):
         rule, copies = rows.mapper.plan.rule, StaleCopies()
         identities = list(set(rows.identities.values())) if rule.two_way else []
         async with self._database.session() as session:
-            ((has_stale, loading_nodes, conflicts),) = await session.all("rule_on_shore", rule.name, identities)
+            ((has_stale, loading_nodes, conflicts),) = await downlink_queries.rule_on_shore(
+                session, rule.name, identities
+            )
             if has_stale:
                 keys = {rows.mapper.key(row) for images in rows.images for row in images if row}
                 copies = await emission.stale_copies(session, rule.name, keys)
@@ -274,12 +279,12 @@ async def _save_emission(
 ) -> list[list[Command]]:
     """Takes the nodes' locks that the step needs, and stores what it has made. Returns the stored parts of pages."""
     if step.route_change or made.kept:
-        await session.run("lock_nodes", None)
+        await rule_queries.lock_nodes(session, None)
     await _start_catch_ups(session, step, routes)
     # The replies and the comparisons advance the snapshots of these nodes.
     nodes = [routes.nodes.get(reply.request.assignment) for reply in step.replies]
     if nodes or made.comparisons:
-        await session.run("lock_named_nodes", list({*nodes, *(node for node, _ in made.comparisons)}))
+        await node_queries.lock_named_nodes(session, list({*nodes, *(node for node, _ in made.comparisons)}))
     for node, reply in zip(nodes, step.replies, strict=True):
         await chunk_requests.note_read(session, node, reply.request.number)
         if node and reply.resumes:
@@ -314,7 +319,7 @@ async def _void_overtaken_verdicts(session: Session, commands: list[Command]) ->
         if _is_verdict_for_no_row(command.change)
     }
     for (conflict,) in (
-        await session.all("written_since_evidence", list(index_by_conflict)) if index_by_conflict else ()
+        await downlink_queries.written_since_evidence(session, list(index_by_conflict)) if index_by_conflict else ()
     ):
         command = commands[index := index_by_conflict[conflict]]
         commands[index] = command._replace(change=command.change._replace(baseline=DISPUTED))

@@ -12,9 +12,12 @@ from hawser.core.rules.plan import Plan
 from hawser.shore.shore_evidence import catch_up_shore, kept_by_ship
 from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
+from hawser.store.conflicts import conflict_queries
 from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import unread_messages
+from hawser.store.downlink import downlink_queries, unread_messages
+from hawser.store.repairs import repair_queries
+from hawser.store.rules import rule_queries
 from hawser.store.snapshots import chunk_requests, snapshots
 
 
@@ -36,26 +39,30 @@ class ShorePeerState:
 
     async def rules_in_conflict(self) -> Collection[str]:
         async with self._database.session() as session:
-            return {row["rule"] for row in await session.all("disputed_rules", self._node)}
+            return {row["rule"] for row in await conflict_queries.disputed_rules(session, self._node)}
 
     async def keys_in_conflict(self, keys: Collection[bytes]) -> Collection[bytes]:
         async with self._database.session() as session:
-            return [row["identity"] for row in await session.all("disputed_keys", self._node, list(keys))]
+            return [row["identity"] for row in await conflict_queries.disputed_keys(session, self._node, list(keys))]
 
     async def keys_set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
         return ()
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
         async with self._database.session() as session:
-            return {row["key"]: row["seq"] for row in await session.all("last_writes", self._node, list(keys))}
+            return {
+                row["key"]: row["seq"] for row in await conflict_queries.last_writes(session, self._node, list(keys))
+            }
 
     async def collided_rules(self) -> Collection[str]:
         async with self._database.session() as session:
-            return [rule for (rule,) in await session.all("collided_rules", self._node, self._from_seq)]
+            return [rule for (rule,) in await conflict_queries.collided_rules(session, self._node, self._from_seq)]
 
     async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         async with self._database.session() as session:
-            return bool(await session.value("has_collision", self._node, list(keys), list(unselected), self._from_seq))
+            return bool(
+                await conflict_queries.has_collision(session, self._node, list(keys), list(unselected), self._from_seq)
+            )
 
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         async with self._database.session() as session:
@@ -67,8 +74,8 @@ class ShorePeerState:
 
     async def later_offered_plan(self, plan: Plan, only_active: bool = False) -> Plan | None:
         async with self._database.session() as session:
-            later = await session.value(
-                "later_assignment_id", self._node, plan.rule.name, plan.assignment.id, only_active
+            later = await rule_queries.later_assignment_id(
+                session, self._node, plan.rule.name, plan.assignment.id, only_active
             )
             return await self._plans.one(session, later) if later else None
 
@@ -81,13 +88,13 @@ class ShorePeerState:
 
     async def is_relayed(self, table: TableName) -> bool:
         async with self._database.session() as session:
-            return table in [TableName.parse(source) for (source,) in await session.all("shore_sources")]
+            return table in [TableName.parse(source) for (source,) in await downlink_queries.shore_sources(session)]
 
     async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         await self.wait_for_intake()
         async with self._database.session() as session:
             listed = list(keys)
-            numbers = await session.all("target_edits", plan.rule.name, chunk_requests.packed(listed))
+            numbers = await repair_queries.target_edits(session, plan.rule.name, chunk_requests.packed(listed))
             return [listed[number - 1] for (number,) in numbers]
 
     async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:

@@ -22,8 +22,8 @@ from hawser.site.mysql.catalog import lock_and_read_tables
 from hawser.site.mysql.connection import MySQL
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import emission
-from hawser.store.repairs import blocking
+from hawser.store.downlink import downlink_queries, emission
+from hawser.store.repairs import blocking, repair_queries
 from hawser.store.snapshots import chunk_requests, snapshots
 
 
@@ -40,7 +40,7 @@ class RunningVersion(NamedTuple):
 async def running_versions(session: Session, plans: Plans) -> list[RunningVersion]:
     sources, _ = await emission.read_rules(session)
     versions = []
-    for _, group in groupby(await session.all("emitting"), itemgetter("rule", "version")):
+    for _, group in groupby(await downlink_queries.emitting(session), itemgetter("rule", "version")):
         rows = list(group)
         plan = await plans.one(session, rows[0]["id"])
         # A table that was missing at the marker gets its true shape from the DDL that brings it back.
@@ -84,11 +84,11 @@ class ShoreRuleStager:
 
     async def stage(self, mysql: MySQL, note: str) -> bool:
         async with self.database.session() as session:
-            due = await session.all("due_to_emit")
+            due = await downlink_queries.due_to_emit(session)
             new_tables = {TableName.parse(row["source"]) for row in due if not row["running"]}
             sources = list((await lock_and_read_tables(mysql, new_tables)).values())
             staged = emission.StagedRoutes(note=note, assignments=[row["assignment"] for row in due], sources=sources)
-            await session.run("stage", staged.model_dump(mode="json"))
+            await downlink_queries.stage(session, staged.model_dump(mode="json"))
         return True
 
 
@@ -98,12 +98,12 @@ async def update_rules(session: Session, plans: Plans, event: TableChange | Acti
     renames = await emission.read_renames(session)
     change = await _switch(session, event) if isinstance(event, ActivationMarker) else event
     change.ddl.record_renames(renames)
-    await session.run("set_renames", renames.model_dump(mode="json"))
+    await downlink_queries.set_renames(session, renames.model_dump(mode="json"))
     await emission.set_sources(session, list(map(renames.applied_to, {**old_tables, **change.tables}.values())))
     for plan, table, rows in await running_versions(session, plans):
         unfit, tables = why_unfit(plan, table, "shore"), (old_tables.get(table.name, table), table)
         if any(row["blocked"] != unfit for row in rows):
-            await session.run("block_emitting", [row["id"] for row in rows], unfit)
+            await downlink_queries.block_emitting(session, [row["id"] for row in rows], unfit)
         for row in rows:
             if notice := notice_for_rule(change, plan, "shore", tables, bool(row["blocked"]), unfit):
                 await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
@@ -115,7 +115,7 @@ async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
     if not marker.note or staged.note != marker.note:
         return TableChange()
     await snapshots.unbind_stopped(session, staged.assignments)
-    await session.run("set_emitting", staged.assignments, marker.position)
+    await downlink_queries.set_emitting(session, staged.assignments, marker.position)
     await unstage(session)
     await snapshots.wake(session, None)
     return TableChange({table.name: table for table in staged.sources})
@@ -123,14 +123,16 @@ async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
 
 async def unstage(session: Session) -> None:
     """Forgets the staged versions, and has the worker check whether others are due."""
-    await session.run("stage", None)
+    await downlink_queries.stage(session, None)
     await session.notify(Channel.RULES, "")
 
 
 async def record_target_edits(session: Session, plans: Plans, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
     """Records the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
-    rows = await session.all("shore_targets", [str(table).lower() for table in writes]) if writes else []
+    rows = await repair_queries.shore_targets(session, [str(table).lower() for table in writes]) if writes else []
     for plan in (await plans.get(session, [row["id"] for row in rows])).values():
         events = [event for table in writes if table.folded == plan.rule.shore_table.folded for event in writes[table]]
         if keys := edited_keys(plan, plan.assignment.target, "shore", events):
-            await session.run("add_target_edits", plan.rule.name, chunk_requests.packed(keys), MAX_TARGET_EDITS)
+            await repair_queries.add_target_edits(
+                session, plan.rule.name, chunk_requests.packed(keys), MAX_TARGET_EDITS
+            )

@@ -10,9 +10,10 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.worker.repeating import repeat
+from hawser.store.db import db_queries
 from hawser.store.db.database import AdvisoryLock, Channel, Database
 from hawser.store.db.signals import restart_workflow, signal_deliveries
-from hawser.store.downlink import backlogs, expiring
+from hawser.store.downlink import backlogs, downlink_queries, expiring
 from hawser.store.rules import loads
 from hawser.store.uplink.inbox import SHARDS
 from workflows.signatures import (
@@ -53,7 +54,7 @@ class Dispatcher:
         """Sends the due signals of a few workflows, or waits for some. Those with the same name become one."""
         self._has_signals.clear()
         async with self._database.session() as session:
-            rows = await session.all("due_signals", _WORKFLOWS_AT_ONCE)
+            rows = await db_queries.due_signals(session, _WORKFLOWS_AT_ONCE)
         if not rows:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_signals.wait(), _POLL_SECONDS)
@@ -64,9 +65,9 @@ class Dispatcher:
         outcomes = [(each, failure) for row, failure in zip(rows, failures, strict=True) for each in row["ids"]]
         async with self._database.session() as session:
             # A signal is deleted only once Temporal has it. One that has failed lets the others pass.
-            await session.run("drop_signals", [signal for signal, failure in outcomes if not failure])
+            await db_queries.drop_signals(session, [signal for signal, failure in outcomes if not failure])
             if failure := next(filter(None, failures), None):
-                await session.run("delay_signals", [signal for signal, failure in outcomes if failure])
+                await db_queries.delay_signals(session, [signal for signal, failure in outcomes if failure])
                 raise failure
 
     async def _signal(self, kind: str, subject: str, signals: Sequence[str]) -> None:
@@ -83,7 +84,7 @@ class Dispatcher:
 
     async def _follow_deliveries(self) -> None:
         async with self._database.transaction() as session:
-            nodes = [row["node"] for row in await session.all("follow_deliveries")]
+            nodes = [row["node"] for row in await downlink_queries.follow_deliveries(session)]
             await signal_deliveries(session, "commands_emitted", nodes)
 
     async def _review(self) -> None:
@@ -96,7 +97,7 @@ class Dispatcher:
         self._revision_lock.acquired.clear()
         await self._start_pumps()
         async with self._database.session() as session:
-            unfinished = await session.all("unfinished_workflows")
+            unfinished = await db_queries.unfinished_workflows(session)
         running = await self._running_workflows()
         async with self._database.session() as session:
             for kind, subject in unfinished:

@@ -16,6 +16,7 @@ from api.http.web import add_health_checks
 from hawser.core.base.errors import HawserError, InvalidInputError
 from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
+from hawser.store.db import db_queries
 from hawser.store.db.database import Database
 
 
@@ -89,7 +90,7 @@ async def _record_certificate_expiry(database: Database, role: str, expires_at: 
     while True:
         with suppress(HawserError):
             async with database.session() as session:
-                return await session.run("note_certificate", role, expires_at)
+                return await db_queries.note_certificate(session, role, expires_at)
         await asyncio.sleep(5)
 
 

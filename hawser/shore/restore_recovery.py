@@ -14,8 +14,9 @@ from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import read_count, record_restore, write_count
 from hawser.store.db.database import Session
 from hawser.store.downlink import emission
-from hawser.store.operator import recovery
-from hawser.store.repairs import healing
+from hawser.store.operator import operator_queries, recovery
+from hawser.store.repairs import healing, repair_queries
+from hawser.store.rules import rule_queries
 
 
 async def tick(session: Session, mysql: MySQL) -> None:
@@ -32,8 +33,8 @@ async def _advance_clock(session: Session, mysql: MySQL) -> tuple[str, int]:
 
     Returns the name of the marker that holds the copy, and the new count.
     """
-    name = await session.value("store_clock_name")
-    return name, await session.value("tick_store_clock", await read_count(mysql, name))
+    name = await repair_queries.store_clock_name(session)
+    return name, await repair_queries.tick_store_clock(session, await read_count(mysql, name))
 
 
 async def check_ledger(session: Session, mysql: MySQL) -> None:
@@ -61,10 +62,10 @@ async def recover_shore(session: Session, mysql: MySQL, connect: ConnectClient, 
     """Carries out `hawser shore recover` after a restore of PostgreSQL: restarts the capture and heals every rule."""
     await recovery.lock_shore(session)
     await connect.restart_at_end()
-    await session.run("lock_nodes", None)
+    await rule_queries.lock_nodes(session, None)
     await check_ledger(session, mysql)
     restored = await detect_restore(mysql, (await emission.read_cursor(session))[0])
     await _advance_clock(session, mysql)
     await recovery.restart_shore(session, reason, person)
-    await session.run_many("forget_stream", await advance_ledgers(session, mysql))
+    await operator_queries.forget_stream(session, await advance_ledgers(session, mysql))
     await healing.after_shore_gap(session, with_timestamp(f"{person} has run `hawser shore recover`."), restored)

@@ -19,10 +19,10 @@ from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import wait_for_intake
 from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
 from hawser.site.mysql.statements import TargetTable
-from hawser.store.conflicts import conflicts
+from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Session, StoreUnavailableError
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import emission
+from hawser.store.downlink import downlink_queries, emission
 from hawser.store.snapshots import chunk_requests
 
 Sessions = Callable[[], AbstractAsyncContextManager[Session]]
@@ -53,7 +53,7 @@ async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
 
     async def passed_fence() -> int:
         async with sessions() as session:
-            return int(await session.value("shore_fence"))
+            return int(await downlink_queries.shore_fence(session))
 
     await wait_for_intake(pool, passed_fence)
 
@@ -71,7 +71,7 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
 async def kept_by_ship(session: Session, node: str, rows: Sequence[RelatedRow], gaps: bool) -> list[RelatedRow]:
     """Returns the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
     rules, keys = [row.plan.rule.name for row in rows], chunk_requests.packed(row.key for row in rows)
-    return [rows[number - 1] for (number,) in await session.all("kept_keys", node, rules, keys, gaps)]
+    return [rows[number - 1] for (number,) in await conflict_queries.kept_keys(session, node, rules, keys, gaps)]
 
 
 @dataclass
@@ -112,7 +112,7 @@ class ShoreRowReader:
         written: set[int] = set()
         if tracked := {conflict.id for conflict in undecided if _is_tracked(conflict)}:
             async with self.sessions() as session:
-                written = {row["id"] for row in await session.all("outdated_among", sorted(tracked))}
+                written = {row["id"] for row in await conflict_queries.outdated_among(session, sorted(tracked))}
         return [conflict for conflict in undecided if conflict.id in written or conflict.id not in tracked]
 
     async def refresh(self, undecided: Sequence[ConflictRecord]) -> set[int]:
@@ -190,7 +190,9 @@ class ShoreRowReader:
         node = readings[0].conflict.node
         await catch_up_shore(self.sessions, self.pool)
         async with self.sessions() as session:
-            rows = await session.all("last_writes", node, [reading.conflict.shore_identity for reading in readings])
+            rows = await conflict_queries.last_writes(
+                session, node, [reading.conflict.shore_identity for reading in readings]
+            )
             last_writes = {row["key"]: row for row in rows}
             for reading in readings:
                 if write := last_writes.get(reading.conflict.shore_identity):
@@ -198,7 +200,7 @@ class ShoreRowReader:
                 # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
                 gaps = not reading.conflict.evidence.uncaptured_on
                 if kept := reading.parents and await kept_by_ship(session, node, reading.parents, gaps):
-                    writes = await session.all("last_writes", node, [parent.identity for parent in kept])
+                    writes = await conflict_queries.last_writes(session, node, [parent.identity for parent in kept])
                     reading.has_unsure_parent = bool(writes)
 
 

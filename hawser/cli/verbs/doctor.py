@@ -8,6 +8,7 @@ import click
 
 from hawser.core.base.findings import Finding
 from hawser.sandbox.location import sandbox_folder
+from hawser.store.db import db_queries
 from hawser.terminal import config_option, json_option, print_findings
 
 
@@ -43,7 +44,7 @@ async def _check_shore(config: Path | None) -> list[Finding]:
                     Finding("postgres", "error", "PostgreSQL's tables are out of date.", "Run `hawser shore init`.")
                 ]
             findings = [Finding("postgres", "ok", "PostgreSQL's tables are up to date.")]
-            if await session.value("may_alter_audit"):
+            if await db_queries.may_alter_audit(session):
                 fix = "Let another account own the tables: set postgres_owner_dsn, and run `hawser shore init`."
                 findings.append(Finding("audit", "warning", "Hawser's own account can alter the audit trail.", fix))
             return findings + check_intake(await capture_status(session))

@@ -8,6 +8,7 @@ from hawser.core.capture.emission import ReplacedRow
 from hawser.core.conflicts.ancestry import AncestorSearch, ColumnWrites, VersionedRow
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.rules.conversion import shared_positions
+from hawser.store.conflicts import conflict_queries
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 
@@ -24,7 +25,7 @@ async def keep(session: Session, replaced: Sequence[ReplacedRow]) -> None:
         for identity, command, row, changed in replaced
     ]
     if rows:
-        await session.run("add_replaced_rows", *zip(*rows, strict=True))
+        await conflict_queries.add_replaced_rows(session, *zip(*rows, strict=True))
 
 
 async def trace(session: Session, plans: Plans, case: ConflictRecord) -> None:
@@ -33,9 +34,9 @@ async def trace(session: Session, plans: Plans, case: ConflictRecord) -> None:
     if case.verdict or not (evidence.edits and evidence.ship and evidence.shore):
         return
     place, seens = (case.node, case.identity, evidence.shore_seq), sorted({edit.seen for edit in evidence.edits})
-    rows = await session.all("replaced_rows", *place, seens, _ROWS_SEARCHED)
-    writes = await session.all("changed_since", *place, evidence.edits[0].seen)
-    named = {*(edit.assignment for edit in evidence.edits), *(row["assignment"] for row in (*rows, *writes))}
+    rows = await conflict_queries.replaced_rows(session, *place, seens, _ROWS_SEARCHED)
+    writes = await conflict_queries.changed_since(session, *place, evidence.edits[0].seen)
+    named = {*(edit.assignment for edit in evidence.edits), *(row.assignment for row in (*rows, *writes))}
     versions = await plans.get(session, named)
     replaced = [
         VersionedRow(versions[assignment], msgpack.unpackb(session.vault.decrypt(body), use_list=False), seq)
@@ -47,6 +48,8 @@ async def trace(session: Session, plans: Plans, case: ConflictRecord) -> None:
         for column in (places[at] for at in msgpack.unpackb(packed) if at in places):
             earlier = changed.get(column, ColumnWrites(first, last))
             changed[column] = ColumnWrites(earlier.first, max(earlier.last, last))
-    unfilled = [name for (name,) in await session.all("unfilled_columns", case.node, case.plan.rule.name, case.since)]
+    unfilled = [
+        name for (name,) in await conflict_queries.unfilled_columns(session, case.node, case.plan.rule.name, case.since)
+    ]
     search = AncestorSearch(case.plan, evidence, versions, replaced, changed, unfilled)
     case.evidence = evidence._replace(ancestry=search.find(), earlier_rows=search.earlier_rows())

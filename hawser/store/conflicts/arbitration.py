@@ -20,7 +20,8 @@ from hawser.core.operator.arbitration import (
     shown_side,
 )
 from hawser.core.operator.manual_ruling import proposed_merge, ruling_for
-from hawser.store.conflicts import ancestors, conflicts
+from hawser.store.conflicts import ancestors, conflict_queries, conflicts
+from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import signal_conflicts
@@ -32,7 +33,10 @@ Act = Callable[[ConflictRecord, Decision, str], None]
 async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
     key = None if query.key is None else conflicts.spelling_digest(query.key)
     filters = query.node, query.rule, query.state, key, query.before, query.limit, query.open
-    return [Conflict.model_validate(dict(row)) for row in await session.all("list_conflicts", identifiers, *filters)]
+    return [
+        Conflict.model_validate(dict(row))
+        for row in await conflict_queries.list_conflicts(session, identifiers, *filters)
+    ]
 
 
 async def show(session: Session, plans: Plans, identifier: int, viewer: str | None) -> ConflictDetail:
@@ -42,7 +46,7 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
         await ancestors.trace(session, plans, case)
     if viewer:
         what = case.node, case.plan.rule.name, f"conflict {case.id}", f"the evidence at revision {case.revision}"
-        await session.run("audit", viewer, "evidence.view", *what)
+        await db_queries.audit(session, viewer, "evidence.view", *what)
     (found,) = await find(session, ConflictQuery(), [identifier])
     plan, verdict = case.plan, case.verdict
     plan = await plans.one(session, verdict.assignment) if verdict and verdict.assignment else plan
@@ -109,7 +113,7 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
         by = f" by {case.decided_by}" if case.decided_by else ""
         what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
         raise StaleRequestError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
-    if await session.all("outdated_among", [case.id]) and case.evidence.shore:
+    if await conflict_queries.outdated_among(session, [case.id]) and case.evidence.shore:
         raise outdated(case.id)
     if decision.revision not in (None, case.revision):
         raise StaleRequestError(
@@ -132,7 +136,9 @@ async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDec
     named = decision.conflicts
     if bool(named) == bool(decision.rule or decision.node):
         raise InvalidInputError("Either name the conflicts, or choose them by rule, by node or by both.")
-    rows = await session.all("undecided_conflicts", decision.node, decision.rule, MAX_BULK + 1, list(named) or None)
+    rows = await conflict_queries.undecided_conflicts(
+        session, decision.node, decision.rule, MAX_BULK + 1, list(named) or None
+    )
     done, skipped = [], dict.fromkeys(named.keys() - {row["id"] for row in rows}, "There is no such conflict.")
     for (identifier,) in rows[:MAX_BULK]:
         own = decision.model_copy(update={"revision": named.get(identifier, decision.revision)})

@@ -6,6 +6,7 @@ from hawser.core.apply.cascades import cascading_rules
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import Ruling, arbitrate
 from hawser.core.snapshots.record import Purpose
+from hawser.store.conflicts import conflict_queries
 from hawser.store.conflicts.conflicts import UNSURE_PARENT
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
@@ -19,7 +20,7 @@ async def review_catch_ups(session: Session, plans: Plans, case: ConflictRecord,
     is_due = case.arrived and evidence.uncaptured_on and not (case.blocked_by or evidence.obstacle)
     parents = postponed.parents if is_due and postponed and postponed.end == "ship" else ()
     # A comparison leaves out a row whose write is still on its way, so only the ship's answer can show a collision.
-    if parents and await session.value("has_unanswered_write", case.node, parents):
+    if parents and await conflict_queries.has_unanswered_write(session, case.node, parents):
         case.evidence = evidence._replace(obstacle=UNSURE_PARENT)
 
 

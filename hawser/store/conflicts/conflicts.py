@@ -15,8 +15,8 @@ from hawser.core.conflicts.states import State, is_open
 from hawser.core.rows.changes import SUPERSEDED
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
-from hawser.store.conflicts import verdict_rows
-from hawser.store.db import journal
+from hawser.store.conflicts import conflict_queries, verdict_rows
+from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import signal_conflicts
@@ -29,7 +29,7 @@ _OWN_WORKFLOWS = 20
 
 async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
     """Returns those of the conflicts that exist, in the order of their ids."""
-    rows = await session.all("conflicts_by_id", identifiers)
+    rows = await conflict_queries.conflicts_by_id(session, identifiers)
     plans_by_id = await plans.get(session, {row["assignment"] for row in rows})
     plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
     return [
@@ -56,13 +56,13 @@ async def read(session: Session, plans: Plans, identifier: int) -> ConflictRecor
 
 
 async def lock(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
-    await session.run("lock_node_of_conflict", identifier)
+    await conflict_queries.lock_node_of_conflict(session, identifier)
     return await read(session, plans, identifier)
 
 
 async def lock_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
     """Locks the node that all these conflicts belong to, and reads them."""
-    await session.run("lock_node_of_conflict", identifiers[0])
+    await conflict_queries.lock_node_of_conflict(session, identifiers[0])
     return await read_all(session, plans, identifiers)
 
 
@@ -89,15 +89,15 @@ async def save(session: Session, case: ConflictRecord) -> None:
     evidence, ruling = _sealed(session, case, case.evidence.pack()), verdict and _sealed(session, case, verdict.pack())
     standing = case.plan.assignment.id, case.states, case.revision, evidence, case.summary, case.blocked_by
     decision = ruling, verdict and verdict.ruling.taken, case.decided_by, case.reason, case.sent
-    await session.run(
-        "save_conflict", case.id, *standing, *decision, case.overdue, case.diverged, closed, *_indexed(case)
+    await conflict_queries.save_conflict(
+        session, case.id, *standing, *decision, case.overdue, case.diverged, closed, *_indexed(case)
     )
     if closed:
         await signal_conflicts(
-            session, "unblocked", [row["id"] for row in await session.all("unblock_conflicts", case.id)]
+            session, "unblocked", [row["id"] for row in await conflict_queries.unblock_conflicts(session, case.id)]
         )
     if case.state == State.CONFIRMED:
-        await session.run("reunite", case.node, case.identity, case.id)
+        await conflict_queries.reunite(session, case.node, case.identity, case.id)
     if case.overdue and case.state in (State.CONFIRMED, State.CANCELLED):
         await review_overdue(session, case)
 
@@ -109,12 +109,14 @@ async def audit(session: Session, case: ConflictRecord) -> None:
         "conflict.decide" if case.verdict else "conflict.cancel",
         f"{what} at revision {case.revision}: {case.reason}",
     )
-    await session.run("audit", case.decided_by, action, case.node, case.plan.rule.name, f"conflict {case.id}", detail)
+    await db_queries.audit(
+        session, case.decided_by, action, case.node, case.plan.rule.name, f"conflict {case.id}", detail
+    )
 
 
 async def review_overdue(session: Session, case: ConflictRecord) -> None:
     rule = case.plan.rule
-    ((count, oldest),) = await session.all("count_overdue_conflicts", case.node, rule.name)
+    ((count, oldest),) = await conflict_queries.count_overdue_conflicts(session, case.node, rule.name)
     message = (
         f"{plural(count, 'conflict')} open for over {rule.policy.escalate_after}. See: hawser conflicts show {oldest}"
     )
@@ -131,7 +133,7 @@ async def related(session: Session, case: ConflictRecord, before: int | None = N
     duplicate = bool(postponed and postponed.duplicate)
     parents = postponed.parents if postponed and postponed.has_parents and not duplicate else None
     scope = _tables(case.plan), duplicate or target.name in target.parents, parents
-    found: int | None = await session.value("related_conflict", case.node, case.identity, before, *scope)
+    found: int | None = await conflict_queries.related_conflict(session, case.node, case.identity, before, *scope)
     return found
 
 
@@ -140,17 +142,19 @@ async def review_wait(session: Session, case: ConflictRecord) -> None:
     case.blocked_by, postponed = await related(session, case, case.id), case.evidence.postponed
     if postponed and postponed.parents and not case.evidence.obstacle:
         asked = postponed.parents, case.since, postponed.end, postponed.ship_seq, case.plan.rule.name
-        if parent := await session.value("lost_parent", case.node, *asked):
+        if parent := await conflict_queries.lost_parent(session, case.node, *asked):
             why = f"It belongs to the {postponed.end}'s record in conflict {parent}, which that verdict did not keep."
             case.evidence = case.evidence._replace(obstacle=why)
-        elif not case.blocked_by and await session.value("has_collision", case.node, postponed.parents, [], None):
+        elif not case.blocked_by and await conflict_queries.has_collision(
+            session, case.node, postponed.parents, [], None
+        ):
             case.evidence = case.evidence._replace(obstacle=UNSURE_PARENT)
     case.blocked_by = None if case.evidence.obstacle else case.blocked_by
 
 
 async def raise_barrier(session: Session, node: str) -> int:
     await session.notify(Channel.POLLS, node)
-    return int(await session.value("raise_barrier", node))
+    return int(await conflict_queries.raise_barrier(session, node))
 
 
 def new(node: str, epoch: int, plan: Plan, identity: bytes, key: Row, evidence: Evidence) -> ConflictRecord:
@@ -168,8 +172,8 @@ async def add(
     what = case.node, plan.rule.name, case.identity, _sealed(session, case, key), text, list(spellings), _tables(plan)
     line = supersedes, case.since, barrier, case.deferrals
     standing = plan.assignment.id, case.states, _sealed(session, case, case.evidence.pack()), case.summary, case.overdue
-    case.id = await session.value(
-        "open_conflict", *what, *line, *standing, sha256(key).digest(), *_indexed(case), _OWN_WORKFLOWS
+    case.id = await conflict_queries.open_conflict(
+        session, *what, *line, *standing, sha256(key).digest(), *_indexed(case), _OWN_WORKFLOWS
     )
     if signal:
         await signal_conflicts(session, "evidence_changed", [case.id])
@@ -237,19 +241,19 @@ async def expire(
 
 
 async def note_arrivals(session: Session, node: str) -> None:
-    rows = await session.all("note_arrivals", node)
+    rows = await conflict_queries.note_arrivals(session, node)
     await signal_conflicts(session, "unblocked", [row["id"] for row in rows if row["state"] == State.DETECTED])
 
 
 async def outlive_epoch(session: Session, node: str) -> None:
     """The ship's state has been rebuilt: its old numbers mean nothing, and no verdict of before is safe."""
-    await session.run("forget_backlogs", node)
+    await conflict_queries.forget_backlogs(session, node)
     await expire_verdicts(session, node, new_epoch=True)
 
 
 async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) -> None:
     """After a disaster, which may have swallowed one on its way."""
-    plans, identifiers = Plans(), [row["id"] for row in await session.all("open_conflicts_of", node)]
+    plans, identifiers = Plans(), [row["id"] for row in await conflict_queries.open_conflicts_of(session, node)]
     for identifier in identifiers:
         case = await read(session, plans, identifier)
         case.revision += 1

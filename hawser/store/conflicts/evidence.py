@@ -17,7 +17,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.store.conflicts import conflicts
+from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import ConflictSignal, signal_conflicts
@@ -101,7 +101,7 @@ class EvidenceRecorder:
 
     async def _is_taken(self, rival: Rival) -> bool:
         last = await self._latest(rival.identity)
-        paired = await self.session.value("conflict_of_rival", self.stream.origin, rival.identity)
+        paired = await conflict_queries.conflict_of_rival(self.session, self.stream.origin, rival.identity)
         return bool(paired or (last and is_open(last.state)))
 
     async def _may_wait(self, case: ConflictRecord, origin: End, operation: int) -> bool:
@@ -143,7 +143,7 @@ class EvidenceRecorder:
             if answer.has_refused
             else None
         )
-        if paired := await self.session.value("conflict_of_rival", node, identity):
+        if paired := await conflict_queries.conflict_of_rival(self.session, node, identity):
             if found.row is None:
                 return int(paired)
             await conflicts.unpair(self.session, await conflicts.read(self.session, self.plans, paired))
@@ -212,7 +212,7 @@ class EvidenceRecorder:
             await signal_conflicts(self.session, *self._signals.popitem())
 
     async def _latest(self, identity: bytes) -> ConflictRecord | None:
-        identifier = await self.session.value("latest_conflict", self.stream.origin, identity)
+        identifier = await conflict_queries.latest_conflict(self.session, self.stream.origin, identity)
         return await conflicts.read(self.session, self.plans, identifier) if identifier else None
 
     async def _open_case(self, plan: Plan, identity: bytes) -> ConflictRecord | None:

@@ -50,7 +50,7 @@ async def _check_orphans(session: Session, plans: Plans, case: ConflictRecord, v
 
 async def _fill_newer_columns(session: Session, plans: Plans, case: ConflictRecord, verdict: Verdict) -> None:
     """The load of a column that the verdict's version lacks may have passed this key, or left it to the conflict."""
-    if (assignment := await session.one("running_assignments", case.node, case.plan.rule.name)) is None:
+    if (assignment := await snapshots.running_assignment(session, case.node, case.plan.rule.name)) is None:
         return
     plan = await plans.one(session, assignment["id"])
     had = shared_positions(await plans.one(session, verdict.assignment or case.plan.assignment.id), plan).values()
@@ -73,7 +73,7 @@ async def _restore_descendants(
     due = {job.rule for job in alike if job.phase is None}
     jobs = []
     for rule in names:
-        if rule not in due and (assignment := await session.one("running_assignments", case.node, rule)):
+        if rule not in due and (assignment := await snapshots.running_assignment(session, case.node, rule)):
             jobs.append(snapshots.new(assignment, Purpose.REPAIR, source))
             jobs[-1].only_missing, jobs[-1].disputes = True, disputes
     await snapshots.add(session, jobs)

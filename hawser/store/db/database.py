@@ -1,27 +1,23 @@
 """Connections, named queries, migrations and wake-ups."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import asyncpg
 import orjson
 
 from hawser.core.base.errors import HawserError, InvalidInputError
-from hawser.core.base.named_sql import parse_queries
 from hawser.store.db.vault import Vault
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[asyncpg.Record] | asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
 
-_QUERIES = {
-    name: sql
-    for file in files("hawser.store").joinpath("sql").iterdir()
-    for name, sql in parse_queries(file.read_text("utf-8")).items()
-}
+_CACHED_STATEMENTS = 500
+"""More than there are queries, so that each is prepared once on a connection."""
 _MIGRATIONS = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda script: script.name)
 _UNAVAILABLE = (
     OSError,
@@ -63,21 +59,6 @@ class AdvisoryLock:
 class Session:
     def __init__(self, connection: "Connection", vault: Vault) -> None:
         self._connection, self.vault = connection, vault
-
-    async def all(self, query: str, *arguments: object) -> list[asyncpg.Record]:
-        return await self._connection.fetch(_QUERIES[query], *arguments)
-
-    async def one(self, query: str, *arguments: object) -> asyncpg.Record | None:
-        return await self._connection.fetchrow(_QUERIES[query], *arguments)
-
-    async def value(self, query: str, *arguments: object) -> Any:
-        return await self._connection.fetchval(_QUERIES[query], *arguments)
-
-    async def run(self, query: str, *arguments: object) -> None:
-        await self._connection.execute(_QUERIES[query], *arguments)
-
-    async def run_many(self, query: str, rows: Iterable[tuple[object, ...]]) -> None:
-        await self._connection.executemany(_QUERIES[query], rows)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -135,7 +116,7 @@ class Database:
             command_timeout=60,
             # A plan that was made for an empty queue must not outlive it by much.
             max_cached_statement_lifetime=15,
-            statement_cache_size=len(_QUERIES),
+            statement_cache_size=_CACHED_STATEMENTS,
             server_settings=settings,
         )
         try:

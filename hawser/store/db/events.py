@@ -14,6 +14,7 @@ from hawser.core.operator.operating import Event, EventPage, EventQuery
 from hawser.core.operator.overview import Rejected, RejectionQuery
 from hawser.core.rows.changes import SHORE, SHORE_EPOCH, Operation, Position, Result, change_id, trace_id
 from hawser.core.rules.plan import Plan
+from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, read_receipts
@@ -83,7 +84,7 @@ async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bo
     row_id, before_seq = map(int, query.page.split(".")) if query.page else (_END, _END)
     hashed = None if query.key is None else key_hash(query.key.casefold())
     events: list[Event] = []
-    while rows := await session.all("find_results", row_id, query.rule, node, hashed, query.result, epoch, seq):
+    while rows := await db_queries.find_results(session, row_id, query.rule, node, hashed, query.result, epoch, seq):
         named = await plans.get(session, {row["assignment"] for row in rows})
         for row in rows:
             plan, below = named[row["assignment"]], before_seq if row["id"] == row_id else _END
@@ -119,7 +120,7 @@ def _events(
 
 
 async def rejections(session: Session, plans: Plans, query: RejectionQuery) -> list[Rejected]:
-    rows = await session.all("list_rejections", query.node, query.rule, query.resent, query.before, query.limit)
+    rows = await db_queries.list_rejections(session, query.node, query.rule, query.resent, query.before, query.limit)
     named, found = await plans.get(session, {row["assignment"] for row in rows}), []
     runs = {body: {it.seq: it for it in read_receipts(session, body)} for body in {row["receipts"] for row in rows}}
     for row in rows:

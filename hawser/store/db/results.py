@@ -13,6 +13,7 @@ from hawser.core.messages.skipping import ExpiredBy, SkippedGroup, pack_reason
 from hawser.core.rows.changes import SHORE, Change
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
+from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 
 _RECEIPTS_FORMAT = RecordFormat("A run of results", 1)
@@ -73,7 +74,7 @@ async def add_receipts(
         hashes = list({key_hash(spelling) for each in run for key in each.keys for spelling in plan.key_spellings(key)})
         whose = node, run_of.epoch, plan.rule.name, plan.assignment.id, run_of.origin, audience
         rows.append((*whose, run[0].seq, run[-1].seq, hashes, packed, moment(finished_ms)))
-    await session.run_many("add_results", rows)
+    await db_queries.add_results(session, rows)
 
 
 async def add_skipped(
@@ -82,8 +83,8 @@ async def add_skipped(
     """Gives how many were merged, and how many expired."""
     fates = sorted((seq, pack_reason(group.reason)) for group in groups for seq in group.seqs)
     runs = (fates[start : start + _RUN_CHANGES] for start in range(0, len(fates), _RUN_CHANGES))
-    await session.run_many(
-        "add_spared", [(node, epoch, rule, run[0][0], run[-1][0], *zip(*run, strict=True)) for run in runs]
+    await db_queries.add_spared(
+        session, [(node, epoch, rule, run[0][0], run[-1][0], *zip(*run, strict=True)) for run in runs]
     )
     expired = sum(len(group.seqs) for group in groups if isinstance(group.reason, ExpiredBy))
     return len(fates) - expired, expired

@@ -6,6 +6,7 @@ The worker's dispatcher sends it from there, and starts the workflow if that is 
 from collections.abc import Collection
 from typing import Literal
 
+from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Session
 
 ConflictSignal = Literal["evidence_changed", "operator_acted", "verdict_answered", "unblocked", "left_set"]
@@ -19,7 +20,7 @@ DeliverySignal = Literal["commands_emitted", "results_recorded"]
 async def signal_conflicts(session: Session, signal: ConflictSignal, identifiers: Collection[int]) -> None:
     """Signals each conflict's own workflow, or the ConflictSet workflow that decides it."""
     if identifiers:
-        await session.run("add_conflict_signals", signal, list(identifiers))
+        await db_queries.add_conflict_signals(session, signal, list(identifiers))
         await session.notify(Channel.WORKFLOWS, "")
 
 
@@ -42,5 +43,5 @@ async def restart_workflow(session: Session, kind: str, subject: str) -> None:
 
 async def _add(session: Session, kind: str, signal: str, subjects: Collection[int | str]) -> None:
     if subjects:
-        await session.run("add_signals", kind, signal, list(map(str, subjects)))
+        await db_queries.add_signals(session, kind, signal, list(map(str, subjects)))
         await session.notify(Channel.WORKFLOWS, "")

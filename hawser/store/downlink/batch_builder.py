@@ -25,6 +25,7 @@ from hawser.store.db import results
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.results import SHORE_RUN
+from hawser.store.downlink import downlink_queries
 
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 256 << 10
@@ -53,10 +54,10 @@ async def unsent_pages(
 ) -> AsyncGenerator[list[Part], None]:
     """Yields the parts of each page that has unsent commands of these rules, up to `boundary` or else the shore's."""
     last_page = 0
-    while rows := await session.all("next_commands", node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
+    while rows := await downlink_queries.next_commands(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
         last_page = rows[-1]["page"]
         for group in _split_by_size(rows):
-            bodies = await session.all("command_bodies", *zip(*(row[:3] for row in group), strict=True))
+            bodies = await downlink_queries.command_bodies(session, *zip(*(row[:3] for row in group), strict=True))
             for _, pairs in groupby(zip(group, bodies, strict=True), lambda pair: pair[0]["page"]):
                 yield [_decode_part(row, body) for row, (body,) in pairs]
 
@@ -100,21 +101,25 @@ class BatchBuilder:
             return None
         changes = await self._add_seen(packer.changes(list_skipped=False), packer.plans)
         batch_rules, last_seq = list(packer.last_seqs), changes[-1].seq
-        await session.run("mark_sent", node, "down", batch_rules, list(packer.last_seqs.values()))
+        await downlink_queries.mark_sent(session, node, "down", batch_rules, list(packer.last_seqs.values()))
         overtaken = [
             OvertakenChanges(other.assignment.id, *row)
             for other in filter(packer.may_overtake, others.values())
-            for row in await session.all("overtaken_commands", node, other.rule.name, last_seq, packer.last_page)
+            for row in await downlink_queries.overtaken_commands(
+                session, node, other.rule.name, last_seq, packer.last_page
+            )
             if row["last_seq"]
         ]
         body = wire.encode(Batch(SHORE_EPOCH, changes, packer.required_seqs(sent_seqs), tuple(overtaken)))
         await self._record(packer, len(body))
-        identifier = await session.value("add_parcel", node, batch_rules, light, last_seq, body)
+        identifier = await downlink_queries.add_parcel(session, node, batch_rules, light, last_seq, body)
         return BuiltBatch(identifier, batch_rules, light, len(body))
 
     async def _pack(self, packer: BatchPacker, rules: Collection[str]) -> dict[str, int]:
         """Adds pages until the packer refuses one. Returns the last seq that each of their rules had sent before."""
-        lapsed_rules = {rule for (rule,) in await self._session.all("lapsed_rules", self._ship.node, list(rules))}
+        lapsed_rules = {
+            rule for (rule,) in await downlink_queries.lapsed_rules(self._session, self._ship.node, list(rules))
+        }
         sent_seqs: dict[str, int] = {}
         async with aclosing(unsent_pages(self._session, self._ship.node, rules, self.boundary)) as pages:
             async for parts in pages:
@@ -133,7 +138,7 @@ class BatchBuilder:
             plan, changes = await self._plans.one(self._session, assignment), list(group)
             if plan.rule.name in lapsed_rules:
                 keys = packer.unknown_keys(plan, changes)
-                baselines = await self._session.all("lapsed", self._ship.node, plan.rule.name, list(keys))
+                baselines = await downlink_queries.lapsed(self._session, self._ship.node, plan.rule.name, list(keys))
                 packer.lapsed |= {keys[key_digest]: baseline for key_digest, baseline in baselines}
             packer.add(plan, changes, round(mean_bytes * len(changes)))
 
@@ -160,7 +165,7 @@ class BatchBuilder:
     async def _seen_history(self, rule: str, changes: Sequence[Change]) -> Callable[[int], int]:
         """Returns a function that finds the rule's `seen` at the seq of any of these changes."""
         ship, first_seq, last_seq = self._ship, changes[0].seq, changes[-1].seq
-        rows = await self._session.all("seen_between", ship.node, ship.epoch, rule, first_seq, last_seq)
+        rows = await downlink_queries.seen_between(self._session, ship.node, ship.epoch, rule, first_seq, last_seq)
         shore_seqs, ship_seqs = [row["shore_seq"] for row in rows], [0, *(row["ship_seq"] for row in rows)]
         return lambda seq: ship_seqs[bisect_left(shore_seqs, seq)]
 
@@ -174,8 +179,8 @@ class BatchBuilder:
             merged, expired = (
                 await results.add_skipped(session, node, SHORE_RUN, rule, skipped[rule]) if rule in skipped else (0, 0)
             )
-            await session.run("count_packed", node, rule, merged, expired, ratio)
+            await downlink_queries.count_packed(session, node, rule, merged, expired, ratio)
         if lapsed := packer.lapsed_rows():
-            await session.run_many("put_lapsed", [(node, *row) for row in lapsed if row.baseline])
+            await downlink_queries.put_lapsed(session, [(node, *row) for row in lapsed if row.baseline])
             caught_up = [(node, row.rule, row.key_digest) for row in lapsed if not row.baseline]
-            await session.run_many("drop_lapsed", caught_up)
+            await downlink_queries.drop_lapsed(session, caught_up)

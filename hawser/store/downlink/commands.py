@@ -15,9 +15,9 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Priority
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import expiring
+from hawser.store.downlink import downlink_queries, expiring
 from hawser.store.downlink.batch_builder import BatchBuilder, BuiltBatch
-from hawser.store.nodes import config
+from hawser.store.nodes import config, node_queries
 
 _ANSWER_SECONDS = 2
 """At the ship's limit. An urgent command waits for the answer that is under way."""
@@ -36,16 +36,19 @@ class OfferedFragments:
 
 
 async def offer(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> OfferedFragments:
-    if not (await session.all("unsent_heads", ship.node, None) or await session.all("parcels", ship.node)):
+    if not (
+        await downlink_queries.unsent_heads(session, ship.node, None)
+        or await downlink_queries.parcels(session, ship.node)
+    ):
         return OfferedFragments()
     async with session.transaction():
-        await session.run("lock_node", ship.node)
+        await node_queries.lock_node(session, ship.node)
         # Intake goes on meanwhile. A later page of one rule must not pass an earlier one of a rule that had none.
-        boundary = await session.value("shore_boundary")
-        heads = await session.all("unsent_heads", ship.node, boundary)
-        parcels = [BuiltBatch(*row) for row in await session.all("parcels", ship.node)]
+        boundary = await downlink_queries.shore_boundary(session)
+        heads = await downlink_queries.unsent_heads(session, ship.node, boundary)
+        parcels = [BuiltBatch(*row) for row in await downlink_queries.parcels(session, ship.node)]
         rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
-        rows = await session.all("current_assignments", ship.node, list(rules), known.level)
+        rows = await downlink_queries.current_assignments(session, ship.node, list(rules), known.level)
         current = {row["rule"]: await plans.one(session, row["id"]) for row in rows}
         unreadable = {row["rule"] for row in rows if row["unreadable"]}
         governance = await config.read(session, ship.node)
@@ -109,9 +112,9 @@ class _Choice:
             if parcel is None:
                 if (parcel := await self._seal(ready, wanted[0], batch_target_bytes(asked))) is None:
                     break
-                heads = await self.session.all("unsent_heads", self.node, self.sealer.boundary)
+                heads = await downlink_queries.unsent_heads(self.session, self.node, self.sealer.boundary)
             offset = self.known.in_transit.get(parcel.id) or self.known.partial_batches.get(parcel.id, 0)
-            piece = await self.session.value("parcel_slice", parcel.id, min(offset, parcel.size_bytes), room)
+            piece = await downlink_queries.parcel_slice(self.session, parcel.id, min(offset, parcel.size_bytes), room)
             is_last = offset + len(piece) == parcel.size_bytes
             found.fragments.append(
                 DownloadFragment(

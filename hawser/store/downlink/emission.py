@@ -21,10 +21,11 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import ColumnRenames
 from hawser.store.conflicts import ancestors
-from hawser.store.db import journal, results
+from hawser.store.db import db_queries, journal, results
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.results import SHORE_RUN
 from hawser.store.db.signals import signal_conflicts
+from hawser.store.downlink import downlink_queries
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests
 
@@ -43,26 +44,26 @@ class StagedRoutes(BaseModel):
 
 async def read_cursor(session: Session) -> tuple[Cursor, int]:
     """And the count of its moves, which the next must name."""
-    (row,) = await session.all("shore")
+    (row,) = await downlink_queries.shore(session)
     return Cursor.model_validate(row["cursor"]), row["moves"]
 
 
 async def capture_status(session: Session) -> CaptureStatus:
-    (row,), (cursor, _) = await session.all("shore"), await read_cursor(session)
+    (row,), (cursor, _) = await downlink_queries.shore(session), await read_cursor(session)
     return cursor.status(row["state"], row["reason"])
 
 
 async def read_rules(session: Session) -> tuple[dict[TableName, Table], StagedRoutes]:
-    (row,) = await session.all("shore_rules")
+    (row,) = await downlink_queries.shore_rules(session)
     return {table.name: table for table in _TABLES.validate_python(row["sources"])}, StagedRoutes(**row["staged"] or {})
 
 
 async def read_renames(session: Session) -> ColumnRenames:
-    return ColumnRenames.model_validate(await session.value("shore_renames"))
+    return ColumnRenames.model_validate(await downlink_queries.shore_renames(session))
 
 
 async def set_sources(session: Session, sources: Collection[Table]) -> None:
-    await session.run("set_sources", _TABLES.dump_python(list(sources), mode="json"))
+    await downlink_queries.set_sources(session, _TABLES.dump_python(list(sources), mode="json"))
 
 
 def _hashed(key: Row) -> bytes:
@@ -71,7 +72,7 @@ def _hashed(key: Row) -> bytes:
 
 async def stale_copies(session: Session, rule: str, keys: Collection[Row]) -> StaleCopies:
     by_hash, copies = {_hashed(key): key for key in keys}, StaleCopies()
-    for key_hash, party, baseline in await session.all("stale_copies", rule, list(by_hash)):
+    for key_hash, party, baseline in await downlink_queries.stale_copies(session, rule, list(by_hash)):
         copies.setdefault(by_hash[key_hash], {})[party] = baseline
     return copies
 
@@ -85,22 +86,24 @@ async def save(
         await _count_outside(session, emission.outside)
     if emission.without_command:
         await _add_members(session, emission.without_command)
-        await session.run_many(
-            "grow_audience", [(each, 0, 0, 0, 0) for each in {it.id for it in emission.without_command}]
+        await downlink_queries.grow_audience(
+            session, [(each, 0, 0, 0, 0) for each in {it.id for it in emission.without_command}]
         )
     if emission.own_writes:
         rows = [(*place, *write) for place, write in emission.own_writes.items()]
-        await session.run("add_own_writes", *zip(*rows, strict=True))
+        await downlink_queries.add_own_writes(session, *zip(*rows, strict=True))
         await ancestors.keep(session, emission.replaced)
-        outdated = await session.all("outdated_conflicts", [identity for identity, *_ in emission.own_writes])
+        outdated = await downlink_queries.outdated_conflicts(
+            session, [identity for identity, *_ in emission.own_writes]
+        )
         await signal_conflicts(session, "evidence_changed", [row["id"] for row in outdated])
     if emission.seen:
-        await session.run_many("add_seen", [(*place, seq) for place, seq in emission.seen.items()])
+        await downlink_queries.add_seen(session, [(*place, seq) for place, seq in emission.seen.items()])
     if emission.stale_copies:
         stale = [
             (rule, _hashed(key), list(held), list(held.values())) for (rule, key), held in emission.stale_copies.items()
         ]
-        await session.run_many("replace_stale", stale)
+        await downlink_queries.replace_stale(session, stale)
     for plan, changes in await _save_unsent(session, emission.rejections, Result.REJECTED, now_ms):
         lookup = f"hawser events list --rule {plan.rule.name} --result REJECTED"
         message = f"A change on the shore went to no ship: {changes[-1].fault}. See: {lookup}"
@@ -130,7 +133,7 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
             body = wire.encode(Batch(SHORE_EPOCH, [command.change for command in part]))
             rows.append((audience, page[-1].change.seq, origin, page[0].opens, *summarise(part[0].plan, part), body))
             stored.append(part)
-    await session.run_many("add_commands", rows)
+    await downlink_queries.add_commands(session, rows)
     await _add_members(session, (command.recipients for command in commands))
     counts, own = Counter[int](), []
     for (audience, origin), part in _by_audience(commands).items():
@@ -142,16 +145,18 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
             session, Stream(origin, SHORE_RUN, MAIN_STREAM), part[0].plan, listed, now_ms, audience
         )
     last = {command.recipients.id: command.change.seq for command in commands}
-    await session.run_many("grow_audience", [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
-    await session.run_many("count_own", own)
+    await downlink_queries.grow_audience(session, [(each, seq, counts[each], 0, 0) for each, seq in last.items()])
+    await downlink_queries.count_own(session, own)
     return stored
 
 
 async def _add_members(session: Session, of: Iterable[RecipientGroup]) -> None:
     audiences = {audience.id: audience for audience in of}
-    for identifier in audiences.keys() - {row["id"] for row in await session.all("known_audiences", list(audiences))}:
-        await session.run(
-            "add_members", *zip(*audiences[identifier].members, strict=True), identifier, audiences[identifier].rule
+    for identifier in audiences.keys() - {
+        row["id"] for row in await downlink_queries.known_audiences(session, list(audiences))
+    }:
+        await downlink_queries.add_members(
+            session, *zip(*audiences[identifier].members, strict=True), identifier, audiences[identifier].rule
         )
 
 
@@ -160,7 +165,7 @@ async def _count_outside(session: Session, outside: list[tuple[RecipientGroup, i
     sizes = defaultdict(list)
     for audience, size in outside:
         sizes[audience.id].append(size)
-    await session.run_many("grow_audience", [(each, 0, 0, len(own), sum(own)) for each, own in sizes.items()])
+    await downlink_queries.grow_audience(session, [(each, 0, 0, len(own), sum(own)) for each, own in sizes.items()])
 
 
 def _by_audience(commands: list[Command]) -> dict[tuple[int, str], list[Command]]:
@@ -179,5 +184,5 @@ async def _save_unsent(
     for plan, changes in by_plan.items():
         await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN_STREAM), plan, changes, now_ms)
         rows = [(SHORE, SHORE_RUN, change.seq, plan.rule.name, result, change.fault, None, None) for change in changes]
-        await session.run_many("add_exception", rows)
+        await db_queries.add_exception(session, rows)
     return list(by_plan.items())

@@ -16,22 +16,24 @@ from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import ExpiryCount
 from hawser.core.operator.operating import Expiring, Expiry, ExpiryQuery
 from hawser.core.rules.dataset import format_moment
-from hawser.store.db import journal
+from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
-from hawser.store.downlink import batch_builder
+from hawser.store.downlink import batch_builder, downlink_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
 
 
 async def orders(session: Session, node: str, direction: str) -> list[ExpiryOrder]:
     """Returns the unfinished orders for one direction of a ship's link, oldest first."""
-    return [ExpiryOrder.model_validate(dict(row)) for row in await session.all("expiry_orders", node, direction)]
+    return [
+        ExpiryOrder.model_validate(dict(row)) for row in await downlink_queries.expiry_orders(session, node, direction)
+    ]
 
 
 async def find(session: Session, query: ExpiryQuery) -> list[Expiry]:
     """Returns the expiries that match an operator's query, newest first."""
-    rows = await session.all(
-        "list_expiries", query.node, query.rule, query.id or None, OFFLINE_AFTER, query.before, query.limit
+    rows = await downlink_queries.list_expiries(
+        session, query.node, query.rule, query.id or None, OFFLINE_AFTER, query.before, query.limit
     )
     return [Expiry.model_validate(dict(row)) for row in rows]
 
@@ -42,7 +44,7 @@ async def order(session: Session, plans: Plans, request: Expiring, person: str) 
     The shore counts its own backlog at once. A ship counts its backlog when it is next in touch.
     """
     identifiers = []
-    for node, assignment in await session.all("expirable", request.node, request.rule):
+    for node, assignment in await downlink_queries.expirable(session, request.node, request.rule):
         plan = await plans.one(session, assignment)
         if (policy := plan.rule.expiry) is None:
             raise InvalidInputError(
@@ -53,7 +55,7 @@ async def order(session: Session, plans: Plans, request: Expiring, person: str) 
         cutoff = format_moment(time.time() - parse_seconds(policy.after), column_type, policy.timezone)
         scope = node, request.rule, plan.assignment.version, plan.rule.direction, policy.column, cutoff
         terms = policy.target == "apply_deletes", request.dry_run, policy.owner, person
-        identifiers.append(identifier := await session.value("add_expiry", *scope, *terms))
+        identifiers.append(identifier := await downlink_queries.add_expiry(session, *scope, *terms))
         if plan.rule.direction == "down":
             await confirm(session, node, identifier, await _count_latest_order(session, plans, node))
         else:
@@ -74,7 +76,7 @@ async def _count_latest_order(session: Session, plans: Plans, node: str) -> Expi
 
 async def confirm(session: Session, node: str, identifier: int, count: ExpiryCount) -> None:
     """Puts an order's count on record, after which its changes expire. A repeated count is ignored."""
-    row = await session.one("count_expiry", node, identifier, count.through, count.changes, count.size_bytes)
+    row = await downlink_queries.count_expiry(session, node, identifier, count.through, count.changes, count.size_bytes)
     if row is None:
         return
     if not row["dry_run"]:
@@ -82,7 +84,9 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
             f"{plural(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row['cutoff']} "
             f"will not be delivered, under the policy of version {row['version']}, whose owner is {row['owner']}."
         )
-        await session.run("audit", row["actor"], "backlog.expire", node, row["rule"], f"expiry {identifier}", detail)
+        await db_queries.audit(
+            session, row["actor"], "backlog.expire", node, row["rule"], f"expiry {identifier}", detail
+        )
         if count.changes:
             await journal.set_alert(session, "backlog_expiry", node, row["rule"], detail)
     if row["direction"] == "up":
@@ -91,11 +95,11 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
 
 async def _announce_to_ship(session: Session, node: str) -> None:
     """Raises the revision of the node config, which has the ship's orders, so that its next poll fetches it."""
-    await session.run("raise_governance", node)
+    await downlink_queries.raise_governance(session, node)
     await session.notify(Channel.POLLS, node)
 
 
 async def review(session: Session) -> None:
     """Finishes the expiries whose changes all have results, and clears their alerts."""
-    for node, rule in await session.all("finish_expiries"):
+    for node, rule in await downlink_queries.finish_expiries(session):
         await journal.set_alert(session, "backlog_expiry", node, rule, None)

@@ -10,26 +10,28 @@ from pydantic import JsonValue, ValidationError
 from hawser.core.base.errors import InvalidInputError, NotFoundError
 from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.operator.operating import SettingsVersion, UsageEntry, UsageQuery
+from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Session
+from hawser.store.nodes import node_queries
 
 _DEFAULT_DAYS = 31
 
 
 async def read(session: Session, node: str) -> NodeConfig:
     """Without its expiries."""
-    if (row := await session.one("governance", node)) is None:
+    if (row := await node_queries.governance(session, node)) is None:
         raise NotFoundError(f'There is no node "{node}". See `hawser nodes list`.')
     return NodeConfig.model_validate(dict(row))
 
 
 async def versions(session: Session, node: str, after: int = 0, limit: int | None = None) -> list[SettingsVersion]:
-    rows = await session.all("settings_versions", node, after, limit)
+    rows = await node_queries.settings_versions(session, node, after, limit)
     return [SettingsVersion.model_validate(dict(row)) for row in rows]
 
 
 async def change(session: Session, node: str, changes: Mapping[str, JsonValue], person: str) -> None:
     """Null gives a setting, or a part of the quota, its default."""
-    await session.run("lock_node", node)
+    await node_queries.lock_node(session, node)
     current = (await read(session, node)).settings
     merged = current.model_dump(mode="json") | dict(changes)
     if isinstance(given := changes.get("quota"), dict):
@@ -52,7 +54,7 @@ async def change(session: Session, node: str, changes: Mapping[str, JsonValue], 
 
 async def roll_back(session: Session, node: str, to: int | None, person: str) -> None:
     """It makes a new version. Another rollback then goes further back."""
-    await session.run("lock_node", node)
+    await node_queries.lock_node(session, node)
     known = await versions(session, node)
     if not known or (to or 0) > len(known):
         raise InvalidInputError(f"{node} has no such earlier settings. See: hawser nodes show {node}")
@@ -63,14 +65,16 @@ async def roll_back(session: Session, node: str, to: int | None, person: str) ->
 
 
 async def _add(session: Session, node: str, settings: NodeSettings, previous: int, person: str, action: str) -> None:
-    version = await session.value("add_settings", node, settings.model_dump(mode="json"), previous, person)
-    await session.run("audit", person, action, node, None, f"node {node}, settings {version}", str(settings))
+    version = await node_queries.add_settings(session, node, settings.model_dump(mode="json"), previous, person)
+    await db_queries.audit(session, person, action, node, None, f"node {node}, settings {version}", str(settings))
     await session.notify(Channel.POLLS, node)
 
 
 async def set_paused(session: Session, node: str, paused: bool, person: str) -> None:
-    if await session.value("set_paused", node, paused):
-        await session.run("audit", person, "node.pause" if paused else "node.resume", node, None, f"node {node}", "")
+    if await node_queries.set_paused(session, node, paused):
+        await db_queries.audit(
+            session, person, "node.pause" if paused else "node.resume", node, None, f"node {node}", ""
+        )
         await session.notify(Channel.POLLS, node)
 
 
@@ -83,5 +87,5 @@ async def usage(session: Session, query: UsageQuery) -> list[UsageEntry]:
         after = date.fromisoformat(day), node, rule
     except ValueError:
         raise InvalidInputError("Give `after` as a day, a node and a rule, such as 2026-01-31,ship-1,jobs.") from None
-    rows = await session.all("usage", query.node, query.rule, since, until, *after, query.limit)
+    rows = await node_queries.usage(session, query.node, query.rule, since, until, *after, query.limit)
     return [UsageEntry.model_validate(dict(row)) for row in rows]

@@ -14,9 +14,11 @@ from hawser.core.link.protocol import Enrolment, HeartbeatNumber, Identity, Mark
 from hawser.core.link.restore_detection import may_have_gone_back
 from hawser.core.snapshots.healing import Healing, with_timestamp
 from hawser.store.conflicts import conflicts
+from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Database, Session
+from hawser.store.nodes import node_queries
 from hawser.store.repairs import healing
-from hawser.store.rules import assignments
+from hawser.store.rules import assignments, rule_queries
 from hawser.store.snapshots import snapshots
 
 CODE_LIFETIME = timedelta(days=30)
@@ -42,16 +44,16 @@ def hashed(secret: str) -> bytes:
 async def node_ids(
     session: Session, after: str | None = None, limit: int | None = None, revoked: bool = True
 ) -> list[str]:
-    return [row["id"] for row in await session.all("node_ids", after, limit, revoked)]
+    return [row["id"] for row in await node_queries.node_ids(session, after, limit, revoked)]
 
 
 async def _audit(session: Session, person: str, verb: str, node: str, attributes: Mapping[str, str | None]) -> None:
     detail = ", ".join(f"no {name}" if value is None else f"{name}={value}" for name, value in attributes.items())
-    await session.run("audit", person, f"node.{verb}", node, None, f"node {node}", detail)
+    await db_queries.audit(session, person, f"node.{verb}", node, None, f"node {node}", detail)
 
 
 async def require_node(session: Session, node: str) -> None:
-    if not await session.value("has_node", node):
+    if not await node_queries.has_node(session, node):
         known = await node_ids(session)
         raise NotFoundError(f'There is no node "{node}". {suggest(node, known, "See `hawser nodes list`.")}')
 
@@ -61,39 +63,39 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
     if node.lower() == "shore":
         raise InvalidInputError('"shore" is the name of the shore. Choose another.')
     code = secrets.token_hex(16)
-    await session.run("lock_rules")
-    expires_at = await session.value("add_node", node, attributes, hashed(code), CODE_LIFETIME)
+    await rule_queries.lock_rules(session)
+    expires_at = await node_queries.add_node(session, node, attributes, hashed(code), CODE_LIFETIME)
     if expires_at is None:
-        if (await session.all("lock_lineage", node))[0]["retired"]:
+        if (await node_queries.lock_lineage(session, node))[0]["retired"]:
             raise InvalidInputError(f"{node} is retired, and its records keep that name. Choose another.")
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
-    await session.run("add_delivery", node)
+    await node_queries.add_delivery(session, node)
     await assignments.offer(session, node)
     await _audit(session, person, "add", node, attributes)
     return code, expires_at
 
 
 async def set_attributes(session: Session, node: str, attributes: Mapping[str, str | None], person: str) -> None:
-    await session.run("lock_rules")
-    await _change(session, "set_attributes", node, attributes)
+    await rule_queries.lock_rules(session)
+    await _announce_change(session, node, bool(await node_queries.set_attributes(session, node, attributes)))
     await assignments.offer(session, node)
     if attributes:
         await _audit(session, person, "attributes", node, attributes)
 
 
 async def ask_rotation(session: Session, node: str, person: str) -> None:
-    await _change(session, "ask_rotation", node)
+    await _announce_change(session, node, bool(await node_queries.ask_rotation(session, node)))
     await _audit(session, person, "rotate", node, {})
 
 
 async def revoke(session: Session, node: str, person: str) -> None:
-    await _change(session, "revoke", node)
+    await _announce_change(session, node, bool(await node_queries.revoke(session, node)))
     await _audit(session, person, "revoke", node, {})
     await assignments.signal_open_publications(session)
 
 
-async def _change(session: Session, query: str, node: str, *arguments: object) -> None:
-    if not await session.value(query, node, *arguments):
+async def _announce_change(session: Session, node: str, was_changed: bool) -> None:
+    if not was_changed:
         await require_node(session, node)
     await session.notify(Channel.POLLS, node)
 
@@ -102,7 +104,7 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
     token_hash, code = hashed(enrolment.token), enrolment.code.lower()
     async with database.transaction() as session:
         proofs = hashed(code), None if code else hashed(old_token), token_hash, enrolment.state_id
-        if (row := await session.one("enrolling", *proofs)) is None:
+        if (row := await node_queries.enrolling(session, *proofs)) is None:
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
         node, epoch = row["id"], row["epoch"]
         if row["state_id"] != enrolment.state_id:
@@ -111,19 +113,19 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
                     f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
                     "Move it away, and enrol again."
                 )
-            await session.run("drop_pieces", node)
-            if await session.value("has_inbox", node):
+            await node_queries.drop_pieces(session, node)
+            if await node_queries.has_inbox(session, node):
                 epoch = 0
             else:
                 epoch = max(epoch, enrolment.epoch) + 1
-                await session.run("start_epoch", node, epoch)
+                await node_queries.start_epoch(session, node, epoch)
                 await conflicts.outlive_epoch(session, node)
                 if epoch > 1:
                     await _heal_new_epoch(session, row, enrolment, epoch)
         if epoch:
             if row["token_hash"] != token_hash:
-                await session.run("enrol", node, token_hash, enrolment.state_id, epoch)
-                await session.run("audit", AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
+                await node_queries.enrol(session, node, token_hash, enrolment.state_id, epoch)
+                await db_queries.audit(session, AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
     raise HawserError(f"The shore is still applying {node}'s earlier changes. See `hawser status`, and try again.")
 
@@ -142,15 +144,15 @@ async def _heal_new_epoch(session: Session, before: Record, enrolment: Enrolment
 
 async def authenticate(session: Session, token: str) -> Calling:
     token_hash = hashed(token)
-    row = await session.one("authenticate", token_hash)
+    row = await node_queries.authenticate(session, token_hash)
     if row is None:
         raise NotAuthorisedError(
             "This ship's token is unknown or revoked. Enrol it with a code from `hawser nodes add`."
         )
     if row["first_use"]:
-        await session.run("finish_rotation", token_hash)
+        await node_queries.finish_rotation(session, token_hash)
     return Calling.model_validate(dict(row))
 
 
 async def offer_token(session: Session, node: str, token: str) -> None:
-    await session.run("offer_token", node, hashed(token))
+    await node_queries.offer_token(session, node, hashed(token))

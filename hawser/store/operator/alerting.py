@@ -11,6 +11,7 @@ from hawser.core.link.restore_detection import FAULT_REASONS
 from hawser.core.operator.alerts import Notification, Trouble
 from hawser.store.db import journal
 from hawser.store.db.database import Session
+from hawser.store.operator import operator_queries
 
 REVIEW_SECONDS = 5
 STANDING = (
@@ -43,20 +44,20 @@ def _message(row: Record) -> str:
 
 
 async def review(session: Session, silent_after: timedelta) -> None:
-    if await session.all("take_turn", "alerts", timedelta(seconds=REVIEW_SECONDS - 1)):
-        rows = await session.all(
-            "standing_troubles", silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, PARKED_PREFIX
+    if await operator_queries.take_turn(session, "alerts", timedelta(seconds=REVIEW_SECONDS - 1)):
+        rows = await operator_queries.standing_troubles(
+            session, silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, PARKED_PREFIX
         )
         troubles = [Trouble(kind=it["kind"], node=it["node"], rule=it["rule"], message=_message(it)) for it in rows]
         await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", troubles)
-        await session.run("drop_old_alerts", _CLEARED_KEPT)
+        await operator_queries.drop_old_alerts(session, _CLEARED_KEPT)
 
 
 async def claim(session: Session, longest_wait: timedelta) -> list[Notification]:
     """Those that are due. Unless `confirm` follows, they come due again, later each time."""
-    rows = await session.all("claim_alerts", longest_wait, _AT_ONCE)
+    rows = await operator_queries.claim_alerts(session, longest_wait, _AT_ONCE)
     return sorted((Notification.model_validate(dict(row)) for row in rows), key=lambda each: each.id)
 
 
 async def confirm(session: Session, told: Notification, repeat_after: timedelta) -> None:
-    await session.run("confirm_alert", told.id, told.active, repeat_after)
+    await operator_queries.confirm_alert(session, told.id, told.active, repeat_after)

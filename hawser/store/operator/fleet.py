@@ -10,6 +10,7 @@ from hawser.core.base.units import format_duration, plural
 from hawser.core.operator.alerts import ALERT_CONDITIONS, SEVERITIES, Trouble, advice
 from hawser.core.operator.overview import Fleet, FleetNode, FleetQuery, Sample
 from hawser.store.db.database import Session
+from hawser.store.operator import operator_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 
 _SHOWN_TROUBLES = 4
@@ -33,7 +34,7 @@ def _states(row: Record) -> Iterator[tuple[str, str]]:
 
 
 async def overview(session: Session, query: FleetQuery) -> Fleet:
-    rows, wanted = await session.all("fleet", OFFLINE_AFTER), query.search.strip().casefold()
+    rows, wanted = await operator_queries.fleet(session, OFFLINE_AFTER), query.search.strip().casefold()
     gravities = {row["id"]: _gravity([*row["kinds"], *dict(_states(row))]) for row in rows}
     matching = [
         row
@@ -44,9 +45,9 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
     page = sorted(matching, key=lambda row: gravities[row["id"]])[query.offset : query.offset + query.limit]
     names, by_gravity = [row["id"] for row in page], sorted(ALERT_CONDITIONS, key=lambda kind: _gravity([kind]))
     alerts: defaultdict[str | None, list[Trouble]] = defaultdict(list)
-    for row in await session.all("gravest_alerts", names, by_gravity, _SHOWN_TROUBLES):
+    for row in await operator_queries.gravest_alerts(session, names, by_gravity, _SHOWN_TROUBLES):
         alerts[row["node"]].append(Trouble.model_validate(dict(row)))
-    pending = {(node, way): count for node, way, count in await session.all("pending_of_nodes", names)}
+    pending = {(node, way): count for node, way, count in await operator_queries.pending_of_nodes(session, names)}
 
     def shown(row: Record) -> FleetNode:
         states = [Trouble(kind=kind, node=row["id"], message=message) for kind, message in _states(row)]
@@ -55,7 +56,7 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
         more = row["alerts"] + len(states) - len(troubles)
         return FleetNode.model_validate({**row, **counts, "troubles": troubles, "more_troubles": max(0, more)})
 
-    if (idle := await session.value("since_review")) > _NO_WORKER_AFTER:
+    if (idle := await operator_queries.since_review(session)) > _NO_WORKER_AFTER:
         message = f"Nothing has been applied, and no alert reviewed, for {format_duration(idle.total_seconds())}."
         alerts[None].insert(0, Trouble(kind="no_worker", message=message))
     return Fleet(
@@ -70,12 +71,12 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
 
 
 async def sample(session: Session, every: timedelta) -> None:
-    for last, now in await session.all("take_turn", "samples", every):
+    for last, now in await operator_queries.take_turn(session, "samples", every):
         kept = next((kept for step, kept in _TIERS if last.timestamp() // step != now.timestamp() // step), every)
-        await session.run("add_samples", last, kept)
-        await session.run("drop_samples")
+        await operator_queries.add_samples(session, last, kept)
+        await operator_queries.drop_samples(session)
 
 
 async def history(session: Session, node: str, span: timedelta) -> list[Sample]:
     tier = min((kept for _, kept in _TIERS if kept >= span), default=_TIERS[0][1])
-    return [Sample.model_validate(dict(row)) for row in await session.all("samples", node, span, tier)]
+    return [Sample.model_validate(dict(row)) for row in await operator_queries.samples(session, node, span, tier)]

@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from hawser.core.apply.streams import PARKED_PREFIX
 from hawser.core.operator.alerts import ALERTS, advice
 from hawser.store.db.database import Session
+from hawser.store.operator import operator_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
 
 _RESULTS = ("applied", "rejected", "conflicted", "merged", "expired")
@@ -27,13 +28,13 @@ async def collect(session: Session) -> list[GaugeMetricFamily]:
 
 
 async def _of_rules(session: Session) -> list[GaugeMetricFamily]:
-    rows, rollouts = await session.all("rule_metrics"), list(map(tuple, await session.all("rule_rollouts")))
+    rows, rollouts = (
+        await operator_queries.rule_metrics(session),
+        list(map(tuple, await operator_queries.rule_rollouts(session))),
+    )
 
     def by_way(name: str, meaning: str, column: str) -> GaugeMetricFamily:
         return _gauge(name, meaning, "rule direction", ((row["rule"], row["direction"], row[column]) for row in rows))
-
-    async def asked(name: str, meaning: str, labels: str, query: str, *arguments: object) -> GaugeMetricFamily:
-        return _gauge(name, meaning, labels, map(tuple, await session.all(query, *arguments)))
 
     results = ((row["rule"], row["direction"], result, row[result]) for row in rows for result in _RESULTS)
     return [
@@ -42,16 +43,34 @@ async def _of_rules(session: Session) -> list[GaugeMetricFamily]:
         by_way("rule_pending_events", "Changes and commands with no result.", "pending_events"),
         by_way("rule_last_applied_timestamp_seconds", "When a change was last applied.", "last_applied"),
         by_way("rule_checkpoint", "The furthest seq up to which a node has all its results.", "checkpoint"),
-        await asked("rule_latency_p95_seconds", "Commit to applied, lately.", "rule direction", "rule_latencies"),
-        await asked("rule_retries", "Tries that failed while it was blocked.", "rule", "rule_retries", PARKED_PREFIX),
-        await asked("rule_open_conflicts", "Conflicts that are not closed.", "rule", "rule_conflicts"),
+        _gauge(
+            "rule_latency_p95_seconds",
+            "Commit to applied, lately.",
+            "rule direction",
+            await operator_queries.rule_latencies(session),
+        ),
+        _gauge(
+            "rule_retries",
+            "Tries that failed while it was blocked.",
+            "rule",
+            await operator_queries.rule_retries(session, PARKED_PREFIX),
+        ),
+        _gauge(
+            "rule_open_conflicts",
+            "Conflicts that are not closed.",
+            "rule",
+            await operator_queries.rule_conflicts(session),
+        ),
         _gauge("rule_version", "The published version.", "rule", (row[:2] for row in rollouts)),
         _gauge("rule_nodes_behind", "Nodes that do not run that version.", "rule", (row[::2] for row in rollouts)),
     ]
 
 
 async def _of_nodes(session: Session) -> list[GaugeMetricFamily]:
-    rows, backlogs = await session.all("node_metrics", OFFLINE_AFTER), map(tuple, await session.all("node_backlogs"))
+    rows, backlogs = (
+        await operator_queries.node_metrics(session, OFFLINE_AFTER),
+        map(tuple, await operator_queries.node_backlogs(session)),
+    )
     return [
         _gauge("node_pending_events", "Changes and commands with no result.", "node direction", backlogs),
         *(
@@ -69,12 +88,12 @@ async def _of_nodes(session: Session) -> list[GaugeMetricFamily]:
 
 async def _of_the_shore(session: Session) -> list[GaugeMetricFamily]:
     counts = {(kind, ""): 0 for kind in ALERTS}
-    for kind, rule, count in await session.all("alert_counts"):
+    for kind, rule, count in await operator_queries.alert_counts(session):
         # A ship can name kinds and rules that the shore does not know.
         place = (kind, rule) if kind in ALERTS else ("other", "")
         counts[place] = counts.get(place, 0) + count
     alerts = ((kind, advice(kind).severity, rule, count) for (kind, rule), count in counts.items())
-    ((review_age, certificate_expiry, undelivered),) = await session.all("shore_metrics")
+    ((review_age, certificate_expiry, undelivered),) = await operator_queries.shore_metrics(session)
     return [
         _gauge("alerts_active", "Active alerts, which say why a rule fails.", "kind severity rule", alerts),
         _gauge("alerts_undelivered", "Alerts that the webhook has failed to take.", "", [[undelivered]]),

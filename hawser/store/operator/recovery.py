@@ -9,9 +9,12 @@ from hawser.core.link.protocol import Heartbeat, HeartbeatNumber, HeartbeatRespo
 from hawser.core.link.restore_detection import HeartbeatOrder, classify_heartbeat, classify_poll
 from hawser.core.operator.operating import Recovery
 from hawser.store.conflicts import conflicts
+from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import emission
-from hawser.store.nodes import identity
+from hawser.store.nodes import identity, node_queries
+from hawser.store.operator import operator_queries
+from hawser.store.rules import rule_queries
 from hawser.store.snapshots import snapshots
 
 _UNUSED_IDS = 1_000_000
@@ -22,7 +25,7 @@ _FORGOTTEN = "The shore has been restored to a time before this ship's last cont
 
 async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: HeartbeatResponse) -> bool:
     """Gives whether the report counts, and fills in what the receipt must say."""
-    (row,) = await session.all("lock_lineage", node)
+    (row,) = await node_queries.lock_lineage(session, node)
     fault, lineage = (
         row["fault"],
         classify_heartbeat(HeartbeatNumber.model_validate(row["stamp"]), report.heartbeat_number),
@@ -38,8 +41,8 @@ async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: 
     if recovering == "if_forgotten" and lineage is not HeartbeatOrder.LATE:
         recovering = "yes" if fault == "forgotten" else None
     if (fault, recovering) != (row["fault"], row["recovering"]):
-        await session.run("set_fault", node, fault, recovering)
-    if recovering == "yes" and fault != "twins" and await session.value("may_start_epoch", node):
+        await operator_queries.set_fault(session, node, fault, recovering)
+    if recovering == "yes" and fault != "twins" and await operator_queries.may_start_epoch(session, node):
         receipt.recover = "now" if fault else "once_sent"
     return not (receipt.late or receipt.behind)
 
@@ -50,7 +53,7 @@ async def admit(session: Session, ship: identity.Calling, known: PollRequest | N
     if known and lineage is HeartbeatOrder.FOLLOWS and await _knows_more(session, ship, known):
         lineage = HeartbeatOrder.AHEAD
     if lineage is HeartbeatOrder.AHEAD:
-        await session.run("mark_forgotten", ship.node)
+        await operator_queries.mark_forgotten(session, ship.node)
     if lineage is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
     if lineage is HeartbeatOrder.BEHIND:
@@ -60,34 +63,38 @@ async def admit(session: Session, ship: identity.Calling, known: PollRequest | N
 async def _knows_more(session: Session, ship: identity.Calling, known: PollRequest) -> bool:
     """Whether the ship has heard something since its last report that the shore does not know it has said."""
     heard = known.results, known.received, known.commands, known.rules_revision, known.config_revision, known.barrier
-    said = await session.one("said_to_ship", ship.node, ship.epoch)
+    said = await operator_queries.said_to_ship(session, ship.node, ship.epoch)
     return said is not None and any(theirs > ours for theirs, ours in zip(heard, said, strict=True))
 
 
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
     await identity.require_node(session, node)
-    (row,), code = await session.all("lock_lineage", node), secrets.token_hex(16)
+    (row,), code = await node_queries.lock_lineage(session, node), secrets.token_hex(16)
     if row["retired"]:
         raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")
     if row["fault"] == "forgotten" and not row["recovering"]:
         raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
     if row["fault"] == "twins":
         await identity.revoke(session, node, person)
-    ((expires_at, by_itself),) = await session.all("recover", node, identity.hashed(code), identity.CODE_LIFETIME)
-    await session.run("audit", person, "node.recover", node, None, f"node {node}", f"from epoch {row['epoch']}")
+    ((expires_at, by_itself),) = await operator_queries.recover(
+        session, node, identity.hashed(code), identity.CODE_LIFETIME
+    )
+    await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row['epoch']}")
     await session.notify(Channel.POLLS, node)
     return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row["epoch"])
 
 
 async def lock_shore(session: Session) -> None:
     """Until the transaction ends, the shore's intake does not move its cursor."""
-    await session.run("lock_rules")
-    await session.all("shore_for_update")
+    await rule_queries.lock_rules(session)
+    await operator_queries.shore_for_update(session)
 
 
 async def current_streams(session: Session) -> dict[Stream, tuple[int, int]]:
     """Gives each one's turns received and settled."""
-    return {Stream(*row[:3]): (row["received"], row["settled"]) for row in await session.all("current_streams")}
+    return {
+        Stream(*row[:3]): (row["received"], row["settled"]) for row in await operator_queries.current_streams(session)
+    }
 
 
 async def restart_shore(session: Session, reason: str, person: str) -> None:
@@ -95,13 +102,13 @@ async def restart_shore(session: Session, reason: str, person: str) -> None:
     before, _ = await emission.read_cursor(session)
     seq = before.seq + _UNUSED_SEQS
     cursor = Cursor(seq=seq, boundary=seq, rules_generation=before.rules_generation + _UNUSED_IDS)
-    await session.run("restart_shore", cursor.model_dump(mode="json"))
-    await session.run("skip_ids", _UNUSED_IDS)
-    await session.run("accept_store_clock")
-    await session.run("restore_seen", seq)
-    for (node,) in await session.all("expect_forgotten"):
+    await operator_queries.restart_shore(session, cursor.model_dump(mode="json"))
+    await operator_queries.skip_ids(session, _UNUSED_IDS)
+    await operator_queries.accept_store_clock(session)
+    await operator_queries.restore_seen(session, seq)
+    for (node,) in await operator_queries.expect_forgotten(session):
         await conflicts.expire_verdicts(session, node)
         await snapshots.unbind_all(session, node)
-    await session.run("audit", person, "shore.recover", None, None, "the shore", reason)
+    await db_queries.audit(session, person, "shore.recover", None, None, "the shore", reason)
     await session.notify(Channel.POLLS, "")
     await session.notify(Channel.RULES, "")

@@ -14,7 +14,7 @@ from hawser.store.db import events
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.results import ChangeReceipt
-from hawser.store.operator import status
+from hawser.store.operator import operator_queries, status
 from hawser.store.rules.assignments import OFFLINE_AFTER
 from hawser.store.uplink.inbox import SHARDS
 
@@ -38,7 +38,7 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
         if each.state in _UNDECIDED or each.superseded_by in undecided:
             undecided.add(each.id)
     nodes = list({each.node for each in found if each.node})
-    ships = {row["node"]: row for row in await session.all("row_ships", query.rule, nodes, SHARDS)}
+    ships = {row["node"]: row for row in await operator_queries.row_ships(session, query.rule, nodes, SHARDS)}
     waiting = sorted({each.node for each in found if each.node and not each.result})
     unseen = await _unseen(session, query, nodes, unsearched)
     flows = await _flows(session, query.rule, [*waiting[:_UNSEEN_NODES], *unseen[:_UNSEEN_NODES]])
@@ -74,7 +74,9 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
 async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[list[Event], set[str]]:
     """The changes that the shore has stored and not yet processed, and the nodes that have too many to search."""
     found, unsearched = [], set()
-    for row in await session.all("inbox_of_rule", query.rule, query.node, PARKED_PREFIX + query.rule, _SEARCHED_BYTES):
+    for row in await operator_queries.inbox_of_rule(
+        session, query.rule, query.node, PARKED_PREFIX + query.rule, _SEARCHED_BYTES
+    ):
         if row["body"] is None:
             unsearched.add(row["node"])
             continue
@@ -94,7 +96,7 @@ async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[li
 
 async def _unseen(session: Session, query: RowQuery, known: Sequence[str], unsearched: set[str]) -> list[str]:
     """First the nodes that the key names, or that have had the row."""
-    rows = await session.all("unseen_backlogs", query.rule, query.node, OFFLINE_AFTER)
+    rows = await operator_queries.unseen_backlogs(session, query.rule, query.node, OFFLINE_AFTER)
     named, nodes = query.key.casefold().split(","), {*(node for (node,) in rows), *unsearched}
     return sorted(nodes, key=lambda node: (node.casefold() not in named, node not in known, node))
 

@@ -20,6 +20,7 @@ from hawser.store.db.database import Session
 from hawser.store.downlink import backlogs
 from hawser.store.downlink.emission import capture_status
 from hawser.store.nodes import identity
+from hawser.store.operator import operator_queries
 from hawser.store.rules import loads
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 
@@ -151,14 +152,14 @@ def _flow(
 
 
 async def nodes(session: Session, names: Sequence[str]) -> list[Node]:
-    return [_node(row) for row in await session.all("node_statuses", names, OFFLINE_AFTER)]
+    return [_node(row) for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)]
 
 
 async def read_page(session: Session, query: StatusQuery) -> Status:
     names = [query.node] if query.node else await identity.node_ids(session, query.after, query.limit)
     found = await read_status(session, names)
     found.next = names[-1] if not query.node and len(names) == query.limit else None
-    rows = await session.all("alerts_beside_status", names, not query.after, _ALERTS_BESIDE)
+    rows = await operator_queries.alerts_beside_status(session, names, not query.after, _ALERTS_BESIDE)
     found.alerts = [Alert.model_validate(dict(row)) for row in rows if row["kind"] != "shore_capture"]
     if query.problems:
         found.nodes = [it for it in found.nodes if not it.revoked and (it.reason or it.alerts or it.capture.notices)]
@@ -169,16 +170,16 @@ async def read_page(session: Session, query: StatusQuery) -> Status:
 
 
 async def read_status(session: Session, names: Sequence[str]) -> Status:
-    flows, node = await session.all("flow_statuses", names), names[0] if len(names) == 1 else None
-    rows = {row["id"]: row for row in await session.all("node_statuses", names, OFFLINE_AFTER)}
+    flows, node = await operator_queries.flow_statuses(session, names), names[0] if len(names) == 1 else None
+    rows = {row["id"]: row for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)}
     reports = {identifier: last_report(row) for identifier, row in rows.items()}
     shore = await capture_status(session)
-    jobs, kept = defaultdict(list), dict(map(tuple, await session.all("count_shores_kept")))
+    jobs, kept = defaultdict(list), dict(map(tuple, await operator_queries.count_shores_kept(session)))
     for job in await loads.current(session, node):
         jobs[job.node, job.rule].append(job)
     versions = list({(row["rule"], row["version"]) for row in flows})
-    definitions = await session.all(
-        "running_definitions", [each[0] for each in versions], [each[1] for each in versions]
+    definitions = await operator_queries.running_definitions(
+        session, [each[0] for each in versions], [each[1] for each in versions]
     )
     rules = {(name, version): Rule.model_validate(definition) for name, version, definition in definitions}
     on_shore = await backlogs.on_shore(session, node)

@@ -6,6 +6,8 @@ from hawser.core.base.units import plural
 from hawser.core.operator.operating import Barriers, Outstanding
 from hawser.core.rows.changes import SHORE
 from hawser.store.db.database import Channel, Session
+from hawser.store.downlink import downlink_queries
+from hawser.store.operator import operator_queries
 from hawser.store.operator.status import last_report, read_status
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 from hawser.store.snapshots import snapshots
@@ -16,7 +18,7 @@ _MAX_ROUNDS = 8
 
 async def raise_barriers(session: Session, node: str | None) -> Barriers:
     """Asks each node that has ever had a rule to write a marker behind all that it has committed."""
-    barriers = {row["id"]: row["barrier"] for row in await session.all("raise_barriers", node)}
+    barriers = {row["id"]: row["barrier"] for row in await operator_queries.raise_barriers(session, node)}
     await session.notify(Channel.POLLS, *barriers)
     return Barriers(barriers=barriers)
 
@@ -37,7 +39,7 @@ async def outstanding(
 
 async def _ships(session: Session, wait: Barriers) -> dict[str, str]:
     found = {}
-    for row in await session.all("node_statuses", None, OFFLINE_AFTER):
+    for row in await operator_queries.node_statuses(session, None, OFFLINE_AFTER):
         node, report = row["id"], last_report(row)
         if report.barrier < wait.barriers.get(node, 0):
             why = absence(row) or report.capture.reason or "Its link or its capture is slow or down."
@@ -51,17 +53,17 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
     """Takes `wait` as far as it can go. It ends at the limit of rounds once a round has led to nothing new."""
     nodes = list(wait.barriers)
     if wait.conflict is None:
-        wait.conflict = await session.value("last_conflict")
+        wait.conflict = await operator_queries.last_conflict(session)
     if wait.fence is None:
-        if busy := await session.all("busy_conflicts", nodes, wait.conflict):
+        if busy := await operator_queries.busy_conflicts(session, nodes, wait.conflict):
             return {
                 node: f"has {plural(count, 'conflict')} under way. Conflict {first}: {why}"
                 for node, count, first, why in busy
             }
-        ((wait.follow_ups, emits),) = await session.all("follow_ups", nodes)
+        ((wait.follow_ups, emits),) = await operator_queries.follow_ups(session, nodes)
         wait.fence = await write_fence() if emits or wait.follow_ups else 0
     if wait.command is None:
-        (shore,) = await session.all("shore")
+        (shore,) = await downlink_queries.shore(session)
         if shore["fence"] < wait.fence:
             if not shore["fence"]:
                 # A capture that has started afresh may have missed it.
@@ -69,15 +71,17 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
             why = shore["reason"] or "Its capture or its worker is slow or down."
             return {SHORE: f"has not yet made commands of what it committed. {why}"}
         wait.command = shore["seq"]
-    if late := await session.all("unanswered", nodes, wait.command):
+    if late := await operator_queries.unanswered(session, nodes, wait.command):
         return {node: f"has yet to answer its commands from {seq:,} on." for node, seq in late}
-    if jobs := list(map(snapshots.from_row, await session.all("busy_snapshots", nodes))):
+    if jobs := list(map(snapshots.from_row, await operator_queries.busy_snapshots(session, nodes))):
         return {
             job.node: f'has a {job.purpose.replace("_", "-")} of rule "{job.rule}" to finish. {job.summary}'
             for job in jobs
         }
-    ((follow_ups, _),) = await session.all("follow_ups", nodes)
-    last = await session.value("last_conflict")
-    again = (follow_ups, last) != (wait.follow_ups, wait.conflict) or await session.all("busy_conflicts", nodes, last)
+    ((follow_ups, _),) = await operator_queries.follow_ups(session, nodes)
+    last = await operator_queries.last_conflict(session)
+    again = (follow_ups, last) != (wait.follow_ups, wait.conflict) or await operator_queries.busy_conflicts(
+        session, nodes, last
+    )
     wait.rounds, wait.conflict, wait.fence, wait.command = wait.rounds + 1 if again else _MAX_ROUNDS, last, None, None
     return {}

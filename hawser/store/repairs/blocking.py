@@ -15,8 +15,8 @@ from hawser.core.rules.rules import End
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
-from hawser.store.repairs import halts, healing
-from hawser.store.snapshots import chunk_requests, snapshots
+from hawser.store.repairs import halts, healing, repair_queries
+from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 # A session that keeps writing statements to other tables must not keep the link busy.
 _BETWEEN_VERIFICATIONS = timedelta(hours=1)
@@ -50,7 +50,7 @@ async def _note_replaced(session: Session, node: str, rule: str, end: End, since
     """
     if not await open_catch_up(session, node, rule, end, since):
         return
-    (assignment,) = await session.all("running_assignments", node, rule)
+    (assignment,) = await snapshot_queries.running_assignments(session, node, rule)
     refill = snapshots.new(assignment, Purpose.LOAD, "shore" if end == "ship" else "ship")
     refill.added, refill.only_values, refill.since = columns, True, min(refill.since, since)
     for job in await snapshots.unfinished(session, node, rule):
@@ -67,7 +67,7 @@ async def open_catch_up(session: Session, node: str, rule: str, source: End, sin
     jobs = await snapshots.unfinished(session, node, rule)
     if any((job.purpose, job.source) == (Purpose.CATCH_UP, source) for job in jobs):
         return True
-    if (assignment := await session.one("running_assignments", node, rule)) is None:
+    if (assignment := await snapshots.running_assignment(session, node, rule)) is None:
         return False
     job = snapshots.new(assignment, Purpose.CATCH_UP, source)
     job.since = min(job.since, since)
@@ -90,17 +90,17 @@ async def _block(session: Session, node: str, rule: str, source: End, notice: No
 async def _verify(session: Session, node: str, rule: str, source: End, jobs: Collection[SnapshotRecord]) -> None:
     if any(job.phase is None and job.is_whole and job.assignment for job in jobs):
         return
-    if assignment := await session.one("running_assignments", node, rule):
+    if assignment := await snapshots.running_assignment(session, node, rule):
         job = snapshots.new(assignment, Purpose.VERIFY, source)
-        if last := await session.value("last_automatic_verification", node, rule, AUTOMATIC):
+        if last := await repair_queries.last_automatic_verification(session, node, rule, AUTOMATIC):
             job.retry_at, job.reason = last + _BETWEEN_VERIFICATIONS, "Waiting: the last one was under an hour ago."
         await snapshots.add(session, [job])
 
 
 async def keep(session: Session, node: str | None, rule: str, source: End, keys: Collection[Row]) -> None:
     """With no node, they are the shore's, for any ship that selects them."""
-    await session.run(
-        "seek", rule, source, Purpose.CATCH_UP, node or "", chunk_requests.packed(keys), [None] * len(keys)
+    await repair_queries.seek(
+        session, rule, source, Purpose.CATCH_UP, node or "", chunk_requests.packed(keys), [None] * len(keys)
     )
     await _take_keys_again(session, node, rule, source)
 
@@ -113,7 +113,7 @@ async def catch_up_anew(session: Session, node: str, rule: str, source: End, sin
 
 async def _take_keys_again(session: Session, node: str | None, rule: str, source: End) -> None:
     """A catch-up that has taken its keys makes another pass. To start over would never end while keys keep coming."""
-    for job in map(snapshots.from_row, await session.all("catch_ups_to_tell", node, rule, source)):
+    for job in map(snapshots.from_row, await repair_queries.catch_ups_to_tell(session, node, rule, source)):
         if job.probes_for or job.phase not in (None, Phase.RESUMING):
             job.has_new_keys = True
             await halts.probe(session, job)

@@ -10,6 +10,7 @@ from hawser.core.snapshots.healing import Healing, are_too_many_deletes, probe_d
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.db import journal
 from hawser.store.db.database import Session
+from hawser.store.repairs import repair_queries
 from hawser.store.repairs.healing import begin
 from hawser.store.snapshots import snapshots
 
@@ -34,8 +35,8 @@ async def probe(session: Session, halted: SnapshotRecord) -> None:
     jobs = await snapshots.unfinished(session, halted.node, halted.rule)
     if any(job.is_probe and job.source == halted.source for job in jobs):
         return
-    delay = probe_delay(await session.value("count_recent_probes", halted.node, halted.rule))
-    if delay is None or (assignment := await session.one("running_assignments", halted.node, halted.rule)) is None:
+    delay = probe_delay(await repair_queries.count_recent_probes(session, halted.node, halted.rule))
+    if delay is None or (assignment := await snapshots.running_assignment(session, halted.node, halted.rule)) is None:
         halted.probes_for = None
         return
     job = snapshots.new(assignment, Purpose.VERIFY, halted.source)

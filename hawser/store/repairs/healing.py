@@ -8,19 +8,20 @@ from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
-from hawser.store.conflicts import conflicts
-from hawser.store.db import journal
+from hawser.store.conflicts import conflict_queries, conflicts
+from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import signal_conflicts
-from hawser.store.snapshots import snapshots
+from hawser.store.repairs import repair_queries
+from hawser.store.snapshots import snapshot_queries, snapshots
 
 _ANY_KEY = msgpack.packb(())
 
 
 async def after_shore_gap(session: Session, reason: str, restored: bool) -> None:
     """The caller holds every node's lock."""
-    for (node,) in await session.all("enrolled_nodes"):
+    for (node,) in await repair_queries.enrolled_nodes(session):
         if restored:
             await conflicts.expire_verdicts(session, node)
         await after_gap(session, node, "shore", Healing(cause=f"On the shore, {reason}", restored=restored))
@@ -54,9 +55,9 @@ async def _due_healings(
     session: Session, node: str, end: End, healing: Healing, told_by: str | None
 ) -> dict[str, SnapshotRecord]:
     """Gives a new catch-up for each rule that needs one."""
-    started = {rule for (rule,) in await session.all("rules_healed_of", node, healing.cause)}
-    have_run, due = {told_by, *(rule for (rule,) in await session.all("rules_that_have_run", node))}, {}
-    for assignment in await session.all("running_assignments", node, None):
+    started = {rule for (rule,) in await repair_queries.rules_healed_of(session, node, healing.cause)}
+    have_run, due = {told_by, *(rule for (rule,) in await repair_queries.rules_that_have_run(session, node))}, {}
+    for assignment in await snapshot_queries.running_assignments(session, node, None):
         rule = Rule.model_validate(assignment["definition"])
         if rule.name in started or (end == "ship" and rule.name not in have_run):
             continue
@@ -71,21 +72,19 @@ async def _due_healings(
 
 async def begin(session: Session, jobs: Sequence[SnapshotRecord]) -> None:
     """Has those catch-ups mend any key, and puts that on record."""
-    await session.run_many("seek", [(it.rule, it.source, it.purpose, it.node, [_ANY_KEY], [None]) for it in jobs])
-    await session.run_many(
-        "audit",
-        [
-            (AUTOMATIC, "healing.start", it.node, it.rule, f"catch-up {it.id}", it.healing.cause)
-            for it in jobs
-            if it.healing
-        ],
-    )
+    for it in jobs:
+        await repair_queries.seek(session, it.rule, it.source, it.purpose, it.node, [_ANY_KEY], [None])
+    for it in jobs:
+        if it.healing:
+            await db_queries.audit(
+                session, AUTOMATIC, "healing.start", it.node, it.rule, f"catch-up {it.id}", it.healing.cause
+            )
 
 
 async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, SnapshotRecord]) -> None:
     """Their rows may have been written in the gap too."""
     plans, identifiers = Plans(), []
-    for (identifier,) in await session.all("open_conflicts_of", node):
+    for (identifier,) in await conflict_queries.open_conflicts_of(session, node):
         case = await conflicts.read(session, plans, identifier)
         if job := due.get(case.plan.rule.name):
             case.evidence = case.evidence.with_uncaptured(await snapshots.unseen_writes(session, node, job.rule))

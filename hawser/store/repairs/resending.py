@@ -14,26 +14,27 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.record import Purpose
-from hawser.store.db import events, journal, results
+from hawser.store.db import db_queries, events, journal, results
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.results import ChangeReceipt
-from hawser.store.rules import loads
-from hawser.store.snapshots import chunk_requests, snapshots
+from hawser.store.repairs import repair_queries
+from hawser.store.rules import loads, rule_queries
+from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 
 async def resend(session: Session, plans: Plans, wish: Resending, person: str) -> list[Snapshot]:
-    await session.run("lock_nodes", None)
+    await rule_queries.lock_nodes(session, None)
     by_rule: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-    for row in await session.all("running_assignments", None, wish.rule):
+    for row in await snapshot_queries.running_assignments(session, None, wish.rule):
         by_rule[row["rule"]][row["node"]] = row
     identifiers = []
     for rule, assignments in by_rule.items():
         for (node, source), count in (await _seek(session, plans, rule, assignments, wish)).items():
             identifiers.append(identifier := await _open(session, assignments[node], source, person))
             detail = f"the rows of {plural(count, 'rejected change')} of the {source}"
-            await session.run("audit", person, "events.resend", node, rule, f"resend {identifier}", detail)
-        if not await session.value("has_shore_rejections", rule):
+            await db_queries.audit(session, person, "events.resend", node, rule, f"resend {identifier}", detail)
+        if not await repair_queries.has_shore_rejections(session, rule):
             await journal.set_alert(session, "shore_change_rejected", None, rule, None)
     return await loads.named(session, identifiers)
 
@@ -45,7 +46,7 @@ async def _seek(
     only = events.parse_id(wish.id, wish.node) if wish.id else None
     counts: defaultdict[tuple[str, End], int] = defaultdict(int)
     last, again = 0, bool(wish.id or wish.key)
-    while runs := await session.all("rejected_runs", last, rule, wish.node, again):
+    while runs := await repair_queries.rejected_runs(session, last, rule, wish.node, again):
         last = runs[-1]["id"]
         for run in runs:
             plan, epoch = await plans.one(session, run["assignment"]), run["epoch"]
@@ -66,16 +67,18 @@ async def _seek(
                 marked.append((node, epoch, seq))
             for node in (each for each in sought if not each or each in assignments):
                 keys, baselines = zip(*sought[node], strict=True)
-                await session.run("seek", rule, source, Purpose.RESEND, node, chunk_requests.packed(keys), baselines)
+                await repair_queries.seek(
+                    session, rule, source, Purpose.RESEND, node, chunk_requests.packed(keys), baselines
+                )
             if marked:
-                await session.run("mark_resent", rule, *zip(*marked, strict=True))
+                await repair_queries.mark_resent(session, rule, *zip(*marked, strict=True))
     return {way: count for way, count in counts.items() if _sends(assignments[way[0]], way[1])}
 
 
 async def rejected_keys(session: Session, node: str, rule: str, source: End) -> AsyncIterator[list[Row]]:
     """Gives the keys of that end's changes that were rejected, and have not been resent."""
     last = 0
-    while runs := await session.all("rejected_runs", last, rule, node, False):
+    while runs := await repair_queries.rejected_runs(session, last, rule, node, False):
         last = runs[-1]["id"]
         for run in (each for each in runs if (each["epoch"] == results.SHORE_RUN) == (source == "shore")):
             seqs = set(run["seqs"])

@@ -16,9 +16,10 @@ from hawser.core.rules.plan import Assignment
 from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import BoundVersion, CandidateVersion, required_load
 from hawser.core.snapshots.record import Purpose
-from hawser.store.db import journal
+from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.signals import signal_publications
+from hawser.store.rules import rule_queries
 from hawser.store.snapshots import snapshots
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
@@ -44,11 +45,11 @@ class _Versions:
         return self._read[place]
 
     async def get(self, rule: str, number: int) -> OfferableVersion:
-        return self._read.get((rule, number)) or self.add((await self._session.all("version", rule, number))[0])
+        return self._read.get((rule, number)) or self.add((await rule_queries.version(self._session, rule, number))[0])
 
     async def had_by(self, node: str) -> dict[str, list[OfferableVersion]]:
         had = defaultdict(list)
-        for rule, number, active in await self._session.all("versions_had", node):
+        for rule, number, active in await rule_queries.versions_had(self._session, node):
             had[rule].append((await self.get(rule, number))._replace(active=active))
         return had
 
@@ -57,9 +58,9 @@ async def _choose(
     session: Session, versions: _Versions, only_node: str | None
 ) -> Iterable[tuple[str, str, OfferableVersion, dict[str, str]]]:
     """Gives each node, rule, version and bindings that should run. Records the versions that are withheld."""
-    published = {row["rule"]: versions.add(row) for row in await session.all("published_versions")}
+    published = {row["rule"]: versions.add(row) for row in await rule_queries.published_versions(session)}
     wanted, withheld = [], []
-    for node, attributes, retired, level in await session.all("lock_nodes", only_node):
+    for node, attributes, retired, level in await rule_queries.lock_nodes(session, only_node):
         chosen = {name: each for name, each in published.items() if not retired and each.candidate.rule.covers(node)}
         if any(each.level > level for each in chosen.values()):
             chosen, reasons = choose_versions(node, level, chosen, await versions.had_by(node))
@@ -68,17 +69,17 @@ async def _choose(
         for name, version in chosen.items():
             references = version.candidate.rule.node_references
             wanted.append((node, name, version, {each: values[each] for each in references if each in values}))
-    await session.run("drop_withheld", only_node)
-    await session.run_many("add_withheld", withheld)
+    await rule_queries.drop_withheld(session, only_node)
+    await rule_queries.add_withheld(session, withheld)
     return wanted
 
 
 async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
     """Brings assignments in line with the published rules. Nodes that refused one of `ask_again` check it anew."""
-    await session.run("lock_rules")
+    await rule_queries.lock_rules(session)
     versions = _Versions(session)
     wanted = await _choose(session, versions, only_node)
-    current = {(row["node"], row["rule"]): row for row in await session.all("wanted_assignments", only_node)}
+    current = {(row["node"], row["rule"]): row for row in await rule_queries.wanted_assignments(session, only_node)}
     new, again = [], []
     for node, name, version, bindings in wanted:
         row = current.get((node, name))
@@ -88,12 +89,12 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
             )
         elif current.pop((node, name))["state"] == "refused" and name in ask_again:
             again.append(row)
-    await session.run("withdraw", [row["id"] for row in current.values()])
-    await session.run("ask_again", [row["id"] for row in again])
-    assigned = await session.all("assign", new)
+    await rule_queries.withdraw(session, [row["id"] for row in current.values()])
+    await rule_queries.ask_again(session, [row["id"] for row in again])
+    assigned = await rule_queries.assign(session, new)
     await _plan_loads(session, assigned, current, versions)
-    changed = {row["node"] for row in (*assigned, *again, *current.values())}
-    await session.run("raise_revisions", list(changed))
+    changed = {row.node for row in (*assigned, *again, *current.values())}
+    await rule_queries.raise_revisions(session, list(changed))
     await session.notify(Channel.POLLS, *changed)
     await session.notify(Channel.RULES, "")
 
@@ -101,8 +102,8 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
 async def set_client_level(session: Session, node: str, level: int) -> None:
     """Offers a ship whose client was upgraded or rolled back what it can run now."""
     async with session.transaction():
-        await session.run("lock_rules")
-        await session.run("set_client_level", node, level)
+        await rule_queries.lock_rules(session)
+        await rule_queries.set_client_level(session, node, level)
         await offer(session, node)
         await signal_open_publications(session)
 
@@ -133,14 +134,18 @@ async def _plan_loads(
 
 
 async def read_offer(session: Session, node: str, known: PollRequest) -> RuleOffer:
-    revision, wanted, unknown = await session.one("offer", node, known.last_assignment, known.level) or (0, [], [])
-    stored = [Assignment.model_validate(dict(row)) for row in await session.all("assignments", unknown)]
+    revision, wanted, unknown = await rule_queries.offer(session, node, known.last_assignment, known.level) or (
+        0,
+        [],
+        [],
+    )
+    stored = [Assignment.model_validate(dict(row)) for row in await db_queries.assignments(session, unknown)]
     assignments = [each.model_copy(update={"rule": each.rule.for_ship()}) for each in stored]
     return RuleOffer(revision=revision, wanted=wanted, assignments=assignments)
 
 
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
-    await session.run("save_answer", node, answer.model_dump(mode="json"), answer.revision == current_revision)
+    await rule_queries.save_answer(session, node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
     await session.notify(Channel.POLLS, node)
     await signal_open_publications(session)
@@ -148,7 +153,9 @@ async def save_answer(session: Session, node: str, answer: RulesAnswer, current_
 
 
 async def signal_open_publications(session: Session) -> None:
-    await signal_publications(session, "node_answered", [row["id"] for row in await session.all("open_publications")])
+    await signal_publications(
+        session, "node_answered", [row["id"] for row in await rule_queries.open_publications(session)]
+    )
 
 
 def absence(row: Record) -> str | None:
@@ -166,7 +173,7 @@ def absence(row: Record) -> str | None:
 
 async def rollout(session: Session, rules: Collection[str], query: RolloutQuery | None = None) -> list[RolloutEntry]:
     entries, page = [], (query.after, query.limit, query.behind) if query else (None, None, False)
-    for row in await session.all("rollout", list(rules), OFFLINE_AFTER, *page):
+    for row in await rule_queries.rollout(session, list(rules), OFFLINE_AFTER, *page):
         entries.append(entry := RolloutEntry.model_validate(dict(row)))
         if entry.state == "refused":
             entry.reason = "\n".join(map(str, entry.problems))

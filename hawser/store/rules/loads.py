@@ -23,10 +23,12 @@ from hawser.core.operator.operating import NumberPaging
 from hawser.core.rules.dataset import slide_seconds
 from hawser.core.rules.rules import DatasetWindow, Rule
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
+from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
+from hawser.store.rules import rule_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
-from hawser.store.snapshots import chunk_requests, snapshots
+from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _QUIET = timedelta(seconds=3)
@@ -69,11 +71,11 @@ def _deferral(row: Record, job: SnapshotRecord) -> str | None:
 
 async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
     filters = query.id or None, query.node, query.rule and [query.rule], query.purpose, None, query.before, query.limit
-    return list(map(_shown, await session.all("list_snapshots", OFFLINE_AFTER, *filters)))
+    return list(map(_shown, await rule_queries.list_snapshots(session, OFFLINE_AFTER, *filters)))
 
 
 async def named(session: Session, identifiers: Sequence[int]) -> list[Snapshot]:
-    rows = await session.all("list_snapshots", OFFLINE_AFTER, identifiers, *[None] * 6)
+    rows = await rule_queries.list_snapshots(session, OFFLINE_AFTER, identifiers, *[None] * 6)
     return list(map(_shown, reversed(rows)))
 
 
@@ -84,7 +86,9 @@ async def current(
     purpose: Purpose | None = None,
     finished_since: datetime = _NEVER,
 ) -> list[Snapshot]:
-    rows = await session.all("list_snapshots", OFFLINE_AFTER, None, node, rules, purpose, finished_since, None, None)
+    rows = await rule_queries.list_snapshots(
+        session, OFFLINE_AFTER, None, node, rules, purpose, finished_since, None, None
+    )
     return list(map(_shown, reversed(rows)))
 
 
@@ -93,8 +97,8 @@ async def differing_keys(session: Session, plans: Plans, identifier: int, paging
     shown = (await plans.one(session, job.assignment or job.since)).display_key
     return [
         DifferingKey(id=number, key=shown(chunk_requests.unpacked(key)), kind=_KINDS[mismatch], mended=mended)
-        for number, key, mismatch, mended in await session.all(
-            "list_differences", identifier, paging.limit, paging.after
+        for number, key, mismatch, mended in await rule_queries.list_differences(
+            session, identifier, paging.limit, paging.after
         )
     ]
 
@@ -105,9 +109,11 @@ async def replacements(
     job, found = await snapshots.read(session, identifier), []
     if not paging.after:
         subject = f"{job.purpose.replace('_', '-')} {job.id}"
-        await session.run("audit", viewer, "evidence.view", job.node, job.rule, subject, "the values that it replaced")
-    for number, assignment, key, deleted, columns, held in await session.all(
-        "list_replaced", identifier, paging.limit, paging.after
+        await db_queries.audit(
+            session, viewer, "evidence.view", job.node, job.rule, subject, "the values that it replaced"
+        )
+    for number, assignment, key, deleted, columns, held in await rule_queries.list_replaced(
+        session, identifier, paging.limit, paging.after
     ):
         plan, values = await plans.one(session, assignment), chunk_requests.unpacked(session.vault.decrypt(held))
         shown = plan.display_values(dict(zip(columns, values, strict=True)))
@@ -118,7 +124,7 @@ async def replacements(
 
 
 async def steer(session: Session, verb: SnapshotAction, selection: LoadSelection, person: str) -> list[Snapshot]:
-    await session.run("lock_nodes", selection.node)
+    await rule_queries.lock_nodes(session, selection.node)
     chosen = [
         each.id
         for each in await current(session, selection.node, [selection.rule] if selection.rule else None)
@@ -129,16 +135,18 @@ async def steer(session: Session, verb: SnapshotAction, selection: LoadSelection
         job.go_on(datetime.now(UTC))
         job.state, job.failures = SnapshotStatus.PAUSED if verb == "pause" else job.state, 0
         await snapshots.save_and_signal(session, job, "paused" if verb == "pause" else "resumed", person)
-        await session.run("audit", person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary)
+        await db_queries.audit(
+            session, person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary
+        )
     return await named(session, chosen)
 
 
 async def verify(session: Session, wish: Verification, person: str) -> list[Snapshot]:
     if wish.allow_deletes and not wish.repair:
         raise InvalidInputError("--allow-deletes needs --repair.")
-    await session.run("lock_nodes", wish.node)
+    await rule_queries.lock_nodes(session, wish.node)
     jobs, repairs = [], wish.repair and not wish.dry_run
-    for assignment in await session.all("running_assignments", wish.node, wish.rule):
+    for assignment in await snapshot_queries.running_assignments(session, wish.node, wish.rule):
         if assignment["state"] == "active":
             _check_source(Rule.model_validate(assignment["definition"]), wish)
             jobs.append(snapshots.new(assignment, Purpose.REPAIR if repairs else Purpose.VERIFY, wish.source, person))
@@ -149,7 +157,7 @@ async def verify(session: Session, wish: Verification, person: str) -> list[Snap
     identifiers = await snapshots.add(session, jobs)
     for job, identifier in zip(jobs, identifiers, strict=True) if repairs else ():
         detail = f"from the {job.source}, {'with' if job.deletes else 'without'} deletes"
-        await session.run("audit", person, "verify.repair", job.node, job.rule, f"repair {identifier}", detail)
+        await db_queries.audit(session, person, "verify.repair", job.node, job.rule, f"repair {identifier}", detail)
     return await named(session, identifiers)
 
 
@@ -163,17 +171,22 @@ def _check_source(rule: Rule, wish: Verification) -> None:
 
 
 async def start_on_schedule(session: Session) -> None:
-    for rule, every in await session.all("scheduled_rules"):
-        await _start_due(session, "due_to_verify", rule, parse_seconds(every or _VERIFY_EVERY), Purpose.VERIFY)
-    for rule, window in await session.all("windowed_rules"):
-        await _start_due(
-            session, "due_to_slide", rule, slide_seconds(DatasetWindow.model_validate(window)), Purpose.SLIDE
-        )
+    for rule, every in await rule_queries.scheduled_rules(session):
+        await _start_due(session, rule, parse_seconds(every or _VERIFY_EVERY), Purpose.VERIFY)
+    for rule, window in await rule_queries.windowed_rules(session):
+        await _start_due(session, rule, slide_seconds(DatasetWindow.model_validate(window)), Purpose.SLIDE)
 
 
-async def _start_due(session: Session, query: str, rule: str, every_seconds: float, purpose: Purpose) -> None:
-    if await session.all(query, rule, period := timedelta(seconds=every_seconds)):
-        await session.run("lock_nodes", None)
-        due = {row["node"] for row in await session.all(query, rule, period)}
-        rows = await session.all("running_assignments", None, rule)
+async def _start_due(session: Session, rule: str, every_seconds: float, purpose: Purpose) -> None:
+    period = timedelta(seconds=every_seconds)
+
+    async def due_nodes() -> set[str]:
+        if purpose == Purpose.VERIFY:
+            return {row["node"] for row in await rule_queries.due_to_verify(session, rule, period)}
+        return {row["node"] for row in await rule_queries.due_to_slide(session, rule, period)}
+
+    if await due_nodes():
+        await rule_queries.lock_nodes(session, None)
+        due = await due_nodes()
+        rows = await snapshot_queries.running_assignments(session, None, rule)
         await snapshots.add(session, [snapshots.new(row, purpose) for row in rows if row["node"] in due])

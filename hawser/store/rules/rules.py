@@ -32,9 +32,10 @@ from hawser.core.rules.plan import mapped_part
 from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import CandidateVersion, consequences, differences
 from hawser.core.snapshots.record import Purpose
+from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.signals import signal_publications
-from hawser.store.rules import loads
+from hawser.store.rules import loads, rule_queries
 from hawser.store.rules.assignments import read_version, rollout
 
 _TABLE = TypeAdapter(Table)
@@ -42,7 +43,9 @@ _TABLE = TypeAdapter(Table)
 
 async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersion]) -> None:
     names = {candidate.rule.name for candidate in candidates}
-    others = [read_version(row).rule for row in await session.all("published_versions") if row["rule"] not in names]
+    others = [
+        read_version(row).rule for row in await rule_queries.published_versions(session) if row["rule"] not in names
+    ]
     problems = []
     for candidate in candidates:
         problems += check_overlap(candidate.rule, others, candidate.find_column)
@@ -66,9 +69,9 @@ async def store(
     counter_patterns: Sequence[str],
 ) -> list[StoredRule]:
     """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
-    await session.run("lock_rules")
+    await rule_queries.lock_rules(session)
     await _refuse_overlaps(session, candidates)
-    latest = {row["rule"]: row for row in await session.all("latest_versions", None, None)}
+    latest = {row["rule"]: row for row in await rule_queries.latest_versions(session, None, None)}
     new = {
         rule.name
         for rule, table in candidates
@@ -89,7 +92,7 @@ async def store(
             lines = ["~ the shore's table has changed"]
         if changed and not dry_run:
             definition = rule.model_dump(mode="json", exclude_none=True)
-            await session.run("add_version", rule.name, version, definition, _TABLE.dump_python(target), author)
+            await rule_queries.add_version(session, rule.name, version, definition, _TABLE.dump_python(target), author)
             await _audit(
                 session,
                 author,
@@ -107,7 +110,7 @@ async def store(
 
 async def _audit(session: Session, person: str, verb: str, name: str, version: int | None, detail: str = "") -> None:
     subject = f"rule {name}" + (f", version {version}" if version else "")
-    await session.run("audit", person, f"rule.{verb}", None, name, subject, detail)
+    await db_queries.audit(session, person, f"rule.{verb}", None, name, subject, detail)
 
 
 class Approving(NamedTuple):
@@ -128,7 +131,7 @@ async def approve(session: Session, name: str, version: int, by: Approving) -> N
             f'Version {version} of rule "{name}" needs approval, and {person} {why}. '
             f"Store it without --publish, and have an approver run: hawser rules approve {name}"
         )
-    if await session.value("approve", name, version, person):
+    if await rule_queries.approve(session, name, version, person):
         sensitive = ", ".join(read_version(row).rule.sensitive)
         await _audit(session, person, "approve", name, version, sensitive and f"with the sensitive columns {sensitive}")
 
@@ -138,16 +141,16 @@ async def publish(session: Session, versions: Mapping[str, int | None], by: Appr
     for name, version in versions.items():
         if version:
             await approve(session, name, version, by)
-        await (session.run("publish", name, version) if version else session.run("retire", name))
+        await (rule_queries.publish(session, name, version) if version else rule_queries.retire(session, name))
         await _audit(session, by.caller.name, verb, name, version)
-    identifier = int(await session.value("add_publication", versions, by.caller.name))
+    identifier = int(await rule_queries.add_publication(session, versions, by.caller.name))
     await signal_publications(session, "approved", [identifier])
     return identifier
 
 
 async def latest(session: Session, name: str, reviewed: int | None) -> tuple[Rule, int]:
     """The latest version, if it may run beside the published rules."""
-    await session.run("lock_rules")
+    await rule_queries.lock_rules(session)
     row = (await _versions(session, name))[-1]
     if reviewed not in (None, row["version"]):
         raise StaleRequestError(f'Rule "{name}" is at version {row["version"]}, not {reviewed}. Look at it again.')
@@ -156,7 +159,7 @@ async def latest(session: Session, name: str, reviewed: int | None) -> tuple[Rul
 
 async def earlier(session: Session, name: str, version: int | None) -> tuple[Rule, int]:
     """One that has been published: by default the last before the one that is now."""
-    await session.run("lock_rules")
+    await rule_queries.lock_rules(session)
     rows = await _versions(session, name)
     now, former = rows[0]["published_version"], [row for row in rows if row["state"] == "retired"]
     if now is None and version is None:
@@ -173,36 +176,36 @@ async def _runnable(session: Session, row: Record) -> tuple[Rule, int]:
 
 
 async def retire(session: Session, name: str, by: Approving) -> int:
-    await session.run("lock_rules")
+    await rule_queries.lock_rules(session)
     await _versions(session, name)
     return await publish(session, {name: None}, by, "retire")
 
 
 async def publication(session: Session, identifier: int) -> Publication:
-    row = await session.one("publication", identifier)
+    row = await rule_queries.publication(session, identifier)
     if row is None:
         raise NotFoundError(f"There is no publication {identifier}.")
-    now = dict(map(tuple, await session.all("published_numbers", list(row["versions"]))))
+    now = dict(map(tuple, await rule_queries.published_numbers(session, list(row["versions"]))))
     overtaken = [rule for rule, version in row["versions"].items() if now.get(rule) != version]
     own = [rule for rule in row["versions"] if rule not in overtaken]
     nodes = await rollout(session, own)
     # After the nodes' answers, since each can give the shore a switch to make.
-    offered = row["offered"] and await session.value("shore_has_switched", list(row["versions"]))
+    offered = row["offered"] and await rule_queries.shore_has_switched(session, list(row["versions"]))
     started = await loads.current(session, None, own, Purpose.LOAD, row["created_at"]) if own else []
     found = {"nodes": nodes, "offered": offered, "overtaken": overtaken, "loads": started}
     return Publication.model_validate({**row, **found})
 
 
 async def published(session: Session) -> dict[str, Rule]:
-    return {row["rule"]: read_version(row).rule for row in await session.all("published_versions")}
+    return {row["rule"]: read_version(row).rule for row in await rule_queries.published_versions(session)}
 
 
 async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
-    return [_summary(row) for row in await session.all("latest_versions", paging.after, paging.limit)]
+    return [_summary(row) for row in await rule_queries.latest_versions(session, paging.after, paging.limit)]
 
 
 async def require(session: Session, name: str) -> None:
-    if not await session.value("has_rule", name):
+    if not await rule_queries.has_rule(session, name):
         await _versions(session, name)
 
 
@@ -220,7 +223,7 @@ async def detail(session: Session, name: str) -> RuleDetail:
         **dict(_summary(rows[-1])),
         versions=versions,
         consequences=[] if version == len(rows) else list(consequences(running, *read_version(rows[-1]))),
-        rollout=dict(map(tuple, await session.all("rollout_counts", name))),
+        rollout=dict(map(tuple, await rule_queries.rollout_counts(session, name))),
         nodes=await rollout(session, [name], RolloutQuery(limit=100)),
     )
 
@@ -230,9 +233,9 @@ def _text(rule: Rule) -> str:
 
 
 async def _versions(session: Session, name: str) -> list[Record]:
-    if rows := await session.all("versions_of", name):
+    if rows := await rule_queries.versions_of(session, name):
         return rows
-    known = [row["rule"] for row in await session.all("latest_versions", None, None)]
+    known = [row["rule"] for row in await rule_queries.latest_versions(session, None, None)]
     raise NotFoundError(f'There is no rule "{name}". {suggest(name, known, "See `hawser rules list`.")}')
 
 

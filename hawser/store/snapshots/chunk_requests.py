@@ -20,7 +20,7 @@ from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, Snapsho
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.signals import signal_snapshots
-from hawser.store.snapshots import snapshots
+from hawser.store.snapshots import snapshot_queries, snapshots
 
 _IN_FLIGHT = 12
 """For a node. Each of its snapshots may have one in any case."""
@@ -37,12 +37,12 @@ def unpacked(key: bytes) -> Row:
 async def queue(session: Session, job: SnapshotRecord, asks: Iterable[ChunkRequest], source: End | None = None) -> None:
     rows = [(job.id, job.node, source or job.source, ask.block_rows == BLOCK_ROWS, chunks.pack(ask)) for ask in asks]
     if rows:
-        await session.run_many("add_ask", rows)
+        await snapshot_queries.add_ask(session, rows)
 
 
 async def issue(session: Session, job: SnapshotRecord) -> bool:
     """As many as there is room for. Gives whether the phase has any left."""
-    ((left, queued, own, others),) = await session.all("count_asks", job.node, job.id)
+    ((left, queued, own, others),) = await snapshot_queries.count_asks(session, job.node, job.id)
     room = max(1, _IN_FLIGHT - others) - own
     if job.state != SnapshotStatus.RUNNING or room <= 0:
         return True
@@ -50,7 +50,7 @@ async def issue(session: Session, job: SnapshotRecord) -> bool:
         for _ in range(room - queued):
             if not await _queue_repairs(session, job):
                 break
-    rows = await session.all("next_asks", job.id, room)
+    rows = await snapshot_queries.next_asks(session, job.id, room)
     for identifier, source, body, number in rows:
         ask = chunks.unpack(ChunkRequest, body)
         ask = ask._replace(
@@ -64,7 +64,7 @@ async def issue(session: Session, job: SnapshotRecord) -> bool:
             only_values=job.only_values,
             detail=_detail(job) if ask.keys else Detail.NONE,
         )
-        await session.run("issue_ask", identifier, number, chunks.pack(ask))
+        await snapshot_queries.issue_ask(session, identifier, number, chunks.pack(ask))
         await session.notify(Channel.POLLS if source == "ship" else Channel.CHUNK_REQUESTS, job.node)
     return bool(left or rows)
 
@@ -75,7 +75,11 @@ def _detail(job: SnapshotRecord) -> int:
 
 async def _queue_repairs(session: Session, job: SnapshotRecord) -> bool:
     """Taking the rows also keeps the values that their repairs replace."""
-    if not (rows := await session.all("take_due_differences", job.id, range_diff.KEYS_PER_REQUEST, job.assignment)):
+    if not (
+        rows := await snapshot_queries.take_due_differences(
+            session, job.id, range_diff.KEYS_PER_REQUEST, job.assignment
+        )
+    ):
         return False
     if job.healing and job.shore_table not in job.parents:
         # A row that is gone may have left its unique key to another.
@@ -97,13 +101,13 @@ async def _queue_repairs(session: Session, job: SnapshotRecord) -> bool:
 
 async def note_read(session: Session, node: str | None, number: int) -> None:
     """The shore's comparison can come through its binlog before the conflicts of the same transaction are open."""
-    row = await session.one("mark_ask_read", node, number)
+    row = await snapshot_queries.mark_ask_read(session, node, number)
     if row and row["answered"]:
         await _go_on(session, await snapshots.read(session, row["snapshot"]))
 
 
 async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) -> None:
-    if (row := await session.one("answer_ask", node, parcel.request)) is None:
+    if (row := await snapshot_queries.answer_ask(session, node, parcel.request)) is None:
         return
     job, ask, now = (
         await snapshots.read(session, row["snapshot"]),
@@ -115,7 +119,7 @@ async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) 
     except RowFaultError as fault:
         comparison = Comparison(chunks.failed_coverage(str(fault)))
     if failure := comparison.coverage.failure:
-        await session.run("queue_ask_again", row["id"])
+        await snapshot_queries.queue_ask_again(session, row["id"])
         if job.state != SnapshotStatus.FAILED:
             job.fail(failure[0].upper() + failure[1:], now)
             await snapshots.save_and_signal(session, job, "chunk_failed")
@@ -146,13 +150,13 @@ async def _record(session: Session, job: SnapshotRecord, ask: ChunkRequest, comp
     else:
         job.rows_written += comparison.written
     if ask.mode == Mode.ORPHANS:
-        known = await session.value("count_known_extras", job.id, packed(comparison.suspects))
+        known = await snapshot_queries.count_known_extras(session, job.id, packed(comparison.suspects))
         job.orphans = len(comparison.suspects) - known
         if job.phase == Phase.RELINKING:
             return
     if ask.mode == Mode.REPAIR:
         mended = set(ask.keys[: coverage.done]).difference(each.key for each in comparison.differences)
-        await session.run("mark_mended", job.id, packed(mended))
+        await snapshot_queries.mark_mended(session, job.id, packed(mended))
         job.rows_written += len(mended)
         job.unmended = max(0, job.unmended - len(mended))
     await _add_differences(session, job, comparison, job.phase == Phase.LINKING and ask.mode == Mode.CHECK)
@@ -168,13 +172,13 @@ async def _add_differences(session: Session, job: SnapshotRecord, comparison: Co
     if by_key := {each.key: each for each in comparison.differences}:
         keys, mismatches, baselines = zip(*by_key.values(), strict=True)
         due = [orphans and (mismatch != Mismatch.EXTRA or job.extras) for mismatch in mismatches]
-        await session.run("add_differences", job.id, packed(keys), mismatches, baselines, due)
+        await snapshot_queries.add_differences(session, job.id, packed(keys), mismatches, baselines, due)
     if comparison.edited and job.healing:
-        await session.run("dispute_keys", job.id, packed(comparison.edited))
+        await snapshot_queries.dispute_keys(session, job.id, packed(comparison.edited))
     if comparison.target_values and job.assignment:
         plan, rows = await Plans().one(session, job.assignment), []
         for key, columns, values in comparison.target_values:
             if max(columns, default=0) < len(plan.columns) and len(values or columns) == len(columns):
                 held = values and session.vault.encrypt(msgpack.packb(values), plan.sensitive)
                 rows.append((job.id, msgpack.packb(key), [plan.columns[at].name for at in columns], held or None))
-        await session.run_many("describe_difference", rows)
+        await snapshot_queries.describe_difference(session, rows)

@@ -19,9 +19,10 @@ from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
 from hawser.core.rules.versions import RequiredLoad
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
-from hawser.store.db import journal
+from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.signals import SnapshotSignal, signal_conflicts, signal_snapshots
+from hawser.store.snapshots import snapshot_queries
 
 _TABLE = TypeAdapter(Table)
 
@@ -60,9 +61,14 @@ async def add(session: Session, jobs: Sequence[SnapshotRecord]) -> list[int]:
         return []
     for job in jobs:
         job.note_transition(job.actor, datetime.now(UTC))
-    rows = await session.all("add_snapshots", [job.model_dump(mode="json") for job in jobs])
+    rows = await snapshot_queries.add_snapshots(session, [job.model_dump(mode="json") for job in jobs])
     await wake(session, {job.node for job in jobs})
     return [row["id"] for row in rows]
+
+
+async def running_assignment(session: Session, node: str, rule: str) -> Any:
+    """Returns the node's active assignment of the rule, or else the one that it is to run."""
+    return next(iter(await snapshot_queries.running_assignments(session, node, rule)), None)
 
 
 async def check_orphans(session: Session, node: str, rule: str, source: End) -> None:
@@ -70,7 +76,7 @@ async def check_orphans(session: Session, node: str, rule: str, source: End) -> 
 
     A cascade is not in the binlog. If the source deletes such a parent before the target has it, the row stays there.
     """
-    if (assignment := await session.one("running_assignments", node, rule)) is None:
+    if (assignment := await running_assignment(session, node, rule)) is None:
         return
     check = new(assignment, Purpose.REPAIR, source)
     check.only_orphans = True
@@ -87,23 +93,23 @@ async def check_orphans(session: Session, node: str, rule: str, source: End) -> 
 
 async def wake(session: Session, nodes: Collection[str] | None) -> None:
     """After an end has switched versions."""
-    rows = await session.all("wake_snapshots", nodes and list(nodes))
+    rows = await snapshot_queries.wake_snapshots(session, nodes and list(nodes))
     await signal_snapshots(session, "rule_changed", [row["id"] for row in rows])
 
 
 async def read(session: Session, identifier: int) -> SnapshotRecord:
-    if (row := await session.one("snapshot", identifier)) is None:
+    if (row := await snapshot_queries.snapshot(session, identifier)) is None:
         raise NotFoundError(f"There is no load or verification {identifier}. See `hawser loads list --all`.")
     return from_row(row)
 
 
 async def lock(session: Session, identifier: int) -> SnapshotRecord:
-    await session.run("lock_node_of_snapshot", identifier)
+    await snapshot_queries.lock_node_of_snapshot(session, identifier)
     return await read(session, identifier)
 
 
 async def unfinished(session: Session, node: str, rule: str | None = None) -> list[SnapshotRecord]:
-    return list(map(from_row, await session.all("unfinished_snapshots", node, rule)))
+    return list(map(from_row, await snapshot_queries.unfinished_snapshots(session, node, rule)))
 
 
 async def loading(session: Session, node: str) -> list[LoadingRule]:
@@ -116,7 +122,7 @@ async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn 
     if not (healings := [job.healing for job in jobs if job.healing]):
         return UncapturedOn.UNKNOWN if any(job.halt for job in jobs) else None
     is_in_doubt = jobs[1:] or healings[0].restored or healings[0].replayed
-    if is_in_doubt or await session.value("has_unapplied_changes", node, rule):
+    if is_in_doubt or await snapshot_queries.has_unapplied_changes(session, node, rule):
         return UncapturedOn.UNKNOWN
     return UncapturedOn(jobs[0].source)
 
@@ -124,7 +130,7 @@ async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn 
 async def save(session: Session, job: SnapshotRecord, by: str = AUTOMATIC) -> None:
     """Stores the snapshot. A change of its state or phase is recorded as made `by` that person."""
     job.note_transition(by, datetime.now(UTC))
-    await session.run("save_snapshot", job.id, job.model_dump(mode="json"))
+    await snapshot_queries.save_snapshot(session, job.id, job.model_dump(mode="json"))
 
 
 async def save_and_signal(session: Session, job: SnapshotRecord, signal: SnapshotSignal, by: str = AUTOMATIC) -> None:
@@ -135,7 +141,7 @@ async def save_and_signal(session: Session, job: SnapshotRecord, signal: Snapsho
 
 async def start_over(session: Session, job: SnapshotRecord) -> None:
     job.start_over()
-    await session.run("forget_progress", job.id)
+    await snapshot_queries.forget_progress(session, job.id)
 
 
 async def interrupt(session: Session, job: SnapshotRecord, reason: str) -> None:
@@ -150,7 +156,7 @@ async def interrupt(session: Session, job: SnapshotRecord, reason: str) -> None:
 
 async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
     """The shore drops the asks of a version that it stops, and may return to it before the workflow has looked."""
-    for job in map(from_row, await session.all("snapshots_of_stopped", list(emitting))):
+    for job in map(from_row, await snapshot_queries.snapshots_of_stopped(session, list(emitting))):
         await start_over(session, job)
         job.assignment = None
         await save_and_signal(session, job, "rule_changed")
@@ -165,7 +171,7 @@ async def unbind_all(session: Session, node: str) -> None:
 
 
 async def release_waiting(session: Session, job: SnapshotRecord) -> None:
-    rows = await session.all("waiting_snapshots", job.node, job.id)
+    rows = await snapshot_queries.waiting_snapshots(session, job.node, job.id)
     await signal_snapshots(session, "unblocked", [row["id"] for row in rows])
 
 
@@ -181,16 +187,16 @@ async def end(session: Session, job: SnapshotRecord) -> None:
     await save(session, job)
     if job.purpose == Purpose.CATCH_UP:
         refusal = None if job.state == SnapshotStatus.DONE else "its rule ended while it was blocked on the source"
-        await session.run("settle_kept", job.id, job.node, job.rule, refusal, KEY_ONLY, job.source == "ship")
+        await snapshot_queries.settle_kept(session, job.id, job.node, job.rule, refusal, KEY_ONLY, job.source == "ship")
         if job.source == "shore":
-            await session.run("settle_shores_kept", job.rule, refusal)
-        detected = await session.all("mark_detected_due", job.node)
+            await snapshot_queries.settle_shores_kept(session, job.rule, refusal)
+        detected = await snapshot_queries.mark_detected_due(session, job.node)
         await signal_conflicts(session, "unblocked", [row["id"] for row in detected])
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
     if job.healing and job.purpose == Purpose.CATCH_UP:
         detail = " ".join(filter(None, (job.summary, job.effect)))
-        await session.run("audit", AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
+        await db_queries.audit(session, AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
     if job.purpose == Purpose.SLIDE:
         trouble = (
             f"The target does not follow its dataset window. {job.reason}"
@@ -202,7 +208,7 @@ async def end(session: Session, job: SnapshotRecord) -> None:
         await _review(session, job)
     for rule in job.early_children:
         await check_orphans(session, job.node, rule, job.source)
-    await session.run("end_snapshot", job.id, job.node, job.rule, job.source, job.purpose)
+    await snapshot_queries.end_snapshot(session, job.id, job.node, job.rule, job.source, job.purpose)
     await release_waiting(session, job)
     await session.notify(Channel.POLLS, job.node)
 
@@ -210,7 +216,7 @@ async def end(session: Session, job: SnapshotRecord) -> None:
 async def _review(session: Session, job: SnapshotRecord) -> None:
     """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
     if not job.is_probe:
-        (counts,) = await session.all("count_differences", job.id)
+        (counts,) = await snapshot_queries.count_differences(session, job.id)
         found = f"The ends differ in {plural(counts['unexplained'], 'row')} that no conflict explains."
         parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
         message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"

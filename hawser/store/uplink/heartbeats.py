@@ -17,6 +17,7 @@ from hawser.store.nodes import config
 from hawser.store.nodes.identity import Calling, NotAuthorisedError
 from hawser.store.rules import assignments
 from hawser.store.snapshots import snapshots
+from hawser.store.uplink import uplink_queries
 
 _KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices", "heartbeat_number"}
 
@@ -32,22 +33,24 @@ class Bulletin(NamedTuple):
 
 async def save_report(session: Session, ship: Identity, report: Heartbeat) -> None:
     node = ship.node
-    ((revision, has_alerts),) = await session.all(
-        "save_report",
+    ((revision, has_alerts),) = await uplink_queries.save_report(
+        session,
         node,
         report.model_dump(mode="json", exclude=_KEPT_APART),
         report.same_notices,
         report.heartbeat_number.model_dump(),
     )
-    await session.run("note_backlog", node, report.barrier, report.barrier_seqs)
+    await uplink_queries.note_backlog(session, node, report.barrier, report.barrier_seqs)
     await conflicts.note_arrivals(session, node)
     if report.rules:
         await assignments.save_answer(session, node, report.rules, revision)
     if report.backlogs:
-        await session.run("save_backlogs", node, report.model_dump(mode="json", include={"backlogs"})["backlogs"])
+        await uplink_queries.save_backlogs(
+            session, node, report.model_dump(mode="json", include={"backlogs"})["backlogs"]
+        )
     if report.usage:
-        await session.run_many(
-            "save_usage", [(node, it.day, it.rule, ship.epoch, it.up, it.down) for it in report.usage]
+        await uplink_queries.save_usage(
+            session, [(node, it.day, it.rule, ship.epoch, it.up, it.down) for it in report.usage]
         )
     if report.alarms or has_alerts:
         await journal.set_alarms(
@@ -60,20 +63,22 @@ async def save_report(session: Session, ship: Identity, report: Heartbeat) -> No
 async def acknowledge(session: Session, ship: Calling, known: PollRequest) -> None:
     """Records what a poll says that the ship has, and what its client can run."""
     node = ship.node
-    await session.run("mark_seen", node)
+    await uplink_queries.mark_seen(session, node)
     if known.acknowledged_heartbeats is not None and known.level != ship.client_level:
         await assignments.set_client_level(session, node, known.level)
     if known.partial_batches:
-        await session.run(
-            "acknowledge_parcels", node, list(known.partial_batches), list(known.partial_batches.values())
+        await uplink_queries.acknowledge_parcels(
+            session, node, list(known.partial_batches), list(known.partial_batches.values())
         )
 
 
 async def read_poll_response(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> Bulletin:
     # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
-    seen = dict(map(tuple, await session.all("latest_seen", ship.node, ship.epoch))) if known.wants_seen else {}
+    seen = (
+        dict(map(tuple, await uplink_queries.latest_seen(session, ship.node, ship.epoch))) if known.wants_seen else {}
+    )
     offer = await commands.offer(session, plans, ship, known)
-    row = await session.one("news", ship.node)
+    row = await uplink_queries.news(session, ship.node)
     if row is None or row["revoked"]:
         raise NotAuthorisedError("This ship's token has been revoked.")
     news = PollResponse(barrier=row["barrier"], rotate=row["rotate"], fragments=offer.fragments, more=offer.more)
@@ -100,19 +105,23 @@ async def add_backlogs(session: Session, node: str, news: PollResponse) -> None:
 async def _add_results(session: Session, ship: Identity, known: PollRequest, news: PollResponse, row: Record) -> None:
     if row["results"] != known.results:
         news.results, news.rejected = row["results"], row["rejected"]
-        for rule, through, merged, expired in await session.all("results_since", ship.node, ship.epoch, known.results):
+        for rule, through, merged, expired in await uplink_queries.results_since(
+            session, ship.node, ship.epoch, known.results
+        ):
             news.finished[rule] = through
             if merged or expired:
                 news.skipped[rule] = merged, expired
         if news.rejected != known.rejected:
-            rows = await session.all("latest_rejections", ship.node, ship.epoch, MAX_REJECTIONS)
+            rows = await uplink_queries.latest_rejections(session, ship.node, ship.epoch, MAX_REJECTIONS)
             news.rejections = [Rejection.model_validate(dict(each)) for each in rows]
 
 
 async def _add_snapshots(session: Session, node: str, known: PollRequest, news: PollResponse, has_any: bool) -> None:
     loading = []
     if has_any:
-        news.chunk_requests = [body for (body,) in await session.all("asks_for_ship", node, known.last_chunk_request)]
+        news.chunk_requests = [
+            body for (body,) in await uplink_queries.asks_for_ship(session, node, known.last_chunk_request)
+        ]
         loading = await snapshots.loading(session, node)
     if (tag := crc32(to_json(loading)) + 1 if loading else 0) != known.loading:
         news.loading, news.loading_tag = loading, tag

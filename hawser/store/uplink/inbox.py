@@ -14,6 +14,8 @@ from hawser.core.rows.changes import Batch
 from hawser.store.conflicts.evidence import EvidenceRecorder, Lookups
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
+from hawser.store.nodes import node_queries
+from hawser.store.uplink import uplink_queries
 from hawser.store.uplink.settling import Settling
 
 SHARDS = 4
@@ -23,18 +25,18 @@ _APPLY_BATCH_BYTES = 1 << 20
 
 async def store(session: Session, stream: Stream, offsets: tuple[int, int], batch: Batch, body: bytes) -> None:
     """Appends an encoded batch to a stream. `offsets` are those of its first and last change."""
-    await session.run("store_batch", *stream, *offsets, batch.size_bytes, batch.changes[0].assignment, body)
+    await uplink_queries.store_batch(session, *stream, *offsets, batch.size_bytes, batch.changes[0].assignment, body)
 
 
 async def due(session: Session, shard: int, shards: int) -> dict[Stream, float]:
     """Returns the shard's streams that have changes to apply, each with the seconds until it may be tried."""
-    return {Stream(*row[:3]): row["in_seconds"] for row in await session.all("due_streams", shard, shards)}
+    return {Stream(*row[:3]): row["in_seconds"] for row in await uplink_queries.due_streams(session, shard, shards)}
 
 
 async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBatch | None:
     """Returns the stream's next changes, with the ship's parked and overtaken rules, or None if it has no changes."""
-    received, settled, _, parked, overtaken = await session.one("stream", *stream) or (0, 0, 0, [], [])
-    stored = await session.all("batches_beyond", *stream, settled, received)
+    received, settled, _, parked, overtaken = await uplink_queries.stream(session, *stream) or (0, 0, 0, [], [])
+    stored = await uplink_queries.batches_beyond(session, *stream, settled, received)
     last_offset = choose_last_offset(map(tuple, stored), _APPLY_BATCH_BYTES)
     if last_offset <= settled:
         return None
@@ -55,7 +57,7 @@ async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBat
 async def read_through(session: Session, batch: ApplyBatch, offset: int, plans: Plans) -> ApplyBatch:
     """Returns the batch with the stream's changes from its `after_offset` through that offset."""
     runs = decode_runs(
-        batch, map(tuple, await session.all("bodies", *batch.stream, batch.after_offset, offset)), offset
+        batch, map(tuple, await uplink_queries.bodies(session, *batch.stream, batch.after_offset, offset)), offset
     )
     assignments = {change.assignment for run in runs for change in run}
     return batch._replace(runs=runs, plans=await plans.get(session, assignments))
@@ -67,8 +69,8 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
     Returns False, and records nothing, if another worker has advanced the stream.
     """
     batch, outcome, stream = settlement.batch, settlement.outcome, settlement.batch.stream
-    await session.run("lock_node", stream.origin)
-    received, settled = await session.one("lock_stream", *stream) or (0, 0)
+    await node_queries.lock_node(session, stream.origin)
+    received, settled = await uplink_queries.lock_stream(session, *stream) or (0, 0)
     if settled != batch.after_offset:
         return False
     if not settled <= outcome.offset <= received:
@@ -78,13 +80,13 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
         )
     if outcome.offset == settled:
         return True
-    await session.run("settle_stream", *stream, outcome.offset)
+    await uplink_queries.settle_stream(session, *stream, outcome.offset)
     for parked in settlement.parked_batches():
         await store(session, *parked)
-    await session.run("trim_inbox", *stream, outcome.offset)
+    await uplink_queries.trim_inbox(session, *stream, outcome.offset)
     await Settling(EvidenceRecorder(session, plans, stream, lookups), batch, outcome).record(settlement.finished)
     if settlement.may_unblock:
-        await session.run("retry_held_streams", *stream)
+        await uplink_queries.retry_held_streams(session, *stream)
     is_plain = not outcome.exceptions and not any(map(is_control_message, settlement.finished))
     await session.notify(Channel.RESULTS if is_plain else Channel.POLLS, stream.origin)
     return True
@@ -92,7 +94,7 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
 
 async def record_failure(session: Session, stream: Stream, reason: str, backoff: Callable[[int], float]) -> int:
     """Records why the stream has failed, and delays its next try. Returns its failures since it last advanced."""
-    row = await session.one("stream", *stream)
+    row = await uplink_queries.stream(session, *stream)
     failures: int = row["failures"] + 1 if row else 1
-    await session.run("note_failure", *stream, reason, timedelta(seconds=backoff(failures)))
+    await uplink_queries.note_failure(session, *stream, reason, timedelta(seconds=backoff(failures)))
     return failures

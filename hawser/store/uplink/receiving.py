@@ -14,8 +14,10 @@ from hawser.core.rows.changes import Batch, Change
 from hawser.core.rules.plan import Plan
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
+from hawser.store.downlink import downlink_queries
+from hawser.store.nodes import node_queries
 from hawser.store.nodes.identity import NotAuthorisedError
-from hawser.store.uplink import inbox
+from hawser.store.uplink import inbox, uplink_queries
 
 _MAX_WAITING_PARCELS = 256
 _MAX_WAITING_BYTES = 8 * wire.MAX_BATCH_BYTES
@@ -37,9 +39,9 @@ class Reception:
 
     async def take(self, body: bytes, piece: UploadFragment | None) -> Acknowledgement:
         batch = None if piece else wire.decode(body)
-        if await self._session.value("lock_node", self._node):
+        if await node_queries.lock_node(self._session, self._node):
             raise HawserError(f"The transfer of {self._node} is paused.")
-        self._marks = dict(map(tuple, await self._session.all("received_marks", self._node)))
+        self._marks = dict(map(tuple, await uplink_queries.received_marks(self._session, self._node)))
         if piece and (have := await self._add_piece(piece, body)) is not None:
             if have < piece.total:
                 return Acknowledgement(stored_bytes=have)
@@ -52,7 +54,7 @@ class Reception:
         return Acknowledgement(received={rule: self._marks.get(rule, 0) for rule in sorted(self._told)})
 
     async def _own_plans(self, assignments: Collection[int]) -> dict[int, Plan]:
-        if await self._session.value("count_own_assignments", self._node, list(assignments)) != len(assignments):
+        if await uplink_queries.count_own_assignments(self._session, self._node, list(assignments)) != len(assignments):
             raise NotAuthorisedError(f"The batch names a rule that was never given to {self._node}.")
         return await self._plans.get(self._session, assignments)
 
@@ -66,22 +68,22 @@ class Reception:
             return None
         await self._keep(piece.seq, piece.crc, piece.offset, rule, None, body)
         have = 0
-        for offset, size in await self._session.all("piece_spans", self._node, piece.seq, piece.crc):
+        for offset, size in await uplink_queries.piece_spans(self._session, self._node, piece.seq, piece.crc):
             have = max(have, offset + size) if offset <= have else have
         return have
 
     async def _keep(
         self, seq: int, crc: int, offset: int, rule: str, needs: Mapping[str, int] | None, body: bytes
     ) -> None:
-        ((parcels, size_bytes),) = await self._session.all("count_pieces", self._node)
+        ((parcels, size_bytes),) = await uplink_queries.count_pieces(self._session, self._node)
         if parcels > _MAX_WAITING_PARCELS or size_bytes > _MAX_WAITING_BYTES:
-            await self._session.run("drop_pieces", self._node)
-        await self._session.run("store_piece", self._node, seq, crc, offset, rule, needs, body)
+            await node_queries.drop_pieces(self._session, self._node)
+        await uplink_queries.store_piece(self._session, self._node, seq, crc, offset, rule, needs, body)
 
     async def _assemble(self, seq: int, crc: int) -> bytes:
         """Pieces that were cut anew after a failure overlap."""
         whole = bytearray()
-        for offset, body in sorted(map(tuple, await self._session.all("take_pieces", self._node, seq, crc))):
+        for offset, body in sorted(map(tuple, await uplink_queries.take_pieces(self._session, self._node, seq, crc))):
             whole[offset : offset + len(body)] = body
         return bytes(whole)
 
@@ -109,11 +111,13 @@ class Reception:
             batch = batch._replace(changes=new)
             ends, body = last_seqs(new, plans), wire.encode(batch)
         with self._span(new):
-            received, _ = await session.one("lock_stream", *self._stream) or (0, 0)
+            received, _ = await uplink_queries.lock_stream(session, *self._stream) or (0, 0)
             await inbox.store(session, self._stream, (received + 1, received + len(new)), batch, body)
-            await session.run("mark_sent", self._node, "up", list(ends), list(ends.values()))
+            await downlink_queries.mark_sent(session, self._node, "up", list(ends), list(ends.values()))
             for overtaken in batch.overtaken:
-                await session.run("mark_overtaken", self._node, plans[overtaken.assignment].rule.name, *overtaken)
+                await uplink_queries.mark_overtaken(
+                    session, self._node, plans[overtaken.assignment].rule.name, *overtaken
+                )
         self._marks |= ends
         return True
 
@@ -121,7 +125,7 @@ class Reception:
         return all(self._marks.get(rule, 0) >= seq for rule, seq in needs.items())
 
     async def _append_waiting(self) -> None:
-        waiting = await self._session.all("waiting_parcels", self._node)
+        waiting = await uplink_queries.waiting_parcels(self._session, self._node)
         while row := next((each for each in waiting if self._has(each["needs"])), None):
             waiting.remove(row)
             body = await self._assemble(row["seq"], row["crc"])

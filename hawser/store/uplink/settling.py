@@ -37,10 +37,11 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
-from hawser.store.db import results
+from hawser.store.db import db_queries, results
 from hawser.store.db.results import SHORE_RUN, moment
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests, snapshots
+from hawser.store.uplink import uplink_queries
 
 _LATENCY_SAMPLES = 20
 _USUAL = (ApplyStatus.APPLIED, "")
@@ -132,9 +133,9 @@ class Settling:
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, self._node, rule, source)
         flows = [(self._node, *flow, *vars(tally).values()) for flow, tally in self._tallies.items()]
-        await session.run_many("count_in_flow", flows)
+        await uplink_queries.count_in_flow(session, flows)
         if follows or any(tally.through for (_, way), tally in self._tallies.items() if way == "down"):
-            await session.run("note_answers", self._node, int(follows))
+            await uplink_queries.note_answers(session, self._node, int(follows))
         await self._testimony.send_signals()
         await conflicts.note_arrivals(session, self._node)
 
@@ -193,7 +194,7 @@ class Settling:
             groups = skipping.unpack(control.read(SkippedMessage, letter).packed, letter.seq)
         except RowFaultError:
             return
-        ((assignments, expiries),) = await session.all("may_spare", self._node, rule)
+        ((assignments, expiries),) = await uplink_queries.may_spare(session, self._node, rule)
         groups = [
             each
             for each in groups
@@ -259,7 +260,7 @@ class Settling:
 
     async def _write_exceptions(self) -> None:
         if self._exceptions:
-            await self._session.run_many("add_exception", self._exceptions)
+            await db_queries.add_exception(self._session, self._exceptions)
             self._exceptions = []
 
     async def _finish_fetches(
@@ -268,5 +269,7 @@ class Settling:
         """The changes that waited for a whole row share its result."""
         await self._write_exceptions()
         identity = self._testimony.identities.get((letter.assignment, letter.key))
-        count = await self._session.value("finish_fetches", self._node, identity, seq, result, reason or None, conflict)
+        count = await uplink_queries.finish_fetches(
+            self._session, self._node, identity, seq, result, reason or None, conflict
+        )
         self._tallies[plan.rule.name, way].count(result, reason, count)

@@ -24,6 +24,7 @@ from hawser.store.downlink import emission
 from hawser.store.nodes import config, identity
 from hawser.store.operator import waiting
 from hawser.store.rules import rules
+from hawser.store.uplink import uplink_queries
 from ship_agent.storage import outbox
 from ship_agent.storage.records import ActiveRules
 from tests.chaos import records
@@ -264,7 +265,7 @@ class Workload(ABC):
         """Adds to the history how far each ship has been acknowledged, and how far the shore has stored its changes."""
         async with self.fleet.database.transaction() as session:
             for ship, disk in self.fleet.disks.items():
-                stored = dict(map(tuple, await session.all("received_marks", ship)))
+                stored = dict(map(tuple, await uplink_queries.received_marks(session, ship)))
                 self.history.acknowledgements += [
                     Acknowledgement(ship, rule, flow.received, stored.get(rule, 0))
                     for rule, flow in outbox.flows(disk.state).items()

@@ -12,7 +12,16 @@ from types import SimpleNamespace
 EPOCH = 1_800_000_000
 current = ContextVar("process")
 """The simulated process that the running code belongs to."""
-_STORAGE_FILES = ("contextlib.py", "stores.py", "state.py", "sqlite_query.py", "database.py", "mysql.py", "markers.py")
+_STORAGE_FILES = (
+    "contextlib.py",
+    "stores.py",
+    "state.py",
+    "sqlite_query.py",
+    "postgres_query.py",
+    "database.py",
+    "mysql.py",
+    "markers.py",
+)
 """The place of a commit is the nearest calling function outside these files."""
 
 

@@ -6,9 +6,10 @@ import itertools
 import pytest
 
 from hawser.core.link.protocol import Identity, PollRequest
-from hawser.store.db.database import Database, Session
+from hawser.store.db.database import Database
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import commands
+from hawser.store.nodes import config
 from tests.integration.harness.calling import client
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
@@ -153,7 +154,7 @@ def test_a_write_outside_a_ships_scope_is_rejected_and_reveals_nothing(world):
     assert [key for key, _ in world.results("--node", SHIP, "--result", "COMMAND_APPLIED")] == ["2", "3"]
 
 
-async def test_a_child_that_is_emitted_while_a_batch_is_built_does_not_overtake_its_parent(world):
+async def test_a_child_that_is_emitted_while_a_batch_is_built_does_not_overtake_its_parent(world, monkeypatch):
     world.create("CREATE TABLE x_up (id INT PRIMARY KEY)")
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES x_up (id))")
     await asyncio.to_thread(world.publish, world.rule("x_up"), world.rule())
@@ -162,20 +163,19 @@ async def test_a_child_that_is_emitted_while_a_batch_is_built_does_not_overtake_
         world.write(sql)
         await asyncio.to_thread(eventually, lambda: len(world.events()) == count)
 
-    class Interrupted(Session):
-        """Emits a parent and its child in the middle of the shore's reading for a batch."""
+    read_config = config.read
 
-        async def one(self, query, *arguments):
-            if query == "governance":
-                await emit("INSERT INTO x_up VALUES (1); INSERT INTO x_t VALUES (2, 1)", 2)
-            return await super().one(query, *arguments)
+    async def interrupted(*arguments):
+        """Emits a parent and its child in the middle of the shore's reading for a batch."""
+        await emit("INSERT INTO x_up VALUES (1); INSERT INTO x_t VALUES (2, 1)", 2)
+        return await read_config(*arguments)
 
     ship = Identity(node=SHIP, epoch=world.node()["epoch"])
     world.fleet.kill(f"{SHIP}/client")
     await emit("INSERT INTO x_t VALUES (1, NULL)", 1)
     async with Database.open(world.layout.description()["postgres_dsn"]) as database, database.session() as session:
-        interrupted = Interrupted(session._connection, session.vault)
-        assert (await commands.offer(interrupted, Plans(), ship, PollRequest(limit_bytes=1 << 16))).fragments
+        monkeypatch.setattr(config, "read", interrupted)
+        assert (await commands.offer(session, Plans(), ship, PollRequest(limit_bytes=1 << 16))).fragments
     world.fleet.start(f"{SHIP}/client")
     await asyncio.to_thread(world.assert_equal, "x_up", "x_t")
 

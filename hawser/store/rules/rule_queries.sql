@@ -1,3 +1,9 @@
+-- name: list_replaced
+SELECT id, assignment, key, deleted, columns, held FROM replaced_values WHERE snapshot = $1 AND id > $3 ORDER BY id LIMIT $2;
+
+-- name: list_differences
+SELECT id, key, mismatch, mended FROM differences WHERE snapshot = $1 AND id > $3 ORDER BY id LIMIT $2;
+
 -- name: lock_rules
 SELECT pg_advisory_xact_lock(hashtext('hawser rules'));
 
@@ -96,13 +102,6 @@ SELECT rules_revision, ARRAY(SELECT id FROM assignments WHERE node = $1 AND want
   ) AS unknown
 FROM nodes WHERE id = $1;
 
--- name: assignments
-SELECT a.id, a.node, a.version, a.bindings, v.definition AS rule, v.target
-FROM assignments a JOIN rule_versions v USING (rule, version) WHERE a.id = ANY($1) ORDER BY a.id;
-
--- name: count_own_assignments
-SELECT count(*) FROM assignments WHERE node = $1 AND id = ANY($2);
-
 -- name: save_answer
 -- A refusal counts only if it answers the current revision.
 UPDATE assignments a SET
@@ -142,5 +141,39 @@ SELECT state, count(*) FROM rollouts JOIN nodes n ON n.id = node WHERE rule = $1
 -- name: later_assignment_id
 SELECT max(id) FROM assignments WHERE node = $1 AND rule = $2 AND id > $3 AND (state = 'active' OR state <> 'ended' AND NOT $4);
 
--- name: running_assignment_ids
-SELECT DISTINCT ON (rule) id FROM assignments WHERE node = $1 AND state <> 'ended' ORDER BY rule, state = 'active' DESC, id DESC;
+-- name: scheduled_rules
+SELECT rule, definition->>'verify_every' AS every FROM published JOIN rule_versions USING (rule, version)
+WHERE definition->>'verify_every' IS DISTINCT FROM 'never';
+
+-- name: due_to_verify
+-- Each node has a moment of its own in every period, so that a fleet that was loaded together is not verified together.
+-- It is due once that moment has passed, and half a period since the last comparison or else since the version was stored.
+SELECT node FROM runnable r JOIN nodes n ON n.id = r.node, extract(epoch FROM $2::interval) AS period, LATERAL (
+  SELECT coalesce(
+    (SELECT max(finished_at) FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND purpose NOT IN ('resend', 'slide')),
+    (SELECT v.created_at FROM assignments a JOIN rule_versions v USING (rule, version) WHERE a.id = r.id)
+  ) AS at, period * (hashtext(r.node || '/' || r.rule) & 65535) / 65536 AS phase
+) last
+WHERE rule = $1 AND NOT n.revoked
+  AND floor((extract(epoch FROM now()) + phase) / period) > floor((extract(epoch FROM last.at) + period / 2 + phase) / period)
+  AND NOT EXISTS (SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND finished_at IS NULL AND since <= r.id);
+
+-- name: windowed_rules
+SELECT rule, definition->'dataset_window' AS dataset_window FROM published JOIN rule_versions USING (rule, version)
+WHERE definition ? 'dataset_window';
+
+-- name: due_to_slide
+SELECT node FROM runnable r JOIN nodes n ON n.id = r.node WHERE rule = $1 AND NOT n.revoked AND NOT EXISTS (
+  SELECT FROM snapshots s WHERE (s.rule, s.node) = (r.rule, r.node) AND purpose IN ('load', 'slide')
+    AND (finished_at IS NULL AND since <= r.id OR finished_at > now() - $2::interval)
+);
+
+-- name: list_snapshots
+SELECT s.*, a.version, is_online(n.last_seen, n.token_hash, $1) AS online,
+  n.paused, n.settings, CASE WHEN finished_at IS NULL THEN v.definition END AS definition
+FROM snapshots s JOIN nodes n ON n.id = s.node JOIN assignments a ON a.id = coalesce(s.assignment, s.since)
+JOIN rule_versions v ON (v.rule, v.version) = (a.rule, a.version)
+WHERE ($2::bigint[] IS NULL OR s.id = ANY($2)) AND ($3::text IS NULL OR s.node = $3)
+  AND ($4::text[] IS NULL OR s.rule = ANY($4)) AND ($5::text IS NULL OR purpose = $5)
+  AND ($6::timestamptz IS NULL OR finished_at IS NULL OR finished_at >= $6) AND ($7::bigint IS NULL OR s.id < $7)
+ORDER BY s.id DESC LIMIT $8;

@@ -1,3 +1,34 @@
+-- name: governance
+SELECT governance AS revision, settings, paused, settings_version FROM nodes WHERE id = $1;
+
+-- name: add_settings
+WITH node AS (
+  UPDATE nodes SET settings = $2, settings_version = settings_version + 1, governance = governance + 1
+  WHERE id = $1 RETURNING settings_version
+)
+INSERT INTO node_settings (node, version, settings, previous, author) SELECT $1, settings_version, $2, $3, $4 FROM node
+RETURNING version;
+
+-- name: settings_versions
+SELECT * FROM node_settings WHERE node = $1 AND version > $2::bigint ORDER BY version LIMIT $3;
+
+-- name: set_paused
+UPDATE nodes SET paused = $2, governance = governance + 1 WHERE id = $1 AND paused <> $2 RETURNING id;
+
+-- name: usage
+-- What is not a rule's is the rest of the day's total.
+WITH sums AS (
+  SELECT day, node, rule, sum(up) AS up, sum(down) AS down FROM usage
+  WHERE ($1::text IS NULL OR node = $1) AND day BETWEEN $3 AND $4 AND (day, node) >= ($5, $6) GROUP BY day, node, rule
+), parts AS (
+  SELECT day, node, rule,
+    greatest(0, CASE rule WHEN '' THEN 2 * up - sum(up) OVER whole ELSE up END)::bigint AS bytes_up,
+    greatest(0, CASE rule WHEN '' THEN 2 * down - sum(down) OVER whole ELSE down END)::bigint AS bytes_down
+  FROM sums WINDOW whole AS (PARTITION BY day, node)
+)
+SELECT day, node, nullif(rule, '') AS rule, bytes_up, bytes_down FROM parts p
+WHERE ($2::text IS NULL OR p.rule = $2) AND (day, node, p.rule) > ($5, $6, $7) ORDER BY day, node, p.rule LIMIT $8;
+
 -- name: add_node
 INSERT INTO nodes (id, attributes, code_hash, code_expires_at) VALUES ($1, $2, $3, now() + $4::interval)
 ON CONFLICT (id) DO UPDATE SET
@@ -77,44 +108,5 @@ WHERE next_token_hash = $1;
 -- name: offer_token
 UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 
--- name: save_report
-UPDATE nodes SET reported_at = now(), last_seen = now(), stamp = $4,
-  report = CASE WHEN $3 THEN jsonb_set($2, '{capture,notices}', coalesce(report #> '{capture,notices}', '[]')) ELSE $2 END
-WHERE id = $1
-RETURNING rules_revision, EXISTS (SELECT FROM alerts WHERE node = $1 AND cleared_at IS NULL) AS has_alerts;
-
--- name: mark_seen
-UPDATE nodes SET last_seen = now() WHERE id = $1 AND report IS NOT NULL AND last_seen < now() - interval '10 seconds';
-
--- name: save_backlogs
-INSERT INTO flows (node, direction, rule, backlog) SELECT $1, 'up', * FROM jsonb_each($2) AS b (rule, backlog)
-WHERE EXISTS (SELECT FROM assignments a WHERE a.node = $1 AND a.rule = b.rule)
-ON CONFLICT (node, rule, direction) DO UPDATE SET backlog = excluded.backlog;
-
--- name: news
-SELECT rules_revision, governance, barrier, rotate, token_hash IS NULL AS revoked, f.results, f.rejected,
-  (settings->>'down_limit')::bigint AS down_limit,
-  EXISTS (SELECT FROM snapshots WHERE node = $1 AND finished_at IS NULL) AS has_snapshots
-FROM nodes, (
-  SELECT coalesce(max(revision), 0) AS results, coalesce(sum(rejected), 0)::bigint AS rejected
-  FROM flows WHERE node = $1 AND direction = 'up'
-) f
-WHERE id = $1;
-
--- name: results_since
-SELECT u.rule, least(u.through, (SELECT min(seq) - 1 FROM fetching e WHERE (e.node, e.epoch, e.rule) = ($1, $2, u.rule))) AS through,
-  u.merged + coalesce(d.merged, 0) AS merged, u.expired + coalesce(d.expired, 0) AS expired
-FROM flows u LEFT JOIN flows d ON (d.node, d.rule, d.direction) = (u.node, u.rule, 'down')
-WHERE u.node = $1 AND u.direction = 'up' AND u.revision > $3;
-
--- name: latest_rejections
-SELECT seq, rule, reason FROM exceptions WHERE node = $1 AND epoch = $2 AND result = 'REJECTED' ORDER BY seq DESC LIMIT $3;
-
--- name: raise_barriers
-UPDATE nodes SET barrier = barrier + 1
-WHERE id IN (
-  SELECT id FROM nodes n WHERE ($1::text IS NULL OR id = $1) AND token_hash IS NOT NULL
-    AND EXISTS (SELECT FROM assignments a WHERE a.node = n.id)
-  ORDER BY id FOR NO KEY UPDATE
-)
-RETURNING id, barrier;
+-- name: lock_lineage
+SELECT stamp, fault, recovering, retired, epoch FROM nodes WHERE id = $1 FOR NO KEY UPDATE;

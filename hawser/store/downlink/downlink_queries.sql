@@ -97,9 +97,6 @@ INSERT INTO commands VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 
 INSERT INTO own_writes SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
 ON CONFLICT (key, audience, origin) DO UPDATE SET seq = excluded.seq, committed_ms = excluded.committed_ms;
 
--- name: add_replaced_rows
-INSERT INTO replaced_rows SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[]);
-
 -- name: add_seen
 INSERT INTO seen VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (node, epoch, rule, shore_seq) DO UPDATE SET ship_seq = greatest(seen.ship_seq, excluded.ship_seq);
@@ -115,23 +112,11 @@ WITH horizon AS (
 )
 DELETE FROM seen s USING latest l WHERE (s.node, s.epoch, s.rule) = (l.node, l.epoch, l.rule) AND s.shore_seq < l.shore_seq;
 
--- name: latest_seen
-SELECT DISTINCT ON (rule) rule, ship_seq FROM seen
-WHERE node = $1 AND epoch = $2 AND rule IN (SELECT rule FROM assignments WHERE node = $1 AND state <> 'ended')
-ORDER BY rule, shore_seq DESC;
-
 -- name: seen_between
 SELECT shore_seq, ship_seq FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $5 AND shore_seq >= coalesce(
   (SELECT max(shore_seq) FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $4), 0
 )
 ORDER BY shore_seq;
-
--- name: note_answers
--- Its Delivery workflow hears of them at most every few seconds. A signal that is already in the outbox cannot stand in
--- for this one, because the dispatcher may have sent it.
-WITH counted AS (UPDATE deliveries SET follow_ups = follow_ups + $2, answered_at = now() WHERE node = $1 RETURNING followed)
-INSERT INTO workflow_outbox (kind, signal, subject, not_before)
-SELECT 'delivery', 'results_recorded', $1, now() + interval '5 seconds' FROM counted WHERE followed;
 
 -- name: follow_deliveries
 UPDATE deliveries SET followed = true WHERE node IN (
@@ -176,13 +161,152 @@ WITH passed AS (
 )
 DELETE FROM commands c USING passed p WHERE c.audience = p.audience AND c.page <= p.seq;
 
--- name: follow_ups
-SELECT coalesce(sum(follow_ups), 0)::bigint AS count,
-  EXISTS (SELECT FROM emitting JOIN assignments ON id = assignment WHERE node = ANY($1)) AS emits
-FROM deliveries WHERE node = ANY($1);
-
--- name: unanswered
-SELECT node, min(seq) AS seq FROM unanswered WHERE node = ANY($1) AND seq <= $2 GROUP BY node;
-
 -- name: answered_pages
 SELECT first_seq, changes, emitted_at FROM unfinished WHERE node = $1 AND last_seq <= ($2::jsonb->rule)::bigint;
+
+-- name: outdated_conflicts
+-- It starts from the keys. In a storm the planner's statistics are those of an empty table, and a join would be quadratic.
+SELECT DISTINCT c.id FROM unnest($1::bytea[]) AS written (key), LATERAL (
+  SELECT id FROM conflicts WHERE identity = written.key AND closed_at IS NULL
+  UNION ALL SELECT id FROM conflicts WHERE rival = written.key AND closed_at IS NULL OFFSET 0
+) c
+WHERE EXISTS (SELECT FROM outdated_conflicts o WHERE (o.id, o.key) = (c.id, written.key) OFFSET 0) ORDER BY c.id;
+
+-- name: raise_governance
+UPDATE nodes SET governance = governance + 1 WHERE id = $1;
+
+-- name: unfinished_backlogs
+SELECT node, rule, sum(changes)::bigint AS pending_events, sum(change_bytes)::bigint AS pending_bytes,
+  sum(size_bytes)::bigint AS queue_bytes, min(oldest_time) AS oldest_business_time, max(newest_time) AS newest_business_time,
+  coalesce(sum(change_bytes) FILTER (WHERE emitted_at > now() - interval '30 seconds'), 0)::bigint / 30 AS inflow,
+  coalesce(max(f.ratio), sum(length(body))::float8 / sum(size_bytes)) AS ratio
+FROM (
+  SELECT node, rule, changes, change_bytes, size_bytes, oldest_time, newest_time, emitted_at, body FROM unsent WHERE $3
+  UNION ALL
+  SELECT node, rule, changes, change_bytes, size_bytes, oldest_time, newest_time, emitted_at, body FROM unfinished WHERE NOT $3
+) c LEFT JOIN (SELECT node, rule, ratio FROM flows WHERE direction = 'down') f USING (node, rule)
+WHERE ($1::text IS NULL OR node = $1) AND ($2::text[] IS NULL OR rule = ANY($2)) GROUP BY node, rule;
+
+-- name: rules_with_quotas
+SELECT definition FROM published JOIN rule_versions USING (rule, version)
+WHERE definition ? 'quota' AND definition->>'direction' <> 'up';
+
+-- name: add_expiry
+INSERT INTO expiries (node, rule, version, direction, "column", cutoff, keeps_deletes, dry_run, owner, actor)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING id;
+
+-- name: expiry_orders
+SELECT * FROM expiries WHERE (node, direction) = ($1, $2) AND NOT finished ORDER BY id;
+
+-- name: count_expiry
+UPDATE expiries SET through = $3, changes = $4, size_bytes = $5, finished = dry_run OR $4 = 0::bigint
+WHERE (node, id) = ($1, $2) AND through IS NULL AND NOT finished RETURNING *;
+
+-- name: finish_expiries
+UPDATE expiries e SET finished = true FROM flows f
+WHERE NOT finished AND (f.node, f.rule, f.direction) = (e.node, e.rule, e.direction) AND f.through >= e.through
+RETURNING e.node, e.rule;
+
+-- name: list_expiries
+SELECT e.*, is_online(n.last_seen, n.token_hash, $4) AS online,
+  CASE
+    WHEN e.through IS NULL AND NOT finished THEN 'counting' WHEN dry_run THEN 'counted'
+    WHEN finished OR f.through >= e.through THEN 'done' ELSE 'ordered'
+  END AS state
+FROM expiries e JOIN nodes n ON n.id = e.node
+LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (e.node, e.rule, e.direction)
+WHERE ($1::text IS NULL OR e.node = $1) AND ($2::text IS NULL OR e.rule = $2) AND ($3::bigint[] IS NULL OR e.id = ANY($3))
+  AND ($5::bigint IS NULL OR e.id < $5)
+ORDER BY e.id DESC LIMIT $6;
+
+-- name: expirable
+SELECT node, a.id FROM assignments a JOIN nodes n ON n.id = a.node
+WHERE wanted AND rule = $2 AND (node = $1 OR $1::text IS NULL AND NOT revoked) ORDER BY node;
+
+-- name: drop_uncommitted_letters
+DELETE FROM unread_letters WHERE (node, epoch, stream) = ($1, $2, $3) AND turn > $4;
+
+-- name: keep_letters
+INSERT INTO unread_letters (node, epoch, stream, turn, fingerprint, body) SELECT $1, $2, $3, $4, * FROM unnest($5::bytea[], $6::bytea[]);
+
+-- name: forget_letters
+-- Those of one stream are read in the order in which they were kept.
+DELETE FROM unread_letters l USING (
+  SELECT node, epoch, stream, max(id) AS id FROM unread_letters JOIN unnest($1::text[], $2::bytea[]) AS read (node, fingerprint)
+  USING (node, fingerprint) GROUP BY 1, 2, 3
+) last
+WHERE (l.node, l.epoch, l.stream) = (last.node, last.epoch, last.stream) AND l.id <= last.id;
+
+-- name: unread_letters
+SELECT l.node, l.epoch, stream, turn, body, coalesce(settled, 0) AS settled
+FROM unread_letters l JOIN nodes n ON (n.id, n.epoch) = (l.node, l.epoch)
+LEFT JOIN streams s ON (s.node, s.epoch, s.name) = (l.node, l.epoch, l.stream) ORDER BY l.id;
+
+-- name: mark_sent
+INSERT INTO flows (node, direction, rule, sent) SELECT $1, $2, * FROM unnest($3::text[], $4::bigint[])
+ON CONFLICT (node, rule, direction) DO UPDATE SET sent = excluded.sent;
+
+-- name: shore_boundary
+SELECT boundary FROM shore;
+
+-- name: unsent_heads
+SELECT DISTINCT ON (m.rule) m.rule, head.page, head.light
+FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
+LATERAL (
+  SELECT page, light FROM unsent u
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page <= coalesce($2, (SELECT boundary FROM shore))
+  ORDER BY page, light LIMIT 1
+) head
+WHERE m.node = $1 ORDER BY m.rule, head.page, head.light;
+
+-- name: next_commands
+-- Whole pages.
+SELECT c.* FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
+LATERAL (
+  SELECT audience, page, origin, opens, size_bytes, light, rule, assignment, sent FROM unsent u
+  WHERE (u.node, u.audience) = (m.node, m.audience) AND page > $3 AND page <= coalesce($5, (SELECT boundary FROM shore))
+  ORDER BY page FETCH FIRST $4 ROWS WITH TIES
+) c
+WHERE m.node = $1 AND m.rule = ANY($2) ORDER BY page FETCH FIRST $4 ROWS WITH TIES;
+
+-- name: command_bodies
+SELECT body FROM unnest($1::bigint[], $2::bigint[], $3::text[]) WITH ORDINALITY AS wanted (audience, page, origin, n)
+JOIN commands USING (audience, page, origin) ORDER BY n;
+
+-- name: overtaken_commands
+SELECT max(last_seq) AS last_seq, max(last_freeing_seq) AS last_freeing_seq FROM unfinished
+WHERE node = $1 AND rule = $2 AND first_seq < $3 AND page <= $4;
+
+-- name: current_assignments
+-- With each, whether some of the rule's commands were made for a client of a higher level than $3.
+SELECT DISTINCT ON (rule) rule, id, EXISTS (
+  SELECT FROM assignments later JOIN awaited_assignments w ON w.assignment = later.id AND w.node = $1
+  WHERE (later.node, later.rule) = ($1, a.rule) AND later.level > $3
+) AS unreadable
+FROM assignments a WHERE node = $1 AND rule = ANY($2)
+ORDER BY rule, level <= $3 DESC, state = 'active' DESC, id DESC;
+
+-- name: parcels
+SELECT id, rules, light, length(body) AS size_bytes FROM parcels WHERE node = $1 ORDER BY id;
+
+-- name: add_parcel
+INSERT INTO parcels (node, rules, light, last_seq, body) VALUES ($1, $2, $3, $4, $5) RETURNING id;
+
+-- name: parcel_slice
+SELECT substring(body FROM $2::integer + 1 FOR $3::integer) FROM parcels WHERE id = $1;
+
+-- name: count_packed
+UPDATE flows SET merged = merged + $3, expired = expired + $4, ratio = coalesce($5, ratio)
+WHERE (node, rule, direction) = ($1, $2, 'down');
+
+-- name: lapsed_rules
+SELECT rule FROM unnest($2::text[]) AS wanted (rule) WHERE EXISTS (SELECT FROM lapsed l WHERE (l.node, l.rule) = ($1, wanted.rule));
+
+-- name: lapsed
+SELECT key_hash, baseline FROM lapsed WHERE (node, rule) = ($1, $2) AND key_hash = ANY($3);
+
+-- name: put_lapsed
+INSERT INTO lapsed VALUES ($1, $2, $3, $4) ON CONFLICT (node, rule, key_hash) DO UPDATE SET baseline = $4;
+
+-- name: drop_lapsed
+DELETE FROM lapsed WHERE (node, rule, key_hash) = ($1, $2, $3);

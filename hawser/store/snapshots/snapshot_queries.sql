@@ -16,9 +16,6 @@ FROM (SELECT * FROM asks WHERE snapshot = $1 AND number IS NULL ORDER BY onward,
 -- name: issue_ask
 UPDATE asks SET number = $2, body = $3, issued_at = now() WHERE id = $1;
 
--- name: asks_for_ship
-SELECT body FROM asks WHERE node = $1 AND source = 'ship' AND number > $2 ORDER BY number;
-
 -- name: asks_for_shore
 SELECT body FROM asks WHERE source = 'shore' AND number IS NOT NULL AND NOT read ORDER BY number LIMIT $1;
 
@@ -41,13 +38,6 @@ ON CONFLICT (snapshot, key_hash) DO UPDATE SET mismatch = excluded.mismatch, bas
 -- name: describe_difference
 UPDATE differences SET columns = $3, held = $4 WHERE snapshot = $1 AND key_hash = sha256($2);
 
--- name: list_replaced
-SELECT id, assignment, key, deleted, columns, held FROM replaced_values WHERE snapshot = $1 AND id > $3 ORDER BY id LIMIT $2;
-
--- name: count_differing_columns
--- With $2, only of the rows that are about to be mended.
-SELECT unnest(columns), count(*) FROM differences WHERE snapshot = $1 AND mismatch = 2 AND (due AND NOT disputed OR NOT $2) GROUP BY 1 ORDER BY 1;
-
 -- name: lost_columns
 -- Until a comparison of all rows has found the ends equal.
 SELECT DISTINCT jsonb_array_elements_text(job->'lost') FROM snapshots s
@@ -68,29 +58,6 @@ kept AS (
 )
 SELECT key, baseline, disputed, mismatch FROM taken ORDER BY id;
 
--- name: dispute_differences
--- For a resend or a catch-up: marks the rows that may hold a write that the source has not seen. Each becomes a conflict.
--- $2: the rule goes both ways. $3: the columns in which the source may lack the target's values.
-UPDATE differences d SET disputed = true FROM snapshots s WHERE s.id = $1 AND d.snapshot = $1 AND d.due AND CASE
-  WHEN d.mismatch = 2 AND coalesce(d.columns, $3::text[]) && $3 THEN true
-  -- The target has kept a change of its own to the key. An empty key stands for any.
-  WHEN s.purpose = 'catch_up' THEN EXISTS (
-    SELECT FROM snapshots other JOIN sought k USING (rule, source, purpose)
-    WHERE (other.node, rule, purpose) = (s.node, s.rule, 'catch_up') AND source <> s.source
-      AND other.finished_at IS NULL AND k.node IN (s.node, '') AND k.key_hash IN (d.key_hash, sha256('\x90'))
-  )
-  -- The target no longer has a row that a rejected change was made on. A one-way rule may replace a missing row.
-  ELSE (
-    SELECT CASE WHEN count(expected) = 0 THEN $2 AND d.baseline IS NOT NULL
-      ELSE ($2 OR d.baseline IS NOT NULL) AND NOT bool_or(expected = coalesce(d.baseline, '')) END
-    FROM sought k, unnest(k.baselines) AS expected
-    WHERE (k.rule, k.source, k.purpose, k.key_hash) = (s.rule, s.source, s.purpose, d.key_hash) AND k.node IN (s.node, '')
-  )
-END;
-
--- name: due_deletes
-SELECT id, key, columns, held FROM differences WHERE snapshot = $1 AND due AND mismatch = 1 AND id > $2 ORDER BY id LIMIT $3;
-
 -- name: count_known_extras
 SELECT count(*) FROM differences WHERE snapshot = $1 AND mismatch = 1 AND key_hash IN (SELECT sha256(unnest($2::bytea[])));
 
@@ -109,42 +76,6 @@ FROM differences d LEFT JOIN (
   WHERE s.id = $1 AND (closed_at IS NULL OR closed_at > coalesce((s.job->>'compared_at')::timestamptz, s.created_at) AND NOT diverged)
 ) disputed USING (key_hash)
 WHERE snapshot = $1;
-
--- name: start_round
--- $2: the kinds that it mends. $3: only the sought keys. An empty one of those stands for any that the source has,
--- and in a healing for any at all.
--- $4: the columns whose values it must not replace. $5: also the rows that are in an open conflict.
--- $6: not the rows that a catch-up is to mend.
-WITH s AS (SELECT * FROM snapshots WHERE id = $1), keys AS (
-  SELECT key_hash FROM sought k, s WHERE (k.rule, k.source, k.purpose) = (s.rule, s.source, s.purpose) AND k.node IN (s.node, '')
-)
-UPDATE differences d SET due = true FROM s
-WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
-  AND (NOT $3 OR EXISTS (SELECT FROM keys WHERE key_hash = d.key_hash)
-    OR (mismatch <> 1 OR s.job->>'healing' IS NOT NULL) AND sha256('\x90') IN (SELECT * FROM keys))
-  AND (mismatch <> 2 OR NOT coalesce(columns, $4::text[]) && $4)
-  AND NOT ($6 AND EXISTS (
-    SELECT FROM sought k WHERE (k.rule, k.purpose, k.key_hash) = (s.rule, 'catch_up', d.key_hash) AND k.node IN (s.node, '')
-      AND k.source IN (SELECT source FROM snapshots WHERE (node, rule, purpose) = (s.node, s.rule, 'catch_up') AND finished_at IS NULL)
-  ))
-  AND ($5 OR NOT EXISTS (
-    SELECT FROM conflicts c WHERE (c.node, c.rule, c.key_hash) = (s.node, s.rule, d.key_hash)
-      AND (closed_at IS NULL OR closed_at > coalesce((s.job->>'compared_at')::timestamptz, s.created_at))
-  ));
-
--- name: count_due
-SELECT count(*) FILTER (WHERE mismatch = 2), count(*) FILTER (WHERE mismatch = 1) FROM differences
-WHERE snapshot = $1 AND due AND NOT disputed;
-
--- name: list_differences
-SELECT id, key, mismatch, mended FROM differences WHERE snapshot = $1 AND id > $3 ORDER BY id LIMIT $2;
-
--- name: seek
-INSERT INTO sought AS k (rule, source, purpose, node, key, baselines)
-SELECT $1, $2, $3, $4, key, array_remove(array_agg(DISTINCT baseline), NULL) FROM unnest($5::bytea[], $6::bytea[]) AS new (key, baseline)
-GROUP BY key
-ON CONFLICT (rule, source, purpose, node, key_hash) DO UPDATE SET baselines = k.baselines || excluded.baselines
-WHERE NOT excluded.baselines <@ k.baselines;
 
 -- name: sought_keys
 SELECT key, key_hash FROM sought WHERE (rule, source, purpose, node) = ($1, $2, $3, $4) AND key_hash > $5
@@ -184,25 +115,100 @@ WHERE (node, rule) = ('shore', $1) AND result IS NULL AND NOT EXISTS (
   SELECT FROM snapshots WHERE (rule, source, purpose) = ($1, 'shore', 'catch_up') AND finished_at IS NULL
 );
 
--- name: count_shores_kept
-SELECT rule, count(*) FROM exceptions WHERE node = 'shore' AND result IS NULL GROUP BY rule;
+-- name: mark_detected_due
+UPDATE conflicts SET due = true WHERE node = $1 AND closed_at IS NULL AND state = 'DETECTED' RETURNING id;
 
--- name: rejected_runs
-SELECT r.id, r.epoch, r.assignment, r.receipts, array_agg(e.node) AS nodes, array_agg(e.seq) AS seqs
-FROM exceptions e JOIN results r ON r.rule = e.rule AND r.epoch = e.epoch AND e.seq BETWEEN r.first_seq AND r.last_seq
-  AND r.node = CASE WHEN e.epoch = 0 THEN 'shore' ELSE e.node END
-WHERE e.result IN ('REJECTED', 'COMMAND_REJECTED') AND e.rule = $2 AND r.id > $1 AND ($4 OR NOT resent)
-  AND ($3::text IS NULL OR e.node IN ($3, 'shore'))
-GROUP BY r.id ORDER BY r.id LIMIT 50;
+-- name: has_unapplied_changes
+SELECT EXISTS (SELECT FROM flows WHERE (node, rule) = ($1, $2) AND rejected > resent)
+  OR EXISTS (SELECT FROM conflicts WHERE (node, rule, state) = ($1, $2, 'CANCELLED'));
 
--- name: mark_resent
-WITH marked AS (
-  UPDATE exceptions SET resent = true
-  WHERE (node, epoch, seq) IN (SELECT * FROM unnest($2::text[], $3::integer[], $4::bigint[])) AND NOT resent
-  RETURNING node, CASE WHEN epoch = 0 THEN 'down' ELSE 'up' END AS direction
+-- name: dispute_keys
+UPDATE differences SET disputed = true WHERE snapshot = $1 AND key_hash IN (SELECT sha256(unnest($2::bytea[])));
+
+-- name: add_snapshots
+INSERT INTO snapshots
+SELECT s.* FROM jsonb_array_elements($1) new, jsonb_populate_record(
+  NULL::snapshots, new || jsonb_build_object('id', nextval('snapshot_ids'), 'created_at', now(), 'job', new)
+) s
+RETURNING id;
+
+-- name: save_snapshot
+UPDATE snapshots SET (state, followed, keeps, assignment, waits_for, finished_at, job) = (
+  SELECT state, followed, keeps, assignment, waits_for, finished_at, $2 FROM jsonb_populate_record(NULL::snapshots, $2)
 )
-UPDATE flows f SET resent = least(rejected, resent + m.count) FROM (SELECT node, direction, count(*) FROM marked GROUP BY 1, 2) m
-WHERE (f.node, f.rule, f.direction) = (m.node, $1, m.direction);
+WHERE id = $1;
 
--- name: has_shore_rejections
-SELECT EXISTS (SELECT FROM exceptions WHERE (rule, node) = ($1, 'shore') AND result = 'REJECTED' AND NOT resent);
+-- name: snapshot
+SELECT * FROM snapshots WHERE id = $1;
+
+-- name: lock_node_of_snapshot
+SELECT FROM nodes WHERE id = (SELECT node FROM snapshots WHERE id = $1) FOR NO KEY UPDATE;
+
+-- name: unfinished_snapshots
+SELECT * FROM snapshots WHERE node = $1 AND ($2::text IS NULL OR rule = $2) AND finished_at IS NULL ORDER BY id;
+
+-- name: runnable
+SELECT * FROM runnable WHERE node = $1 AND rule = $2 AND id >= $3 ORDER BY id DESC LIMIT 1;
+
+-- name: wake_snapshots
+UPDATE snapshots s SET followed = true FROM runnable r
+WHERE (r.node, r.rule) = (s.node, s.rule) AND r.id >= s.since AND s.assignment IS DISTINCT FROM r.id
+  AND s.finished_at IS NULL AND ($1::text[] IS NULL OR s.node = ANY($1))
+RETURNING s.id;
+
+-- name: snapshots_of_stopped
+SELECT * FROM snapshots WHERE finished_at IS NULL AND assignment IN (SELECT assignment FROM emitting WHERE assignment <> ALL($1))
+ORDER BY id;
+
+-- name: waiting_snapshots
+SELECT id FROM snapshots WHERE node = $1 AND finished_at IS NULL AND waits_for = $2;
+
+-- name: forget_progress
+WITH asked AS (DELETE FROM asks WHERE snapshot = $1)
+DELETE FROM differences WHERE snapshot = $1;
+
+-- name: end_snapshot
+-- Its keys go once no snapshot seeks them, old differences after a day, as do slides, and verifications after a month.
+-- A healing needs the last whole comparison, so that stays.
+WITH asked AS (DELETE FROM asks WHERE snapshot = $1),
+counted AS (UPDATE deliveries SET follow_ups = follow_ups + 1 WHERE node = $2 AND $5 NOT IN ('verify', 'slide')),
+found AS (
+  DELETE FROM sought WHERE (rule, source, purpose) = ($3, $4, $5) AND (node = $2 OR node = '' AND NOT EXISTS (
+    SELECT FROM snapshots WHERE (rule, source, purpose) = ($3, $4, $5) AND finished_at IS NULL
+  ))
+), last AS (
+  SELECT coalesce((SELECT id FROM whole_comparisons WHERE (node, rule) = ($2, $3) ORDER BY finished_at DESC LIMIT 1), 0) AS id
+), old AS (
+  DELETE FROM differences WHERE snapshot IN (
+    SELECT id FROM snapshots WHERE (node, rule) = ($2, $3) AND finished_at < now() - interval '1 day' AND id <> (TABLE last)
+  )
+)
+DELETE FROM snapshots WHERE (node, rule) = ($2, $3) AND (
+  purpose = 'verify' AND finished_at < now() - interval '30 days' AND id <> (TABLE last)
+  OR purpose = 'slide' AND id < (SELECT max(id) FROM snapshots WHERE (node, rule, purpose, state) = ($2, $3, 'slide', 'done'))
+    AND finished_at < now() - interval '1 day'
+);
+
+-- name: others_have_sent
+SELECT EXISTS (SELECT FROM flows WHERE rule = $2 AND direction = 'up' AND node <> $1 AND applied > 0) OR EXISTS (
+  SELECT FROM snapshots WHERE rule = $2 AND source = 'ship' AND node <> $1 AND (job->'rows_total')::bigint > 0
+);
+
+-- name: has_sibling
+-- Another rule that writes the same table on that end.
+SELECT EXISTS (
+  SELECT FROM assignments a JOIN rule_versions v USING (rule, version)
+  WHERE a.rule <> $2 AND a.state <> 'ended' AND ($3 = 'shore' OR a.node = $1) AND v.definition->'table'->>$3 = $4
+    AND v.definition->>'direction' <> CASE $3 WHEN 'shore' THEN 'down' ELSE 'up' END
+);
+
+-- name: running_assignments
+-- One for each node and rule: the active one, or else the one that it is to run.
+SELECT DISTINCT ON (node, rule) a.id, node, rule, state, v.definition, v.target
+FROM assignments a JOIN rule_versions v USING (rule, version) JOIN nodes n ON n.id = a.node
+WHERE state <> 'ended' AND (NOT n.revoked OR node = $1) AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2)
+  AND EXISTS (SELECT FROM assignments w WHERE (w.node, w.rule) = (a.node, a.rule) AND w.wanted)
+ORDER BY node, rule, state = 'active' DESC, a.id DESC;
+
+-- name: last_slide
+SELECT max(created_at) FROM snapshots WHERE (node, rule, state) = ($1, $2, 'done') AND purpose IN ('load', 'slide');

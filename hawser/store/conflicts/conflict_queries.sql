@@ -1,3 +1,6 @@
+-- name: add_replaced_rows
+INSERT INTO replaced_rows SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[]);
+
 -- name: open_conflict
 -- It joins the set of its node and rule if at least $24 of their conflicts are open and wait for no person.
 INSERT INTO conflicts (
@@ -64,19 +67,8 @@ SELECT max(id) FROM conflicts WHERE identity = $2 AND node = $1;
 -- name: conflict_of_rival
 SELECT min(id) FROM conflicts WHERE rival = $2 AND node = $1 AND closed_at IS NULL;
 
--- name: outdated_conflicts
--- It starts from the keys. In a storm the planner's statistics are those of an empty table, and a join would be quadratic.
-SELECT DISTINCT c.id FROM unnest($1::bytea[]) AS written (key), LATERAL (
-  SELECT id FROM conflicts WHERE identity = key AND closed_at IS NULL
-  UNION ALL SELECT id FROM conflicts WHERE rival = key AND closed_at IS NULL OFFSET 0
-) c
-WHERE EXISTS (SELECT FROM outdated_conflicts o WHERE (o.id, o.key) = (c.id, written.key) OFFSET 0) ORDER BY c.id;
-
 -- name: outdated_among
 SELECT DISTINCT id FROM outdated_conflicts WHERE id = ANY($1);
-
--- name: mark_detected_due
-UPDATE conflicts SET due = true WHERE node = $1 AND closed_at IS NULL AND state = 'DETECTED' RETURNING id;
 
 -- name: open_conflicts_of
 SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL ORDER BY id;
@@ -187,15 +179,6 @@ SELECT count(*), min(id) FROM conflicts WHERE node = $1 AND rule = $2 AND closed
 -- name: raise_barrier
 UPDATE nodes SET barrier = barrier + 1 WHERE id = $1 RETURNING barrier;
 
--- name: note_backlog
--- A postponed change may have overtaken those that open the conflict that it has to wait for.
-UPDATE conflicts c SET backlog_seq = coalesce(($3::jsonb->rule)::bigint, 0), related_backlogs = (
-  SELECT jsonb_object_agg(a.rule, $3->a.rule) FROM assignments a JOIN rule_versions v USING (rule, version)
-  WHERE c.deferrals > 0 AND a.node = $1 AND a.state = 'active' AND $3 ? a.rule
-    AND concat(v.target->'name'->>0, '.', v.target->'name'->>1) = ANY(c.tables[2:])
-)
-WHERE node = $1 AND closed_at IS NULL AND NOT arrived AND backlog_seq IS NULL AND barrier <= $2;
-
 -- name: note_arrivals
 UPDATE conflicts c SET arrived = true, due = due OR state = 'DETECTED' WHERE node = $1 AND closed_at IS NULL AND NOT arrived
   AND backlog_seq <= coalesce((SELECT through FROM flows f WHERE (f.node, f.rule, f.direction) = ($1, c.rule, 'up')), 0)
@@ -226,13 +209,3 @@ SELECT id FROM conflicts
 WHERE closed_at IS NULL AND state IN ('DETECTED', 'AWAITING_MANUAL')
   AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND $4::bigint[] IS NULL OR id = ANY($4)
 ORDER BY node, id LIMIT $3;
-
--- name: last_conflict
-SELECT coalesce(max(id), 0) FROM conflicts;
-
--- name: busy_conflicts
--- Those that will move, or get newer evidence, without a person.
-SELECT node, count(*), min(id) AS id, (array_agg(concat_ws(' ', summary, failure) ORDER BY id))[1] AS summary FROM conflicts
-WHERE closed_at IS NULL AND node = ANY($1) AND id <= $2
-  AND (state <> 'AWAITING_MANUAL' AND blocked_by IS NULL OR unread OR id IN (SELECT id FROM outdated_conflicts))
-GROUP BY node;

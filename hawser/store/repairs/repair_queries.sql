@@ -1,0 +1,175 @@
+-- name: count_differing_columns
+-- With $2, only of the rows that are about to be mended.
+SELECT unnest(columns), count(*) FROM differences WHERE snapshot = $1 AND mismatch = 2 AND (due AND NOT disputed OR NOT $2) GROUP BY 1 ORDER BY 1;
+
+-- name: dispute_differences
+-- For a resend or a catch-up: marks the rows that may hold a write that the source has not seen. Each becomes a conflict.
+-- $2: the rule goes both ways. $3: the columns in which the source may lack the target's values.
+UPDATE differences d SET disputed = true FROM snapshots s WHERE s.id = $1 AND d.snapshot = $1 AND d.due AND CASE
+  WHEN d.mismatch = 2 AND coalesce(d.columns, $3::text[]) && $3 THEN true
+  -- The target has kept a change of its own to the key. An empty key stands for any.
+  WHEN s.purpose = 'catch_up' THEN EXISTS (
+    SELECT FROM snapshots other JOIN sought k USING (rule, source, purpose)
+    WHERE (other.node, rule, purpose) = (s.node, s.rule, 'catch_up') AND source <> s.source
+      AND other.finished_at IS NULL AND k.node IN (s.node, '') AND k.key_hash IN (d.key_hash, sha256('\x90'))
+  )
+  -- The target no longer has a row that a rejected change was made on. A one-way rule may replace a missing row.
+  ELSE (
+    SELECT CASE WHEN count(expected) = 0 THEN $2 AND d.baseline IS NOT NULL
+      ELSE ($2 OR d.baseline IS NOT NULL) AND NOT bool_or(expected = coalesce(d.baseline, '')) END
+    FROM sought k, unnest(k.baselines) AS expected
+    WHERE (k.rule, k.source, k.purpose, k.key_hash) = (s.rule, s.source, s.purpose, d.key_hash) AND k.node IN (s.node, '')
+  )
+END;
+
+-- name: due_deletes
+SELECT id, key, columns, held FROM differences WHERE snapshot = $1 AND due AND mismatch = 1 AND id > $2 ORDER BY id LIMIT $3;
+
+-- name: start_round
+-- $2: the kinds that it mends. $3: only the sought keys. An empty one of those stands for any that the source has,
+-- and in a healing for any at all.
+-- $4: the columns whose values it must not replace. $5: also the rows that are in an open conflict.
+-- $6: not the rows that a catch-up is to mend.
+WITH s AS (SELECT * FROM snapshots WHERE id = $1), keys AS (
+  SELECT key_hash FROM sought k, s WHERE (k.rule, k.source, k.purpose) = (s.rule, s.source, s.purpose) AND k.node IN (s.node, '')
+)
+UPDATE differences d SET due = true FROM s
+WHERE snapshot = $1 AND NOT mended AND mismatch = ANY($2::smallint[])
+  AND (NOT $3 OR EXISTS (SELECT FROM keys WHERE key_hash = d.key_hash)
+    OR (mismatch <> 1 OR s.job->>'healing' IS NOT NULL) AND sha256('\x90') IN (SELECT * FROM keys))
+  AND (mismatch <> 2 OR NOT coalesce(columns, $4::text[]) && $4)
+  AND NOT ($6 AND EXISTS (
+    SELECT FROM sought k WHERE (k.rule, k.purpose, k.key_hash) = (s.rule, 'catch_up', d.key_hash) AND k.node IN (s.node, '')
+      AND k.source IN (SELECT source FROM snapshots WHERE (node, rule, purpose) = (s.node, s.rule, 'catch_up') AND finished_at IS NULL)
+  ))
+  AND ($5 OR NOT EXISTS (
+    SELECT FROM conflicts c WHERE (c.node, c.rule, c.key_hash) = (s.node, s.rule, d.key_hash)
+      AND (closed_at IS NULL OR closed_at > coalesce((s.job->>'compared_at')::timestamptz, s.created_at))
+  ));
+
+-- name: count_due
+SELECT count(*) FILTER (WHERE mismatch = 2), count(*) FILTER (WHERE mismatch = 1) FROM differences
+WHERE snapshot = $1 AND due AND NOT disputed;
+
+-- name: seek
+INSERT INTO sought AS k (rule, source, purpose, node, key, baselines)
+SELECT $1, $2, $3, $4, key, array_remove(array_agg(DISTINCT baseline), NULL) FROM unnest($5::bytea[], $6::bytea[]) AS new (key, baseline)
+GROUP BY key
+ON CONFLICT (rule, source, purpose, node, key_hash) DO UPDATE SET baselines = k.baselines || excluded.baselines
+WHERE NOT excluded.baselines <@ k.baselines;
+
+-- name: rejected_runs
+SELECT r.id, r.epoch, r.assignment, r.receipts, array_agg(e.node) AS nodes, array_agg(e.seq) AS seqs
+FROM exceptions e JOIN results r ON r.rule = e.rule AND r.epoch = e.epoch AND e.seq BETWEEN r.first_seq AND r.last_seq
+  AND r.node = CASE WHEN e.epoch = 0 THEN 'shore' ELSE e.node END
+WHERE e.result IN ('REJECTED', 'COMMAND_REJECTED') AND e.rule = $2 AND r.id > $1 AND ($4 OR NOT resent)
+  AND ($3::text IS NULL OR e.node IN ($3, 'shore'))
+GROUP BY r.id ORDER BY r.id LIMIT 50;
+
+-- name: mark_resent
+WITH marked AS (
+  UPDATE exceptions SET resent = true
+  WHERE (node, epoch, seq) IN (SELECT * FROM unnest($2::text[], $3::integer[], $4::bigint[])) AND NOT resent
+  RETURNING node, CASE WHEN epoch = 0 THEN 'down' ELSE 'up' END AS direction
+)
+UPDATE flows f SET resent = least(rejected, resent + m.count) FROM (SELECT node, direction, count(*) FROM marked GROUP BY 1, 2) m
+WHERE (f.node, f.rule, f.direction) = (m.node, $1, m.direction);
+
+-- name: has_shore_rejections
+SELECT EXISTS (SELECT FROM exceptions WHERE (rule, node) = ($1, 'shore') AND result = 'REJECTED' AND NOT resent);
+
+-- name: shore_targets
+-- One assignment of each version of a ship-to-shore rule whose table is among $1.
+SELECT DISTINCT ON (rule, version) a.id FROM rule_versions v JOIN assignments a USING (rule, version)
+WHERE v.definition->>'direction' = 'up' AND lower(v.definition->'table'->>'shore') = ANY($1) AND a.state <> 'ended';
+
+-- name: add_target_edits
+WITH old AS (DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - $3)
+INSERT INTO target_edits (rule, key_hash) SELECT $1, sha256(unnest($2::bytea[])) ON CONFLICT DO NOTHING;
+
+-- name: target_edits
+SELECT number FROM unnest($2::bytea[]) WITH ORDINALITY AS asked (key, number)
+WHERE EXISTS (SELECT FROM target_edits WHERE rule = $1 AND key_hash IN (sha256(key), sha256('\x90'))) ORDER BY number;
+
+-- name: enrolled_nodes
+SELECT id FROM nodes WHERE NOT retired AND epoch > 0 ORDER BY id;
+
+-- name: rules_healed_of
+SELECT DISTINCT rule FROM snapshots
+WHERE rule IN (SELECT rule FROM assignments WHERE node = $1) AND node = $1 AND purpose = 'catch_up' AND job->'healing'->>'cause' = $2;
+
+-- name: rules_that_have_run
+SELECT DISTINCT rule FROM assignments WHERE node = $1 AND start_position IS NOT NULL;
+
+-- name: count_recent_probes
+SELECT count(*) FROM snapshots
+WHERE (rule, node, purpose) = ($2, $1, 'verify') AND job->>'healing' IS NOT NULL AND created_at > now() - interval '1 day';
+
+-- name: last_whole_comparison
+-- Of the rule of the snapshot $1, before that was made.
+SELECT earlier.id FROM snapshots s JOIN whole_comparisons earlier USING (node, rule)
+WHERE s.id = $1 AND earlier.finished_at <= s.created_at ORDER BY earlier.finished_at DESC LIMIT 1;
+
+-- name: leave_older_differences
+-- Those that the comparison $2 has left and no verdict has ended since, and those that a conflict has left.
+UPDATE differences d SET due = false FROM snapshots s LEFT JOIN snapshots last ON last.id = $2
+WHERE s.id = $1 AND d.snapshot = $1 AND d.due AND NOT EXISTS (SELECT FROM given_keys k WHERE (k.snapshot, k.key_hash) = ($1, d.key_hash)) AND coalesce(
+  (
+    SELECT c.state = 'CANCELLED' OR c.diverged FROM conflicts c
+    WHERE (c.node, c.rule, c.key_hash) = (s.node, s.rule, d.key_hash) AND c.closed_at > coalesce(last.created_at, '-infinity')
+    ORDER BY c.id DESC LIMIT 1
+  ),
+  EXISTS (SELECT FROM differences old WHERE (old.snapshot, old.key_hash) = ($2, d.key_hash) AND NOT old.mended)
+);
+
+-- name: due_differences
+-- With $4, also of the rows that the target lacks.
+SELECT id, key FROM differences d
+WHERE snapshot = $1 AND due AND (mismatch <> 0 OR $4) AND d.id > $2 AND NOT EXISTS (SELECT FROM given_keys k WHERE (k.snapshot, k.key_hash) = ($1, d.key_hash)) ORDER BY d.id LIMIT $3;
+
+-- name: doubt_unsynced_rows
+-- $2 are differences, and $3 the hashes by which the results of their keys are found.
+UPDATE differences d SET due = mismatch = 2, disputed = true
+FROM snapshots s, unnest($2::bigint[], $3::integer[]) AS asked (id, hash)
+WHERE s.id = $1 AND d.id = asked.id
+  AND NOT EXISTS (SELECT FROM results r WHERE r.rule = s.rule AND r.node IN (s.node, 'shore') AND key_hashes @> ARRAY[hash]);
+
+-- name: dispute_rows_in_conflict
+-- The shore's row that a conflict has under another key than the ship's is left to that.
+UPDATE differences d SET disputed = true, due = c.rival_key_hash IS DISTINCT FROM d.key_hash FROM snapshots s, conflicts c
+WHERE s.id = $1 AND d.snapshot = $1 AND d.due AND (c.node, c.rule) = (s.node, s.rule)
+  AND d.key_hash IN (c.key_hash, c.rival_key_hash) AND (closed_at IS NULL OR closed_at > (s.job->>'compared_at')::timestamptz);
+
+-- name: doubt_restored_rows
+-- $2: the rule goes both ways. A one-way rule only adds the rows that its target lacks.
+UPDATE differences SET due = $2 OR mismatch = 0, disputed = $2 WHERE snapshot = $1 AND due;
+
+-- name: count_due_for_healing
+SELECT count(*) FILTER (WHERE mismatch = 1 AND NOT disputed AND NOT EXISTS (SELECT FROM given_keys k WHERE (k.snapshot, k.key_hash) = ($1, d.key_hash))) AS deletes,
+  count(*) FILTER (WHERE disputed) AS conflicts
+FROM differences d WHERE snapshot = $1 AND due;
+
+-- name: hold_back_differences
+-- $2: the deletes that no captured change stands behind. $3: the conflicts.
+UPDATE differences d SET due = false WHERE snapshot = $1 AND due AND CASE
+  WHEN disputed THEN $3
+  ELSE $2 AND mismatch = 1 AND NOT EXISTS (SELECT FROM given_keys k WHERE (k.snapshot, k.key_hash) = ($1, d.key_hash))
+END;
+
+-- name: postpone_deletes
+UPDATE differences SET due = false WHERE snapshot = $1 AND due AND mismatch = 1 AND NOT disputed;
+
+-- name: store_clock_name
+SELECT name FROM store_clock;
+
+-- name: tick_store_clock
+UPDATE store_clock SET went_back = went_back OR ticks < $1, ticks = greatest(ticks, $1) + 1 RETURNING ticks;
+
+-- name: catch_ups_to_tell
+-- Of new keys. With no node, only those of halted rules.
+SELECT * FROM snapshots WHERE (rule, source, purpose) = ($2, $3, 'catch_up') AND finished_at IS NULL
+  AND (node = $1 OR $1 IS NULL AND job->>'probes_for' IS NOT NULL) AND job->>'has_new_keys' IS DISTINCT FROM 'true'
+ORDER BY id;
+
+-- name: last_automatic_verification
+SELECT max(created_at) FROM snapshots WHERE (node, rule, purpose, actor) = ($1, $2, 'verify', $3);
