@@ -44,15 +44,15 @@ class ConflictSetActivities:
             due = await conflict_queries.due_in_set(session, node, rule, SET_SIZE)
             counts = await conflict_queries.count_open_in_set(session, node, rule)
             oldest = await self._oldest_not_overdue(session, node, rule)
-        undecided = [row["id"] for row in due if row["is_open"] and row["state"] != State.NOTIFIED]
-        decided = [row["id"] for row in due if row["state"] == State.NOTIFIED and not row["sent"]]
+        undecided = [row.id for row in due if row["is_open"] and row["state"] != State.NOTIFIED]
+        decided = [row.id for row in due if row["state"] == State.NOTIFIED and not row["sent"]]
         return ConflictSetView(
             node=node,
             rule=rule,
-            open_by_state={row["state"]: row["count"] for row in counts},
+            open_by_state={row.state: row["count"] for row in counts},
             undecided=undecided,
             decided=decided,
-            others=sorted({row["id"] for row in due}.difference(undecided, decided)),
+            others=sorted({row.id for row in due}.difference(undecided, decided)),
             is_full=len(due) == SET_SIZE,
             escalate_in_seconds=oldest.escalate_in_seconds(datetime.now(UTC)) if oldest else None,
             retry_limit_seconds=self._retry_limit_seconds,

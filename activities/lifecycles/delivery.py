@@ -28,16 +28,16 @@ class DeliveryActivities:
             row = await downlink_queries.advance_delivery(session, node)
         if row is None:
             raise NotFoundError(f"There is no node {node}.")
-        waited_seconds = row["waited_seconds"]
+        waited_seconds = row.waited_seconds
         return DeliveryView(
-            emitted=row["emitted"] or 0,
-            received=row["received"],
-            checkpoint=row["checkpoint"],
+            emitted=row.emitted or 0,
+            received=row.received,
+            checkpoint=row.checkpoint,
             overdue_in_seconds=None if waited_seconds is None else max(0.0, self._overdue_seconds - waited_seconds),
-            is_alerted=row["is_alerted"],
-            emitted_at=row["emitted_at"],
-            received_at=row["received_at"],
-            answered_at=row["answered_at"],
+            is_alerted=row.is_alerted,
+            emitted_at=row.emitted_at,
+            received_at=row.received_at,
+            answered_at=row.answered_at,
         )
 
     @implements(DELETE_ANSWERED_COMMANDS)

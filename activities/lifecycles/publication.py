@@ -28,14 +28,14 @@ class PublicationActivities:
             row = await rule_queries.publication(session, publication)
         if row is None:
             raise NotFoundError(f"There is no publication {publication}.")
-        return PublicationView(list(row["versions"]), row["approver"], row["created_at"], row["offered"])
+        return PublicationView(list(row.versions), row["approver"], row["created_at"], row["offered"])
 
     @implements(OFFER_VERSIONS)
     async def offer_versions(self, publication: int) -> None:
         async with self._database.transaction() as session:
             row = await rule_queries.publication(session, publication)
-            if row and not row["offered"]:
-                await assignments.offer(session, ask_again=row["versions"])
+            if row and not row.offered:
+                await assignments.offer(session, ask_again=row.versions)
                 await rule_queries.mark_offered(session, publication)
 
     @implements(COUNT_ANSWERS)

@@ -37,12 +37,12 @@ class SnapshotSteps:
         Under another version than before it starts over, which costs only digests.
         """
         row = await snapshot_queries.runnable(session, snapshot.node, snapshot.rule, snapshot.since)
-        if snapshot.assignment not in (None, row and row["id"]):
+        if snapshot.assignment not in (None, row and row.id):
             await snapshots.start_over(session, snapshot)
-        snapshot.assignment = row["id"] if row else None
+        snapshot.assignment = row.id if row else None
         if row is None:
             return None
-        plan = await plans.one(session, row["id"])
+        plan = await plans.one(session, row.id)
         snapshot.bound_to(plan.rule, plan.assignment.target).start_position = row[f"{snapshot.source}_position"]
         if snapshot.purpose == Purpose.LOAD:
             snapshot.new_rows &= plan.rule.initial_load != "none"
@@ -135,7 +135,7 @@ class SnapshotSteps:
             snapshot.extras = False
             await snapshot_queries.forget_extras(session, snapshot.id)
         (counts,) = await snapshot_queries.count_differences(session, snapshot.id)
-        snapshot.unmended = counts["unmended"]
+        snapshot.unmended = counts.unmended
         if not has_compared:
             return
         snapshot.missing, snapshot.extra, snapshot.different = counts[:3]
@@ -192,9 +192,9 @@ class SnapshotSteps:
         session, snapshot = self._session, self._snapshot
         scope, last_hash = (snapshot.rule, snapshot.source, snapshot.purpose), b""
         while rows := await snapshot_queries.sought_keys(session, *scope, snapshot.node, last_hash, _KEYS_AT_ONCE):
-            keys = [key for row in rows if (key := chunk_requests.unpacked(row["key"]))]
+            keys = [key for row in rows if (key := chunk_requests.unpacked(row.key))]
             await chunk_requests.queue(session, snapshot, range_diff.check_requests(keys))
-            last_hash = rows[-1]["key_hash"]
+            last_hash = rows[-1].key_hash
         # A resend needs the whole table only for keys that are for any ship, since those may not be named to this one.
         if snapshot.purpose != Purpose.RESEND or await snapshot_queries.sought_keys(session, *scope, "", b"", 1):
             resumes = snapshot.is_whole and snapshot.purpose != Purpose.VERIFY
@@ -232,7 +232,7 @@ class SnapshotSteps:
             snapshot.retry_at = self._now + _BETWEEN_PASSES
             snapshot.reason = "Waiting to send the rows that have changed since."
         else:
-            snapshot.unmended = (await snapshot_queries.count_differences(session, snapshot.id))[0]["unmended"]
+            snapshot.unmended = (await snapshot_queries.count_differences(session, snapshot.id))[0].unmended
             snapshot.finish(SnapshotStatus.DONE, self._now)
 
     async def _can_tell_extras(self) -> bool:

@@ -108,8 +108,8 @@ class ShoreCapture(CaptureSupervisor):
             if failure := first_failure(self.loops):
                 failure = failure._replace(reason=full_stop(failure.reason))
             status = self._status(cursor, failure, "hawser shore recover", _STALL_REASON)
-            state = stored["state"] if status.state == "starting" else status.state
-            if status.state != "starting" and (stored["state"], stored["reason"]) != (state, status.reason):
+            state = stored.state if status.state == "starting" else status.state
+            if status.state != "starting" and (stored.state, stored["reason"]) != (state, status.reason):
                 await downlink_queries.set_shore_state(session, state, status.reason)
                 await journal.set_alert(session, "shore_capture", None, None, status.reason)
             alarm = next(binlog_alarms(self._retention_seconds, self._behind_seconds(cursor, state)), None)

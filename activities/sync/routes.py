@@ -42,7 +42,7 @@ async def running_versions(session: Session, plans: Plans) -> list[RunningVersio
     versions = []
     for _, group in groupby(await downlink_queries.emitting(session), itemgetter("rule", "version")):
         rows = list(group)
-        plan = await plans.one(session, rows[0]["id"])
+        plan = await plans.one(session, rows[0].id)
         # A table that was missing at the marker gets its true shape from the DDL that brings it back.
         versions.append(RunningVersion(plan, sources.get(plan.rule.shore_table, plan.assignment.target), rows))
     return versions
@@ -85,9 +85,9 @@ class ShoreRuleStager:
     async def stage(self, mysql: MySQL, note: str) -> bool:
         async with self.database.session() as session:
             due = await downlink_queries.due_to_emit(session)
-            new_tables = {TableName.parse(row["source"]) for row in due if not row["running"]}
+            new_tables = {TableName.parse(row.source) for row in due if not row["running"]}
             sources = list((await lock_and_read_tables(mysql, new_tables)).values())
-            staged = emission.StagedRoutes(note=note, assignments=[row["assignment"] for row in due], sources=sources)
+            staged = emission.StagedRoutes(note=note, assignments=[row.assignment for row in due], sources=sources)
             await downlink_queries.stage(session, staged.model_dump(mode="json"))
         return True
 
@@ -130,7 +130,7 @@ async def unstage(session: Session) -> None:
 async def record_target_edits(session: Session, plans: Plans, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
     """Records the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
     rows = await repair_queries.shore_targets(session, [str(table).lower() for table in writes]) if writes else []
-    for plan in (await plans.get(session, [row["id"] for row in rows])).values():
+    for plan in (await plans.get(session, [row.id for row in rows])).values():
         events = [event for table in writes if table.folded == plan.rule.shore_table.folded for event in writes[table]]
         if keys := edited_keys(plan, plan.assignment.target, "shore", events):
             await repair_queries.add_target_edits(

@@ -60,9 +60,9 @@ class Dispatcher:
                 await asyncio.wait_for(self._has_signals.wait(), _POLL_SECONDS)
             return
         pause = asyncio.sleep(len(rows) / _SIGNALS_PER_SECOND)
-        sending = (self._signal(row["kind"], row["subject"], row["signals"]) for row in rows)
+        sending = (self._signal(row.kind, row["subject"], row["signals"]) for row in rows)
         *failures, _ = await asyncio.gather(*sending, pause, return_exceptions=True)
-        outcomes = [(each, failure) for row, failure in zip(rows, failures, strict=True) for each in row["ids"]]
+        outcomes = [(each, failure) for row, failure in zip(rows, failures, strict=True) for each in row.ids]
         async with self._database.session() as session:
             # A signal is deleted only once Temporal has it. One that has failed lets the others pass.
             await db_queries.drop_signals(session, [signal for signal, failure in outcomes if not failure])
@@ -84,7 +84,7 @@ class Dispatcher:
 
     async def _follow_deliveries(self) -> None:
         async with self._database.transaction() as session:
-            nodes = [row["node"] for row in await downlink_queries.follow_deliveries(session)]
+            nodes = [row.node for row in await downlink_queries.follow_deliveries(session)]
             await signal_deliveries(session, "commands_emitted", nodes)
 
     async def _review(self) -> None:

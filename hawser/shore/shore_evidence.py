@@ -112,7 +112,7 @@ class ShoreRowReader:
         written: set[int] = set()
         if tracked := {conflict.id for conflict in undecided if _is_tracked(conflict)}:
             async with self.sessions() as session:
-                written = {row["id"] for row in await conflict_queries.outdated_among(session, sorted(tracked))}
+                written = {row.id for row in await conflict_queries.outdated_among(session, sorted(tracked))}
         return [conflict for conflict in undecided if conflict.id in written or conflict.id not in tracked]
 
     async def refresh(self, undecided: Sequence[ConflictRecord]) -> set[int]:
@@ -193,10 +193,10 @@ class ShoreRowReader:
             rows = await conflict_queries.last_writes(
                 session, node, [reading.conflict.shore_identity for reading in readings]
             )
-            last_writes = {row["key"]: row for row in rows}
+            last_writes = {row.key: row for row in rows}
             for reading in readings:
                 if write := last_writes.get(reading.conflict.shore_identity):
-                    reading.shore = ObservedRow(reading.shore.row, write["origin"], write["committed_ms"], write["seq"])
+                    reading.shore = ObservedRow(reading.shore.row, write.origin, write["committed_ms"], write["seq"])
                 # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
                 gaps = not reading.conflict.evidence.uncaptured_on
                 if kept := reading.parents and await kept_by_ship(session, node, reading.parents, gaps):

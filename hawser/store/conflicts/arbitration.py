@@ -139,7 +139,7 @@ async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDec
     rows = await conflict_queries.undecided_conflicts(
         session, decision.node, decision.rule, MAX_BULK + 1, list(named) or None
     )
-    done, skipped = [], dict.fromkeys(named.keys() - {row["id"] for row in rows}, "There is no such conflict.")
+    done, skipped = [], dict.fromkeys(named.keys() - {row.id for row in rows}, "There is no such conflict.")
     for (identifier,) in rows[:MAX_BULK]:
         own = decision.model_copy(update={"revision": named.get(identifier, decision.revision)})
         try:

@@ -30,20 +30,20 @@ _OWN_WORKFLOWS = 20
 async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
     """Returns those of the conflicts that exist, in the order of their ids."""
     rows = await conflict_queries.conflicts_by_id(session, identifiers)
-    plans_by_id = await plans.get(session, {row["assignment"] for row in rows})
+    plans_by_id = await plans.get(session, {row.assignment for row in rows})
     plain = "id node epoch identity since revision arrived deferrals blocked_by sent reason decided_by overdue diverged"
     return [
         ConflictRecord(
             **{name: row[name] for name in plain.split()},
-            failure=row["failure"],
-            in_set=row["in_set"],
-            plan=plans_by_id[row["assignment"]],
-            key=msgpack.unpackb(session.vault.decrypt(row["key"]), use_list=False),
-            evidence=Evidence.unpack(session.vault.decrypt(row["evidence"])),
-            states=list(map(State, row["states"])),
-            verdict=row["verdict"] and Verdict.unpack(session.vault.decrypt(row["verdict"])),
-            entered_at={state: datetime.fromisoformat(at) for state, at in row["entered_at"].items()}
-            | {State.DETECTED: row["opened_at"]},
+            failure=row.failure,
+            in_set=row.in_set,
+            plan=plans_by_id[row.assignment],
+            key=msgpack.unpackb(session.vault.decrypt(row.key), use_list=False),
+            evidence=Evidence.unpack(session.vault.decrypt(row.evidence)),
+            states=list(map(State, row.states)),
+            verdict=row.verdict and Verdict.unpack(session.vault.decrypt(row["verdict"])),
+            entered_at={state: datetime.fromisoformat(at) for state, at in row.entered_at.items()}
+            | {State.DETECTED: row.opened_at},
         )
         for row in rows
     ]
@@ -94,7 +94,7 @@ async def save(session: Session, case: ConflictRecord) -> None:
     )
     if closed:
         await signal_conflicts(
-            session, "unblocked", [row["id"] for row in await conflict_queries.unblock_conflicts(session, case.id)]
+            session, "unblocked", [row.id for row in await conflict_queries.unblock_conflicts(session, case.id)]
         )
     if case.state == State.CONFIRMED:
         await conflict_queries.reunite(session, case.node, case.identity, case.id)
@@ -242,7 +242,7 @@ async def expire(
 
 async def note_arrivals(session: Session, node: str) -> None:
     rows = await conflict_queries.note_arrivals(session, node)
-    await signal_conflicts(session, "unblocked", [row["id"] for row in rows if row["state"] == State.DETECTED])
+    await signal_conflicts(session, "unblocked", [row.id for row in rows if row["state"] == State.DETECTED])
 
 
 async def outlive_epoch(session: Session, node: str) -> None:
@@ -253,7 +253,7 @@ async def outlive_epoch(session: Session, node: str) -> None:
 
 async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) -> None:
     """After a disaster, which may have swallowed one on its way."""
-    plans, identifiers = Plans(), [row["id"] for row in await conflict_queries.open_conflicts_of(session, node)]
+    plans, identifiers = Plans(), [row.id for row in await conflict_queries.open_conflicts_of(session, node)]
     for identifier in identifiers:
         case = await read(session, plans, identifier)
         case.revision += 1

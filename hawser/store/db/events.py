@@ -85,19 +85,19 @@ async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bo
     hashed = None if query.key is None else key_hash(query.key.casefold())
     events: list[Event] = []
     while rows := await db_queries.find_results(session, row_id, query.rule, node, hashed, query.result, epoch, seq):
-        named = await plans.get(session, {row["assignment"] for row in rows})
+        named = await plans.get(session, {row.assignment for row in rows})
         for row in rows:
-            plan, below = named[row["assignment"]], before_seq if row["id"] == row_id else _END
-            endings = {(node, seq): _ending(*rest) for node, seq, *rest in row["exceptions"] or ()}
-            for receipt in reversed(read_receipts(session, row["receipts"])):
+            plan, below = named[row.assignment], before_seq if row["id"] == row_id else _END
+            endings = {(node, seq): _ending(*rest) for node, seq, *rest in row.exceptions or ()}
+            for receipt in reversed(read_receipts(session, row.receipts)):
                 if receipt.seq >= below or seq not in (None, receipt.seq):
                     continue
                 if query.key is None or plan.has_key(receipt.keys, query.key):
                     found = _events(row, plan, receipt, endings, unfinished)
                     events += [each for each in found if query.result in (None, each.result)]
                 if len(events) >= query.limit:
-                    return EventPage(events=events, next_page=f"{row['id']}.{receipt.seq}")
-        row_id, before_seq = rows[-1]["id"] - 1, _END
+                    return EventPage(events=events, next_page=f"{row.id}.{receipt.seq}")
+        row_id, before_seq = rows[-1].id - 1, _END
     return EventPage(events=events, next_page=None)
 
 
@@ -121,15 +121,15 @@ def _events(
 
 async def rejections(session: Session, plans: Plans, query: RejectionQuery) -> list[Rejected]:
     rows = await db_queries.list_rejections(session, query.node, query.rule, query.resent, query.before, query.limit)
-    named, found = await plans.get(session, {row["assignment"] for row in rows}), []
-    runs = {body: {it.seq: it for it in read_receipts(session, body)} for body in {row["receipts"] for row in rows}}
+    named, found = await plans.get(session, {row.assignment for row in rows}), []
+    runs = {body: {it.seq: it for it in read_receipts(session, body)} for body in {row.receipts for row in rows}}
     for row in rows:
-        if receipt := runs[row["receipts"]].get(row["seq"]):
-            run_of, node = Stream(row["origin"], row["epoch"], ""), None if row["node"] == SHORE else row["node"]
-            plan, ending = named[row["assignment"]], Ending(row["result"], row["reason"])
-            is_command = row["result"] == Result.COMMAND_REJECTED
-            event = describe(plan, run_of, receipt, ending, node, row["finished_at"], is_command)
-            found.append(Rejected(**dict(event), number=row["number"], resent=row["resent"]))
+        if receipt := runs[row.receipts].get(row["seq"]):
+            run_of, node = Stream(row.origin, row["epoch"], ""), None if row["node"] == SHORE else row["node"]
+            plan, ending = named[row.assignment], Ending(row["result"], row["reason"])
+            is_command = row.result == Result.COMMAND_REJECTED
+            event = describe(plan, run_of, receipt, ending, node, row.finished_at, is_command)
+            found.append(Rejected(**dict(event), number=row.number, resent=row["resent"]))
     return found
 
 

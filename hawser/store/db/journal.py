@@ -35,7 +35,7 @@ async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: s
 
 async def set_alerts(session: Session, node: str | None, kinds: str, troubles: Iterable[Trouble]) -> None:
     """Of the kinds that match that pattern, on one node or all, exactly these are then active."""
-    active = {tuple(row[:3]): row["message"] for row in await db_queries.active_alerts(session, node, kinds)}
+    active = {tuple(row[:3]): row.message for row in await db_queries.active_alerts(session, node, kinds)}
     wanted = {(each.kind, each.node, each.rule): each.message for each in troubles if re.match(kinds, each.kind)}
     for place in active.keys() - wanted.keys():
         await db_queries.clear_alert(session, *place)

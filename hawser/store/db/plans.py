@@ -21,12 +21,12 @@ class Plans:
         found = {identifier: self._plans[identifier] for identifier in identifiers if identifier in self._plans}
         if missing := [identifier for identifier in identifiers if identifier not in found]:
             for row in await db_queries.assignments(session, missing):
-                found[row["id"]] = self._plans[row["id"]] = Plan(Assignment.model_validate(dict(row)))
+                found[row.id] = self._plans[row["id"]] = Plan(Assignment.model_validate(dict(row)))
         return found
 
     async def running(self, session: Session, node: str) -> list[Plan]:
         """Gives the version that the node runs of each of its rules."""
-        identifiers = [row["id"] for row in await db_queries.running_assignment_ids(session, node)]
+        identifiers = [row.id for row in await db_queries.running_assignment_ids(session, node)]
         return list((await self.get(session, identifiers)).values())
 
     async def one(self, session: Session, identifier: int) -> Plan:

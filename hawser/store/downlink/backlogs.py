@@ -17,9 +17,7 @@ async def on_shore(
 ) -> dict[tuple[str, str], Backlog]:
     """By node and rule: the commands that have no result, or only those that are in no parcel."""
     rows = await downlink_queries.unfinished_backlogs(session, node, rules, unsent)
-    return {
-        (row["node"], row["rule"]): Backlog.model_validate({**row, "ratio": round(row["ratio"], 4)}) for row in rows
-    }
+    return {(row.node, row["rule"]): Backlog.model_validate({**row, "ratio": round(row["ratio"], 4)}) for row in rows}
 
 
 async def review_quotas(session: Session) -> None:

@@ -55,7 +55,7 @@ async def unsent_pages(
     """Yields the parts of each page that has unsent commands of these rules, up to `boundary` or else the shore's."""
     last_page = 0
     while rows := await downlink_queries.next_commands(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
-        last_page = rows[-1]["page"]
+        last_page = rows[-1].page
         for group in _split_by_size(rows):
             bodies = await downlink_queries.command_bodies(session, *zip(*(row[:3] for row in group), strict=True))
             for _, pairs in groupby(zip(group, bodies, strict=True), lambda pair: pair[0]["page"]):
@@ -108,7 +108,7 @@ class BatchBuilder:
             for row in await downlink_queries.overtaken_commands(
                 session, node, other.rule.name, last_seq, packer.last_page
             )
-            if row["last_seq"]
+            if row.last_seq
         ]
         body = wire.encode(Batch(SHORE_EPOCH, changes, packer.required_seqs(sent_seqs), tuple(overtaken)))
         await self._record(packer, len(body))
@@ -166,7 +166,7 @@ class BatchBuilder:
         """Returns a function that finds the rule's `seen` at the seq of any of these changes."""
         ship, first_seq, last_seq = self._ship, changes[0].seq, changes[-1].seq
         rows = await downlink_queries.seen_between(self._session, ship.node, ship.epoch, rule, first_seq, last_seq)
-        shore_seqs, ship_seqs = [row["shore_seq"] for row in rows], [0, *(row["ship_seq"] for row in rows)]
+        shore_seqs, ship_seqs = [row.shore_seq for row in rows], [0, *(row["ship_seq"] for row in rows)]
         return lambda seq: ship_seqs[bisect_left(shore_seqs, seq)]
 
     async def _record(self, packer: BatchPacker, encoded_bytes: int) -> None:

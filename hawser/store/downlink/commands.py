@@ -47,10 +47,10 @@ async def offer(session: Session, plans: Plans, ship: Identity, known: PollReque
         boundary = await downlink_queries.shore_boundary(session)
         heads = await downlink_queries.unsent_heads(session, ship.node, boundary)
         parcels = [BuiltBatch(*row) for row in await downlink_queries.parcels(session, ship.node)]
-        rules = {*(row["rule"] for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
+        rules = {*(row.rule for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
         rows = await downlink_queries.current_assignments(session, ship.node, list(rules), known.level)
-        current = {row["rule"]: await plans.one(session, row["id"]) for row in rows}
-        unreadable = {row["rule"] for row in rows if row["unreadable"]}
+        current = {row.rule: await plans.one(session, row["id"]) for row in rows}
+        unreadable = {row.rule for row in rows if row["unreadable"]}
         governance = await config.read(session, ship.node)
         sealer = BatchBuilder(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
         unsent = [each for each in parcels if known.in_transit.get(each.id, 0) < each.size_bytes]

@@ -45,17 +45,17 @@ class StagedRoutes(BaseModel):
 async def read_cursor(session: Session) -> tuple[Cursor, int]:
     """And the count of its moves, which the next must name."""
     (row,) = await downlink_queries.shore(session)
-    return Cursor.model_validate(row["cursor"]), row["moves"]
+    return Cursor.model_validate(row.cursor), row["moves"]
 
 
 async def capture_status(session: Session) -> CaptureStatus:
     (row,), (cursor, _) = await downlink_queries.shore(session), await read_cursor(session)
-    return cursor.status(row["state"], row["reason"])
+    return cursor.status(row.state, row["reason"])
 
 
 async def read_rules(session: Session) -> tuple[dict[TableName, Table], StagedRoutes]:
     (row,) = await downlink_queries.shore_rules(session)
-    return {table.name: table for table in _TABLES.validate_python(row["sources"])}, StagedRoutes(**row["staged"] or {})
+    return {table.name: table for table in _TABLES.validate_python(row.sources)}, StagedRoutes(**row["staged"] or {})
 
 
 async def read_renames(session: Session) -> ColumnRenames:
@@ -96,7 +96,7 @@ async def save(
         outdated = await downlink_queries.outdated_conflicts(
             session, [identity for identity, *_ in emission.own_writes]
         )
-        await signal_conflicts(session, "evidence_changed", [row["id"] for row in outdated])
+        await signal_conflicts(session, "evidence_changed", [row.id for row in outdated])
     if emission.seen:
         await downlink_queries.add_seen(session, [(*place, seq) for place, seq in emission.seen.items()])
     if emission.stale_copies:
@@ -153,7 +153,7 @@ async def _save_commands(session: Session, commands: list[Command], boundary: in
 async def _add_members(session: Session, of: Iterable[RecipientGroup]) -> None:
     audiences = {audience.id: audience for audience in of}
     for identifier in audiences.keys() - {
-        row["id"] for row in await downlink_queries.known_audiences(session, list(audiences))
+        row.id for row in await downlink_queries.known_audiences(session, list(audiences))
     }:
         await downlink_queries.add_members(
             session, *zip(*audiences[identifier].members, strict=True), identifier, audiences[identifier].rule

@@ -79,17 +79,15 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
     row = await downlink_queries.count_expiry(session, node, identifier, count.through, count.changes, count.size_bytes)
     if row is None:
         return
-    if not row["dry_run"]:
+    if not row.dry_run:
         detail = (
-            f"{plural(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row['cutoff']} "
-            f"will not be delivered, under the policy of version {row['version']}, whose owner is {row['owner']}."
+            f"{plural(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row.cutoff} "
+            f"will not be delivered, under the policy of version {row.version}, whose owner is {row['owner']}."
         )
-        await db_queries.audit(
-            session, row["actor"], "backlog.expire", node, row["rule"], f"expiry {identifier}", detail
-        )
+        await db_queries.audit(session, row.actor, "backlog.expire", node, row["rule"], f"expiry {identifier}", detail)
         if count.changes:
-            await journal.set_alert(session, "backlog_expiry", node, row["rule"], detail)
-    if row["direction"] == "up":
+            await journal.set_alert(session, "backlog_expiry", node, row.rule, detail)
+    if row.direction == "up":
         await _announce_to_ship(session, node)
 
 

@@ -35,6 +35,6 @@ async def committed(session: Session, turns: Mapping[Stream, int]) -> list[tuple
     return [
         (letter, stream)
         for row in await downlink_queries.unread_letters(session)
-        if row["turn"] <= max(row["settled"], turns.get(stream := Stream(*row[:3]), 0))
-        for letter in read_messages(row["body"])[0]
+        if row.turn <= max(row["settled"], turns.get(stream := Stream(*row[:3]), 0))
+        for letter in read_messages(row.body)[0]
     ]

@@ -44,7 +44,7 @@ def hashed(secret: str) -> bytes:
 async def node_ids(
     session: Session, after: str | None = None, limit: int | None = None, revoked: bool = True
 ) -> list[str]:
-    return [row["id"] for row in await node_queries.node_ids(session, after, limit, revoked)]
+    return [row.id for row in await node_queries.node_ids(session, after, limit, revoked)]
 
 
 async def _audit(session: Session, person: str, verb: str, node: str, attributes: Mapping[str, str | None]) -> None:
@@ -66,7 +66,7 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
     await rule_queries.lock_rules(session)
     expires_at = await node_queries.add_node(session, node, attributes, hashed(code), CODE_LIFETIME)
     if expires_at is None:
-        if (await node_queries.lock_lineage(session, node))[0]["retired"]:
+        if (await node_queries.lock_lineage(session, node))[0].retired:
             raise InvalidInputError(f"{node} is retired, and its records keep that name. Choose another.")
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
     await node_queries.add_delivery(session, node)
@@ -106,8 +106,8 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
         proofs = hashed(code), None if code else hashed(old_token), token_hash, enrolment.state_id
         if (row := await node_queries.enrolling(session, *proofs)) is None:
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
-        node, epoch = row["id"], row["epoch"]
-        if row["state_id"] != enrolment.state_id:
+        node, epoch = row.id, row["epoch"]
+        if row.state_id != enrolment.state_id:
             if enrolment.node:
                 raise InvalidInputError(
                     f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
@@ -123,7 +123,7 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
                 if epoch > 1:
                     await _heal_new_epoch(session, row, enrolment, epoch)
         if epoch:
-            if row["token_hash"] != token_hash:
+            if row.token_hash != token_hash:
                 await node_queries.enrol(session, node, token_hash, enrolment.state_id, epoch)
                 await db_queries.audit(session, AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
@@ -149,7 +149,7 @@ async def authenticate(session: Session, token: str) -> Calling:
         raise NotAuthorisedError(
             "This ship's token is unknown or revoked. Enrol it with a code from `hawser nodes add`."
         )
-    if row["first_use"]:
+    if row.first_use:
         await node_queries.finish_rotation(session, token_hash)
     return Calling.model_validate(dict(row))
 

@@ -48,7 +48,7 @@ async def review(session: Session, silent_after: timedelta) -> None:
         rows = await operator_queries.standing_troubles(
             session, silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, PARKED_PREFIX
         )
-        troubles = [Trouble(kind=it["kind"], node=it["node"], rule=it["rule"], message=_message(it)) for it in rows]
+        troubles = [Trouble(kind=it.kind, node=it["node"], rule=it["rule"], message=_message(it)) for it in rows]
         await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", troubles)
         await operator_queries.drop_old_alerts(session, _CLEARED_KEPT)
 

@@ -35,18 +35,18 @@ def _states(row: Record) -> Iterator[tuple[str, str]]:
 
 async def overview(session: Session, query: FleetQuery) -> Fleet:
     rows, wanted = await operator_queries.fleet(session, OFFLINE_AFTER), query.search.strip().casefold()
-    gravities = {row["id"]: _gravity([*row["kinds"], *dict(_states(row))]) for row in rows}
+    gravities = {row.id: _gravity([*row["kinds"], *dict(_states(row))]) for row in rows}
     matching = [
         row
         for row in rows
-        if any(wanted in text.casefold() for text in (row["id"], *row["attributes"].values()))
-        if {"all": True, "problems": gravities[row["id"]] < _NOTICE, "offline": not row["online"]}[query.show]
+        if any(wanted in text.casefold() for text in (row.id, *row["attributes"].values()))
+        if {"all": True, "problems": gravities[row.id] < _NOTICE, "offline": not row["online"]}[query.show]
     ]
-    page = sorted(matching, key=lambda row: gravities[row["id"]])[query.offset : query.offset + query.limit]
-    names, by_gravity = [row["id"] for row in page], sorted(ALERT_CONDITIONS, key=lambda kind: _gravity([kind]))
+    page = sorted(matching, key=lambda row: gravities[row.id])[query.offset : query.offset + query.limit]
+    names, by_gravity = [row.id for row in page], sorted(ALERT_CONDITIONS, key=lambda kind: _gravity([kind]))
     alerts: defaultdict[str | None, list[Trouble]] = defaultdict(list)
     for row in await operator_queries.gravest_alerts(session, names, by_gravity, _SHOWN_TROUBLES):
-        alerts[row["node"]].append(Trouble.model_validate(dict(row)))
+        alerts[row.node].append(Trouble.model_validate(dict(row)))
     pending = {(node, way): count for node, way, count in await operator_queries.pending_of_nodes(session, names)}
 
     def shown(row: Record) -> FleetNode:
@@ -61,9 +61,9 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
         alerts[None].insert(0, Trouble(kind="no_worker", message=message))
     return Fleet(
         total=len(rows),
-        online=sum(row["online"] for row in rows),
+        online=sum(row.online for row in rows),
         with_problems=sum(gravity < _NOTICE for gravity in gravities.values()),
-        awaiting_conflicts=sum(row["awaiting"] for row in rows),
+        awaiting_conflicts=sum(row.awaiting for row in rows),
         shore=alerts[None],
         matching=len(matching),
         nodes=list(map(shown, page)),

@@ -34,9 +34,9 @@ async def _of_rules(session: Session) -> list[GaugeMetricFamily]:
     )
 
     def by_way(name: str, meaning: str, column: str) -> GaugeMetricFamily:
-        return _gauge(name, meaning, "rule direction", ((row["rule"], row["direction"], row[column]) for row in rows))
+        return _gauge(name, meaning, "rule direction", ((row.rule, row["direction"], row[column]) for row in rows))
 
-    results = ((row["rule"], row["direction"], result, row[result]) for row in rows for result in _RESULTS)
+    results = ((row.rule, row["direction"], result, row[result]) for row in rows for result in _RESULTS)
     return [
         # Not a counter: a ship's new epoch takes its share out of the sum.
         _gauge("rule_results", "Changes and commands by result.", "rule direction result", results),
@@ -74,7 +74,7 @@ async def _of_nodes(session: Session) -> list[GaugeMetricFamily]:
     return [
         _gauge("node_pending_events", "Changes and commands with no result.", "node direction", backlogs),
         *(
-            _gauge(f"node_{name}", meaning, "node", ((row["id"], row[column]) for row in rows))
+            _gauge(f"node_{name}", meaning, "node", ((row.id, row[column]) for row in rows))
             for name, column, meaning in (
                 ("online", "online", "1 if it has called lately."),
                 ("last_seen_timestamp_seconds", "last_seen", "When it last called."),

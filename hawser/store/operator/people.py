@@ -33,8 +33,8 @@ async def caller(session: Session, secret: str, kind: Kind) -> Caller:
     row = await operator_queries.caller(session, hashed(secret), [kind])
     if row is None:
         raise NotAuthorisedError("This needs a person's token. Set HAWSER_TOKEN to one from `hawser users`.")
-    if row["ended"]:
-        raise NotAuthorisedError(f"This {kind} has {row['ended']}. An administrator can run `hawser users token`.")
+    if row.ended:
+        raise NotAuthorisedError(f"This {kind} has {row.ended}. An administrator can run `hawser users token`.")
     return Caller.model_validate(dict(row))
 
 
@@ -124,13 +124,11 @@ async def sign_in(session: Session, secret: str) -> str:
     """Gives the secret of a new session, which ends no later than the token behind it."""
     await operator_queries.lock_people(session)
     row = await operator_queries.caller(session, hashed(secret.strip()), ["token", "link"])
-    if row is None or row["ended"]:
+    if row is None or row.ended:
         raise NotAuthorisedError("That token or link is wrong, used, expired or revoked.")
-    await operator_queries.drop_derived(session, row["token"])
-    await operator_queries.derive_token(
-        session, row["root"], "session", hashed(opened := _new_secret()), SESSION_LIFETIME
-    )
-    await _audit(session, row["name"], "sign_in", row["name"], f"with token {row['root']}")
+    await operator_queries.drop_derived(session, row.token)
+    await operator_queries.derive_token(session, row.root, "session", hashed(opened := _new_secret()), SESSION_LIFETIME)
+    await _audit(session, row.name, "sign_in", row["name"], f"with token {row['root']}")
     return opened
 
 

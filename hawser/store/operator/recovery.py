@@ -27,8 +27,8 @@ async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: 
     """Gives whether the report counts, and fills in what the receipt must say."""
     (row,) = await node_queries.lock_lineage(session, node)
     fault, lineage = (
-        row["fault"],
-        classify_heartbeat(HeartbeatNumber.model_validate(row["stamp"]), report.heartbeat_number),
+        row.fault,
+        classify_heartbeat(HeartbeatNumber.model_validate(row.stamp), report.heartbeat_number),
     )
     receipt.late, receipt.behind = lineage is HeartbeatOrder.LATE, lineage is HeartbeatOrder.BEHIND
     if lineage is HeartbeatOrder.AHEAD:
@@ -37,10 +37,10 @@ async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: 
         fault = fault or "copied"
     elif fault == "copied" and lineage is HeartbeatOrder.FOLLOWS:
         fault = "twins"
-    recovering = row["recovering"]
+    recovering = row.recovering
     if recovering == "if_forgotten" and lineage is not HeartbeatOrder.LATE:
         recovering = "yes" if fault == "forgotten" else None
-    if (fault, recovering) != (row["fault"], row["recovering"]):
+    if (fault, recovering) != (row.fault, row["recovering"]):
         await operator_queries.set_fault(session, node, fault, recovering)
     if recovering == "yes" and fault != "twins" and await operator_queries.may_start_epoch(session, node):
         receipt.recover = "now" if fault else "once_sent"
@@ -70,18 +70,18 @@ async def _knows_more(session: Session, ship: identity.Calling, known: PollReque
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
     await identity.require_node(session, node)
     (row,), code = await node_queries.lock_lineage(session, node), secrets.token_hex(16)
-    if row["retired"]:
+    if row.retired:
         raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")
-    if row["fault"] == "forgotten" and not row["recovering"]:
+    if row.fault == "forgotten" and not row["recovering"]:
         raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
-    if row["fault"] == "twins":
+    if row.fault == "twins":
         await identity.revoke(session, node, person)
     ((expires_at, by_itself),) = await operator_queries.recover(
         session, node, identity.hashed(code), identity.CODE_LIFETIME
     )
-    await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row['epoch']}")
+    await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row.epoch}")
     await session.notify(Channel.POLLS, node)
-    return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row["epoch"])
+    return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row.epoch)
 
 
 async def lock_shore(session: Session) -> None:
@@ -92,9 +92,7 @@ async def lock_shore(session: Session) -> None:
 
 async def current_streams(session: Session) -> dict[Stream, tuple[int, int]]:
     """Gives each one's turns received and settled."""
-    return {
-        Stream(*row[:3]): (row["received"], row["settled"]) for row in await operator_queries.current_streams(session)
-    }
+    return {Stream(*row[:3]): (row.received, row["settled"]) for row in await operator_queries.current_streams(session)}
 
 
 async def restart_shore(session: Session, reason: str, person: str) -> None:

@@ -22,7 +22,7 @@ _WAY_OUT = {
 async def retire(session: Session, node: str, wish: RetirementWish, person: str) -> Retirement:
     await identity.require_node(session, node)
     await rule_queries.lock_rules(session)
-    if (await node_queries.lock_lineage(session, node))[0]["retired"]:
+    if (await node_queries.lock_lineage(session, node))[0].retired:
         raise InvalidInputError(f"{node} is retired already.")
     found = await status.read_status(session, [node])
     open_conflicts = [identifier for (identifier,) in await conflict_queries.open_conflicts_of(session, node)]

@@ -38,7 +38,7 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
         if each.state in _UNDECIDED or each.superseded_by in undecided:
             undecided.add(each.id)
     nodes = list({each.node for each in found if each.node})
-    ships = {row["node"]: row for row in await operator_queries.row_ships(session, query.rule, nodes, SHARDS)}
+    ships = {row.node: row for row in await operator_queries.row_ships(session, query.rule, nodes, SHARDS)}
     waiting = sorted({each.node for each in found if each.node and not each.result})
     unseen = await _unseen(session, query, nodes, unsearched)
     flows = await _flows(session, query.rule, [*waiting[:_UNSEEN_NODES], *unseen[:_UNSEEN_NODES]])
@@ -50,12 +50,12 @@ async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
             label = LABEL_BY_RESULT[event.result]
         else:
             _, _, seq = events.parse_id(event.id, None)
-            arrived = event.direction == "up" or (is_command and ship and seq <= ship["received"])
+            arrived = event.direction == "up" or (is_command and ship and seq <= ship.received)
             label = Label.RECEIVED if arrived else Label.TO_SEND
             reason = reason or reasons.get((event.node or "", event.direction))
         if event.conflict in undecided:
             label = Label.AWAITING_VERDICT
-        workflow = f"pump/inbox-{ship['shard']}" if ship and event.direction == "up" else "pump/queue"
+        workflow = f"pump/inbox-{ship.shard}" if ship and event.direction == "up" else "pump/queue"
         if event.conflict:
             workflow = conflict_workflows.get(event.conflict, f"conflict/{event.conflict}")
         elif is_command:
@@ -77,10 +77,10 @@ async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[li
     for row in await operator_queries.inbox_of_rule(
         session, query.rule, query.node, PARKED_PREFIX + query.rule, _SEARCHED_BYTES
     ):
-        if row["body"] is None:
+        if row.body is None:
             unsearched.add(row["node"])
             continue
-        changes = [each for each in wire.decode(row["body"]).changes if each.seq > row["through"]]
+        changes = [each for each in wire.decode(row.body).changes if each.seq > row["through"]]
         named = await plans.get(session, {each.assignment for each in changes})
         for change in changes:
             plan = named[change.assignment]
@@ -89,8 +89,8 @@ async def _in_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[li
                 and not is_control_message(change)
                 and plan.has_key(plan.keys(change), query.key)
             ):
-                run_of, receipt = Stream(row["node"], row["epoch"], ""), ChangeReceipt.of(plan, change)
-                found.append(events.describe(plan, run_of, receipt, events.Ending(), row["node"]))
+                run_of, receipt = Stream(row.node, row["epoch"], ""), ChangeReceipt.of(plan, change)
+                found.append(events.describe(plan, run_of, receipt, events.Ending(), row.node))
     return found, unsearched
 
 

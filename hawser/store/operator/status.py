@@ -160,7 +160,7 @@ async def read_page(session: Session, query: StatusQuery) -> Status:
     found = await read_status(session, names)
     found.next = names[-1] if not query.node and len(names) == query.limit else None
     rows = await operator_queries.alerts_beside_status(session, names, not query.after, _ALERTS_BESIDE)
-    found.alerts = [Alert.model_validate(dict(row)) for row in rows if row["kind"] != "shore_capture"]
+    found.alerts = [Alert.model_validate(dict(row)) for row in rows if row.kind != "shore_capture"]
     if query.problems:
         found.nodes = [it for it in found.nodes if not it.revoked and (it.reason or it.alerts or it.capture.notices)]
         found.flows = [
@@ -171,13 +171,13 @@ async def read_page(session: Session, query: StatusQuery) -> Status:
 
 async def read_status(session: Session, names: Sequence[str]) -> Status:
     flows, node = await operator_queries.flow_statuses(session, names), names[0] if len(names) == 1 else None
-    rows = {row["id"]: row for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)}
+    rows = {row.id: row for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)}
     reports = {identifier: last_report(row) for identifier, row in rows.items()}
     shore = await capture_status(session)
     jobs, kept = defaultdict(list), dict(map(tuple, await operator_queries.count_shores_kept(session)))
     for job in await loads.current(session, node):
         jobs[job.node, job.rule].append(job)
-    versions = list({(row["rule"], row["version"]) for row in flows})
+    versions = list({(row.rule, row["version"]) for row in flows})
     definitions = await operator_queries.running_definitions(
         session, [each[0] for each in versions], [each[1] for each in versions]
     )
@@ -185,18 +185,18 @@ async def read_status(session: Session, names: Sequence[str]) -> Status:
     on_shore = await backlogs.on_shore(session, node)
     ways: defaultdict[tuple[str, Direction], tuple[dict[str, Rule], dict[str, Backlog]]] = defaultdict(lambda: ({}, {}))
     for row in flows:
-        place, (own_rules, own_backlogs) = (row["node"], row["rule"]), ways[row["node"], row["direction"]]
-        keeps = row["direction"] == "down" and any(job.purpose == Purpose.CATCH_UP for job in jobs[place])
-        own_rules[row["rule"]] = rules[row["rule"], row["version"]]
-        own_backlogs[row["rule"]] = _backlog(row, on_shore.get(place), kept.get(row["rule"], 0) * keeps)
+        place, (own_rules, own_backlogs) = (row.node, row["rule"]), ways[row["node"], row["direction"]]
+        keeps = row.direction == "down" and any(job.purpose == Purpose.CATCH_UP for job in jobs[place])
+        own_rules[row.rule] = rules[row["rule"], row["version"]]
+        own_backlogs[row.rule] = _backlog(row, on_shore.get(place), kept.get(row["rule"], 0) * keeps)
     outlooks = {(each, way): _outlook(way, rows[each], reports[each], *found) for (each, way), found in ways.items()}
     return Status(
         shore=shore,
         nodes=[_node(row) for row in rows.values()],
         flows=[
-            _flow(row, rows[each], reports[each], shore, jobs[each, row["rule"]], outlooks[each, row["direction"]])
+            _flow(row, rows[each], reports[each], shore, jobs[each, row.rule], outlooks[each, row["direction"]])
             for row in flows
-            for each in [row["node"]]
+            for each in [row.node]
         ],
     )
 

@@ -18,7 +18,7 @@ _MAX_ROUNDS = 8
 
 async def raise_barriers(session: Session, node: str | None) -> Barriers:
     """Asks each node that has ever had a rule to write a marker behind all that it has committed."""
-    barriers = {row["id"]: row["barrier"] for row in await operator_queries.raise_barriers(session, node)}
+    barriers = {row.id: row["barrier"] for row in await operator_queries.raise_barriers(session, node)}
     await session.notify(Channel.POLLS, *barriers)
     return Barriers(barriers=barriers)
 
@@ -40,11 +40,11 @@ async def outstanding(
 async def _ships(session: Session, wait: Barriers) -> dict[str, str]:
     found = {}
     for row in await operator_queries.node_statuses(session, None, OFFLINE_AFTER):
-        node, report = row["id"], last_report(row)
+        node, report = row.id, last_report(row)
         if report.barrier < wait.barriers.get(node, 0):
             why = absence(row) or report.capture.reason or "Its link or its capture is slow or down."
             found[node] = f"has not yet reported what it committed. {why}"
-        elif node in wait.barriers and row["short_of_barrier"]:
+        elif node in wait.barriers and row.short_of_barrier:
             found[node] = f"has results up to change {report.checkpoint:,} of {report.barrier_seq:,}."
     return found
 
@@ -64,13 +64,13 @@ async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awa
         wait.fence = await write_fence() if emits or wait.follow_ups else 0
     if wait.command is None:
         (shore,) = await downlink_queries.shore(session)
-        if shore["fence"] < wait.fence:
-            if not shore["fence"]:
+        if shore.fence < wait.fence:
+            if not shore.fence:
                 # A capture that has started afresh may have missed it.
                 await write_fence()
-            why = shore["reason"] or "Its capture or its worker is slow or down."
+            why = shore.reason or "Its capture or its worker is slow or down."
             return {SHORE: f"has not yet made commands of what it committed. {why}"}
-        wait.command = shore["seq"]
+        wait.command = shore.seq
     if late := await operator_queries.unanswered(session, nodes, wait.command):
         return {node: f"has yet to answer its commands from {seq:,} on." for node, seq in late}
     if jobs := list(map(snapshots.from_row, await operator_queries.busy_snapshots(session, nodes))):

@@ -58,7 +58,7 @@ async def _due_healings(
     started = {rule for (rule,) in await repair_queries.rules_healed_of(session, node, healing.cause)}
     have_run, due = {told_by, *(rule for (rule,) in await repair_queries.rules_that_have_run(session, node))}, {}
     for assignment in await snapshot_queries.running_assignments(session, node, None):
-        rule = Rule.model_validate(assignment["definition"])
+        rule = Rule.model_validate(assignment.definition)
         if rule.name in started or (end == "ship" and rule.name not in have_run):
             continue
         if rule.sent_by(end):

@@ -70,7 +70,7 @@ async def _dispute_deletes_of_entries(
             if any(name not in values or values[name] != value for name, value in initial.items()):
                 keys.append(key)
         await snapshot_queries.dispute_keys(session, job.id, keys)
-        after = rows[-1]["id"]
+        after = rows[-1].id
 
 
 async def _keep_to_proof(session: Session, job: SnapshotRecord, healing: Healing, plan: Plan) -> None:
@@ -92,8 +92,8 @@ async def _doubt_unsynced_rows(session: Session, job: SnapshotRecord, healing: H
     after = 0
     while rows := await repair_queries.due_differences(session, job.id, after, _KEYS_AT_ONCE, healing.of_target):
         hashes = [results.key_hash(max(plan.key_spellings(chunk_requests.unpacked(key)), key=len)) for _, key in rows]
-        await repair_queries.doubt_unsynced_rows(session, job.id, [row["id"] for row in rows], hashes)
-        after = rows[-1]["id"]
+        await repair_queries.doubt_unsynced_rows(session, job.id, [row.id for row in rows], hashes)
+        after = rows[-1].id
 
 
 async def _hold_back(session: Session, job: SnapshotRecord, healing: Healing, first: bool) -> None:

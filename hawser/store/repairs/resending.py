@@ -27,7 +27,7 @@ async def resend(session: Session, plans: Plans, wish: Resending, person: str) -
     await rule_queries.lock_nodes(session, None)
     by_rule: defaultdict[str, dict[str, Record]] = defaultdict(dict)
     for row in await snapshot_queries.running_assignments(session, None, wish.rule):
-        by_rule[row["rule"]][row["node"]] = row
+        by_rule[row.rule][row["node"]] = row
     identifiers = []
     for rule, assignments in by_rule.items():
         for (node, source), count in (await _seek(session, plans, rule, assignments, wish)).items():
@@ -47,14 +47,14 @@ async def _seek(
     counts: defaultdict[tuple[str, End], int] = defaultdict(int)
     last, again = 0, bool(wish.id or wish.key)
     while runs := await repair_queries.rejected_runs(session, last, rule, wish.node, again):
-        last = runs[-1]["id"]
+        last = runs[-1].id
         for run in runs:
-            plan, epoch = await plans.one(session, run["assignment"]), run["epoch"]
+            plan, epoch = await plans.one(session, run.assignment), run["epoch"]
             source: End = "shore" if epoch == results.SHORE_RUN else "ship"
-            receipts = {each.seq: each for each in results.read_receipts(session, run["receipts"])}
+            receipts = {each.seq: each for each in results.read_receipts(session, run.receipts)}
             sought: defaultdict[str, list[tuple[Row, bytes | None]]] = defaultdict(list)
             marked = []
-            for node, seq in zip(run["nodes"], run["seqs"], strict=True):
+            for node, seq in zip(run.nodes, run["seqs"], strict=True):
                 if seq not in receipts or (only and only not in ((node, epoch, seq), (None, epoch, seq))):
                     continue
                 if wish.key and not plan.has_key(receipts[seq].keys, wish.key):
@@ -79,10 +79,10 @@ async def rejected_keys(session: Session, node: str, rule: str, source: End) -> 
     """Gives the keys of that end's changes that were rejected, and have not been resent."""
     last = 0
     while runs := await repair_queries.rejected_runs(session, last, rule, node, False):
-        last = runs[-1]["id"]
-        for run in (each for each in runs if (each["epoch"] == results.SHORE_RUN) == (source == "shore")):
-            seqs = set(run["seqs"])
-            yield [key for it in results.read_receipts(session, run["receipts"]) if it.seq in seqs for key in it.keys]
+        last = runs[-1].id
+        for run in (each for each in runs if (each.epoch == results.SHORE_RUN) == (source == "shore")):
+            seqs = set(run.seqs)
+            yield [key for it in results.read_receipts(session, run.receipts) if it.seq in seqs for key in it.keys]
 
 
 def _expected_rows(receipt: ChangeReceipt, comparable: bool) -> Iterator[tuple[Row, bytes | None]]:

@@ -58,7 +58,7 @@ async def _choose(
     session: Session, versions: _Versions, only_node: str | None
 ) -> Iterable[tuple[str, str, OfferableVersion, dict[str, str]]]:
     """Gives each node, rule, version and bindings that should run. Records the versions that are withheld."""
-    published = {row["rule"]: versions.add(row) for row in await rule_queries.published_versions(session)}
+    published = {row.rule: versions.add(row) for row in await rule_queries.published_versions(session)}
     wanted, withheld = [], []
     for node, attributes, retired, level in await rule_queries.lock_nodes(session, only_node):
         chosen = {name: each for name, each in published.items() if not retired and each.candidate.rule.covers(node)}
@@ -79,18 +79,18 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
     await rule_queries.lock_rules(session)
     versions = _Versions(session)
     wanted = await _choose(session, versions, only_node)
-    current = {(row["node"], row["rule"]): row for row in await rule_queries.wanted_assignments(session, only_node)}
+    current = {(row.node, row["rule"]): row for row in await rule_queries.wanted_assignments(session, only_node)}
     new, again = [], []
     for node, name, version, bindings in wanted:
         row = current.get((node, name))
-        if row is None or (row["version"], row["bindings"]) != (version.number, bindings):
+        if row is None or (row.version, row["bindings"]) != (version.number, bindings):
             new.append(
                 {"node": node, "rule": name, "version": version.number, "bindings": bindings, "level": version.level}
             )
-        elif current.pop((node, name))["state"] == "refused" and name in ask_again:
+        elif current.pop((node, name)).state == "refused" and name in ask_again:
             again.append(row)
-    await rule_queries.withdraw(session, [row["id"] for row in current.values()])
-    await rule_queries.ask_again(session, [row["id"] for row in again])
+    await rule_queries.withdraw(session, [row.id for row in current.values()])
+    await rule_queries.ask_again(session, [row.id for row in again])
     assigned = await rule_queries.assign(session, new)
     await _plan_loads(session, assigned, current, versions)
     changed = {row.node for row in (*assigned, *again, *current.values())}
@@ -154,7 +154,7 @@ async def save_answer(session: Session, node: str, answer: RulesAnswer, current_
 
 async def signal_open_publications(session: Session) -> None:
     await signal_publications(
-        session, "node_answered", [row["id"] for row in await rule_queries.open_publications(session)]
+        session, "node_answered", [row.id for row in await rule_queries.open_publications(session)]
     )
 
 
@@ -178,5 +178,5 @@ async def rollout(session: Session, rules: Collection[str], query: RolloutQuery 
         if entry.state == "refused":
             entry.reason = "\n".join(map(str, entry.problems))
         elif entry.state == "waiting":
-            entry.reason = f"Has not answered. {absence(row) or row['trouble'] or 'It is checking its table.'}"
+            entry.reason = f"Has not answered. {absence(row) or row.trouble or 'It is checking its table.'}"
     return entries

@@ -147,8 +147,8 @@ async def verify(session: Session, wish: Verification, person: str) -> list[Snap
     await rule_queries.lock_nodes(session, wish.node)
     jobs, repairs = [], wish.repair and not wish.dry_run
     for assignment in await snapshot_queries.running_assignments(session, wish.node, wish.rule):
-        if assignment["state"] == "active":
-            _check_source(Rule.model_validate(assignment["definition"]), wish)
+        if assignment.state == "active":
+            _check_source(Rule.model_validate(assignment.definition), wish)
             jobs.append(snapshots.new(assignment, Purpose.REPAIR if repairs else Purpose.VERIFY, wish.source, person))
             jobs[-1].deletes = wish.allow_deletes
     if not jobs:
@@ -182,11 +182,11 @@ async def _start_due(session: Session, rule: str, every_seconds: float, purpose:
 
     async def due_nodes() -> set[str]:
         if purpose == Purpose.VERIFY:
-            return {row["node"] for row in await rule_queries.due_to_verify(session, rule, period)}
-        return {row["node"] for row in await rule_queries.due_to_slide(session, rule, period)}
+            return {row.node for row in await rule_queries.due_to_verify(session, rule, period)}
+        return {row.node for row in await rule_queries.due_to_slide(session, rule, period)}
 
     if await due_nodes():
         await rule_queries.lock_nodes(session, None)
         due = await due_nodes()
         rows = await snapshot_queries.running_assignments(session, None, rule)
-        await snapshots.add(session, [snapshots.new(row, purpose) for row in rows if row["node"] in due])
+        await snapshots.add(session, [snapshots.new(row, purpose) for row in rows if row.node in due])

@@ -43,9 +43,7 @@ _TABLE = TypeAdapter(Table)
 
 async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersion]) -> None:
     names = {candidate.rule.name for candidate in candidates}
-    others = [
-        read_version(row).rule for row in await rule_queries.published_versions(session) if row["rule"] not in names
-    ]
+    others = [read_version(row).rule for row in await rule_queries.published_versions(session) if row.rule not in names]
     problems = []
     for candidate in candidates:
         problems += check_overlap(candidate.rule, others, candidate.find_column)
@@ -71,7 +69,7 @@ async def store(
     """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
     await rule_queries.lock_rules(session)
     await _refuse_overlaps(session, candidates)
-    latest = {row["rule"]: row for row in await rule_queries.latest_versions(session, None, None)}
+    latest = {row.rule: row for row in await rule_queries.latest_versions(session, None, None)}
     new = {
         rule.name
         for rule, table in candidates
@@ -85,7 +83,7 @@ async def store(
     running, stored = await published(session), []
     for rule, table in candidates:
         row, target, changed = latest.get(rule.name), mapped_part(rule, table), rule.name in new
-        version = (row["version"] if row else 0) + changed
+        version = (row.version if row else 0) + changed
         before = running.get(rule.name) or (read_version(row).rule if row else None)
         lines = list(differences(before, rule)) if before else []
         if changed and before and not lines:
@@ -185,19 +183,19 @@ async def publication(session: Session, identifier: int) -> Publication:
     row = await rule_queries.publication(session, identifier)
     if row is None:
         raise NotFoundError(f"There is no publication {identifier}.")
-    now = dict(map(tuple, await rule_queries.published_numbers(session, list(row["versions"]))))
-    overtaken = [rule for rule, version in row["versions"].items() if now.get(rule) != version]
-    own = [rule for rule in row["versions"] if rule not in overtaken]
+    now = dict(map(tuple, await rule_queries.published_numbers(session, list(row.versions))))
+    overtaken = [rule for rule, version in row.versions.items() if now.get(rule) != version]
+    own = [rule for rule in row.versions if rule not in overtaken]
     nodes = await rollout(session, own)
     # After the nodes' answers, since each can give the shore a switch to make.
-    offered = row["offered"] and await rule_queries.shore_has_switched(session, list(row["versions"]))
-    started = await loads.current(session, None, own, Purpose.LOAD, row["created_at"]) if own else []
+    offered = row.offered and await rule_queries.shore_has_switched(session, list(row["versions"]))
+    started = await loads.current(session, None, own, Purpose.LOAD, row.created_at) if own else []
     found = {"nodes": nodes, "offered": offered, "overtaken": overtaken, "loads": started}
     return Publication.model_validate({**row, **found})
 
 
 async def published(session: Session) -> dict[str, Rule]:
-    return {row["rule"]: read_version(row).rule for row in await rule_queries.published_versions(session)}
+    return {row.rule: read_version(row).rule for row in await rule_queries.published_versions(session)}
 
 
 async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
@@ -235,7 +233,7 @@ def _text(rule: Rule) -> str:
 async def _versions(session: Session, name: str) -> list[Record]:
     if rows := await rule_queries.versions_of(session, name):
         return rows
-    known = [row["rule"] for row in await rule_queries.latest_versions(session, None, None)]
+    known = [row.rule for row in await rule_queries.latest_versions(session, None, None)]
     raise NotFoundError(f'There is no rule "{name}". {suggest(name, known, "See `hawser rules list`.")}')
 
 

@@ -83,7 +83,7 @@ async def _queue_repairs(session: Session, job: SnapshotRecord) -> bool:
         return False
     if job.healing and job.shore_table not in job.parents:
         # A row that is gone may have left its unique key to another.
-        rows.sort(key=lambda row: row["mismatch"] != Mismatch.EXTRA)
+        rows.sort(key=lambda row: row.mismatch != Mismatch.EXTRA)
     # Neither end of a two-way rule is right just because it starts the load.
     loads = job.two_way and job.purpose == Purpose.LOAD and job.phase == Phase.MENDING
     ask = ChunkRequest(
@@ -102,16 +102,16 @@ async def _queue_repairs(session: Session, job: SnapshotRecord) -> bool:
 async def note_read(session: Session, node: str | None, number: int) -> None:
     """The shore's comparison can come through its binlog before the conflicts of the same transaction are open."""
     row = await snapshot_queries.mark_ask_read(session, node, number)
-    if row and row["answered"]:
-        await _go_on(session, await snapshots.read(session, row["snapshot"]))
+    if row and row.answered:
+        await _go_on(session, await snapshots.read(session, row.snapshot))
 
 
 async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) -> None:
     if (row := await snapshot_queries.answer_ask(session, node, parcel.request)) is None:
         return
     job, ask, now = (
-        await snapshots.read(session, row["snapshot"]),
-        chunks.unpack(ChunkRequest, row["body"]),
+        await snapshots.read(session, row.snapshot),
+        chunks.unpack(ChunkRequest, row.body),
         datetime.now(UTC),
     )
     try:
@@ -119,14 +119,14 @@ async def take_comparison(session: Session, node: str, parcel: SnapshotPayload) 
     except RowFaultError as fault:
         comparison = Comparison(chunks.failed_coverage(str(fault)))
     if failure := comparison.coverage.failure:
-        await snapshot_queries.queue_ask_again(session, row["id"])
+        await snapshot_queries.queue_ask_again(session, row.id)
         if job.state != SnapshotStatus.FAILED:
             job.fail(failure[0].upper() + failure[1:], now)
             await snapshots.save_and_signal(session, job, "chunk_failed")
         return
     size = ChunkSize(job.limit_bytes)
     size.answered(
-        comparison.coverage.size_bytes, row["seconds"] if comparison.coverage.size_bytes >= job.limit_bytes // 4 else 0
+        comparison.coverage.size_bytes, row.seconds if comparison.coverage.size_bytes >= job.limit_bytes // 4 else 0
     )
     job.limit_bytes = size.limit_bytes
     job.progressed(now)

@@ -63,7 +63,7 @@ async def add(session: Session, jobs: Sequence[SnapshotRecord]) -> list[int]:
         job.note_transition(job.actor, datetime.now(UTC))
     rows = await snapshot_queries.add_snapshots(session, [job.model_dump(mode="json") for job in jobs])
     await wake(session, {job.node for job in jobs})
-    return [row["id"] for row in rows]
+    return [row.id for row in rows]
 
 
 async def running_assignment(session: Session, node: str, rule: str) -> Any:
@@ -94,7 +94,7 @@ async def check_orphans(session: Session, node: str, rule: str, source: End) -> 
 async def wake(session: Session, nodes: Collection[str] | None) -> None:
     """After an end has switched versions."""
     rows = await snapshot_queries.wake_snapshots(session, nodes and list(nodes))
-    await signal_snapshots(session, "rule_changed", [row["id"] for row in rows])
+    await signal_snapshots(session, "rule_changed", [row.id for row in rows])
 
 
 async def read(session: Session, identifier: int) -> SnapshotRecord:
@@ -172,7 +172,7 @@ async def unbind_all(session: Session, node: str) -> None:
 
 async def release_waiting(session: Session, job: SnapshotRecord) -> None:
     rows = await snapshot_queries.waiting_snapshots(session, job.node, job.id)
-    await signal_snapshots(session, "unblocked", [row["id"] for row in rows])
+    await signal_snapshots(session, "unblocked", [row.id for row in rows])
 
 
 async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
@@ -191,7 +191,7 @@ async def end(session: Session, job: SnapshotRecord) -> None:
         if job.source == "shore":
             await snapshot_queries.settle_shores_kept(session, job.rule, refusal)
         detected = await snapshot_queries.mark_detected_due(session, job.node)
-        await signal_conflicts(session, "unblocked", [row["id"] for row in detected])
+        await signal_conflicts(session, "unblocked", [row.id for row in detected])
     if job.halt:
         await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
     if job.healing and job.purpose == Purpose.CATCH_UP:
@@ -217,10 +217,10 @@ async def _review(session: Session, job: SnapshotRecord) -> None:
     """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
     if not job.is_probe:
         (counts,) = await snapshot_queries.count_differences(session, job.id)
-        found = f"The ends differ in {plural(counts['unexplained'], 'row')} that no conflict explains."
+        found = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
         parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
         message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
-        await journal.set_alert(session, "drift", job.node, job.rule, message if counts["unexplained"] else None)
+        await journal.set_alert(session, "drift", job.node, job.rule, message if counts.unexplained else None)
     has_mended_all = job.purpose in (Purpose.LOAD, Purpose.REPAIR) and not job.only_missing
     if has_mended_all or (job.purpose == Purpose.VERIFY and job.extras and not job.unmended):
         for halted in await unfinished(session, job.node, job.rule):

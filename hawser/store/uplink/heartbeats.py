@@ -79,22 +79,22 @@ async def read_poll_response(session: Session, plans: Plans, ship: Identity, kno
     )
     offer = await commands.offer(session, plans, ship, known)
     row = await uplink_queries.news(session, ship.node)
-    if row is None or row["revoked"]:
+    if row is None or row.revoked:
         raise NotAuthorisedError("This ship's token has been revoked.")
-    news = PollResponse(barrier=row["barrier"], rotate=row["rotate"], fragments=offer.fragments, more=offer.more)
+    news = PollResponse(barrier=row.barrier, rotate=row["rotate"], fragments=offer.fragments, more=offer.more)
     news.seen = {rule: seq for rule, seq in seen.items() if rule not in offer.waiting}
     await _add_results(session, ship, known, news, row)
-    if row["rules_revision"] != known.rules_revision:
+    if row.rules_revision != known.rules_revision:
         news.rules = await assignments.read_offer(session, ship.node, known)
-    if row["governance"] != known.config_revision:
+    if row.governance != known.config_revision:
         news.node_config = await config.read(session, ship.node)
         news.node_config.expiries = await expiring.orders(session, ship.node, "up")
     if known.last_chunk_request is not None:
-        await _add_snapshots(session, ship.node, known, news, row["has_snapshots"])
+        await _add_snapshots(session, ship.node, known, news, row.has_snapshots)
     news.backlogs = None if offer.unsent else {}
     told = (news.chunk_requests, news.fragments, news.finished, news.rules, news.node_config, news.rotate)
     is_new = any(told) or news.loading is not None or news.barrier != known.barrier
-    return Bulletin(news, offer.body, is_new, row["down_limit"], offer.opens_at)
+    return Bulletin(news, offer.body, is_new, row.down_limit, offer.opens_at)
 
 
 async def add_backlogs(session: Session, node: str, news: PollResponse) -> None:

@@ -30,7 +30,7 @@ async def store(session: Session, stream: Stream, offsets: tuple[int, int], batc
 
 async def due(session: Session, shard: int, shards: int) -> dict[Stream, float]:
     """Returns the shard's streams that have changes to apply, each with the seconds until it may be tried."""
-    return {Stream(*row[:3]): row["in_seconds"] for row in await uplink_queries.due_streams(session, shard, shards)}
+    return {Stream(*row[:3]): row.in_seconds for row in await uplink_queries.due_streams(session, shard, shards)}
 
 
 async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBatch | None:
@@ -95,6 +95,6 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
 async def record_failure(session: Session, stream: Stream, reason: str, backoff: Callable[[int], float]) -> int:
     """Records why the stream has failed, and delays its next try. Returns its failures since it last advanced."""
     row = await uplink_queries.stream(session, *stream)
-    failures: int = row["failures"] + 1 if row else 1
+    failures: int = row.failures + 1 if row else 1
     await uplink_queries.note_failure(session, *stream, reason, timedelta(seconds=backoff(failures)))
     return failures

@@ -126,7 +126,7 @@ class Reception:
 
     async def _append_waiting(self) -> None:
         waiting = await uplink_queries.waiting_parcels(self._session, self._node)
-        while row := next((each for each in waiting if self._has(each["needs"])), None):
+        while row := next((each for each in waiting if self._has(each.needs)), None):
             waiting.remove(row)
-            body = await self._assemble(row["seq"], row["crc"])
+            body = await self._assemble(row.seq, row["crc"])
             await self._append(wire.decode(body), body)
