@@ -89,22 +89,26 @@ class ConflictWorkflow:
             await self._take(ESCALATE, "Escalate: it is open for longer than escalate_after")
         state = None
         while state != self._conflict.state:
-            match state := self._conflict.state:
-                case State.DETECTED | State.AWAITING_MANUAL:
-                    if self._conflict.needs_shore_row:
-                        await self._take(READ_SHORE_ROW, "Read the shore's row into the evidence")
-                    await self._take(ARBITRATE, "Check whether the evidence lets it go on")
-                case State.AUTO_ARBITRATING:
-                    await self._take(ARBITRATE, "Decide by the rule's strategy")
-                case State.DECIDED:
-                    await self._take(RELEASE_VERDICT, "Release the verdict to both ends")
-                case State.NOTIFIED:
-                    if not self._conflict.applied_on_shore:
-                        await self._take(APPLY_VERDICT, "Apply the verdict on the shore, and send it to the ship")
-                case State.CONFIRMED | State.EXPIRED | State.CANCELLED:
-                    await self._take(CLOSE_CONFLICT, "Delete the verdict's ledger row, if there is one")
+            state = self._conflict.state
+            await self._take_steps_of(state)
         if self._conflict.is_failing:
             await self._take(CLEAR_FAILURE, "Clear the failure that operators were shown")
+
+    async def _take_steps_of(self, state: State) -> None:
+        match state:
+            case State.DETECTED | State.AWAITING_MANUAL:
+                if self._conflict.needs_shore_row:
+                    await self._take(READ_SHORE_ROW, "Read the shore's row into the evidence")
+                await self._take(ARBITRATE, "Check whether the evidence lets it go on")
+            case State.AUTO_ARBITRATING:
+                await self._take(ARBITRATE, "Decide by the rule's strategy")
+            case State.DECIDED:
+                await self._take(RELEASE_VERDICT, "Release the verdict to both ends")
+            case State.NOTIFIED:
+                if not self._conflict.applied_on_shore:
+                    await self._take(APPLY_VERDICT, "Apply the verdict on the shore, and send it to the ship")
+            case State.CONFIRMED | State.EXPIRED | State.CANCELLED:
+                await self._take(CLOSE_CONFLICT, "Delete the verdict's ledger row, if there is one")
 
     def _next_timer(self) -> Timer:
         seconds = self._conflict.escalate_in_seconds

@@ -44,12 +44,12 @@ class ConflictSetActivities:
             due = await conflict_queries.due_in_set(session, node, rule, SET_SIZE)
             counts = await conflict_queries.count_open_in_set(session, node, rule)
             oldest = await self._oldest_not_overdue(session, node, rule)
-        undecided = [row.id for row in due if row["is_open"] and row["state"] != State.NOTIFIED]
-        decided = [row.id for row in due if row["state"] == State.NOTIFIED and not row["sent"]]
+        undecided = [row.id for row in due if row.is_open and row.state != State.NOTIFIED]
+        decided = [row.id for row in due if row.state == State.NOTIFIED and not row.applied_on_shore]
         return ConflictSetView(
             node=node,
             rule=rule,
-            open_by_state={row.state: row["count"] for row in counts},
+            open_by_state={row.state: row.conflicts for row in counts},
             undecided=undecided,
             decided=decided,
             others=sorted({row.id for row in due}.difference(undecided, decided)),
@@ -65,8 +65,11 @@ class ConflictSetActivities:
         async with self._database.transaction() as session:
             await rule_queries.lock_nodes(session, node)
             oldest = await self._oldest_not_overdue(session, node, rule)
-            limit = timedelta(seconds=parse_seconds(oldest.plan.rule.policy.escalate_after)) if oldest else None
-            return len(await conflict_queries.recheck_set(session, node, rule, limit and datetime.now(UTC) - limit))
+            overdue_since = None
+            if oldest:
+                limit_seconds = parse_seconds(oldest.plan.rule.policy.escalate_after)
+                overdue_since = datetime.now(UTC) - timedelta(seconds=limit_seconds)
+            return len(await conflict_queries.recheck_set(session, node, rule, overdue_since))
 
     @implements(READ_SHORE_ROWS)
     async def read_shore_rows(self, identifiers: list[int]) -> list[int]:

@@ -123,7 +123,7 @@ class ConflictSteps:
             if cascades.may_cascade(conflict.plan, message):
                 if answered is None:
                     async with self.database.session() as session:
-                        answered = dict(map(tuple, await conflict_queries.answered_through(session, conflict.node)))
+                        answered = dict(await conflict_queries.answered_through(session, conflict.node))
                 message = cascades.with_seen_below(message, answered)
             messages.append(message)
         return messages
@@ -176,13 +176,13 @@ class _VerdictPeerState(ShorePeerState):
         if any(conflict.state != State.NOTIFIED or conflict.revision_passed for conflict in latest):
             raise StaleVerdictError
 
-    async def keep_messages(self, load: ApplyBatch, turn: int, post: Sequence[Change]) -> None:
+    async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
         """Keeps each message under its own verdict's stream, and drops the copies that a failed try has left."""
         by_stream: dict[Stream, list[Change]] = {stream: [] for stream in self._streams.values()}
-        for message in post:
+        for message in messages:
             is_verdict = message.operation == Operation.VERDICT
             stream = (
-                self._streams[control.read(control.VerdictMessage, message).conflict] if is_verdict else load.stream
+                self._streams[control.read(control.VerdictMessage, message).conflict] if is_verdict else batch.stream
             )
             by_stream[stream].append(message)
         async with self._database.session() as session:

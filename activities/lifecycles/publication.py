@@ -28,7 +28,7 @@ class PublicationActivities:
             row = await rule_queries.publication(session, publication)
         if row is None:
             raise NotFoundError(f"There is no publication {publication}.")
-        return PublicationView(list(row.versions), row["approver"], row["created_at"], row["offered"])
+        return PublicationView(list(row.versions), row.approver, row.created_at, row.offered)
 
     @implements(OFFER_VERSIONS)
     async def offer_versions(self, publication: int) -> None:

@@ -39,27 +39,27 @@ class ShorePeerState:
 
     async def rules_in_conflict(self) -> Collection[str]:
         async with self._database.session() as session:
-            return {row.rule for row in await conflict_queries.disputed_rules(session, self._node)}
+            return set(await conflict_queries.rules_in_conflict(session, self._node))
 
     async def keys_in_conflict(self, keys: Collection[bytes]) -> Collection[bytes]:
         async with self._database.session() as session:
-            return [row.identity for row in await conflict_queries.disputed_keys(session, self._node, list(keys))]
+            return await conflict_queries.keys_in_conflict(session, self._node, list(keys))
 
     async def keys_set_aside(self, keys: Collection[bytes]) -> Collection[bytes]:
         return ()
 
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
         async with self._database.session() as session:
-            return {row.key: row["seq"] for row in await conflict_queries.last_writes(session, self._node, list(keys))}
+            return {row.key: row.seq for row in await conflict_queries.last_writes(session, self._node, list(keys))}
 
     async def collided_rules(self) -> Collection[str]:
         async with self._database.session() as session:
-            return [rule for (rule,) in await conflict_queries.collided_rules(session, self._node, self._from_seq)]
+            return await conflict_queries.collided_rules(session, self._node, self._from_seq)
 
     async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         async with self._database.session() as session:
-            return bool(
-                await conflict_queries.has_collision(session, self._node, list(keys), list(unselected), self._from_seq)
+            return await conflict_queries.has_collision(
+                session, self._node, list(keys), list(unselected), self._from_seq
             )
 
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:

@@ -60,7 +60,7 @@ class Dispatcher:
                 await asyncio.wait_for(self._has_signals.wait(), _POLL_SECONDS)
             return
         pause = asyncio.sleep(len(rows) / _SIGNALS_PER_SECOND)
-        sending = (self._signal(row.kind, row["subject"], row["signals"]) for row in rows)
+        sending = (self._signal(row.kind, row.subject, row.signals) for row in rows)
         *failures, _ = await asyncio.gather(*sending, pause, return_exceptions=True)
         outcomes = [(each, failure) for row, failure in zip(rows, failures, strict=True) for each in row.ids]
         async with self._database.session() as session:

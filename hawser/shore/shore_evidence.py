@@ -71,7 +71,7 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
 async def kept_by_ship(session: Session, node: str, rows: Sequence[RelatedRow], gaps: bool) -> list[RelatedRow]:
     """Returns the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
     rules, keys = [row.plan.rule.name for row in rows], chunk_requests.packed(row.key for row in rows)
-    return [rows[number - 1] for (number,) in await conflict_queries.kept_keys(session, node, rules, keys, gaps)]
+    return [rows[number - 1] for number in await conflict_queries.kept_keys(session, node, rules, keys, gaps)]
 
 
 @dataclass
@@ -112,7 +112,7 @@ class ShoreRowReader:
         written: set[int] = set()
         if tracked := {conflict.id for conflict in undecided if _is_tracked(conflict)}:
             async with self.sessions() as session:
-                written = {row.id for row in await conflict_queries.outdated_among(session, sorted(tracked))}
+                written = set(await conflict_queries.outdated_among(session, sorted(tracked)))
         return [conflict for conflict in undecided if conflict.id in written or conflict.id not in tracked]
 
     async def refresh(self, undecided: Sequence[ConflictRecord]) -> set[int]:
@@ -196,7 +196,7 @@ class ShoreRowReader:
             last_writes = {row.key: row for row in rows}
             for reading in readings:
                 if write := last_writes.get(reading.conflict.shore_identity):
-                    reading.shore = ObservedRow(reading.shore.row, write.origin, write["committed_ms"], write["seq"])
+                    reading.shore = ObservedRow(reading.shore.row, write.origin, write.committed_ms, write.seq)
                 # A conflict from a healing waits for the parents' healing instead, which shows what the ship wrote.
                 gaps = not reading.conflict.evidence.uncaptured_on
                 if kept := reading.parents and await kept_by_ship(session, node, reading.parents, gaps):

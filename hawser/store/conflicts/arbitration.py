@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from hawser.core.apply.cascades import cascading_rules
 from hawser.core.base.errors import InvalidInputError, StaleRequestError
 from hawser.core.conflicts.evidence import ObservedRow
-from hawser.core.conflicts.record import ConflictRecord
+from hawser.core.conflicts.record import ConflictRecord, Verdict
 from hawser.core.conflicts.states import State
 from hawser.core.operator.arbitration import (
     BulkDecision,
@@ -20,6 +20,7 @@ from hawser.core.operator.arbitration import (
     shown_side,
 )
 from hawser.core.operator.manual_ruling import proposed_merge, ruling_for
+from hawser.core.rules.plan import Plan
 from hawser.store.conflicts import ancestors, conflict_queries, conflicts
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
@@ -28,36 +29,31 @@ from hawser.store.db.signals import signal_conflicts
 
 MAX_BULK = 5000
 Act = Callable[[ConflictRecord, Decision, str], None]
+"""What a person does with a conflict: `resolve` or `cancel`."""
 
 
 async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
     key = None if query.key is None else conflicts.spelling_digest(query.key)
-    filters = query.node, query.rule, query.state, key, query.before, query.limit, query.open
-    return [
-        Conflict.model_validate(dict(row))
-        for row in await conflict_queries.list_conflicts(session, identifiers, *filters)
-    ]
+    return await conflict_queries.list_conflicts(
+        session, identifiers, query.node, query.rule, query.state, key, query.before, query.limit, query.open
+    )
 
 
 async def show(session: Session, plans: Plans, identifier: int, viewer: str | None) -> ConflictDetail:
-    """Under the lock, so that the revision is that of the rows. No `viewer` is for one who is audited as deciding."""
-    case = await conflicts.lock(session, plans, identifier)
-    if case.undecided:
-        await ancestors.trace(session, plans, case)
+    """Returns a conflict with its rows, read under the lock so that the revision is theirs.
+
+    It audits that `viewer` has seen the rows. Pass None for a person whose decision is audited instead.
+    """
+    conflict = await conflicts.lock(session, plans, identifier)
+    if conflict.undecided:
+        await ancestors.trace(session, plans, conflict)
     if viewer:
-        what = case.node, case.plan.rule.name, f"conflict {case.id}", f"the evidence at revision {case.revision}"
-        await db_queries.audit(session, viewer, "evidence.view", *what)
+        rule, detail = conflict.plan.rule.name, f"the evidence at revision {conflict.revision}"
+        await db_queries.audit(session, viewer, "evidence.view", conflict.node, rule, f"conflict {conflict.id}", detail)
     (found,) = await find(session, ConflictQuery(), [identifier])
-    plan, verdict = case.plan, case.verdict
-    plan = await plans.one(session, verdict.assignment) if verdict and verdict.assignment else plan
-    # A verdict is shown beside the evidence that it was made on, unless the version of its columns is not known.
-    if verdict and any(
-        each and each.row and len(each.row) != len(plan.columns)
-        for each in (verdict.evidence.ship, verdict.evidence.shore)
-    ):
-        verdict = None
-    evidence = verdict.evidence if verdict else case.evidence
-    merged = proposed_merge(plan, evidence, datetime.now(UTC)) if case.undecided else None
+    plan, verdict = await _shown_verdict(session, plans, conflict)
+    evidence = verdict.evidence if verdict else conflict.evidence
+    merged = proposed_merge(plan, evidence, datetime.now(UTC)) if conflict.undecided else None
     return ConflictDetail(
         **dict(found),
         columns=[column.name for column in plan.columns],
@@ -67,40 +63,50 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
         shore=shown_side(plan, evidence.last_written(plan, "shore")),
         verdict=shown_side(plan, verdict and ObservedRow(verdict.ruling.row, verdict.decided_by)),
         ancestor=shown_side(plan, evidence.ancestry and ObservedRow(evidence.ancestry.row, "both")),
-        earlier=[each for row in evidence.earlier_rows if (each := shown_side(plan, ObservedRow(row, case.node)))],
+        earlier=[each for row in evidence.earlier_rows if (each := shown_side(plan, ObservedRow(row, conflict.node)))],
         changed_by=changed_by(plan, evidence.ancestry),
         merged=shown_side(plan, merged and ObservedRow(merged.row, "both")),
         clashing=[plan.columns[at].name for at in merged.clashes] if merged else [],
         outside_scope=evidence.outside_scope,
-        cascades_to=await _cascades_to(session, plans, case),
+        cascades_to=await _cascades_to(session, plans, conflict),
     )
 
 
-async def _cascades_to(session: Session, plans: Plans, case: ConflictRecord) -> list[str]:
-    rows = [
-        side and side.row
-        for side in (case.evidence.last_written(case.plan, "ship"), case.evidence.last_written(case.plan, "shore"))
-    ]
-    return (
-        cascading_rules(case.plan, await plans.running(session, case.node)) if case.undecided and None in rows else []
-    )
+async def _shown_verdict(session: Session, plans: Plans, conflict: ConflictRecord) -> tuple[Plan, Verdict | None]:
+    """Returns the verdict with the plan of its evidence. One from release 0.1.0 is left out if that is not known."""
+    if (verdict := conflict.verdict) is None:
+        return conflict.plan, None
+    plan = await plans.one(session, verdict.assignment) if verdict.assignment else conflict.plan
+    rows = [side.row for side in (verdict.evidence.ship, verdict.evidence.shore) if side and side.row]
+    return plan, verdict if all(len(row) == len(plan.columns) for row in rows) else None
 
 
-def resolve(case: ConflictRecord, decision: Decision, person: str) -> None:
-    if not case.has_evidence:
-        raise StaleRequestError(f"Conflict {case.id} does not have both rows yet. {case.summary}")
-    ruling = ruling_for(case.plan, case.evidence, decision, datetime.now(UTC))
-    if case.state == State.DETECTED:
-        case.move(State.AWAITING_MANUAL)
-    case.decide(ruling, person)
+async def _cascades_to(session: Session, plans: Plans, conflict: ConflictRecord) -> list[str]:
+    """Returns the rules whose rows a verdict could delete by a cascade, since one end has no row."""
+    sides = (conflict.evidence.last_written(conflict.plan, end) for end in ("ship", "shore"))
+    if conflict.undecided and any(side is None or side.row is None for side in sides):
+        return cascading_rules(conflict.plan, await plans.running(session, conflict.node))
+    return []
 
 
-def cancel(case: ConflictRecord, decision: Decision, person: str) -> None:
-    case.move(State.CANCELLED)
-    case.decided_by, case.reason, case.diverged = person, decision.reason, True
+def resolve(conflict: ConflictRecord, decision: Decision, person: str) -> None:
+    """Makes a verdict of the person's decision."""
+    if not conflict.has_evidence:
+        raise StaleRequestError(f"Conflict {conflict.id} does not have both rows yet. {conflict.summary}")
+    ruling = ruling_for(conflict.plan, conflict.evidence, decision, datetime.now(UTC))
+    if conflict.state == State.DETECTED:
+        conflict.move(State.AWAITING_MANUAL)
+    conflict.decide(ruling, person)
+
+
+def cancel(conflict: ConflictRecord, decision: Decision, person: str) -> None:
+    """Closes the conflict, and changes neither row."""
+    conflict.move(State.CANCELLED)
+    conflict.decided_by, conflict.reason, conflict.diverged = person, decision.reason, True
 
 
 def outdated(identifier: int) -> StaleRequestError:
+    """Returns the error for a decision on evidence that the shore's row no longer matches."""
     return StaleRequestError(
         f"The shore's row has changed since the evidence of conflict {identifier} was read. "
         f"Look again: hawser conflicts show {identifier}"
@@ -108,39 +114,49 @@ def outdated(identifier: int) -> StaleRequestError:
 
 
 async def decide(session: Session, plans: Plans, identifier: int, act: Act, decision: Decision, person: str) -> None:
-    case = await conflicts.lock(session, plans, identifier)
-    if not case.undecided:
-        by = f" by {case.decided_by}" if case.decided_by else ""
-        what = "cancelled" if case.state == State.CANCELLED else "decided" if case.verdict else "taken up by its rule"
-        raise StaleRequestError(f"Conflict {case.id} has already been {what}{by}, and is {case.state}. {case.summary}")
-    if await conflict_queries.outdated_among(session, [case.id]) and case.evidence.shore:
-        raise outdated(case.id)
-    if decision.revision not in (None, case.revision):
-        raise StaleRequestError(
-            f"Conflict {case.id} is at revision {case.revision}, not {decision.revision}: its evidence has changed. "
-            f"Look again: hawser conflicts show {case.id}"
+    """Resolves or cancels one conflict, unless it has been decided, or the person has seen older evidence."""
+    conflict = await conflicts.lock(session, plans, identifier)
+    if not conflict.undecided:
+        by = f" by {conflict.decided_by}" if conflict.decided_by else ""
+        what = (
+            "cancelled"
+            if conflict.state == State.CANCELLED
+            else "decided"
+            if conflict.verdict
+            else "taken up by its rule"
         )
-    await ancestors.trace(session, plans, case)
-    was_in_set = case.in_set
-    act(case, decision, person)
+        message = f"Conflict {conflict.id} has already been {what}{by}, and is {conflict.state}."
+        raise StaleRequestError(f"{message} {conflict.summary}")
+    if await conflict_queries.outdated_among(session, [conflict.id]) and conflict.evidence.shore:
+        raise outdated(conflict.id)
+    if decision.revision not in (None, conflict.revision):
+        raise StaleRequestError(
+            f"Conflict {conflict.id} is at revision {conflict.revision}, not {decision.revision}: its evidence has changed. "
+            f"Look again: hawser conflicts show {conflict.id}"
+        )
+    await ancestors.trace(session, plans, conflict)
+    was_in_set = conflict.in_set
+    act(conflict, decision, person)
     if not decision.dry_run:
-        case.blocked_by = None
+        conflict.blocked_by = None
         if was_in_set:
-            await signal_conflicts(session, "operator_acted", [case.id])
-        await conflicts.save(session, case)
-        await conflicts.audit(session, case)
-        await signal_conflicts(session, "operator_acted", [case.id])
+            # Before the save this reaches the set, and after it the conflict's own workflow.
+            await signal_conflicts(session, "operator_acted", [conflict.id])
+        await conflicts.save(session, conflict)
+        await conflicts.audit(session, conflict)
+        await signal_conflicts(session, "operator_acted", [conflict.id])
 
 
 async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:
+    """Resolves or cancels many conflicts, and lists those that it had to skip."""
     named = decision.conflicts
     if bool(named) == bool(decision.rule or decision.node):
         raise InvalidInputError("Either name the conflicts, or choose them by rule, by node or by both.")
-    rows = await conflict_queries.undecided_conflicts(
+    undecided = await conflict_queries.undecided_conflicts(
         session, decision.node, decision.rule, MAX_BULK + 1, list(named) or None
     )
-    done, skipped = [], dict.fromkeys(named.keys() - {row.id for row in rows}, "There is no such conflict.")
-    for (identifier,) in rows[:MAX_BULK]:
+    done, skipped = [], dict.fromkeys(named.keys() - set(undecided), "There is no such conflict.")
+    for identifier in undecided[:MAX_BULK]:
         own = decision.model_copy(update={"revision": named.get(identifier, decision.revision)})
         try:
             await decide(session, plans, identifier, act, own, person)
@@ -148,4 +164,4 @@ async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDec
         except (InvalidInputError, StaleRequestError) as error:
             skipped[identifier] = str(error)
     found = await find(session, ConflictQuery(limit=MAX_BULK), done)
-    return BulkResult(conflicts=found[::-1], skipped=skipped, more=len(rows) > MAX_BULK)
+    return BulkResult(conflicts=found[::-1], skipped=skipped, more=len(undecided) > MAX_BULK)

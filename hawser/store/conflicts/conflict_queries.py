@@ -3,178 +3,108 @@
 # mypy: disable-error-code="empty-body"
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hawser.core.conflicts.states import State
+from hawser.core.operator.arbitration import Conflict
+from hawser.core.rules.rules import End
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import query
 
 
-class ConflictsByIdRow(NamedTuple):
+class StoredConflict(NamedTuple):
+    """The columns that make a `ConflictRecord`. Its key, evidence and verdict are packed, and may be encrypted."""
+
     id: int
     node: str
-    rule: str
+    epoch: int
+    assignment: int
     identity: bytes
     key: bytes
-    key_hash: bytes
-    key_text: str
-    spellings: list[bytes]
-    tables: list[str]
-    supersedes: int | None
     since: datetime
     opened_at: datetime
-    barrier: int
-    backlog_seq: int | None
+    states: list[str]
+    entered_at: dict[str, str]
+    revision: int
+    evidence: bytes
+    verdict: bytes | None
     arrived: bool
     deferrals: int
     blocked_by: int | None
-    assignment: int
-    states: list[str]
-    state: str
-    revision: int
-    evidence: bytes
-    summary: str
-    verdict: bytes | None
-    taken: str | None
-    decided_by: str | None
-    reason: str | None
     sent: bool
+    reason: str | None
+    decided_by: str | None
     overdue: bool
     diverged: bool
-    closed_at: datetime | None
-    shore_seq: int
-    unread: bool
-    rival: bytes | None
-    rival_key_hash: bytes | None
-    two_records: bool
-    ship_seq: int
-    related_backlogs: Any | None
     failure: str | None
-    failing_since: datetime | None
-    entered_at: Any
-    joined_set: bool
-    in_set: bool | None
-    due: bool
-    epoch: int
+    in_set: bool
 
 
-class DueInSetRow(NamedTuple):
+class DueConflict(NamedTuple):
+    """A conflict in a set that needs a step."""
+
     id: int
     state: str
-    sent: bool
+    applied_on_shore: bool
     is_open: bool
 
 
-class CountOpenInSetRow(NamedTuple):
+class StateCount(NamedTuple):
+    """The number of conflicts in one state."""
+
     state: str
-    count: int
+    conflicts: int
 
 
-class RecheckSetRow(NamedTuple):
-    id: int
+class LastWrite(NamedTuple):
+    """The shore's last write to a key that one ship gets a command for."""
 
-
-class OutdatedAmongRow(NamedTuple):
-    id: int
-
-
-class OpenConflictsOfRow(NamedTuple):
-    id: int
-
-
-class DisputedRulesRow(NamedTuple):
-    rule: str
-
-
-class DisputedKeysRow(NamedTuple):
-    identity: bytes
-
-
-class LastWritesRow(NamedTuple):
     key: bytes
     seq: int
     origin: str
     committed_ms: int
 
 
-class ReplacedRowsRow(NamedTuple):
+class StoredReplacedRow(NamedTuple):
+    """The packed row that the shore's write with this seq has replaced."""
+
     seq: int
     assignment: int
     body: bytes
 
 
-class ChangedSinceRow(NamedTuple):
+class ChangedColumns(NamedTuple):
+    """The first and the last of the shore's writes that changed the same columns, whose positions are packed."""
+
     assignment: int
     changed: bytes
-    min: int
-    max: int
+    first_seq: int
+    last_seq: int
 
 
-class UnfilledColumnsRow(NamedTuple):
-    jsonb_array_elements_text: str
+class AnsweredRule(NamedTuple):
+    """The seq up to which a ship has answered a rule's commands."""
 
-
-class AnsweredThroughRow(NamedTuple):
     rule: str
     through: int
 
 
-class CollidedRulesRow(NamedTuple):
-    rule: str
+class OverdueConflicts(NamedTuple):
+    """The number of a rule's overdue conflicts on one node, and the id of the oldest."""
 
-
-class KeptKeysRow(NamedTuple):
-    number: int
-
-
-class UnblockConflictsRow(NamedTuple):
-    id: int
-
-
-class CountOverdueConflictsRow(NamedTuple):
-    count: int
-    min: int
-
-
-class NoteArrivalsRow(NamedTuple):
-    id: int
-    state: str
-
-
-class ListConflictsRow(NamedTuple):
-    id: int
-    rule: str
-    rule_version: int
-    node: str
-    key: str
-    state: str
-    states: list[str]
-    revision: int
-    supersedes: int | None
-    superseded_by: int
-    summary: str
-    overdue: bool
-    diverged: bool
-    opened_at: datetime
-    workflow: str
-    closed_at: datetime | None
-    taken: str | None
-    decided_by: str | None
-    reason: str | None
-
-
-class UndecidedConflictsRow(NamedTuple):
-    id: int
+    conflicts: int
+    oldest: int | None
 
 
 @query
 async def add_replaced_rows(
     session: Session,
-    p1: Sequence[bytes],
-    p2: Sequence[int],
-    p3: Sequence[int],
-    p4: Sequence[str],
-    p5: Sequence[bytes],
-    p6: Sequence[bytes],
+    identities: Sequence[bytes],
+    seqs: Sequence[int],
+    groups: Sequence[int],
+    origins: Sequence[str],
+    changed: Sequence[bytes],
+    bodies: Sequence[bytes | None],
 ) -> None: ...
 @query
 async def open_conflict(
@@ -186,142 +116,144 @@ async def open_conflict(
     key_text: str,
     spellings: Sequence[bytes],
     tables: Sequence[str],
-    supersedes: int,
+    supersedes: int | None,
     since: datetime,
     barrier: int,
     deferrals: int,
     assignment: int,
-    states: Sequence[str],
+    states: Sequence[State],
     evidence: bytes,
     summary: str,
     overdue: bool,
     key_hash: bytes,
-    shore_seq: int,
-    rival: bytes,
-    rival_key_hash: bytes,
+    own_workflows: int,
+    shore_seq: int | None,
+    rival: bytes | None,
+    rival_key_hash: bytes | None,
     two_records: bool,
     unread: bool,
     ship_seq: int,
-    own_workflows: int,
-) -> int | None: ...
+) -> int: ...
 @query
 async def save_conflict(
     session: Session,
-    id: int,
+    conflict: int,
     assignment: int,
-    states: Sequence[str],
+    states: Sequence[State],
     revision: int,
     evidence: bytes,
     summary: str,
-    blocked_by: int,
-    verdict: bytes,
-    taken: str,
-    decided_by: str,
-    reason: str,
+    blocked_by: int | None,
+    verdict: bytes | None,
+    taken: str | None,
+    decided_by: str | None,
+    reason: str | None,
     sent: bool,
     overdue: bool,
     diverged: bool,
-    due: bool,
-    shore_seq: int,
-    rival: bytes,
-    rival_key_hash: bytes,
+    is_closed: bool,
+    shore_seq: int | None,
+    rival: bytes | None,
+    rival_key_hash: bytes | None,
     two_records: bool,
     unread: bool,
     ship_seq: int,
 ) -> None: ...
 @query
-async def set_conflict_failure(session: Session, conflict: int, error: str) -> bool | None: ...
+async def set_conflict_failure(session: Session, conflict: int, failure: str) -> bool | None: ...
 @query
-async def clear_conflict_failure(session: Session, id: int) -> None: ...
+async def clear_conflict_failure(session: Session, conflict: int) -> None: ...
 @query
-async def conflicts_by_id(session: Session, identifiers: Sequence[int]) -> list[ConflictsByIdRow]: ...
+async def conflicts_by_id(session: Session, conflicts: Sequence[int]) -> list[StoredConflict]: ...
 @query
-async def due_in_set(session: Session, node: str, rule: str, set_size: int) -> list[DueInSetRow]: ...
+async def due_in_set(session: Session, node: str, rule: str, limit: int) -> list[DueConflict]: ...
 @query
-async def count_open_in_set(session: Session, node: str, rule: str) -> list[CountOpenInSetRow]: ...
+async def count_open_in_set(session: Session, node: str, rule: str) -> list[StateCount]: ...
 @query
 async def oldest_not_overdue_in_set(session: Session, node: str, rule: str) -> int | None: ...
 @query
-async def recheck_set(session: Session, node: str, rule: str, since: datetime) -> list[RecheckSetRow]: ...
+async def recheck_set(session: Session, node: str, rule: str, overdue_since: datetime | None) -> list[int]: ...
 @query
-async def clear_due(session: Session, id: Sequence[int]) -> None: ...
+async def clear_due(session: Session, conflicts: Sequence[int]) -> None: ...
 @query
-async def lock_node_of_conflict(session: Session, identifier: int) -> None: ...
+async def lock_node_of_conflict(session: Session, conflict: int) -> None: ...
 @query
-async def latest_conflict(session: Session, origin: str, identity: bytes) -> int | None: ...
+async def latest_conflict(session: Session, node: str, identity: bytes) -> int | None: ...
 @query
-async def conflict_of_rival(session: Session, origin: str, identity: bytes) -> int | None: ...
+async def conflict_of_rival(session: Session, node: str, identity: bytes) -> int | None: ...
 @query
-async def outdated_among(session: Session, tracked: Sequence[int]) -> list[OutdatedAmongRow]: ...
+async def outdated_among(session: Session, conflicts: Sequence[int]) -> list[int]: ...
 @query
-async def open_conflicts_of(session: Session, node: str) -> list[OpenConflictsOfRow]: ...
+async def open_conflicts_of(session: Session, node: str) -> list[int]: ...
 @query
-async def disputed_rules(session: Session, node: str) -> list[DisputedRulesRow]: ...
+async def rules_in_conflict(session: Session, node: str) -> list[str]: ...
 @query
-async def disputed_keys(session: Session, node: str, keys: Sequence[bytes]) -> list[DisputedKeysRow]: ...
+async def keys_in_conflict(session: Session, node: str, identities: Sequence[bytes]) -> list[bytes]: ...
 @query
-async def last_writes(session: Session, node: str, keys: Sequence[bytes]) -> list[LastWritesRow]: ...
+async def last_writes(session: Session, node: str, identities: Sequence[bytes]) -> list[LastWrite]: ...
 @query
-async def has_unanswered_write(session: Session, node: str, parents: Sequence[bytes]) -> bool: ...
+async def has_unanswered_write(session: Session, node: str, identities: Sequence[bytes]) -> bool: ...
 @query
 async def replaced_rows(
-    session: Session, p1: str, key: bytes, seq: int, seens: Sequence[int], rows_searched: int
-) -> list[ReplacedRowsRow]: ...
+    session: Session, node: str, identity: bytes, last_seq: int, seen: Sequence[int], each_side: int
+) -> list[StoredReplacedRow]: ...
 @query
-async def changed_since(session: Session, p1: str, key: bytes, seq: int, seen: int) -> list[ChangedSinceRow]: ...
+async def changed_since(
+    session: Session, node: str, identity: bytes, last_seq: int, seen: int
+) -> list[ChangedColumns]: ...
 @query
-async def unfilled_columns(session: Session, node: str, name: str, since: datetime) -> list[UnfilledColumnsRow]: ...
+async def unfilled_columns(session: Session, node: str, rule: str, since: datetime | None) -> list[str]: ...
 @query
-async def answered_through(session: Session, node: str) -> list[AnsweredThroughRow]: ...
+async def answered_through(session: Session, node: str) -> list[AnsweredRule]: ...
 @query
-async def collided_rules(session: Session, node: str, from_seq: int) -> list[CollidedRulesRow]: ...
+async def collided_rules(session: Session, node: str, from_seq: int | None) -> list[str]: ...
 @query
 async def has_collision(
-    session: Session, node: str, keys: Sequence[bytes], unselected: Sequence[bytes], from_seq: int | None
-) -> bool | None: ...
+    session: Session, node: str, identities: Sequence[bytes], unselected: Sequence[bytes], from_seq: int | None
+) -> bool: ...
 @query
 async def kept_keys(
     session: Session, node: str, rules: Sequence[str], keys: Sequence[bytes], gaps: bool
-) -> list[KeptKeysRow]: ...
+) -> list[int]: ...
 @query
 async def lost_parent(
-    session: Session, node: str, identity: Sequence[bytes], finished_at: datetime, p4: str, ship_seq: int, p6: str
+    session: Session, node: str, parents: Sequence[bytes], since: datetime, end: End, ship_seq: int | None, rule: str
 ) -> int | None: ...
 @query
 async def related_conflict(
     session: Session,
     node: str,
     identity: bytes,
-    before: int | None,
-    p4: Sequence[str],
-    p5: bool,
-    identity6: Sequence[bytes] | None,
+    waiting: int | None,
+    tables: Sequence[str],
+    same_table: bool,
+    parents: Sequence[bytes] | None,
 ) -> int | None: ...
 @query
-async def unblock_conflicts(session: Session, id: int) -> list[UnblockConflictsRow]: ...
+async def unblock_conflicts(session: Session, closed: int) -> list[int]: ...
 @query
-async def reunite(session: Session, node: str, identity: bytes, id: int) -> None: ...
+async def clear_diverged(session: Session, node: str, identity: bytes, before: int) -> None: ...
 @query
-async def count_overdue_conflicts(session: Session, node: str, name: str) -> list[CountOverdueConflictsRow]: ...
+async def count_overdue_conflicts(session: Session, node: str, rule: str) -> OverdueConflicts: ...
 @query
-async def raise_barrier(session: Session, node: str) -> int | None: ...
+async def raise_barrier(session: Session, node: str) -> int: ...
 @query
-async def note_arrivals(session: Session, node: str) -> list[NoteArrivalsRow]: ...
+async def mark_backlogs_arrived(session: Session, node: str) -> list[int]: ...
 @query
 async def forget_backlogs(session: Session, node: str) -> None: ...
 @query
 async def list_conflicts(
     session: Session,
-    identifiers: Sequence[int] | None,
+    conflicts: Sequence[int] | None,
     node: str | None,
     rule: str | None,
-    state: str | None,
-    p5: bytes | None,
-    id: int | None,
-    p7: int,
-    p8: bool | None,
-) -> list[ListConflictsRow]: ...
+    state: State | None,
+    spelling: bytes | None,
+    before: int | None,
+    limit: int,
+    is_open: bool | None,
+) -> list[Conflict]: ...
 @query
 async def undecided_conflicts(
-    session: Session, node: str | None, rule: str | None, p3: int, id: Sequence[int] | None
-) -> list[UndecidedConflictsRow]: ...
+    session: Session, node: str | None, rule: str | None, limit: int, named: Sequence[int] | None
+) -> list[int]: ...

@@ -2,13 +2,13 @@
 INSERT INTO replaced_rows SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[]);
 
 -- name: open_conflict
--- It joins the set of its node and rule if at least $24 of their conflicts are open and wait for no person.
+-- It joins the set of its node and rule if at least $18 of their conflicts are open and wait for no person.
 INSERT INTO conflicts (
   node, rule, identity, key, key_text, spellings, tables, supersedes, since, barrier, deferrals, assignment, states,
   evidence, summary, overdue, key_hash, shore_seq, rival, rival_key_hash, two_records, unread, ship_seq, due, joined_set
 )
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, true, EXISTS (
-  SELECT FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND state <> 'AWAITING_MANUAL' OFFSET $24::integer - 1
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $19, $20, $21, $22, $23, $24, true, EXISTS (
+  SELECT FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND state <> 'AWAITING_MANUAL' OFFSET $18::integer - 1
 ))
 RETURNING id;
 
@@ -32,12 +32,14 @@ FROM conflicts before WHERE c.id = $1 AND before.id = $1 RETURNING before.in_set
 UPDATE conflicts SET failure = NULL, failing_since = NULL WHERE id = $1;
 
 -- name: conflicts_by_id
-SELECT c.*, n.epoch FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = ANY($1) ORDER BY c.id;
+SELECT c.id, node, n.epoch, assignment, identity, key, since, opened_at, states, entered_at, c.revision, evidence, verdict, arrived,
+  deferrals, blocked_by, sent, reason, decided_by, overdue, diverged, failure, in_set
+FROM conflicts c JOIN nodes n ON n.id = c.node WHERE c.id = ANY($1) ORDER BY c.id;
 
 -- name: due_in_set
 -- Intake marks no conflict as due, since it does not hold the node's lock. One that it has outdated is read again before
 -- it is decided, so only a blocked one, which nothing else would look at, is listed for that.
-SELECT id, state, sent, closed_at IS NULL AS is_open FROM conflicts c
+SELECT id, state, sent AS applied_on_shore, closed_at IS NULL AS is_open FROM conflicts c
 WHERE node = $1 AND rule = $2 AND in_set AND (due OR closed_at IS NULL) AND (
   due OR state <> 'DETECTED' AND NOT sent
   OR state = 'DETECTED' AND (unread OR blocked_by IS NOT NULL AND EXISTS (SELECT FROM outdated_conflicts o WHERE o.id = c.id))
@@ -45,12 +47,13 @@ WHERE node = $1 AND rule = $2 AND in_set AND (due OR closed_at IS NULL) AND (
 ORDER BY id LIMIT $3;
 
 -- name: count_open_in_set
-SELECT state, count(*) FROM conflicts WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL GROUP BY state ORDER BY state;
+SELECT state, count(*) AS conflicts FROM conflicts WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL GROUP BY state ORDER BY state;
 
 -- name: oldest_not_overdue_in_set
 SELECT id FROM conflicts WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL AND NOT overdue ORDER BY since, id LIMIT 1;
 
 -- name: recheck_set
+-- Marks as due those that may go on, and those that have become overdue.
 UPDATE conflicts SET due = true WHERE node = $1 AND rule = $2 AND in_set AND closed_at IS NULL
   AND (state = 'DETECTED' AND arrived AND blocked_by IS NULL OR NOT overdue AND since <= $3)
 RETURNING id;
@@ -65,26 +68,30 @@ SELECT FROM nodes WHERE id = (SELECT node FROM conflicts WHERE id = $1) FOR NO K
 SELECT max(id) FROM conflicts WHERE identity = $2 AND node = $1;
 
 -- name: conflict_of_rival
+-- The open conflict over a unique key in which the shore's row has this key.
 SELECT min(id) FROM conflicts WHERE rival = $2 AND node = $1 AND closed_at IS NULL;
 
 -- name: outdated_among
+-- Those whose key the shore has written since their evidence was read.
 SELECT DISTINCT id FROM outdated_conflicts WHERE id = ANY($1);
 
 -- name: open_conflicts_of
 SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL ORDER BY id;
 
--- name: disputed_rules
+-- name: rules_in_conflict
 SELECT DISTINCT rule FROM conflicts WHERE node = $1 AND closed_at IS NULL;
 
--- name: disputed_keys
+-- name: keys_in_conflict
 SELECT identity FROM conflicts WHERE node = $1 AND identity = ANY($2) AND closed_at IS NULL;
 
 -- name: last_writes
+-- The shore's last write to each key, among those that the node gets a command for.
 SELECT DISTINCT ON (key) key, seq, origin, committed_ms FROM own_writes w
 WHERE key = ANY($2) AND origin <> $1 AND EXISTS (SELECT FROM members m WHERE (m.node, m.audience) = ($1, w.audience))
 ORDER BY key, seq DESC;
 
 -- name: has_unanswered_write
+-- Whether the shore has written one of the keys, and the node has not answered that command yet.
 SELECT EXISTS (
   SELECT FROM own_writes w JOIN members m ON (m.node, m.audience) = ($1, w.audience) JOIN assignments a ON a.id = m.assignment
   LEFT JOIN flows f ON (f.node, f.rule, f.direction) = ($1, a.rule, 'down')
@@ -92,21 +99,23 @@ SELECT EXISTS (
 );
 
 -- name: replaced_rows
--- The ancestor is usually the first that the ship had not seen.
+-- The rows that the shore's writes replaced, near each write that the ship had seen. The ancestor is usually the first after it.
 WITH own AS NOT MATERIALIZED (
   SELECT r.seq, m.assignment, r.body FROM replaced_rows r JOIN members m ON (m.node, m.audience) = ($1, r.audience)
   WHERE r.key = $2 AND r.origin <> $1 AND r.seq <= $3 AND r.body IS NOT NULL
 )
-SELECT DISTINCT near.* FROM unnest($4::bigint[]) AS edits (seen), LATERAL (
+SELECT DISTINCT seq, assignment, body FROM unnest($4::bigint[]) AS edits (seen), LATERAL (
   (SELECT * FROM own WHERE seq > seen ORDER BY seq LIMIT $5) UNION ALL (SELECT * FROM own WHERE seq <= seen ORDER BY seq DESC LIMIT $5)
 ) near ORDER BY seq;
 
 -- name: changed_since
-SELECT m.assignment, r.changed, min(r.seq), max(r.seq)
+-- Which columns the shore's writes to the key have changed, after the one that the ship had seen.
+SELECT m.assignment, r.changed, min(r.seq) AS first_seq, max(r.seq) AS last_seq
 FROM replaced_rows r JOIN members m ON (m.node, m.audience) = ($1, r.audience)
 WHERE r.key = $2 AND r.origin <> $1 AND r.seq <= $3 AND r.seq > $4 GROUP BY 1, 2 ORDER BY 3;
 
 -- name: unfilled_columns
+-- The new columns whose load had not finished at that time.
 SELECT DISTINCT jsonb_array_elements_text(job->'added') FROM snapshots
 WHERE (rule, node) = ($2, $1) AND (finished_at IS NULL OR finished_at >= $3);
 
@@ -114,6 +123,7 @@ WHERE (rule, node) = ($2, $1) AND (finished_at IS NULL OR finished_at >= $3);
 SELECT rule, through FROM flows WHERE node = $1 AND direction = 'down';
 
 -- name: collided_rules
+-- The rules for which `has_collision` may hold.
 SELECT rule FROM conflicts WHERE node = $1 AND closed_at IS NULL AND two_records
 UNION SELECT rule FROM conflicts WHERE node = $1 AND ship_seq > $2 AND two_records
 UNION SELECT c.rule FROM snapshots s JOIN conflicts c USING (node)
@@ -122,7 +132,8 @@ UNION SELECT rule FROM flows WHERE node = $1 AND direction = 'up' AND rejected >
 UNION SELECT rule FROM snapshots WHERE node = $1 AND finished_at IS NULL AND purpose = 'catch_up' AND source = 'ship';
 
 -- name: has_collision
--- For the ship's changes from seq $4 on. An insert is rejected if its key is that of another ship's row.
+-- Whether each end has a record of its own under one of the keys, as the ship's changes from seq $4 on would meet it.
+-- An insert is rejected if its key is that of another ship's row.
 -- A catch-up sends rows that were written before a verdict under numbers that come after it.
 WITH catch_ups AS (SELECT created_at FROM snapshots WHERE (node, source, purpose) = ($1, 'ship', 'catch_up') AND finished_at IS NULL)
 SELECT EXISTS (SELECT FROM conflicts WHERE node = $1 AND identity = ANY($2) AND two_records AND (
@@ -131,7 +142,7 @@ SELECT EXISTS (SELECT FROM conflicts WHERE node = $1 AND identity = ANY($2) AND 
   OR EXISTS (SELECT FROM exceptions WHERE node = $1 AND result = 'REJECTED' AND fetching = ANY($3) AND NOT resent);
 
 -- name: kept_keys
--- With $4, also those that it may have written in a gap.
+-- The places, from 1, of the keys whose change waits for a catch-up from the ship. With $4, also those that it may have written in a gap.
 SELECT number FROM unnest($2::text[], $3::bytea[]) WITH ORDINALITY AS asked (rule, key, number) WHERE EXISTS (
   SELECT FROM exceptions e WHERE (e.node, e.fetching, e.rule) = ($1, sha256(key), asked.rule) AND result IS NULL AND epoch > 0
 ) OR $4 AND rule IN (
@@ -155,7 +166,7 @@ WHERE node = $1 AND identity = ANY($2) AND two_records AND EXISTS (
   AND NOT EXISTS (SELECT FROM conflicts c WHERE (c.node, c.identity) = ($1, lost.identity) AND c.closed_at IS NULL);
 
 -- name: related_conflict
--- One that the conflict $3 may wait for, so none that waits for it in turn. With $6, only those over these keys count.
+-- An open conflict that the conflict $3 may wait for, so none that waits for it in turn. With $6, only those over these keys count.
 -- Otherwise, of two that both wait for related ones, the older goes first, and $5 counts those of the same table.
 WITH RECURSIVE behind AS (SELECT $3::bigint AS id UNION SELECT c.id FROM conflicts c JOIN behind ON c.blocked_by = behind.id)
 SELECT min(id) FROM conflicts
@@ -170,25 +181,31 @@ WHERE node = $1 AND closed_at IS NULL AND identity <> $2 AND ($3 IS NULL OR id N
 -- name: unblock_conflicts
 UPDATE conflicts SET blocked_by = NULL, due = true WHERE blocked_by = $1 RETURNING id;
 
--- name: reunite
+-- name: clear_diverged
+-- A confirmed verdict has made the ends equal, also for the earlier conflicts over this key.
 UPDATE conflicts SET diverged = false WHERE identity = $2 AND node = $1 AND id < $3 AND diverged;
 
 -- name: count_overdue_conflicts
-SELECT count(*), min(id) FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND overdue;
+SELECT count(*) AS conflicts, min(id) AS oldest FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND overdue;
 
 -- name: raise_barrier
 UPDATE nodes SET barrier = barrier + 1 WHERE id = $1 RETURNING barrier;
 
--- name: note_arrivals
+-- name: mark_backlogs_arrived
+-- Marks the conflicts whose backlogs, also those of related rules, have their results. Returns those that waited for that.
+WITH marked AS (
 UPDATE conflicts c SET arrived = true, due = due OR state = 'DETECTED' WHERE node = $1 AND closed_at IS NULL AND NOT arrived
   AND backlog_seq <= coalesce((SELECT through FROM flows f WHERE (f.node, f.rule, f.direction) = ($1, c.rule, 'up')), 0)
   AND NOT EXISTS (
     SELECT FROM jsonb_each(related_backlogs) b LEFT JOIN flows f ON (f.node, f.rule, f.direction) = ($1, b.key, 'up')
     WHERE b.value::bigint > coalesce(f.through, 0)
   )
-RETURNING c.id, c.state;
+RETURNING c.id, c.state
+)
+SELECT id FROM marked WHERE state = 'DETECTED';
 
 -- name: forget_backlogs
+-- After a new epoch, no conflict waits for the old backlog, and the ship's old seqs mean nothing.
 UPDATE conflicts SET arrived = true, ship_seq = NULL WHERE node = $1 AND (closed_at IS NULL OR two_records);
 
 -- name: list_conflicts
@@ -204,7 +221,7 @@ WHERE ($1::bigint[] IS NULL OR c.id = ANY($1)) AND ($2::text IS NULL OR c.node =
 ORDER BY c.id DESC LIMIT $7;
 
 -- name: undecided_conflicts
--- By node, which is the order in which nodes are locked.
+-- Sorted by node, which is the order in which nodes are locked.
 SELECT id FROM conflicts
 WHERE closed_at IS NULL AND state IN ('DETECTED', 'AWAITING_MANUAL')
   AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND $4::bigint[] IS NULL OR id = ANY($4)

@@ -1,4 +1,4 @@
-"""Takes what a ship's changes and reports say into the evidence of its conflicts."""
+"""Opens conflicts, and adds to their evidence, from what a ship sends: its changes, and its answers to commands."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ from hawser.store.snapshots import snapshots
 
 @dataclass
 class Lookups:
-    """What MySQL has said about the keys of some changes. Both are by assignment and key."""
+    """What the shore's MySQL has said about the keys of some changes, by assignment and key."""
 
     identities: dict[tuple[int, Row], bytes] = field(default_factory=dict)
     rivals: dict[tuple[int, Row], Rival] = field(default_factory=dict)
@@ -34,177 +34,175 @@ class Lookups:
 
 @dataclass
 class EvidenceRecorder:
-    """For one transaction. Each method gives the conflict that took the evidence, if one did."""
+    """Records one ship's evidence in one transaction, which holds the node's lock.
+
+    A method that returns an id returns that of the conflict which got the evidence, or None if there is none.
+    """
 
     session: Session
     plans: Plans
     stream: Stream
     lookups: Lookups
     _barrier: int | None = None
-    _unseen_writes: dict[str, UncapturedOn | None] = field(default_factory=dict)
+    _uncaptured_by_rule: dict[str, UncapturedOn | None] = field(default_factory=dict)
     _signals: defaultdict[ConflictSignal, list[int]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def identities(self) -> Mapping[tuple[int, Row], bytes]:
         return self.lookups.identities
 
-    async def change(self, plan: Plan, change: Change, fate: ApplyStatus, reason: str) -> int | None:
-        """One that was set aside. If it moves a row, it is evidence for both keys."""
-        node, found = self.stream.origin, None
+    async def change(self, plan: Plan, change: Change, status: ApplyStatus, reason: str) -> int | None:
+        """Records a change that the shore did not apply. One that moves a row is evidence for both of its keys."""
+        conflict_id = None
         keys = {self.identities[change.assignment, key]: key for key in plan.keys(change)}
         for identity, key in keys.items():
-            case, last = await self._open_case(plan, identity), identity == next(reversed(keys))
-            case = case or await self._case_for_change(plan, change, fate, identity, key, len(keys) == 1)
-            if case is None:
+            conflict = await self._open_conflict(plan, identity)
+            conflict = conflict or await self._new_for_change(plan, change, status, identity, key, len(keys) == 1)
+            if conflict is None:
                 continue
-            known = case.evidence.ship
-            written: ObservedRow | None = ObservedRow(None, node, change.committed_ms, change.seq)
-            if last and written:
-                patches = known and known.row and plan.baseline(known.row) == change.baseline
-                row = plan.result(change, known.row if known and patches else None)
-                written = written._replace(row=row) if patches or plan.is_whole(change) else None
-            is_healing = change.baseline == DISPUTED and await self._unseen(plan)
+            earlier = conflict.evidence.ship
+            written = self._row_after(plan, change, earlier, is_last_key=identity == next(reversed(keys)))
+            is_healing = bool(change.baseline == DISPUTED and await self._uncaptured(plan))
             if (change.operation == Operation.WHOLE or is_healing) and written:
-                if known and plan.baseline(known.row) == plan.baseline(written.row):
-                    return case.id
+                # This is a reading of the ship's row and no write, so it is new only if it differs.
+                if earlier and plan.baseline(earlier.row) == plan.baseline(written.row):
+                    return conflict.id
                 written = written._replace(written_ms=None)
-            if plan.rule.two_way and written:
-                # A load's dispute is no write, and a row that moves to this key is new here.
-                baseline = plan.baseline(written.row) if change.baseline == DISPUTED else change.baseline
-                baseline = baseline if identity == next(iter(keys)) else None
-                case.evidence = case.evidence.with_edit(plan, baseline, change.seen, written.row)
-            written = written and written._replace(row=convert_row(written.row, plan, case.plan, known and known.row))
-            case.evidence = case.evidence.with_change(plan, written, change.seq)._replace(cause=_cause(fate, reason))
-            if change.operation == Operation.DELETE:
-                case.evidence = case.evidence.with_delete("ship")
-            if is_healing:
-                case.evidence = case.evidence.with_uncaptured(UncapturedOn.UNKNOWN)
-            found = await self._keep(case, is_new=True)
-        return found
+            evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
+            evidence = evidence._replace(cause=_cause(status, reason))
+            conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
+            conflict_id = await self._store(conflict, is_new=True)
+        return conflict_id
 
-    async def _case_for_change(
-        self, plan: Plan, change: Change, fate: ApplyStatus, identity: bytes, key: Row, has_one_key: bool
+    def _row_after(
+        self, plan: Plan, change: Change, earlier: ObservedRow | None, is_last_key: bool
+    ) -> ObservedRow | None:
+        """Returns what the change leaves on the ship under one of its keys, or None if it has too few columns."""
+        no_row = ObservedRow(None, self.stream.origin, change.committed_ms, change.seq)
+        if not is_last_key:
+            return no_row
+        if earlier and earlier.row and plan.baseline(earlier.row) == change.baseline:
+            return no_row._replace(row=plan.result(change, earlier.row))
+        return no_row._replace(row=plan.result(change, None)) if plan.is_whole(change) else None
+
+    async def _new_for_change(
+        self, plan: Plan, change: Change, status: ApplyStatus, identity: bytes, key: Row, has_one_key: bool
     ) -> ConflictRecord | None:
+        """Returns a new conflict for the change, or None if the change is to be rejected instead."""
         if change.operation == Operation.WHOLE and control.read(FetchMessage, change).status in SET_ASIDE:
             # The whole row was fetched for a conflict that has been closed since, or never opened.
             return None
         rival = self.lookups.rivals.get((change.assignment, key))
         if rival and await self._is_taken(rival):
             rival = None
-        postponed = PostponedChange("ship", change.baseline, fate == ApplyStatus.DUPLICATE, ship_seq=change.seq)
-        waits = fate in POSTPONING and has_one_key and not rival
+        postponed = PostponedChange("ship", change.baseline, status == ApplyStatus.DUPLICATE, ship_seq=change.seq)
+        waits = status in POSTPONING and has_one_key and not rival
         evidence = Evidence(
             two_inserts=change.operation == Operation.INSERT, postponed=postponed if waits else None, rival=rival
         )
-        case = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, key, evidence)
-        return case if fate == ApplyStatus.CLASH or await self._may_wait(case, "ship", change.operation) else None
+        conflict = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, key, evidence)
+        return (
+            conflict
+            if status == ApplyStatus.CLASH or await self._may_wait(conflict, "ship", change.operation)
+            else None
+        )
 
     async def _is_taken(self, rival: Rival) -> bool:
+        """Tells whether that row of the shore is in an open conflict already."""
         last = await self._latest(rival.identity)
         paired = await conflict_queries.conflict_of_rival(self.session, self.stream.origin, rival.identity)
         return bool(paired or (last and is_open(last.state)))
 
-    async def _may_wait(self, case: ConflictRecord, origin: End, operation: int) -> bool:
-        """Whether a change that another row has stopped becomes a conflict, and is not rejected.
+    async def _may_wait(self, conflict: ConflictRecord, origin: End, operation: int) -> bool:
+        """Tells whether a change that failed because of another row becomes a conflict, and not a rejection.
 
-        On a one-way rule it also does if the shore sends that other row. A rejection would keep nothing of a ship's
-        row whose parent the shore has deleted, and a parent may leave a ship just before its children do.
+        On a one-way rule it does if a related conflict is open, or if the shore sends the other row. A rejection would
+        keep nothing of a ship's row whose parent the shore has deleted, and a parent may leave a ship just before its
+        children do.
         """
-        if case.plan.rule.two_way or await conflicts.related(self.session, case):
+        if conflict.plan.rule.two_way or await conflicts.related(self.session, conflict):
             return True
-        table = case.plan.assignment.target
+        table = conflict.plan.assignment.target
         children = set(table.related) - {table.name, *table.parents} if operation == Operation.DELETE else ()
         others = table.parents if origin == "ship" else children
-        running = await self.plans.running(self.session, case.node) if others else []
+        running = await self.plans.running(self.session, conflict.node) if others else []
         return any(each.rule.sent_by("shore") and each.rule.shore_table in others for each in running)
 
-    async def row_in_the_way(self, plan: Plan, letter: Change) -> None:
-        """A row of the ship has the unique key of one that the shore has inserted. No change may have brought it."""
-        place = letter.assignment, letter.key
+    async def row_in_the_way(self, plan: Plan, message: Change) -> None:
+        """Opens a conflict for a row of the ship that has the unique key of one that the shore has inserted.
+
+        The ship has sent that row in an answer, because no change may ever bring it.
+        """
+        place = message.assignment, message.key
         if (rival := self.lookups.rivals.get(place)) is None or await self._is_taken(rival):
             return
-        if await self._open_case(plan, self.identities[place]) is None:
-            row = letter._replace(columns=plan.beyond_key, values=letter.values[plan.key_width :], details=())
+        if await self._open_conflict(plan, self.identities[place]) is None:
+            row = message._replace(columns=plan.beyond_key, values=message.values[plan.key_width :], details=())
             await self.change(plan, row._replace(operation=Operation.INSERT), ApplyStatus.DUPLICATE, "")
 
     async def unreadable(self, plan: Plan, whole: Change, reason: str) -> None:
-        """The ship's row was asked for, and cannot be sent."""
+        """Leaves the conflict to a person, because the ship cannot send the row that the shore has asked for."""
         identity = self.identities.get((whole.assignment, whole.key))
-        if identity and (case := await self._open_case(plan, identity)) and not case.evidence.ship:
-            case.evidence = case.evidence._replace(obstacle=f"The ship's row cannot be read: {reason}.")
-            await self._keep(case, is_new=True)
+        if identity and (conflict := await self._open_conflict(plan, identity)) and not conflict.evidence.ship:
+            conflict.evidence = conflict.evidence._replace(obstacle=f"The ship's row cannot be read: {reason}.")
+            await self._store(conflict, is_new=True)
 
-    async def report(self, plan: Plan, letter: Change, answer: AnswerMessage) -> int | None:
-        """A command that the ship set aside."""
-        node, identity = self.stream.origin, self.identities[letter.assignment, letter.key]
-        found = ObservedRow(letter.values or None, node)
-        refused = (
-            ObservedRow(control.refused_row(letter), SHORE, answer.committed_ms, answer.seq)
-            if answer.has_refused
-            else None
-        )
+    async def report(self, plan: Plan, message: Change, answer: AnswerMessage) -> int | None:
+        """Records the answer to a command that the ship did not apply, which carries the ship's row."""
+        node, identity = self.stream.origin, self.identities[message.assignment, message.key]
         if paired := await conflict_queries.conflict_of_rival(self.session, node, identity):
-            if found.row is None:
-                return int(paired)
+            if not message.values:
+                return paired
             await conflicts.unpair(self.session, await conflicts.read(self.session, self.plans, paired))
-        if (case := await self._open_case(plan, identity)) is None:
+        if (conflict := await self._open_conflict(plan, identity)) is None:
             last = await self._latest(identity)
-            if last and last.state == State.CANCELLED and last.plan.columns == plan.columns:
-                _, is_new = last.evidence.with_answer(plan, found, refused, letter.seq)
-                if answer.seq <= last.evidence.shore_seq and not is_new:
-                    return last.id
-            waits = answer.status in POSTPONING
-            postponed = PostponedChange(
-                "shore", plan.baseline(found.row), answer.status == ApplyStatus.DUPLICATE, ship_seq=letter.seq
-            )
-            evidence = Evidence(
-                two_inserts=answer.operation == Operation.INSERT, postponed=postponed if waits else None
-            )
-            case = conflicts.new(node, self.stream.epoch, plan, identity, letter.key, evidence)
-            if waits and not await self._may_wait(case, "shore", answer.operation):
+            if last and _was_cancelled_with(last, plan, message, answer):
+                return last.id
+            if (conflict := await self._new_for_answer(plan, message, answer, identity)) is None:
                 return None
-        evidence = case.evidence._replace(cause=_cause(answer.status, answer.reason) or case.evidence.cause)
-        if answer.operation == Operation.INSERT and found.row and not evidence.shore_refused and plan.rule.two_way:
-            # It does not matter that a change of the ship has opened the conflict before this report arrived.
-            evidence = evidence._replace(two_inserts=True)
-        if answer.operation == Operation.DELETE:
-            evidence = evidence.with_delete("shore")
-        if plan.rule.two_way and not evidence.edits and not evidence.ship_refused:
-            evidence = evidence.with_edit(plan, plan.baseline(found.row), answer.seq - 1, found.row)
-        if plan.columns != case.plan.columns:
-            found, refused = (
-                found._replace(row=convert_row(found.row, plan, case.plan, evidence.ship and evidence.ship.row)),
-                None,
-            )
-        case.evidence, is_new = evidence.with_answer(case.plan, found, refused, letter.seq)
-        if not plan.rule.two_way and case.id:
+        conflict.evidence, is_new = _with_answer(conflict, plan, message, answer)
+        if not plan.rule.two_way and conflict.id:
             # A one-way rule does not track its writes, so only this tells that the shore's row may have changed.
-            self._signals["evidence_changed"].append(case.id)
-        return await self._keep(case, is_new)
+            self._signals["evidence_changed"].append(conflict.id)
+        return await self._store(conflict, is_new)
 
-    async def verdict_result(self, letter: Change, answer: AnswerMessage) -> int | None:
+    async def _new_for_answer(
+        self, plan: Plan, message: Change, answer: AnswerMessage, identity: bytes
+    ) -> ConflictRecord | None:
+        """Returns a new conflict for the answer, or None if its command is to be rejected instead."""
+        postponed = None
+        if answer.status in POSTPONING:
+            is_duplicate = answer.status == ApplyStatus.DUPLICATE
+            baseline = plan.baseline(message.values or None)
+            postponed = PostponedChange("shore", baseline, is_duplicate, ship_seq=message.seq)
+        evidence = Evidence(two_inserts=answer.operation == Operation.INSERT, postponed=postponed)
+        conflict = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, message.key, evidence)
+        return conflict if not postponed or await self._may_wait(conflict, "shore", answer.operation) else None
+
+    async def verdict_result(self, message: Change, answer: AnswerMessage) -> int | None:
+        """Confirms or expires a conflict, by the ship's answer to its verdict."""
         try:
-            case = await conflicts.read(self.session, self.plans, answer.subject)
+            conflict = await conflicts.read(self.session, self.plans, answer.subject)
         except NotFoundError:
             return None
-        if case.node != self.stream.origin:
+        if conflict.node != self.stream.origin:
             return None
-        if case.state != State.NOTIFIED or not case.verdict:
-            return case.id
+        if conflict.state != State.NOTIFIED or not conflict.verdict:
+            return conflict.id
         applied = answer.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
         # The ship may have answered in the columns of a later version.
-        case.adopt(plan := await self.plans.one(self.session, letter.assignment))
-        if answer.status != ApplyStatus.REJECTED and plan.columns == case.plan.columns:
-            found = ObservedRow(case.verdict.ruling.row if applied else letter.values or None, case.node)
-            case.evidence, _ = case.evidence.with_answer(case.plan, found, None, letter.seq)
+        conflict.adopt(plan := await self.plans.one(self.session, message.assignment))
+        if answer.status != ApplyStatus.REJECTED and plan.columns == conflict.plan.columns:
+            found = ObservedRow(conflict.verdict.ruling.row if applied else message.values or None, conflict.node)
+            conflict.evidence, _ = conflict.evidence.with_answer(conflict.plan, found, None, message.seq)
         if applied:
-            await conflicts.conclude(self.session, self.plans, case)
+            await conflicts.conclude(self.session, self.plans, conflict)
         else:
             await conflicts.expire(
-                self.session, self.plans, case, True, answer.reason or None, answer.status == ApplyStatus.UNLINKED
+                self.session, self.plans, conflict, True, answer.reason or None, answer.status == ApplyStatus.UNLINKED
             )
-        self._signals["verdict_answered"].append(case.id)
-        return case.id
+        self._signals["verdict_answered"].append(conflict.id)
+        return conflict.id
 
     async def send_signals(self) -> None:
         """Signals the workflows of the conflicts that have got evidence, all at once. Call it before the commit."""
@@ -215,33 +213,83 @@ class EvidenceRecorder:
         identifier = await conflict_queries.latest_conflict(self.session, self.stream.origin, identity)
         return await conflicts.read(self.session, self.plans, identifier) if identifier else None
 
-    async def _open_case(self, plan: Plan, identity: bytes) -> ConflictRecord | None:
-        case = await self._latest(identity)
-        if case is None or not is_open(case.state):
+    async def _open_conflict(self, plan: Plan, identity: bytes) -> ConflictRecord | None:
+        """Returns the key's open conflict, moved to this plan if that is a later version."""
+        conflict = await self._latest(identity)
+        if conflict is None or not is_open(conflict.state):
             return None
-        if case.adopt(plan):
-            self._signals["evidence_changed"].append(case.id)
-        return case
+        if conflict.adopt(plan):
+            self._signals["evidence_changed"].append(conflict.id)
+        return conflict
 
-    async def _unseen(self, plan: Plan) -> UncapturedOn | None:
-        if plan.rule.name not in self._unseen_writes:
+    async def _uncaptured(self, plan: Plan) -> UncapturedOn | None:
+        if plan.rule.name not in self._uncaptured_by_rule:
             found = await snapshots.unseen_writes(self.session, self.stream.origin, plan.rule.name)
-            self._unseen_writes[plan.rule.name] = found
-        return self._unseen_writes[plan.rule.name]
+            self._uncaptured_by_rule[plan.rule.name] = found
+        return self._uncaptured_by_rule[plan.rule.name]
 
-    async def _keep(self, case: ConflictRecord, is_new: bool) -> int:
-        if not case.id:
-            case.evidence = case.evidence.opened_with(await self._unseen(case.plan))
-            self._barrier = self._barrier or await conflicts.raise_barrier(self.session, case.node)
-            await conflicts.add(self.session, case, self._barrier, signal=False)
-            self._signals["evidence_changed"].append(case.id)
-            return case.id
-        case.revision += is_new
-        await conflicts.save(self.session, case)
+    async def _store(self, conflict: ConflictRecord, is_new: bool) -> int:
+        """Opens or saves the conflict. `is_new` says that the evidence has changed, which raises its revision."""
+        if not conflict.id:
+            conflict.evidence = conflict.evidence.opened_with(await self._uncaptured(conflict.plan))
+            self._barrier = self._barrier or await conflicts.raise_barrier(self.session, conflict.node)
+            await conflicts.add(self.session, conflict, self._barrier, signal=False)
+            self._signals["evidence_changed"].append(conflict.id)
+            return conflict.id
+        conflict.revision += is_new
+        await conflicts.save(self.session, conflict)
         if is_new:
-            self._signals["evidence_changed"].append(case.id)
-        return case.id
+            self._signals["evidence_changed"].append(conflict.id)
+        return conflict.id
 
 
-def _cause(fate: int, reason: str) -> str | None:
-    return reason if fate == ApplyStatus.CLASH and reason else None
+def _with_ship_row(
+    conflict: ConflictRecord, plan: Plan, change: Change, written: ObservedRow | None, is_first_key: bool
+) -> Evidence:
+    """Returns the evidence with one more change of the ship, and with the row that the change has left there."""
+    evidence, earlier = conflict.evidence, conflict.evidence.ship
+    if plan.rule.two_way and written:
+        # A load's dispute is no write, and a row that moves to this key is new here.
+        baseline = plan.baseline(written.row) if change.baseline == DISPUTED else change.baseline
+        evidence = evidence.with_edit(plan, baseline if is_first_key else None, change.seen, written.row)
+    if written:
+        written = written._replace(row=convert_row(written.row, plan, conflict.plan, earlier.row if earlier else None))
+    evidence = evidence.with_change(plan, written, change.seq)
+    return evidence.with_delete("ship") if change.operation == Operation.DELETE else evidence
+
+
+def _refused_row(message: Change, answer: AnswerMessage) -> ObservedRow | None:
+    """Returns the row that the command would have written, if the answer carries it."""
+    if not answer.has_refused:
+        return None
+    return ObservedRow(control.refused_row(message), SHORE, answer.committed_ms, answer.seq)
+
+
+def _was_cancelled_with(last: ConflictRecord, plan: Plan, message: Change, answer: AnswerMessage) -> bool:
+    """Tells whether a person has cancelled the key's last conflict, and this answer says nothing that it lacked."""
+    if last.state != State.CANCELLED or last.plan.columns != plan.columns:
+        return False
+    ship_row = ObservedRow(message.values or None, last.node)
+    _, is_new = last.evidence.with_answer(plan, ship_row, _refused_row(message, answer), message.seq)
+    return answer.seq <= last.evidence.shore_seq and not is_new
+
+
+def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: AnswerMessage) -> tuple[Evidence, bool]:
+    """Returns the evidence with the ship's answer to a command, and whether that has brought anything new."""
+    row, refused = message.values or None, _refused_row(message, answer)
+    evidence = conflict.evidence._replace(cause=_cause(answer.status, answer.reason) or conflict.evidence.cause)
+    if answer.operation == Operation.INSERT and row and not evidence.shore_refused and plan.rule.two_way:
+        # It does not matter that a change of the ship has opened the conflict before this answer arrived.
+        evidence = evidence._replace(two_inserts=True)
+    if answer.operation == Operation.DELETE:
+        evidence = evidence.with_delete("shore")
+    if plan.rule.two_way and not evidence.edits and not evidence.ship_refused:
+        evidence = evidence.with_edit(plan, plan.baseline(row), answer.seq - 1, row)
+    if plan.columns != conflict.plan.columns:
+        row, refused = convert_row(row, plan, conflict.plan, evidence.ship.row if evidence.ship else None), None
+    return evidence.with_answer(conflict.plan, ObservedRow(row, conflict.node), refused, message.seq)
+
+
+def _cause(status: int, reason: str) -> str | None:
+    """Returns the applier's reason for a clash, which a person is shown."""
+    return reason if status == ApplyStatus.CLASH and reason else None

@@ -6,7 +6,7 @@ from datetime import datetime
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.store.conflicts import ancestors, conflicts
-from hawser.store.conflicts.catch_up_waits import review_catch_ups
+from hawser.store.conflicts.waits import review_catch_ups, review_related_conflicts
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 
@@ -27,7 +27,7 @@ async def arbitrate(
     """Makes the next transition that needs no person and no MySQL, or all such transitions, if any is due."""
     state, summary, had_verdict = conflict.state, conflict.summary, conflict.verdict is not None
     if state == State.DETECTED and conflict.deferrals:
-        await conflicts.review_wait(session, conflict)
+        await review_related_conflicts(session, conflict)
     await ancestors.trace(session, plans, conflict)
     if state == State.DETECTED and conflict.arrived:
         await review_catch_ups(session, plans, conflict, now)
