@@ -131,8 +131,8 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
         raise outdated(conflict.id)
     if decision.revision not in (None, conflict.revision):
         raise StaleRequestError(
-            f"Conflict {conflict.id} is at revision {conflict.revision}, not {decision.revision}: its evidence has changed. "
-            f"Look again: hawser conflicts show {conflict.id}"
+            f"Conflict {conflict.id} is at revision {conflict.revision}, not {decision.revision}: "
+            f"its evidence has changed. Look again: hawser conflicts show {conflict.id}"
         )
     await ancestors.trace(session, plans, conflict)
     was_in_set = conflict.in_set
