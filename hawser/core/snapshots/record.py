@@ -197,7 +197,8 @@ class SnapshotRecord(BaseModel):
         elif last is None:
             entry = Transition(1, self.state, "an earlier release", None, phase=phase)
         else:
-            note = "" if self.state == SnapshotStatus.RUNNING else self._describe_state()
+            has_cause = self.reason or self.halt or self.state not in (SnapshotStatus.RUNNING, SnapshotStatus.WAITING)
+            note = self._describe_state() if has_cause else ""
             entry = Transition(last.number + 1, self.state, by, now, note, phase)
         self.transitions = [*self.transitions, entry][-_KEPT_TRANSITIONS:]
 
