@@ -130,7 +130,7 @@ async def test_a_poll_that_the_heartbeats_of_a_cloned_ship_overtake_is_a_failure
     ship.state.put(HeartbeatNumbering(acknowledged=reported.acknowledged - 2))
     try:
         async with aclosing(Link(ship.settings, ship.state)) as link:
-            with pytest.raises(RefusedError, match="older than the ship's last report"):
+            with pytest.raises(RefusedError, match="older than the ship's last heartbeat"):
                 await Poller(ship.state, link, Clock()).poll(wait=False)
     finally:
         ship.state.put(reported)
