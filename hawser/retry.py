@@ -32,7 +32,7 @@ class RetryPolicy(NamedTuple):
     clock: Clock = Clock()
 
 
-class Failure(NamedTuple):
+class LoopFailure(NamedTuple):
     """A loop's last failure. It does not keep the error, whose traceback would keep the failed batch in memory."""
 
     kind: type[Exception]
@@ -55,7 +55,7 @@ class Loop:
         self, name: str, step: Callable[[], Awaitable[float | None]], policy: RetryPolicy, pause_seconds: float = 0
     ) -> None:
         self.name, self._step, self._policy, self._pause_seconds = name, step, policy, pause_seconds
-        self.failure: Failure | None = None
+        self.failure: LoopFailure | None = None
         self.wake = asyncio.Event()
         """Setting this ends the pause, or skips the next one."""
         self.retry_now = asyncio.Event()
@@ -95,14 +95,14 @@ class Loop:
     def _record_failure(self, error: Exception) -> int:
         """Returns how many failures in a row this makes."""
         error, failures = self._policy.on_error(error), self.failure.in_a_row + 1 if self.failure else 1
-        self.failure = Failure(type(error), describe_error(error), failures)
+        self.failure = LoopFailure(type(error), describe_error(error), failures)
         if worth_logging(failures):
             what, unexpected = self._policy.log_text.format(self.name), not isinstance(error, HawserError)
             log.warning("%s (%d in a row): %s", what, failures, self.failure.reason, exc_info=unexpected)
         return failures
 
 
-def first_failure(loops: Iterable[Loop]) -> Failure | None:
+def first_failure(loops: Iterable[Loop]) -> LoopFailure | None:
     return next((loop.failure for loop in loops if loop.failure), None)
 
 

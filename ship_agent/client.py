@@ -16,7 +16,7 @@ from hawser.core.link.protocol import CaptureStatus, PollRequest, PollResponse
 from hawser.core.messages import chunks
 from hawser.core.messages.wire import BadBatchError
 from hawser.core.rules.plan import Plan
-from hawser.retry import Failure, Loop, RetryPolicy, exponential_backoff, first_failure, running
+from hawser.retry import Loop, LoopFailure, RetryPolicy, exponential_backoff, first_failure, running
 from hawser.settings import ShipSettings
 from hawser.site.capture import kafka
 from hawser.site.capture.continuity import CaptureGapError
@@ -144,7 +144,7 @@ class ShipClient(CaptureSupervisor):
     def _capture_status(self) -> CaptureStatus:
         failure = first_failure([*self.loops, self._apply_loop])
         if self._state.get(ResultProgress).state_is_copy:
-            failure = Failure(CaptureGapError, poll_response.STATE_IS_COPY_MESSAGE)
+            failure = LoopFailure(CaptureGapError, poll_response.STATE_IS_COPY_MESSAGE)
         recover_command = f"hawser nodes recover {self._state.get(Credentials).node}"
         stall_reason = f"Nothing captured for {format_duration(self.silent_seconds)}."
         return self._status(self._state.get(Cursor), failure, recover_command, stall_reason)

@@ -10,7 +10,7 @@ from activities.sync.emit import ShoreCapture
 from activities.worker.repeating import repeat
 from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
-from hawser.retry import Failure, Loop, RetryPolicy, running
+from hawser.retry import Loop, LoopFailure, RetryPolicy, running
 from hawser.settings import ShipSettings, ShoreSettings
 from hawser.store.db.database import Database
 from ship_agent.client import ShipClient
@@ -74,9 +74,9 @@ async def test_a_loop_backs_off_while_it_fails_and_a_success_clears_the_failure(
     async with running([loop]):
         await done.wait()
     assert sleeps == [
-        (10, "back-off", Failure(HawserError, "a", 1)),
-        (20, "back-off", Failure(HawserError, "b", 2)),
+        (10, "back-off", LoopFailure(HawserError, "a", 1)),
+        (20, "back-off", LoopFailure(HawserError, "b", 2)),
         (3, "pause", None),
         (7, "pause", None),
-        (10, "back-off", Failure(HawserError, "c", 1)),
+        (10, "back-off", LoopFailure(HawserError, "c", 1)),
     ]

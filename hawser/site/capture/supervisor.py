@@ -20,7 +20,7 @@ from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import CaptureState, CaptureStatus
 from hawser.core.messages.chunks import ChunkRequest
 from hawser.core.rules.plan import Plan
-from hawser.retry import Failure, Loop, RetryPolicy
+from hawser.retry import Loop, LoopFailure, RetryPolicy
 from hawser.settings import SiteSettings
 from hawser.site.capture import kafka
 from hawser.site.capture.connect import CaptureFailedError, ConnectClient
@@ -154,7 +154,7 @@ class CaptureSupervisor(ABC):
         return 0 if requests else None
 
     def _status(
-        self, cursor: Cursor, failure: Failure | None, recover_command: str, stall_reason: str
+        self, cursor: Cursor, failure: LoopFailure | None, recover_command: str, stall_reason: str
     ) -> CaptureStatus:
         """Returns the capture's status, given the failure to show. It is "starting" until the loops have seen more."""
         status = cursor.status("streaming" if self.has_progressed else "starting")
