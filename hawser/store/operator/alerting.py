@@ -1,8 +1,6 @@
-"""Raises and clears the alerts that follow from how things stand, and keeps track of what the webhook has heard."""
+"""Raises and clears the alerts that follow from the stored state, and tracks which alerts the webhook has received."""
 
 from datetime import timedelta
-
-from asyncpg import Record
 
 from hawser.core.apply.streams import PARKED_PREFIX
 from hawser.core.base.errors import Problem, full_stop
@@ -12,6 +10,7 @@ from hawser.core.operator.alerts import Notification, Trouble
 from hawser.store.db import journal
 from hawser.store.db.database import Session
 from hawser.store.operator import operator_queries
+from hawser.store.operator.operator_queries import AlertConditionRow
 
 REVIEW_SECONDS = 5
 STANDING = (
@@ -23,41 +22,47 @@ STANDING = (
     "state_copied",
     "shore_restored",
 )
+"""The kinds of alert that `review` raises and clears."""
 _CERTIFICATE_NOTICE = timedelta(days=30)
-_CLEARED_KEPT = timedelta(days=90)
-_FAILURES_IN_A_ROW = 3
-_AT_ONCE = 100
+_CLEARED_RETENTION = timedelta(days=90)
+_FAILURES_TO_ALERT = 3
+"""A stream counts as blocked after this many failures in a row."""
+_MAX_NOTIFICATIONS = 100
 
 
-def _message(row: Record) -> str:
-    text = row["text"]
-    match row["kind"]:
+def _message(row: AlertConditionRow) -> str:
+    match row.kind:
         case "silent_ship":
-            return f"Last seen {row['at']:%Y-%m-%d %H:%M} UTC."
+            return f"Last seen {row.at:%Y-%m-%d %H:%M} UTC."
         case "state_copied" | "shore_restored":
-            return FAULT_REASONS[text]
+            assert row.text is not None
+            return FAULT_REASONS[row.text]
         case "rejections":
-            return full_stop(f"{plural(row['count'], 'change')} rejected, the last because {text}")
+            return full_stop(f"{plural(row.rejected, 'change')} rejected, the last because {row.text}")
         case "certificate_expiring":
-            return f"The certificate of the {text} expires {row['at']:%Y-%m-%d %H:%M} UTC."
-    return full_stop(text or " ".join(str(Problem(**each)) for each in row["problems"] or ()) or "No reason is known")
+            return f"The certificate of the {row.text} expires {row.at:%Y-%m-%d %H:%M} UTC."
+    reason = row.text or " ".join(str(Problem(**problem)) for problem in row.problems or ())
+    return full_stop(reason or "No reason is known")
 
 
 async def review(session: Session, silent_after: timedelta) -> None:
-    if await operator_queries.take_turn(session, "alerts", timedelta(seconds=REVIEW_SECONDS - 1)):
-        rows = await operator_queries.standing_troubles(
-            session, silent_after, _CERTIFICATE_NOTICE, _FAILURES_IN_A_ROW, PARKED_PREFIX
-        )
-        troubles = [Trouble(kind=it.kind, node=it["node"], rule=it["rule"], message=_message(it)) for it in rows]
-        await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", troubles)
-        await operator_queries.drop_old_alerts(session, _CLEARED_KEPT)
+    """Updates the alerts of `REVIEWED_KINDS` and deletes old alerts, unless another worker has just done so."""
+    if not await operator_queries.claim_period(session, "alerts", timedelta(seconds=REVIEW_SECONDS - 1)):
+        return
+    rows = await operator_queries.current_alert_conditions(
+        session, silent_after, _CERTIFICATE_NOTICE, _FAILURES_TO_ALERT, PARKED_PREFIX
+    )
+    conditions = [Trouble(kind=row.kind, node=row.node, rule=row.rule, message=_message(row)) for row in rows]
+    await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", conditions)
+    await operator_queries.delete_old_alerts(session, _CLEARED_RETENTION)
 
 
 async def claim(session: Session, longest_wait: timedelta) -> list[Notification]:
-    """Those that are due. Unless `confirm` follows, they come due again, later each time."""
-    rows = await operator_queries.claim_alerts(session, longest_wait, _AT_ONCE)
-    return sorted((Notification.model_validate(dict(row)) for row in rows), key=lambda each: each.id)
+    """Returns the notifications that are due. Until it is confirmed, each comes due again after a growing wait."""
+    due = await operator_queries.claim_due_alerts(session, longest_wait, _MAX_NOTIFICATIONS)
+    return sorted(due, key=lambda notification: notification.id)
 
 
-async def confirm(session: Session, told: Notification, repeat_after: timedelta) -> None:
-    await operator_queries.confirm_alert(session, told.id, told.active, repeat_after)
+async def confirm(session: Session, notification: Notification, repeat_after: timedelta) -> None:
+    """Records that the webhook has received a notification, and schedules a reminder if the alert is still active."""
+    await operator_queries.mark_alert_notified(session, notification.id, notification.active, repeat_after)

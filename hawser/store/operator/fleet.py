@@ -1,82 +1,108 @@
-"""The fleet at a glance, and a node's figures over time. Neither works out any flow's status, so both stay quick."""
+"""The fleet overview, and a node's figures over time. Neither computes any flow's status, so both stay fast."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
-
-from asyncpg import Record
 
 from hawser.core.base.units import format_duration, plural
 from hawser.core.operator.alerts import ALERT_CONDITIONS, SEVERITIES, Trouble, advice
 from hawser.core.operator.overview import Fleet, FleetNode, FleetQuery, Sample
 from hawser.store.db.database import Session
 from hawser.store.operator import operator_queries
+from hawser.store.operator.operator_queries import FleetNodeRow
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 
-_SHOWN_TROUBLES = 4
+_CONDITIONS_PER_NODE = 4
 _NO_WORKER_AFTER = timedelta(minutes=1)
-_NOTICE = SEVERITIES.index("notice")
-# The first sample of each such stretch is kept that long.
-_TIERS = ((3600, timedelta(days=30)), (300, timedelta(days=1)), (1, timedelta(hours=1)))
+_NOTICE_RANK = SEVERITIES.index("notice")
+_RETENTION_BY_STEP_SECONDS = {3600: timedelta(days=30), 300: timedelta(days=1), 1: timedelta(hours=1)}
+"""How long the first sample of each hour, of each five minutes and of each second is kept."""
 
 
-def _gravity(kinds: Iterable[str]) -> int:
+def _severity_rank(kinds: Iterable[str]) -> int:
+    """Returns the rank of the most severe of these kinds of alert condition. A lower rank is more severe."""
     return min((SEVERITIES.index(advice(kind).severity) for kind in kinds), default=len(SEVERITIES))
 
 
-def _states(row: Record) -> Iterator[tuple[str, str]]:
-    if row["awaiting"]:
-        yield "conflicts", f"{plural(row['awaiting'], 'conflict')} to decide."
-    if row["paused"]:
+def _overview_conditions(row: FleetNodeRow) -> Iterator[tuple[str, str]]:
+    """Yields the kind and the message of each of a node's conditions that is not stored as an alert."""
+    if row.awaiting_conflicts:
+        yield "conflicts", f"{plural(row.awaiting_conflicts, 'conflict')} to decide."
+    if row.paused:
         yield "paused", "Capture goes on."
-    if not row["revoked"] and "silent_ship" not in row["kinds"] and (why := absence(row)):
-        yield "offline" if row["enrolled"] else "not_enrolled", why
+    if not row.revoked and "silent_ship" not in row.alert_kinds and (reason := absence(row)):
+        yield "offline" if row.enrolled else "not_enrolled", reason
+
+
+def _matches(row: FleetNodeRow, rank: int, query: FleetQuery) -> bool:
+    search = query.search.strip().casefold()
+    if not any(search in text.casefold() for text in (row.id, *row.attributes.values())):
+        return False
+    return {"all": True, "problems": rank < _NOTICE_RANK, "offline": not row.online}[query.show]
+
+
+def _fleet_node(row: FleetNodeRow, alerts: list[Trouble], pending: Mapping[tuple[str, str], int]) -> FleetNode:
+    """Builds a node's entry from its most severe alerts, and from the backlogs by node and direction."""
+    others = [Trouble(kind=kind, node=row.id, message=message) for kind, message in _overview_conditions(row)]
+    shown = sorted([*alerts, *others], key=lambda condition: _severity_rank([condition.kind]))[:_CONDITIONS_PER_NODE]
+    return FleetNode(
+        id=row.id,
+        online=row.online,
+        revoked=row.revoked,
+        last_seen=row.last_seen,
+        attributes=row.attributes,
+        pending_up=pending.get((row.id, "up"), 0),
+        pending_down=pending.get((row.id, "down"), 0),
+        troubles=shown,
+        more_troubles=max(0, row.alert_count + len(others) - len(shown)),
+    )
 
 
 async def overview(session: Session, query: FleetQuery) -> Fleet:
-    rows, wanted = await operator_queries.fleet(session, OFFLINE_AFTER), query.search.strip().casefold()
-    gravities = {row.id: _gravity([*row["kinds"], *dict(_states(row))]) for row in rows}
-    matching = [
-        row
-        for row in rows
-        if any(wanted in text.casefold() for text in (row.id, *row["attributes"].values()))
-        if {"all": True, "problems": gravities[row.id] < _NOTICE, "offline": not row["online"]}[query.show]
-    ]
-    page = sorted(matching, key=lambda row: gravities[row.id])[query.offset : query.offset + query.limit]
-    names, by_gravity = [row.id for row in page], sorted(ALERT_CONDITIONS, key=lambda kind: _gravity([kind]))
+    """Returns the fleet's totals and one page of the matching nodes, with the most severe conditions first."""
+    rows = await operator_queries.fleet_nodes(session, OFFLINE_AFTER)
+    ranks = {row.id: _severity_rank([*row.alert_kinds, *dict(_overview_conditions(row))]) for row in rows}
+    matching = [row for row in rows if _matches(row, ranks[row.id], query)]
+    page = sorted(matching, key=lambda row: ranks[row.id])[query.offset : query.offset + query.limit]
+    nodes = [row.id for row in page]
+
+    kinds_by_severity = sorted(ALERT_CONDITIONS, key=lambda kind: _severity_rank([kind]))
     alerts: defaultdict[str | None, list[Trouble]] = defaultdict(list)
-    for row in await operator_queries.gravest_alerts(session, names, by_gravity, _SHOWN_TROUBLES):
-        alerts[row.node].append(Trouble.model_validate(dict(row)))
-    pending = {(node, way): count for node, way, count in await operator_queries.pending_of_nodes(session, names)}
-
-    def shown(row: Record) -> FleetNode:
-        states = [Trouble(kind=kind, node=row["id"], message=message) for kind, message in _states(row)]
-        troubles = sorted([*alerts[row["id"]], *states], key=lambda each: _gravity([each.kind]))[:_SHOWN_TROUBLES]
-        counts = {f"pending_{way}": pending.get((row["id"], way), 0) for way in ("up", "down")}
-        more = row["alerts"] + len(states) - len(troubles)
-        return FleetNode.model_validate({**row, **counts, "troubles": troubles, "more_troubles": max(0, more)})
-
-    if (idle := await operator_queries.since_review(session)) > _NO_WORKER_AFTER:
+    for alert in await operator_queries.most_severe_alerts(session, nodes, kinds_by_severity, _CONDITIONS_PER_NODE):
+        alerts[alert.node].append(alert)
+    backlogs = await operator_queries.backlogs_of_nodes(session, nodes)
+    pending: dict[tuple[str, str], int] = {(row.node, row.direction): row.pending_events for row in backlogs}
+    idle = await operator_queries.time_since_alert_review(session)
+    if idle > _NO_WORKER_AFTER:
         message = f"Nothing has been applied, and no alert reviewed, for {format_duration(idle.total_seconds())}."
         alerts[None].insert(0, Trouble(kind="no_worker", message=message))
     return Fleet(
         total=len(rows),
         online=sum(row.online for row in rows),
-        with_problems=sum(gravity < _NOTICE for gravity in gravities.values()),
-        awaiting_conflicts=sum(row.awaiting for row in rows),
+        with_problems=sum(rank < _NOTICE_RANK for rank in ranks.values()),
+        awaiting_conflicts=sum(row.awaiting_conflicts for row in rows),
         shore=alerts[None],
         matching=len(matching),
-        nodes=list(map(shown, page)),
+        nodes=[_fleet_node(row, alerts[row.id], pending) for row in page],
     )
 
 
 async def sample(session: Session, every: timedelta) -> None:
-    for last, now in await operator_queries.take_turn(session, "samples", every):
-        kept = next((kept for step, kept in _TIERS if last.timestamp() // step != now.timestamp() // step), every)
-        await operator_queries.add_samples(session, last, kept)
-        await operator_queries.drop_samples(session)
+    """Stores a sample of every node's figures and deletes expired ones, unless another worker has just done so."""
+    period = await operator_queries.claim_period(session, "samples", every)
+    if period is None:
+        return
+    retentions = (
+        retention
+        for step, retention in _RETENTION_BY_STEP_SECONDS.items()
+        if period.previous.timestamp() // step != period.now.timestamp() // step
+    )
+    await operator_queries.add_samples(session, period.previous, max(retentions, default=every))
+    await operator_queries.delete_expired_samples(session)
 
 
 async def history(session: Session, node: str, span: timedelta) -> list[Sample]:
-    tier = min((kept for _, kept in _TIERS if kept >= span), default=_TIERS[0][1])
-    return [Sample.model_validate(dict(row)) for row in await operator_queries.samples(session, node, span, tier)]
+    """Returns a node's samples of the last `span`, at the finest step that is kept for so long."""
+    retentions = _RETENTION_BY_STEP_SECONDS.values()
+    min_retention = min((retention for retention in retentions if retention >= span), default=max(retentions))
+    return await operator_queries.node_samples(session, node, span, min_retention)

@@ -1,170 +1,154 @@
-"""One typed function for each query in operator_queries.sql."""
+"""One typed function for each query in operator_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from hawser.core.apply.streams import Stream
+from hawser.core.link.backlog_stats import Direction
+from hawser.core.operator.alerts import Alert, Notification, Trouble
+from hawser.core.operator.overview import Sample
+from hawser.core.operator.people import Role, Token, User
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
+from hawser.store.snapshots.snapshot_queries import SnapshotRow
+
+CredentialKind = Literal["token", "link", "session"]
 
 
-class CountShoresKeptRow(NamedTuple):
+class RuleTotal(NamedTuple):
+    """A count for one rule."""
+
     rule: str
-    count: int
+    total: int
 
 
-class FollowUpsRow(NamedTuple):
-    count: int
-    emits: bool
+class FollowUpCount(NamedTuple):
+    """How many transactions of some ships may have led to more work."""
+
+    total: int
+    shore_emits: bool
+    """Whether the shore makes commands for any of these ships."""
 
 
-class UnansweredRow(NamedTuple):
+class UnansweredCommand(NamedTuple):
+    """A command that has no result."""
+
     node: str
     seq: int
 
 
-class BusyConflictsRow(NamedTuple):
+class BusyConflicts(NamedTuple):
+    """The number of a node's conflicts that are under way, and the oldest of them."""
+
     node: str
-    count: int
-    id: int
-    summary: str
+    total: int
+    first_id: int
+    first_summary: str
 
 
-class FleetRow(NamedTuple):
+class FleetNodeRow(NamedTuple):
+    """What the fleet overview needs to filter and sort one node."""
+
     id: str
-    attributes: Any
+    attributes: dict[str, str]
     paused: bool
     revoked: bool
+    retired: bool
     last_seen: datetime | None
     enrolled: bool
     now: datetime
     online: bool
-    kinds: list[str]
-    alerts: int
-    awaiting: int
+    alert_kinds: list[str]
+    alert_count: int
+    awaiting_conflicts: int
+    """The number of conflicts that wait for a person."""
 
 
-class GravestAlertsRow(NamedTuple):
-    kind: str
+class NodeBacklogCount(NamedTuple):
+    """The number of a node's changes or commands that have no result."""
+
     node: str
-    rule: str
-    message: str
-    rank: int
-
-
-class PendingOfNodesRow(NamedTuple):
-    node: str
-    direction: str
-    sum: int
-
-
-class TakeTurnRow(NamedTuple):
-    at: datetime
-    column1: datetime
-
-
-class SamplesRow(NamedTuple):
-    at: datetime
-    direction: str
+    direction: Direction
     pending_events: int
-    latency_p95: Decimal
-    changes_per_second: Decimal
 
 
-class RowShipsRow(NamedTuple):
+class ClaimedPeriod(NamedTuple):
+    """The times of a periodic task's previous run and of this one."""
+
+    previous: datetime
+    now: datetime
+
+
+class ShipRuleProgress(NamedTuple):
+    """How far a ship has got with one rule's commands, and which inbox shard applies the ship's changes."""
+
     node: str
     shard: int
     received: int
+    """The seq up to which the ship has acknowledged the rule's commands."""
 
 
-class InboxOfRuleRow(NamedTuple):
+class InboxEntryToSearch(NamedTuple):
+    """A batch of a ship's changes in the inbox."""
+
     node: str
     epoch: int
     through: int
-    body: bytes
+    """The seq up to which the rule's changes have results."""
+    body: bytes | None
 
 
-class UnseenBacklogsRow(NamedTuple):
-    node: str
+class AlertConditionRow(NamedTuple):
+    """An alert condition that holds now, with the parts of its message. Each kind uses only some of the parts."""
 
-
-class AlertsBesideStatusRow(NamedTuple):
-    id: int
     kind: str
-    node: str
-    rule: str
-    message: str
-    raised_at: datetime
-    cleared_at: datetime | None
-    tell_at: datetime | None
-    told: int
-    tries: int
-    active: bool
-
-
-class ClaimAlertsRow(NamedTuple):
-    id: int
-    kind: str
-    node: str
-    rule: str
-    message: str
-    raised_at: datetime
-    cleared_at: datetime | None
-    tell_at: datetime | None
-    told: int
-    tries: int
-    active: bool
-    event: str
-
-
-class StandingTroublesRow(NamedTuple):
-    kind: str
-    node: str
-    rule: str
-    text: str
-    problems: Any
-    count: int
-    at: datetime
+    node: str | None
+    rule: str | None
+    text: str | None
+    """A reason, a key of `FAULT_REASONS`, or the role whose certificate expires."""
+    problems: list[dict[str, Any]] | None
+    rejected: int
+    at: datetime | None
+    """When the ship was last seen, or when the certificate expires."""
 
 
 class RuleMetricsRow(NamedTuple):
+    """One rule's figures in one direction, over all nodes."""
+
     rule: str
-    direction: str
+    direction: Direction
     pending_events: int
     applied: int
     rejected: int
     conflicted: int
     merged: int
     expired: int
-    last_applied: float
-    checkpoint: int
+    last_applied: float | None
+    """A Unix time."""
+    checkpoint: int | None
 
 
-class RuleLatenciesRow(NamedTuple):
+class RuleLatency(NamedTuple):
+    """One rule's recent seconds from commit to applied, in one direction."""
+
     rule: str
-    direction: str
-    column2: float
+    direction: Direction
+    latency_p95: float
 
 
-class RuleRetriesRow(NamedTuple):
-    substr: str
-    sum: int
+class RuleRolloutCount(NamedTuple):
+    """A rule's published version, and the number of nodes that do not run it yet."""
 
-
-class RuleRolloutsRow(NamedTuple):
     rule: str
     version: int
-    count: int
-
-
-class RuleConflictsRow(NamedTuple):
-    rule: str
-    count: int
+    nodes_behind: int
 
 
 class NodeMetricsRow(NamedTuple):
+    """One node's figures. `online` is 0 or 1, and `last_seen` is a Unix time."""
+
     id: str
     online: int
     last_seen: float | None
@@ -173,68 +157,62 @@ class NodeMetricsRow(NamedTuple):
     retries: int
 
 
-class NodeBacklogsRow(NamedTuple):
-    node: str
-    direction: str
-    sum: int
+class AlertCount(NamedTuple):
+    """The number of active alerts of one kind and rule. `rule_label` is empty for alerts of no rule."""
 
-
-class AlertCountsRow(NamedTuple):
     kind: str
-    coalesce: str
-    count: int
+    rule_label: str
+    total: int
 
 
 class ShoreMetricsRow(NamedTuple):
+    """The shore's own figures. `review_age` is in seconds, and `certificate_expiry` is a Unix time."""
+
     review_age: float
-    certificate_expiry: float
+    certificate_expiry: float | None
     undelivered: int
 
 
-class RaiseBarriersRow(NamedTuple):
-    id: str
+class RaisedBarrier(NamedTuple):
+    """A node's new barrier."""
+
+    node: str
     barrier: int
 
 
-class CallerRow(NamedTuple):
+class Credential(NamedTuple):
+    """A token, a sign-in link or a session, with the name and the roles of its user."""
+
     name: str
     roles: list[str]
     token: int
     expires_at: datetime
-    root: int | None
-    ended: str
+    root: int
+    """The id of the token that the link or the session was made with. A token is its own root."""
+    ended: Literal["been revoked", "expired"] | None
 
 
-class PeopleRow(NamedTuple):
-    name: str
-    roles: list[str]
-    tokens: Any
+class ProgressSentToShip(NamedTuple):
+    """The highest value that the shore has sent to a ship for each of these fields of `PollRequest`."""
 
-
-class AddTokenRow(NamedTuple):
-    id: int
-    expires_at: datetime
-
-
-class SaidToShipRow(NamedTuple):
-    coalesce: int
-    column1: int
-    column2: int
+    results: int
+    received: int
+    commands: int
     rules_revision: int
-    governance: int
+    config_revision: int
     barrier: int
 
 
-class RecoverRow(NamedTuple):
-    code_expires_at: datetime | None
+class OrderedRecovery(NamedTuple):
+    """When a recovery's code expires, and whether the ship still has a token to recover without the code."""
+
+    code_expires_at: datetime
     by_itself: bool
 
 
-class ShoreForUpdateRow(NamedTuple):
-    pass
+class CurrentStreamRow(NamedTuple):
+    """A stream of a node's current epoch, with the offsets up to which it is stored and has results."""
 
-
-class CurrentStreamsRow(NamedTuple):
     node: str
     epoch: int
     name: str
@@ -242,58 +220,58 @@ class CurrentStreamsRow(NamedTuple):
     settled: int
 
 
-class ForgetStreamRow(NamedTuple):
+class NodeStatusRow(NamedTuple):
+    """What the shore has stored about one node. A field that `Node` also has means the same there."""
+
     id: str
-    p2: int
-    p3: str
-
-
-class ExpectForgottenRow(NamedTuple):
-    id: str
-
-
-class NodeStatusesRow(NamedTuple):
-    id: str
-    attributes: Any
+    attributes: dict[str, str]
     epoch: int
     revoked: bool
     retired: bool
     fault: str | None
-    rotate: bool
+    rotation_pending: bool
     last_seen: datetime | None
-    report: Any | None
+    heartbeat: dict[str, Any] | None
     reported_at: datetime | None
-    settings: Any
+    settings: dict[str, Any]
     settings_version: int
     paused: bool
-    governance: int
+    config_revision: int
     enrolled: bool
     rules_pending: bool
     commands_received: int
     delivery_checkpoint: int
     online: bool
     short_of_barrier: list[str]
+    """The rules that have a change without a result before the ship's last barrier."""
     now: datetime
 
 
-class FlowStatusesRow(NamedTuple):
-    id: int
+class FlowStatusRow(NamedTuple):
+    """What the shore has stored about one rule on one node in one direction. `Flow` describes most of the fields."""
+
+    assignment: int
     node: str
     rule: str
     version: int
-    state: str
-    direction: str
-    start_position: str
+    state: Literal["waiting", "active", "refused", "ended"]
+    """The assignment's state."""
+    direction: Direction
+    start_position: str | None
     two_way: bool
     blocked: str | None
-    problems: Any
+    """Why the source cannot capture the rule."""
+    problems: list[dict[str, Any]] | None
+    """Why the node has refused the version that it should run."""
     pending_events: int
-    backlog: Any
+    backlog: dict[str, Any]
+    """The `Backlog` that the ship last reported."""
     merged: int
     expired: int
     outside_events: int
     outside_bytes: int
     through: int
+    """The seq up to which the flow has its results."""
     applied: int
     rejected: int
     resent: int
@@ -306,169 +284,162 @@ class FlowStatusesRow(NamedTuple):
     last_error: str | None
     last_error_at: datetime | None
     failure: str | None
+    """The last error of the shore's applier, if it is still failing."""
 
 
-class RunningDefinitionsRow(NamedTuple):
+class RuleDefinitionRow(NamedTuple):
+    """One version of a rule, as JSON."""
+
     rule: str
     version: int
-    definition: Any
-
-
-class BusySnapshotsRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    purpose: str
-    source: str
-    since: int
-    actor: str
-    state: str
-    followed: bool
-    keeps: bool
-    assignment: int
-    waits_for: int | None
-    created_at: datetime
-    finished_at: datetime
-    job: Any
+    definition: dict[str, Any]
 
 
 @query
-async def count_shores_kept(session: Session) -> list[CountShoresKeptRow]: ...
+async def count_kept_back_on_shore(session: Session) -> list[RuleTotal]: ...
 @query
-async def follow_ups(session: Session, nodes: Sequence[str]) -> list[FollowUpsRow]: ...
+async def count_follow_ups(session: Session, nodes: Sequence[str]) -> FollowUpCount: ...
 @query
-async def unanswered(session: Session, nodes: Sequence[str], command: int) -> list[UnansweredRow]: ...
+async def first_unanswered_commands(
+    session: Session, nodes: Sequence[str], last_seq: int
+) -> list[UnansweredCommand]: ...
 @query
-async def last_conflict(session: Session) -> int: ...
+async def last_conflict_id(session: Session) -> int: ...
 @query
-async def busy_conflicts(session: Session, nodes: Sequence[str], last: int) -> list[BusyConflictsRow]: ...
+async def busy_conflicts(session: Session, nodes: Sequence[str], last_id: int) -> list[BusyConflicts]: ...
 @query
-async def fleet(session: Session, offline_after: timedelta) -> list[FleetRow]: ...
+async def fleet_nodes(session: Session, offline_after: timedelta) -> list[FleetNodeRow]: ...
 @query
-async def gravest_alerts(
-    session: Session, names: Sequence[str], by_gravity: Sequence[str], shown_troubles: int
-) -> list[GravestAlertsRow]: ...
+async def most_severe_alerts(
+    session: Session, nodes: Sequence[str], kinds: Sequence[str], limit: int
+) -> list[Trouble]: ...
 @query
-async def pending_of_nodes(session: Session, names: Sequence[str]) -> list[PendingOfNodesRow]: ...
+async def backlogs_of_nodes(session: Session, nodes: Sequence[str]) -> list[NodeBacklogCount]: ...
 @query
-async def since_review(session: Session) -> timedelta | None: ...
+async def time_since_alert_review(session: Session) -> timedelta: ...
 @query
-async def take_turn(session: Session, name: str, every: timedelta) -> list[TakeTurnRow]: ...
+async def claim_period(
+    session: Session, task: Literal["alerts", "samples"], period: timedelta
+) -> ClaimedPeriod | None: ...
 @query
-async def add_samples(session: Session, last: datetime, kept: timedelta) -> None: ...
+async def add_samples(session: Session, previous: datetime, retention: timedelta) -> None: ...
 @query
-async def drop_samples(session: Session) -> None: ...
+async def delete_expired_samples(session: Session) -> None: ...
 @query
-async def samples(session: Session, node: str, span: timedelta, tier: timedelta) -> list[SamplesRow]: ...
+async def node_samples(session: Session, node: str, span: timedelta, min_retention: timedelta) -> list[Sample]: ...
 @query
-async def row_ships(session: Session, rule: str, nodes: Sequence[str], shards: int) -> list[RowShipsRow]: ...
+async def ship_progress(session: Session, rule: str, nodes: Sequence[str], shards: int) -> list[ShipRuleProgress]: ...
 @query
 async def inbox_of_rule(
-    session: Session, rule: str, node: str | None, p3: str, searched_bytes: int
-) -> list[InboxOfRuleRow]: ...
+    session: Session, rule: str, node: str | None, parked_stream: str, limit_bytes: int
+) -> list[InboxEntryToSearch]: ...
 @query
-async def unseen_backlogs(
+async def ships_with_possible_backlog(
     session: Session, rule: str, node: str | None, offline_after: timedelta
-) -> list[UnseenBacklogsRow]: ...
+) -> list[str]: ...
 @query
-async def restore_seen(session: Session, seq: int) -> None: ...
+async def restore_seen(session: Session, shore_seq: int) -> None: ...
 @query
-async def accept_store_clock(session: Session) -> None: ...
+async def clear_store_went_back(session: Session) -> None: ...
 @query
 async def alerts_beside_status(
-    session: Session, names: Sequence[str], p2: bool, alerts_beside: Sequence[str]
-) -> list[AlertsBesideStatusRow]: ...
+    session: Session, nodes: Sequence[str], with_shore: bool, kinds: Sequence[str]
+) -> list[Alert]: ...
 @query
-async def claim_alerts(session: Session, longest_wait: timedelta, at_once: int) -> list[ClaimAlertsRow]: ...
+async def claim_due_alerts(session: Session, longest_wait: timedelta, limit: int) -> list[Notification]: ...
 @query
-async def confirm_alert(session: Session, id: int, active: bool, repeat_after: timedelta) -> None: ...
+async def mark_alert_notified(session: Session, alert: int, was_active: bool, repeat_after: timedelta) -> None: ...
 @query
-async def drop_old_alerts(session: Session, cleared_kept: timedelta) -> None: ...
+async def delete_old_alerts(session: Session, retention: timedelta) -> None: ...
 @query
-async def standing_troubles(
-    session: Session, silent_after: timedelta, certificate_notice: timedelta, failures_in_a_row: int, parked_prefix: str
-) -> list[StandingTroublesRow]: ...
+async def current_alert_conditions(
+    session: Session, silent_after: timedelta, certificate_notice: timedelta, min_failures: int, parked_prefix: str
+) -> list[AlertConditionRow]: ...
 @query
 async def rule_metrics(session: Session) -> list[RuleMetricsRow]: ...
 @query
-async def rule_latencies(session: Session) -> list[RuleLatenciesRow]: ...
+async def rule_latencies(session: Session) -> list[RuleLatency]: ...
 @query
-async def rule_retries(session: Session, parked_prefix: str) -> list[RuleRetriesRow]: ...
+async def rule_retries(session: Session, parked_prefix: str) -> list[RuleTotal]: ...
 @query
-async def rule_rollouts(session: Session) -> list[RuleRolloutsRow]: ...
+async def rule_rollouts(session: Session) -> list[RuleRolloutCount]: ...
 @query
-async def rule_conflicts(session: Session) -> list[RuleConflictsRow]: ...
+async def rule_conflicts(session: Session) -> list[RuleTotal]: ...
 @query
 async def node_metrics(session: Session, offline_after: timedelta) -> list[NodeMetricsRow]: ...
 @query
-async def node_backlogs(session: Session) -> list[NodeBacklogsRow]: ...
+async def node_backlogs(session: Session) -> list[NodeBacklogCount]: ...
 @query
-async def alert_counts(session: Session) -> list[AlertCountsRow]: ...
+async def alert_counts(session: Session) -> list[AlertCount]: ...
 @query
-async def shore_metrics(session: Session) -> list[ShoreMetricsRow]: ...
+async def shore_metrics(session: Session) -> ShoreMetricsRow: ...
 @query
-async def raise_barriers(session: Session, node: str | None) -> list[RaiseBarriersRow]: ...
+async def raise_barriers(session: Session, node: str | None) -> list[RaisedBarrier]: ...
 @query
 async def lock_people(session: Session) -> None: ...
 @query
-async def caller(session: Session, hash: bytes, kind: Sequence[str]) -> CallerRow | None: ...
+async def find_credential(
+    session: Session, secret_hash: bytes, kinds: Sequence[CredentialKind]
+) -> Credential | None: ...
 @query
 async def has_administrator(session: Session) -> bool: ...
 @query
-async def make_administrator(session: Session, p1: str) -> None: ...
+async def make_administrator(session: Session, name: str) -> None: ...
 @query
-async def people(session: Session, name: str | None, after: str | None, limit: int) -> list[PeopleRow]: ...
+async def find_people(session: Session, name: str | None, after: str | None, limit: int) -> list[User]: ...
 @query
-async def add_person(session: Session, name: str, p2: Sequence[str]) -> str | None: ...
+async def add_person(session: Session, name: str, roles: Sequence[Role]) -> str | None: ...
 @query
-async def set_roles(session: Session, name: str, roles: Sequence[str]) -> None: ...
+async def set_roles(session: Session, name: str, roles: Sequence[Role]) -> None: ...
 @query
 async def remove_person(session: Session, name: str) -> None: ...
 @query
-async def add_token(session: Session, name: str, hash: bytes, lifetime: timedelta) -> list[AddTokenRow]: ...
+async def add_token(session: Session, name: str, secret_hash: bytes, lifetime: timedelta) -> Token: ...
 @query
 async def derive_token(
-    session: Session, token: int, p2: str, p3: bytes, session_lifetime: timedelta
+    session: Session, root: int, kind: CredentialKind, secret_hash: bytes, lifetime: timedelta
 ) -> datetime | None: ...
 @query
-async def drop_derived(session: Session, token: int) -> None: ...
+async def delete_derived_token(session: Session, token: int) -> None: ...
 @query
 async def revoke_tokens(session: Session, name: str, token: int | None) -> None: ...
 @query
-async def set_fault(session: Session, node: str, fault: str, recovering: str) -> None: ...
+async def set_fault(session: Session, node: str, fault: str | None, recovering: str | None) -> None: ...
 @query
 async def mark_forgotten(session: Session, node: str) -> None: ...
 @query
-async def said_to_ship(session: Session, node: str, epoch: int) -> SaidToShipRow | None: ...
+async def progress_sent_to_ship(session: Session, node: str, epoch: int) -> ProgressSentToShip | None: ...
 @query
 async def may_start_epoch(session: Session, node: str) -> bool: ...
 @query
-async def recover(session: Session, node: str, code_hash: bytes, code_lifetime: timedelta) -> list[RecoverRow]: ...
+async def order_recovery(
+    session: Session, node: str, code_hash: bytes, code_lifetime: timedelta
+) -> OrderedRecovery: ...
 @query
-async def shore_for_update(session: Session) -> list[ShoreForUpdateRow]: ...
+async def lock_shore_cursor(session: Session) -> None: ...
 @query
-async def current_streams(session: Session) -> list[CurrentStreamsRow]: ...
+async def current_streams(session: Session) -> list[CurrentStreamRow]: ...
 @query
-async def restart_shore(session: Session, cursor: Any) -> None: ...
+async def restart_shore(session: Session, cursor: dict[str, Any]) -> None: ...
 @query
-async def skip_ids(session: Session, unused_ids: int) -> None: ...
+async def skip_ids(session: Session, count: int) -> None: ...
 @bulk_query
-async def forget_stream(session: Session, rows: Iterable[ForgetStreamRow]) -> None: ...
+async def forget_stream(session: Session, rows: Iterable[Stream]) -> None: ...
 @query
-async def expect_forgotten(session: Session) -> list[ExpectForgottenRow]: ...
+async def recover_nodes_if_forgotten(session: Session) -> list[str]: ...
 @query
-async def retire_node(session: Session, node: str, commands: Any) -> None: ...
+async def retire_node(session: Session, node: str, abandoned_commands: dict[str, int]) -> None: ...
 @query
 async def end_assignments(session: Session, node: str) -> None: ...
 @query
 async def node_statuses(
-    session: Session, names: Sequence[str] | None, offline_after: timedelta
-) -> list[NodeStatusesRow]: ...
+    session: Session, nodes: Sequence[str] | None, offline_after: timedelta
+) -> list[NodeStatusRow]: ...
 @query
-async def flow_statuses(session: Session, names: Sequence[str]) -> list[FlowStatusesRow]: ...
+async def flow_statuses(session: Session, nodes: Sequence[str]) -> list[FlowStatusRow]: ...
 @query
-async def running_definitions(
-    session: Session, p1: Sequence[str], p2: Sequence[int]
-) -> list[RunningDefinitionsRow]: ...
+async def rule_definitions(
+    session: Session, rules: Sequence[str], versions: Sequence[int]
+) -> list[RuleDefinitionRow]: ...
 @query
-async def busy_snapshots(session: Session, nodes: Sequence[str]) -> list[BusySnapshotsRow]: ...
+async def busy_snapshots(session: Session, nodes: Sequence[str]) -> list[SnapshotRow]: ...

@@ -1,52 +1,59 @@
--- name: count_shores_kept
-SELECT rule, count(*) FROM exceptions WHERE node = 'shore' AND result IS NULL GROUP BY rule;
+-- name: count_kept_back_on_shore
+-- Counts the shore's changes that are kept back, and so have no result yet.
+SELECT rule, count(*) AS total FROM exceptions WHERE node = 'shore' AND result IS NULL GROUP BY rule;
 
--- name: follow_ups
-SELECT coalesce(sum(follow_ups), 0)::bigint AS count,
-  EXISTS (SELECT FROM emitting JOIN assignments ON id = assignment WHERE node = ANY($1)) AS emits
+-- name: count_follow_ups
+SELECT coalesce(sum(follow_ups), 0)::bigint AS total,
+  EXISTS (SELECT FROM emitting JOIN assignments ON id = assignment WHERE node = ANY($1)) AS shore_emits
 FROM deliveries WHERE node = ANY($1);
 
--- name: unanswered
+-- name: first_unanswered_commands
+-- Each node's first command that has no result, if its seq is $2 or less.
 SELECT node, min(seq) AS seq FROM unanswered WHERE node = ANY($1) AND seq <= $2 GROUP BY node;
 
--- name: last_conflict
+-- name: last_conflict_id
 SELECT coalesce(max(id), 0) FROM conflicts;
 
 -- name: busy_conflicts
--- Those that will move, or get newer evidence, without a person.
-SELECT node, count(*), min(id) AS id, (array_agg(concat_ws(' ', summary, failure) ORDER BY id))[1] AS summary FROM conflicts
+-- The open conflicts up to id $2 that will move on, or get newer evidence, without a person.
+SELECT node, count(*) AS total, min(id) AS first_id,
+  (array_agg(concat_ws(' ', summary, failure) ORDER BY id))[1] AS first_summary
+FROM conflicts
 WHERE closed_at IS NULL AND node = ANY($1) AND id <= $2
   AND (state <> 'AWAITING_MANUAL' AND blocked_by IS NULL OR unread OR id IN (SELECT id FROM outdated_conflicts))
 GROUP BY node;
 
--- name: fleet
-SELECT n.id, n.attributes, n.paused, n.revoked, n.last_seen, n.token_hash IS NOT NULL AS enrolled, now() AS now,
+-- name: fleet_nodes
+SELECT n.id, n.attributes, n.paused, n.revoked, n.retired, n.last_seen, n.token_hash IS NOT NULL AS enrolled, now() AS now,
   is_online(n.last_seen, n.token_hash, $1) AS online,
-  coalesce(a.kinds, '{}') AS kinds, coalesce(a.count, 0) AS alerts, coalesce(c.count, 0) AS awaiting
+  coalesce(a.kinds, '{}') AS alert_kinds, coalesce(a.count, 0) AS alert_count, coalesce(c.count, 0) AS awaiting_conflicts
 FROM nodes n
 LEFT JOIN (SELECT node, array_agg(DISTINCT kind) AS kinds, count(*) FROM alerts WHERE cleared_at IS NULL GROUP BY node) a
   ON a.node = n.id
 LEFT JOIN (SELECT node, count(*) FROM conflicts WHERE state = 'AWAITING_MANUAL' GROUP BY node) c ON c.node = n.id
 WHERE NOT n.retired ORDER BY n.id;
 
--- name: gravest_alerts
+-- name: most_severe_alerts
+-- At most $3 active alerts of each node, and 50 of the shore. $2 lists the kinds, most severe first.
 SELECT * FROM (
   SELECT kind, node, rule, message, row_number() OVER (PARTITION BY node ORDER BY array_position($2, kind), id) AS rank
   FROM alerts WHERE cleared_at IS NULL AND (node IS NULL OR node = ANY($1))
 ) ranked WHERE rank <= $3 OR node IS NULL AND rank <= 50 ORDER BY rank;
 
--- name: pending_of_nodes
-SELECT node, direction, sum(pending)::bigint FROM flow_counts WHERE node = ANY($1) GROUP BY node, direction;
+-- name: backlogs_of_nodes
+SELECT node, direction, sum(pending)::bigint AS pending_events FROM flow_counts WHERE node = ANY($1) GROUP BY node, direction;
 
--- name: since_review
+-- name: time_since_alert_review
 SELECT now() - at FROM turns WHERE name = 'alerts';
 
--- name: take_turn
--- Gives a row to one worker in each period.
+-- name: claim_period
+-- Returns a row to only one worker in each period $2, and that worker then runs the periodic task $1.
 UPDATE turns t SET at = now() FROM (SELECT at FROM turns WHERE name = $1 FOR UPDATE SKIP LOCKED) last
-WHERE t.name = $1 AND last.at NOT BETWEEN now() - $2::interval AND now() + interval '1 minute' RETURNING last.at, t.at;
+WHERE t.name = $1 AND last.at NOT BETWEEN now() - $2::interval AND now() + interval '1 minute'
+RETURNING last.at AS previous, t.at AS now;
 
 -- name: add_samples
+-- Samples each node's backlog in each direction, and its latency since the previous sample, which was at $1.
 INSERT INTO samples
 SELECT node, now(), direction, now() + $2::interval, pending, finished, latency_ms
 FROM (SELECT node, direction, sum(pending) AS pending, sum(finished) AS finished FROM flow_counts GROUP BY 1, 2) counts
@@ -57,12 +64,13 @@ LEFT JOIN (
   GROUP BY 1, 2
 ) latencies USING (node, direction);
 
--- name: drop_samples
+-- name: delete_expired_samples
+-- Also records the last flow revision, so that the next sample takes latencies only from flows that have changed.
 WITH seen AS (UPDATE turns SET revision = (SELECT coalesce(max(revision), 0) FROM flows) WHERE name = 'samples')
 DELETE FROM samples WHERE kept_until < now();
 
--- name: samples
--- A new epoch counts afresh, and gives no rate.
+-- name: node_samples
+-- A new epoch starts its counts again, so a sample whose count has dropped has no rate.
 SELECT at, direction, pending AS pending_events, latency_ms / 1000.0 AS latency_p95,
   CASE WHEN finished >= lag(finished) OVER way
     THEN (finished - lag(finished) OVER way) / extract(epoch FROM at - lag(at) OVER way)
@@ -70,8 +78,7 @@ SELECT at, direction, pending AS pending_events, latency_ms / 1000.0 AS latency_
 FROM samples WHERE node = $1 AND at > now() - $2::interval AND kept_until - at >= $3::interval
 WINDOW way AS (PARTITION BY direction ORDER BY at) ORDER BY at;
 
--- name: row_ships
--- The ship has acknowledged the rule's commands up to `received`.
+-- name: ship_progress
 SELECT n.id AS node, (hashtext(n.id) & 2147483647) % $3 AS shard,
   CASE WHEN EXISTS (SELECT FROM parcels p WHERE p.node = n.id AND $1 = ANY(rules))
     THEN coalesce(f.through, 0) ELSE coalesce(f.sent, 0)
@@ -79,13 +86,13 @@ SELECT n.id AS node, (hashtext(n.id) & 2147483647) % $3 AS shard,
 FROM nodes n LEFT JOIN flows f ON (f.node, f.rule, f.direction) = (n.id, $1, 'down') WHERE n.id = ANY($2);
 
 -- name: inbox_of_rule
--- Newest first, and with no body past the limit.
+-- The inbox entries that may hold a rule's unprocessed changes, newest first. After $4 bytes, `body` is null.
 SELECT i.node, i.epoch, f.through, CASE WHEN sum(size_bytes) OVER newest <= $4 THEN body END AS body
 FROM flows f JOIN inbox i ON i.node = f.node AND stream IN ('main', $3)
 WHERE (f.rule, f.direction) = ($1, 'up') AND f.sent > f.through AND ($2::text IS NULL OR f.node = $2)
 WINDOW newest AS (ORDER BY i.node, stream DESC, first_turn DESC) ORDER BY i.node, stream DESC, first_turn DESC;
 
--- name: unseen_backlogs
+-- name: ships_with_possible_backlog
 -- The ships that send under this rule, and have a backlog or may have one that they could not report.
 SELECT DISTINCT a.node FROM assignments a JOIN rule_versions v USING (rule, version) JOIN nodes n ON n.id = a.node
 LEFT JOIN flow_counts c ON (c.node, c.rule, c.direction) = (a.node, $1, 'up')
@@ -96,7 +103,7 @@ WHERE a.rule = $1 AND ($2::text IS NULL OR a.node = $2) AND v.definition->>'dire
   ));
 
 -- name: restore_seen
--- What a gap has swallowed of the shore's progress is known from the results.
+-- A gap may have lost the shore's progress through the ships' changes. This restores it from the results, at seq $1.
 INSERT INTO seen SELECT node, epoch, rule, $1, through FROM flows f JOIN nodes n ON n.id = f.node
 WHERE direction = 'up' AND through > 0 AND EXISTS (
   SELECT FROM assignments a JOIN rule_versions v USING (rule, version)
@@ -104,16 +111,16 @@ WHERE direction = 'up' AND through > 0 AND EXISTS (
 )
 ON CONFLICT (node, epoch, rule, shore_seq) DO UPDATE SET ship_seq = greatest(seen.ship_seq, excluded.ship_seq);
 
--- name: accept_store_clock
+-- name: clear_store_went_back
 UPDATE store_clock SET went_back = false;
 
 -- name: alerts_beside_status
--- With $2, also those of the shore.
+-- The nodes' active alerts of the kinds $3 and, if $2 is true, all of the shore's.
 SELECT *, true AS active FROM alerts
 WHERE cleared_at IS NULL AND (node = ANY($1) OR node IS NULL AND $2) AND (kind = ANY($3) OR node IS NULL) ORDER BY id;
 
--- name: claim_alerts
--- One that came and went unheard of over a day ago is no news.
+-- name: claim_due_alerts
+-- Each claim doubles the wait for the next, up to $1. Skips an alert that was cleared over a day ago and never tried.
 UPDATE alerts SET tries = tries + 1, tell_at = now() + least($1::interval, interval '1 second' * 2 ^ least(tries, 20))
 WHERE id IN (
   SELECT id FROM alerts WHERE tell_at <= now() AND (told > 0 OR tries > 0 OR coalesce(cleared_at, now()) > now() - interval '1 day')
@@ -122,16 +129,18 @@ WHERE id IN (
 RETURNING *, cleared_at IS NULL AS active,
   CASE WHEN cleared_at IS NOT NULL THEN 'cleared' WHEN told > 0 THEN 'repeated' ELSE 'opened' END AS event;
 
--- name: confirm_alert
+-- name: mark_alert_notified
 -- Each reminder waits twice as long as the last, up to eight times the first.
+-- An alert that was sent as active ($2) and has been cleared since is due again at once.
 UPDATE alerts SET told = told + 1, tries = 0,
   tell_at = CASE WHEN cleared_at IS NULL THEN now() + $3::interval * 2 ^ least(told, 3) WHEN $2 THEN now() END
 WHERE id = $1;
 
--- name: drop_old_alerts
+-- name: delete_old_alerts
 DELETE FROM alerts WHERE id IN (SELECT id FROM alerts WHERE cleared_at < now() - $1::interval FOR UPDATE SKIP LOCKED);
 
--- name: standing_troubles
+-- name: current_alert_conditions
+-- Finds the conditions of the kinds in `alerting.REVIEWED_KINDS` that hold now.
 WITH running AS NOT MATERIALIZED (
   SELECT a.* FROM assignments a JOIN nodes n ON n.id = a.node WHERE a.state <> 'ended' AND NOT n.revoked
 ), blocks (node, rule, text, problems) AS (
@@ -145,7 +154,7 @@ WITH running AS NOT MATERIALIZED (
   UNION ALL SELECT node, rule, format('Conflict %s cannot go on. %s', id, failure), NULL FROM conflicts
   WHERE closed_at IS NULL AND failing_since < now() - interval '30 seconds'
 )
-SELECT 'silent_ship' AS kind, id AS node, NULL AS rule, NULL AS text, NULL::jsonb AS problems, 0::bigint AS count, last_seen AS at
+SELECT 'silent_ship' AS kind, id AS node, NULL AS rule, NULL AS text, NULL::jsonb AS problems, 0::bigint AS rejected, last_seen AS at
 FROM nodes WHERE token_hash IS NOT NULL AND last_seen < now() - $1::interval
 UNION ALL SELECT CASE fault WHEN 'forgotten' THEN 'shore_restored' ELSE 'state_copied' END, id, NULL, fault, NULL, 0, NULL
 FROM nodes WHERE fault IS NOT NULL
@@ -172,18 +181,20 @@ SELECT rule, direction, sum(pending)::bigint AS pending_events, coalesce(sum(app
 FROM flow_counts LEFT JOIN flows USING (node, rule, direction) GROUP BY rule, direction;
 
 -- name: rule_latencies
-SELECT rule, direction, percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) / 1000.0::float8
+SELECT rule, direction, percentile_disc(0.95) WITHIN GROUP (ORDER BY ms) / 1000.0::float8 AS latency_p95
 FROM flows, unnest(latencies_ms[:20]) ms WHERE last_applied_at > now() - interval '5 minutes' GROUP BY rule, direction;
 
 -- name: rule_retries
-SELECT substr(name, length($1) + 1), sum(retries)::bigint FROM streams WHERE starts_with(name, $1) GROUP BY name;
+-- The failed tries of each rule's parked streams.
+SELECT substr(name, length($1) + 1) AS rule, sum(retries)::bigint AS total
+FROM streams WHERE starts_with(name, $1) GROUP BY name;
 
 -- name: rule_rollouts
-SELECT rule, p.version, count(*) FILTER (WHERE r.state <> 'active')
+SELECT rule, p.version, count(*) FILTER (WHERE r.state <> 'active') AS nodes_behind
 FROM published p LEFT JOIN rollouts r USING (rule) GROUP BY rule, p.version;
 
 -- name: rule_conflicts
-SELECT rule, count(*) FROM conflicts WHERE closed_at IS NULL GROUP BY rule;
+SELECT rule, count(*) AS total FROM conflicts WHERE closed_at IS NULL GROUP BY rule;
 
 -- name: node_metrics
 SELECT n.id, is_online(n.last_seen, n.token_hash, $1)::int AS online,
@@ -193,10 +204,10 @@ SELECT n.id, is_online(n.last_seen, n.token_hash, $1)::int AS online,
 FROM nodes n JOIN deliveries d ON d.node = n.id WHERE NOT revoked;
 
 -- name: node_backlogs
-SELECT node, direction, sum(pending)::bigint FROM flow_counts GROUP BY node, direction;
+SELECT node, direction, sum(pending)::bigint AS pending_events FROM flow_counts GROUP BY node, direction;
 
 -- name: alert_counts
-SELECT kind, coalesce(rule, ''), count(*) FROM alerts WHERE cleared_at IS NULL GROUP BY kind, rule;
+SELECT kind, coalesce(rule, '') AS rule_label, count(*) AS total FROM alerts WHERE cleared_at IS NULL GROUP BY kind, rule;
 
 -- name: shore_metrics
 SELECT (SELECT extract(epoch FROM now() - at)::float8 FROM turns WHERE name = 'alerts') AS review_age,
@@ -204,30 +215,32 @@ SELECT (SELECT extract(epoch FROM now() - at)::float8 FROM turns WHERE name = 'a
   (SELECT count(*) FROM alerts WHERE tell_at IS NOT NULL AND tries > 1) AS undelivered;
 
 -- name: raise_barriers
+-- Raises the barrier of one node or of all, if it is enrolled and has ever had a rule.
 UPDATE nodes SET barrier = barrier + 1
 WHERE id IN (
   SELECT id FROM nodes n WHERE ($1::text IS NULL OR id = $1) AND token_hash IS NOT NULL
     AND EXISTS (SELECT FROM assignments a WHERE a.node = n.id)
   ORDER BY id FOR NO KEY UPDATE
 )
-RETURNING id, barrier;
+RETURNING id AS node, barrier;
 
 -- name: lock_people
 SELECT pg_advisory_xact_lock(hashtext('hawser people'));
 
--- name: caller
+-- name: find_credential
 SELECT p.name, p.roles, t.id AS token, t.expires_at, root.id AS root,
   CASE WHEN root.revoked THEN 'been revoked' WHEN t.expires_at <= now() THEN 'expired' END AS ended
 FROM tokens t JOIN tokens root ON root.id = coalesce(t.root, t.id) JOIN people p ON p.name = t.person
 WHERE t.hash = $1 AND t.kind = ANY($2);
 
 -- name: has_administrator
+-- Whether some administrator has a valid token.
 SELECT EXISTS (SELECT FROM people JOIN working_tokens ON person = name WHERE 'administrator' = ANY(roles));
 
 -- name: make_administrator
 INSERT INTO people VALUES ($1, '{administrator}') ON CONFLICT (name) DO UPDATE SET roles = excluded.roles;
 
--- name: people
+-- name: find_people
 SELECT name, roles, (
   SELECT coalesce(jsonb_agg(jsonb_build_object('id', id, 'expires_at', expires_at) ORDER BY id), '[]')
   FROM working_tokens WHERE person = name
@@ -235,6 +248,7 @@ SELECT name, roles, (
 FROM people WHERE ($1::text IS NULL OR name = $1) AND ($2::text IS NULL OR name > $2) ORDER BY name LIMIT $3;
 
 -- name: add_person
+-- Returns no row if the name is taken.
 INSERT INTO people VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING name;
 
 -- name: set_roles
@@ -247,14 +261,16 @@ DELETE FROM people WHERE name = $1;
 INSERT INTO tokens (person, kind, hash, expires_at) VALUES ($1, 'token', $2, now() + $3::interval) RETURNING id, expires_at;
 
 -- name: derive_token
+-- Makes a sign-in link or a session from the valid token $1. It expires no later than that token.
 INSERT INTO tokens (person, root, kind, hash, expires_at)
 SELECT person, id, $2, $3, least(expires_at, now() + $4::interval) FROM working_tokens WHERE id = $1 RETURNING expires_at;
 
--- name: drop_derived
--- That link or session, and those that have run out.
+-- name: delete_derived_token
+-- Deletes the sign-in link or session $1, and all that have expired.
 DELETE FROM tokens WHERE kind <> 'token' AND (id = $1 OR expires_at < now());
 
 -- name: revoke_tokens
+-- Revokes the person's token $2, or all of them if $2 is null.
 UPDATE tokens SET revoked = true WHERE person = $1 AND kind = 'token' AND ($2::bigint IS NULL OR id = $2);
 
 -- name: set_fault
@@ -263,47 +279,52 @@ UPDATE nodes SET fault = $2, recovering = $3, last_seen = now() WHERE id = $1;
 -- name: mark_forgotten
 UPDATE nodes SET fault = 'forgotten' WHERE id = $1;
 
--- name: said_to_ship
-SELECT f.*, rules_revision, governance, barrier FROM nodes, (
-  SELECT coalesce(max(revision) FILTER (WHERE direction = 'up'), 0),
-    coalesce(sum(sent) FILTER (WHERE direction = 'up'), 0)::bigint, coalesce(sum(sent) FILTER (WHERE direction = 'down'), 0)::bigint
+-- name: progress_sent_to_ship
+-- Returns no row if the node is no longer in epoch $2.
+SELECT f.results, f.received, f.commands, rules_revision, governance AS config_revision, barrier FROM nodes, (
+  SELECT coalesce(max(revision) FILTER (WHERE direction = 'up'), 0) AS results,
+    coalesce(sum(sent) FILTER (WHERE direction = 'up'), 0)::bigint AS received,
+    coalesce(sum(sent) FILTER (WHERE direction = 'down'), 0)::bigint AS commands
   FROM flows WHERE node = $1
 ) f
 WHERE id = $1 AND epoch = $2;
 
 -- name: may_start_epoch
--- The comparisons that follow need the shore's intake.
+-- The node's inbox must be empty. The shore's intake must have started, because the healing that follows needs it.
 SELECT NOT EXISTS (SELECT FROM streams WHERE node = $1 AND received > settled) AND (cursor->>'pulse')::bigint > 0 FROM shore;
 
--- name: recover
--- News of its governance makes an idle ship report at once.
+-- name: order_recovery
+-- The new revision of its node config makes an idle ship send a heartbeat at once.
 UPDATE nodes SET recovering = 'yes', code_hash = $2, code_expires_at = now() + $3::interval, governance = governance + 1
 WHERE id = $1 RETURNING code_expires_at, token_hash IS NOT NULL AS by_itself;
 
--- name: shore_for_update
+-- name: lock_shore_cursor
 SELECT FROM shore FOR UPDATE;
 
 -- name: current_streams
 SELECT node, s.epoch, name, received, settled FROM streams s JOIN nodes n ON (n.id, n.epoch) = (s.node, s.epoch);
 
 -- name: restart_shore
--- Its rules start again at a new marker, with their tables as they then are.
+-- The shore's rules start again at a new marker, with their tables as they are at that marker.
 WITH stopped AS (DELETE FROM emitting), skipped AS (DELETE FROM unread_letters)
 UPDATE shore SET cursor = $1, moves = moves + 1, staged = NULL, state = 'starting', reason = NULL;
 
 -- name: skip_ids
+-- Advances every sequence by $1.
 SELECT setval(oid, nextval(oid) + $1) FROM pg_class WHERE relkind = 'S' AND relnamespace = 'public'::regnamespace;
 
 -- name: forget_stream
+-- Empties a stream in which MySQL has applied more than PostgreSQL has received, and records the fault on its node.
 WITH dropped AS (DELETE FROM inbox WHERE (node, epoch, stream) = ($1, $2, $3)),
   forgotten AS (UPDATE nodes SET fault = 'forgotten' WHERE id = $1)
 UPDATE streams SET settled = received, failures = 0 WHERE (node, epoch, name) = ($1, $2, $3);
 
--- name: expect_forgotten
+-- name: recover_nodes_if_forgotten
+-- Orders each ship to recover if its next heartbeat shows that the shore has forgotten something.
 UPDATE nodes SET recovering = coalesce(recovering, 'if_forgotten') WHERE NOT retired AND epoch > 0 RETURNING id;
 
 -- name: retire_node
--- No command waits for it any more. $2 counts those that it will not get, by rule.
+-- Moves the node's delivery checkpoint past every command. $2 counts the commands that it will not get, by rule.
 WITH passed AS (UPDATE deliveries SET checkpoint = 4611686018427387903 WHERE node = $1),
   parcels AS (DELETE FROM parcels WHERE node = $1),
   pieces AS (DELETE FROM pieces WHERE node = $1),
@@ -319,8 +340,9 @@ UPDATE nodes SET retired = true, paused = false, fault = NULL, recovering = NULL
 UPDATE assignments SET state = 'ended' WHERE node = $1;
 
 -- name: node_statuses
-SELECT n.id, n.attributes, n.epoch, n.revoked, n.retired, n.fault, n.rotate, n.last_seen, n.report, n.reported_at, n.settings, n.settings_version,
-  n.paused, n.governance,
+-- With $1 null, returns every node.
+SELECT n.id, n.attributes, n.epoch, n.revoked, n.retired, n.fault, n.rotate AS rotation_pending, n.last_seen,
+  n.report AS heartbeat, n.reported_at, n.settings, n.settings_version, n.paused, n.governance AS config_revision,
   n.token_hash IS NOT NULL AS enrolled,
   EXISTS (
     SELECT FROM assignments a WHERE a.node = n.id AND a.state = CASE WHEN wanted THEN 'waiting' ELSE 'active' END
@@ -337,8 +359,8 @@ FROM nodes n JOIN deliveries d ON d.node = n.id
 WHERE $1 IS NULL OR n.id = ANY($1) ORDER BY n.id;
 
 -- name: flow_statuses
--- A retired rule shows for as long as it has changes without a result.
-SELECT DISTINCT ON (a.node, a.rule, way.direction) a.id, a.node, a.rule, a.version, a.state, way.direction,
+-- A retired rule is listed for as long as it has changes without a result.
+SELECT DISTINCT ON (a.node, a.rule, way.direction) a.id AS assignment, a.node, a.rule, a.version, a.state, way.direction,
   CASE way.direction WHEN 'up' THEN a.start_position ELSE e.start_position END AS start_position,
   v.definition->>'direction' = 'both' AS two_way,
   CASE way.direction WHEN 'up' THEN a.blocked ELSE e.blocked END AS blocked,
@@ -376,12 +398,12 @@ LATERAL (
 WHERE a.node = ANY($1) AND (a.state <> 'ended' OR backlog.pending > 0)
 ORDER BY a.node, a.rule, way.direction DESC, a.state = 'active' DESC, a.id DESC;
 
--- name: running_definitions
+-- name: rule_definitions
 SELECT rule, version, definition FROM rule_versions
 WHERE (rule, version) IN (SELECT * FROM unnest($1::text[], $2::integer[]));
 
 -- name: busy_snapshots
--- Those that will move without a person, and those that a change's result waits for.
+-- For each node, one snapshot that will move on without a person, or that a change's result waits for.
 WITH RECURSIVE moving AS (
   SELECT id, node FROM snapshots s
   WHERE node = ANY($1) AND finished_at IS NULL AND state IN ('waiting', 'running') AND job->>'halt' IS NULL

@@ -1,6 +1,7 @@
-"""Notices that a ship or the shore has gone back in time, and leads either back after a disaster."""
+"""Detects that a ship or the shore has been restored or cloned, and carries out the recovery of either."""
 
 import secrets
+from typing import NamedTuple
 
 from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import HawserError, InvalidInputError, StaleRequestError
@@ -19,92 +20,116 @@ from hawser.store.snapshots import snapshots
 
 _UNUSED_IDS = 1_000_000
 _UNUSED_SEQS = 1_000_000_000
-"""Skipped, since a PostgreSQL that was restored has forgotten how many it gave out."""
+"""A recovery skips this many ids and seqs, because a restored PostgreSQL has forgotten how many it had used."""
 _FORGOTTEN = "The shore has been restored to a time before this ship's last contact, and awaits `hawser shore recover`."
 
 
-async def weigh_report(session: Session, node: str, report: Heartbeat, receipt: HeartbeatResponse) -> bool:
-    """Gives whether the report counts, and fills in what the receipt must say."""
+class StreamOffsets(NamedTuple):
+    """The offsets up to which a stream's changes are stored in the inbox, and have results."""
+
+    received: int
+    settled: int
+
+
+async def weigh_report(session: Session, node: str, heartbeat: Heartbeat, response: HeartbeatResponse) -> bool:
+    """Checks a heartbeat for signs of a restore or a clone, and records any fault. Returns whether to store it.
+
+    Sets the fields of `response` that tell the ship that the heartbeat was ignored, or that it must recover.
+    """
     (row,) = await node_queries.lock_lineage(session, node)
-    fault, lineage = (
-        row.fault,
-        classify_heartbeat(HeartbeatNumber.model_validate(row.stamp), report.heartbeat_number),
-    )
-    receipt.late, receipt.behind = lineage is HeartbeatOrder.LATE, lineage is HeartbeatOrder.BEHIND
-    if lineage is HeartbeatOrder.AHEAD:
-        fault = "forgotten"
-    elif report.state_is_copy:
-        fault = fault or "copied"
-    elif fault == "copied" and lineage is HeartbeatOrder.FOLLOWS:
-        fault = "twins"
+    order = classify_heartbeat(HeartbeatNumber.model_validate(row.stamp), heartbeat.heartbeat_number)
+    response.late = order is HeartbeatOrder.LATE
+    response.behind = order is HeartbeatOrder.BEHIND
+    fault = _fault_after(heartbeat, order, row.fault)
     recovering = row.recovering
-    if recovering == "if_forgotten" and lineage is not HeartbeatOrder.LATE:
+    if recovering == "if_forgotten" and order is not HeartbeatOrder.LATE:
         recovering = "yes" if fault == "forgotten" else None
-    if (fault, recovering) != (row.fault, row["recovering"]):
+    if (fault, recovering) != (row.fault, row.recovering):
         await operator_queries.set_fault(session, node, fault, recovering)
     if recovering == "yes" and fault != "twins" and await operator_queries.may_start_epoch(session, node):
-        receipt.recover = "now" if fault else "once_sent"
-    return not (receipt.late or receipt.behind)
+        response.recover = "now" if fault else "once_sent"
+    return not (response.late or response.behind)
 
 
-async def admit(session: Session, ship: identity.Calling, known: PollRequest | None = None) -> None:
-    """Raises unless changes and commands may pass. Their numbers would mean something else to each end."""
-    lineage = classify_poll(ship.stamp, known.acknowledged_heartbeats if known else None)
-    if known and lineage is HeartbeatOrder.FOLLOWS and await _knows_more(session, ship, known):
-        lineage = HeartbeatOrder.AHEAD
-    if lineage is HeartbeatOrder.AHEAD:
+def _fault_after(heartbeat: Heartbeat, order: HeartbeatOrder, fault: str | None) -> str | None:
+    """Returns a node's fault after a heartbeat, given its fault before. `FAULT_REASONS` describes each fault."""
+    if order is HeartbeatOrder.AHEAD:
+        return "forgotten"
+    if heartbeat.state_is_copy:
+        return fault or "copied"
+    if fault == "copied" and order is HeartbeatOrder.FOLLOWS:
+        # One caller has found that it is a copy, and another goes on as usual.
+        return "twins"
+    return fault
+
+
+async def admit(session: Session, ship: identity.Calling, poll: PollRequest | None = None) -> None:
+    """Raises if either end has gone back in time, because a seq would then mean something different to each end."""
+    order = classify_poll(ship.stamp, poll.acknowledged_heartbeats if poll else None)
+    if poll and order is HeartbeatOrder.FOLLOWS and await _ship_is_ahead(session, ship, poll):
+        order = HeartbeatOrder.AHEAD
+    if order is HeartbeatOrder.AHEAD:
         await operator_queries.mark_forgotten(session, ship.node)
-    if lineage is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
+    if order is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
-    if lineage is HeartbeatOrder.BEHIND:
+    if order is HeartbeatOrder.BEHIND:
         raise StaleRequestError("This call is older than the ship's last heartbeat.")
 
 
-async def _knows_more(session: Session, ship: identity.Calling, known: PollRequest) -> bool:
-    """Whether the ship has heard something since its last report that the shore does not know it has said."""
-    heard = known.results, known.received, known.commands, known.rules_revision, known.config_revision, known.barrier
-    said = await operator_queries.said_to_ship(session, ship.node, ship.epoch)
-    return said is not None and any(theirs > ours for theirs, ours in zip(heard, said, strict=True))
+async def _ship_is_ahead(session: Session, ship: identity.Calling, poll: PollRequest) -> bool:
+    """Returns whether, since its last heartbeat, the ship has received something that the shore has no record of."""
+    sent = await operator_queries.progress_sent_to_ship(session, ship.node, ship.epoch)
+    return sent is not None and (
+        poll.results > sent.results
+        or poll.received > sent.received
+        or poll.commands > sent.commands
+        or poll.rules_revision > sent.rules_revision
+        or poll.config_revision > sent.config_revision
+        or poll.barrier > sent.barrier
+    )
 
 
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
+    """Orders a ship to start a new epoch, and returns the code that it needs if it has lost its state or its token."""
     await identity.require_node(session, node)
-    (row,), code = await node_queries.lock_lineage(session, node), secrets.token_hex(16)
+    (row,) = await node_queries.lock_lineage(session, node)
+    code = secrets.token_hex(16)
     if row.retired:
         raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")
-    if row.fault == "forgotten" and not row["recovering"]:
+    if row.fault == "forgotten" and not row.recovering:
         raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
     if row.fault == "twins":
         await identity.revoke(session, node, person)
-    ((expires_at, by_itself),) = await operator_queries.recover(
-        session, node, identity.hashed(code), identity.CODE_LIFETIME
-    )
+    ordered = await operator_queries.order_recovery(session, node, identity.hashed(code), identity.CODE_LIFETIME)
     await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row.epoch}")
     await session.notify(Channel.POLLS, node)
-    return Recovery(id=node, code=code, expires_at=expires_at, by_itself=by_itself, epoch=row.epoch)
+    return Recovery(
+        id=node, code=code, expires_at=ordered.code_expires_at, by_itself=ordered.by_itself, epoch=row.epoch
+    )
 
 
 async def lock_shore(session: Session) -> None:
-    """Until the transaction ends, the shore's intake does not move its cursor."""
+    """Locks the rules, and stops the shore's intake from moving its cursor until the transaction ends."""
     await rule_queries.lock_rules(session)
-    await operator_queries.shore_for_update(session)
+    await operator_queries.lock_shore_cursor(session)
 
 
-async def current_streams(session: Session) -> dict[Stream, tuple[int, int]]:
-    """Gives each one's turns received and settled."""
-    return {Stream(*row[:3]): (row.received, row["settled"]) for row in await operator_queries.current_streams(session)}
+async def current_streams(session: Session) -> dict[Stream, StreamOffsets]:
+    """Returns the offsets of every stream of each node's current epoch."""
+    rows = await operator_queries.current_streams(session)
+    return {Stream(row.node, row.epoch, row.name): StreamOffsets(row.received, row.settled) for row in rows}
 
 
 async def restart_shore(session: Session, reason: str, person: str) -> None:
-    """The shore's intake starts again at the end of its queue. The caller holds its lock, and every node's."""
+    """Restarts the shore's intake at the end of its queue. The caller holds `lock_shore`, and every node's lock."""
     before, _ = await emission.read_cursor(session)
     seq = before.seq + _UNUSED_SEQS
     cursor = Cursor(seq=seq, boundary=seq, rules_generation=before.rules_generation + _UNUSED_IDS)
     await operator_queries.restart_shore(session, cursor.model_dump(mode="json"))
     await operator_queries.skip_ids(session, _UNUSED_IDS)
-    await operator_queries.accept_store_clock(session)
+    await operator_queries.clear_store_went_back(session)
     await operator_queries.restore_seen(session, seq)
-    for (node,) in await operator_queries.expect_forgotten(session):
+    for node in await operator_queries.recover_nodes_if_forgotten(session):
         await conflicts.expire_verdicts(session, node)
         await snapshots.unbind_all(session, node)
     await db_queries.audit(session, person, "shore.recover", None, None, "the shore", reason)

@@ -1,9 +1,8 @@
-"""Where each node and each flow stands, with the reason in a sentence."""
+"""Computes the status of each node and each flow, with a sentence that gives the reason for it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-
-from asyncpg import Record
+from dataclasses import dataclass
 
 from hawser.core.base.errors import Problem
 from hawser.core.link.backlog_stats import BacklogStats, Direction
@@ -11,7 +10,6 @@ from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Backlog, CaptureStatus, Heartbeat
 from hawser.core.link.quotas import rule_alarms
 from hawser.core.link.restore_detection import FAULT_REASONS
-from hawser.core.operator.alerts import Alert
 from hawser.core.operator.loads import Snapshot
 from hawser.core.operator.operating import Flow, Node, Status, StatusQuery
 from hawser.core.rules.rules import Rule
@@ -21,10 +19,11 @@ from hawser.store.downlink import backlogs
 from hawser.store.downlink.emission import capture_status
 from hawser.store.nodes import identity
 from hawser.store.operator import operator_queries
+from hawser.store.operator.operator_queries import FlowStatusRow, NodeStatusRow
 from hawser.store.rules import loads
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 
-_ALERTS_BESIDE = (
+_ALERT_KINDS_BESIDE_STATUS = (
     "drift",
     "dataset_window",
     "delivery_overdue",
@@ -32,175 +31,279 @@ _ALERTS_BESIDE = (
     "state_copied",
     "shore_restored",
 )
-_NO_REPORT = Heartbeat(client_version="", capture=CaptureStatus())
+"""The kinds of a node's alerts that a status lists apart, because its nodes and flows do not show them."""
+_NO_HEARTBEAT = Heartbeat(client_version="", capture=CaptureStatus())
 
 
-def last_report(row: Record) -> Heartbeat:
-    return Heartbeat.model_validate(row["report"]) if row["report"] else _NO_REPORT
+async def nodes(session: Session, names: Sequence[str]) -> list[Node]:
+    """Returns the status of these nodes, without their flows."""
+    rows = await operator_queries.node_statuses(session, names, OFFLINE_AFTER)
+    return [_node(row, last_heartbeat(row)) for row in rows]
 
 
-def _checkpoint(row: Record, report: Heartbeat) -> int:
-    """Only the ship knows which of its changes are still to come, unless all before its barrier have their results."""
-    return max(report.checkpoint, 0 if row["short_of_barrier"] else report.barrier_seq)
+async def read_page(session: Session, query: StatusQuery) -> Status:
+    """Returns the status of one node, or of one page of nodes. The first page also has the shore's alerts."""
+    names = [query.node] if query.node else await identity.node_ids(session, query.after, query.limit)
+    status = await read_status(session, names)
+    status.next = names[-1] if not query.node and len(names) == query.limit else None
+    alerts = await operator_queries.alerts_beside_status(
+        session, names, with_shore=not query.after, kinds=_ALERT_KINDS_BESIDE_STATUS
+    )
+    status.alerts = [alert for alert in alerts if alert.kind != "shore_capture"]
+    if query.problems:
+        status.nodes = list(filter(_node_needs_attention, status.nodes))
+        status.flows = list(filter(_flow_needs_attention, status.flows))
+    return status
 
 
-def _node(row: Record) -> Node:
-    report = last_report(row)
+def _node_needs_attention(node: Node) -> bool:
+    return not node.revoked and bool(node.reason or node.alerts or node.capture.notices)
+
+
+def _flow_needs_attention(flow: Flow) -> bool:
+    return flow.state == "blocked" or flow.rejected > flow.resent or flow.open_conflicts > 0
+
+
+async def read_status(session: Session, names: Sequence[str]) -> Status:
+    """Returns the status of the shore's capture, and of these nodes and their flows."""
+    only_node = names[0] if len(names) == 1 else None
+    flow_rows = await operator_queries.flow_statuses(session, names)
+    node_rows = {row.id: row for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)}
+    heartbeats = {node: last_heartbeat(row) for node, row in node_rows.items()}
+    shore = await capture_status(session)
+    kept_back = {row.rule: row.total for row in await operator_queries.count_kept_back_on_shore(session)}
+    snapshots: defaultdict[tuple[str, str], list[Snapshot]] = defaultdict(list)
+    for snapshot in await loads.current(session, only_node):
+        snapshots[snapshot.node, snapshot.rule].append(snapshot)
+    rule_versions = await _read_rule_versions(session, flow_rows)
+    on_shore = await backlogs.on_shore(session, only_node)
+
+    # The flows of one node in one direction share a link, so their figures are computed together.
+    link_rules: defaultdict[tuple[str, Direction], dict[str, Rule]] = defaultdict(dict)
+    link_backlogs: defaultdict[tuple[str, Direction], dict[str, Backlog]] = defaultdict(dict)
+    for row in flow_rows:
+        link = row.node, row.direction
+        link_rules[link][row.rule] = rule_versions[row.rule, row.version]
+        kept = kept_back.get(row.rule, 0) if _gets_kept_back_changes(row, snapshots[row.node, row.rule]) else 0
+        link_backlogs[link][row.rule] = _backlog(row, on_shore.get((row.node, row.rule)), kept)
+    link_stats = {
+        (node, direction): _backlog_stats(
+            direction, node_rows[node], heartbeats[node], rules, link_backlogs[node, direction]
+        )
+        for (node, direction), rules in link_rules.items()
+    }
+    flows = [
+        _FlowStatusBuilder(
+            row=row,
+            node=node_rows[row.node],
+            heartbeat=heartbeats[row.node],
+            shore_capture=shore,
+            snapshots=snapshots[row.node, row.rule],
+            stats=link_stats[row.node, row.direction],
+        ).build()
+        for row in flow_rows
+    ]
+    return Status(shore=shore, nodes=[_node(row, heartbeats[row.id]) for row in node_rows.values()], flows=flows)
+
+
+async def _read_rule_versions(session: Session, flows: Sequence[FlowStatusRow]) -> dict[tuple[str, int], Rule]:
+    """Returns the rules of these flows, by name and version."""
+    versions = list({(flow.rule, flow.version) for flow in flows})
+    rows = await operator_queries.rule_definitions(
+        session, [rule for rule, _ in versions], [version for _, version in versions]
+    )
+    return {(row.rule, row.version): Rule.model_validate(row.definition) for row in rows}
+
+
+def last_heartbeat(row: NodeStatusRow) -> Heartbeat:
+    """Returns a node's last heartbeat, or an empty one if none is stored."""
+    return Heartbeat.model_validate(row.heartbeat) if row.heartbeat else _NO_HEARTBEAT
+
+
+def _checkpoint(row: NodeStatusRow, heartbeat: Heartbeat) -> int:
+    """Returns the seq up to which all of a ship's changes have results.
+
+    Only the ship knows which changes are still to come, so this is the checkpoint that it has reported. But the shore
+    can tell by itself when every change before the ship's barrier has its result.
+    """
+    return heartbeat.checkpoint if row.short_of_barrier else max(heartbeat.checkpoint, heartbeat.barrier_seq)
+
+
+def _fault_reason(row: NodeStatusRow) -> str | None:
+    return FAULT_REASONS.get(row.fault) if row.fault else None
+
+
+def _node(row: NodeStatusRow, heartbeat: Heartbeat) -> Node:
+    checkpoint = _checkpoint(row, heartbeat)
     return Node.model_validate(
         {
-            **row,
-            "rotation_pending": row["rotate"],
-            "reason": FAULT_REASONS.get(row["fault"]) or absence(row) or report.capture.reason,
-            "checkpoint": _checkpoint(row, report),
-            "received": max(report.received, _checkpoint(row, report)),
-            "settings_pending": report.config_revision != row["governance"],
-            "alerts": [alarm.message for alarm in report.alarms],
-            "queue_bytes": report.queue_bytes,
-            "free_disk_bytes": report.free_disk_bytes,
-            "client_version": report.client_version or None,
-            "capture": report.capture,
-            "source_position": report.capture.source_position,
-            "consumer_offset": report.capture.consumer_offset,
+            **row._asdict(),
+            "reason": _fault_reason(row) or absence(row) or heartbeat.capture.reason,
+            "checkpoint": checkpoint,
+            "received": max(heartbeat.received, checkpoint),
+            "settings_pending": heartbeat.config_revision != row.config_revision,
+            "alerts": [alarm.message for alarm in heartbeat.alarms],
+            "queue_bytes": heartbeat.queue_bytes,
+            "free_disk_bytes": heartbeat.free_disk_bytes,
+            "client_version": heartbeat.client_version or None,
+            "capture": heartbeat.capture,
+            "source_position": heartbeat.capture.source_position,
+            "consumer_offset": heartbeat.capture.consumer_offset,
         }
     )
 
 
-def _backlog(row: Record, on_shore: Backlog | None, kept: int) -> Backlog:
-    """The count is of this moment, and the bytes are at the mean of the last sample."""
-    sample = Backlog.model_validate(row["backlog"]) if row["direction"] == "up" else on_shore or Backlog()
-    pending = row["pending_events"] + kept
-    share = pending / sample.pending_events if sample.pending_events else 0
-    fresh = {"pending_events": pending, "merged": row["merged"], "expired": row["expired"]}
-    fresh |= {name: round(getattr(sample, name) * share) for name in ("pending_bytes", "queue_bytes")}
-    fresh |= {name: row[name] for name in ("outside_events", "outside_bytes") if row["direction"] == "down"}
-    fresh |= {} if pending else dict.fromkeys(("oldest_business_time", "newest_business_time"))
-    return sample.model_copy(update=fresh)
+def _gets_kept_back_changes(row: FlowStatusRow, snapshots: Sequence[Snapshot]) -> bool:
+    """Returns whether a catch-up is still to bring the ship the changes that the shore has kept back."""
+    return row.direction == "down" and any(snapshot.purpose == Purpose.CATCH_UP for snapshot in snapshots)
 
 
-def _outlook(
+def _backlog(row: FlowStatusRow, on_shore: Backlog | None, kept_back: int) -> Backlog:
+    """Returns a flow's backlog. Its counts are current, and its bytes are scaled from the source's last sample."""
+    sample = Backlog.model_validate(row.backlog) if row.direction == "up" else on_shore or Backlog()
+    pending = row.pending_events + kept_back
+    scale = pending / sample.pending_events if sample.pending_events else 0
+    current: dict[str, int | None] = {
+        "pending_events": pending,
+        "merged": row.merged,
+        "expired": row.expired,
+        "pending_bytes": round(sample.pending_bytes * scale),
+        "queue_bytes": round(sample.queue_bytes * scale),
+    }
+    if row.direction == "down":
+        current.update(outside_events=row.outside_events, outside_bytes=row.outside_bytes)
+    if not pending:
+        current.update(oldest_business_time=None, newest_business_time=None)
+    return sample.model_copy(update=current)
+
+
+def _backlog_stats(
     direction: Direction,
-    node_row: Record,
-    report: Heartbeat,
+    node: NodeStatusRow,
+    heartbeat: Heartbeat,
     rules: Mapping[str, Rule],
     backlogs: Mapping[str, Backlog],
 ) -> BacklogStats:
     up = direction == "up"
-    alarms = [alarm for name, rule in rules.items() for alarm in rule_alarms(rule, backlogs[name].queue_bytes, "shore")]
+    shore_alarms = [
+        alarm for name, rule in rules.items() for alarm in rule_alarms(rule, backlogs[name].queue_bytes, "shore")
+    ]
     return BacklogStats(
         direction,
         rules,
         backlogs,
-        NodeConfig(settings=node_row["settings"], paused=node_row["paused"]),
-        report.throughput_up if up else report.throughput_down,
-        node_row["now"],
-        node_row["reported_at" if up else "now"],
-        offline=not node_row["online"],
-        alarms=report.alarms if up else alarms,
-        paused_by_quota=report.paused_by_quota,
+        NodeConfig.model_validate({"settings": node.settings, "paused": node.paused}),
+        heartbeat.throughput_up if up else heartbeat.throughput_down,
+        now=node.now,
+        as_of=node.reported_at if up else node.now,
+        offline=not node.online,
+        alarms=heartbeat.alarms if up else shore_alarms,
+        paused_by_quota=heartbeat.paused_by_quota,
     )
 
 
-def _flow(
-    row: Record,
-    node_row: Record,
-    report: Heartbeat,
-    shore: CaptureStatus,
-    jobs: Sequence[Snapshot],
-    outlook: BacklogStats,
-) -> Flow:
-    up = row["direction"] == "up"
-    capture = report.capture if up else shore
-    load = next((job for job in jobs if job.purpose == Purpose.LOAD and job.since <= row["id"]), None)
-    catch_up = next(
-        (job for job in jobs if job.purpose == Purpose.CATCH_UP and job.direction == row["direction"]), None
-    )
-    refusal = " ".join(str(Problem(**problem)) for problem in row["problems"] or ())
-    stopped = capture.reason if capture.state in ("blocked", "failed") else None
-    stopped = FAULT_REASONS.get(node_row["fault"]) or stopped
-    held = None if up and row["two_way"] else report.parked.get(row["rule"])
-    blocker = row["failure"] or row["blocked"] or (refusal if row["state"] == "refused" else None) or held or stopped
-    blocker = (catch_up and catch_up.halt) or blocker or (load.summary if load and load.state == "failed" else None)
-    figures, paused = outlook.figures(row["rule"], blocked=bool(blocker)), outlook.pause_reason(row["rule"])
-    blocker = blocker or outlook.quota_reason(row["rule"])
-    reason = blocker or paused or absence(node_row) or capture.reason or report.capture.reason
-    state = "initializing" if load or row["state"] == "waiting" else "active"
-    state = "blocked" if blocker else "paused" if paused else state
-    if load and load.state == "paused" and not blocker:
-        state, reason = "paused", f"Its load is paused. To go on: hawser loads resume {load.id}"
-    if not reason and row["state"] == "waiting":
-        reason = f"Waiting for {row['node']} to check and activate this version."
-    reason = reason or outlook.window_reason(row["rule"])
-    if not reason and (job := load or catch_up):
-        reason = job.summary if load or job.cause else f"Catching up on what was kept back. {job.summary}"
-    if not reason and refusal:
-        reason = f"Still on version {row['version']}, because the node refused the next: {refusal}"
-    return Flow.model_validate(
-        {
-            **row,
-            **dict(figures),
-            "state": state,
-            "load": load,
-            "reason": reason,
-            "checkpoint": _checkpoint(node_row, report) if up else row["through"],
-            "source_position": capture.source_position,
-            "consumer_offset": capture.consumer_offset,
-            "latency_p95": None if row["latency_ms"] is None else row["latency_ms"] / 1000,
-            "retries": row["retries"] + report.retries,
-            "last_error": report.last_error if _ship_failed_last(row, report) else row["last_error"],
-        }
-    )
+@dataclass(frozen=True)
+class _FlowStatusBuilder:
+    """Works out one flow's state, and picks the most important of the reasons why it may not be moving."""
 
+    row: FlowStatusRow
+    node: NodeStatusRow
+    heartbeat: Heartbeat
+    shore_capture: CaptureStatus
+    snapshots: Sequence[Snapshot]
+    """The rule's current snapshots on this node."""
+    stats: BacklogStats
 
-async def nodes(session: Session, names: Sequence[str]) -> list[Node]:
-    return [_node(row) for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)]
+    def build(self) -> Flow:
+        row, capture = self.row, self._source_capture
+        load, catch_up = self._find_load(), self._find_catch_up()
+        blocker = self._blocker(load, catch_up)
+        # A hard quota blocks the flow, but its backlog still has an ETA.
+        figures = self.stats.figures(row.rule, blocked=bool(blocker))
+        state, reason = self._state_and_reason(blocker or self.stats.quota_reason(row.rule), load, catch_up)
+        return Flow.model_validate(
+            {
+                **row._asdict(),
+                **dict(figures),
+                "state": state,
+                "load": load,
+                "reason": reason,
+                "checkpoint": _checkpoint(self.node, self.heartbeat) if row.direction == "up" else row.through,
+                "source_position": capture.source_position,
+                "consumer_offset": capture.consumer_offset,
+                "latency_p95": None if row.latency_ms is None else row.latency_ms / 1000,
+                "retries": row.retries + self.heartbeat.retries,
+                "last_error": self._last_error(),
+            }
+        )
 
+    @property
+    def _source_capture(self) -> CaptureStatus:
+        return self.heartbeat.capture if self.row.direction == "up" else self.shore_capture
 
-async def read_page(session: Session, query: StatusQuery) -> Status:
-    names = [query.node] if query.node else await identity.node_ids(session, query.after, query.limit)
-    found = await read_status(session, names)
-    found.next = names[-1] if not query.node and len(names) == query.limit else None
-    rows = await operator_queries.alerts_beside_status(session, names, not query.after, _ALERTS_BESIDE)
-    found.alerts = [Alert.model_validate(dict(row)) for row in rows if row.kind != "shore_capture"]
-    if query.problems:
-        found.nodes = [it for it in found.nodes if not it.revoked and (it.reason or it.alerts or it.capture.notices)]
-        found.flows = [
-            it for it in found.flows if it.state == "blocked" or it.rejected > it.resent or it.open_conflicts
-        ]
-    return found
+    @property
+    def _refusal(self) -> str:
+        """Why the node has refused the version that it should run. It is empty if the node has not."""
+        return " ".join(str(Problem(**problem)) for problem in self.row.problems or ())
 
+    def _find_load(self) -> Snapshot | None:
+        for snapshot in self.snapshots:
+            if snapshot.purpose == Purpose.LOAD and snapshot.since <= self.row.assignment:
+                return snapshot
+        return None
 
-async def read_status(session: Session, names: Sequence[str]) -> Status:
-    flows, node = await operator_queries.flow_statuses(session, names), names[0] if len(names) == 1 else None
-    rows = {row.id: row for row in await operator_queries.node_statuses(session, names, OFFLINE_AFTER)}
-    reports = {identifier: last_report(row) for identifier, row in rows.items()}
-    shore = await capture_status(session)
-    jobs, kept = defaultdict(list), dict(map(tuple, await operator_queries.count_shores_kept(session)))
-    for job in await loads.current(session, node):
-        jobs[job.node, job.rule].append(job)
-    versions = list({(row.rule, row["version"]) for row in flows})
-    definitions = await operator_queries.running_definitions(
-        session, [each[0] for each in versions], [each[1] for each in versions]
-    )
-    rules = {(name, version): Rule.model_validate(definition) for name, version, definition in definitions}
-    on_shore = await backlogs.on_shore(session, node)
-    ways: defaultdict[tuple[str, Direction], tuple[dict[str, Rule], dict[str, Backlog]]] = defaultdict(lambda: ({}, {}))
-    for row in flows:
-        place, (own_rules, own_backlogs) = (row.node, row["rule"]), ways[row["node"], row["direction"]]
-        keeps = row.direction == "down" and any(job.purpose == Purpose.CATCH_UP for job in jobs[place])
-        own_rules[row.rule] = rules[row["rule"], row["version"]]
-        own_backlogs[row.rule] = _backlog(row, on_shore.get(place), kept.get(row["rule"], 0) * keeps)
-    outlooks = {(each, way): _outlook(way, rows[each], reports[each], *found) for (each, way), found in ways.items()}
-    return Status(
-        shore=shore,
-        nodes=[_node(row) for row in rows.values()],
-        flows=[
-            _flow(row, rows[each], reports[each], shore, jobs[each, row.rule], outlooks[each, row["direction"]])
-            for row in flows
-            for each in [row.node]
-        ],
-    )
+    def _find_catch_up(self) -> Snapshot | None:
+        for snapshot in self.snapshots:
+            if snapshot.purpose == Purpose.CATCH_UP and snapshot.direction == self.row.direction:
+                return snapshot
+        return None
 
+    def _blocker(self, load: Snapshot | None, catch_up: Snapshot | None) -> str | None:
+        """Returns the most important reason, other than a quota, why the flow is blocked, or None if it is not."""
+        row, capture = self.row, self._source_capture
+        # On a two-way rule, what the ship has parked belongs to the flow down.
+        parked = None if row.direction == "up" and row.two_way else self.heartbeat.parked.get(row.rule)
+        reasons = (
+            catch_up.halt if catch_up else None,
+            row.failure,
+            row.blocked,
+            self._refusal if row.state == "refused" else None,
+            parked,
+            _fault_reason(self.node),
+            capture.reason if capture.state in ("blocked", "failed") else None,
+            load.summary if load and load.state == "failed" else None,
+        )
+        return next(filter(None, reasons), None)
 
-def _ship_failed_last(row: Record, report: Heartbeat) -> bool:
-    here, there = row["last_error_at"], report.last_error_at
-    return here is None or (there is not None and there > here)
+    def _state_and_reason(
+        self, blocker: str | None, load: Snapshot | None, catch_up: Snapshot | None
+    ) -> tuple[str, str | None]:
+        if blocker:
+            return "blocked", blocker
+        if load and load.state == "paused":
+            return "paused", f"Its load is paused. To go on: hawser loads resume {load.id}"
+        if pause_reason := self.stats.pause_reason(self.row.rule):
+            return "paused", pause_reason
+        state = "initializing" if load or self.row.state == "waiting" else "active"
+        reason = absence(self.node) or self._source_capture.reason or self.heartbeat.capture.reason
+        return state, reason or self._progress_reason(load, catch_up)
+
+    def _progress_reason(self, load: Snapshot | None, catch_up: Snapshot | None) -> str | None:
+        """Returns what a flow is waiting for or working on when its link and its capture are healthy."""
+        row = self.row
+        if row.state == "waiting":
+            return f"Waiting for {row.node} to check and activate this version."
+        reason = self.stats.window_reason(row.rule)
+        if not reason and load:
+            reason = load.summary
+        elif not reason and catch_up:
+            reason = catch_up.summary if catch_up.cause else f"Catching up on what was kept back. {catch_up.summary}"
+        if not reason and self._refusal:
+            reason = f"Still on version {row.version}, because the node refused the next: {self._refusal}"
+        return reason
+
+    def _last_error(self) -> str | None:
+        """Returns the later of the shore's last error and the ship's."""
+        shore_at, ship_at = self.row.last_error_at, self.heartbeat.last_error_at
+        ship_failed_last = shore_at is None or (ship_at is not None and ship_at > shore_at)
+        return self.heartbeat.last_error if ship_failed_last else self.row.last_error

@@ -1,4 +1,9 @@
-"""What `hawser wait` waits for: the ships' changes, then in rounds whatever follows from them on the shore."""
+"""Works out what `hawser wait` is still waiting for.
+
+A wait first lets each ship's changes up to a barrier get their results. Those changes can cause more work, so it then
+goes through rounds until one causes nothing new. A round waits for automatic verdicts, for the shore's capture to pass
+a fence, for the results of the commands up to there, and for snapshots. The caller keeps the progress, in `Barriers`.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,80 +13,109 @@ from hawser.core.rows.changes import SHORE
 from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import downlink_queries
 from hawser.store.operator import operator_queries
-from hawser.store.operator.status import last_report, read_status
+from hawser.store.operator.status import last_heartbeat, read_status
 from hawser.store.rules.assignments import OFFLINE_AFTER, absence
 from hawser.store.snapshots import snapshots
 
-# A busy fleet always has something under way. No chain of one change's consequences is this long.
 _MAX_ROUNDS = 8
+"""A busy fleet always has something under way, so the rounds are limited. No change's consequences take this many."""
+
+_FenceWriter = Callable[[], Awaitable[int]]
+"""Writes a fence into the shore's binlog, and returns its number."""
 
 
 async def raise_barriers(session: Session, node: str | None) -> Barriers:
-    """Asks each node that has ever had a rule to write a marker behind all that it has committed."""
-    barriers = {row.id: row["barrier"] for row in await operator_queries.raise_barriers(session, node)}
+    """Asks one node, or each that has ever had a rule, to write a marker after all that it has committed."""
+    barriers = {row.node: row.barrier for row in await operator_queries.raise_barriers(session, node)}
     await session.notify(Channel.POLLS, *barriers)
     return Barriers(barriers=barriers)
 
 
-async def outstanding(
-    session: Session, wait: Barriers, write_fence: Callable[[], Awaitable[int]], explain: bool
-) -> Outstanding:
-    found = {} if wait.conflict is not None else await _ships(session, wait)
-    while not found and wait.rounds < _MAX_ROUNDS:
-        found = await _round(session, wait, write_fence)
-    for flow in (await read_status(session, list(found))).flows if found and explain else ():
-        if flow.node in found and flow.pending_events:
+async def outstanding(session: Session, wait: Barriers, write_fence: _FenceWriter, explain: bool) -> Outstanding:
+    """Advances `wait` as far as it can go, and returns what it then waits for, by node.
+
+    With `explain`, each node's reason also lists its rules that have a backlog.
+    """
+    rounds_have_begun = wait.conflict is not None
+    reasons = {} if rounds_have_begun else await _ships_short_of_barrier(session, wait)
+    while not reasons and wait.rounds < _MAX_ROUNDS:
+        reasons = await _advance_round(session, wait, write_fence)
+    if reasons and explain:
+        await _append_backlogs(session, reasons)
+    return Outstanding(outstanding=reasons, next=wait)
+
+
+async def _append_backlogs(session: Session, reasons: dict[str, str]) -> None:
+    """Adds a line to each node's reason for each of its flows that has a backlog."""
+    for flow in (await read_status(session, list(reasons))).flows:
+        if flow.node in reasons and flow.pending_events:
             why = f" {flow.reason}" if flow.reason else ""
-            what = "change" if flow.direction == "up" else "command"
-            found[flow.node] += f'\n  Rule "{flow.rule}": {plural(flow.pending_events, what)} pending.{why}'
-    return Outstanding(outstanding=found, next=wait)
+            noun = "change" if flow.direction == "up" else "command"
+            reasons[flow.node] += f'\n  Rule "{flow.rule}": {plural(flow.pending_events, noun)} pending.{why}'
 
 
-async def _ships(session: Session, wait: Barriers) -> dict[str, str]:
-    found = {}
+async def _ships_short_of_barrier(session: Session, wait: Barriers) -> dict[str, str]:
+    """Returns a reason for each ship that has not passed its barrier, or has a change before it with no result."""
+    reasons = {}
     for row in await operator_queries.node_statuses(session, None, OFFLINE_AFTER):
-        node, report = row.id, last_report(row)
-        if report.barrier < wait.barriers.get(node, 0):
-            why = absence(row) or report.capture.reason or "Its link or its capture is slow or down."
-            found[node] = f"has not yet reported what it committed. {why}"
-        elif node in wait.barriers and row.short_of_barrier:
-            found[node] = f"has results up to change {report.checkpoint:,} of {report.barrier_seq:,}."
-    return found
+        heartbeat = last_heartbeat(row)
+        if heartbeat.barrier < wait.barriers.get(row.id, 0):
+            why = absence(row) or heartbeat.capture.reason or "Its link or its capture is slow or down."
+            reasons[row.id] = f"has not yet reported what it committed. {why}"
+        elif row.id in wait.barriers and row.short_of_barrier:
+            reasons[row.id] = f"has results up to change {heartbeat.checkpoint:,} of {heartbeat.barrier_seq:,}."
+    return reasons
 
 
-async def _round(session: Session, wait: Barriers, write_fence: Callable[[], Awaitable[int]]) -> dict[str, str]:
-    """Takes `wait` as far as it can go. It ends at the limit of rounds once a round has led to nothing new."""
+async def _advance_round(session: Session, wait: Barriers, write_fence: _FenceWriter) -> dict[str, str]:
+    """Advances the current round, and returns what it waits for, by node. The result is empty if the round is over."""
     nodes = list(wait.barriers)
     if wait.conflict is None:
-        wait.conflict = await operator_queries.last_conflict(session)
+        wait.conflict = await operator_queries.last_conflict_id(session)
     if wait.fence is None:
         if busy := await operator_queries.busy_conflicts(session, nodes, wait.conflict):
             return {
-                node: f"has {plural(count, 'conflict')} under way. Conflict {first}: {why}"
-                for node, count, first, why in busy
+                row.node: f"has {plural(row.total, 'conflict')} under way. Conflict {row.first_id}: {row.first_summary}"
+                for row in busy
             }
-        ((wait.follow_ups, emits),) = await operator_queries.follow_ups(session, nodes)
-        wait.fence = await write_fence() if emits or wait.follow_ups else 0
+        follow_ups = await operator_queries.count_follow_ups(session, nodes)
+        wait.follow_ups = follow_ups.total
+        wait.fence = await write_fence() if follow_ups.shore_emits or follow_ups.total else 0
     if wait.command is None:
         (shore,) = await downlink_queries.shore(session)
         if shore.fence < wait.fence:
             if not shore.fence:
-                # A capture that has started afresh may have missed it.
+                # A capture that has just started from scratch may have missed the fence.
                 await write_fence()
             why = shore.reason or "Its capture or its worker is slow or down."
             return {SHORE: f"has not yet made commands of what it committed. {why}"}
         wait.command = shore.seq
-    if late := await operator_queries.unanswered(session, nodes, wait.command):
-        return {node: f"has yet to answer its commands from {seq:,} on." for node, seq in late}
-    if jobs := list(map(snapshots.from_row, await operator_queries.busy_snapshots(session, nodes))):
-        return {
-            job.node: f'has a {job.purpose.replace("_", "-")} of rule "{job.rule}" to finish. {job.summary}'
-            for job in jobs
-        }
-    ((follow_ups, _),) = await operator_queries.follow_ups(session, nodes)
-    last = await operator_queries.last_conflict(session)
-    again = (follow_ups, last) != (wait.follow_ups, wait.conflict) or await operator_queries.busy_conflicts(
-        session, nodes, last
-    )
-    wait.rounds, wait.conflict, wait.fence, wait.command = wait.rounds + 1 if again else _MAX_ROUNDS, last, None, None
-    return {}
+    reasons = await _unfinished_commands_or_snapshots(session, nodes, wait.command)
+    if not reasons:
+        await _end_round(session, wait, nodes)
+    return reasons
+
+
+async def _unfinished_commands_or_snapshots(session: Session, nodes: list[str], last_seq: int) -> dict[str, str]:
+    """Returns a reason for each node with unanswered commands up to `last_seq`, or else for each with a snapshot."""
+    if unanswered := await operator_queries.first_unanswered_commands(session, nodes, last_seq):
+        return {row.node: f"has yet to answer its commands from {row.seq:,} on." for row in unanswered}
+    reasons = {}
+    for row in await operator_queries.busy_snapshots(session, nodes):
+        snapshot = snapshots.from_row(row)
+        purpose = snapshot.purpose.replace("_", "-")
+        reasons[snapshot.node] = f'has a {purpose} of rule "{snapshot.rule}" to finish. {snapshot.summary}'
+    return reasons
+
+
+async def _end_round(session: Session, wait: Barriers, nodes: list[str]) -> None:
+    """Starts the next round if this one has caused new work. Otherwise it ends the wait, by using up the rounds."""
+    follow_ups = await operator_queries.count_follow_ups(session, nodes)
+    last_conflict = await operator_queries.last_conflict_id(session)
+    has_new_work = follow_ups.total != wait.follow_ups or last_conflict != wait.conflict
+    if has_new_work or await operator_queries.busy_conflicts(session, nodes, last_conflict):
+        wait.rounds += 1
+    else:
+        wait.rounds = _MAX_ROUNDS
+    wait.conflict = last_conflict
+    wait.fence = wait.command = None
