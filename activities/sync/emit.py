@@ -104,12 +104,13 @@ class ShoreCapture(CaptureSupervisor):
     async def _save_health(self) -> None:
         """Stores the capture's state, and updates its alerts. A run that is starting keeps the stored state."""
         async with self._database.transaction() as session:
-            (stored,), (cursor, _) = await downlink_queries.shore(session), await emission.read_cursor(session)
+            (stored,) = await downlink_queries.shore(session)
+            cursor, _ = await emission.read_cursor(session)
             if failure := first_failure(self.loops):
                 failure = failure._replace(reason=full_stop(failure.reason))
             status = self._status(cursor, failure, "hawser shore recover", _STALL_REASON)
             state = stored.state if status.state == "starting" else status.state
-            if status.state != "starting" and (stored.state, stored["reason"]) != (state, status.reason):
+            if status.state != "starting" and (stored.state, stored.reason) != (state, status.reason):
                 await downlink_queries.set_shore_state(session, state, status.reason)
                 await journal.set_alert(session, "shore_capture", None, None, status.reason)
             alarm = next(binlog_alarms(self._retention_seconds, self._behind_seconds(cursor, state)), None)

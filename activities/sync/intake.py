@@ -89,13 +89,11 @@ class ShoreIntake(Intake[ShoreRoutes]):
         rule, copies = rows.mapper.plan.rule, StaleCopies()
         identities = list(set(rows.identities.values())) if rule.two_way else []
         async with self._database.session() as session:
-            ((has_stale, loading_nodes, conflicts),) = await downlink_queries.rule_on_shore(
-                session, rule.name, identities
-            )
-            if has_stale:
+            state = await downlink_queries.rule_intake_state(session, rule.name, identities)
+            if state.has_stale:
                 keys = {rows.mapper.key(row) for images in rows.images for row in images if row}
                 copies = await emission.stale_copies(session, rule.name, keys)
-        return _CommandDrafter(rows, ships, copies, set(loading_nodes), conflicts)
+        return _CommandDrafter(rows, ships, copies, set(state.loading_nodes), state.open_conflicts)
 
     async def _message_plans(self, messages: Sequence[Change]) -> _MessagePlans:
         """Verdicts need identities because, to its ship, a verdict is the shore's own write."""
@@ -318,7 +316,7 @@ async def _void_overtaken_verdicts(session: Session, commands: list[Command]) ->
         for index, command in enumerate(commands)
         if _is_verdict_for_no_row(command.change)
     }
-    for (conflict,) in (
+    for conflict in (
         await downlink_queries.written_since_evidence(session, list(index_by_conflict)) if index_by_conflict else ()
     ):
         command = commands[index := index_by_conflict[conflict]]

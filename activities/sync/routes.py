@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from typing import NamedTuple
-
-from asyncpg import Record
 
 from hawser.core.capture.recipients import FilterGroups, Recipient
 from hawser.core.rows.schema import Table, TableName
@@ -23,6 +21,7 @@ from hawser.site.mysql.connection import MySQL
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import downlink_queries, emission
+from hawser.store.downlink.downlink_queries import EmittingAssignment
 from hawser.store.repairs import blocking, repair_queries
 from hawser.store.snapshots import chunk_requests, snapshots
 
@@ -33,14 +32,14 @@ class RunningVersion(NamedTuple):
     plan: Plan
     table: Table
     """Its source table as of the cursor."""
-    rows: list[Record]
+    rows: list[EmittingAssignment]
     """A row for each ship that runs it."""
 
 
 async def running_versions(session: Session, plans: Plans) -> list[RunningVersion]:
     sources, _ = await emission.read_rules(session)
     versions = []
-    for _, group in groupby(await downlink_queries.emitting(session), itemgetter("rule", "version")):
+    for _, group in groupby(await downlink_queries.emitting(session), attrgetter("rule", "version")):
         rows = list(group)
         plan = await plans.one(session, rows[0].id)
         # A table that was missing at the marker gets its true shape from the DDL that brings it back.
@@ -53,16 +52,14 @@ class ShoreRoutes(Routes):
 
     def __init__(self, versions: Sequence[RunningVersion]) -> None:
         super().__init__("shore")
-        self.nodes = {row["id"]: row["node"] for _, _, rows in versions for row in rows}
+        self.nodes = {row.id: row.node for _, _, rows in versions for row in rows}
         """The ship of each assignment."""
         self.ships: dict[Route, FilterGroups] = {}
         """The ships of each route that is not blocked."""
         for plan, table, rows in versions:
-            if unblocked := [row for row in rows if not (row["blocked"] or row["keeps"])]:
+            if unblocked := [row for row in rows if not (row.blocked or row.keeps_keys)]:
                 mapper = shore_mapper(plan, table)
-                ships = FilterGroups(
-                    mapper, [(Recipient(row["node"], row["id"]), row["bindings"]) for row in unblocked]
-                )
+                ships = FilterGroups(mapper, [(Recipient(row.node, row.id), row.bindings) for row in unblocked])
                 self.ships[self.add(plan, table, EventDecoder(mapper, ships.tests))] = ships
             if len(unblocked) < len(rows):
                 self.add(plan, table, decoder=None)
@@ -80,15 +77,15 @@ class ShoreRuleStager:
 
     async def staged_note(self) -> str:
         async with self.database.session() as session:
-            return (await emission.read_rules(session))[1].note
+            return (await emission.read_rules(session)).staged.note
 
     async def stage(self, mysql: MySQL, note: str) -> bool:
         async with self.database.session() as session:
             due = await downlink_queries.due_to_emit(session)
-            new_tables = {TableName.parse(row.source) for row in due if not row["running"]}
+            new_tables = {TableName.parse(row.source_table) for row in due if not row.running}
             sources = list((await lock_and_read_tables(mysql, new_tables)).values())
             staged = emission.StagedRoutes(note=note, assignments=[row.assignment for row in due], sources=sources)
-            await downlink_queries.stage(session, staged.model_dump(mode="json"))
+            await downlink_queries.set_staged(session, staged.model_dump(mode="json"))
         return True
 
 
@@ -102,11 +99,11 @@ async def update_rules(session: Session, plans: Plans, event: TableChange | Acti
     await emission.set_sources(session, list(map(renames.applied_to, {**old_tables, **change.tables}.values())))
     for plan, table, rows in await running_versions(session, plans):
         unfit, tables = why_unfit(plan, table, "shore"), (old_tables.get(table.name, table), table)
-        if any(row["blocked"] != unfit for row in rows):
-            await downlink_queries.block_emitting(session, [row["id"] for row in rows], unfit)
+        if any(row.blocked != unfit for row in rows):
+            await downlink_queries.block_emitting(session, [row.id for row in rows], unfit)
         for row in rows:
-            if notice := notice_for_rule(change, plan, "shore", tables, bool(row["blocked"]), unfit):
-                await blocking.take_notice(session, row["node"], row["rule"], "shore", row["id"], notice)
+            if notice := notice_for_rule(change, plan, "shore", tables, bool(row.blocked), unfit):
+                await blocking.take_notice(session, row.node, row.rule, "shore", row.id, notice)
 
 
 async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
@@ -123,7 +120,7 @@ async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
 
 async def unstage(session: Session) -> None:
     """Forgets the staged versions, and has the worker check whether others are due."""
-    await downlink_queries.stage(session, None)
+    await downlink_queries.set_staged(session, None)
     await session.notify(Channel.RULES, "")
 
 

@@ -1,1 +1,1 @@
-"""From the shore to the ships: commands, their batches, backlogs and expiry."""
+"""The path from the shore to the ships: commands, their encoded batches, backlogs and expiry."""

@@ -1,4 +1,4 @@
-"""The backlogs that the shore holds for ships, and their quotas."""
+"""Measures the backlogs of commands that wait on the shore, and checks them against their rules' quotas."""
 
 from __future__ import annotations
 
@@ -15,19 +15,24 @@ from hawser.store.downlink import downlink_queries
 async def on_shore(
     session: Session, node: str | None, rules: Sequence[str] | None = None, unsent: bool = False
 ) -> dict[tuple[str, str], Backlog]:
-    """By node and rule: the commands that have no result, or only those that are in no parcel."""
-    rows = await downlink_queries.unfinished_backlogs(session, node, rules, unsent)
-    return {(row.node, row["rule"]): Backlog.model_validate({**row, "ratio": round(row["ratio"], 4)}) for row in rows}
+    """Returns the figures of the commands that have no result, by node and rule. None selects all nodes or rules.
+
+    With `unsent`, it counts only the commands that are in no encoded batch yet.
+    """
+    return {
+        (row.node, row.rule): Backlog.model_validate(row._asdict() | {"ratio": round(row.ratio, 4)})
+        for row in await downlink_queries.command_backlogs(session, node, rules, unsent)
+    }
 
 
 async def review_quotas(session: Session) -> None:
-    rules = {
-        rule.name: rule
-        for (each,) in await downlink_queries.rules_with_quotas(session)
-        for rule in [Rule.model_validate(each)]
-    }
-    found = await on_shore(session, None, list(rules)) if rules else {}
+    """Raises or clears the quota alerts of every ship's backlog on the shore."""
+    definitions = await downlink_queries.rules_with_quotas(session)
+    rules = {rule.name: rule for rule in map(Rule.model_validate, definitions)}
+    backlogs = await on_shore(session, None, list(rules)) if rules else {}
     alarms = [
-        (node, it) for (node, rule), each in found.items() for it in rule_alarms(rules[rule], each.queue_bytes, "shore")
+        (node, alarm)
+        for (node, rule), backlog in backlogs.items()
+        for alarm in rule_alarms(rules[rule], backlog.queue_bytes, "shore")
     ]
     await journal.set_alarms(session, None, "^shore_quota_", alarms)

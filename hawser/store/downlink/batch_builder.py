@@ -9,10 +9,8 @@ from bisect import bisect_left
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
-
-from asyncpg import Record
 
 from hawser.core.apply import cascades
 from hawser.core.capture.batching import BatchPacker
@@ -26,6 +24,7 @@ from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.db.results import SHORE_RUN
 from hawser.store.downlink import downlink_queries
+from hawser.store.downlink.downlink_queries import BuiltBatch, LapsedKey, NewLapsedBaseline, UnsentPart
 
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 256 << 10
@@ -36,17 +35,8 @@ _MIN_RATIO_SAMPLE_BYTES = 16 << 10
 class Part(NamedTuple):
     """One recipient group's part of a page: its row, and its unsent commands under the ship's own assignment."""
 
-    row: Record
+    row: UnsentPart
     changes: list[Change]
-
-
-class BuiltBatch(NamedTuple):
-    """Describes an encoded batch that is stored until the ship has acknowledged it."""
-
-    id: int
-    rules: Sequence[str]
-    light: bool
-    size_bytes: int
 
 
 async def unsent_pages(
@@ -54,29 +44,34 @@ async def unsent_pages(
 ) -> AsyncGenerator[list[Part], None]:
     """Yields the parts of each page that has unsent commands of these rules, up to `boundary` or else the shore's."""
     last_page = 0
-    while rows := await downlink_queries.next_commands(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
+    while rows := await downlink_queries.unsent_parts(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
         last_page = rows[-1].page
         for group in _split_by_size(rows):
-            bodies = await downlink_queries.command_bodies(session, *zip(*(row[:3] for row in group), strict=True))
-            for _, pairs in groupby(zip(group, bodies, strict=True), lambda pair: pair[0]["page"]):
-                yield [_decode_part(row, body) for row, (body,) in pairs]
+            bodies = await downlink_queries.command_bodies(
+                session,
+                [row.recipient_group for row in group],
+                [row.page for row in group],
+                [row.origin for row in group],
+            )
+            for _, pairs in groupby(zip(group, bodies, strict=True), lambda pair: pair[0].page):
+                yield [_decode_part(row, body) for row, body in pairs]
 
 
-def _split_by_size(rows: Sequence[Record]) -> Iterator[list[Record]]:
+def _split_by_size(rows: Sequence[UnsentPart]) -> Iterator[list[UnsentPart]]:
     """Splits the rows of parts into groups of whole pages, whose bodies are small enough to fetch at once."""
-    group: list[Record] = []
+    group: list[UnsentPart] = []
     size_bytes = 0
-    for _, page in groupby(rows, itemgetter("page")):
+    for _, page in groupby(rows, attrgetter("page")):
         group += (page_rows := list(page))
-        size_bytes += sum(row["size_bytes"] for row in page_rows)
+        size_bytes += sum(row.size_bytes for row in page_rows)
         if size_bytes >= _BYTES_AT_ONCE or group[-1] is rows[-1]:
             yield group
             group, size_bytes = [], 0
 
 
-def _decode_part(row: Record, body: bytes) -> Part:
-    unsent = (change for change in wire.decode(body).changes if change.seq > row["sent"])
-    return Part(row, [change._replace(assignment=row["assignment"]) for change in unsent])
+def _decode_part(row: UnsentPart, body: bytes) -> Part:
+    unsent = (change for change in wire.decode(body).changes if change.seq > row.sent)
+    return Part(row, [change._replace(assignment=row.assignment) for change in unsent])
 
 
 class BatchBuilder:
@@ -102,37 +97,41 @@ class BatchBuilder:
         changes = await self._add_seen(packer.changes(list_skipped=False), packer.plans)
         batch_rules, last_seq = list(packer.last_seqs), changes[-1].seq
         await downlink_queries.mark_sent(session, node, "down", batch_rules, list(packer.last_seqs.values()))
-        overtaken = [
-            OvertakenChanges(other.assignment.id, *row)
-            for other in filter(packer.may_overtake, others.values())
-            for row in await downlink_queries.overtaken_commands(
-                session, node, other.rule.name, last_seq, packer.last_page
-            )
-            if row.last_seq
-        ]
+        overtaken = await self._overtaken(packer, others, last_seq)
         body = wire.encode(Batch(SHORE_EPOCH, changes, packer.required_seqs(sent_seqs), tuple(overtaken)))
         await self._record(packer, len(body))
-        identifier = await downlink_queries.add_parcel(session, node, batch_rules, light, last_seq, body)
+        identifier = await downlink_queries.add_encoded_batch(session, node, batch_rules, light, last_seq, body)
         return BuiltBatch(identifier, batch_rules, light, len(body))
+
+    async def _overtaken(
+        self, packer: BatchPacker, others: Mapping[str, Plan], last_seq: int
+    ) -> list[OvertakenChanges]:
+        """Returns the earlier, unfinished commands of related rules, which may arrive after this batch."""
+        overtaken = []
+        for other in filter(packer.may_overtake, others.values()):
+            seqs = await downlink_queries.overtaken_commands(
+                self._session, self._ship.node, other.rule.name, last_seq, packer.last_page
+            )
+            if seqs.last_seq:
+                overtaken.append(OvertakenChanges(other.assignment.id, seqs.last_seq, seqs.last_freeing_seq or 0))
+        return overtaken
 
     async def _pack(self, packer: BatchPacker, rules: Collection[str]) -> dict[str, int]:
         """Adds pages until the packer refuses one. Returns the last seq that each of their rules had sent before."""
-        lapsed_rules = {
-            rule for (rule,) in await downlink_queries.lapsed_rules(self._session, self._ship.node, list(rules))
-        }
+        lapsed_rules = set(await downlink_queries.lapsed_rules(self._session, self._ship.node, list(rules)))
         sent_seqs: dict[str, int] = {}
         async with aclosing(unsent_pages(self._session, self._ship.node, rules, self.boundary)) as pages:
             async for parts in pages:
                 first_row = parts[0].row
-                if not packer.admit(first_row["page"], first_row["opens"], all(row["light"] for row, _ in parts)):
+                if not packer.admit(first_row.page, first_row.opens, all(row.light for row, _ in parts)):
                     break
-                sent_seqs |= {row["rule"]: row["sent"] for row, _ in parts}
+                sent_seqs |= {row.rule: row.sent for row, _ in parts}
                 await self._add_page(packer, parts, lapsed_rules)
         return sent_seqs
 
     async def _add_page(self, packer: BatchPacker, parts: Sequence[Part], lapsed_rules: Collection[str]) -> None:
         """Merges a page's parts by seq, since one rule's commands in it can be for several recipient groups."""
-        mean_bytes = sum(row["size_bytes"] for row, _ in parts) / sum(len(changes) for _, changes in parts)
+        mean_bytes = sum(row.size_bytes for row, _ in parts) / sum(len(changes) for _, changes in parts)
         merged = sorted((change for _, changes in parts for change in changes), key=itemgetter(0))
         for assignment, group in groupby(merged, lambda change: change.assignment):
             plan, changes = await self._plans.one(self._session, assignment), list(group)
@@ -166,7 +165,7 @@ class BatchBuilder:
         """Returns a function that finds the rule's `seen` at the seq of any of these changes."""
         ship, first_seq, last_seq = self._ship, changes[0].seq, changes[-1].seq
         rows = await downlink_queries.seen_between(self._session, ship.node, ship.epoch, rule, first_seq, last_seq)
-        shore_seqs, ship_seqs = [row.shore_seq for row in rows], [0, *(row["ship_seq"] for row in rows)]
+        shore_seqs, ship_seqs = [row.shore_seq for row in rows], [0, *(row.ship_seq for row in rows)]
         return lambda seq: ship_seqs[bisect_left(shore_seqs, seq)]
 
     async def _record(self, packer: BatchPacker, encoded_bytes: int) -> None:
@@ -181,6 +180,7 @@ class BatchBuilder:
             )
             await downlink_queries.count_packed(session, node, rule, merged, expired, ratio)
         if lapsed := packer.lapsed_rows():
-            await downlink_queries.put_lapsed(session, [(node, *row) for row in lapsed if row.baseline])
-            caught_up = [(node, row.rule, row.key_digest) for row in lapsed if not row.baseline]
+            behind = [NewLapsedBaseline(node, row.rule, row.key_digest, row.baseline) for row in lapsed if row.baseline]
+            await downlink_queries.put_lapsed(session, behind)
+            caught_up = [LapsedKey(node, row.rule, row.key_digest) for row in lapsed if not row.baseline]
             await downlink_queries.drop_lapsed(session, caught_up)

@@ -1,12 +1,14 @@
-"""Chooses which of its commands a ship gets next."""
+"""Chooses the commands that a ship gets in a poll response, as fragments of encoded batches.
+
+A batch is built only when a poll has room for it, and is stored until the ship has acknowledged it. A response has
+commands of one priority, so that an urgent command does not wait for less urgent ones in the same response.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-
-from asyncpg import Record
 
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import DownloadFragment, Identity, PollRequest
@@ -16,128 +18,164 @@ from hawser.core.rules.rules import Priority
 from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.downlink import downlink_queries, expiring
-from hawser.store.downlink.batch_builder import BatchBuilder, BuiltBatch
+from hawser.store.downlink.batch_builder import BatchBuilder
+from hawser.store.downlink.downlink_queries import BuiltBatch, UnsentHead
 from hawser.store.nodes import config, node_queries
 
-_ANSWER_SECONDS = 2
-"""At the ship's limit. An urgent command waits for the answer that is under way."""
+_RESPONSE_SECONDS = 2
+"""How long a response may take at the ship's rate limit. An urgent command waits for the response under way."""
+_FRAGMENT_OVERHEAD_BYTES = 100
+"""What a fragment's description adds to the response."""
 
 
 @dataclass
 class OfferedFragments:
+    """The commands for one poll response, and what remains on the shore after it."""
+
     fragments: list[DownloadFragment] = field(default_factory=list)
     body: bytes = b""
+    """The bytes of all the fragments, in order."""
     more: list[Priority] = field(default_factory=list)
+    """The priorities that have further commands ready."""
     waiting: set[str] = field(default_factory=set)
-    """The rules of which the ship lacked a command when it asked."""
+    """The rules of which the ship lacked a command when it polled."""
     unsent: set[str] = field(default_factory=set)
-    """Those of which some are in no parcel."""
+    """The rules that still have commands in no encoded batch."""
     opens_at: datetime | None = None
+    """When a transfer window of the waiting rules next opens or closes."""
 
 
-async def offer(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> OfferedFragments:
+async def offer(session: Session, plans: Plans, ship: Identity, request: PollRequest) -> OfferedFragments:
+    """Returns the fragments for the response to a poll, and builds the batches that they need."""
+    node = ship.node
     if not (
-        await downlink_queries.unsent_heads(session, ship.node, None)
-        or await downlink_queries.parcels(session, ship.node)
+        await downlink_queries.unsent_heads(session, node, None)
+        or await downlink_queries.encoded_batches(session, node)
     ):
         return OfferedFragments()
     async with session.transaction():
-        await node_queries.lock_node(session, ship.node)
-        # Intake goes on meanwhile. A later page of one rule must not pass an earlier one of a rule that had none.
+        await node_queries.lock_node(session, node)
+        # Intake goes on meanwhile, so all reads stop at one boundary. Otherwise a later page of one rule could pass an
+        # earlier page of a rule that had no commands at the first read.
         boundary = await downlink_queries.shore_boundary(session)
-        heads = await downlink_queries.unsent_heads(session, ship.node, boundary)
-        parcels = [BuiltBatch(*row) for row in await downlink_queries.parcels(session, ship.node)]
-        rules = {*(row.rule for row in heads), *(rule for parcel in parcels for rule in parcel.rules)}
-        rows = await downlink_queries.current_assignments(session, ship.node, list(rules), known.level)
-        current = {row.rule: await plans.one(session, row["id"]) for row in rows}
-        unreadable = {row.rule for row in rows if row["unreadable"]}
-        governance = await config.read(session, ship.node)
-        sealer = BatchBuilder(session, plans, ship, await expiring.orders(session, ship.node, "down"), boundary)
-        unsent = [each for each in parcels if known.in_transit.get(each.id, 0) < each.size_bytes]
-        return await _Choice(session, ship.node, sealer, known, governance, current, unreadable, unsent).make(heads)
+        heads = await downlink_queries.unsent_heads(session, node, boundary)
+        batches = await downlink_queries.encoded_batches(session, node)
+        rules = {*(head.rule for head in heads), *(rule for batch in batches for rule in batch.rules)}
+        assignments = await downlink_queries.current_assignments(session, node, list(rules), request.level)
+        chooser = _FragmentChooser(
+            session,
+            node,
+            request,
+            plans={assignment.rule: await plans.one(session, assignment.id) for assignment in assignments},
+            unreadable={assignment.rule for assignment in assignments if assignment.unreadable},
+            node_config=await config.read(session, node),
+            builder=BatchBuilder(session, plans, ship, await expiring.orders(session, node, "down"), boundary),
+            heads=heads,
+            batches=[batch for batch in batches if request.in_transit.get(batch.id, 0) < batch.size_bytes],
+        )
+        return await chooser.choose()
 
 
 @dataclass
-class _Choice:
+class _FragmentChooser:
+    """Fills one poll response. The caller holds the node's lock."""
+
     session: Session
     node: str
-    sealer: BatchBuilder
-    known: PollRequest
-    governance: NodeConfig
+    request: PollRequest
     plans: Mapping[str, Plan]
+    """The plan of each rule that has commands for the ship."""
     unreadable: Collection[str]
     """The rules whose commands were made before the ship's client was rolled back, and wait for its upgrade."""
-    parcels: list[BuiltBatch]
-    """Those that this answer does not complete."""
+    node_config: NodeConfig
+    builder: BatchBuilder
+    heads: list[UnsentHead]
+    batches: list[BuiltBatch]
+    """The encoded batches whose last fragment is neither in transit nor in this response, oldest first."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def _lane(self, rule: str) -> Lane:
-        return Lane.of(self.plans[rule].rule, self.governance.settings)
+    async def choose(self) -> OfferedFragments:
+        """Takes fragments of the first priority in the ship's order that has any, until the response is full."""
+        offered = OfferedFragments(waiting=set(self.plans))
+        room_bytes = limit_bytes = self._limit_bytes()
+        batches, heads, priorities = self._ready()
+        priority = next((wanted for wanted in self.request.order if wanted in priorities), None)
+        while room_bytes > 0 and priority is not None and priority in priorities:
+            batch = next((batch for batch in batches if self._priority(batch.rules) == priority), None)
+            batch = batch or await self._build(heads, priority, batch_target_bytes(limit_bytes))
+            if batch is None:
+                break
+            fragment, body = await self._take_fragment(batch, priority, room_bytes)
+            offered.fragments.append(fragment)
+            offered.body += body
+            room_bytes -= len(body) + _FRAGMENT_OVERHEAD_BYTES
+            batches, heads, priorities = self._ready()
+        offered.more = sorted(priorities)
+        offered.unsent = {head.rule for head in self.heads}
+        offered.opens_at = self._next_window_change()
+        return offered
 
-    def _may_go(self, rules: Collection[str], light: bool) -> bool:
-        is_open = all(
-            rule not in self.known.paused_by_quota and self._lane(rule).gate.is_open(self.now) for rule in rules
-        )
-        return (light or is_open) and not self.governance.paused and not any(rule in self.unreadable for rule in rules)
+    def _limit_bytes(self) -> int:
+        rate_limit = self.node_config.settings.down_limit
+        paced_bytes = _RESPONSE_SECONDS * rate_limit if rate_limit else MAX_FRAGMENT_BYTES
+        return min(self.request.limit_bytes, MAX_FRAGMENT_BYTES, paced_bytes)
+
+    def _lane(self, rule: str) -> Lane:
+        return Lane.of(self.plans[rule].rule, self.node_config.settings)
 
     def _priority(self, rules: Collection[str]) -> Priority:
         return max((self._lane(rule).priority for rule in rules), key=WEIGHTS.__getitem__)
 
-    def _ready(self, heads: list[Record]) -> tuple[list[BuiltBatch], list[Record]]:
-        """A rule's parcels go in order."""
-        taken: set[str] = set()
-        parcels = []
-        for parcel in self.parcels:
-            if taken.isdisjoint(parcel.rules) and self._may_go(parcel.rules, parcel.light):
-                parcels.append(parcel)
-            taken.update(parcel.rules)
-        return parcels, [row for row in heads if row["rule"] not in taken and self._may_go([row["rule"]], row["light"])]
-
-    async def make(self, heads: list[Record]) -> OfferedFragments:
-        """Of one priority, so that an urgent command does not wait for the rest of its answer."""
-        limit = self.governance.settings.down_limit
-        room = asked = min(
-            self.known.limit_bytes, MAX_FRAGMENT_BYTES, _ANSWER_SECONDS * limit if limit else MAX_FRAGMENT_BYTES
+    def _may_send(self, rules: Collection[str], light: bool) -> bool:
+        """Returns whether a batch of these rules may be sent now. A light batch ignores windows and quotas."""
+        is_open = all(
+            rule not in self.request.paused_by_quota and self._lane(rule).gate.is_open(self.now) for rule in rules
         )
-        found, wanted = OfferedFragments(waiting=set(self.plans)), self.known.order
-        while True:
-            parcels, ready = self._ready(heads)
-            offered = {
-                *(self._priority(each.rules) for each in parcels),
-                *(self._lane(row["rule"]).priority for row in ready),
-            }
-            if room <= 0 or not (wanted := [each for each in wanted if each in offered][:1]):
-                break
-            parcel = next((each for each in parcels if self._priority(each.rules) == wanted[0]), None)
-            if parcel is None:
-                if (parcel := await self._seal(ready, wanted[0], batch_target_bytes(asked))) is None:
-                    break
-                heads = await downlink_queries.unsent_heads(self.session, self.node, self.sealer.boundary)
-            offset = self.known.in_transit.get(parcel.id) or self.known.partial_batches.get(parcel.id, 0)
-            piece = await downlink_queries.parcel_slice(self.session, parcel.id, min(offset, parcel.size_bytes), room)
-            is_last = offset + len(piece) == parcel.size_bytes
-            found.fragments.append(
-                DownloadFragment(
-                    batch=parcel.id, priority=wanted[0], offset=offset, size_bytes=len(piece), is_last=is_last
-                )
-            )
-            found.body += piece
-            # Each parcel costs the ship a line of the answer.
-            room -= len(piece) + 100
-            if is_last:
-                self.parcels.remove(parcel)
-        found.more, found.unsent = sorted(offered), {row["rule"] for row in heads}
-        gates = {self._lane(rule).gate for rule in self.plans}
-        found.opens_at = min(filter(None, (gate.next_change(self.now) for gate in gates)), default=None)
-        return found
+        return (light or is_open) and not self.node_config.paused and not any(rule in self.unreadable for rule in rules)
 
-    async def _seal(self, ready: list[Record], priority: Priority, limit_bytes: int) -> BuiltBatch | None:
-        """For the lane of that priority that has the oldest command."""
-        names = [row["rule"] for row in sorted(ready, key=lambda row: row["page"])]
-        first = next(rule for rule in names if self._lane(rule).priority == priority)
-        light = not self._may_go([first], light=False)
-        lane = [rule for rule in names if self._lane(rule) == self._lane(first) and self._may_go([rule], light=False)]
+    def _ready(self) -> tuple[list[BuiltBatch], list[UnsentHead], set[Priority]]:
+        """Returns the batches and the heads that may be sent now, and their priorities.
+
+        A rule's commands go in order, so only its oldest batch is ready, or its head if it has no batch.
+        """
+        rules_with_batch: set[str] = set()
+        batches = []
+        for batch in self.batches:
+            if rules_with_batch.isdisjoint(batch.rules) and self._may_send(batch.rules, batch.light):
+                batches.append(batch)
+            rules_with_batch.update(batch.rules)
+        heads = [
+            head for head in self.heads if head.rule not in rules_with_batch and self._may_send([head.rule], head.light)
+        ]
+        priorities = {self._priority(batch.rules) for batch in batches}
+        return batches, heads, priorities.union(self._lane(head.rule).priority for head in heads)
+
+    async def _build(self, ready: Sequence[UnsentHead], priority: Priority, limit_bytes: int) -> BuiltBatch | None:
+        """Builds a batch for the lane of this priority that has the oldest command."""
+        rules = [head.rule for head in sorted(ready, key=lambda head: head.page)]
+        first = next(rule for rule in rules if self._lane(rule).priority == priority)
+        light = not self._may_send([first], light=False)
+        lane = [rule for rule in rules if self._lane(rule) == self._lane(first) and self._may_send([rule], light=False)]
         others = {rule: plan for rule, plan in self.plans.items() if rule not in self.unreadable}
-        if parcel := await self.sealer.build([first] if light else lane, light, limit_bytes, others):
-            self.parcels.append(parcel)
-        return parcel
+        if batch := await self.builder.build([first] if light else lane, light, limit_bytes, others):
+            self.batches.append(batch)
+            self.heads = await downlink_queries.unsent_heads(self.session, self.node, self.builder.boundary)
+        return batch
+
+    async def _take_fragment(
+        self, batch: BuiltBatch, priority: Priority, max_bytes: int
+    ) -> tuple[DownloadFragment, bytes]:
+        """Reads the next bytes of a batch that the ship lacks. A batch leaves `batches` with its last fragment."""
+        offset = self.request.in_transit.get(batch.id) or self.request.partial_batches.get(batch.id, 0)
+        body = await downlink_queries.batch_fragment(self.session, batch.id, min(offset, batch.size_bytes), max_bytes)
+        is_last = offset + len(body) == batch.size_bytes
+        if is_last:
+            self.batches.remove(batch)
+        fragment = DownloadFragment(
+            batch=batch.id, priority=priority, offset=offset, size_bytes=len(body), is_last=is_last
+        )
+        return fragment, body
+
+    def _next_window_change(self) -> datetime | None:
+        gates = {self._lane(rule).gate for rule in self.plans}
+        return min(filter(None, (gate.next_change(self.now) for gate in gates)), default=None)

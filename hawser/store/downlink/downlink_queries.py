@@ -1,403 +1,301 @@
-"""One typed function for each query in downlink_queries.sql."""
+"""One typed function for each query in downlink_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from hawser.core.capture.recipients import Recipient
+from hawser.core.link.backlog_stats import Direction
+from hawser.core.link.node_config import ExpiryOrder
+from hawser.core.link.protocol import CaptureState
+from hawser.core.operator.operating import Expiry
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
 
+# The shore's intake: its cursor, and the rules that it runs.
 
-class ShoreRow(NamedTuple):
+
+class ShoreIntakeState(NamedTuple):
+    """The cursor of the shore's intake, and the health of its capture."""
+
     moves: int
-    cursor: Any
+    """How many times the cursor has moved."""
+    cursor: dict[str, Any]
     seq: int
-    boundary: int | None
-    fence: int | None
-    state: str
+    fence: int
+    state: CaptureState
     reason: str | None
 
 
-class ShoreRulesRow(NamedTuple):
-    sources: Any
-    staged: Any | None
+class ShoreRulesJson(NamedTuple):
+    """The shapes of the tables that the shore reads, and its staged routes, as JSON."""
+
+    sources: list[dict[str, Any]]
+    staged: dict[str, Any] | None
 
 
-class DueToEmitRow(NamedTuple):
+class DueAssignment(NamedTuple):
+    """An assignment that the shore should make commands under."""
+
     assignment: int
     running: bool
-    source: str
+    source_table: str
 
 
-class UnstartedRulesRow(NamedTuple):
-    rule: str
+class EmittingAssignment(NamedTuple):
+    """An assignment that the shore makes commands under."""
 
-
-class ShoreSourcesRow(NamedTuple):
-    column0: str
-
-
-class EmittingRow(NamedTuple):
     id: int
     node: str
     rule: str
     version: int
-    bindings: Any
+    bindings: dict[str, str]
     blocked: str | None
-    keeps: bool
+    """Why the shore's table does not fit the rule, if it does not."""
+    keeps_keys: bool
+    """Whether intake must keep only the changed keys, for a catch-up, and make no commands."""
 
 
-class RuleOnShoreRow(NamedTuple):
+class RuleIntakeState(NamedTuple):
+    """What intake must know about a rule before it drafts the commands for some of its rows."""
+
     has_stale: bool
-    loading: list[str]
-    disputes: list[Any]
+    """Whether any ship has a stale copy of a row."""
+    loading_nodes: list[str]
+    open_conflicts: list[tuple[bytes, str]]
+    """The identity and the ship of each open conflict over one of the rows."""
 
 
-class WrittenSinceEvidenceRow(NamedTuple):
-    id: int
+@query
+async def shore(session: Session) -> list[ShoreIntakeState]: ...
+@query
+async def shore_fence(session: Session) -> int: ...
+@query
+async def shore_rules(session: Session) -> ShoreRulesJson: ...
+@query
+async def shore_renames(session: Session) -> dict[str, Any]: ...
+@query
+async def set_renames(session: Session, renames: Mapping[str, Any]) -> None: ...
+@query
+async def move_cursor(session: Session, expected_moves: int, cursor: Mapping[str, Any]) -> bool | None: ...
+@query
+async def set_shore_state(session: Session, state: CaptureState, reason: str | None) -> None: ...
+@query
+async def set_staged(session: Session, staged: Mapping[str, Any] | None) -> None: ...
+@query
+async def set_sources(session: Session, sources: Sequence[Mapping[str, Any]]) -> None: ...
+@query
+async def due_to_emit(session: Session) -> list[DueAssignment]: ...
+@query
+async def unstarted_rules(session: Session, node: str) -> list[str]: ...
+@query
+async def shore_sources(session: Session) -> list[str]: ...
+@query
+async def set_emitting(session: Session, assignments: Sequence[int], start_position: str) -> None: ...
+@query
+async def emitting(session: Session) -> list[EmittingAssignment]: ...
+@query
+async def block_emitting(session: Session, assignments: Sequence[int], reason: str | None) -> None: ...
+@query
+async def rule_intake_state(session: Session, rule: str, identities: Sequence[bytes]) -> RuleIntakeState: ...
+@query
+async def written_since_evidence(session: Session, conflicts: Sequence[int]) -> list[int]: ...
 
 
-class StaleCopiesRow(NamedTuple):
+# Commands, and what is stored with them.
+
+
+class StaleBaseline(NamedTuple):
+    """The digest of the stale copy that one filter group has of a row."""
+
     key_hash: bytes
-    party: str | None
+    filter_group: str
     baseline: bytes
 
 
-class ReplaceStaleRow(NamedTuple):
+class StaleKeyBaselines(NamedTuple):
+    """All stale copies of one row. The two sequences have an item for each copy."""
+
     rule: str
     key_hash: bytes
-    p3: Sequence[str]
-    p4: Sequence[bytes]
+    filter_groups: Sequence[str]
+    baselines: Sequence[bytes]
 
 
-class GrowAudienceRow(NamedTuple):
-    p1: int
-    p2: int
-    p3: int
-    p4: int
-    p5: int
+class GroupIncrement(NamedTuple):
+    """What to add to a recipient group's totals. `last_seq` replaces the stored one if it is higher."""
+
+    recipient_group: int
+    last_seq: int = 0
+    changes: int = 0
+    outside_events: int = 0
+    """The writes that were not sent because they are outside the dataset window."""
+    outside_bytes: int = 0
 
 
-class KnownAudiencesRow(NamedTuple):
-    id: int
+class OwnChangeCount(NamedTuple):
+    """How many of a recipient group's new changes came from one of its own ships, which does not get them."""
 
-
-class CountOwnRow(NamedTuple):
     node: str
-    audience: int
-    p3: int
+    recipient_group: int
+    changes: int
 
 
-class AddCommandsRow(NamedTuple):
-    p1: int
-    p2: int
-    p3: str
-    p4: int
-    p5: int
-    p6: int
-    p7: int
-    p8: int
-    p9: int
-    p10: int
-    p11: bool
-    p12: str
-    p13: str
-    p14: bytes
+class NewCommandPart(NamedTuple):
+    """The commands of one page for one recipient group, from one origin. See `PartSummary` for the middle fields."""
+
+    recipient_group: int
+    page: int
+    origin: str
+    opens: int
+    first_seq: int
+    last_seq: int
+    size_bytes: int
+    changes: int
+    change_bytes: int
+    last_freeing_seq: int
+    light: bool
+    oldest_time: str | None
+    newest_time: str | None
+    body: bytes
 
 
-class AddSeenRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: str
-    p4: int
-    p5: int
+class NewSeen(NamedTuple):
+    """A `SeenPoint`, and the last of the ship's changes that the shore had processed there."""
 
-
-class SeenBetweenRow(NamedTuple):
+    node: str
+    epoch: int
+    rule: str
     shore_seq: int
     ship_seq: int
 
 
-class FollowDeliveriesRow(NamedTuple):
-    node: str
+class SeenStep(NamedTuple):
+    """The commands after `shore_seq` have `ship_seq` for their `seen`."""
 
-
-class AdvanceDeliveryRow(NamedTuple):
-    received: int
-    checkpoint: int
-    waited_seconds: float
-    emitted: int
-    is_alerted: bool
-    emitted_at: datetime
-    received_at: datetime | None
-    answered_at: datetime | None
-
-
-class AnsweredPagesRow(NamedTuple):
-    first_seq: int
-    changes: int
-    emitted_at: datetime
-
-
-class OutdatedConflictsRow(NamedTuple):
-    id: int
-
-
-class UnfinishedBacklogsRow(NamedTuple):
-    node: str
-    rule: str
-    pending_events: int
-    pending_bytes: int
-    queue_bytes: int
-    oldest_business_time: str
-    newest_business_time: str
-    inflow: int
-    ratio: float | None
-
-
-class RulesWithQuotasRow(NamedTuple):
-    definition: Any
-
-
-class ExpiryOrdersRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    version: int
-    direction: str
-    column: str
-    cutoff: str
-    keeps_deletes: bool
-    dry_run: bool
-    owner: str
-    actor: str
-    created_at: datetime
-    through: int
-    changes: int
-    size_bytes: int
-    finished: bool
-
-
-class CountExpiryRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    version: int
-    direction: str
-    column: str
-    cutoff: str
-    keeps_deletes: bool
-    dry_run: bool
-    owner: str
-    actor: str
-    created_at: datetime
-    through: int
-    changes: int
-    size_bytes: int
-    finished: bool
-
-
-class FinishExpiriesRow(NamedTuple):
-    node: str
-    rule: str
-
-
-class ListExpiriesRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    version: int
-    direction: str
-    column: str
-    cutoff: str
-    keeps_deletes: bool
-    dry_run: bool
-    owner: str
-    actor: str
-    created_at: datetime
-    through: int
-    changes: int
-    size_bytes: int
-    finished: bool
-    online: bool
-    state: str
-
-
-class ExpirableRow(NamedTuple):
-    node: str
-    id: int
-
-
-class DropUncommittedLettersRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: str
-    turn: int
-
-
-class KeepLettersRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: str
-    p4: int
-    p5: Sequence[bytes]
-    p6: Sequence[bytes]
-
-
-class UnreadLettersRow(NamedTuple):
-    node: str
-    epoch: int
-    stream: str
-    turn: int
-    body: bytes
-    settled: int
-
-
-class UnsentHeadsRow(NamedTuple):
-    rule: str
-    page: int
-    light: bool
-
-
-class NextCommandsRow(NamedTuple):
-    audience: int
-    page: int
-    origin: str
-    opens: int
-    size_bytes: int
-    light: bool
-    rule: str
-    assignment: int
-    sent: int
-
-
-class CommandBodiesRow(NamedTuple):
-    body: bytes
-
-
-class OvertakenCommandsRow(NamedTuple):
-    last_seq: int
-    last_freeing_seq: int
-
-
-class CurrentAssignmentsRow(NamedTuple):
-    rule: str
-    id: int
-    unreadable: bool
-
-
-class ParcelsRow(NamedTuple):
-    id: int
-    rules: list[str]
-    light: bool
-    size_bytes: int
-
-
-class LapsedRulesRow(NamedTuple):
-    rule: str
-
-
-class LapsedRow(NamedTuple):
-    key_hash: bytes
-    baseline: bytes
-
-
-class PutLapsedRow(NamedTuple):
-    p1: str
-    p2: str
-    p3: bytes
-    baseline: bytes
-
-
-class DropLapsedRow(NamedTuple):
-    p1: str
-    p2: str
-    p3: bytes
+    shore_seq: int
+    ship_seq: int
 
 
 @query
-async def shore(session: Session) -> list[ShoreRow]: ...
-@query
-async def shore_fence(session: Session) -> int | None: ...
-@query
-async def shore_rules(session: Session) -> list[ShoreRulesRow]: ...
-@query
-async def shore_renames(session: Session) -> Any | None: ...
-@query
-async def set_renames(session: Session, renames: Any) -> None: ...
-@query
-async def move_cursor(session: Session, moves: int, cursor: Any) -> bool | None: ...
-@query
-async def set_shore_state(session: Session, state: str, reason: str) -> None: ...
-@query
-async def stage(session: Session, staged: Any) -> None: ...
-@query
-async def set_sources(session: Session, sources: Any) -> None: ...
-@query
-async def due_to_emit(session: Session) -> list[DueToEmitRow]: ...
-@query
-async def unstarted_rules(session: Session, node: str) -> list[UnstartedRulesRow]: ...
-@query
-async def shore_sources(session: Session) -> list[ShoreSourcesRow]: ...
-@query
-async def set_emitting(session: Session, assignments: Sequence[int], position: str) -> None: ...
-@query
-async def emitting(session: Session) -> list[EmittingRow]: ...
-@query
-async def block_emitting(session: Session, assignment: Sequence[int], unfit: str) -> None: ...
-@query
-async def rule_on_shore(session: Session, name: str, identities: Sequence[bytes]) -> list[RuleOnShoreRow]: ...
-@query
-async def written_since_evidence(
-    session: Session, index_by_conflict: Sequence[int]
-) -> list[WrittenSinceEvidenceRow]: ...
-@query
-async def stale_copies(session: Session, rule: str, by_hash: Sequence[bytes]) -> list[StaleCopiesRow]: ...
+async def stale_copies(session: Session, rule: str, key_hashes: Sequence[bytes]) -> list[StaleBaseline]: ...
 @bulk_query
-async def replace_stale(session: Session, rows: Iterable[ReplaceStaleRow]) -> None: ...
+async def replace_stale(session: Session, rows: Iterable[StaleKeyBaselines]) -> None: ...
 @bulk_query
-async def grow_audience(session: Session, rows: Iterable[GrowAudienceRow]) -> None: ...
+async def add_to_group_totals(session: Session, rows: Iterable[GroupIncrement]) -> None: ...
 @query
-async def known_audiences(session: Session, audiences: Sequence[int]) -> list[KnownAudiencesRow]: ...
+async def stored_groups(session: Session, recipient_groups: Sequence[int]) -> list[int]: ...
 @query
-async def add_members(session: Session, p1: Sequence[str], p2: Sequence[int], identifier: int, rule: str) -> None: ...
-@bulk_query
-async def count_own(session: Session, rows: Iterable[CountOwnRow]) -> None: ...
-@bulk_query
-async def add_commands(session: Session, rows: Iterable[AddCommandsRow]) -> None: ...
-@query
-async def add_own_writes(
-    session: Session, p1: Sequence[bytes], p2: Sequence[int], p3: Sequence[str], p4: Sequence[int], p5: Sequence[int]
+async def add_members(
+    session: Session, nodes: Sequence[str], assignments: Sequence[int], recipient_group: int, rule: str
 ) -> None: ...
 @bulk_query
-async def add_seen(session: Session, rows: Iterable[AddSeenRow]) -> None: ...
+async def count_own_changes(session: Session, rows: Iterable[OwnChangeCount]) -> None: ...
+@bulk_query
+async def add_commands(session: Session, rows: Iterable[NewCommandPart]) -> None: ...
+@query
+async def add_own_writes(
+    session: Session,
+    identities: Sequence[bytes],
+    recipient_groups: Sequence[int],
+    origins: Sequence[str],
+    seqs: Sequence[int],
+    committed_ms: Sequence[int],
+) -> None: ...
+@bulk_query
+async def add_seen(session: Session, rows: Iterable[NewSeen]) -> None: ...
 @query
 async def compact_seen(session: Session) -> None: ...
 @query
 async def seen_between(
     session: Session, node: str, epoch: int, rule: str, first_seq: int, last_seq: int
-) -> list[SeenBetweenRow]: ...
+) -> list[SeenStep]: ...
 @query
-async def follow_deliveries(session: Session) -> list[FollowDeliveriesRow]: ...
+async def outdated_conflicts(session: Session, identities: Sequence[bytes]) -> list[int]: ...
+
+
+# Deliveries.
+
+
+class DeliveryProgress(NamedTuple):
+    """How far one ship has received and answered its commands. See `DeliveryView`."""
+
+    received: int
+    checkpoint: int
+    waited_seconds: float | None
+    """The age of the oldest command that has no result, or None if all have one."""
+    emitted: int | None
+    is_alerted: bool
+    emitted_at: datetime | None
+    received_at: datetime | None
+    answered_at: datetime | None
+
+
+class AnsweredPart(NamedTuple):
+    """A part of a page whose commands are getting their results."""
+
+    first_seq: int
+    changes: int
+    emitted_at: datetime
+
+
 @query
-async def advance_delivery(session: Session, node: str) -> AdvanceDeliveryRow | None: ...
+async def follow_deliveries(session: Session) -> list[str]: ...
+@query
+async def advance_delivery(session: Session, node: str) -> DeliveryProgress | None: ...
 @query
 async def stop_following(session: Session, node: str) -> None: ...
 @query
 async def clean_up_commands(session: Session, node: str) -> None: ...
 @query
-async def answered_pages(session: Session, origin: str, answered_seqs: Any) -> list[AnsweredPagesRow]: ...
+async def answered_pages(session: Session, node: str, answered_seqs: Mapping[str, int]) -> list[AnsweredPart]: ...
+
+
+# Backlogs and expiries.
+
+
+class CommandBacklog(NamedTuple):
+    """The figures of one rule's commands for one ship. `Backlog` describes them."""
+
+    node: str
+    rule: str
+    pending_events: int
+    pending_bytes: int
+    queue_bytes: int
+    oldest_business_time: str | None
+    newest_business_time: str | None
+    inflow: int
+    ratio: float
+
+
+class CountedExpiry(NamedTuple):
+    """An expiry whose count has just been recorded."""
+
+    rule: str
+    version: int
+    direction: str
+    cutoff: str
+    dry_run: bool
+    owner: str
+    actor: str
+
+
+class FinishedExpiry(NamedTuple):
+    """The ship and the rule of an expiry that has just finished."""
+
+    node: str
+    rule: str
+
+
 @query
-async def outdated_conflicts(session: Session, p1: Sequence[bytes]) -> list[OutdatedConflictsRow]: ...
+async def raise_config_revision(session: Session, node: str) -> None: ...
 @query
-async def raise_governance(session: Session, node: str) -> None: ...
+async def command_backlogs(
+    session: Session, node: str | None, rules: Sequence[str] | None, only_unsent: bool
+) -> list[CommandBacklog]: ...
 @query
-async def unfinished_backlogs(
-    session: Session, node: str | None, rules: Sequence[str] | None, unsent: bool
-) -> list[UnfinishedBacklogsRow]: ...
-@query
-async def rules_with_quotas(session: Session) -> list[RulesWithQuotasRow]: ...
+async def rules_with_quotas(session: Session) -> list[dict[str, Any]]: ...
 @query
 async def add_expiry(
     session: Session,
@@ -411,72 +309,193 @@ async def add_expiry(
     dry_run: bool,
     owner: str,
     actor: str,
-) -> int | None: ...
+) -> int: ...
 @query
-async def expiry_orders(session: Session, node: str, direction: str) -> list[ExpiryOrdersRow]: ...
+async def expiry_orders(session: Session, node: str, direction: Direction) -> list[ExpiryOrder]: ...
 @query
 async def count_expiry(
-    session: Session, node: str, identifier: int, through: int, changes: int, size_bytes: int
-) -> CountExpiryRow | None: ...
+    session: Session, node: str, expiry: int, through: int, changes: int, size_bytes: int
+) -> CountedExpiry | None: ...
 @query
-async def finish_expiries(session: Session) -> list[FinishExpiriesRow]: ...
+async def finish_expiries(session: Session) -> list[FinishedExpiry]: ...
 @query
 async def list_expiries(
     session: Session,
     node: str | None,
     rule: str | None,
-    id: Sequence[int] | None,
+    ids: Sequence[int] | None,
     offline_after: timedelta,
     before: int | None,
     limit: int,
-) -> list[ListExpiriesRow]: ...
+) -> list[Expiry]: ...
 @query
-async def expirable(session: Session, node: str | None, rule: str) -> list[ExpirableRow]: ...
+async def expirable(session: Session, node: str | None, rule: str) -> list[Recipient]: ...
+
+
+# Copies of the control messages that intake has not read yet.
+
+
+class StreamPosition(NamedTuple):
+    """An offset in one of a ship's streams."""
+
+    node: str
+    epoch: int
+    stream: str
+    offset: int
+
+
+class MessageCopies(NamedTuple):
+    """The control messages of the transaction that ends at `offset`. The two sequences have an item for each."""
+
+    node: str
+    epoch: int
+    stream: str
+    offset: int
+    fingerprints: Sequence[bytes]
+    bodies: Sequence[bytes]
+
+
+class UnreadMessage(NamedTuple):
+    """The copy of one control message."""
+
+    node: str
+    epoch: int
+    stream: str
+    offset: int
+    """The offset at which the message's transaction ends."""
+    body: bytes
+    settled: int
+    """The offset up to which the stream has results."""
+
+
 @bulk_query
-async def drop_uncommitted_letters(session: Session, rows: Iterable[DropUncommittedLettersRow]) -> None: ...
+async def drop_messages_after(session: Session, rows: Iterable[StreamPosition]) -> None: ...
 @bulk_query
-async def keep_letters(session: Session, rows: Iterable[KeepLettersRow]) -> None: ...
+async def keep_messages(session: Session, rows: Iterable[MessageCopies]) -> None: ...
 @query
-async def forget_letters(session: Session, p1: Sequence[str], p2: Sequence[bytes]) -> None: ...
+async def forget_messages(session: Session, nodes: Sequence[str], fingerprints: Sequence[bytes]) -> None: ...
 @query
-async def unread_letters(session: Session) -> list[UnreadLettersRow]: ...
+async def unread_messages(session: Session) -> list[UnreadMessage]: ...
+
+
+# Encoded batches.
+
+
+class UnsentHead(NamedTuple):
+    """A rule's first part of a page that is in no encoded batch yet."""
+
+    rule: str
+    page: int
+    light: bool
+
+
+class UnsentPart(NamedTuple):
+    """A part of a page that has unsent commands for one ship, without its body."""
+
+    recipient_group: int
+    page: int
+    origin: str
+    opens: int
+    """The last boundary before the page. The pages of one large transaction share it."""
+    size_bytes: int
+    light: bool
+    rule: str
+    assignment: int
+    """The ship's own assignment."""
+    sent: int
+    """The seq up to which the rule's commands for the ship are in encoded batches."""
+
+
+class OvertakenSeqs(NamedTuple):
+    """The seqs of `OvertakenChanges`. Both are None if no command is overtaken."""
+
+    last_seq: int | None
+    last_freeing_seq: int | None
+
+
+class CurrentAssignment(NamedTuple):
+    """The assignment whose priority and transfer windows apply to one rule's commands for a ship."""
+
+    rule: str
+    id: int
+    unreadable: bool
+    """Whether some of those commands were made for a client of a higher level than the ship's."""
+
+
+class BuiltBatch(NamedTuple):
+    """Describes an encoded batch that is stored until the ship has acknowledged it."""
+
+    id: int
+    rules: Sequence[str]
+    light: bool
+    size_bytes: int
+
+
+class LapsedBaseline(NamedTuple):
+    """The baseline of a ship's row that has missed expired commands."""
+
+    key_hash: bytes
+    baseline: bytes
+
+
+class NewLapsedBaseline(NamedTuple):
+    """A `LapsedBaseline` with its ship and rule."""
+
+    node: str
+    rule: str
+    key_hash: bytes
+    baseline: bytes
+
+
+class LapsedKey(NamedTuple):
+    """Identifies a stored `LapsedBaseline`."""
+
+    node: str
+    rule: str
+    key_hash: bytes
+
+
 @query
-async def mark_sent(session: Session, node: str, p2: str, batch_rules: Sequence[str], p4: Sequence[int]) -> None: ...
+async def mark_sent(
+    session: Session, node: str, direction: Direction, rules: Sequence[str], last_seqs: Sequence[int]
+) -> None: ...
 @query
-async def shore_boundary(session: Session) -> int | None: ...
+async def shore_boundary(session: Session) -> int: ...
 @query
-async def unsent_heads(session: Session, node: str, boundary: int) -> list[UnsentHeadsRow]: ...
+async def unsent_heads(session: Session, node: str, boundary: int | None) -> list[UnsentHead]: ...
 @query
-async def next_commands(
-    session: Session, node: str, rules: Sequence[str], last_page: int, rows_at_once: int, boundary: int
-) -> list[NextCommandsRow]: ...
+async def unsent_parts(
+    session: Session, node: str, rules: Sequence[str], after_page: int, limit: int, boundary: int | None
+) -> list[UnsentPart]: ...
 @query
 async def command_bodies(
-    session: Session, p1: Sequence[int], p2: Sequence[int], p3: Sequence[str]
-) -> list[CommandBodiesRow]: ...
+    session: Session, recipient_groups: Sequence[int], pages: Sequence[int], origins: Sequence[str]
+) -> list[bytes]: ...
 @query
 async def overtaken_commands(
-    session: Session, node: str, name: str, last_seq: int, last_page: int
-) -> list[OvertakenCommandsRow]: ...
+    session: Session, node: str, rule: str, before_seq: int, last_page: int
+) -> OvertakenSeqs: ...
 @query
 async def current_assignments(
-    session: Session, node: str, rules: Sequence[str], level: int
-) -> list[CurrentAssignmentsRow]: ...
+    session: Session, node: str, rules: Sequence[str], client_level: int
+) -> list[CurrentAssignment]: ...
 @query
-async def parcels(session: Session, node: str) -> list[ParcelsRow]: ...
+async def encoded_batches(session: Session, node: str) -> list[BuiltBatch]: ...
 @query
-async def add_parcel(
-    session: Session, node: str, batch_rules: Sequence[str], light: bool, last_seq: int, body: bytes
-) -> int | None: ...
+async def add_encoded_batch(
+    session: Session, node: str, rules: Sequence[str], light: bool, last_seq: int, body: bytes
+) -> int: ...
 @query
-async def parcel_slice(session: Session, id: int, p2: int, room: int) -> bytes | None: ...
+async def batch_fragment(session: Session, batch: int, offset: int, max_bytes: int) -> bytes: ...
 @query
-async def count_packed(session: Session, node: str, rule: str, merged: int, expired: int, ratio: float) -> None: ...
+async def count_packed(
+    session: Session, node: str, rule: str, merged: int, expired: int, ratio: float | None
+) -> None: ...
 @query
-async def lapsed_rules(session: Session, node: str, rules: Sequence[str]) -> list[LapsedRulesRow]: ...
+async def lapsed_rules(session: Session, node: str, rules: Sequence[str]) -> list[str]: ...
 @query
-async def lapsed(session: Session, node: str, name: str, keys: Sequence[bytes]) -> list[LapsedRow]: ...
+async def lapsed(session: Session, node: str, rule: str, key_hashes: Sequence[bytes]) -> list[LapsedBaseline]: ...
 @bulk_query
-async def put_lapsed(session: Session, rows: Iterable[PutLapsedRow]) -> None: ...
+async def put_lapsed(session: Session, rows: Iterable[NewLapsedBaseline]) -> None: ...
 @bulk_query
-async def drop_lapsed(session: Session, rows: Iterable[DropLapsedRow]) -> None: ...
+async def drop_lapsed(session: Session, rows: Iterable[LapsedKey]) -> None: ...

@@ -1,5 +1,6 @@
 -- name: shore
-SELECT moves, cursor, seq, boundary, fence, state, reason FROM shore;
+-- The table has exactly one row.
+SELECT moves, cursor, seq, fence, state, reason FROM shore;
 
 -- name: shore_fence
 SELECT fence FROM shore;
@@ -14,26 +15,28 @@ SELECT renames FROM shore;
 UPDATE shore SET renames = $1;
 
 -- name: move_cursor
+-- Returns no row if another worker has moved the cursor meanwhile.
 UPDATE shore SET cursor = $2, moves = moves + 1 WHERE moves = $1 RETURNING true;
 
 -- name: set_shore_state
 UPDATE shore SET state = $1, reason = $2;
 
--- name: stage
+-- name: set_staged
 UPDATE shore SET staged = $1;
 
 -- name: set_sources
 UPDATE shore SET sources = $1;
 
 -- name: due_to_emit
-SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source
+SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source_table
 FROM (SELECT assignment FROM due_to_emit) due JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
 
 -- name: unstarted_rules
+-- The ship's rules that the shore should make commands for, but does not yet.
 SELECT rule FROM due_to_emit WHERE node = $1 EXCEPT SELECT rule FROM emitting JOIN assignments ON id = assignment WHERE node = $1;
 
 -- name: shore_sources
--- Of the versions that it runs, has staged or may yet stage.
+-- The source tables of the versions that the shore runs, has staged or may yet stage.
 SELECT DISTINCT v.definition->'table'->>'shore' FROM rule_versions v
 WHERE v.definition->>'direction' <> 'up' AND EXISTS (
   SELECT FROM assignments a, shore WHERE (a.rule, a.version) = (v.rule, v.version)
@@ -41,53 +44,55 @@ WHERE v.definition->>'direction' <> 'up' AND EXISTS (
 );
 
 -- name: set_emitting
+-- Replaces the set of running assignments. One that was already running keeps its start position.
 WITH stopped AS (DELETE FROM emitting WHERE assignment NOT IN (SELECT unnest($1::bigint[])))
 INSERT INTO emitting SELECT unnest($1), $2 ON CONFLICT DO NOTHING;
 
 -- name: emitting
 SELECT a.id, a.node, a.rule, a.version, a.bindings, e.blocked,
-  EXISTS (SELECT FROM snapshots s WHERE (s.node, s.rule) = (a.node, a.rule) AND finished_at IS NULL AND keeps) AS keeps
+  EXISTS (SELECT FROM snapshots s WHERE (s.node, s.rule) = (a.node, a.rule) AND finished_at IS NULL AND keeps) AS keeps_keys
 FROM emitting e JOIN assignments a ON a.id = e.assignment ORDER BY a.rule, a.version, a.id;
 
 -- name: block_emitting
+-- A null reason unblocks the assignments.
 UPDATE emitting SET blocked = $2 WHERE assignment = ANY($1);
 
--- name: rule_on_shore
--- Whole rows go to all who share a command with a ship that loads, so one that is away does not count.
--- `disputes` has each of the identities in $2 that is in an open conflict, with that conflict's ship.
+-- name: rule_intake_state
+-- All ships that share a command with a loading ship get whole rows, so a ship that is away does not count as loading.
 SELECT EXISTS (SELECT FROM stale WHERE rule = $1) AS has_stale, ARRAY(
   SELECT node FROM snapshots s JOIN nodes n ON n.id = s.node
   WHERE (rule, source, purpose) = ($1, 'shore', 'load') AND finished_at IS NULL AND last_seen > now() - interval '2 minutes'
-) AS loading, ARRAY(
+) AS loading_nodes, ARRAY(
   SELECT (identity, node) FROM conflicts WHERE identity = ANY($2) AND closed_at IS NULL
   UNION SELECT (rival, node) FROM conflicts WHERE rival = ANY($2) AND closed_at IS NULL ORDER BY 1
-) AS disputes;
+) AS open_conflicts;
 
 -- name: written_since_evidence
--- Of the conflicts in $1, those whose key the shore has written since it read its row for them.
+-- Of the given conflicts, those whose key the shore has written since it read its row as their evidence.
 SELECT c.id FROM conflicts c WHERE c.id = ANY($1) AND c.rival IS NULL AND EXISTS (
   SELECT FROM own_writes w JOIN members m ON (m.node, m.audience) = (c.node, w.audience)
   WHERE w.key = c.identity AND w.origin <> c.node AND w.seq > c.shore_seq
 );
 
 -- name: stale_copies
-SELECT key_hash, party, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);
+SELECT key_hash, party AS filter_group, baseline FROM stale WHERE rule = $1 AND key_hash = ANY($2);
 
 -- name: replace_stale
 WITH old AS (DELETE FROM stale WHERE rule = $1 AND key_hash = $2)
 INSERT INTO stale SELECT $1, $2, * FROM unnest($3::text[], $4::bytea[]);
 
--- name: grow_audience
+-- name: add_to_group_totals
+-- Also creates a recipient group that is new.
 INSERT INTO audiences AS a VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET last_seq = greatest(a.last_seq, $2),
   changes = a.changes + $3, outside_events = a.outside_events + $4, outside_bytes = a.outside_bytes + $5;
 
--- name: known_audiences
+-- name: stored_groups
 SELECT id FROM audiences WHERE id = ANY($1);
 
 -- name: add_members
 INSERT INTO members (node, assignment, audience, rule) SELECT *, $3, $4 FROM unnest($1::text[], $2::bigint[]);
 
--- name: count_own
+-- name: count_own_changes
 UPDATE members SET own = own + $3 WHERE node = $1 AND audience = $2;
 
 -- name: add_commands
@@ -102,7 +107,7 @@ INSERT INTO seen VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (node, epoch, rule, shore_seq) DO UPDATE SET ship_seq = greatest(seen.ship_seq, excluded.ship_seq);
 
 -- name: compact_seen
--- Of what precedes a ship's oldest unanswered command, only the latest counts.
+-- Of the points before a ship's oldest unanswered command, only the latest is still needed.
 WITH horizon AS (
   SELECT id, epoch, coalesce((SELECT min(seq) FROM unanswered WHERE node = id), (SELECT seq + 1 FROM shore)) AS seq
   FROM nodes WHERE id IN (SELECT node FROM seen)
@@ -113,12 +118,23 @@ WITH horizon AS (
 DELETE FROM seen s USING latest l WHERE (s.node, s.epoch, s.rule) = (l.node, l.epoch, l.rule) AND s.shore_seq < l.shore_seq;
 
 -- name: seen_between
+-- The points that decide `seen` for the commands from $4 to $5, starting with the last point before them.
 SELECT shore_seq, ship_seq FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $5 AND shore_seq >= coalesce(
   (SELECT max(shore_seq) FROM seen WHERE (node, epoch, rule) = ($1, $2, $3) AND shore_seq < $4), 0
 )
 ORDER BY shore_seq;
 
+-- name: outdated_conflicts
+-- The undecided conflicts over these rows whose evidence is older than the shore's last write.
+-- It starts from the keys. In a storm the planner's statistics are those of an empty table, and a join would be quadratic.
+SELECT DISTINCT c.id FROM unnest($1::bytea[]) AS written (key), LATERAL (
+  SELECT id FROM conflicts WHERE identity = written.key AND closed_at IS NULL
+  UNION ALL SELECT id FROM conflicts WHERE rival = written.key AND closed_at IS NULL OFFSET 0
+) c
+WHERE EXISTS (SELECT FROM outdated_conflicts o WHERE (o.id, o.key) = (c.id, written.key) OFFSET 0) ORDER BY c.id;
+
 -- name: follow_deliveries
+-- Marks and returns the ships that have commands beyond their checkpoint, and no Delivery workflow yet.
 UPDATE deliveries SET followed = true WHERE node IN (
   SELECT node FROM deliveries d WHERE NOT followed AND EXISTS (
     SELECT FROM members m JOIN audiences a ON a.id = m.audience WHERE m.node = d.node AND a.last_seq > d.checkpoint
@@ -128,6 +144,7 @@ UPDATE deliveries SET followed = true WHERE node IN (
 RETURNING node;
 
 -- name: advance_delivery
+-- Moves the ship's checkpoint to just before its oldest command with no result, or else to the shore's last seq.
 WITH oldest AS (
   SELECT min(seq) AS seq, min(emitted_at) AS emitted_at FROM (
     SELECT seq, emitted_at FROM unanswered WHERE node = $1 UNION ALL SELECT seq, now() FROM fetching WHERE node = $1 AND epoch = 0
@@ -147,6 +164,7 @@ WHERE node = $1 RETURNING received, checkpoint, extract(epoch FROM now() - oldes
 UPDATE deliveries SET followed = false WHERE node = $1;
 
 -- name: clean_up_commands
+-- In the ship's recipient groups, deletes what every member's checkpoint has passed. An open conflict keeps its row's history.
 WITH passed AS (
   SELECT audience, (SELECT min(checkpoint) FROM members JOIN deliveries USING (node) WHERE audience = m.audience) AS seq
   FROM members m WHERE node = $1
@@ -162,20 +180,13 @@ WITH passed AS (
 DELETE FROM commands c USING passed p WHERE c.audience = p.audience AND c.page <= p.seq;
 
 -- name: answered_pages
+-- The unfinished parts that end at or before the seq which $2 has for their rule.
 SELECT first_seq, changes, emitted_at FROM unfinished WHERE node = $1 AND last_seq <= ($2::jsonb->rule)::bigint;
 
--- name: outdated_conflicts
--- It starts from the keys. In a storm the planner's statistics are those of an empty table, and a join would be quadratic.
-SELECT DISTINCT c.id FROM unnest($1::bytea[]) AS written (key), LATERAL (
-  SELECT id FROM conflicts WHERE identity = written.key AND closed_at IS NULL
-  UNION ALL SELECT id FROM conflicts WHERE rival = written.key AND closed_at IS NULL OFFSET 0
-) c
-WHERE EXISTS (SELECT FROM outdated_conflicts o WHERE (o.id, o.key) = (c.id, written.key) OFFSET 0) ORDER BY c.id;
-
--- name: raise_governance
+-- name: raise_config_revision
 UPDATE nodes SET governance = governance + 1 WHERE id = $1;
 
--- name: unfinished_backlogs
+-- name: command_backlogs
 SELECT node, rule, sum(changes)::bigint AS pending_events, sum(change_bytes)::bigint AS pending_bytes,
   sum(size_bytes)::bigint AS queue_bytes, min(oldest_time) AS oldest_business_time, max(newest_time) AS newest_business_time,
   coalesce(sum(change_bytes) FILTER (WHERE emitted_at > now() - interval '30 seconds'), 0)::bigint / 30 AS inflow,
@@ -188,6 +199,7 @@ FROM (
 WHERE ($1::text IS NULL OR node = $1) AND ($2::text[] IS NULL OR rule = ANY($2)) GROUP BY node, rule;
 
 -- name: rules_with_quotas
+-- The definitions of the published rules that send commands and have a quota.
 SELECT definition FROM published JOIN rule_versions USING (rule, version)
 WHERE definition ? 'quota' AND definition->>'direction' <> 'up';
 
@@ -196,19 +208,23 @@ INSERT INTO expiries (node, rule, version, direction, "column", cutoff, keeps_de
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING id;
 
 -- name: expiry_orders
-SELECT * FROM expiries WHERE (node, direction) = ($1, $2) AND NOT finished ORDER BY id;
+SELECT id, rule, "column", cutoff, keeps_deletes, dry_run, through FROM expiries
+WHERE (node, direction) = ($1, $2) AND NOT finished ORDER BY id;
 
 -- name: count_expiry
+-- Records only the first count. A dry run, or a count of no changes, finishes the expiry.
 UPDATE expiries SET through = $3, changes = $4, size_bytes = $5, finished = dry_run OR $4 = 0::bigint
-WHERE (node, id) = ($1, $2) AND through IS NULL AND NOT finished RETURNING *;
+WHERE (node, id) = ($1, $2) AND through IS NULL AND NOT finished RETURNING rule, version, direction, cutoff, dry_run, owner, actor;
 
 -- name: finish_expiries
+-- Finishes the expiries whose changes all have results.
 UPDATE expiries e SET finished = true FROM flows f
 WHERE NOT finished AND (f.node, f.rule, f.direction) = (e.node, e.rule, e.direction) AND f.through >= e.through
 RETURNING e.node, e.rule;
 
 -- name: list_expiries
-SELECT e.*, is_online(n.last_seen, n.token_hash, $4) AS online,
+SELECT e.id, e.node, e.rule, e.version, e.direction, e.cutoff, e.changes, e.size_bytes, e.owner, e.actor, e.created_at,
+  is_online(n.last_seen, n.token_hash, $4) AS online,
   CASE
     WHEN e.through IS NULL AND NOT finished THEN 'counting' WHEN dry_run THEN 'counted'
     WHEN finished OR f.through >= e.through THEN 'done' ELSE 'ordered'
@@ -220,29 +236,33 @@ WHERE ($1::text IS NULL OR e.node = $1) AND ($2::text IS NULL OR e.rule = $2) AN
 ORDER BY e.id DESC LIMIT $6;
 
 -- name: expirable
-SELECT node, a.id FROM assignments a JOIN nodes n ON n.id = a.node
+-- The ships that the rule is published for: the one in $1, or else all that are not revoked.
+SELECT node, a.id AS assignment FROM assignments a JOIN nodes n ON n.id = a.node
 WHERE wanted AND rule = $2 AND (node = $1 OR $1::text IS NULL AND NOT revoked) ORDER BY node;
 
--- name: drop_uncommitted_letters
+-- name: drop_messages_after
+-- Deletes the copies that an earlier try left behind when it did not commit.
 DELETE FROM unread_letters WHERE (node, epoch, stream) = ($1, $2, $3) AND turn > $4;
 
--- name: keep_letters
+-- name: keep_messages
 INSERT INTO unread_letters (node, epoch, stream, turn, fingerprint, body) SELECT $1, $2, $3, $4, * FROM unnest($5::bytea[], $6::bytea[]);
 
--- name: forget_letters
--- Those of one stream are read in the order in which they were kept.
+-- name: forget_messages
+-- Intake reads a stream's messages in the order in which they were kept, so this also deletes the earlier ones.
 DELETE FROM unread_letters l USING (
   SELECT node, epoch, stream, max(id) AS id FROM unread_letters JOIN unnest($1::text[], $2::bytea[]) AS read (node, fingerprint)
   USING (node, fingerprint) GROUP BY 1, 2, 3
 ) last
 WHERE (l.node, l.epoch, l.stream) = (last.node, last.epoch, last.stream) AND l.id <= last.id;
 
--- name: unread_letters
-SELECT l.node, l.epoch, stream, turn, body, coalesce(settled, 0) AS settled
+-- name: unread_messages
+-- Only the messages of each ship's current epoch, oldest first.
+SELECT l.node, l.epoch, stream, turn AS "offset", body, coalesce(settled, 0) AS settled
 FROM unread_letters l JOIN nodes n ON (n.id, n.epoch) = (l.node, l.epoch)
 LEFT JOIN streams s ON (s.node, s.epoch, s.name) = (l.node, l.epoch, l.stream) ORDER BY l.id;
 
 -- name: mark_sent
+-- Records each rule's last seq that is in an encoded batch (down) or in the inbox (up).
 INSERT INTO flows (node, direction, rule, sent) SELECT $1, $2, * FROM unnest($3::text[], $4::bigint[])
 ON CONFLICT (node, rule, direction) DO UPDATE SET sent = excluded.sent;
 
@@ -250,6 +270,7 @@ ON CONFLICT (node, rule, direction) DO UPDATE SET sent = excluded.sent;
 SELECT boundary FROM shore;
 
 -- name: unsent_heads
+-- A null boundary stands for the shore's current one.
 SELECT DISTINCT ON (m.rule) m.rule, head.page, head.light
 FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
 LATERAL (
@@ -259,9 +280,10 @@ LATERAL (
 ) head
 WHERE m.node = $1 ORDER BY m.rule, head.page, head.light;
 
--- name: next_commands
--- Whole pages.
-SELECT c.* FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
+-- name: unsent_parts
+-- The next parts in the order of their pages. It passes the limit to end with a whole page.
+SELECT c.audience AS recipient_group, c.page, c.origin, c.opens, c.size_bytes, c.light, c.rule, c.assignment, c.sent
+FROM members m JOIN deliveries d USING (node) JOIN audiences a ON a.id = m.audience AND a.last_seq > d.checkpoint,
 LATERAL (
   SELECT audience, page, origin, opens, size_bytes, light, rule, assignment, sent FROM unsent u
   WHERE (u.node, u.audience) = (m.node, m.audience) AND page > $3 AND page <= coalesce($5, (SELECT boundary FROM shore))
@@ -270,15 +292,17 @@ LATERAL (
 WHERE m.node = $1 AND m.rule = ANY($2) ORDER BY page FETCH FIRST $4 ROWS WITH TIES;
 
 -- name: command_bodies
+-- The bodies of the given parts, in the given order.
 SELECT body FROM unnest($1::bigint[], $2::bigint[], $3::text[]) WITH ORDINALITY AS wanted (audience, page, origin, n)
 JOIN commands USING (audience, page, origin) ORDER BY n;
 
 -- name: overtaken_commands
+-- The last of a rule's unfinished commands that a batch which ends at seq $3, in page $4, would overtake.
 SELECT max(last_seq) AS last_seq, max(last_freeing_seq) AS last_freeing_seq FROM unfinished
 WHERE node = $1 AND rule = $2 AND first_seq < $3 AND page <= $4;
 
 -- name: current_assignments
--- With each, whether some of the rule's commands were made for a client of a higher level than $3.
+-- For each rule, prefers an assignment that the ship's client can read, then an active one, then the latest.
 SELECT DISTINCT ON (rule) rule, id, EXISTS (
   SELECT FROM assignments later JOIN awaited_assignments w ON w.assignment = later.id AND w.node = $1
   WHERE (later.node, later.rule) = ($1, a.rule) AND later.level > $3
@@ -286,20 +310,22 @@ SELECT DISTINCT ON (rule) rule, id, EXISTS (
 FROM assignments a WHERE node = $1 AND rule = ANY($2)
 ORDER BY rule, level <= $3 DESC, state = 'active' DESC, id DESC;
 
--- name: parcels
+-- name: encoded_batches
 SELECT id, rules, light, length(body) AS size_bytes FROM parcels WHERE node = $1 ORDER BY id;
 
--- name: add_parcel
+-- name: add_encoded_batch
 INSERT INTO parcels (node, rules, light, last_seq, body) VALUES ($1, $2, $3, $4, $5) RETURNING id;
 
--- name: parcel_slice
+-- name: batch_fragment
 SELECT substring(body FROM $2::integer + 1 FOR $3::integer) FROM parcels WHERE id = $1;
 
 -- name: count_packed
+-- Adds a new batch's skipped changes to the rule's totals, and stores its compression ratio if there is one.
 UPDATE flows SET merged = merged + $3, expired = expired + $4, ratio = coalesce($5, ratio)
 WHERE (node, rule, direction) = ($1, $2, 'down');
 
 -- name: lapsed_rules
+-- Of the given rules, those in which some row of the ship has missed expired commands.
 SELECT rule FROM unnest($2::text[]) AS wanted (rule) WHERE EXISTS (SELECT FROM lapsed l WHERE (l.node, l.rule) = ($1, wanted.rule));
 
 -- name: lapsed

@@ -12,6 +12,7 @@ from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import format_size, parse_seconds, plural
 from hawser.core.capture.emission import size_bytes
 from hawser.core.capture.expiry import add_to_count
+from hawser.core.link.backlog_stats import Direction
 from hawser.core.link.node_config import ExpiryOrder
 from hawser.core.link.protocol import ExpiryCount
 from hawser.core.operator.operating import Expiring, Expiry, ExpiryQuery
@@ -23,19 +24,16 @@ from hawser.store.downlink import batch_builder, downlink_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
 
 
-async def orders(session: Session, node: str, direction: str) -> list[ExpiryOrder]:
+async def orders(session: Session, node: str, direction: Direction) -> list[ExpiryOrder]:
     """Returns the unfinished orders for one direction of a ship's link, oldest first."""
-    return [
-        ExpiryOrder.model_validate(dict(row)) for row in await downlink_queries.expiry_orders(session, node, direction)
-    ]
+    return await downlink_queries.expiry_orders(session, node, direction)
 
 
 async def find(session: Session, query: ExpiryQuery) -> list[Expiry]:
     """Returns the expiries that match an operator's query, newest first."""
-    rows = await downlink_queries.list_expiries(
+    return await downlink_queries.list_expiries(
         session, query.node, query.rule, query.id or None, OFFLINE_AFTER, query.before, query.limit
     )
-    return [Expiry.model_validate(dict(row)) for row in rows]
 
 
 async def order(session: Session, plans: Plans, request: Expiring, person: str) -> list[Expiry]:
@@ -53,9 +51,20 @@ async def order(session: Session, plans: Plans, request: Expiring, person: str) 
             )
         column_type = plan.columns[plan.position(policy.column) or 0].type
         cutoff = format_moment(time.time() - parse_seconds(policy.after), column_type, policy.timezone)
-        scope = node, request.rule, plan.assignment.version, plan.rule.direction, policy.column, cutoff
-        terms = policy.target == "apply_deletes", request.dry_run, policy.owner, person
-        identifiers.append(identifier := await downlink_queries.add_expiry(session, *scope, *terms))
+        identifier = await downlink_queries.add_expiry(
+            session,
+            node=node,
+            rule=request.rule,
+            version=plan.assignment.version,
+            direction=plan.rule.direction,
+            column=policy.column,
+            cutoff=cutoff,
+            keeps_deletes=policy.target == "apply_deletes",
+            dry_run=request.dry_run,
+            owner=policy.owner,
+            actor=person,
+        )
+        identifiers.append(identifier)
         if plan.rule.direction == "down":
             await confirm(session, node, identifier, await _count_latest_order(session, plans, node))
         else:
@@ -70,7 +79,7 @@ async def _count_latest_order(session: Session, plans: Plans, node: str) -> Expi
     latest, count = (await orders(session, node, "down"))[-1], ExpiryCount(through=0, changes=0, size_bytes=0)
     async for parts in batch_builder.unsent_pages(session, node, [latest.rule]):
         for row, changes in parts:
-            add_to_count(count, latest, await plans.one(session, row["assignment"]), changes, size_bytes)
+            add_to_count(count, latest, await plans.one(session, row.assignment), changes, size_bytes)
     return count
 
 
@@ -82,9 +91,9 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
     if not row.dry_run:
         detail = (
             f"{plural(count.changes, 'change')} ({format_size(count.size_bytes)}) from before {row.cutoff} "
-            f"will not be delivered, under the policy of version {row.version}, whose owner is {row['owner']}."
+            f"will not be delivered, under the policy of version {row.version}, whose owner is {row.owner}."
         )
-        await db_queries.audit(session, row.actor, "backlog.expire", node, row["rule"], f"expiry {identifier}", detail)
+        await db_queries.audit(session, row.actor, "backlog.expire", node, row.rule, f"expiry {identifier}", detail)
         if count.changes:
             await journal.set_alert(session, "backlog_expiry", node, row.rule, detail)
     if row.direction == "up":
@@ -93,7 +102,7 @@ async def confirm(session: Session, node: str, identifier: int, count: ExpiryCou
 
 async def _announce_to_ship(session: Session, node: str) -> None:
     """Raises the revision of the node config, which has the ship's orders, so that its next poll fetches it."""
-    await downlink_queries.raise_governance(session, node)
+    await downlink_queries.raise_config_revision(session, node)
     await session.notify(Channel.POLLS, node)
 
 
