@@ -1,4 +1,4 @@
-"""Starts the healing of a rule after a gap or a restore. A healing is a catch-up for which any key may have changed."""
+"""Starts the healing of rules after a gap or a restore. A healing is a catch-up for which any key may have changed."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,43 +20,41 @@ _ANY_KEY = msgpack.packb(())
 
 
 async def after_shore_gap(session: Session, reason: str, restored: bool) -> None:
-    """The caller holds every node's lock."""
-    for (node,) in await repair_queries.enrolled_nodes(session):
+    """Starts the healings of every ship after a gap on the shore. The caller holds every node's lock."""
+    for node in await repair_queries.enrolled_nodes(session):
         if restored:
             await conflicts.expire_verdicts(session, node)
         await after_gap(session, node, "shore", Healing(cause=f"On the shore, {reason}", restored=restored))
 
 
-async def after_gap(session: Session, node: str, end: End, healing: Healing, told_by: str | None = None) -> None:
-    """That end has written rows that its capture did not report.
+async def after_gap(session: Session, node: str, end: End, healing: Healing, reporting_rule: str | None = None) -> None:
+    """Starts the healing of a node's rules, after that end has written rows that its capture did not report.
 
-    A ship tells this under each of its rules. The first starts them all, so that parents heal before their children.
+    A ship reports a gap under each of its rules. The first report starts them all, so that parents heal before their
+    children.
     """
-    due = await _due_healings(session, node, end, healing, told_by)
-    catch_ups: dict[tuple[str, End], SnapshotRecord] = {}
-    for job in await snapshots.unfinished(session, node):
-        if (new := due.get(job.rule)) and new.healing:
-            if (job.purpose, job.source) == (Purpose.CATCH_UP, new.source):
-                job.healing = job.healing.combined_with(new.healing) if job.healing else new.healing
-                catch_ups[job.rule, job.source] = job
-            await snapshots.interrupt(session, job, healing.cause)
-    added = [job for job in due.values() if (job.rule, job.source) not in catch_ups]
-    for job, identifier in zip(added, await snapshots.add(session, added), strict=True):
-        job.id = identifier
-    await begin(session, jobs := [*catch_ups.values(), *added])
-    for job in (each for each in jobs if each.healing and each.healing.restored):
-        message = f"{healing.cause} The ends are being compared. See: hawser loads show {job.id}"
-        await journal.set_alert(session, "drift", node, job.rule, message)
-    await _doubt_open_conflicts(session, node, due)
+    due = await _due_healings(session, node, end, healing, reporting_rule)
+    existing = await _interrupt_snapshots(session, node, due, healing.cause)
+    added = [catch_up for rule, catch_up in due.items() if rule not in existing]
+    for catch_up, identifier in zip(added, await snapshots.add(session, added), strict=True):
+        catch_up.id = identifier
+    catch_ups = [*existing.values(), *added]
+    await seek_all_keys(session, catch_ups)
+    for catch_up in catch_ups:
+        if catch_up.healing and catch_up.healing.restored:
+            message = f"{healing.cause} The ends are being compared. See: hawser loads show {catch_up.id}"
+            await journal.set_alert(session, "drift", node, catch_up.rule, message)
+    await _mark_evidence_uncertain(session, node, due)
     await session.notify(Channel.POLLS, node)
 
 
 async def _due_healings(
-    session: Session, node: str, end: End, healing: Healing, told_by: str | None
+    session: Session, node: str, end: End, healing: Healing, reporting_rule: str | None
 ) -> dict[str, SnapshotRecord]:
-    """Gives a new catch-up for each rule that needs one."""
-    started = {rule for (rule,) in await repair_queries.rules_healed_of(session, node, healing.cause)}
-    have_run, due = {told_by, *(rule for (rule,) in await repair_queries.rules_that_have_run(session, node))}, {}
+    """Returns a new catch-up, not yet stored, for each rule that needs one."""
+    started = set(await repair_queries.rules_with_healing(session, node, healing.cause))
+    have_run = {reporting_rule, *await repair_queries.rules_that_have_run(session, node)}
+    due = {}
     for assignment in await snapshot_queries.running_assignments(session, node, None):
         rule = Rule.model_validate(assignment.definition)
         if rule.name in started or (end == "ship" and rule.name not in have_run):
@@ -70,26 +68,44 @@ async def _due_healings(
     return due
 
 
-async def begin(session: Session, jobs: Sequence[SnapshotRecord]) -> None:
-    """Has those catch-ups mend any key, and puts that on record."""
-    for it in jobs:
-        await repair_queries.seek(session, it.rule, it.source, it.purpose, it.node, [_ANY_KEY], [None])
-    for it in jobs:
-        if it.healing:
-            await db_queries.audit(
-                session, AUTOMATIC, "healing.start", it.node, it.rule, f"catch-up {it.id}", it.healing.cause
-            )
+async def _interrupt_snapshots(
+    session: Session, node: str, due: Mapping[str, SnapshotRecord], cause: str
+) -> dict[str, SnapshotRecord]:
+    """Interrupts the snapshots of the rules that are to heal. Returns, by rule, the catch-ups that now also heal."""
+    catch_ups = {}
+    for snapshot in await snapshots.unfinished(session, node):
+        new = due.get(snapshot.rule)
+        if new and new.healing:
+            if (snapshot.purpose, snapshot.source) == (Purpose.CATCH_UP, new.source):
+                snapshot.healing = snapshot.healing.combined_with(new.healing) if snapshot.healing else new.healing
+                catch_ups[snapshot.rule] = snapshot
+            await snapshots.interrupt(session, snapshot, cause)
+    return catch_ups
 
 
-async def _doubt_open_conflicts(session: Session, node: str, due: Mapping[str, SnapshotRecord]) -> None:
-    """Their rows may have been written in the gap too."""
-    plans, identifiers = Plans(), []
+async def seek_all_keys(session: Session, catch_ups: Sequence[SnapshotRecord]) -> None:
+    """Makes the catch-ups repair any key, and records the start of each healing in the audit trail."""
+    for catch_up in catch_ups:
+        await repair_queries.add_sought_keys(
+            session, catch_up.rule, catch_up.source, catch_up.purpose, catch_up.node, [_ANY_KEY], [None]
+        )
+    for catch_up in catch_ups:
+        if catch_up.healing:
+            subject, cause = f"catch-up {catch_up.id}", catch_up.healing.cause
+            await db_queries.audit(session, AUTOMATIC, "healing.start", catch_up.node, catch_up.rule, subject, cause)
+
+
+async def _mark_evidence_uncertain(session: Session, node: str, due: Mapping[str, SnapshotRecord]) -> None:
+    """Records in the open conflicts of the healing rules that their rows may have been written in the gap too."""
+    plans = Plans()
+    identifiers = []
     for (identifier,) in await conflict_queries.open_conflicts_of(session, node):
-        case = await conflicts.read(session, plans, identifier)
-        if job := due.get(case.plan.rule.name):
-            case.evidence = case.evidence.with_uncaptured(await snapshots.unseen_writes(session, node, job.rule))
-            if job.source == "shore" and case.undecided:
-                case.evidence = case.evidence._replace(shore=None)
-            await conflicts.save(session, case)
+        conflict = await conflicts.read(session, plans, identifier)
+        if catch_up := due.get(conflict.plan.rule.name):
+            uncaptured = await snapshots.unseen_writes(session, node, catch_up.rule)
+            conflict.evidence = conflict.evidence.with_uncaptured(uncaptured)
+            if catch_up.source == "shore" and conflict.undecided:
+                conflict.evidence = conflict.evidence._replace(shore=None)
+            await conflicts.save(session, conflict)
             identifiers.append(identifier)
     await signal_conflicts(session, "evidence_changed", identifiers)

@@ -1,4 +1,8 @@
-"""Chooses which of a snapshot's differences it mends, and says what that replaces."""
+"""Chooses which of a snapshot's differences it repairs, and describes what that replaces.
+
+A snapshot repairs in rounds. A round first marks differences as due. It then disputes some, which makes each a conflict
+instead of a repair, and skips others.
+"""
 
 from collections.abc import Sequence
 
@@ -17,92 +21,120 @@ from hawser.store.snapshots import chunk_requests, snapshot_queries
 _KEYS_AT_ONCE = 5000
 
 
-async def describe(session: Session, job: SnapshotRecord) -> None:
-    """Once it has compared its rows."""
-    job.differing = dict(map(tuple, await repair_queries.count_differing_columns(session, job.id, False)))
-    if job.purpose == Purpose.VERIFY:
-        job.effect = repair_effect(job, job.differing, job.different, job.extra)
+async def describe(session: Session, snapshot: SnapshotRecord) -> None:
+    """Notes which columns a finished comparison found to differ and, for a verification, what a repair would do."""
+    snapshot.differing = dict(await repair_queries.count_differing_columns(session, snapshot.id, only_due=False))
+    if snapshot.purpose == Purpose.VERIFY:
+        snapshot.effect = repair_effect(snapshot, snapshot.differing, snapshot.different, snapshot.extra)
 
 
-async def start_round(session: Session, job: SnapshotRecord, plan: Plan, first: bool) -> None:
-    """The first round's effect commits with its asks, so that is on record before anything is written."""
-    kinds = [
-        *[Mismatch.DIFFERENT] * (job.purpose != Purpose.SLIDE and not job.only_missing),
-        *[Mismatch.MISSING] * (not job.columns),
-        *[Mismatch.EXTRA] * job.deletes,
-    ]
-    guarded = job.lost if job.purpose == Purpose.REPAIR and not job.deletes else []
-    # No verdict brings a new column, so its first round also goes to the rows that are in conflict.
-    # A healing's does too, since their evidence may lack what was written in the gap.
-    in_conflict_too = first and job.two_way and bool(job.added or job.healing)
-    await repair_queries.start_round(session, job.id, kinds, job.seeks, guarded, in_conflict_too, job.fills_columns)
-    if job.seeks:
-        # A load of new columns leaves some rows to this job, and may have ended since.
-        rows = (
-            await conflict_queries.unfilled_columns(session, job.node, job.rule, job.created_at) if job.two_way else []
-        )
+async def start_round(session: Session, snapshot: SnapshotRecord, plan: Plan, first: bool) -> None:
+    """Chooses the differences for the snapshot's next round of repairs.
+
+    The first round's `effect` commits with its chunk requests, so that it is on record before anything is written.
+    """
+    await _mark_due(session, snapshot, first)
+    if snapshot.seeks:
+        await _dispute_unseen_writes(session, snapshot, plan)
+    if snapshot.healing:
+        await _limit_to_safe_repairs(session, snapshot, snapshot.healing, plan)
+        await _leave_excess_to_a_person(session, snapshot, snapshot.healing, first)
+    if first and (snapshot.purpose in (Purpose.REPAIR, Purpose.RESEND) or snapshot.healing):
+        due = await repair_queries.count_due(session, snapshot.id)
+        columns = dict(await repair_queries.count_differing_columns(session, snapshot.id, only_due=True))
+        snapshot.effect = repair_effect(snapshot, columns, due.replaced, due.deleted)
+    if snapshot.healing and not snapshot.healing.deletes_due:
+        await repair_queries.postpone_deletes(session, snapshot.id)
+
+
+async def _mark_due(session: Session, snapshot: SnapshotRecord, first: bool) -> None:
+    """Marks as due the differences that the snapshot's purpose and options cover."""
+    mismatches = []
+    if snapshot.purpose != Purpose.SLIDE and not snapshot.only_missing:
+        mismatches.append(Mismatch.DIFFERENT)
+    if not snapshot.columns:
+        mismatches.append(Mismatch.MISSING)
+    if snapshot.deletes:
+        mismatches.append(Mismatch.EXTRA)
+    await repair_queries.mark_due(
+        session,
+        snapshot.id,
+        mismatches,
+        only_sought=snapshot.seeks,
+        guarded_columns=snapshot.lost if snapshot.purpose == Purpose.REPAIR and not snapshot.deletes else [],
+        # No verdict brings a new column, so the first round of its load also goes to the rows that are in conflict.
+        # A healing's does too, since their evidence may lack what was written in the gap.
+        include_conflicts=first and snapshot.two_way and bool(snapshot.added or snapshot.healing),
+        skip_catch_up_keys=snapshot.fills_columns,
+    )
+
+
+async def _dispute_unseen_writes(session: Session, snapshot: SnapshotRecord, plan: Plan) -> None:
+    """Disputes the rows of a catch-up or a resend in which the target may have a write that the source has not seen."""
+    unfilled = []
+    if snapshot.two_way:
+        # A load of new columns leaves some rows to this snapshot, and may have ended since.
+        rows = await conflict_queries.unfilled_columns(session, snapshot.node, snapshot.rule, snapshot.created_at)
         unfilled = [name for (name,) in rows]
-        await repair_queries.dispute_differences(session, job.id, job.two_way, [*job.lost, *unfilled])
-        if positions := added_positions(plan, unfilled):
-            await _dispute_deletes_of_entries(session, job, plan, positions)
-    if job.healing:
-        await _keep_to_proof(session, job, job.healing, plan)
-        await _hold_back(session, job, job.healing, first)
-    if first and (job.purpose in (Purpose.REPAIR, Purpose.RESEND) or job.healing):
-        ((replaced, deleted),) = await repair_queries.count_due(session, job.id)
-        columns = dict(map(tuple, await repair_queries.count_differing_columns(session, job.id, True)))
-        job.effect = repair_effect(job, columns, replaced, deleted)
-    if job.healing and not job.healing.deletes_due:
-        await repair_queries.postpone_deletes(session, job.id)
+    await repair_queries.dispute_differences(session, snapshot.id, snapshot.two_way, [*snapshot.lost, *unfilled])
+    if positions := added_positions(plan, unfilled):
+        await _dispute_deletes_of_new_values(session, snapshot, plan, positions)
 
 
-async def _dispute_deletes_of_entries(
-    session: Session, job: SnapshotRecord, plan: Plan, positions: Sequence[int]
+async def _dispute_deletes_of_new_values(
+    session: Session, snapshot: SnapshotRecord, plan: Plan, positions: Sequence[int]
 ) -> None:
-    """A value in a new column has made no change, so the source may have deleted its row without having seen it."""
-    initial, after = {plan.columns[at].name: initial_value(plan.columns[at]) for at in positions}, 0
-    while rows := await repair_queries.due_deletes(session, job.id, after, _KEYS_AT_ONCE):
+    """Disputes the deletes of the target's rows that may have a value in the new columns at those positions.
+
+    Writing such a value made no change, so the source may have deleted the row without having seen it.
+    """
+    initial = {plan.columns[position].name: initial_value(plan.columns[position]) for position in positions}
+    after_id = 0
+    while rows := await repair_queries.due_deletes(session, snapshot.id, after_id, _KEYS_AT_ONCE):
         keys = []
-        for _, key, columns, held in rows:
-            values = (
-                dict(zip(columns, chunk_requests.unpacked(session.vault.decrypt(held)), strict=True)) if held else {}
-            )
+        for row in rows:
+            values = {}
+            if row.target_values:
+                unpacked = chunk_requests.unpacked(session.vault.decrypt(row.target_values))
+                values = dict(zip(row.columns or (), unpacked, strict=True))
             if any(name not in values or values[name] != value for name, value in initial.items()):
-                keys.append(key)
-        await snapshot_queries.dispute_keys(session, job.id, keys)
-        after = rows[-1].id
+                keys.append(row.key)
+        await snapshot_queries.dispute_keys(session, snapshot.id, keys)
+        after_id = rows[-1].id
 
 
-async def _keep_to_proof(session: Session, job: SnapshotRecord, healing: Healing, plan: Plan) -> None:
-    """A healing sends a row only if the ends were equal there, and only its source can have written since."""
+async def _limit_to_safe_repairs(session: Session, snapshot: SnapshotRecord, healing: Healing, plan: Plan) -> None:
+    """Lets a healing repair a row only if the ends were equal there, and only its source can have written it since."""
     if healing.restored:
-        await repair_queries.doubt_restored_rows(session, job.id, job.two_way)
-    last = await repair_queries.last_whole_comparison(session, job.id)
-    await repair_queries.leave_older_differences(session, job.id, last)
-    if last is None:
-        await _doubt_unsynced_rows(session, job, healing, plan)
-    if job.two_way:
-        await repair_queries.dispute_rows_in_conflict(session, job.id)
-        async for keys in resending.rejected_keys(session, job.node, job.rule, job.target):
-            await snapshot_queries.dispute_keys(session, job.id, chunk_requests.packed(keys))
+        await repair_queries.dispute_restored_rows(session, snapshot.id, snapshot.two_way)
+    last_comparison = await repair_queries.last_whole_comparison(session, snapshot.id)
+    await repair_queries.skip_older_differences(session, snapshot.id, last_comparison)
+    if last_comparison is None:
+        await _dispute_unsynced_rows(session, snapshot, healing, plan)
+    if snapshot.two_way:
+        await repair_queries.dispute_rows_in_conflict(session, snapshot.id)
+        async for keys in resending.rejected_keys(session, snapshot.node, snapshot.rule, snapshot.target):
+            await snapshot_queries.dispute_keys(session, snapshot.id, chunk_requests.packed(keys))
 
 
-async def _doubt_unsynced_rows(session: Session, job: SnapshotRecord, healing: Healing, plan: Plan) -> None:
-    """With no load and no comparison behind it, a row was equal only if it has been synced."""
-    after = 0
-    while rows := await repair_queries.due_differences(session, job.id, after, _KEYS_AT_ONCE, healing.of_target):
-        hashes = [results.key_hash(max(plan.key_spellings(chunk_requests.unpacked(key)), key=len)) for _, key in rows]
-        await repair_queries.doubt_unsynced_rows(session, job.id, [row.id for row in rows], hashes)
-        after = rows[-1].id
+async def _dispute_unsynced_rows(session: Session, snapshot: SnapshotRecord, healing: Healing, plan: Plan) -> None:
+    """Disputes or skips the rows that were never synced, for a rule with no load or comparison to show them equal."""
+    after_id = 0
+    while rows := await repair_queries.due_differences(
+        session, snapshot.id, after_id, _KEYS_AT_ONCE, include_missing=healing.of_target
+    ):
+        hashes = [results.key_hash(max(plan.key_spellings(chunk_requests.unpacked(row.key)), key=len)) for row in rows]
+        await repair_queries.dispute_unsynced_rows(session, snapshot.id, [row.id for row in rows], hashes)
+        after_id = rows[-1].id
 
 
-async def _hold_back(session: Session, job: SnapshotRecord, healing: Healing, first: bool) -> None:
-    """Leaves to a person the deletes, and the conflicts, that are too many."""
+async def _leave_excess_to_a_person(session: Session, snapshot: SnapshotRecord, healing: Healing, first: bool) -> None:
+    """Skips all of a healing's deletes, or all of its conflicts, if its first round has too many of them."""
     if first:
-        ((deletes, conflicts),) = await repair_queries.count_due_for_healing(session, job.id)
-        rows = job.rows_done - job.missing + job.extra
-        healing.waiting_deletes = deletes if are_too_many_deletes(deletes, rows) else 0
-        healing.waiting_conflicts = conflicts if conflicts > MAX_CONFLICTS else 0
-    await repair_queries.hold_back_differences(
-        session, job.id, bool(healing.waiting_deletes), bool(healing.waiting_conflicts)
+        due = await repair_queries.count_due_for_healing(session, snapshot.id)
+        target_rows = snapshot.rows_done - snapshot.missing + snapshot.extra
+        healing.waiting_deletes = due.deletes if are_too_many_deletes(due.deletes, target_rows) else 0
+        healing.waiting_conflicts = due.conflicts if due.conflicts > MAX_CONFLICTS else 0
+    await repair_queries.skip_differences(
+        session, snapshot.id, deletes=bool(healing.waiting_deletes), conflicts=bool(healing.waiting_conflicts)
     )

@@ -1,13 +1,12 @@
-"""A ship's heartbeat, and the news that waits for it."""
+"""Stores a ship's heartbeat, and builds the response to its long poll."""
 
 from datetime import datetime
 from typing import NamedTuple
 from zlib import crc32
 
-from asyncpg import Record
 from pydantic_core import to_json
 
-from hawser.core.link.protocol import MAX_REJECTIONS, Heartbeat, Identity, PollRequest, PollResponse, Rejection
+from hawser.core.link.protocol import MAX_REJECTIONS, Heartbeat, Identity, LoadingRule, PollRequest, PollResponse
 from hawser.store.conflicts import conflicts
 from hawser.store.db import journal
 from hawser.store.db.database import Session
@@ -18,110 +17,120 @@ from hawser.store.nodes.identity import Calling, NotAuthorisedError
 from hawser.store.rules import assignments
 from hawser.store.snapshots import snapshots
 from hawser.store.uplink import uplink_queries
+from hawser.store.uplink.uplink_queries import PollState, ReportedUsage
 
-_KEPT_APART = {"rules", "backlogs", "usage", "counted", "same_notices", "heartbeat_number"}
+_NOT_IN_NODE_REPORT = {"rules", "backlogs", "usage", "counted", "same_notices", "heartbeat_number"}
+"""The fields of a heartbeat that are left out of the copy in the node's row."""
+_SHIP_ALARM_KINDS = "^(clock|binlog_expiring|(disk_)?quota_.*)$"
 
 
 class Bulletin(NamedTuple):
+    """A poll response, with what the gateway needs to decide when and how fast to send it."""
+
     news: PollResponse
     body: bytes
+    """The bytes of the response's fragments."""
     is_new: bool
+    """Whether the response has anything that ends the long poll."""
     limit: int | None
+    """The ship's download limit in bytes a second, if it has one."""
     opens_at: datetime | None
     """When a transfer window next changes, if commands wait."""
 
 
-async def save_report(session: Session, ship: Identity, report: Heartbeat) -> None:
+async def save_report(session: Session, ship: Identity, heartbeat: Heartbeat) -> None:
+    """Stores a heartbeat, and updates the conflicts, assignments, figures, alerts and expiries that it reports on."""
     node = ship.node
-    ((revision, has_alerts),) = await uplink_queries.save_report(
+    saved = await uplink_queries.save_heartbeat(
         session,
         node,
-        report.model_dump(mode="json", exclude=_KEPT_APART),
-        report.same_notices,
-        report.heartbeat_number.model_dump(),
+        heartbeat.model_dump(mode="json", exclude=_NOT_IN_NODE_REPORT),
+        heartbeat.same_notices,
+        heartbeat.heartbeat_number.model_dump(),
     )
-    await uplink_queries.note_backlog(session, node, report.barrier, report.barrier_seqs)
+    await uplink_queries.set_conflict_backlogs(session, node, heartbeat.barrier, heartbeat.barrier_seqs)
     await conflicts.note_arrivals(session, node)
-    if report.rules:
-        await assignments.save_answer(session, node, report.rules, revision)
-    if report.backlogs:
-        await uplink_queries.save_backlogs(
-            session, node, report.model_dump(mode="json", include={"backlogs"})["backlogs"]
-        )
-    if report.usage:
-        await uplink_queries.save_usage(
-            session, [(node, it.day, it.rule, ship.epoch, it.up, it.down) for it in report.usage]
-        )
-    if report.alarms or has_alerts:
-        await journal.set_alarms(
-            session, node, "^(clock|binlog_expiring|(disk_)?quota_.*)$", [(node, alarm) for alarm in report.alarms]
-        )
-    for identifier, count in report.counted.items():
-        await expiring.confirm(session, node, identifier, count)
+    if heartbeat.rules:
+        await assignments.save_answer(session, node, heartbeat.rules, saved.rules_revision)
+    if heartbeat.backlogs:
+        by_rule = heartbeat.model_dump(mode="json", include={"backlogs"})["backlogs"]
+        await uplink_queries.save_backlogs(session, node, by_rule)
+    if heartbeat.usage:
+        rows = [ReportedUsage(node, used.day, used.rule, ship.epoch, used.up, used.down) for used in heartbeat.usage]
+        await uplink_queries.save_usage(session, rows)
+    if heartbeat.alarms or saved.has_alerts:
+        await journal.set_alarms(session, node, _SHIP_ALARM_KINDS, [(node, alarm) for alarm in heartbeat.alarms])
+    for expiry, count in heartbeat.counted.items():
+        await expiring.confirm(session, node, expiry, count)
 
 
-async def acknowledge(session: Session, ship: Calling, known: PollRequest) -> None:
+async def acknowledge(session: Session, ship: Calling, poll: PollRequest) -> None:
     """Records what a poll says that the ship has, and what its client can run."""
     node = ship.node
-    await uplink_queries.mark_seen(session, node)
-    if known.acknowledged_heartbeats is not None and known.level != ship.client_level:
-        await assignments.set_client_level(session, node, known.level)
-    if known.partial_batches:
-        await uplink_queries.acknowledge_parcels(
-            session, node, list(known.partial_batches), list(known.partial_batches.values())
-        )
+    await uplink_queries.update_last_seen(session, node)
+    if poll.acknowledged_heartbeats is not None and poll.level != ship.client_level:
+        await assignments.set_client_level(session, node, poll.level)
+    if stored_bytes := poll.partial_batches:
+        await uplink_queries.acknowledge_batches(session, node, list(stored_bytes), list(stored_bytes.values()))
 
 
-async def read_poll_response(session: Session, plans: Plans, ship: Identity, known: PollRequest) -> Bulletin:
-    # In this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
-    seen = (
-        dict(map(tuple, await uplink_queries.latest_seen(session, ship.node, ship.epoch))) if known.wants_seen else {}
-    )
-    offer = await commands.offer(session, plans, ship, known)
-    row = await uplink_queries.news(session, ship.node)
-    if row is None or row.revoked:
+async def read_poll_response(session: Session, plans: Plans, ship: Identity, poll: PollRequest) -> Bulletin:
+    """Returns whatever the shore has now that the poll says that the ship lacks."""
+    # Keep this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
+    seen = await uplink_queries.latest_seen(session, ship.node, ship.epoch) if poll.wants_seen else []
+    offer = await commands.offer(session, plans, ship, poll)
+    state = await uplink_queries.poll_state(session, ship.node)
+    if state is None or state.revoked:
         raise NotAuthorisedError("This ship's token has been revoked.")
-    news = PollResponse(barrier=row.barrier, rotate=row["rotate"], fragments=offer.fragments, more=offer.more)
-    news.seen = {rule: seq for rule, seq in seen.items() if rule not in offer.waiting}
-    await _add_results(session, ship, known, news, row)
-    if row.rules_revision != known.rules_revision:
-        news.rules = await assignments.read_offer(session, ship.node, known)
-    if row.governance != known.config_revision:
-        news.node_config = await config.read(session, ship.node)
-        news.node_config.expiries = await expiring.orders(session, ship.node, "up")
-    if known.last_chunk_request is not None:
-        await _add_snapshots(session, ship.node, known, news, row.has_snapshots)
-    news.backlogs = None if offer.unsent else {}
-    told = (news.chunk_requests, news.fragments, news.finished, news.rules, news.node_config, news.rotate)
-    is_new = any(told) or news.loading is not None or news.barrier != known.barrier
-    return Bulletin(news, offer.body, is_new, row.down_limit, offer.opens_at)
+    response = PollResponse(barrier=state.barrier, rotate=state.rotate, fragments=offer.fragments, more=offer.more)
+    response.seen = {rule: seq for rule, seq in seen if rule not in offer.waiting}
+    if state.results != poll.results:
+        await _add_results(session, ship, poll, response, state)
+    if state.rules_revision != poll.rules_revision:
+        response.rules = await assignments.read_offer(session, ship.node, poll)
+    if state.config_revision != poll.config_revision:
+        response.node_config = await config.read(session, ship.node)
+        response.node_config.expiries = await expiring.orders(session, ship.node, "up")
+    if poll.last_chunk_request is not None:
+        loading = []
+        if state.has_snapshots:
+            response.chunk_requests = await uplink_queries.chunk_requests_for_ship(
+                session, ship.node, poll.last_chunk_request
+            )
+            loading = await snapshots.loading(session, ship.node)
+        _add_loading_rules(poll, response, loading)
+    response.backlogs = None if offer.unsent else {}
+    return Bulletin(response, offer.body, _ends_poll(poll, response), state.down_limit, offer.opens_at)
 
 
-async def add_backlogs(session: Session, node: str, news: PollResponse) -> None:
-    """They are no reason to answer, so they are counted only for an answer that goes out."""
-    news.backlogs = {rule: each for (_, rule), each in (await backlogs.on_shore(session, node, unsent=True)).items()}
+async def add_backlogs(session: Session, node: str, response: PollResponse) -> None:
+    """Adds the figures of the unsent commands. They never end a poll, so they are counted only just before it ends."""
+    unsent = await backlogs.on_shore(session, node, unsent=True)
+    response.backlogs = {rule: backlog for (_, rule), backlog in unsent.items()}
 
 
-async def _add_results(session: Session, ship: Identity, known: PollRequest, news: PollResponse, row: Record) -> None:
-    if row["results"] != known.results:
-        news.results, news.rejected = row["results"], row["rejected"]
-        for rule, through, merged, expired in await uplink_queries.results_since(
-            session, ship.node, ship.epoch, known.results
-        ):
-            news.finished[rule] = through
-            if merged or expired:
-                news.skipped[rule] = merged, expired
-        if news.rejected != known.rejected:
-            rows = await uplink_queries.latest_rejections(session, ship.node, ship.epoch, MAX_REJECTIONS)
-            news.rejections = [Rejection.model_validate(dict(each)) for each in rows]
+async def _add_results(
+    session: Session, ship: Identity, poll: PollRequest, response: PollResponse, state: PollState
+) -> None:
+    """Adds how far each rule's changes have results, and the latest rejections if there are new ones."""
+    response.results, response.rejected = state.results, state.rejected
+    for row in await uplink_queries.results_since(session, ship.node, ship.epoch, poll.results):
+        response.finished[row.rule] = row.through
+        if row.merged or row.expired:
+            response.skipped[row.rule] = row.merged, row.expired
+    if response.rejected != poll.rejected:
+        response.rejections = await uplink_queries.latest_rejections(session, ship.node, ship.epoch, MAX_REJECTIONS)
 
 
-async def _add_snapshots(session: Session, node: str, known: PollRequest, news: PollResponse, has_any: bool) -> None:
-    loading = []
-    if has_any:
-        news.chunk_requests = [
-            body for (body,) in await uplink_queries.asks_for_ship(session, node, known.last_chunk_request)
-        ]
-        loading = await snapshots.loading(session, node)
-    if (tag := crc32(to_json(loading)) + 1 if loading else 0) != known.loading:
-        news.loading, news.loading_tag = loading, tag
+def _add_loading_rules(poll: PollRequest, response: PollResponse, loading: list[LoadingRule]) -> None:
+    """Adds the rules that are loading, unless the poll's checksum shows that the ship has this list."""
+    tag = crc32(to_json(loading)) + 1 if loading else 0
+    if tag != poll.loading:
+        response.loading, response.loading_tag = loading, tag
+
+
+def _ends_poll(poll: PollRequest, response: PollResponse) -> bool:
+    """Returns whether the response has anything that the ship must get at once."""
+    has_work = response.chunk_requests or response.fragments or response.finished
+    has_orders = response.rules or response.node_config or response.rotate
+    return bool(has_work or has_orders) or response.loading is not None or response.barrier != poll.barrier

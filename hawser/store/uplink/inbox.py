@@ -16,7 +16,8 @@ from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import Plans
 from hawser.store.nodes import node_queries
 from hawser.store.uplink import uplink_queries
-from hawser.store.uplink.settling import Settling
+from hawser.store.uplink.settling import ResultRecorder
+from hawser.store.uplink.uplink_queries import InboxStreamState, LockedStream
 
 SHARDS = 4
 """The number of `apply` activities. A hash of a ship's name assigns its streams to one of them."""
@@ -30,25 +31,26 @@ async def store(session: Session, stream: Stream, offsets: tuple[int, int], batc
 
 async def due(session: Session, shard: int, shards: int) -> dict[Stream, float]:
     """Returns the shard's streams that have changes to apply, each with the seconds until it may be tried."""
-    return {Stream(*row[:3]): row.in_seconds for row in await uplink_queries.due_streams(session, shard, shards)}
+    rows = await uplink_queries.due_streams(session, shard, shards)
+    return {Stream(row.node, row.epoch, row.name): row.in_seconds for row in rows}
 
 
 async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBatch | None:
     """Returns the stream's next changes, with the ship's parked and overtaken rules, or None if it has no changes."""
-    received, settled, _, parked, overtaken = await uplink_queries.stream(session, *stream) or (0, 0, 0, [], [])
-    stored = await uplink_queries.batches_beyond(session, *stream, settled, received)
-    last_offset = choose_last_offset(map(tuple, stored), _APPLY_BATCH_BYTES)
-    if last_offset <= settled:
+    state = await uplink_queries.stream_state(session, *stream) or InboxStreamState(0, 0, 0, [], [])
+    stored = await uplink_queries.batch_sizes(session, *stream, state.settled, state.received)
+    last_offset = choose_last_offset(stored, _APPLY_BATCH_BYTES)
+    if last_offset <= state.settled:
         return None
-    named_plans = await plans.get(session, [assignment for assignment, *_ in (*parked, *overtaken)])
+    named_plans = await plans.get(session, [assignment for assignment, *_ in (*state.parked, *state.overtaken)])
     rules = {assignment: (plan.rule.name, plan.rule.shore_table) for assignment, plan in named_plans.items()}
     empty = ApplyBatch(
         stream,
-        settled,
+        state.settled,
         runs=[],
         plans={},
-        parked=[OldestParked(*rules[assignment], seq) for assignment, seq in parked],
-        overtaken=[OvertakenRule(*rules[assignment], *seqs) for assignment, *seqs in overtaken],
+        parked=[OldestParked(*rules[assignment], seq) for assignment, seq in state.parked],
+        overtaken=[OvertakenRule(*rules[assignment], *seqs) for assignment, *seqs in state.overtaken],
     )
     batch = await read_through(session, empty, last_offset, plans)
     return batch.cut_at_dependency() if batch.runs else None
@@ -56,9 +58,8 @@ async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBat
 
 async def read_through(session: Session, batch: ApplyBatch, offset: int, plans: Plans) -> ApplyBatch:
     """Returns the batch with the stream's changes from its `after_offset` through that offset."""
-    runs = decode_runs(
-        batch, map(tuple, await uplink_queries.bodies(session, *batch.stream, batch.after_offset, offset)), offset
-    )
+    stored = await uplink_queries.batch_bodies(session, *batch.stream, batch.after_offset, offset)
+    runs = decode_runs(batch, stored, offset)
     assignments = {change.assignment for run in runs for change in run}
     return batch._replace(runs=runs, plans=await plans.get(session, assignments))
 
@@ -70,7 +71,7 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
     """
     batch, outcome, stream = settlement.batch, settlement.outcome, settlement.batch.stream
     await node_queries.lock_node(session, stream.origin)
-    received, settled = await uplink_queries.lock_stream(session, *stream) or (0, 0)
+    received, settled = await uplink_queries.lock_stream(session, *stream) or LockedStream(0, 0)
     if settled != batch.after_offset:
         return False
     if not settled <= outcome.offset <= received:
@@ -84,9 +85,9 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
     for parked in settlement.parked_batches():
         await store(session, *parked)
     await uplink_queries.trim_inbox(session, *stream, outcome.offset)
-    await Settling(EvidenceRecorder(session, plans, stream, lookups), batch, outcome).record(settlement.finished)
+    await ResultRecorder(EvidenceRecorder(session, plans, stream, lookups), batch, outcome).record(settlement.finished)
     if settlement.may_unblock:
-        await uplink_queries.retry_held_streams(session, *stream)
+        await uplink_queries.retry_other_streams(session, *stream)
     is_plain = not outcome.exceptions and not any(map(is_control_message, settlement.finished))
     await session.notify(Channel.RESULTS if is_plain else Channel.POLLS, stream.origin)
     return True
@@ -94,7 +95,7 @@ async def settle(session: Session, settlement: Settlement, plans: Plans, lookups
 
 async def record_failure(session: Session, stream: Stream, reason: str, backoff: Callable[[int], float]) -> int:
     """Records why the stream has failed, and delays its next try. Returns its failures since it last advanced."""
-    row = await uplink_queries.stream(session, *stream)
-    failures: int = row.failures + 1 if row else 1
-    await uplink_queries.note_failure(session, *stream, reason, timedelta(seconds=backoff(failures)))
+    state = await uplink_queries.stream_state(session, *stream)
+    failures = state.failures + 1 if state else 1
+    await uplink_queries.record_failure(session, *stream, reason, timedelta(seconds=backoff(failures)))
     return failures

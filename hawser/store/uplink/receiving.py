@@ -1,4 +1,9 @@
-"""Takes a ship's parcels, whole or in pieces, in any order and any number of times, and puts them in its stream."""
+"""Receives a ship's encoded batches, and appends them to its stream in the inbox.
+
+A batch may come whole or in fragments, in any order and any number of times. Fragments are stored until their batch is
+complete, and a batch that arrives early is stored until those that it needs have come. A repeat is recognised by each
+rule's mark: the seq of its last change in the inbox.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ from hawser.store.nodes import node_queries
 from hawser.store.nodes.identity import NotAuthorisedError
 from hawser.store.uplink import inbox, uplink_queries
 
-_MAX_WAITING_PARCELS = 256
+_MAX_WAITING_BATCHES = 256
 _MAX_WAITING_BYTES = 8 * wire.MAX_BATCH_BYTES
 
 Span = Callable[[Sequence[Change]], AbstractContextManager[None]]
@@ -27,106 +32,124 @@ Span = Callable[[Sequence[Change]], AbstractContextManager[None]]
 
 
 class Reception:
-    """For one call, in one transaction."""
+    """Stores the upload of one call, in the caller's transaction."""
 
     def __init__(self, session: Session, plans: Plans, ship: Identity, span: Span) -> None:
-        self._span = span
         self._session, self._plans, self._node = session, plans, ship.node
+        self._span = span
         self._stream = Stream(ship.node, ship.epoch, MAIN_STREAM)
         self._marks: dict[str, int] = {}
-        self._told: set[str] = set()
+        self._rules_to_acknowledge: set[str] = set()
         self.unpacked_bytes = 0
+        """The size of the batches that this call has decoded."""
 
-    async def take(self, body: bytes, piece: UploadFragment | None) -> Acknowledgement:
-        batch = None if piece else wire.decode(body)
+    async def take(self, body: bytes, fragment: UploadFragment | None) -> Acknowledgement:
+        """Stores a whole batch or a fragment, and returns the acknowledgement to send after the commit."""
+        batch = None if fragment else wire.decode(body)
         if await node_queries.lock_node(self._session, self._node):
             raise HawserError(f"The transfer of {self._node} is paused.")
-        self._marks = dict(map(tuple, await uplink_queries.received_marks(self._session, self._node)))
-        if piece and (have := await self._add_piece(piece, body)) is not None:
-            if have < piece.total:
-                return Acknowledgement(stored_bytes=have)
-            if crc32(body := await self._assemble(piece.seq, piece.crc)) != piece.crc:
+        self._marks = dict(await uplink_queries.received_marks(self._session, self._node))
+        if fragment and (stored_bytes := await self._add_fragment(fragment, body)) is not None:
+            if stored_bytes < fragment.total:
+                return Acknowledgement(stored_bytes=stored_bytes)
+            body = await self._assemble(fragment.seq, fragment.crc)
+            if crc32(body) != fragment.crc:
                 return Acknowledgement(stored_bytes=0)
             batch = wire.decode(body)
         if batch and await self._append(batch, body):
             await self._append_waiting()
             await self._session.notify(Channel.INBOX, self._node)
-        return Acknowledgement(received={rule: self._marks.get(rule, 0) for rule in sorted(self._told)})
+        return Acknowledgement(received={rule: self._marks.get(rule, 0) for rule in sorted(self._rules_to_acknowledge)})
 
     async def _own_plans(self, assignments: Collection[int]) -> dict[int, Plan]:
+        """Returns the plans of the assignments. Raises unless they are all this ship's."""
         if await uplink_queries.count_own_assignments(self._session, self._node, list(assignments)) != len(assignments):
             raise NotAuthorisedError(f"The batch names a rule that was never given to {self._node}.")
         return await self._plans.get(self._session, assignments)
 
-    async def _add_piece(self, piece: UploadFragment, body: bytes) -> int | None:
-        """Gives the bytes that are there without a gap, or None if the parcel is already in the stream."""
-        if not piece.offset < piece.offset + len(body) <= piece.total <= wire.MAX_BATCH_BYTES or piece.crc >= 2**32:
-            raise wire.BadBatchError("The fragment does not fit its batch.")
-        rule = (await self._own_plans([piece.assignment]))[piece.assignment].rule.name
-        if self._marks.get(rule, 0) >= piece.seq:
-            self._told.add(rule)
-            return None
-        await self._keep(piece.seq, piece.crc, piece.offset, rule, None, body)
-        have = 0
-        for offset, size in await uplink_queries.piece_spans(self._session, self._node, piece.seq, piece.crc):
-            have = max(have, offset + size) if offset <= have else have
-        return have
+    async def _add_fragment(self, fragment: UploadFragment, body: bytes) -> int | None:
+        """Stores a fragment, and returns how many bytes from its batch's start are stored without a hole.
 
-    async def _keep(
+        Returns None, and stores nothing, if the batch is already in the stream.
+        """
+        fits = fragment.offset < fragment.offset + len(body) <= fragment.total <= wire.MAX_BATCH_BYTES
+        if not fits or fragment.crc >= 2**32:
+            raise wire.BadBatchError("The fragment does not fit its batch.")
+        rule = (await self._own_plans([fragment.assignment]))[fragment.assignment].rule.name
+        if self._marks.get(rule, 0) >= fragment.seq:
+            self._rules_to_acknowledge.add(rule)
+            return None
+        await self._store_fragment(fragment.seq, fragment.crc, fragment.offset, rule, None, body)
+        stored_bytes = 0
+        for stored in await uplink_queries.fragment_ranges(self._session, self._node, fragment.seq, fragment.crc):
+            if stored.offset <= stored_bytes:
+                stored_bytes = max(stored_bytes, stored.offset + stored.size_bytes)
+        return stored_bytes
+
+    async def _store_fragment(
         self, seq: int, crc: int, offset: int, rule: str, needs: Mapping[str, int] | None, body: bytes
     ) -> None:
-        ((parcels, size_bytes),) = await uplink_queries.count_pieces(self._session, self._node)
-        if parcels > _MAX_WAITING_PARCELS or size_bytes > _MAX_WAITING_BYTES:
+        """Stores bytes that cannot join the stream yet. If the ship has too many such, it first drops them all."""
+        waiting = await uplink_queries.trim_and_count_fragments(self._session, self._node)
+        if waiting.batches > _MAX_WAITING_BATCHES or waiting.size_bytes > _MAX_WAITING_BYTES:
             await node_queries.drop_pieces(self._session, self._node)
-        await uplink_queries.store_piece(self._session, self._node, seq, crc, offset, rule, needs, body)
+        await uplink_queries.store_fragment(self._session, self._node, seq, crc, offset, rule, needs, body)
 
     async def _assemble(self, seq: int, crc: int) -> bytes:
-        """Pieces that were cut anew after a failure overlap."""
+        """Deletes a batch's fragments and joins them. They overlap if the ship cut them anew after a failure."""
         whole = bytearray()
-        for offset, body in sorted(map(tuple, await uplink_queries.take_pieces(self._session, self._node, seq, crc))):
+        for offset, body in sorted(await uplink_queries.pop_fragments(self._session, self._node, seq, crc)):
             whole[offset : offset + len(body)] = body
         return bytes(whole)
 
     async def _append(self, batch: Batch, body: bytes) -> bool:
-        """Unless it is a repeat, or must wait for an earlier one."""
-        session, changes = self._session, batch.changes
+        """Appends a batch's new changes to the stream. Returns False if it has none, or must wait for earlier ones."""
+        changes = batch.changes
         self.unpacked_bytes += batch.size_bytes
         if batch.epoch != self._stream.epoch:
             raise NotAuthorisedError(
                 f"The batch is of epoch {batch.epoch}, but {self._node} is in {self._stream.epoch}."
             )
-        plans = await self._own_plans(
-            {*(each.assignment for each in changes), *(it[0] for it in (*batch.after, *batch.overtaken))}
-        )
-        ends, needs = last_seqs(changes, plans), {plans[each].rule.name: seq for each, seq in batch.after}
-        self._told |= {*ends, *needs}
-        if not self._has(needs):
+        related = (assignment for assignment, *_ in (*batch.after, *batch.overtaken))
+        plans = await self._own_plans({*(change.assignment for change in changes), *related})
+        marks = last_seqs(changes, plans)
+        needs = {plans[assignment].rule.name: seq for assignment, seq in batch.after}
+        self._rules_to_acknowledge |= {*marks, *needs}
+        if not self._has_received(needs):
             first = changes[0]
-            await self._keep(first.seq, crc32(body), 0, plans[first.assignment].rule.name, needs, body)
+            await self._store_fragment(first.seq, crc32(body), 0, plans[first.assignment].rule.name, needs, body)
             return False
-        new = [each for each in changes if each.seq > self._marks.get(plans[each.assignment].rule.name, 0)]
+        new = [change for change in changes if change.seq > self._marks.get(plans[change.assignment].rule.name, 0)]
         if not new:
             return False
         if len(new) < len(changes):
             batch = batch._replace(changes=new)
-            ends, body = last_seqs(new, plans), wire.encode(batch)
+            marks, body = last_seqs(new, plans), wire.encode(batch)
         with self._span(new):
-            received, _ = await uplink_queries.lock_stream(session, *self._stream) or (0, 0)
-            await inbox.store(session, self._stream, (received + 1, received + len(new)), batch, body)
-            await downlink_queries.mark_sent(session, self._node, "up", list(ends), list(ends.values()))
-            for overtaken in batch.overtaken:
-                await uplink_queries.mark_overtaken(
-                    session, self._node, plans[overtaken.assignment].rule.name, *overtaken
-                )
-        self._marks |= ends
+            await self._store_in_inbox(batch, body, marks, plans)
+        self._marks |= marks
         return True
 
-    def _has(self, needs: Mapping[str, int]) -> bool:
-        return all(self._marks.get(rule, 0) >= seq for rule, seq in needs.items())
+    async def _store_in_inbox(
+        self, batch: Batch, body: bytes, marks: Mapping[str, int], plans: Mapping[int, Plan]
+    ) -> None:
+        """Stores a batch at the stream's end, with its rules' new marks and the rules that it has overtaken."""
+        session = self._session
+        stream = await uplink_queries.lock_stream(session, *self._stream)
+        received = stream.received if stream else 0
+        await inbox.store(session, self._stream, (received + 1, received + len(batch.changes)), batch, body)
+        await downlink_queries.mark_sent(session, self._node, "up", list(marks), list(marks.values()))
+        for assignment, last_seq, last_freeing_seq in batch.overtaken:
+            rule = plans[assignment].rule.name
+            await uplink_queries.mark_overtaken(session, self._node, rule, assignment, last_seq, last_freeing_seq)
+
+    def _has_received(self, seqs: Mapping[str, int]) -> bool:
+        return all(self._marks.get(rule, 0) >= seq for rule, seq in seqs.items())
 
     async def _append_waiting(self) -> None:
-        waiting = await uplink_queries.waiting_parcels(self._session, self._node)
-        while row := next((each for each in waiting if self._has(each.needs)), None):
-            waiting.remove(row)
-            body = await self._assemble(row.seq, row["crc"])
+        """Appends each waiting batch whose earlier batches are now in the stream."""
+        waiting = await uplink_queries.waiting_batches(self._session, self._node)
+        while ready := next((batch for batch in waiting if self._has_received(batch.needs)), None):
+            waiting.remove(ready)
+            body = await self._assemble(ready.seq, ready.crc)
             await self._append(wire.decode(body), body)

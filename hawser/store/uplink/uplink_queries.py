@@ -1,223 +1,262 @@
-"""One typed function for each query in uplink_queries.sql."""
+"""One typed function for each query in uplink_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
+from hawser.core.link.protocol import Rejection
+from hawser.core.rows.changes import Result
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
 
 
-class AsksForShipRow(NamedTuple):
-    body: bytes
+class SeqOfRule(NamedTuple):
+    """A place among a ship's changes under one rule."""
 
-
-class LatestSeenRow(NamedTuple):
     rule: str
-    ship_seq: int
+    seq: int
 
 
-class SaveUsageRow(NamedTuple):
-    p1: str
-    p2: date
-    p3: str
-    p4: int
-    p5: int
-    p6: int
+class ReportedUsage(NamedTuple):
+    """The bytes that a ship has reported for one day and rule."""
+
+    node: str
+    day: date
+    rule: str
+    epoch: int
+    up: int
+    down: int
 
 
-class LockStreamRow(NamedTuple):
+class LockedStream(NamedTuple):
+    """The offsets up to which a stream's changes have been stored, and up to which they have results."""
+
     received: int
     settled: int
 
 
-class ReceivedMarksRow(NamedTuple):
-    rule: str
-    sent: int
+class FragmentRange(NamedTuple):
+    """The place of a stored fragment in its encoded batch."""
 
-
-class PieceSpansRow(NamedTuple):
     offset: int
-    length: int
+    size_bytes: int
 
 
-class TakePiecesRow(NamedTuple):
+class FragmentBody(NamedTuple):
+    """A stored fragment's bytes, and their offset in its encoded batch."""
+
     offset: int
     body: bytes
 
 
-class WaitingParcelsRow(NamedTuple):
+class WaitingBatch(NamedTuple):
+    """A whole batch that has arrived before an earlier one. Its first seq and its CRC-32 identify it."""
+
     seq: int
     crc: int
-    needs: Any | None
+    needs: dict[str, int]
+    """By rule, the seq up to which the shore must first have the ship's changes."""
 
 
-class CountPiecesRow(NamedTuple):
-    parcels: int
+class FragmentTotals(NamedTuple):
+    """How many of a ship's batches are incomplete or waiting, and the space that they take."""
+
+    batches: int
     size_bytes: int
 
 
-class BatchesBeyondRow(NamedTuple):
-    last_turn: int
+class InboxBatchSize(NamedTuple):
+    """Where a batch in the inbox ends, and its size when decoded."""
+
+    last_offset: int
     size_bytes: int
 
 
-class DueStreamsRow(NamedTuple):
+class StreamToApply(NamedTuple):
+    """A stream that has changes to apply, and the time until it may be tried."""
+
     node: str
     epoch: int
     name: str
     in_seconds: float
 
 
-class StreamRow(NamedTuple):
+class InboxStreamState(NamedTuple):
+    """A stream's offsets and failures, with the rules that its changes may have to wait for."""
+
     received: int
     settled: int
     failures: int
-    held: list[int]
-    behind: list[int]
+    parked: list[list[int]]
+    """The assignment and the seq of the oldest change of each other parked rule."""
+    overtaken: list[list[int]]
+    """The assignment of each overtaken rule, followed by the three seqs of `OvertakenRule`."""
 
 
-class BodiesRow(NamedTuple):
-    first_turn: int
+class InboxBatchBody(NamedTuple):
+    """Where a batch in the inbox starts, and its encoded bytes."""
+
+    first_offset: int
     body: bytes
 
 
-class SaveReportRow(NamedTuple):
+class SavedHeartbeat(NamedTuple):
+    """What else the shore needs to know about a ship to store its heartbeat."""
+
     rules_revision: int
     has_alerts: bool
 
 
-class NewsRow(NamedTuple):
+class PollState(NamedTuple):
+    """What the shore has for a ship, to compare with its poll request. See `PollResponse` for the fields."""
+
     rules_revision: int
-    governance: int
+    config_revision: int
     barrier: int
     rotate: bool
     revoked: bool
     results: int
     rejected: int
-    down_limit: int
+    down_limit: int | None
     has_snapshots: bool
 
 
-class ResultsSinceRow(NamedTuple):
+class RuleResults(NamedTuple):
+    """The seq up to which a rule's changes have results, and the totals of its skipped changes in both directions."""
+
     rule: str
     through: int
     merged: int
     expired: int
 
 
-class LatestRejectionsRow(NamedTuple):
-    seq: int
-    rule: str
-    reason: str | None
+class AllowedSkips(NamedTuple):
+    """The ids of the assignments and the expiry orders that a ship may name for a rule's skipped changes."""
 
-
-class MaySpareRow(NamedTuple):
     assignments: list[int]
     expiries: list[int]
 
 
-class CountInFlowRow(NamedTuple):
-    p1: str
-    p2: str
-    p3: str
-    p4: int
-    p5: int
-    p6: int
-    p7: int
-    p8: datetime
-    p9: str
-    p10: Sequence[int]
-    p11: int
-    p12: int
+class FlowIncrement(NamedTuple):
+    """What one transaction adds to the figures of a flow: one rule on one node, in one direction."""
+
+    node: str
+    rule: str
+    direction: str
+    through: int
+    applied: int
+    rejected: int
+    conflicted: int
+    last_applied_at: datetime | None
+    last_rejection: str | None
+    latencies_ms: Sequence[int]
+    merged: int
+    expired: int
 
 
 @query
-async def asks_for_ship(session: Session, node: str, last_chunk_request: int) -> list[AsksForShipRow]: ...
+async def chunk_requests_for_ship(session: Session, node: str, after_number: int) -> list[bytes]: ...
 @query
-async def latest_seen(session: Session, node: str, epoch: int) -> list[LatestSeenRow]: ...
+async def latest_seen(session: Session, node: str, epoch: int) -> list[SeqOfRule]: ...
 @query
-async def note_answers(session: Session, node: str, follows: int) -> None: ...
+async def signal_delivery(session: Session, node: str, follow_ups: int) -> None: ...
 @query
-async def note_backlog(session: Session, node: str, barrier: int, barrier_seqs: Any) -> None: ...
+async def set_conflict_backlogs(session: Session, node: str, barrier: int, barrier_seqs: Mapping[str, int]) -> None: ...
 @bulk_query
-async def save_usage(session: Session, rows: Iterable[SaveUsageRow]) -> None: ...
+async def save_usage(session: Session, rows: Iterable[ReportedUsage]) -> None: ...
 @query
-async def lock_stream(session: Session, p1: str, p2: int, p3: str) -> LockStreamRow | None: ...
+async def lock_stream(session: Session, node: str, epoch: int, stream: str) -> LockedStream | None: ...
 @query
 async def store_batch(
     session: Session,
     node: str,
     epoch: int,
-    name: str,
-    p4: int,
-    received: int,
+    stream: str,
+    first_offset: int,
+    last_offset: int,
     size_bytes: int,
     assignment: int,
     body: bytes,
 ) -> None: ...
 @query
-async def received_marks(session: Session, node: str) -> list[ReceivedMarksRow]: ...
+async def received_marks(session: Session, node: str) -> list[SeqOfRule]: ...
 @query
 async def mark_overtaken(
-    session: Session, node: str, name: str, overtaken_assignment: int, p4: int, p5: int
+    session: Session, node: str, rule: str, assignment: int, last_seq: int, last_freeing_seq: int
 ) -> None: ...
 @query
-async def store_piece(
-    session: Session, node: str, seq: int, crc: int, offset: int, rule: str, needs: Any, body: bytes
+async def store_fragment(
+    session: Session,
+    node: str,
+    seq: int,
+    crc: int,
+    offset: int,
+    rule: str,
+    needs: Mapping[str, int] | None,
+    body: bytes,
 ) -> None: ...
 @query
-async def piece_spans(session: Session, node: str, seq: int, crc: int) -> list[PieceSpansRow]: ...
+async def fragment_ranges(session: Session, node: str, seq: int, crc: int) -> list[FragmentRange]: ...
 @query
-async def take_pieces(session: Session, node: str, seq: int, crc: int) -> list[TakePiecesRow]: ...
+async def pop_fragments(session: Session, node: str, seq: int, crc: int) -> list[FragmentBody]: ...
 @query
-async def waiting_parcels(session: Session, node: str) -> list[WaitingParcelsRow]: ...
+async def waiting_batches(session: Session, node: str) -> list[WaitingBatch]: ...
 @query
-async def count_pieces(session: Session, node: str) -> list[CountPiecesRow]: ...
+async def trim_and_count_fragments(session: Session, node: str) -> FragmentTotals: ...
 @query
-async def batches_beyond(
-    session: Session, p1: str, p2: int, p3: str, settled: int, received: int
-) -> list[BatchesBeyondRow]: ...
+async def batch_sizes(
+    session: Session, node: str, epoch: int, stream: str, after_offset: int, last_offset: int
+) -> list[InboxBatchSize]: ...
 @query
-async def due_streams(session: Session, shard: int, shards: int) -> list[DueStreamsRow]: ...
+async def due_streams(session: Session, shard: int, shards: int) -> list[StreamToApply]: ...
 @query
-async def stream(session: Session, node: str, p2: int, p3: str) -> StreamRow | None: ...
+async def stream_state(session: Session, node: str, epoch: int, stream: str) -> InboxStreamState | None: ...
 @query
-async def bodies(session: Session, p1: str, p2: int, p3: str, after_offset: int, offset: int) -> list[BodiesRow]: ...
+async def batch_bodies(
+    session: Session, node: str, epoch: int, stream: str, after_offset: int, last_offset: int
+) -> list[InboxBatchBody]: ...
 @query
-async def settle_stream(session: Session, p1: str, p2: int, p3: str, offset: int) -> None: ...
+async def settle_stream(session: Session, node: str, epoch: int, stream: str, offset: int) -> None: ...
 @query
-async def trim_inbox(session: Session, p1: str, p2: int, p3: str, offset: int) -> None: ...
+async def trim_inbox(session: Session, node: str, epoch: int, stream: str, last_offset: int) -> None: ...
 @query
-async def note_failure(session: Session, p1: str, p2: int, p3: str, reason: str, p5: timedelta) -> None: ...
-@query
-async def retry_held_streams(session: Session, node: str, epoch: int, p3: str) -> None: ...
-@query
-async def save_report(session: Session, node: str, p2: Any, same_notices: bool, stamp: Any) -> list[SaveReportRow]: ...
-@query
-async def mark_seen(session: Session, node: str) -> None: ...
-@query
-async def save_backlogs(session: Session, node: str, p2: Any) -> None: ...
-@query
-async def news(session: Session, node: str) -> NewsRow | None: ...
-@query
-async def results_since(session: Session, node: str, epoch: int, results: int) -> list[ResultsSinceRow]: ...
-@query
-async def latest_rejections(
-    session: Session, node: str, epoch: int, max_rejections: int
-) -> list[LatestRejectionsRow]: ...
-@query
-async def acknowledge_parcels(
-    session: Session, node: str, partial_batches: Sequence[int], p3: Sequence[int]
+async def record_failure(
+    session: Session, node: str, epoch: int, stream: str, reason: str, delay: timedelta
 ) -> None: ...
 @query
-async def may_spare(session: Session, node: str, rule: str) -> list[MaySpareRow]: ...
+async def retry_other_streams(session: Session, node: str, epoch: int, stream: str) -> None: ...
+@query
+async def save_heartbeat(
+    session: Session, node: str, heartbeat: Mapping[str, Any], same_notices: bool, heartbeat_number: Mapping[str, Any]
+) -> SavedHeartbeat: ...
+@query
+async def update_last_seen(session: Session, node: str) -> None: ...
+@query
+async def save_backlogs(session: Session, node: str, backlogs: Mapping[str, Mapping[str, Any]]) -> None: ...
+@query
+async def poll_state(session: Session, node: str) -> PollState | None: ...
+@query
+async def results_since(session: Session, node: str, epoch: int, revision: int) -> list[RuleResults]: ...
+@query
+async def latest_rejections(session: Session, node: str, epoch: int, limit: int) -> list[Rejection]: ...
+@query
+async def acknowledge_batches(
+    session: Session, node: str, batches: Sequence[int], stored_bytes: Sequence[int]
+) -> None: ...
+@query
+async def allowed_skips(session: Session, node: str, rule: str) -> AllowedSkips: ...
 @query
 async def finish_fetches(
-    session: Session, node: str, identity: bytes, seq: int, result: str, reason: str, conflict: int
-) -> int | None: ...
+    session: Session,
+    node: str,
+    identity: bytes | None,
+    last_seq: int,
+    result: Result | None,
+    reason: str | None,
+    conflict: int | None,
+) -> int: ...
 @bulk_query
-async def count_in_flow(session: Session, rows: Iterable[CountInFlowRow]) -> None: ...
+async def add_to_flows(session: Session, rows: Iterable[FlowIncrement]) -> None: ...
 @query
 async def count_own_assignments(session: Session, node: str, assignments: Sequence[int]) -> int: ...
