@@ -1,10 +1,14 @@
-"""Which rule versions each node should run, and what it has answered."""
+"""Decides which rule versions each node should run, offers them, and records the node's answers.
+
+An assignment is one rule version on one node. Each change to a node's assignments raises its rules revision, so that
+its next poll gets a new offer. The ship answers the offer in its heartbeats.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Protocol
 
-from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.base.units import format_duration
@@ -20,87 +24,151 @@ from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.signals import signal_publications
 from hawser.store.rules import rule_queries
+from hawser.store.rules.rule_queries import (
+    AddedAssignment,
+    NewAssignment,
+    NodeProfile,
+    NodeRollout,
+    OfferedIds,
+    StoredVersion,
+    WantedAssignment,
+    WithheldVersion,
+)
 from hawser.store.snapshots import snapshots
+from hawser.store.snapshots.snapshot_queries import RunningAssignment
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
 _TABLE = TypeAdapter(Table)
 
 
-def read_version(row: Record) -> CandidateVersion:
-    return CandidateVersion(Rule.model_validate(row["definition"]), _TABLE.validate_python(row["target"]))
+def read_version(row: StoredVersion) -> CandidateVersion:
+    """Parses the rule and the shore's table of a stored version."""
+    return CandidateVersion(Rule.model_validate(row.definition), _TABLE.validate_python(row.target))
 
 
-class _Versions:
-    """Reads each rule version once, however many nodes have it."""
+class _VersionCache:
+    """Reads and parses each rule version once, however many nodes have it."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._read: dict[tuple[str, int], OfferableVersion] = {}
-        self.rows: dict[tuple[str, int], Record] = {}
+        self._parsed: dict[tuple[str, int], OfferableVersion] = {}
+        self.rows: dict[tuple[str, int], StoredVersion] = {}
+        """The versions that have been read, by rule and number."""
 
-    def add(self, row: Record) -> OfferableVersion:
-        place, candidate = (row["rule"], row["version"]), read_version(row)
-        self.rows[place] = row
-        self._read[place] = OfferableVersion(row["version"], candidate, required_level(candidate.rule))
-        return self._read[place]
+    def add(self, row: StoredVersion) -> OfferableVersion:
+        candidate = read_version(row)
+        version = OfferableVersion(row.version, candidate, required_level(candidate.rule))
+        self.rows[row.rule, row.version] = row
+        self._parsed[row.rule, row.version] = version
+        return version
 
     async def get(self, rule: str, number: int) -> OfferableVersion:
-        return self._read.get((rule, number)) or self.add((await rule_queries.version(self._session, rule, number))[0])
+        return self._parsed.get((rule, number)) or self.add(await rule_queries.version(self._session, rule, number))
 
-    async def had_by(self, node: str) -> dict[str, list[OfferableVersion]]:
-        had = defaultdict(list)
-        for rule, number, active in await rule_queries.versions_had(self._session, node):
-            had[rule].append((await self.get(rule, number))._replace(active=active))
-        return had
+    async def on_node(self, node: str) -> dict[str, list[OfferableVersion]]:
+        """Returns the versions of each rule that the node runs or was last offered, newest first."""
+        by_rule = defaultdict(list)
+        for row in await rule_queries.versions_on_node(self._session, node):
+            version = await self.get(row.rule, row.version)
+            by_rule[row.rule].append(version._replace(active=row.active))
+        return by_rule
 
 
-async def _choose(
-    session: Session, versions: _Versions, only_node: str | None
-) -> Iterable[tuple[str, str, OfferableVersion, dict[str, str]]]:
-    """Gives each node, rule, version and bindings that should run. Records the versions that are withheld."""
+async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
+    """Brings the assignments of one node, or of all, in line with the published rules, and plans their loads.
+
+    A node that has refused one of the rules in `recheck_refused` checks that rule again.
+    """
+    await rule_queries.lock_rules(session)
+    versions = _VersionCache(session)
+    wanted = await _choose_assignments(session, versions, only_node)
+    # Those that are still wanted are removed from this below.
+    withdrawn = {(row.node, row.rule): row for row in await rule_queries.wanted_assignments(session, only_node)}
+    new, rechecked = [], []
+    for assignment in wanted:
+        current = withdrawn.get((assignment["node"], assignment["rule"]))
+        if current is None or (current.version, current.bindings) != (assignment["version"], assignment["bindings"]):
+            new.append(assignment)
+            continue
+        del withdrawn[current.node, current.rule]
+        if current.state == "refused" and current.rule in ask_again:
+            rechecked.append(current)
+    await rule_queries.withdraw(session, [row.id for row in withdrawn.values()])
+    await rule_queries.clear_refusals(session, [row.id for row in rechecked])
+    added = await rule_queries.add_assignments(session, new)
+    await _cancel_snapshots_of_dropped_rules(session, added, withdrawn)
+    await _plan_loads(session, added, withdrawn, versions)
+    changed_rows: list[AddedAssignment | WantedAssignment] = [*added, *rechecked, *withdrawn.values()]
+    changed_nodes = {row.node for row in changed_rows}
+    await rule_queries.raise_revisions(session, list(changed_nodes))
+    await session.notify(Channel.POLLS, *changed_nodes)
+    await session.notify(Channel.RULES, "")
+
+
+async def _choose_assignments(session: Session, versions: _VersionCache, only_node: str | None) -> list[NewAssignment]:
+    """Locks the nodes, and returns all the assignments that they should have. Records the withheld versions."""
     published = {row.rule: versions.add(row) for row in await rule_queries.published_versions(session)}
     wanted, withheld = [], []
-    for node, attributes, retired, level in await rule_queries.lock_nodes(session, only_node):
-        chosen = {name: each for name, each in published.items() if not retired and each.candidate.rule.covers(node)}
-        if any(each.level > level for each in chosen.values()):
-            chosen, reasons = choose_versions(node, level, chosen, await versions.had_by(node))
-            withheld += [(node, name, published[name].number, *why) for name, why in reasons.items()]
-        values = {**attributes, "id": node}
-        for name, version in chosen.items():
-            references = version.candidate.rule.node_references
-            wanted.append((node, name, version, {each: values[each] for each in references if each in values}))
+    for node in await rule_queries.lock_nodes(session, only_node):
+        chosen = {
+            rule: version
+            for rule, version in published.items()
+            if not node.retired and version.candidate.rule.covers(node.id)
+        }
+        if any(version.level > node.client_level for version in chosen.values()):
+            chosen, reasons = choose_versions(node.id, node.client_level, chosen, await versions.on_node(node.id))
+            for rule, why in reasons.items():
+                withheld.append(WithheldVersion(node.id, rule, published[rule].number, why.features, why.problems))
+        wanted += [_assignment_for(node, rule, version) for rule, version in chosen.items()]
     await rule_queries.drop_withheld(session, only_node)
     await rule_queries.add_withheld(session, withheld)
     return wanted
 
 
-async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
-    """Brings assignments in line with the published rules. Nodes that refused one of `ask_again` check it anew."""
-    await rule_queries.lock_rules(session)
-    versions = _Versions(session)
-    wanted = await _choose(session, versions, only_node)
-    current = {(row.node, row["rule"]): row for row in await rule_queries.wanted_assignments(session, only_node)}
-    new, again = [], []
-    for node, name, version, bindings in wanted:
-        row = current.get((node, name))
-        if row is None or (row.version, row["bindings"]) != (version.number, bindings):
-            new.append(
-                {"node": node, "rule": name, "version": version.number, "bindings": bindings, "level": version.level}
-            )
-        elif current.pop((node, name)).state == "refused" and name in ask_again:
-            again.append(row)
-    await rule_queries.withdraw(session, [row.id for row in current.values()])
-    await rule_queries.ask_again(session, [row.id for row in again])
-    assigned = await rule_queries.assign(session, new)
-    await _plan_loads(session, assigned, current, versions)
-    changed = {row.node for row in (*assigned, *again, *current.values())}
-    await rule_queries.raise_revisions(session, list(changed))
-    await session.notify(Channel.POLLS, *changed)
-    await session.notify(Channel.RULES, "")
+def _assignment_for(node: NodeProfile, rule: str, version: OfferableVersion) -> NewAssignment:
+    """Binds a version's `$node.` references to the node's values."""
+    values = {**node.attributes, "id": node.id}
+    bindings = {name: values[name] for name in version.candidate.rule.node_references if name in values}
+    return NewAssignment(node=node.id, rule=rule, version=version.number, bindings=bindings, level=version.level)
+
+
+async def _cancel_snapshots_of_dropped_rules(
+    session: Session, added: Sequence[AddedAssignment], withdrawn: Mapping[tuple[str, str], WantedAssignment]
+) -> None:
+    """Cancels the snapshots, and clears the drift alert, of each withdrawn assignment that no new one replaces."""
+    for node, rule in withdrawn.keys() - {(row.node, row.rule) for row in added}:
+        await snapshots.cancel(session, node, rule, "The rule no longer runs on this node")
+        await journal.set_alert(session, "drift", node, rule, None)
+
+
+async def _plan_loads(
+    session: Session,
+    added: Sequence[AddedAssignment],
+    withdrawn: Mapping[tuple[str, str], WantedAssignment],
+    versions: _VersionCache,
+) -> None:
+    """Stores the loads and the slide that each new assignment needs, given the one that it replaces."""
+    planned = []
+    for row in added:
+        rule, table = (await versions.get(row.rule, row.version)).candidate
+        stored = versions.rows[row.rule, row.version]
+        assignment = RunningAssignment(row.id, row.node, row.rule, "waiting", stored.definition, stored.target)
+        replaced = withdrawn.get((row.node, row.rule))
+        old = None
+        if replaced and replaced.never_ran:
+            await snapshots.cancel(session, row.node, row.rule, "The node refused that version", Purpose.LOAD)
+        elif replaced:
+            old = BoundVersion((await versions.get(row.rule, replaced.version)).candidate.rule, replaced.bindings)
+        if required := required_load(BoundVersion(rule, row.bindings), old, table):
+            planned += snapshots.loads_for(assignment, required)
+        window = rule.dataset_window
+        if window and window.on_slide == "delete" and (old is None or window != old.rule.dataset_window):
+            planned.append(snapshots.new(assignment, Purpose.SLIDE))
+    await snapshots.add(session, planned)
 
 
 async def set_client_level(session: Session, node: str, level: int) -> None:
-    """Offers a ship whose client was upgraded or rolled back what it can run now."""
+    """Records that a ship's client was upgraded or rolled back, and offers the ship what it can run now."""
     async with session.transaction():
         await rule_queries.lock_rules(session)
         await rule_queries.set_client_level(session, node, level)
@@ -108,43 +176,16 @@ async def set_client_level(session: Session, node: str, level: int) -> None:
         await signal_open_publications(session)
 
 
-async def _plan_loads(
-    session: Session,
-    assigned: Sequence[Record],
-    withdrawn: Mapping[tuple[str, str], Record],
-    versions: _Versions,
-) -> None:
-    for node, name in withdrawn.keys() - {(row["node"], row["rule"]) for row in assigned}:
-        await snapshots.cancel(session, node, name, "The rule no longer runs on this node")
-        await journal.set_alert(session, "drift", node, name, None)
-    jobs = []
-    for identifier, node, name, number, bindings in assigned:
-        before, (rule, table) = withdrawn.get((node, name)), (await versions.get(name, number)).candidate
-        assignment, old = {**versions.rows[name, number], "id": identifier, "node": node}, None
-        if before and before["never_ran"]:
-            await snapshots.cancel(session, node, name, "The node refused that version", Purpose.LOAD)
-        elif before:
-            old = BoundVersion((await versions.get(name, before["version"])).candidate.rule, before["bindings"])
-        if wanted := required_load(BoundVersion(rule, bindings), old, table):
-            jobs += snapshots.loads_for(assignment, wanted)
-        window = rule.dataset_window
-        if window and window.on_slide == "delete" and window != (old and old.rule.dataset_window):
-            jobs.append(snapshots.new(assignment, Purpose.SLIDE))
-    await snapshots.add(session, jobs)
-
-
-async def read_offer(session: Session, node: str, known: PollRequest) -> RuleOffer:
-    revision, wanted, unknown = await rule_queries.offer(session, node, known.last_assignment, known.level) or (
-        0,
-        [],
-        [],
-    )
-    stored = [Assignment.model_validate(dict(row)) for row in await db_queries.assignments(session, unknown)]
-    assignments = [each.model_copy(update={"rule": each.rule.for_ship()}) for each in stored]
-    return RuleOffer(revision=revision, wanted=wanted, assignments=assignments)
+async def read_offer(session: Session, node: str, poll: PollRequest) -> RuleOffer:
+    """Returns the node's current offer, with the assignments that the polling ship does not have yet."""
+    ids = await rule_queries.offered_ids(session, node, poll.last_assignment, poll.level) or OfferedIds(0, [], [])
+    stored = [Assignment.model_validate(dict(row)) for row in await db_queries.assignments(session, ids.unknown)]
+    for_ship = [assignment.model_copy(update={"rule": assignment.rule.for_ship()}) for assignment in stored]
+    return RuleOffer(revision=ids.rules_revision, wanted=ids.wanted, assignments=for_ship)
 
 
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:
+    """Records which assignments a ship runs and which it refuses, and wakes whatever waits for that answer."""
     await rule_queries.save_answer(session, node, answer.model_dump(mode="json"), answer.revision == current_revision)
     await session.notify(Channel.RULES, "")
     await session.notify(Channel.POLLS, node)
@@ -153,30 +194,51 @@ async def save_answer(session: Session, node: str, answer: RulesAnswer, current_
 
 
 async def signal_open_publications(session: Session) -> None:
-    await signal_publications(
-        session, "node_answered", [row.id for row in await rule_queries.open_publications(session)]
-    )
+    """Makes the workflow of each unfinished publication count the nodes' answers again."""
+    await signal_publications(session, "node_answered", await rule_queries.open_publications(session))
 
 
-def absence(row: Record) -> str | None:
-    now: datetime = row["now"]
-    if not row["enrolled"]:
-        return "Retired." if row.get("retired") else "Revoked." if row["revoked"] else "Not enrolled yet."
-    if row["last_seen"] is None:
+class NodePresence(Protocol):
+    """A query's row that says whether a node is in contact with the shore. It may also have a field `retired`."""
+
+    @property
+    def enrolled(self) -> bool: ...
+    @property
+    def revoked(self) -> bool: ...
+    @property
+    def online(self) -> bool: ...
+    @property
+    def last_seen(self) -> datetime | None: ...
+    @property
+    def now(self) -> datetime: ...
+
+
+def absence(node: NodePresence) -> str | None:
+    """Returns a sentence for users on why the node is not in contact, or None if it is online."""
+    if not node.enrolled:
+        if getattr(node, "retired", False):
+            return "Retired."
+        return "Revoked." if node.revoked else "Not enrolled yet."
+    if node.last_seen is None:
         return "Enrolled, but its client has not called yet."
-    return (
-        None
-        if row["online"]
-        else f"Offline: last seen {format_duration((now - row['last_seen']).total_seconds())} ago."
-    )
+    if node.online:
+        return None
+    return f"Offline: last seen {format_duration((node.now - node.last_seen).total_seconds())} ago."
 
 
 async def rollout(session: Session, rules: Collection[str], query: RolloutQuery | None = None) -> list[RolloutEntry]:
-    entries, page = [], (query.after, query.limit, query.behind) if query else (None, None, False)
-    for row in await rule_queries.rollout(session, list(rules), OFFLINE_AFTER, *page):
-        entries.append(entry := RolloutEntry.model_validate(dict(row)))
-        if entry.state == "refused":
-            entry.reason = "\n".join(map(str, entry.problems))
-        elif entry.state == "waiting":
-            entry.reason = f"Has not answered. {absence(row) or row.trouble or 'It is checking its table.'}"
-    return entries
+    """Returns how far each node has got with each of the rules: one page of nodes, or with no query all of them."""
+    if query:
+        rows = await rule_queries.rollout(session, list(rules), OFFLINE_AFTER, query.after, query.limit, query.behind)
+    else:
+        rows = await rule_queries.rollout(session, list(rules), OFFLINE_AFTER)
+    return list(map(_rollout_entry, rows))
+
+
+def _rollout_entry(row: NodeRollout) -> RolloutEntry:
+    entry = RolloutEntry.model_validate(row._asdict())
+    if entry.state == "refused":
+        entry.reason = "\n".join(map(str, entry.problems))
+    elif entry.state == "waiting":
+        entry.reason = f"Has not answered. {absence(row) or row.capture_reason or 'It is checking its table.'}"
+    return entry

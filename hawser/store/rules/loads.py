@@ -1,11 +1,8 @@
-"""What people do with snapshots: list them, pause, resume and retry loads, and ask for verifications."""
-
-from __future__ import annotations
+"""Lists, pauses, resumes and retries snapshots for users, and starts verifications and slides."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-
-from asyncpg import Record
+from typing import Literal
 
 from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import parse_seconds
@@ -28,55 +25,71 @@ from hawser.store.db.database import Session
 from hawser.store.db.plans import Plans
 from hawser.store.rules import rule_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
+from hawser.store.rules.rule_queries import ListedSnapshot
 from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
-_QUIET = timedelta(seconds=3)
-_KINDS = ("missing", "extra", "different")
-_FROM = {
+_RECENT_PROGRESS = timedelta(seconds=3)
+_DEFAULT_VERIFY_EVERY = "7d"
+_MISMATCH_NAMES: tuple[Literal["missing", "extra", "different"], ...] = ("missing", "extra", "different")
+"""What the API calls each `Mismatch`."""
+_STATES_ALLOWING = {
     "pause": (SnapshotStatus.WAITING, SnapshotStatus.RUNNING, SnapshotStatus.FAILED),
     "resume": (SnapshotStatus.PAUSED,),
     "retry": (SnapshotStatus.FAILED,),
 }
 
-_VERIFY_EVERY = "7d"
 
-
-def _shown(row: Record) -> Snapshot:
-    job = snapshots.from_row(row)
+def _api_model(row: ListedSnapshot) -> Snapshot:
+    snapshot = snapshots.from_row(row)
     return Snapshot.model_validate(
         {
-            **dict(job),
-            "version": row["version"],
-            "online": row["online"],
-            "deferred": _deferral(row, job),
-            "direction": "up" if job.source == "ship" else "down",
-            "summary": job.summary,
-            "cause": job.healing and job.healing.cause,
-            "rows_per_second": job.rows_per_second,
-            "seconds_left": job.seconds_left,
-            "extras_sought": job.extras,
+            **dict(snapshot),
+            "version": row.version,
+            "online": row.online,
+            "deferred": _deferral_reason(row, snapshot),
+            "direction": "up" if snapshot.source == "ship" else "down",
+            "summary": snapshot.summary,
+            "cause": snapshot.healing and snapshot.healing.cause,
+            "rows_per_second": snapshot.rows_per_second,
+            "seconds_left": snapshot.seconds_left,
+            "extras_sought": snapshot.extras,
         }
     )
 
 
-def _deferral(row: Record, job: SnapshotRecord) -> str | None:
-    """The load of an empty table needs no window."""
+def _deferral_reason(row: ListedSnapshot, snapshot: SnapshotRecord) -> str | None:
+    """Returns why the node's link keeps a started snapshot from making progress, if it does.
+
+    A snapshot that has just made progress is not deferred: the load of an empty table needs no transfer window.
+    """
     now = datetime.now(UTC)
-    if job.finished_at or not job.phase or (job.progress_at and now - job.progress_at < _QUIET):
+    is_moving = snapshot.progress_at and now - snapshot.progress_at < _RECENT_PROGRESS
+    if snapshot.finished_at or not snapshot.phase or is_moving:
         return None
-    gate = NodeSettings.model_validate(row["settings"]).gate(Rule.model_validate(row["definition"]))
-    return "The node's transfer is paused." if row["paused"] else gate.wait_reason(now)
+    gate = NodeSettings.model_validate(row.settings).gate(Rule.model_validate(row.definition))
+    return "The node's transfer is paused." if row.paused else gate.wait_reason(now)
 
 
 async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
-    filters = query.id or None, query.node, query.rule and [query.rule], query.purpose, None, query.before, query.limit
-    return list(map(_shown, await rule_queries.list_snapshots(session, OFFLINE_AFTER, *filters)))
+    """Returns one page of the snapshots that the query selects, newest first."""
+    rows = await rule_queries.list_snapshots(
+        session,
+        OFFLINE_AFTER,
+        ids=query.id or None,
+        node=query.node,
+        rules=[query.rule] if query.rule else None,
+        purpose=query.purpose,
+        before=query.before,
+        limit=query.limit,
+    )
+    return list(map(_api_model, rows))
 
 
 async def named(session: Session, identifiers: Sequence[int]) -> list[Snapshot]:
-    rows = await rule_queries.list_snapshots(session, OFFLINE_AFTER, identifiers, *[None] * 6)
-    return list(map(_shown, reversed(rows)))
+    """Returns the snapshots with those ids, oldest first."""
+    rows = await rule_queries.list_snapshots(session, OFFLINE_AFTER, ids=identifiers)
+    return list(map(_api_model, reversed(rows)))
 
 
 async def current(
@@ -86,107 +99,119 @@ async def current(
     purpose: Purpose | None = None,
     finished_since: datetime = _NEVER,
 ) -> list[Snapshot]:
+    """Returns the unfinished snapshots, and any that finished at or after `finished_since`, oldest first."""
     rows = await rule_queries.list_snapshots(
-        session, OFFLINE_AFTER, None, node, rules, purpose, finished_since, None, None
+        session, OFFLINE_AFTER, node=node, rules=rules, purpose=purpose, finished_since=finished_since
     )
-    return list(map(_shown, reversed(rows)))
+    return list(map(_api_model, reversed(rows)))
 
 
 async def differing_keys(session: Session, plans: Plans, identifier: int, paging: NumberPaging) -> list[DifferingKey]:
-    job = await snapshots.read(session, identifier)
-    shown = (await plans.one(session, job.assignment or job.since)).display_key
+    """Returns one page of the keys whose rows a snapshot has found to differ."""
+    snapshot = await snapshots.read(session, identifier)
+    plan = await plans.one(session, snapshot.assignment or snapshot.since)
     return [
-        DifferingKey(id=number, key=shown(chunk_requests.unpacked(key)), kind=_KINDS[mismatch], mended=mended)
-        for number, key, mismatch, mended in await rule_queries.list_differences(
-            session, identifier, paging.limit, paging.after
+        DifferingKey(
+            id=row.id,
+            key=plan.display_key(chunk_requests.unpacked(row.key)),
+            kind=_MISMATCH_NAMES[row.mismatch],
+            mended=row.repaired,
         )
+        for row in await rule_queries.list_differences(session, identifier, paging.limit, paging.after)
     ]
 
 
 async def replacements(
     session: Session, plans: Plans, identifier: int, paging: NumberPaging, viewer: str
 ) -> list[Replacement]:
-    job, found = await snapshots.read(session, identifier), []
+    """Returns one page of the values that a snapshot has set out to replace. Viewing the first page is audited."""
+    snapshot = await snapshots.read(session, identifier)
     if not paging.after:
-        subject = f"{job.purpose.replace('_', '-')} {job.id}"
+        subject = f"{snapshot.purpose.replace('_', '-')} {snapshot.id}"
         await db_queries.audit(
-            session, viewer, "evidence.view", job.node, job.rule, subject, "the values that it replaced"
+            session, viewer, "evidence.view", snapshot.node, snapshot.rule, subject, "the values that it replaced"
         )
-    for number, assignment, key, deleted, columns, held in await rule_queries.list_replaced(
-        session, identifier, paging.limit, paging.after
-    ):
-        plan, values = await plans.one(session, assignment), chunk_requests.unpacked(session.vault.decrypt(held))
-        shown = plan.display_values(dict(zip(columns, values, strict=True)))
-        found.append(
-            Replacement(id=number, key=plan.display_key(chunk_requests.unpacked(key)), deleted=deleted, values=shown)
-        )
-    return found
+    page = []
+    for row in await rule_queries.list_replaced(session, identifier, paging.limit, paging.after):
+        plan = await plans.one(session, row.assignment)
+        values = chunk_requests.unpacked(session.vault.decrypt(row.target_values))
+        displayed = plan.display_values(dict(zip(row.columns, values, strict=True)))
+        key = plan.display_key(chunk_requests.unpacked(row.key))
+        page.append(Replacement(id=row.id, key=key, deleted=row.deleted, values=displayed))
+    return page
 
 
-async def steer(session: Session, verb: SnapshotAction, selection: LoadSelection, person: str) -> list[Snapshot]:
+async def steer(session: Session, action: SnapshotAction, selection: LoadSelection, person: str) -> list[Snapshot]:
+    """Pauses, resumes or retries the selected snapshots whose state allows it, and returns those."""
     await rule_queries.lock_nodes(session, selection.node)
     chosen = [
-        each.id
-        for each in await current(session, selection.node, [selection.rule] if selection.rule else None)
-        if each.state in _FROM[verb] and selection.id in (None, each.id)
+        listed.id
+        for listed in await current(session, selection.node, [selection.rule] if selection.rule else None)
+        if listed.state in _STATES_ALLOWING[action] and selection.id in (None, listed.id)
     ]
     for identifier in chosen:
-        job = await snapshots.read(session, identifier)
-        job.go_on(datetime.now(UTC))
-        job.state, job.failures = SnapshotStatus.PAUSED if verb == "pause" else job.state, 0
-        await snapshots.save_and_signal(session, job, "paused" if verb == "pause" else "resumed", person)
+        snapshot = await snapshots.read(session, identifier)
+        snapshot.go_on(datetime.now(UTC))
+        snapshot.failures = 0
+        if action == "pause":
+            snapshot.state = SnapshotStatus.PAUSED
+        await snapshots.save_and_signal(session, snapshot, "paused" if action == "pause" else "resumed", person)
+        subject = f"{snapshot.purpose} {snapshot.id}"
         await db_queries.audit(
-            session, person, f"load.{verb}", job.node, job.rule, f"{job.purpose} {job.id}", job.summary
+            session, person, f"load.{action}", snapshot.node, snapshot.rule, subject, snapshot.summary
         )
     return await named(session, chosen)
 
 
-async def verify(session: Session, wish: Verification, person: str) -> list[Snapshot]:
-    if wish.allow_deletes and not wish.repair:
+async def verify(session: Session, request: Verification, person: str) -> list[Snapshot]:
+    """Starts a verification, or a repair, of each active assignment that the request selects."""
+    if request.allow_deletes and not request.repair:
         raise InvalidInputError("--allow-deletes needs --repair.")
-    await rule_queries.lock_nodes(session, wish.node)
-    jobs, repairs = [], wish.repair and not wish.dry_run
-    for assignment in await snapshot_queries.running_assignments(session, wish.node, wish.rule):
+    await rule_queries.lock_nodes(session, request.node)
+    purpose = Purpose.REPAIR if request.repair and not request.dry_run else Purpose.VERIFY
+    records = []
+    for assignment in await snapshot_queries.running_assignments(session, request.node, request.rule):
         if assignment.state == "active":
-            _check_source(Rule.model_validate(assignment.definition), wish)
-            jobs.append(snapshots.new(assignment, Purpose.REPAIR if repairs else Purpose.VERIFY, wish.source, person))
-            jobs[-1].deletes = wish.allow_deletes
-    if not jobs:
-        what = f'Rule "{wish.rule}" is not' if wish.rule else "No rule is"
-        raise InvalidInputError(f"{what} active on {wish.node or 'any node'}. See `hawser status`.")
-    identifiers = await snapshots.add(session, jobs)
-    for job, identifier in zip(jobs, identifiers, strict=True) if repairs else ():
-        detail = f"from the {job.source}, {'with' if job.deletes else 'without'} deletes"
-        await db_queries.audit(session, person, "verify.repair", job.node, job.rule, f"repair {identifier}", detail)
+            _check_source(Rule.model_validate(assignment.definition), request)
+            snapshot = snapshots.new(assignment, purpose, request.source, person)
+            snapshot.deletes = request.allow_deletes
+            records.append(snapshot)
+    if not records:
+        what = f'Rule "{request.rule}" is not' if request.rule else "No rule is"
+        raise InvalidInputError(f"{what} active on {request.node or 'any node'}. See `hawser status`.")
+    identifiers = await snapshots.add(session, records)
+    if purpose == Purpose.REPAIR:
+        for repair, identifier in zip(records, identifiers, strict=True):
+            subject = f"repair {identifier}"
+            detail = f"from the {repair.source}, {'with' if repair.deletes else 'without'} deletes"
+            await db_queries.audit(session, person, "verify.repair", repair.node, repair.rule, subject, detail)
     return await named(session, identifiers)
 
 
-def _check_source(rule: Rule, wish: Verification) -> None:
-    if wish.source and not rule.sent_by(wish.source):
+def _check_source(rule: Rule, request: Verification) -> None:
+    """Raises if the request names an end that does not send the rule, or names none for a two-way repair."""
+    if request.source and not rule.sent_by(request.source):
         raise InvalidInputError(f'Rule "{rule.name}" goes {rule.direction}, so its rows come from the {rule.source}.')
-    if wish.repair and rule.two_way and not wish.source:
+    if request.repair and rule.two_way and not request.source:
         raise InvalidInputError(
             f'Rule "{rule.name}" goes both ways. Say whose rows are right: --from ship or --from shore.'
         )
 
 
 async def start_on_schedule(session: Session) -> None:
+    """Starts the verifications and the slides that are due."""
     for rule, every in await rule_queries.scheduled_rules(session):
-        await _start_due(session, rule, parse_seconds(every or _VERIFY_EVERY), Purpose.VERIFY)
+        await _start_due(session, rule, parse_seconds(every or _DEFAULT_VERIFY_EVERY), Purpose.VERIFY)
     for rule, window in await rule_queries.windowed_rules(session):
         await _start_due(session, rule, slide_seconds(DatasetWindow.model_validate(window)), Purpose.SLIDE)
 
 
 async def _start_due(session: Session, rule: str, every_seconds: float, purpose: Purpose) -> None:
     period = timedelta(seconds=every_seconds)
-
-    async def due_nodes() -> set[str]:
-        if purpose == Purpose.VERIFY:
-            return {row.node for row in await rule_queries.due_to_verify(session, rule, period)}
-        return {row.node for row in await rule_queries.due_to_slide(session, rule, period)}
-
-    if await due_nodes():
+    due_nodes = rule_queries.due_to_verify if purpose == Purpose.VERIFY else rule_queries.due_to_slide
+    # The nodes are locked only if one is due, and the query is then repeated under the lock.
+    if await due_nodes(session, rule, period):
         await rule_queries.lock_nodes(session, None)
-        due = await due_nodes()
+        due = set(await due_nodes(session, rule, period))
         rows = await snapshot_queries.running_assignments(session, None, rule)
         await snapshots.add(session, [snapshots.new(row, purpose) for row in rows if row.node in due])

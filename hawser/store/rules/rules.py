@@ -1,10 +1,9 @@
-"""Immutable rule versions, and their publication."""
+"""Stores, approves, publishes and describes rule versions. A version never changes once it is stored."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import yaml
-from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.base.errors import (
@@ -37,11 +36,27 @@ from hawser.store.db.database import Session
 from hawser.store.db.signals import signal_publications
 from hawser.store.rules import loads, rule_queries
 from hawser.store.rules.assignments import read_version, rollout
+from hawser.store.rules.rule_queries import StoredVersion, VersionWithState
 
 _TABLE = TypeAdapter(Table)
 
 
+class Approving(NamedTuple):
+    """The person who approves or publishes, and whether policy lets authors approve their own versions."""
+
+    caller: Caller
+    own_versions: bool
+
+
+class NumberedRule(NamedTuple):
+    """One stored version of a rule, and its number."""
+
+    rule: Rule
+    version: int
+
+
 async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersion]) -> None:
+    """Raises if a candidate could handle the same rows as another candidate, or as another published rule."""
     names = {candidate.rule.name for candidate in candidates}
     others = [read_version(row).rule for row in await rule_queries.published_versions(session) if row.rule not in names]
     problems = []
@@ -52,8 +67,14 @@ async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersi
         raise RulesRefusedError(problems)
 
 
+def _refuse_counters(candidates: Sequence[CandidateVersion], counter_patterns: Sequence[str]) -> None:
+    problems = [problem for rule, table in candidates for problem in counter_problems(rule, table, counter_patterns)]
+    if problems:
+        raise RulesRefusedError(problems)
+
+
 async def has_lost_a_column(session: Session, candidates: Sequence[CandidateVersion]) -> bool:
-    """Whether the published version of one of the rules lists a column that the shore's table now lacks."""
+    """Returns whether the published version of one of the rules lists a column that the shore's table now lacks."""
     running = await published(session)
     listed = ((table, running[rule.name].columns) for rule, table in candidates if rule.name in running)
     return any(not table.find(item.target) for table, columns in listed for item in columns)
@@ -66,44 +87,56 @@ async def store(
     dry_run: bool,
     counter_patterns: Sequence[str],
 ) -> list[StoredRule]:
-    """A rule gets a new version when it, or the shore's columns that it fills, differ from its latest."""
+    """Stores a new version of each rule that differs from its latest, in itself or in the shore's columns that it maps.
+
+    Returns a description of each rule's version, whether new or not. A dry run stores nothing.
+    """
     await rule_queries.lock_rules(session)
     await _refuse_overlaps(session, candidates)
-    latest = {row.rule: row for row in await rule_queries.latest_versions(session, None, None)}
-    new = {
+    latest_rows = {row.rule: row for row in await rule_queries.latest_versions(session, None, None)}
+    changed = {
         rule.name
         for rule, table in candidates
-        if rule.name not in latest or read_version(latest[rule.name]) != (rule, mapped_part(rule, table))
+        if rule.name not in latest_rows or read_version(latest_rows[rule.name]) != (rule, mapped_part(rule, table))
     }
-    # A version that is stored already goes on as it was approved.
-    if problems := [
-        it for each in candidates if each.rule.name in new for it in counter_problems(*each, counter_patterns)
-    ]:
-        raise RulesRefusedError(problems)
-    running, stored = await published(session), []
-    for rule, table in candidates:
-        row, target, changed = latest.get(rule.name), mapped_part(rule, table), rule.name in new
-        version = (row.version if row else 0) + changed
-        before = running.get(rule.name) or (read_version(row).rule if row else None)
-        lines = list(differences(before, rule)) if before else []
-        if changed and before and not lines:
-            lines = ["~ the shore's table has changed"]
-        if changed and not dry_run:
-            definition = rule.model_dump(mode="json", exclude_none=True)
-            await rule_queries.add_version(session, rule.name, version, definition, _TABLE.dump_python(target), author)
-            await _audit(
-                session,
-                author,
-                "store",
-                rule.name,
-                version,
-                "; ".join(differences(before or rule, rule, literals=False)),
-            )
-        effects = list(consequences(running.get(rule.name), rule, table)) if running.get(rule.name) != rule else []
-        stored.append(
-            StoredRule(name=rule.name, version=version, changed=changed, differences=lines, consequences=effects)
-        )
-    return stored
+    # A version that is stored already is not checked again: it goes on as it was approved.
+    _refuse_counters([candidate for candidate in candidates if candidate.rule.name in changed], counter_patterns)
+    running = await published(session)
+    results = []
+    for candidate in candidates:
+        name = candidate.rule.name
+        row = latest_rows.get(name)
+        previous = running.get(name) or (read_version(row).rule if row else None)
+        version = row.version if row else 0
+        if name in changed:
+            version += 1
+            if not dry_run:
+                await _add_version(session, candidate, version, previous, author)
+        results.append(_describe_stored(candidate, version, name in changed, previous, running.get(name)))
+    return results
+
+
+async def _add_version(
+    session: Session, candidate: CandidateVersion, version: int, previous: Rule | None, author: str
+) -> None:
+    rule, table = candidate
+    definition = rule.model_dump(mode="json", exclude_none=True)
+    target = _TABLE.dump_python(mapped_part(rule, table))
+    await rule_queries.add_version(session, rule.name, version, definition, target, author)
+    changes = "; ".join(differences(previous or rule, rule, literals=False))
+    await _audit(session, author, "store", rule.name, version, changes)
+
+
+def _describe_stored(
+    candidate: CandidateVersion, version: int, changed: bool, previous: Rule | None, running: Rule | None
+) -> StoredRule:
+    """Says how a version differs from `previous`, and what it does to existing rows if it replaces `running`."""
+    rule, table = candidate
+    lines = list(differences(previous, rule)) if previous else []
+    if changed and previous and not lines:
+        lines = ["~ the shore's table has changed"]
+    effects = list(consequences(running, rule, table)) if running != rule else []
+    return StoredRule(name=rule.name, version=version, changed=changed, differences=lines, consequences=effects)
 
 
 async def _audit(session: Session, person: str, verb: str, name: str, version: int | None, detail: str = "") -> None:
@@ -111,19 +144,13 @@ async def _audit(session: Session, person: str, verb: str, name: str, version: i
     await db_queries.audit(session, person, f"rule.{verb}", None, name, subject, detail)
 
 
-class Approving(NamedTuple):
-    """Who asks for an approval, and whether policy lets an author approve their own version."""
-
-    caller: Caller
-    own_versions: bool
-
-
 async def approve(session: Session, name: str, version: int, by: Approving) -> None:
-    """Unless somebody has."""
-    row, person = (await _versions(session, name))[version - 1], by.caller.name
-    if row["approver"]:
+    """Approves a version, unless somebody already has. Raises if the person may not approve it."""
+    row = (await _versions(session, name))[version - 1]
+    if row.approver:
         return
-    if not by.caller.has(Role.APPROVER) or (row["author"] == person and not by.own_versions):
+    person = by.caller.name
+    if not by.caller.has(Role.APPROVER) or (row.author == person and not by.own_versions):
         why = "wrote it" if by.caller.has(Role.APPROVER) else "is no approver"
         raise ForbiddenError(
             f'Version {version} of rule "{name}" needs approval, and {person} {why}. '
@@ -135,66 +162,85 @@ async def approve(session: Session, name: str, version: int, by: Approving) -> N
 
 
 async def publish(session: Session, versions: Mapping[str, int | None], by: Approving, verb: str = "publish") -> int:
-    """Approves the versions, and leaves the rest to the Publication workflow. None retires a rule."""
+    """Approves and publishes the versions, and returns the publication's id. A version of None retires its rule.
+
+    The Publication workflow then offers the versions to the nodes. `verb` names the action in the audit trail.
+    """
     for name, version in versions.items():
         if version:
             await approve(session, name, version, by)
-        await (rule_queries.publish(session, name, version) if version else rule_queries.retire(session, name))
+            await rule_queries.publish(session, name, version)
+        else:
+            await rule_queries.retire(session, name)
         await _audit(session, by.caller.name, verb, name, version)
-    identifier = int(await rule_queries.add_publication(session, versions, by.caller.name))
+    identifier = await rule_queries.add_publication(session, versions, by.caller.name)
     await signal_publications(session, "approved", [identifier])
     return identifier
 
 
-async def latest(session: Session, name: str, reviewed: int | None) -> tuple[Rule, int]:
-    """The latest version, if it may run beside the published rules."""
+async def latest(session: Session, name: str, reviewed: int | None) -> NumberedRule:
+    """Locks the rules, and returns this rule's latest version.
+
+    Raises if that is not the version that the caller has `reviewed`, or if it may not run beside the published rules.
+    """
     await rule_queries.lock_rules(session)
     row = (await _versions(session, name))[-1]
-    if reviewed not in (None, row["version"]):
-        raise StaleRequestError(f'Rule "{name}" is at version {row["version"]}, not {reviewed}. Look at it again.')
-    return await _runnable(session, row)
+    if reviewed not in (None, row.version):
+        raise StaleRequestError(f'Rule "{name}" is at version {row.version}, not {reviewed}. Look at it again.')
+    return await _checked_for_overlaps(session, row)
 
 
-async def earlier(session: Session, name: str, version: int | None) -> tuple[Rule, int]:
-    """One that has been published: by default the last before the one that is now."""
+async def earlier(session: Session, name: str, version: int | None) -> NumberedRule:
+    """Locks the rules, and returns a version that was once published: by default, the last before the published one."""
     await rule_queries.lock_rules(session)
     rows = await _versions(session, name)
-    now, former = rows[0]["published_version"], [row for row in rows if row["state"] == "retired"]
-    if now is None and version is None:
+    current = rows[0].published_version
+    if current is None and version is None:
         raise InvalidInputError(f'Rule "{name}" is not published. Publish it, or name a version with --to.')
-    if chosen := [row for row in former if (row["version"] == version if version else row["version"] < (now or 0))]:
-        return await _runnable(session, chosen[-1])
-    which = f"no version {version}" if version else f"no version before {now}"
+    wanted = [version] if version else range(current or 0)
+    if matches := [row for row in rows if row.state == "retired" and row.version in wanted]:
+        return await _checked_for_overlaps(session, matches[-1])
+    which = f"no version {version}" if version else f"no version before {current}"
     raise InvalidInputError(f'Rule "{name}" has {which} that was published earlier. See: hawser rules show {name}')
 
 
-async def _runnable(session: Session, row: Record) -> tuple[Rule, int]:
-    await _refuse_overlaps(session, [read_version(row)])
-    return read_version(row).rule, row["version"]
+async def _checked_for_overlaps(session: Session, row: StoredVersion) -> NumberedRule:
+    candidate = read_version(row)
+    await _refuse_overlaps(session, [candidate])
+    return NumberedRule(candidate.rule, row.version)
 
 
 async def retire(session: Session, name: str, by: Approving) -> int:
+    """Withdraws a rule from all nodes, and returns the id of the publication that does so."""
     await rule_queries.lock_rules(session)
     await _versions(session, name)
     return await publish(session, {name: None}, by, "retire")
 
 
 async def publication(session: Session, identifier: int) -> Publication:
+    """Returns a publication, with the rollout and the loads of those rules that no later publication has changed."""
     row = await rule_queries.publication(session, identifier)
     if row is None:
         raise NotFoundError(f"There is no publication {identifier}.")
-    now = dict(map(tuple, await rule_queries.published_numbers(session, list(row.versions))))
-    overtaken = [rule for rule, version in row.versions.items() if now.get(rule) != version]
-    own = [rule for rule in row.versions if rule not in overtaken]
-    nodes = await rollout(session, own)
-    # After the nodes' answers, since each can give the shore a switch to make.
-    offered = row.offered and await rule_queries.shore_has_switched(session, list(row["versions"]))
-    started = await loads.current(session, None, own, Purpose.LOAD, row.created_at) if own else []
-    found = {"nodes": nodes, "offered": offered, "overtaken": overtaken, "loads": started}
-    return Publication.model_validate({**row, **found})
+    published_now = dict(await rule_queries.published_numbers(session, list(row.versions)))
+    overtaken = [rule for rule, version in row.versions.items() if published_now.get(rule) != version]
+    in_force = [rule for rule in row.versions if rule not in overtaken]
+    nodes = await rollout(session, in_force)
+    # This is read after the nodes' answers, because each answer can give the shore another switch to make.
+    offered = row.offered and await rule_queries.shore_has_switched(session, list(row.versions))
+    return Publication(
+        id=identifier,
+        versions=row.versions,
+        offered=offered,
+        finished=row.finished,
+        nodes=nodes,
+        overtaken=overtaken,
+        loads=await loads.current(session, None, in_force, Purpose.LOAD, row.created_at) if in_force else [],
+    )
 
 
 async def published(session: Session) -> dict[str, Rule]:
+    """Returns the published version of each rule, by name."""
     return {row.rule: read_version(row).rule for row in await rule_queries.published_versions(session)}
 
 
@@ -203,47 +249,59 @@ async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
 
 
 async def require(session: Session, name: str) -> None:
+    """Raises `NotFoundError` unless a rule has that name."""
     if not await rule_queries.has_rule(session, name):
         await _versions(session, name)
 
 
 async def detail(session: Session, name: str) -> RuleDetail:
+    """Returns a rule with all its versions, and the first page of its rollout."""
     rows = await _versions(session, name)
-    written = [read_version(row).rule for row in rows]
-    running = written[version - 1] if (version := rows[0]["published_version"]) else None
+    parsed = [read_version(row).rule for row in rows]
+    published_version = rows[0].published_version
+    running = parsed[published_version - 1] if published_version else None
     versions = [
-        RuleVersion.model_validate(
-            {**row, "text": _text(rule), "differences": list(differences(before, rule)) if before else []}
+        RuleVersion(
+            version=row.version,
+            state=row.state,
+            author=row.author,
+            approver=row.approver,
+            created_at=row.created_at,
+            definition=row.definition,
+            text=_as_rule_file(rule),
+            differences=list(differences(previous, rule)) if previous else [],
         )
-        for row, rule, before in zip(rows, written, [None, *written], strict=False)
+        for row, rule, previous in zip(rows, parsed, [None, *parsed], strict=False)
     ]
     return RuleDetail(
         **dict(_summary(rows[-1])),
         versions=versions,
-        consequences=[] if version == len(rows) else list(consequences(running, *read_version(rows[-1]))),
-        rollout=dict(map(tuple, await rule_queries.rollout_counts(session, name))),
+        consequences=[] if published_version == len(rows) else list(consequences(running, *read_version(rows[-1]))),
+        rollout=dict(await rule_queries.rollout_counts(session, name)),
         nodes=await rollout(session, [name], RolloutQuery(limit=100)),
     )
 
 
-def _text(rule: Rule) -> str:
+def _as_rule_file(rule: Rule) -> str:
     return yaml.safe_dump({"rules": [rule.as_written()]}, allow_unicode=True, sort_keys=False, default_flow_style=None)
 
 
-async def _versions(session: Session, name: str) -> list[Record]:
+async def _versions(session: Session, name: str) -> list[VersionWithState]:
+    """Returns a rule's versions, oldest first. If there is no such rule, the error suggests a similar name."""
     if rows := await rule_queries.versions_of(session, name):
         return rows
-    known = [row.rule for row in await rule_queries.latest_versions(session, None, None)]
-    raise NotFoundError(f'There is no rule "{name}". {suggest(name, known, "See `hawser rules list`.")}')
+    names = [row.rule for row in await rule_queries.latest_versions(session, None, None)]
+    raise NotFoundError(f'There is no rule "{name}". {suggest(name, names, "See `hawser rules list`.")}')
 
 
-def _summary(row: Record) -> RuleSummary:
-    rule = Rule.model_validate(row["definition"])
+def _summary(row: VersionWithState) -> RuleSummary:
+    """Summarises a rule from its latest version. A rule that was rolled back to an earlier one counts as published."""
+    rule = Rule.model_validate(row.definition)
     return RuleSummary(
         name=rule.name,
-        version=row["version"],
-        published_version=row["published_version"],
-        state="published" if row["state"] == "retired" and row["published_version"] else row["state"],
+        version=row.version,
+        published_version=row.published_version,
+        state="published" if row.state == "retired" and row.published_version else row.state,
         table=rule.table.ship if rule.table.ship == rule.table.shore else f"{rule.table.ship} > {rule.table.shore}",
         direction=rule.direction,
         priority=rule.priority,

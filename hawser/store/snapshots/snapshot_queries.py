@@ -1,254 +1,241 @@
-"""One typed function for each query in snapshot_queries.sql."""
+"""One typed function for each query in snapshot_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from pydantic import BaseModel
+
+from hawser.core.rules.rules import End
+from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
 
+# Chunk requests.
 
-class AddAskRow(NamedTuple):
+
+class NewChunkRequest(NamedTuple):
+    """A packed chunk request to queue."""
+
     snapshot: int
     node: str
-    source: str
+    source: End
     onward: bool
+    """Whether the request goes on through the table. Such a request is issued after all the others."""
     body: bytes
 
 
-class CountAsksRow(NamedTuple):
-    left: int
+class ChunkRequestCounts(NamedTuple):
+    """The numbers of unfinished chunk requests, as one snapshot sees them."""
+
+    unfinished: int
     queued: int
-    own: int
-    others: int
+    in_flight: int
+    others_in_flight: int
+    """The issued requests of the node's other snapshots."""
 
 
-class NextAsksRow(NamedTuple):
+class QueuedChunkRequest(NamedTuple):
+    """A packed chunk request that is about to be issued, and the number that it gets."""
+
     id: int
-    source: str
+    source: End
     body: bytes
     number: int
 
 
-class AsksForShoreRow(NamedTuple):
-    body: bytes
+class ReadChunkRequest(NamedTuple):
+    """A chunk request that was just marked as read. `answered` says whether its comparison has arrived too."""
 
-
-class MarkAskReadRow(NamedTuple):
     snapshot: int
     answered: bool
 
 
-class AnswerAskRow(NamedTuple):
+class AnsweredChunkRequest(NamedTuple):
+    """A packed chunk request whose comparison has just arrived, `seconds` after the request was issued."""
+
     id: int
     snapshot: int
     body: bytes
     seconds: float
 
 
-class DescribeDifferenceRow(NamedTuple):
+@bulk_query
+async def add_chunk_requests(session: Session, rows: Iterable[NewChunkRequest]) -> None: ...
+@query
+async def count_chunk_requests(session: Session, node: str, snapshot: int) -> ChunkRequestCounts: ...
+@query
+async def next_chunk_requests(session: Session, snapshot: int, limit: int) -> list[QueuedChunkRequest]: ...
+@query
+async def issue_chunk_request(session: Session, request: int, number: int, body: bytes) -> None: ...
+@query
+async def asks_for_shore(session: Session, limit: int) -> list[bytes]: ...
+@query
+async def mark_request_read(session: Session, node: str | None, number: int) -> ReadChunkRequest | None: ...
+@query
+async def mark_request_answered(session: Session, node: str, number: int) -> AnsweredChunkRequest | None: ...
+@query
+async def requeue_chunk_request(session: Session, request: int) -> None: ...
+
+
+# Differences, and the keys and changes that wait for a snapshot.
+
+
+class DifferenceDetail(NamedTuple):
+    """The columns in which the row of a packed key differs."""
+
     snapshot: int
-    p2: bytes
-    columns: Sequence[str]
-    held: bytes
-
-
-class LostColumnsRow(NamedTuple):
-    jsonb_array_elements_text: str
-
-
-class TakeDueDifferencesRow(NamedTuple):
     key: bytes
-    baseline: bytes
+    columns: list[str]
+    target_values: bytes | None
+    """The target's values in those columns, packed and perhaps encrypted. None if the target did not send them."""
+
+
+class DueDifference(NamedTuple):
+    """A difference that is about to be repaired, with its packed key."""
+
+    key: bytes
+    baseline: bytes | None
     disputed: bool
     mismatch: int
 
 
-class CountDifferencesRow(NamedTuple):
+class DifferenceCounts(NamedTuple):
+    """The numbers of rows that a snapshot has found to differ."""
+
     missing: int
     extra: int
     different: int
     unmended: int
+    """The rows that have not been repaired."""
     unexplained: int
+    """The rows that have not been repaired, and that no conflict explains."""
 
 
-class SoughtKeysRow(NamedTuple):
+class SoughtKey(NamedTuple):
+    """A packed key that a catch-up or a resend must repair."""
+
     key: bytes
     key_hash: bytes
 
 
-class MarkDetectedDueRow(NamedTuple):
-    id: int
-
-
-class AddSnapshotsRow(NamedTuple):
-    id: int
-
-
-class SnapshotRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    purpose: str
-    source: str
-    since: int
-    actor: str
-    state: str
-    followed: bool
-    keeps: bool
-    assignment: int
-    waits_for: int | None
-    created_at: datetime
-    finished_at: datetime
-    job: Any
-
-
-class UnfinishedSnapshotsRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    purpose: str
-    source: str
-    since: int
-    actor: str
-    state: str
-    followed: bool
-    keeps: bool
-    assignment: int
-    waits_for: int | None
-    created_at: datetime
-    finished_at: datetime
-    job: Any
-
-
-class RunnableRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    ship_position: str
-    shore_position: str
-
-
-class WakeSnapshotsRow(NamedTuple):
-    id: int
-
-
-class SnapshotsOfStoppedRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    purpose: str
-    source: str
-    since: int
-    actor: str
-    state: str
-    followed: bool
-    keeps: bool
-    assignment: int
-    waits_for: int | None
-    created_at: datetime
-    finished_at: datetime
-    job: Any
-
-
-class WaitingSnapshotsRow(NamedTuple):
-    id: int
-
-
-class RunningAssignmentsRow(NamedTuple):
-    id: int
-    node: str
-    rule: str
-    state: str
-    definition: Any
-    target: Any
-
-
-@bulk_query
-async def add_ask(session: Session, rows: Iterable[AddAskRow]) -> None: ...
-@query
-async def count_asks(session: Session, node: str, id: int) -> list[CountAsksRow]: ...
-@query
-async def next_asks(session: Session, id: int, room: int) -> list[NextAsksRow]: ...
-@query
-async def issue_ask(session: Session, identifier: int, number: int, body: bytes) -> None: ...
-@query
-async def asks_for_shore(session: Session, chunk_requests_at_once: int) -> list[AsksForShoreRow]: ...
-@query
-async def mark_ask_read(session: Session, node: str | None, number: int) -> MarkAskReadRow | None: ...
-@query
-async def answer_ask(session: Session, node: str, request: int) -> AnswerAskRow | None: ...
-@query
-async def queue_ask_again(session: Session, id: int) -> None: ...
 @query
 async def add_differences(
     session: Session,
-    id: int,
-    p2: Sequence[bytes],
+    snapshot: int,
+    keys: Sequence[bytes],
     mismatches: Sequence[int],
-    baselines: Sequence[bytes],
+    baselines: Sequence[bytes | None],
     due: Sequence[bool],
 ) -> None: ...
 @bulk_query
-async def describe_difference(session: Session, rows: Iterable[DescribeDifferenceRow]) -> None: ...
+async def describe_differences(session: Session, rows: Iterable[DifferenceDetail]) -> None: ...
 @query
-async def lost_columns(session: Session, node: str, rule: str) -> list[LostColumnsRow]: ...
+async def lost_columns(session: Session, node: str, rule: str) -> list[str]: ...
 @query
-async def mark_mended(session: Session, id: int, p2: Sequence[bytes]) -> None: ...
+async def mark_repaired(session: Session, snapshot: int, keys: Sequence[bytes]) -> None: ...
 @query
 async def take_due_differences(
-    session: Session, id: int, keys_per_request: int, assignment: int
-) -> list[TakeDueDifferencesRow]: ...
+    session: Session, snapshot: int, limit: int, assignment: int | None
+) -> list[DueDifference]: ...
 @query
-async def count_known_extras(session: Session, id: int, p2: Sequence[bytes]) -> int: ...
+async def count_extras_among(session: Session, snapshot: int, keys: Sequence[bytes]) -> int: ...
 @query
-async def forget_extras(session: Session, id: int) -> None: ...
+async def forget_extras(session: Session, snapshot: int) -> None: ...
 @query
-async def count_differences(session: Session, id: int) -> list[CountDifferencesRow]: ...
+async def count_differences(session: Session, snapshot: int) -> list[DifferenceCounts]: ...
 @query
 async def sought_keys(
-    session: Session, p1: str, p2: str, p3: str, node: str, last_hash: bytes, keys_at_once: int
-) -> list[SoughtKeysRow]: ...
+    session: Session, rule: str, source: End, purpose: Purpose, node: str, after_hash: bytes, limit: int
+) -> list[SoughtKey]: ...
 @query
 async def settle_kept(
-    session: Session, id: int, node: str, rule: str, refusal: str | None, key_only: str, p6: bool
+    session: Session, snapshot: int, node: str, rule: str, refusal: str | None, kept_reason: str, from_ship: bool
 ) -> None: ...
 @query
 async def settle_shores_kept(session: Session, rule: str, refusal: str | None) -> None: ...
 @query
-async def mark_detected_due(session: Session, node: str) -> list[MarkDetectedDueRow]: ...
+async def mark_detected_due(session: Session, node: str) -> list[int]: ...
 @query
 async def has_unapplied_changes(session: Session, node: str, rule: str) -> bool: ...
 @query
-async def dispute_keys(session: Session, id: int, keys: Sequence[bytes]) -> None: ...
+async def dispute_keys(session: Session, snapshot: int, keys: Sequence[bytes]) -> None: ...
+
+
+# Snapshots, and the assignments that they run under.
+
+
+class SnapshotRow(BaseModel):
+    """A row of the table `snapshots`, which `snapshots.from_row` turns into a `SnapshotRecord`."""
+
+    id: int
+    node: str
+    rule: str
+    purpose: str
+    source: End
+    since: int
+    actor: str
+    state: str
+    followed: bool
+    keeps: bool
+    assignment: int | None
+    waits_for: int | None
+    created_at: datetime
+    finished_at: datetime | None
+    job: dict[str, Any]
+    """The whole record as JSON. The other columns override its fields of the same name."""
+
+
+class RunnableAssignment(NamedTuple):
+    """An assignment that both ends run, and the binlog position at which its changes start on each."""
+
+    id: int
+    ship_position: str | None
+    shore_position: str | None
+
+
+class RunningAssignment(NamedTuple):
+    """The assignment of a rule that a node runs or is about to run, with its rule version as JSON."""
+
+    id: int
+    node: str
+    rule: str
+    state: Literal["waiting", "active", "refused"]
+    definition: dict[str, Any]
+    target: dict[str, Any]
+    """The shore's table, as it was when the version was stored."""
+
+
 @query
-async def add_snapshots(session: Session, p1: Any) -> list[AddSnapshotsRow]: ...
+async def add_snapshots(session: Session, records: list[dict[str, Any]]) -> list[int]: ...
 @query
-async def save_snapshot(session: Session, id: int, p2: Any) -> None: ...
+async def save_snapshot(session: Session, snapshot: int, record: dict[str, Any]) -> None: ...
 @query
-async def snapshot(session: Session, identifier: int) -> SnapshotRow | None: ...
+async def snapshot(session: Session, snapshot: int) -> SnapshotRow | None: ...
 @query
-async def lock_node_of_snapshot(session: Session, identifier: int) -> None: ...
+async def lock_node_of_snapshot(session: Session, snapshot: int) -> None: ...
 @query
-async def unfinished_snapshots(session: Session, node: str, rule: str | None) -> list[UnfinishedSnapshotsRow]: ...
+async def unfinished_snapshots(session: Session, node: str, rule: str | None) -> list[SnapshotRow]: ...
 @query
-async def runnable(session: Session, node: str, rule: str, since: int) -> RunnableRow | None: ...
+async def runnable(session: Session, node: str, rule: str, since: int) -> RunnableAssignment | None: ...
 @query
-async def wake_snapshots(session: Session, node: Sequence[str] | None) -> list[WakeSnapshotsRow]: ...
+async def wake_snapshots(session: Session, nodes: Sequence[str] | None) -> list[int]: ...
 @query
-async def snapshots_of_stopped(session: Session, emitting: Sequence[int]) -> list[SnapshotsOfStoppedRow]: ...
+async def snapshots_of_stopped(session: Session, still_emitting: Sequence[int]) -> list[SnapshotRow]: ...
 @query
-async def waiting_snapshots(session: Session, node: str, id: int) -> list[WaitingSnapshotsRow]: ...
+async def waiting_snapshots(session: Session, node: str, awaited: int) -> list[int]: ...
 @query
-async def forget_progress(session: Session, id: int) -> None: ...
+async def forget_progress(session: Session, snapshot: int) -> None: ...
 @query
-async def end_snapshot(session: Session, id: int, node: str, rule: str, source: str, purpose: str) -> None: ...
+async def end_snapshot(
+    session: Session, snapshot: int, node: str, rule: str, source: End, purpose: Purpose
+) -> None: ...
 @query
 async def others_have_sent(session: Session, node: str, rule: str) -> bool: ...
 @query
-async def has_sibling(session: Session, node: str, rule: str, end: str, table: str) -> bool: ...
+async def has_sibling(session: Session, node: str, rule: str, end: End, table: str) -> bool: ...
 @query
-async def running_assignments(session: Session, node: str | None, rule: str | None) -> list[RunningAssignmentsRow]: ...
+async def running_assignments(session: Session, node: str | None, rule: str | None) -> list[RunningAssignment]: ...
 @query
 async def last_slide(session: Session, node: str, rule: str) -> datetime | None: ...

@@ -1,12 +1,8 @@
-"""Snapshots in PostgreSQL. Whoever changes one holds the lock on its node's row."""
+"""Creates, reads, saves and ends the snapshots in PostgreSQL. Whoever changes one holds the lock on its node's row."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
-from asyncpg import Record
 from pydantic import TypeAdapter
 
 from hawser.core.base.errors import NotFoundError
@@ -23,78 +19,95 @@ from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.signals import SnapshotSignal, signal_conflicts, signal_snapshots
 from hawser.store.snapshots import snapshot_queries
+from hawser.store.snapshots.snapshot_queries import RunningAssignment, SnapshotRow
 
 _TABLE = TypeAdapter(Table)
 
 
-def from_row(row: Record) -> SnapshotRecord:
-    return SnapshotRecord.model_validate({**row["job"], **row})
+def from_row(row: SnapshotRow) -> SnapshotRecord:
+    return SnapshotRecord.model_validate(row.job | dict(row))
 
 
 def new(
-    assignment: Record | Mapping[str, Any], purpose: Purpose, source: End | None = None, actor: str = AUTOMATIC
+    assignment: RunningAssignment, purpose: Purpose, source: End | None = None, actor: str = AUTOMATIC
 ) -> SnapshotRecord:
-    """For a row of `running_assignments`. By default, a two-way rule is compared from the shore."""
-    rule = Rule.model_validate(assignment["definition"])
+    """Returns a snapshot that is not stored yet. By default, a two-way rule is compared from the shore."""
+    rule = Rule.model_validate(assignment.definition)
     source = source or ("ship" if rule.direction == "up" else "shore")
-    job = SnapshotRecord(
-        node=assignment["node"], rule=rule.name, purpose=purpose, source=source, since=assignment["id"], actor=actor
+    snapshot = SnapshotRecord(
+        node=assignment.node, rule=rule.name, purpose=purpose, source=source, since=assignment.id, actor=actor
     )
-    job.deletes = job.seeks
-    return job.bound_to(rule, _TABLE.validate_python(assignment["target"]))
+    snapshot.deletes = snapshot.seeks
+    return snapshot.bound_to(rule, _TABLE.validate_python(assignment.target))
 
 
-def loads_for(assignment: Record | Mapping[str, Any], wanted: RequiredLoad) -> list[SnapshotRecord]:
-    """On a two-way rule, the application may have filled the new columns on either end."""
-    job = new(assignment, Purpose.LOAD, wanted.source)
-    job.new_rows, job.added = wanted.new_rows, wanted.added
-    if not (job.two_way and job.added):
-        return [job]
-    back = new(assignment, Purpose.LOAD, job.target)
-    back.added, back.only_values = wanted.added, True
-    return [back, job]
+def loads_for(assignment: RunningAssignment, required: RequiredLoad) -> list[SnapshotRecord]:
+    """Returns the snapshots that carry out a load, not stored yet.
+
+    New columns of a two-way rule are loaded both ways, because the application may have filled them on either end.
+    """
+    load = new(assignment, Purpose.LOAD, required.source)
+    load.new_rows = required.new_rows
+    load.added = required.added
+    if not (load.two_way and load.added):
+        return [load]
+    reverse = new(assignment, Purpose.LOAD, load.target)
+    reverse.added = required.added
+    reverse.only_values = True
+    return [reverse, load]
 
 
-async def add(session: Session, jobs: Sequence[SnapshotRecord]) -> list[int]:
-    """Each gets its workflow once both ends run its version."""
-    if not jobs:
+async def add(session: Session, records: Sequence[SnapshotRecord]) -> list[int]:
+    """Stores new snapshots, and returns their ids. Each gets its workflow once both ends run its rule version."""
+    if not records:
         return []
-    for job in jobs:
-        job.note_transition(job.actor, datetime.now(UTC))
-    rows = await snapshot_queries.add_snapshots(session, [job.model_dump(mode="json") for job in jobs])
-    await wake(session, {job.node for job in jobs})
-    return [row.id for row in rows]
+    for snapshot in records:
+        snapshot.note_transition(snapshot.actor, datetime.now(UTC))
+    ids = await snapshot_queries.add_snapshots(session, [snapshot.model_dump(mode="json") for snapshot in records])
+    await wake(session, {snapshot.node for snapshot in records})
+    return ids
 
 
-async def running_assignment(session: Session, node: str, rule: str) -> Any:
+async def running_assignment(session: Session, node: str, rule: str) -> RunningAssignment | None:
     """Returns the node's active assignment of the rule, or else the one that it is to run."""
     return next(iter(await snapshot_queries.running_assignments(session, node, rule)), None)
 
 
 async def check_orphans(session: Session, node: str, rule: str, source: End) -> None:
-    """The target has rows of that rule whose parents were still to come. Once those are there, a repair looks at them.
+    """Plans a repair of the rule's rows that reached the target before their parents, for when the parents are there.
 
-    A cascade is not in the binlog. If the source deletes such a parent before the target has it, the row stays there.
+    A cascade is not in the binlog. If the source deletes such a parent before the target has it, the child row would
+    stay on the target.
     """
     if (assignment := await running_assignment(session, node, rule)) is None:
         return
-    check = new(assignment, Purpose.REPAIR, source)
-    check.only_orphans = True
-    jobs = [job for job in await unfinished(session, node) if job.source == source]
-    if any(job.rule == rule and job.fills and (job.new_rows or job.only_orphans) for job in jobs):
+    repair = new(assignment, Purpose.REPAIR, source)
+    repair.only_orphans = True
+    others = [other for other in await unfinished(session, node) if other.source == source]
+    if any(_will_check_orphans(other, rule) for other in others):
         return
-    coming = (job for job in jobs if job.loading and (job.loading.new_rows or job.loading.behind))
-    if (parent := next((job for job in coming if job.shore_table in check.parents), None)) is None:
-        await add(session, [check])
+    parent = next((other for other in others if _brings_parents(other, repair)), None)
+    if parent is None:
+        await add(session, [repair])
     elif rule not in parent.early_children:
         parent.early_children.append(rule)
         await save(session, parent)
 
 
+def _will_check_orphans(snapshot: SnapshotRecord, rule: str) -> bool:
+    return snapshot.rule == rule and snapshot.fills and (snapshot.new_rows or snapshot.only_orphans)
+
+
+def _brings_parents(snapshot: SnapshotRecord, child: SnapshotRecord) -> bool:
+    """Returns whether the snapshot has yet to bring rows of a table that the child's table refers to."""
+    loading = snapshot.loading
+    return loading is not None and (loading.new_rows or loading.behind) and snapshot.shore_table in child.parents
+
+
 async def wake(session: Session, nodes: Collection[str] | None) -> None:
-    """After an end has switched versions."""
-    rows = await snapshot_queries.wake_snapshots(session, nodes and list(nodes))
-    await signal_snapshots(session, "rule_changed", [row.id for row in rows])
+    """Signals the snapshots that can now be bound to another rule version, on those nodes or, with None, on all."""
+    ids = await snapshot_queries.wake_snapshots(session, None if nodes is None else list(nodes))
+    await signal_snapshots(session, "rule_changed", ids)
 
 
 async def read(session: Session, identifier: int) -> SnapshotRecord:
@@ -104,132 +117,168 @@ async def read(session: Session, identifier: int) -> SnapshotRecord:
 
 
 async def lock(session: Session, identifier: int) -> SnapshotRecord:
+    """Locks the snapshot's node, and then reads the snapshot."""
     await snapshot_queries.lock_node_of_snapshot(session, identifier)
     return await read(session, identifier)
 
 
 async def unfinished(session: Session, node: str, rule: str | None = None) -> list[SnapshotRecord]:
+    """Returns the node's unfinished snapshots, of one rule or of all, oldest first."""
     return list(map(from_row, await snapshot_queries.unfinished_snapshots(session, node, rule)))
 
 
 async def loading(session: Session, node: str) -> list[LoadingRule]:
-    return [found for job in await unfinished(session, node) for found in job.loadings]
+    """Returns the differences that the appliers must expect while the node's loads and catch-ups are unfinished."""
+    return [rule for snapshot in await unfinished(session, node) for rule in snapshot.loadings]
 
 
 async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn | None:
-    """Says which end may have writes that no capture has reported, while the rule heals or is halted."""
-    jobs = [job for job in await unfinished(session, node, rule) if job.purpose == Purpose.CATCH_UP]
-    if not (healings := [job.healing for job in jobs if job.healing]):
-        return UncapturedOn.UNKNOWN if any(job.halt for job in jobs) else None
-    is_in_doubt = jobs[1:] or healings[0].restored or healings[0].replayed
+    """Returns which end may have writes that no capture has reported. None unless the rule heals or is halted."""
+    catch_ups = [snapshot for snapshot in await unfinished(session, node, rule) if snapshot.purpose == Purpose.CATCH_UP]
+    healings = [catch_up.healing for catch_up in catch_ups if catch_up.healing]
+    if not healings:
+        return UncapturedOn.UNKNOWN if any(catch_up.halt for catch_up in catch_ups) else None
+    is_in_doubt = len(catch_ups) > 1 or healings[0].restored or healings[0].replayed
     if is_in_doubt or await snapshot_queries.has_unapplied_changes(session, node, rule):
         return UncapturedOn.UNKNOWN
-    return UncapturedOn(jobs[0].source)
+    return UncapturedOn(catch_ups[0].source)
 
 
-async def save(session: Session, job: SnapshotRecord, by: str = AUTOMATIC) -> None:
+async def save(session: Session, snapshot: SnapshotRecord, by: str = AUTOMATIC) -> None:
     """Stores the snapshot. A change of its state or phase is recorded as made `by` that person."""
-    job.note_transition(by, datetime.now(UTC))
-    await snapshot_queries.save_snapshot(session, job.id, job.model_dump(mode="json"))
+    snapshot.note_transition(by, datetime.now(UTC))
+    await snapshot_queries.save_snapshot(session, snapshot.id, snapshot.model_dump(mode="json"))
 
 
-async def save_and_signal(session: Session, job: SnapshotRecord, signal: SnapshotSignal, by: str = AUTOMATIC) -> None:
-    await (end(session, job) if job.finished_at else save(session, job, by))
-    if job.followed:
-        await signal_snapshots(session, signal, [job.id])
+async def save_and_signal(
+    session: Session, snapshot: SnapshotRecord, signal: SnapshotSignal, by: str = AUTOMATIC
+) -> None:
+    """Stores a snapshot, which may have just finished, and signals its workflow if it has one."""
+    if snapshot.finished_at:
+        await end(session, snapshot)
+    else:
+        await save(session, snapshot, by)
+    if snapshot.followed:
+        await signal_snapshots(session, signal, [snapshot.id])
 
 
-async def start_over(session: Session, job: SnapshotRecord) -> None:
-    job.start_over()
-    await snapshot_queries.forget_progress(session, job.id)
+async def start_over(session: Session, snapshot: SnapshotRecord) -> None:
+    """Resets the snapshot's progress, and deletes its chunk requests and differences. The caller saves the snapshot."""
+    snapshot.start_over()
+    await snapshot_queries.forget_progress(session, snapshot.id)
 
 
-async def interrupt(session: Session, job: SnapshotRecord, reason: str) -> None:
-    """Rows have changed unseen, so what it has compared no longer holds."""
-    if job.purpose == Purpose.REPAIR and job.actor != AUTOMATIC:
-        # Whoever asked for it had not seen this.
-        job.fail(reason, datetime.now(UTC))
-    elif job.phase:
-        await start_over(session, job)
-    await save_and_signal(session, job, "interrupted")
+async def interrupt(session: Session, snapshot: SnapshotRecord, reason: str) -> None:
+    """Restarts or fails a snapshot after uncaptured writes, because what it has compared may no longer be true."""
+    if snapshot.purpose == Purpose.REPAIR and snapshot.actor != AUTOMATIC:
+        # The person who asked for the repair did not know of these writes.
+        snapshot.fail(reason, datetime.now(UTC))
+    elif snapshot.phase:
+        await start_over(session, snapshot)
+    await save_and_signal(session, snapshot, "interrupted")
 
 
-async def unbind_stopped(session: Session, emitting: Collection[int]) -> None:
-    """The shore drops the asks of a version that it stops, and may return to it before the workflow has looked."""
-    for job in map(from_row, await snapshot_queries.snapshots_of_stopped(session, list(emitting))):
-        await start_over(session, job)
-        job.assignment = None
-        await save_and_signal(session, job, "rule_changed")
+async def unbind_stopped(session: Session, still_emitting: Collection[int]) -> None:
+    """Restarts the snapshots of the assignments that the shore stops running.
+
+    The shore drops their chunk requests, and may return to the same version before the workflow has noticed the stop.
+    """
+    for snapshot in map(from_row, await snapshot_queries.snapshots_of_stopped(session, list(still_emitting))):
+        await start_over(session, snapshot)
+        snapshot.assignment = None
+        await save_and_signal(session, snapshot, "rule_changed")
 
 
 async def unbind_all(session: Session, node: str) -> None:
-    """An end has forgotten its rules and its asks. Each snapshot starts again once both ends run its version."""
-    for job in await unfinished(session, node):
-        await start_over(session, job)
-        job.assignment = None
-        await save(session, job)
+    """Resets the node's snapshots after an end has lost its rules and its chunk requests.
+
+    Each starts again once both ends run its rule version.
+    """
+    for snapshot in await unfinished(session, node):
+        await start_over(session, snapshot)
+        snapshot.assignment = None
+        await save(session, snapshot)
 
 
-async def release_waiting(session: Session, job: SnapshotRecord) -> None:
-    rows = await snapshot_queries.waiting_snapshots(session, job.node, job.id)
-    await signal_snapshots(session, "unblocked", [row.id for row in rows])
+async def release_waiting(session: Session, snapshot: SnapshotRecord) -> None:
+    """Signals the snapshots that wait for this one."""
+    waiting = await snapshot_queries.waiting_snapshots(session, snapshot.node, snapshot.id)
+    await signal_snapshots(session, "unblocked", waiting)
 
 
 async def cancel(session: Session, node: str, rule: str, reason: str, purpose: Purpose | None = None) -> None:
-    for job in await unfinished(session, node, rule):
-        if purpose in (None, job.purpose):
-            job.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), reason)
-            await save_and_signal(session, job, "cancelled")
+    """Cancels the rule's unfinished snapshots on the node: those of one purpose, or all."""
+    for snapshot in await unfinished(session, node, rule):
+        if purpose in (None, snapshot.purpose):
+            snapshot.finish(SnapshotStatus.CANCELLED, datetime.now(UTC), reason)
+            await save_and_signal(session, snapshot, "cancelled")
 
 
-async def end(session: Session, job: SnapshotRecord) -> None:
-    """Saves one that has just finished, with all that follows from that."""
-    await save(session, job)
-    if job.purpose == Purpose.CATCH_UP:
-        refusal = None if job.state == SnapshotStatus.DONE else "its rule ended while it was blocked on the source"
-        await snapshot_queries.settle_kept(session, job.id, job.node, job.rule, refusal, KEY_ONLY, job.source == "ship")
-        if job.source == "shore":
-            await snapshot_queries.settle_shores_kept(session, job.rule, refusal)
-        detected = await snapshot_queries.mark_detected_due(session, job.node)
-        await signal_conflicts(session, "unblocked", [row.id for row in detected])
-    if job.halt:
-        await journal.set_alert(session, "rule_halted", job.node, job.rule, None)
-    if job.healing and job.purpose == Purpose.CATCH_UP:
-        detail = " ".join(filter(None, (job.summary, job.effect)))
-        await db_queries.audit(session, AUTOMATIC, "healing.finish", job.node, job.rule, f"catch-up {job.id}", detail)
-    if job.purpose == Purpose.SLIDE:
-        trouble = (
-            f"The target does not follow its dataset window. {job.reason}"
-            if job.state == SnapshotStatus.FAILED
-            else None
-        )
-        await journal.set_alert(session, "dataset_window", job.node, job.rule, trouble)
-    if job.state == SnapshotStatus.DONE and job.is_whole:
-        await _review(session, job)
-    for rule in job.early_children:
-        await check_orphans(session, job.node, rule, job.source)
-    await snapshot_queries.end_snapshot(session, job.id, job.node, job.rule, job.source, job.purpose)
-    await release_waiting(session, job)
-    await session.notify(Channel.POLLS, job.node)
+async def end(session: Session, snapshot: SnapshotRecord) -> None:
+    """Saves a snapshot that has just finished, updates its alerts, and releases whatever has waited for it."""
+    node, rule = snapshot.node, snapshot.rule
+    await save(session, snapshot)
+    if snapshot.purpose == Purpose.CATCH_UP:
+        await _settle_kept_changes(session, snapshot)
+        await signal_conflicts(session, "unblocked", await snapshot_queries.mark_detected_due(session, node))
+    await _report_end(session, snapshot)
+    if snapshot.state == SnapshotStatus.DONE and snapshot.is_whole:
+        if not snapshot.is_probe:
+            await _update_drift_alert(session, snapshot)
+        await _end_resolved_halts(session, snapshot)
+    for child in snapshot.early_children:
+        await check_orphans(session, node, child, snapshot.source)
+    await snapshot_queries.end_snapshot(session, snapshot.id, node, rule, snapshot.source, snapshot.purpose)
+    await release_waiting(session, snapshot)
+    await session.notify(Channel.POLLS, node)
 
 
-async def _review(session: Session, job: SnapshotRecord) -> None:
-    """A whole comparison says whether the ends have drifted, and is the way back from a halt."""
-    if not job.is_probe:
-        (counts,) = await snapshot_queries.count_differences(session, job.id)
-        found = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
-        parts = job.healing.cause if job.healing else "", job.lost_warning, found, job.held_back
-        message = f"{' '.join(filter(None, parts))} See: hawser loads show {job.id}"
-        await journal.set_alert(session, "drift", job.node, job.rule, message if counts.unexplained else None)
-    has_mended_all = job.purpose in (Purpose.LOAD, Purpose.REPAIR) and not job.only_missing
-    if has_mended_all or (job.purpose == Purpose.VERIFY and job.extras and not job.unmended):
-        for halted in await unfinished(session, job.node, job.rule):
-            if halted.halt:
-                await end_halt(session, halted)
+async def _settle_kept_changes(session: Session, catch_up: SnapshotRecord) -> None:
+    """Records the results of the changes that a blocked source has kept back for this catch-up."""
+    refusal = None if catch_up.state == SnapshotStatus.DONE else "its rule ended while it was blocked on the source"
+    from_ship = catch_up.source == "ship"
+    await snapshot_queries.settle_kept(session, catch_up.id, catch_up.node, catch_up.rule, refusal, KEY_ONLY, from_ship)
+    if not from_ship:
+        await snapshot_queries.settle_shores_kept(session, catch_up.rule, refusal)
+
+
+async def _report_end(session: Session, snapshot: SnapshotRecord) -> None:
+    """Clears the alert of a halt, audits a healing, and raises or clears the alert of a slide."""
+    node, rule = snapshot.node, snapshot.rule
+    if snapshot.halt:
+        await journal.set_alert(session, "rule_halted", node, rule, None)
+    if snapshot.healing and snapshot.purpose == Purpose.CATCH_UP:
+        detail = " ".join(filter(None, (snapshot.summary, snapshot.effect)))
+        await db_queries.audit(session, AUTOMATIC, "healing.finish", node, rule, f"catch-up {snapshot.id}", detail)
+    if snapshot.purpose == Purpose.SLIDE:
+        has_failed = snapshot.state == SnapshotStatus.FAILED
+        message = f"The target does not follow its dataset window. {snapshot.reason}" if has_failed else None
+        await journal.set_alert(session, "dataset_window", node, rule, message)
+
+
+async def _update_drift_alert(session: Session, snapshot: SnapshotRecord) -> None:
+    """Raises or clears the alert that the ends have drifted apart, after a comparison of all rows."""
+    (counts,) = await snapshot_queries.count_differences(session, snapshot.id)
+    finding = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
+    parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.held_back
+    message = f"{' '.join(filter(None, parts))} See: hawser loads show {snapshot.id}"
+    await journal.set_alert(session, "drift", snapshot.node, snapshot.rule, message if counts.unexplained else None)
+
+
+async def _end_resolved_halts(session: Session, snapshot: SnapshotRecord) -> None:
+    """Ends the rule's halts if this comparison of all rows has repaired the target, or has found the ends equal."""
+    has_repaired_all = snapshot.purpose in (Purpose.LOAD, Purpose.REPAIR) and not snapshot.only_missing
+    has_found_equal = snapshot.purpose == Purpose.VERIFY and snapshot.extras and not snapshot.unmended
+    if has_repaired_all or has_found_equal:
+        for other in await unfinished(session, snapshot.node, snapshot.rule):
+            if other.halt:
+                await end_halt(session, other)
 
 
 async def end_halt(session: Session, halted: SnapshotRecord) -> None:
-    halted.halt, halted.probes_for, halted.has_new_keys = None, None, False
+    """Lets a halted catch-up go on, clears its alert, and cancels its probes."""
+    halted.halt = halted.probes_for = None
+    halted.has_new_keys = False
     await save_and_signal(session, halted, "unblocked")
     await journal.set_alert(session, "rule_halted", halted.node, halted.rule, None)
     for other in await unfinished(session, halted.node, halted.rule):
