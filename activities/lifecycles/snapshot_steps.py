@@ -43,7 +43,8 @@ class SnapshotSteps:
         if row is None:
             return None
         plan = await plans.one(session, row.id)
-        snapshot.bound_to(plan.rule, plan.assignment.target).start_position = row[f"{snapshot.source}_position"]
+        snapshot.bound_to(plan.rule, plan.assignment.target)
+        snapshot.start_position = row.ship_position if snapshot.source == "ship" else row.shore_position
         if snapshot.purpose == Purpose.LOAD:
             snapshot.new_rows &= plan.rule.initial_load != "none"
             snapshot.columns = [] if snapshot.new_rows else list(added_positions(plan, snapshot.added))
@@ -138,7 +139,7 @@ class SnapshotSteps:
         snapshot.unmended = counts.unmended
         if not has_compared:
             return
-        snapshot.missing, snapshot.extra, snapshot.different = counts[:3]
+        snapshot.missing, snapshot.extra, snapshot.different = counts.missing, counts.extra, counts.different
         snapshot.rows_total = snapshot.rows_done
         await repair_selection.describe(session, snapshot)
         healing = snapshot.healing if snapshot.purpose == Purpose.CATCH_UP else None
@@ -180,9 +181,7 @@ class SnapshotSteps:
             last = await snapshot_queries.last_slide(session, snapshot.node, snapshot.rule) or self._now
             snapshot.since_seconds = int(last.timestamp() + parse_seconds(window.future_skew) - slide_seconds(window))
         if not snapshot.two_way and snapshot.purpose != Purpose.CATCH_UP:
-            snapshot.lost = [
-                name for (name,) in await snapshot_queries.lost_columns(session, snapshot.node, snapshot.rule)
-            ]
+            snapshot.lost = await snapshot_queries.lost_columns(session, snapshot.node, snapshot.rule)
         snapshot.compared_at = self._now
         await self._enter(Phase.COMPARING)
         await self._request_comparisons()

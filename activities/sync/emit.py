@@ -88,8 +88,8 @@ class ShoreCapture(CaptureSupervisor):
 
     async def _chunk_requests(self) -> list[tuple[chunks.ChunkRequest, Plan]]:
         async with self._database.session() as session:
-            rows = await snapshot_queries.asks_for_shore(session, _CHUNK_REQUESTS_AT_ONCE)
-            requests = [chunks.unpack(chunks.ChunkRequest, body) for (body,) in rows]
+            bodies = await snapshot_queries.asks_for_shore(session, _CHUNK_REQUESTS_AT_ONCE)
+            requests = [chunks.unpack(chunks.ChunkRequest, body) for body in bodies]
             plans = await self._plans.get(session, {request.assignment for request in requests})
         return [(request, plans[request.assignment]) for request in requests]
 

@@ -36,6 +36,7 @@ from hawser.site.mysql.ledger import pack_outcome, unpack_outcome
 from hawser.store.db.results import unpack_receipts
 from hawser.store.db.vault import Vault
 from hawser.store.rules.assignments import read_version
+from hawser.store.rules.rule_queries import StoredVersion
 from ship_agent.status import read_status
 from ship_agent.storage import encoded_batches, outbox
 from ship_agent.storage import records as state_records
@@ -210,7 +211,7 @@ def test_a_released_json_column_of_postgresql_is_read_with_nothing_lost(table, c
 
 
 def test_released_rule_versions_are_read():
-    versions = {row["rule"]: read_version(row) for row in POSTGRESQL["rule_versions"]}
+    versions = {row["rule"]: read_version(StoredVersion(**row)) for row in POSTGRESQL["rule_versions"]}
     assert (versions["orders"].rule.two_way, versions["manuals"].shore_table.key) == (True, ("id",))
 
 
