@@ -135,7 +135,7 @@ class SnapshotSteps:
         if has_compared and snapshot.extras and not await self._can_tell_extras():
             snapshot.extras = False
             await snapshot_queries.forget_extras(session, snapshot.id)
-        (counts,) = await snapshot_queries.count_differences(session, snapshot.id)
+        counts = await snapshot_queries.count_differences(session, snapshot.id)
         snapshot.unmended = counts.unmended
         if not has_compared:
             return
@@ -231,7 +231,7 @@ class SnapshotSteps:
             snapshot.retry_at = self._now + _BETWEEN_PASSES
             snapshot.reason = "Waiting to send the rows that have changed since."
         else:
-            snapshot.unmended = (await snapshot_queries.count_differences(session, snapshot.id))[0].unmended
+            snapshot.unmended = (await snapshot_queries.count_differences(session, snapshot.id)).unmended
             snapshot.finish(SnapshotStatus.DONE, self._now)
 
     async def _can_tell_extras(self) -> bool:

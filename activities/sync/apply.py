@@ -121,7 +121,7 @@ class ShoreApplyStep(ApplyStep):
         node, unstarted = batch.stream.origin, []
         if any(plan.rule.two_way for plan in batch.plans.values()):
             async with self._database.session() as session:
-                unstarted = [rule for (rule,) in await downlink_queries.unstarted_rules(session, node)]
+                unstarted = await downlink_queries.unstarted_rules(session, node)
         first_seq = min(run[0].seq for run in batch.runs)
         return ShorePeerState(self._database, self._pool, self._plans, node, unstarted, first_seq)
 

@@ -104,7 +104,7 @@ class ShoreCapture(CaptureSupervisor):
     async def _save_health(self) -> None:
         """Stores the capture's state, and updates its alerts. A run that is starting keeps the stored state."""
         async with self._database.transaction() as session:
-            (stored,) = await downlink_queries.shore(session)
+            stored = await downlink_queries.shore(session)
             cursor, _ = await emission.read_cursor(session)
             if failure := first_failure(self.loops):
                 failure = failure._replace(reason=full_stop(failure.reason))

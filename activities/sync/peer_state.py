@@ -86,14 +86,14 @@ class ShorePeerState:
 
     async def is_relayed(self, table: TableName) -> bool:
         async with self._database.session() as session:
-            return table in [TableName.parse(source) for (source,) in await downlink_queries.shore_sources(session)]
+            return table in [TableName.parse(source) for source in await downlink_queries.shore_sources(session)]
 
     async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> Collection[Row]:
         await self.wait_for_intake()
         async with self._database.session() as session:
             listed = list(keys)
             numbers = await repair_queries.target_edits(session, plan.rule.name, chunk_requests.packed(listed))
-            return [listed[number - 1] for (number,) in numbers]
+            return [listed[number - 1] for number in numbers]
 
     async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:
         """Does nothing if no message is worth keeping, since a copy that a failed try has left does no harm."""

@@ -127,7 +127,7 @@ async def unstage(session: Session) -> None:
 async def record_target_edits(session: Session, plans: Plans, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
     """Records the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
     rows = await repair_queries.shore_targets(session, [str(table).lower() for table in writes]) if writes else []
-    for plan in (await plans.get(session, [row.id for row in rows])).values():
+    for plan in (await plans.get(session, rows)).values():
         events = [event for table in writes if table.folded == plan.rule.shore_table.folded for event in writes[table]]
         if keys := edited_keys(plan, plan.assignment.target, "shore", events):
             await repair_queries.add_target_edits(

@@ -84,7 +84,7 @@ class Dispatcher:
 
     async def _follow_deliveries(self) -> None:
         async with self._database.transaction() as session:
-            nodes = [row.node for row in await downlink_queries.follow_deliveries(session)]
+            nodes = await downlink_queries.follow_deliveries(session)
             await signal_deliveries(session, "commands_emitted", nodes)
 
     async def _review(self) -> None:

@@ -53,7 +53,7 @@ async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
 
     async def passed_fence() -> int:
         async with sessions() as session:
-            return int(await downlink_queries.shore_fence(session))
+            return await downlink_queries.shore_fence(session)
 
     await wait_for_intake(pool, passed_fence)
 

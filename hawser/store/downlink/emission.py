@@ -67,12 +67,12 @@ class ShoreRules(NamedTuple):
 
 
 async def read_cursor(session: Session) -> ShoreCursor:
-    (row,) = await downlink_queries.shore(session)
+    row = await downlink_queries.shore(session)
     return ShoreCursor(Cursor.model_validate(row.cursor), row.moves)
 
 
 async def capture_status(session: Session) -> CaptureStatus:
-    (row,) = await downlink_queries.shore(session)
+    row = await downlink_queries.shore(session)
     cursor, _ = await read_cursor(session)
     return cursor.status(row.state, row.reason)
 

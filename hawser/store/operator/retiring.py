@@ -31,7 +31,7 @@ async def retire(session: Session, node: str, request: RetirementWish, person: s
     if (await node_queries.lock_lineage(session, node))[0].retired:
         raise InvalidInputError(f"{node} is retired already.")
     current = await status.read_status(session, [node])
-    open_conflicts = [identifier for (identifier,) in await conflict_queries.open_conflicts_of(session, node)]
+    open_conflicts = await conflict_queries.open_conflicts_of(session, node)
     account = Retirement(
         id=node,
         changes=_pending_by_rule(current.flows, "up"),

@@ -82,7 +82,7 @@ async def _advance_round(session: Session, wait: Barriers, write_fence: _FenceWr
         wait.follow_ups = follow_ups.total
         wait.fence = await write_fence() if follow_ups.shore_emits or follow_ups.total else 0
     if wait.command is None:
-        (shore,) = await downlink_queries.shore(session)
+        shore = await downlink_queries.shore(session)
         if shore.fence < wait.fence:
             if not shore.fence:
                 # A capture that has just started from scratch may have missed the fence.

@@ -106,7 +106,7 @@ async def _start_verification(
         verification = snapshots.new(assignment, Purpose.VERIFY, source)
         if last_at := await repair_queries.last_automatic_verification(session, node, rule, AUTOMATIC):
             verification.retry_at = last_at + _BETWEEN_VERIFICATIONS
-            verification.reason = "Waiting: the last one was under an hour ago."
+            verification.reason = "Waiting: the last automatic verification was under an hour ago."
         await snapshots.add(session, [verification])
 
 

@@ -99,7 +99,7 @@ async def _mark_evidence_uncertain(session: Session, node: str, due: Mapping[str
     """Records in the open conflicts of the healing rules that their rows may have been written in the gap too."""
     plans = Plans()
     identifiers = []
-    for (identifier,) in await conflict_queries.open_conflicts_of(session, node):
+    for identifier in await conflict_queries.open_conflicts_of(session, node):
         conflict = await conflicts.read(session, plans, identifier)
         if catch_up := due.get(conflict.plan.rule.name):
             uncaptured = await snapshots.unseen_writes(session, node, catch_up.rule)

@@ -74,8 +74,7 @@ async def _dispute_unseen_writes(session: Session, snapshot: SnapshotRecord, pla
     unfilled = []
     if snapshot.two_way:
         # A load of new columns leaves some rows to this snapshot, and may have ended since.
-        rows = await conflict_queries.unfilled_columns(session, snapshot.node, snapshot.rule, snapshot.created_at)
-        unfilled = [name for (name,) in rows]
+        unfilled = await conflict_queries.unfilled_columns(session, snapshot.node, snapshot.rule, snapshot.created_at)
     await repair_queries.dispute_differences(session, snapshot.id, snapshot.two_way, [*snapshot.lost, *unfilled])
     if positions := added_positions(plan, unfilled):
         await _dispute_deletes_of_new_values(session, snapshot, plan, positions)

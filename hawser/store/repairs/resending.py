@@ -21,7 +21,7 @@ from hawser.store.repairs import repair_queries
 from hawser.store.repairs.repair_queries import ANY_SHIP, RejectedRun
 from hawser.store.rules import loads, rule_queries
 from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
-from hawser.store.snapshots.snapshot_queries import RunningAssignmentsRow
+from hawser.store.snapshots.snapshot_queries import RunningAssignment
 
 
 class _RejectedChange(NamedTuple):
@@ -35,7 +35,7 @@ class _RejectedChange(NamedTuple):
 async def resend(session: Session, plans: Plans, selection: Resending, person: str) -> list[Snapshot]:
     """Starts a resend for each rule, ship and source that has selected rejections, and returns those snapshots."""
     await rule_queries.lock_nodes(session, None)
-    by_rule: defaultdict[str, dict[str, RunningAssignmentsRow]] = defaultdict(dict)
+    by_rule: defaultdict[str, dict[str, RunningAssignment]] = defaultdict(dict)
     for assignment in await snapshot_queries.running_assignments(session, None, selection.rule):
         by_rule[assignment.rule][assignment.node] = assignment
     identifiers = []
@@ -77,7 +77,7 @@ def _source_of(run: RejectedRun) -> End:
 
 
 async def _seek_rejected_changes(
-    session: Session, plans: Plans, rule: str, assignments: Mapping[str, RunningAssignmentsRow], selection: Resending
+    session: Session, plans: Plans, rule: str, assignments: Mapping[str, RunningAssignment], selection: Resending
 ) -> Counter[tuple[str, End]]:
     """Stores the keys of the selected changes and marks them as resent. Returns their number by ship and source."""
     only_id = events.parse_id(selection.id, selection.node) if selection.id else None
@@ -111,7 +111,7 @@ async def _store_keys(
     session: Session,
     rule: str,
     plan: Plan,
-    assignments: Mapping[str, RunningAssignmentsRow],
+    assignments: Mapping[str, RunningAssignment],
     source: End,
     changes: Iterable[_RejectedChange],
 ) -> None:
@@ -141,11 +141,11 @@ def _expected_rows(receipt: ChangeReceipt, is_comparable: bool) -> Iterator[tupl
     yield from ((key, b"") for key in moved)
 
 
-def _lists_as_many_columns(plan: Plan, assignment: RunningAssignmentsRow) -> bool:
+def _lists_as_many_columns(plan: Plan, assignment: RunningAssignment) -> bool:
     return len(Rule.model_validate(assignment.definition).columns) == len(plan.rule.columns)
 
 
-async def _start_resend(session: Session, assignment: RunningAssignmentsRow, source: End, person: str) -> int:
+async def _start_resend(session: Session, assignment: RunningAssignment, source: End, person: str) -> int:
     """Adds a resend from that source, or starts an unfinished one over. Returns its id."""
     for snapshot in await snapshots.unfinished(session, assignment.node, assignment.rule):
         if (snapshot.purpose, snapshot.source) == (Purpose.RESEND, source):

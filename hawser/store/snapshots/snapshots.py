@@ -258,7 +258,7 @@ async def _report_end(session: Session, snapshot: SnapshotRecord) -> None:
 
 async def _update_drift_alert(session: Session, snapshot: SnapshotRecord) -> None:
     """Raises or clears the alert that the ends have drifted apart, after a comparison of all rows."""
-    (counts,) = await snapshot_queries.count_differences(session, snapshot.id)
+    counts = await snapshot_queries.count_differences(session, snapshot.id)
     finding = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
     parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.held_back
     message = f"{' '.join(filter(None, parts))} See: hawser loads show {snapshot.id}"

@@ -50,7 +50,8 @@ def fits(declared, sql_type):
         return fits(type(members[0]), sql_type)
     if sql_type.endswith("[]"):
         is_array = origin is not None and issubclass(origin, Collection) and not issubclass(origin, Mapping)
-        return is_array and fits(members[0], sql_type.removesuffix("[]"))
+        # PostgreSQL's type does not say how many dimensions an array has.
+        return is_array and (fits(members[0], sql_type.removesuffix("[]")) or fits(members[0], sql_type))
     return declared is not Any and isinstance(declared, type) and issubclass(declared, PYTHON_TYPES.get(sql_type, ()))
 
 
