@@ -1,1 +1,1 @@
-"""Connections, migrations, and the records that every subject writes: results, alerts and the audit trail."""
+"""Connections and migrations, and what the other folders share: plans, results, signals, alerts and the audit trail."""

@@ -1,15 +1,21 @@
-"""One typed function for each query in db_queries.sql."""
+"""One typed function for each query in db_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from hawser.core.operator.alerts import Alert
+from hawser.core.operator.audit import AuditEntry
+from hawser.core.rows.changes import Result
+from hawser.core.rules.plan import Assignment
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
 
 
 class DueSignalsRow(NamedTuple):
+    """The signals that wait for one workflow: the ids of their rows, and their distinct names."""
+
     kind: str
     subject: str
     ids: list[int]
@@ -17,79 +23,66 @@ class DueSignalsRow(NamedTuple):
 
 
 class UnfinishedWorkflowsRow(NamedTuple):
+    """The two parts of a workflow's id, such as `conflict` and `42`."""
+
     kind: str
     subject: str
 
 
-class AuditEntriesRow(NamedTuple):
-    id: int
-    at: datetime
-    actor: str
-    action: str
-    node: str
-    rule: str
-    subject: str
-    detail: str
-    hash: str
+class ActiveAlert(NamedTuple):
+    """An alert that has not been cleared. Its kind, node and rule identify it."""
 
-
-class AlertsRow(NamedTuple):
-    id: int
     kind: str
-    node: str
-    rule: str
-    message: str
-    raised_at: datetime
-    cleared_at: datetime | None
-    tell_at: datetime | None
-    told: int
-    tries: int
-    active: bool
-
-
-class ActiveAlertsRow(NamedTuple):
-    kind: str
-    node: str
-    rule: str
+    node: str | None
+    rule: str | None
     message: str
 
 
-class AddResultsRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: str
-    p4: int
-    p5: str
-    p6: int
-    p7: int
-    p8: int
-    p9: Sequence[int]
-    p10: bytes
-    p11: datetime
+class NewResultRun(NamedTuple):
+    """A row for the table `results`: the receipts of a run of changes of one assignment."""
+
+    node: str
+    epoch: int
+    rule: str
+    assignment: int
+    origin: str
+    recipient_group: int | None
+    first_seq: int
+    last_seq: int
+    key_hashes: Sequence[int]
+    receipts: bytes
+    finished_at: datetime
 
 
 class AddExceptionRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: int
-    p4: str
-    p5: str
-    p6: str
-    p7: int
-    p8: bytes
+    """A row for the table `exceptions`: a change or command that does not have the usual result, or has none yet."""
+
+    node: str
+    epoch: int
+    seq: int
+    rule: str
+    result: Result | None
+    reason: str | None
+    conflict: int | None
+    fetching: bytes | None
+    """A digest of the key whose row is still to be fetched or sent."""
 
 
-class AddSparedRow(NamedTuple):
-    p1: str
-    p2: int
-    p3: str
-    p4: int
-    p5: int
-    p6: Sequence[int]
-    p7: Sequence[int]
+class NewSkippedRun(NamedTuple):
+    """A row for the table `spared`: a run of skipped changes, each with its reason from `pack_reason`."""
+
+    node: str
+    epoch: int
+    rule: str
+    first_seq: int
+    last_seq: int
+    seqs: Sequence[int]
+    reasons: Sequence[int]
 
 
-class FindResultsRow(NamedTuple):
+class FoundResultRun(NamedTuple):
+    """A stored run of receipts, with all that is needed to work out the results of its changes and commands."""
+
     id: int
     node: str
     epoch: int
@@ -97,17 +90,21 @@ class FindResultsRow(NamedTuple):
     assignment: int
     receipts: bytes
     finished_at: datetime
-    exceptions: Any
-    ships: Any
-    retired: list[str]
+    exceptions: list[list[Any]] | None
+    """Each is node, seq, result, reason, conflict, and the packed reason why the change was skipped, if it was."""
+    answered_through: dict[str, int] | None
+    """For each ship that gets these changes as commands, the seq up to which it has answered the rule's commands."""
+    retired_nodes: list[str]
 
 
-class ListRejectionsRow(NamedTuple):
+class RejectionInRun(NamedTuple):
+    """A rejected change or command, with a run of receipts that may contain its receipt."""
+
     number: int
     node: str
     epoch: int
     seq: int
-    result: str | None
+    result: str
     reason: str | None
     resent: bool
     origin: str
@@ -116,34 +113,21 @@ class ListRejectionsRow(NamedTuple):
     finished_at: datetime
 
 
-class AssignmentsRow(NamedTuple):
-    id: int
-    node: str
-    version: int
-    bindings: Any
-    rule: Any
-    target: Any
-
-
-class RunningAssignmentIdsRow(NamedTuple):
-    id: int
-
-
 @query
-async def add_signals(session: Session, kind: str, signal: str, p3: Sequence[str]) -> None: ...
+async def add_signals(session: Session, kind: str, signal: str, subjects: Sequence[str]) -> None: ...
 @query
-async def add_conflict_signals(session: Session, signal: str, identifiers: Sequence[int]) -> None: ...
+async def add_conflict_signals(session: Session, signal: str, conflicts: Sequence[int]) -> None: ...
 @query
-async def due_signals(session: Session, workflows_at_once: int) -> list[DueSignalsRow]: ...
+async def due_signals(session: Session, max_workflows: int) -> list[DueSignalsRow]: ...
 @query
-async def drop_signals(session: Session, id: Sequence[int]) -> None: ...
+async def drop_signals(session: Session, ids: Sequence[int]) -> None: ...
 @query
-async def delay_signals(session: Session, id: Sequence[int]) -> None: ...
+async def delay_signals(session: Session, ids: Sequence[int]) -> None: ...
 @query
 async def unfinished_workflows(session: Session) -> list[UnfinishedWorkflowsRow]: ...
 @query
 async def audit(
-    session: Session, viewer: str, action: str, node: str, name: str, subject: str, detail: str
+    session: Session, actor: str, action: str, node: str | None, rule: str | None, subject: str, detail: str
 ) -> None: ...
 @query
 async def audit_entries(
@@ -151,17 +135,17 @@ async def audit_entries(
     node: str | None,
     rule: str | None,
     actor: str | None,
-    p4: str | None,
-    id: int | None,
-    id6: int | None,
-    p7: int,
-) -> list[AuditEntriesRow]: ...
+    action_prefix: str | None,
+    before: int | None,
+    after: int | None,
+    limit: int,
+) -> list[AuditEntry]: ...
 @query
-async def may_alter_audit(session: Session) -> bool | None: ...
+async def may_alter_audit(session: Session) -> bool: ...
 @query
-async def raise_alert(session: Session, kind: str, node: str, rule: str, message: str) -> None: ...
+async def raise_alert(session: Session, kind: str, node: str | None, rule: str | None, message: str) -> None: ...
 @query
-async def clear_alert(session: Session, kind: str, node: str | None, rule: str) -> None: ...
+async def clear_alert(session: Session, kind: str, node: str | None, rule: str | None) -> None: ...
 @query
 async def alerts(
     session: Session,
@@ -171,33 +155,33 @@ async def alerts(
     active: bool | None,
     before: int | None,
     limit: int,
-) -> list[AlertsRow]: ...
+) -> list[Alert]: ...
 @query
 async def note_certificate(session: Session, role: str, expires_at: datetime) -> None: ...
 @query
-async def active_alerts(session: Session, node: str | None, kinds: str) -> list[ActiveAlertsRow]: ...
+async def active_alerts(session: Session, node: str | None, kind_pattern: str) -> list[ActiveAlert]: ...
 @bulk_query
-async def add_results(session: Session, rows: Iterable[AddResultsRow]) -> None: ...
+async def add_results(session: Session, rows: Iterable[NewResultRun]) -> None: ...
 @bulk_query
 async def add_exception(session: Session, rows: Iterable[AddExceptionRow]) -> None: ...
 @bulk_query
-async def add_spared(session: Session, rows: Iterable[AddSparedRow]) -> None: ...
+async def add_skipped(session: Session, rows: Iterable[NewSkippedRun]) -> None: ...
 @query
 async def find_results(
     session: Session,
-    row_id: int,
+    max_id: int,
     rule: str | None,
     node: str | None,
-    hashed: int | None,
-    result: str | None,
+    key_hash: int | None,
+    result: Result | None,
     epoch: int | None,
-    seq: int,
-) -> list[FindResultsRow]: ...
+    seq: int | None,
+) -> list[FoundResultRun]: ...
 @query
 async def list_rejections(
-    session: Session, node: str | None, rule: str | None, resent: bool, before: int | None, limit: int
-) -> list[ListRejectionsRow]: ...
+    session: Session, node: str | None, rule: str | None, with_resent: bool, before: int | None, limit: int
+) -> list[RejectionInRun]: ...
 @query
-async def assignments(session: Session, missing: Sequence[int]) -> list[AssignmentsRow]: ...
+async def assignments(session: Session, ids: Sequence[int]) -> list[Assignment]: ...
 @query
-async def running_assignment_ids(session: Session, node: str) -> list[RunningAssignmentIdsRow]: ...
+async def running_assignment_ids(session: Session, node: str) -> list[int]: ...

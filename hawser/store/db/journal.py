@@ -1,4 +1,4 @@
-"""Alerts and audit entries, which are written in the transaction that causes them."""
+"""Raises and clears alerts in the transaction that causes them, and lists alerts and audit entries."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,34 +25,47 @@ AlertKind = Literal[
 
 
 async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: str | None, message: str | None) -> None:
-    """With no message, clears it."""
-    await (
-        db_queries.raise_alert(session, kind, node, rule, message)
-        if message
-        else db_queries.clear_alert(session, kind, node, rule)
+    """Raises an alert or updates its message. With no message, clears the alert."""
+    if message:
+        await db_queries.raise_alert(session, kind, node, rule, message)
+    else:
+        await db_queries.clear_alert(session, kind, node, rule)
+
+
+async def set_alerts(session: Session, node: str | None, kind_pattern: str, conditions: Iterable[Trouble]) -> None:
+    """Raises an alert for each condition, and clears the node's other alerts, or everyone's if `node` is None.
+
+    Alerts and conditions whose kind does not match the regular expression `kind_pattern` are ignored.
+    """
+    stored = await db_queries.active_alerts(session, node, kind_pattern)
+    active = {(alert.kind, alert.node, alert.rule): alert.message for alert in stored}
+    wanted = {
+        (condition.kind, condition.node, condition.rule): condition.message
+        for condition in conditions
+        if re.match(kind_pattern, condition.kind)
+    }
+    for kind, alert_node, rule in active.keys() - wanted.keys():
+        await db_queries.clear_alert(session, kind, alert_node, rule)
+    for (kind, alert_node, rule), message in wanted.items() - active.items():
+        await db_queries.raise_alert(session, kind, alert_node, rule, message)
+
+
+async def set_alarms(
+    session: Session, node: str | None, kind_pattern: str, alarms: Sequence[tuple[str, Alarm]]
+) -> None:
+    """Does the same as `set_alerts` for alarms, each of which is paired with the node that it is about."""
+    conditions = (
+        Trouble(kind=alarm.kind, node=alarm_node, rule=alarm.rule, message=alarm.message)
+        for alarm_node, alarm in alarms
     )
-
-
-async def set_alerts(session: Session, node: str | None, kinds: str, troubles: Iterable[Trouble]) -> None:
-    """Of the kinds that match that pattern, on one node or all, exactly these are then active."""
-    active = {tuple(row[:3]): row.message for row in await db_queries.active_alerts(session, node, kinds)}
-    wanted = {(each.kind, each.node, each.rule): each.message for each in troubles if re.match(kinds, each.kind)}
-    for place in active.keys() - wanted.keys():
-        await db_queries.clear_alert(session, *place)
-    for place, message in wanted.items() - active.items():
-        await db_queries.raise_alert(session, *place, message)
-
-
-async def set_alarms(session: Session, node: str | None, kinds: str, alarms: Sequence[tuple[str, Alarm]]) -> None:
-    troubles = (Trouble(kind=it.kind, node=where, rule=it.rule, message=it.message) for where, it in alarms)
-    await set_alerts(session, node, kinds, troubles)
+    await set_alerts(session, node, kind_pattern, conditions)
 
 
 async def audit_entries(session: Session, query: AuditQuery) -> list[AuditEntry]:
-    filters = query.node, query.rule, query.actor, query.action, query.before, query.after, query.limit
-    return [AuditEntry.model_validate(dict(row)) for row in await db_queries.audit_entries(session, *filters)]
+    return await db_queries.audit_entries(
+        session, query.node, query.rule, query.actor, query.action, query.before, query.after, query.limit
+    )
 
 
 async def alerts(session: Session, query: AlertQuery) -> list[Alert]:
-    rows = await db_queries.alerts(session, query.node, query.rule, query.kind, query.active, query.before, query.limit)
-    return [Alert.model_validate(dict(row)) for row in rows]
+    return await db_queries.alerts(session, query.node, query.rule, query.kind, query.active, query.before, query.limit)

@@ -1,4 +1,8 @@
-"""Every change's result: runs of receipts, plus the exceptions."""
+"""Stores the result of every change, without needing a row for each.
+
+A row of the table `results` has a run of up to 1,000 compressed receipts. Each of those changes has the usual result,
+APPLIED or on the shore FORWARDED, unless the table `exceptions` or the table of skipped changes, `spared`, names it.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -19,11 +23,11 @@ from hawser.store.db.database import Session
 _RECEIPTS_FORMAT = RecordFormat("A run of results", 1)
 _RUN_CHANGES = 1000
 SHORE_RUN = 0
-"""The epoch under which the shore's changes, and so the commands, are kept."""
+"""The epoch under which the results of the shore's changes and commands are stored. A ship's epochs start at 1."""
 
 
 class ChangeReceipt(NamedTuple):
-    """What is kept of a change."""
+    """What the shore keeps of a change for look-ups: its keys and metadata, without the row's other values."""
 
     seq: int
     operation: int
@@ -34,15 +38,32 @@ class ChangeReceipt(NamedTuple):
     baseline: bytes | None
 
     @classmethod
-    def of(cls, plan: Plan, it: Change) -> Self:
-        return cls(it.seq, it.operation, plan.keys(it), it.position, it.committed_ms, it.business_time, it.baseline)
+    def of(cls, plan: Plan, change: Change) -> Self:
+        return cls(
+            change.seq,
+            change.operation,
+            plan.keys(change),
+            change.position,
+            change.committed_ms,
+            change.business_time,
+            change.baseline,
+        )
+
+
+class SkippedTotals(NamedTuple):
+    """How many changes were skipped. `merged` includes those that cancelled out."""
+
+    merged: int
+    expired: int
 
 
 def key_hash(spelling: str) -> int:
+    """Returns the hash by which runs are searched for one spelling of a key. It fits PostgreSQL's `integer`."""
     return crc32(spelling.encode(errors="replace")) >> 1
 
 
 def moment(milliseconds: int) -> datetime:
+    """Converts milliseconds since 1970 to a time in UTC."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
@@ -51,40 +72,56 @@ def pack_receipts(receipts: Sequence[ChangeReceipt]) -> bytes:
 
 
 def unpack_receipts(packed: bytes) -> list[ChangeReceipt]:
-    return [from_fields(ChangeReceipt, each) for each in _RECEIPTS_FORMAT.unpack(zstandard.decompress(packed))[0]]
+    return [from_fields(ChangeReceipt, fields) for fields in _RECEIPTS_FORMAT.unpack(zstandard.decompress(packed))[0]]
 
 
 def read_receipts(session: Session, stored: bytes) -> list[ChangeReceipt]:
+    """Decrypts and unpacks the receipts of one stored run."""
     return unpack_receipts(session.vault.decrypt(stored))
 
 
 async def add_receipts(
     session: Session,
-    run_of: Stream,
+    stream: Stream,
     plan: Plan,
     changes: Sequence[Change],
     finished_ms: int,
-    audience: int | None = None,
+    recipient_group: int | None = None,
 ) -> None:
-    """`run_of` names the origin. With `SHORE_RUN` for its epoch, these are the shore's changes."""
-    node, rows = SHORE if run_of.epoch == SHORE_RUN else run_of.origin, []
+    """Stores a receipt for each change. If the stream's epoch is `SHORE_RUN`, they are stored as the shore's."""
+    node = SHORE if stream.epoch == SHORE_RUN else stream.origin
+    rows = []
     for start in range(0, len(changes), _RUN_CHANGES):
-        run = [ChangeReceipt.of(plan, each) for each in changes[start : start + _RUN_CHANGES]]
+        run = [ChangeReceipt.of(plan, change) for change in changes[start : start + _RUN_CHANGES]]
         packed = session.vault.encrypt(pack_receipts(run), plan.sensitive)
-        hashes = list({key_hash(spelling) for each in run for key in each.keys for spelling in plan.key_spellings(key)})
-        whose = node, run_of.epoch, plan.rule.name, plan.assignment.id, run_of.origin, audience
-        rows.append((*whose, run[0].seq, run[-1].seq, hashes, packed, moment(finished_ms)))
+        hashes = {key_hash(spelling) for receipt in run for key in receipt.keys for spelling in plan.key_spellings(key)}
+        rows.append(
+            db_queries.NewResultRun(
+                node=node,
+                epoch=stream.epoch,
+                rule=plan.rule.name,
+                assignment=plan.assignment.id,
+                origin=stream.origin,
+                recipient_group=recipient_group,
+                first_seq=run[0].seq,
+                last_seq=run[-1].seq,
+                key_hashes=list(hashes),
+                receipts=packed,
+                finished_at=moment(finished_ms),
+            )
+        )
     await db_queries.add_results(session, rows)
 
 
 async def add_skipped(
     session: Session, node: str, epoch: int, rule: str, groups: Sequence[SkippedGroup]
-) -> tuple[int, int]:
-    """Gives how many were merged, and how many expired."""
-    fates = sorted((seq, pack_reason(group.reason)) for group in groups for seq in group.seqs)
-    runs = (fates[start : start + _RUN_CHANGES] for start in range(0, len(fates), _RUN_CHANGES))
-    await db_queries.add_spared(
-        session, [(node, epoch, rule, run[0][0], run[-1][0], *zip(*run, strict=True)) for run in runs]
-    )
+) -> SkippedTotals:
+    """Records why each of these changes was not sent, and returns how many were merged and how many expired."""
+    skipped = sorted((seq, pack_reason(group.reason)) for group in groups for seq in group.seqs)
+    rows = []
+    for start in range(0, len(skipped), _RUN_CHANGES):
+        seqs, reasons = zip(*skipped[start : start + _RUN_CHANGES], strict=True)
+        rows.append(db_queries.NewSkippedRun(node, epoch, rule, seqs[0], seqs[-1], seqs, reasons))
+    await db_queries.add_skipped(session, rows)
     expired = sum(len(group.seqs) for group in groups if isinstance(group.reason, ExpiredBy))
-    return len(fates) - expired, expired
+    return SkippedTotals(merged=len(skipped) - expired, expired=expired)

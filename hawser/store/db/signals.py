@@ -1,6 +1,6 @@
-"""Signals for workflows. Each is written into the table `workflow_outbox` in the transaction that causes it.
+"""Queues signals for Temporal's workflows in the table `workflow_outbox`, in the transaction that causes them.
 
-The worker's dispatcher sends it from there, and starts the workflow if that is not running.
+The worker's dispatcher sends each signal from there, and starts its workflow if that is not running.
 """
 
 from collections.abc import Collection
@@ -25,23 +25,23 @@ async def signal_conflicts(session: Session, signal: ConflictSignal, identifiers
 
 
 async def signal_snapshots(session: Session, signal: SnapshotSignal, identifiers: Collection[int]) -> None:
-    await _add(session, "snapshot", signal, identifiers)
+    await _queue_signals(session, "snapshot", signal, identifiers)
 
 
 async def signal_publications(session: Session, signal: PublicationSignal, identifiers: Collection[int]) -> None:
-    await _add(session, "publication", signal, identifiers)
+    await _queue_signals(session, "publication", signal, identifiers)
 
 
 async def signal_deliveries(session: Session, signal: DeliverySignal, nodes: Collection[str]) -> None:
-    await _add(session, "delivery", signal, nodes)
+    await _queue_signals(session, "delivery", signal, nodes)
 
 
 async def restart_workflow(session: Session, kind: str, subject: str) -> None:
-    """Has the dispatcher start a workflow that Temporal has lost, or that was terminated."""
-    await _add(session, kind, "restarted", [subject])
+    """Makes the dispatcher start a workflow that Temporal has lost, or that was terminated."""
+    await _queue_signals(session, kind, "restarted", [subject])
 
 
-async def _add(session: Session, kind: str, signal: str, subjects: Collection[int | str]) -> None:
+async def _queue_signals(session: Session, kind: str, signal: str, subjects: Collection[int | str]) -> None:
     if subjects:
         await db_queries.add_signals(session, kind, signal, list(map(str, subjects)))
         await session.notify(Channel.WORKFLOWS, "")

@@ -1,1 +1,1 @@
-"""The nodes' identities and their config."""
+"""Each node's identity (enrolment, tokens, attributes) and its config (settings, pause)."""

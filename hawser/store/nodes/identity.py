@@ -1,11 +1,14 @@
-"""Nodes, from enrolment to revocation. Secrets are stored hashed."""
+"""Adds, enrols, authenticates and revokes nodes.
+
+An operator adds a node and gets a one-time code. The ship makes its own token, and registers it with that code. The
+shore stores only hashes of codes and tokens.
+"""
 
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
-from asyncpg import Record
 from pydantic import Field
 
 from hawser.core.base.errors import HawserError, InvalidInputError, NotFoundError, suggest
@@ -17,6 +20,7 @@ from hawser.store.conflicts import conflicts
 from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Database, Session
 from hawser.store.nodes import node_queries
+from hawser.store.nodes.node_queries import EnrollingNode
 from hawser.store.repairs import healing
 from hawser.store.rules import assignments, rule_queries
 from hawser.store.snapshots import snapshots
@@ -25,26 +29,30 @@ CODE_LIFETIME = timedelta(days=30)
 
 
 class NotAuthorisedError(HawserError):
-    pass
+    """The caller's token or code is not accepted, or a ship has sent something that it may not."""
 
 
 class Calling(Identity):
-    """A ship, as its token finds it."""
+    """A ship whose token has been verified, with the stored state that the gateway checks its calls against."""
 
     stamp: HeartbeatNumber = Field(exclude=True)
+    """The number of the last heartbeat that the shore has stored."""
     fault: str | None = Field(exclude=True)
+    """A key of `restore_detection.FAULT_REASONS`, if a restore or a clone has been detected."""
     client_level: int | None = Field(exclude=True)
+    """None until the ship's client has polled."""
 
 
 def hashed(secret: str) -> bytes:
-    # Every secret is long and random, so a fast hash is enough.
+    """Returns the hash under which a secret is stored. Every secret is long and random, so a fast hash is enough."""
     return sha256(secret.encode(errors="replace")).digest()
 
 
 async def node_ids(
     session: Session, after: str | None = None, limit: int | None = None, revoked: bool = True
 ) -> list[str]:
-    return [row.id for row in await node_queries.node_ids(session, after, limit, revoked)]
+    """Returns the nodes' ids in order. `revoked` says whether to include revoked nodes."""
+    return await node_queries.node_ids(session, after, limit, revoked)
 
 
 async def _audit(session: Session, person: str, verb: str, node: str, attributes: Mapping[str, str | None]) -> None:
@@ -53,13 +61,17 @@ async def _audit(session: Session, person: str, verb: str, node: str, attributes
 
 
 async def require_node(session: Session, node: str) -> None:
+    """Raises `NotFoundError` if there is no such node, and suggests a similar name."""
     if not await node_queries.has_node(session, node):
-        known = await node_ids(session)
-        raise NotFoundError(f'There is no node "{node}". {suggest(node, known, "See `hawser nodes list`.")}')
+        nodes = await node_ids(session)
+        raise NotFoundError(f'There is no node "{node}". {suggest(node, nodes, "See `hawser nodes list`.")}')
 
 
 async def add_node(session: Session, node: str, attributes: Mapping[str, str], person: str) -> tuple[str, datetime]:
-    """A one-time enrolment code, and when it expires. A node with no token gets a fresh one."""
+    """Adds a node, and returns its one-time enrolment code and when that expires.
+
+    A node that exists and has no token gets a new code.
+    """
     if node.lower() == "shore":
         raise InvalidInputError('"shore" is the name of the shore. Choose another.')
     code = secrets.token_hex(16)
@@ -76,6 +88,7 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
 
 
 async def set_attributes(session: Session, node: str, attributes: Mapping[str, str | None], person: str) -> None:
+    """Sets some of a node's attributes, and offers it the rules that then apply. None removes an attribute."""
     await rule_queries.lock_rules(session)
     await _announce_change(session, node, bool(await node_queries.set_attributes(session, node, attributes)))
     await assignments.offer(session, node)
@@ -84,75 +97,102 @@ async def set_attributes(session: Session, node: str, attributes: Mapping[str, s
 
 
 async def ask_rotation(session: Session, node: str, person: str) -> None:
-    await _announce_change(session, node, bool(await node_queries.ask_rotation(session, node)))
+    """Asks a ship to replace its token."""
+    await _announce_change(session, node, bool(await node_queries.request_rotation(session, node)))
     await _audit(session, person, "rotate", node, {})
 
 
 async def revoke(session: Session, node: str, person: str) -> None:
+    """Invalidates a node's tokens and code, and signals the open publications, which may be waiting for the node."""
     await _announce_change(session, node, bool(await node_queries.revoke(session, node)))
     await _audit(session, person, "revoke", node, {})
     await assignments.signal_open_publications(session)
 
 
 async def _announce_change(session: Session, node: str, was_changed: bool) -> None:
+    """Wakes the ship's poll after an update of its row. Raises if the update found no such node."""
     if not was_changed:
         await require_node(session, node)
     await session.notify(Channel.POLLS, node)
 
 
 async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -> Identity:
+    """Registers a ship's token, and starts a new epoch if the ship's state is new. The ship may repeat the call.
+
+    The ship proves who it is with a one-time code or, if it has been told to recover, with `old_token`.
+    """
     token_hash, code = hashed(enrolment.token), enrolment.code.lower()
+    old_token_hash = None if code else hashed(old_token)
     async with database.transaction() as session:
-        proofs = hashed(code), None if code else hashed(old_token), token_hash, enrolment.state_id
-        if (row := await node_queries.enrolling(session, *proofs)) is None:
+        before = await node_queries.lock_enrolling_node(
+            session, hashed(code), old_token_hash, token_hash, enrolment.state_id
+        )
+        if before is None:
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
-        node, epoch = row.id, row["epoch"]
-        if row.state_id != enrolment.state_id:
-            if enrolment.node:
-                raise InvalidInputError(
-                    f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
-                    "Move it away, and enrol again."
-                )
-            await node_queries.drop_pieces(session, node)
-            if await node_queries.has_inbox(session, node):
-                epoch = 0
-            else:
-                epoch = max(epoch, enrolment.epoch) + 1
-                await node_queries.start_epoch(session, node, epoch)
-                await conflicts.outlive_epoch(session, node)
-                if epoch > 1:
-                    await _heal_new_epoch(session, row, enrolment, epoch)
+        node = before.id
+        has_same_state = before.state_id == enrolment.state_id
+        epoch = before.epoch if has_same_state else await _start_epoch(session, before, enrolment)
         if epoch:
-            if row.token_hash != token_hash:
+            if before.token_hash != token_hash:
                 await node_queries.enrol(session, node, token_hash, enrolment.state_id, epoch)
                 await db_queries.audit(session, AUTOMATIC, "node.enrol", node, None, f"node {node}", f"epoch {epoch}")
             return Identity(node=node, epoch=epoch)
+    # This is raised after the commit, so that the old state's fragments stay deleted.
     raise HawserError(f"The shore is still applying {node}'s earlier changes. See `hawser status`, and try again.")
 
 
-async def _heal_new_epoch(session: Session, before: Record, enrolment: Enrolment, epoch: int) -> None:
-    """What the ship had not sent is gone with its state. A state that is a copy may have come with a copy of MySQL."""
-    node, reported = before["id"], MarkerCount.model_validate(before["markers"] or {})
-    restored = before["fault"] in ("copied", "twins") or may_have_gone_back(reported, enrolment.markers)
-    reason = (
-        f"The client began epoch {epoch} with an empty state." + " MySQL may have gone back in time too." * restored
-    )
+async def _start_epoch(session: Session, before: EnrollingNode, enrolment: Enrolment) -> int | None:
+    """Starts and returns the epoch for a ship's new state. Returns None while the inbox has changes of the old one."""
+    node = before.id
+    if enrolment.node:
+        raise InvalidInputError(
+            f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
+            "Move it away, and enrol again."
+        )
+    await node_queries.drop_pieces(session, node)
+    if await node_queries.has_inbox(session, node):
+        return None
+    epoch = max(before.epoch, enrolment.epoch) + 1
+    await node_queries.start_epoch(session, node, epoch)
+    await conflicts.outlive_epoch(session, node)
+    if epoch > 1:
+        await _heal_new_epoch(session, before, enrolment, epoch)
+    return epoch
+
+
+async def _heal_new_epoch(session: Session, before: EnrollingNode, enrolment: Enrolment, epoch: int) -> None:
+    """Starts healing the node's rules, because the changes that the ship had not sent are lost with its old state."""
+    node = before.id
+    reported = MarkerCount.model_validate(before.markers or {})
+    # A state that was a copy may have come with a copy of MySQL.
+    restored = before.fault in ("copied", "twins") or may_have_gone_back(reported, enrolment.markers)
+    reason = f"The client began epoch {epoch} with an empty state."
+    if restored:
+        reason += " MySQL may have gone back in time too."
     await snapshots.unbind_all(session, node)
     cause = f"On {node}, {with_timestamp(reason)}"
     await healing.after_gap(session, node, "ship", Healing(cause=cause, restored=restored, replayed=True))
 
 
 async def authenticate(session: Session, token: str) -> Calling:
+    """Returns the ship that a token belongs to. The first use of a ship's next token ends its old token."""
     token_hash = hashed(token)
-    row = await node_queries.authenticate(session, token_hash)
-    if row is None:
+    owner = await node_queries.token_owner(session, token_hash)
+    if owner is None:
         raise NotAuthorisedError(
             "This ship's token is unknown or revoked. Enrol it with a code from `hawser nodes add`."
         )
-    if row.first_use:
+    if owner.is_next_token:
         await node_queries.finish_rotation(session, token_hash)
-    return Calling.model_validate(dict(row))
+    return Calling(
+        node=owner.node,
+        epoch=owner.epoch,
+        stamp=HeartbeatNumber.model_validate(owner.heartbeat_number),
+        fault=owner.fault,
+        client_level=owner.client_level,
+    )
 
 
 async def offer_token(session: Session, node: str, token: str) -> None:
-    await node_queries.offer_token(session, node, hashed(token))
+    """Registers a ship's next token. Its current token stays valid until the ship first uses the next."""
+    await node_queries.set_next_token(session, node, hashed(token))

@@ -1,74 +1,59 @@
-"""One typed function for each query in node_queries.sql."""
+"""One typed function for each query in node_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
+from hawser.core.link.node_config import NodeConfig
+from hawser.core.operator.operating import SettingsVersion, UsageEntry
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import query
 
 
-class GovernanceRow(NamedTuple):
-    revision: int
-    settings: Any
-    paused: bool
-    settings_version: int
+class EnrollingNode(NamedTuple):
+    """A node as it was before the enrolment that is in progress."""
 
-
-class SettingsVersionsRow(NamedTuple):
-    node: str
-    version: int
-    settings: Any
-    previous: int
-    author: str
-    created_at: datetime
-
-
-class UsageRow(NamedTuple):
-    day: date
-    node: str
-    rule: str
-    bytes_up: int
-    bytes_down: int
-
-
-class NodeIdsRow(NamedTuple):
-    id: str
-
-
-class EnrollingRow(NamedTuple):
     id: str
     epoch: int
     state_id: str | None
     token_hash: bytes | None
     fault: str | None
-    markers: Any
+    markers: dict[str, int | str] | None
+    """The `MarkerCount` of the ship's last heartbeat."""
 
 
-class AuthenticateRow(NamedTuple):
+class TokenOwner(NamedTuple):
+    """The node that a token belongs to."""
+
     node: str
     epoch: int
-    stamp: Any
+    heartbeat_number: dict[str, int | str]
     fault: str | None
     client_level: int | None
-    first_use: bool
+    is_next_token: bool
+    """Whether this is the token that the ship has registered to replace its current one."""
 
 
 class LockLineageRow(NamedTuple):
-    stamp: Any
+    """What restore detection and recovery need to know about a node."""
+
+    stamp: dict[str, int | str]
+    """The `HeartbeatNumber` of the ship's last heartbeat."""
     fault: str | None
+    """A key of `restore_detection.FAULT_REASONS`."""
     recovering: str | None
+    """Whether the ship is to start a new epoch: "yes", or "if_forgotten" if that depends on its next heartbeat."""
     retired: bool
     epoch: int
 
 
 @query
-async def governance(session: Session, node: str) -> GovernanceRow | None: ...
+async def node_config(session: Session, node: str) -> NodeConfig | None: ...
 @query
-async def add_settings(session: Session, node: str, settings: Any, previous: int, person: str) -> int | None: ...
+async def add_settings(session: Session, node: str, settings: dict[str, Any], previous: int, author: str) -> int: ...
 @query
-async def settings_versions(session: Session, node: str, after: int, limit: int) -> list[SettingsVersionsRow]: ...
+async def settings_versions(session: Session, node: str, after: int, limit: int | None) -> list[SettingsVersion]: ...
 @query
 async def set_paused(session: Session, node: str, paused: bool) -> str | None: ...
 @query
@@ -78,33 +63,35 @@ async def usage(
     rule: str | None,
     since: date,
     until: date,
-    p5: date,
-    p6: str,
-    p7: str,
+    after_day: date,
+    after_node: str,
+    after_rule: str,
     limit: int,
-) -> list[UsageRow]: ...
+) -> list[UsageEntry]: ...
 @query
 async def add_node(
-    session: Session, node: str, attributes: Any, code_hash: bytes, code_lifetime: timedelta
+    session: Session, node: str, attributes: Mapping[str, str], code_hash: bytes, code_lifetime: timedelta
 ) -> datetime | None: ...
 @query
 async def add_delivery(session: Session, node: str) -> None: ...
 @query
 async def lock_node(session: Session, node: str) -> bool | None: ...
 @query
-async def lock_named_nodes(session: Session, id: Sequence[str]) -> None: ...
+async def lock_named_nodes(session: Session, nodes: Sequence[str]) -> None: ...
 @query
-async def set_attributes(session: Session, node: str, attributes: Any) -> str | None: ...
+async def set_attributes(session: Session, node: str, attributes: Mapping[str, str | None]) -> str | None: ...
 @query
-async def ask_rotation(session: Session, node: str) -> str | None: ...
+async def request_rotation(session: Session, node: str) -> str | None: ...
 @query
 async def revoke(session: Session, node: str) -> str | None: ...
 @query
-async def node_ids(session: Session, after: str | None, limit: int, revoked: bool) -> list[NodeIdsRow]: ...
+async def node_ids(session: Session, after: str | None, limit: int | None, with_revoked: bool) -> list[str]: ...
 @query
 async def has_node(session: Session, node: str) -> bool: ...
 @query
-async def enrolling(session: Session, code_hash: bytes, p2: bytes, p3: bytes, p4: str) -> EnrollingRow | None: ...
+async def lock_enrolling_node(
+    session: Session, code_hash: bytes, old_token_hash: bytes | None, new_token_hash: bytes, state_id: str
+) -> EnrollingNode | None: ...
 @query
 async def enrol(session: Session, node: str, token_hash: bytes, state_id: str, epoch: int) -> None: ...
 @query
@@ -114,10 +101,10 @@ async def has_inbox(session: Session, node: str) -> bool: ...
 @query
 async def start_epoch(session: Session, node: str, epoch: int) -> None: ...
 @query
-async def authenticate(session: Session, token_hash: bytes) -> AuthenticateRow | None: ...
+async def token_owner(session: Session, token_hash: bytes) -> TokenOwner | None: ...
 @query
 async def finish_rotation(session: Session, token_hash: bytes) -> None: ...
 @query
-async def offer_token(session: Session, node: str, next_token_hash: bytes) -> None: ...
+async def set_next_token(session: Session, node: str, token_hash: bytes) -> None: ...
 @query
 async def lock_lineage(session: Session, node: str) -> list[LockLineageRow]: ...

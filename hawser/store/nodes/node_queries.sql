@@ -1,7 +1,9 @@
--- name: governance
-SELECT governance AS revision, settings, paused, settings_version FROM nodes WHERE id = $1;
+-- name: node_config
+-- The column `governance` is the config's revision.
+SELECT governance AS revision, settings, paused FROM nodes WHERE id = $1;
 
 -- name: add_settings
+-- Makes these the node's settings, and returns the number of their new version.
 WITH node AS (
   UPDATE nodes SET settings = $2, settings_version = settings_version + 1, governance = governance + 1
   WHERE id = $1 RETURNING settings_version
@@ -10,13 +12,15 @@ INSERT INTO node_settings (node, version, settings, previous, author) SELECT $1,
 RETURNING version;
 
 -- name: settings_versions
-SELECT * FROM node_settings WHERE node = $1 AND version > $2::bigint ORDER BY version LIMIT $3;
+SELECT version, settings, previous, author, created_at FROM node_settings
+WHERE node = $1 AND version > $2::bigint ORDER BY version LIMIT $3;
 
 -- name: set_paused
+-- Returns a row only if that changes anything.
 UPDATE nodes SET paused = $2, governance = governance + 1 WHERE id = $1 AND paused <> $2 RETURNING id;
 
 -- name: usage
--- What is not a rule's is the rest of the day's total.
+-- The stored row with an empty rule is the day's total. It is returned less the rules' bytes, with a null rule.
 WITH sums AS (
   SELECT day, node, rule, sum(up) AS up, sum(down) AS down FROM usage
   WHERE ($1::text IS NULL OR node = $1) AND day BETWEEN $3 AND $4 AND (day, node) >= ($5, $6) GROUP BY day, node, rule
@@ -30,6 +34,7 @@ SELECT day, node, nullif(rule, '') AS rule, bytes_up, bytes_down FROM parts p
 WHERE ($2::text IS NULL OR p.rule = $2) AND (day, node, p.rule) > ($5, $6, $7) ORDER BY day, node, p.rule LIMIT $8;
 
 -- name: add_node
+-- A node that exists gets a new code. Returns no row if it has a token or is retired.
 INSERT INTO nodes (id, attributes, code_hash, code_expires_at) VALUES ($1, $2, $3, now() + $4::interval)
 ON CONFLICT (id) DO UPDATE SET
   attributes = nodes.attributes || excluded.attributes,
@@ -42,15 +47,17 @@ RETURNING code_expires_at;
 INSERT INTO deliveries (node) VALUES ($1) ON CONFLICT DO NOTHING;
 
 -- name: lock_node
+-- Returns whether the node is paused.
 SELECT paused FROM nodes WHERE id = $1 FOR NO KEY UPDATE;
 
 -- name: lock_named_nodes
 SELECT FROM nodes WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE;
 
 -- name: set_attributes
+-- Merges the attributes into the node's own. A null removes one.
 UPDATE nodes SET attributes = jsonb_strip_nulls(attributes || $2) WHERE id = $1 RETURNING id;
 
--- name: ask_rotation
+-- name: request_rotation
 UPDATE nodes SET rotate = true WHERE id = $1 RETURNING id;
 
 -- name: revoke
@@ -63,8 +70,9 @@ SELECT id FROM nodes WHERE ($1::text IS NULL OR id > $1) AND ($3 OR NOT revoked)
 -- name: has_node
 SELECT EXISTS (SELECT FROM nodes WHERE id = $1);
 
--- name: enrolling
--- By a code; by the token of a ship that is to recover; or again, since the answer was lost.
+-- name: lock_enrolling_node
+-- Finds the node by its one-time code, by its old token if it is to recover, or by its new token and state if the
+-- ship is repeating an enrolment whose response was lost.
 SELECT id, epoch, state_id, token_hash, fault, report->'markers' AS markers FROM nodes
 WHERE code_hash = $1 AND code_expires_at > now()
   OR $2 IN (token_hash, next_token_hash) AND recovering = 'yes'
@@ -76,19 +84,21 @@ UPDATE nodes SET token_hash = $2, next_token_hash = NULL, code_hash = NULL, stat
 WHERE id = $1;
 
 -- name: drop_pieces
+-- Deletes the fragments and batches that the ship has sent and that are not in the inbox yet.
 DELETE FROM pieces WHERE node = $1;
 
 -- name: has_inbox
+-- Whether the node's inbox has changes with no result yet.
 SELECT EXISTS (SELECT FROM streams WHERE node = $1 AND received > settled);
 
 -- name: start_epoch
--- The ship gets again the commands that it had not answered.
+-- Forgets what belonged to the ship's old state. The ship gets its rules again, and the commands it had not answered.
 WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
-  forget_report AS (UPDATE nodes SET report = NULL, stamp = '{}', fault = NULL, recovering = NULL WHERE id = $1),
-  forget_parcels AS (DELETE FROM parcels WHERE node = $1),
+  forget_heartbeat AS (UPDATE nodes SET report = NULL, stamp = '{}', fault = NULL, recovering = NULL WHERE id = $1),
+  forget_batches AS (DELETE FROM parcels WHERE node = $1),
   forget_expiries AS (UPDATE expiries SET finished = true WHERE node = $1 AND direction = 'up'),
   send_again AS (UPDATE flows SET sent = through WHERE node = $1 AND direction = 'down'),
-  forget_spared AS (
+  forget_skipped AS (
     DELETE FROM spared s USING flows f
     WHERE (s.node, s.epoch) = ($1, 0) AND (f.node, f.rule, f.direction) = ($1, s.rule, 'down') AND first_seq > f.through
   ),
@@ -97,15 +107,15 @@ WITH forget_flows AS (DELETE FROM flows WHERE node = $1 AND direction = 'up'),
   )
 INSERT INTO streams (node, epoch, name) VALUES ($1, $2, 'main');
 
--- name: authenticate
-SELECT id AS node, epoch, stamp, fault, client_level, token_hash <> $1 AS first_use FROM nodes
+-- name: token_owner
+SELECT id AS node, epoch, stamp AS heartbeat_number, fault, client_level, token_hash <> $1 AS is_next_token FROM nodes
 WHERE token_hash = $1 OR next_token_hash = $1;
 
 -- name: finish_rotation
 UPDATE nodes SET token_hash = next_token_hash, next_token_hash = NULL, rotate = false
 WHERE next_token_hash = $1;
 
--- name: offer_token
+-- name: set_next_token
 UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 
 -- name: lock_lineage

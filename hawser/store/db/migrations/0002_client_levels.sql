@@ -1,7 +1,9 @@
--- See hawser/core/rules/capabilities.py. A node's level is null until its client has polled.
+-- A client's level says which rule features it can run: see hawser/core/rules/capabilities.py.
+-- A node's level is null until its client has polled.
 ALTER TABLE nodes ADD client_level integer;
 UPDATE nodes SET client_level = 1 WHERE last_seen IS NOT NULL;
 
+-- The client level that the assignment needs.
 ALTER TABLE assignments ADD level integer NOT NULL DEFAULT 1;
 
 -- The published versions that a node is not offered, because its client is too old.
@@ -15,7 +17,7 @@ CREATE TABLE withheld (
 );
 CREATE INDEX ON withheld (node);
 
--- The published version of each rule on each node that it covers, and how far the node has come with it.
+-- The published version of each rule on each node that it covers, with that version's state on the node.
 CREATE VIEW rollouts AS
 SELECT node, rule, version, state, problems, '[]'::jsonb AS features FROM assignments a
 WHERE wanted AND NOT EXISTS (SELECT FROM withheld w WHERE (w.rule, w.node) = (a.rule, a.node))

@@ -1,15 +1,15 @@
--- See hawser/core/rules/renames.py.
+-- The columns that have been renamed on the shore. See hawser/core/rules/renames.py.
 ALTER TABLE shore ADD renames jsonb NOT NULL DEFAULT '{}';
 
--- For a resend: the digests of the rows that the rejected changes were made on. An empty one stands for no row.
+-- For a resend: the digests of the rows that the rejected changes were made on. An empty digest means no row.
 ALTER TABLE sought ADD baselines bytea[] NOT NULL DEFAULT '{}';
 
 -- The columns in which a row differs, and the target's values in them as MessagePack, which may be encrypted.
 ALTER TABLE differences ADD columns text[], ADD held bytea;
--- The row is not the snapshot's to replace, and is sent as a conflict.
+-- Whether the snapshot may not replace the row, and sends it as a conflict instead.
 ALTER TABLE differences ADD disputed boolean NOT NULL DEFAULT false;
 
--- What a repair, a resend or a catch-up has set out to replace or to delete on its target.
+-- The target's values (`held`) that a repair, a resend or a catch-up has decided to replace or delete.
 CREATE TABLE replaced_values (
   id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   snapshot bigint NOT NULL REFERENCES snapshots ON DELETE CASCADE,
