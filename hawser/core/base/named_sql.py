@@ -12,7 +12,7 @@ says how to fetch (see `FetchMode`). A row is a NamedTuple with a field for each
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from functools import cache, cached_property
 from operator import itemgetter
@@ -63,7 +63,7 @@ class NamedQuery:
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self._declaration)
 
-    def result_from(self, row: Sequence[Any] | None) -> Any:
+    def result_from(self, row: Any) -> Any:
         """Returns the result of a query for one row, given the row that the driver fetched, if any."""
         if row is not None:
             return self.make_row(row)
@@ -98,7 +98,7 @@ def _read_annotation(returns: Any) -> tuple[FetchMode, Any]:
     return FetchMode.EXACTLY_ONE, returns
 
 
-def _row_maker(row_type: Any) -> Callable[[Sequence[Any]], Any]:
+def _row_maker(row_type: Any) -> Callable[[Any], Any]:
     if row_type is bool:
         # SQLite has no boolean type, and returns 0 or 1.
         return lambda row: bool(row[0])

@@ -25,7 +25,6 @@ def query(
     named = NamedQuery(declaration)
     if isinstance(model := named.row_type, type) and issubclass(model, BaseModel):
         named.make_row = lambda record: model.model_validate(dict(record))
-    _transitional(named.row_type)
 
     @wraps(declaration)
     async def run(session: Session, /, *arguments: _P.args, **keywords: _P.kwargs) -> Any:
@@ -51,11 +50,3 @@ def bulk_query(
         await session._connection.executemany(named.sql, rows)
 
     return run
-
-
-def _transitional(row_type: Any) -> None:
-    """To be deleted: lets code that has not been converted yet read a row by a column's name."""
-    if hasattr(row_type, "_fields"):
-        row_type.__getitem__ = lambda row, at: getattr(row, at) if isinstance(at, str) else tuple.__getitem__(row, at)
-        row_type.keys = lambda row: row._fields
-        row_type.get = lambda row, name: getattr(row, name, None)

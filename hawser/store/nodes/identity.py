@@ -78,7 +78,7 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
     await rule_queries.lock_rules(session)
     expires_at = await node_queries.add_node(session, node, attributes, hashed(code), CODE_LIFETIME)
     if expires_at is None:
-        if (await node_queries.lock_lineage(session, node))[0].retired:
+        if (await node_queries.lock_lineage(session, node)).retired:
             raise InvalidInputError(f"{node} is retired, and its records keep that name. Choose another.")
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
     await node_queries.add_delivery(session, node)

@@ -52,7 +52,9 @@ async def _rule_gauges(session: Session) -> list[GaugeMetricFamily]:
         _gauge("rule_pending_events", "Changes and commands with no result.", labels, pending),
         _gauge("rule_last_applied_timestamp_seconds", "When a change was last applied.", labels, last_applied),
         _gauge("rule_checkpoint", "The furthest seq up to which a node has all its results.", labels, checkpoints),
-        _gauge("rule_latency_p95_seconds", "Recent seconds from commit to applied, 95th percentile.", labels, latencies),
+        _gauge(
+            "rule_latency_p95_seconds", "Recent seconds from commit to applied, 95th percentile.", labels, latencies
+        ),
         _gauge("rule_retries", "Tries that failed while the rule was blocked.", "rule", retries),
         _gauge("rule_open_conflicts", "Conflicts that are not closed.", "rule", open_conflicts),
         _gauge("rule_version", "The published version.", "rule", versions),
@@ -91,5 +93,10 @@ async def _shore_gauges(session: Session) -> list[GaugeMetricFamily]:
         _gauge("alerts_active", "Active alerts, which say why a rule fails.", "kind severity rule", alerts),
         _gauge("alerts_undelivered", "Alerts that the webhook has failed to take.", "", [[shore.undelivered]]),
         _gauge("review_age_seconds", "Seconds since a worker last reviewed the alerts.", "", [[shore.review_age]]),
-        _gauge("certificate_expiry_timestamp_seconds", "When the first certificate expires.", "", [[shore.certificate_expiry]]),
+        _gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the first certificate expires.",
+            "",
+            [[shore.certificate_expiry]],
+        ),
     ]

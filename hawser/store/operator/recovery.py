@@ -36,7 +36,7 @@ async def weigh_report(session: Session, node: str, heartbeat: Heartbeat, respon
 
     Sets the fields of `response` that tell the ship that the heartbeat was ignored, or that it must recover.
     """
-    (row,) = await node_queries.lock_lineage(session, node)
+    row = await node_queries.lock_lineage(session, node)
     order = classify_heartbeat(HeartbeatNumber.model_validate(row.stamp), heartbeat.heartbeat_number)
     response.late = order is HeartbeatOrder.LATE
     response.behind = order is HeartbeatOrder.BEHIND
@@ -92,7 +92,7 @@ async def _ship_is_ahead(session: Session, ship: identity.Calling, poll: PollReq
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
     """Orders a ship to start a new epoch, and returns the code that it needs if it has lost its state or its token."""
     await identity.require_node(session, node)
-    (row,) = await node_queries.lock_lineage(session, node)
+    row = await node_queries.lock_lineage(session, node)
     code = secrets.token_hex(16)
     if row.retired:
         raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")

@@ -28,7 +28,7 @@ async def retire(session: Session, node: str, request: RetirementWish, person: s
     """
     await identity.require_node(session, node)
     await rule_queries.lock_rules(session)
-    if (await node_queries.lock_lineage(session, node))[0].retired:
+    if (await node_queries.lock_lineage(session, node)).retired:
         raise InvalidInputError(f"{node} is retired already.")
     current = await status.read_status(session, [node])
     open_conflicts = await conflict_queries.open_conflicts_of(session, node)
