@@ -10,9 +10,9 @@ import click
 
 from hawser.cli.output import print_table
 from hawser.sandbox.sandbox import Sandbox
+from tests.chaos.chaos_run import weather
 from tests.chaos.checker import check
 from tests.chaos.soak import soak
-from tests.chaos.storm import weather
 from tests.integration.harness.world import World
 
 

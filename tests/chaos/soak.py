@@ -2,7 +2,7 @@
 
 import time
 
-from tests.chaos.storm import ChaosRun
+from tests.chaos.chaos_run import ChaosRun
 
 _PERMANENT_TABLES = ("results", "exceptions", "conflicts", "audit", "alerts", "samples", "usage")
 """The PostgreSQL tables that keep a permanent record, and so are meant to grow."""

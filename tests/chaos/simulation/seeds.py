@@ -27,11 +27,11 @@ from hawser.sandbox.servers import ServerRecipe
 from hawser.sandbox.toolchain import fetch_toolchain
 from ship_agent.link.sender import Sender
 from ship_agent.storage import plans
-from tests.chaos.simulation.application import ApplicationWorkload
+from tests.chaos.simulation.application_workload import ApplicationWorkload
 from tests.chaos.simulation.mutants import MUTANTS
-from tests.chaos.simulation.rows import RowsWorkload
+from tests.chaos.simulation.rows_workload import RowsWorkload
 from tests.chaos.simulation.stores import DiskError, Postgres
-from tests.chaos.simulation.voyage import UnsettledError
+from tests.chaos.simulation.workload import UnsettledError
 from tests.chaos.simulation.world import EPOCH, Process, VirtualTimeLoop, World, current
 
 UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"

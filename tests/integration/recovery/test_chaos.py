@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.chaos.chaos_run import weather
 from tests.chaos.checker import check
-from tests.chaos.storm import weather
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ from tests.chaos import checker, records
 from tests.chaos.history import SHORE, Row, Table, Write
 from tests.chaos.simulation.catalog import Schema
 from tests.chaos.simulation.stores import CLOCK_STEP_SECONDS
-from tests.chaos.simulation.voyage import Workload
+from tests.chaos.simulation.workload import Workload
 
 _SCHEMA = Schema({"id": "int", "vessel": "int", "value": "int", "noise": "varbinary", "extra": "int"})
 

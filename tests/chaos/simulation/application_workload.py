@@ -16,7 +16,7 @@ from ship_agent.storage.records import ActiveRules, LatestOffer
 from tests.chaos import checker, column_checker, records
 from tests.chaos.history import SHORE, Table
 from tests.chaos.simulation.catalog import Parent, Schema
-from tests.chaos.simulation.voyage import Workload
+from tests.chaos.simulation.workload import Workload
 
 
 def _schema(int_columns, **keys):
