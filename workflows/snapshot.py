@@ -100,7 +100,7 @@ class SnapshotWorkflow:
                 await self._take(REQUEST_CHUNKS, f"Request the next chunks for {self._snapshot.phase}")
             if self._snapshot.must_wait:
                 return
-            if self._snapshot.phase in (Phase.COMPARING, Phase.MENDING):
+            if self._snapshot.phase in (Phase.COMPARING, Phase.REPAIRING):
                 await self._take(COUNT_DIFFERENCES, "Count the rows that differ")
             if self._snapshot.next_phase:
                 await self._take(START_PHASE, f"Start the phase {self._snapshot.next_phase}")

@@ -93,7 +93,7 @@ class ConflictActivities:
             transitions=conflict.transitions,
             revision=conflict.revision,
             needs_shore_row=bool(await self._steps.reader.outdated([conflict])),
-            applied_on_shore=conflict.sent,
+            applied_on_shore=conflict.applied_on_shore,
             escalate_in_seconds=conflict.escalate_in_seconds(datetime.now(UTC)),
             is_failing=conflict.failure is not None,
             retry_limit_seconds=self._retry_limit_seconds,

@@ -140,10 +140,10 @@ def _describe(members: Sequence[ConflictRecord]) -> SetResult:
     for conflict in members:
         taken = f", took {conflict.verdict.ruling.taken}" if conflict.verdict else ""
         taken += f", by {conflict.decided_by}" if conflict.decided_by else ""
-        progress = ", applied on the shore" if conflict.sent else ""
+        progress = ", applied on the shore" if conflict.applied_on_shore else ""
         groups[" > ".join(conflict.states) + taken + progress].append(conflict.id)
     outcomes = [f"{path}: {len(identifiers)} (ids {_ranges(identifiers)})." for path, identifiers in groups.items()]
-    decided = [it.id for it in members if it.in_set and it.state == State.NOTIFIED and not it.sent]
+    decided = [it.id for it in members if it.in_set and it.state == State.NOTIFIED and not it.applied_on_shore]
     return SetResult(outcomes, decided)
 
 

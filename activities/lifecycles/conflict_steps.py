@@ -24,7 +24,7 @@ from hawser.site.mysql.verdict_ledgers import (
 )
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Database, Session, StoreUnavailableError
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 from hawser.store.downlink import unread_messages
 from hawser.store.snapshots import snapshots
@@ -36,7 +36,7 @@ class ConflictSteps:
     """Reads the shore's rows as evidence, and applies verdicts to them."""
 
     def __init__(self, database: Database, pool: MySQLPool) -> None:
-        self.database, self.plans, self._pool = database, Plans(), pool
+        self.database, self.plans, self._pool = database, PlanCache(), pool
         self.reader = ShoreRowReader(database.session, database.transaction, pool, self.plans, {})
         self._applier = Applier("shore", shore_renames(database.session))
 
@@ -77,7 +77,9 @@ class ConflictSteps:
 
         It stops before the first verdict that must wait, and fails if that is the first of all.
         """
-        while pending := [it for it in await self.read(identifiers) if it.state == State.NOTIFIED and not it.sent]:
+        while pending := [
+            it for it in await self.read(identifiers) if it.state == State.NOTIFIED and not it.applied_on_shore
+        ]:
             with blaming(pending[0]), suppress(StaleVerdictError):
                 async with self._pool.connection() as mysql:
                     results = await self._results_without_applying(mysql, pending) or await self._apply(mysql, pending)
@@ -95,7 +97,7 @@ class ConflictSteps:
         return {
             conflict.id: stored.get(_stream(conflict), _NOT_APPLIED)
             for conflict in pending
-            if _stream(conflict) in stored or conflict.revision_passed
+            if _stream(conflict) in stored or conflict.is_verdict_outdated
         }
 
     async def _apply(self, mysql: MySQL, pending: Sequence[ConflictRecord]) -> dict[int, VerdictResult]:
@@ -141,7 +143,7 @@ class ConflictSteps:
             is_unlinked = result.status == ApplyStatus.UNLINKED
             await conflicts.expire(session, self.plans, conflict, False, result.reason or None, is_unlinked)
         elif conflict.plan.rule.written_on("ship"):
-            conflict.sent = True
+            conflict.applied_on_shore = True
             await conflicts.save(session, conflict)
         else:
             await conflicts.conclude(session, self.plans, conflict)
@@ -156,7 +158,9 @@ class ConflictSteps:
 class _VerdictPeerState(ShorePeerState):
     """What the applier needs from PostgreSQL while it applies the verdicts of these conflicts."""
 
-    def __init__(self, database: Database, pool: MySQLPool, plans: Plans, decided: Sequence[ConflictRecord]) -> None:
+    def __init__(
+        self, database: Database, pool: MySQLPool, plans: PlanCache, decided: Sequence[ConflictRecord]
+    ) -> None:
         super().__init__(database, pool, plans, decided[0].node)
         self._streams = {conflict.id: _stream(conflict) for conflict in decided}
         self._is_by_person = decided[0].decided_by != AUTOMATIC
@@ -173,7 +177,7 @@ class _VerdictPeerState(ShorePeerState):
         await super().wait_for_intake()
         async with self._database.session() as session:
             latest = await conflicts.read_all(session, self._plans, list(self._streams))
-        if any(conflict.state != State.NOTIFIED or conflict.revision_passed for conflict in latest):
+        if any(conflict.state != State.NOTIFIED or conflict.is_verdict_outdated for conflict in latest):
             raise StaleVerdictError
 
     async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:

@@ -35,7 +35,7 @@ class PublicationActivities:
         async with self._database.transaction() as session:
             row = await rule_queries.publication(session, publication)
             if row and not row.offered:
-                await assignments.offer(session, ask_again=row.versions)
+                await assignments.offer(session, recheck_refused=row.versions)
                 await rule_queries.mark_offered(session, publication)
 
     @implements(COUNT_ANSWERS)

@@ -8,7 +8,7 @@ from activities.lifecycles.snapshot_steps import SnapshotSteps
 from hawser.core.snapshots.phases import next_phase
 from hawser.core.snapshots.record import SnapshotRecord
 from hawser.store.db.database import Database, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.snapshots import snapshots
 from workflows.snapshot import (
     BIND_VERSION,
@@ -28,7 +28,7 @@ class SnapshotActivities:
     """A step first repeats the checks of the steps before it, since anything can happen between two transactions."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._plans = database, Plans()
+        self._database, self._plans = database, PlanCache()
 
     @implements(READ_SNAPSHOT)
     async def read_snapshot(self, snapshot_id: int) -> SnapshotView:

@@ -15,7 +15,7 @@ from hawser.core.snapshots.phases import next_phase
 from hawser.core.snapshots.precedence import awaited_by, healing_child, released_by
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.repairs import halts, repair_selection
 from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
@@ -31,7 +31,7 @@ class SnapshotSteps:
         self.must_wait = False
 
     @classmethod
-    async def bind(cls, session: Session, plans: Plans, snapshot: SnapshotRecord) -> Self | None:
+    async def bind(cls, session: Session, plans: PlanCache, snapshot: SnapshotRecord) -> Self | None:
         """Binds the snapshot to the rule version that both ends run, and returns None if they have none in common.
 
         Under another version than before it starts over, which costs only digests.
@@ -61,19 +61,19 @@ class SnapshotSteps:
     async def save_unbound(session: Session, snapshot: SnapshotRecord) -> None:
         """Saves an unfinished snapshot, and wakes those that wait for it if it no longer stands in their way."""
         await snapshots.save(session, snapshot)
-        if not (snapshot.fills and snapshot.in_line):
+        if not (snapshot.is_filling and snapshot.in_line):
             await snapshots.release_waiting(session, snapshot)
 
     async def save(self) -> None:
         """Saves the snapshot, with all that follows if it has just finished."""
         session, snapshot = self._session, self._snapshot
-        await (snapshots.end if snapshot.finished_at else self.save_unbound)(session, snapshot)
+        await (snapshots.save_finished if snapshot.finished_at else self.save_unbound)(session, snapshot)
         if snapshot.healing and snapshot.is_probe and snapshot.state == SnapshotStatus.DONE:
-            await halts.conclude(session, snapshot, snapshot.healing, self._plan)
+            await halts.conclude_probe(session, snapshot, snapshot.healing, self._plan)
 
     async def retry_if_due(self) -> None:
         if self._snapshot.retry_in_seconds(self._now) == 0:
-            self._snapshot.go_on(self._now)
+            self._snapshot.resume(self._now)
 
     async def may_leave_phase(self) -> bool:
         """Tells whether nothing keeps the snapshot in its phase. A phase with chunk requests issues the next ones."""
@@ -89,7 +89,7 @@ class SnapshotSteps:
         """Tells whether the snapshot can go on to its next phase, and counts the differences that decide which."""
         if not await self.may_leave_phase():
             return False
-        if self._snapshot.phase in (Phase.COMPARING, Phase.MENDING):
+        if self._snapshot.phase in (Phase.COMPARING, Phase.REPAIRING):
             await self._count_differences()
         return self._snapshot.can_move
 
@@ -104,7 +104,7 @@ class SnapshotSteps:
                 await self._start_trimming()
             case Phase.COMPARING:
                 await self._start_comparing()
-            case Phase.MENDING:
+            case Phase.REPAIRING:
                 await self._start_repair_round()
             case Phase.FILLED:
                 self._snapshot.phase = Phase.FILLED
@@ -141,7 +141,7 @@ class SnapshotSteps:
             return
         snapshot.missing, snapshot.extra, snapshot.different = counts.missing, counts.extra, counts.different
         snapshot.rows_total = snapshot.rows_done
-        await repair_selection.describe(session, snapshot)
+        await repair_selection.summarise_differences(session, snapshot)
         healing = snapshot.healing if snapshot.purpose == Purpose.CATCH_UP else None
         if healing and not await self._loads_empty_source(healing):
             child = snapshot.extra and healing_child(snapshot, await snapshots.unfinished(session, snapshot.node))
@@ -160,7 +160,7 @@ class SnapshotSteps:
 
     async def _enter(self, phase: Phase, *first_requests: ChunkRequest) -> None:
         self._snapshot.phase = phase
-        self._snapshot.go_on(self._now)
+        self._snapshot.resume(self._now)
         await chunk_requests.queue(self._session, self._snapshot, first_requests)
 
     async def _start_trimming(self) -> None:
@@ -191,12 +191,12 @@ class SnapshotSteps:
         session, snapshot = self._session, self._snapshot
         scope, last_hash = (snapshot.rule, snapshot.source, snapshot.purpose), b""
         while rows := await snapshot_queries.sought_keys(session, *scope, snapshot.node, last_hash, _KEYS_AT_ONCE):
-            keys = [key for row in rows if (key := chunk_requests.unpacked(row.key))]
+            keys = [key for row in rows if (key := chunk_requests.unpack_row(row.key))]
             await chunk_requests.queue(session, snapshot, range_diff.check_requests(keys))
             last_hash = rows[-1].key_hash
         # A resend needs the whole table only for keys that are for any ship, since those may not be named to this one.
         if snapshot.purpose != Purpose.RESEND or await snapshot_queries.sought_keys(session, *scope, "", b"", 1):
-            resumes = snapshot.is_whole and snapshot.purpose != Purpose.VERIFY
+            resumes = snapshot.compares_everything and snapshot.purpose != Purpose.VERIFY
             await chunk_requests.queue(session, snapshot, [range_diff.WHOLE_TABLE._replace(resumes=resumes)])
 
     async def _start_repair_round(self) -> None:
@@ -205,7 +205,7 @@ class SnapshotSteps:
             snapshot.healing.deletes_due = True
         await repair_selection.start_round(self._session, snapshot, self._plan, snapshot.phase == Phase.COMPARING)
         snapshot.unmended_before = snapshot.unmended
-        await self._enter(Phase.MENDING)
+        await self._enter(Phase.REPAIRING)
 
     async def _start_linking(self, phase: Phase) -> None:
         snapshot = self._snapshot

@@ -29,10 +29,10 @@ from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.text import identify
 from hawser.store.conflicts.evidence import Lookups
 from hawser.store.db.database import Database, StoreUnavailableError
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries
 from hawser.store.uplink import inbox
-from hawser.store.uplink.settling import keys_in_question
+from hawser.store.uplink.settling import keys_to_look_up
 from hawser.tracing import TracedBatch, is_tracing, start_span, trace_batches
 from workflows.signatures import APPLY, PumpRun
 
@@ -101,7 +101,7 @@ class ShoreApplyStep(ApplyStep):
 
     def __init__(self, database: Database, pool: MySQLPool, backoff_max_seconds: float) -> None:
         super().__init__(pool, Applier("shore", shore_renames(database.session)))
-        self._database, self._plans, self._backoff = database, Plans(), exponential_backoff(backoff_max_seconds)
+        self._database, self._plans, self._backoff = database, PlanCache(), exponential_backoff(backoff_max_seconds)
 
     async def run_or_back_off(self, stream: Stream) -> None:
         """Runs one step. A failure delays this stream alone."""
@@ -164,7 +164,7 @@ class ShoreApplyStep(ApplyStep):
         }
         async with self._database.session() as session:
             rows = (
-                await downlink_queries.answered_pages(session, batch.stream.origin, answered_seqs)
+                await downlink_queries.answered_parts(session, batch.stream.origin, answered_seqs)
                 if answered_seqs
                 else []
             )
@@ -178,7 +178,7 @@ def _traced(batch: ApplyBatch) -> list[TracedBatch]:
 async def _look_up(shapes: TableBinder, batch: ApplyBatch, outcome: ApplyOutcome) -> Lookups:
     """Asks MySQL for the identities and the rival rows that are needed to record the batch's conflicts."""
     keys_by_assignment: defaultdict[int, list[Row]] = defaultdict(list)
-    for assignment, key in keys_in_question(batch, outcome):
+    for assignment, key in keys_to_look_up(batch, outcome):
         keys_by_assignment[assignment].append(key)
     lookups = Lookups()
     for assignment, keys in keys_by_assignment.items():

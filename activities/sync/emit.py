@@ -24,7 +24,7 @@ from hawser.site.mysql.connection import MySQL, MySQLPool
 from hawser.site.mysql.markers import STALLED_SECONDS
 from hawser.store.db import journal
 from hawser.store.db.database import Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, emission
 from hawser.store.rules import rule_queries
 from hawser.store.snapshots import snapshot_queries
@@ -42,7 +42,7 @@ class ShoreCapture(CaptureSupervisor):
         policy = RetryPolicy(exponential_backoff(settings.backoff_max_seconds), log_text="the shore's {} failed")
         watermarks = WatermarkReader(pool, "shore", shore_renames(database.session))
         super().__init__(settings, pool, watermarks, policy, poll_seconds=30)
-        self._database, self._plans = database, Plans()
+        self._database, self._plans = database, PlanCache()
         self._health = Loop("health", self._save_health, policy, pause_seconds=2)
 
     def wake(self, _subject: str | None) -> None:
@@ -88,7 +88,7 @@ class ShoreCapture(CaptureSupervisor):
 
     async def _chunk_requests(self) -> list[tuple[chunks.ChunkRequest, Plan]]:
         async with self._database.session() as session:
-            bodies = await snapshot_queries.asks_for_shore(session, _CHUNK_REQUESTS_AT_ONCE)
+            bodies = await snapshot_queries.chunk_requests_for_shore(session, _CHUNK_REQUESTS_AT_ONCE)
             requests = [chunks.unpack(chunks.ChunkRequest, body) for body in bodies]
             plans = await self._plans.get(session, {request.assignment for request in requests})
         return [(request, plans[request.assignment]) for request in requests]
@@ -104,7 +104,7 @@ class ShoreCapture(CaptureSupervisor):
     async def _save_health(self) -> None:
         """Stores the capture's state, and updates its alerts. A run that is starting keeps the stored state."""
         async with self._database.transaction() as session:
-            stored = await downlink_queries.shore(session)
+            stored = await downlink_queries.shore_intake_state(session)
             cursor, _ = await emission.read_cursor(session)
             if failure := first_failure(self.loops):
                 failure = failure._replace(reason=full_stop(failure.reason))

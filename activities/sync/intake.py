@@ -36,7 +36,7 @@ from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.text import identify
 from hawser.store.db.database import Database, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, emission, unread_messages
 from hawser.store.nodes import node_queries
 from hawser.store.operator import operator_queries
@@ -55,7 +55,7 @@ class ShoreIntake(Intake[ShoreRoutes]):
 
     def __init__(self, database: Database, pool: MySQLPool, watermarks: WatermarkReader, open_queue: OpenQueue) -> None:
         super().__init__(pool, watermarks, open_queue)
-        self._database, self._plans = database, Plans()
+        self._database, self._plans = database, PlanCache()
 
     async def _load_routes(self, cursor: Cursor) -> ShoreRoutes:
         async with self._database.session() as session:
@@ -282,9 +282,11 @@ async def _save_emission(
     # The replies and the comparisons advance the snapshots of these nodes.
     nodes = [routes.nodes.get(reply.request.assignment) for reply in step.replies]
     if nodes or made.comparisons:
-        await node_queries.lock_named_nodes(session, list({*nodes, *(node for node, _ in made.comparisons)}))
+        await node_queries.lock_named_nodes(
+            session, list({*filter(None, nodes), *(node for node, _ in made.comparisons)})
+        )
     for node, reply in zip(nodes, step.replies, strict=True):
-        await chunk_requests.note_read(session, node, reply.request.number)
+        await chunk_requests.mark_read(session, node, reply.request.number)
         if node and reply.resumes:
             await blocking.resume_shore(session, node, reply.plan.rule.name)
     await _void_overtaken_verdicts(session, made.commands)
@@ -296,7 +298,7 @@ async def _start_catch_ups(session: Session, step: IntakeStep, routes: ShoreRout
     tables = {item.event.table for item in step.scan.items if isinstance(item, CapturedWrite) and item.event.partial}
     for route in (route for table in tables for route in routes.by_table[table] if route.decoder):
         for ship in routes.ships[route].all_members:
-            await blocking.catch_up_anew(session, ship.node, route.rule, "shore", ship.assignment)
+            await blocking.ensure_catch_up_pass(session, ship.node, route.rule, "shore", ship.assignment)
 
 
 def _is_verdict_for_no_row(message: Change) -> bool:

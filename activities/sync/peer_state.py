@@ -14,7 +14,7 @@ from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.conflicts import conflict_queries
 from hawser.store.db.database import Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, unread_messages
 from hawser.store.repairs import repair_queries
 from hawser.store.rules import rule_queries
@@ -28,7 +28,7 @@ class ShorePeerState:
         self,
         database: Database,
         pool: MySQLPool,
-        plans: Plans,
+        plans: PlanCache,
         node: str,
         unstarted: Collection[str] = (),
         from_seq: int | None = None,
@@ -82,7 +82,7 @@ class ShorePeerState:
 
     async def running_loads(self) -> Sequence[LoadingRule]:
         async with self._database.session() as session:
-            return await snapshots.loading(session, self._node)
+            return await snapshots.loading_rules(session, self._node)
 
     async def is_relayed(self, table: TableName) -> bool:
         async with self._database.session() as session:
@@ -92,7 +92,7 @@ class ShorePeerState:
         await self.wait_for_intake()
         async with self._database.session() as session:
             listed = list(keys)
-            numbers = await repair_queries.target_edits(session, plan.rule.name, chunk_requests.packed(listed))
+            numbers = await repair_queries.target_edits(session, plan.rule.name, chunk_requests.pack_keys(listed))
             return [listed[number - 1] for number in numbers]
 
     async def keep_messages(self, batch: ApplyBatch, offset: int, messages: Sequence[Change]) -> None:

@@ -19,7 +19,7 @@ from hawser.site.capture.translator import EventDecoder, edited_keys
 from hawser.site.mysql.catalog import lock_and_read_tables
 from hawser.site.mysql.connection import MySQL
 from hawser.store.db.database import Channel, Database, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, emission
 from hawser.store.downlink.downlink_queries import EmittingAssignment
 from hawser.store.repairs import blocking, repair_queries
@@ -36,7 +36,7 @@ class RunningVersion(NamedTuple):
     """A row for each ship that runs it."""
 
 
-async def running_versions(session: Session, plans: Plans) -> list[RunningVersion]:
+async def running_versions(session: Session, plans: PlanCache) -> list[RunningVersion]:
     sources, _ = await emission.read_rules(session)
     versions = []
     for _, group in groupby(await downlink_queries.emitting(session), attrgetter("rule", "version")):
@@ -89,7 +89,7 @@ class ShoreRuleStager:
         return True
 
 
-async def update_rules(session: Session, plans: Plans, event: TableChange | ActivationMarker) -> None:
+async def update_rules(session: Session, plans: PlanCache, event: TableChange | ActivationMarker) -> None:
     """Stores the rules and their tables as they are after the event. The caller holds every node's lock."""
     old_tables = {table.name: table for _, table, _ in await running_versions(session, plans)}
     renames = await emission.read_renames(session)
@@ -103,7 +103,7 @@ async def update_rules(session: Session, plans: Plans, event: TableChange | Acti
             await downlink_queries.block_emitting(session, [row.id for row in rows], unfit)
         for row in rows:
             if notice := notice_for_rule(change, plan, "shore", tables, bool(row.blocked), unfit):
-                await blocking.take_notice(session, row.node, row.rule, "shore", row.id, notice)
+                await blocking.handle_notice(session, row.node, row.rule, "shore", row.id, notice)
 
 
 async def _switch(session: Session, marker: ActivationMarker) -> TableChange:
@@ -124,12 +124,14 @@ async def unstage(session: Session) -> None:
     await session.notify(Channel.RULES, "")
 
 
-async def record_target_edits(session: Session, plans: Plans, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
+async def record_target_edits(
+    session: Session, plans: PlanCache, writes: Mapping[TableName, Sequence[RowEvent]]
+) -> None:
     """Records the application's writes to the targets of ship-to-shore rules, so that no healing replaces them."""
     rows = await repair_queries.shore_targets(session, [str(table).lower() for table in writes]) if writes else []
     for plan in (await plans.get(session, rows)).values():
         events = [event for table in writes if table.folded == plan.rule.shore_table.folded for event in writes[table]]
         if keys := edited_keys(plan, plan.assignment.target, "shore", events):
             await repair_queries.add_target_edits(
-                session, plan.rule.name, chunk_requests.packed(keys), MAX_TARGET_EDITS
+                session, plan.rule.name, chunk_requests.pack_keys(keys), MAX_TARGET_EDITS
             )

@@ -36,11 +36,13 @@ class Monitor:
 
     async def _sample(self) -> None:
         async with self._database.transaction() as session:
-            await fleet.sample(session, timedelta(seconds=self._settings.sample_seconds * 0.9))
+            await fleet.record_samples(session, timedelta(seconds=self._settings.sample_seconds * 0.9))
 
     async def _call_webhook(self, client: httpx.AsyncClient, url: str) -> None:
         async with self._database.session() as session:
-            due = await alerting.claim(session, timedelta(seconds=10 * self._settings.backoff_max_seconds))
+            due = await alerting.claim_notifications(
+                session, timedelta(seconds=10 * self._settings.backoff_max_seconds)
+            )
         if not due:
             return
         body = Notifications(text="\n".join(f"[{alert.event}] {alert}" for alert in due), alerts=due)
@@ -54,4 +56,6 @@ class Monitor:
             raise HawserError(f"it answered HTTP {response.status_code}")
         async with self._database.session() as session:
             for alert in due:
-                await alerting.confirm(session, alert, timedelta(seconds=self._settings.alert_repeat_seconds))
+                await alerting.confirm_notification(
+                    session, alert, timedelta(seconds=self._settings.alert_repeat_seconds)
+                )

@@ -25,7 +25,7 @@ async def connect(settings: ShoreSettings) -> Client:
         raise HawserError(f"Temporal at {settings.temporal_address} does not answer.") from None
 
 
-async def register(settings: ShoreSettings) -> None:
+async def ensure_namespace(settings: ShoreSettings) -> None:
     """Creates the namespace and its search attributes, unless they exist already."""
     client = await connect(settings)
     namespace = settings.temporal_namespace

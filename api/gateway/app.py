@@ -34,11 +34,11 @@ from hawser.core.link.throttle import HEARTBEAT_DELAY_FACTOR
 from hawser.core.messages import wire
 from hawser.settings import ShoreSettings
 from hawser.store.db.database import Channel, Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.nodes import identity
 from hawser.store.operator import recovery
 from hawser.store.uplink import heartbeats
-from hawser.store.uplink.receiving import Reception
+from hawser.store.uplink.receiving import UploadReceiver
 from hawser.tracing import trace_receive
 
 _Message = TypeVar("_Message", bound=BaseModel)
@@ -87,9 +87,9 @@ class _ShipRoutes:
     def __init__(self, database: Database, listeners: Listeners) -> None:
         self._database = database
         self._listeners = listeners
-        self._plans = Plans()
+        self._plans = PlanCache()
 
-    async def _authenticate(self, request: Request) -> identity.Calling:
+    async def _authenticate(self, request: Request) -> identity.AuthenticatedShip:
         """Returns the calling ship. The token alone identifies it, so this runs before the body is read."""
         async with self._database.session() as session:
             ship = await identity.authenticate(session, _bearer_token(request))
@@ -106,7 +106,7 @@ class _ShipRoutes:
         ship = await self._authenticate(request)
         message = await _read_message(request, NextShipToken)
         async with self._database.session() as session:
-            await identity.offer_token(session, ship.node, message.token)
+            await identity.register_next_token(session, ship.node, message.token)
         return json_response(ship)
 
     async def report(self, request: Request) -> Response:
@@ -117,8 +117,8 @@ class _ShipRoutes:
             now_ms=int(time.time() * 1000), delay_ms=HEARTBEAT_DELAY_FACTOR * self._listeners.delay_ms()
         )
         async with self._database.transaction() as session:
-            if await recovery.weigh_report(session, ship.node, heartbeat, response):
-                await heartbeats.save_report(session, ship, heartbeat)
+            if await recovery.check_heartbeat(session, ship.node, heartbeat, response):
+                await heartbeats.save_heartbeat(session, ship, heartbeat)
         return Response(response.model_dump_json(exclude_defaults=True))
 
     async def receive(self, request: Request) -> Response:
@@ -129,8 +129,8 @@ class _ShipRoutes:
         self._listeners.throttle.record_call(ship.node, asyncio.get_running_loop().time())
         async with self._database.transaction() as session:
             await recovery.admit(session, ship)
-            reception = Reception(session, self._plans, ship, partial(trace_receive, ship.node, ship.epoch))
-            acknowledgement = await reception.take(body, fragment)
+            reception = UploadReceiver(session, self._plans, ship, partial(trace_receive, ship.node, ship.epoch))
+            acknowledgement = await reception.receive(body, fragment)
         admission.charge(request, len(body) + reception.unpacked_bytes)
         acknowledgement.delay_ms = self._listeners.delay_ms()
         return Response(acknowledgement.model_dump_json(exclude_defaults=True))
@@ -144,14 +144,14 @@ class _ShipRoutes:
         deadline = now() + (LONG_POLL_SECONDS if poll.wait else 0)
         async with self._database.session() as session:
             await recovery.admit(session, ship, poll)
-            await heartbeats.acknowledge(session, ship, poll)
+            await heartbeats.record_poll(session, ship, poll)
         answer = await self._wait_for_answer(request, ship, poll, deadline)
-        body = answer.news.model_dump_json(exclude_defaults=True).encode() + b"\n" + answer.body
-        return _paced_response(body, TokenBucket(answer.limit, poll.credit_bytes, started_at))
+        body = answer.response.model_dump_json(exclude_defaults=True).encode() + b"\n" + answer.body
+        return _paced_response(body, TokenBucket(answer.down_limit, poll.credit_bytes, started_at))
 
     async def _wait_for_answer(
-        self, request: Request, ship: identity.Calling, poll: PollRequest, deadline: float
-    ) -> heartbeats.Bulletin:
+        self, request: Request, ship: identity.AuthenticatedShip, poll: PollRequest, deadline: float
+    ) -> heartbeats.PollAnswer:
         """Returns the poll's answer once it has something new, the deadline has passed, or the gateway is stopping."""
         now = asyncio.get_running_loop().time
         with self._listeners.listening(ship.node) as wake:
@@ -160,8 +160,8 @@ class _ShipRoutes:
                 async with self._database.session() as session:
                     answer = await heartbeats.read_poll_response(session, self._plans, ship, poll)
                     if answer.is_new or now() >= deadline or self._listeners.closed:
-                        if poll.wants_backlogs and answer.news.backlogs is None:
-                            await heartbeats.add_backlogs(session, ship.node, answer.news)
+                        if poll.wants_backlogs and answer.response.backlogs is None:
+                            await heartbeats.add_backlogs(session, ship.node, answer.response)
                         return answer
                 opens_at = answer.opens_at
                 window_opens_in = (opens_at - datetime.now(UTC)).total_seconds() if opens_at else LONG_POLL_SECONDS

@@ -90,7 +90,7 @@ async def _record_certificate_expiry(database: Database, role: str, expires_at: 
     while True:
         with suppress(HawserError):
             async with database.session() as session:
-                return await db_queries.note_certificate(session, role, expires_at)
+                return await db_queries.record_certificate(session, role, expires_at)
         await asyncio.sleep(5)
 
 

@@ -129,7 +129,7 @@ def add_health_checks(app: FastAPI, database: Database) -> None:
             if app.state.stopping.is_set():
                 raise HawserError("This replica is stopping.")
             async with database.session() as session:
-                if await session.format() < Database.FORMAT:
+                if await session.stored_format() < Database.FORMAT:
                     raise HawserError("PostgreSQL's tables are out of date. Run `hawser shore init`.")
         except HawserError as error:
             return await _error_response(request, error)

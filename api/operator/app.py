@@ -19,7 +19,7 @@ from hawser.shore import restore_recovery
 from hawser.site.capture.connect import ConnectClient
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 
 _MAX_REQUEST_BYTES = 8 << 20
 _CALLS_PER_SECOND = 200
@@ -59,7 +59,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     )
     app.add_middleware(_SecurityHeaders)
     app.state.database = database
-    app.state.plans = Plans()
+    app.state.plans = PlanCache()
     app.state.settings = settings
     app.state.shapes = {}
     app.state.written = asyncio.Event()

@@ -39,9 +39,9 @@ async def _authenticate(
 ) -> Caller:
     """Returns the user who has the bearer token or, for the console, the session cookie."""
     if bearer is None and CONSOLE_HEADER in request.headers:
-        caller = await people.caller(store, request.cookies.get(COOKIE, ""), "session")
+        caller = await people.authenticate(store, request.cookies.get(COOKIE, ""), "session")
     else:
-        caller = await people.caller(store, bearer.credentials if bearer else "", "token")
+        caller = await people.authenticate(store, bearer.credentials if bearer else "", "token")
     admission.mark_authenticated(request)
     return caller
 

@@ -56,7 +56,7 @@ async def steer_snapshots(
 ) -> list[Snapshot]:
     """Pauses, resumes or retries the selected snapshots, and returns those that it has changed."""
     await require_names(store, selection.node, selection.rule)
-    return await loads.steer(store, verb, selection, person)
+    return await loads.apply_action(store, verb, selection, person)
 
 
 @router.post("/verifications")

@@ -17,7 +17,7 @@ router = new_router()
 @router.get("/nodes")
 async def list_nodes(store: Store, paging: Annotated[Paging, Query()]) -> list[Node]:
     """Lists nodes in the order of their names."""
-    return await status.nodes(store, await identity.node_ids(store, paging.after, paging.limit))
+    return await status.read_nodes(store, await identity.node_ids(store, paging.after, paging.limit))
 
 
 @router.post("/nodes")
@@ -31,7 +31,7 @@ async def add_node(store: Store, person: Administrator, node: NewNode) -> Enrolm
 async def show_node(store: Store, node: Name) -> Node:
     """Returns one node with its link, settings, capture and positions."""
     await identity.require_node(store, node)
-    return (await status.nodes(store, [node]))[0]
+    return (await status.read_nodes(store, [node]))[0]
 
 
 @router.patch("/nodes/{node}")
@@ -47,7 +47,7 @@ async def change_node(store: Store, person: Administrator, node: Name, change: N
 @router.post("/nodes/{node}/rotate")
 async def rotate_token(store: Store, person: Administrator, node: Name) -> Node:
     """Asks a ship to replace its token."""
-    await identity.ask_rotation(store, node, person)
+    await identity.request_rotation(store, node, person)
     return await show_node(store, node)
 
 

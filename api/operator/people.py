@@ -76,7 +76,7 @@ async def remove_user(store: Store, person: Administrator, name: Name) -> User:
 @router.post("/users/{name}/tokens")
 async def add_token(store: Store, person: Administrator, name: Name, body: NewToken) -> IssuedToken:
     """Issues another token to a user."""
-    return await people.issue(store, name, body.lifetime, person)
+    return await people.issue_token(store, name, body.lifetime, person)
 
 
 @router.post("/users/{name}/revoke")

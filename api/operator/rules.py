@@ -48,11 +48,11 @@ router = new_router()
 _NO_REVIEWED_VERSION = Reviewed()
 
 
-async def _approving(request: Request, caller: Anyone) -> rules.Approving:
-    return rules.Approving(caller, request.app.state.settings.self_approval)
+async def _approving(request: Request, caller: Anyone) -> rules.ApprovalContext:
+    return rules.ApprovalContext(caller, request.app.state.settings.self_approval)
 
 
-Approving = Annotated[rules.Approving, Depends(_approving)]
+Approving = Annotated[rules.ApprovalContext, Depends(_approving)]
 
 
 @router.get("/rule-schema")
@@ -179,7 +179,7 @@ async def approve_rule(
     store: Store, approving: Approving, name: Name, reviewed: Reviewed = _NO_REVIEWED_VERSION
 ) -> RuleSummary:
     """Approves a rule's latest version. By default, the version's author may not approve it."""
-    _, version = await rules.latest(store, name, reviewed.version)
+    _, version = await rules.latest_version(store, name, reviewed.version)
     await rules.approve(store, name, version, approving)
     return await rules.detail(store, name)
 
@@ -189,7 +189,7 @@ async def publish_rule(
     request: Request, store: Store, approving: Approving, name: Name, reviewed: Reviewed = _NO_REVIEWED_VERSION
 ) -> Publication:
     """Publishes a rule's latest version. If nobody has approved it yet, the caller must be allowed to approve it."""
-    rule, version = await rules.latest(store, name, reviewed.version)
+    rule, version = await rules.latest_version(store, name, reviewed.version)
     return await _publish(request, store, approving, "publish", rule, version)
 
 
@@ -198,12 +198,12 @@ async def roll_back(
     request: Request, store: Store, approving: Approving, name: Name, to: Rollback | None = None
 ) -> Publication:
     """Publishes an earlier version of a rule again: by default, the one that was published before the present one."""
-    rule, version = await rules.earlier(store, name, to.version if to else None)
+    rule, version = await rules.earlier_version(store, name, to.version if to else None)
     return await _publish(request, store, approving, "rollback", rule, version)
 
 
 async def _publish(
-    request: Request, store: Session, approving: rules.Approving, verb: str, rule: Rule, version: int
+    request: Request, store: Session, approving: rules.ApprovalContext, verb: str, rule: Rule, version: int
 ) -> Publication:
     """Checks a stored version again, since its table or the policy may have changed, and publishes it."""
     candidates, problems = await _check_rules(request, [rule], await emission.read_renames(store))

@@ -16,7 +16,7 @@ from hawser.core.base.named_sql import parse_queries
 from hawser.core.conflicts.evidence import Evidence, ObservedRow
 from hawser.core.rows.changes import SHORE, Operation
 from hawser.sandbox.install import connect_mysql
-from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, pack_receipts
+from hawser.store.db.results import SHORE_RESULTS_EPOCH, ChangeReceipt, datetime_from_ms, key_hash, pack_receipts
 
 _STATEMENTS = parse_queries(Path(__file__).with_suffix(".sql").read_text("utf-8"))
 _TABLE = "CREATE TABLE IF NOT EXISTS {} (vessel VARCHAR(63), id INT, title VARCHAR(200), PRIMARY KEY (vessel, id))"
@@ -76,12 +76,12 @@ def _result_rows(assignments: Sequence[asyncpg.Record], results: int) -> Iterato
             for seq, key in enumerate(keys, first)
         ]
         owner = (
-            (SHORE, SHORE_RUN, rule, assignment, SHORE, recipient_group)
+            (SHORE, SHORE_RESULTS_EPOCH, rule, assignment, SHORE, recipient_group)
             if direction == "down"
             else (node, 1, rule, assignment, node, None)
         )
         hashes = [key_hash(f"{vessel},{identifier}") for vessel, identifier in keys]
-        yield *owner, first, receipts[-1].seq, hashes, pack_receipts(receipts), moment(now_ms)
+        yield *owner, first, receipts[-1].seq, hashes, pack_receipts(receipts), datetime_from_ms(now_ms)
 
 
 async def _fill(api: StandaloneApi, scale: Scale) -> None:

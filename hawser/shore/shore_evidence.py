@@ -21,7 +21,7 @@ from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
 from hawser.site.mysql.statements import TargetTable
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Session, StoreUnavailableError
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, emission
 from hawser.store.snapshots import chunk_requests
 
@@ -70,7 +70,7 @@ def shore_renames(sessions: Sessions) -> ReadRenames:
 
 async def kept_by_ship(session: Session, node: str, rows: Sequence[RelatedRow], gaps: bool) -> list[RelatedRow]:
     """Returns the rows to whose keys the ship has made a change that waits for a catch-up, or with `gaps` may have."""
-    rules, keys = [row.plan.rule.name for row in rows], chunk_requests.packed(row.key for row in rows)
+    rules, keys = [row.plan.rule.name for row in rows], chunk_requests.pack_keys(row.key for row in rows)
     return [rows[number - 1] for number in await conflict_queries.kept_keys(session, node, rules, keys, gaps)]
 
 
@@ -103,7 +103,7 @@ class ShoreRowReader:
     sessions: Sessions
     transactions: Sessions
     pool: MySQLPool
-    plans: Plans
+    plans: PlanCache
     shapes: dict[TableName, CachedShape]
 
     async def outdated(self, candidates: Sequence[ConflictRecord]) -> list[ConflictRecord]:

@@ -10,7 +10,7 @@ import click
 
 from hawser.cli.output import print_table
 from hawser.sandbox.sandbox import Sandbox
-from tests.chaos.chaos_run import weather
+from tests.chaos.chaos_run import run_chaos
 from tests.chaos.checker import check
 from tests.chaos.soak import soak
 from tests.integration.harness.world import World
@@ -28,7 +28,7 @@ def _check_and_report(name, history):
 
 def _run_seed(world, seed):
     """Makes one chaos run, and returns whether a promise is broken. If so, the run's data is left in place."""
-    if not (broken := _check_and_report(f"Seed {seed}", weather(world, seed))):
+    if not (broken := _check_and_report(f"Seed {seed}", run_chaos(world, seed))):
         world.restore()
     return broken
 

@@ -194,7 +194,7 @@ class ChaosRun:
         return history
 
 
-def weather(world, seed):
+def run_chaos(world, seed):
     """Makes one chaos run, in which every process is killed once, and returns its history."""
     run = ChaosRun(world, seed)
     with run.writes_and_faults():

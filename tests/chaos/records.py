@@ -3,7 +3,7 @@
 from hawser.core.operator.operating import EventQuery
 from hawser.store.conflicts import conflicts
 from hawser.store.db import events
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from tests.chaos import column_checker
 from tests.chaos.history import Conflict, Result, Row, Verdict
 
@@ -17,7 +17,7 @@ SELECT c.id, c.supersedes, (
 
 async def read_results(session, rule=None, is_write=lambda event: True):
     """Returns the results of the applications' writes. `is_write` tells those from Hawser's own changes."""
-    plans, query, results = Plans(), EventQuery(rule=rule, limit=5000), []
+    plans, query, results = PlanCache(), EventQuery(rule=rule, limit=5000), []
     while True:
         page = await events.find(session, plans, query)
         for event in page.events:
@@ -35,7 +35,7 @@ async def read_conflicts(session, rules, clock_slack_seconds=0):
 
     `clock_slack_seconds` is how far PostgreSQL's clock may be behind. It is added to each verdict's time.
     """
-    plans, recorded = Plans(), []
+    plans, recorded = PlanCache(), []
     for identifier, supersedes, decided_at in await session._connection.fetch(CONFLICTS, rules):
         conflict, verdict = await conflicts.read(session, plans, identifier), None
         if conflict.verdict:
@@ -57,7 +57,7 @@ async def read_conflicts(session, rules, clock_slack_seconds=0):
 
 async def read_evidence(session, rules):
     """Returns the rules' conflicts for the column checker, each with the rows that its verdict was based on."""
-    plans, recorded = Plans(), []
+    plans, recorded = PlanCache(), []
     for identifier, _, _ in await session._connection.fetch(CONFLICTS, rules):
         conflict = await conflicts.read(session, plans, identifier)
         recorded.append(

@@ -11,7 +11,7 @@ from hawser.core.operator.operating import Flow, RolloutEntry, RuleState
 from hawser.core.operator.people import Role
 from hawser.core.snapshots import record
 from hawser.store.db.journal import AlertKind
-from hawser.store.operator.alerting import STANDING
+from hawser.store.operator.alerting import REVIEWED_KINDS
 from tests import ROOT
 
 CATALOG = json.loads((ROOT / "api/operator/console/zh.json").read_text("utf-8"))
@@ -50,5 +50,5 @@ def test_each_sentence_of_the_catalog_is_still_in_the_source():
 
 
 def test_each_kind_of_alert_has_advice_and_a_runbook_entry():
-    assert {*get_args(AlertKind), *STANDING} <= ALERTS.keys()
+    assert {*get_args(AlertKind), *REVIEWED_KINDS} <= ALERTS.keys()
     assert set(re.findall(r"^### (\w+)$", text_of("docs/alerts.md"), re.MULTILINE)) == ALERTS.keys()

@@ -39,7 +39,7 @@ async def _check_shore(config: Path | None) -> list[Finding]:
 
     async def check_postgres() -> list[Finding]:
         async with Database.open(settings.postgres_dsn.get_secret_value()) as database, database.session() as session:
-            if await session.format() < Database.FORMAT:
+            if await session.stored_format() < Database.FORMAT:
                 return [
                     Finding("postgres", "error", "PostgreSQL's tables are out of date.", "Run `hawser shore init`.")
                 ]

@@ -57,6 +57,6 @@ async def _initialise(config: Path | None, new_token: bool, no_token: bool) -> s
                 await owner.migrate(await database.role())
         else:
             await database.migrate()
-        await temporal.register(settings)
+        await temporal.ensure_namespace(settings)
         async with database.transaction() as session:
             return None if no_token else await people.add_administrator(session, new_token)

@@ -10,7 +10,7 @@ from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.base.transitions import Transition
 from hawser.core.base.units import parse_seconds
 from hawser.core.conflicts.evidence import Evidence
-from hawser.core.conflicts.states import TRANSITIONS, Ruling, State, arbitrate, is_open, needs_no_person
+from hawser.core.conflicts.states import TRANSITIONS, Ruling, State, arbitrate, is_open, may_be_automatic
 from hawser.core.messages import control
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.values import Row
@@ -59,14 +59,14 @@ class ConflictRecord:
     """Every state that the conflict has entered, in order."""
     revision: int = 1
     """A number that rises whenever the evidence shows something new."""
-    arrived: bool = False
+    backlog_arrived: bool = False
     """Whether the ship's backlog at the time of detection has arrived, and whatever a catch-up must bring first."""
     deferrals: int = 0
     """How often an earlier verdict failed on a foreign key, and was put off for a conflict over a related row."""
     blocked_by: int | None = None
     """The conflict to wait for, which is over a row that this one may depend on."""
     verdict: Verdict | None = None
-    sent: bool = False
+    applied_on_shore: bool = False
     """Whether the shore has applied the verdict, so that only the ship's confirmation is outstanding."""
     reason: str | None = None
     """Why the conflict is in its present state."""
@@ -139,7 +139,7 @@ class ConflictRecord:
         return bool(evidence.shore and (evidence.ship or evidence.obstacle))
 
     @property
-    def revision_passed(self) -> bool:
+    def is_verdict_outdated(self) -> bool:
         """Whether there is no verdict, or the evidence has changed since the verdict was made."""
         return self.verdict is None or self.verdict.revision != self.revision
 
@@ -149,7 +149,7 @@ class ConflictRecord:
             return None
         return max(0, parse_seconds(self.plan.rule.policy.escalate_after) - (now - self.since).total_seconds())
 
-    def adopt(self, plan: Plan) -> bool:
+    def adopt_plan(self, plan: Plan) -> bool:
         """Switches to the plan if it is a later version of the rule.
 
         Returns whether the evidence had to be converted to other columns, which raises the revision.
@@ -179,9 +179,9 @@ class ConflictRecord:
         before = self.state
         match self.state:
             case State.DETECTED if self.has_evidence and not self.blocked_by:
-                if evidence.obstacle or evidence.rival or not needs_no_person(plan, evidence):
+                if evidence.obstacle or evidence.rival or not may_be_automatic(plan, evidence):
                     self._arbitrate(now_utc)
-                elif self.arrived:
+                elif self.backlog_arrived:
                     self.move(State.AUTO_ARBITRATING)
             case State.AUTO_ARBITRATING:
                 self._arbitrate(now_utc)
@@ -232,7 +232,7 @@ class ConflictRecord:
             case State.AWAITING_MANUAL:
                 return f"Waiting for a person. {self.reason}"
             case State.DECIDED | State.NOTIFIED:
-                return f"Waiting for {self.node if self.sent else 'the shore'} to apply the verdict."
+                return f"Waiting for {self.node if self.applied_on_shore else 'the shore'} to apply the verdict."
             case State.CONFIRMED:
                 return "Settled, and the ends stay different: the rule goes one way." if self.diverged else "Settled."
             case State.EXPIRED if self.diverged:

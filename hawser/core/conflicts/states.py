@@ -55,7 +55,7 @@ class Ruling(NamedTuple):
     reason: str
 
 
-def needs_no_person(plan: Plan, evidence: Evidence) -> bool:
+def may_be_automatic(plan: Plan, evidence: Evidence) -> bool:
     """Returns whether automatic arbitration is worth trying. It may still leave the conflict to a person."""
     automatic = plan.rule.policy.strategy != "manual" or plan.rule.merges
     return automatic or evidence.all_equal(plan) or evidence.postponed is not None or evidence.outside_scope
@@ -110,13 +110,14 @@ def _arbitrate_by_merge(plan: Plan, evidence: Evidence, ship: Row, shore: Row, n
         return f"{unknown} {_AFTER_GAP}" if evidence.uncaptured_on else unknown
     ship, shore = evidence.ancestry.ship or ship, evidence.ancestry.shore or shore
     if uncounted := plan.additive.intersection(merged.clashes):
-        return f"A counter is NULL or out of range, so the ends' differences cannot be added: {names(plan, uncounted)}."
+        counters = format_column_names(plan, uncounted)
+        return f"A counter is NULL or out of range, so the ends' differences cannot be added: {counters}."
     if not plan.rule.merges:
         merged = _merge_only_counters(plan, merged.row, ship, shore)
     rows = {"shore": shore, "ship": ship}
     reason = "No value clashed, so both ends' edits stand."
     if merged.clashes:
-        clash = f"Both ends changed {names(plan, merged.clashes)}. " if plan.rule.merges else ""
+        clash = f"Both ends changed {format_column_names(plan, merged.clashes)}. " if plan.rule.merges else ""
         winner = _choose_winner(plan, evidence, ship, shore, now_utc)
         if isinstance(winner, str):
             return clash + winner
@@ -136,17 +137,17 @@ def _choose_winner(
     plan: Plan, evidence: Evidence, ship: Row | None, shore: Row | None, now_utc: datetime
 ) -> Ruling | str:
     """Applies the rule's strategy, unless an end may have uncaptured writes."""
-    return _AFTER_GAP if evidence.uncaptured_on else by_strategy(plan, ship, shore, now_utc)
+    return _AFTER_GAP if evidence.uncaptured_on else ruling_by_strategy(plan, ship, shore, now_utc)
 
 
-def names(plan: Plan, positions: Collection[int]) -> str:
+def format_column_names(plan: Plan, positions: Collection[int]) -> str:
     """Lists the names of the columns at these positions for a message, and shortens a long list."""
     shown = [plan.columns[at].name for at in sorted(positions)]
     more = f" and {len(shown) - _MAX_NAMED:,} more" if len(shown) > _MAX_NAMED else ""
     return ", ".join(shown[:_MAX_NAMED]) + more
 
 
-def by_strategy(plan: Plan, ship: Row | None, shore: Row | None, now_utc: datetime) -> Ruling | str:
+def ruling_by_strategy(plan: Plan, ship: Row | None, shore: Row | None, now_utc: datetime) -> Ruling | str:
     """Chooses one end's row by the rule's strategy, or returns why a person must choose."""
     strategy = plan.rule.policy.strategy
     if strategy == "shore_wins":

@@ -8,7 +8,7 @@ import orjson
 from hawser.core.base.errors import InvalidInputError, suggest
 from hawser.core.conflicts.evidence import Evidence
 from hawser.core.conflicts.merging import Merge, merge_evidence
-from hawser.core.conflicts.states import Ruling, by_strategy, names
+from hawser.core.conflicts.states import Ruling, format_column_names, ruling_by_strategy
 from hawser.core.operator.arbitration import Decision
 from hawser.core.rows.fit import value_misfit
 from hawser.core.rows.schema import Kind
@@ -65,7 +65,7 @@ def proposed_merge(plan: Plan, evidence: Evidence, now_utc: datetime) -> Merge |
     ship, shore = (
         side and side.row for side in (evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore"))
     )
-    winner = by_strategy(plan, ship, shore, now_utc)
+    winner = ruling_by_strategy(plan, ship, shore, now_utc)
     return merged.decided_for(winner.row) if isinstance(winner, Ruling) and winner.row else merged
 
 
@@ -81,11 +81,12 @@ def _starting_row(plan: Plan, evidence: Evidence, take: str | None, ship: Row, s
 
 def _refuse_undecided(plan: Plan, undecided: Collection[int], take: str | None) -> None:
     if undecided and take:
-        raise InvalidInputError(f"Both ends changed {names(plan, undecided)}. Choose a side or set a value for each.")
-    if undecided:
         raise InvalidInputError(
-            f"These columns differ too: {names(plan, undecided)}. Choose for each, or take a side for the rest."
+            f"Both ends changed {format_column_names(plan, undecided)}. Choose a side or set a value for each."
         )
+    if undecided:
+        columns = format_column_names(plan, undecided)
+        raise InvalidInputError(f"These columns differ too: {columns}. Choose for each, or take a side for the rest.")
 
 
 def _position(plan: Plan, name: str) -> int:

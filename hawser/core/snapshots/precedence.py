@@ -77,7 +77,7 @@ def _are_alike(one: SnapshotRecord, other: SnapshotRecord) -> bool:
 def _brings_rows(other: SnapshotRecord, snapshot: SnapshotRecord) -> bool:
     """Returns whether `other` is still to bring rows, for the same purpose and from the same end as `snapshot`."""
     is_due = other.new_rows if other.purpose == Purpose.LOAD else other.in_line
-    return _are_alike(other, snapshot) and other.fills and is_due
+    return _are_alike(other, snapshot) and other.is_filling and is_due
 
 
 def _ancestor_tables(table: str, snapshots: Sequence[SnapshotRecord]) -> set[str]:

@@ -63,7 +63,7 @@ class Phase(StrEnum):
     TRIMMING = "trimming"
     """A slide deletes the target's rows that have left the dataset window."""
     COMPARING = "comparing"
-    MENDING = "mending"
+    REPAIRING = "mending"
     """The rows that differ are repaired."""
     FILLED = "filled"
     """The rows have arrived. The snapshot waits for related tables, such as the rest of a cycle of foreign keys."""
@@ -73,7 +73,7 @@ class Phase(StrEnum):
     """Foreign keys are checked once more, since LINKING has found rows that broke one."""
 
 
-_FILLING_PHASES = (None, Phase.RESUMING, Phase.TRIMMING, Phase.COMPARING, Phase.MENDING)
+_FILLING_PHASES = (None, Phase.RESUMING, Phase.TRIMMING, Phase.COMPARING, Phase.REPAIRING)
 
 
 class SnapshotRecord(BaseModel):
@@ -186,7 +186,7 @@ class SnapshotRecord(BaseModel):
     transitions: list[Transition] = []
     """The latest changes of state or phase. The workflow's history has all of them."""
 
-    def note_transition(self, by: str, now: datetime) -> None:
+    def record_transition(self, by: str, now: datetime) -> None:
         """Adds the present state and phase to `transitions`, unless they are the last ones there."""
         last = self.transitions[-1] if self.transitions else None
         phase = None if self.finished_at else self.phase
@@ -215,7 +215,7 @@ class SnapshotRecord(BaseModel):
         return "shore" if self.source == "ship" else "ship"
 
     @property
-    def fills(self) -> bool:
+    def is_filling(self) -> bool:
         """Whether rows are still to come."""
         return self.finished_at is None and self.phase in _FILLING_PHASES
 
@@ -225,7 +225,7 @@ class SnapshotRecord(BaseModel):
         return self.purpose == Purpose.LOAD and bool(self.added) and not self.new_rows
 
     @property
-    def persists(self) -> bool:
+    def retries_on_failure(self) -> bool:
         """Whether a failure is retried, because the rule needs the snapshot or no person would start it again.
 
         A slide is not retried, because the next one is due soon.
@@ -235,12 +235,12 @@ class SnapshotRecord(BaseModel):
         return self.purpose != Purpose.SLIDE
 
     @property
-    def seeks(self) -> bool:
+    def only_given_keys(self) -> bool:
         """Whether the snapshot repairs only the keys that it was given."""
         return self.purpose in (Purpose.CATCH_UP, Purpose.RESEND)
 
     @property
-    def is_whole(self) -> bool:
+    def compares_everything(self) -> bool:
         """Whether the snapshot compares every row and column."""
         is_partial = self.purpose in (Purpose.RESEND, Purpose.SLIDE) or self.only_orphans
         return not is_partial and (self.purpose != Purpose.LOAD or self.new_rows)
@@ -276,10 +276,10 @@ class SnapshotRecord(BaseModel):
         return seconds if 0 < seconds < _LONGEST_TRUSTED_RETRY_SECONDS else 0
 
     @property
-    def loading(self) -> LoadingRule | None:
+    def loading_rule(self) -> LoadingRule | None:
         """The differences that the target's applier must expect during this load or catch-up, if any."""
         behind = self.purpose == Purpose.CATCH_UP
-        if not (behind or self.purpose == Purpose.LOAD) or not (self.fills or self.added or self.healing):
+        if not (behind or self.purpose == Purpose.LOAD) or not (self.is_filling or self.added or self.healing):
             return None
         return LoadingRule(
             rule=self.rule,
@@ -287,19 +287,19 @@ class SnapshotRecord(BaseModel):
             since=None if self.healing else self.since,
             source=self.source,
             table=self.table,
-            new_rows=self.new_rows and self.fills,
+            new_rows=self.new_rows and self.is_filling,
             added=self.added,
             behind=behind,
             lost=self.lost if behind else [],
         )
 
     @property
-    def loadings(self) -> list[LoadingRule]:
+    def loading_rules(self) -> list[LoadingRule]:
         """The differences that both ends' appliers must expect during this snapshot.
 
         After a restore either end's row may be the newer one, so no change is accepted on its `seen` alone.
         """
-        own = self.loading
+        own = self.loading_rule
         if own is None:
             return []
         if not (self.healing and self.healing.restored):
@@ -315,11 +315,11 @@ class SnapshotRecord(BaseModel):
         rate = self.rows_per_second
         return max(0, self.rows_total - self.rows_done) / rate if rate and not self.finished_at else None
 
-    def progressed(self, now: datetime) -> None:
+    def record_progress(self, now: datetime) -> None:
         """Counts the time since the last progress as busy. While rows are still to come, it also resets `failures`."""
         self.busy_seconds += min(_MAX_COUNTED_SILENCE_SECONDS, (now - (self.progress_at or now)).total_seconds())
         self.progress_at = now
-        if self.fills:
+        if self.is_filling:
             self.failures = 0
 
     def start_over(self) -> None:
@@ -341,7 +341,7 @@ class SnapshotRecord(BaseModel):
         self.reason = reason
         self.waits_for = other
 
-    def go_on(self, now: datetime) -> None:
+    def resume(self, now: datetime) -> None:
         """Ends a wait, a pause or the delay before a retry."""
         self.state = SnapshotStatus.RUNNING if self.phase else SnapshotStatus.WAITING
         self.progress_at = now
@@ -349,7 +349,7 @@ class SnapshotRecord(BaseModel):
 
     def fail(self, reason: str, now: datetime) -> None:
         """Records a failure: plans a retry with back-off, or finishes a snapshot that is not retried."""
-        if not self.persists:
+        if not self.retries_on_failure:
             self.finish(SnapshotStatus.FAILED, now, reason)
         elif self.state != SnapshotStatus.PAUSED:
             delay = min(_MAX_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2 ** min(self.failures, 20))
@@ -369,11 +369,11 @@ class SnapshotRecord(BaseModel):
         return self.node if end == "ship" else "the shore"
 
     @property
-    def found(self) -> str:
+    def differences_text(self) -> str:
         return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
 
     @property
-    def mends(self) -> bool:
+    def is_repair(self) -> bool:
         """Whether this is a repair, a resend or a catch-up, which replace values that the target had."""
         return self.purpose in (Purpose.REPAIR, Purpose.RESEND, Purpose.CATCH_UP)
 
@@ -390,7 +390,7 @@ class SnapshotRecord(BaseModel):
         )
 
     @property
-    def held_back(self) -> str:
+    def left_to_person(self) -> str:
         """What a healing has left to a person and what that person can do, or an empty string."""
         if self.healing is None:
             return ""
@@ -414,7 +414,7 @@ class SnapshotRecord(BaseModel):
     def summary(self) -> str:
         """The status for users. It goes into workflow histories, so it has no row's key."""
         if self.healing and not self.halt:
-            return " ".join(filter(None, (self.healing.cause, self._describe_state(), self.held_back)))
+            return " ".join(filter(None, (self.healing.cause, self._describe_state(), self.left_to_person)))
         return self._describe_state()
 
     def _describe_state(self) -> str:
@@ -439,7 +439,7 @@ class SnapshotRecord(BaseModel):
         if self.phase == Phase.TRIMMING:
             return "Deleting the target's rows outside the dataset window."
         if self.phase != Phase.COMPARING:
-            return f"Repairing {plural(self.unmended, 'row')}." if self.fills else "Checking foreign keys."
+            return f"Repairing {plural(self.unmended, 'row')}." if self.is_filling else "Checking foreign keys."
         rate, left = self.rows_per_second, self.seconds_left
         pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
         return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {self._describe_rows_done()}{pace}."
@@ -459,7 +459,7 @@ class SnapshotRecord(BaseModel):
         return text
 
     def _describe_comparison(self) -> str:
-        text = f"Compared {plural(self.rows_done, 'row')}: {self.found}."
+        text = f"Compared {plural(self.rows_done, 'row')}: {self.differences_text}."
         if self.purpose == Purpose.LOAD:
             text = f"Loaded: {plural(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
             if self.extra:
@@ -482,10 +482,10 @@ def repair_effect(snapshot: SnapshotRecord, columns: Mapping[str, int], replaced
     if replaced:
         actions.append(f"replace values in {plural(replaced, 'row')} ({_describe_columns(columns)})")
     if deleted:
-        actions.append(f"{'' if snapshot.mends else 'with --allow-deletes '}delete {plural(deleted, 'row')}")
+        actions.append(f"{'' if snapshot.is_repair else 'with --allow-deletes '}delete {plural(deleted, 'row')}")
     if not actions:
         return None
-    if snapshot.mends:
+    if snapshot.is_repair:
         subject = "the healing set out to" if snapshot.healing else "this will"
     else:
         subject = f"a repair from the {snapshot.source} would"

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hawser.core.base.errors import UnfitTableError
-from hawser.core.conflicts.states import names
+from hawser.core.conflicts.states import format_column_names
 from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan
@@ -22,9 +22,8 @@ class NewColumnValues(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return (
-            f"The delete would remove a value in a column that its version lacks: {names(self.plan, self.positions)}."
-        )
+        columns = format_column_names(self.plan, self.positions)
+        return f"The delete would remove a value in a column that its version lacks: {columns}."
 
 
 class LaterVersion(NamedTuple):

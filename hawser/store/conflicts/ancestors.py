@@ -11,7 +11,7 @@ from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan
 from hawser.store.conflicts import conflict_queries
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 
 _ROWS_SEARCHED = 50
 """How many replaced rows are searched on each side of the last write that the ship had seen."""
@@ -30,7 +30,7 @@ async def keep(session: Session, replaced: Sequence[ReplacedRow]) -> None:
         await conflict_queries.add_replaced_rows(session, *zip(*rows, strict=True))
 
 
-async def trace(session: Session, plans: Plans, conflict: ConflictRecord) -> None:
+async def find_ancestor(session: Session, plans: PlanCache, conflict: ConflictRecord) -> None:
     """Puts the ancestor, and the ship's earlier rows, into the evidence of a conflict that has no verdict yet."""
     evidence = conflict.evidence
     if conflict.verdict or not (evidence.edits and evidence.ship and evidence.shore):

@@ -24,11 +24,11 @@ from hawser.core.rules.plan import Plan
 from hawser.store.conflicts import ancestors, conflict_queries, conflicts
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 
 MAX_BULK = 5000
-Act = Callable[[ConflictRecord, Decision, str], None]
+OperatorAction = Callable[[ConflictRecord, Decision, str], None]
 """What a person does with a conflict: `resolve` or `cancel`."""
 
 
@@ -39,14 +39,14 @@ async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int
     )
 
 
-async def show(session: Session, plans: Plans, identifier: int, viewer: str | None) -> ConflictDetail:
+async def show(session: Session, plans: PlanCache, identifier: int, viewer: str | None) -> ConflictDetail:
     """Returns a conflict with its rows, read under the lock so that the revision is theirs.
 
     It audits that `viewer` has seen the rows. Pass None for a person whose decision is audited instead.
     """
     conflict = await conflicts.lock(session, plans, identifier)
     if conflict.undecided:
-        await ancestors.trace(session, plans, conflict)
+        await ancestors.find_ancestor(session, plans, conflict)
     if viewer:
         rule, detail = conflict.plan.rule.name, f"the evidence at revision {conflict.revision}"
         await db_queries.audit(session, viewer, "evidence.view", conflict.node, rule, f"conflict {conflict.id}", detail)
@@ -72,7 +72,7 @@ async def show(session: Session, plans: Plans, identifier: int, viewer: str | No
     )
 
 
-async def _shown_verdict(session: Session, plans: Plans, conflict: ConflictRecord) -> tuple[Plan, Verdict | None]:
+async def _shown_verdict(session: Session, plans: PlanCache, conflict: ConflictRecord) -> tuple[Plan, Verdict | None]:
     """Returns the verdict with the plan of its evidence. One from release 0.1.0 is left out if that is not known."""
     if (verdict := conflict.verdict) is None:
         return conflict.plan, None
@@ -81,7 +81,7 @@ async def _shown_verdict(session: Session, plans: Plans, conflict: ConflictRecor
     return plan, verdict if all(len(row) == len(plan.columns) for row in rows) else None
 
 
-async def _cascades_to(session: Session, plans: Plans, conflict: ConflictRecord) -> list[str]:
+async def _cascades_to(session: Session, plans: PlanCache, conflict: ConflictRecord) -> list[str]:
     """Returns the rules whose rows a verdict could delete by a cascade, since one end has no row."""
     sides = (conflict.evidence.last_written(conflict.plan, end) for end in ("ship", "shore"))
     if conflict.undecided and any(side is None or side.row is None for side in sides):
@@ -113,7 +113,9 @@ def outdated(identifier: int) -> StaleRequestError:
     )
 
 
-async def decide(session: Session, plans: Plans, identifier: int, act: Act, decision: Decision, person: str) -> None:
+async def decide(
+    session: Session, plans: PlanCache, identifier: int, act: OperatorAction, decision: Decision, person: str
+) -> None:
     """Resolves or cancels one conflict, unless it has been decided, or the person has seen older evidence."""
     conflict = await conflicts.lock(session, plans, identifier)
     if not conflict.undecided:
@@ -134,7 +136,7 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
             f"Conflict {conflict.id} is at revision {conflict.revision}, not {decision.revision}: "
             f"its evidence has changed. Look again: hawser conflicts show {conflict.id}"
         )
-    await ancestors.trace(session, plans, conflict)
+    await ancestors.find_ancestor(session, plans, conflict)
     was_in_set = conflict.in_set
     act(conflict, decision, person)
     if not decision.dry_run:
@@ -147,7 +149,9 @@ async def decide(session: Session, plans: Plans, identifier: int, act: Act, deci
         await signal_conflicts(session, "operator_acted", [conflict.id])
 
 
-async def decide_all(session: Session, plans: Plans, act: Act, decision: BulkDecision, person: str) -> BulkResult:
+async def decide_all(
+    session: Session, plans: PlanCache, act: OperatorAction, decision: BulkDecision, person: str
+) -> BulkResult:
     """Resolves or cancels many conflicts, and lists those that it had to skip."""
     named = decision.conflicts
     if bool(named) == bool(decision.rule or decision.node):

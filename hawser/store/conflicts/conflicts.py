@@ -19,7 +19,7 @@ from hawser.core.rules.plan import Plan
 from hawser.store.conflicts import conflict_queries, verdict_rows
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 
 UNSURE_PARENT = "It refers to a key that both ends have written, so that may be another record."
@@ -29,7 +29,7 @@ _OWN_WORKFLOWS = 20
 """While this many conflicts of a rule and node are being settled, further ones are decided in sets."""
 
 
-async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
+async def read_all(session: Session, plans: PlanCache, identifiers: Sequence[int]) -> list[ConflictRecord]:
     """Returns those of the conflicts that exist, in the order of their ids."""
     rows, decrypt = await conflict_queries.conflicts_by_id(session, identifiers), session.vault.decrypt
     plans_by_id = await plans.get(session, {row.assignment for row in rows})
@@ -45,11 +45,11 @@ async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -
             evidence=Evidence.unpack(decrypt(row.evidence)),
             states=list(map(State, row.states)),
             revision=row.revision,
-            arrived=row.arrived,
+            backlog_arrived=row.arrived,
             deferrals=row.deferrals,
             blocked_by=row.blocked_by,
             verdict=Verdict.unpack(decrypt(row.verdict)) if row.verdict else None,
-            sent=row.sent,
+            applied_on_shore=row.sent,
             reason=row.reason,
             decided_by=row.decided_by,
             overdue=row.overdue,
@@ -63,19 +63,19 @@ async def read_all(session: Session, plans: Plans, identifiers: Sequence[int]) -
     ]
 
 
-async def read(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
+async def read(session: Session, plans: PlanCache, identifier: int) -> ConflictRecord:
     for conflict in await read_all(session, plans, [identifier]):
         return conflict
     raise NotFoundError(f"There is no conflict {identifier}. See `hawser conflicts list`.")
 
 
-async def lock(session: Session, plans: Plans, identifier: int) -> ConflictRecord:
+async def lock(session: Session, plans: PlanCache, identifier: int) -> ConflictRecord:
     """Locks the conflict's node, and reads the conflict."""
     await conflict_queries.lock_node_of_conflict(session, identifier)
     return await read(session, plans, identifier)
 
 
-async def lock_all(session: Session, plans: Plans, identifiers: Sequence[int]) -> list[ConflictRecord]:
+async def lock_all(session: Session, plans: PlanCache, identifiers: Sequence[int]) -> list[ConflictRecord]:
     """Locks the node that all these conflicts belong to, and reads them."""
     await conflict_queries.lock_node_of_conflict(session, identifiers[0])
     return await read_all(session, plans, identifiers)
@@ -133,7 +133,7 @@ async def save(session: Session, conflict: ConflictRecord) -> None:
         taken=verdict.ruling.taken if verdict else None,
         decided_by=conflict.decided_by,
         reason=conflict.reason,
-        sent=conflict.sent,
+        sent=conflict.applied_on_shore,
         diverged=conflict.diverged,
         is_closed=is_closed,
         **_changing_columns(session, conflict),
@@ -233,15 +233,15 @@ async def unpair(session: Session, conflict: ConflictRecord) -> Rival | None:
     return rival
 
 
-async def follow_rule(session: Session, plans: Plans, conflict: ConflictRecord) -> bool:
+async def follow_rule(session: Session, plans: PlanCache, conflict: ConflictRecord) -> bool:
     """Moves the conflict to the version of its rule that its node runs. Tells whether its columns have changed."""
     running = await plans.running(session, conflict.node)
-    return any(conflict.adopt(plan) for plan in running if plan.rule.name == conflict.plan.rule.name)
+    return any(conflict.adopt_plan(plan) for plan in running if plan.rule.name == conflict.plan.rule.name)
 
 
-async def conclude(session: Session, plans: Plans, conflict: ConflictRecord) -> None:
+async def conclude(session: Session, plans: PlanCache, conflict: ConflictRecord) -> None:
     """Confirms a verdict that has been applied wherever it had to be, or expires it if there is newer evidence."""
-    if conflict.verdict is None or conflict.revision_passed:
+    if conflict.verdict is None or conflict.is_verdict_outdated:
         return await expire(session, plans, conflict, applied=True)
     await verdict_rows.complete(session, plans, conflict, conflict.verdict)
     conflict.confirm(conflict.verdict)
@@ -250,7 +250,7 @@ async def conclude(session: Session, plans: Plans, conflict: ConflictRecord) -> 
 
 async def expire(
     session: Session,
-    plans: Plans,
+    plans: PlanCache,
     conflict: ConflictRecord,
     applied: bool | None,
     refusal: str | None = None,
@@ -289,12 +289,12 @@ def _successor(expired: ConflictRecord, applied: bool | None, refusal: str | Non
     return replace(successor, since=expired.since, overdue=expired.overdue)
 
 
-async def note_arrivals(session: Session, node: str) -> None:
+async def release_arrived(session: Session, node: str) -> None:
     """Marks and signals the node's conflicts whose ship's backlog has now been applied."""
     await signal_conflicts(session, "unblocked", await conflict_queries.mark_backlogs_arrived(session, node))
 
 
-async def outlive_epoch(session: Session, node: str) -> None:
+async def carry_into_new_epoch(session: Session, node: str) -> None:
     """Carries open conflicts into a ship's new epoch, in which its old seqs mean nothing and no old verdict is safe."""
     await conflict_queries.forget_backlogs(session, node)
     await expire_verdicts(session, node, new_epoch=True)
@@ -302,7 +302,7 @@ async def outlive_epoch(session: Session, node: str) -> None:
 
 async def expire_verdicts(session: Session, node: str, new_epoch: bool = False) -> None:
     """Expires the node's unconfirmed verdicts after a disaster, which may have lost one on its way."""
-    plans, identifiers = Plans(), await conflict_queries.open_conflicts_of(session, node)
+    plans, identifiers = PlanCache(), await conflict_queries.open_conflicts_of(session, node)
     for identifier in identifiers:
         conflict = await read(session, plans, identifier)
         conflict.revision += 1

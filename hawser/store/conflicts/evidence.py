@@ -19,7 +19,7 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import ConflictSignal, signal_conflicts
 from hawser.store.snapshots import snapshots
 
@@ -40,7 +40,7 @@ class EvidenceRecorder:
     """
 
     session: Session
-    plans: Plans
+    plans: PlanCache
     stream: Stream
     lookups: Lookups
     _barrier: int | None = None
@@ -51,7 +51,7 @@ class EvidenceRecorder:
     def identities(self) -> Mapping[tuple[int, Row], bytes]:
         return self.lookups.identities
 
-    async def change(self, plan: Plan, change: Change, status: ApplyStatus, reason: str) -> int | None:
+    async def record_change(self, plan: Plan, change: Change, status: ApplyStatus, reason: str) -> int | None:
         """Records a change that the shore did not apply. One that moves a row is evidence for both of its keys."""
         conflict_id = None
         keys = {self.identities[change.assignment, key]: key for key in plan.keys(change)}
@@ -128,7 +128,7 @@ class EvidenceRecorder:
         running = await self.plans.running(self.session, conflict.node) if others else []
         return any(each.rule.sent_by("shore") and each.rule.shore_table in others for each in running)
 
-    async def row_in_the_way(self, plan: Plan, message: Change) -> None:
+    async def record_rival(self, plan: Plan, message: Change) -> None:
         """Opens a conflict for a row of the ship that has the unique key of one that the shore has inserted.
 
         The ship has sent that row in an answer, because no change may ever bring it.
@@ -138,16 +138,16 @@ class EvidenceRecorder:
             return
         if await self._open_conflict(plan, self.identities[place]) is None:
             row = message._replace(columns=plan.beyond_key, values=message.values[plan.key_width :], details=())
-            await self.change(plan, row._replace(operation=Operation.INSERT), ApplyStatus.DUPLICATE, "")
+            await self.record_change(plan, row._replace(operation=Operation.INSERT), ApplyStatus.DUPLICATE, "")
 
-    async def unreadable(self, plan: Plan, whole: Change, reason: str) -> None:
+    async def record_unreadable(self, plan: Plan, whole: Change, reason: str) -> None:
         """Leaves the conflict to a person, because the ship cannot send the row that the shore has asked for."""
         identity = self.identities.get((whole.assignment, whole.key))
         if identity and (conflict := await self._open_conflict(plan, identity)) and not conflict.evidence.ship:
             conflict.evidence = conflict.evidence._replace(obstacle=f"The ship's row cannot be read: {reason}.")
             await self._store(conflict, is_new=True)
 
-    async def report(self, plan: Plan, message: Change, answer: AnswerMessage) -> int | None:
+    async def record_answer(self, plan: Plan, message: Change, answer: AnswerMessage) -> int | None:
         """Records the answer to a command that the ship did not apply, which carries the ship's row."""
         node, identity = self.stream.origin, self.identities[message.assignment, message.key]
         if paired := await conflict_queries.conflict_of_rival(self.session, node, identity):
@@ -179,7 +179,7 @@ class EvidenceRecorder:
         conflict = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, message.key, evidence)
         return conflict if not postponed or await self._may_wait(conflict, "shore", answer.operation) else None
 
-    async def verdict_result(self, message: Change, answer: AnswerMessage) -> int | None:
+    async def record_verdict_answer(self, message: Change, answer: AnswerMessage) -> int | None:
         """Confirms or expires a conflict, by the ship's answer to its verdict."""
         try:
             conflict = await conflicts.read(self.session, self.plans, answer.subject)
@@ -191,7 +191,7 @@ class EvidenceRecorder:
             return conflict.id
         applied = answer.status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
         # The ship may have answered in the columns of a later version.
-        conflict.adopt(plan := await self.plans.one(self.session, message.assignment))
+        conflict.adopt_plan(plan := await self.plans.one(self.session, message.assignment))
         if answer.status != ApplyStatus.REJECTED and plan.columns == conflict.plan.columns:
             found = ObservedRow(conflict.verdict.ruling.row if applied else message.values or None, conflict.node)
             conflict.evidence, _ = conflict.evidence.with_answer(conflict.plan, found, None, message.seq)
@@ -218,13 +218,13 @@ class EvidenceRecorder:
         conflict = await self._latest(identity)
         if conflict is None or not is_open(conflict.state):
             return None
-        if conflict.adopt(plan):
+        if conflict.adopt_plan(plan):
             self._signals["evidence_changed"].append(conflict.id)
         return conflict
 
     async def _uncaptured(self, plan: Plan) -> UncapturedOn | None:
         if plan.rule.name not in self._uncaptured_by_rule:
-            found = await snapshots.unseen_writes(self.session, self.stream.origin, plan.rule.name)
+            found = await snapshots.uncaptured_writes(self.session, self.stream.origin, plan.rule.name)
             self._uncaptured_by_rule[plan.rule.name] = found
         return self._uncaptured_by_rule[plan.rule.name]
 

@@ -8,7 +8,7 @@ from hawser.core.conflicts.states import State
 from hawser.store.conflicts import ancestors, conflicts
 from hawser.store.conflicts.waits import review_catch_ups, review_related_conflicts
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 
 
 async def escalate(session: Session, candidates: Sequence[ConflictRecord], now: datetime) -> None:
@@ -22,14 +22,14 @@ async def escalate(session: Session, candidates: Sequence[ConflictRecord], now: 
 
 
 async def arbitrate(
-    session: Session, plans: Plans, conflict: ConflictRecord, now: datetime, all_steps: bool = False
+    session: Session, plans: PlanCache, conflict: ConflictRecord, now: datetime, all_steps: bool = False
 ) -> None:
     """Makes the next transition that needs no person and no MySQL, or all such transitions, if any is due."""
     state, summary, had_verdict = conflict.state, conflict.summary, conflict.verdict is not None
     if state == State.DETECTED and conflict.deferrals:
         await review_related_conflicts(session, conflict)
-    await ancestors.trace(session, plans, conflict)
-    if state == State.DETECTED and conflict.arrived:
+    await ancestors.find_ancestor(session, plans, conflict)
+    if state == State.DETECTED and conflict.backlog_arrived:
         await review_catch_ups(session, plans, conflict, now)
     while conflict.step(now) and all_steps:
         pass

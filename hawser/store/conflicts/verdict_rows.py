@@ -8,11 +8,11 @@ from hawser.core.rules.rules import End
 from hawser.core.rules.versions import RequiredLoad
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.snapshots import snapshots
 
 
-async def complete(session: Session, plans: Plans, conflict: ConflictRecord, verdict: Verdict) -> None:
+async def complete(session: Session, plans: PlanCache, conflict: ConflictRecord, verdict: Verdict) -> None:
     """Starts whatever must follow a verdict that has been applied."""
     if not verdict.ruling.row:
         await _check_orphans(session, plans, conflict, verdict)
@@ -40,7 +40,7 @@ def _may_have_moved_new_row(conflict: ConflictRecord, verdict: Verdict) -> bool:
     return is_new and bool(conflict.plan.rule.node_references) and verdict.ruling.row != (ship and ship.row)
 
 
-async def _check_orphans(session: Session, plans: Plans, conflict: ConflictRecord, verdict: Verdict) -> None:
+async def _check_orphans(session: Session, plans: PlanCache, conflict: ConflictRecord, verdict: Verdict) -> None:
     """Looks for the children of a deleted row. After a gap, the end that never had the row may have applied them.
 
     It did so because a healing was to bring their parent.
@@ -52,7 +52,7 @@ async def _check_orphans(session: Session, plans: Plans, conflict: ConflictRecor
             await snapshots.check_orphans(session, conflict.node, plan.rule.name, source)
 
 
-async def _fill_newer_columns(session: Session, plans: Plans, conflict: ConflictRecord, verdict: Verdict) -> None:
+async def _fill_newer_columns(session: Session, plans: PlanCache, conflict: ConflictRecord, verdict: Verdict) -> None:
     """Loads the columns that the verdict's version lacks. Their earlier load may have left this row to its conflict."""
     if (assignment := await snapshots.running_assignment(session, conflict.node, conflict.plan.rule.name)) is None:
         return
@@ -72,7 +72,7 @@ async def _fill_newer_columns(session: Session, plans: Plans, conflict: Conflict
 
 
 async def _restore_descendants(
-    session: Session, plans: Plans, conflict: ConflictRecord, source: End, disputes: bool
+    session: Session, plans: PlanCache, conflict: ConflictRecord, source: End, disputes: bool
 ) -> None:
     """Starts repairs that send back the rows that a cascade, which no binlog has, deleted on the other end."""
     names = (

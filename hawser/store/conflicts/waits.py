@@ -9,7 +9,7 @@ from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries
 from hawser.store.conflicts.conflicts import UNSURE_PARENT, related
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.snapshots import snapshots
 
 
@@ -30,18 +30,18 @@ async def review_related_conflicts(session: Session, conflict: ConflictRecord) -
         conflict.blocked_by = None
 
 
-async def review_catch_ups(session: Session, plans: Plans, conflict: ConflictRecord, now_utc: datetime) -> None:
+async def review_catch_ups(session: Session, plans: PlanCache, conflict: ConflictRecord, now_utc: datetime) -> None:
     """Waits for related catch-ups. A child whose parent they have not shown to be one record then goes to a person."""
-    conflict.arrived = not await _awaits_catch_up(session, plans, conflict, now_utc)
+    conflict.backlog_arrived = not await _awaits_catch_up(session, plans, conflict, now_utc)
     evidence, postponed = conflict.evidence, conflict.evidence.postponed
-    is_due = conflict.arrived and evidence.uncaptured_on and not (conflict.blocked_by or evidence.obstacle)
+    is_due = conflict.backlog_arrived and evidence.uncaptured_on and not (conflict.blocked_by or evidence.obstacle)
     parents = postponed.parents if is_due and postponed and postponed.end == "ship" else ()
     # A comparison leaves out a row whose write is still on its way, so only the ship's answer can show a collision.
     if parents and await conflict_queries.has_unanswered_write(session, conflict.node, parents):
         conflict.evidence = evidence._replace(obstacle=UNSURE_PARENT)
 
 
-async def _awaits_catch_up(session: Session, plans: Plans, conflict: ConflictRecord, now_utc: datetime) -> bool:
+async def _awaits_catch_up(session: Session, plans: PlanCache, conflict: ConflictRecord, now_utc: datetime) -> bool:
     """Tells whether a catch-up must end first.
 
     That of a parent may show that the parent is another record. During that of a child, a delete would only expire.

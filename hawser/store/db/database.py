@@ -78,7 +78,7 @@ class Session:
         """Sends a notification for each subject. In a transaction, PostgreSQL delivers them at the commit."""
         await self._connection.execute("SELECT pg_notify($1, unnest($2::text[]))", channel, subjects)
 
-    async def format(self) -> int:
+    async def stored_format(self) -> int:
         """Returns the number of migrations that the database has had."""
         if not await self._connection.fetchval("SELECT to_regclass('migrations')"):
             return 0
@@ -165,7 +165,7 @@ class Database:
         async with self.transaction() as session:
             run = session._connection.execute
             await run("SELECT pg_advisory_xact_lock(hashtext('hawser migrations'))")
-            applied = await session.format()
+            applied = await session.stored_format()
             if not applied:
                 await run("CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)")
             for version, script in enumerate(_MIGRATIONS[applied:], applied + 1):

@@ -13,7 +13,7 @@ from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query
 
 
-class DueSignalsRow(NamedTuple):
+class DueSignals(NamedTuple):
     """The signals that wait for one workflow: the ids of their rows, and their distinct names."""
 
     kind: str
@@ -22,7 +22,7 @@ class DueSignalsRow(NamedTuple):
     signals: list[str]
 
 
-class UnfinishedWorkflowsRow(NamedTuple):
+class UnfinishedWorkflow(NamedTuple):
     """The two parts of a workflow's id, such as `conflict` and `42`."""
 
     kind: str
@@ -54,7 +54,7 @@ class NewResultRun(NamedTuple):
     finished_at: datetime
 
 
-class AddExceptionRow(NamedTuple):
+class NewResultException(NamedTuple):
     """A row for the table `exceptions`: a change or command that does not have the usual result, or has none yet."""
 
     node: str
@@ -118,13 +118,13 @@ async def add_signals(session: Session, kind: str, signal: str, subjects: Sequen
 @query
 async def add_conflict_signals(session: Session, signal: str, conflicts: Sequence[int]) -> None: ...
 @query
-async def due_signals(session: Session, max_workflows: int) -> list[DueSignalsRow]: ...
+async def due_signals(session: Session, max_workflows: int) -> list[DueSignals]: ...
 @query
 async def drop_signals(session: Session, ids: Sequence[int]) -> None: ...
 @query
 async def delay_signals(session: Session, ids: Sequence[int]) -> None: ...
 @query
-async def unfinished_workflows(session: Session) -> list[UnfinishedWorkflowsRow]: ...
+async def unfinished_workflows(session: Session) -> list[UnfinishedWorkflow]: ...
 @query
 async def audit(
     session: Session, actor: str, action: str, node: str | None, rule: str | None, subject: str, detail: str
@@ -157,13 +157,13 @@ async def alerts(
     limit: int,
 ) -> list[Alert]: ...
 @query
-async def note_certificate(session: Session, role: str, expires_at: datetime) -> None: ...
+async def record_certificate(session: Session, role: str, expires_at: datetime) -> None: ...
 @query
 async def active_alerts(session: Session, node: str | None, kind_pattern: str) -> list[ActiveAlert]: ...
 @bulk_query
 async def add_results(session: Session, rows: Iterable[NewResultRun]) -> None: ...
 @bulk_query
-async def add_exception(session: Session, rows: Iterable[AddExceptionRow]) -> None: ...
+async def add_exceptions(session: Session, rows: Iterable[NewResultException]) -> None: ...
 @bulk_query
 async def add_skipped(session: Session, rows: Iterable[NewSkippedRun]) -> None: ...
 @query

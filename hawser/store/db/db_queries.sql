@@ -61,7 +61,7 @@ WHERE ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND ($
   AND ($4::boolean IS NULL OR (cleared_at IS NULL) = $4) AND ($5::bigint IS NULL OR id < $5)
 ORDER BY id DESC LIMIT $6;
 
--- name: note_certificate
+-- name: record_certificate
 -- Records when the TLS certificate of an HTTP role expires.
 INSERT INTO certificates VALUES ($1, $2) ON CONFLICT (role) DO UPDATE SET expires_at = $2;
 
@@ -73,7 +73,7 @@ INSERT INTO results
   (node, epoch, rule, assignment, origin, audience, first_seq, last_seq, key_hashes, receipts, finished_at)
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
--- name: add_exception
+-- name: add_exceptions
 INSERT INTO exceptions VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING;
 
 -- name: add_skipped

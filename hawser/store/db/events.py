@@ -18,14 +18,14 @@ from hawser.core.rules.plan import Plan
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.db_queries import FoundResultRun
-from hawser.store.db.plans import Plans
-from hawser.store.db.results import SHORE_RUN, ChangeReceipt, key_hash, moment, read_receipts
+from hawser.store.db.plans import PlanCache
+from hawser.store.db.results import SHORE_RESULTS_EPOCH, ChangeReceipt, datetime_from_ms, key_hash, read_receipts
 
 _ABOVE_ALL = 2**62
 """An upper bound that every run's id and every seq is below."""
 
 
-class Ending(NamedTuple):
+class EventOutcome(NamedTuple):
     """How a change, or its command for one ship, has ended. All fields are None while it has no result."""
 
     result: Result | None = None
@@ -51,21 +51,21 @@ def parse_id(identifier: str, ship: str | None) -> ResultKey:
         raise InvalidInputError(f'"{identifier}" is not the id of a change, such as ship-1/1/42.')
     origin, epoch, seq, recipient = match.groups()
     if origin == SHORE:
-        return ResultKey(recipient or ship, SHORE_RUN, int(seq))
+        return ResultKey(recipient or ship, SHORE_RESULTS_EPOCH, int(seq))
     return ResultKey(origin, int(epoch), int(seq))
 
 
-def describe(
+def make_event(
     plan: Plan,
     stream: Stream,
     receipt: ChangeReceipt,
-    outcome: Ending,
+    outcome: EventOutcome,
     node: str | None,
     finished_at: datetime | None = None,
     is_command: bool = False,
 ) -> Event:
     """Returns the event for a change, or with `is_command` for its command to `node`."""
-    is_down = stream.epoch == SHORE_RUN
+    is_down = stream.epoch == SHORE_RESULTS_EPOCH
     keys, skipped = receipt.keys, outcome.skipped
     change = change_id(SHORE if is_down else stream.origin, stream.epoch or SHORE_EPOCH, receipt.seq)
     identifier = f"{change}@{node}" if is_command else change
@@ -88,13 +88,13 @@ def describe(
         baseline=receipt.baseline.hex() if receipt.baseline and not plan.sensitive else None,
         source_position=str(Position(*receipt.position)) if receipt.committed_ms else None,
         business_time=receipt.business_time,
-        committed_at=moment(receipt.committed_ms) if receipt.committed_ms else None,
+        committed_at=datetime_from_ms(receipt.committed_ms) if receipt.committed_ms else None,
         finished_at=None if is_command or not outcome.result else finished_at,
         trace_id=trace_id(change),
     )
 
 
-async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bool = False) -> EventPage:
+async def find(session: Session, plans: PlanCache, query: EventQuery, unfinished: bool = False) -> EventPage:
     """Returns a page of matching events, newest first. `unfinished` includes those that have no result yet.
 
     A change and its commands are never split between pages, so a page can exceed the limit.
@@ -121,10 +121,10 @@ async def find(session: Session, plans: Plans, query: EventQuery, unfinished: bo
     return EventPage(events=events, next_page=None)
 
 
-def _read_exceptions(run: FoundResultRun) -> dict[tuple[str, int], Ending]:
+def _read_exceptions(run: FoundResultRun) -> dict[tuple[str, int], EventOutcome]:
     """Returns the outcomes in a run that are not the usual one, by node and seq."""
     return {
-        (node, seq): Ending(result, reason, conflict, None if skip_code is None else unpack_reason(skip_code))
+        (node, seq): EventOutcome(result, reason, conflict, None if skip_code is None else unpack_reason(skip_code))
         for node, seq, result, reason, conflict, skip_code in run.exceptions or ()
     }
 
@@ -139,29 +139,35 @@ def _matching_receipts(
 
 
 def _events_of_change(
-    run: FoundResultRun, plan: Plan, receipt: ChangeReceipt, exceptions: dict[tuple[str, int], Ending], unfinished: bool
+    run: FoundResultRun,
+    plan: Plan,
+    receipt: ChangeReceipt,
+    exceptions: dict[tuple[str, int], EventOutcome],
+    unfinished: bool,
 ) -> Iterator[Event]:
     """Yields an event for the change's command to each ship, and then one for the change itself."""
     stream, seq = Stream(run.origin, run.epoch, ""), receipt.seq
     ships = run.answered_through or {}
     for ship, through in ships.items():
-        outcome = exceptions.get((ship, seq), Ending(Result.COMMAND_APPLIED)) if seq <= through else Ending()
+        outcome = (
+            exceptions.get((ship, seq), EventOutcome(Result.COMMAND_APPLIED)) if seq <= through else EventOutcome()
+        )
         if ship in run.retired_nodes and not outcome.result:
-            outcome = Ending(Result.EXPIRED_APPROVED, "its ship was retired")
+            outcome = EventOutcome(Result.EXPIRED_APPROVED, "its ship was retired")
         if outcome.result or unfinished:
-            yield describe(plan, stream, receipt, outcome, ship, is_command=True)
-    if run.epoch == SHORE_RUN:
+            yield make_event(plan, stream, receipt, outcome, ship, is_command=True)
+    if run.epoch == SHORE_RESULTS_EPOCH:
         node = next(iter(ships)) if len(ships) == 1 else None
         usual_result = Result.FORWARDED
     else:
         node = run.node
         usual_result = Result.APPLIED
-    outcome = exceptions.get((run.node, seq), Ending(usual_result))
+    outcome = exceptions.get((run.node, seq), EventOutcome(usual_result))
     if outcome.result or unfinished:
-        yield describe(plan, stream, receipt, outcome, node, run.finished_at)
+        yield make_event(plan, stream, receipt, outcome, node, run.finished_at)
 
 
-async def rejections(session: Session, plans: Plans, query: RejectionQuery) -> list[Rejected]:
+async def rejections(session: Session, plans: PlanCache, query: RejectionQuery) -> list[Rejected]:
     """Returns the matching changes and commands that were rejected, newest first."""
     rows = await db_queries.list_rejections(session, query.node, query.rule, query.resent, query.before, query.limit)
     plan_by_id = await plans.get(session, {row.assignment for row in rows})
@@ -173,11 +179,11 @@ async def rejections(session: Session, plans: Plans, query: RejectionQuery) -> l
     rejected = []
     for row in rows:
         if receipt := runs[row.receipts].get(row.seq):
-            event = describe(
+            event = make_event(
                 plan_by_id[row.assignment],
                 Stream(row.origin, row.epoch, ""),
                 receipt,
-                Ending(Result(row.result), row.reason),
+                EventOutcome(Result(row.result), row.reason),
                 node=None if row.node == SHORE else row.node,
                 finished_at=row.finished_at,
                 is_command=row.result == Result.COMMAND_REJECTED,
@@ -191,7 +197,7 @@ def _with_seq(identifier: str, seq: int) -> str:
     return re.sub(r"\d+(?=(@[^/]*)?$)", str(seq), identifier, count=1)
 
 
-def _explain(outcome: Ending, identifier: str) -> str | None:
+def _explain(outcome: EventOutcome, identifier: str) -> str | None:
     """Returns the reason to show for an outcome. For a skipped change, it says why the change was not sent."""
     reason = outcome.reason
     match outcome.skipped:

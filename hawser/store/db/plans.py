@@ -9,7 +9,7 @@ from hawser.store.db.database import Session
 _MAX_CACHED_PLANS = 20_000
 
 
-class Plans:
+class PlanCache:
     """A cache of plans by assignment id. An assignment never changes, so a cached plan is never out of date."""
 
     def __init__(self) -> None:

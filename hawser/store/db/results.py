@@ -22,7 +22,7 @@ from hawser.store.db.database import Session
 
 _RECEIPTS_FORMAT = RecordFormat("A run of results", 1)
 _RUN_CHANGES = 1000
-SHORE_RUN = 0
+SHORE_RESULTS_EPOCH = 0
 """The epoch under which the results of the shore's changes and commands are stored. A ship's epochs start at 1."""
 
 
@@ -62,7 +62,7 @@ def key_hash(spelling: str) -> int:
     return crc32(spelling.encode(errors="replace")) >> 1
 
 
-def moment(milliseconds: int) -> datetime:
+def datetime_from_ms(milliseconds: int) -> datetime:
     """Converts milliseconds since 1970 to a time in UTC."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
@@ -89,7 +89,7 @@ async def add_receipts(
     recipient_group: int | None = None,
 ) -> None:
     """Stores a receipt for each change. If the stream's epoch is `SHORE_RUN`, they are stored as the shore's."""
-    node = SHORE if stream.epoch == SHORE_RUN else stream.origin
+    node = SHORE if stream.epoch == SHORE_RESULTS_EPOCH else stream.origin
     rows = []
     for start in range(0, len(changes), _RUN_CHANGES):
         run = [ChangeReceipt.of(plan, change) for change in changes[start : start + _RUN_CHANGES]]
@@ -107,7 +107,7 @@ async def add_receipts(
                 last_seq=run[-1].seq,
                 key_hashes=list(hashes),
                 receipts=packed,
-                finished_at=moment(finished_ms),
+                finished_at=datetime_from_ms(finished_ms),
             )
         )
     await db_queries.add_results(session, rows)

@@ -21,8 +21,8 @@ from hawser.core.rows.changes import SHORE_EPOCH, Batch, Change, Operation, Over
 from hawser.core.rules.plan import Plan
 from hawser.store.db import results
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
-from hawser.store.db.results import SHORE_RUN
+from hawser.store.db.plans import PlanCache
+from hawser.store.db.results import SHORE_RESULTS_EPOCH
 from hawser.store.downlink import downlink_queries
 from hawser.store.downlink.downlink_queries import BuiltBatch, LapsedKey, NewLapsedBaseline, UnsentPart
 
@@ -78,7 +78,7 @@ class BatchBuilder:
     """Builds the batches for one poll of one ship, from the pages up to `boundary`."""
 
     def __init__(
-        self, session: Session, plans: Plans, ship: Identity, orders: Sequence[ExpiryOrder], boundary: int
+        self, session: Session, plans: PlanCache, ship: Identity, orders: Sequence[ExpiryOrder], boundary: int
     ) -> None:
         self.boundary = boundary
         self._session, self._plans, self._ship, self._orders = session, plans, ship, orders
@@ -176,7 +176,9 @@ class BatchBuilder:
         )
         for rule in packer.last_seqs if ratio else skipped:
             merged, expired = (
-                await results.add_skipped(session, node, SHORE_RUN, rule, skipped[rule]) if rule in skipped else (0, 0)
+                await results.add_skipped(session, node, SHORE_RESULTS_EPOCH, rule, skipped[rule])
+                if rule in skipped
+                else (0, 0)
             )
             await downlink_queries.count_packed(session, node, rule, merged, expired, ratio)
         if lapsed := packer.lapsed_rows():

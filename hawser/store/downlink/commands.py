@@ -16,7 +16,7 @@ from hawser.core.link.scheduler import MAX_FRAGMENT_BYTES, WEIGHTS, Lane, batch_
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Priority
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, expiring
 from hawser.store.downlink.batch_builder import BatchBuilder
 from hawser.store.downlink.downlink_queries import BuiltBatch, UnsentHead
@@ -45,7 +45,7 @@ class OfferedFragments:
     """When a transfer window of the waiting rules next opens or closes."""
 
 
-async def offer(session: Session, plans: Plans, ship: Identity, request: PollRequest) -> OfferedFragments:
+async def offer(session: Session, plans: PlanCache, ship: Identity, request: PollRequest) -> OfferedFragments:
     """Returns the fragments for the response to a poll, and builds the batches that they need."""
     node = ship.node
     if not (

@@ -1,4 +1,4 @@
--- name: shore
+-- name: shore_intake_state
 -- The table has exactly one row.
 SELECT moves, cursor, seq, fence, state, reason FROM shore;
 
@@ -179,7 +179,7 @@ WITH passed AS (
 )
 DELETE FROM commands c USING passed p WHERE c.audience = p.audience AND c.page <= p.seq;
 
--- name: answered_pages
+-- name: answered_parts
 -- The unfinished parts that end at or before the seq which $2 has for their rule.
 SELECT first_seq, changes, emitted_at FROM unfinished WHERE node = $1 AND last_seq <= ($2::jsonb->rule)::bigint;
 

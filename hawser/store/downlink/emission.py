@@ -24,7 +24,7 @@ from hawser.core.rules.renames import ColumnRenames
 from hawser.store.conflicts import ancestors
 from hawser.store.db import db_queries, journal, results
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.results import SHORE_RUN
+from hawser.store.db.results import SHORE_RESULTS_EPOCH
 from hawser.store.db.signals import signal_conflicts
 from hawser.store.downlink import downlink_queries
 from hawser.store.downlink.downlink_queries import (
@@ -67,12 +67,12 @@ class ShoreRules(NamedTuple):
 
 
 async def read_cursor(session: Session) -> ShoreCursor:
-    row = await downlink_queries.shore(session)
+    row = await downlink_queries.shore_intake_state(session)
     return ShoreCursor(Cursor.model_validate(row.cursor), row.moves)
 
 
 async def capture_status(session: Session) -> CaptureStatus:
-    row = await downlink_queries.shore(session)
+    row = await downlink_queries.shore_intake_state(session)
     cursor, _ = await read_cursor(session)
     return cursor.status(row.state, row.reason)
 
@@ -128,7 +128,7 @@ async def save(
         await downlink_queries.replace_stale(session, stale)
     await _save_rejected_and_kept(session, emission, now_ms)
     for node, comparison in emission.comparisons:
-        await chunk_requests.take_comparison(session, node, comparison)
+        await chunk_requests.record_comparison(session, node, comparison)
     if cursor.boundary > before.boundary:
         await _wake_polls(session, emission.commands, before)
     return parts
@@ -161,7 +161,7 @@ async def _add_receipts_and_totals(session: Session, commands: list[Command], no
         if origin != SHORE:
             own_counts.append(OwnChangeCount(origin, group_id, changes))
         listed = [command.change for command in part if command.change.operation not in _WITHOUT_RECEIPT]
-        stream = Stream(origin, SHORE_RUN, MAIN_STREAM)
+        stream = Stream(origin, SHORE_RESULTS_EPOCH, MAIN_STREAM)
         await results.add_receipts(session, stream, part[0].plan, listed, now_ms, group_id)
     last_seqs = {command.recipients.id: command.change.seq for command in commands}
     increments = [GroupIncrement(group_id, seq, changes_by_group[group_id]) for group_id, seq in last_seqs.items()]
@@ -221,7 +221,7 @@ async def _save_rejected_and_kept(session: Session, emission: Emission, now_ms: 
         message = f"A change on the shore went to no ship: {changes[-1].fault}. See: {lookup}"
         await journal.set_alert(session, "shore_change_rejected", None, plan.rule.name, message)
     for plan, changes in await _save_unsent(session, emission.kept, None, now_ms):
-        await blocking.keep(session, None, plan.rule.name, "shore", {change.key for change in changes})
+        await blocking.keep_keys(session, None, plan.rule.name, "shore", {change.key for change in changes})
 
 
 async def _save_unsent(
@@ -232,9 +232,14 @@ async def _save_unsent(
     for plan, change in unsent:
         by_plan[plan].append(change)
     for plan, changes in by_plan.items():
-        await results.add_receipts(session, Stream(SHORE, SHORE_RUN, MAIN_STREAM), plan, changes, now_ms)
-        rows = [(SHORE, SHORE_RUN, change.seq, plan.rule.name, result, change.fault, None, None) for change in changes]
-        await db_queries.add_exception(session, rows)
+        await results.add_receipts(session, Stream(SHORE, SHORE_RESULTS_EPOCH, MAIN_STREAM), plan, changes, now_ms)
+        rows = [
+            db_queries.NewResultException(
+                SHORE, SHORE_RESULTS_EPOCH, change.seq, plan.rule.name, result, change.fault, None, None
+            )
+            for change in changes
+        ]
+        await db_queries.add_exceptions(session, rows)
     return list(by_plan.items())
 
 

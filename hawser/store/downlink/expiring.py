@@ -19,7 +19,7 @@ from hawser.core.operator.operating import Expiring, Expiry, ExpiryQuery
 from hawser.core.rules.dataset import format_moment
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import batch_builder, downlink_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
 
@@ -36,7 +36,7 @@ async def find(session: Session, query: ExpiryQuery) -> list[Expiry]:
     )
 
 
-async def order(session: Session, plans: Plans, request: Expiring, person: str) -> list[Expiry]:
+async def order(session: Session, plans: PlanCache, request: Expiring, person: str) -> list[Expiry]:
     """Orders an expiry under the published version's policy, for each of the requested ships, and returns the orders.
 
     The shore counts its own backlog at once. A ship counts its backlog when it is next in touch.
@@ -74,7 +74,7 @@ async def order(session: Session, plans: Plans, request: Expiring, person: str) 
     return (await find(session, ExpiryQuery.model_construct(id=identifiers, limit=len(identifiers))))[::-1]
 
 
-async def _count_latest_order(session: Session, plans: Plans, node: str) -> ExpiryCount:
+async def _count_latest_order(session: Session, plans: PlanCache, node: str) -> ExpiryCount:
     """Counts the ship's unsent commands that its latest shore-to-ship order covers."""
     latest, count = (await orders(session, node, "down"))[-1], ExpiryCount(through=0, changes=0, size_bytes=0)
     async for parts in batch_builder.unsent_pages(session, node, [latest.rule]):

@@ -32,10 +32,10 @@ class NotAuthorisedError(HawserError):
     """The caller's token or code is not accepted, or a ship has sent something that it may not."""
 
 
-class Calling(Identity):
+class AuthenticatedShip(Identity):
     """A ship whose token has been verified, with the stored state that the gateway checks its calls against."""
 
-    stamp: HeartbeatNumber = Field(exclude=True)
+    heartbeat_number: HeartbeatNumber = Field(exclude=True)
     """The number of the last heartbeat that the shore has stored."""
     fault: str | None = Field(exclude=True)
     """A key of `restore_detection.FAULT_REASONS`, if a restore or a clone has been detected."""
@@ -43,7 +43,7 @@ class Calling(Identity):
     """None until the ship's client has polled."""
 
 
-def hashed(secret: str) -> bytes:
+def hash_secret(secret: str) -> bytes:
     """Returns the hash under which a secret is stored. Every secret is long and random, so a fast hash is enough."""
     return sha256(secret.encode(errors="replace")).digest()
 
@@ -76,9 +76,9 @@ async def add_node(session: Session, node: str, attributes: Mapping[str, str], p
         raise InvalidInputError('"shore" is the name of the shore. Choose another.')
     code = secrets.token_hex(16)
     await rule_queries.lock_rules(session)
-    expires_at = await node_queries.add_node(session, node, attributes, hashed(code), CODE_LIFETIME)
+    expires_at = await node_queries.add_node(session, node, attributes, hash_secret(code), CODE_LIFETIME)
     if expires_at is None:
-        if (await node_queries.lock_lineage(session, node)).retired:
+        if (await node_queries.lock_recovery_state(session, node)).retired:
             raise InvalidInputError(f"{node} is retired, and its records keep that name. Choose another.")
         raise InvalidInputError(f"{node} is already enrolled. To enrol it anew, first run: hawser nodes revoke {node}")
     await node_queries.add_delivery(session, node)
@@ -96,7 +96,7 @@ async def set_attributes(session: Session, node: str, attributes: Mapping[str, s
         await _audit(session, person, "attributes", node, attributes)
 
 
-async def ask_rotation(session: Session, node: str, person: str) -> None:
+async def request_rotation(session: Session, node: str, person: str) -> None:
     """Asks a ship to replace its token."""
     await _announce_change(session, node, bool(await node_queries.request_rotation(session, node)))
     await _audit(session, person, "rotate", node, {})
@@ -121,11 +121,11 @@ async def enrol(database: Database, enrolment: Enrolment, old_token: str = "") -
 
     The ship proves who it is with a one-time code or, if it has been told to recover, with `old_token`.
     """
-    token_hash, code = hashed(enrolment.token), enrolment.code.lower()
-    old_token_hash = None if code else hashed(old_token)
+    token_hash, code = hash_secret(enrolment.token), enrolment.code.lower()
+    old_token_hash = None if code else hash_secret(old_token)
     async with database.transaction() as session:
         before = await node_queries.lock_enrolling_node(
-            session, hashed(code), old_token_hash, token_hash, enrolment.state_id
+            session, hash_secret(code), old_token_hash, token_hash, enrolment.state_id
         )
         if before is None:
             raise NotAuthorisedError("The enrolment code is wrong, used or expired. Get one with `hawser nodes add`.")
@@ -149,12 +149,12 @@ async def _start_epoch(session: Session, before: EnrollingNode, enrolment: Enrol
             f"This ship's state is from an earlier enrolment as {enrolment.node}, and cannot become {node}'s. "
             "Move it away, and enrol again."
         )
-    await node_queries.drop_pieces(session, node)
+    await node_queries.drop_fragments(session, node)
     if await node_queries.has_inbox(session, node):
         return None
     epoch = max(before.epoch, enrolment.epoch) + 1
     await node_queries.start_epoch(session, node, epoch)
-    await conflicts.outlive_epoch(session, node)
+    await conflicts.carry_into_new_epoch(session, node)
     if epoch > 1:
         await _heal_new_epoch(session, before, enrolment, epoch)
     return epoch
@@ -174,9 +174,9 @@ async def _heal_new_epoch(session: Session, before: EnrollingNode, enrolment: En
     await healing.after_gap(session, node, "ship", Healing(cause=cause, restored=restored, replayed=True))
 
 
-async def authenticate(session: Session, token: str) -> Calling:
+async def authenticate(session: Session, token: str) -> AuthenticatedShip:
     """Returns the ship that a token belongs to. The first use of a ship's next token ends its old token."""
-    token_hash = hashed(token)
+    token_hash = hash_secret(token)
     owner = await node_queries.token_owner(session, token_hash)
     if owner is None:
         raise NotAuthorisedError(
@@ -184,15 +184,15 @@ async def authenticate(session: Session, token: str) -> Calling:
         )
     if owner.is_next_token:
         await node_queries.finish_rotation(session, token_hash)
-    return Calling(
+    return AuthenticatedShip(
         node=owner.node,
         epoch=owner.epoch,
-        stamp=HeartbeatNumber.model_validate(owner.heartbeat_number),
+        heartbeat_number=HeartbeatNumber.model_validate(owner.heartbeat_number),
         fault=owner.fault,
         client_level=owner.client_level,
     )
 
 
-async def offer_token(session: Session, node: str, token: str) -> None:
+async def register_next_token(session: Session, node: str, token: str) -> None:
     """Registers a ship's next token. Its current token stays valid until the ship first uses the next."""
-    await node_queries.set_next_token(session, node, hashed(token))
+    await node_queries.set_next_token(session, node, hash_secret(token))

@@ -83,7 +83,7 @@ FOR NO KEY UPDATE;
 UPDATE nodes SET token_hash = $2, next_token_hash = NULL, code_hash = NULL, state_id = $3, epoch = $4, revoked = false
 WHERE id = $1;
 
--- name: drop_pieces
+-- name: drop_fragments
 -- Deletes the fragments and batches that the ship has sent and that are not in the inbox yet.
 DELETE FROM pieces WHERE node = $1;
 
@@ -118,5 +118,5 @@ WHERE next_token_hash = $1;
 -- name: set_next_token
 UPDATE nodes SET next_token_hash = $2 WHERE id = $1 AND token_hash IS NOT NULL;
 
--- name: lock_lineage
+-- name: lock_recovery_state
 SELECT stamp, fault, recovering, retired, epoch FROM nodes WHERE id = $1 FOR NO KEY UPDATE;

@@ -13,7 +13,7 @@ from hawser.store.operator import operator_queries
 from hawser.store.operator.operator_queries import AlertConditionRow
 
 REVIEW_SECONDS = 5
-STANDING = (
+REVIEWED_KINDS = (
     "silent_ship",
     "capture_stalled",
     "rule_blocked",
@@ -53,16 +53,16 @@ async def review(session: Session, silent_after: timedelta) -> None:
         session, silent_after, _CERTIFICATE_NOTICE, _FAILURES_TO_ALERT, PARKED_PREFIX
     )
     conditions = [Trouble(kind=row.kind, node=row.node, rule=row.rule, message=_message(row)) for row in rows]
-    await journal.set_alerts(session, None, f"^({'|'.join(STANDING)})$", conditions)
+    await journal.set_alerts(session, None, f"^({'|'.join(REVIEWED_KINDS)})$", conditions)
     await operator_queries.delete_old_alerts(session, _CLEARED_RETENTION)
 
 
-async def claim(session: Session, longest_wait: timedelta) -> list[Notification]:
+async def claim_notifications(session: Session, longest_wait: timedelta) -> list[Notification]:
     """Returns the notifications that are due. Until it is confirmed, each comes due again after a growing wait."""
     due = await operator_queries.claim_due_alerts(session, longest_wait, _MAX_NOTIFICATIONS)
     return sorted(due, key=lambda notification: notification.id)
 
 
-async def confirm(session: Session, notification: Notification, repeat_after: timedelta) -> None:
+async def confirm_notification(session: Session, notification: Notification, repeat_after: timedelta) -> None:
     """Records that the webhook has received a notification, and schedules a reminder if the alert is still active."""
     await operator_queries.mark_alert_notified(session, notification.id, notification.active, repeat_after)

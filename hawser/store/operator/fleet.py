@@ -10,7 +10,7 @@ from hawser.core.operator.overview import Fleet, FleetNode, FleetQuery, Sample
 from hawser.store.db.database import Session
 from hawser.store.operator import operator_queries
 from hawser.store.operator.operator_queries import FleetNodeRow
-from hawser.store.rules.assignments import OFFLINE_AFTER, absence
+from hawser.store.rules.assignments import OFFLINE_AFTER, absence_reason
 
 _CONDITIONS_PER_NODE = 4
 _NO_WORKER_AFTER = timedelta(minutes=1)
@@ -30,7 +30,7 @@ def _overview_conditions(row: FleetNodeRow) -> Iterator[tuple[str, str]]:
         yield "conflicts", f"{plural(row.awaiting_conflicts, 'conflict')} to decide."
     if row.paused:
         yield "paused", "Capture goes on."
-    if not row.revoked and "silent_ship" not in row.alert_kinds and (reason := absence(row)):
+    if not row.revoked and "silent_ship" not in row.alert_kinds and (reason := absence_reason(row)):
         yield "offline" if row.enrolled else "not_enrolled", reason
 
 
@@ -87,7 +87,7 @@ async def overview(session: Session, query: FleetQuery) -> Fleet:
     )
 
 
-async def sample(session: Session, every: timedelta) -> None:
+async def record_samples(session: Session, every: timedelta) -> None:
     """Stores a sample of every node's figures and deletes expired ones, unless another worker has just done so."""
     period = await operator_queries.claim_period(session, "samples", every)
     if period is None:

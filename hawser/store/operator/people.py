@@ -10,7 +10,7 @@ from hawser.core.operator.operating import Paging
 from hawser.core.operator.people import Caller, IssuedToken, NewUser, Role, SignInLink, User
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
-from hawser.store.nodes.identity import NotAuthorisedError, hashed
+from hawser.store.nodes.identity import NotAuthorisedError, hash_secret
 from hawser.store.operator import operator_queries
 from hawser.store.operator.operator_queries import CredentialKind
 
@@ -28,9 +28,9 @@ def _new_secret() -> str:
     return f"hawser_{secrets.token_urlsafe(32)}"
 
 
-async def caller(session: Session, secret: str, kind: CredentialKind) -> Caller:
+async def authenticate(session: Session, secret: str, kind: CredentialKind) -> Caller:
     """Returns the user that a secret of this kind belongs to. Raises NotAuthorisedError unless the secret is valid."""
-    credential = await operator_queries.find_credential(session, hashed(secret), [kind])
+    credential = await operator_queries.find_credential(session, hash_secret(secret), [kind])
     if credential is None:
         raise NotAuthorisedError("This needs a person's token. Set HAWSER_TOKEN to one from `hawser users`.")
     if credential.ended:
@@ -48,7 +48,7 @@ async def add_administrator(session: Session, replace: bool) -> str | None:
         return None
     await operator_queries.make_administrator(session, "admin")
     await operator_queries.revoke_tokens(session, "admin", None)
-    return (await issue(session, "admin", _FIRST_TOKEN_LIFETIME, AUTOMATIC)).token
+    return (await issue_token(session, "admin", _FIRST_TOKEN_LIFETIME, AUTOMATIC)).token
 
 
 async def find(session: Session, paging: Paging) -> list[User]:
@@ -70,16 +70,16 @@ async def add(session: Session, user: NewUser, actor: str) -> IssuedToken:
     if user.name.lower() == AUTOMATIC or not await operator_queries.add_person(session, user.name, roles):
         raise InvalidInputError(f'The name "{user.name}" is taken. For another token, run `hawser users token`.')
     await _audit(session, actor, "add", user.name, ", ".join(user.roles))
-    return await issue(session, user.name, user.lifetime, actor)
+    return await issue_token(session, user.name, user.lifetime, actor)
 
 
-async def issue(session: Session, name: str, lifetime: timedelta, actor: str) -> IssuedToken:
+async def issue_token(session: Session, name: str, lifetime: timedelta, actor: str) -> IssuedToken:
     """Returns a new token for a user. Only the hash of its secret is stored."""
     user = await _lock_and_read(session, name)
     if len(user.tokens) >= _MAX_TOKENS:
         raise InvalidInputError(f"{name} has {_MAX_TOKENS} tokens. Revoke some first.")
     secret = _new_secret()
-    token = await operator_queries.add_token(session, name, hashed(secret), lifetime)
+    token = await operator_queries.add_token(session, name, hash_secret(secret), lifetime)
     await _audit(session, actor, "token", name, f"token {token.id}, until {token.expires_at:%Y-%m-%d %H:%M} UTC")
     return IssuedToken(id=token.id, expires_at=token.expires_at, name=name, token=secret)
 
@@ -118,7 +118,7 @@ async def _require_an_administrator(session: Session) -> None:
 async def add_link(session: Session, by: Caller) -> SignInLink:
     """Returns a one-time code that signs the caller in to the console."""
     code = _new_secret()
-    expires_at = await operator_queries.derive_token(session, by.token, "link", hashed(code), _LINK_LIFETIME)
+    expires_at = await operator_queries.derive_token(session, by.token, "link", hash_secret(code), _LINK_LIFETIME)
     if expires_at is None:
         raise InvalidInputError("Only a token can make a sign-in link. Run `hawser console`.")
     return SignInLink(code=code, expires_at=expires_at)
@@ -130,12 +130,14 @@ async def sign_in(session: Session, secret: str) -> str:
     A link works only once. The session ends no later than the token behind it.
     """
     await operator_queries.lock_people(session)
-    credential = await operator_queries.find_credential(session, hashed(secret.strip()), ["token", "link"])
+    credential = await operator_queries.find_credential(session, hash_secret(secret.strip()), ["token", "link"])
     if credential is None or credential.ended:
         raise NotAuthorisedError("That token or link is wrong, used, expired or revoked.")
     await operator_queries.delete_derived_token(session, credential.token)
     session_secret = _new_secret()
-    await operator_queries.derive_token(session, credential.root, "session", hashed(session_secret), SESSION_LIFETIME)
+    await operator_queries.derive_token(
+        session, credential.root, "session", hash_secret(session_secret), SESSION_LIFETIME
+    )
     await _audit(session, credential.name, "sign_in", credential.name, f"with token {credential.root}")
     return session_secret
 

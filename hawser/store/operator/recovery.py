@@ -31,12 +31,12 @@ class StreamOffsets(NamedTuple):
     settled: int
 
 
-async def weigh_report(session: Session, node: str, heartbeat: Heartbeat, response: HeartbeatResponse) -> bool:
+async def check_heartbeat(session: Session, node: str, heartbeat: Heartbeat, response: HeartbeatResponse) -> bool:
     """Checks a heartbeat for signs of a restore or a clone, and records any fault. Returns whether to store it.
 
     Sets the fields of `response` that tell the ship that the heartbeat was ignored, or that it must recover.
     """
-    row = await node_queries.lock_lineage(session, node)
+    row = await node_queries.lock_recovery_state(session, node)
     order = classify_heartbeat(HeartbeatNumber.model_validate(row.stamp), heartbeat.heartbeat_number)
     response.late = order is HeartbeatOrder.LATE
     response.behind = order is HeartbeatOrder.BEHIND
@@ -63,9 +63,9 @@ def _fault_after(heartbeat: Heartbeat, order: HeartbeatOrder, fault: str | None)
     return fault
 
 
-async def admit(session: Session, ship: identity.Calling, poll: PollRequest | None = None) -> None:
+async def admit(session: Session, ship: identity.AuthenticatedShip, poll: PollRequest | None = None) -> None:
     """Raises if either end has gone back in time, because a seq would then mean something different to each end."""
-    order = classify_poll(ship.stamp, poll.acknowledged_heartbeats if poll else None)
+    order = classify_poll(ship.heartbeat_number, poll.acknowledged_heartbeats if poll else None)
     if poll and order is HeartbeatOrder.FOLLOWS and await _ship_is_ahead(session, ship, poll):
         order = HeartbeatOrder.AHEAD
     if order is HeartbeatOrder.AHEAD:
@@ -76,7 +76,7 @@ async def admit(session: Session, ship: identity.Calling, poll: PollRequest | No
         raise StaleRequestError("This call is older than the ship's last heartbeat.")
 
 
-async def _ship_is_ahead(session: Session, ship: identity.Calling, poll: PollRequest) -> bool:
+async def _ship_is_ahead(session: Session, ship: identity.AuthenticatedShip, poll: PollRequest) -> bool:
     """Returns whether, since its last heartbeat, the ship has received something that the shore has no record of."""
     sent = await operator_queries.progress_sent_to_ship(session, ship.node, ship.epoch)
     return sent is not None and (
@@ -92,7 +92,7 @@ async def _ship_is_ahead(session: Session, ship: identity.Calling, poll: PollReq
 async def recover_node(session: Session, node: str, person: str) -> Recovery:
     """Orders a ship to start a new epoch, and returns the code that it needs if it has lost its state or its token."""
     await identity.require_node(session, node)
-    row = await node_queries.lock_lineage(session, node)
+    row = await node_queries.lock_recovery_state(session, node)
     code = secrets.token_hex(16)
     if row.retired:
         raise InvalidInputError(f"{node} is retired. To bring the ship back, add it under another name.")
@@ -100,7 +100,7 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
         raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
     if row.fault == "twins":
         await identity.revoke(session, node, person)
-    ordered = await operator_queries.order_recovery(session, node, identity.hashed(code), identity.CODE_LIFETIME)
+    ordered = await operator_queries.order_recovery(session, node, identity.hash_secret(code), identity.CODE_LIFETIME)
     await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row.epoch}")
     await session.notify(Channel.POLLS, node)
     return Recovery(

@@ -7,7 +7,7 @@ from hawser.core.operator.operating import Flow, Retirement, RetirementWish
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts, signal_deliveries
 from hawser.store.nodes import identity, node_queries
 from hawser.store.operator import operator_queries, status
@@ -28,7 +28,7 @@ async def retire(session: Session, node: str, request: RetirementWish, person: s
     """
     await identity.require_node(session, node)
     await rule_queries.lock_rules(session)
-    if (await node_queries.lock_lineage(session, node)).retired:
+    if (await node_queries.lock_recovery_state(session, node)).retired:
         raise InvalidInputError(f"{node} is retired already.")
     current = await status.read_status(session, [node])
     open_conflicts = await conflict_queries.open_conflicts_of(session, node)
@@ -65,7 +65,7 @@ def _pending_by_rule(flows: list[Flow], direction: Direction) -> dict[str, int]:
 
 async def _abandon_conflict(session: Session, identifier: int, person: str) -> None:
     """Closes a conflict as cancelled or expired, and records that the two ends' rows may still differ."""
-    conflict = await conflicts.read(session, Plans(), identifier)
+    conflict = await conflicts.read(session, PlanCache(), identifier)
     while conflict.state not in (State.CANCELLED, State.EXPIRED):
         conflict.move(_NEXT_STATE.get(conflict.state, State.CANCELLED))
     conflict.decided_by = conflict.decided_by or person

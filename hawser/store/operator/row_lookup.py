@@ -13,7 +13,7 @@ from hawser.core.operator.overview import LABEL_BY_RESULT, Label, RowQuery, Wher
 from hawser.store.conflicts import arbitration
 from hawser.store.db import events
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.results import ChangeReceipt
 from hawser.store.operator import operator_queries, status
 from hawser.store.operator.operator_queries import ShipRuleProgress
@@ -66,7 +66,7 @@ def _is_command(event: Event) -> bool:
     return "@" in event.id
 
 
-async def find(session: Session, plans: Plans, query: RowQuery) -> Whereabouts:
+async def find(session: Session, plans: PlanCache, query: RowQuery) -> Whereabouts:
     """Returns everything that the shore knows about one row. Only the first page has the changes in the inbox."""
     # The inbox is read before the results, so that a change that moves meanwhile is seen twice rather than never.
     in_inbox, unsearched = ([], set[str]()) if query.page else await _search_inbox(session, plans, query)
@@ -108,7 +108,7 @@ def _undecided(newest_first: Sequence[Conflict]) -> set[int]:
     return undecided
 
 
-async def _search_inbox(session: Session, plans: Plans, query: RowQuery) -> tuple[list[Event], set[str]]:
+async def _search_inbox(session: Session, plans: PlanCache, query: RowQuery) -> tuple[list[Event], set[str]]:
     """Returns the row's changes that wait in the inbox, and the nodes that have too much there to search it all."""
     row_events: list[Event] = []
     unsearched: set[str] = set()
@@ -129,7 +129,7 @@ async def _search_inbox(session: Session, plans: Plans, query: RowQuery) -> tupl
                 and plan.has_key(plan.keys(change), query.key)
             ):
                 receipt = ChangeReceipt.of(plan, change)
-                row_events.append(events.describe(plan, stream, receipt, events.Ending(), entry.node))
+                row_events.append(events.make_event(plan, stream, receipt, events.EventOutcome(), entry.node))
     return row_events, unsearched
 
 

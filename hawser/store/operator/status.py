@@ -21,7 +21,7 @@ from hawser.store.nodes import identity
 from hawser.store.operator import operator_queries
 from hawser.store.operator.operator_queries import FlowStatusRow, NodeStatusRow
 from hawser.store.rules import loads
-from hawser.store.rules.assignments import OFFLINE_AFTER, absence
+from hawser.store.rules.assignments import OFFLINE_AFTER, absence_reason
 
 _ALERT_KINDS_BESIDE_STATUS = (
     "drift",
@@ -35,7 +35,7 @@ _ALERT_KINDS_BESIDE_STATUS = (
 _NO_HEARTBEAT = Heartbeat(client_version="", capture=CaptureStatus())
 
 
-async def nodes(session: Session, names: Sequence[str]) -> list[Node]:
+async def read_nodes(session: Session, names: Sequence[str]) -> list[Node]:
     """Returns the status of these nodes, without their flows."""
     rows = await operator_queries.node_statuses(session, names, OFFLINE_AFTER)
     return [_node(row, last_heartbeat(row)) for row in rows]
@@ -138,7 +138,7 @@ def _node(row: NodeStatusRow, heartbeat: Heartbeat) -> Node:
     return Node.model_validate(
         {
             **row._asdict(),
-            "reason": _fault_reason(row) or absence(row) or heartbeat.capture.reason,
+            "reason": _fault_reason(row) or absence_reason(row) or heartbeat.capture.reason,
             "checkpoint": checkpoint,
             "received": max(heartbeat.received, checkpoint),
             "settings_pending": heartbeat.config_revision != row.config_revision,
@@ -285,7 +285,7 @@ class _FlowStatusBuilder:
         if pause_reason := self.stats.pause_reason(self.row.rule):
             return "paused", pause_reason
         state = "initializing" if load or self.row.state == "waiting" else "active"
-        reason = absence(self.node) or self._source_capture.reason or self.heartbeat.capture.reason
+        reason = absence_reason(self.node) or self._source_capture.reason or self.heartbeat.capture.reason
         return state, reason or self._progress_reason(load, catch_up)
 
     def _progress_reason(self, load: Snapshot | None, catch_up: Snapshot | None) -> str | None:

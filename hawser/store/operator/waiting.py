@@ -14,7 +14,7 @@ from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import downlink_queries
 from hawser.store.operator import operator_queries
 from hawser.store.operator.status import last_heartbeat, read_status
-from hawser.store.rules.assignments import OFFLINE_AFTER, absence
+from hawser.store.rules.assignments import OFFLINE_AFTER, absence_reason
 from hawser.store.snapshots import snapshots
 
 _MAX_ROUNDS = 8
@@ -60,7 +60,7 @@ async def _ships_short_of_barrier(session: Session, wait: Barriers) -> dict[str,
     for row in await operator_queries.node_statuses(session, None, OFFLINE_AFTER):
         heartbeat = last_heartbeat(row)
         if heartbeat.barrier < wait.barriers.get(row.id, 0):
-            why = absence(row) or heartbeat.capture.reason or "Its link or its capture is slow or down."
+            why = absence_reason(row) or heartbeat.capture.reason or "Its link or its capture is slow or down."
             reasons[row.id] = f"has not yet reported what it committed. {why}"
         elif row.id in wait.barriers and row.short_of_barrier:
             reasons[row.id] = f"has results up to change {heartbeat.checkpoint:,} of {heartbeat.barrier_seq:,}."
@@ -82,7 +82,7 @@ async def _advance_round(session: Session, wait: Barriers, write_fence: _FenceWr
         wait.follow_ups = follow_ups.total
         wait.fence = await write_fence() if follow_ups.shore_emits or follow_ups.total else 0
     if wait.command is None:
-        shore = await downlink_queries.shore(session)
+        shore = await downlink_queries.shore_intake_state(session)
         if shore.fence < wait.fence:
             if not shore.fence:
                 # A capture that has just started from scratch may have missed the fence.

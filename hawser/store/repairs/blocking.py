@@ -24,7 +24,7 @@ from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 _BETWEEN_VERIFICATIONS = timedelta(hours=1)
 
 
-async def take_notice(session: Session, node: str, rule: str, source: End, since: int, notice: NoticeMessage) -> None:
+async def handle_notice(session: Session, node: str, rule: str, source: End, since: int, notice: NoticeMessage) -> None:
     """Starts, interrupts or resumes a rule's snapshots, according to what has happened to its table on the source."""
     if notice.kind in (NoticeKind.GAP, NoticeKind.RESTORED):
         gap = Healing(cause=f"On {node}, {notice.reason}", restored=notice.kind == NoticeKind.RESTORED)
@@ -38,7 +38,7 @@ async def take_notice(session: Session, node: str, rule: str, source: End, since
     elif notice.kind == NoticeKind.RESUMED:
         for snapshot in unfinished:
             if snapshot.state == SnapshotStatus.FAILED:
-                snapshot.go_on(datetime.now(UTC))
+                snapshot.resume(datetime.now(UTC))
                 await snapshots.save_and_signal(session, snapshot, "resumed")
     elif notice.kind in (NoticeKind.BROKEN, NoticeKind.HALTED) and await open_catch_up(
         session, node, rule, source, since
@@ -100,7 +100,7 @@ async def _start_verification(
     session: Session, node: str, rule: str, source: End, unfinished: Collection[SnapshotRecord]
 ) -> None:
     """Adds a verification, unless a snapshot that will compare every row is about to start."""
-    if any(snapshot.phase is None and snapshot.is_whole and snapshot.assignment for snapshot in unfinished):
+    if any(snapshot.phase is None and snapshot.compares_everything and snapshot.assignment for snapshot in unfinished):
         return
     if assignment := await snapshots.running_assignment(session, node, rule):
         verification = snapshots.new(assignment, Purpose.VERIFY, source)
@@ -110,15 +110,15 @@ async def _start_verification(
         await snapshots.add(session, [verification])
 
 
-async def keep(session: Session, node: str | None, rule: str, source: End, keys: Collection[Row]) -> None:
+async def keep_keys(session: Session, node: str | None, rule: str, source: End, keys: Collection[Row]) -> None:
     """Stores keys for the rule's catch-up. With no node, they are the shore's, for any ship that selects them."""
     await repair_queries.add_sought_keys(
-        session, rule, source, Purpose.CATCH_UP, node or ANY_SHIP, chunk_requests.packed(keys), [None] * len(keys)
+        session, rule, source, Purpose.CATCH_UP, node or ANY_SHIP, chunk_requests.pack_keys(keys), [None] * len(keys)
     )
     await _request_another_pass(session, node, rule, source)
 
 
-async def catch_up_anew(session: Session, node: str, rule: str, source: End, since: int) -> None:
+async def ensure_catch_up_pass(session: Session, node: str, rule: str, source: End, since: int) -> None:
     """Makes sure that a catch-up repairs the keys that were kept while the rule was not blocked."""
     await open_catch_up(session, node, rule, source, since)
     await _request_another_pass(session, node, rule, source)

@@ -49,7 +49,7 @@ async def start_probe(session: Session, halted: SnapshotRecord) -> None:
     await snapshots.add(session, [probe])
 
 
-async def conclude(session: Session, probe: SnapshotRecord, healing: Healing, plan: Plan) -> None:
+async def conclude_probe(session: Session, probe: SnapshotRecord, healing: Healing, plan: Plan) -> None:
     """Turns the halt into a healing after its probe has finished, or leaves the deletes to a person.
 
     Only a person may delete from a table that others refer to, since the source may not have cascaded.
@@ -70,7 +70,7 @@ async def conclude(session: Session, probe: SnapshotRecord, healing: Healing, pl
 async def _leave_to_a_person(session: Session, halted: SnapshotRecord, probe: SnapshotRecord, healing: Healing) -> None:
     """Keeps the halt, and says in its alert which deletes a person must decide on."""
     healing.waiting_deletes = probe.extra
-    halted.halt = f"{halted.probes_for} The rule's changes are kept back. {probe.held_back}"
+    halted.halt = f"{halted.probes_for} The rule's changes are kept back. {probe.left_to_person}"
     if halted.has_new_keys:
         # The application may be filling the table again.
         halted.has_new_keys = False

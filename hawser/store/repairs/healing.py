@@ -11,7 +11,7 @@ from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 from hawser.store.repairs import repair_queries
 from hawser.store.snapshots import snapshot_queries, snapshots
@@ -97,12 +97,12 @@ async def seek_all_keys(session: Session, catch_ups: Sequence[SnapshotRecord]) -
 
 async def _mark_evidence_uncertain(session: Session, node: str, due: Mapping[str, SnapshotRecord]) -> None:
     """Records in the open conflicts of the healing rules that their rows may have been written in the gap too."""
-    plans = Plans()
+    plans = PlanCache()
     identifiers = []
     for identifier in await conflict_queries.open_conflicts_of(session, node):
         conflict = await conflicts.read(session, plans, identifier)
         if catch_up := due.get(conflict.plan.rule.name):
-            uncaptured = await snapshots.unseen_writes(session, node, catch_up.rule)
+            uncaptured = await snapshots.uncaptured_writes(session, node, catch_up.rule)
             conflict.evidence = conflict.evidence.with_uncaptured(uncaptured)
             if catch_up.source == "shore" and conflict.undecided:
                 conflict.evidence = conflict.evidence._replace(shore=None)

@@ -21,7 +21,7 @@ from hawser.store.snapshots import chunk_requests, snapshot_queries
 _KEYS_AT_ONCE = 5000
 
 
-async def describe(session: Session, snapshot: SnapshotRecord) -> None:
+async def summarise_differences(session: Session, snapshot: SnapshotRecord) -> None:
     """Notes which columns a finished comparison found to differ and, for a verification, what a repair would do."""
     snapshot.differing = dict(await repair_queries.count_differing_columns(session, snapshot.id, only_due=False))
     if snapshot.purpose == Purpose.VERIFY:
@@ -34,7 +34,7 @@ async def start_round(session: Session, snapshot: SnapshotRecord, plan: Plan, fi
     The first round's `effect` commits with its chunk requests, so that it is on record before anything is written.
     """
     await _mark_due(session, snapshot, first)
-    if snapshot.seeks:
+    if snapshot.only_given_keys:
         await _dispute_unseen_writes(session, snapshot, plan)
     if snapshot.healing:
         await _limit_to_safe_repairs(session, snapshot, snapshot.healing, plan)
@@ -60,7 +60,7 @@ async def _mark_due(session: Session, snapshot: SnapshotRecord, first: bool) -> 
         session,
         snapshot.id,
         mismatches,
-        only_sought=snapshot.seeks,
+        only_sought=snapshot.only_given_keys,
         guarded_columns=snapshot.lost if snapshot.purpose == Purpose.REPAIR and not snapshot.deletes else [],
         # No verdict brings a new column, so the first round of its load also goes to the rows that are in conflict.
         # A healing's does too, since their evidence may lack what was written in the gap.
@@ -94,7 +94,7 @@ async def _dispute_deletes_of_new_values(
         for row in rows:
             values = {}
             if row.target_values:
-                unpacked = chunk_requests.unpacked(session.vault.decrypt(row.target_values))
+                unpacked = chunk_requests.unpack_row(session.vault.decrypt(row.target_values))
                 values = dict(zip(row.columns or (), unpacked, strict=True))
             if any(name not in values or values[name] != value for name, value in initial.items()):
                 keys.append(row.key)
@@ -113,7 +113,7 @@ async def _limit_to_safe_repairs(session: Session, snapshot: SnapshotRecord, hea
     if snapshot.two_way:
         await repair_queries.dispute_rows_in_conflict(session, snapshot.id)
         async for keys in resending.rejected_keys(session, snapshot.node, snapshot.rule, snapshot.target):
-            await snapshot_queries.dispute_keys(session, snapshot.id, chunk_requests.packed(keys))
+            await snapshot_queries.dispute_keys(session, snapshot.id, chunk_requests.pack_keys(keys))
 
 
 async def _dispute_unsynced_rows(session: Session, snapshot: SnapshotRecord, healing: Healing, plan: Plan) -> None:
@@ -122,7 +122,9 @@ async def _dispute_unsynced_rows(session: Session, snapshot: SnapshotRecord, hea
     while rows := await repair_queries.due_differences(
         session, snapshot.id, after_id, _KEYS_AT_ONCE, include_missing=healing.of_target
     ):
-        hashes = [results.key_hash(max(plan.key_spellings(chunk_requests.unpacked(row.key)), key=len)) for row in rows]
+        hashes = [
+            results.key_hash(max(plan.key_spellings(chunk_requests.unpack_row(row.key)), key=len)) for row in rows
+        ]
         await repair_queries.dispute_unsynced_rows(session, snapshot.id, [row.id for row in rows], hashes)
         after_id = rows[-1].id
 

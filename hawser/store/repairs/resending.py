@@ -15,7 +15,7 @@ from hawser.core.rules.rules import End, Rule
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db import db_queries, events, journal, results
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.results import ChangeReceipt
 from hawser.store.repairs import repair_queries
 from hawser.store.repairs.repair_queries import ANY_SHIP, RejectedRun
@@ -32,7 +32,7 @@ class _RejectedChange(NamedTuple):
     receipt: ChangeReceipt
 
 
-async def resend(session: Session, plans: Plans, selection: Resending, person: str) -> list[Snapshot]:
+async def resend(session: Session, plans: PlanCache, selection: Resending, person: str) -> list[Snapshot]:
     """Starts a resend for each rule, ship and source that has selected rejections, and returns those snapshots."""
     await rule_queries.lock_nodes(session, None)
     by_rule: defaultdict[str, dict[str, RunningAssignment]] = defaultdict(dict)
@@ -50,7 +50,7 @@ async def resend(session: Session, plans: Plans, selection: Resending, person: s
             await db_queries.audit(session, person, "events.resend", node, rule, f"resend {identifier}", detail)
         if not await repair_queries.has_shore_rejections(session, rule):
             await journal.set_alert(session, "shore_change_rejected", None, rule, None)
-    return await loads.named(session, identifiers)
+    return await loads.with_ids(session, identifiers)
 
 
 async def rejected_keys(session: Session, node: str, rule: str, source: End) -> AsyncIterator[list[Row]]:
@@ -73,11 +73,11 @@ async def _rejected_runs(
 
 
 def _source_of(run: RejectedRun) -> End:
-    return "shore" if run.epoch == results.SHORE_RUN else "ship"
+    return "shore" if run.epoch == results.SHORE_RESULTS_EPOCH else "ship"
 
 
 async def _seek_rejected_changes(
-    session: Session, plans: Plans, rule: str, assignments: Mapping[str, RunningAssignment], selection: Resending
+    session: Session, plans: PlanCache, rule: str, assignments: Mapping[str, RunningAssignment], selection: Resending
 ) -> Counter[tuple[str, End]]:
     """Stores the keys of the selected changes and marks them as resent. Returns their number by ship and source."""
     only_id = events.parse_id(selection.id, selection.node) if selection.id else None
@@ -124,7 +124,7 @@ async def _store_keys(
     for node, expected in by_node.items():
         keys, baselines = zip(*expected, strict=True)
         await repair_queries.add_sought_keys(
-            session, rule, source, Purpose.RESEND, node, chunk_requests.packed(keys), baselines
+            session, rule, source, Purpose.RESEND, node, chunk_requests.pack_keys(keys), baselines
         )
 
 

@@ -74,7 +74,7 @@ class _VersionCache:
         return by_rule
 
 
-async def offer(session: Session, only_node: str | None = None, ask_again: Collection[str] = ()) -> None:
+async def offer(session: Session, only_node: str | None = None, recheck_refused: Collection[str] = ()) -> None:
     """Brings the assignments of one node, or of all, in line with the published rules, and plans their loads.
 
     A node that has refused one of the rules in `recheck_refused` checks that rule again.
@@ -91,7 +91,7 @@ async def offer(session: Session, only_node: str | None = None, ask_again: Colle
             new.append(assignment)
             continue
         del withdrawn[current.node, current.rule]
-        if current.state == "refused" and current.rule in ask_again:
+        if current.state == "refused" and current.rule in recheck_refused:
             rechecked.append(current)
     await rule_queries.withdraw(session, [row.id for row in withdrawn.values()])
     await rule_queries.clear_refusals(session, [row.id for row in rechecked])
@@ -213,7 +213,7 @@ class NodePresence(Protocol):
     def now(self) -> datetime: ...
 
 
-def absence(node: NodePresence) -> str | None:
+def absence_reason(node: NodePresence) -> str | None:
     """Returns a sentence for users on why the node is not in contact, or None if it is online."""
     if not node.enrolled:
         if getattr(node, "retired", False):
@@ -240,5 +240,5 @@ def _rollout_entry(row: NodeRollout) -> RolloutEntry:
     if entry.state == "refused":
         entry.reason = "\n".join(map(str, entry.problems))
     elif entry.state == "waiting":
-        entry.reason = f"Has not answered. {absence(row) or row.capture_reason or 'It is checking its table.'}"
+        entry.reason = f"Has not answered. {absence_reason(row) or row.capture_reason or 'It is checking its table.'}"
     return entry

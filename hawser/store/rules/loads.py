@@ -22,7 +22,7 @@ from hawser.core.rules.rules import DatasetWindow, Rule
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.rules import rule_queries
 from hawser.store.rules.assignments import OFFLINE_AFTER
 from hawser.store.rules.rule_queries import ListedSnapshot
@@ -86,7 +86,7 @@ async def find(session: Session, query: SnapshotQuery) -> list[Snapshot]:
     return list(map(_api_model, rows))
 
 
-async def named(session: Session, identifiers: Sequence[int]) -> list[Snapshot]:
+async def with_ids(session: Session, identifiers: Sequence[int]) -> list[Snapshot]:
     """Returns the snapshots with those ids, oldest first."""
     rows = await rule_queries.list_snapshots(session, OFFLINE_AFTER, ids=identifiers)
     return list(map(_api_model, reversed(rows)))
@@ -106,14 +106,16 @@ async def current(
     return list(map(_api_model, reversed(rows)))
 
 
-async def differing_keys(session: Session, plans: Plans, identifier: int, paging: NumberPaging) -> list[DifferingKey]:
+async def differing_keys(
+    session: Session, plans: PlanCache, identifier: int, paging: NumberPaging
+) -> list[DifferingKey]:
     """Returns one page of the keys whose rows a snapshot has found to differ."""
     snapshot = await snapshots.read(session, identifier)
     plan = await plans.one(session, snapshot.assignment or snapshot.since)
     return [
         DifferingKey(
             id=row.id,
-            key=plan.display_key(chunk_requests.unpacked(row.key)),
+            key=plan.display_key(chunk_requests.unpack_row(row.key)),
             kind=_MISMATCH_NAMES[row.mismatch],
             mended=row.repaired,
         )
@@ -122,7 +124,7 @@ async def differing_keys(session: Session, plans: Plans, identifier: int, paging
 
 
 async def replacements(
-    session: Session, plans: Plans, identifier: int, paging: NumberPaging, viewer: str
+    session: Session, plans: PlanCache, identifier: int, paging: NumberPaging, viewer: str
 ) -> list[Replacement]:
     """Returns one page of the values that a snapshot has set out to replace. Viewing the first page is audited."""
     snapshot = await snapshots.read(session, identifier)
@@ -134,14 +136,16 @@ async def replacements(
     page = []
     for row in await rule_queries.list_replaced(session, identifier, paging.limit, paging.after):
         plan = await plans.one(session, row.assignment)
-        values = chunk_requests.unpacked(session.vault.decrypt(row.target_values))
+        values = chunk_requests.unpack_row(session.vault.decrypt(row.target_values))
         displayed = plan.display_values(dict(zip(row.columns, values, strict=True)))
-        key = plan.display_key(chunk_requests.unpacked(row.key))
+        key = plan.display_key(chunk_requests.unpack_row(row.key))
         page.append(Replacement(id=row.id, key=key, deleted=row.deleted, values=displayed))
     return page
 
 
-async def steer(session: Session, action: SnapshotAction, selection: LoadSelection, person: str) -> list[Snapshot]:
+async def apply_action(
+    session: Session, action: SnapshotAction, selection: LoadSelection, person: str
+) -> list[Snapshot]:
     """Pauses, resumes or retries the selected snapshots whose state allows it, and returns those."""
     await rule_queries.lock_nodes(session, selection.node)
     chosen = [
@@ -151,7 +155,7 @@ async def steer(session: Session, action: SnapshotAction, selection: LoadSelecti
     ]
     for identifier in chosen:
         snapshot = await snapshots.read(session, identifier)
-        snapshot.go_on(datetime.now(UTC))
+        snapshot.resume(datetime.now(UTC))
         snapshot.failures = 0
         if action == "pause":
             snapshot.state = SnapshotStatus.PAUSED
@@ -160,7 +164,7 @@ async def steer(session: Session, action: SnapshotAction, selection: LoadSelecti
         await db_queries.audit(
             session, person, f"load.{action}", snapshot.node, snapshot.rule, subject, snapshot.summary
         )
-    return await named(session, chosen)
+    return await with_ids(session, chosen)
 
 
 async def verify(session: Session, request: Verification, person: str) -> list[Snapshot]:
@@ -185,7 +189,7 @@ async def verify(session: Session, request: Verification, person: str) -> list[S
             subject = f"repair {identifier}"
             detail = f"from the {repair.source}, {'with' if repair.deletes else 'without'} deletes"
             await db_queries.audit(session, person, "verify.repair", repair.node, repair.rule, subject, detail)
-    return await named(session, identifiers)
+    return await with_ids(session, identifiers)
 
 
 def _check_source(rule: Rule, request: Verification) -> None:

@@ -41,7 +41,7 @@ from hawser.store.rules.rule_queries import StoredVersion, VersionWithState
 _TABLE = TypeAdapter(Table)
 
 
-class Approving(NamedTuple):
+class ApprovalContext(NamedTuple):
     """The person who approves or publishes, and whether policy lets authors approve their own versions."""
 
     caller: Caller
@@ -144,7 +144,7 @@ async def _audit(session: Session, person: str, verb: str, name: str, version: i
     await db_queries.audit(session, person, f"rule.{verb}", None, name, subject, detail)
 
 
-async def approve(session: Session, name: str, version: int, by: Approving) -> None:
+async def approve(session: Session, name: str, version: int, by: ApprovalContext) -> None:
     """Approves a version, unless somebody already has. Raises if the person may not approve it."""
     row = (await _versions(session, name))[version - 1]
     if row.approver:
@@ -161,7 +161,9 @@ async def approve(session: Session, name: str, version: int, by: Approving) -> N
         await _audit(session, person, "approve", name, version, sensitive and f"with the sensitive columns {sensitive}")
 
 
-async def publish(session: Session, versions: Mapping[str, int | None], by: Approving, verb: str = "publish") -> int:
+async def publish(
+    session: Session, versions: Mapping[str, int | None], by: ApprovalContext, verb: str = "publish"
+) -> int:
     """Approves and publishes the versions, and returns the publication's id. A version of None retires its rule.
 
     The Publication workflow then offers the versions to the nodes. `verb` names the action in the audit trail.
@@ -178,7 +180,7 @@ async def publish(session: Session, versions: Mapping[str, int | None], by: Appr
     return identifier
 
 
-async def latest(session: Session, name: str, reviewed: int | None) -> NumberedRule:
+async def latest_version(session: Session, name: str, reviewed: int | None) -> NumberedRule:
     """Locks the rules, and returns this rule's latest version.
 
     Raises if that is not the version that the caller has `reviewed`, or if it may not run beside the published rules.
@@ -190,7 +192,7 @@ async def latest(session: Session, name: str, reviewed: int | None) -> NumberedR
     return await _checked_for_overlaps(session, row)
 
 
-async def earlier(session: Session, name: str, version: int | None) -> NumberedRule:
+async def earlier_version(session: Session, name: str, version: int | None) -> NumberedRule:
     """Locks the rules, and returns a version that was once published: by default, the last before the published one."""
     await rule_queries.lock_rules(session)
     rows = await _versions(session, name)
@@ -210,7 +212,7 @@ async def _checked_for_overlaps(session: Session, row: StoredVersion) -> Numbere
     return NumberedRule(candidate.rule, row.version)
 
 
-async def retire(session: Session, name: str, by: Approving) -> int:
+async def retire(session: Session, name: str, by: ApprovalContext) -> int:
     """Withdraws a rule from all nodes, and returns the id of the publication that does so."""
     await rule_queries.lock_rules(session)
     await _versions(session, name)

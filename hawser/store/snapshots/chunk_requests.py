@@ -20,7 +20,7 @@ from hawser.core.rules.rules import End
 from hawser.core.snapshots import range_diff
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_snapshots
 from hawser.store.snapshots import snapshot_queries, snapshots
 from hawser.store.snapshots.snapshot_queries import DifferenceDetail, NewChunkRequest
@@ -29,12 +29,12 @@ _MAX_IN_FLIGHT = 12
 """The most issued and unfinished requests of one node. Each of its snapshots may have one, even above this limit."""
 
 
-def packed(keys: Iterable[Row]) -> list[bytes]:
+def pack_keys(keys: Iterable[Row]) -> list[bytes]:
     """Returns the keys in the form in which PostgreSQL stores them."""
     return list(map(msgpack.packb, keys))
 
 
-def unpacked(key: bytes) -> Row:
+def unpack_row(key: bytes) -> Row:
     return tuple(msgpack.unpackb(key))
 
 
@@ -57,7 +57,7 @@ async def issue(session: Session, snapshot: SnapshotRecord) -> bool:
     room = max(1, _MAX_IN_FLIGHT - counts.others_in_flight) - counts.in_flight
     if snapshot.state != SnapshotStatus.RUNNING or room <= 0:
         return True
-    if snapshot.phase in (Phase.MENDING, Phase.LINKING):
+    if snapshot.phase in (Phase.REPAIRING, Phase.LINKING):
         for _ in range(room - counts.queued):
             if not await _queue_repair(session, snapshot):
                 break
@@ -85,7 +85,7 @@ def _completed(request: ChunkRequest, number: int, snapshot: SnapshotRecord) -> 
 
 
 def _wanted_detail(snapshot: SnapshotRecord) -> Detail:
-    if snapshot.mends:
+    if snapshot.is_repair:
         return Detail.VALUES
     return Detail.COLUMNS if snapshot.purpose == Purpose.VERIFY else Detail.NONE
 
@@ -101,10 +101,10 @@ async def _queue_repair(session: Session, snapshot: SnapshotRecord) -> bool:
         # Deletes go first, because a row that is gone may have left its unique key to another.
         due.sort(key=lambda row: row.mismatch != Mismatch.EXTRA)
     # Neither end of a two-way rule is right just because it is the load's source, so rows that differ become conflicts.
-    is_two_way_load = snapshot.two_way and snapshot.purpose == Purpose.LOAD and snapshot.phase == Phase.MENDING
+    is_two_way_load = snapshot.two_way and snapshot.purpose == Purpose.LOAD and snapshot.phase == Phase.REPAIRING
     request = ChunkRequest(
         Mode.REPAIR,
-        keys=tuple(unpacked(row.key) for row in due),
+        keys=tuple(unpack_row(row.key) for row in due),
         baselines=tuple(
             DISPUTED if row.disputed or snapshot.disputes or (is_two_way_load and row.baseline) else row.baseline
             for row in due
@@ -115,7 +115,7 @@ async def _queue_repair(session: Session, snapshot: SnapshotRecord) -> bool:
     return True
 
 
-async def note_read(session: Session, node: str | None, number: int) -> None:
+async def mark_read(session: Session, node: str | None, number: int) -> None:
     """Records that a request's chunk has become a command, or has been settled.
 
     The comparison alone does not finish a request: the shore's comparison can come through its binlog before the
@@ -126,7 +126,7 @@ async def note_read(session: Session, node: str | None, number: int) -> None:
         await _issue_or_end_phase(session, await snapshots.read(session, row.snapshot))
 
 
-async def take_comparison(session: Session, node: str, payload: SnapshotPayload) -> None:
+async def record_comparison(session: Session, node: str, payload: SnapshotPayload) -> None:
     """Records a target's comparison, and issues the next requests. A comparison that no request awaits is ignored."""
     answered = await snapshot_queries.mark_request_answered(session, node, payload.request)
     if answered is None:
@@ -145,7 +145,7 @@ async def take_comparison(session: Session, node: str, payload: SnapshotPayload)
             await snapshots.save_and_signal(session, snapshot, "chunk_failed")
         return
     _adapt_chunk_size(snapshot, comparison.coverage.size_bytes, answered.seconds)
-    snapshot.progressed(now)
+    snapshot.record_progress(now)
     _count_rows(snapshot, request, comparison)
     await _record_findings(session, snapshot, request, comparison)
     await snapshots.save(session, snapshot)
@@ -181,7 +181,7 @@ async def _record_findings(
 ) -> None:
     """Stores what the comparison has found, and queues the requests that follow from it."""
     if request.mode == Mode.ORPHANS:
-        extras = await snapshot_queries.count_extras_among(session, snapshot.id, packed(comparison.suspects))
+        extras = await snapshot_queries.count_extras_among(session, snapshot.id, pack_keys(comparison.suspects))
         snapshot.orphans = len(comparison.suspects) - extras
         if snapshot.phase == Phase.RELINKING:
             return
@@ -190,7 +190,7 @@ async def _record_findings(
     are_orphans = snapshot.phase == Phase.LINKING and request.mode == Mode.CHECK
     await _add_differences(session, snapshot, comparison.differences, are_orphans)
     if comparison.edited and snapshot.healing:
-        await snapshot_queries.dispute_keys(session, snapshot.id, packed(comparison.edited))
+        await snapshot_queries.dispute_keys(session, snapshot.id, pack_keys(comparison.edited))
     await _record_target_values(session, snapshot, comparison)
     await queue(session, snapshot, _next_requests(snapshot, request, comparison))
 
@@ -201,7 +201,7 @@ async def _record_repairs(
     """Marks as repaired the keys that the source has sent, and whose rows no longer differ."""
     sent = set(request.keys[: comparison.coverage.done])
     repaired = sent.difference(difference.key for difference in comparison.differences)
-    await snapshot_queries.mark_repaired(session, snapshot.id, packed(repaired))
+    await snapshot_queries.mark_repaired(session, snapshot.id, pack_keys(repaired))
     snapshot.rows_written += len(repaired)
     snapshot.unmended = max(0, snapshot.unmended - len(repaired))
 
@@ -217,14 +217,14 @@ async def _add_differences(
     if by_key := {difference.key: difference for difference in differences}:
         keys, mismatches, baselines = zip(*by_key.values(), strict=True)
         due = [are_orphans and (mismatch != Mismatch.EXTRA or snapshot.extras) for mismatch in mismatches]
-        await snapshot_queries.add_differences(session, snapshot.id, packed(keys), mismatches, baselines, due)
+        await snapshot_queries.add_differences(session, snapshot.id, pack_keys(keys), mismatches, baselines, due)
 
 
 async def _record_target_values(session: Session, snapshot: SnapshotRecord, comparison: Comparison) -> None:
     """Stores the columns in which each row differs, and the target's values. Skips entries that do not fit the plan."""
     if not (comparison.target_values and snapshot.assignment):
         return
-    plan = await Plans().one(session, snapshot.assignment)
+    plan = await PlanCache().one(session, snapshot.assignment)
     details = []
     for key, positions, values in comparison.target_values:
         if max(positions, default=0) < len(plan.columns) and len(values or positions) == len(positions):

@@ -18,7 +18,7 @@ FROM (SELECT * FROM asks WHERE snapshot = $1 AND number IS NULL ORDER BY onward,
 -- name: issue_chunk_request
 UPDATE asks SET number = $2, body = $3, issued_at = now() WHERE id = $1;
 
--- name: asks_for_shore
+-- name: chunk_requests_for_shore
 -- The issued requests that the shore, as their source, has yet to read.
 SELECT body FROM asks WHERE source = 'shore' AND number IS NOT NULL AND NOT read ORDER BY number LIMIT $1;
 

@@ -37,7 +37,7 @@ def new(
     snapshot = SnapshotRecord(
         node=assignment.node, rule=rule.name, purpose=purpose, source=source, since=assignment.id, actor=actor
     )
-    snapshot.deletes = snapshot.seeks
+    snapshot.deletes = snapshot.only_given_keys
     return snapshot.bound_to(rule, _TABLE.validate_python(assignment.target))
 
 
@@ -62,7 +62,7 @@ async def add(session: Session, records: Sequence[SnapshotRecord]) -> list[int]:
     if not records:
         return []
     for snapshot in records:
-        snapshot.note_transition(snapshot.actor, datetime.now(UTC))
+        snapshot.record_transition(snapshot.actor, datetime.now(UTC))
     ids = await snapshot_queries.add_snapshots(session, [snapshot.model_dump(mode="json") for snapshot in records])
     await wake(session, {snapshot.node for snapshot in records})
     return ids
@@ -95,12 +95,12 @@ async def check_orphans(session: Session, node: str, rule: str, source: End) -> 
 
 
 def _will_check_orphans(snapshot: SnapshotRecord, rule: str) -> bool:
-    return snapshot.rule == rule and snapshot.fills and (snapshot.new_rows or snapshot.only_orphans)
+    return snapshot.rule == rule and snapshot.is_filling and (snapshot.new_rows or snapshot.only_orphans)
 
 
 def _brings_parents(snapshot: SnapshotRecord, child: SnapshotRecord) -> bool:
     """Returns whether the snapshot has yet to bring rows of a table that the child's table refers to."""
-    loading = snapshot.loading
+    loading = snapshot.loading_rule
     return loading is not None and (loading.new_rows or loading.behind) and snapshot.shore_table in child.parents
 
 
@@ -127,12 +127,12 @@ async def unfinished(session: Session, node: str, rule: str | None = None) -> li
     return list(map(from_row, await snapshot_queries.unfinished_snapshots(session, node, rule)))
 
 
-async def loading(session: Session, node: str) -> list[LoadingRule]:
+async def loading_rules(session: Session, node: str) -> list[LoadingRule]:
     """Returns the differences that the appliers must expect while the node's loads and catch-ups are unfinished."""
-    return [rule for snapshot in await unfinished(session, node) for rule in snapshot.loadings]
+    return [rule for snapshot in await unfinished(session, node) for rule in snapshot.loading_rules]
 
 
-async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn | None:
+async def uncaptured_writes(session: Session, node: str, rule: str) -> UncapturedOn | None:
     """Returns which end may have writes that no capture has reported. None unless the rule heals or is halted."""
     catch_ups = [snapshot for snapshot in await unfinished(session, node, rule) if snapshot.purpose == Purpose.CATCH_UP]
     healings = [catch_up.healing for catch_up in catch_ups if catch_up.healing]
@@ -146,7 +146,7 @@ async def unseen_writes(session: Session, node: str, rule: str) -> UncapturedOn 
 
 async def save(session: Session, snapshot: SnapshotRecord, by: str = AUTOMATIC) -> None:
     """Stores the snapshot. A change of its state or phase is recorded as made `by` that person."""
-    snapshot.note_transition(by, datetime.now(UTC))
+    snapshot.record_transition(by, datetime.now(UTC))
     await snapshot_queries.save_snapshot(session, snapshot.id, snapshot.model_dump(mode="json"))
 
 
@@ -155,7 +155,7 @@ async def save_and_signal(
 ) -> None:
     """Stores a snapshot, which may have just finished, and signals its workflow if it has one."""
     if snapshot.finished_at:
-        await end(session, snapshot)
+        await save_finished(session, snapshot)
     else:
         await save(session, snapshot, by)
     if snapshot.followed:
@@ -214,7 +214,7 @@ async def cancel(session: Session, node: str, rule: str, reason: str, purpose: P
             await save_and_signal(session, snapshot, "cancelled")
 
 
-async def end(session: Session, snapshot: SnapshotRecord) -> None:
+async def save_finished(session: Session, snapshot: SnapshotRecord) -> None:
     """Saves a snapshot that has just finished, updates its alerts, and releases whatever has waited for it."""
     node, rule = snapshot.node, snapshot.rule
     await save(session, snapshot)
@@ -222,7 +222,7 @@ async def end(session: Session, snapshot: SnapshotRecord) -> None:
         await _settle_kept_changes(session, snapshot)
         await signal_conflicts(session, "unblocked", await snapshot_queries.mark_detected_due(session, node))
     await _report_end(session, snapshot)
-    if snapshot.state == SnapshotStatus.DONE and snapshot.is_whole:
+    if snapshot.state == SnapshotStatus.DONE and snapshot.compares_everything:
         if not snapshot.is_probe:
             await _update_drift_alert(session, snapshot)
         await _end_resolved_halts(session, snapshot)
@@ -260,7 +260,7 @@ async def _update_drift_alert(session: Session, snapshot: SnapshotRecord) -> Non
     """Raises or clears the alert that the ends have drifted apart, after a comparison of all rows."""
     counts = await snapshot_queries.count_differences(session, snapshot.id)
     finding = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
-    parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.held_back
+    parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.left_to_person
     message = f"{' '.join(filter(None, parts))} See: hawser loads show {snapshot.id}"
     await journal.set_alert(session, "drift", snapshot.node, snapshot.rule, message if counts.unexplained else None)
 

@@ -10,10 +10,10 @@ from hawser.core.link.protocol import MAX_REJECTIONS, Heartbeat, Identity, Loadi
 from hawser.store.conflicts import conflicts
 from hawser.store.db import journal
 from hawser.store.db.database import Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import backlogs, commands, expiring
 from hawser.store.nodes import config
-from hawser.store.nodes.identity import Calling, NotAuthorisedError
+from hawser.store.nodes.identity import AuthenticatedShip, NotAuthorisedError
 from hawser.store.rules import assignments
 from hawser.store.snapshots import snapshots
 from hawser.store.uplink import uplink_queries
@@ -24,21 +24,21 @@ _NOT_IN_NODE_REPORT = {"rules", "backlogs", "usage", "counted", "same_notices", 
 _SHIP_ALARM_KINDS = "^(clock|binlog_expiring|(disk_)?quota_.*)$"
 
 
-class Bulletin(NamedTuple):
+class PollAnswer(NamedTuple):
     """A poll response, with what the gateway needs to decide when and how fast to send it."""
 
-    news: PollResponse
+    response: PollResponse
     body: bytes
     """The bytes of the response's fragments."""
     is_new: bool
     """Whether the response has anything that ends the long poll."""
-    limit: int | None
+    down_limit: int | None
     """The ship's download limit in bytes a second, if it has one."""
     opens_at: datetime | None
     """When a transfer window next changes, if commands wait."""
 
 
-async def save_report(session: Session, ship: Identity, heartbeat: Heartbeat) -> None:
+async def save_heartbeat(session: Session, ship: Identity, heartbeat: Heartbeat) -> None:
     """Stores a heartbeat, and updates the conflicts, assignments, figures, alerts and expiries that it reports on."""
     node = ship.node
     saved = await uplink_queries.save_heartbeat(
@@ -49,7 +49,7 @@ async def save_report(session: Session, ship: Identity, heartbeat: Heartbeat) ->
         heartbeat.heartbeat_number.model_dump(),
     )
     await uplink_queries.set_conflict_backlogs(session, node, heartbeat.barrier, heartbeat.barrier_seqs)
-    await conflicts.note_arrivals(session, node)
+    await conflicts.release_arrived(session, node)
     if heartbeat.rules:
         await assignments.save_answer(session, node, heartbeat.rules, saved.rules_revision)
     if heartbeat.backlogs:
@@ -64,7 +64,7 @@ async def save_report(session: Session, ship: Identity, heartbeat: Heartbeat) ->
         await expiring.confirm(session, node, expiry, count)
 
 
-async def acknowledge(session: Session, ship: Calling, poll: PollRequest) -> None:
+async def record_poll(session: Session, ship: AuthenticatedShip, poll: PollRequest) -> None:
     """Records what a poll says that the ship has, and what its client can run."""
     node = ship.node
     await uplink_queries.update_last_seen(session, node)
@@ -74,7 +74,7 @@ async def acknowledge(session: Session, ship: Calling, poll: PollRequest) -> Non
         await uplink_queries.acknowledge_batches(session, node, list(stored_bytes), list(stored_bytes.values()))
 
 
-async def read_poll_response(session: Session, plans: Plans, ship: Identity, poll: PollRequest) -> Bulletin:
+async def read_poll_response(session: Session, plans: PlanCache, ship: Identity, poll: PollRequest) -> PollAnswer:
     """Returns whatever the shore has now that the poll says that the ship lacks."""
     # Keep this order: `seen` must not be newer than the commands, nor the commands newer than the rules and loads.
     seen = await uplink_queries.latest_seen(session, ship.node, ship.epoch) if poll.wants_seen else []
@@ -97,10 +97,10 @@ async def read_poll_response(session: Session, plans: Plans, ship: Identity, pol
             response.chunk_requests = await uplink_queries.chunk_requests_for_ship(
                 session, ship.node, poll.last_chunk_request
             )
-            loading = await snapshots.loading(session, ship.node)
+            loading = await snapshots.loading_rules(session, ship.node)
         _add_loading_rules(poll, response, loading)
     response.backlogs = None if offer.unsent else {}
-    return Bulletin(response, offer.body, _ends_poll(poll, response), state.down_limit, offer.opens_at)
+    return PollAnswer(response, offer.body, _ends_poll(poll, response), state.down_limit, offer.opens_at)
 
 
 async def add_backlogs(session: Session, node: str, response: PollResponse) -> None:

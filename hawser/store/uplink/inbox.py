@@ -13,7 +13,7 @@ from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import Batch
 from hawser.store.conflicts.evidence import EvidenceRecorder, Lookups
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.nodes import node_queries
 from hawser.store.uplink import uplink_queries
 from hawser.store.uplink.settling import ResultRecorder
@@ -35,7 +35,7 @@ async def due(session: Session, shard: int, shards: int) -> dict[Stream, float]:
     return {Stream(row.node, row.epoch, row.name): row.in_seconds for row in rows}
 
 
-async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBatch | None:
+async def next_batch(session: Session, stream: Stream, plans: PlanCache) -> ApplyBatch | None:
     """Returns the stream's next changes, with the ship's parked and overtaken rules, or None if it has no changes."""
     state = await uplink_queries.stream_state(session, *stream) or InboxStreamState(0, 0, 0, [], [])
     stored = await uplink_queries.batch_sizes(session, *stream, state.settled, state.received)
@@ -56,7 +56,7 @@ async def next_batch(session: Session, stream: Stream, plans: Plans) -> ApplyBat
     return batch.cut_at_dependency() if batch.runs else None
 
 
-async def read_through(session: Session, batch: ApplyBatch, offset: int, plans: Plans) -> ApplyBatch:
+async def read_through(session: Session, batch: ApplyBatch, offset: int, plans: PlanCache) -> ApplyBatch:
     """Returns the batch with the stream's changes from its `after_offset` through that offset."""
     stored = await uplink_queries.batch_bodies(session, *batch.stream, batch.after_offset, offset)
     runs = decode_runs(batch, stored, offset)
@@ -64,7 +64,7 @@ async def read_through(session: Session, batch: ApplyBatch, offset: int, plans: 
     return batch._replace(runs=runs, plans=await plans.get(session, assignments))
 
 
-async def settle(session: Session, settlement: Settlement, plans: Plans, lookups: Lookups) -> bool:
+async def settle(session: Session, settlement: Settlement, plans: PlanCache, lookups: Lookups) -> bool:
     """Records the results and the parked changes, and advances the stream. The caller holds a transaction.
 
     Returns False, and records nothing, if another worker has advanced the stream.

@@ -18,7 +18,7 @@ from hawser.core.messages import wire
 from hawser.core.rows.changes import Batch, Change
 from hawser.core.rules.plan import Plan
 from hawser.store.db.database import Channel, Session
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries
 from hawser.store.nodes import node_queries
 from hawser.store.nodes.identity import NotAuthorisedError
@@ -31,10 +31,10 @@ Span = Callable[[Sequence[Change]], AbstractContextManager[None]]
 """Traces the storing of a batch."""
 
 
-class Reception:
+class UploadReceiver:
     """Stores the upload of one call, in the caller's transaction."""
 
-    def __init__(self, session: Session, plans: Plans, ship: Identity, span: Span) -> None:
+    def __init__(self, session: Session, plans: PlanCache, ship: Identity, span: Span) -> None:
         self._session, self._plans, self._node = session, plans, ship.node
         self._span = span
         self._stream = Stream(ship.node, ship.epoch, MAIN_STREAM)
@@ -43,7 +43,7 @@ class Reception:
         self.unpacked_bytes = 0
         """The size of the batches that this call has decoded."""
 
-    async def take(self, body: bytes, fragment: UploadFragment | None) -> Acknowledgement:
+    async def receive(self, body: bytes, fragment: UploadFragment | None) -> Acknowledgement:
         """Stores a whole batch or a fragment, and returns the acknowledgement to send after the commit."""
         batch = None if fragment else wire.decode(body)
         if await node_queries.lock_node(self._session, self._node):
@@ -92,7 +92,7 @@ class Reception:
         """Stores bytes that cannot join the stream yet. If the ship has too many such, it first drops them all."""
         waiting = await uplink_queries.trim_and_count_fragments(self._session, self._node)
         if waiting.batches > _MAX_WAITING_BATCHES or waiting.size_bytes > _MAX_WAITING_BYTES:
-            await node_queries.drop_pieces(self._session, self._node)
+            await node_queries.drop_fragments(self._session, self._node)
         await uplink_queries.store_fragment(self._session, self._node, seq, crc, offset, rule, needs, body)
 
     async def _assemble(self, seq: int, crc: int) -> bytes:

@@ -43,8 +43,8 @@ from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.db import db_queries, results
-from hawser.store.db.db_queries import AddExceptionRow
-from hawser.store.db.results import SHORE_RUN, moment
+from hawser.store.db.db_queries import NewResultException
+from hawser.store.db.results import SHORE_RESULTS_EPOCH, datetime_from_ms
 from hawser.store.repairs import blocking
 from hawser.store.snapshots import chunk_requests, snapshots
 from hawser.store.uplink import uplink_queries
@@ -60,7 +60,7 @@ _COMMAND_RESULTS: dict[int, Result | None] = {
 }
 
 
-def keys_in_question(batch: ApplyBatch, outcome: ApplyOutcome) -> Iterator[tuple[int, Row]]:
+def keys_to_look_up(batch: ApplyBatch, outcome: ApplyOutcome) -> Iterator[tuple[int, Row]]:
     """Yields the assignment and the key of each row whose identity `ResultRecorder` will need."""
     for change in batch.changes:
         status, reason = outcome.exceptions.get(change.seq, _SIMPLY_APPLIED)
@@ -108,7 +108,7 @@ class ResultRecorder:
         self._node = batch.stream.origin
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
         """The figures so far, by rule and direction."""
-        self._exceptions: list[AddExceptionRow] = []
+        self._exceptions: list[NewResultException] = []
         """The rows for the table `exceptions` that have not been written yet."""
         self._last_counted_command = 0
         self._catch_up_keys: dict[tuple[str, End], set[Row]] = {}
@@ -143,7 +143,7 @@ class ResultRecorder:
         await results.add_receipts(self._session, self._batch.stream, plan, run, outcome.applied_ms)
         tally = self._tallies[plan.rule.name, "up"]
         tally.applied += sum(change.seq not in outcome.exceptions for change in run)
-        tally.last_applied_at = moment(outcome.applied_ms) if tally.applied else None
+        tally.last_applied_at = datetime_from_ms(outcome.applied_ms) if tally.applied else None
         sampled = run[:: len(run) // _LATENCY_SAMPLES + 1]
         tally.latencies_ms += [max(0, outcome.applied_ms - change.committed_ms) for change in sampled]
 
@@ -152,7 +152,7 @@ class ResultRecorder:
         session, node = self._session, self._node
         await self._write_exceptions()
         for (rule, source), keys in self._catch_up_keys.items():
-            await blocking.keep(session, node, rule, source, keys)
+            await blocking.keep_keys(session, node, rule, source, keys)
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, node, rule, source)
         flows = [FlowIncrement(node, rule, way, **vars(tally)) for (rule, way), tally in self._tallies.items()]
@@ -160,7 +160,7 @@ class ResultRecorder:
         if self._has_follow_up or any(flow.through for flow in flows if flow.direction == "down"):
             await uplink_queries.signal_delivery(session, node, int(self._has_follow_up))
         await self._evidence.send_signals()
-        await conflicts.note_arrivals(session, node)
+        await conflicts.release_arrived(session, node)
 
     async def _record_singly(self, plan: Plan, change: Change) -> None:
         """Records a control message, or a write that was not simply applied."""
@@ -178,7 +178,7 @@ class ResultRecorder:
         elif change.operation == Operation.WHOLE and control.is_well_formed(change):
             await self._record_whole_row(plan, change, status, reason)
         elif change.operation == Operation.CHUNK and control.is_well_formed(change):
-            await chunk_requests.note_read(self._session, self._node, control.read(SnapshotPayload, change).request)
+            await chunk_requests.mark_read(self._session, self._node, control.read(SnapshotPayload, change).request)
         elif status != ApplyStatus.REJECTED:
             await self._record_message(plan, change)
 
@@ -191,9 +191,9 @@ class ResultRecorder:
         ):
             return False
         self._catch_up_keys.setdefault((rule, source), set()).update(keys)
-        epoch = self._batch.stream.epoch if source == "ship" else SHORE_RUN
-        key_hash = sha256(chunk_requests.packed(keys)[-1]).digest()
-        self._exceptions.append(AddExceptionRow(self._node, epoch, seq, rule, None, KEY_ONLY, None, key_hash))
+        epoch = self._batch.stream.epoch if source == "ship" else SHORE_RESULTS_EPOCH
+        key_hash = sha256(chunk_requests.pack_keys(keys)[-1]).digest()
+        self._exceptions.append(NewResultException(self._node, epoch, seq, rule, None, KEY_ONLY, None, key_hash))
         return True
 
     async def _record_write(self, plan: Plan, change: Change, status: ApplyStatus, reason: str) -> None:
@@ -206,7 +206,7 @@ class ResultRecorder:
         """Records the arrival of a row that the shore has fetched from the ship."""
         result, conflict = await self._result_of_change(plan, message, status, reason)
         if status == ApplyStatus.REJECTED:
-            await self._evidence.unreadable(plan, message, reason)
+            await self._evidence.record_unreadable(plan, message, reason)
         seq = control.read(FetchMessage, message).seq
         await self._finish_fetches(plan, message, "up", seq, result, reason, conflict)
 
@@ -217,7 +217,7 @@ class ResultRecorder:
 
         A change that waits for its whole row has no result yet.
         """
-        if status in SET_ASIDE and (conflict := await self._evidence.change(plan, change, status, reason)):
+        if status in SET_ASIDE and (conflict := await self._evidence.record_change(plan, change, status, reason)):
             return Result.CONFLICT_RECORDED, conflict
         if status == ApplyStatus.FETCHING:
             return None, None
@@ -228,11 +228,11 @@ class ResultRecorder:
         if message.operation == Operation.ANSWER:
             await self._record_answer(plan, message, control.read(AnswerMessage, message))
         elif message.operation == Operation.COMPARISON:
-            await chunk_requests.take_comparison(self._session, self._node, control.read(SnapshotPayload, message))
+            await chunk_requests.record_comparison(self._session, self._node, control.read(SnapshotPayload, message))
         elif message.operation == Operation.NOTICE:
             notice = control.read(NoticeMessage, message)
             if plan.rule.sent_by("ship") or notice.kind == NoticeKind.RESTORED:
-                await blocking.take_notice(
+                await blocking.handle_notice(
                     self._session, self._node, plan.rule.name, "ship", message.assignment, notice
                 )
         elif message.operation == Operation.PROGRESS:
@@ -241,7 +241,7 @@ class ResultRecorder:
             tally.through = max(tally.through, progress.seq)
             tally.applied += progress.changes
             if progress.changes:
-                tally.last_applied_at = moment(message.committed_ms)
+                tally.last_applied_at = datetime_from_ms(message.committed_ms)
                 tally.latencies_ms.append(progress.latency_ms)
 
     async def _record_answer(self, plan: Plan, message: Change, answer: AnswerMessage) -> None:
@@ -249,13 +249,13 @@ class ResultRecorder:
         if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
             self._before_parents.add((plan.rule.name, "shore"))
         if answer.shows_rival:
-            await self._evidence.row_in_the_way(plan, message)
+            await self._evidence.record_rival(plan, message)
             return
         conflict = None
         if answer.operation == Operation.VERDICT:
-            conflict = await self._evidence.verdict_result(message, answer)
+            conflict = await self._evidence.record_verdict_answer(message, answer)
         elif answer.status in SET_ASIDE and message.key and plan.rule.sent_by("shore"):
-            conflict = await self._evidence.report(plan, message, answer)
+            conflict = await self._evidence.record_answer(plan, message, answer)
         result = _COMMAND_RESULTS.get(
             answer.status, Result.COMMAND_CONFLICT_REPORTED if conflict else Result.COMMAND_REJECTED
         )
@@ -274,7 +274,7 @@ class ResultRecorder:
         if needs_catch_up and await self._leave_to_catch_up(plan, "shore", answer.seq, message):
             result = None
         else:
-            self._add_exception(plan, message, SHORE_RUN, answer.seq, result, answer.reason, conflict)
+            self._add_exception(plan, message, SHORE_RESULTS_EPOCH, answer.seq, result, answer.reason, conflict)
         # A command that moves a row is answered once for each key, and must be counted only once.
         if is_write and answer.seq != self._last_counted_command:
             self._last_counted_command = answer.seq
@@ -319,12 +319,12 @@ class ResultRecorder:
         needs_identity = not result or _may_collide(change, reason)
         identity = self._evidence.identities.get((change.assignment, plan.keys(change)[-1])) if needs_identity else None
         self._exceptions.append(
-            AddExceptionRow(self._node, epoch, seq, plan.rule.name, result, reason or None, conflict, identity)
+            NewResultException(self._node, epoch, seq, plan.rule.name, result, reason or None, conflict, identity)
         )
 
     async def _write_exceptions(self) -> None:
         if self._exceptions:
-            await db_queries.add_exception(self._session, self._exceptions)
+            await db_queries.add_exceptions(self._session, self._exceptions)
             self._exceptions = []
 
     async def _finish_fetches(

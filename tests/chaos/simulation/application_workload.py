@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from hawser.site.mysql.connection import MySQLError
 from hawser.store.conflicts import arbitration
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from ship_agent.storage.records import ActiveRules, LatestOffer
 from tests.chaos import checker, column_checker, records
 from tests.chaos.history import SHORE, Table
@@ -271,7 +271,7 @@ class ApplicationWorkload(Workload):
     async def _choose_decision(self, conflict):
         """Returns a random decision that always merges a stock if it can, and keeps each row on its parent's ship."""
         async with self.fleet.database.transaction() as session:
-            shown = await arbitration.show(session, Plans(), conflict.id, None)
+            shown = await arbitration.show(session, PlanCache(), conflict.id, None)
         if (
             conflict.rule == "equipment"
             and "could not be applied" in conflict.summary

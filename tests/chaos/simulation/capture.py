@@ -9,7 +9,7 @@ import orjson
 
 from hawser.core.base.errors import HawserError
 from hawser.site.capture.kafka import CaptureQueue, QueueGapError
-from tests.chaos.simulation.world import current
+from tests.chaos.simulation.world import current_process
 
 _TABLE_MAP_TYPES = {
     "int": {"type": "LONG", "size": 0},
@@ -19,7 +19,7 @@ _TABLE_MAP_TYPES = {
 }
 
 
-class Record(NamedTuple):
+class QueueRecord(NamedTuple):
     """A Kafka record, with the fields that Hawser reads."""
 
     offset: int
@@ -105,7 +105,7 @@ class Capture:
             self._read_position = self._purged_before = len(self._binlog)
             self._mapped_tables.clear()
         opened = {"file": "binlog.1", "server": 1, "created_ms": 1, "first": True, "fresh": is_fresh, "by_gtid": False}
-        self._records.append(Record(len(self._records), orjson.dumps({"binlog": opened})))
+        self._records.append(QueueRecord(len(self._records), orjson.dumps({"binlog": opened})))
         self._reopening = None
 
     async def run(self):
@@ -125,7 +125,7 @@ class Capture:
             end = self._world.random.randint(self._read_position, end) if self._world.chance(0.2) else end
             for position in range(self._read_position, end):
                 headers = [("hawser.restart", b"binlog.1\0%d\0" % position)] * (position in self._transaction_starts)
-                self._records.append(Record(len(self._records), self._binlog[position], tuple(headers)))
+                self._records.append(QueueRecord(len(self._records), self._binlog[position], tuple(headers)))
             self._read_position = end
             self._arrived.set()
             self._arrived = asyncio.Event()
@@ -141,7 +141,7 @@ class Capture:
         return len(self._records)
 
     async def bounds(self):
-        await current.get().pause()
+        await current_process.get().pause()
         return self._first_offset, self.end
 
     start = CaptureQueue.start
@@ -152,7 +152,7 @@ class Capture:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_seconds):
                     await self._arrived.wait()
-        await current.get().pause()
+        await current_process.get().pause()
         if self._world.chance(0.01):
             raise HawserError("Kafka does not answer")
         if not self._first_offset <= offset <= self.end:
@@ -160,5 +160,5 @@ class Capture:
         return self._records[offset : offset + (self._world.random.randint(1, 5) if self._world.chance(0.1) else 999)]
 
     async def trim(self, before_offset):
-        await current.get().pause()
+        await current_process.get().pause()
         self._first_offset = max(self._first_offset, before_offset)

@@ -35,7 +35,7 @@ from tests.chaos.simulation.link import Link
 from tests.chaos.simulation.mysql import Server
 from tests.chaos.simulation.stores import DiskError, ShipDisk, ShoreDatabase
 from tests.chaos.simulation.temporal import Temporal
-from tests.chaos.simulation.world import current
+from tests.chaos.simulation.world import current_process
 from workflows import signatures
 
 _BACKOFF_SECONDS = 3
@@ -123,7 +123,7 @@ class Fleet:
     async def _run_gateway(self):
         # With the lower figure, even two ships are told to rest.
         listeners = Listeners(batches_per_second=self._world.random.choice([1, 150, 150]))
-        self._gateway = current.get(), gateway_app(self.database, listeners)
+        self._gateway = current_process.get(), gateway_app(self.database, listeners)
         await self.database.listen(Channel.POLLS, listeners.wake)
         await self.database.listen(Channel.RESULTS, listeners.wake_for_results)
         await asyncio.Future()
@@ -133,7 +133,7 @@ class Fleet:
         settings = ShoreSettings.model_construct(kafka=SHORE, capture_url=SHORE, backoff_max_seconds=_BACKOFF_SECONDS)
         applying, emitting = ApplyActivity(database, pool, _BACKOFF_SECONDS), ShoreCapture(database, pool, settings)
         pumped = {signatures.APPLY: applying.apply, signatures.EMIT: emitting.emit}
-        self.temporal.workers[current.get()] = pumped | lifecycle_steps(settings, database, pool)
+        self.temporal.workers[current_process.get()] = pumped | lifecycle_steps(settings, database, pool)
         await database.listen(Channel.INBOX, applying.wake)
         await database.listen(Channel.RULES, emitting.wake)
         await database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader)

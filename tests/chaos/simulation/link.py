@@ -4,7 +4,7 @@ import asyncio
 
 import httpx
 
-from tests.chaos.simulation.world import current
+from tests.chaos.simulation.world import current_process
 
 
 class Link(httpx.AsyncBaseTransport):
@@ -42,7 +42,7 @@ class Link(httpx.AsyncBaseTransport):
         return lost
 
     async def handle_async_request(self, request):
-        current.get().require_alive()
+        current_process.get().require_alive()
         pending = asyncio.get_running_loop().create_future()
         self._deliver_later(request, request.content, self._arrive, request, pending)
         if self._happens("repeat", request):

@@ -15,25 +15,25 @@ from hawser.site.capture.scan import CapturedWrite
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.snapshots import snapshots
-from hawser.store.uplink.receiving import Reception
-from tests.chaos.simulation.world import current
+from hawser.store.uplink.receiving import UploadReceiver
+from tests.chaos.simulation.world import current_process
 
 
 def dedupe_before_commit():
     """The gateway remembers what it has had, even if storing it then fails."""
-    append, remembered = Reception._append, {}
+    append, remembered = UploadReceiver._append, {}
 
     def remembering(self, batch, body):
-        marks = remembered.setdefault((current.get(), self._node), {})
+        marks = remembered.setdefault((current_process.get(), self._node), {})
         marks |= {rule: max(seq, marks.get(rule, 0)) for rule, seq in self._marks.items()}
         self._marks = marks
         return append(self, batch, body)
 
-    return patch.object(Reception, "_append", remembering)
+    return patch.object(UploadReceiver, "_append", remembering)
 
 
 def acknowledgement_before_commit():
-    take = Reception.take
+    take = UploadReceiver.receive
 
     async def store(self, *parcel):
         await asyncio.sleep(0.5)
@@ -45,10 +45,10 @@ def acknowledgement_before_commit():
         await self._session._connection.execute("SAVEPOINT unstored")
         answer = await take(self, *parcel)
         await self._session._connection.execute("ROLLBACK TO unstored")
-        current.get().spawn(store(self, *parcel))
+        current_process.get().spawn(store(self, *parcel))
         return answer
 
-    return patch.object(Reception, "take", answering_first)
+    return patch.object(UploadReceiver, "receive", answering_first)
 
 
 def baseline_without_seen():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hawser.site.mysql.connection import MySQL, MySQLError
 from tests.chaos.simulation.catalog import Table, describe
-from tests.chaos.simulation.world import current
+from tests.chaos.simulation.world import current_process
 
 # MySQL's error codes.
 _UNKNOWN_COLUMN = 1054
@@ -89,7 +89,7 @@ class Server:
         table.alter(added, renamed)
 
     async def connect(self):
-        await current.get().pause()
+        await current_process.get().pause()
         if self.world.now() < self.down_until:
             raise MySQLError(self.name, _CANNOT_CONNECT, "it is down")
         return Connection(self)
@@ -99,7 +99,7 @@ class Connection(MySQL):
     """A connection to a simulated server. It replaces only the part of Hawser's `MySQL` that does I/O."""
 
     def __init__(self, server):
-        self.server, self.process, self.max_packet_bytes, self.folds_names = server, current.get(), 0, False
+        self.server, self.process, self.max_packet_bytes, self.folds_names = server, current_process.get(), 0, False
         self.in_transaction, self._log, self._savepoints, self._locks, self._last_id = False, [], {}, [], 0
         self.ended, self._used_tables, self._checks_parents = asyncio.Event(), [], True
         server.connections[self] = None

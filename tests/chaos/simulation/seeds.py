@@ -32,7 +32,7 @@ from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.rows_workload import RowsWorkload
 from tests.chaos.simulation.stores import DiskError, Postgres
 from tests.chaos.simulation.workload import UnsettledError
-from tests.chaos.simulation.world import EPOCH, Process, VirtualTimeLoop, World, current
+from tests.chaos.simulation.world import EPOCH, Process, VirtualTimeLoop, World, current_process
 
 UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"
 FALSE_ALARM = "false alarm"
@@ -91,7 +91,9 @@ def _noting_false_alarms(alarms):
     recover = Sender._give_up_on
 
     def noting(sender, *arguments):
-        alarms.append((FALSE_ALARM, f"{current.get().name} says that the shore lacks changes that it had acknowledged"))
+        alarms.append(
+            (FALSE_ALARM, f"{current_process.get().name} says that the shore lacks changes that it had acknowledged")
+        )
         recover(sender, *arguments)
 
     return patch.object(Sender, "_give_up_on", noting)

@@ -18,7 +18,7 @@ from hawser.store.db import database
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.vault import Vault
 from ship_agent.storage.state import ShipState
-from tests.chaos.simulation.world import current
+from tests.chaos.simulation.world import current_process
 
 CLOCK_STEP_SECONDS = 0.2
 """How far PostgreSQL's clock may be behind the virtual clock."""
@@ -60,7 +60,7 @@ class _ShipConnection:
     """One process's SQLite connection. It injects faults around commits, and rolls back when the process dies."""
 
     def __init__(self, connection):
-        self._connection, self._process = connection, current.get()
+        self._connection, self._process = connection, current_process.get()
         self.blobopen, self.executescript = connection.blobopen, connection.executescript
         self._process.on_death.append(connection.rollback)
 
@@ -151,7 +151,7 @@ class ShoreDatabase(Database):
         yield Session(_ShoreConnection(self), Vault())
 
     async def listen(self, channel, wake, lock=None):
-        self.listeners.append((current.get(), channel, wake))
+        self.listeners.append((current_process.get(), channel, wake))
         wake(None)
 
     def deliver(self, channel, subjects):
@@ -165,7 +165,7 @@ class _ShoreConnection:
     """Replaces an asyncpg connection for one session. It injects outages, and faults around commits."""
 
     def __init__(self, store):
-        self._store, self._postgres, self._process = store, store.postgres, current.get()
+        self._store, self._postgres, self._process = store, store.postgres, current_process.get()
         self._notifications, self._has_written = [], False
 
     async def _wait_for_server(self):

@@ -19,7 +19,7 @@ from hawser.site.mysql.catalog import read_tables
 from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.markers import write_fence
 from hawser.store.conflicts import arbitration
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import emission
 from hawser.store.nodes import config, identity
 from hawser.store.operator import waiting
@@ -175,13 +175,13 @@ class Workload(ABC):
             versions = {
                 stored.name: stored.version for stored in await rules.store(session, candidates, "admin", False, ())
             }
-            await rules.publish(session, versions, rules.Approving(_ADMINISTRATOR, own_versions=True))
+            await rules.publish(session, versions, rules.ApprovalContext(_ADMINISTRATOR, own_versions=True))
 
     async def _change_limits_and_rotate_token(self):
         ship, limit = self._random.choice(self.history.ships), self._random.choice([None, 2048, 16384])
         async with self.fleet.database.transaction() as session:
             await config.change(session, ship, {"up_limit": limit, "down_limit": limit}, "admin")
-            await identity.ask_rotation(session, ship, "admin")
+            await identity.request_rotation(session, ship, "admin")
 
     async def _record_active_rules(self):
         async with self.fleet.database.session() as session:
@@ -201,7 +201,7 @@ class Workload(ABC):
             await asyncio.sleep(self._random.uniform(0, 0.5))
             with suppress(StaleRequestError, InvalidInputError):
                 async with self.fleet.database.transaction() as session:
-                    await arbitration.decide(session, Plans(), conflict.id, arbitration.resolve, decision, "admin")
+                    await arbitration.decide(session, PlanCache(), conflict.id, arbitration.resolve, decision, "admin")
                 self._world.note(f"conflict {conflict.id} of {conflict.node}, {conflict.rule} {conflict.key}: {choice}")
         return queue
 

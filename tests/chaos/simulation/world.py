@@ -10,7 +10,7 @@ from random import Random
 from types import SimpleNamespace
 
 EPOCH = 1_800_000_000
-current = ContextVar("process")
+current_process = ContextVar("process")
 """The simulated process that the running code belongs to."""
 _STORAGE_FILES = (
     "contextlib.py",
@@ -64,7 +64,7 @@ class VirtualTimeLoop(asyncio.BaseEventLoop):
     def _make_task(self, _, coroutine, **options):
         """Creates a task that belongs to the current process, and that is cancelled when the process dies."""
         task = NumberedTask(next(self._numbers), coroutine, loop=self, **options)
-        if process := current.get(None):
+        if process := current_process.get(None):
             process.tasks[task] = None
             task.add_done_callback(process.tasks.pop)
             if not process.alive:
@@ -85,7 +85,7 @@ class Process:
     def spawn(self, coroutine):
         """Runs the coroutine as a task of this process."""
         context = copy_context()
-        context.run(current.set, self)
+        context.run(current_process.set, self)
         return context.run(asyncio.create_task, coroutine)
 
     def kill(self):
@@ -153,7 +153,7 @@ class World:
 
         Each seed picks a few places in Hawser's code to fail at. A place fails less often after each failure.
         """
-        process = current.get()
+        process = current_process.get()
         if not (self.injects_faults and process.is_hawsers):
             return
         frame = sys._getframe(1)

@@ -7,7 +7,7 @@ import pytest
 
 from hawser.core.link.protocol import Identity, PollRequest
 from hawser.store.db.database import Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import commands
 from hawser.store.nodes import config
 from tests.integration.harness.calling import client
@@ -175,7 +175,7 @@ async def test_a_child_that_is_emitted_while_a_batch_is_built_does_not_overtake_
     await emit("INSERT INTO x_t VALUES (1, NULL)", 1)
     async with Database.open(world.layout.description()["postgres_dsn"]) as database, database.session() as session:
         monkeypatch.setattr(config, "read", interrupted)
-        assert (await commands.offer(session, Plans(), ship, PollRequest(limit_bytes=1 << 16))).fragments
+        assert (await commands.offer(session, PlanCache(), ship, PollRequest(limit_bytes=1 << 16))).fragments
     world.fleet.start(f"{SHIP}/client")
     await asyncio.to_thread(world.assert_equal, "x_up", "x_t")
 

@@ -12,7 +12,7 @@ from hawser.settings import ShoreSettings
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.conflicts import arbitration
 from hawser.store.db.database import Database
-from hawser.store.db.plans import Plans
+from hawser.store.db.plans import PlanCache
 from tests.integration.harness.world import BOTH, SHIP, SHORE, eventually
 from workflows.conflict import ExpectedConflict
 
@@ -105,7 +105,7 @@ async def test_a_step_that_an_abandoned_attempt_has_already_taken_changes_nothin
     async with Database.open(world.layout.description()["postgres_dsn"]) as database:
         async with database.transaction() as session:
             decision = Decision(take="ship", reason="Looked at.")
-            await arbitration.decide(session, Plans(), identifier, arbitration.resolve, decision, "admin")
+            await arbitration.decide(session, PlanCache(), identifier, arbitration.resolve, decision, "admin")
             # Both attempts run here, so the sandbox's worker must not be signalled to make a third.
             unsignal = "DELETE FROM workflow_outbox WHERE (kind, subject) = ('conflict', $1)"
             await session._connection.execute(unsignal, str(identifier))

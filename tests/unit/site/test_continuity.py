@@ -7,7 +7,7 @@ from hawser.core.capture.cursor import Cursor
 from hawser.core.rows.schema import Table, TableName
 from hawser.site.capture.continuity import CaptureGapError, RewindDueError
 from hawser.site.capture.scan import CapturedWrite, scan
-from tests.chaos.simulation.capture import Record
+from tests.chaos.simulation.capture import QueueRecord
 
 TABLE = TableName("fleet", "t")
 
@@ -34,7 +34,7 @@ def scan_events(cursor, *events, first_number=0):
         source = event.get("source") or event["binlog"] | {"pos": 4}
         restart = f"{source['file']}\0{source['pos']}\0".encode()
         headers = ("hawser.number", b"%d" % (first_number + index)), ("hawser.restart", restart)
-        records.append(Record(index, orjson.dumps(event), headers))
+        records.append(QueueRecord(index, orjson.dumps(event), headers))
     while records:
         step = scan(cursor, records, {TABLE: Table(TABLE, (), ())})
         keys += [item.event.after["id"] for item in step.items if isinstance(item, CapturedWrite)]

@@ -10,7 +10,7 @@ from hawser.core.capture.cursor import Cursor
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.site.capture import debezium
 from hawser.site.capture.scan import CapturedWrite, scan
-from tests.chaos.simulation.capture import Record
+from tests.chaos.simulation.capture import QueueRecord
 from tests.unit.core.messages.test_wire import seeded
 
 TABLE = TableName("fleet", "t")
@@ -80,7 +80,7 @@ def test_each_write_comes_once_in_order_with_its_values_and_its_origin(transacti
         sent += binlog[max(0, index - data.draw(st.sampled_from([0, 0, 1, 2, 5]))) : index + 1]
 
     records, stored, decoded = (
-        [Record(*numbered) for numbered in enumerate(sent)],
+        [QueueRecord(*numbered) for numbered in enumerate(sent)],
         Cursor(offset=0).model_dump_json(),
         [],
     )

@@ -109,4 +109,4 @@ def test_tables_that_refer_to_each_other_do_not_wait_for_each_other():
 
 @pytest.mark.parametrize(("two_way", "behind"), [(True, ["ship", "shore"]), (False, [])])
 def test_after_a_restore_neither_end_is_taken_to_be_ahead(two_way, behind):
-    assert [loading.source for loading in healing(1, "a", restored=True, two_way=two_way).loadings] == behind
+    assert [loading.source for loading in healing(1, "a", restored=True, two_way=two_way).loading_rules] == behind

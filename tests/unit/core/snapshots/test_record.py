@@ -34,7 +34,7 @@ def test_a_failed_verification_or_repair_is_retried_only_if_hawser_started_it(pu
 
 
 def test_a_healing_counts_as_catching_up_until_it_has_made_its_deletes():
-    assert new_snapshot(Purpose.CATCH_UP, healing=Healing(cause="A gap."), phase=Phase.FILLED).loading.behind
+    assert new_snapshot(Purpose.CATCH_UP, healing=Healing(cause="A gap."), phase=Phase.FILLED).loading_rule.behind
 
 
 def test_a_paused_load_stays_paused_through_a_failure_and_a_fresh_start():
@@ -47,13 +47,16 @@ def test_a_paused_load_stays_paused_through_a_failure_and_a_fresh_start():
 def test_a_day_without_a_link_counts_as_a_minute_in_the_rate():
     load = new_snapshot(state=SnapshotStatus.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
     for seconds in (0, 40, 40 + 86400):
-        load.progressed(NOW + timedelta(seconds=seconds))
+        load.record_progress(NOW + timedelta(seconds=seconds))
     assert load.summary == "Loading: 1,000 of about 7,000 rows, 10 a second, 10 min left."
 
 
 def test_missing_rows_are_expected_only_while_a_load_brings_them():
-    assert new_snapshot(new_rows=True, phase=Phase.COMPARING).loading.new_rows
-    assert (new_snapshot(new_rows=True, phase=Phase.LINKING).loading, new_snapshot(Purpose.REPAIR).loading) == (
+    assert new_snapshot(new_rows=True, phase=Phase.COMPARING).loading_rule.new_rows
+    assert (
+        new_snapshot(new_rows=True, phase=Phase.LINKING).loading_rule,
+        new_snapshot(Purpose.REPAIR).loading_rule,
+    ) == (
         None,
         None,
     )
