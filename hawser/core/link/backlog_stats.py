@@ -15,7 +15,7 @@ from hawser.core.link.eta import Demand, Forecast, Throughput, forecast
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import Alarm, Backlog
 from hawser.core.link.scheduler import Lane
-from hawser.core.rules.dataset import WindowBounds, window_bounds
+from hawser.core.rules.dataset import Bounds, window_bounds
 from hawser.core.rules.rules import Rule
 
 Direction = Literal["up", "down"]
@@ -38,7 +38,7 @@ class BacklogFigures(BaseModel):
     newest_business_time: str | None
     outside_events: int = Field(description="Changes outside the rule's dataset window, which were not sent.")
     outside_bytes: int
-    dataset_window: WindowBounds | None
+    dataset_window: Bounds | None
     expired: int = Field(description="Changes that ended as EXPIRED_APPROVED.")
     merged: int = Field(description="Changes that were merged into another change, or that cancelled out.")
     throughput: int | None = Field(description="Confirmed, compressed bytes a second in this direction.")

@@ -44,7 +44,9 @@ class Conflict(BaseModel):
     taken: str | None = Field(description="What the verdict took: ship, shore, merged, columns or equal.")
     decided_by: str | None
     reason: str | None
-    workflow: str = Field(description="The id of the Temporal workflow that decides it: its own, or its set's.")
+    workflow: str | None = Field(
+        None, description="The id of the Temporal workflow that decides it: its own, or its set's."
+    )
 
 
 class Side(BaseModel):

@@ -13,7 +13,7 @@ from hawser.core.rules.rules import DatasetWindow
 
 
 @dataclass(frozen=True)
-class WindowBounds:
+class Bounds:
     """The start and the end of a dataset window at one moment, spelled like the values of its column."""
 
     start: str
@@ -26,9 +26,9 @@ class WindowBounds:
             return False
         return (self.start <= value if self.start_included else self.start < value) and value <= self.end
 
-    def joined(self, other: WindowBounds) -> WindowBounds:
+    def joined(self, other: Bounds) -> Bounds:
         """Returns the smallest bounds that cover both."""
-        return WindowBounds(min(self.start, other.start), max(self.end, other.end), self.start_included)
+        return Bounds(min(self.start, other.start), max(self.end, other.end), self.start_included)
 
 
 def format_moment(seconds: float, column_type: str, zone: str) -> str:
@@ -38,10 +38,10 @@ def format_moment(seconds: float, column_type: str, zone: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def window_bounds(window: DatasetWindow, column_type: str, now_seconds: int) -> WindowBounds:
+def window_bounds(window: DatasetWindow, column_type: str, now_seconds: int) -> Bounds:
     start = format_moment(now_seconds - window.seconds, column_type, window.timezone)
     end = format_moment(now_seconds + parse_seconds(window.future_skew), column_type, window.timezone)
-    return WindowBounds(start, end, window.boundary == "inclusive")
+    return Bounds(start, end, window.boundary == "inclusive")
 
 
 def slide_seconds(window: DatasetWindow) -> float:

@@ -15,7 +15,7 @@ from hawser.core.base.units import format_size
 from hawser.core.rows.changes import ENTERS_WINDOW, MAX_CHANGE_BYTES, OUTSIDE_WINDOW, Change, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.filters import (
     ColumnTest,
     Condition,
@@ -187,7 +187,7 @@ class Mapper:
             draft = self._cross_window_edge(draft, before, was_in_window, is_in_window)
         return draft, stale
 
-    def _in_window(self, window: WindowBounds, row: Row | None) -> bool:
+    def _in_window(self, window: Bounds, row: Row | None) -> bool:
         """Returns whether a row is in the window. An unavailable date counts as in, so its fault is reported."""
         return row is not None and (window.contains(date := row[self.window_position]) or isinstance(date, Unavailable))
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value, digest, key_text, parse_value
-from hawser.core.rules.dataset import WindowBounds, window_bounds
+from hawser.core.rules.dataset import Bounds, window_bounds
 from hawser.core.rules.filters import ColumnTest, Condition, RowFilter, bind_filter, conditions
 from hawser.core.rules.rules import ColumnRule, Rule, refers_to_node, resolve
 from hawser.core.rules.sensitive import MASK
@@ -199,7 +199,7 @@ class Plan:
         """The position of the dataset window's column. It has a meaning only if the rule has a window."""
         return (self.position(self.rule.dataset_window.column) or 0) if self.rule.dataset_window else 0
 
-    def window(self, now_seconds: float) -> WindowBounds | None:
+    def window(self, now_seconds: float) -> Bounds | None:
         """Returns the bounds of the dataset window at a moment, or None if the rule has no window."""
         window = self.rule.dataset_window
         return window_bounds(window, self.columns[self.window_position].type, int(now_seconds)) if window else None

@@ -27,7 +27,7 @@ from hawser.core.messages.chunks import (
 )
 from hawser.core.rows.changes import MAX_CHANGE_BYTES
 from hawser.core.rows.values import Row
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.filling import write_chunk_rows
@@ -114,7 +114,7 @@ class ChunkComparer:
 
     async def _pages(self, span: KeyRange, expected: int) -> AsyncGenerator[list[Row], None]:
         """Yields the target's rows in a key range page by page, without those that the chunk says to skip."""
-        inside = [self._target.window_condition(WindowBounds(*self._chunk.window))] if self._chunk.window else []
+        inside = [self._target.window_condition(Bounds(*self._chunk.window))] if self._chunk.window else []
         pager = self._target.pager(self._chunk.key_order, *inside)
         async for page, _ in pager.pages(self._mysql, span, min(PAGE_ROWS, expected) + 1):
             rows = await self._target.rows_in_scope(self._mysql, self._target.to_plan_rows(page))
@@ -232,7 +232,7 @@ class ChunkComparer:
         window = self._plan.window(time.time())
         if not (window and chunk.window and self._plan.trims and len(chunk.blocks) == 1):
             raise RowFaultError("the rule does not delete the rows outside its dataset window")
-        outside = f"{target.window_condition(window.joined(WindowBounds(*chunk.window)))} IS NOT TRUE"
+        outside = f"{target.window_condition(window.joined(Bounds(*chunk.window)))} IS NOT TRUE"
         read = deleted = 0
         async with aclosing(target.pager(chunk.key_order, outside).pages(self._mysql, chunk.blocks[0].span)) as pages:
             async for page, is_last in pages:

@@ -25,7 +25,7 @@ from hawser.core.messages.chunks import (
 )
 from hawser.core.rows.changes import Operation
 from hawser.core.rows.values import Row
-from hawser.core.rules.dataset import WindowBounds, format_moment
+from hawser.core.rules.dataset import Bounds, format_moment
 from hawser.core.rules.mapping import ChangeDraft, selects, value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.capture.translator import DecodedRows
@@ -43,14 +43,14 @@ _Entry = Row | bytes | str
 """What is kept of a row that was read: the row, or only its digest, or why it cannot be sent."""
 
 
-def _dataset_window(plan: Plan, request: ChunkRequest) -> WindowBounds | None:
+def _dataset_window(plan: Plan, request: ChunkRequest) -> Bounds | None:
     """Returns the rule's dataset window as it is now, or the later part of it that a survey asks for."""
     window = plan.window(time.time())
     if window and plan.rule.dataset_window and request.since_seconds and request.mode == Mode.SURVEY:
         column_type = plan.columns[plan.window_position].type
         since = format_moment(request.since_seconds, column_type, plan.rule.dataset_window.timezone)
         if since > window.start:
-            return WindowBounds(since, window.end)
+            return Bounds(since, window.end)
     return window
 
 

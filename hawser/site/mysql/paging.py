@@ -7,7 +7,7 @@ from hawser.core.messages.chunks import KeyRange
 from hawser.core.rows.schema import Column, Kind, Table, quote
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.binding import ColumnBinding
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.filters import ColumnTest, Condition, ConditionGroup
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.sql import RowReader, bound_literal_writer, literal, literal_writer
@@ -30,7 +30,7 @@ def in_condition(column: Column, values: Iterable[Value]) -> str:
     return f"{quote(column.name)} IN ({','.join(map(literal_writer(column), values))})"
 
 
-def window_condition(column: Column, window: WindowBounds) -> str:
+def window_condition(column: Column, window: Bounds) -> str:
     name = quote(column.name)
     after = ">=" if window.start_included else ">"
     return f"({name}{after}{literal(window.start)} AND {name}<={literal(window.end)})"

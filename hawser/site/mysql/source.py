@@ -9,7 +9,7 @@ from hawser.core.rows.values import Row, Value
 from hawser.core.rules.binding import ColumnBinding, narrowing_converter
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import Mapper, selects, shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
@@ -88,7 +88,7 @@ class SourceTable:
         """Returns whether MySQL can apply the whole filter, so that the pager reads only selected rows."""
         return len(narrowing_tests(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
 
-    def pager(self, locks: bool, window: WindowBounds | None = None) -> Pager:
+    def pager(self, locks: bool, window: Bounds | None = None) -> Pager:
         mapper, key = self.mapper, [self._key[position] for position in self.order]
         narrowing = [
             in_condition(mapper.source_columns[test.position], test.literals)

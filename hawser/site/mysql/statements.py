@@ -12,7 +12,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.binding import ColumnBinding, bind_on_ship
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL, WithEmptyLabels, bundles
@@ -193,7 +193,7 @@ class TargetTable:
         key = [bindings[position] for position in order]
         return Pager(self.table, columns, key, sort_key, [*narrowing, *conditions])
 
-    def window_condition(self, window: WindowBounds) -> str:
+    def window_condition(self, window: Bounds) -> str:
         return window_condition(self._bindings[self.plan.window_position].column, window)
 
     def to_plan_rows(self, rows: list[Row]) -> list[Row]:

@@ -83,7 +83,7 @@ async def find(session: Session, plans: PlanCache, query: RowQuery) -> Whereabou
     locator = _EventLocator(
         ships={ship.node: ship for ship in ships},
         flow_reasons={(flow.node, flow.direction): flow.reason for flow in flows},
-        conflict_workflows={conflict.id: conflict.workflow for conflict in conflicts},
+        conflict_workflows={conflict.id: conflict.workflow for conflict in conflicts if conflict.workflow},
         undecided_conflicts=_undecided(conflicts),
     )
     return Whereabouts(

@@ -89,7 +89,8 @@ def test_a_verdict_that_waits_for_a_lock_leaves_its_set_and_a_crash_in_a_set_dou
         eventually(lambda: len(world.conflicts("--state", "CONFIRMED")) == rows - 1)
         (waiting,) = world.conflicts("--key", stuck)
         assert (waiting["state"], waiting["workflow"]) == ("NOTIFIED", f"conflict/{waiting['id']}")
-        assert f"Its row has the key {stuck}." in waiting["summary"]
+        # Its first failure may have been another, since the new worker's intake starts late.
+        eventually(lambda: f"Its row has the key {stuck}." in world.conflicts("--key", stuck)[0]["summary"])
     world.wait()
     assert [conflict["state"] for conflict in world.conflicts()] == ["CONFIRMED"] * rows
     assert_later_writes_won_once(world, range(rows))

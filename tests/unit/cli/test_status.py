@@ -13,7 +13,7 @@ from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.protocol import CaptureStatus
 from hawser.core.operator.alerts import Alert
 from hawser.core.operator.operating import Failure, Flow, Node, Status
-from hawser.core.rules.dataset import WindowBounds
+from hawser.core.rules.dataset import Bounds
 
 FIRST_PAGE = "/v1/status?problems=false"
 EMPTY = {int: 0, bool: False, str: ""}
@@ -46,9 +46,7 @@ def test_status_puts_the_times_figures_and_alerts_into_words(status):
     now, hour = datetime.now(UTC), timedelta(hours=1)
     times = {"as_of": now - 4 * hour, "last_applied_at": now - 5 * hour, "eta": (now + 6 * hour, now + 7 * hour)}
     figures = {"pending_events": 41208, "pending_bytes": 2 << 20, "rejected": 3, "resent": 1, "open_conflicts": 1}
-    flow = filled(
-        Flow, node="s1", rule="jobs", state="active", dataset_window=WindowBounds("a", "b"), **times, **figures
-    )
+    flow = filled(Flow, node="s1", rule="jobs", state="active", dataset_window=Bounds("a", "b"), **times, **figures)
     alert = filled(Alert, kind="clock", node="s1", message="It is slow.", raised_at=now)
     answer = page(nodes=[node("s1", last_seen=now - 3 * hour)], flows=[flow], alerts=[alert])
     output = status({FIRST_PAGE: answer}).output
