@@ -19,7 +19,7 @@ from workflows.waiting import REREAD, RETRY_LIMIT_SECONDS, Timer, Waiter
 
 @dataclass(frozen=True)
 class ExpectedConflict:
-    """A step changes the conflict only if it is still in this state."""
+    """A step makes no transition unless the conflict is still in this state."""
 
     id: int
     state: State
@@ -103,7 +103,7 @@ class ConflictWorkflow:
             case State.AUTO_ARBITRATING:
                 await self._take(ARBITRATE, "Decide by the rule's strategy")
             case State.DECIDED:
-                await self._take(RELEASE_VERDICT, "Release the verdict to both ends")
+                await self._take(RELEASE_VERDICT, "Mark the verdict as ready to apply")
             case State.NOTIFIED:
                 if not self._conflict.applied_on_shore:
                     await self._take(APPLY_VERDICT, "Apply the verdict on the shore, and send it to the ship")

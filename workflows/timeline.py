@@ -38,7 +38,7 @@ class Timeline:
     """Shows one workflow's transitions and its present state."""
 
     def __init__(self) -> None:
-        self._memo: dict[str, str] = dict(sorted(workflow.memo().items()))
+        self._memo: dict[str, str] = dict(sorted(workflow.memo().items(), key=lambda entry: _number(entry[0])))
         self._subject: tuple[str | None, Sequence[str]] | None = None
         self._summary, self._counts = "Reading PostgreSQL.", dict[str, int]()
         self._failure: str | None = None
@@ -92,7 +92,7 @@ class Timeline:
 
     @property
     def _last_number(self) -> int:
-        return max((int(key.partition(" ")[0]) for key in self._memo), default=0)
+        return max(map(_number, self._memo), default=0)
 
     def _record(self, transition: Transition) -> None:
         phase = f" ({transition.phase})" if transition.phase else ""
@@ -109,3 +109,7 @@ class Timeline:
         if state != self.state:
             self.state = state
             workflow.upsert_search_attributes([STATE.value_set(state)])
+
+
+def _number(memo_key: str) -> int:
+    return int(memo_key.partition(" ")[0])

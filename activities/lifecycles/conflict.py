@@ -79,7 +79,7 @@ class ConflictActivities:
         async with self._database.transaction() as session:
             conflict = await conflicts.lock(session, self._plans, expected.id)
             if conflict.state == expected.state:
-                await steps.arbitrate(session, self._plans, conflict, datetime.now(UTC))
+                await steps.advance(session, self._plans, conflict, datetime.now(UTC))
 
     async def _view(self, conflict_id: int) -> ConflictView:
         async with self._database.session() as session:

@@ -109,7 +109,7 @@ class ConflictSetActivities:
             await steps.escalate(session, members, now)
             for conflict in members:
                 with blaming(conflict):
-                    await steps.arbitrate(session, self._plans, conflict, now, all_steps=True)
+                    await steps.advance(session, self._plans, conflict, now, all_steps=True)
             await conflict_queries.clear_due(session, [it.id for it in members if it.state == State.DETECTED])
             await signal_conflicts(session, "left_set", [it.id for it in members if not it.in_set])
 

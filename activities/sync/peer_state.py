@@ -9,7 +9,7 @@ from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
-from hawser.shore.shore_evidence import catch_up_shore, kept_by_ship
+from hawser.shore.shore_evidence import kept_by_ship, wait_for_shore_intake
 from hawser.site.apply.references import RelatedRow
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.conflicts import conflict_queries
@@ -78,7 +78,7 @@ class ShorePeerState:
             return await self._plans.one(session, later) if later else None
 
     async def wait_for_intake(self) -> None:
-        await catch_up_shore(self._database.session, self._pool)
+        await wait_for_shore_intake(self._database.session, self._pool)
 
     async def running_loads(self) -> Sequence[LoadingRule]:
         async with self._database.session() as session:

@@ -37,7 +37,7 @@ from hawser.store.db.database import Channel, Database
 from hawser.store.db.plans import PlanCache
 from hawser.store.nodes import identity
 from hawser.store.operator import recovery
-from hawser.store.uplink import heartbeats
+from hawser.store.uplink import heartbeats, polls
 from hawser.store.uplink.receiving import UploadReceiver
 from hawser.tracing import trace_receive
 
@@ -81,7 +81,7 @@ def _paced_response(body: bytes, bucket: TokenBucket) -> Response:
     return StreamingResponse(parts(), headers={"content-length": str(len(body))})
 
 
-class _ShipRoutes:
+class _ShipHandlers:
     """The handlers of the calls in `hawser.core.link.protocol`."""
 
     def __init__(self, database: Database, listeners: Listeners) -> None:
@@ -144,24 +144,24 @@ class _ShipRoutes:
         deadline = now() + (LONG_POLL_SECONDS if poll.wait else 0)
         async with self._database.session() as session:
             await recovery.admit(session, ship, poll)
-            await heartbeats.record_poll(session, ship, poll)
+            await polls.record_poll(session, ship, poll)
         answer = await self._wait_for_answer(request, ship, poll, deadline)
         body = answer.response.model_dump_json(exclude_defaults=True).encode() + b"\n" + answer.body
         return _paced_response(body, TokenBucket(answer.down_limit, poll.credit_bytes, started_at))
 
     async def _wait_for_answer(
         self, request: Request, ship: identity.AuthenticatedShip, poll: PollRequest, deadline: float
-    ) -> heartbeats.PollAnswer:
+    ) -> polls.PollAnswer:
         """Returns the poll's answer once it has something new, the deadline has passed, or the gateway is stopping."""
         now = asyncio.get_running_loop().time
         with self._listeners.listening(ship.node) as wake:
             while True:
                 wake.clear()
                 async with self._database.session() as session:
-                    answer = await heartbeats.read_poll_response(session, self._plans, ship, poll)
+                    answer = await polls.read_poll_response(session, self._plans, ship, poll)
                     if answer.is_new or now() >= deadline or self._listeners.closed:
                         if poll.wants_backlogs and answer.response.backlogs is None:
-                            await heartbeats.add_backlogs(session, ship.node, answer.response)
+                            await polls.add_backlogs(session, ship.node, answer.response)
                         return answer
                 opens_at = answer.opens_at
                 window_opens_in = (opens_at - datetime.now(UTC)).total_seconds() if opens_at else LONG_POLL_SECONDS
@@ -188,7 +188,7 @@ def gateway_app(database: Database, listeners: Listeners) -> FastAPI:
         calls_per_second=_CALLS_PER_SECOND,
         invalid_call_cost=_INVALID_CALL_COST,
     )
-    routes = _ShipRoutes(database, listeners)
+    routes = _ShipHandlers(database, listeners)
     app.post(f"{PREFIX}/enroll")(routes.enrol)
     app.post(f"{PREFIX}/token")(routes.rotate)
     app.post(f"{PREFIX}/report")(routes.report)

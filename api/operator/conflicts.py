@@ -8,7 +8,7 @@ from fastapi import Query, Request
 from api.operator.calls import Arbiter, Identifier, Store, new_router, require_names
 from hawser.core.base.errors import HawserError
 from hawser.core.operator.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, ConflictQuery, Decision
-from hawser.shore.shore_evidence import ShoreRowReader, catch_up_shore
+from hawser.shore.shore_evidence import ShoreRowReader, wait_for_shore_intake
 from hawser.store.conflicts import arbitration, conflicts
 from hawser.store.db.database import Session
 
@@ -68,5 +68,5 @@ async def decide_conflicts(
     """Resolves or cancels the conflicts that the request names, or all undecided ones of a rule, a node, or both."""
     await require_names(store, decision.node, decision.rule)
     with suppress(HawserError):
-        await catch_up_shore(lambda: nullcontext(store), request.app.state.mysql)
+        await wait_for_shore_intake(lambda: nullcontext(store), request.app.state.mysql)
     return await arbitration.decide_all(store, request.app.state.plans, _ACTIONS[verb], decision, person)

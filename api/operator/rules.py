@@ -34,7 +34,7 @@ from hawser.core.rules.plan import bind_test
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.rules import Rule, RuleFile, refers_to_node
 from hawser.core.rules.versions import CandidateVersion, consequences
-from hawser.shore.shore_evidence import catch_up_shore
+from hawser.shore.shore_evidence import wait_for_shore_intake
 from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
@@ -78,7 +78,7 @@ async def apply_rules(
     if await rules.has_lost_a_column(store, candidates):
         # The column may have just been renamed, so let the shore's intake read up to now.
         with suppress(HawserError):
-            await catch_up_shore(lambda: nullcontext(store), request.app.state.mysql)
+            await wait_for_shore_intake(lambda: nullcontext(store), request.app.state.mysql)
     renames = await emission.read_renames(store)
     candidates = [CandidateVersion(rule, renames.applied_to(table)) for rule, table in candidates]
     stored = await rules.store(store, candidates, person, upload.dry_run, request.app.state.settings.counter_patterns)

@@ -48,7 +48,7 @@ def blaming(conflict: ConflictRecord) -> Iterator[None]:
         raise ConflictFailedError(conflict.id, full_stop(describe_error(error)[:_MAX_FAILURE_CHARS])) from error
 
 
-async def catch_up_shore(sessions: Sessions, pool: MySQLPool) -> None:
+async def wait_for_shore_intake(sessions: Sessions, pool: MySQLPool) -> None:
     """Returns once the shore's intake has read every write that has committed, or raises."""
 
     async def passed_fence() -> int:
@@ -188,7 +188,7 @@ class ShoreRowReader:
         if not readings:
             return
         node = readings[0].conflict.node
-        await catch_up_shore(self.sessions, self.pool)
+        await wait_for_shore_intake(self.sessions, self.pool)
         async with self.sessions() as session:
             rows = await conflict_queries.last_writes(
                 session, node, [reading.conflict.shore_identity for reading in readings]

@@ -2,7 +2,8 @@
 
 Rules with the same priority and transfer windows form a lane, and travel together in commit order. The sender encodes
 a lane's changes as a batch, and sends the batch in fragments. Several calls are in flight at once, so that a long round
-trip does not leave the link idle.
+trip does not leave the link idle. A *light* batch has only a few control messages with no rows, and may go outside its
+transfer windows.
 """
 
 import asyncio

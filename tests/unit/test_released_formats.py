@@ -99,7 +99,7 @@ def assert_control_messages(messages):
     assert control.read(control.VerdictMessage, verdict)[:4] == (12, 1, b"8 bytes!", 9)
     assert control.read(control.FetchMessage, fetch)[:2] == (6, 3)
     assert control.read(control.AnswerMessage, answer)[:7] == (8, 3, 1, 1234, 0, "why", 1)
-    assert (answer.values, control.refused_row(answer)) == ((1, "the ship's"), (1, "refused"))
+    assert (answer.values, control.command_row(answer)) == ((1, "the ship's"), (1, "refused"))
     assert control.read(control.ProgressMessage, progress) == control.ProgressMessage("orders", 8, 3, 250)
     assert control.read(control.NoticeMessage, notice) == control.NoticeMessage(
         control.NoticeKind.HALTED, "was truncated"

@@ -2,7 +2,7 @@
 
 A change's own `seen` holds only for its own rule, since rules overtake each other on the link. So a delete also carries
 `seen_below`: the `seen` of each rule whose rows it could cascade into. A plain delete has that as the first field of
-its `about`, and a verdict in `VerdictMessage.seen_below`.
+its `details`, and a verdict in `VerdictMessage.seen_below`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from hawser.core.rows.changes import Change, Operation
 from hawser.core.rules.plan import Plan
 
 _UNCHECKED = (b"", 1)
-"""The `about` of a plain change that was made with foreign key checks off: an empty `seen_below`, and a flag."""
+"""The `details` of a plain change that was made with foreign key checks off: an empty `seen_below`, and a flag."""
 
 
 def may_cascade(plan: Plan, change: Change) -> bool:

@@ -122,7 +122,7 @@ class ConflictDetector:
         self.validate_values(message.key, ())
         # A ship's wider column can hold a value that the plan's cannot. That is only evidence, never written as it is.
         only_json = plan.rule.source == "shore" and operation != Operation.WHOLE
-        refused = control.refused_row(message) if operation == Operation.ANSWER else None
+        refused = control.command_row(message) if operation == Operation.ANSWER else None
         for row in filter(None, (message.values, refused)):
             if len(row) != len(plan.columns):
                 raise RowFaultError(_MALFORMED)

@@ -142,7 +142,7 @@ def _answers_with_evidence(plan: Plan, command: Change, note: ApplyNote, answer:
             # A command that moves a row leaves none under its old key.
             refused = plan.result(command) if key == note.rows[-1][0] else None
             if _size_bytes(row) + _size_bytes(refused) <= MAX_CHANGE_BYTES:
-                about = (*answer._replace(has_refused=1), *(refused or ()))
+                about = (*answer._replace(has_command_row=1), *(refused or ()))
         yield control_message((note.plan or plan).assignment.id, Operation.ANSWER, key, about, row)
 
 

@@ -99,9 +99,9 @@ class Evidence(NamedTuple):
     """The ship's row. None while it is being fetched."""
     shore: ObservedRow | None = None
     """The shore's row. None until it has been read."""
-    ship_refused: ObservedRow | None = None
+    set_aside_change: ObservedRow | None = None
     """The result of the ship's latest change that the shore has set aside. It may be in neither table any more."""
-    shore_refused: ObservedRow | None = None
+    set_aside_command: ObservedRow | None = None
     """The result of the shore's latest command that the ship has set aside. It may be in neither table any more."""
     ship_seq: int = 0
     """The evidence covers the ship's writes up to this seq."""
@@ -139,7 +139,7 @@ class Evidence(NamedTuple):
         """
         if self.unmatched and not self.ancestry and (self.shore is None or self.shore.row):
             return True
-        has_row = {"ship": bool(_row_of(self.ship_refused)), "shore": bool(_row_of(self.shore))}
+        has_row = {"ship": bool(_row_of(self.set_aside_change)), "shore": bool(_row_of(self.shore))}
         if any(has_row[end] for end in self.deleted_on):
             return True
         # A postponed insert may be the only insert, unless the other end has a row too.
@@ -150,12 +150,12 @@ class Evidence(NamedTuple):
         return self._last_written_on_shore(plan) if end == "shore" else self._last_written_on_ship(plan)
 
     def _last_written_on_ship(self, plan: Plan) -> ObservedRow | None:
-        shore_digests = {plan.baseline(version.row) for version in (self.shore, self.shore_refused) if version}
-        is_overwritten = self.ship and self.ship_refused and plan.baseline(self.ship.row) in shore_digests
-        return self.ship_refused if is_overwritten else self.ship
+        shore_digests = {plan.baseline(version.row) for version in (self.shore, self.set_aside_command) if version}
+        is_overwritten = self.ship and self.set_aside_change and plan.baseline(self.ship.row) in shore_digests
+        return self.set_aside_change if is_overwritten else self.ship
 
     def _last_written_on_shore(self, plan: Plan) -> ObservedRow | None:
-        shore, refused = self.shore, self.shore_refused
+        shore, refused = self.shore, self.set_aside_command
         if shore and refused and refused.seq == shore.seq and self._is_shore_row_from_ship(plan):
             return shore._replace(row=refused.row)
         return shore
@@ -169,7 +169,7 @@ class Evidence(NamedTuple):
         if shore is None:
             # A ship that has only postponed the command had not deleted the row.
             only_postponed = self.postponed and self.postponed.end == "shore"
-            return not (ship or _row_of(self.ship_refused) or only_postponed)
+            return not (ship or _row_of(self.set_aside_change) or only_postponed)
         ship_digests = {plan.baseline(ship), *(edit.baseline for edit in self.edits[:1])}
         return not self.outside_scope and plan.baseline(shore) in ship_digests
 
@@ -178,11 +178,11 @@ class Evidence(NamedTuple):
 
         Equal rows do not count while the shore has yet to add the ship's differences to a counter.
         """
-        versions = (self.ship, self.shore, self.ship_refused, self.shore_refused)
+        versions = (self.ship, self.shore, self.set_aside_change, self.set_aside_command)
         digests = {plan.baseline(version.row) for version in versions if version}
         if not (self.ship and self.shore) or len(digests) > 1:
             return False
-        may_have_added = self.ship_refused or self.uncaptured_on == UncapturedOn.SHIP
+        may_have_added = self.set_aside_change or self.uncaptured_on == UncapturedOn.SHIP
         if not (plan.additive and self.ship.row and may_have_added) or self.two_inserts:
             return True
         ancestry = self.ancestry
@@ -195,7 +195,9 @@ class Evidence(NamedTuple):
         """
         refused = written if plan.rule.two_way else None
         # With a rival, the shore's row is read again to see whether the two rows still share a unique key.
-        return self._replace(ship=written, ship_refused=refused, ship_seq=seq, shore=None if self.rival else self.shore)
+        return self._replace(
+            ship=written, set_aside_change=refused, ship_seq=seq, shore=None if self.rival else self.shore
+        )
 
     def with_uncaptured(self, uncaptured_on: UncapturedOn | None) -> Self:
         """Adds that an end may have uncaptured writes. If the other end may too, the result is UNKNOWN."""
@@ -248,7 +250,7 @@ class Evidence(NamedTuple):
         # Nor does the delete that only takes a row out of the ship's scope.
         only_leaves_scope = self.outside_scope and refused and refused.row is None
         ship = on_ship if ship_has_changed else self.ship
-        updated = self._replace(ship=ship, shore_refused=refused or self.shore_refused, ship_seq=seq)
+        updated = self._replace(ship=ship, set_aside_command=refused or self.set_aside_command, ship_seq=seq)
         return updated, ship_has_changed or (is_new_command and not only_leaves_scope)
 
     def after_verdict(self, applied: bool | None, ship_then: ObservedRow | None) -> Self:
@@ -274,10 +276,10 @@ class Evidence(NamedTuple):
         """Returns the evidence in the columns of another version of the rule. The shore's row must be read again."""
         ship, refused = (
             version and version._replace(row=convert_row(version.row, source, target))
-            for version in (self.ship, self.ship_refused)
+            for version in (self.ship, self.set_aside_change)
         )
-        unread = self._replace(shore=None, shore_refused=None, ancestry=None, superseded_rows=(), earlier_rows=())
-        return unread._replace(ship=ship, ship_refused=refused)
+        unread = self._replace(shore=None, set_aside_command=None, ancestry=None, superseded_rows=(), earlier_rows=())
+        return unread._replace(ship=ship, set_aside_change=refused)
 
     def pack(self) -> bytes:
         return _FORMAT.pack(*self)

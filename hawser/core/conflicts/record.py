@@ -10,7 +10,8 @@ from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.base.transitions import Transition
 from hawser.core.base.units import parse_seconds
 from hawser.core.conflicts.evidence import Evidence
-from hawser.core.conflicts.states import TRANSITIONS, Ruling, State, arbitrate, is_open, may_be_automatic
+from hawser.core.conflicts.ruling import Ruling, arbitrate, may_be_automatic
+from hawser.core.conflicts.states import TRANSITIONS, State, is_open
 from hawser.core.messages import control
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.values import Row
@@ -173,7 +174,7 @@ class ConflictRecord:
         self.decided_by = actor
         self.reason = ruling.reason
 
-    def step(self, now_utc: datetime) -> bool:
+    def advance(self, now_utc: datetime) -> bool:
         """Makes the next transition if it needs neither a person nor a database. Returns whether it made one."""
         evidence, plan = self.evidence, self.plan
         before = self.state

@@ -1,8 +1,9 @@
 """Control messages: what one end has to tell the other, in order among its changes.
 
-A control message is a `Change` with an operation beyond DELETE. Its own fields are in `about`, and each class here
+A control message is a `Change` with an operation beyond DELETE. Its own fields are in `details`, and each class here
 names them for one operation. The applier writes its messages inside the transaction that they are about, and intake
 finds them in the binlog. So each is sent exactly once, and travels in commit order with the site's own changes.
+Only the shore's PROGRESS stays on the shore, where it sets the `seen` of later commands.
 """
 
 from collections.abc import Iterable
@@ -62,8 +63,8 @@ class AnswerMessage(NamedTuple):
     subject: int
     """For a VERDICT, its conflict. For a WHOLE, its `FetchMessage.seq`. For an INSERT, see `shows_rival`."""
     reason: str
-    has_refused: int
-    """1 if the row that the command would have made follows these fields. See `refused_row`."""
+    has_command_row: int
+    """1 if the row that the command would have made follows these fields. See `command_row`."""
 
     @property
     def shows_rival(self) -> bool:
@@ -128,8 +129,8 @@ class SkippedMessage(NamedTuple):
     """The list from `skipping.pack`. It is empty in a batch from the shore, which records its own skipped changes."""
 
 
-_About = TypeVar(
-    "_About",
+_Details = TypeVar(
+    "_Details",
     FetchMessage,
     VerdictMessage,
     AnswerMessage,
@@ -155,23 +156,25 @@ _FIELD_TYPES = {
 """For each operation, how many fields it must have, and the types of all its fields."""
 
 
-def control_message(assignment: int, operation: Operation, key: Row, about: Row, row: Row | None = None) -> Change:
+def control_message(assignment: int, operation: Operation, key: Row, details: Row, row: Row | None = None) -> Change:
     """Builds a control message. Intake gives it its seq, position and time later."""
     values = row or ()
     columns = tuple(range(len(values)))
-    return Change(0, assignment, int(operation), key, columns, values, None, (0, 0, 0), 0, None, None, 0, tuple(about))
+    return Change(
+        0, assignment, int(operation), key, columns, values, None, (0, 0, 0), 0, None, None, 0, tuple(details)
+    )
 
 
 def is_control_message(change: Change) -> bool:
     return change.operation > Operation.DELETE
 
 
-def read(form: type[_About], change: Change) -> _About:
+def read(form: type[_Details], change: Change) -> _Details:
     """Returns a control message's own fields as that class."""
     return from_fields(form, change.details)
 
 
-def refused_row(answer: Change) -> Row | None:
+def command_row(answer: Change) -> Row | None:
     """Returns the row that the answered command would have made, if the answer carries one."""
     return answer.details[len(AnswerMessage._fields) :] or None
 

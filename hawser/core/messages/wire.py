@@ -114,7 +114,7 @@ def _metadata_columns(changes: Sequence[Change], shape_numbers: list[int]) -> li
 
 
 def _list_abouts(changes: Sequence[Change]) -> list[Row]:
-    """Lists the `about` of every control message, and then that of each plain change that has one, after its index.
+    """Lists the `details` of every control message, and then that of each plain change that has one, after its index.
 
     Release 0.1.0 reads only those of the control messages.
     """

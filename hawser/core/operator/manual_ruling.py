@@ -8,7 +8,7 @@ import orjson
 from hawser.core.base.errors import InvalidInputError, suggest
 from hawser.core.conflicts.evidence import Evidence
 from hawser.core.conflicts.merging import Merge, merge_evidence
-from hawser.core.conflicts.states import Ruling, format_column_names, ruling_by_strategy
+from hawser.core.conflicts.ruling import Ruling, format_column_names, ruling_by_strategy
 from hawser.core.operator.arbitration import Decision
 from hawser.core.rows.fit import value_misfit
 from hawser.core.rows.schema import Kind

@@ -100,7 +100,7 @@ class Applier:
             return outcome
 
 
-def _depends_on_seen(bound: BoundChange, peer: PeerStateCache) -> bool:
+def _must_wait_for_intake(bound: BoundChange, peer: PeerStateCache) -> bool:
     """Returns whether the row's digest alone could miss a write of this end that the capture has not reported yet."""
     plan, operation = bound.target.plan, bound.change.operation
     if not plan.rule.two_way or operation == Operation.CHUNK:
@@ -138,10 +138,10 @@ class _Attempt:
         loads = await self.peer_state.running_loads() if bound_changes else ()
         peer = PeerStateCache(self.mysql, self.peer_state, self.shapes.end, loads, row_changes)
         await self._lock_first_parked_row(bound_changes)
-        needing_seen = [bound for bound in bound_changes if _depends_on_seen(bound, peer)]
-        all_locked = await self._lock_all(needing_seen)
-        await self._refresh_peer_state(needing_seen, peer)
-        if needing_seen and loads and await self.peer_state.running_loads() != loads:
+        awaiting_intake = [bound for bound in bound_changes if _must_wait_for_intake(bound, peer)]
+        all_locked = await self._lock_all(awaiting_intake)
+        await self._refresh_peer_state(awaiting_intake, peer)
+        if awaiting_intake and loads and await self.peer_state.running_loads() != loads:
             # Intake may have caught up by skipping a gap.
             return False
         await self._prepare_relations(bound_changes)
@@ -150,7 +150,7 @@ class _Attempt:
         if children := self._relations.children_of_unchecked_parents(written) - self.rechecked:
             self.rechecked.update(children)
             return False
-        return all_locked or await self._are_still_uncontested(needing_seen, peer)
+        return all_locked or await self._are_still_uncontested(awaiting_intake, peer)
 
     async def _bind_changes(self) -> list[BoundChange]:
         """Validates the changes, and answers those that only read a source. Returns those that go to a target."""

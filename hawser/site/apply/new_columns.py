@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hawser.core.base.errors import UnfitTableError
-from hawser.core.conflicts.states import format_column_names
+from hawser.core.conflicts.ruling import format_column_names
 from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan

@@ -42,7 +42,7 @@ class PeerState(Protocol):
     async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         """Returns whether one of the keys has a collision: each end has inserted a different record under it.
 
-        `foreign` has those of the keys whose rows are not the ship's.
+        `unselected` has those of the keys whose rows are not the ship's.
         """
 
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
@@ -182,7 +182,7 @@ class PeerStateCache:
         in_conflict = {*self._in_conflict, *await self._peer.keys_in_conflict(set(identities.values()))}
         return {key for key, identity in identities.items() if identity in in_conflict}
 
-    async def record_conflict(self, plan: Plan, change: Change) -> None:
+    async def note_set_aside(self, plan: Plan, change: Change) -> None:
         """Notes that a change is in conflict, so that this transaction's later changes to its key do not overtake it.
 
         The conflict itself is stored only after the commit.

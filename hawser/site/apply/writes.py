@@ -65,7 +65,7 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
             raise
         decision, reason = ruling
     if _opens_conflict(target, decision.status):
-        await peer.record_conflict(target.plan, change)
+        await peer.note_set_aside(target.plan, change)
     return await _report(mysql, bound, locked, _Ruling(decision, reason), relations)
 
 

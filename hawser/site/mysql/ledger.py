@@ -1,6 +1,8 @@
 """The table `hawser.ledger`, which has a row for each stream with the offset that has been applied.
 
-The ledger row commits in the same transaction as the business rows, so each change takes effect exactly once.
+The ledger row commits in the same transaction as the business rows, so each change takes effect exactly once. Its
+column `seq` is the stream's offset, which on the main stream is not a change's seq. `letters` passes packed control
+messages into the binlog. `n` rises with each write, so that MySQL logs every write of the row.
 """
 
 import time

@@ -71,7 +71,7 @@ class EvidenceRecorder:
             evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
             evidence = evidence._replace(cause=_cause(status, reason))
             conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
-            conflict_id = await self._store(conflict, is_new=True)
+            conflict_id = await self._store(conflict, evidence_changed=True)
         return conflict_id
 
     def _row_after(
@@ -145,7 +145,7 @@ class EvidenceRecorder:
         identity = self.identities.get((whole.assignment, whole.key))
         if identity and (conflict := await self._open_conflict(plan, identity)) and not conflict.evidence.ship:
             conflict.evidence = conflict.evidence._replace(obstacle=f"The ship's row cannot be read: {reason}.")
-            await self._store(conflict, is_new=True)
+            await self._store(conflict, evidence_changed=True)
 
     async def record_answer(self, plan: Plan, message: Change, answer: AnswerMessage) -> int | None:
         """Records the answer to a command that the ship did not apply, which carries the ship's row."""
@@ -160,11 +160,11 @@ class EvidenceRecorder:
                 return last.id
             if (conflict := await self._new_for_answer(plan, message, answer, identity)) is None:
                 return None
-        conflict.evidence, is_new = _with_answer(conflict, plan, message, answer)
+        conflict.evidence, evidence_changed = _with_answer(conflict, plan, message, answer)
         if not plan.rule.two_way and conflict.id:
             # A one-way rule does not track its writes, so only this tells that the shore's row may have changed.
             self._signals["evidence_changed"].append(conflict.id)
-        return await self._store(conflict, is_new)
+        return await self._store(conflict, evidence_changed)
 
     async def _new_for_answer(
         self, plan: Plan, message: Change, answer: AnswerMessage, identity: bytes
@@ -228,17 +228,17 @@ class EvidenceRecorder:
             self._uncaptured_by_rule[plan.rule.name] = found
         return self._uncaptured_by_rule[plan.rule.name]
 
-    async def _store(self, conflict: ConflictRecord, is_new: bool) -> int:
-        """Opens or saves the conflict. `is_new` says that the evidence has changed, which raises its revision."""
+    async def _store(self, conflict: ConflictRecord, evidence_changed: bool) -> int:
+        """Opens or saves the conflict. If `evidence_changed` is true, its revision is raised."""
         if not conflict.id:
             conflict.evidence = conflict.evidence.opened_with(await self._uncaptured(conflict.plan))
             self._barrier = self._barrier or await conflicts.raise_barrier(self.session, conflict.node)
             await conflicts.add(self.session, conflict, self._barrier, signal=False)
             self._signals["evidence_changed"].append(conflict.id)
             return conflict.id
-        conflict.revision += is_new
+        conflict.revision += evidence_changed
         await conflicts.save(self.session, conflict)
-        if is_new:
+        if evidence_changed:
             self._signals["evidence_changed"].append(conflict.id)
         return conflict.id
 
@@ -258,11 +258,11 @@ def _with_ship_row(
     return evidence.with_delete("ship") if change.operation == Operation.DELETE else evidence
 
 
-def _refused_row(message: Change, answer: AnswerMessage) -> ObservedRow | None:
+def _command_row(message: Change, answer: AnswerMessage) -> ObservedRow | None:
     """Returns the row that the command would have written, if the answer carries it."""
-    if not answer.has_refused:
+    if not answer.has_command_row:
         return None
-    return ObservedRow(control.refused_row(message), SHORE, answer.committed_ms, answer.seq)
+    return ObservedRow(control.command_row(message), SHORE, answer.committed_ms, answer.seq)
 
 
 def _was_cancelled_with(last: ConflictRecord, plan: Plan, message: Change, answer: AnswerMessage) -> bool:
@@ -270,24 +270,24 @@ def _was_cancelled_with(last: ConflictRecord, plan: Plan, message: Change, answe
     if last.state != State.CANCELLED or last.plan.columns != plan.columns:
         return False
     ship_row = ObservedRow(message.values or None, last.node)
-    _, is_new = last.evidence.with_answer(plan, ship_row, _refused_row(message, answer), message.seq)
-    return answer.seq <= last.evidence.shore_seq and not is_new
+    _, evidence_changed = last.evidence.with_answer(plan, ship_row, _command_row(message, answer), message.seq)
+    return answer.seq <= last.evidence.shore_seq and not evidence_changed
 
 
 def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: AnswerMessage) -> tuple[Evidence, bool]:
     """Returns the evidence with the ship's answer to a command, and whether that has brought anything new."""
-    row, refused = message.values or None, _refused_row(message, answer)
+    row, set_aside = message.values or None, _command_row(message, answer)
     evidence = conflict.evidence._replace(cause=_cause(answer.status, answer.reason) or conflict.evidence.cause)
-    if answer.operation == Operation.INSERT and row and not evidence.shore_refused and plan.rule.two_way:
+    if answer.operation == Operation.INSERT and row and not evidence.set_aside_command and plan.rule.two_way:
         # It does not matter that a change of the ship has opened the conflict before this answer arrived.
         evidence = evidence._replace(two_inserts=True)
     if answer.operation == Operation.DELETE:
         evidence = evidence.with_delete("shore")
-    if plan.rule.two_way and not evidence.edits and not evidence.ship_refused:
+    if plan.rule.two_way and not evidence.edits and not evidence.set_aside_change:
         evidence = evidence.with_edit(plan, plan.baseline(row), answer.seq - 1, row)
     if plan.columns != conflict.plan.columns:
-        row, refused = convert_row(row, plan, conflict.plan, evidence.ship.row if evidence.ship else None), None
-    return evidence.with_answer(conflict.plan, ObservedRow(row, conflict.node), refused, message.seq)
+        row, set_aside = convert_row(row, plan, conflict.plan, evidence.ship.row if evidence.ship else None), None
+    return evidence.with_answer(conflict.plan, ObservedRow(row, conflict.node), set_aside, message.seq)
 
 
 def _cause(status: int, reason: str) -> str | None:

@@ -21,7 +21,7 @@ async def escalate(session: Session, candidates: Sequence[ConflictRecord], now: 
         await conflicts.review_overdue(session, overdue[0])
 
 
-async def arbitrate(
+async def advance(
     session: Session, plans: PlanCache, conflict: ConflictRecord, now: datetime, all_steps: bool = False
 ) -> None:
     """Makes the next transition that needs no person and no MySQL, or all such transitions, if any is due."""
@@ -31,7 +31,7 @@ async def arbitrate(
     await ancestors.find_ancestor(session, plans, conflict)
     if state == State.DETECTED and conflict.backlog_arrived:
         await review_catch_ups(session, plans, conflict, now)
-    while conflict.step(now) and all_steps:
+    while conflict.advance(now) and all_steps:
         pass
     if (conflict.state, conflict.summary) != (state, summary):
         await conflicts.save(session, conflict)

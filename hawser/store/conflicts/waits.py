@@ -4,7 +4,7 @@ from datetime import datetime
 
 from hawser.core.apply.cascades import cascading_rules
 from hawser.core.conflicts.record import ConflictRecord
-from hawser.core.conflicts.states import Ruling, arbitrate
+from hawser.core.conflicts.ruling import Ruling, arbitrate
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries
 from hawser.store.conflicts.conflicts import UNSURE_PARENT, related

@@ -88,7 +88,7 @@ async def add_receipts(
     finished_ms: int,
     recipient_group: int | None = None,
 ) -> None:
-    """Stores a receipt for each change. If the stream's epoch is `SHORE_RUN`, they are stored as the shore's."""
+    """Stores a receipt for each change. Those of the epoch `SHORE_RESULTS_EPOCH` are stored as the shore's."""
     node = SHORE if stream.epoch == SHORE_RESULTS_EPOCH else stream.origin
     rows = []
     for start in range(0, len(changes), _RUN_CHANGES):

@@ -1,1 +1,1 @@
-"""From the ships to the shore: received batches, the inbox, results and heartbeats."""
+"""From the ships to the shore: received batches, the inbox, results, heartbeats and polls."""

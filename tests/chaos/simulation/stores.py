@@ -10,14 +10,20 @@ import sqlite3
 import time
 from contextlib import asynccontextmanager
 from functools import cache
+from importlib import import_module
+from inspect import iscoroutinefunction
 from pathlib import Path
+from types import NoneType
+from typing import get_args, get_type_hints
 
 import asyncpg
 
+from hawser.core.base.named_sql import FetchMode, NamedQuery
 from hawser.store.db import database
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.vault import Vault
 from ship_agent.storage.state import ShipState
+from tests import ROOT
 from tests.chaos.simulation.world import current_process
 
 CLOCK_STEP_SECONDS = 0.2
@@ -161,6 +167,29 @@ class ShoreDatabase(Database):
                 asyncio.get_running_loop().call_later(self.world.random.expovariate(500), wake, subject)
 
 
+@cache
+def _columns_declared_not_null():
+    """Returns, by each query's SQL, its name and the positions of the columns that its function types as never None."""
+    declared = {}
+    for file in (ROOT / "hawser/store").glob("*/*_queries.py"):
+        module = import_module(f"hawser.store.{file.parent.name}.{file.stem}")
+        for query in (NamedQuery(it.__wrapped__) for it in vars(module).values() if iscoroutinefunction(it)):
+            if hasattr(query.row_type, "_fields"):
+                types = get_type_hints(query.row_type).values()
+            else:
+                is_plain = query.row_type and not hasattr(query.row_type, "model_fields")
+                types = [query.row_type] if is_plain and query.fetch_mode is not FetchMode.AT_MOST_ONE else []
+            declared[query.sql] = query.name, [at for at, kind in enumerate(types) if NoneType not in get_args(kind)]
+    return declared
+
+
+def _check_nulls(sql, rows):
+    """PostgreSQL does not say which columns of a query can be NULL, so the simulation checks the rows that it sees."""
+    name, positions = _columns_declared_not_null().get(sql, (None, ()))
+    nulls = {list(row.keys())[at] for row in rows for at in positions if row[at] is None}
+    assert not nulls, f"the query {name} returns NULL in {nulls}"
+
+
 class _ShoreConnection:
     """Replaces an asyncpg connection for one session. It injects outages, and faults around commits."""
 
@@ -210,6 +239,7 @@ class _ShoreConnection:
         answer = self._postgres.run_blocking(getattr(self._postgres.connection, method)(sql, *arguments))
         if autocommits:
             self._around_commit("after")
+        _check_nulls(sql, answer if isinstance(answer, list) else [answer] if method == "fetchrow" and answer else [])
         return answer
 
     def fetch(self, *query):

@@ -38,7 +38,7 @@ def test_a_conflict_is_found_by_node_rule_and_state_says_what_it_waits_for_and_e
     assert (status["state"], status["waiting_for"], status["counts"]) == ("AWAITING_MANUAL", sentence, {"revision": 1})
 
     # Nothing sent from Temporal can decide.
-    for signal, arguments in (("operator_acted", []), ("resolve", [{"take": "ship"}])):
+    for signal, arguments in (("operator_acted", [{"take": "ship"}]), ("resolve", [{"take": "ship"}])):
         with_workflow(
             world, name, lambda workflow, signal=signal, arguments=arguments: workflow.signal(signal, args=arguments)
         )

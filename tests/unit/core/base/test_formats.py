@@ -13,7 +13,7 @@ from hawser.core.base.formats import LaterFormatError
 from hawser.core.capture.cursor import Cursor
 from hawser.core.conflicts.evidence import Evidence, ObservedRow, PostponedChange
 from hawser.core.conflicts.record import Verdict
-from hawser.core.conflicts.states import Ruling
+from hawser.core.conflicts.ruling import Ruling
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.messages import chunks, control, skipping
 from hawser.core.messages.control import pack_messages, read_messages

@@ -9,7 +9,7 @@ import pytest
 from hawser.core.conflicts.ancestry import AncestorSearch, ColumnWrites, VersionedRow
 from hawser.core.conflicts.evidence import Evidence, ObservedRow
 from hawser.core.conflicts.merging import add_differences
-from hawser.core.conflicts.states import Ruling, arbitrate
+from hawser.core.conflicts.ruling import Ruling, arbitrate
 from hawser.core.rows.schema import Table
 from hawser.core.rules.counters import PATTERNS, may_be_counter
 from hawser.core.rules.plan import Assignment, Plan

@@ -15,7 +15,8 @@ from hawser.core.conflicts.evidence import (
     UncapturedOn,
 )
 from hawser.core.conflicts.record import ConflictRecord
-from hawser.core.conflicts.states import TRANSITIONS, State, arbitrate
+from hawser.core.conflicts.ruling import arbitrate
+from hawser.core.conflicts.states import TRANSITIONS, State
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.plan import Assignment, Plan
 from hawser.core.rules.rules import Rule
@@ -75,7 +76,7 @@ def test_equal_rows_are_not_ruled_equal_while_a_refused_write_differs():
         ObservedRow((1, 2, "2026-02-01 00:00:00"), "ship"),
     )
     assert arbitrate(PLAN, Evidence(same, same), NOW).taken == "equal"
-    assert arbitrate(PLAN, Evidence(same, same, ship_refused=refused), NOW)[:2] == ("ship", refused.row)
+    assert arbitrate(PLAN, Evidence(same, same, set_aside_change=refused), NOW)[:2] == ("ship", refused.row)
 
 
 def test_a_postponed_insert_does_not_bring_back_a_row_that_the_shores_own_cascade_has_deleted():
