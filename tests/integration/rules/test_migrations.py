@@ -117,7 +117,7 @@ def test_the_shores_value_in_an_added_column_survives_a_delete_by_a_ship_that_is
     (recorded,) = world.conflicts()
     assert world.sql(SHORE, "SELECT id, critical FROM x_t WHERE id < 3") == [(1, 1)]
     if conflict == "manual":
-        assert "an entry in a column that its version lacks: critical" in recorded["summary"]
+        assert "a value in a column that its version lacks: critical" in recorded["summary"]
         world.resolve(recorded, "--take", "ship")
         # The verdict would expire if the ship began to sync the column first.
         eventually(lambda: world.conflicts("--state", "CONFIRMED"))
