@@ -17,7 +17,7 @@ from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import CandidateVersion
 
 FIRST_LEVEL = 1
-CLIENT_LEVEL = 4
+CLIENT_LEVEL = 5
 """The level of this release's ship client."""
 
 RULE_FEATURES: dict[str, int] = {}
