@@ -158,15 +158,15 @@ def _shore_key_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
 def _auto_increment_flaws(rule: Rule, table: Table, shore_table: Table, site: str) -> Iterator[Flaw]:
     """Checks that two sites cannot make the same key from an AUTO_INCREMENT column in `table`."""
     generated_key = next((name for name in table.key if table[name].auto_increment), None)
-    if not generated_key or rule.direction == "down" or rule.keys_kept_apart:
+    if not generated_key or rule.direction == "down" or rule.keys or rule.keys_kept_apart:
         return
     has_one_writer = rule.direction == "up" and rule.nodes is not None and len(rule.nodes) == 1
     if not has_one_writer and not _key_identifies_node(rule, shore_table):
         yield Flaw(
             ("table",),
             f'has the AUTO_INCREMENT key "{generated_key}" on {site}, so two sites would make the same key. '
-            "Put the node in the shore's key with {shore: COLUMN, value: $node.id}, limit an up rule to one node, "
-            "or say under keys_kept_apart how they differ.",
+            "Add keys: interleaved, put the node in the shore's key with {shore: COLUMN, value: $node.id}, "
+            "or limit an up rule to one node. A sentence under keys_kept_apart is not enough.",
         )
 
 

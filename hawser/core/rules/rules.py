@@ -285,8 +285,11 @@ class Rule(_Part):
     audit: AnyCase[Literal["each_change", "none"]] = Field("none", description="each_change forbids coalescing.")
     dataset_window: DatasetWindow | None = None
     expiry: ExpiryPolicy | None = Field(None, description="Lets `hawser backlog expire` drop old unsent changes.")
+    keys: AnyCase[Literal["interleaved"]] | None = Field(
+        None, description="Keeps AUTO_INCREMENT keys apart by a step and an offset, which Hawser checks on each site."
+    )
     keys_kept_apart: str | None = Field(
-        None, min_length=1, description="A sentence on how sites avoid each other's AUTO_INCREMENT keys."
+        None, min_length=1, description="A note on how sites avoid each other's keys. It does not replace `keys`."
     )
     max_field_size: Annotated[int, BeforeValidator(_field_size, json_schema_input_type=int | str)] = 1 << 20
 

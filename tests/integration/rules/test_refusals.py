@@ -20,7 +20,7 @@ REFUSALS = {
     "precision": (f"{KEYED}, d DECIMAL(5,2)", f"{KEYED}, d DECIMAL(9,1)", {}, 11, "could lose precision. Change"),
     "required column": (KEYED, f"{KEYED}, m INT NOT NULL", {}, 8, 'does not fill "m"'),
     "counter on every ship": (AUTO_KEYED, KEYED, {"nodes": None}, 3, 'AUTO_INCREMENT key "id" on ship-1'),
-    "counter on the shore": (KEYED, AUTO_KEYED, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys_kept_apart"),
+    "counter on the shore": (KEYED, AUTO_KEYED, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys: interleaved"),
     "counter both ways": (AUTO_KEYED, AUTO_KEYED, BOTH, 3, 'AUTO_INCREMENT key "id"'),
     "both without conflict": (KEYED, KEYED, BOTH | {"conflict": None}, 4, 'needs "conflict". Add'),
     "both without initial_load": (KEYED, KEYED, BOTH | {"initial_load": None}, 4, 'needs "initial_load". Say'),
