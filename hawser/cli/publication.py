@@ -73,9 +73,14 @@ def _node_names(entries: Iterable[RolloutEntry | Snapshot]) -> str:
 
 
 def _print_achieved(entries: Sequence[RolloutEntry], loads: Sequence[Snapshot]) -> None:
-    """Prints where the rules are active, and what the finished loads have done."""
-    if active := _node_names(entry for entry in entries if entry.state == "active"):
+    """Prints the nodes that run all of the rules, and what the finished loads have done."""
+    behind = {entry.node for entry in entries if entry.state != "active"}
+    behind |= {load.node for load in loads if load.state == "failed"}
+    running = [entry for entry in entries if entry.node not in behind]
+    if active := _node_names(entry for entry in running if entry.online):
         echo(f"Active on {active}.")
+    if offline := _node_names(entry for entry in running if not entry.online):
+        echo(f"Offline, and had these rules when last seen: {offline}.")
     done = [load for load in loads if load.state == "done"]
     if rows := sum(load.rows_done for load in done):
         echo(f"Loaded {plural(rows, 'row')}, of which {sum(load.rows_written for load in done):,} had to be written.")

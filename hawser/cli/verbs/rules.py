@@ -1,6 +1,8 @@
 """`hawser rules`: drafts, stores, approves, publishes, retires and shows rules."""
 
+import sys
 from collections.abc import Sequence
+from textwrap import indent
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
@@ -10,6 +12,7 @@ from hawser.cli.client import Api
 from hawser.cli.output import echo, print_result, print_table
 from hawser.cli.progress import progress_timeout_option
 from hawser.cli.publication import follow_publication, report_publication
+from hawser.cli.review import print_applied, print_proposal, review_notes
 from hawser.core.base.errors import InvalidInputError, RulesRefusedError
 from hawser.core.operator.operating import (
     Applied,
@@ -22,12 +25,16 @@ from hawser.core.operator.operating import (
     RuleDraft,
     RuleSummary,
     RuleUpload,
-    StoredRule,
 )
+from hawser.core.operator.proposals import Proposal
 from hawser.core.rules.rules import RuleFile
 from hawser.terminal import json_option, print_json
 
 wait_option = click.option("--wait", is_flag=True, help="Return once every connected node has answered and is loaded.")
+_IDENTIFIER = click.IntRange(1, 2**62 - 1)
+proposal_option = click.option(
+    "--proposal", type=_IDENTIFIER, metavar="ID", help="A stored file, as `rules review` shows it, in place of NAME."
+)
 
 
 def _path(name: str) -> str:
@@ -42,19 +49,24 @@ def rules() -> None:
 @rules.command()
 @click.argument("file", type=click.File("rb"))
 @click.option("--dry-run", is_flag=True, help="Check, say what would change and load, and store nothing.")
+@click.option("--exit-code", is_flag=True, help="With --dry-run: exit with 1 if anything would change.")
+@click.option("--prune", is_flag=True, help="Also retire the published rules that FILE lacks.")
 @click.option("--publish", is_flag=True, help="Also approve and publish.")
 @wait_option
 @progress_timeout_option
 @json_option
-def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: float | None, as_json: bool) -> None:
+def apply(file: BinaryIO, exit_code: bool, wait: bool, timeout: float | None, as_json: bool, **flags: bool) -> None:
     """Check the rules in FILE and store new versions, all or none."""
     from hawser.core.rules.rulefile import MAX_FILE_BYTES, RuleSource
 
-    if wait and not (publish or dry_run):
+    upload = RuleUpload(rules=[], **flags)
+    if wait and not (upload.publish or upload.dry_run):
         raise click.UsageError("--wait needs --publish.")
+    if exit_code and not upload.dry_run:
+        raise click.UsageError("--exit-code needs --dry-run.")
     source = RuleSource.read(file.name, file.read(MAX_FILE_BYTES + 1))
     api = Api()
-    upload = RuleUpload(rules=[rule.model_dump(mode="json") for rule in source.rules], dry_run=dry_run, publish=publish)
+    upload.rules = [rule.model_dump(mode="json") for rule in source.rules]
     try:
         applied = api.call("POST", "/rules", Applied, upload)
     except RulesRefusedError as error:
@@ -62,24 +74,25 @@ def apply(file: BinaryIO, dry_run: bool, publish: bool, wait: bool, timeout: flo
     for warning in applied.warnings:
         echo(source.locate(warning), err=True)
     if not as_json:
-        for rule in applied.rules:
-            _print_stored(rule, dry_run)
+        print_applied(applied, upload.dry_run, upload.publish)
     publication = follow_publication(api, applied.publication, timeout if wait else 0) if applied.publication else None
     if as_json:
         print_json(_json_report(applied, publication))
     if publication:
         report_publication(publication, wait, as_json, source.locate)
-    elif not dry_run and not as_json:
-        echo("Not published. An approver publishes it with: hawser rules publish NAME --wait")
+    elif not upload.dry_run and not as_json:
+        echo(_next_step(applied.proposal))
+    if exit_code and applied.differs:
+        sys.exit(1)
 
 
-def _print_stored(rule: StoredRule, dry_run: bool) -> None:
-    changed = "would become" if dry_run else "stored as"
-    echo(f"{rule.name}: {changed if rule.changed else 'unchanged at'} version {rule.version}")
-    # A first version has no differences, and only a dry run needs to announce its load.
-    if dry_run or rule.differences:
-        for line in (*rule.differences, *rule.consequences):
-            echo(f"  {line}")
+def _next_step(proposal: int | None) -> str:
+    if proposal is None:
+        return "Nothing to publish: these rules are the published ones."
+    return (
+        f"Not published. An approver reads all of this with: hawser rules review {proposal}\n"
+        f"Then one command approves and publishes it: hawser rules publish --proposal {proposal} --wait"
+    )
 
 
 def _json_report(applied: Applied, publication: Publication | None) -> dict[str, object]:
@@ -110,7 +123,34 @@ def draft(as_json: bool, **options: Any) -> None:
 
 
 @rules.command()
-@click.argument("name")
+@click.argument("proposal", type=_IDENTIFIER, required=False)
+@json_option
+def review(proposal: int | None, as_json: bool) -> None:
+    """Show all that PROPOSAL, or each stored file that is not yet published, adds, changes and retires."""
+    api = Api()
+    if proposal:
+        found = [api.call("GET", f"/proposals/{proposal}", Proposal)]
+    else:
+        found = list(api.iter_all("/proposals", list[Proposal], lambda each: each.id))
+    if as_json:
+        print_json(found[0] if proposal else found)
+        return
+    for each in found:
+        print_proposal(each)
+        if each.state == "open":
+            echo(f"To publish all of this: hawser rules publish --proposal {each.id} --wait")
+    if not found:
+        echo("No stored file is waiting to be published.")
+
+
+def _require_one_of(name: str | None, proposal: int | None) -> None:
+    if (name is None) == (proposal is None):
+        raise click.UsageError("Give either a rule's NAME or --proposal. `hawser rules review` lists the proposals.")
+
+
+@rules.command()
+@click.argument("name", required=False)
+@proposal_option
 @click.option("--wait", is_flag=True, hidden=True, expose_value=False)
 @click.option(
     "--version",
@@ -118,40 +158,75 @@ def draft(as_json: bool, **options: Any) -> None:
     help="The version that you looked at. Refused if there is a newer one.",
 )
 @json_option
-def approve(name: str, version: int | None, as_json: bool) -> None:
-    """Approve a rule's latest version."""
-    rule = Api().call("POST", f"{_path(name)}/approve", RuleSummary, Reviewed(version=version))
-    print_result(rule, as_json, f"Version {rule.version} of {rule.name} is {rule.state}.")
-
-
-def _add_publication_verb(verb: str, summary: str) -> click.Command:
-    """Adds a subcommand that starts a publication, and can wait for its end."""
-
-    @rules.command(verb, help=summary)
-    @click.argument("name")
-    @wait_option
-    @progress_timeout_option
-    @json_option
-    def command(name: str, wait: bool, timeout: float | None, as_json: bool, to: int | None = None) -> None:
-        api = Api()
-        started = api.call("POST", f"{_path(name)}/{verb}", Publication, Rollback(version=to) if to else None)
-        for warning in started.warnings:
-            echo(str(warning), err=True)
-        if started.consequences and not as_json:
-            echo("\n  ".join([f"{name}: version {started.versions[name]}", *started.consequences]))
-        publication = follow_publication(api, started.id, timeout if wait else 0)
+def approve(name: str | None, proposal: int | None, version: int | None, as_json: bool) -> None:
+    """Approve a rule's latest version, or a whole file."""
+    _require_one_of(name, proposal)
+    api = Api()
+    if name is None:
+        if version:
+            raise click.UsageError("--version needs a rule's NAME.")
+        approved = api.call("POST", f"/proposals/{proposal}/approve", Proposal)
         if as_json:
-            print_json(publication)
-        report_publication(publication, wait, as_json)
+            print_json(approved)
+        else:
+            print_proposal(approved)
+        return
+    shown = api.call("GET", _path(name), RuleDetail)
+    rule = api.call("POST", f"{_path(name)}/approve", RuleSummary, Reviewed(version=version or shown.version))
+    text = "\n  ".join([f"Version {rule.version} of {rule.name} is {rule.state}.", *review_notes(shown)])
+    print_result(rule, as_json, text)
 
-    return command
+
+def _start_publication(path: str, body: Rollback | None, wait: bool, timeout: float | None, as_json: bool) -> None:
+    """Starts a publication, and can wait for its end."""
+    api = Api()
+    started = api.call("POST", path, Publication, body)
+    for warning in started.warnings:
+        echo(str(warning), err=True)
+    if started.consequences and not as_json:
+        ((name, version),) = started.versions.items()
+        echo("\n  ".join([f"{name}: version {version}", *started.consequences]))
+    publication = follow_publication(api, started.id, timeout if wait else 0)
+    if as_json:
+        print_json(publication)
+    report_publication(publication, wait, as_json)
 
 
-_add_publication_verb("publish", "Publish a rule's latest version, and approve it if nobody has and you may.")
-_add_publication_verb("retire", "Stop a rule. Changes that it has made still arrive.")
-click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help="Default: the last before this one.")(
-    _add_publication_verb("rollback", "Publish an earlier version of a rule again.")
-)
+@rules.command()
+@click.argument("name", required=False)
+@proposal_option
+@wait_option
+@progress_timeout_option
+@json_option
+def publish(name: str | None, proposal: int | None, **options: Any) -> None:
+    """Publish a rule's latest version, or a whole file, and approve it if nobody has and you may."""
+    _require_one_of(name, proposal)
+    path = f"/proposals/{proposal}" if name is None else _path(name)
+    if proposal and not options["as_json"]:
+        # The warnings come with the publication, as they are now.
+        print_proposal(Api().call("GET", path, Proposal).model_copy(update={"warnings": []}))
+    _start_publication(f"{path}/publish", None, **options)
+
+
+@rules.command()
+@click.argument("name")
+@wait_option
+@progress_timeout_option
+@json_option
+def retire(name: str, **options: Any) -> None:
+    """Stop a rule. Changes that it has made still arrive."""
+    _start_publication(f"{_path(name)}/retire", None, **options)
+
+
+@rules.command()
+@click.argument("name")
+@click.option("--to", type=click.IntRange(1, 2**31 - 1), metavar="VERSION", help="Default: the last before this one.")
+@wait_option
+@progress_timeout_option
+@json_option
+def rollback(name: str, to: int | None, **options: Any) -> None:
+    """Publish an earlier version of a rule again."""
+    _start_publication(f"{_path(name)}/rollback", Rollback(version=to) if to else None, **options)
 
 
 @rules.command()
@@ -218,6 +293,8 @@ def show(name: str, as_json: bool) -> None:
         print_json(rule)
         return
     echo(f"# Version {rule.version}, {rule.versions[-1].state}")
+    for note in review_notes(rule):
+        echo(indent(note, "# "))
     echo(rule.versions[-1].text)
     print_table(
         ("VERSION", "STATE", "AUTHOR", "APPROVER", "STORED"),

@@ -17,14 +17,15 @@ from hawser.terminal import json_option, print_json
 @timeout_option
 @json_option
 def wait(node: str | None, timeout: float, as_json: bool) -> None:
-    """It also waits for all that followed from those changes."""
+    """It also waits for all that followed from those changes, and fails if a load has failed."""
     api = Api()
     barriers = api.call("POST", "/barriers", Barriers, query={"node": node})
     outstanding: dict[str, str] = {}
+    failed: dict[str, str] = {}
     for is_last in polls(timeout):
         try:
             response = api.call("POST", "/barriers/outstanding", Outstanding, barriers, {"explain": is_last})
-            outstanding, barriers = response.outstanding, response.next
+            outstanding, failed, barriers = response.outstanding, response.failed, response.next
         except UnavailableError:
             if is_last:
                 raise
@@ -32,10 +33,13 @@ def wait(node: str | None, timeout: float, as_json: bool) -> None:
         if not outstanding:
             break
     if as_json:
-        print_json({"done": not outstanding, "outstanding": outstanding})
+        print_json({"done": not (outstanding or failed), "outstanding": outstanding, "failed": failed})
     elif outstanding:
         lines = [" ".join(item) for item in outstanding.items()]
         echo("\n".join([f"Timed out after {timeout:g} s.", *lines]), err=True)
+    elif failed:
+        lines = [" ".join(item) for item in failed.items()]
+        echo("\n".join([*lines, "Remove the cause, and then run: hawser loads retry"]), err=True)
     else:
         echo("Every change has its result.")
-    sys.exit(1 if outstanding else 0)
+    sys.exit(1 if outstanding or failed else 0)

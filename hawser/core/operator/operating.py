@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue, StringConstraints
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, JsonValue, StringConstraints
 
 from hawser.core.base.errors import Problem
 from hawser.core.base.fields import MAX_IDS, MAX_PAGE, AnyCase, Count, Name, ShortText
@@ -169,12 +169,14 @@ class Barriers(BaseModel):
     fence: Count | None = Field(None, description="It then awaits this marker in the shore's capture.")
     command: Count | None = Field(None, description="It last awaits the results of the commands up to this seq.")
     follow_ups: Count = 0
+    retries_until: AwareDatetime | None = Field(None, description="It awaits a failed load's retry if due by then.")
 
 
 class Outstanding(BaseModel):
     """What a wait is still waiting for, by node. The wait is over when `outstanding` is empty."""
 
     outstanding: dict[str, str]
+    failed: dict[str, str] = Field({}, description="Once the wait is over: the loads that have failed, by node.")
     next: Barriers = Field(description="The body for the next call.")
 
 
@@ -184,6 +186,7 @@ class RuleUpload(BaseModel):
     rules: list[JsonValue] = Field(description="The rules, as in a rule file.")
     dry_run: bool = False
     publish: bool = False
+    prune: bool = Field(False, description="Also retires the published rules that `rules` lacks.")
 
 
 class StoredRule(BaseModel):
@@ -192,6 +195,7 @@ class StoredRule(BaseModel):
     name: str
     version: int
     changed: bool
+    published: bool = Field(False, description="Whether this version was the published one before the upload.")
     differences: list[str] = Field(
         [], description="How it differs from the published version, or else from the latest."
     )
@@ -204,6 +208,14 @@ class Applied(BaseModel):
     rules: list[StoredRule]
     warnings: list[Problem]
     publication: int | None
+    retired: list[str] = Field([], description="The published rules that `prune` retires with these versions.")
+    differs: bool = Field(False, description="Whether publishing the upload changes which versions are published.")
+    proposal: int | None = Field(None, description="The id under which the stored rules wait for approval.")
+
+    @property
+    def versions(self) -> dict[str, int | None]:
+        """What a publication of the upload holds: each rule's version, or None to retire the rule."""
+        return {rule.name: rule.version for rule in self.rules} | dict.fromkeys(self.retired)
 
 
 class RolloutEntry(BaseModel):
@@ -269,6 +281,7 @@ class RuleDetail(RuleSummary):
 
     versions: list[RuleVersion]
     consequences: list[str] = Field(description="What publishing the latest version does to the rows that exist.")
+    warnings: list[Problem] = Field([], description="What the author was told of the latest version, if unpublished.")
     rollout: dict[Literal["waiting", "active", "refused"], int] = Field(
         description="The number of nodes in each state."
     )

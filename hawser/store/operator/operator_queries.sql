@@ -402,6 +402,9 @@ ORDER BY a.node, a.rule, way.direction DESC, a.state = 'active' DESC, a.id DESC;
 SELECT rule, version, definition FROM rule_versions
 WHERE (rule, version) IN (SELECT * FROM unnest($1::text[], $2::integer[]));
 
+-- name: failed_loads
+SELECT * FROM snapshots WHERE node = ANY($1) AND finished_at IS NULL AND purpose = 'load' AND state = 'failed' ORDER BY id;
+
 -- name: busy_snapshots
 -- For each node, one snapshot that will move on without a person, or that a change's result waits for.
 WITH RECURSIVE moving AS (

@@ -5,11 +5,14 @@ goes through rounds until one causes nothing new. A round waits for automatic ve
 a fence, for the results of the commands up to there, and for snapshots. The caller keeps the progress, in `Barriers`.
 """
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
 
 from hawser.core.base.units import plural
 from hawser.core.operator.operating import Barriers, Outstanding
 from hawser.core.rows.changes import SHORE
+from hawser.core.snapshots.record import SnapshotRecord
 from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import downlink_queries
 from hawser.store.operator import operator_queries
@@ -19,6 +22,8 @@ from hawser.store.snapshots import snapshots
 
 _MAX_ROUNDS = 8
 """A busy fleet always has something under way, so the rounds are limited. No change's consequences take this many."""
+_AWAITED_RETRIES = timedelta(seconds=10)
+"""A load may fail for a moment, as when MySQL restarts. So a wait lets it have the retries that are due this soon."""
 
 _FenceWriter = Callable[[], Awaitable[int]]
 """Writes a fence into the shore's binlog, and returns its number."""
@@ -28,7 +33,7 @@ async def raise_barriers(session: Session, node: str | None) -> Barriers:
     """Asks one node, or each that has ever had a rule, to write a marker after all that it has committed."""
     barriers = {row.node: row.barrier for row in await operator_queries.raise_barriers(session, node)}
     await session.notify(Channel.POLLS, *barriers)
-    return Barriers(barriers=barriers)
+    return Barriers(barriers=barriers, retries_until=datetime.now(UTC) + _AWAITED_RETRIES)
 
 
 async def outstanding(session: Session, wait: Barriers, write_fence: _FenceWriter, explain: bool) -> Outstanding:
@@ -42,7 +47,20 @@ async def outstanding(session: Session, wait: Barriers, write_fence: _FenceWrite
         reasons = await _advance_round(session, wait, write_fence)
     if reasons and explain:
         await _append_backlogs(session, reasons)
-    return Outstanding(outstanding=reasons, next=wait)
+    failed = {} if reasons else _describe_failures(await _failed_loads(session, list(wait.barriers)))
+    return Outstanding(outstanding=reasons, failed=failed, next=wait)
+
+
+async def _failed_loads(session: Session, nodes: list[str]) -> list[SnapshotRecord]:
+    return list(map(snapshots.from_row, await operator_queries.failed_loads(session, nodes)))
+
+
+def _describe_failures(loads: list[SnapshotRecord]) -> dict[str, str]:
+    """Returns, for each node, a line on each of its failed loads."""
+    lines = defaultdict(list)
+    for load in loads:
+        lines[load.node].append(f'has not loaded rule "{load.rule}". {load.summary}')
+    return {node: f"\n{node} ".join(own) for node, own in lines.items()}
 
 
 async def _append_backlogs(session: Session, reasons: dict[str, str]) -> None:
@@ -90,7 +108,10 @@ async def _advance_round(session: Session, wait: Barriers, write_fence: _FenceWr
             why = shore.reason or "Its capture or its worker is slow or down."
             return {SHORE: f"has not yet made commands of what it committed. {why}"}
         wait.command = shore.seq
-    reasons = await _unfinished_commands_or_snapshots(session, nodes, wait.command)
+    # The failed loads are read first, so that one whose retry starts meanwhile is among the unfinished snapshots.
+    failed, until = await _failed_loads(session, nodes), wait.retries_until
+    reasons = _describe_failures([load for load in failed if until and load.retry_at and load.retry_at <= until])
+    reasons |= await _unfinished_commands_or_snapshots(session, nodes, wait.command)
     if not reasons:
         await _end_round(session, wait, nodes)
     return reasons

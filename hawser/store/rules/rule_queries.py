@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from pydantic import BaseModel
 
 from hawser.core.base.errors import Problem
+from hawser.core.operator.foresight import EnrolledShip
 from hawser.core.operator.operating import RuleState
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
@@ -195,6 +196,8 @@ class RolloutCount(NamedTuple):
 
 @query
 async def lock_nodes(session: Session, node: str | None) -> list[NodeProfile]: ...
+@query
+async def enrolled_ships(session: Session) -> list[EnrolledShip]: ...
 @query
 async def set_client_level(session: Session, node: str, level: int) -> None: ...
 @query

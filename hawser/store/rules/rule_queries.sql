@@ -57,6 +57,9 @@ SELECT NOT EXISTS (SELECT FROM due_to_switch WHERE $1::text[] IS NULL OR rule = 
 SELECT id, attributes, retired, coalesce(client_level, 1) AS client_level FROM nodes WHERE $1::text IS NULL OR id = $1
 ORDER BY id FOR NO KEY UPDATE;
 
+-- name: enrolled_ships
+SELECT id, attributes, client_level FROM nodes WHERE token_hash IS NOT NULL AND NOT retired ORDER BY id;
+
 -- name: set_client_level
 UPDATE nodes SET client_level = $2 WHERE id = $1;
 

@@ -1,6 +1,6 @@
 """Stores, approves, publishes and describes rule versions. A version never changes once it is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import yaml
@@ -10,6 +10,7 @@ from hawser.core.base.errors import (
     ForbiddenError,
     InvalidInputError,
     NotFoundError,
+    Problem,
     RulesRefusedError,
     StaleRequestError,
     suggest,
@@ -34,11 +35,12 @@ from hawser.core.snapshots.record import Purpose
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
 from hawser.store.db.signals import signal_publications
-from hawser.store.rules import loads, rule_queries
+from hawser.store.rules import loads, proposal_queries, rule_queries
 from hawser.store.rules.assignments import read_version, rollout
 from hawser.store.rules.rule_queries import StoredVersion, VersionWithState
 
 _TABLE = TypeAdapter(Table)
+_PROBLEMS = TypeAdapter(list[Problem])
 
 
 class ApprovalContext(NamedTuple):
@@ -55,9 +57,11 @@ class NumberedRule(NamedTuple):
     version: int
 
 
-async def _refuse_overlaps(session: Session, candidates: Sequence[CandidateVersion]) -> None:
-    """Raises if a candidate could handle the same rows as another candidate, or as another published rule."""
-    names = {candidate.rule.name for candidate in candidates}
+async def refuse_overlaps(
+    session: Session, candidates: Sequence[CandidateVersion], retiring: Collection[str] = ()
+) -> None:
+    """Raises if a candidate could handle the same rows as another candidate, or as a published rule that stays."""
+    names = {*retiring, *(candidate.rule.name for candidate in candidates)}
     others = [read_version(row).rule for row in await rule_queries.published_versions(session) if row.rule not in names]
     problems = []
     for candidate in candidates:
@@ -86,13 +90,15 @@ async def store(
     author: str,
     dry_run: bool,
     counter_patterns: Sequence[str],
+    retiring: Collection[str] = (),
 ) -> list[StoredRule]:
     """Stores a new version of each rule that differs from its latest, in itself or in the shore's columns that it maps.
 
-    Returns a description of each rule's version, whether new or not. A dry run stores nothing.
+    Returns a description of each rule's version, whether new or not. A dry run stores nothing. `retiring` names the
+    rules that stop when these versions are published.
     """
     await rule_queries.lock_rules(session)
-    await _refuse_overlaps(session, candidates)
+    await refuse_overlaps(session, candidates, retiring)
     latest_rows = {row.rule: row for row in await rule_queries.latest_versions(session, None, None)}
     changed = {
         rule.name
@@ -112,7 +118,9 @@ async def store(
             version += 1
             if not dry_run:
                 await _add_version(session, candidate, version, previous, author)
-        results.append(_describe_stored(candidate, version, name in changed, previous, running.get(name)))
+        stored = _describe_stored(candidate, version, name in changed, previous, running.get(name))
+        stored.published = row is not None and row.published_version == version
+        results.append(stored)
     return results
 
 
@@ -154,7 +162,7 @@ async def approve(session: Session, name: str, version: int, by: ApprovalContext
         why = "wrote it" if by.caller.has(Role.APPROVER) else "is no approver"
         raise ForbiddenError(
             f'Version {version} of rule "{name}" needs approval, and {person} {why}. '
-            f"Store it without --publish, and have an approver run: hawser rules approve {name}"
+            f"Apply the file without --publish, and have an approver run: hawser rules review"
         )
     if await rule_queries.approve(session, name, version, person):
         sensitive = ", ".join(read_version(row).rule.sensitive)
@@ -174,7 +182,8 @@ async def publish(
             await rule_queries.publish(session, name, version)
         else:
             await rule_queries.retire(session, name)
-        await _audit(session, by.caller.name, verb, name, version)
+        await _audit(session, by.caller.name, verb if version else "retire", name, version)
+    await proposal_queries.close_proposals(session, versions, are_published=True)
     identifier = await rule_queries.add_publication(session, versions, by.caller.name)
     await signal_publications(session, "approved", [identifier])
     return identifier
@@ -208,7 +217,7 @@ async def earlier_version(session: Session, name: str, version: int | None) -> N
 
 async def _checked_for_overlaps(session: Session, row: StoredVersion) -> NumberedRule:
     candidate = read_version(row)
-    await _refuse_overlaps(session, [candidate])
+    await refuse_overlaps(session, [candidate])
     return NumberedRule(candidate.rule, row.version)
 
 
@@ -216,7 +225,7 @@ async def retire(session: Session, name: str, by: ApprovalContext) -> int:
     """Withdraws a rule from all nodes, and returns the id of the publication that does so."""
     await rule_queries.lock_rules(session)
     await _versions(session, name)
-    return await publish(session, {name: None}, by, "retire")
+    return await publish(session, {name: None}, by)
 
 
 async def publication(session: Session, identifier: int) -> Publication:
@@ -246,6 +255,12 @@ async def published(session: Session) -> dict[str, Rule]:
     return {row.rule: read_version(row).rule for row in await rule_queries.published_versions(session)}
 
 
+async def lacking(session: Session, uploaded: Sequence[Rule]) -> list[str]:
+    """Returns the names of the published rules that a file lacks, in order."""
+    names = {rule.name for rule in uploaded}
+    return [row.rule for row in await rule_queries.published_versions(session) if row.rule not in names]
+
+
 async def summaries(session: Session, paging: Paging) -> list[RuleSummary]:
     return [_summary(row) for row in await rule_queries.latest_versions(session, paging.after, paging.limit)]
 
@@ -270,21 +285,23 @@ async def detail(session: Session, name: str) -> RuleDetail:
             approver=row.approver,
             created_at=row.created_at,
             definition=row.definition,
-            text=_as_rule_file(rule),
+            text=as_rule_file(rule),
             differences=list(differences(previous, rule)) if previous else [],
         )
         for row, rule, previous in zip(rows, parsed, [None, *parsed], strict=False)
     ]
+    warnings = _PROBLEMS.validate_python(await proposal_queries.last_warnings(session, name, len(rows)) or [])
     return RuleDetail(
         **dict(_summary(rows[-1])),
         versions=versions,
         consequences=[] if published_version == len(rows) else list(consequences(running, *read_version(rows[-1]))),
+        warnings=[warning for warning in warnings if warning.rule == name and published_version != len(rows)],
         rollout=dict(await rule_queries.rollout_counts(session, name)),
         nodes=await rollout(session, [name], RolloutQuery(limit=100)),
     )
 
 
-def _as_rule_file(rule: Rule) -> str:
+def as_rule_file(rule: Rule) -> str:
     return yaml.safe_dump({"rules": [rule.as_written()]}, allow_unicode=True, sort_keys=False, default_flow_style=None)
 
 

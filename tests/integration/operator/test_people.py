@@ -20,17 +20,17 @@ ROUTES = {
         GET fleet, GET status, GET events, GET whereabouts, GET rejections, GET audit, GET alerts, GET me, GET usage,
         GET nodes, GET nodes/{node}, GET nodes/{node}/history, GET nodes/{node}/settings, GET expiries, GET conflicts,
         GET rules, GET rules/{name}, GET rules/{name}/rollout, GET rule-schema, GET publications/{publication},
-        GET snapshots, GET snapshots/{snapshot}/keys, GET /metrics,
+        GET snapshots, GET snapshots/{snapshot}/keys, GET proposals, GET proposals/{proposal}, GET /metrics,
         POST barriers, POST barriers/outstanding, POST sign-in-links, POST sign-out""",
     "arbiter": """
         GET conflicts/{conflict}, GET snapshots/{snapshot}/replaced,
         POST conflicts/{conflict}/{verb}, POST conflicts/{verb},
         POST verifications, POST events/resend""",
-    "author": "POST rules, POST rule-drafts",
-    "author approver": "POST rules/{name}/publish",
+    "author": "POST rule-drafts",
+    "author approver": "POST rules, POST rules/{name}/publish, POST proposals/{proposal}/publish",
     "approver": """
         POST rules/{name}/approve, POST rules/{name}/rollback, POST rules/{name}/retire,
-        POST snapshots/{verb}, POST expiries""",
+        POST proposals/{proposal}/approve, POST snapshots/{verb}, POST expiries""",
     "": """
         POST nodes, PATCH nodes/{node}, POST nodes/{node}/rotate, POST nodes/{node}/revoke, POST nodes/{node}/rollback,
         POST nodes/{node}/pause, POST nodes/{node}/resume, POST nodes/{node}/recover, POST nodes/{node}/retire,

@@ -225,8 +225,12 @@ def test_a_load_that_leaves_an_orphan_fails_until_that_is_cured(world):
     world.write("INSERT INTO x_t VALUES (2, NULL, FALSE), (1, 2, TRUE)")
     assert "1 row whose foreign key has no parent" in world.publish(world.rule(filter={"shown": 1}, **LOAD), status=1)
     assert world.flow()["state"] in ("blocked", "initializing")
+    outcome = world.json("wait", status=1)
+    assert (outcome["done"], outcome["outstanding"], list(outcome["failed"])) == (False, {}, [SHIP])
+    assert "1 row whose foreign key has no parent" in outcome["failed"][SHIP]
+    world.hawser("wait", "--node", OTHER_SHIP)
     world.write("UPDATE x_t SET shown = TRUE")
-    world.wait()
+    eventually(lambda: world.count() == 2)
     world.hawser("loads", "retry", "--rule", "x_t")
     eventually(lambda: world.flow()["state"] == "active")
     world.assert_equal()
