@@ -16,7 +16,7 @@ from hawser.core.snapshots.precedence import awaited_by, healing_child, released
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
-from hawser.store.repairs import halts, repair_selection
+from hawser.store.repairs import blocking, halts, repair_selection
 from hawser.store.snapshots import chunk_requests, snapshot_queries, snapshots
 
 _BETWEEN_PASSES = timedelta(seconds=2)
@@ -39,10 +39,13 @@ class SnapshotSteps:
         row = await snapshot_queries.runnable(session, snapshot.node, snapshot.rule, snapshot.since)
         if snapshot.assignment not in (None, row and row.id):
             await snapshots.start_over(session, snapshot)
+        is_newly_bound = row and snapshot.assignment != row.id
         snapshot.assignment = row.id if row else None
         if row is None:
             return None
         plan = await plans.one(session, row.id)
+        if is_newly_bound and snapshot.purpose == Purpose.CATCH_UP:
+            await blocking.allow_for_new_key(session, snapshot, await plans.one(session, snapshot.since), plan)
         snapshot.bound_to(plan.rule, plan.assignment.target)
         snapshot.start_position = row.ship_position if snapshot.source == "ship" else row.shore_position
         if snapshot.purpose == Purpose.LOAD:

@@ -10,6 +10,7 @@ from hawser.core.rules.mapping import Mapper
 from hawser.core.rules.plan import Assignment, Plan
 from hawser.core.rules.policies import index_flaws
 from hawser.core.rules.renames import ColumnRenames
+from hawser.core.rules.row_keys import own_key_problems
 from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import lock_and_read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
@@ -61,8 +62,10 @@ class ShipRuleStager:
         if rule.sent_by("ship") and not captures_database(self.capture_settings, rule.ship_table.database):
             message = f"reads {rule.ship_table}, which {node} does not capture. Add its database to HAWSER_DATABASES."
             return [Problem(rule.name, ("table",), message)]
+        offered = (self.state.assignment(wanted).rule for wanted in self.state.get(LatestOffer).wanted)
         return (
             check_on_ship(assignment, table, node)
+            or list(own_key_problems(rule, table, offered, "ship", node))
             or [Problem(rule.name, *flaw) for flaw in index_flaws(rule, table, "ship", node)]
             or await _check_filter(mysql, assignment, table, node)
         )

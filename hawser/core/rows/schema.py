@@ -164,7 +164,7 @@ class Table:
     name: TableName
     columns: tuple[Column, ...]
     key: tuple[str, ...]
-    """The columns of the primary key."""
+    """The columns of the primary key. In a table that is bound to a rule, those of the index that its `key` names."""
     engine: str = "InnoDB"
     has_unique_keys: bool = False
     """Whether the table has a unique key other than its primary key."""
@@ -188,6 +188,8 @@ class Table:
     """The foreign keys that point to this table."""
     unique_keys: tuple[tuple[str, ...], ...] = ()
     """The unique keys, other than the primary key, that consist of whole columns."""
+    unique_names: tuple[str, ...] = ()
+    """The name of each of the `unique_keys`, as the catalog has them."""
     outdated: bool = False
     """Whether the table has been altered in an unknown way, so that its rows cannot be read with this definition."""
 

@@ -21,6 +21,7 @@ CLIENT_LEVEL = 5
 """The level of this release's ship client."""
 
 RULE_FEATURES: dict[str, int] = {
+    "key": 5,
     "keys": 5,
 }
 """The level that each feature needs, unless release 0.1.0 has it. Features are spelled as `features` returns them."""

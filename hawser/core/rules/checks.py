@@ -16,6 +16,7 @@ from hawser.core.rules.filters import Condition, conditions
 from hawser.core.rules.overlap import FindColumn, could_overlap
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.policies import Flaw, setting_flaws
+from hawser.core.rules.row_keys import has_one_value, key_advice, key_flaws, keyed
 from hawser.core.rules.rules import NODE_PREFIX, End, Rule, refers_to_node, resolve
 from hawser.core.rules.transforms import converter, inverse, transformed_column
 
@@ -28,8 +29,10 @@ def missing_table(rule: Rule, name: TableName, site: str, visible: Iterable[Tabl
 
 def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     """Returns the errors and warnings of a rule, given the shore's table."""
-    flaws = list(_table_flaws(table, "the shore"))
+    flaws = list(_table_flaws(rule, table, "the shore"))
     flaws = flaws or list(_shore_column_flaws(rule, table))
+    flaws = flaws or list(key_flaws(rule, table, "shore", "the shore")) or list(_listed_id_flaws(rule, table))
+    table = keyed(rule, table, "shore")
     flaws = flaws or [*_shore_key_flaws(rule, table), *setting_flaws(rule, table)]
     if rule.sent_by("shore"):
         flaws = flaws or [*_shore_source_flaws(rule, table), *_cascade_flaws(rule, table, "the shore")]
@@ -49,8 +52,10 @@ def check_on_ship(assignment: Assignment, table: Table, node: str, running: bool
     `running` means that the version already runs, so a source column may have been widened since it started.
     """
     rule = assignment.rule
-    flaws = list(_table_flaws(table, node))
+    flaws = list(_table_flaws(rule, table, node))
     flaws = flaws or [*_attribute_flaws(assignment, node), *_ship_column_flaws(rule, table, node)]
+    flaws = flaws or list(key_flaws(rule, table, "ship", node))
+    table = keyed(rule, table, "ship")
     flaws = flaws or [
         *_mapping_flaws(assignment, table, node, running),
         *_source_type_flaws(assignment, table),
@@ -65,7 +70,7 @@ def check_on_ship(assignment: Assignment, table: Table, node: str, running: bool
 
 def unfit_on_ship(assignment: Assignment, table: Table) -> str | None:
     """Returns why the ship's table no longer suits a version that it runs, or None if it still does."""
-    if not all(map(table.find, table.key)):
+    if not assignment.rule.key and not all(map(table.find, table.key)):
         return "the primary key of the ship's table has changed"
     problems = check_on_ship(assignment, table, "this ship", running=True)
     return f"the ship's table has changed: {problems[0]}"[:900] if problems else None
@@ -99,13 +104,14 @@ def unencodable_filter(rule: Rule, site: str) -> Problem:
     return Problem(rule.name, ("filter",), message)
 
 
-def _table_flaws(table: Table, site: str) -> Iterator[Flaw]:
+def _table_flaws(rule: Rule, table: Table, site: str) -> Iterator[Flaw]:
     if table.engine != "InnoDB":
         yield Flaw(
             ("table",), f"names {table.name}, which on {site} is not an InnoDB table. Convert it with ENGINE=InnoDB."
         )
-    elif not table.key:
-        yield Flaw(("table",), f"names {table.name}, which has no primary key on {site}. Add one.")
+    elif not table.key and not rule.key:
+        advice = key_advice(table) or "Add one."
+        yield Flaw(("table",), f"names {table.name}, which has no primary key on {site}. {advice}")
 
 
 def _describe_missing(name: str, table: Table, site: str) -> str:
@@ -131,12 +137,14 @@ def _shore_column_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
     if not all_exist:
         return
     for column in table.columns:
-        if column.name not in mapped and ((column.required and rule.written_on("shore")) or column.name in table.key):
-            need = "is part of its primary key" if column.name in table.key else "is NOT NULL with no default"
+        in_key = column.name in table.key and not rule.key
+        if column.name not in mapped and ((column.required and rule.written_on("shore")) or in_key):
+            need = "is part of its primary key" if in_key else "is NOT NULL with no default"
+            advice = key_advice(table) if in_key and column.auto_increment else ""
             yield Flaw(
                 ("columns",),
                 f'does not fill "{column.name}" of {table.name} on the shore, which {need}. '
-                f"List it, or give it a value: {{shore: {column.name}, value: ...}}.",
+                f"List it, or give it a value: {{shore: {column.name}, value: ...}}. {advice}".rstrip(),
             )
 
 
@@ -153,6 +161,14 @@ def _shore_key_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
             message = f'transforms the key column "{item.target}", so two rows could become one. Remove the transform.'
             yield Flaw(("columns", index, "transform"), message)
     yield from _auto_increment_flaws(rule, table, table, "the shore")
+
+
+def _listed_id_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
+    """Checks the shore's primary key, if a rule with another key still brings the ships' values into it."""
+    listed = {table[item.target].name for item in rule.columns}
+    if rule.key and listed.issuperset(table.key) and keyed(rule, table, "shore").key != table.key:
+        for path, message in _auto_increment_flaws(rule, table, table, "the shore"):
+            yield Flaw(path, f"{message} To let each site keep its own values, take the column out of the rule.")
 
 
 def _auto_increment_flaws(rule: Rule, table: Table, shore_table: Table, site: str) -> Iterator[Flaw]:
@@ -314,10 +330,12 @@ def _ship_target_flaws(assignment: Assignment, table: Table, node: str) -> Itera
         column, on_shore = table[item.ship], target[item.target]
         if column.name in filled:
             yield Flaw(("columns", index), f'fills the column "{column.name}" on {node} twice. Keep one.')
-        elif on_shore.name in target.key and column.name not in table.key:
-            message = f'maps "{on_shore.name}", part of the shore\'s primary key, to a column outside that of {node}'
+        elif on_shore.name in target.key and column.name not in table.key and not has_one_value(rule, item):
+            which = "key" if rule.key else "primary key"
             yield Flaw(
-                ("columns", index), f"{message}, so two rows could become one. Give it a fixed value, or change a key."
+                ("columns", index),
+                f'maps "{on_shore.name}", part of the shore\'s {which}, to a column outside that of {node}, so two '
+                "rows could become one. Give it a fixed value, filter it to one value, or change a key.",
             )
         elif rule.two_way and column.generated != on_shore.generated:
             yield Flaw(

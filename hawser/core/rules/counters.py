@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from hawser.core.base.errors import Problem
 from hawser.core.rows.schema import NUMBER_KINDS, Column, Table
+from hawser.core.rules.row_keys import keyed
 from hawser.core.rules.rules import Rule
 
 PATTERNS = ("quantity", "qty", "stock", "balance", "count", "total", "hours", "数量", "库存", "余额")
@@ -39,6 +40,7 @@ def counter_problems(rule: Rule, shore_table: Table, patterns: Sequence[str]) ->
     """Yields a problem for each column that may be a counter, and that the rule calls neither additive nor absolute."""
     if not rule.two_way:
         return
+    shore_table = keyed(rule, shore_table, "shore")
     declared = [rule.listed(name) for name in (*(rule.policy.additive or ()), *(rule.policy.absolute or ()))]
     for index, item in enumerate(rule.columns):
         name, column = item.ship, shore_table[item.target]

@@ -26,6 +26,7 @@ from hawser.core.rules.filters import (
     conditions,
 )
 from hawser.core.rules.plan import Plan, bind_test
+from hawser.core.rules.row_keys import lost_key
 from hawser.core.rules.rules import ColumnRule, End, refers_to_node
 from hawser.core.rules.transforms import Convert, converter
 
@@ -365,6 +366,8 @@ def value_bytes(value: Value) -> int:
 
 def shore_mapper(plan: Plan, table: Table) -> Mapper:
     """Returns the shore's mapper. An UnfitTableError says how the table has changed since the version was stored."""
+    if problem := lost_key(plan.rule, table):
+        raise UnfitTableError(problem)
     try:
         return Mapper(plan, table, "shore")
     except KeyError as missing:

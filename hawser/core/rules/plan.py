@@ -15,6 +15,7 @@ from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value, digest, key_text, parse_value
 from hawser.core.rules.dataset import Bounds, window_bounds
 from hawser.core.rules.filters import ColumnTest, Condition, RowFilter, bind_filter, conditions
+from hawser.core.rules.row_keys import keyed
 from hawser.core.rules.rules import ColumnRule, Rule, refers_to_node, resolve
 from hawser.core.rules.sensitive import MASK
 from hawser.core.rules.transforms import transformed_column
@@ -35,14 +36,19 @@ class Assignment(BaseModel):
 
 
 def mapped_part(rule: Rule, table: Table) -> Table:
-    """Returns the part of the shore's table that a ship needs to know in order to run the rule."""
+    """Returns the part of the shore's table that a ship needs to know in order to run the rule.
+
+    Its key is the rule's `key`, in the rule's order, or else the primary key.
+    """
+    table = keyed(rule, table, "shore")
+    key = tuple(table[item.target].name for item in map(rule.key_column, rule.key or ()) if item)
     names = [item.target for item in rule.columns]
     names += [condition.column for condition in conditions(rule.row_filter) if rule.source == "shore"]
     columns = tuple(dict.fromkeys(table[name] for name in names))
     return Table(
         table.name,
         columns,
-        table.key,
+        key or table.key,
         related=table.related,
         parents=table.parents,
         referenced=table.referenced,

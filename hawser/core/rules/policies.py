@@ -89,7 +89,7 @@ def _merge_column_flaw(
     if len(keys) > 1 and sorted(keys) != ["absolute", "together"]:
         return f"and already under {keys[-2]}. Keep one."
     if key != "absolute" and (column.name in shore_table.key or column.generated):
-        return "which is generated or part of the primary key. Take it out."
+        return f"which is generated or part of the {'key' if rule.key else 'primary key'}. Take it out."
     if key == "additive" and (column.kind not in NUMBER_KINDS or item.transform):
         return f"which is {'transformed' if item.transform else column}. Name a plain number."
     return None

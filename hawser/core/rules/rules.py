@@ -252,6 +252,9 @@ class Rule(_Part):
     direction: AnyCase[Literal["up", "down", "both"]]
     priority: AnyCase[Priority]
     columns: tuple[Annotated[ColumnRule, _or_text(ColumnRule)], ...] = Field(min_length=1, max_length=MAX_COLUMNS)
+    key: tuple[str, ...] | None = Field(
+        None, description="The listed columns of a NOT NULL unique index on the shore, in place of the primary key."
+    )
     nodes: tuple[Name, ...] | None = Field(
         None, description="The ships that run the rule. Default: every ship, also those enrolled later."
     )
@@ -299,6 +302,13 @@ class Rule(_Part):
         if nodes == []:
             raise ValueError("is empty. Name a node, or leave the key out for every ship")
         return [nodes] if isinstance(nodes, str) else nodes
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _one_column_or_many(cls, names: object) -> object:
+        if names in ([], ""):
+            raise ValueError("is empty. Name the columns of a unique index, or leave it out to use the primary key")
+        return [names] if isinstance(names, str) else names
 
     @field_validator("sensitive", mode="before")
     @classmethod
@@ -381,6 +391,10 @@ class Rule(_Part):
                 if (item.name_on(end) or "").lower() == name.lower():
                     return item
         return None
+
+    def key_column(self, name: str) -> ColumnRule | None:
+        """Returns the entry under `columns` for a name under `key`. The key is the shore's, so its names come first."""
+        return next((item for item in self.columns if item.target.lower() == name.lower()), None) or self.listed(name)
 
     def filter_on(self, end: End) -> ConditionGroup:
         """Returns the filter for the rows that an end sends, in that end's column names.

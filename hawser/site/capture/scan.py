@@ -236,7 +236,7 @@ class _Scan:
         cursor.altered = sorted({*cursor.altered, *mentioned.values()})
         altered = mentioned.get(ddl.altered) if ddl.altered else None
         return TableChange(
-            tables={altered: after_ddl(self._tables[altered], ddl.columns)} if altered else {},
+            tables={altered: after_ddl(self._tables[altered], ddl)} if altered else {},
             halts={name: how for on_server, name in mentioned.items() if (how := ddl.how_replaced(on_server))},
             suspects=[name for on_server, name in mentioned.items() if on_server in ddl.rewritten],
             ddl=ddl,

@@ -1,6 +1,6 @@
 """Describes what has happened to the source tables at one point of the binlog, and what it means for their rules."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from hawser.core.base.errors import HawserError
@@ -35,12 +35,28 @@ class TableChange:
         return self.ddl.columns if self.ddl.altered == table else ColumnChanges()
 
 
-def after_ddl(table: Table, changes: ColumnChanges) -> Table:
-    """Returns the table with its columns renamed and dropped. A table map or the catalog later shows other changes."""
+def after_ddl(table: Table, ddl: Ddl) -> Table:
+    """Returns the table with its columns renamed, and its columns and unique keys dropped.
+
+    A table map or the catalog later shows other changes. A dropped unique key cannot wait for the catalog, because the
+    very next row may repeat a key that a rule relies on.
+    """
+    changes = ddl.columns
+
+    def renamed(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(changes.renamed.get(name.lower(), name) for name in names)
+
+    unique = dict(zip(table.unique_names, table.unique_keys, strict=False))
+    unique = {name: renamed(index) for name, index in unique.items() if name.lower() not in ddl.dropped_indexes}
     kept = (column for column in table.columns if column.name.lower() not in changes.dropped)
     columns = (replace(column, name=changes.renamed.get(column.name.lower(), column.name)) for column in kept)
-    key = (changes.renamed.get(name.lower(), name) for name in table.key)
-    return replace(table, columns=tuple(columns), key=tuple(key))
+    return replace(
+        table,
+        columns=tuple(columns),
+        key=renamed(table.key),
+        unique_keys=tuple(unique.values()),
+        unique_names=tuple(unique),
+    )
 
 
 def why_unfit(plan: Plan, table: Table, end: End) -> str | None:

@@ -129,9 +129,10 @@ def with_mapped_shape(table: Table, table_map: TableMap, columns: list[Column]) 
     """Returns the table with the columns and the key of a table map that has names."""
     previous = {column.name.lower(): column for column in table.columns}
     completed = tuple(_with_catalog_details(column, previous.get(column.name.lower())) for column in columns)
-    return replace(
-        table, columns=completed, key=tuple(table_map.names[index] for index in table_map.key), outdated=False
-    )
+    key = tuple(table_map.names[index] for index in table_map.key)
+    # If a table has no primary key, its map names a unique index of NOT NULL columns instead.
+    stands_in = not table.key and key in table.unique_keys
+    return replace(table, columns=completed, key=() if stands_in else key, outdated=False)
 
 
 def has_same_types(table: Table, columns: list[Column]) -> bool:

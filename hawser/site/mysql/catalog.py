@@ -78,7 +78,8 @@ async def read_tables(
             has_unique_keys=bool(indexes.unique_columns),
             indexed=indexes.indexed_columns,
             triggers=tuple(triggers[name]),
-            unique_keys=indexes.whole_unique_keys,
+            unique_keys=tuple(indexes.whole_unique_keys.values()),
+            unique_names=tuple(indexes.whole_unique_keys),
             foreign_keys=tuple(key for key in foreign_keys if key.child == name),
             referrers=tuple(key for key in foreign_keys if key.parent == name),
         )
@@ -92,8 +93,8 @@ class _Indexes(NamedTuple):
     primary_key: tuple[str, ...]
     unique_columns: set[str]
     """The columns of the other unique keys."""
-    whole_unique_keys: tuple[tuple[str, ...], ...]
-    """The other unique keys that have no prefix and no expression."""
+    whole_unique_keys: dict[str, tuple[str, ...]]
+    """The other unique keys that have no prefix and no expression, by name."""
     indexed_columns: tuple[str, ...]
 
 
@@ -113,7 +114,7 @@ async def _read_indexes(mysql: MySQL, this_table: str) -> _Indexes:
     return _Indexes(
         primary_key,
         unique_columns={column for columns in unique.values() for column in columns},
-        whole_unique_keys=tuple(tuple(unique[index]) for index in sorted(unique.keys() - partial)),
+        whole_unique_keys={index: tuple(unique[index]) for index in sorted(unique.keys() - partial)},
         indexed_columns=tuple(sorted({column for _, column, *_ in rows})),
     )
 

@@ -1,4 +1,4 @@
-"""Reads which tables a DDL statement touches, and which columns it renames and drops.
+"""Reads which tables a DDL statement touches, which columns it renames and drops, and which indexes it drops.
 
 A column's position and type never come from here, but from the binlog's table maps and from MySQL's catalog.
 """
@@ -15,7 +15,7 @@ from hawser.core.rules.renames import ColumnChanges, ColumnRenames
 ANSI_QUOTES, NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
 """Bits of a statement's SQL mode, as the binlog has it."""
 
-_NOT_A_COLUMN = {"INDEX", "KEY", "PRIMARY", "FOREIGN", "CHECK", "CONSTRAINT", "PARTITION", "DEFAULT"}
+_NOT_A_COLUMN = {"PRIMARY", "FOREIGN", "CHECK", "PARTITION", "DEFAULT"}
 """The keywords after DROP which show that the thing dropped is not a column."""
 _MAY_CHANGE_ROWS = {"RENAME", "CONVERT", "MODIFY", "CHANGE", "PARTITION", "IMPORT"}
 
@@ -29,6 +29,8 @@ class Ddl:
     altered: TableName | None = None
     columns: ColumnChanges = field(default_factory=ColumnChanges)
     """The columns of the `altered` table that the statement renames or drops."""
+    dropped_indexes: set[str] = field(default_factory=set)
+    """The indexes of the `altered` table that the statement drops by name, in lower case."""
     moves: list[tuple[TableName, TableName]] = field(default_factory=list)
     """The old and the new name of each table that the statement renames."""
     rewritten: list[TableName] = field(default_factory=list)
@@ -101,6 +103,9 @@ class _DdlParser:
         elif self._accept("DROP TABLE", "DROP TABLES"):
             self._accept("IF EXISTS")
             ddl.replaced = dict.fromkeys(self._tables(","), DROPPED)
+        elif self._accept("DROP INDEX"):
+            ddl.dropped_indexes.add(self._name().lower())
+            ddl.altered = self._table() if self._accept("ON") else None
         elif self._accept("DROP DATABASE", "DROP SCHEMA"):
             self._accept("IF EXISTS")
             ddl.dropped_database = self._table().table
@@ -149,6 +154,8 @@ class _DdlParser:
                 ddl.moves.append((table, self._table()))
             elif self._accept("TRUNCATE PARTITION"):
                 ddl.replaced[table] = "had a partition truncated"
+            elif self._accept("DROP INDEX", "DROP KEY", "DROP CONSTRAINT"):
+                ddl.dropped_indexes.add(self._name().lower())
             elif self._accept("DROP COLUMN") or (self._accept("DROP") and not self._accept(*_NOT_A_COLUMN)):
                 dropped.add(self._name().lower())
             elif self._accept("WITH TABLE"):

@@ -12,6 +12,7 @@ from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import Mapper, selects, shore_mapper
 from hawser.core.rules.plan import Plan
+from hawser.core.rules.row_keys import keyed
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.paging import Pager, in_condition, key_order, narrowing_tests, window_condition
@@ -25,6 +26,7 @@ class SourceTable:
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
         if end == "ship" and (problem := unfit_on_ship(plan.assignment, table)):
             raise UnfitTableError(problem[0].upper() + problem[1:])
+        table = keyed(plan.rule, table, end)
         self.plan, self.table, self.end = plan, table, end
         self.detector = ConflictDetector(plan, end)
         self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
@@ -38,7 +40,7 @@ class SourceTable:
             position: binding.column for position, binding in self._key.items() if position not in plan.constants
         }
         self.order = key_order(key_columns, table)
-        """The positions in the plan's key of the table's primary key columns, in the primary key's order."""
+        """The positions in the plan's key of the columns of the table's key, in the order of its index."""
 
     @cached_property
     def initial(self) -> dict[int, Value]:
@@ -80,7 +82,7 @@ class SourceTable:
         return [row for row in rows if selects(row_filter, row, passing)]
 
     def sort_key(self, key: Row) -> Row:
-        """Returns a key's parts in the order of the table's primary key, which is how key ranges have them."""
+        """Returns a key's parts in the order of the table's index, which is how key ranges have them."""
         return tuple(key[position] for position in self.order)
 
     @property

@@ -14,6 +14,7 @@ from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.plan import Plan
+from hawser.core.rules.row_keys import keyed, lost_key
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL, WithEmptyLabels, bundles
 from hawser.site.mysql.paging import Pager, in_condition, narrowing_tests, window_condition
@@ -29,6 +30,7 @@ class TargetTable:
     """
 
     def __init__(self, plan: Plan, table: Table, end: End) -> None:
+        table = keyed(plan.rule, table, end)
         self.plan, self.table, self.end = plan, table, end
         self._bindings = bindings = _shore_bindings(plan, table) if end == "shore" else _ship_bindings(plan, table)
         """The table's columns, by position in the plan's row. A ship's table has no column for a fixed value."""
@@ -286,7 +288,9 @@ def _ship_bindings(plan: Plan, table: Table) -> dict[int, ColumnBinding]:
 def _shore_bindings(plan: Plan, table: Table) -> dict[int, ColumnBinding]:
     if table.engine != "InnoDB":
         raise UnfitTableError(f"{table.name} is no longer an InnoDB table")
-    if list(map(table.find, table.key)) != list(map(table.find, plan.assignment.target.key)):
+    if lost := lost_key(plan.rule, table):
+        raise UnfitTableError(lost)
+    if not plan.rule.key and list(map(table.find, table.key)) != list(map(table.find, plan.assignment.target.key)):
         raise UnfitTableError(f"The primary key of {table.name} has changed since this version of the rule was stored")
     for column in plan.columns:
         live = table.find(column.name)

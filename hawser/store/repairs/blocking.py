@@ -12,6 +12,8 @@ from datetime import UTC, datetime, timedelta
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.messages.control import DROPPED, NoticeKind, NoticeMessage
 from hawser.core.rows.values import Row
+from hawser.core.rules.conversion import shared_positions
+from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
@@ -116,6 +118,16 @@ async def keep_keys(session: Session, node: str | None, rule: str, source: End, 
         session, rule, source, Purpose.CATCH_UP, node or ANY_SHIP, chunk_requests.pack_keys(keys), [None] * len(keys)
     )
     await _request_another_pass(session, node, rule, source)
+
+
+async def allow_for_new_key(session: Session, catch_up: SnapshotRecord, earliest: Plan, plan: Plan) -> None:
+    """Lets a catch-up send any row that differs if the rule's key has changed, since the kept keys then find no row."""
+    shared = shared_positions(earliest, plan)
+    if earliest.key_width != plan.key_width or any(shared.get(part) != part for part in range(plan.key_width)):
+        any_key = chunk_requests.pack_keys([()])
+        await repair_queries.add_sought_keys(
+            session, catch_up.rule, catch_up.source, Purpose.CATCH_UP, catch_up.node, any_key, [None]
+        )
 
 
 async def ensure_catch_up_pass(session: Session, node: str, rule: str, source: End, since: int) -> None:
