@@ -15,6 +15,7 @@ from hawser.core.rules.filters import conditions
 from hawser.core.rules.plan import bind_test
 from hawser.core.rules.policies import Flaw
 from hawser.core.rules.renames import ColumnRenames
+from hawser.core.rules.row_keys import own_key_problems
 from hawser.core.rules.rules import Rule, refers_to_node
 from hawser.core.rules.versions import CandidateVersion
 from hawser.site.capture.connect import captures_database
@@ -66,11 +67,22 @@ async def check_rules(
             if all(problem.warning for problem in table_problems):
                 problems += await _check_shore_as_source(mysql, *candidate, capture)
                 problems += await _foresee_refusals(mysql, candidate, ships, dry_run)
+    problems += _own_key_problems(candidates, others)
     problems += sharing_warnings(candidates, others, catalog.foreign_keys)
     problems += _unknown_node_warnings(uploaded, await identity.node_ids(store))
     if any(not problem.warning for problem in problems):
         raise RulesRefusedError(problems)
     return CheckedRules(candidates, problems)
+
+
+def _own_key_problems(candidates: Sequence[CandidateVersion], others: Sequence[Rule]) -> list[Problem]:
+    """Checks each candidate against the published rules and the candidates before it, so that no pair counts twice."""
+    problems: list[Problem] = []
+    earlier = list(others)
+    for rule, table in candidates:
+        problems.extend(own_key_problems(rule, table, earlier, "shore", "the shore"))
+        earlier.append(rule)
+    return problems
 
 
 def _policy_problems(request: Request, rule: Rule) -> list[Problem]:

@@ -49,7 +49,7 @@ STILL_PARKED = ParkedRule(0, "")
 
 
 def with_key(reason: str, key: str) -> str:
-    """Adds the key of the row that caused it to the reason for parking a rule."""
+    """Adds the key of the row that caused it to the reason for parking a rule, or for refusing a row."""
     return f"{reason}{_KEY_FOLLOWS}{key[:_MAX_KEY_CHARS]}".replace("\0", "\\0")
 
 

@@ -129,6 +129,8 @@ class Evidence(NamedTuple):
     """An `UncapturedOn`, after a gap or a restore. No strategy decides a clash then."""
     unmatched: bool = False
     """Whether the conflict was opened after a gap, and no change shows that the two rows began as one."""
+    refusal: str | None = None
+    """Why a related row has kept a change or a verdict from being written. It may end in a key: see `with_key`."""
 
     @property
     def two_records(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import msgpack
 
+from hawser.core.apply.streams import without_key
 from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.base.transitions import Transition
 from hawser.core.base.units import parse_seconds
@@ -223,6 +224,16 @@ class ConflictRecord:
     def summary(self) -> str:
         """The status for users. It goes into workflow histories, so it has no row value and no person's words."""
         return ("Overdue. " if self.overdue and is_open(self.state) else "") + self._describe_state()
+
+    @property
+    def summary_with_key(self) -> str:
+        """The status for the API. While a related row stops the write, it also names that constraint and key."""
+        summary, refusal = self.summary, self.evidence.refusal
+        if not (refusal and self.undecided):
+            return summary
+        if (keyless := without_key(refusal)) in summary:
+            return summary.replace(keyless, refusal)
+        return f"{summary} The change was set aside: {refusal}."
 
     def _describe_state(self) -> str:
         match self.state:

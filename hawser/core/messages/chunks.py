@@ -210,6 +210,8 @@ class Comparison(NamedTuple):
     target_values: tuple[TargetValues, ...] = ()
     edited: tuple[Row, ...] = ()
     """The keys among `differences` whose rows the application has written on the target of a one-way rule."""
+    broken_key: Annotated[str, Field(max_length=1000)] = ""
+    """The foreign key and the key of one row that has no parent: a refused row of a load, or an orphan."""
 
 
 _Message = TypeVar("_Message", ChunkRequest, Chunk, Comparison)

@@ -145,6 +145,8 @@ class ForeignKey:
     referenced: tuple[str, ...]
     on_delete: str = "RESTRICT"
     on_update: str = "RESTRICT"
+    name: str = ""
+    """The name of the constraint."""
 
     @property
     def acts_on_delete(self) -> bool:

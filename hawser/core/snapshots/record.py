@@ -178,6 +178,8 @@ class SnapshotRecord(BaseModel):
     """`rows_written` at the start of this round of repairing orphans."""
     orphans: int = 0
     """The target's rows that were found to break a foreign key."""
+    broken_key: str | None = None
+    """The foreign key and the key of the last row that was found to have no parent on the target."""
     created_at: datetime | None = None
     compared_at: datetime | None = None
     """When the comparison started."""
@@ -329,7 +331,7 @@ class SnapshotRecord(BaseModel):
         self.rows_done = self.rows_total = self.missing = self.extra = self.different = self.unmended = 0
         self.busy_seconds = self.orphans = self.failures = 0
         self.differing = {}
-        self.effect = None
+        self.effect = self.broken_key = None
         self.has_new_keys = False
         if self.healing:
             self.healing.deletes_due = False
@@ -416,6 +418,15 @@ class SnapshotRecord(BaseModel):
         if self.healing and not self.halt:
             return " ".join(filter(None, (self.healing.cause, self._describe_state(), self.left_to_person)))
         return self._describe_state()
+
+    @property
+    def summary_with_key(self) -> str:
+        """The status for the API. If rows without a parent are left, it also names the constraint and key of one."""
+        has_failed = self.state == SnapshotStatus.FAILED and self.orphans
+        is_incomplete = self.state == SnapshotStatus.DONE and self.unmended
+        if self.broken_key and (has_failed or is_incomplete):
+            return f"{self.summary} For one of them, {self.broken_key}."
+        return self.summary
 
     def _describe_state(self) -> str:
         match self.state:

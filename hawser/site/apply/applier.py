@@ -313,7 +313,7 @@ class _Attempt:
         self._order.check_overtaken(bound, (target.table.name, *target.table.parents))
         try:
             chunk = chunks.unpack(chunks.Chunk, control.read(control.SnapshotPayload, change).packed)
-            comparison = await ChunkComparer(self.mysql, target, chunk, change.seen, peer).compare()
+            comparison = await ChunkComparer(self.shapes, target, chunk, change.seen, peer).compare()
             return ApplyNote(ApplyStatus.APPLIED, comparison=comparison)
         except RowFaultError as fault:
             return ApplyNote(ApplyStatus.REJECTED, str(fault))

@@ -30,24 +30,28 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
+from hawser.site.apply.broken_keys import explain_failed_deletes, missing_parent
 from hawser.site.apply.filling import write_chunk_rows
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql.catalog import orphan_conditions
-from hawser.site.mysql.connection import MySQL
+from hawser.site.mysql.connection import FOREIGN_KEY_ERRORS, MySQLError
 from hawser.site.mysql.paging import PAGE_ROWS
+from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import other_spellings
 
 _MAX_LISTED = 2000
 _MAX_TRIMMED = 10_000
+_MAX_REASON_CHARS = 1000
 _MAX_VALUE_BYTES = 4 << 20
 
 
 class ChunkComparer:
     """Answers one chunk. It trusts nothing in the chunk."""
 
-    def __init__(self, mysql: MySQL, target: TargetTable, chunk: Chunk, seen: int, peer: PeerStateCache) -> None:
-        self._mysql, self._target, self._chunk, self._seen, self._peer = mysql, target, chunk, seen, peer
+    def __init__(self, shapes: TableBinder, target: TargetTable, chunk: Chunk, seen: int, peer: PeerStateCache) -> None:
+        self._shapes, self._mysql = shapes, shapes.mysql
+        self._target, self._chunk, self._seen, self._peer = target, chunk, seen, peer
         self._plan, self._width = target.plan, target.plan.key_width
         self._skip = set(chunk.skipped_keys)
         self._listed_keys: set[Row] = set()
@@ -62,7 +66,7 @@ class ChunkComparer:
         if chunk.mode == Mode.TRIM:
             return await self._trim()
         if chunk.mode == Mode.ORPHANS:
-            return Comparison(chunk.coverage, suspects=await self._orphans())
+            return await self._orphans()
         if chunk.mode in (Mode.CHECK, Mode.REPAIR):
             return await self._check_keys()
         if chunk.mode == Mode.ROWS:
@@ -101,7 +105,12 @@ class ChunkComparer:
         result = await write_chunk_rows(self._mysql, self._target, chunk, self._seen, self._peer, present)
         suspects = (*chunk.keys, *result.suspects, *extras)
         return Comparison(
-            chunk.coverage, rows=len(source_keys), written=result.written, suspects=suspects, unfinished_spans=unlisted
+            chunk.coverage,
+            rows=len(source_keys),
+            written=result.written,
+            suspects=suspects,
+            unfinished_spans=unlisted,
+            broken_key=(result.broken_key or "")[:_MAX_REASON_CHARS],
         )
 
     async def _compare_rows(self) -> Comparison:
@@ -238,7 +247,7 @@ class ChunkComparer:
             async for page, is_last in pages:
                 rows = target.to_plan_rows(page)
                 if keys := [row[: self._width] for row in await target.rows_in_scope(self._mysql, rows)]:
-                    await self._mysql.rows(target.delete(keys, outside))
+                    await self._delete(keys, outside)
                 read += len(rows)
                 deleted += len(keys)
                 if read >= _MAX_TRIMMED and not is_last:
@@ -246,13 +255,24 @@ class ChunkComparer:
                     return Comparison(chunk.coverage, written=deleted, unfinished_spans=(remainder,))
         return Comparison(chunk.coverage, written=deleted)
 
-    async def _orphans(self) -> tuple[Row, ...]:
-        """Returns the keys of up to a page of rows whose parents are missing."""
+    async def _delete(self, keys: list[Row], condition: str) -> None:
+        try:
+            await self._mysql.rows(self._target.delete(keys, condition))
+        except MySQLError as error:
+            if error.code not in FOREIGN_KEY_ERRORS:
+                raise
+            raise RowFaultError(await explain_failed_deletes(self._shapes, self._target, error, keys)) from None
+
+    async def _orphans(self) -> Comparison:
+        """Reports up to a page of rows whose parents are missing as suspects, and the foreign key of the first."""
         target = self._target
         if not (conditions := list(orphan_conditions(target.table))):
-            return ()
+            return Comparison(self._chunk.coverage)
         stored = await target.pager().first(self._mysql, KeyRange(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
-        return tuple(row[: self._width] for row in await target.rows_in_scope(self._mysql, target.to_plan_rows(stored)))
+        rows = await target.rows_in_scope(self._mysql, target.to_plan_rows(stored))
+        broken_key = await missing_parent(self._mysql, target, rows[0]) if rows else None
+        keys = tuple(row[: self._width] for row in rows)
+        return Comparison(self._chunk.coverage, suspects=keys, broken_key=(broken_key or "")[:_MAX_REASON_CHARS])
 
 
 def _differing_columns(plan: Plan, key: Row, row: Row, source_digests: bytes, detail: int) -> TargetValues:

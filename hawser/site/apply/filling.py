@@ -11,6 +11,7 @@ from hawser.core.base.errors import RowFaultError
 from hawser.core.messages.chunks import Chunk
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
+from hawser.site.apply.broken_keys import missing_parent
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL, MySQLError
@@ -31,6 +32,8 @@ class LoadResult(NamedTuple):
 
     written: int
     suspects: tuple[Row, ...]
+    broken_key: str | None = None
+    """What `missing_parent` says of the first row that MySQL has refused."""
 
 
 async def write_chunk_rows(
@@ -55,8 +58,8 @@ async def write_chunk_rows(
     skipped = in_conflict.difference(updated) if plan.rule.two_way else in_conflict
     # This end may have just emptied such a column, with that change still on its way to the source.
     suspects += await peer.written_since(plan, updated, seen)
-    written, refused = await _write_unless_deleted(mysql, target, writes, skipped, peer)
-    return LoadResult(written, (*suspects, *refused))
+    written, refused, broken_key = await _write_unless_deleted(mysql, target, writes, skipped, peer)
+    return LoadResult(written, (*suspects, *refused), broken_key)
 
 
 async def _lock_existing(
@@ -120,7 +123,8 @@ async def _write_unless_deleted(
         # This end may have deleted a missing row, up to the moment at which the insert locked its key.
         # Every such delete counts, whatever the chunk's `seen`: the source may have seen it only as a conflict.
         if not (skipped := await peer.written_since(plan, inserted, seen=0)):
-            return LoadResult(len(writes) - len(refused), tuple(write.row[:width] for write in refused))
+            broken_key = await missing_parent(mysql, target, *refused[0]) if refused and not unchecked else None
+            return LoadResult(len(writes) - len(refused), tuple(write.row[:width] for write in refused), broken_key)
         await mysql.rows("ROLLBACK TO hawser_missing")
 
 

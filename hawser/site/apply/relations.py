@@ -6,6 +6,7 @@ docs/conflicts.md.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from hawser.core.apply.cascades import seen_below
 from hawser.core.apply.detector import ConflictDetector
@@ -14,6 +15,7 @@ from hawser.core.rows.changes import ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
+from hawser.site.apply.broken_keys import explain_key_error
 from hawser.site.apply.new_columns import NewColumnGuard
 from hawser.site.apply.peer_state import PeerState
 from hawser.site.apply.references import RelatedRow, RelatedRowFinder, RuleKey, find_rival
@@ -31,6 +33,7 @@ class RelationGuard:
     def __init__(self, shapes: TableBinder, peer: PeerState, automatic_verdict: bool) -> None:
         self._shapes, self._peer, self._automatic_verdict = shapes, peer, automatic_verdict
         self.new_columns = NewColumnGuard(shapes, peer)
+        self.explain_key_error = partial(explain_key_error, shapes)
         self._references: RelatedRowFinder | None = None
         self._collided_rules: set[str] | None = None
         self._collisions: dict[bytes, bool] = {}

@@ -61,24 +61,16 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
         if error.row_fault and await _lock_keys(mysql, bound) != locked:
             # A missing row cannot be locked, and the application has just inserted it.
             return await apply_one(mysql, bound, peer, relations)
-        if not (ruling := _rule_on_key_error(bound, error)):
+        if error.code in FOREIGN_KEY_ERRORS:
+            reason = await relations.explain_key_error(target, error, current, decision.result)
+            decision = target.detector.set_aside(change, ApplyStatus.UNLINKED)
+        elif error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
+            decision, reason = target.detector.set_aside(change, ApplyStatus.DUPLICATE), error.row_fault or ""
+        else:
             raise
-        decision, reason = ruling
     if _opens_conflict(target, decision.status):
         await peer.note_set_aside(target.plan, change)
     return await _report(mysql, bound, locked, _Ruling(decision, reason), relations)
-
-
-def _rule_on_key_error(bound: BoundChange, error: MySQLError) -> _Ruling | None:
-    """Sets a change aside if it broke a foreign key, or a unique key of a two-way rule. Otherwise returns None."""
-    target, change = bound
-    if error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
-        status = ApplyStatus.DUPLICATE
-    elif error.code in FOREIGN_KEY_ERRORS:
-        status = ApplyStatus.UNLINKED
-    else:
-        return None
-    return _Ruling(target.detector.set_aside(change, status), error.row_fault or "")
 
 
 def _opens_conflict(target: TargetTable, status: ApplyStatus) -> bool:

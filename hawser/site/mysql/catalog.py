@@ -173,7 +173,8 @@ async def _read_foreign_keys(mysql: MySQL) -> list[ForeignKey]:
     foreign_keys = []
     for key in sorted(constraint for constraint in keys if constraint[:3] in column_pairs):
         columns, referenced = zip(*column_pairs[key[:3]], strict=True)
-        foreign_keys.append(ForeignKey(TableName(*key[:2]), columns, TableName(*key[3:5]), referenced, *key[5:]))
+        child, parent = TableName(*key[:2]), TableName(*key[3:5])
+        foreign_keys.append(ForeignKey(child, columns, parent, referenced, key[5], key[6], name=key[2]))
     return foreign_keys
 
 

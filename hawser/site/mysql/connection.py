@@ -56,6 +56,7 @@ _ROW_FAULTS = {
 _COLUMN_OR_KEY_NAME = re.compile(
     r"for (?:column|key) '([^']+)'(?: at row \d+)?\Z|\A(?:Column|Check constraint) '([^']+)'"
 )
+_CONSTRAINT_NAME = re.compile(r"CONSTRAINT `([^`]+)` FOREIGN KEY")
 
 
 class MySQLError(HawserError):
@@ -76,6 +77,9 @@ class MySQLError(HawserError):
             subject = _COLUMN_OR_KEY_NAME.search(text)
             named = f' ("{subject[subject.lastindex or 0]}")' if subject else ""
             self.row_fault = f"the target refused the row: {_ROW_FAULTS[code]}{named}, MySQL error {code}"
+        constraint = _CONSTRAINT_NAME.search(text) if code in (1451, 1452) and not signalled else None
+        self.constraint = constraint and constraint[1]
+        """The foreign key that the row breaks, if MySQL has named it."""
         quotable = not signalled and (code in _QUOTABLE_ERRORS or code in _CLIENT_ERRORS)
         super().__init__(f"MySQL at {address} gave error {code}{f': {text}' if quotable else ''}")
 

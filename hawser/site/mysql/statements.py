@@ -115,7 +115,7 @@ class TargetTable:
             " AND ".join([f"{names[part]}={write[part](key[part])}" for part in positions]) for key in keys
         )
 
-    def _positions(self, names: tuple[str, ...]) -> tuple[int, ...]:
+    def positions(self, names: tuple[str, ...]) -> tuple[int, ...]:
         """Returns the positions of the named columns in the plan's row, or () unless the rule lists them all."""
         if names not in self._position_cache:
             by_name = {binding.column.name.lower(): position for position, binding in self._bindings.items()}
@@ -125,18 +125,18 @@ class TargetTable:
 
     def changes_parent(self, key: ForeignKey, before: Row | None, after: Row) -> bool:
         """Returns whether a write is an insert, or changes the columns of that foreign key."""
-        return before is None or any(before[position] != after[position] for position in self._positions(key.columns))
+        return before is None or any(before[position] != after[position] for position in self.positions(key.columns))
 
     def referred_key(self, key: ForeignKey, child: "TargetTable", row: Row) -> Row | None:
         """Returns the key of this table that a child's row refers to, or None if it refers by other columns."""
-        values = (row[position] for position in child._positions(key.columns))
-        by_position = dict(self.plan.constants) | dict(zip(self._positions(key.referenced), values, strict=False))
+        values = (row[position] for position in child.positions(key.columns))
+        by_position = dict(self.plan.constants) | dict(zip(self.positions(key.referenced), values, strict=False))
         parent_key = tuple(by_position.get(position) for position in range(self.plan.key_width))
         return None if None in parent_key else parent_key
 
     def literals_of(self, names: tuple[str, ...], rows: Iterable[Row]) -> set[tuple[str, ...]]:
         """Returns the rows' values in the named columns as SQL literals. A row with a NULL there is left out."""
-        positions = self._positions(names)
+        positions = self.positions(names)
         distinct = {tuple([row[position] for position in positions]) for row in rows if positions}
         return {
             tuple(self._writers[position](value) for position, value in zip(positions, values, strict=True))

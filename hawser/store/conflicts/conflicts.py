@@ -8,6 +8,7 @@ from typing import TypedDict
 
 import msgpack
 
+from hawser.core.apply.streams import without_key
 from hawser.core.base.errors import NotFoundError
 from hawser.core.base.units import plural
 from hawser.core.conflicts.evidence import Evidence, PostponedChange, Rival
@@ -168,7 +169,7 @@ def _changing_columns(session: Session, conflict: ConflictRecord) -> _ChangingCo
         assignment=conflict.plan.assignment.id,
         states=conflict.states,
         evidence=session.vault.encrypt(evidence.pack(), conflict.plan.sensitive),
-        summary=conflict.summary,
+        summary=conflict.summary_with_key,
         overdue=conflict.overdue,
         shore_seq=evidence.shore_seq if conflict.plan.rule.two_way and evidence.shore else None,
         rival=rival.identity if rival else None,
@@ -269,7 +270,8 @@ async def expire(
         if conflict.verdict.ruling.row:
             conflict.evidence = conflict.evidence._replace(deleted_on=())
     is_deferred = unlinked and conflict.deferrals < _MAX_DEFERRALS and await related(session, conflict)
-    successor = _successor(conflict, applied, None if is_deferred else refusal)
+    successor = _successor(conflict, applied, None if is_deferred else refusal and without_key(refusal))
+    successor.evidence = successor.evidence._replace(refusal=refusal if unlinked else None)
     if is_deferred:
         successor.deferrals = conflict.deferrals + 1
     if refusal and await follow_rule(session, plans, successor):

@@ -69,7 +69,7 @@ class EvidenceRecorder:
                     return conflict.id
                 written = written._replace(written_ms=None)
             evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
-            evidence = evidence._replace(cause=_cause(status, reason))
+            evidence = evidence._replace(cause=_cause(status, reason), refusal=_refusal(evidence, status, reason))
             conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
             conflict_id = await self._store(conflict, evidence_changed=True)
         return conflict_id
@@ -278,6 +278,7 @@ def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: 
     """Returns the evidence with the ship's answer to a command, and whether that has brought anything new."""
     row, set_aside = message.values or None, _command_row(message, answer)
     evidence = conflict.evidence._replace(cause=_cause(answer.status, answer.reason) or conflict.evidence.cause)
+    evidence = evidence._replace(refusal=_refusal(evidence, answer.status, answer.reason))
     if answer.operation == Operation.INSERT and row and not evidence.set_aside_command and plan.rule.two_way:
         # It does not matter that a change of the ship has opened the conflict before this answer arrived.
         evidence = evidence._replace(two_inserts=True)
@@ -288,6 +289,11 @@ def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: 
     if plan.columns != conflict.plan.columns:
         row, set_aside = convert_row(row, plan, conflict.plan, evidence.ship.row if evidence.ship else None), None
     return evidence.with_answer(conflict.plan, ObservedRow(row, conflict.node), set_aside, message.seq)
+
+
+def _refusal(evidence: Evidence, status: int, reason: str) -> str | None:
+    """Returns the applier's reason if a related row has stopped the write, and otherwise the last such reason."""
+    return reason if status == ApplyStatus.UNLINKED and reason else evidence.refusal
 
 
 def _cause(status: int, reason: str) -> str | None:

@@ -49,7 +49,7 @@ def _api_model(row: ListedSnapshot) -> Snapshot:
             "online": row.online,
             "deferred": _deferral_reason(row, snapshot),
             "direction": "up" if snapshot.source == "ship" else "down",
-            "summary": snapshot.summary,
+            "summary": snapshot.summary_with_key,
             "cause": snapshot.healing and snapshot.healing.cause,
             "rows_per_second": snapshot.rows_per_second,
             "seconds_left": snapshot.seconds_left,

@@ -180,6 +180,7 @@ async def _record_findings(
     session: Session, snapshot: SnapshotRecord, request: ChunkRequest, comparison: Comparison
 ) -> None:
     """Stores what the comparison has found, and queues the requests that follow from it."""
+    snapshot.broken_key = comparison.broken_key.replace("\0", "\\0") or snapshot.broken_key
     if request.mode == Mode.ORPHANS:
         extras = await snapshot_queries.count_extras_among(session, snapshot.id, pack_keys(comparison.suspects))
         snapshot.orphans = len(comparison.suspects) - extras

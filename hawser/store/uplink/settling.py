@@ -13,7 +13,7 @@ from hashlib import sha256
 from operator import attrgetter
 
 from hawser.core.apply.detector import OUT_OF_SCOPE
-from hawser.core.apply.streams import ApplyBatch, ApplyOutcome, last_seqs
+from hawser.core.apply.streams import ApplyBatch, ApplyOutcome, last_seqs, without_key
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control, skipping
 from hawser.core.messages.control import (
@@ -92,7 +92,8 @@ class _Tally:
     def count(self, result: Result | None, reason: str, changes: int = 1) -> None:
         if result in (Result.REJECTED, Result.COMMAND_REJECTED) and changes:
             self.rejected += changes
-            self.last_rejection = reason
+            # This goes into alerts, and so to webhooks. The change's own result has the key.
+            self.last_rejection = without_key(reason)
         elif result in (Result.CONFLICT_RECORDED, Result.COMMAND_CONFLICT_REPORTED):
             self.conflicted += changes
         elif result:

@@ -28,7 +28,10 @@ def test_rows_that_the_target_refuses_are_rejected_and_their_values_are_not_logg
     assert reasons == {
         "2": world.named('it would duplicate a unique key ("x_t.u"), MySQL error 1062'),
         "3": world.named('it fails a check constraint ("x_small"), MySQL error 3819'),
-        "4": "it would break a foreign key, MySQL error 1216",
+        "4": world.named(
+            'it would break a foreign key, MySQL error 1216: constraint "x_up" of fleet.x_t (up) finds no row in '
+            "fleet.x_parent. Its row has the key 4, and up = 31337"
+        ),
         "5": 'NULL is not allowed ("must")',
         "6": 'a value does not fit ("t"), MySQL error 1406',
         "7": "a trigger raised an error, MySQL error 1644",

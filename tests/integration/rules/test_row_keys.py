@@ -86,3 +86,8 @@ def test_every_ship_numbers_from_1_and_the_shore_keeps_its_own_id(world):
     world.sql(SHORE, "DELETE FROM x_fixed WHERE number = 3")
     assert world.verify("--repair", rule="x_fixed") == {"missing": [f"{SHIP},3"]}
     assert world.sql(SHORE, "SELECT vessel FROM x_fixed WHERE number = 3") == [(SHIP,)]
+
+    # A ship's remark on its report 1 would join whichever report the shore has numbered 1.
+    world.create("CREATE TABLE x_remark (id INT PRIMARY KEY, report BIGINT, FOREIGN KEY (report) REFERENCES x_t (id))")
+    refusal = world.hawser("rules", "apply", world.rule_file(world.rule("x_remark")), "--dry-run", status=2)
+    assert "would attach rows to the wrong parent" in refusal

@@ -228,6 +228,8 @@ def test_a_load_that_leaves_an_orphan_fails_until_that_is_cured(world):
     outcome = world.json("wait", status=1)
     assert (outcome["done"], outcome["outstanding"], list(outcome["failed"])) == (False, {}, [SHIP])
     assert "1 row whose foreign key has no parent" in outcome["failed"][SHIP]
+    assert world.named('"x_t_ibfk_1" of fleet.x_t (up_id) finds no row') in outcome["failed"][SHIP]
+    assert "Its row has the key 1, and up_id = 2" in world.loads()[0]["summary"]
     world.hawser("wait", "--node", OTHER_SHIP)
     world.write("UPDATE x_t SET shown = TRUE")
     eventually(lambda: world.count() == 2)
