@@ -59,7 +59,7 @@ def _describe_failures(loads: list[SnapshotRecord]) -> dict[str, str]:
     """Returns, for each node, a line on each of its failed loads."""
     lines = defaultdict(list)
     for load in loads:
-        lines[load.node].append(f'has not loaded rule "{load.rule}". {load.summary}')
+        lines[load.node].append(f'has not loaded rule "{load.rule}". {load.summary_with_key}')
     return {node: f"\n{node} ".join(own) for node, own in lines.items()}
 
 
