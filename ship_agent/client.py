@@ -18,7 +18,7 @@ from hawser.core.messages.wire import BadBatchError
 from hawser.core.rules.plan import Plan
 from hawser.retry import Loop, LoopFailure, RetryPolicy, exponential_backoff, first_failure, running
 from hawser.settings import ShipSettings
-from hawser.site.capture import kafka
+from hawser.site.capture import kafka, key_checks
 from hawser.site.capture.continuity import CaptureGapError
 from hawser.site.capture.scanner import OpenQueue
 from hawser.site.capture.supervisor import CaptureSupervisor
@@ -38,6 +38,7 @@ from ship_agent.sync.activation import ShipRuleStager
 from ship_agent.sync.apply import ShipApplyStep
 from ship_agent.sync.expiry import count_expiries
 from ship_agent.sync.intake import ShipIntake
+from ship_agent.sync.keys import review_keys
 
 log = logging.getLogger(__name__)
 _TIDY_SECONDS = 5
@@ -60,6 +61,7 @@ class ShipClient(CaptureSupervisor):
         self._apply_loop = Loop("apply", self._apply, policy)
         self._health_loop = Loop("health", self._save_health, policy, SAMPLE_SECONDS)
         self._expiry_loop = Loop("expiries", self._count_expiries, policy, _POLL_SECONDS)
+        self._keys_loop = Loop("keys", self._review_keys, policy, key_checks.CHECK_SECONDS)
         self._link_loops = self._send_loop, self._poll_loop, self._heartbeat_loop = (
             Loop("send", self._sender.run, policy),
             Loop("listen", self._poll, policy),
@@ -72,7 +74,14 @@ class ShipClient(CaptureSupervisor):
         log.info("the ship client has started")
         with closing(self._pool):
             async with running(
-                [*self.loops, self._apply_loop, self._health_loop, self._expiry_loop, *self._link_loops]
+                [
+                    *self.loops,
+                    self._apply_loop,
+                    self._health_loop,
+                    self._expiry_loop,
+                    self._keys_loop,
+                    *self._link_loops,
+                ]
             ):
                 await self._recovery_due.wait()
 
@@ -149,7 +158,7 @@ class ShipClient(CaptureSupervisor):
         stall_reason = f"Nothing captured for {format_duration(self.silent_seconds)}."
         return self._status(self._state.get(Cursor), failure, recover_command, stall_reason)
 
-    # The applier, health and expiries.
+    # The applier, health, expiries and keys.
 
     async def _apply(self) -> float:
         parked_before = inbox.parked_rules(self._state)
@@ -171,6 +180,10 @@ class ShipClient(CaptureSupervisor):
 
     async def _count_expiries(self) -> None:
         if await count_expiries(self._state):
+            self._heartbeat_loop.wake.set()
+
+    async def _review_keys(self) -> None:
+        if await review_keys(self._state, self._pool):
             self._heartbeat_loop.wake.set()
 
     # The link.

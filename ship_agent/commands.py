@@ -229,6 +229,7 @@ def doctor(config: Path | None, as_json: bool) -> None:
     from ship_agent.status import AFTER_GAP
     from ship_agent.storage.outbox import rules_with_unreported_gap
     from ship_agent.storage.records import Credentials, Health
+    from ship_agent.sync.keys import ship_key_findings
 
     settings = _settings(config)
 
@@ -248,7 +249,8 @@ def doctor(config: Path | None, as_json: bool) -> None:
     async def check_state() -> list[Finding]:
         state = _open_enrolled(settings)
         gaps = [Finding("gap", "warning", AFTER_GAP, "Nothing.")] if rules_with_unreported_gap(state) else []
-        return check_intake(state.get(Health).capture) + gaps
+        keys = ship_key_findings(state, settings.mysql_dsn.get_secret_value())
+        return check_intake(state.get(Health).capture) + gaps + await findings_or_error("keys", keys, "Start MySQL.")
 
     async def check() -> list[Finding]:
         return [

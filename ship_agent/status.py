@@ -9,6 +9,7 @@ from hawser import __version__
 from hawser.core.base.units import format_duration, format_size, plural
 from hawser.core.capture.cursor import Cursor
 from hawser.core.link.backlog_stats import BacklogFigures, BacklogStats, Direction
+from hawser.core.link.key_report import KeyReport
 from hawser.core.link.node_config import NodeConfig, NodeSettings
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus
 from hawser.core.operator.status_text import describe_backlog
@@ -195,7 +196,7 @@ def read_status(state: ShipState, running: bool, now: datetime) -> ShipStatus:
         paused=config.paused,
         queue_bytes=gauges.queue_bytes(state),
         free_disk_bytes=readings.free_disk_bytes,
-        alerts=readings.alarms,
+        alerts=[*readings.alarms, *state.get(KeyReport).alarms],
         flows=sorted(rule_statuses, key=lambda status: (status.rule, status.version)),
     )
 

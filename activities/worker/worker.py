@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
@@ -21,8 +22,11 @@ from activities.sync.emit import ShoreCapture
 from activities.worker import temporal
 from activities.worker.dispatch import Dispatcher
 from activities.worker.monitoring import Monitor
+from activities.worker.repeating import repeat
 from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
+from hawser.shore.shore_keys import review_shore
+from hawser.site.capture import key_checks
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.db.database import Channel, Database
 from workflows.conflict import ConflictWorkflow
@@ -96,6 +100,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
             database.listen(Channel.CHUNK_REQUESTS, emitting.wake_reader),
             Dispatcher(client, database).run(),
             Monitor(database, settings).run(),
+            repeat("check the shore's keys", partial(review_shore, database, pool), key_checks.CHECK_SECONDS),
         ]
         running = list(map(tasks.create_task, loops))
         await stopping.wait()

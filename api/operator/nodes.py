@@ -2,14 +2,19 @@
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from api.operator.calls import Administrator, Store, new_router
 from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.fields import Name
 from hawser.core.operator.operating import EnrolmentCode, NewNode, Node, NodeChange, Paging
+from hawser.core.operator.site_keys import SiteKeys
+from hawser.core.rows.changes import SHORE
+from hawser.shore import shore_keys
+from hawser.site.capture.key_checks import no_offset_left
 from hawser.store.nodes import config, identity
 from hawser.store.operator import status
+from hawser.store.rules import key_queries
 
 router = new_router()
 
@@ -32,6 +37,19 @@ async def show_node(store: Store, node: Name) -> Node:
     """Returns one node with its link, settings, capture and positions."""
     await identity.require_node(store, node)
     return (await status.read_nodes(store, [node]))[0]
+
+
+@router.get("/nodes/{node}/keys")
+async def show_keys(request: Request, store: Store, node: Name) -> SiteKeys:
+    """Returns the step and the offset of a ship, or of `shore`, for rules with interleaved keys."""
+    if node.lower() == SHORE:
+        node, share = SHORE, shore_keys.SHORE_SHARE
+    else:
+        await identity.require_node(store, node)
+        share = await key_queries.key_share(store, node)
+    if not share.is_available:
+        raise InvalidInputError(no_offset_left(node, share))
+    return SiteKeys.of(node, share, await shore_keys.small_columns(request.app.state.mysql))
 
 
 @router.patch("/nodes/{node}")

@@ -18,6 +18,7 @@ from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.row_keys import own_key_problems
 from hawser.core.rules.rules import Rule, refers_to_node
 from hawser.core.rules.versions import CandidateVersion
+from hawser.shore import shore_keys
 from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import read_keys_and_triggers, read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
@@ -41,11 +42,12 @@ async def check_rules(
     renames: ColumnRenames,
     retiring: Collection[str] = (),
     dry_run: bool = False,
+    publishing: bool = True,
 ) -> CheckedRules:
     """Checks rules that would be published together, while those in `retiring` stop. Raises if one is refused.
 
     Only a version that is stored already may name a column as it was before a rename, so `renames` is empty for an
-    upload.
+    upload. For rules that are to be published now, it also records the floors of their interleaved keys.
     """
     candidates, problems = [], []
     replaced = {*retiring, *(rule.name for rule in uploaded)}
@@ -67,11 +69,15 @@ async def check_rules(
             if all(problem.warning for problem in table_problems):
                 problems += await _check_shore_as_source(mysql, *candidate, capture)
                 problems += await _foresee_refusals(mysql, candidate, ships, dry_run)
+        problems += await shore_keys.key_problems(mysql, candidates, publishing)
     problems += _own_key_problems(candidates, others)
     problems += sharing_warnings(candidates, others, catalog.foreign_keys)
     problems += _unknown_node_warnings(uploaded, await identity.node_ids(store))
     if any(not problem.warning for problem in problems):
         raise RulesRefusedError(problems)
+    if publishing and not dry_run:
+        async with request.app.state.mysql.connection() as mysql:
+            await shore_keys.record_floors(store, mysql, candidates)
     return CheckedRules(candidates, problems)
 
 

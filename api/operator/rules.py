@@ -71,7 +71,9 @@ async def apply_rules(request: Request, store: Store, approving: Approving, uplo
     """
     caller, uploaded = approving.caller, parse_rules({"rules": upload.rules})
     retiring = await rules.lacking(store, uploaded) if upload.prune else []
-    candidates, warnings = await check_rules(request, store, uploaded, ColumnRenames(), retiring, upload.dry_run)
+    candidates, warnings = await check_rules(
+        request, store, uploaded, ColumnRenames(), retiring, upload.dry_run, upload.publish
+    )
     candidates = await _with_renames(request, store, candidates)
     patterns = request.app.state.settings.counter_patterns
     stored = await rules.store(store, candidates, caller.name, upload.dry_run, patterns, retiring)

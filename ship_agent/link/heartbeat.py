@@ -12,6 +12,7 @@ from hawser import __version__
 from hawser.clock import Clock
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
+from hawser.core.link.key_report import KeyReport
 from hawser.core.link.node_config import NodeConfig
 from hawser.core.link.protocol import (
     HEARTBEAT_SECONDS,
@@ -184,7 +185,7 @@ class HeartbeatSender:
             backlogs=gauges.backlogs(state),
             parked=inbox.parked_rules(state),
             paused_by_quota=readings.giving_way,
-            alarms=readings.alarms,
+            alarms=[*readings.alarms, *state.get(KeyReport).alarms],
             throughput_up=readings.pace_up,
             throughput_down=readings.pace_down,
             queue_bytes=gauges.queue_bytes(state),

@@ -115,6 +115,7 @@ def _store_offer(state: ShipState, response: PollResponse) -> None:
         for assignment in response.rules.assignments:
             state.put_assignment(assignment)
         offer.revision, offer.wanted = response.rules.revision, response.rules.wanted
+        offer.key_share = response.rules.key_share
     if response.rules or response.barrier != offer.barrier:
         offer.barrier = response.barrier
         state.put(offer)

@@ -13,6 +13,7 @@ from hawser.core.base.fields import AliasedModel
 from hawser.core.link.eta import Throughput
 from hawser.core.link.protocol import Alarm, Backlog, CaptureStatus, ExpiryCount, LoadingRule
 from hawser.core.rows.changes import OvertakenChanges
+from hawser.core.rows.interleaving import KeyShare
 from hawser.core.rows.schema import Table
 
 
@@ -88,6 +89,7 @@ class LatestOffer(BaseModel):
     wanted: list[int] = []
     """The assignments that the ship should run."""
     barrier: int = 0
+    key_share: KeyShare | None = None
 
 
 class ShipSnapshots(AliasedModel):

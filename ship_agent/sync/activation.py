@@ -12,6 +12,7 @@ from hawser.core.rules.policies import index_flaws
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.row_keys import own_key_problems
 from hawser.site.capture.connect import captures_database
+from hawser.site.capture.key_checks import problems_on_ship
 from hawser.site.mysql.catalog import lock_and_read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.text import can_compare
@@ -68,6 +69,7 @@ class ShipRuleStager:
             or list(own_key_problems(rule, table, offered, "ship", node))
             or [Problem(rule.name, *flaw) for flaw in index_flaws(rule, table, "ship", node)]
             or await _check_filter(mysql, assignment, table, node)
+            or await problems_on_ship(mysql, rule, table, node, self.state.get(LatestOffer).key_share)
         )
 
 

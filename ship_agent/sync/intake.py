@@ -26,7 +26,7 @@ from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import record_restore
 from ship_agent.storage import plans, queries, unread_messages
 from ship_agent.storage.outbox import OutboxWriter
-from ship_agent.storage.records import ActiveRules, Credentials, Inbox, ShipSnapshots, StagedRules
+from ship_agent.storage.records import ActiveRules, Credentials, Inbox, LatestOffer, ShipSnapshots, StagedRules
 from ship_agent.storage.state import ShipState
 from ship_agent.sync.routes import ShipRoutes, end_halt, update_rules
 
@@ -46,6 +46,7 @@ class ShipIntake(Intake[ShipRoutes]):
         return ShipRoutes(self._state)
 
     async def _commit(self, step: IntakeStep, routes: ShipRoutes) -> bool:
+        routes.key_share = self._state.get(LatestOffer).key_share
         with self._state.transaction():
             if step.gap:
                 # The gap may have swallowed the marker at which rules were to switch.

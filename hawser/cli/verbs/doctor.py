@@ -31,6 +31,7 @@ def shore_config(given: Path | None) -> Path | None:
 async def _check_shore(config: Path | None) -> list[Finding]:
     from activities.worker.temporal import check_temporal
     from hawser.settings import ShoreSettings
+    from hawser.shore.shore_keys import shore_key_findings
     from hawser.site.capture.preflight import check_intake, check_site, findings_or_error
     from hawser.store.db.database import Database
     from hawser.store.downlink.emission import capture_status
@@ -47,6 +48,8 @@ async def _check_shore(config: Path | None) -> list[Finding]:
             if await db_queries.may_alter_audit(session):
                 fix = "Let another account own the tables: set postgres_owner_dsn, and run `hawser shore init`."
                 findings.append(Finding("audit", "warning", "Hawser's own account can alter the audit trail.", fix))
+            keys = shore_key_findings(session, settings.mysql_dsn.get_secret_value())
+            findings += await findings_or_error("keys", keys, "Start MySQL.")
             return findings + check_intake(await capture_status(session))
 
     return [

@@ -24,6 +24,7 @@ from hawser.core.operator.operating import (
     Rollback,
     SettingsVersion,
 )
+from hawser.core.operator.site_keys import SiteKeys
 from hawser.core.rules.rules import QuotaAction
 from hawser.terminal import json_option, print_json
 
@@ -87,6 +88,15 @@ def list_nodes(as_json: bool) -> None:
             for node in ships
         ],
     )
+
+
+@nodes.command()
+@click.argument("node")
+@json_option
+def keys(node: str, as_json: bool) -> None:
+    """Print the SQL that gives a ship, or shore, its step and offset for `keys: interleaved`."""
+    site_keys = Api().call("GET", f"{_path(node)}/keys", SiteKeys)
+    print_result(site_keys, as_json, site_keys.sql)
 
 
 def _parse_limit(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:

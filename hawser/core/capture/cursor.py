@@ -108,6 +108,8 @@ class Cursor(AliasedModel):
     """The captured databases that MySQL leaves out of its binlog."""
     folds_names: bool | None = None
     """Whether MySQL has lower_case_table_names set. That cannot change once it has data."""
+    stray_keys: dict[str, int] = {}
+    """For each rule with interleaved keys, when the site last committed an insert with a key outside its share."""
     moves: int = Field(0, exclude=True)
     """On the shore, how often the cursor had been stored when it was read. Storing it fails if that has changed."""
 

@@ -20,6 +20,7 @@ from hawser.core.base.errors import Problem
 from hawser.core.base.fields import AliasedModel, Count, ShortText
 from hawser.core.link.eta import Throughput
 from hawser.core.link.node_config import NodeConfig
+from hawser.core.rows.interleaving import KeyShare
 from hawser.core.rules.capabilities import FIRST_LEVEL
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.rules import End, Priority, QuotaAction
@@ -116,9 +117,9 @@ class Backlog(BaseModel):
 
 
 class Alarm(BaseModel):
-    """An alert condition about a quota, or about a ship's clock or binlog."""
+    """An alert condition about a quota, or about a site's clock, binlog or keys."""
 
-    kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock|binlog_expiring)$")
+    kind: str = Field(pattern=r"^(\w{0,20}quota_\w{1,20}|clock|binlog_expiring|keys_\w{1,20})$")
     rule: ShortText | None = None
     message: ShortText
     action: QuotaAction | None = None
@@ -298,6 +299,8 @@ class RuleOffer(BaseModel):
     """The ids of the assignments to run."""
     assignments: list[Assignment]
     """The assignments that the ship does not have yet, and that it should run or may get commands for."""
+    key_share: KeyShare | None = None
+    """The keys that the ship may generate. It is sent only if one of its rules has interleaved keys."""
 
 
 class LoadingRule(BaseModel):

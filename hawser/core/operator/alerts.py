@@ -40,6 +40,8 @@ ALERTS = {
     "disk_quota_warning": Advice("warning", "Disk nearly full", "Make room on the ship's disk."),
     "disk_quota_hard": Advice("critical", "Disk full", "Make room on the ship's disk."),
     "clock": Advice("warning", "Clock is off", "Set the ship's clock."),
+    "keys_not_apart": Advice("critical", "Keys can clash", "Do what the message says, before two sites use one key."),
+    "keys_running_out": Advice("warning", "Keys running out", "Make the column a BIGINT on every site."),
     "rule_blocked": Advice("critical", "Rule blocked", "Fix the cause. The rule then resumes by itself."),
     "rule_halted": Advice(
         "critical", "Rule halted", "Run `hawser verify --repair` for the rule. It then resumes by itself."

@@ -98,6 +98,13 @@ def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -
     return problems
 
 
+def key_note_problems(rule: Rule, shore_table: Table) -> list[Problem]:
+    """Returns the problem of a new version in which only the sentence `keys_kept_apart` keeps the keys apart."""
+    table = keyed(rule, shore_table, "shore")
+    flaws = _auto_increment_flaws(rule.without_key_note(), table, table, "the shore")
+    return [Problem(rule.name, *flaw) for flaw in flaws]
+
+
 def unencodable_filter(rule: Rule, site: str) -> Problem:
     """Returns the problem for a filter whose text does not exist in the character set of its column."""
     message = f"filters on text that the column's character set on {site} cannot hold. Change the filter."

@@ -357,6 +357,10 @@ class Rule(_Part):
         policy = self.conflict and self.conflict.model_copy(update=dict.fromkeys(MERGE_KEYS))
         return self.model_copy(update={"conflict": policy, "verify_every": None})
 
+    def without_key_note(self) -> Self:
+        """Returns the rule without `keys_kept_apart`. Only in a version of release 0.1.0 does that allow anything."""
+        return self.model_copy(update={"keys_kept_apart": None})
+
     @property
     def time_column(self) -> str | None:
         """The name of the column that holds the business time, if there is one."""

@@ -149,6 +149,8 @@ class ChangeWriter(ABC):
         event = write.event
         drafts: list[RoutedDraft] = []
         for route in self._routes.by_table[event.table]:
+            if route.interleaved is not None and not (write.origin or event.before):
+                self._check_inserted_key(route, route.interleaved, event)
             if route.decoder and not event.partial:
                 drafts += self._draft(route, write)
             else:
@@ -161,6 +163,13 @@ class ChangeWriter(ABC):
             change = draft.to_change(seq, route.assignment, event.position, event.committed_ms, seen)
             self._add_change(cascades.without_checks(change) if event.unchecked else change, route, recipients, write)
         return drafts
+
+    def _check_inserted_key(self, route: Route, position: int, event: RowEvent) -> None:
+        """Notes an insert whose key is outside this site's share, whether or not the rule selects its row."""
+        share = self._routes.key_share
+        for draft in route.key_reader.drafts(event):
+            if share and draft.key and isinstance(key := draft.key[position], int) and key % share.step != share.offset:
+                self._cursor.stray_keys[route.rule] = event.committed_ms
 
     def _mark_barrier(self) -> None:  # noqa: B027
         """Notes in the cursor which changes precede a barrier. Only a ship writes barriers."""

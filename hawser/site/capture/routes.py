@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Protocol
 from uuid import uuid4
 
+from hawser.core.rows.interleaving import SHORE_OFFSET, KeyShare
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
+from hawser.site.capture.key_checks import generated_key
 from hawser.site.capture.translator import EventDecoder, KeyReader
 from hawser.site.mysql.connection import MySQL, MySQLPool
 from hawser.site.mysql.markers import Marker, lock_and_read_note, write_marker
@@ -28,6 +30,8 @@ class Route:
     key_reader: KeyReader
     decoder: EventDecoder | None
     """None while the route is *blocked*: the table no longer suits the rule, or it is halted. Only keys are read."""
+    interleaved: int | None = None
+    """The position in the key of the AUTO_INCREMENT column that this end must keep within its share, if any."""
 
 
 class Routes:
@@ -39,11 +43,16 @@ class Routes:
         """Whether the applier's writes make changes too. The shore passes one ship's changes on to the others."""
         self.by_table: defaultdict[TableName, list[Route]] = defaultdict(list)
         self.tables: dict[TableName, Table] = {}
+        self.key_share: KeyShare | None = KeyShare(offset=SHORE_OFFSET) if end == "shore" else None
 
     def add(self, plan: Plan, table: Table, decoder: EventDecoder | None) -> Route:
         self.tables[table.name] = table
         assignment = plan.assignment.id if self.end == "ship" else 0
-        route = Route(plan, plan.rule.name, assignment, KeyReader(plan, table, self.end), decoder)
+        generated = generated_key(plan.rule, table, self.end)
+        names = (item.name_on(self.end) or "" for item in plan.column_rules[: plan.key_width])
+        positions = (at for at, name in enumerate(names) if generated and table.find(name) == generated.column)
+        interleaved = next(positions, None)
+        route = Route(plan, plan.rule.name, assignment, KeyReader(plan, table, self.end), decoder, interleaved)
         self.by_table[table.name].append(route)
         return route
 

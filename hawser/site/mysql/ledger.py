@@ -57,9 +57,13 @@ class StreamLedger(NamedTuple):
 
 
 async def begin_with_rows(mysql: MySQL, streams: Iterable[Stream]) -> None:
-    """Starts a transaction by writing these streams' rows. Intake takes all that follows as their origin's."""
+    """Starts a transaction by writing these streams' rows. Intake takes all that follows as their origin's.
+
+    The session first takes the server's present step and offset, for the keys that its writes and triggers generate.
+    """
     values = ", ".join(f"({literal(stream.origin)}, {stream.epoch}, {literal(stream.name)})" for stream in streams)
     await mysql.rows(
+        "SET auto_increment_increment = DEFAULT, auto_increment_offset = DEFAULT;"
         f"BEGIN; INSERT INTO hawser.ledger (origin, epoch, stream) VALUES {values} ON DUPLICATE KEY UPDATE n = n + 1"
     )
 

@@ -32,13 +32,18 @@ async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: s
         await db_queries.clear_alert(session, kind, node, rule)
 
 
-async def set_alerts(session: Session, node: str | None, kind_pattern: str, conditions: Iterable[Trouble]) -> None:
+async def set_alerts(
+    session: Session, node: str | None, kind_pattern: str, conditions: Iterable[Trouble], only_shore: bool = False
+) -> None:
     """Raises an alert for each condition, and clears the node's other alerts, or everyone's if `node` is None.
 
-    Alerts and conditions whose kind does not match the regular expression `kind_pattern` are ignored.
+    Alerts and conditions whose kind does not match the regular expression `kind_pattern` are ignored. With
+    `only_shore`, so are the alerts of all nodes.
     """
     stored = await db_queries.active_alerts(session, node, kind_pattern)
-    active = {(alert.kind, alert.node, alert.rule): alert.message for alert in stored}
+    active = {
+        (alert.kind, alert.node, alert.rule): alert.message for alert in stored if not (only_shore and alert.node)
+    }
     wanted = {
         (condition.kind, condition.node, condition.rule): condition.message
         for condition in conditions

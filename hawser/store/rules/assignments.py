@@ -23,7 +23,7 @@ from hawser.core.snapshots.record import Purpose
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.signals import signal_publications
-from hawser.store.rules import rule_queries
+from hawser.store.rules import key_queries, rule_queries
 from hawser.store.rules.rule_queries import (
     AddedAssignment,
     NewAssignment,
@@ -180,8 +180,15 @@ async def read_offer(session: Session, node: str, poll: PollRequest) -> RuleOffe
     """Returns the node's current offer, with the assignments that the polling ship does not have yet."""
     ids = await rule_queries.offered_ids(session, node, poll.last_assignment, poll.level) or OfferedIds(0, [], [])
     stored = [Assignment.model_validate(dict(row)) for row in await db_queries.assignments(session, ids.unknown)]
-    for_ship = [assignment.model_copy(update={"rule": assignment.rule.for_ship()}) for assignment in stored]
-    return RuleOffer(revision=ids.rules_revision, wanted=ids.wanted, assignments=for_ship)
+    notes = await key_queries.unchecked_notes(session, ids.unknown) if stored else []
+    for_ship = [
+        # Only the ship knows whether its key is AUTO_INCREMENT, and it takes the sentence as leave to run the version.
+        it.model_copy(update={"rule": (it.rule.without_key_note() if it.id in notes else it.rule).for_ship()})
+        for it in stored
+    ]
+    share = await key_queries.key_share(session, node)
+    key_share = share if share.floors else None
+    return RuleOffer(revision=ids.rules_revision, wanted=ids.wanted, assignments=for_ship, key_share=key_share)
 
 
 async def save_answer(session: Session, node: str, answer: RulesAnswer, current_revision: int) -> None:

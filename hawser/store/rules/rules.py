@@ -26,7 +26,7 @@ from hawser.core.operator.operating import (
 )
 from hawser.core.operator.people import Caller, Role
 from hawser.core.rows.schema import Table
-from hawser.core.rules.checks import check_overlap
+from hawser.core.rules.checks import check_overlap, key_note_problems
 from hawser.core.rules.counters import counter_problems
 from hawser.core.rules.plan import mapped_part
 from hawser.core.rules.rules import Rule
@@ -71,8 +71,10 @@ async def refuse_overlaps(
         raise RulesRefusedError(problems)
 
 
-def _refuse_counters(candidates: Sequence[CandidateVersion], counter_patterns: Sequence[str]) -> None:
+def _refuse_new(candidates: Sequence[CandidateVersion], counter_patterns: Sequence[str]) -> None:
+    """Raises for what a stored version may have, but no new one: an undeclared counter, or keys that can clash."""
     problems = [problem for rule, table in candidates for problem in counter_problems(rule, table, counter_patterns)]
+    problems += [problem for rule, table in candidates for problem in key_note_problems(rule, table)]
     if problems:
         raise RulesRefusedError(problems)
 
@@ -106,7 +108,7 @@ async def store(
         if rule.name not in latest_rows or read_version(latest_rows[rule.name]) != (rule, mapped_part(rule, table))
     }
     # A version that is stored already is not checked again: it goes on as it was approved.
-    _refuse_counters([candidate for candidate in candidates if candidate.rule.name in changed], counter_patterns)
+    _refuse_new([candidate for candidate in candidates if candidate.rule.name in changed], counter_patterns)
     running = await published(session)
     results = []
     for candidate in candidates:

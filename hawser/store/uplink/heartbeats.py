@@ -11,7 +11,7 @@ from hawser.store.uplink.uplink_queries import ReportedUsage
 
 _NOT_IN_NODE_REPORT = {"rules", "backlogs", "usage", "counted", "same_notices", "heartbeat_number"}
 """The fields of a heartbeat that are left out of the copy in the node's row."""
-_SHIP_ALARM_KINDS = "^(clock|binlog_expiring|(disk_)?quota_.*)$"
+_SHIP_ALARM_KINDS = "^(clock|binlog_expiring|(disk_)?quota_.*|keys_.*)$"
 
 
 async def save_heartbeat(session: Session, ship: Identity, heartbeat: Heartbeat) -> None:

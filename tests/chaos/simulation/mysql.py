@@ -161,7 +161,7 @@ class Connection(MySQL):
         elif sql.startswith("SET foreign_key_checks"):
             self._checks_parents = sql.endswith("1")
         else:
-            return False
+            return sql.startswith("SET auto_increment_increment")
         return True
 
     async def _run_table_statement(self, sql):

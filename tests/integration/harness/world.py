@@ -55,6 +55,7 @@ class World:
         self.inside = Internals(self.layout, SHIP)
         self.prefix = f"t{next(PREFIX_NUMBERS):06x}_"
         self.env = {"HAWSER_SANDBOX": str(self.layout.folder), "HAWSER_URL": None, "HAWSER_TOKEN": None}
+        self._interleaved = set()
         self.set_direction("up")
 
     def set_direction(self, direction):
@@ -157,6 +158,15 @@ class World:
     def publish(self, *rules, status=0):
         """Stores and publishes the rules, waits for the nodes, and returns the command's output."""
         return self.hawser("rules", "apply", self.rule_file(*rules), "--publish", "--wait", status=status)
+
+    def interleave(self, *sites):
+        """Runs the SQL of `hawser nodes keys` on these sites, by default on all. Returns their offsets, by site."""
+        offsets = {}
+        for site in sites or (SHORE, *self.layout.ships):
+            self._interleaved.add(site)
+            self.sql(site, self.hawser("nodes", "keys", site), user="root")
+            offsets[site] = self.json("nodes", "keys", site)["offset"]
+        return offsets
 
     def sync(self, ddl, on_target=None, **settings):
         """Creates the table `x_t` on both ends, and publishes a rule for it."""
@@ -425,3 +435,5 @@ class World:
             self.hawser("nodes", "resume", SHIP)
         for (rule,) in self.inside.postgres("SELECT rule FROM published WHERE starts_with(rule, $1)", self.prefix):
             self.hawser("rules", "retire", rule)
+        for site in self._interleaved:
+            self.sql(site, "SET PERSIST auto_increment_increment = 1, auto_increment_offset = 1", user="root")

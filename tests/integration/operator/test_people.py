@@ -20,6 +20,7 @@ ROUTES = {
         GET fleet, GET status, GET events, GET whereabouts, GET rejections, GET audit, GET alerts, GET me, GET usage,
         GET nodes, GET nodes/{node}, GET nodes/{node}/history, GET nodes/{node}/settings, GET expiries, GET conflicts,
         GET rules, GET rules/{name}, GET rules/{name}/rollout, GET rule-schema, GET publications/{publication},
+        GET nodes/{node}/keys,
         GET snapshots, GET snapshots/{snapshot}/keys, GET proposals, GET proposals/{proposal}, GET /metrics,
         POST barriers, POST barriers/outstanding, POST sign-in-links, POST sign-out""",
     "arbiter": """

@@ -6,6 +6,7 @@ from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE
 from tests.integration.rules.tables import PLAIN
 
 AUTO_KEYED = "id INT AUTO_INCREMENT PRIMARY KEY, n INT"
+NOTED = {"keys_kept_apart": "Each site has a range."}
 KEYED = "id INT PRIMARY KEY, n INT"
 CASCADING = f"{KEYED}, FOREIGN KEY (n) REFERENCES x_t (id) ON DELETE CASCADE"
 # The ship's columns, the shore's, the rule's settings, the line of the file, and what the message says.
@@ -21,6 +22,8 @@ REFUSALS = {
     "required column": (KEYED, f"{KEYED}, m INT NOT NULL", {}, 8, 'does not fill "m"'),
     "counter on every ship": (AUTO_KEYED, KEYED, {"nodes": None}, 3, 'AUTO_INCREMENT key "id" on ship-1'),
     "counter on the shore": (KEYED, AUTO_KEYED, {"nodes": [SHIP, OTHER_SHIP]}, 3, "keys: interleaved"),
+    "sentence alone": (AUTO_KEYED, AUTO_KEYED, BOTH | NOTED, 3, "keys_kept_apart is not enough"),
+    "sentence alone on the ships": (AUTO_KEYED, KEYED, NOTED | {"nodes": None}, 3, 'key "id" on ship-1'),
     "counter both ways": (AUTO_KEYED, AUTO_KEYED, BOTH, 3, 'AUTO_INCREMENT key "id"'),
     "both without conflict": (KEYED, KEYED, BOTH | {"conflict": None}, 4, 'needs "conflict". Add'),
     "both without initial_load": (KEYED, KEYED, BOTH | {"initial_load": None}, 4, 'needs "initial_load". Say'),
@@ -55,8 +58,8 @@ def test_a_two_way_rule_may_allow_cascades(world):
 
 
 def test_an_auto_increment_key_is_allowed_where_keys_cannot_clash(world):
-    world.create(f"CREATE TABLE x_t ({AUTO_KEYED}); CREATE TABLE x_u ({AUTO_KEYED})")
-    apart = world.rule("x_u", nodes=[SHIP, "ship-9"], keys_kept_apart="auto_increment_offset differs")
+    world.create(f"CREATE TABLE x_t ({AUTO_KEYED}); CREATE TABLE x_u ({KEYED})")
+    apart = world.rule("x_u", nodes=[SHIP, "ship-9"], keys_kept_apart="The application gives each ship a range.")
     assert f"Active on {SHIP}." in world.publish(world.rule(), apart)
 
 

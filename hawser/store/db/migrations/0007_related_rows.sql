@@ -12,3 +12,30 @@ CREATE TABLE proposals (
   created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX ON proposals (id) WHERE state = 'open';
+
+-- Each ship's lasting offset for interleaved keys. The shore's is 1. See hawser/core/rows/interleaving.py.
+ALTER TABLE nodes ADD key_offset integer;
+UPDATE nodes SET key_offset = numbered.key_offset
+FROM (SELECT id, 1 + row_number() OVER (ORDER BY retired, id) AS key_offset FROM nodes) numbered WHERE numbered.id = nodes.id;
+CREATE UNIQUE INDEX ON nodes (key_offset);
+-- A sequence would use up an offset each time that a node is given a new code.
+CREATE FUNCTION next_key_offset() RETURNS integer VOLATILE LANGUAGE sql AS $$
+  SELECT pg_advisory_xact_lock(hashtext('hawser key offsets'));
+  SELECT coalesce(max(key_offset), 1) + 1 FROM nodes
+$$;
+ALTER TABLE nodes ALTER key_offset SET DEFAULT next_key_offset();
+
+-- For each rule with interleaved keys, a value that the ships' new keys must exceed.
+CREATE TABLE key_floors (rule text PRIMARY KEY, floor numeric NOT NULL, read_at timestamptz NOT NULL);
+
+-- The last check of the shore's own keys. See hawser/site/capture/key_checks.py.
+CREATE TABLE shore_keys (report jsonb NOT NULL DEFAULT '{}');
+INSERT INTO shore_keys DEFAULT VALUES;
+INSERT INTO turns (name) VALUES ('keys');
+
+-- False for the versions that were stored while a sentence under `keys_kept_apart` allowed an AUTO_INCREMENT key.
+ALTER TABLE rule_versions ADD checks_keys boolean NOT NULL DEFAULT false;
+ALTER TABLE rule_versions ALTER checks_keys SET DEFAULT true;
+
+-- For each table on the shore, the highest key that a verdict has given to a ship's record.
+CREATE TABLE new_keys (shore_table text PRIMARY KEY, highest numeric NOT NULL);
