@@ -155,6 +155,14 @@ def test_a_rule_is_compared_approved_published_and_rolled_back(world, sign_in):
     eventually(lambda: world.flow()["version"] == 1)
     assert [action for _, action in world.audit()[-3:]] == ["rule.approve", "rule.publish", "rule.rollback"]
 
+    proposal = world.json("rules", "apply", world.rule_file(world.rule(name="x_renamed")), "--prune")["proposal"]
+    console.open("/rules")
+    card = console.main.locator(".card").filter(has=console.page.get_by_text(f"Proposal {proposal}", exact=True))
+    card.get_by_text("What it changes").click()
+    expect(card).to_contain_text(world.named("It retires these rules: x_t"))
+    console.press_and_confirm("Publish all", within=card)
+    eventually(lambda: world.json("rules", "review", proposal)["state"] == "published")
+
 
 def test_a_fleet_shows_its_problems_first_and_updates_by_itself_in_both_languages(office_world, office, sign_in):
     console = sign_in(office_world)

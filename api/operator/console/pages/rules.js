@@ -10,7 +10,7 @@ const state = (name) => badge(TONES[name] ?? "plain", t(name));
 const version = (value) => (value ? `v${value}` : "–");
 
 export async function rules(query) {
-  const found = await get("/v1/rules", { after: query.after, limit: PAGE });
+  const [found, proposals] = await Promise.all([get("/v1/rules", { after: query.after, limit: PAGE }), get("/v1/proposals", { limit: PAGE })]);
   const columns = [
     [t("Rule"), (rule) => h("strong", ruleLink(rule.name))],
     [t("Table"), (rule) => rule.table],
@@ -20,7 +20,48 @@ export async function rules(query) {
     [t("Latest"), (rule) => [version(rule.version), " ", state(rule.state)]],
   ];
   const none = empty(t("No rules yet."), t("Write a file with `hawser rules draft TABLE`, and store it with `hawser rules apply FILE`."));
-  return [heading(t("Rules")), table(columns, found, none), pager(query, "after", found.length === PAGE && found.at(-1).name)];
+  return [
+    heading(t("Rules")),
+    proposals.length > 0 && section(t("Files that wait to be published"), proposals.map(proposalCard)),
+    table(columns, found, none),
+    pager(query, "after", found.length === PAGE && found.at(-1).name),
+  ];
+}
+
+const sensitiveColumns = (names) => names?.length > 0 && h("p.failure", t("It syncs sensitive columns: {names}", { names: names.join(", ") }));
+const warnings = (problems) => problems.map((problem) => h("p.failure", h("strong", problem.rule), " ", reason(problem.message)));
+
+// Builds all that one approval of a stored file covers. A new rule is shown whole, and a changed one by its differences.
+function proposedChanges(proposal) {
+  const retired = Object.keys(proposal.versions).filter((name) => proposal.versions[name] === null);
+  return [
+    warnings(proposal.warnings),
+    retired.length > 0 && h("p.failure", t("It retires these rules: {names}", { names: retired.join(", ") })),
+    proposal.rules.map((rule) => [
+      h("p", h("strong", `${rule.name} v${rule.version}`)),
+      sensitiveColumns(rule.sensitive),
+      differences(rule.differences) || h("pre", rule.text),
+      rule.consequences.map((each) => h("p", reason(each))),
+    ]),
+  ];
+}
+
+function proposalCard(proposal) {
+  const title = t("Proposal {id}", { id: proposal.id });
+  const button = (label, roles, verb) => {
+    const act = () => post(path`/v1/proposals/${proposal.id}/${verb}`).then(() => t("Done."));
+    return action(label, roles, () => confirm(label, [h("p", h("strong", title)), proposedChanges(proposal)], act), `${verb} proposal ${proposal.id}`);
+  };
+  const buttons = [
+    !proposal.approver && button(t("Approve all"), ["approver"], "approve"),
+    button(t("Publish all"), proposal.approver ? ["author", "approver"] : ["approver"], "publish"),
+  ];
+  return h(
+    "div.card",
+    h("div.heading", h("h3", title), state(proposal.approver ? "approved" : "draft"), h("div.actions", buttons)),
+    facts([[t("Author"), proposal.author], [t("Approver"), proposal.approver], [t("Stored"), when(proposal.created_at)]]),
+    h("details", h("summary", { "data-key": `proposal ${proposal.id}` }, t("What it changes")), proposedChanges(proposal)),
+  );
 }
 
 function differences(lines) {
@@ -37,8 +78,8 @@ function actions(rule, own) {
     const content = [h("p", h("strong", `${rule.name} v${own.version}`)), about];
     return action(title, roles, () => confirm(title, content, act), `${verb} ${own.version}`);
   };
-  const sensitive = own.definition.sensitive && h("p.failure", t("It syncs sensitive columns: {names}", { names: own.definition.sensitive.join(", ") }));
-  const effects = [sensitive, differences(own.differences), rule.consequences.map((each) => h("p", reason(each)))];
+  const sensitive = sensitiveColumns(own.definition.sensitive);
+  const effects = [sensitive, warnings(rule.warnings), differences(own.differences), rule.consequences.map((each) => h("p", reason(each)))];
   if (own.state === "published") return null;
   if (own.version === rule.version) {
     return [
