@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.http.serving import serve
 from api.http.web import new_app
-from api.operator import conflicts, link, loads, monitoring, nodes, people, proposals, recovery, rules
+from api.operator import conflicts, drafts, link, loads, monitoring, nodes, people, proposals, recovery, rules
 from hawser.core.base.errors import HawserError
 from hawser.core.rules.sensitive import SensitivePolicy
 from hawser.settings import ShoreSettings
@@ -66,7 +66,7 @@ def operator_app(database: Database, settings: ShoreSettings) -> FastAPI:
     app.state.policy = SensitivePolicy(settings.sensitive_patterns, settings.sensitive_columns)
     app.state.mysql = MySQLPool(settings.mysql_dsn.get_secret_value())
     app.state.capture = ConnectClient(settings.capture_url)
-    for module in (monitoring, nodes, rules, proposals, conflicts, loads, link, people, recovery):
+    for module in (monitoring, nodes, rules, drafts, proposals, conflicts, loads, link, people, recovery):
         app.include_router(module.router)
     app.include_router(people.public_router)
     app.include_router(monitoring.metrics_router)

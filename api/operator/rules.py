@@ -11,10 +11,8 @@ from api.operator.calls import Anyone, Identifier, Store, needs, new_router
 from api.operator.rule_checks import check_rules
 from hawser.core.base.errors import HawserError, StaleRequestError
 from hawser.core.base.fields import Name
-from hawser.core.operator.drafting import DraftContext, choose_tables, draft_rule_file
 from hawser.core.operator.operating import (
     Applied,
-    DraftRequest,
     Paging,
     Publication,
     Reviewed,
@@ -22,7 +20,6 @@ from hawser.core.operator.operating import (
     RolloutEntry,
     RolloutQuery,
     RuleDetail,
-    RuleDraft,
     RuleSummary,
     RuleUpload,
 )
@@ -32,11 +29,8 @@ from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.rules import Rule, RuleFile
 from hawser.core.rules.versions import CandidateVersion, consequences
 from hawser.shore.shore_evidence import wait_for_shore_intake
-from hawser.site.capture.connect import captures_database
-from hawser.site.mysql.catalog import read_tables, visible_tables
 from hawser.store.db.database import Session
 from hawser.store.downlink import emission
-from hawser.store.nodes import identity
 from hawser.store.rules import assignments, proposals, rules
 
 router = new_router()
@@ -104,22 +98,6 @@ async def _with_renames(
             await wait_for_shore_intake(lambda: nullcontext(store), request.app.state.mysql)
     renames = await emission.read_renames(store)
     return [CandidateVersion(rule, renames.applied_to(table)) for rule, table in candidates]
-
-
-@router.post("/rule-drafts", dependencies=[needs(Role.AUTHOR)])
-async def draft_rules(request: Request, store: Store, body: DraftRequest) -> RuleDraft:
-    """Drafts a rule file for the shore's tables as they are now. Nothing is stored."""
-    async with request.app.state.mysql.connection() as mysql:
-        tables = await read_tables(mysql, choose_tables(body.tables, await visible_tables(mysql)))
-        innodb_tables = [name for name, table in tables.items() if table.engine == "InnoDB"]
-        has_rows = any([await mysql.rows(f"SELECT 1 FROM {name.sql} LIMIT 1") for name in innodb_tables])
-    capture = {} if body.direction == "up" else await request.app.state.capture.settings()
-    uncaptured = {name.database for name in tables if not captures_database(capture, name.database)}
-    ships = await identity.node_ids(store, revoked=False)
-    published = list((await rules.published(store)).values())
-    state = request.app.state
-    context = DraftContext(has_rows, ships, published, uncaptured, state.policy, state.settings.counter_patterns)
-    return draft_rule_file(body, tables, context)
 
 
 @router.get("/rules/{name}")

@@ -105,21 +105,28 @@ def _json_report(applied: Applied, publication: Publication | None) -> dict[str,
 @click.option(
     "--direction",
     type=click.Choice(["up", "down", "both"], case_sensitive=False),
-    help="Default: down if the shore's tables have rows, else up.",
+    help="For all the tables. Default: the draft proposes one for each.",
 )
+@click.option("--ship-table", metavar="TABLE", help="The table with one row for each ship. Default: found by its name.")
+@click.option("--ship-column", "ship_columns", metavar="[TABLE.]COLUMN", multiple=True, help="It names a row's ship.")
+@click.option("--shared", is_flag=True, help="No row belongs to one ship: every ship gets all rows.")
 @click.option("--node", "nodes", multiple=True, help="Default: every ship.")
-@click.option("--keys-kept-apart", metavar="HOW", help="How sites avoid each other's AUTO_INCREMENT keys.")
+@click.option("--keys-kept-apart", metavar="HOW", help="A note for the rules with AUTO_INCREMENT keys.")
 @json_option
 def draft(as_json: bool, **options: Any) -> None:
     """Print a rule file for the shore's tables. A TABLE is db.table, or db for all of its tables."""
-    options |= {name: list(options[name]) for name in ("tables", "nodes")}
+    options |= {name: list(options[name]) for name in ("tables", "nodes", "ship_columns")}
     drafted = Api().call("POST", "/rule-drafts", RuleDraft, DraftRequest.model_construct(None, **options))
     if as_json:
         print_json(drafted)
         return
     click.echo(drafted.text.encode(), nl=False)
-    for table, why in drafted.left_out.items():
-        echo(f"Left out {table}: {why}", err=True)
+    lines = [*drafted.notes, *(f"Left out {table}: {why}" for table, why in drafted.left_out.items())]
+    if drafted.commands:
+        lines += ["Before you apply it, run these, as its heading explains:", *(f"  {own}" for own in drafted.commands)]
+    # As comments, these leave the draft valid for someone who redirects both streams into the file.
+    for line in lines:
+        echo(indent(line, "# "), err=True)
 
 
 @rules.command()

@@ -317,13 +317,20 @@ class DraftRequest(BaseModel):
     direction: AnyCase[Literal["up", "down", "both"]] | None = None
     nodes: list[Name] = Field([], max_length=1000)
     keys_kept_apart: ShortText | None = None
+    ship_table: ShortText | None = Field(None, description="The table that has one row for each ship.")
+    ship_columns: list[ShortText] = Field(
+        [], max_length=100, description="The columns that name a row's ship, each as column or table.column."
+    )
+    shared: bool = Field(False, description="Says that no row belongs to one ship, whatever the names suggest.")
 
 
 class RuleDraft(BaseModel):
     """A drafted rule file, as YAML text."""
 
     text: str
-    left_out: dict[str, str] = Field(description="The tables that cannot be synced, and why.")
+    left_out: dict[str, str] = Field(description="The tables that have no rule, or only one in comments, and why.")
+    notes: list[str] = Field([], description="What the draft assumes: whose the rows are, and which way they go.")
+    commands: list[str] = Field([], description="The commands to run before the file is applied.")
 
 
 class EventQuery(BaseModel):

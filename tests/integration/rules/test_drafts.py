@@ -39,14 +39,12 @@ def test_a_draft_of_dozens_of_tables_is_valid_and_says_what_it_left_out(world):
     odd = """
         CREATE TABLE nokey (n INT); CREATE TABLE old (id INT PRIMARY KEY) ENGINE = MyISAM; CREATE VIEW seen AS SELECT 1;
         CREATE TABLE `船员 #1: a.b` (`no` CHAR(9) PRIMARY KEY, `007` INT, `a, b` INT, `null` INT, 密码 TEXT, photo BLOB,
-          passport_no CHAR(9) NOT NULL, scan LONGBLOB NOT NULL, twice INT AS (`007` * 2))"""
+          passport_no CHAR(9), scan LONGBLOB NOT NULL, twice INT AS (`007` * 2))"""
     ((host,),) = world.sql(SHORE, "SELECT host FROM mysql.user WHERE user = 'hawser'", user="root")
     grant = f"GRANT SELECT ON {database}.* TO hawser@'{host}'"
     world.sql(SHORE, f"CREATE DATABASE {database}; USE {database}; {related_tables(36)}; {odd}; {grant}", user="root")
     try:
         assert "does not capture" in world.hawser("rules", "draft", database, "--direction", "down", status=2)
-        alone = world.json("rules", "draft", database)
-        assert (len(alone["left_out"]), "--keys-kept-apart" in alone["text"]) == (39, True)
         draft = world.json("rules", "draft", f"{database}.*", "--keys-kept-apart", "Each ship: its own offset")
         (world.folder / "rules.yaml").write_text(draft["text"], "utf-8")
         assert len(world.json("rules", "apply", world.folder / "rules.yaml", "--dry-run")["rules"]) == 37
@@ -58,17 +56,14 @@ def test_a_draft_of_dozens_of_tables_is_valid_and_says_what_it_left_out(world):
         )
     reasons = {name.partition(".")[2]: why for name, why in draft["left_out"].items()}
     assert reasons == {
-        "nokey": "it has no primary key. Add one.",
+        "nokey": "it has no primary key, and no unique index of NOT NULL columns. Add one.",
         "old": "it is a MyISAM table, with no transactions.",
         "seen": "it is a view.",
     }
     rules = yaml.safe_load(draft["text"])["rules"]
     (crew,) = (rule for rule in rules if "船员" in rule["name"])
-    assert (crew["columns"], crew["sensitive"]) == (
-        ["no", "007", "a, b", "null", "passport_no", "scan"],
-        ["passport_no"],
-    )
-    assert ({rule["direction"] for rule in rules}, draft["text"].count("APPROVE")) == ({"up"}, 2)
+    assert crew["columns"] == ["no", "007", "a, b", "null", "scan"]
+    assert ({rule["direction"] for rule in rules}, draft["text"].count("APPROVE")) == ({"up"}, 1)
     assert "# - 密码  # sensitive" in draft["text"]
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from hawser.core.base.errors import InvalidInputError
-from hawser.core.operator.drafting import DraftContext, choose_tables, draft_rule_file
+from hawser.core.operator.drafting.context import DraftContext, DraftSchema
+from hawser.core.operator.drafting.rule_file import draft_rule_file
+from hawser.core.operator.drafting.table_choice import choose_tables
 from hawser.core.operator.operating import DraftRequest
 from hawser.core.rows.schema import TableName
 from hawser.core.rules.rulefile import RuleSource
@@ -15,10 +17,13 @@ from tests.unit.samples import JOB, column, table
 VISIBLE = [TableName("fleet", "job"), TableName("fleet", "crew"), TableName("office", "job")]
 
 
-def drafted(*tables, has_rows=False, ships=()):
-    """Returns the draft for the tables, and the rules that its text reads back as."""
-    shore = DraftContext(has_rows, ships, [], [], SensitivePolicy())
-    result = draft_rule_file(DraftRequest(tables=["fleet"]), {each.name: each for each in tables}, shore)
+def drafted(*tables, has_rows=False, ships=(), only=None, shore=None, **options):
+    """Returns the draft for the tables, or for `only` those named, and the rules that its text reads back as."""
+    by_name = {each.name: each for each in tables}
+    context = DraftContext(by_name if has_rows else (), {ship: {} for ship in ships}, [], [], SensitivePolicy())
+    chosen = [name for name in by_name if only is None or name.table in only]
+    schema = DraftSchema(DraftRequest(tables=["fleet"], **options), chosen, by_name)
+    result = draft_rule_file(schema, context._replace(**shore or {}))
     return result, RuleSource.read("draft.yaml", result.text.encode()).rules
 
 
@@ -26,11 +31,11 @@ def test_rules_go_down_if_the_shore_has_rows_and_else_up():
     assert [drafted(JOB, has_rows=has_rows)[1][0].direction for has_rows in (True, False)] == ["down", "up"]
 
 
-def test_sensitive_large_and_generated_columns_are_commented_out_unless_the_target_needs_them():
-    crew = table("crew", id="int", password="char(9)", photo="blob", notes="mediumtext")
-    more = column("int", "age", generated=True), column("char(9)", "passport", required=True)
+def test_sensitive_binary_and_generated_columns_are_commented_out_and_long_text_is_kept():
+    crew = table("crew", id="int", password="char(9)", pwdHash="char(9)", photo="blob", notes="mediumtext")
+    more = column("int", "age", generated=True), column("blob", "scan", required=True)
     result, (rule,) = drafted(replace(crew, columns=(*crew.columns, *more)))
-    assert ([item.shore for item in rule.columns], rule.sensitive) == (["id", "passport"], ("passport",))
+    assert ([item.shore for item in rule.columns], rule.sensitive) == (["id", "notes", "scan"], ())
     assert (result.text.count("# - "), result.text.count("APPROVE")) == (4, 1)
 
 
@@ -47,11 +52,10 @@ def test_a_table_that_cannot_be_synced_is_left_out_with_the_reason(fault, why):
     assert ([rule.name for rule in rules], why in result.left_out["fleet.log"]) == (["job"], True)
 
 
-def test_an_auto_increment_key_goes_up_from_a_single_ship_and_not_from_two():
+def test_an_auto_increment_key_goes_up_from_a_single_ship_and_is_interleaved_for_two():
     auto_keyed = replace(JOB, columns=(column("int", "id", auto_increment=True),))
     assert drafted(auto_keyed, ships=["a"])[1][0].nodes == ("a",)
-    with pytest.raises(InvalidInputError, match="--keys-kept-apart"):
-        drafted(auto_keyed, ships=["a", "b"])
+    assert drafted(auto_keyed, ships=["a", "b"])[1][0].keys == "interleaved"
 
 
 def test_parents_come_before_their_children():
