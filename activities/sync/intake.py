@@ -210,6 +210,7 @@ class _CommandWriter(ChangeWriter):
             return
         drafter = self._drafters[route]
         command = self._add_command(change, route.plan, recipients, write.origin or SHORE, drafter.identities)
+        self.emission.key_writes += [(each, command) for each in self._key_writes(change, route, write)]
         if route.plan.rule.two_way and not change.fault:
             self.emission.replaced += drafter.replaced_rows(command)
 

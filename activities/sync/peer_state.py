@@ -62,6 +62,14 @@ class ShorePeerState:
                 session, self._node, list(keys), list(unselected), self._from_seq
             )
 
+    async def rules_with_freed_keys(self) -> Collection[str]:
+        async with self._database.session() as session:
+            return await conflict_queries.rules_with_freed_keys(session, self._node)
+
+    async def freed_keys(self, keys: Collection[bytes]) -> Sequence[tuple[bytes, int | None]]:
+        async with self._database.session() as session:
+            return await conflict_queries.freed_keys(session, self._node, list(keys))
+
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         async with self._database.session() as session:
             return await kept_by_ship(session, self._node, rows, gaps)

@@ -312,6 +312,27 @@ def has_own_writes(state: ShipState) -> bool: ...
 def delete_own_writes(state: ShipState, rule: str, through_seq: int) -> None: ...
 
 
+class OwnFreedKey(NamedTuple):
+    """A parent's key that the ship has freed."""
+
+    is_free: int
+    reused_seq: int
+
+
+@query
+def free_key(
+    state: ShipState, identity: bytes, digest: bytes | None, moved: bool, statement: str | None, rule: str
+) -> None: ...
+@query
+def take_freed_key(
+    state: ShipState, digest: bytes | None, moved: bool, statement: str | None, seq: int, identity: bytes
+) -> None: ...
+@query
+def rules_with_freed_keys(state: ShipState) -> list[str]: ...
+@query
+def freed_key(state: ShipState, identity: bytes) -> OwnFreedKey | None: ...
+
+
 # The keys whose commands were set aside.
 
 @query

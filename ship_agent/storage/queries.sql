@@ -228,6 +228,21 @@ SELECT EXISTS (SELECT 1 FROM own_writes);
 -- name: delete_own_writes
 DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
 
+-- name: free_key
+INSERT INTO freed_keys (key, digest, moved, statement, rule, is_free) VALUES (?, ?, ?, ?, ?, 1)
+ON CONFLICT (key) DO UPDATE SET digest = excluded.digest, moved = excluded.moved, statement = excluded.statement, is_free = 1;
+
+-- name: take_freed_key
+UPDATE freed_keys SET is_free = 0,
+  reused_seq = CASE WHEN digest = ? OR moved AND ? OR statement = ? THEN reused_seq ELSE ? END
+WHERE key = ? AND is_free;
+
+-- name: rules_with_freed_keys
+SELECT DISTINCT rule FROM freed_keys;
+
+-- name: freed_key
+SELECT is_free AND NOT moved AS is_free, reused_seq FROM freed_keys WHERE key = ?;
+
 
 -- The keys whose commands were set aside. See set_aside.py.
 

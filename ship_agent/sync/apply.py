@@ -54,6 +54,14 @@ class _ShipPeerState:
     async def has_collision(self, keys: Collection[bytes], unselected: Collection[bytes]) -> bool:
         return any(queries.has_collision(self._state, key) for key in keys)
 
+    async def rules_with_freed_keys(self) -> Collection[str]:
+        return queries.rules_with_freed_keys(self._state)
+
+    async def freed_keys(self, keys: Collection[bytes]) -> Sequence[tuple[bytes, int | None]]:
+        rows = {key: row for key in keys if (row := queries.freed_key(self._state, key))}
+        reused = [(key, row.reused_seq) for key, row in rows.items()]
+        return [*reused, *((key, None) for key, row in rows.items() if row.is_free)]
+
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         """Returns all the rows while any rule heals a gap on the shore, since a parent's rule heals first anyway."""
         return rows if gaps and self._is_shore_healing() else ()

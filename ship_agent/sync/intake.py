@@ -15,6 +15,7 @@ from hawser.core.messages.control import NoticeKind, NoticeMessage
 from hawser.core.rows.changes import KEY_ONLY, OUTSIDE_WINDOW, SHORE, Change, Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import selects
+from hawser.core.rules.plan import Plan
 from hawser.site.capture.gaps import Gap
 from hawser.site.capture.intake import ChangeWriter, Intake, IntakeStep, RoutedDraft
 from hawser.site.capture.routes import Route
@@ -78,7 +79,7 @@ class _ShipChangeWriter(ChangeWriter):
 
     def __init__(self, state: ShipState, step: IntakeStep, routes: ShipRoutes) -> None:
         super().__init__(step, routes)
-        self._state, self._epoch, self._rules_below = state, state.get(Credentials).epoch, routes.rules_below
+        self._state, self._epoch, self._related_rules = state, state.get(Credentials).epoch, routes.related_rules
         start = step.cursor if step.gap else step.before
         self._outbox = OutboxWriter(state, start.offset or 0, start.read_bytes)
         self._images = {route: enumerate(rows.images) for route, rows in step.rows.items()}
@@ -116,12 +117,22 @@ class _ShipChangeWriter(ChangeWriter):
     def _add_change(
         self, change: Change, route: Route, recipients: RecipientGroup | None, write: CapturedWrite
     ) -> None:
-        if change.operation == Operation.DELETE and not write.event.unchecked and (below := self._rules_below(route)):
-            change = cascades.with_seen_below(change, {rule: self._cursor.seen.get(rule, 0) for rule in below})
-        self._numbering.open_bytes += self._outbox.add(change, self._numbering.boundary)
+        self._numbering.open_bytes += self._outbox.add(self._with_seen(route.plan, change), self._numbering.boundary)
         if change.fault != KEY_ONLY and (identities := self._step.rows[route].identities):
             for key in filter(identities.__contains__, route.plan.keys(change)):
                 queries.put_own_write(self._state, identities[key], route.rule, change.seq)
+            for identity, seq, frees, digest, moved, statement in self._key_writes(change, route, write):
+                if frees:
+                    queries.free_key(self._state, identity, digest, moved, statement, route.rule)
+                else:
+                    queries.take_freed_key(self._state, digest, moved, statement, seq, identity)
+
+    def _with_seen(self, plan: Plan, change: Change) -> Change:
+        """Adds the `seen` of the rules that have the row's parents, or that its delete could cascade into."""
+        if not cascades.needs_related_seen(plan, change):
+            return change
+        related = self._related_rules(plan.assignment.id, change.operation)
+        return cascades.with_seen_below(change, {rule: self._cursor.seen.get(rule, 0) for rule in related})
 
     def _add_message(self, captured: CapturedMessage) -> None:
         if captured.epoch != self._epoch:
@@ -129,7 +140,7 @@ class _ShipChangeWriter(ChangeWriter):
         message, numbering, seen = captured.message, self._numbering, self._cursor.seen
         numbering.open_bytes += self._outbox.add(message._replace(seq=numbering.next_seq()), numbering.boundary)
         unread_messages.delete_copies_through(self._state, message)
-        if message.operation == Operation.PROGRESS and plans.plan(self._state, message.assignment).rule.two_way:
+        if message.operation == Operation.PROGRESS and plans.plan(self._state, message.assignment).tracks_writes:
             progress = control.read(control.ProgressMessage, message)
             seen[progress.rule] = max(progress.seq, seen.get(progress.rule, 0))
 
@@ -154,7 +165,9 @@ class _ShipChangeWriter(ChangeWriter):
         if reply.resumes and end_halt(self._state, reply.request.assignment):
             self._cursor.rules_generation += 1
         for change in reply.changes(self._numbering, self._cursor):
-            self._outbox.add(change, self._numbering.boundary)
+            # A repair's delete says nothing of what the ship has seen of the rows that it could cascade into.
+            is_delete = change.operation == Operation.DELETE
+            self._outbox.add(change if is_delete else self._with_seen(reply.plan, change), self._numbering.boundary)
             self._numbering.advance_boundary(transaction_ends=control.is_control_message(change))
             if not control.is_control_message(change) and not change.fault:
                 queries.pop_stale_baseline(self._state, reply.plan.rule.name, msgpack.packb(change.key))

@@ -14,7 +14,7 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.snapshots.healing import MAX_TARGET_EDITS
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.routes import Route, Routes
+from hawser.site.capture.routes import Routes
 from hawser.site.capture.scan import ActivationMarker
 from hawser.site.capture.table_changes import TableChange, notice_for_rule, why_unfit
 from hawser.site.capture.translator import EventDecoder, edited_keys
@@ -28,7 +28,7 @@ class ShipRoutes(Routes):
 
     def __init__(self, state: ShipState) -> None:
         super().__init__("ship")
-        self._state, self.rules_below = state, cache(self._find_rules_below)
+        self._state, self.related_rules = state, cache(self._find_related_rules)
         self._targets: list[tuple[Plan, Table]] = []
         """The shore-to-ship rules, each with its table."""
         active = _active_rules(state)
@@ -42,9 +42,10 @@ class ShipRoutes(Routes):
                 mapper = Mapper(plan, rule.source, "ship")
                 self.add(plan, rule.source, EventDecoder(mapper, (*mapper.filter.tests, *mapper.owner_filter.tests)))
 
-    def _find_rules_below(self, route: Route) -> list[str]:
-        """Returns the rules that a delete on that route could cascade into."""
-        return cascades.rules_below(route.plan, plans.current(self._state).values())
+    def _find_related_rules(self, assignment: int, operation: int) -> list[str]:
+        """Returns the rules whose `seen` a change of that assignment and operation carries."""
+        plan = plans.plan(self._state, assignment)
+        return cascades.related_rules(plan, operation, plans.current(self._state).values())
 
     def record_target_edits(self, writes: Mapping[TableName, Sequence[RowEvent]]) -> None:
         """Records the application's writes to the targets of shore-to-ship rules, so that no healing replaces them."""

@@ -3,6 +3,9 @@
 A change's own `seen` holds only for its own rule, since rules overtake each other on the link. So a delete also carries
 `seen_below`: the `seen` of each rule whose rows it could cascade into. A plain delete has that as the first field of
 its `details`, and a verdict in `VerdictMessage.seen_below`.
+
+An insert or an update carries the `seen` of its parents' rules in the same field. The target can then tell whether its
+origin knew that a parent's key has been reused: see `capture/freed_keys.py`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,6 +48,28 @@ def rules_below(plan: Plan, others: Iterable[Plan]) -> list[str]:
     ]
 
 
+def rules_above(plan: Plan, others: Iterable[Plan]) -> list[str]:
+    """Returns the other rules that have parents of the plan's rows, and whose ends remember the keys that they free."""
+    parents = plan.assignment.target.parents
+    return [
+        other.rule.name
+        for other in others
+        if other.rule.name != plan.rule.name and other.rule.shore_table in parents and other.tracks_writes
+    ]
+
+
+def related_rules(plan: Plan, operation: int, others: Iterable[Plan]) -> list[str]:
+    """Returns the rules whose `seen` a change with that operation carries. A verdict that needs any is a delete."""
+    return rules_above(plan, others) if operation < Operation.DELETE else rules_below(plan, others)
+
+
+def needs_related_seen(plan: Plan, change: Change) -> bool:
+    """Returns whether the change may cascade, or may give its row a parent."""
+    if change.operation < Operation.DELETE:
+        return bool(plan.assignment.target.parents) and not is_unchecked(change)
+    return may_cascade(plan, change)
+
+
 def cascading_rules(plan: Plan, running: Sequence[Plan]) -> list[str]:
     """Returns the two-way rules that a delete under that plan reaches through rules with `allow_cascade`."""
     candidates = [other for other in running if other.rule.two_way and other.rule.allow_cascade]
@@ -61,7 +86,7 @@ def cascading_rules(plan: Plan, running: Sequence[Plan]) -> list[str]:
 
 
 def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
-    """Attaches `seen` to a delete. It has, by rule, the target's last change that the origin had processed."""
+    """Attaches `seen` to a change. It has, by rule, the target's last change that the origin had processed."""
     pairs = sorted((rule, seq) for rule, seq in seen.items() if seq)
     packed = msgpack.packb(pairs) if pairs else b""
     if change.operation == Operation.VERDICT:
@@ -70,7 +95,7 @@ def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
 
 
 def seen_below(plan: Plan, change: Change) -> dict[str, int]:
-    """Returns a delete's `seen` for each rule, its own included.
+    """Returns a change's `seen` for each rule, its own included.
 
     A rule that is missing counts as not seen at all. Release 0.1.0 names no other rule, and a damaged list is ignored.
     """

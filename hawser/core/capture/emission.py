@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hawser.core.capture.freed_keys import KeyWrite
 from hawser.core.capture.recipients import FilterGroups, RecipientGroup
 from hawser.core.messages.control import SnapshotPayload
 from hawser.core.rows.changes import Change
@@ -69,6 +70,8 @@ class Emission:
     without_command: list[RecipientGroup] = field(default_factory=list)
     """The groups in `own_writes` that get no command for that write, because the row has left their scope."""
     replaced: list[ReplacedRow] = field(default_factory=list)
+    key_writes: list[tuple[KeyWrite, Command]] = field(default_factory=list)
+    """The parents' keys that the commands free and take."""
     seen: dict[SeenPoint, int] = field(default_factory=dict)
     """The last of a ship's changes that the shore had processed at each point."""
     stale_copies: dict[tuple[str, Row], dict[str, bytes]] = field(default_factory=dict)

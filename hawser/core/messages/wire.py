@@ -114,16 +114,19 @@ def _metadata_columns(changes: Sequence[Change], shape_numbers: list[int]) -> li
 
 
 def _list_abouts(changes: Sequence[Change]) -> list[Row]:
-    """Lists the `details` of every control message, and then that of each plain change that has one, after its index.
+    """Lists the `details` of every control message, and then those of the plain changes, each after its index.
 
-    Release 0.1.0 reads only those of the control messages.
+    A plain change is listed only if its `details` differ from those of the last change with the same assignment and
+    operation. Release 0.1.0 reads only those of the control messages.
     """
     abouts = [change.details for change in changes if change.operation > Operation.DELETE]
-    return abouts + [
-        (at, *change.details)
-        for at, change in enumerate(changes)
-        if change.details and change.operation <= Operation.DELETE
-    ]
+    last: dict[tuple[int, int], Row] = {}
+    for at, change in enumerate(changes):
+        is_due = (change.details or last) and change.operation <= Operation.DELETE
+        if is_due and change.details != last.get(kind := (change.assignment, change.operation), ()):
+            abouts.append((at, *change.details))
+            last[kind] = change.details
+    return abouts
 
 
 def _compress_in_blocks(head: tuple[object, ...], packed: Sequence[columns.Packed]) -> Iterator[bytes]:
@@ -254,8 +257,18 @@ def _read_changes(metadata: _Metadata, readers: Sequence[_ShapeReader], abouts: 
         about = next(abouts) if operation > Operation.DELETE else ()
         origin = position, committed_ms, business_time, fault, seen, about
         changes.append(Change(seq, assignment, operation, key, filled, row, baseline, *origin))
-    for at, *fields in abouts:
-        _require_counts((at,))
-        require(changes[at].operation <= Operation.DELETE)
-        changes[at] = changes[at]._replace(details=tuple(fields))
+    if listed := {at: tuple(fields) for at, *fields in abouts}:
+        _add_plain_details(changes, listed)
     return changes
+
+
+def _add_plain_details(changes: list[Change], listed: Mapping[int, Row]) -> None:
+    """Gives each plain change the `details` that were last listed for its assignment and operation."""
+    require(all(changes[at].operation <= Operation.DELETE for at in _require_counts(tuple(listed))))
+    last: dict[tuple[int, int], Row] = {}
+    for at, change in enumerate(changes):
+        kind = change.assignment, change.operation
+        if at in listed:
+            last[kind] = listed[at]
+        if details := last.get(kind):
+            changes[at] = change._replace(details=details)

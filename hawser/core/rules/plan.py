@@ -170,13 +170,11 @@ class Plan:
     def tracks_writes(self) -> bool:
         """Whether the sending end remembers its writes until the peer has seen them.
 
-        A two-way rule does. So does a rule that goes down and selects rows by node, if other rows of a ship could refer
-        to a row that leaves that ship.
+        A two-way rule does. So does a rule that goes down, if other rows of a ship could refer to a row that is deleted
+        or leaves that ship.
         """
         rule = self.rule
-        return rule.two_way or bool(
-            rule.source == "shore" and rule.node_references and self.assignment.target.referenced
-        )
+        return rule.two_way or bool(rule.source == "shore" and self.assignment.target.referenced)
 
     def display_values(self, values: Mapping[str, Value]) -> dict[str, str | None]:
         """Returns values, by column name, as text that a person may see. Sensitive ones are masked."""

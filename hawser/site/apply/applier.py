@@ -34,6 +34,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.apply.comparing import ChunkComparer
+from hawser.site.apply.intake_check import IntakeCheck
 from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
@@ -50,12 +51,13 @@ _SET_SIZE = 1000
 
 
 class Applier:
-    """Applies a peer's changes on one end. Between transactions it keeps only a cache of table shapes."""
+    """Applies a peer's changes on one end. Between transactions it keeps only a cache of table shapes, and a timer."""
 
     def __init__(self, end: End, renames: ReadRenames) -> None:
         self._end: End = end
         self._renames = renames
         self._shapes: dict[TableName, CachedShape] = {}
+        self._intake_check = IntakeCheck(end)
 
     def shapes(self, mysql: MySQL) -> TableBinder:
         return TableBinder(mysql, self._end, self._shapes, self._renames)
@@ -74,6 +76,7 @@ class Applier:
         stream, ledger = batch.stream, ledger or StreamLedger(batch.stream)
         parked = {item.rule: STILL_PARKED for item in batch.parked} if stream.name == MAIN_STREAM else {}
         rechecked: set[RuleKey] = set()
+        await self._intake_check.before(batch, peer_state)
         while True:
             last = await ledger.lock(mysql)
             if last.offset != batch.after_offset:

@@ -45,6 +45,12 @@ class PeerState(Protocol):
         `unselected` has those of the keys whose rows are not the ship's.
         """
 
+    async def rules_with_freed_keys(self) -> Collection[str]:
+        """Returns the rules for whose keys `freed_keys` may return something."""
+
+    async def freed_keys(self, keys: Collection[bytes]) -> Sequence[tuple[bytes, int | None]]:
+        """Returns the keys that this site has freed, each with the seq that has reused it, or None while it is free."""
+
     async def awaiting_catch_up(self, rows: Sequence[RelatedRow], gaps: bool) -> Sequence[RelatedRow]:
         """Returns the rows to whose keys the peer has made a change that waits for a catch-up.
 

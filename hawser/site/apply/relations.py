@@ -1,8 +1,8 @@
 """Keeps a change from harming related rows, or from attaching its row to the wrong parent.
 
 A delete must not cascade into an edit that its origin had not seen. A child must not be attached to a parent whose key
-has a collision, which means that each end has inserted a different record under that key. See "Related rows" in
-docs/conflicts.md.
+has a collision, which means that each end has inserted a different record under that key, or to one whose key this
+end has reused. See "Related rows" in docs/conflicts.md.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -36,6 +36,7 @@ class RelationGuard:
         self.explain_key_error = partial(explain_key_error, shapes)
         self._references: RelatedRowFinder | None = None
         self._collided_rules: set[str] | None = None
+        self._freeing_rules: Collection[str] | None = None
         self._collisions: dict[bytes, bool] = {}
         """For each identity that this transaction has evidence about, whether it has a collision."""
         self._applied: set[RuleKey] = set()
@@ -99,6 +100,39 @@ class RelationGuard:
                 if target.plan.rule.two_way and await self._has_left_scope(parents):
                     return True
         return False
+
+    async def has_reused_parent(self, target: TargetTable, writes: Sequence[tuple[Change, Row | None, Row]]) -> bool:
+        """Returns whether a write would get a parent whose key this end has reused, unseen by the write's origin.
+
+        Each write is a change with its row before and after. For a single write the answer is exact.
+        """
+        for key in target.table.foreign_keys:
+            adopted = [(change, new) for change, old, new in writes if target.changes_parent(key, old, new)]
+            if not (adopted and await self._may_have_freed_keys((await self._finder()).plans_on(key.parent))):
+                continue
+            parents = await (await self._finder()).parents(target, key, [row for _, row in adopted])
+            seen = [seen_below(target.plan, change) for change, _ in adopted]
+            for rule, seq in await self._reuses(parents):
+                if any(each.get(rule, 0) < seq for each in seen):
+                    return True
+        return False
+
+    async def _may_have_freed_keys(self, plans: Sequence[Plan]) -> bool:
+        if not (rules := {plan.rule.name for plan in plans if plan.tracks_writes}):
+            return False
+        if self._freeing_rules is None:
+            self._freeing_rules = await self._peer.rules_with_freed_keys()
+        return not rules.isdisjoint(self._freeing_rules)
+
+    async def _reuses(self, locked: Sequence[RelatedRow]) -> set[tuple[str, int]]:
+        """Returns the rule and the seq of each change with which this end has reused the key of one of the rows."""
+        rules = {row.identity: row.plan.rule.name for row in locked}
+        freed = await self._peer.freed_keys(rules) if rules else ()
+        if any(seq is None for _, seq in freed):
+            # The key has a row again, so intake has yet to read its insert.
+            await self._wait_for_intake(locked)
+            freed = await self._peer.freed_keys(rules)
+        return {(rules[identity], seq) for identity, seq in freed if seq}
 
     async def would_strand_row(self, target: TargetTable, current: Row | None, result: Row) -> bool:
         """Returns whether an automatic verdict would put a ship's row under a parent outside that ship's scope.

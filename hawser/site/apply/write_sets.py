@@ -152,9 +152,10 @@ async def _may_harm_related_rows(writes: Sequence[RowWrite], relations: Relation
     written = {(target.plan.rule.name, write.change.key) for target, group in by_target.items() for write in group}
     reparented = {target.table.name for target, group in by_target.items() if any(map(_changes_parent, group))}
     for target, group in by_target.items():
-        if await relations.has_doubtful_parent(
-            target, [(write.current, write.result) for write in group if write.result]
-        ):
+        kept = [(write.change, write.current, write.result) for write in group if write.result]
+        if await relations.has_doubtful_parent(target, [(old, new) for _, old, new in kept]):
+            return True
+        if await relations.has_reused_parent(target, kept):
             return True
         if await _may_lose_edits(target, group, written, reparented, relations):
             return True

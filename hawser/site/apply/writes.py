@@ -8,6 +8,7 @@ from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import OUT_OF_SCOPE, ApplyDecision, as_write
 from hawser.core.apply.replies import ApplyNote
 from hawser.core.base.errors import RowFaultError
+from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.values import Row
@@ -157,6 +158,8 @@ async def _check_related_rows(
         has_wrong_parent = await relations.has_doubtful_parent(target, [(current, result)])
     if has_wrong_parent:
         return _Ruling(target.detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT)
+    if not is_verdict and await relations.has_reused_parent(target, [(change, current, result)]):
+        return _Ruling(target.detector.set_aside(change, ApplyStatus.UNLINKED), REUSED_PARENT)
     return None
 
 

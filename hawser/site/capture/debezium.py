@@ -57,6 +57,12 @@ class RowEvent(NamedTuple):
     """Whether the writing session had foreign_key_checks off."""
     partial: bool = False
     """Whether the writing session logged only some columns, so that only the key can be read."""
+    statement_offset: int | None = None
+    """Where the row's statement begins in its binlog file. None if release 0.1.0 has captured the row."""
+
+    @property
+    def statement(self) -> str | None:
+        return None if self.statement_offset is None else f"{self.position.file}:{self.statement_offset}"
 
     @property
     def has_names(self) -> bool:
@@ -219,6 +225,7 @@ def parse(record: bytes) -> Event | None:
             source.get("index"),
             source.get("unchecked", False),
             source.get("partial", False),
+            source.get("statement"),
         )
     match event:
         case {"status": "END"}:

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from hawser.core.apply import cascades
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor, SeqAllocator
+from hawser.core.capture.freed_keys import KeyWrite, key_writes
 from hawser.core.capture.recipients import RecipientGroup
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rules.mapping import ChangeDraft
@@ -170,6 +171,13 @@ class ChangeWriter(ABC):
         for draft in route.key_reader.drafts(event):
             if share and draft.key and isinstance(key := draft.key[position], int) and key % share.step != share.offset:
                 self._cursor.stray_keys[route.rule] = event.committed_ms
+
+    def _key_writes(self, change: Change, route: Route, write: CapturedWrite) -> Iterable[KeyWrite]:
+        """Returns the keys that a change frees and takes. With foreign key checks off, a delete keeps its children."""
+        event, rows = write.event, self._step.rows.get(route)
+        if not (rows and rows.identities) or (event.unchecked and not event.after):
+            return ()
+        return key_writes(route.plan, change, rows.identities, bool(event.before and event.after), event.statement)
 
     def _mark_barrier(self) -> None:  # noqa: B027
         """Notes in the cursor which changes precede a barrier. Only a ship writes barriers."""

@@ -257,3 +257,41 @@ async def list_conflicts(
 async def undecided_conflicts(
     session: Session, node: str | None, rule: str | None, limit: int, named: Sequence[int] | None
 ) -> list[int]: ...
+
+
+# The parents' keys that the shore has freed. See hawser/core/capture/freed_keys.py.
+
+
+class FreedKey(NamedTuple):
+    """A key that the shore has freed, with the seq at which it was reused, or None if no row has taken it yet."""
+
+    key: bytes
+    reused_seq: int | None
+
+
+@query
+async def add_freed_keys(
+    session: Session,
+    identities: Sequence[bytes],
+    seqs: Sequence[int],
+    digests: Sequence[bytes | None],
+    moved: Sequence[bool],
+    statements: Sequence[str | None],
+    origins: Sequence[str],
+    groups: Sequence[int],
+) -> None: ...
+@query
+async def take_freed_keys(
+    session: Session,
+    identities: Sequence[bytes],
+    seqs: Sequence[int],
+    digests: Sequence[bytes | None],
+    moved: Sequence[bool],
+    statements: Sequence[str | None],
+    origins: Sequence[str],
+    groups: Sequence[int],
+) -> None: ...
+@query
+async def rules_with_freed_keys(session: Session, node: str) -> list[str]: ...
+@query
+async def freed_keys(session: Session, node: str, identities: Sequence[bytes]) -> list[FreedKey]: ...

@@ -226,3 +226,28 @@ SELECT id FROM conflicts
 WHERE closed_at IS NULL AND state IN ('DETECTED', 'AWAITING_MANUAL')
   AND ($1::text IS NULL OR node = $1) AND ($2::text IS NULL OR rule = $2) AND $4::bigint[] IS NULL OR id = ANY($4)
 ORDER BY node, id LIMIT $3;
+
+-- name: add_freed_keys
+INSERT INTO freed_keys (key, seq, digest, moved, statement, origin, audience)
+SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bytea[], $4::boolean[], $5::text[], $6::text[], $7::bigint[]);
+
+-- name: take_freed_keys
+-- Pairs each freed key with the first row that takes it. A row that only enters a filter may be the one that had left it.
+UPDATE freed_keys f SET reused_by = first.origin,
+  reused_seq = CASE WHEN first.digest = f.digest OR first.statement = f.statement THEN 0 ELSE first.seq END
+FROM (
+  SELECT DISTINCT ON (old.key, old.seq) old.seq AS freed_seq, new.*
+  FROM unnest($1::bytea[], $2::bigint[], $3::bytea[], $4::boolean[], $5::text[], $6::text[], $7::bigint[])
+    AS new (key, seq, digest, moved, statement, origin, audience)
+  JOIN freed_keys old ON old.key = new.key AND old.seq < new.seq AND old.reused_seq IS NULL AND NOT (old.moved AND new.moved)
+  ORDER BY old.key, old.seq, new.seq
+) first WHERE (f.key, f.seq) = (first.key, first.freed_seq);
+
+-- name: rules_with_freed_keys
+SELECT DISTINCT rule FROM members m WHERE node = $1 AND EXISTS (SELECT FROM freed_keys WHERE audience = m.audience);
+
+-- name: freed_keys
+-- A node knows the rows that it has itself deleted or inserted. A row that has only left a filter has not freed its key.
+SELECT key, reused_seq
+FROM freed_keys f JOIN members m ON (m.node, m.audience) = ($1, f.audience)
+WHERE key = ANY($2) AND origin <> $1 AND reused_by IS DISTINCT FROM $1 AND (reused_seq > 0 OR reused_seq IS NULL AND NOT moved);

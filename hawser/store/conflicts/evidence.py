@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from hawser.core.apply.streams import Stream
 from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import NotFoundError
+from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.conflicts.evidence import Evidence, ObservedRow, PostponedChange, Rival, UncapturedOn
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State, is_open
@@ -69,7 +70,7 @@ class EvidenceRecorder:
                     return conflict.id
                 written = written._replace(written_ms=None)
             evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
-            evidence = evidence._replace(cause=_cause(status, reason), refusal=_refusal(evidence, status, reason))
+            evidence = _with_refusal(evidence._replace(cause=_cause(status, reason)), status, reason)
             conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
             conflict_id = await self._store(conflict, evidence_changed=True)
         return conflict_id
@@ -278,7 +279,7 @@ def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: 
     """Returns the evidence with the ship's answer to a command, and whether that has brought anything new."""
     row, set_aside = message.values or None, _command_row(message, answer)
     evidence = conflict.evidence._replace(cause=_cause(answer.status, answer.reason) or conflict.evidence.cause)
-    evidence = evidence._replace(refusal=_refusal(evidence, answer.status, answer.reason))
+    evidence = _with_refusal(evidence, answer.status, answer.reason)
     if answer.operation == Operation.INSERT and row and not evidence.set_aside_command and plan.rule.two_way:
         # It does not matter that a change of the ship has opened the conflict before this answer arrived.
         evidence = evidence._replace(two_inserts=True)
@@ -291,9 +292,11 @@ def _with_answer(conflict: ConflictRecord, plan: Plan, message: Change, answer: 
     return evidence.with_answer(conflict.plan, ObservedRow(row, conflict.node), set_aside, message.seq)
 
 
-def _refusal(evidence: Evidence, status: int, reason: str) -> str | None:
-    """Returns the applier's reason if a related row has stopped the write, and otherwise the last such reason."""
-    return reason if status == ApplyStatus.UNLINKED and reason else evidence.refusal
+def _with_refusal(evidence: Evidence, status: int, reason: str) -> Evidence:
+    """Adds the applier's reason to the evidence, if a related row has stopped the write."""
+    if reason == REUSED_PARENT:
+        return evidence._replace(obstacle=reason)
+    return evidence._replace(refusal=reason) if status == ApplyStatus.UNLINKED and reason else evidence
 
 
 def _cause(status: int, reason: str) -> str | None:

@@ -143,23 +143,32 @@ class BatchBuilder:
 
     async def _add_seen(self, changes: list[Change], plans: Mapping[int, Plan]) -> list[Change]:
         """Fills in `seen` and `seen_below`, which the stored commands lack because they differ from ship to ship."""
-        below = await self._rules_below(changes, plans)
+        below = await self._related_rules(changes, plans)
         rules = sorted({plan.rule.name for plan in plans.values() if plan.rule.two_way}.union(*below.values()))
         histories = {rule: await self._seen_history(rule, changes) for rule in rules}
         for index, change in enumerate(changes) if histories else ():
             plan = plans[change.assignment]
             if plan.rule.two_way and change.operation != Operation.VERDICT:
                 change = changes[index] = change._replace(seen=histories[plan.rule.name](change.seq))
-            if below.get(change.assignment) and cascades.may_cascade(plan, change):
-                seen_below = {rule: histories[rule](change.seq) for rule in below[change.assignment]}
+            if (related := below.get((change.assignment, change.operation))) and cascades.needs_related_seen(
+                plan, change
+            ):
+                seen_below = {rule: histories[rule](change.seq) for rule in related}
                 changes[index] = cascades.with_seen_below(change, seen_below)
         return changes
 
-    async def _rules_below(self, changes: Sequence[Change], plans: Mapping[int, Plan]) -> dict[int, list[str]]:
-        """Returns the rules that the deletes among these changes could cascade into, by the deletes' assignment."""
-        deleting = {change.assignment for change in changes if cascades.may_cascade(plans[change.assignment], change)}
-        running = await self._plans.running(self._session, self._ship.node) if deleting else []
-        return {assignment: cascades.rules_below(plans[assignment], running) for assignment in deleting}
+    async def _related_rules(
+        self, changes: Sequence[Change], plans: Mapping[int, Plan]
+    ) -> dict[tuple[int, int], list[str]]:
+        """Returns the two-way rules whose `seen` these changes carry, by the changes' assignment and operation."""
+        kinds = {
+            (change.assignment, change.operation)
+            for change in changes
+            if cascades.needs_related_seen(plans[change.assignment], change)
+        }
+        running = await self._plans.running(self._session, self._ship.node) if kinds else []
+        two_way = [plan for plan in running if plan.rule.two_way]
+        return {kind: cascades.related_rules(plans[kind[0]], kind[1], two_way) for kind in kinds}
 
     async def _seen_history(self, rule: str, changes: Sequence[Change]) -> Callable[[int], int]:
         """Returns a function that finds the rule's `seen` at the seq of any of these changes."""

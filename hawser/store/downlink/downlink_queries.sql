@@ -173,6 +173,9 @@ WITH passed AS (
   DELETE FROM own_writes w USING passed p WHERE w.audience = p.audience AND w.seq <= p.seq
     AND NOT EXISTS (SELECT FROM conflicts WHERE identity = w.key AND closed_at IS NULL)
     AND NOT EXISTS (SELECT FROM conflicts WHERE rival = w.key AND closed_at IS NULL)
+), no_longer_freed AS (
+  DELETE FROM freed_keys k USING passed p WHERE k.audience = p.audience AND k.seq <= p.seq
+    AND NOT EXISTS (SELECT FROM conflicts WHERE identity = k.key AND closed_at IS NULL)
 ), outlived AS (
   DELETE FROM replaced_rows r USING passed p WHERE r.audience = p.audience AND r.seq <= p.seq
     AND NOT EXISTS (SELECT FROM conflicts WHERE identity = r.key AND closed_at IS NULL)

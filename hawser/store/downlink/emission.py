@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 from hawser.core.apply.streams import MAIN_STREAM, Stream
 from hawser.core.capture.cursor import Cursor
 from hawser.core.capture.emission import Command, Emission, StaleCopies
+from hawser.core.capture.freed_keys import KeyWrite
 from hawser.core.capture.pages import pages, summarise
 from hawser.core.capture.recipients import RecipientGroup
 from hawser.core.link.protocol import CaptureStatus
@@ -21,7 +22,7 @@ from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.renames import ColumnRenames
-from hawser.store.conflicts import ancestors
+from hawser.store.conflicts import ancestors, conflict_queries
 from hawser.store.db import db_queries, journal, results
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.results import SHORE_RESULTS_EPOCH
@@ -118,6 +119,7 @@ async def save(
         await _add_empty_groups(session, emission.without_command)
     if emission.own_writes:
         await _save_own_writes(session, emission)
+    await _save_key_writes(session, emission.key_writes)
     if emission.seen:
         await downlink_queries.add_seen(session, [NewSeen(*point, seq) for point, seq in emission.seen.items()])
     if emission.stale_copies:
@@ -212,6 +214,26 @@ async def _save_own_writes(session: Session, emission: Emission) -> None:
     await ancestors.keep(session, emission.replaced)
     outdated = await downlink_queries.outdated_conflicts(session, identities)
     await signal_conflicts(session, "evidence_changed", outdated)
+
+
+async def _save_key_writes(session: Session, writes: list[tuple[KeyWrite, Command]]) -> None:
+    """Stores the keys that the commands free, and then notes which of the stored keys they take."""
+    for frees, save_all in ((True, conflict_queries.add_freed_keys), (False, conflict_queries.take_freed_keys)):
+        rows = [
+            (
+                write.identity,
+                write.seq,
+                write.digest,
+                write.moved,
+                write.statement,
+                command.origin,
+                command.recipients.id,
+            )
+            for write, command in writes
+            if write.frees == frees
+        ]
+        if rows:
+            await save_all(session, *zip(*rows, strict=True))
 
 
 async def _save_rejected_and_kept(session: Session, emission: Emission, now_ms: int) -> None:

@@ -170,7 +170,10 @@ final class BinlogListener extends BinaryLogClient.AbstractLifecycleListener imp
     }
 
     private void tableMap(TableMapEventData table, long position) throws InterruptedException {
-        if (previous != EventType.TABLE_MAP) mapped.clear();
+        if (previous != EventType.TABLE_MAP) {
+            mapped.clear();
+            RowSource.statement = position;
+        }
         if (!tables.register(table, position)) return;
         mapped.put(table.getTableId(), table);
         written.put(name(table), table);

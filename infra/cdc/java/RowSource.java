@@ -18,6 +18,7 @@ public class RowSource implements SourceInfoStructMaker<BinlogSourceInfo> {
             .field("pos", Schema.INT64_SCHEMA)
             .field("row", Schema.INT32_SCHEMA)
             .field("index", Schema.INT64_SCHEMA)
+            .field("statement", Schema.INT64_SCHEMA)
             .field("db", Schema.STRING_SCHEMA)
             .field("table", Schema.STRING_SCHEMA)
             .field("ts_ms", Schema.INT64_SCHEMA)
@@ -29,6 +30,8 @@ public class RowSource implements SourceInfoStructMaker<BinlogSourceInfo> {
     static long committedMs;
     /** Counts the captured rows and statements of a transaction. Unlike a position, it is the same on a replica. */
     static long firstIndex;
+    /** The position of the first table map of the statement. A REPLACE logs a delete and an insert after one map. */
+    static long statement;
     /** Whether the session had foreign_key_checks off. */
     static boolean unchecked;
     /** Whether the session's binlog_row_image left columns out. Those columns are null. */
@@ -49,6 +52,7 @@ public class RowSource implements SourceInfoStructMaker<BinlogSourceInfo> {
                 .put("pos", source.binlogPosition())
                 .put("row", source.getCurrentRowNumber())
                 .put("index", firstIndex + source.getCurrentRowNumber())
+                .put("statement", statement)
                 .put("db", table.getDatabase())
                 .put("table", table.getTable())
                 .put("ts_ms", committedMs)

@@ -175,3 +175,45 @@ def test_an_ordinary_conflict_over_a_parent_holds_back_no_child(world):
         world.sql(site, f"INSERT INTO x_line VALUES ({key}, '{SHIP}', 1, '')")
     world.wait()
     assert (world.dump(SHIP, "x_line"), world.conflicts(rule="x_line")) == (world.dump(SHORE, "x_line"), [])
+
+
+@pytest.mark.parametrize(("reuser", "adder"), [(SHORE, SHIP), (SHIP, SHORE)])
+def test_a_line_does_not_join_another_order_that_has_reused_the_key_of_its_own(world, reuser, adder):
+    sync_work_orders(world, "shore_wins")
+    order, line = (
+        f"INTO x_order VALUES ({{}}, '{SHIP}', 1, '{{}}');",
+        f"INSERT INTO x_line VALUES ({{}}, '{SHIP}', {{}}, '');",
+    )
+    world.sql(SHORE, "".join(f"INSERT {order.format(key, 'first')}" for key in (2, 3, 4, 5)))
+    world.wait()
+    reuse = (
+        f"DELETE FROM x_order WHERE id = 1; INSERT {order.format(1, 'another')}"
+        f"BEGIN; DELETE FROM x_order WHERE id = 2; INSERT {order.format(2, 'another')} COMMIT;"
+        # These two are still the records that they were.
+        f"REPLACE {order.format(3, 'edited')} DELETE FROM x_order WHERE id = 4; INSERT {order.format(4, 'first')}"
+    )
+    with world.offline():
+        world.sql(adder, "".join(line.format(10 * key, key) for key in (1, 2, 3, 4)))
+        world.sql(reuser, reuse)
+    world.wait()
+    assert world.sql(reuser, "SELECT id FROM x_line WHERE id >= 10") == [(30,), (40,)]
+    waiting = open_conflicts(world, "x_line")
+    assert {key: conflict["state"] for key, conflict in waiting.items()} == dict.fromkeys((10, 20), "AWAITING_MANUAL")
+
+    # A line that is added after the new order has arrived is meant for it, however soon that is.
+    world.sql(reuser, f"DELETE FROM x_order WHERE id = 5; INSERT {order.format(5, 'another')}")
+    eventually(lambda: column_by_id(world, adder, "x_order", "title").get(5) == "another")
+    world.sql(adder, line.format(50, 5))
+    world.wait()
+    assert (column_by_id(world, reuser, "x_line", "work")[50], world.conflicts("--key", 50, rule="x_line")) == (5, [])
+
+
+def test_an_order_does_not_join_other_equipment_under_a_key_that_only_the_shore_writes(world):
+    sync_work_orders(world, "shore_wins")
+    with world.offline():
+        world.sql(SHIP, f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, 'for the pump')")
+        world.sql(SHORE, "DELETE FROM x_order; DELETE FROM x_equipment WHERE id = 1")
+        world.sql(SHORE, f"INSERT INTO x_equipment VALUES (1, '{SHIP}', 'winch')")
+    world.wait()
+    assert world.sql(SHORE, "SELECT id FROM x_order") == []
+    assert "used for another record" in open_conflicts(world, "x_order")[7]["summary"]

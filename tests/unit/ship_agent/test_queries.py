@@ -18,7 +18,7 @@ QUERIES = {
     name: NamedQuery(value.__wrapped__) for name, value in vars(queries).items() if hasattr(value, "__wrapped__")
 }
 # Some text columns must hold a JSON object of counts.
-SAMPLES = {"int": 1, "bool": True, "bytes": b"1", "str": '{"r": 1}', "str | None": None}
+SAMPLES = {"int": 1, "bool": True, "bytes": b"1", "str": '{"r": 1}', "str | None": None, "bytes | None": None}
 
 
 @pytest.fixture

@@ -39,3 +39,19 @@ ALTER TABLE rule_versions ALTER checks_keys SET DEFAULT true;
 
 -- For each table on the shore, the highest key that a verdict has given to a ship's record.
 CREATE TABLE new_keys (shore_table text PRIMARY KEY, highest numeric NOT NULL);
+
+-- The parents' keys that the shore has freed, until each ship has answered that command. See hawser/core/capture/freed_keys.py.
+CREATE TABLE freed_keys (
+  key bytea NOT NULL,
+  seq bigint NOT NULL,
+  digest bytea,
+  moved boolean NOT NULL,
+  statement text,
+  origin text NOT NULL,
+  audience bigint NOT NULL,
+  -- The change that has taken the key for another record, and its origin. 0 if the same record has come back.
+  reused_seq bigint,
+  reused_by text,
+  PRIMARY KEY (key, seq)
+);
+CREATE INDEX ON freed_keys (audience, seq);

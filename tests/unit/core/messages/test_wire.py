@@ -34,6 +34,7 @@ def batches(draw):
                 draw(st.integers(0, 2**42)),
                 draw(st.sampled_from([None, "2024-01-02"])),
                 draw(st.sampled_from([None, "a fault"])),
+                details=draw(st.sampled_from([(), (b"seen",), (b"", 1)])),
             )
         )
     return Batch(
