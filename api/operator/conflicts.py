@@ -8,13 +8,20 @@ from fastapi import Query, Request
 from api.operator.calls import Arbiter, Identifier, Store, new_router, require_names
 from hawser.core.base.errors import HawserError
 from hawser.core.operator.arbitration import BulkDecision, BulkResult, Conflict, ConflictDetail, ConflictQuery, Decision
+from hawser.shore.new_keys import KeepBoth
 from hawser.shore.shore_evidence import ShoreRowReader, wait_for_shore_intake
 from hawser.store.conflicts import arbitration, conflicts
 from hawser.store.db.database import Session
 
 router = new_router()
 Verb = Literal["resolve", "cancel"]
-_ACTIONS = {"resolve": arbitration.resolve, "cancel": arbitration.cancel}
+
+
+def _action(request: Request, store: Session, verb: Verb, decision: Decision) -> arbitration.OperatorAction:
+    if verb == "cancel":
+        return arbitration.cancel
+    state = request.app.state
+    return KeepBoth(store, state.mysql, state.shapes) if decision.keep_both else arbitration.resolve
 
 
 @router.get("/conflicts")
@@ -57,7 +64,8 @@ async def decide_conflict(
     """
     if await _refresh_shore_row(request, store, conflict):
         raise arbitration.outdated(conflict)
-    await arbitration.decide(store, request.app.state.plans, conflict, _ACTIONS[verb], decision, person)
+    action = _action(request, store, verb, decision)
+    await arbitration.decide(store, request.app.state.plans, conflict, action, decision, person)
     return await arbitration.show(store, request.app.state.plans, conflict, person if decision.dry_run else None)
 
 
@@ -69,4 +77,6 @@ async def decide_conflicts(
     await require_names(store, decision.node, decision.rule)
     with suppress(HawserError):
         await wait_for_shore_intake(lambda: nullcontext(store), request.app.state.mysql)
-    return await arbitration.decide_all(store, request.app.state.plans, _ACTIONS[verb], decision, person)
+    return await arbitration.decide_all(
+        store, request.app.state.plans, _action(request, store, verb, decision), decision, person
+    )

@@ -86,6 +86,7 @@ class _ShoreReading:
     fault: str | None = None
     parents: tuple[RelatedRow, ...] = ()
     """The rows that a postponed change refers to."""
+    shore_parents: tuple[bytes, ...] = ()
     has_parents: bool = False
     has_unsure_parent: bool = False
     """Both ends have written to a parent's key, and the ship's change waits for a catch-up."""
@@ -166,6 +167,7 @@ class ShoreRowReader:
             reading = _ShoreReading(conflict, ObservedRow(next(iter(rows), None), SHORE), table)
             reading.is_outside_scope = not await table.in_scope(shapes.mysql, rows)
             await self._add_relatives(reading, shapes, table)
+            await self._add_shore_parents(reading, shapes, table)
             return reading
 
     async def _add_relatives(self, reading: _ShoreReading, shapes: TableBinder, target: TargetTable) -> None:
@@ -182,6 +184,15 @@ class ShoreRowReader:
                 await references.parents(target, key, [row]) for key in keys if target.literals_of(key.columns, [row])
             ]
             reading.parents, reading.has_parents = tuple(chain(*found)), bool(found) and all(found)
+
+    async def _add_shore_parents(self, reading: _ShoreReading, shapes: TableBinder, target: TargetTable) -> None:
+        """Adds the parents of a shore's row that a verdict could send to the ship beside the ship's own record."""
+        conflict, row = reading.conflict, reading.shore.row
+        may_be_two = conflict.evidence._replace(shore=reading.shore).two_records
+        if row and may_be_two and target.table.foreign_keys and not reading.is_outside_scope:
+            async with self.sessions() as session:
+                references = RelatedRowFinder(shapes, await self.plans.running(session, conflict.node))
+            reading.shore_parents = tuple(await references.parent_identities(target, row))
 
     async def _add_last_writes(self, readings: Sequence[_ShoreReading]) -> None:
         """Adds who has last written each row of a two-way rule, and when, once intake has caught up."""
@@ -233,7 +244,7 @@ async def _record(session: Session, latest: ConflictRecord, reading: _ShoreReadi
 
 def _basis(evidence: Evidence) -> tuple[object, ...]:
     """Returns what a reading rests on. Whether two rows are still a pair also depends on the ship's."""
-    return evidence.shore, evidence.rival, evidence.rival and evidence.ship_seq
+    return evidence.shore, evidence.rival, evidence.rival and evidence.ship_seq, evidence.parent_resets
 
 
 def _is_new(conflict: ConflictRecord, read: ObservedRow) -> bool:
@@ -258,6 +269,7 @@ def _with_reading(evidence: Evidence, reading: _ShoreReading) -> Evidence:
         shore=reading.shore,
         shore_seq=reading.shore.seq,
         outside_scope=reading.is_outside_scope,
+        shore_parents=reading.shore_parents,
         obstacle=obstacle,
         postponed=postponed,
     )

@@ -225,6 +225,9 @@ SELECT seq FROM own_writes WHERE key = ?;
 -- name: has_own_writes
 SELECT EXISTS (SELECT 1 FROM own_writes);
 
+-- name: delete_own_write
+DELETE FROM own_writes WHERE key = ?;
+
 -- name: delete_own_writes
 DELETE FROM own_writes WHERE rule = ? AND seq <= ?;
 

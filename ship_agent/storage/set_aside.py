@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from hawser.core.apply.inbox import Settlement
+from hawser.core.apply.renumbering import new_key_of
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rules.plan import Plan
@@ -29,6 +30,8 @@ class _KeyEffect(IntEnum):
     COLLIDES = 2
     RELEASED = 3
     """The command or verdict has taken effect."""
+    VACATED = 4
+    """A verdict has moved the ship's record, and with it the ship's own writes, to another key."""
 
 
 class _KeyUpdate(NamedTuple):
@@ -58,7 +61,9 @@ async def record(state: ShipState, mysql: MySQL, settlement: Settlement) -> None
         return
     with state.transaction():
         for update in sorted(updates):
-            if update.effect == _KeyEffect.RELEASED:
+            if update.effect == _KeyEffect.VACATED:
+                queries.delete_own_write(state, update.identity)
+            if update.effect in (_KeyEffect.RELEASED, _KeyEffect.VACATED):
                 _release(state, update.identity)
             else:
                 queries.put_set_aside(state, update.identity, update.rule, update.effect == _KeyEffect.COLLIDES)
@@ -75,6 +80,8 @@ def _effects_by_assignment(state: ShipState, settlement: Settlement) -> dict[int
         if plan.rule.two_way and (effect := _set_aside_effect(plan, change, status, reason, healing_rules)):
             rules_with_keys.add(plan.rule.name)
             effects[change.assignment].append((change, effect))
+        elif status == ApplyStatus.APPLIED and new_key_of(change):
+            effects[change.assignment].append((change, _KeyEffect.VACATED))
         elif (
             plan.rule.name in rules_with_keys
             and change.operation <= Operation.VERDICT

@@ -6,6 +6,7 @@ import msgpack
 
 from hawser.core.apply import cascades
 from hawser.core.apply.detector import OUT_OF_SCOPE
+from hawser.core.apply.renumbering import as_renumbered, vacates_key
 from hawser.core.apply.streams import Stream
 from hawser.core.base.errors import HawserError
 from hawser.core.capture.cursor import Cursor
@@ -117,8 +118,11 @@ class _ShipChangeWriter(ChangeWriter):
     def _add_change(
         self, change: Change, route: Route, recipients: RecipientGroup | None, write: CapturedWrite
     ) -> None:
-        self._numbering.open_bytes += self._outbox.add(self._with_seen(route.plan, change), self._numbering.boundary)
-        if change.fault != KEY_ONLY and (identities := self._step.rows[route].identities):
+        change = self._with_seen(route.plan, change)
+        change = as_renumbered(change) if write.renumbers else change
+        self._numbering.open_bytes += self._outbox.add(change, self._numbering.boundary)
+        # A key that the ship's record has left is the shore's from now on.
+        if change.fault != KEY_ONLY and not vacates_key(change) and (identities := self._step.rows[route].identities):
             for key in filter(identities.__contains__, route.plan.keys(change)):
                 queries.put_own_write(self._state, identities[key], route.rule, change.seq)
             for identity, seq, frees, digest, moved, statement in self._key_writes(change, route, write):

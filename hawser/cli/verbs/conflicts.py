@@ -95,6 +95,12 @@ def _print_heading(conflict: ConflictDetail) -> None:
     if conflict.decided_by:
         outcome = f"Decided ({conflict.taken})" if conflict.taken else "Cancelled"
         echo(f"{outcome} by {conflict.decided_by}: {conflict.reason}")
+    if conflict.new_key:
+        echo(_new_key_note(conflict).strip())
+
+
+def _new_key_note(conflict: ConflictDetail) -> str:
+    return f" The verdict gives the record of {conflict.node} the key {conflict.new_key}." if conflict.new_key else ""
 
 
 def _print_warnings(conflict: ConflictDetail) -> None:
@@ -115,6 +121,8 @@ def _print_how_to_decide(conflict: ConflictDetail) -> None:
     choices = "ship|shore|merged" if conflict.merged else "ship|shore"
     options = f"--take {choices} --revision {conflict.revision} --reason TEXT"
     echo(f"\nTo decide: hawser conflicts resolve {conflict.id} {options}")
+    if conflict.can_keep_both:
+        echo("If these are two records, use --keep-both in place of --take. The ship's then gets a new key.")
     if len(conflict.differing) > 1 and all(side and side.row for side in (conflict.ship, conflict.shore)):
         echo("To take a column from the other side, add --column NAME=ship|shore.")
     echo("To give a column another value, add --set NAME=VALUE.")
@@ -219,12 +227,13 @@ def _decision_options(command: _Command) -> _Command:
     callback=_parse_sides,
     help="Whose value to keep in a column.",
 )
+@click.option("--keep-both", is_flag=True, help="Keep two records. The ship's gets a new key, and its children follow.")
 @click.option("--reason", required=True, help="For the audit trail.")
 @_decision_options
 def resolve(identifier: int | None, as_json: bool, **decision: Any) -> None:
     """Decide a conflict. The verdict overwrites nothing that was written since: it expires instead."""
-    if not (decision["take"] or decision["columns"] or decision["values"]):
-        raise click.UsageError("Give --take, or --column or --set for each column that differs.")
+    if not (decision["take"] or decision["columns"] or decision["values"] or decision["keep_both"]):
+        raise click.UsageError("Give --take or --keep-both, or --column or --set for each column that differs.")
     _decide("resolve", identifier, BulkDecision.model_construct(None, **decision), as_json)
 
 
@@ -247,7 +256,7 @@ def _decide(verb: str, identifier: int | None, decision: BulkDecision, as_json: 
         _decide_in_bulk(verb, decision, done, as_json)
     else:
         conflict = Api().call("POST", f"/conflicts/{identifier}/{verb}", ConflictDetail, decision)
-        summary = "" if decision.dry_run else f" {conflict.summary}"
+        summary = "" if decision.dry_run else f"{_new_key_note(conflict)} {conflict.summary}"
         print_result(conflict, as_json, f"{done} conflict {conflict.id}.{summary}")
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgpack
 
+from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.messages import chunks, control
 from hawser.core.messages.chunks import Comparison
 from hawser.core.messages.control import (
@@ -103,7 +104,8 @@ def _verdict_for_ship(change: Change, note: ApplyNote) -> Change:
     row = None if note.outside_scope else change.values
     about = verdict._replace(ship_key=b"", seen_below=b"")
     message = control_message(change.assignment, Operation.VERDICT, key, about, row)
-    return message._replace(baseline=verdict.ship_baseline, seen=verdict.ship_seen)
+    # A client that was rolled back does not know `new_key`, and must not just replace the ship's record.
+    return message._replace(baseline=DISPUTED if verdict.new_key else verdict.ship_baseline, seen=verdict.ship_seen)
 
 
 def _answers(plan: Plan, command: Change, note: ApplyNote) -> Iterator[Change]:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hawser.core.base.formats import RecordFormat, from_fields
+from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
@@ -131,6 +132,12 @@ class Evidence(NamedTuple):
     """Whether the conflict was opened after a gap, and no change shows that the two rows began as one."""
     refusal: str | None = None
     """Why a related row has kept a change or a verdict from being written. It may end in a key: see `with_key`."""
+    vacated: bool = False
+    """Whether the ship's last change has moved its record to a new key, for a verdict that keeps two records."""
+    parent_resets: int = 0
+    """How often `with_unknown_parents` has been applied."""
+    shore_parents: tuple[bytes, ...] = ()
+    """If there may be two records, the identities of the rows that the shore's refers to."""
 
     @property
     def two_records(self) -> bool:
@@ -200,6 +207,18 @@ class Evidence(NamedTuple):
         return self._replace(
             ship=written, set_aside_change=refused, ship_seq=seq, shore=None if self.rival else self.shore
         )
+
+    def with_unknown_parents(self) -> Self:
+        """Forgets what a postponed change has referred to, and what followed from that, so that it is read again.
+
+        A row that has followed its parent to a new key no longer depends on the old one.
+        """
+        if not (self.postponed and self.ship):
+            return self
+        postponed = self.postponed._replace(parents=(), has_parents=False)
+        # No reading can show again that another parent's key was reused.
+        obstacle, resets = self.obstacle if self.obstacle == REUSED_PARENT else None, self.parent_resets + 1
+        return self._replace(postponed=postponed, shore=None, obstacle=obstacle, refusal=None, parent_resets=resets)
 
     def with_uncaptured(self, uncaptured_on: UncapturedOn | None) -> Self:
         """Adds that an end may have uncaptured writes. If the other end may too, the result is UNKNOWN."""

@@ -143,7 +143,15 @@ class ConflictRecord:
     @property
     def is_verdict_outdated(self) -> bool:
         """Whether there is no verdict, or the evidence has changed since the verdict was made."""
+        if self.verdict and self.new_key and self.verdict.assignment == self.plan.assignment.id:
+            # The ship's later writes move with its record, and the shore's are checked when the verdict is applied.
+            return False
         return self.verdict is None or self.verdict.revision != self.revision
+
+    @property
+    def new_key(self) -> Row | None:
+        """The key to which the verdict moves the ship's record, if it keeps both records."""
+        return self.verdict.ruling.new_key if self.verdict else None
 
     def escalate_in_seconds(self, now: datetime) -> float | None:
         """Returns the time until escalation: 0 if it is due, or None if the conflict has escalated or closed."""
@@ -175,6 +183,12 @@ class ConflictRecord:
         self.decided_by = actor
         self.reason = ruling.reason
 
+    def decide_by_hand(self, ruling: Ruling, person: str) -> None:
+        """Makes a person's ruling the verdict, also if the conflict has not yet been left to a person."""
+        if self.state == State.DETECTED:
+            self.move(State.AWAITING_MANUAL)
+        self.decide(ruling, person)
+
     def advance(self, now_utc: datetime) -> bool:
         """Makes the next transition if it needs neither a person nor a database. Returns whether it made one."""
         evidence, plan = self.evidence, self.plan
@@ -187,10 +201,13 @@ class ConflictRecord:
                     self.move(State.AUTO_ARBITRATING)
             case State.AUTO_ARBITRATING:
                 self._arbitrate(now_utc)
-            case State.AWAITING_MANUAL if evidence.all_equal(plan) or evidence.postponed:
-                if isinstance(ruling := arbitrate(plan, evidence, now_utc), Ruling):
+            case State.AWAITING_MANUAL if evidence.all_equal(plan) or evidence.postponed or evidence.vacated:
+                ruling = arbitrate(plan, evidence, now_utc)
+                if isinstance(ruling, str):
+                    self.reason = ruling if evidence.parent_resets and evidence.shore else self.reason
+                elif not self.blocked_by:
                     self.decide(ruling, AUTOMATIC)
-            case State.DECIDED:
+            case State.DECIDED if not self.blocked_by:
                 self.move(State.NOTIFIED)
         return self.state != before
 
@@ -207,6 +224,9 @@ class ConflictRecord:
         ship, shore = (plan.baseline(version and version.row) for version in (evidence.ship, evidence.shore))
         key, ship_key = (evidence.rival.key, msgpack.packb(self.key)) if evidence.rival else (self.key, b"")
         body = control.VerdictMessage(self.id, verdict.epoch, ship, evidence.ship_seq, ship_key)
+        if new_key := verdict.ruling.new_key:
+            latest = plan.baseline(self.evidence.ship and self.evidence.ship.row)
+            body = body._replace(ship_baseline=latest, new_key=msgpack.packb(new_key))
         message = control.control_message(plan.assignment.id, Operation.VERDICT, key, body, verdict.ruling.row)
         return message._replace(seq=1, baseline=shore, seen=evidence.shore_seq)
 
@@ -241,6 +261,8 @@ class ConflictRecord:
                 return self._describe_wait_before_arbitration()
             case State.AUTO_ARBITRATING:
                 return f"Deciding by {self.plan.rule.policy.strategy}."
+            case State.AWAITING_MANUAL | State.DECIDED if self.blocked_by:
+                return self._describe_blocker()
             case State.AWAITING_MANUAL:
                 return f"Waiting for a person. {self.reason}"
             case State.DECIDED | State.NOTIFIED:
@@ -254,9 +276,12 @@ class ConflictRecord:
             case State.CANCELLED:
                 return "Cancelled. Neither row was changed, so the ends may differ."
 
+    def _describe_blocker(self) -> str:
+        return f"Waiting for conflict {self.blocked_by}, over a row that this one may depend on."
+
     def _describe_wait_before_arbitration(self) -> str:
         if not self.has_evidence:
             return f"Waiting for {self.node} to send its row." if self.evidence.shore else "Reading the shore's row."
         if self.blocked_by:
-            return f"Waiting for conflict {self.blocked_by}, over a row that this one may depend on."
+            return self._describe_blocker()
         return f"Waiting for the rest of the backlog of {self.node}, which includes catch-ups of related rules."

@@ -16,6 +16,7 @@ from hawser.core.rules.plan import Plan
 
 # A DATETIME has no zone, and a ship's local time can be 14 hours ahead of UTC.
 FAR_FUTURE = timedelta(hours=24)
+BOTH = "both"
 _MAX_NAMED = 10
 _AFTER_GAP = "After a gap in a capture or a restore, a person decides."
 
@@ -24,16 +25,24 @@ class Ruling(NamedTuple):
     """The content of a verdict: the row that has won, and why."""
 
     taken: str
-    """Where the row comes from: ship, shore, merged, columns, or equal."""
+    """Where the row comes from: ship, shore, merged, columns, or equal. With `BOTH`, it is the shore's."""
     row: Row | None
     """None if the ruling is that there is no row."""
     reason: str
+    new_key: Row | None = None
+    """If both records are kept, the key to which the ship's record moves."""
 
 
 def may_be_automatic(plan: Plan, evidence: Evidence) -> bool:
     """Returns whether automatic arbitration is worth trying. It may still leave the conflict to a person."""
     automatic = plan.rule.policy.strategy != "manual" or plan.rule.merges
-    return automatic or evidence.all_equal(plan) or evidence.postponed is not None or evidence.outside_scope
+    return (
+        automatic
+        or evidence.vacated
+        or evidence.all_equal(plan)
+        or evidence.postponed is not None
+        or evidence.outside_scope
+    )
 
 
 def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str:
@@ -41,6 +50,8 @@ def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str
     ship, shore = evidence.last_written(plan, "ship"), evidence.last_written(plan, "shore")
     if evidence.obstacle or ship is None or shore is None:
         return evidence.obstacle or "One end's row could not be read."
+    if evidence.vacated and evidence.shore and not ship.row:
+        return Ruling("shore", evidence.shore.row, "The ship's record has moved to a new key.")
     if evidence.earlier_rows and ship.row:
         return "The ship's last change was not made on its earlier one, as when a cascade has removed that row."
     if evidence.all_equal(plan):

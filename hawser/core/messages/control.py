@@ -49,6 +49,8 @@ class VerdictMessage(NamedTuple):
     """The ship's key as MessagePack, if the ship has the row under another key than the shore."""
     seen_below: bytes = b""
     """The `seen` of each rule that a delete could cascade into. See `apply.cascades`."""
+    new_key: bytes = b""
+    """As MessagePack, the key that the ship's record gets if both records are kept. See `apply.renumbering`."""
 
 
 class AnswerMessage(NamedTuple):

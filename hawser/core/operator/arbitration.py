@@ -41,7 +41,7 @@ class Conflict(BaseModel):
     diverged: bool = Field(description="Whether it was closed with the two ends' rows still different.")
     opened_at: datetime
     closed_at: datetime | None
-    taken: str | None = Field(description="What the verdict took: ship, shore, merged, columns or equal.")
+    taken: str | None = Field(description="What the verdict took: ship, shore, merged, columns, equal or both.")
     decided_by: str | None
     reason: str | None
     workflow: str | None = Field(
@@ -74,13 +74,15 @@ class ConflictDetail(Conflict):
     merged: Side | None = Field(None, description="The row that `take: merged` results in. Null if there is no merge.")
     clashing: list[str] = Field([], description="The columns of the merge that need a side or a value.")
     outside_scope: bool = Field(False, description="Whether the shore's row no longer belongs to this ship.")
+    can_keep_both: bool = Field(False, description="Whether these may be two records, of which one can get a new key.")
+    new_key: str | None = Field(None, description="The key that a verdict for both records gives the ship's.")
     cascades_to: list[str] = Field(
         [], description="The rules whose rows may be deleted too, if the verdict deletes this row."
     )
 
 
 class Decision(Justification):
-    """A person's decision on a conflict: a whole side, the merge, or a side or a value for each column."""
+    """A person's decision on a conflict: a side, the merge, a side or a value for each column, or both records."""
 
     take: AnyCase[Literal["ship", "shore", "merged"]] | None = Field(
         None, description="The row to take for every column that `columns` and `values` do not name."
@@ -88,6 +90,10 @@ class Decision(Justification):
     columns: dict[str, AnyCase[End]] = Field({}, max_length=MAX_COLUMNS)
     values: dict[str, str | None] = Field(
         {}, max_length=MAX_COLUMNS, description="Values to set, by column, as text or null."
+    )
+    keep_both: bool = Field(
+        False,
+        description="Keeps both records. The ship's gets a new key, which `values` may set, and its children follow.",
     )
     revision: Count | None = Field(
         None, description="The revision of the evidence that you saw. The decision is refused if there is a newer one."

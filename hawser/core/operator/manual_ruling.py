@@ -11,7 +11,7 @@ from hawser.core.conflicts.merging import Merge, merge_evidence
 from hawser.core.conflicts.ruling import Ruling, format_column_names, ruling_by_strategy
 from hawser.core.operator.arbitration import Decision
 from hawser.core.rows.fit import value_misfit
-from hawser.core.rows.schema import Kind
+from hawser.core.rows.schema import Column, Kind
 from hawser.core.rows.values import Row, Value, parse_value
 from hawser.core.rules.plan import Plan
 
@@ -39,11 +39,14 @@ def _compose_row(
     take, ship, shore = decision.take, rows["ship"], rows["shore"]
     chosen: dict[int, Value] = {}
     for name, text in decision.values.items():
-        position = _position(plan, name)
-        chosen[position] = _parse_typed(plan, position, text)
+        position = column_position(plan, name)
+        column = plan.columns[position]
+        if position < plan.key_width or position in plan.constants:
+            raise InvalidInputError(f'"{column.name}" is part of the key or has a fixed value, so it cannot be set.')
+        chosen[position] = parse_typed(column, text)
     if ship and shore:
         for name, end in decision.columns.items():
-            position = _position(plan, name)
+            position = column_position(plan, name)
             chosen[position] = (ship if end == "ship" else shore)[position]
         start = _starting_row(plan, evidence, take, ship, shore, now_utc)
     elif take in ("ship", "shore") and (row := rows[take]) and not decision.columns:
@@ -89,7 +92,7 @@ def _refuse_undecided(plan: Plan, undecided: Collection[int], take: str | None) 
         raise InvalidInputError(f"These columns differ too: {columns}. Choose for each, or take a side for the rest.")
 
 
-def _position(plan: Plan, name: str) -> int:
+def column_position(plan: Plan, name: str) -> int:
     if (position := plan.position(name.strip())) is None:
         column_names = [column.name for column in plan.columns]
         advice = suggest(name, column_names, f"It has {', '.join(column_names)}.")
@@ -97,11 +100,8 @@ def _position(plan: Plan, name: str) -> int:
     return position
 
 
-def _parse_typed(plan: Plan, position: int, text: str | None) -> Value:
+def parse_typed(column: Column, text: str | None) -> Value:
     """Parses a value that a person typed. No error message repeats the text, because it is a row's value."""
-    column = plan.columns[position]
-    if position < plan.key_width or position in plan.constants:
-        raise InvalidInputError(f'"{column.name}" is part of the key or has a fixed value, so it cannot be set.')
     if text is None:
         if not column.nullable:
             raise InvalidInputError(f'"{column.name}" cannot be NULL.')

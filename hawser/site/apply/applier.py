@@ -39,8 +39,9 @@ from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import RelationGuard
+from hawser.site.apply.renumbering import apply_with_renumbering
 from hawser.site.apply.write_sets import UnsuitableSetError, WriteSet
-from hawser.site.apply.writes import BoundChange, apply_one
+from hawser.site.apply.writes import BoundChange
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.ledger import Ledger, StreamLedger
 from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
@@ -413,7 +414,7 @@ class _Attempt:
     async def _apply_one(self, bound: BoundChange, peer: PeerStateCache) -> ApplyNote:
         """Applies one change. If it fails and an earlier change of a related rule is outstanding, it waits instead."""
         try:
-            note = await apply_one(self.mysql, bound, peer, self._relations)
+            note = await apply_with_renumbering(self.shapes, self.batch.stream, bound, peer, self._relations)
         except RowFaultError as fault:
             note = ApplyNote(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:

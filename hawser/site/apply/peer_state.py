@@ -136,8 +136,16 @@ class PeerStateCache:
 
     def contested(self, plan: Plan, change: Change) -> bool:
         """Returns whether this site has a write of its own to the key that the change's origin had not seen."""
-        writes = self._last_writes
-        return bool(writes) and any(writes.get(key, 0) > change.seen for key in self._change_identities(plan, change))
+        return bool(self._last_writes) and self.last_write(plan, change) > change.seen
+
+    def last_write(self, plan: Plan, change: Change) -> int:
+        """Returns the seq of this site's last write to the change's key, or 0 if the peer has seen all its writes."""
+        return max((self._last_writes.get(key, 0) for key in self._change_identities(plan, change)), default=0)
+
+    def forget_writes(self, plan: Plan, change: Change) -> None:
+        """Forgets this site's writes to the change's key, because they were to a record that now has another key."""
+        for key in self._change_identities(plan, change):
+            self._last_writes.pop(key, None)
 
     def tolerance(self, plan: Plan) -> LoadTolerance | None:
         return load_tolerance(self._loads, plan, self._end)

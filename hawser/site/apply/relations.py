@@ -86,6 +86,11 @@ class RelationGuard:
         (await self._rules_with_collisions()).add(plan.rule.name)
         self._collisions |= dict.fromkeys((await identify(self._shapes.mysql, plan, keys)).values(), collides)
 
+    async def is_colliding(self, plan: Plan, key: Row) -> bool:
+        """Returns whether each end is known to have inserted a record of its own under the key."""
+        identity = (await identify(self._shapes.mysql, plan, [key]))[key]
+        return self._collisions.get(identity, await self._peer.has_collision([identity], []))
+
     async def has_doubtful_parent(self, target: TargetTable, writes: Sequence[tuple[Row | None, Row]]) -> bool:
         """Returns whether a write, given as its row before and after, would get a parent that was not meant.
 

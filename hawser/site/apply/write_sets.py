@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import as_write
+from hawser.core.apply.renumbering import is_renumbered
 from hawser.core.apply.replies import ApplyNote
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import ApplyStatus, Change, Operation
@@ -63,6 +64,7 @@ class WriteSet:
         for target, change in self._changes:
             if (
                 is_control_message(change)
+                or is_renumbered(change)
                 or peer.has_conflict(target.plan, change)
                 or peer.contested(target.plan, change)
             ):

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from hawser.core.apply.cascades import is_unchecked
 from hawser.core.apply.detector import OUT_OF_SCOPE, ApplyDecision, as_write
+from hawser.core.apply.renumbering import is_renumbered
 from hawser.core.apply.replies import ApplyNote
+from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import RowFaultError
 from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.messages.control import is_control_message
@@ -112,7 +114,8 @@ async def _decide(
         return detector.decide(change, current, contested)
     # The scope is checked first, so that a node learns nothing of a row that is not its own.
     if not await target.in_scope(mysql, list(filter(None, locked.values()))):
-        if not await target.in_scope(mysql, list(filter(None, at_new_key))) or not await _was_in_scope(bound, peer):
+        is_honest = _may_be_another_record(bound) or await _was_in_scope(bound, peer)
+        if not is_honest or not await target.in_scope(mysql, list(filter(None, at_new_key))):
             raise RowFaultError(OUT_OF_SCOPE)
         decision = ApplyDecision(ApplyStatus.CLASH)
     elif peer.has_conflict(plan, change):
@@ -125,6 +128,17 @@ async def _decide(
     if result and not await target.in_scope(mysql, [result]):
         raise RowFaultError(OUT_OF_SCOPE)
     return decision
+
+
+def _may_be_another_record(bound: BoundChange) -> bool:
+    """Returns whether a ship may have generated, for a record of its own, the key that another ship's row has.
+
+    A key that an application chooses names one record, so a write to it is a write to that other ship's row.
+    """
+    plan, change = bound.target.plan, bound.change
+    is_new = change.operation == Operation.INSERT or change.baseline == DISPUTED or is_renumbered(change)
+    is_generated = plan.rule.keys or plan.rule.keys_kept_apart or any(it.auto_increment for it in plan.columns)
+    return is_new and plan.rule.two_way and bool(is_generated)
 
 
 async def _was_in_scope(bound: BoundChange, peer: PeerStateCache) -> bool:

@@ -150,7 +150,7 @@ class ChangeWriter(ABC):
         event = write.event
         drafts: list[RoutedDraft] = []
         for route in self._routes.by_table[event.table]:
-            if route.interleaved is not None and not (write.origin or event.before):
+            if route.interleaved is not None and not (write.origin or write.renumbers or event.before):
                 self._check_inserted_key(route, route.interleaved, event)
             if route.decoder and not event.partial:
                 drafts += self._draft(route, write)

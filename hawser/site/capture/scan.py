@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
+from hawser.core.apply.renumbering import RENUMBERING_ORIGIN
 from hawser.core.base.errors import HawserError
 from hawser.core.base.units import format_size
 from hawser.core.capture.cursor import Cursor
@@ -33,6 +34,8 @@ class CapturedWrite(NamedTuple):
     event: RowEvent
     origin: str | None
     """The peer whose change the applier has made here, or None for the site's own write."""
+    renumbers: bool = False
+    """Whether a ship's applier has made it, to give a record a new key. It then counts as the ship's own."""
 
 
 class CapturedMessage(NamedTuple):
@@ -249,7 +252,9 @@ class _Scan:
             event = event if name == event.table else event._replace(table=name)
             event = event if event.has_names else event.with_names(self._tables[name].columns)
             self._has_unmarked_writes = True
-            if event.before or event.after:
+            if cursor.origin and cursor.origin[0] == RENUMBERING_ORIGIN:
+                step.items += _renumbering_writes(event, self._tables[name])
+            elif event.before or event.after:
                 step.items.append(CapturedWrite(event, cursor.origin[0] if cursor.origin else None))
             else:
                 step.stop_event = TableChange(halts={name: "was truncated"})
@@ -285,6 +290,15 @@ class _Scan:
             step.stop_event = Watermark(note)
         elif kind == Marker.ACTIVATION:
             step.stop_event = ActivationMarker(note, str(event.position))
+
+
+def _renumbering_writes(event: RowEvent, table: Table) -> list[CapturedWrite]:
+    """Returns a write of a renumbering, as a delete and an insert if it may have changed the key of a rule's row."""
+    event, before, after = event._replace(unchecked=False), event.before, event.after
+    keys = table.key or [name for index in table.unique_keys for name in index]
+    if before and after and any(before.get(name) != after.get(name) for name in keys):
+        return [CapturedWrite(half, None, True) for half in (event._replace(after=None), event._replace(before=None))]
+    return [CapturedWrite(event, None, True)]
 
 
 def _notice_oversize(cursor: Cursor, event: RowEvent) -> None:

@@ -6,11 +6,13 @@ messages into the binlog. `n` rises with each write, so that MySQL logs every wr
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
 import zstandard
 
+from hawser.core.apply.renumbering import RENUMBERING_ORIGIN
 from hawser.core.apply.streams import ApplyOutcome, ParkedRule, Stream
 from hawser.core.base.formats import RecordFormat, from_fields
 from hawser.core.messages.control import pack_messages
@@ -61,11 +63,24 @@ async def begin_with_rows(mysql: MySQL, streams: Iterable[Stream]) -> None:
 
     The session first takes the server's present step and offset, for the keys that its writes and triggers generate.
     """
+    settings = "SET auto_increment_increment = DEFAULT, auto_increment_offset = DEFAULT"
+    await mysql.rows(f"{settings}; BEGIN; {_write_rows(streams)}")
+
+
+@asynccontextmanager
+async def as_own_writes(mysql: MySQL, stream: Stream) -> AsyncIterator[None]:
+    """Makes intake take the block's writes as this site's own renumbering, and what follows as the stream's again.
+
+    After an error, the caller must roll back to before the block.
+    """
+    await mysql.rows(_write_rows([Stream(RENUMBERING_ORIGIN, 0, "")]))
+    yield
+    await mysql.rows(_write_rows([stream]))
+
+
+def _write_rows(streams: Iterable[Stream]) -> str:
     values = ", ".join(f"({literal(stream.origin)}, {stream.epoch}, {literal(stream.name)})" for stream in streams)
-    await mysql.rows(
-        "SET auto_increment_increment = DEFAULT, auto_increment_offset = DEFAULT;"
-        f"BEGIN; INSERT INTO hawser.ledger (origin, epoch, stream) VALUES {values} ON DUPLICATE KEY UPDATE n = n + 1"
-    )
+    return f"INSERT INTO hawser.ledger (origin, epoch, stream) VALUES {values} ON DUPLICATE KEY UPDATE n = n + 1"
 
 
 def outcome_update(outcome: ApplyOutcome) -> str:

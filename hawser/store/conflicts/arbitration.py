@@ -1,6 +1,6 @@
 """What people do with conflicts: look at them, decide them, cancel them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 
 from hawser.core.apply.cascades import cascading_rules
@@ -19,6 +19,7 @@ from hawser.core.operator.arbitration import (
     differing_columns,
     shown_side,
 )
+from hawser.core.operator.keeping_both import why_not_both
 from hawser.core.operator.manual_ruling import proposed_merge, ruling_for
 from hawser.core.rules.plan import Plan
 from hawser.store.conflicts import ancestors, conflict_queries, conflicts
@@ -28,8 +29,8 @@ from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 
 MAX_BULK = 5000
-OperatorAction = Callable[[ConflictRecord, Decision, str], None]
-"""What a person does with a conflict: `resolve` or `cancel`."""
+OperatorAction = Callable[[ConflictRecord, Decision, str], Awaitable[None]]
+"""What a person does with a conflict, such as `resolve` or `cancel`."""
 
 
 async def find(session: Session, query: ConflictQuery, identifiers: Sequence[int] | None = None) -> list[Conflict]:
@@ -68,6 +69,8 @@ async def show(session: Session, plans: PlanCache, identifier: int, viewer: str 
         merged=shown_side(plan, merged and ObservedRow(merged.row, "both")),
         clashing=[plan.columns[at].name for at in merged.clashes] if merged else [],
         outside_scope=evidence.outside_scope,
+        can_keep_both=conflict.undecided and why_not_both(plan, evidence) is None,
+        new_key=plan.display_key(conflict.new_key) if conflict.new_key else None,
         cascades_to=await _cascades_to(session, plans, conflict),
     )
 
@@ -89,17 +92,18 @@ async def _cascades_to(session: Session, plans: PlanCache, conflict: ConflictRec
     return []
 
 
-def resolve(conflict: ConflictRecord, decision: Decision, person: str) -> None:
-    """Makes a verdict of the person's decision."""
+def require_evidence(conflict: ConflictRecord) -> None:
     if not conflict.has_evidence:
         raise StaleRequestError(f"Conflict {conflict.id} does not have both rows yet. {conflict.summary}")
-    ruling = ruling_for(conflict.plan, conflict.evidence, decision, datetime.now(UTC))
-    if conflict.state == State.DETECTED:
-        conflict.move(State.AWAITING_MANUAL)
-    conflict.decide(ruling, person)
 
 
-def cancel(conflict: ConflictRecord, decision: Decision, person: str) -> None:
+async def resolve(conflict: ConflictRecord, decision: Decision, person: str) -> None:
+    """Makes a verdict of the person's decision for one row."""
+    require_evidence(conflict)
+    conflict.decide_by_hand(ruling_for(conflict.plan, conflict.evidence, decision, datetime.now(UTC)), person)
+
+
+async def cancel(conflict: ConflictRecord, decision: Decision, person: str) -> None:
     """Closes the conflict, and changes neither row."""
     conflict.move(State.CANCELLED)
     conflict.decided_by, conflict.reason, conflict.diverged = person, decision.reason, True
@@ -138,7 +142,7 @@ async def decide(
         )
     await ancestors.find_ancestor(session, plans, conflict)
     was_in_set = conflict.in_set
-    act(conflict, decision, person)
+    await act(conflict, decision, person)
     if not decision.dry_run:
         conflict.blocked_by = None
         if was_in_set:

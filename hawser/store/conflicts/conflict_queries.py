@@ -220,6 +220,10 @@ async def lost_parent(
     session: Session, node: str, parents: Sequence[bytes], since: datetime, end: End, ship_seq: int | None, rule: str
 ) -> int | None: ...
 @query
+async def taken_in(session: Session, conflict: int) -> str | None: ...
+@query
+async def postponed_near(session: Session, node: str, table: str) -> list[int]: ...
+@query
 async def related_conflict(
     session: Session,
     node: str,

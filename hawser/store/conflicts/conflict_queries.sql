@@ -162,8 +162,15 @@ WHERE node = $1 AND identity = ANY($2) AND two_records AND EXISTS (
     SELECT FROM conflicts c WHERE (c.node, c.identity) = ($1, lost.identity) AND c.id >= lost.id AND c.two_records
       AND (c.closed_at >= (SELECT at FROM written) OR c.ship_seq > $5)
   )
-  AND (state = 'CANCELLED' OR taken NOT IN ($4, 'equal') AND (rival IS NULL OR taken <> 'merged'))
+  AND (state = 'CANCELLED' OR taken NOT IN ($4, 'equal') AND (taken, $4) <> ('both', 'shore') AND (rival IS NULL OR taken <> 'merged'))
   AND NOT EXISTS (SELECT FROM conflicts c WHERE (c.node, c.identity) = ($1, lost.identity) AND c.closed_at IS NULL);
+
+-- name: taken_in
+SELECT taken FROM conflicts WHERE id = $1;
+
+-- name: postponed_near
+-- The node's undecided conflicts that a row of the table $2 may have postponed.
+SELECT id FROM conflicts WHERE node = $1 AND closed_at IS NULL AND deferrals > 0 AND verdict IS NULL AND $2 = ANY(tables);
 
 -- name: related_conflict
 -- An open conflict that the conflict $3 may wait for, so none that waits for it in turn. With $6, only those over these keys count.

@@ -242,7 +242,7 @@ async def follow_rule(session: Session, plans: PlanCache, conflict: ConflictReco
 
 async def conclude(session: Session, plans: PlanCache, conflict: ConflictRecord) -> None:
     """Confirms a verdict that has been applied wherever it had to be, or expires it if there is newer evidence."""
-    if conflict.verdict is None or conflict.is_verdict_outdated:
+    if conflict.verdict is None or (conflict.is_verdict_outdated and not conflict.new_key):
         return await expire(session, plans, conflict, applied=True)
     await verdict_rows.complete(session, plans, conflict, conflict.verdict)
     conflict.confirm(conflict.verdict)

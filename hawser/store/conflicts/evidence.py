@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hawser.core.apply.renumbering import SHARED_CHILD, is_renumbered, vacates_key
 from hawser.core.apply.streams import Stream
 from hawser.core.apply.tolerance import DISPUTED
 from hawser.core.base.errors import NotFoundError
@@ -19,6 +20,7 @@ from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflict_queries, conflicts
+from hawser.store.conflicts.followers import release_children
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import ConflictSignal, signal_conflicts
@@ -71,6 +73,7 @@ class EvidenceRecorder:
                 written = written._replace(written_ms=None)
             evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
             evidence = _with_refusal(evidence._replace(cause=_cause(status, reason)), status, reason)
+            evidence = _with_renumbering(evidence, change, reason)
             conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
             conflict_id = await self._store(conflict, evidence_changed=True)
         return conflict_id
@@ -98,9 +101,8 @@ class EvidenceRecorder:
             rival = None
         postponed = PostponedChange("ship", change.baseline, status == ApplyStatus.DUPLICATE, ship_seq=change.seq)
         waits = status in POSTPONING and has_one_key and not rival
-        evidence = Evidence(
-            two_inserts=change.operation == Operation.INSERT, postponed=postponed if waits else None, rival=rival
-        )
+        is_new = change.operation == Operation.INSERT or (is_renumbered(change) and not vacates_key(change))
+        evidence = Evidence(two_inserts=is_new, postponed=postponed if waits else None, rival=rival)
         conflict = conflicts.new(self.stream.origin, self.stream.epoch, plan, identity, key, evidence)
         return (
             conflict
@@ -198,6 +200,8 @@ class EvidenceRecorder:
             conflict.evidence, _ = conflict.evidence.with_answer(conflict.plan, found, None, message.seq)
         if applied:
             await conflicts.conclude(self.session, self.plans, conflict)
+            if conflict.new_key:
+                await release_children(self.session, self.plans, conflict)
         else:
             await conflicts.expire(
                 self.session, self.plans, conflict, True, answer.reason or None, answer.status == ApplyStatus.UNLINKED
@@ -256,7 +260,21 @@ def _with_ship_row(
     if written:
         written = written._replace(row=convert_row(written.row, plan, conflict.plan, earlier.row if earlier else None))
     evidence = evidence.with_change(plan, written, change.seq)
-    return evidence.with_delete("ship") if change.operation == Operation.DELETE else evidence
+    return (
+        evidence.with_delete("ship") if change.operation == Operation.DELETE and not vacates_key(change) else evidence
+    )
+
+
+def _with_renumbering(evidence: Evidence, change: Change, reason: str) -> Evidence:
+    """Returns the evidence with what it means if the ship's change has followed a record to its new key."""
+    evidence = evidence._replace(vacated=vacates_key(change))
+    if not is_renumbered(change):
+        return evidence
+    if reason == SHARED_CHILD:
+        return evidence._replace(obstacle=SHARED_CHILD)
+    return (
+        evidence._replace(obstacle=None).with_unknown_parents() if evidence.vacated else evidence.with_unknown_parents()
+    )
 
 
 def _command_row(message: Change, answer: AnswerMessage) -> ObservedRow | None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.states import State
 from hawser.store.conflicts import ancestors, conflicts
-from hawser.store.conflicts.waits import review_catch_ups, review_related_conflicts
+from hawser.store.conflicts.waits import review_catch_ups, review_parent_collisions, review_related_conflicts
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
 
@@ -26,8 +26,11 @@ async def advance(
 ) -> None:
     """Makes the next transition that needs no person and no MySQL, or all such transitions, if any is due."""
     state, summary, had_verdict = conflict.state, conflict.summary, conflict.verdict is not None
-    if state == State.DETECTED and conflict.deferrals:
+    was_released = state == State.AWAITING_MANUAL and conflict.evidence.parent_resets
+    if (state == State.DETECTED and conflict.deferrals) or was_released:
         await review_related_conflicts(session, conflict)
+    elif state == State.DECIDED and conflict.new_key:
+        await review_parent_collisions(session, conflict)
     await ancestors.find_ancestor(session, plans, conflict)
     if state == State.DETECTED and conflict.backlog_arrived:
         await review_catch_ups(session, plans, conflict, now)

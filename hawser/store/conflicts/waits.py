@@ -4,7 +4,7 @@ from datetime import datetime
 
 from hawser.core.apply.cascades import cascading_rules
 from hawser.core.conflicts.record import ConflictRecord
-from hawser.core.conflicts.ruling import Ruling, arbitrate
+from hawser.core.conflicts.ruling import BOTH, Ruling, arbitrate
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries
 from hawser.store.conflicts.conflicts import UNSURE_PARENT, related
@@ -23,11 +23,26 @@ async def review_related_conflicts(session: Session, conflict: ConflictRecord) -
             session, node, parents, conflict.since, end, postponed.ship_seq, rule
         ):
             why = f"It belongs to the {end}'s record in conflict {lost}, which that verdict did not keep."
+            if (await conflict_queries.taken_in(session, lost)) == BOTH:
+                why = f"It belongs to the ship's record in conflict {lost}, and has not yet followed it to its new key."
             conflict.evidence = conflict.evidence._replace(obstacle=why)
         elif not conflict.blocked_by and await conflict_queries.has_collision(session, node, parents, [], None):
             conflict.evidence = conflict.evidence._replace(obstacle=UNSURE_PARENT)
     if conflict.evidence.obstacle:
         conflict.blocked_by = None
+
+
+async def review_parent_collisions(session: Session, conflict: ConflictRecord) -> None:
+    """Holds back a verdict that keeps both records while the ship has another record under a parent's key.
+
+    The shore's record would otherwise become a child of that one on the ship.
+    """
+    node, parents = conflict.node, conflict.evidence.shore_parents
+    conflict.blocked_by = None
+    if parents and await conflict_queries.has_collision(session, node, parents, [], None):
+        conflict.blocked_by = await conflict_queries.related_conflict(
+            session, node, conflict.identity, conflict.id, [], False, parents
+        )
 
 
 async def review_catch_ups(session: Session, plans: PlanCache, conflict: ConflictRecord, now_utc: datetime) -> None:

@@ -30,6 +30,12 @@ SELECT v.* FROM published JOIN rule_versions v USING (rule, version) WHERE defin
 SELECT id FROM assignments JOIN rule_versions USING (rule, version)
 WHERE id = ANY($1) AND checks_keys AND definition ? 'keys_kept_apart';
 
+-- name: take_new_key
+-- Returns $2, or a step $3 more than the last key that was taken, if that is higher. With $4, the key stays free.
+INSERT INTO new_keys VALUES ($1, $2::numeric - $3::integer * $4::boolean::integer)
+ON CONFLICT (shore_table) DO UPDATE SET highest = greatest(new_keys.highest + $3, $2) - $3 * $4::integer
+RETURNING highest + $3 * $4::integer;
+
 -- name: shore_key_report
 SELECT report FROM shore_keys;
 

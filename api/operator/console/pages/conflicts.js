@@ -117,6 +117,7 @@ function decisions(conflict, choosing) {
     "div.actions",
     conflict.ship && conflict.shore && [offer(t("Take the ship's row"), "resolve", safe, { take: "ship" }), offer(t("Take the shore's row"), "resolve", safe, { take: "shore" })],
     conflict.merged && (choosing || !conflict.clashing.length) && mix(t("Take the merge"), "merged", conflict.clashing, t("First choose a side where both ends changed the value.")),
+    conflict.can_keep_both && offer(t("Keep both records"), "resolve", t("The ship's record gets a new key, and the rows that refer to it follow. The shore's record stays as it is."), { keep_both: true }),
     choosing && mix(t("Take the chosen values"), "shore", conflict.differing, t("First choose a value in each marked line.")),
     offer(t("Close without a verdict"), "cancel", t("Neither row is changed, so the ends stay different.")),
   );
@@ -137,6 +138,7 @@ export async function conflict(_, id) {
         [t("Rule"), [ruleLink(now.rule), ` v${now.rule_version}`]],
         [t("Node"), nodeLink(now.node)],
         [t("Key"), rowLink(now)],
+        [t("New key of the ship's record"), found?.new_key],
         [t("Opened"), when(now.opened_at)],
         [t("Follows"), conflictLink(now.supersedes)],
         [t("Followed by"), conflictLink(now.superseded_by)],

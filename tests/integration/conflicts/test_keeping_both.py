@@ -1,0 +1,136 @@
+"""`--keep-both` gives the ship's record of a key clash a new key, and every row that refers to it follows."""
+
+from tests.integration.conflicts.test_merging import write_offline
+from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
+
+SITES = (SHORE, SHIP, OTHER_SHIP)
+ID = "id BIGINT AUTO_INCREMENT PRIMARY KEY"
+TABLES = {
+    "x_order": f"{ID}, title VARCHAR(20) UNIQUE",
+    "x_line": f"{ID}, work BIGINT, note VARCHAR(20), FOREIGN KEY (work) REFERENCES x_order (id)",
+    "x_photo": f"{ID}, line BIGINT, name VARCHAR(20),"
+    " FOREIGN KEY (line) REFERENCES x_line (id) ON DELETE CASCADE ON UPDATE CASCADE",
+    "x_tag": "work BIGINT, tag CHAR(9), PRIMARY KEY (work, tag), FOREIGN KEY (work) REFERENCES x_order (id)",
+}
+TREES = """SELECT title, note, name FROM x_order o LEFT JOIN x_line l ON work = o.id LEFT JOIN x_photo ON line = l.id
+ORDER BY 1, 2, 3"""
+TAGS = "SELECT title, tag FROM x_order JOIN x_tag ON work = id ORDER BY 1, 2"
+
+
+def sync_orders(world, by_ship=False, **overrides):
+    """Publishes two-way rules for the tables. With `by_ship`, a row belongs to the ship on which it is inserted."""
+    for site in SITES:
+        for table, columns in TABLES.items():
+            owner = f", vessel VARCHAR(9) DEFAULT '{site}' INVISIBLE" if by_ship else ""
+            world.sql(site, f"CREATE TABLE {table} ({columns}{owner})")
+    world.interleave()
+    common = BOTH | {"nodes": [SHIP, OTHER_SHIP], "keys": "interleaved", "allow_cascade": True}
+    common |= {"filter": {"vessel": "$node.id"}} if by_ship else {}
+    world.publish(*(world.rule(table, **common | overrides.get(table, {})) for table in TABLES))
+
+
+def order(site, line):
+    """Returns the SQL with which a site inserts order 7, as after it has lost its offset, and a tree of rows below."""
+    return (
+        f"INSERT INTO x_order VALUES (7, '{site}'); INSERT INTO x_tag VALUES (7, 'urgent'), (7, '{site}');"
+        f"INSERT INTO x_line VALUES (1, 7, '{site} a'), ({line}, 7, '{site} b');"
+        f"INSERT INTO x_photo VALUES ({line}, 1, '{site} a'), ({line + 1}, {line}, '{site} b')"
+    )
+
+
+def tree(site, title=None):
+    return [(title or site, f"{site} {letter}", f"{site} {letter}") for letter in "ab"]
+
+
+def open_conflicts(world):
+    listed = (conflict for table in TABLES for conflict in world.conflicts(rule=table))
+    return {(it["rule"].removeprefix(world.prefix), it["key"]): it for it in listed if not it["closed_at"]}
+
+
+def settle(world):
+    """Waits until no conflict is open, and asserts that nothing was rejected."""
+    eventually(lambda: world.wait() or not open_conflicts(world))
+    world.wait()
+    assert [result for table in TABLES for _, result in world.results(rule=table) if "REJECTED" in result] == []
+
+
+def test_both_orders_keep_their_own_rows_on_every_site_whatever_is_written_meanwhile(world):
+    sync_orders(world)
+    world.sql(SHIP, "CREATE TABLE x_local (work BIGINT, FOREIGN KEY (work) REFERENCES x_order (id))")
+    write_offline(world, (SHORE, order(SHORE, 10)), (SHIP, order(SHIP, 20) + "; INSERT INTO x_local VALUES (7)"))
+    waiting = open_conflicts(world)
+    parent, child = waiting["order", "7"], waiting["line", "1"]
+    assert "--keep-both" in world.hawser("conflicts", "show", parent["id"])
+    assert "One end has no row" in world.resolve(waiting["line", "20"], "--keep-both", status=2)
+    assert "Either keep both" in world.resolve(parent, "--keep-both", "--take", "ship", status=2)
+    assert "Another row has the new key" in world.resolve(child, "--keep-both", "--set", "id=10", status=2)
+    world.resolve(parent, "--keep-both", "--dry-run")
+    # The child is decided first, so its verdict must wait for its parent's.
+    world.resolve(child, "--keep-both", "--set", "id=555")
+    eventually(lambda: f"Waiting for conflict {parent['id']}" in open_conflicts(world)["line", "1"]["summary"])
+    with world.offline():
+        assert f"gives the record of {SHIP} the key 2000" in world.resolve(parent, "--keep-both")
+        eventually(lambda: f"Waiting for {SHIP}" in open_conflicts(world)["order", "7"]["summary"])
+        world.sql(SHIP, "UPDATE x_order SET title = 'edited'; INSERT INTO x_line (work, note) VALUES (7, 'late')")
+        world.sql(SHORE, "UPDATE x_order SET title = 'office'; INSERT INTO x_line (work, note) VALUES (7, 'z')")
+    settle(world)
+    for site in SITES:
+        assert world.sql(site, "SELECT * FROM x_order ORDER BY id") == [(7, "office"), (2000, "edited")]
+        assert world.sql(site, TREES) == [
+            ("edited", "late", None),
+            *tree(SHIP, "edited"),
+            *tree(SHORE, "office"),
+            ("office", "z", None),
+        ]
+        assert world.sql(site, TAGS) == [
+            ("edited", SHIP),
+            ("edited", "urgent"),
+            ("office", SHORE),
+            ("office", "urgent"),
+        ]
+    assert world.sql(SHIP, "SELECT * FROM x_local") == [(2000,)]
+    assert [(it["state"], it["taken"]) for it in world.conflicts(rule="x_order")] == [("CONFIRMED", "both")]
+
+    write_offline(
+        world, (SHIP, "UPDATE x_line SET note = 'one' WHERE id = 555"), (SHORE, "UPDATE x_line SET note = ''")
+    )
+    assert "two versions of one record" in world.resolve(open_conflicts(world)["line", "555"], "--keep-both", status=2)
+
+
+def test_two_ships_with_the_same_keys_each_keep_their_rows_and_learn_nothing_of_the_others(world):
+    sync_orders(world, by_ship=True, x_tag={"direction": "up", "conflict": None}, x_line={"priority": "high"})
+    world.sql(OTHER_SHIP, order(OTHER_SHIP, 10).replace("(7, 'urgent'), ", ""))
+    world.wait()
+    write_offline(world, (SHIP, order(SHIP, 20)))
+    level = "UPDATE nodes SET client_level = $1 WHERE id = 'ship-1'"
+    with world.offline():
+        ((current,),) = world.inside.postgres("SELECT client_level FROM nodes WHERE id = 'ship-1'")
+        world.inside.postgres(level, 1)
+        refusal = world.resolve(open_conflicts(world)["order", "7"], "--keep-both", status=2)
+        world.inside.postgres(level, current)
+        assert f"The client on {SHIP} is too old" in refusal
+        for key in (("line", "1"), ("order", "7")):
+            world.resolve(open_conflicts(world)[key], "--keep-both")
+    settle(world)
+    assert [world.sql(site, TREES) for site in SITES] == [tree(SHIP) + tree(OTHER_SHIP), tree(SHIP), tree(OTHER_SHIP)]
+    assert world.sql(SHORE, TAGS) == [(SHIP, SHIP), (SHIP, "urgent"), (OTHER_SHIP, OTHER_SHIP)]
+    assert world.sql(OTHER_SHIP, "SELECT id FROM x_order") == [(7,)]
+
+
+def test_lines_that_arrive_after_the_verdict_follow_and_a_verdict_that_fails_changes_nothing(world):
+    sync_orders(world)
+    world.sql(SHORE, "ALTER TABLE x_line ADD must INT NOT NULL")
+    with world.offline():
+        world.sql(SHORE, "INSERT INTO x_order VALUES (7, 'same')")
+        world.sql(SHIP, "INSERT INTO x_order VALUES (7, 'Same'); INSERT INTO x_line VALUES (1, 7, 'ship')")
+    world.resolve(eventually(lambda: open_conflicts(world).get(("order", "7"))), "--keep-both")
+    successor = eventually(lambda: world.conflicts("--state", "AWAITING_MANUAL", rule="x_order"))[0]
+    assert "duplicate a unique key" in successor["summary"]
+    assert world.sql(SHIP, "SELECT o.id, work FROM x_order o, x_line") == [(7, 7)]
+    world.sql(SHIP, "UPDATE x_order SET title = 'other'")
+    eventually(lambda: world.json("conflicts", "show", successor["id"])["ship"]["row"]["title"] == "other")
+    world.resolve(successor, "--keep-both")
+    eventually(lambda: world.conflicts("--state", "CONFIRMED", rule="x_order"))
+    world.sql(SHORE, "ALTER TABLE x_line DROP must")
+    settle(world)
+    assert [world.sql(site, TREES) for site in SITES] == [[("other", "ship", None), ("same", None, None)]] * 3
