@@ -34,6 +34,7 @@ from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, inbox, plans, queries
 from ship_agent.storage.records import ActiveRules, Credentials, Health, KafkaTrimPoint, LatestOffer, ResultProgress
 from ship_agent.storage.state import ShipState, explain_sqlite_error
+from ship_agent.sync import triggers
 from ship_agent.sync.activation import ShipRuleStager
 from ship_agent.sync.apply import ShipApplyStep
 from ship_agent.sync.expiry import count_expiries
@@ -62,6 +63,7 @@ class ShipClient(CaptureSupervisor):
         self._health_loop = Loop("health", self._save_health, policy, SAMPLE_SECONDS)
         self._expiry_loop = Loop("expiries", self._count_expiries, policy, _POLL_SECONDS)
         self._keys_loop = Loop("keys", self._review_keys, policy, key_checks.CHECK_SECONDS)
+        self._triggers_loop = Loop("triggers", self._review_triggers, policy, triggers.CHECK_SECONDS)
         self._link_loops = self._send_loop, self._poll_loop, self._heartbeat_loop = (
             Loop("send", self._sender.run, policy),
             Loop("listen", self._poll, policy),
@@ -80,6 +82,7 @@ class ShipClient(CaptureSupervisor):
                     self._health_loop,
                     self._expiry_loop,
                     self._keys_loop,
+                    self._triggers_loop,
                     *self._link_loops,
                 ]
             ):
@@ -119,7 +122,11 @@ class ShipClient(CaptureSupervisor):
         """A version that was refused is always due, since its problem may have been cured."""
         active = self._state.get(ActiveRules)
         is_due = active.refused or active.revision != self._state.get(LatestOffer).revision
-        return ShipRuleStager(self._state, await self._connect.settings()) if is_due else None
+        if not is_due:
+            return None
+        # The heartbeat that reports a version as active must already have its warnings.
+        await self._review_triggers()
+        return ShipRuleStager(self._state, await self._connect.settings())
 
     async def _chunk_requests(self) -> list[tuple[chunks.ChunkRequest, Plan]]:
         requests = [chunks.unpack(chunks.ChunkRequest, body) for body in queries.oldest_chunk_requests(self._state)]
@@ -158,7 +165,7 @@ class ShipClient(CaptureSupervisor):
         stall_reason = f"Nothing captured for {format_duration(self.silent_seconds)}."
         return self._status(self._state.get(Cursor), failure, recover_command, stall_reason)
 
-    # The applier, health, expiries and keys.
+    # The applier, health, expiries, keys and triggers.
 
     async def _apply(self) -> float:
         parked_before = inbox.parked_rules(self._state)
@@ -184,6 +191,10 @@ class ShipClient(CaptureSupervisor):
 
     async def _review_keys(self) -> None:
         if await review_keys(self._state, self._pool):
+            self._heartbeat_loop.wake.set()
+
+    async def _review_triggers(self) -> None:
+        if await triggers.review_triggers(self._state, self._pool):
             self._heartbeat_loop.wake.set()
 
     # The link.

@@ -23,6 +23,7 @@ from hawser.site.mysql.verdict_ledgers import (
     read_verdict_results,
 )
 from hawser.store.conflicts import conflict_queries, conflicts
+from hawser.store.db import journal
 from hawser.store.db.database import Database, Session, StoreUnavailableError
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
@@ -137,6 +138,7 @@ class ConflictSteps:
                     await self._record_one(session, conflict, results[conflict.id])
 
     async def _record_one(self, session: Session, conflict: ConflictRecord, result: VerdictResult) -> None:
+        await journal.note_altered_value(session, conflict.node, conflict.plan.rule.name, result.reason)
         if result.reason == BEFORE_PARENT:
             await snapshots.check_orphans(session, conflict.node, conflict.plan.rule.name, "ship")
         if result.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from hawser.cli.client import Api
@@ -64,6 +65,7 @@ def report_publication(
         _print_still_to_come(waiting, unfinished)
         if not entries:
             echo("Runs on no node.")
+    print_ship_warnings(entries, locate)
     _exit_if_refused(entries, locate)
     _raise_if_incomplete(waiting, unfinished)
 
@@ -97,6 +99,16 @@ def _print_still_to_come(waiting: Sequence[RolloutEntry], unfinished: Sequence[S
     for load in unfinished:
         if load.deferred:
             echo(f"Still to come: {describe_snapshot(load)}")
+
+
+def print_ship_warnings(entries: Sequence[RolloutEntry], locate: Callable[[Problem], str] = str) -> None:
+    """Prints each warning of the ships once, with the ships that have it."""
+    by_warning: defaultdict[str, list[RolloutEntry]] = defaultdict(list)
+    for entry in entries:
+        for warning in entry.warnings:
+            by_warning[locate(warning)].append(entry)
+    for text, ships in by_warning.items():
+        echo(f"{text} This is so on {_node_names(ships)}.", err=True)
 
 
 def _exit_if_refused(entries: Sequence[RolloutEntry], locate: Callable[[Problem], str]) -> None:

@@ -38,6 +38,7 @@ from ship_agent.storage.records import (
     Health,
     HeartbeatNumbering,
     ResultProgress,
+    TriggerWarnings,
 )
 from ship_agent.storage.state import ShipState
 
@@ -181,6 +182,9 @@ class HeartbeatSender:
                 active={assignment: rule.position for assignment, rule in active.rules.items()},
                 refused=active.refused,
                 blocked=active.blocked,
+                warnings={
+                    key: own for key, own in state.get(TriggerWarnings).by_assignment.items() if key in active.rules
+                },
             ),
             backlogs=gauges.backlogs(state),
             parked=inbox.parked_rules(state),

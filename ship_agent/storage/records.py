@@ -71,6 +71,14 @@ class ActiveRules(BaseModel):
         return self.halted | self.unfit
 
 
+class TriggerWarnings(BaseModel):
+    """The warnings about the ship's triggers, for the rule versions that it runs or has been offered."""
+
+    KEY: ClassVar[str] = "TriggerWarnings"
+
+    by_assignment: dict[int, list[Problem]] = {}
+
+
 class StagedRules(BaseModel):
     """The rules that take effect when intake reaches the activation marker with this note."""
 

@@ -11,7 +11,7 @@ import click
 from hawser.cli.client import Api
 from hawser.cli.output import echo, print_result, print_table
 from hawser.cli.progress import progress_timeout_option
-from hawser.cli.publication import follow_publication, report_publication
+from hawser.cli.publication import follow_publication, print_ship_warnings, report_publication
 from hawser.cli.review import print_applied, print_proposal, review_notes
 from hawser.core.base.errors import InvalidInputError, RulesRefusedError
 from hawser.core.operator.operating import (
@@ -270,6 +270,7 @@ def _print_rollout(entries: Sequence[RolloutEntry]) -> None:
         ],
         [entry.reason for entry in entries],
     )
+    print_ship_warnings(entries)
 
 
 @rules.command("list")

@@ -169,6 +169,8 @@ class RulesAnswer(BaseModel):
     refused: dict[Count, list[Problem]] = {}
     blocked: dict[Count, ShortText] = {}
     """The reason for each active assignment that the ship's table no longer suits."""
+    warnings: dict[Count, list[Problem]] = {}
+    """The warnings about the ship's triggers, for each active assignment that has any."""
 
 
 class HeartbeatNumber(BaseModel):

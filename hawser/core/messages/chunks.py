@@ -212,6 +212,8 @@ class Comparison(NamedTuple):
     """The keys among `differences` whose rows the application has written on the target of a one-way rule."""
     broken_key: Annotated[str, Field(max_length=1000)] = ""
     """The foreign key and the key of one row that has no parent: a refused row of a load, or an orphan."""
+    altered: ShortText = ""
+    """The trigger and the columns, if a trigger has changed a value that the load has written."""
 
 
 _Message = TypeVar("_Message", ChunkRequest, Chunk, Comparison)

@@ -53,6 +53,9 @@ ALERTS = {
         "warning", "Delivery overdue", "See why the ship has not answered. Its commands are kept."
     ),
     "drift": Advice("warning", "Ends differ", "Look at the keys, then run `hawser verify --repair` for the rule."),
+    "trigger_changed_row": Advice(
+        "warning", "A trigger changes synced rows", "Fix the trigger, repair the rule, and then verify it."
+    ),
     "dataset_window": Advice("warning", "Dataset window not followed", "Fix the cause. It is tried again."),
     "backlog_expiry": Advice("notice", "Backlog expiring", "Tell the data's owner."),
     "certificate_expiring": Advice(

@@ -232,6 +232,7 @@ class RolloutEntry(BaseModel):
     reason: str | None = Field(None, description="Why the node does not run the wanted version.")
     client_version: str | None = None
     needs_newer_client: list[str] = Field([], description="The features of the wanted version that its client lacks.")
+    warnings: list[Problem] = Field([], description="The node's triggers that harm the version that it runs.")
 
 
 class Publication(BaseModel):

@@ -160,6 +160,28 @@ class ForeignKey:
 
 
 @dataclass(frozen=True)
+class Trigger:
+    """A trigger, and what its text shows that it does. The names of columns are in lower case."""
+
+    name: str
+    table: TableName
+    sets: tuple[str, ...] = ()
+    """The columns that it sets in the row that is being written."""
+    overwrites: tuple[str, ...] = ()
+    """Those of them that it also sets if they are not NULL."""
+    writes: tuple[TableName, ...] = ()
+    calls: bool = False
+    """Whether it calls a procedure."""
+    is_guarded: bool = False
+    """Whether it tests @hawser_applying."""
+    is_known: bool = True
+    """False if its text could not be read."""
+
+    def writes_to(self, table: TableName) -> bool:
+        return any(name.folded == table.folded for name in self.writes)
+
+
+@dataclass(frozen=True)
 class Table:
     """The definition of a MySQL table, and its relations to other tables through foreign keys."""
 
@@ -185,6 +207,9 @@ class Table:
     """The columns that a foreign key, or a unique key other than the primary key, may depend on."""
     indexed: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()
+    """The names of the table's own triggers."""
+    trigger_effects: tuple[Trigger, ...] = ()
+    """The table's own triggers, and those of other tables that write to it."""
     foreign_keys: tuple[ForeignKey, ...] = ()
     referrers: tuple[ForeignKey, ...] = ()
     """The foreign keys that point to this table."""

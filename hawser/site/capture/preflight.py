@@ -4,17 +4,19 @@ import re
 from collections.abc import Awaitable, Mapping
 from importlib.resources import files
 
+from hawser.core.apply.triggers import HOW_TO_GUARD
 from hawser.core.base.errors import HawserError, full_stop
 from hawser.core.base.findings import Finding
 from hawser.core.base.units import format_duration
 from hawser.core.capture.cursor import describe_unlogged
 from hawser.core.link.protocol import CaptureStatus
+from hawser.core.rows.schema import Trigger
 from hawser.site.capture import kafka
 from hawser.site.capture.connect import ConnectClient, captures_database
-from hawser.site.mysql.catalog import read_triggers
 from hawser.site.mysql.connection import MySQL, MySQLError, MySQLPool
 from hawser.site.mysql.grants import SCHEMA_FORMAT
 from hawser.site.mysql.markers import retention_seconds
+from hawser.site.mysql.triggers import read_triggers
 
 _WEEK_SECONDS = 7 * 86400
 # Here and for the topic, each setting has its wanted value, and the consequence of any other.
@@ -185,13 +187,20 @@ async def _check_schema(mysql: MySQL) -> list[Finding]:
         if version >= SCHEMA_FORMAT
         else Finding("schema", "error", "The hawser schema is out of date.", "Run the SQL that `hawser grants` prints.")
     ]
-    if tables := sorted(str(name) for name in triggers if name.database != "sys"):
-        message = (
-            f"Triggers on {', '.join(tables[:20])} also fire for synced rows, and act twice if both ends have them."
-        )
-        fix = "On the target, begin such a trigger with IF @hawser_applying IS NULL."
-        return [*findings, Finding("triggers", "warning", message, fix)]
-    return [*findings, Finding("triggers", "ok", "No table has a trigger.")]
+    return [*findings, _trigger_finding([trigger for trigger in triggers if trigger.table.database != "sys"])]
+
+
+def _trigger_finding(triggers: list[Trigger]) -> Finding:
+    """Warns of the triggers that have an effect, and do not test @hawser_applying. Only a rule can show more."""
+    if not all(trigger.is_known for trigger in triggers):
+        message = "The hawser schema is of release 0.1.0, so Hawser cannot read what the triggers do."
+        return Finding("triggers", "warning", message, "Run the SQL that `hawser grants` prints.")
+    acting = [it for it in triggers if not it.is_guarded and (it.overwrites or it.writes or it.calls)]
+    if not acting:
+        return Finding("triggers", "ok", "No trigger acts on synced rows." if triggers else "No table has a trigger.")
+    names = ", ".join(f"{trigger.name} on {trigger.table}" for trigger in acting[:20])
+    message = f"These triggers also fire for synced rows, and act twice if both ends have them: {names}."
+    return Finding("triggers", "warning", message, HOW_TO_GUARD.replace("Create it", "Create each"))
 
 
 async def _check_kafka(address: str) -> list[Finding]:

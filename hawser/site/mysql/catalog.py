@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from hawser.core.rows.schema import Column, ForeignKey, Table, TableName, quote
+from hawser.core.rows.schema import Column, ForeignKey, Table, TableName, Trigger, quote
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.sql import literal
+from hawser.site.mysql.triggers import read_triggers
 
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 _LABEL = re.compile(r"x'[0-9a-f]*'|'(?:[^'\\]|''|\\.)*'", re.DOTALL)
@@ -49,7 +50,7 @@ class KeysAndTriggers(NamedTuple):
     """The foreign keys and triggers of the whole server. The more tables it has, the longer they take to read."""
 
     foreign_keys: list[ForeignKey]
-    triggers: defaultdict[TableName, list[str]]
+    triggers: list[Trigger]
 
 
 async def read_keys_and_triggers(mysql: MySQL) -> KeysAndTriggers:
@@ -77,7 +78,8 @@ async def read_tables(
             engine=engine[0][0] or "a view",
             has_unique_keys=bool(indexes.unique_columns),
             indexed=indexes.indexed_columns,
-            triggers=tuple(triggers[name]),
+            triggers=tuple(trigger.name for trigger in triggers if trigger.table == name),
+            trigger_effects=tuple(trigger for trigger in triggers if trigger.table == name or trigger.writes_to(name)),
             unique_keys=tuple(indexes.whole_unique_keys.values()),
             unique_names=tuple(indexes.whole_unique_keys),
             foreign_keys=tuple(key for key in foreign_keys if key.child == name),
@@ -145,14 +147,6 @@ def _with_constrained_columns(table: Table, unique_columns: set[str]) -> Table:
     depends_on_any = "" in in_keys or any(column.generated and column.name in in_keys for column in table.columns)
     constrained = tuple(column.name for column in table.columns if depends_on_any or column.name in in_keys)
     return replace(table, referenced=tuple(sorted(referenced)), constrained=constrained)
-
-
-async def read_triggers(mysql: MySQL) -> defaultdict[TableName, list[str]]:
-    """Reads each table's triggers through a procedure, since seeing them directly takes the privilege to drop them."""
-    triggers = defaultdict(list)
-    for database, table, trigger in await mysql.texts("CALL hawser.list_triggers()"):
-        triggers[TableName(database, table)].append(trigger)
-    return triggers
 
 
 async def _read_foreign_keys(mysql: MySQL) -> list[ForeignKey]:

@@ -77,15 +77,20 @@ def _unquoted(word: str) -> str:
     return word[1:-1].replace(word[0] * 2, word[0]) if word[0] in '`"' else word
 
 
+def split_words(sql: str, sql_mode: int) -> tuple[list[str], list[str]]:
+    """Splits SQL into words, without its comments. Returns each word as a name, and each as a keyword in capitals."""
+    pattern = _token_pattern(sql_mode & (ANSI_QUOTES | NO_BACKSLASH_ESCAPES))
+    words = [match["word"] for match in pattern.finditer(sql) if match["word"]]
+    # After a dot, even a reserved word is a name.
+    keywords = ["" if last == "." else word.upper() for last, word in zip(["", *words], words, strict=False)]
+    return list(map(_unquoted, words)), keywords
+
+
 class _DdlParser:
     """Parses one statement, word by word, and ignores what it does not know."""
 
     def __init__(self, sql: str, database: str, sql_mode: int, folds_names: bool) -> None:
-        pattern = _token_pattern(sql_mode & (ANSI_QUOTES | NO_BACKSLASH_ESCAPES))
-        words = [match["word"] for match in pattern.finditer(sql) if match["word"]]
-        self._names = list(map(_unquoted, words))
-        # After a dot, even a reserved word is a name.
-        self._keywords = ["" if last == "." else word.upper() for last, word in zip(["", *words], words, strict=False)]
+        self._names, self._keywords = split_words(sql, sql_mode)
         self._database, self._folds_names = database, folds_names
         self._index = 0
         self._ddl = Ddl(frozenset(name.lower() for name in self._names))

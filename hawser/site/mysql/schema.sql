@@ -23,7 +23,10 @@ CREATE TABLE IF NOT EXISTS hawser.ledger (
   PRIMARY KEY (origin, epoch, stream)
 ) ENGINE = InnoDB;
 
--- Lets Hawser warn of triggers without the privilege to create or drop them.
+-- These let Hawser warn of triggers without the privilege to create or drop them. Release 0.1.0 calls the first.
 DROP PROCEDURE IF EXISTS hawser.list_triggers;
 CREATE PROCEDURE hawser.list_triggers() READS SQL DATA SQL SECURITY DEFINER
   SELECT event_object_schema, event_object_table, trigger_name FROM information_schema.triggers;
+DROP PROCEDURE IF EXISTS hawser.list_triggers_with_text;
+CREATE PROCEDURE hawser.list_triggers_with_text() READS SQL DATA SQL SECURITY DEFINER
+  SELECT event_object_schema, event_object_table, trigger_name, action_statement, sql_mode FROM information_schema.triggers;

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from hawser.core.apply.triggers import alert_for
 from hawser.core.link.protocol import Alarm
 from hawser.core.operator.alerts import Alert, Trouble
 from hawser.core.operator.audit import AuditEntry, AuditQuery
@@ -18,6 +19,7 @@ AlertKind = Literal[
     "binlog_expiring",
     "shore_change_rejected",
     "drift",
+    "trigger_changed_row",
     "rule_halted",
     "dataset_window",
     "backlog_expiry",
@@ -30,6 +32,12 @@ async def set_alert(session: Session, kind: AlertKind, node: str | None, rule: s
         await db_queries.raise_alert(session, kind, node, rule, message)
     else:
         await db_queries.clear_alert(session, kind, node, rule)
+
+
+async def note_altered_value(session: Session, node: str, rule: str, reason: str) -> None:
+    """Raises the alert `trigger_changed_row` if an applier's reason says that a trigger has changed a synced value."""
+    if message := alert_for(reason):
+        await set_alert(session, "trigger_changed_row", node, rule, message)
 
 
 async def set_alerts(

@@ -19,6 +19,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.rules import End
 from hawser.core.snapshots import range_diff
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
+from hawser.store.db import journal
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_snapshots
@@ -181,6 +182,7 @@ async def _record_findings(
 ) -> None:
     """Stores what the comparison has found, and queues the requests that follow from it."""
     snapshot.broken_key = comparison.broken_key.replace("\0", "\\0") or snapshot.broken_key
+    await journal.note_altered_value(session, snapshot.node, snapshot.rule, comparison.altered)
     if request.mode == Mode.ORPHANS:
         extras = await snapshot_queries.count_extras_among(session, snapshot.id, pack_keys(comparison.suspects))
         snapshot.orphans = len(comparison.suspects) - extras

@@ -263,6 +263,9 @@ async def _update_drift_alert(session: Session, snapshot: SnapshotRecord) -> Non
     parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.left_to_person
     message = f"{' '.join(filter(None, parts))} See: hawser loads show {snapshot.id}"
     await journal.set_alert(session, "drift", snapshot.node, snapshot.rule, message if counts.unexplained else None)
+    # A load or a repair may itself have fired the trigger, so only a verification can show that the ends are equal.
+    if snapshot.purpose == Purpose.VERIFY and not counts.unexplained:
+        await journal.set_alert(session, "trigger_changed_row", snapshot.node, snapshot.rule, None)
 
 
 async def _end_resolved_halts(session: Session, snapshot: SnapshotRecord) -> None:

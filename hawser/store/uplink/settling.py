@@ -14,6 +14,7 @@ from operator import attrgetter
 
 from hawser.core.apply.detector import OUT_OF_SCOPE
 from hawser.core.apply.streams import ApplyBatch, ApplyOutcome, last_seqs, without_key
+from hawser.core.apply.triggers import alert_for
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages import control, skipping
 from hawser.core.messages.control import (
@@ -42,7 +43,7 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
-from hawser.store.db import db_queries, results
+from hawser.store.db import db_queries, journal, results
 from hawser.store.db.db_queries import NewResultException
 from hawser.store.db.results import SHORE_RESULTS_EPOCH, datetime_from_ms
 from hawser.store.repairs import blocking
@@ -116,6 +117,8 @@ class ResultRecorder:
         """The keys that are left to a catch-up, by rule and source."""
         self._before_parents: set[tuple[str, End]] = set()
         """The rule and the source of each row that was applied before its parent."""
+        self._altered: dict[str, str] = {}
+        """The last reason that names a trigger which has changed a synced value, by rule."""
         self._has_follow_up = False
         """Whether the batch may have led to more work, such as a conflict or a fetch."""
 
@@ -156,6 +159,8 @@ class ResultRecorder:
             await blocking.keep_keys(session, node, rule, source, keys)
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, node, rule, source)
+        for rule, reason in self._altered.items():
+            await journal.note_altered_value(session, node, rule, reason)
         flows = [FlowIncrement(node, rule, way, **vars(tally)) for (rule, way), tally in self._tallies.items()]
         await uplink_queries.add_to_flows(session, flows)
         if self._has_follow_up or any(flow.through for flow in flows if flow.direction == "down"):
@@ -171,6 +176,7 @@ class ResultRecorder:
         if needs_catch_up and await self._leave_to_catch_up(plan, "ship", change.seq, change):
             return
         status = ApplyStatus(code)
+        self._note_trigger(plan, reason)
         self._has_follow_up |= change.operation < Operation.PROGRESS and status != ApplyStatus.REJECTED
         if reason == BEFORE_PARENT and status == ApplyStatus.APPLIED:
             self._before_parents.add((plan.rule.name, "ship"))
@@ -182,6 +188,10 @@ class ResultRecorder:
             await chunk_requests.mark_read(self._session, self._node, control.read(SnapshotPayload, change).request)
         elif status != ApplyStatus.REJECTED:
             await self._record_message(plan, change)
+
+    def _note_trigger(self, plan: Plan, reason: str) -> None:
+        if alert_for(reason):
+            self._altered[plan.rule.name] = reason
 
     async def _leave_to_catch_up(self, plan: Plan, source: End, seq: int, change: Change) -> bool:
         """Leaves a change's keys, and its result, to a catch-up. Returns False if the rule does not run that way."""
@@ -200,7 +210,7 @@ class ResultRecorder:
     async def _record_write(self, plan: Plan, change: Change, status: ApplyStatus, reason: str) -> None:
         result, conflict = await self._result_of_change(plan, change, status, reason)
         self._tallies[plan.rule.name, "up"].count(result, reason)
-        if result != Result.APPLIED:
+        if result != Result.APPLIED or alert_for(reason):
             self._add_exception(plan, change, self._batch.stream.epoch, change.seq, result, reason, conflict)
 
     async def _record_whole_row(self, plan: Plan, message: Change, status: ApplyStatus, reason: str) -> None:
@@ -249,6 +259,7 @@ class ResultRecorder:
         """Records what the ship did with a command, a verdict or a whole row."""
         if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
             self._before_parents.add((plan.rule.name, "shore"))
+        self._note_trigger(plan, answer.reason)
         if answer.shows_rival:
             await self._evidence.record_rival(plan, message)
             return

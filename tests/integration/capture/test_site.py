@@ -95,7 +95,8 @@ async def test_doctor_does_not_take_the_retention_of_amazon_rds_from_its_variabl
 def test_doctor_reports_xa_other_engines_triggers_and_an_administrators_account(world):
     world.sql(
         OTHER_SHIP,
-        "CREATE TABLE x_t (id INT) ENGINE = MyISAM; CREATE TRIGGER x_g BEFORE INSERT ON x_t FOR EACH ROW SET @a = 1;"
+        "CREATE TABLE x_t (id INT) ENGINE = MyISAM; CREATE TRIGGER x_g BEFORE INSERT ON x_t"
+        " FOR EACH ROW SET NEW.id = 1;"
         "CREATE TABLE x_u (id INT); XA START 'a'; INSERT INTO x_u VALUES (1);"
         "XA END 'a'; XA PREPARE 'a'; XA ROLLBACK 'a'",
     )
