@@ -12,7 +12,7 @@ def test_ac_001_inserts_updates_and_deletes_each_take_effect_once(world):
     world.count_effects()
     output = world.publish(world.rule(columns=["id", "N", "done_at"], business_time="done_at"))
     assert "rules.yaml:3: warning:" in output
-    assert world.named("triggers (x_insert, x_update, x_delete)") in output
+    assert world.named("triggers (x_delete, x_insert, x_update)") in output
     before = world.flow()["checkpoint"]
     world.write(
         "INSERT INTO x_t VALUES (1, 0, '2001-02-03 04:05:06.7', 'secret'), (2, 0, NULL, 'secret');"
