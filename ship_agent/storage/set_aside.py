@@ -100,7 +100,8 @@ def _set_aside_effect(
     )
     # A catch-up will bring the shore's record later, and by then the ship may have one of its own under the key.
     arrives_later = reason == SUPERSEDED and bool(plan.assignment.target.referenced)
-    if may_be_new and (status == ApplyStatus.CLASH or arrives_later):
+    # The same holds while an insert only waits for another row.
+    if may_be_new and (status in SET_ASIDE or arrives_later):
         return _KeyEffect.COLLIDES
     if change.operation <= Operation.DELETE and status in SET_ASIDE:
         return _KeyEffect.SET_ASIDE

@@ -107,7 +107,10 @@ def _print_warnings(conflict: ConflictDetail) -> None:
     """Prints what a verdict could lose or delete, beyond the two ends' rows."""
     if conflict.earlier:
         echo(f"\nEARLIER is what {conflict.node} had written, and neither end has any more. --set keeps such a value.")
-    if conflict.outside_scope:
+    if conflict.outside_scope and conflict.can_keep_both:
+        echo(f"\nThe shore's row is outside the scope of {conflict.node}, and is probably another ship's record.")
+        echo(f"--take ship overwrites that record, and --take shore deletes the record of {conflict.node}.")
+    elif conflict.outside_scope:
         echo(
             f"\nThe shore's row is outside the scope of {conflict.node}. A verdict that leaves it so deletes it there."
         )

@@ -19,6 +19,8 @@ class Schema(NamedTuple):
     columns: dict[str, str]
     unique: tuple[str, ...] = ()
     parent: Parent | None = None
+    generates_keys: bool = False
+    """Whether `id` is AUTO_INCREMENT."""
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Table:
     """The connection that holds each row lock, by key."""
     users: dict = field(default_factory=dict)
     """The connections whose open transactions hold the table's metadata lock."""
+    counter: int = 1
+    """The lowest key that AUTO_INCREMENT could generate next."""
     denied: bool = False
     """Whether Hawser's account lacks its grant on the table."""
 
@@ -65,7 +69,8 @@ _FIXED_ANSWERS = {
 def describe(tables, sql):
     """Answers a query about the server or its tables' definitions. Returns None for any other statement."""
     if match := re.fullmatch(r"SHOW CREATE TABLE (\S+)", sql):
-        return [("", repr(tables[match[1].replace("`", "")].schema))]
+        table = tables[match[1].replace("`", "")]
+        return [("", f"{table.schema!r}\n) ENGINE=InnoDB AUTO_INCREMENT={table.counter}")]
     if sql.startswith(("SELECT constraint_schema", "SELECT table_schema, table_name, constraint_name")):
         keys = [(name.split("."), table.schema.parent) for name, table in tables.items() if table.schema.parent]
         if "referential_constraints" not in sql:
@@ -78,10 +83,11 @@ def describe(tables, sql):
         table = tables["fleet." + re.search(r"table_name = '(\w+)'", sql)[1]]
         if "statistics" in sql:
             return [("PRIMARY", "id", 0, None), *(("once", name, 0, None) for name in table.schema.unique)]
-        return [_describe_column(name, kind, table.defaults[name]) for name, kind in table.schema.columns.items()]
+        return [_describe_column(table, name, kind) for name, kind in table.schema.columns.items()]
     return next((rows for start, rows in _FIXED_ANSWERS.items() if sql.startswith(start)), None)
 
 
-def _describe_column(name, kind, default):
+def _describe_column(table, name, kind):
+    default, extra = table.defaults[name], "auto_increment" if name == "id" and table.schema.generates_keys else ""
     length, nullable = 2000 * (kind == "varbinary"), "NO" if name == "id" else "YES"
-    return name, kind, kind, 0, length, None, 1, None, nullable, int(default is None), "", default
+    return name, kind, kind, 0, length, None, 1, None, nullable, int(default is None), extra, default

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hawser.site.mysql.connection import MySQL, MySQLError
 from tests.chaos.simulation.catalog import Table, describe
+from tests.chaos.simulation.key_counters import run_counter_statement
 from tests.chaos.simulation.world import current_process
 
 # MySQL's error codes.
@@ -74,6 +75,7 @@ class Server:
         for kind in ("pulse", "barrier", "fence", "activation", "watermark"):
             markers.committed[kind,] = markers.latest[kind,] = {"kind": kind, "n": 0, "note": ""}
         self.connections, self.down_until, self.clock_ahead_seconds = {}, 0, 0
+        self.step, self.offset = 1, 1
 
     def crash(self, seconds):
         """Closes every connection, and refuses new ones for `seconds`."""
@@ -143,6 +145,8 @@ class Connection(MySQL):
         if sql == "SELECT LAST_INSERT_ID()":
             return [(self._last_id,)]
         if (answer := describe(self.server.tables, sql)) is not None:
+            return answer
+        if (answer := run_counter_statement(self.server, sql)) is not None:
             return answer
         if match := re.fullmatch(r"SELECT COUNT\(\*\) FROM \((.*)\) AS t", sql):
             return [(len(await self._run(match[1])),)]
@@ -283,6 +287,8 @@ class Connection(MySQL):
         if row != (before := table.latest.get(key)):
             self._log.append(Operation(table, key, before, row, cascaded))
             table.latest[key] = row
+            if row and table.schema.generates_keys:
+                table.counter = max(table.counter, key[0] + 1)
 
     def _undo(self, length):
         """Undoes the transaction's row operations after the first `length`."""

@@ -28,6 +28,7 @@ from hawser.sandbox.toolchain import fetch_toolchain
 from ship_agent.link.sender import Sender
 from ship_agent.storage import plans
 from tests.chaos.simulation.application_workload import ApplicationWorkload
+from tests.chaos.simulation.keys_workload import KeysWorkload
 from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.rows_workload import RowsWorkload
 from tests.chaos.simulation.stores import DiskError, Postgres
@@ -102,7 +103,7 @@ def _noting_false_alarms(alarms):
 async def _simulate(seed, verbose):
     """Runs the seed's workload, checks it, ends all of its tasks, and returns the outcome."""
     world = World(seed, verbose)
-    workload = (ApplicationWorkload if seed % 2 else RowsWorkload)(world, _postgres)
+    workload = (ApplicationWorkload if seed % 2 else KeysWorkload if seed % 8 == 6 else RowsWorkload)(world, _postgres)
     broken, alarms = [], []
     log = patch.object(logging.root, "handlers", [_ErrorCollector(world, verbose)])
     with workload.fleet.joined(), log, _noting_false_alarms(alarms):

@@ -15,6 +15,7 @@ from hawser.core.operator.arbitration import ConflictQuery, Decision
 from hawser.core.operator.people import Caller, Role
 from hawser.core.rules.parsing import parse_rules
 from hawser.core.rules.versions import CandidateVersion
+from hawser.shore.new_keys import KeepBoth
 from hawser.site.mysql.catalog import read_tables
 from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.markers import write_fence
@@ -199,9 +200,11 @@ class Workload(ABC):
             choice = await self._choose_decision(conflict)
             decision = Decision(**choice, revision=conflict.revision, reason="Looked at.")
             await asyncio.sleep(self._random.uniform(0, 0.5))
-            with suppress(StaleRequestError, InvalidInputError):
+            with suppress(StaleRequestError, InvalidInputError, MySQLError):
                 async with self.fleet.database.transaction() as session:
-                    await arbitration.decide(session, PlanCache(), conflict.id, arbitration.resolve, decision, "admin")
+                    act = KeepBoth(session, MySQLPool(SHORE), {}) if decision.keep_both else arbitration.resolve
+                    with self._world.time_stopped():
+                        await arbitration.decide(session, PlanCache(), conflict.id, act, decision, "admin")
                 self._world.note(f"conflict {conflict.id} of {conflict.node}, {conflict.rule} {conflict.key}: {choice}")
         return queue
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from hashlib import sha256
 from random import Random
@@ -104,6 +105,8 @@ class Process:
     async def pause(self):
         """Waits for as long as a call to a server takes, and for as long as the process is frozen."""
         self.require_alive()
+        if self.world.is_time_stopped:
+            return
         await asyncio.sleep(self.world.random.expovariate(500))
         if (frozen := self.frozen_until - self.world.now()) > 0:
             await asyncio.sleep(frozen)
@@ -121,7 +124,16 @@ class World:
         self.crashed = set()
         """The places at which a process has crashed."""
         self._failure_chances, self._share_of_failing_places = {}, self.random.choice([0, 0.05, 0.15, 0.4])
-        self.processes = {}
+        self.processes, self.is_time_stopped = {}, False
+
+    @contextmanager
+    def time_stopped(self):
+        """Lets the block call MySQL inside a transaction of PostgreSQL, whose model runs only one at a time."""
+        self.is_time_stopped = True
+        try:
+            yield
+        finally:
+            self.is_time_stopped = False
 
     def note(self, text):
         """Adds an event and its time to the trace, which is a digest of the whole run."""

@@ -1,6 +1,9 @@
 """`--keep-both` gives the ship's record of a key clash a new key, and every row that refers to it follows."""
 
+import pytest
+
 from tests.integration.conflicts.test_merging import write_offline
+from tests.integration.harness.disasters import await_gap_noticed, await_healing, gap
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 
 SITES = (SHORE, SHIP, OTHER_SHIP)
@@ -134,3 +137,63 @@ def test_lines_that_arrive_after_the_verdict_follow_and_a_verdict_that_fails_cha
     world.sql(SHORE, "ALTER TABLE x_line DROP must")
     settle(world)
     assert [world.sql(site, TREES) for site in SITES] == [[("other", "ship", None), ("same", None, None)]] * 3
+
+
+def test_a_photo_does_not_join_a_line_that_took_the_key_while_its_own_line_was_waiting(world):
+    sync_orders(world)
+    write_offline(
+        world,
+        (SHIP, "INSERT INTO x_order VALUES (7, 'ship')"),
+        (SHORE, "INSERT INTO x_order VALUES (7, 'shore'); INSERT INTO x_line VALUES (1, 7, 'shore')"),
+    )
+    write_offline(
+        world, (SHIP, "INSERT INTO x_line VALUES (1, 7, 'ship')"), (SHORE, "INSERT INTO x_photo VALUES (1, 1, 'shore')")
+    )
+    assert world.sql(SHIP, "SELECT * FROM x_photo") == []
+    for key in (("order", "7"), ("line", "1")):
+        world.resolve(open_conflicts(world)[key], "--keep-both")
+    settle(world)
+    assert [world.sql(site, TREES) for site in SITES] == [[("ship", "ship", None), ("shore", "shore", "shore")]] * 3
+
+
+def test_a_person_decides_a_line_that_both_orders_had_when_one_got_its_new_key(world):
+    sync_orders(world)
+    rows = "INSERT INTO x_order VALUES (7, '{0}'); INSERT INTO x_line VALUES (1, 7, 'same'), (2, 7, '{0}')".format
+    write_offline(world, (SHIP, rows("ship")), (SHORE, rows("shore")))
+    world.resolve(open_conflicts(world)["line", "2"], "--take", "shore")
+    world.wait()
+    world.resolve(open_conflicts(world)["order", "7"], "--keep-both")
+    world.wait()
+    assert world.sql(SHORE, "SELECT work FROM x_line") == [(7,), (7,)]
+    left = open_conflicts(world)
+    assert "the shore has this row under the old one" in left["line", "1"]["summary"]
+    world.resolve(left["line", "1"], "--keep-both")
+    world.resolve(left["line", "2"], "--take", "shore")
+    settle(world)
+    expected = [("ship", "same", None), ("shore", "same", None), ("shore", "shore", None)]
+    assert [world.sql(site, TREES) for site in SITES] == [expected] * 3
+
+
+@pytest.mark.thorough
+@pytest.mark.light
+@pytest.mark.parametrize("other", [SHORE, OTHER_SHIP])
+def test_orders_that_two_sites_inserted_each_in_a_gap_are_both_kept_with_their_own_rows(world, other):
+    sync_orders(world, by_ship=other != SHORE)
+    with world.offline():
+        with gap(world, other), gap(world, SHIP):
+            world.sql(other, order(other, 10))
+            world.sql(SHIP, order(SHIP, 20))
+        await_gap_noticed(world, "x_order")
+        eventually(lambda: world.sql(SHORE, TREES) == tree(other))
+    for table in TABLES:
+        await_healing(world, table, SHIP)
+    eventually(lambda: all(load["finished_at"] for table in TABLES for load in world.loads("--all", rule=table)))
+    assert [world.sql(site, TREES) for site in (SHORE, SHIP)] == [tree(other), tree(SHIP)]
+    # After gaps on both ends, a person also decides each row that only the shore has.
+    while left := world.wait() or open_conflicts(world):
+        conflict = min((it for it in left.values() if it["state"] == "AWAITING_MANUAL"), key=lambda it: it["id"])
+        can_keep_both = world.json("conflicts", "show", conflict["id"])["can_keep_both"]
+        world.resolve(conflict, *(["--keep-both"] if can_keep_both else ["--take", "shore"]))
+    both = sorted(tree(SHIP) + tree(other))
+    assert [world.sql(site, TREES) for site in (SHORE, SHIP)] == [both, both if other == SHORE else tree(SHIP)]
+    assert [row for row in world.sql(SHORE, TAGS) if "urgent" in row] == sorted([(SHIP, "urgent"), (other, "urgent")])

@@ -129,6 +129,15 @@ def test_conflicts_are_decided_by_keyboard_by_column_and_in_bulk(world, sign_in)
     console.open(f"/audit?rule={rule}&action=conflict")
     expect(console.row(world.named("x_duty"))).to_have_count(4)
 
+    with world.offline():
+        for site in (SHIP, SHORE):
+            world.sql(site, "INSERT INTO x_t (id, v) VALUES (70, %s)", [site])
+    world.wait()
+    console.open(f"/conflicts/{world.conflicts('--key', 70)[0]['id']}")
+    console.press_and_confirm("Keep both records", reason="Two jobs.")
+    console.sees("Confirmed", "New key of the ship's record")
+    assert world.sql(SHORE, "SELECT id, v FROM x_t WHERE id >= 70") == [(70, SHORE), (2000, SHIP)]
+
     viewer = sign_in(world, world.add_user("x_guest", "viewer"))
     viewer.open(f"/conflicts/{third['id']}")
     viewer.sees("Awaits a person", "Only an arbiter may see the rows.")

@@ -148,7 +148,8 @@ export async function conflict(_, id) {
     ];
   });
   if (!found) return [standing, empty(t("Only an arbiter may see the rows."))];
-  const outside = found.outside_scope && h("p", t("The shore's row is outside this ship's scope. A verdict that leaves it so deletes it on the ship. One that moves or replaces it leaves the rows that refer to it as they are."));
+  const anothers = found.can_keep_both && t("The shore's row is outside this ship's scope, and is probably another ship's record. Taking one side loses the other record.");
+  const outside = found.outside_scope && h("p", anothers || t("The shore's row is outside this ship's scope. A verdict that leaves it so deletes it on the ship. One that moves or replaces it leaves the rows that refer to it as they are."));
   const cascades = found.cascades_to.length > 0 && h("p", t("A verdict for no row also deletes the rows that cascade from it, in: {rules}.", { rules: found.cascades_to.join(", ") }));
   return [standing, outside, cascades, evidence(found, choosing), undecided(found) && decisions(found, choosing), quiet(t("The audit trail notes that you have seen these rows."))];
 }
