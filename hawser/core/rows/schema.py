@@ -170,6 +170,8 @@ class Trigger:
     overwrites: tuple[str, ...] = ()
     """Those of them that it also sets if they are not NULL."""
     writes: tuple[TableName, ...] = ()
+    only_inserts: bool = False
+    """Whether it adds rows to those tables, and changes none."""
     calls: bool = False
     """Whether it calls a procedure."""
     is_guarded: bool = False

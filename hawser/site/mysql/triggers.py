@@ -42,6 +42,7 @@ def parse_trigger(name: str, table: TableName, body: str, sql_mode: str = "") ->
         sets=tuple(dict.fromkeys(column for column, _ in assignments)),
         overwrites=tuple(dict.fromkeys(column for column, only_fills in assignments if not only_fills)),
         writes=tuple(dict.fromkeys(words.written_tables())),
+        only_inserts=words.only_inserts(),
         calls="CALL" in keywords,
         is_guarded=any(word == "@" and words.name(at + 1) == "hawser_applying" for at, word in enumerate(keywords)),
     )
@@ -87,6 +88,15 @@ class _Body(NamedTuple):
                     keeps_value = is_default and self._new_column(value + 2) == column and self._has(value + 5, ",")
                     is_tested = self._has(start - 7, "IF") and self._has(start - 3, "IS NULL THEN")
                     yield column, keeps_value or (is_tested and self._new_column(start - 6) == column)
+
+    def only_inserts(self) -> bool:
+        """Returns whether the body inserts, and has no other write, not even ON DUPLICATE KEY UPDATE."""
+        verbs = {
+            verb
+            for at, verb in enumerate(self.keywords)
+            if verb in _WRITING_VERBS and not self._has(at + 1, "(") and not self._has(at - 1, "FOR")
+        }
+        return verbs == {"INSERT"}
 
     def written_tables(self) -> Iterator[TableName]:
         """Yields the tables that the body writes. Of a join in an UPDATE or a DELETE, it yields every table."""

@@ -63,3 +63,16 @@ def test_a_trigger_whose_text_is_unknown_and_one_that_fills_a_new_rules_table_ge
     audits = rule(name="audits", table="fleet.job_audit")
     (indirect,) = indirect_warnings(audits, [rule()], [parse_trigger("t", JOB, AUDIT)], "shore")
     assert ("`hawser grants`" in unknown.message, "acts twice" in indirect.message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "only_inserts"),
+    [
+        ("INSERT INTO log VALUES (REPLACE(NEW.a, 'update', ''))", True),
+        ("INSERT INTO total VALUES (1) ON DUPLICATE KEY UPDATE n = n + 1", False),
+        ("BEGIN INSERT INTO log VALUES (1); DELETE FROM total; END", False),
+        ("SET NEW.a = 1", False),
+    ],
+)
+def test_a_trigger_that_only_adds_rows_is_told_from_one_that_changes_some(body, only_inserts):
+    assert parse_trigger("t", TableName("fleet", "job"), body).only_inserts == only_inserts

@@ -16,16 +16,6 @@ from hawser.core.rules.rules import Rule
 from hawser.core.rules.sensitive import SensitivePolicy
 
 
-class TriggerWrite(NamedTuple):
-    """A trigger that writes to another table, also when it fires for a synced change."""
-
-    trigger: str
-    source: TableName
-    """The table that has the trigger."""
-    target: TableName
-    only_inserts: bool
-
-
 class DraftContext(NamedTuple):
     """What a draft needs to know about the shore, apart from the tables' definitions."""
 
@@ -39,7 +29,6 @@ class DraftContext(NamedTuple):
     """The databases that the shore does not capture."""
     policy: SensitivePolicy
     counter_patterns: Sequence[str] = counters.PATTERNS
-    trigger_writes: Sequence[TriggerWrite] = ()
     holds_ship_names: bool = False
     """Whether the `name_columns` of the draft have the name of a node in them."""
 

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import yaml
 
+from hawser.core.apply.triggers import HOW_TO_GUARD
 from hawser.core.base.errors import RulesRefusedError
 from hawser.core.operator.drafting import columns
-from hawser.core.operator.drafting.context import Drafter, TriggerWrite
+from hawser.core.operator.drafting.context import Drafter
 from hawser.core.operator.drafting.scopes import ByColumn, ByParent, TableScope, UnclearScope
 from hawser.core.operator.drafting.yaml_text import comment, explained, scalar, sequence
-from hawser.core.rows.schema import ForeignKey, Table, TableName, quote
+from hawser.core.rows.schema import ForeignKey, Table, TableName, Trigger, quote
 from hawser.core.rules.checks import check_on_shore, check_overlap
 from hawser.core.rules.parsing import parse_rules
 
@@ -195,14 +196,14 @@ class TableDraft:
             return f"{self.scope.reason}. As it is, this rule would give every ship all rows."
         if isinstance(self.scope, ByParent) and self.scope.key.parent not in synced:
             return f"its rows follow those of {self.scope.key.parent}, which has no rule that divides them by ship."
-        if log := next((write for write in self.trigger_writes(synced) if write.only_inserts), None):
-            return None if table.referrers else _explain_log(log)
-        return self._refusal(synced)
+        log = next((trigger for trigger in self.writing_triggers(synced) if trigger.only_inserts), None)
+        # Other rows may refer to a row that a trigger has made, and then both ends need that very row.
+        return _explain_log(log) if log and not table.referrers else self._refusal(synced)
 
-    def trigger_writes(self, synced: Collection[TableName]) -> list[TriggerWrite]:
-        """Returns the writes to the table that synced changes of other tables cause."""
-        writes = self.drafter.shore.trigger_writes
-        return [write for write in writes if write.target == self.table.name != write.source and write.source in synced]
+    def writing_triggers(self, synced: Collection[TableName]) -> list[Trigger]:
+        """Returns the other tables' triggers that write to this table, also when they fire for a synced change."""
+        others = (trigger for trigger in self.table.trigger_effects if trigger.table != self.table.name)
+        return [trigger for trigger in others if trigger.table in synced and not trigger.is_guarded]
 
     def _refusal(self, synced: Collection[TableName]) -> str | None:
         """Returns why the shore would refuse the rule, or None."""
@@ -214,11 +215,12 @@ class TableDraft:
         return next((f"its rule {problem.message}" for problem in problems if not problem.warning), None)
 
 
-def _explain_log(write: TriggerWrite) -> str:
+def _explain_log(trigger: Trigger) -> str:
     return (
-        f"the trigger {write.trigger} on {write.source} fills it, on each site and also for synced changes. So each "
-        "site records every change once, and syncing the table would record it twice. To sync it instead, first put "
-        "the trigger's body inside IF @hawser_applying IS NULL THEN ... END IF on every site."
+        f"the trigger {trigger.name} on {trigger.table} fills it, on each site and also for synced changes. So each "
+        "site records every change once, and the trigger can stay as it is, though `rules apply` warns of it. "
+        "If the application writes to the table too, or you want one shared log, sync it, and first change the "
+        f"trigger on every site. {HOW_TO_GUARD}"
     )
 
 

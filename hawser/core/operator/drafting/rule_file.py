@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from hawser.core.apply.triggers import HOW_TO_GUARD
 from hawser.core.base.errors import InvalidInputError
 from hawser.core.base.units import plural
 from hawser.core.operator.drafting.context import DraftContext, Drafter, DraftSchema
@@ -65,9 +66,9 @@ def _entry(draft: TableDraft, synced: set[TableName], objection: str | None) -> 
         yield from comment(f"{draft.table.name} is left out: {objection}", "  ")
         yield from (f"  # {line[2:]}" for line in draft.lines({*synced, draft.table.name}))
         return
-    for write in draft.trigger_writes(synced):
-        text = f"CHECK: the trigger {write.trigger} on {write.source} writes to it, and would act twice for one change."
-        yield from comment(f"{text} `hawser rules apply` prints the line to add.", "  ")
+    for trigger in draft.writing_triggers(synced):
+        text = f"CHECK: the trigger {trigger.name} on {trigger.table} writes to it, and would act twice for one change."
+        yield from comment(f"{text} {HOW_TO_GUARD}", "  ")
     yield from draft.lines(synced)
 
 
@@ -88,6 +89,11 @@ def _notes(drafter: Drafter, active: Sequence[TableDraft]) -> Iterator[str]:
         yield (
             "CHECK: every ship gets every row, because no table or column is named as if it means the ship. "
             "Name one with --ship-table or --ship-column, or confirm this with --shared."
+        )
+    if not all(trigger.is_known for draft in active for trigger in draft.table.trigger_effects):
+        yield (
+            "CHECK: Hawser cannot read what the triggers do, so a table that one fills may get its rows twice. "
+            "Run the SQL of `hawser grants` again, and draft anew."
         )
 
 
