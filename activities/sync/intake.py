@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import cache, partial
 
 from activities.sync.routes import ShoreRoutes, record_target_edits, running_versions, unstage, update_rules
 from hawser.core.apply.tolerance import DISPUTED
@@ -134,23 +135,33 @@ class _CommandDrafter:
         conflicts: Iterable[tuple[bytes, str]],
     ) -> None:
         """`conflicts` has the identity and the ship of each open conflict over one of the rows."""
-        self._mapper, self._images, self.identities = rows.mapper, iter(rows.images), rows.identities
+        self._mapper, self.identities = rows.mapper, rows.identities
+        self._writes = zip(rows.events, rows.images, strict=True)
+        self._groups_in = cache(partial(ships.groups_in, rows.mapper.chain))
         self._ships, self._select, self._loading = ships, ships.selector(rows.passing), ships.groups_of(loading_nodes)
         self._copies, self._stored_copies = copies, deepcopy(copies)
         self.nodes_in_conflict: defaultdict[bytes, set[str]] = defaultdict(set)
         for identity, node in conflicts:
             self.nodes_in_conflict[identity].add(node)
 
-    def next_drafts(self, committed_ms: int) -> Iterable[tuple[RecipientGroup | None, ChangeDraft]]:
+    def next_drafts(self) -> Iterable[tuple[RecipientGroup | None, ChangeDraft]]:
         """Moves to the next write, and returns each of its forms with the ships that get it."""
-        before, after = self._write = next(self._images)
-        mapper, ships = self._mapper, self._ships
+        event, self._write = next(self._writes)
+        (before, after), mapper, ships = self._write, self._mapper, self._ships
+        scopes = event.scopes.get(mapper.chain.name)
+        if event.is_carried and not scopes:
+            return ()
         if not (ships.can_read(before) and ships.can_read(after)):
             return [
                 (None, ChangeDraft(operation_of(before, after), mapper.key(before or after or ()), fault=_UNREADABLE))
             ]
         was_in, is_in = self._select(before), self._select(after)
-        return fan_out(mapper, ships, self._write, was_in, is_in, self._copies, self._loading, committed_ms)
+        if scopes:
+            was_in, is_in = was_in & self._groups_in(scopes[0]), is_in & self._groups_in(scopes[1])
+        drafts = fan_out(
+            mapper, ships, self._write, was_in, is_in, self._copies, self._loading, event.committed_ms, event.is_carried
+        )
+        return ((group, draft._replace(leaving=None)) for group, draft in drafts) if event.is_deleted_later else drafts
 
     def replaced_rows(self, command: Command) -> Iterator[ReplacedRow]:
         """Yields the shore's rows that a command of the current write replaces.
@@ -194,7 +205,7 @@ class _CommandWriter(ChangeWriter):
         """The identity and the ship of each open conflict whose row this step has written so far."""
 
     def _draft(self, route: Route, write: CapturedWrite) -> Iterator[RoutedDraft]:
-        for recipients, draft in self._drafters[route].next_drafts(write.event.committed_ms):
+        for recipients, draft in self._drafters[route].next_drafts():
             if recipients and not recipients.reaches_beyond(write.origin or SHORE):
                 continue
             if recipients and draft.fault == OUTSIDE_WINDOW:
@@ -296,10 +307,14 @@ async def _save_emission(
 
 async def _start_catch_ups(session: Session, step: IntakeStep, routes: ShoreRoutes) -> None:
     """Starts a catch-up for each rule with a row that was logged in part, as if it had been blocked for that moment."""
-    tables = {item.event.table for item in step.scan.items if isinstance(item, CapturedWrite) and item.event.partial}
-    for route in (route for table in tables for route in routes.by_table[table] if route.decoder):
-        for ship in routes.ships[route].all_members:
-            await blocking.ensure_catch_up_pass(session, ship.node, route.rule, "shore", ship.assignment)
+    events = [item.event for item in step.scan.items if isinstance(item, CapturedWrite) and item.event.partial]
+    for table in sorted({event.table for event in events}):
+        has_unknown_move = any(event.is_carried and event.table == table for event in events)
+        for route in routes.by_table[table]:
+            for ship in routes.ships[route].all_members if route.decoder else ():
+                await blocking.ensure_catch_up_pass(session, ship.node, route.rule, "shore", ship.assignment)
+            for node in routes.nodes_of[route.rule] if has_unknown_move else ():
+                await blocking.heal_unknown_move(session, node, route.rule, "shore")
 
 
 def _is_verdict_for_no_row(message: Change) -> bool:

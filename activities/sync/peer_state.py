@@ -11,6 +11,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.shore.shore_evidence import kept_by_ship, wait_for_shore_intake
 from hawser.site.apply.references import RelatedRow
+from hawser.site.apply.retention import RetainedRows
 from hawser.site.mysql.connection import MySQLPool
 from hawser.store.conflicts import conflict_queries
 from hawser.store.db.database import Database
@@ -23,6 +24,8 @@ from hawser.store.snapshots import chunk_requests, snapshots
 
 class ShorePeerState:
     """The shore's `PeerState`, for one batch of one ship. That protocol describes the methods."""
+
+    retained_rows: RetainedRows | None = None
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The shore's routes, and how its rule versions change at a stop event. See hawser/site/capture/routes.py."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -34,16 +35,20 @@ class RunningVersion(NamedTuple):
     """Its source table as of the cursor."""
     rows: list[EmittingAssignment]
     """A row for each ship that runs it."""
+    parents: list[Table]
+    """The tables of its parent chain, as of the cursor."""
 
 
 async def running_versions(session: Session, plans: PlanCache) -> list[RunningVersion]:
     sources, _ = await emission.read_rules(session)
     versions = []
-    for _, group in groupby(await downlink_queries.emitting(session), attrgetter("rule", "version")):
+    for _, group in groupby(await downlink_queries.emitting(session), attrgetter("rule", "version", "parents")):
         rows = list(group)
         plan = await plans.one(session, rows[0].id)
         # A table that was missing at the marker gets its true shape from the DDL that brings it back.
-        versions.append(RunningVersion(plan, sources.get(plan.rule.shore_table, plan.assignment.target), rows))
+        table, links = sources.get(plan.rule.shore_table, plan.assignment.target), plan.assignment.parents.shore.links
+        parents = [sources.get(link.table) or Table(link.table, (), ()) for link in links]
+        versions.append(RunningVersion(plan, table, rows, parents))
     return versions
 
 
@@ -52,17 +57,24 @@ class ShoreRoutes(Routes):
 
     def __init__(self, versions: Sequence[RunningVersion]) -> None:
         super().__init__("shore")
-        self.nodes = {row.id: row.node for _, _, rows in versions for row in rows}
+        self.nodes = {row.id: row.node for version in versions for row in version.rows}
         """The ship of each assignment."""
         self.ships: dict[Route, FilterGroups] = {}
         """The ships of each route that is not blocked."""
-        for plan, table, rows in versions:
+        self.nodes_of: dict[str, list[str]] = defaultdict(list)
+        """The ships of each rule."""
+        for plan, table, rows, parents in versions:
+            self.nodes_of[plan.rule.name] += [row.node for row in rows]
+            self.tables |= {parent.name: parent for parent in parents if parent.name not in self.tables}
+            bindings = [row.bindings for row in rows]
             if unblocked := [row for row in rows if not (row.blocked or row.keeps_keys)]:
                 mapper = shore_mapper(plan, table)
-                ships = FilterGroups(mapper, [(Recipient(row.node, row.id), row.bindings) for row in unblocked])
-                self.ships[self.add(plan, table, EventDecoder(mapper, ships.tests))] = ships
+                ships = FilterGroups(
+                    plan.rule.name, mapper, [(Recipient(row.node, row.id), row.bindings) for row in unblocked]
+                )
+                self.ships[self.add(plan, table, EventDecoder(mapper, ships.tests), bindings)] = ships
             if len(unblocked) < len(rows):
-                self.add(plan, table, decoder=None)
+                self.add(plan, table, None, bindings)
 
     def is_blocked(self, plan: Plan) -> bool:
         """Returns whether any route of the plan's table is blocked."""
@@ -82,7 +94,9 @@ class ShoreRuleStager:
     async def stage(self, mysql: MySQL, note: str) -> bool:
         async with self.database.session() as session:
             due = await downlink_queries.due_to_emit(session)
-            new_tables = {TableName.parse(row.source_table) for row in due if not row.running}
+            new = [row for row in due if not row.running]
+            new_tables = {TableName.parse(row.source_table) for row in new}
+            new_tables.update(TableName(*parent) for row in new for parent in row.parent_tables)
             sources = list((await lock_and_read_tables(mysql, new_tables)).values())
             staged = emission.StagedRoutes(note=note, assignments=[row.assignment for row in due], sources=sources)
             await downlink_queries.set_staged(session, staged.model_dump(mode="json"))
@@ -91,13 +105,14 @@ class ShoreRuleStager:
 
 async def update_rules(session: Session, plans: PlanCache, event: TableChange | ActivationMarker) -> None:
     """Stores the rules and their tables as they are after the event. The caller holds every node's lock."""
-    old_tables = {table.name: table for _, table, _ in await running_versions(session, plans)}
+    running = await running_versions(session, plans)
+    old_tables = {table.name: table for version in running for table in (*version.parents, version.table)}
     renames = await emission.read_renames(session)
     change = await _switch(session, event) if isinstance(event, ActivationMarker) else event
     change.ddl.record_renames(renames)
     await downlink_queries.set_renames(session, renames.model_dump(mode="json"))
     await emission.set_sources(session, list(map(renames.applied_to, {**old_tables, **change.tables}.values())))
-    for plan, table, rows in await running_versions(session, plans):
+    for plan, table, rows, _ in await running_versions(session, plans):
         unfit, tables = why_unfit(plan, table, "shore"), (old_tables.get(table.name, table), table)
         if any(row.blocked != unfit for row in rows):
             await downlink_queries.block_emitting(session, [row.id for row in rows], unfit)

@@ -14,6 +14,8 @@ from hawser.core.rules.checks import check_on_shore, missing_table, unencodable_
 from hawser.core.rules.filters import conditions
 from hawser.core.rules.plan import bind_test
 from hawser.core.rules.policies import Flaw
+from hawser.core.rules.related.chain import parents_of
+from hawser.core.rules.related.checks import reference_notices
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.row_keys import own_key_problems
 from hawser.core.rules.rules import Rule, refers_to_node
@@ -72,6 +74,9 @@ async def check_rules(
         problems += await shore_keys.key_problems(mysql, candidates, publishing)
     problems += _own_key_problems(candidates, others)
     problems += sharing_warnings(candidates, others, catalog.foreign_keys)
+    running = await rules.running_with(store, candidates, retiring)
+    problems += [problem for candidate in candidates for problem in reference_notices(*candidate, running)]
+    problems += _uncaptured_parents(candidates, running, capture)
     problems += _unknown_node_warnings(uploaded, await identity.node_ids(store))
     if any(not problem.warning for problem in problems):
         raise RulesRefusedError(problems)
@@ -89,6 +94,23 @@ def _own_key_problems(candidates: Sequence[CandidateVersion], others: Sequence[R
         problems.extend(own_key_problems(rule, table, earlier, "shore", "the shore"))
         earlier.append(rule)
     return problems
+
+
+def _uncaptured_parents(
+    candidates: Sequence[CandidateVersion], running: Mapping[str, CandidateVersion], capture: Mapping[str, str]
+) -> list[Problem]:
+    """Checks that the shore would see the moves of a parent whose own rule only goes up."""
+    return [
+        Problem(
+            rule.name,
+            ("follows",),
+            f"follows {table.name}, which the shore does not capture. Add its database to HAWSER_DATABASES.",
+        )
+        for rule, _ in candidates
+        if rule.sent_by("shore")
+        for _, table in parents_of(rule.name, running)
+        if not captures_database(capture, table.name.database)
+    ]
 
 
 def _policy_problems(request: Request, rule: Rule) -> list[Problem]:

@@ -315,3 +315,21 @@ SELECT EXISTS (SELECT 1 FROM target_edits WHERE rule = ? AND key IN (?, x'90'));
 
 -- name: delete_old_target_edits
 DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - ?;
+
+
+-- The rows that the ship retains outside its scope. See retained_rows.py.
+
+-- name: rules_with_retained_rows
+SELECT DISTINCT rule FROM retained_rows;
+
+-- name: retained_keys
+SELECT key FROM retained_rows WHERE rule = ?;
+
+-- name: retained_digests
+SELECT digests FROM retained_rows WHERE rule = ? AND key = ?;
+
+-- name: put_retained_row
+INSERT OR REPLACE INTO retained_rows VALUES (?, ?, ?);
+
+-- name: delete_retained_row
+DELETE FROM retained_rows WHERE rule = ? AND key = ?;

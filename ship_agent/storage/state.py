@@ -157,7 +157,8 @@ class ShipState:
         """Returns a stored assignment. Its table's name is in lower case if the ship's MySQL keeps names that way."""
         stored = Assignment.model_validate_json(queries.get_assignment(self, identifier))
         if self.get(Cursor).folds_names:
-            return stored.model_copy(update={"rule": stored.rule.folded_on("ship")})
+            folded = {"rule": stored.rule.folded_on("ship"), "parents": stored.parents.folded_on_ship()}
+            return stored.model_copy(update=folded)
         return stored
 
     async def renames(self) -> ColumnRenames:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from hawser.core.base.errors import Problem
+from hawser.core.base.errors import Problem, UnfitTableError
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.checks import check_on_ship, check_overlap, missing_table, unencodable_filter
 from hawser.core.rules.mapping import Mapper
@@ -15,6 +15,7 @@ from hawser.site.capture.connect import captures_database
 from hawser.site.capture.key_checks import problems_on_ship
 from hawser.site.mysql.catalog import lock_and_read_tables, visible_tables
 from hawser.site.mysql.connection import MySQL
+from hawser.site.mysql.parents import parent_scope
 from hawser.site.mysql.text import can_compare
 from ship_agent.storage.records import ActiveRule, ActiveRules, Credentials, GaugeReadings, LatestOffer, StagedRules
 from ship_agent.storage.state import ShipState
@@ -35,10 +36,11 @@ class ShipRuleStager:
         running = {assignment.rule.name: assignment for assignment in map(self.state.assignment, active.rules)}
         wanted = list(map(self.state.assignment, offer.wanted))
         new = [assignment for assignment in wanted if assignment.id not in active.rules]
-        live = await lock_and_read_tables(mysql, {assignment.rule.ship_table for assignment in new})
+        live = await lock_and_read_tables(mysql, {name for assignment in new for name in _tables_of(assignment)})
         tables = {name: self.state.get(ColumnRenames).applied_to(table) for name, table in live.items()}
         problems = {item.id: await self._check(mysql, item, tables, item.rule.name in running) for item in new}
         refused = {assignment: found for assignment, found in problems.items() if found}
+        _refuse_followers(new, refused)
         staying = _refuse_overlaps(new, running, tables, refused)
         if (offer.revision, refused) == (active.revision, active.refused):
             return False
@@ -68,9 +70,39 @@ class ShipRuleStager:
             check_on_ship(assignment, table, node)
             or list(own_key_problems(rule, table, offered, "ship", node))
             or [Problem(rule.name, *flaw) for flaw in index_flaws(rule, table, "ship", node)]
+            or _check_parents(assignment, table, tables, node)
             or await _check_filter(mysql, assignment, table, node)
             or await problems_on_ship(mysql, rule, table, node, self.state.get(LatestOffer).key_share)
         )
+
+
+def _tables_of(assignment: Assignment) -> list[TableName]:
+    return [assignment.rule.ship_table, *(link.table for link in assignment.parents.ship.links)]
+
+
+def _check_parents(assignment: Assignment, table: Table, tables: Mapping[TableName, Table], node: str) -> list[Problem]:
+    """Checks that the ship's tables have what a following rule needs in order to find its parents."""
+    rule, (_, *names) = assignment.rule, _tables_of(assignment)
+    try:
+        if missing := [name for name in names if name not in tables]:
+            raise UnfitTableError(f"There is no table {missing[0]}")
+        parent_scope(Plan(assignment), table, "ship", [tables[name] for name in names])
+    except UnfitTableError as error:
+        return [Problem(rule.name, ("follows",), f"cannot follow its parents on {node}. {error}.")]
+    return []
+
+
+def _refuse_followers(new: Sequence[Assignment], refused: dict[int, list[Problem]]) -> None:
+    """Also refuses each new version that follows a refused one, whose scope it would otherwise run ahead of."""
+    names = {item.rule.name for item in new if item.id in refused}
+    followers = {
+        item.id: [Problem(item.rule.name, ("follows",), f'follows rule "{follows.rule}", which the ship has refused.')]
+        for item in new
+        if item.id not in refused and (follows := item.rule.follows) and follows.rule in names
+    }
+    if followers:
+        refused |= followers
+        _refuse_followers(new, refused)
 
 
 async def _check_filter(mysql: MySQL, assignment: Assignment, table: Table, node: str) -> list[Problem]:

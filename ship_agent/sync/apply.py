@@ -17,12 +17,14 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.applier import Applier
 from hawser.site.apply.references import RelatedRow
+from hawser.site.apply.retention import RetainedRows
 from hawser.site.apply.step import ApplyStep
 from hawser.site.mysql.connection import MySQLPool
 from hawser.site.mysql.markers import wait_for_intake
 from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, plans, queries, set_aside, unread_messages
 from ship_agent.storage.records import ActiveRules, Credentials, Inbox, LatestOffer, ShipSnapshots
+from ship_agent.storage.retained_rows import StoredRetainedRows
 from ship_agent.storage.state import ShipState
 
 _IDLE_SECONDS = 10.0
@@ -33,6 +35,7 @@ class _ShipPeerState:
 
     def __init__(self, state: ShipState, pool: MySQLPool) -> None:
         self._state, self._pool = state, pool
+        self.retained_rows: RetainedRows | None = StoredRetainedRows(state)
 
     async def rules_in_conflict(self) -> Collection[str]:
         return ()

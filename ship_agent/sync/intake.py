@@ -89,15 +89,17 @@ class _ShipChangeWriter(ChangeWriter):
         """The rules of which the shore may have a stale copy of a row. Only their keys are looked up."""
 
     def _draft(self, route: Route, write: CapturedWrite) -> Sequence[RoutedDraft]:
-        rule, (mapper, _, passing, _) = route.rule, self._step.rows[route]
-        index, (before, after) = next(self._images[route])
+        rule, rows = route.rule, self._step.rows[route]
+        (index, (before, after)), mapper, passing = next(self._images[route]), rows.mapper, rows.passing
+        if (selected := rows.selected(index)) is None:
+            return ()
 
         def pop_stale(key: Row) -> bytes | None:
             return (
                 queries.pop_stale_baseline(self._state, rule, msgpack.packb(key)) if rule in self._stale_rules else None
             )
 
-        was_in, is_in = selects(mapper.filter, before, passing), selects(mapper.filter, after, passing)
+        was_in, is_in = selected
         is_foreign = not is_in and after is not None and not selects(mapper.owner_filter, after, passing)
         refusal = OUT_OF_SCOPE if is_foreign and not self._any_rule_selects(write, index) else ""
         is_loading, committed_ms = rule in self._loading_rules, write.event.committed_ms

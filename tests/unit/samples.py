@@ -2,7 +2,6 @@
 
 import re
 
-from hawser.core.rows.changes import Change
 from hawser.core.rows.schema import Column, Table, TableName
 from hawser.core.rules.mapping import Mapper, selects
 from hawser.core.rules.plan import Assignment, Plan
@@ -57,4 +56,4 @@ class Source:
         if draft is None:
             return None
         self.seq += 1
-        return Change(self.seq, 1, position=(1, self.seq, 0), committed_ms=0, **draft._asdict())
+        return draft.to_change(self.seq, 1, (1, self.seq, 0), 0)

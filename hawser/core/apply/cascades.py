@@ -29,7 +29,7 @@ def may_cascade(plan: Plan, change: Change) -> bool:
 
 def without_checks(change: Change) -> Change:
     """Marks a change as made with foreign_key_checks off. It then needs no parent, and cascades into nothing."""
-    return change._replace(details=_UNCHECKED)
+    return change._replace(details=(*_UNCHECKED, *change.details[2:]))
 
 
 def is_unchecked(change: Change) -> bool:
@@ -91,7 +91,7 @@ def with_seen_below(change: Change, seen: Mapping[str, int]) -> Change:
     packed = msgpack.packb(pairs) if pairs else b""
     if change.operation == Operation.VERDICT:
         return change._replace(details=tuple(control.read(control.VerdictMessage, change)._replace(seen_below=packed)))
-    return change._replace(details=(packed,) if packed else ())
+    return change._replace(details=(packed, *change.details[1:]) if packed else change.details)
 
 
 def seen_below(plan: Plan, change: Change) -> dict[str, int]:

@@ -19,6 +19,7 @@ from hawser.core.messages.control import (
     is_control_message,
 )
 from hawser.core.rows.changes import MAX_CHANGE_BYTES, SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rows.leaving import pack_update
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
@@ -83,7 +84,7 @@ def _replies_to(end: End, plan: Plan, change: Change, note: ApplyNote) -> Iterat
         for key in plan.keys(change):
             yield control_message(change.assignment, Operation.FETCH, key, FetchMessage(change.seq, int(note.status)))
     if end == "shore" and _is_verdict_due_on_ship(plan, change, note):
-        yield _verdict_for_ship(change, note)
+        yield _verdict_for_ship(plan, change, note)
 
 
 def _comparison_message(chunk: Change, note: ApplyNote) -> Change:
@@ -97,12 +98,15 @@ def _is_verdict_due_on_ship(plan: Plan, change: Change, note: ApplyNote) -> bool
     return change.operation == Operation.VERDICT and took_effect and plan.rule.written_on("ship")
 
 
-def _verdict_for_ship(change: Change, note: ApplyNote) -> Change:
+def _verdict_for_ship(plan: Plan, change: Change, note: ApplyNote) -> Change:
     """Returns a verdict that the shore has applied, with the key, baseline and `seen` of the ship's row."""
     verdict = control.read(VerdictMessage, change)
     key = tuple(msgpack.unpackb(verdict.ship_key)) if verdict.ship_key else change.key
     row = None if note.outside_scope else change.values
     about = verdict._replace(ship_key=b"", seen_below=b"")
+    if note.outside_scope and plan.assignment.target.referenced and not verdict.new_key:
+        positions = (position for position in plan.scope_positions if position >= plan.key_width)
+        about = about._replace(leaving=pack_update(change.values, positions))
     message = control_message(change.assignment, Operation.VERDICT, key, about, row)
     # A client that was rolled back does not know `new_key`, and must not just replace the ship's record.
     return message._replace(baseline=DISPUTED if verdict.new_key else verdict.ship_baseline, seen=verdict.ship_seen)

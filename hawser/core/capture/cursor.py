@@ -37,6 +37,17 @@ class RestartPoint(NamedTuple):
     gtids: str
 
 
+class UnfinishedMove(NamedTuple):
+    """How far intake has come with the descendants of one parent's move, which take more than one step."""
+
+    place: tuple[int, ...]
+    """The `RowEvent.place` of the parent's write. The cursor stays before that write until the move is finished."""
+    rank: int
+    """The last branch that was begun. See hawser/site/capture/following/moves.py."""
+    key: bytes
+    """The packed key of the last row that is done in that branch."""
+
+
 class Cursor(AliasedModel):
     """How far a site's intake has read, and what it must remember from there.
 
@@ -110,6 +121,7 @@ class Cursor(AliasedModel):
     """Whether MySQL has lower_case_table_names set. That cannot change once it has data."""
     stray_keys: dict[str, int] = {}
     """For each rule with interleaved keys, when the site last committed an insert with a key outside its share."""
+    unfinished_move: UnfinishedMove | None = None
     moves: int = Field(0, exclude=True)
     """On the shore, how often the cursor had been stored when it was read. Storing it fails if that has changed."""
 

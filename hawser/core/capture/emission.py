@@ -103,15 +103,19 @@ def fan_out(
     copies: StaleCopies,
     loading: frozenset[int],
     committed_ms: int,
+    is_carried: bool = False,
 ) -> Iterator[tuple[RecipientGroup, ChangeDraft]]:
     """Yields each form that one write takes, with the ships that get that form, and updates `copies`.
 
     `images` are the row before and after the write. The sets hold the numbers of filter groups: those that select each
-    image, and those that have a ship which is still loading the rule.
+    image, and those that have a ship which is still loading the rule. A row that `is_carried` along by its parent
+    concerns only the groups that select one of its images.
     """
     # An update stays an update for the first set. The row leaves the second, and enters the third.
     splits = [selected_before & selected_after, selected_before - selected_after, selected_after - selected_before]
     if copies and (stale_holders := _stale_holders(mapper, groups, images, copies)):
+        if is_carried:
+            stale_holders &= selected_before | selected_after
         # Each stale copy is a baseline of its own, so its group gets a command of its own.
         splits = [*(split - stale_holders for split in splits), *(frozenset([number]) for number in stale_holders)]
     for split in splits:

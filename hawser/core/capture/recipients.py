@@ -5,17 +5,26 @@ once. The filter groups that need one write in the same form make up its *recipi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 
 from hawser.core.rows.values import Row
-from hawser.core.rules.filters import ColumnTest, Condition, PassingValues, RowFilter, bind_filter, sort_key
-from hawser.core.rules.mapping import Mapper, Unavailable
+from hawser.core.rules.filters import (
+    ColumnTest,
+    Condition,
+    ConditionGroup,
+    PassingValues,
+    RowFilter,
+    bind_filter,
+    sort_key,
+)
+from hawser.core.rules.mapping import Unavailable
+from hawser.core.rules.related.chain import ParentChain
 from hawser.core.rules.rules import refers_to_node
 
 
@@ -52,18 +61,27 @@ class FilterGroup(NamedTuple):
     members: list[Recipient]
 
 
+class FilteredRows(Protocol):
+    """A filter, with the layout of the rows that it tests."""
+
+    conditions: ConditionGroup
+
+    def bind(self, condition: Condition, bindings: Mapping[str, str]) -> ColumnTest:
+        """Binds a condition to its place in a row, with one node's values for its `$node.` references."""
+
+
 class FilterGroups:
     """The ships that run one version of a rule, in filter groups. A group's number is its index in `groups`."""
 
-    def __init__(self, mapper: Mapper, ships: Sequence[tuple[Recipient, dict[str, str]]]) -> None:
+    def __init__(self, rule: str, layout: FilteredRows, ships: Sequence[tuple[Recipient, dict[str, str]]]) -> None:
         """Groups the ships. Each comes with its values for the rule's `$node.` references."""
-        self._rule = mapper.plan.rule.name
+        self._rule = rule
         self.all_members = [member for member, _ in ships]
         """All the ships, including those that are in no group."""
         shared_tests: dict[tuple[object, ...], ColumnTest] = {}
 
         def test_for(condition: Condition, bindings: dict[str, str]) -> ColumnTest:
-            test = mapper.bind(condition, bindings)
+            test = layout.bind(condition, bindings)
             return shared_tests.setdefault((condition.path, test.literals), test)
 
         by_name: dict[str, FilterGroup] = {}
@@ -72,7 +90,7 @@ class FilterGroups:
             # A ship that lacks a usable attribute selects nothing. It refuses the rule itself, and says why.
             with suppress(KeyError, ValueError):
                 if name not in by_name:
-                    row_filter = bind_filter(mapper.conditions, partial(test_for, bindings=bindings))
+                    row_filter = bind_filter(layout.conditions, partial(test_for, bindings=bindings))
                     by_name[name] = FilterGroup(name, row_filter, [])
                 by_name[name].members.append(member)
         self.groups = list(by_name.values())
@@ -80,7 +98,8 @@ class FilterGroups:
         self.tests = list(shared_tests.values())
         self._tested_positions = sorted({test.position for test in self.tests})
         self._recipient_groups: dict[frozenset[int], RecipientGroup] = {}
-        indexed = _indexable_condition(mapper)
+        self._by_parent_group: defaultdict[str, list[int]] | None = None
+        indexed = _indexable_condition(layout)
         self._index_tests = [test_for(indexed, orjson.loads(group.name)) for group in self.groups] if indexed else []
 
     def recipient_group(self, numbers: frozenset[int]) -> RecipientGroup:
@@ -99,6 +118,14 @@ class FilterGroups:
         return frozenset(
             number for number, group in enumerate(self.groups) if any(member.node in nodes for member in group.members)
         )
+
+    def groups_in(self, chain: ParentChain, scope: Collection[str]) -> frozenset[int]:
+        """Returns the numbers of the groups whose ships are in those groups of the rule's parent chain."""
+        if self._by_parent_group is None:
+            self._by_parent_group = defaultdict(list)
+            for number, group in enumerate(self.groups):
+                self._by_parent_group[chain.group_name(orjson.loads(group.name))].append(number)
+        return frozenset(number for name in scope for number in self._by_parent_group.get(name, ()))
 
     def members(self, nodes: Collection[str]) -> list[Recipient]:
         """Returns those of the nodes that run this version."""
@@ -141,9 +168,9 @@ class FilterGroups:
         return lambda row: () if row[position] is None else by_value.get(sort_key(column, row[position]), ())
 
 
-def _indexable_condition(mapper: Mapper) -> Condition | None:
+def _indexable_condition(layout: FilteredRows) -> Condition | None:
     """Returns a condition such as `vessel: $node.id`, by which a row's value leads straight to its groups."""
-    conditions = (part for part in mapper.conditions.parts if isinstance(part, Condition))
+    conditions = (part for part in layout.conditions.parts if isinstance(part, Condition))
     return next(
         (condition for condition in conditions if condition.operator == "eq" and refers_to_node(condition)), None
     )

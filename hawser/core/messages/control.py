@@ -51,6 +51,8 @@ class VerdictMessage(NamedTuple):
     """The `seen` of each rule that a delete could cascade into. See `apply.cascades`."""
     new_key: bytes = b""
     """As MessagePack, the key that the ship's record gets if both records are kept. See `apply.renumbering`."""
+    leaving: bytes = b""
+    """If the verdict's row is outside the ship's scope, the update with which the ship may retain its own."""
 
 
 class AnswerMessage(NamedTuple):

@@ -29,7 +29,7 @@ def is_named_like_ship_column(name: str) -> bool:
 
 def selects_by_ship(rule: Rule) -> bool:
     """Returns whether a rule gives a ship only the rows that are its own, or that are no ship's."""
-    return bool(getattr(rule, "follows", None)) or _limits_to_ship(rule.filter_on("shore"))
+    return bool(rule.follows) or _limits_to_ship(rule.filter_on("shore"))
 
 
 def _limits_to_ship(tree: Filter) -> bool:

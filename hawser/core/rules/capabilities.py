@@ -21,6 +21,8 @@ CLIENT_LEVEL = 5
 """The level of this release's ship client."""
 
 RULE_FEATURES: dict[str, int] = {
+    "follows": 5,
+    "references": 5,
     "key": 5,
     "keys": 5,
 }

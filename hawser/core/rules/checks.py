@@ -16,6 +16,7 @@ from hawser.core.rules.filters import Condition, conditions
 from hawser.core.rules.overlap import FindColumn, could_overlap
 from hawser.core.rules.plan import Assignment
 from hawser.core.rules.policies import Flaw, setting_flaws
+from hawser.core.rules.related.checks import relation_flaws
 from hawser.core.rules.row_keys import has_one_value, key_advice, key_flaws, keyed
 from hawser.core.rules.rules import NODE_PREFIX, End, Rule, refers_to_node, resolve
 from hawser.core.rules.transforms import converter, inverse, transformed_column
@@ -33,7 +34,7 @@ def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     flaws = flaws or list(_shore_column_flaws(rule, table))
     flaws = flaws or list(key_flaws(rule, table, "shore", "the shore")) or list(_listed_id_flaws(rule, table))
     table = keyed(rule, table, "shore")
-    flaws = flaws or [*_shore_key_flaws(rule, table), *setting_flaws(rule, table)]
+    flaws = flaws or [*_shore_key_flaws(rule, table), *setting_flaws(rule, table), *relation_flaws(rule, table)]
     if rule.sent_by("shore"):
         flaws = flaws or [*_shore_source_flaws(rule, table), *_cascade_flaws(rule, table, "the shore")]
     problems = [Problem(rule.name, path, message) for path, message in flaws]
@@ -87,6 +88,7 @@ def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -
                 rule.sent_by(end)
                 and other.sent_by(end)
                 and rule.table_on(end) == other.table_on(end)
+                and not _follow_different_rules(rule, other)
                 and could_overlap(rule.filter_on(end), other.filter_on(end), find_column)
             ):
                 message = (
@@ -96,6 +98,12 @@ def check_overlap(rule: Rule, others: Sequence[Rule], find_column: FindColumn) -
                 problems.append(Problem(rule.name, ("filter",) if rule.filter else ("table",), message))
                 break
     return problems
+
+
+def _follow_different_rules(one: Rule, other: Rule) -> bool:
+    """Returns whether the same foreign key leads to two rules. No parent is in both, so no child is."""
+    columns = [{item.target.lower() for item in rule.followed_columns} for rule in (one, other)]
+    return bool(one.follows and other.follows and one.follows.rule != other.follows.rule and columns[0] == columns[1])
 
 
 def key_note_problems(rule: Rule, shore_table: Table) -> list[Problem]:

@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 from hawser.core.base.errors import RowFaultError, UnfitTableError
 from hawser.core.base.units import format_size
 from hawser.core.rows.changes import ENTERS_WINDOW, MAX_CHANGE_BYTES, OUTSIDE_WINDOW, Change, Operation
+from hawser.core.rows.leaving import pack_update
 from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value
 from hawser.core.rules.dataset import Bounds
@@ -52,13 +53,28 @@ class ChangeDraft(NamedTuple):
     baseline: bytes | None = None
     business_time: str | None = None
     fault: str | None = None
+    leaving: bytes | None = None
+    """If a delete only takes the row out of a ship's scope, the update that did so. See `rows/leaving.py`."""
 
     def to_change(
         self, seq: int, assignment: int, position: tuple[int, ...], committed_ms: int, seen: int = 0
     ) -> Change:
-        operation, key, columns, values, baseline, time, fault = self
+        operation, key, columns, values, baseline, time, fault, leaving = self
+        details = () if leaving is None else (b"", 0, 0, leaving)
         return Change(
-            seq, assignment, operation, key, columns, values, baseline, position, committed_ms, time, fault, seen
+            seq,
+            assignment,
+            operation,
+            key,
+            columns,
+            values,
+            baseline,
+            position,
+            committed_ms,
+            time,
+            fault,
+            seen,
+            details,
         )
 
 
@@ -86,7 +102,7 @@ class Mapper:
     def __init__(self, plan: Plan, source: Table, end: End) -> None:
         self.plan, self._source, self._end = plan, source, end
         rule = plan.rule
-        self.conditions = rule.filter_on(end)
+        self.conditions, self.chain = rule.filter_on(end), plan.assignment.parents.on(end)
         names = [name for item in rule.columns if (name := item.name_on(end))]
         names += [condition.column for condition in conditions(self.conditions)]
         self.source_columns = tuple(dict.fromkeys(source[name] for name in names))
@@ -232,7 +248,19 @@ class Mapper:
             return ChangeDraft(operation_of(before, after), self.key(latest), (), (), baseline, time, fault), copy
         if new is not None:
             return self._upsert(old, new, copy, time, loading), None
-        return self._remove(copy, time, is_deleted=was_in and after is None)
+        draft, stale = self._remove(copy, time, is_deleted=was_in and after is None)
+        return draft and draft._replace(leaving=self.leaving_update(old, after)), stale
+
+    def leaving_update(self, old: Row | None, after: Row | None) -> bytes | None:
+        """Returns the update with which a ship retains a row that has left its scope, if other rows can refer to it.
+
+        `after` is the source's row. Without the ship's row `old`, the update has only the columns that define a scope.
+        """
+        plan = self.plan
+        if self._end == "ship" or not plan.assignment.target.referenced or not (new := self.target_row(after)[0]):
+            return None
+        positions = plan.differing(old, new) if old else plan.scope_positions
+        return pack_update(new, (position for position in positions if position >= plan.key_width))
 
     def _pop_stale_copy(self, before: Row | None, new: Row | None, pop_stale: PopStale) -> TargetCopy | None:
         """Returns and forgets the stale copy that the target has under the row's old key, or else under its new key."""

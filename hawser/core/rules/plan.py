@@ -15,6 +15,7 @@ from hawser.core.rows.schema import Column, Kind, Table
 from hawser.core.rows.values import Row, Value, digest, key_text, parse_value
 from hawser.core.rules.dataset import Bounds, window_bounds
 from hawser.core.rules.filters import ColumnTest, Condition, RowFilter, bind_filter, conditions
+from hawser.core.rules.related.chain import ParentChains, followed_keys
 from hawser.core.rules.row_keys import keyed
 from hawser.core.rules.rules import ColumnRule, Rule, refers_to_node, resolve
 from hawser.core.rules.sensitive import MASK
@@ -32,7 +33,8 @@ class Assignment(BaseModel):
     target: Table
     """The shore's table as it was when the version was stored. It is the shore's in either direction."""
     bindings: dict[str, str]
-    """This node's values for the rule's `$node.` references."""
+    """This node's values for the `$node.` references of the rule, and of the rules that it follows."""
+    parents: ParentChains = ParentChains()
 
 
 def mapped_part(rule: Rule, table: Table) -> Table:
@@ -53,6 +55,7 @@ def mapped_part(rule: Rule, table: Table) -> Table:
         parents=table.parents,
         referenced=table.referenced,
         constrained=table.constrained,
+        foreign_keys=followed_keys(rule, table),
     )
 
 
@@ -282,15 +285,31 @@ class Plan:
         return bind_filter(self.rule.row_filter, self.target_test)
 
     @cached_property
+    def scope_positions(self) -> list[int]:
+        """The positions of the columns that decide whose scope a row is in."""
+        followed = (self.column_rules.index(item) for item in self.rule.followed_columns if item in self.column_rules)
+        return sorted({*followed, *(test.position for test in self.scope.tests)})
+
+    @property
+    def selects_by_node(self) -> bool:
+        """Whether the rule, or one that it follows, gives each ship other rows."""
+        return bool(self.rule.node_references or self.assignment.parents.attributes)
+
+    @cached_property
     def identifies_node(self) -> bool:
-        """Whether the target can tell this node's rows from those of other nodes."""
+        """Whether the target can tell this node's rows from those of other nodes.
+
+        A parent that the shore sends can move to another ship, with rows below it that came from the first.
+        """
+        if (parents := self.assignment.parents).comes_from_ship and parents.shore.attributes:
+            return True
         by_node = filter(refers_to_node, conditions(self.rule.row_filter))
         return any(map(self.target_test, by_node)) or any(item.has_node_value for item in self.column_rules)
 
     @cached_property
     def identifies_rule(self) -> bool:
         """Whether the target can tell this rule's rows from those of another rule that fills the same table."""
-        if self.constants:
+        if self.constants or self.assignment.parents.on("ship" if self.rule.source == "shore" else "shore").links:
             return True
         checked = len(self.scope.tests)
         return checked > 0 and checked == len(list(conditions(self.rule.row_filter)))

@@ -4,7 +4,7 @@ A stored version is this model as JSON. The classes' docstrings and the fields' 
 docs/rule-file.schema.json.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -35,6 +35,7 @@ End = Literal["ship", "shore"]
 MERGE_KEYS = ("merge", "additive", "absolute", "together")
 """The keys under `conflict` that control how two rows are merged."""
 Priority = Literal["high", "normal", "low"]
+ReferencePolicy = Literal["id_only", "refuse"]
 QuotaAction = Literal["block", "pause_low", "refuse_rules"]
 
 
@@ -239,6 +240,29 @@ class ExpiryPolicy(_Part):
     timezone: Zone = "UTC"
 
 
+class Follows(_Part):
+    """The parent whose scope the rule's rows share: a foreign key, and the rule of the table that it points to."""
+
+    column: str | None = Field(None, description="The listed column that refers to the parent.")
+    columns: tuple[str, ...] | None = Field(None, description="The listed columns of a composite foreign key.")
+    rule: Name = Field(description="The parent's rule.")
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _one_or_many(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _has_columns(self) -> Self:
+        if bool(self.column) == bool(self.columns):
+            raise ValueError("needs either column or columns, such as {column: order_id, rule: orders}")
+        return self
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.columns or (self.column or "",)
+
+
 def _or_text(model: type[BaseModel]) -> Any:
     """Returns an annotation that makes the JSON Schema accept a part's one-word form. It validates nothing."""
     return BeforeValidator(lambda value: value, json_schema_input_type=model | str)
@@ -260,6 +284,10 @@ class Rule(_Part):
     )
     filter: dict[str, JsonValue] | list[JsonValue] | None = Field(
         None, description="Conditions on the source's columns. Only the rows that meet them are synced."
+    )
+    follows: Follows | None = Field(None, description="Syncs each row wherever its parent row is synced.")
+    references: dict[str, AnyCase[ReferencePolicy]] | None = Field(
+        None, description="By column, what a ship does with a row that refers to a row outside its scope."
     )
     on_leave: AnyCase[Literal["delete", "keep"]] = Field(
         "delete", description="What happens to the target's row when its source row leaves the filter."
@@ -399,6 +427,34 @@ class Rule(_Part):
     def key_column(self, name: str) -> ColumnRule | None:
         """Returns the entry under `columns` for a name under `key`. The key is the shore's, so its names come first."""
         return next((item for item in self.columns if item.target.lower() == name.lower()), None) or self.listed(name)
+
+    def name_of_shore_column(self, name: str, end: End) -> str | None:
+        """Returns one end's name for a column of the shore's table, or None if the rule gives it none there."""
+        return next((item.name_on(end) for item in self.columns if item.target.lower() == name.lower()), None)
+
+    @cached_property
+    def followed_columns(self) -> tuple[ColumnRule, ...]:
+        """The entries under `columns` that refer to the followed parent."""
+        return tuple(filter(None, map(self.listed, self.follows.names))) if self.follows else ()
+
+    def follows_key(self, columns: Iterable[str], end: End) -> bool:
+        """Returns whether the columns of a foreign key, in one end's names, are those that the rule follows."""
+        followed = {name.lower() for item in self.followed_columns if (name := item.name_on(end))}
+        return followed == {name.lower() for name in columns}
+
+    def reference_policy(self, columns: Iterable[str], end: End) -> ReferencePolicy | None:
+        """Returns the policy that `references` states for a foreign key, given by its columns in one end's names."""
+        stated = ((self.listed(name), policy) for name, policy in (self.references or {}).items())
+        names = {name.lower() for name in columns}
+        return next((policy for item, policy in stated if item and (item.name_on(end) or "").lower() in names), None)
+
+    def only_refers_by(self, columns: Collection[str], end: End) -> bool:
+        """Returns whether the rule says that a foreign key has no bearing on whose its row is.
+
+        It does so with `id_only`, or by following another key.
+        """
+        follows_another = self.follows is not None and not self.follows_key(columns, end)
+        return (self.reference_policy(columns, end) or ("id_only" if follows_another else None)) == "id_only"
 
     def filter_on(self, end: End) -> ConditionGroup:
         """Returns the filter for the rows that an end sends, in that end's column names.

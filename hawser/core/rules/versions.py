@@ -8,6 +8,7 @@ import orjson
 from hawser.core.rows.schema import Column, Table
 from hawser.core.rules.dataset import is_within
 from hawser.core.rules.filters import Condition, Filter
+from hawser.core.rules.related.chain import ParentChains
 from hawser.core.rules.rules import ColumnRule, End, Rule, resolve
 
 
@@ -31,6 +32,7 @@ class BoundVersion(NamedTuple):
 
     rule: Rule
     bindings: Mapping[str, str] = {}
+    parents: ParentChains = ParentChains()
 
     def literal(self, text: str) -> str:
         """Returns a literal of the rule for this node. A reference that has no value stays as it is written."""
@@ -114,7 +116,15 @@ def _requirements(version: BoundVersion, end: End) -> list[_Requirement]:
         operator = "eq" if tree.operator == "in" else tree.operator
         return _Requirement((tree.column.lower(), operator), frozenset(map(version.literal, tree.literals)))
 
-    return [requirement(part) for part in (*version.rule.filter_on(end).parts, *version.rule.fixed_conditions())]
+    rule = version.rule
+    requirements = [requirement(part) for part in (*rule.filter_on(end).parts, *rule.fixed_conditions())]
+    if rule.follows:
+        requirements.append(_Requirement((rule.follows.rule, rule.followed_columns), frozenset()))
+    path: tuple[object, ...] = ()
+    for link in version.parents.on(end).links:
+        path += (link.table, link.columns)
+        requirements += [own._replace(shape=(path, own.shape)) for own in map(requirement, link.conditions.parts)]
+    return requirements
 
 
 def differences(old: Rule, new: Rule, literals: bool = True) -> Iterator[str]:

@@ -28,7 +28,8 @@ from hawser.core.apply.streams import (
 )
 from hawser.core.base.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.messages import chunks, control
-from hawser.core.rows.changes import BEFORE_PARENT, KEY_ONLY, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rows.changes import KEY_ONLY, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rows.leaving import WITHOUT_PARENT
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -150,6 +151,7 @@ class _Attempt:
             return False
         await self._prepare_relations(bound_changes)
         await self._apply_all(bound_changes, peer)
+        await self._release_retained_rows(bound_changes)
         written = self._checked_writes(bound_changes)
         if children := self._relations.children_of_unchecked_parents(written) - self.rechecked:
             self.rechecked.update(children)
@@ -193,6 +195,14 @@ class _Attempt:
                 for group in self._split_into_sets(run):
                     await self._apply_group(group, peer)
 
+    async def _release_retained_rows(self, bound_changes: Sequence[BoundChange]) -> None:
+        """Deletes the rows that a ship has retained only for rows which these changes have deleted or updated."""
+        if (retention := self._relations.retention) and retention.has_rows():
+            written = {target for target, change in bound_changes if change.operation != Operation.CHUNK}
+            await retention.delete_unreferenced(
+                [target.table for target in written], await self.peer_state.running_plans()
+            )
+
     async def _are_still_uncontested(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> bool:
         """Returns whether the changes that were uncontested still are, now that all their rows are locked.
 
@@ -206,7 +216,7 @@ class _Attempt:
         """Yields the keys of the changes that were applied with foreign key checks on."""
         for target, change in bound_changes:
             note = self.notes.get(change.seq)
-            if not note or (note.status == ApplyStatus.APPLIED and note.reason != BEFORE_PARENT):
+            if not note or (note.status == ApplyStatus.APPLIED and not note.reason):
                 yield from ((target.plan.rule.name, key) for key in target.plan.keys(change))
 
     @cached_property
@@ -419,9 +429,10 @@ class _Attempt:
             note = ApplyNote(ApplyStatus.REJECTED, str(fault))
         except HawserError as error:
             return ApplyNote(ApplyStatus.REJECTED, self._row_fault_or_raise(bound.change, error))
-        if note.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
+        lacks_parent = note.reason == WITHOUT_PARENT
+        if lacks_parent or note.status not in (ApplyStatus.APPLIED, ApplyStatus.ALREADY):
             self._order.check_parked(bound, bound.target.table.related)
-        if note.status == ApplyStatus.UNLINKED:
+        if lacks_parent or note.status == ApplyStatus.UNLINKED:
             self._order.check_overtaken(bound, bound.target.table.related)
         return note
 

@@ -69,10 +69,10 @@ async def missing_parent(mysql: MySQL, target: TargetTable, row: Row, before: Ro
         if not target.positions(key.columns):
             unchecked.append(key)
         elif literals := target.literals_of(key.columns, [row]):
-            exists = await _exists(mysql, key.parent.sql, any_of(key.referenced, literals))
-            if exists is None:
+            is_found = await exists(mysql, key.parent.sql, any_of(key.referenced, literals))
+            if is_found is None:
                 unchecked.insert(0, key)
-            elif not exists:
+            elif not is_found:
                 return _with_values(f"{_name(key)} finds no row in {key.parent}", target, row, key.columns)
     if not unchecked:
         return None
@@ -81,12 +81,12 @@ async def missing_parent(mysql: MySQL, target: TargetTable, row: Row, before: Ro
     return _with_values(cause, target, row, names)
 
 
-async def _exists(mysql: MySQL, table_sql: str, condition: str) -> bool | None:
+async def exists(mysql: MySQL, table_sql: str, condition: str, lock: str = "") -> bool | None:
     """Returns whether a row meets the condition, or None if the account cannot read the table."""
     try:
-        return bool(await mysql.rows(f"SELECT 1 FROM {table_sql} WHERE {condition} LIMIT 1"))
+        return bool(await mysql.rows(f"SELECT 1 FROM {table_sql} WHERE {condition} LIMIT 1{lock}"))
     except MySQLError as error:
-        if error.is_transient:
+        if error.is_transient or error.is_lock_wait:
             raise
         return None
 
@@ -115,7 +115,7 @@ async def _blocking_keys(
         if action in ("CASCADE", "SET NULL") and not is_followed:
             continue
         literals = await _referenced_values(shapes.mysql, table, key, condition)
-        if not literals or not await _exists(shapes.mysql, key.child.sql, children := any_of(key.columns, literals)):
+        if not literals or not await exists(shapes.mysql, key.child.sql, children := any_of(key.columns, literals)):
             continue
         if not is_followed:
             yield key

@@ -7,6 +7,7 @@ changes that the chunk reflects.
 import time
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from hawser.core.base.errors import RowFaultError
 from hawser.core.messages.chunks import (
@@ -26,12 +27,14 @@ from hawser.core.messages.chunks import (
     digest_as_int,
 )
 from hawser.core.rows.changes import MAX_CHANGE_BYTES
+from hawser.core.rows.schema import ForeignKey
 from hawser.core.rows.values import Row
 from hawser.core.rules.dataset import Bounds
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.broken_keys import explain_failed_deletes, missing_parent
 from hawser.site.apply.filling import write_chunk_rows
+from hawser.site.apply.missing_parents import may_lack_parent
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.mysql.catalog import orphan_conditions
 from hawser.site.mysql.connection import FOREIGN_KEY_ERRORS, MySQLError
@@ -203,7 +206,8 @@ class ChunkComparer:
         differences = []
         for key, digest in zip(chunk.keys, chunk.digests, strict=True):
             baseline = digests.get(spellings.get(key, key))
-            if baseline != digest and len(key) == self._width:
+            is_retained = digest is None and self._peer.is_retained(self._plan, spellings.get(key, key))
+            if baseline != digest and len(key) == self._width and not is_retained:
                 mismatch = Mismatch.EXTRA if digest is None else Mismatch.DIFFERENT if baseline else Mismatch.MISSING
                 differences.append(Difference(key, int(mismatch), baseline))
         # A write of this end that the source had not seen is still on its way there, so it is no difference.
@@ -266,13 +270,23 @@ class ChunkComparer:
     async def _orphans(self) -> Comparison:
         """Reports up to a page of rows whose parents are missing as suspects, and the foreign key of the first."""
         target = self._target
-        if not (conditions := list(orphan_conditions(target.table))):
+        running = await self._peer.running_plans()
+        needed = tuple(key for key in target.table.foreign_keys if _needs_parent(target, key, running))
+        if not (conditions := list(orphan_conditions(replace(target.table, foreign_keys=needed)))):
             return Comparison(self._chunk.coverage)
-        stored = await target.pager().first(self._mysql, KeyRange(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
+        pager = target.pager(orphans=True)
+        stored = await pager.first(self._mysql, KeyRange(), f"({' OR '.join(conditions)})", limit=PAGE_ROWS)
         rows = await target.rows_in_scope(self._mysql, target.to_plan_rows(stored))
+        rows = [row for row in rows if not self._peer.is_retained(self._plan, row[: self._width])]
         broken_key = await missing_parent(self._mysql, target, rows[0]) if rows else None
         keys = tuple(row[: self._width] for row in rows)
         return Comparison(self._chunk.coverage, suspects=keys, broken_key=(broken_key or "")[:_MAX_REASON_CHARS])
+
+
+def _needs_parent(target: TargetTable, key: ForeignKey, running: Sequence[Plan]) -> bool:
+    """Returns whether a row that lacks this parent is an orphan. A cascade may have deleted the source's row."""
+    is_doubtful = key.on_delete == "CASCADE" and not target.plan.rule.only_refers_by(key.columns, target.end)
+    return is_doubtful or not may_lack_parent(target, key, running)
 
 
 def _differing_columns(plan: Plan, key: Row, row: Row, source_digests: bytes, detail: int) -> TargetValues:

@@ -49,7 +49,7 @@ async def write_chunk_rows(
     existing = await _lock_existing(mysql, target, keys, present)
     writes, unequal = _plan_writes(target, tolerance, chunk.columns, list(zip(keys, rows, strict=True)), existing)
     suspects += unequal
-    if target.end == "shore" and (plan.constants or plan.scope.tests):
+    if target.end == "shore" and (plan.constants or plan.scope.tests or target.parent_tables):
         writes, out_of_scope = await _split_by_scope(mysql, target, writes)
         suspects += out_of_scope
     in_conflict = await peer.keys_in_conflict(plan, keys)
@@ -101,7 +101,7 @@ async def _split_by_scope(
     mysql: MySQL, target: TargetTable, writes: list[_LoadWrite]
 ) -> tuple[list[_LoadWrite], list[Row]]:
     """Returns the writes whose old and new rows are both in the ship's scope, and the keys of the others."""
-    allowed = {None, *await target.rows_in_scope(mysql, [row for write in writes for row in write if row])}
+    allowed = {None, *await target.rows_in_scope(mysql, [row for write in writes for row in write if row], locks=True)}
     out_of_scope = [write.row[: target.plan.key_width] for write in writes if not allowed.issuperset(write)]
     return [write for write in writes if allowed.issuperset(write)], out_of_scope
 

@@ -13,6 +13,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.apply.references import RelatedRow
+from hawser.site.apply.retention import RetainedRows
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.markers import Marker, hold_marker
 from hawser.site.mysql.text import identify
@@ -23,6 +24,9 @@ class PeerState(Protocol):
 
     A key that is given as bytes is an identity, as `identify` returns it.
     """
+
+    retained_rows: RetainedRows | None
+    """A ship's record of the rows that it retains outside its scope. The shore retains none."""
 
     async def rules_in_conflict(self) -> Collection[str]:
         """Returns the rules that have an open conflict."""
@@ -185,6 +189,13 @@ class PeerStateCache:
     async def is_behind(self, plan: Plan) -> bool:
         """Returns whether this end has writes under the rule that wait for a catch-up. The answer is not cached."""
         return plan.rule.name in rules_behind(await self._peer.running_loads(), self._end)
+
+    def is_retained(self, plan: Plan, key: Row) -> bool:
+        retained = self._peer.retained_rows
+        return retained is not None and retained.digests(plan.rule.name, key) is not None
+
+    async def running_plans(self) -> Sequence[Plan]:
+        return await self._peer.running_plans()
 
     async def edited_on_target(self, plan: Plan, keys: Collection[Row]) -> tuple[Row, ...]:
         return tuple(await self._peer.edited_on_target(plan, keys)) if keys and not plan.rule.two_way else ()

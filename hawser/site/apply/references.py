@@ -31,11 +31,13 @@ class RelatedRow(NamedTuple):
     identity: bytes
     unselected: bool
     """Whether none of the peer's rules for the table selects the row."""
+    is_only_referred_to: bool = False
+    """Whether it is a parent that its child's rule allows to be in any ship's scope."""
 
     @property
     def out_of_scope(self) -> bool:
-        """Returns whether the row is left out by a filter that gives each ship its own rows."""
-        return self.unselected and bool(self.plan.rule.node_references)
+        """Returns whether a filter that gives each ship its own rows leaves the row out, and that matters."""
+        return self.unselected and self.plan.selects_by_node and not self.is_only_referred_to
 
 
 class RelatedRowFinder:
@@ -65,7 +67,8 @@ class RelatedRowFinder:
         present = {parent.key for parent in parents}
         if len(present) < len(referred):
             await self._record_missing(target, key, rows, present)
-        return parents
+        is_reference = target.plan.rule.only_refers_by(key.columns, target.end)
+        return [parent._replace(is_only_referred_to=is_reference) for parent in parents]
 
     async def _record_missing(
         self, child: TargetTable, key: ForeignKey, rows: Sequence[Row], present: set[Row]

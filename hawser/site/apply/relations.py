@@ -16,9 +16,11 @@ from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.broken_keys import explain_key_error
+from hawser.site.apply.missing_parents import lacks_only_allowed_parents
 from hawser.site.apply.new_columns import NewColumnGuard
 from hawser.site.apply.peer_state import PeerState
 from hawser.site.apply.references import RelatedRow, RelatedRowFinder, RuleKey, find_rival
+from hawser.site.apply.retention import Retention
 from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.statements import TargetTable
 from hawser.site.mysql.text import identify
@@ -27,12 +29,18 @@ DOUBTFUL_PARENT = "the row that it refers to is another record on the target, or
 UNSEEN_DESCENDANTS = "The delete would cascade into rows that its origin had not seen as they are."
 
 
+def _minds_leaving_parents(target: TargetTable) -> bool:
+    """Returns whether a change under a parent that has left the ship's scope is a conflict."""
+    return target.plan.rule.two_way or bool(target.parent_tables)
+
+
 class RelationGuard:
     """Checks related rows in one attempt at a transaction. It makes no query for a table without foreign keys."""
 
     def __init__(self, shapes: TableBinder, peer: PeerState, automatic_verdict: bool) -> None:
         self._shapes, self._peer, self._automatic_verdict = shapes, peer, automatic_verdict
         self.new_columns = NewColumnGuard(shapes, peer)
+        self.retention = peer.retained_rows and Retention(shapes, peer.retained_rows)
         self.explain_key_error = partial(explain_key_error, shapes)
         self._references: RelatedRowFinder | None = None
         self._collided_rules: set[str] | None = None
@@ -102,7 +110,7 @@ class RelationGuard:
                 parents = await (await self._finder()).parents(target, key, rows)
                 if await self._has_collision(parents):
                     return True
-                if target.plan.rule.two_way and await self._has_left_scope(parents):
+                if _minds_leaving_parents(target) and await self._has_left_scope(parents):
                     return True
         return False
 
@@ -195,6 +203,13 @@ class RelationGuard:
         await self._peer.wait_for_intake()
         return bool(await self._peer.last_writes(identities) or await self._peer.keys_in_conflict(identities))
 
+    async def may_go_without_parents(self, target: TargetTable, current: Row | None, result: Row) -> bool:
+        """Returns whether each parent that a row lacks may be outside the ship's scope, and the rule allows that."""
+        if target.end != "ship":
+            return False
+        running = await self._peer.running_plans()
+        return await lacks_only_allowed_parents(self._shapes.mysql, target, current, result, running)
+
     async def rival_row(self, target: TargetTable, row: Row) -> Row | None:
         """Locks and returns the row that has this row's unique key under another primary key, if there is one."""
         rival = await find_rival(self._shapes, target.plan, row)
@@ -202,8 +217,8 @@ class RelationGuard:
 
     async def _may_be_doubtful(self, target: TargetTable, parents: Sequence[Plan]) -> bool:
         """Returns whether any row of the parents' rules could be doubtful. If not, no parent needs to be read."""
-        may_leave = target.end == "shore" and target.plan.rule.two_way
-        if may_leave and any(plan.tracks_writes and plan.rule.node_references for plan in parents):
+        may_leave = target.end == "shore" and _minds_leaving_parents(target)
+        if may_leave and any(plan.tracks_writes and plan.selects_by_node for plan in parents):
             return True
         rules = {plan.rule.name for plan in parents}
         return bool(rules) and not rules.isdisjoint(await self._rules_with_collisions())

@@ -17,6 +17,7 @@ from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import RelationGuard
+from hawser.site.apply.retention import Retention, leaving_update
 from hawser.site.apply.writes import BoundChange, RowWrite, statements_in_order
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL
@@ -129,6 +130,8 @@ class WriteSet:
         later_versions = [await self._relations.new_columns.later_version(target) for target in with_deletes]
         if any(later_versions) or await _may_harm_related_rows(writes, self._relations):
             raise UnsuitableSetError
+        if self._relations.retention and await _may_retain_rows(writes, self._relations.retention):
+            raise UnsuitableSetError
 
     async def _write(self, writes: Sequence[RowWrite]) -> None:
         statements: Iterable[str] = _statements(writes)
@@ -144,6 +147,20 @@ class WriteSet:
 async def _capture_may_skip(target: TargetTable, peer: PeerStateCache) -> bool:
     """Returns whether the capture may skip the writes. On a ship it may not: a chunk being read may need them."""
     return target.end == "shore" and not target.plan.rule.two_way and await peer.capture_may_skip(target.table)
+
+
+async def _may_retain_rows(writes: Sequence[RowWrite], retention: Retention) -> bool:
+    """Returns whether a row that leaves the ship's scope may be referred to, also by a row that the set writes."""
+    leaving: defaultdict[TargetTable, list[Row]] = defaultdict(list)
+    for write in writes:
+        if leaving_update(write.change) is not None:
+            leaving[write.target].append(write.change.key)
+    written = {write.target for write in writes if write.result} if leaving else ()
+    parents = {parent for target in written for parent in target.table.parents}
+    for target, keys in leaving.items():
+        if target.table.name in parents or not await retention.are_unreferenced(target, keys):
+            return True
+    return False
 
 
 async def _may_harm_related_rows(writes: Sequence[RowWrite], relations: RelationGuard) -> bool:

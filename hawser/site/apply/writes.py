@@ -13,6 +13,7 @@ from hawser.core.base.errors import RowFaultError
 from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
+from hawser.core.rows.leaving import RETAINED, WITHOUT_PARENT
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, RelationGuard
@@ -48,8 +49,13 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
     target, change = bound
     locked = await _lock_keys(mysql, bound)
     current, *_ = locked.values()
-    decision, reason = await _decide(mysql, bound, locked, peer), ""
+    rebased = (
+        BoundChange(target, relations.retention.rebase(target.plan, change, current)) if relations.retention else bound
+    )
+    decision, reason = await _decide(mysql, rebased, locked, peer, relations)
     is_delete = decision.write and not decision.result
+    if is_delete and current and relations.retention and await relations.retention.retains(target, change, current):
+        return ApplyNote(ApplyStatus.APPLIED, RETAINED)
     if is_delete and (entered := await relations.new_columns.find_values(target, change.key)):
         status = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
         if target.end == "ship":
@@ -58,22 +64,31 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
     if decision.write and (ruling := await _check_related_rows(bound, current, decision.result, relations)):
         decision, reason = ruling
     try:
-        if decision.write and await _write(mysql, bound, current, decision.result, peer, relations):
-            reason = BEFORE_PARENT
+        if decision.write:
+            reason = await _write(mysql, rebased, current, decision.result, peer, relations)
     except MySQLError as error:
         if error.row_fault and await _lock_keys(mysql, bound) != locked:
             # A missing row cannot be locked, and the application has just inserted it.
             return await apply_one(mysql, bound, peer, relations)
-        if error.code in FOREIGN_KEY_ERRORS:
-            reason = await relations.explain_key_error(target, error, current, decision.result)
-            decision = target.detector.set_aside(change, ApplyStatus.UNLINKED)
-        elif error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
-            decision, reason = target.detector.set_aside(change, ApplyStatus.DUPLICATE), error.row_fault or ""
-        else:
+        if not (ruling := await _rule_on_key_error(bound, error, current, decision.result, relations)):
             raise
+        decision, reason = ruling
     if _opens_conflict(target, decision.status):
         await peer.note_set_aside(target.plan, change)
     return await _report(mysql, bound, locked, _Ruling(decision, reason), relations)
+
+
+async def _rule_on_key_error(
+    bound: BoundChange, error: MySQLError, current: Row | None, result: Row | None, relations: RelationGuard
+) -> _Ruling | None:
+    """Sets a change aside if it broke a foreign key, or a unique key of a two-way rule. Otherwise returns None."""
+    target, change = bound
+    if error.code in FOREIGN_KEY_ERRORS:
+        reason = await relations.explain_key_error(target, error, current, result)
+        return _Ruling(target.detector.set_aside(change, ApplyStatus.UNLINKED), reason)
+    if error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
+        return _Ruling(target.detector.set_aside(change, ApplyStatus.DUPLICATE), error.row_fault or "")
+    return None
 
 
 def _opens_conflict(target: TargetTable, status: ApplyStatus) -> bool:
@@ -102,8 +117,8 @@ async def _report(
 
 
 async def _decide(
-    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], peer: PeerStateCache
-) -> ApplyDecision:
+    mysql: MySQL, bound: BoundChange, locked: Mapping[Row, Row | None], peer: PeerStateCache, relations: RelationGuard
+) -> _Ruling:
     """Decides what to do with a change, given its locked rows. Raises if the row is outside the node's scope."""
     target, change = bound
     current, *at_new_key = locked.values()
@@ -111,13 +126,15 @@ async def _decide(
     contested = peer.contested(target.plan, change)
     if change.operation == Operation.VERDICT:
         # A verdict is the shore's own, so it may write a row that is outside the ship's scope.
-        return detector.decide(change, current, contested)
+        return _Ruling(detector.decide(change, current, contested))
     # The scope is checked first, so that a node learns nothing of a row that is not its own.
     if not await target.in_scope(mysql, list(filter(None, locked.values()))):
         is_honest = _may_be_another_record(bound) or await _was_in_scope(bound, peer)
+        if not is_honest and current and change.operation != Operation.INSERT:
+            is_honest = await _has_left_with_parent(mysql, target, None, current, relations)
         if not is_honest or not await target.in_scope(mysql, list(filter(None, at_new_key))):
             raise RowFaultError(OUT_OF_SCOPE)
-        decision = ApplyDecision(ApplyStatus.CLASH)
+        decision = detector.set_aside(change)
     elif peer.has_conflict(plan, change):
         decision = detector.set_aside(change)
     elif plan.rule.two_way and at_new_key and at_new_key[0] not in (None, current):
@@ -125,9 +142,28 @@ async def _decide(
     else:
         decision = detector.decide(change, current, contested, peer.tolerance_for(plan, change))
     result = decision.result or (plan.result(change) if plan.is_whole(change) else None)
-    if result and not await target.in_scope(mysql, [result]):
+    if not result or await target.in_scope(mysql, [result]):
+        return _Ruling(decision)
+    is_set_aside = decision.status in SET_ASIDE
+    keeps_parent = peer.has_conflict(plan, change) or (current and not target.changes_followed_parent(current, result))
+    if is_set_aside and keeps_parent and await target.rows_in_filter(mysql, [result]):
+        return _Ruling(decision)
+    if not await _has_left_with_parent(mysql, target, current, result, relations):
         raise RowFaultError(OUT_OF_SCOPE)
-    return decision
+    return (
+        _Ruling(decision)
+        if is_set_aside
+        else _Ruling(detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT)
+    )
+
+
+async def _has_left_with_parent(
+    mysql: MySQL, target: TargetTable, before: Row | None, row: Row, relations: RelationGuard
+) -> bool:
+    """Returns whether a row is out of scope only through its followed parent, which the ship may think is its own."""
+    if not (target.parent_tables and await target.rows_in_filter(mysql, [row])):
+        return False
+    return await relations.has_doubtful_parent(target, [(before, row)])
 
 
 def _may_be_another_record(bound: BoundChange) -> bool:
@@ -191,8 +227,8 @@ async def _write(
     result: Row | None,
     peer: PeerStateCache,
     relations: RelationGuard,
-) -> bool:
-    """Writes a change. Returns whether it had to skip the foreign key checks, because a load is to bring the parent."""
+) -> str:
+    """Writes a change. Returns the reason to report if it could not be written as it is, and otherwise ""."""
     target, change = bound
     if is_control_message(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
@@ -200,21 +236,37 @@ async def _write(
     if result:
         target.check_values(result)
     if not change.columns and change.operation == Operation.UPDATE:
-        return False
+        return ""
     statements = list(statements_in_order([RowWrite(target, change, result)]))
     try:
         async with mysql.foreign_keys(checked=not is_unchecked(change)):
             await mysql.run(statements)
     except MySQLError as error:
-        parent_may_come = error.code in NO_PARENT_ERRORS and peer.lacks_parents(target.table)
-        if not (result and parent_may_come) or target.touches_children(change):
+        # A row may be referred to by a table that Hawser's account cannot see.
+        retention = relations.retention if error.code in FOREIGN_KEY_ERRORS and not result else None
+        if retention and current and await retention.retains(target, bound.change, current, is_referenced=True):
+            return RETAINED
+        if error.code not in NO_PARENT_ERRORS or not result or target.touches_children(change):
             raise
-        if await relations.may_have_deleted_parent(target, result):
+        if not (reason := await _why_no_parent_is_needed(target, current, result, peer, relations)):
             raise
         async with mysql.foreign_keys(checked=False):
             await mysql.run(statements)
-        return True
-    return False
+        return reason
+    return ""
+
+
+async def _why_no_parent_is_needed(
+    target: TargetTable, current: Row | None, result: Row, peer: PeerStateCache, relations: RelationGuard
+) -> str | None:
+    """Returns why a row may be written although a parent is missing, or None if it may not."""
+    if peer.lacks_parents(target.table):
+        reason = BEFORE_PARENT
+    elif await relations.may_go_without_parents(target, current, result):
+        reason = WITHOUT_PARENT
+    else:
+        return None
+    return None if await relations.may_have_deleted_parent(target, result) else reason
 
 
 def statements_in_order(writes: Sequence[RowWrite]) -> Iterator[str]:

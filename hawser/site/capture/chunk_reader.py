@@ -26,7 +26,7 @@ from hawser.core.messages.chunks import (
 from hawser.core.rows.changes import Operation
 from hawser.core.rows.values import Row
 from hawser.core.rules.dataset import Bounds, format_moment
-from hawser.core.rules.mapping import ChangeDraft, selects, value_bytes
+from hawser.core.rules.mapping import ChangeDraft, value_bytes
 from hawser.core.rules.plan import Plan
 from hawser.site.capture.translator import DecodedRows
 from hawser.site.mysql.connection import MySQL
@@ -72,6 +72,8 @@ class ChunkReader:
         """The source's own spelling of each key that was requested."""
         self._kept_by_target: set[Row] = set()
         """The keys whose copies the target keeps if the rule does not select their rows."""
+        self._leaving: dict[Row, bytes | None] = {}
+        """For each row that the source has outside the ship's scope, the update with which the ship may retain it."""
         self._appeared: set[Row] = set()
         """The keys that appeared between the watermarks, and that the read did not find."""
         self._read_bytes = 0
@@ -203,6 +205,9 @@ class ChunkReader:
             if rows := await source.selected(mysql, list(filter(self._in_window, page))):
                 self.size_bytes += round(self._measure(rows) * len(rows))
                 self._entries |= self._entries_of(rows)
+            if self._request.deletes:
+                outside = set(page).difference(rows)
+                self._leaving |= {source.mapper.key(row): source.mapper.leaving_update(None, row) for row in outside}
             self._kept_by_target.update(map(source.mapper.key, filter(self._target_keeps, page)))
             if self._is_full() and count < len(usable):
                 self._done = usable[count]
@@ -227,12 +232,14 @@ class ChunkReader:
         mapper = self.source.mapper
         latest: dict[Row, _Entry | None] = {}
         appeared = set()
-        for before, after in writes.images:
-            was_selected = before and self._in_window(before) and selects(mapper.filter, before, writes.passing)
-            old_key = mapper.key(before) if before and was_selected else None
+        for index, (before, after) in enumerate(writes.images):
+            if (selected := writes.selected(index)) is None:
+                continue
+            was_in, is_in = selected
+            old_key = mapper.key(before) if before and was_in and self._in_window(before) else None
             if old_key:
                 latest[old_key] = None
-            if after and self._in_window(after) and selects(mapper.filter, after, writes.passing):
+            if after and is_in and self._in_window(after):
                 key, entry = self._entry(after)
                 latest[key] = entry
                 if key != old_key:
@@ -264,7 +271,7 @@ class ChunkReader:
                 case tuple(row):
                     yield ChangeDraft(Operation.UPDATE, key, tuple(range(len(row))), row, baseline)
                 case None if baseline is not None and self._request.deletes and not self._is_left_to_target(key):
-                    yield ChangeDraft(Operation.DELETE, key, baseline=baseline)
+                    yield ChangeDraft(Operation.DELETE, key, baseline=baseline, leaving=self._leaving.get(key))
 
     def chunk(self) -> Chunk:
         """Builds the chunk: with a digest for each block of rows, or else with each key or row."""

@@ -5,7 +5,7 @@ No other module knows their format.
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import orjson
@@ -41,6 +41,10 @@ _UNCAPTURED_REASONS = {
 }
 
 
+class DecodedImage(dict[str, Any]):
+    """An image that was not captured, and whose values have their final form already."""
+
+
 class RowEvent(NamedTuple):
     """The insert, update or delete of one row."""
 
@@ -59,10 +63,22 @@ class RowEvent(NamedTuple):
     """Whether the writing session logged only some columns, so that only the key can be read."""
     statement_offset: int | None = None
     """Where the row's statement begins in its binlog file. None if release 0.1.0 has captured the row."""
+    # The remaining fields are set by `following/follower.py`.
+    scopes: Mapping[str, tuple[frozenset[str], frozenset[str]]] = {}
+    """By the name of a parent chain, the filter groups that have the row's parent before and after the write."""
+    is_carried: bool = False
+    """Whether the row was not written, but leaves or enters those scopes because a parent has moved."""
+    is_deleted_later: bool = False
+    """Whether the row leaves a scope, and has been deleted since. No ship need retain it."""
 
     @property
     def statement(self) -> str | None:
         return None if self.statement_offset is None else f"{self.position.file}:{self.statement_offset}"
+
+    @property
+    def place(self) -> tuple[int, ...]:
+        """The position, with a last field that orders the delete and the insert into which an update may be split."""
+        return (*self.position, int(self.after is not None))
 
     @property
     def has_names(self) -> bool:
@@ -246,6 +262,11 @@ def parse(record: bytes) -> Event | None:
     return None
 
 
+def is_row_at(record: bytes, place: tuple[int, ...]) -> bool:
+    """Returns whether the record has the write at that `RowEvent.place`."""
+    return isinstance(event := parse(record), RowEvent) and event.position == place[:3]
+
+
 def _mapped_column(fields: dict[str, Any]) -> MappedColumn:
     return MappedColumn(
         fields["type"],
@@ -342,7 +363,7 @@ class RowDecoder:
         except KeyError as missing:
             unavailable = Unavailable(f"cannot be read: the capture no longer has {missing}")
             return cast("Row", (unavailable,) * len(self._column_names))
-        for position, decode in self._decoders:
+        for position, decode in () if type(image) is DecodedImage else self._decoders:
             if row[position] is not None:
                 row[position] = decode(row[position])
         return tuple(row)

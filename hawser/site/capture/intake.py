@@ -8,6 +8,7 @@ nothing in memory runs ahead of the disk: a step that fails leaves no trace, and
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 from hawser.core.apply import cascades
@@ -18,7 +19,8 @@ from hawser.core.capture.recipients import RecipientGroup
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rules.mapping import ChangeDraft
 from hawser.site.capture.connect import ConnectClient
-from hawser.site.capture.debezium import RowEvent
+from hawser.site.capture.debezium import RowEvent, is_row_at
+from hawser.site.capture.following.follower import Follower
 from hawser.site.capture.gaps import Gap, skip_gap
 from hawser.site.capture.kafka import CaptureQueue, KafkaRecord
 from hawser.site.capture.routes import Route, Routes
@@ -59,16 +61,26 @@ class Intake(ABC, Generic[_Routes]):
         self._pool, self._watermarks, self._scanner = pool, watermarks, Scanner(pool, open_queue)
         self._routes: dict[int, _Routes] = {}
         """The routes that were loaded last, under their `Cursor.rules_generation`."""
+        self._open_queue = open_queue
+        self._follower: Follower | None = None
+        """Serves those routes."""
+
+    async def aclose(self) -> None:
+        if follower := self._follower:
+            self._follower = None
+            await follower.aclose()
 
     async def process(self, committed: Cursor, records: Sequence[KafkaRecord]) -> Cursor:
         """Processes the records that follow the committed cursor, and returns the last cursor that it has committed.
 
         It stops early if another worker has moved the cursor.
         """
+        is_moving = False
         while records:
-            cursor = committed.model_copy(deep=True)
-            routes = await self._current_routes(cursor)
-            scan = await self._scanner.step(cursor, records, routes.tables)
+            routes = await self._current_routes(committed)
+            # While a move goes on, its write is the first record, and the others would only be scanned in vain.
+            cursor, scan = await self._scan(committed, records[:1] if is_moving else records, routes)
+            is_moving = cursor.unfinished_move != committed.unfinished_move and cursor.unfinished_move is not None
             rows = await self._decode(scan, routes)
             replies = await self._watermarks.follow(scan, records[0].offset, cursor.offset or 0)
             if not await self._commit(IntakeStep(committed, cursor, scan, rows, replies or ()), routes):
@@ -77,6 +89,24 @@ class Intake(ABC, Generic[_Routes]):
                 self._watermarks.close()
             committed, records = cursor, records[scan.record_count :]
         return committed
+
+    async def _scan(self, committed: Cursor, records: Sequence[KafkaRecord], routes: Routes) -> tuple[Cursor, ScanStep]:
+        """Returns the next step with the cursor after it. The step has what following rules need."""
+        cursor = committed.model_copy(deep=True)
+        scan = await self._scanner.step(cursor, records, routes.tables)
+        self._follower = self._follower or Follower(self._pool, routes, self._open_queue)
+        if move := await self._follower.expand(scan, records[0].offset, cursor):
+            cursor, whole = committed.model_copy(deep=True), scan
+            earlier = list(takewhile(lambda record: not is_row_at(record.value, move.place), records))
+            scan = await self._scanner.step(cursor, earlier, routes.tables) if earlier else ScanStep()
+            scan.items, scan.size_bytes, cursor.unfinished_move = whole.items, whole.size_bytes, move
+        elif cursor.unfinished_move and cursor.position >= cursor.unfinished_move.place[:3]:
+            cursor.unfinished_move = None
+        for item in scan.items:
+            # A parent's table is scanned for its moves, also where this end is only the target of its rule.
+            if isinstance(item, CapturedWrite) and not item.origin and not routes.by_table[item.event.table]:
+                scan.other_writes.setdefault(item.event.table, []).append(item.event)
+        return cursor, scan
 
     async def skip_gap(
         self, committed: Cursor, connect: ConnectClient, queue: CaptureQueue, cause: HawserError
@@ -91,6 +121,7 @@ class Intake(ABC, Generic[_Routes]):
 
     async def _current_routes(self, cursor: Cursor) -> _Routes:
         if cursor.rules_generation not in self._routes:
+            await self.aclose()
             self._routes = {cursor.rules_generation: await self._load_routes(cursor)}
         return self._routes[cursor.rules_generation]
 

@@ -5,6 +5,7 @@ rules take effect when intake reads the marker, so each write is read under exac
 """
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 from uuid import uuid4
@@ -12,6 +13,7 @@ from uuid import uuid4
 from hawser.core.rows.interleaving import SHORE_OFFSET, KeyShare
 from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.plan import Plan
+from hawser.core.rules.related.chain import ParentChain
 from hawser.core.rules.rules import End
 from hawser.site.capture.key_checks import generated_key
 from hawser.site.capture.translator import EventDecoder, KeyReader
@@ -30,6 +32,9 @@ class Route:
     key_reader: KeyReader
     decoder: EventDecoder | None
     """None while the route is *blocked*: the table no longer suits the rule, or it is halted. Only keys are read."""
+    chain: ParentChain
+    bindings: Sequence[Mapping[str, str]]
+    """The attributes of each ship that the route serves."""
     interleaved: int | None = None
     """The position in the key of the AUTO_INCREMENT column that this end must keep within its share, if any."""
 
@@ -45,14 +50,19 @@ class Routes:
         self.tables: dict[TableName, Table] = {}
         self.key_share: KeyShare | None = KeyShare(offset=SHORE_OFFSET) if end == "shore" else None
 
-    def add(self, plan: Plan, table: Table, decoder: EventDecoder | None) -> Route:
+    def add(
+        self, plan: Plan, table: Table, decoder: EventDecoder | None, bindings: Sequence[Mapping[str, str]] = ()
+    ) -> Route:
+        """Adds a route, by default for the plan's own ship. The caller adds its tracked parents to `tables`."""
         self.tables[table.name] = table
         assignment = plan.assignment.id if self.end == "ship" else 0
         generated = generated_key(plan.rule, table, self.end)
         names = (item.name_on(self.end) or "" for item in plan.column_rules[: plan.key_width])
         positions = (at for at, name in enumerate(names) if generated and table.find(name) == generated.column)
         interleaved = next(positions, None)
-        route = Route(plan, plan.rule.name, assignment, KeyReader(plan, table, self.end), decoder, interleaved)
+        key_reader, chain = KeyReader(plan, table, self.end), plan.assignment.parents.on(self.end)
+        ships = bindings or [plan.assignment.bindings]
+        route = Route(plan, plan.rule.name, assignment, key_reader, decoder, chain, ships, interleaved)
         self.by_table[table.name].append(route)
         return route
 

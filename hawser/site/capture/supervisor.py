@@ -12,6 +12,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -72,7 +73,7 @@ class CaptureSupervisor(ABC):
     async def _run_intake(self) -> None:
         open_queue = partial(kafka.open_queue, self._kafka)
         intake = self._new_intake(open_queue)
-        async with open_queue() as queue:
+        async with open_queue() as queue, aclosing(intake):
             _, self.queue_end = await queue.bounds()
             while True:
                 try:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hawser.core.rows.changes import KEY_ONLY, Operation
-from hawser.core.rows.schema import Table
+from hawser.core.rows.schema import Column, Table
 from hawser.core.rows.values import Row
 from hawser.core.rules.filters import ColumnTest, PassingValues
-from hawser.core.rules.mapping import ChangeDraft, Mapper, Unavailable, operation_of
+from hawser.core.rules.mapping import ChangeDraft, Mapper, Unavailable, operation_of, selects
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End, Rule
 from hawser.site.capture.debezium import Image, RowDecoder, RowEvent
@@ -30,6 +30,24 @@ class DecodedRows(NamedTuple):
     """The values that pass each filter test that needs a collation."""
     identities: dict[Row, bytes]
     """The identity of each key, if the rule tracks its writes."""
+    events: Sequence[RowEvent]
+
+    def selected(self, index: int) -> tuple[bool, bool] | None:
+        """Returns whether the plan's own node has the row before and after one event.
+
+        Returns None if the event only carries the row along with a parent, and that does not concern this node.
+        """
+        mapper, event, (before, after) = self.mapper, self.events[index], self.images[index]
+        was_in, is_in = selects(mapper.filter, before, self.passing), selects(mapper.filter, after, self.passing)
+        if not event.scopes:
+            return was_in, is_in
+        chain = mapper.chain
+        if chain.name not in event.scopes:
+            return None if event.is_carried else (was_in, is_in)
+        group = chain.group_name(mapper.plan.assignment.bindings)
+        had_parent, has_parent = (group in scope for scope in event.scopes[chain.name])
+        was_in, is_in = was_in and had_parent, is_in and has_parent
+        return (was_in, is_in) if was_in or is_in or not event.is_carried else None
 
 
 class EventDecoder:
@@ -41,17 +59,28 @@ class EventDecoder:
         self._decoder = RowDecoder(mapper.source_columns)
 
     async def read(self, pool: MySQLPool, events: Sequence[RowEvent]) -> DecodedRows:
-        decode, plan = self._decoder.decode, self.mapper.plan
-        rows = [decode(image) for event in events for image in (event.before, event.after)]
-        for position, charset in self._decoder.non_utf8:
-            rows = await _transcode_column(pool, rows, position, charset)
+        plan = self.mapper.plan
+        rows = await _decode(pool, self._decoder, [image for event in events for image in (event.before, event.after)])
         images = list(zip(rows[::2], rows[1::2], strict=True))
         if not self._tests and not plan.tracks_writes:
-            return DecodedRows(self.mapper, images, {}, {})
+            return DecodedRows(self.mapper, images, {}, {}, events)
         present = [row for row in rows if row]
         async with pool.connection() as mysql:
             identities = await identify(mysql, plan, map(self.mapper.key, present)) if plan.tracks_writes else {}
-            return DecodedRows(self.mapper, images, await passing_values(mysql, self._tests, present), identities)
+            passing = await passing_values(mysql, self._tests, present)
+        return DecodedRows(self.mapper, images, passing, identities, events)
+
+
+async def decode_images(pool: MySQLPool, columns: Sequence[Column], images: Sequence[Image | None]) -> list[Row | None]:
+    """Returns those columns of each image as a row."""
+    return await _decode(pool, RowDecoder(columns), images)
+
+
+async def _decode(pool: MySQLPool, decoder: RowDecoder, images: Sequence[Image | None]) -> list[Row | None]:
+    rows = list(map(decoder.decode, images))
+    for position, charset in decoder.non_utf8:
+        rows = await _transcode_column(pool, rows, position, charset)
+    return rows
 
 
 async def _transcode_column(pool: MySQLPool, rows: list[Row | None], position: int, charset: str) -> list[Row | None]:
@@ -75,7 +104,7 @@ class KeyReader:
         self._readers: tuple[Mapper, RowDecoder] | None = None
         key_only = {
             "columns": plan.column_rules[: plan.key_width],
-            **dict.fromkeys(("filter", "business_time", "dataset_window", "expiry")),
+            **dict.fromkeys(("filter", "follows", "business_time", "dataset_window", "expiry")),
         }
         rule = Rule.model_validate(plan.rule.model_dump() | key_only)
         with suppress(KeyError, ValueError):

@@ -1,6 +1,6 @@
 """Reads a table by ranges of keys, or by keys, in pages of a bounded size."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from math import ceil
 
 from hawser.core.messages.chunks import KeyRange
@@ -144,3 +144,21 @@ def key_order(key: Mapping[int, Column], table: Table) -> tuple[int, ...]:
     """Returns the positions of those `key` columns that are in the table's primary key, in the primary key's order."""
     by_name = {column.name.lower(): position for position, column in key.items()}
     return tuple(by_name[name.lower()] for name in table.key if name.lower() in by_name)
+
+
+def pager_by(table: Table, columns: Sequence[Column], by: Sequence[Column], locks: bool = False) -> Pager:
+    """Returns a pager that reads `columns`, for `lookups` by the values of the columns `by`."""
+    return Pager(table, columns, list(map(ColumnBinding, by)), lambda row: row, locks=locks)
+
+
+async def rows_by_value(
+    mysql: MySQL,
+    table: Table,
+    columns: Sequence[Column],
+    by: Sequence[Column],
+    values: Collection[Row],
+    locks: bool = False,
+) -> list[Row]:
+    """Returns `columns` of all the rows that have one of the values in the columns `by`."""
+    pages = pager_by(table, columns, by, locks).lookups(mysql, list(values))
+    return [row async for _, page in pages for row in page]

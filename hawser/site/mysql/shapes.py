@@ -1,7 +1,7 @@
 """Binds plans to the current shapes of their tables, and caches the result until a shape changes."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -50,10 +50,10 @@ class TableBinder:
         assignment = plan.assignment.id
         if assignment not in self._bound:
             shape = await self._shape(plan.rule.table_on(self.end))
-            if assignment not in shape.bound:
-                shape.bound[assignment] = await self._bind(
-                    TargetTable if plan.rule.written_on(self.end) else SourceTable, plan
-                )
+            cached = shape.bound.get(assignment)
+            if not cached or cached.parent_tables != await self._parent_tables(plan):
+                role = TargetTable if plan.rule.written_on(self.end) else SourceTable
+                shape.bound[assignment] = await self._bind(role, plan)
             self._bound[assignment] = shape.bound[assignment]
         return self._bound[assignment]
 
@@ -61,14 +61,19 @@ class TableBinder:
         """Binds a plan as a source, even if its rule is two-way."""
         return await self._bind(SourceTable, plan)
 
-    async def _bind(self, role: Callable[[Plan, Table, End], _Bound], plan: Plan) -> _Bound:
-        shape = await self._shape(plan.rule.table_on(self.end))
+    async def _bind(self, role: Callable[[Plan, Table, End, Sequence[Table]], _Bound], plan: Plan) -> _Bound:
+        shape, parents = await self._shape(plan.rule.table_on(self.end)), await self._parent_tables(plan)
         try:
-            return role(plan, shape.table, self.end)
+            return role(plan, shape.table, self.end, parents)
         except UnfitTableError:
             # Intake may have learnt of a rename since the shape was read.
-            shape.table = (await self.renames()).applied_to(shape.table)
-            return role(plan, shape.table, self.end)
+            renames = await self.renames()
+            shape.table = renames.applied_to(shape.table)
+            return role(plan, shape.table, self.end, list(map(renames.applied_to, parents)))
+
+    async def _parent_tables(self, plan: Plan) -> list[Table]:
+        """Returns the tables of the plan's parent chain."""
+        return [await self.table(link.table) for link in plan.assignment.parents.on(self.end).links]
 
     async def table(self, name: TableName) -> Table:
         return (await self._shape(name)).table

@@ -1,5 +1,6 @@
 """Reads a rule's rows from its source table, in the form in which the target would get them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from hawser.core.apply.detector import ConflictDetector
@@ -16,6 +17,7 @@ from hawser.core.rules.row_keys import keyed
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL
 from hawser.site.mysql.paging import Pager, in_condition, key_order, narrowing_tests, window_condition
+from hawser.site.mysql.parents import parent_scope
 from hawser.site.mysql.sql import RowReader, bound_literal_writer
 from hawser.site.mysql.text import passing_values
 
@@ -23,7 +25,7 @@ from hawser.site.mysql.text import passing_values
 class SourceTable:
     """A plan bound to the current shape of its source table. Raises UnfitTableError if the two no longer match."""
 
-    def __init__(self, plan: Plan, table: Table, end: End) -> None:
+    def __init__(self, plan: Plan, table: Table, end: End, parent_tables: Sequence[Table] = ()) -> None:
         if end == "ship" and (problem := unfit_on_ship(plan.assignment, table)):
             raise UnfitTableError(problem[0].upper() + problem[1:])
         table = keyed(plan.rule, table, end)
@@ -31,6 +33,10 @@ class SourceTable:
         self.detector = ConflictDetector(plan, end)
         self.mapper = Mapper(plan, table, end) if end == "ship" else shore_mapper(plan, table)
         self._reader = RowReader(self.mapper.source_columns)
+        self.parent_tables, self._parents = list(parent_tables), parent_scope(plan, table, end, parent_tables)
+        self._followed = list(map(self.mapper.source_columns.index, self._parents.columns)) if self._parents else []
+        self._deciding_parents = parent_scope(plan, table, end, parent_tables[: self.mapper.chain.tracked])
+        """The parents that intake looks up too. What a ship writes under any other is for the shore to judge."""
         self._key = {
             position: ColumnBinding(table[name], narrowing_converter(plan.columns[position], table[name]))
             for position, item in enumerate(plan.column_rules[: plan.key_width])
@@ -67,19 +73,22 @@ class SourceTable:
         """Returns the keys of the rows that meet an SQL condition, each with whether the rule selects the row."""
         columns = self.mapper.source_columns
         needed = {columns.index(binding.column) for binding in self._key.values()}
-        reader = RowReader(columns, needed.union(test.position for test in self.mapper.filter.tests))
+        reader = RowReader(columns, needed.union(self._followed, (test.position for test in self.mapper.filter.tests)))
         sql = f"SELECT {reader.select_list} FROM {self.table.name.sql} WHERE {condition}{lock}"
         rows = reader.read_all(await mysql.rows(sql))
         own = set(await self.selected(mysql, rows))
         return {self.mapper.key(row): row in own for row in rows}
 
     async def selected(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
-        """Returns the rows that the rule's filter selects for this node."""
-        row_filter = self.mapper.filter
-        if not row_filter.tests:
-            return rows
-        passing = await passing_values(mysql, row_filter.tests, rows)
-        return [row for row in rows if selects(row_filter, row, passing)]
+        """Returns the rows that the rule's filter selects for this node, and whose parents are in its scope."""
+        if (row_filter := self.mapper.filter).tests:
+            passing = await passing_values(mysql, row_filter.tests, rows)
+            rows = [row for row in rows if selects(row_filter, row, passing)]
+        if self._deciding_parents:
+            values = [tuple(row[position] for position in self._followed) for row in rows]
+            answers = await self._deciding_parents.check(mysql, set(values))
+            rows = [row for row, value in zip(rows, values, strict=True) if answers[value]]
+        return rows
 
     def sort_key(self, key: Row) -> Row:
         """Returns a key's parts in the order of the table's index, which is how key ranges have them."""
@@ -88,7 +97,10 @@ class SourceTable:
     @property
     def narrows_fully(self) -> bool:
         """Returns whether MySQL can apply the whole filter, so that the pager reads only selected rows."""
-        return len(narrowing_tests(self.mapper.conditions, self.mapper.bind_own)) == len(self.mapper.conditions.parts)
+        narrowing = narrowing_tests(self.mapper.conditions, self.mapper.bind_own)
+        return len(narrowing) == len(self.mapper.conditions.parts) and (
+            not self._parents or self._parents.narrows_fully
+        )
 
     def pager(self, locks: bool, window: Bounds | None = None) -> Pager:
         mapper, key = self.mapper, [self._key[position] for position in self.order]
@@ -96,6 +108,8 @@ class SourceTable:
             in_condition(mapper.source_columns[test.position], test.literals)
             for test in narrowing_tests(mapper.conditions, mapper.bind_own)
         ]
+        if self._parents:
+            narrowing.append(self._parents.condition())
         if window:
             narrowing.append(window_condition(mapper.source_columns[mapper.window_position], window))
         return Pager(

@@ -18,6 +18,7 @@ from hawser.core.rules.row_keys import keyed, lost_key
 from hawser.core.rules.rules import End
 from hawser.site.mysql.connection import MySQL, WithEmptyLabels, bundles
 from hawser.site.mysql.paging import Pager, in_condition, narrowing_tests, window_condition
+from hawser.site.mysql.parents import parent_scope
 from hawser.site.mysql.sql import RowReader, bound_literal_writer, column_literals
 from hawser.site.mysql.text import passing_values
 
@@ -29,7 +30,7 @@ class TargetTable:
     plan's columns, unless a method says that they are as stored: in the table's own columns and types.
     """
 
-    def __init__(self, plan: Plan, table: Table, end: End) -> None:
+    def __init__(self, plan: Plan, table: Table, end: End, parent_tables: Sequence[Table] = ()) -> None:
         table = keyed(plan.rule, table, end)
         self.plan, self.table, self.end = plan, table, end
         self._bindings = bindings = _shore_bindings(plan, table) if end == "shore" else _ship_bindings(plan, table)
@@ -46,6 +47,8 @@ class TargetTable:
         self._init_reads(columns)
         self._init_writes(columns)
         self._init_keys(columns)
+        self.parent_tables, self._parents = list(parent_tables), parent_scope(plan, table, end, parent_tables)
+        self._followed = self.positions(tuple(column.name for column in self._parents.columns)) if self._parents else ()
 
     def _init_reads(self, columns: Mapping[int, Column]) -> None:
         """Prepares the select list, and the conversion of stored rows to the plan's."""
@@ -127,6 +130,9 @@ class TargetTable:
         """Returns whether a write is an insert, or changes the columns of that foreign key."""
         return before is None or any(before[position] != after[position] for position in self.positions(key.columns))
 
+    def changes_followed_parent(self, before: Row, after: Row) -> bool:
+        return any(before[position] != after[position] for position in self._followed)
+
     def referred_key(self, key: ForeignKey, child: "TargetTable", row: Row) -> Row | None:
         """Returns the key of this table that a child's row refers to, or None if it refers by other columns."""
         values = (row[position] for position in child.positions(key.columns))
@@ -147,7 +153,7 @@ class TargetTable:
     async def locate(self, mysql: MySQL, condition: str, lock: str = "") -> dict[Row, bool]:
         """Returns the keys of the rows that meet an SQL condition, each with whether the row is in the node's scope."""
         plan = self.plan
-        needed = {*self.key_positions, *plan.constants, *(test.position for test in plan.scope.tests)}
+        needed = {*self.key_positions, *plan.constants, *self._followed, *(test.position for test in plan.scope.tests)}
         columns = [binding.column for binding in self._bindings.values()]
         reader = RowReader(columns, [index for index, position in enumerate(self._bindings) if position in needed])
         raw_rows = await mysql.rows(f"SELECT {reader.select_list} FROM {self._table_sql} WHERE {condition}{lock}")
@@ -157,10 +163,20 @@ class TargetTable:
 
     async def in_scope(self, mysql: MySQL, rows: list[Row]) -> bool:
         """Returns whether the node may write all of these rows. A ship trusts the shore, and does not check."""
-        return self.end == "ship" or len(await self.rows_in_scope(mysql, rows)) == len(rows)
+        return self.end == "ship" or len(await self.rows_in_scope(mysql, rows, locks=True)) == len(rows)
 
-    async def rows_in_scope(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
-        """Returns the rows that the rule covers for this node, as far as the target can tell."""
+    async def rows_in_scope(self, mysql: MySQL, rows: list[Row], locks: bool = False) -> list[Row]:
+        """Returns the rows that the rule covers for this node, as far as the target can tell.
+
+        A row whose followed parent is missing counts as covered, since the parent may be on its way. With `locks`, no
+        parent can move until the commit.
+        """
+        rows = await self.rows_in_filter(mysql, rows)
+        answers = await self.parents_in_scope(mysql, rows, locks)
+        return [row for row, answer in zip(rows, answers, strict=True) if answer is not False]
+
+    async def rows_in_filter(self, mysql: MySQL, rows: list[Row]) -> list[Row]:
+        """Returns the rows that the rule's own filter and fixed values cover for this node."""
         scope = self.plan.scope
         rows = list(filter(self.detector.owns, rows)) if self.plan.constants else rows
         if not scope.tests:
@@ -168,13 +184,25 @@ class TargetTable:
         passing = await passing_values(mysql, scope.tests, rows)
         return [row for row in rows if scope.selects(row, passing)]
 
+    async def parents_in_scope(self, mysql: MySQL, rows: Sequence[Row], locks: bool = False) -> list[bool | None]:
+        """Returns whether each row's followed parents are in the node's scope, or None where one is missing."""
+        if not self._parents:
+            return [True] * len(rows)
+        conversions = [(position, self._bindings[position].to_site) for position in self._followed]
+        values = [tuple(convert(row[at]) if convert else row[at] for at, convert in conversions) for row in rows]
+        answers = await self._parents.check(mysql, set(values), locks)
+        return [answers[value] for value in values]
+
     async def lock(self, mysql: MySQL, keys: Sequence[Row]) -> list[Row]:
         """Locks and returns the rows with those keys. A row that is missing gets no lock."""
         sql = f"SELECT {self._reader.select_list} FROM {self._table_sql} WHERE {self.where(keys)} FOR UPDATE"
         return self.to_plan_rows(self._reader.read_all(await mysql.rows(sql)))
 
-    def pager(self, order: Sequence[int] = (), *conditions: str) -> Pager:
-        """Returns a pager over the node's rows as stored, sorted by the parts of the plan's key in `order`."""
+    def pager(self, order: Sequence[int] = (), *conditions: str, orphans: bool = False) -> Pager:
+        """Returns a pager over the node's rows as stored, sorted by the parts of the plan's key in `order`.
+
+        On the shore, a row whose followed parent is missing is nobody's, and is read only with `orphans`.
+        """
         plan, bindings = self.plan, self._bindings
         order = order or self.key_positions
         values = {position: [constant] for position, constant in plan.constants.items()}
@@ -186,6 +214,8 @@ class TargetTable:
             for position, allowed in values.items()
             if position in bindings and not bindings[position].to_site
         ]
+        if self._parents and self.end == "shore" and not orphans:
+            narrowing.append(self._parents.condition())
 
         def sort_key(stored: Row) -> Row:
             row = self._to_plan_row(stored)

@@ -79,8 +79,14 @@ async def identify(mysql: MySQL, plan: Plan, keys: Iterable[Row]) -> dict[Row, b
     Keys that are equal by the shore's collations, such as "abc" and "ABC", are spellings of one key and have the same
     identity.
     """
+    forms = await comparable(mysql, plan.columns[: plan.key_width], keys)
+    return {key: blake2b(msgpack.packb((plan.rule.name, form)), digest_size=16).digest() for key, form in forms.items()}
+
+
+async def comparable(mysql: MySQL, columns: Sequence[Column], keys: Iterable[Row]) -> dict[Row, Row]:
+    """Returns each row of those columns in a form that is equal for rows which the columns' collations make equal."""
     normalized = {key: list(key) for key in keys}
-    for position, column in enumerate(plan.columns[: plan.key_width]):
+    for position, column in enumerate(columns):
         if column.kind is not Kind.TEXT:
             continue
         texts = list({part for key in normalized if isinstance(part := key[position], str)})
@@ -92,10 +98,7 @@ async def identify(mysql: MySQL, plan: Plan, keys: Iterable[Row]) -> dict[Row, b
             weights |= {texts[int(index or 0)]: weight for index, weight in rows if weight}
         for key, parts in normalized.items():
             parts[position] = weights.get(key[position], key[position])
-    return {
-        key: blake2b(msgpack.packb((plan.rule.name, parts)), digest_size=16).digest()
-        for key, parts in normalized.items()
-    }
+    return {key: tuple(parts) for key, parts in normalized.items()}
 
 
 async def other_spellings(

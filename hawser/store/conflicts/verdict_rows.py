@@ -37,7 +37,7 @@ def _may_have_moved_new_row(conflict: ConflictRecord, verdict: Verdict) -> bool:
     """Tells whether a person has set values in a row that only the ship had, which can give it to another ship."""
     ship, shore = verdict.evidence.ship, verdict.evidence.shore
     is_new = bool(ship and ship.row) and not (shore and shore.row)
-    return is_new and bool(conflict.plan.rule.node_references) and verdict.ruling.row != (ship and ship.row)
+    return is_new and conflict.plan.selects_by_node and verdict.ruling.row != (ship and ship.row)
 
 
 async def _check_orphans(session: Session, plans: PlanCache, conflict: ConflictRecord, verdict: Verdict) -> None:

@@ -131,7 +131,7 @@ FROM (
 ORDER BY e.number DESC;
 
 -- name: assignments
-SELECT a.id, a.version, a.bindings, v.definition AS rule, v.target
+SELECT a.id, a.version, a.bindings, a.parents, v.definition AS rule, v.target
 FROM assignments a JOIN rule_versions v USING (rule, version) WHERE a.id = ANY($1) ORDER BY a.id;
 
 -- name: running_assignment_ids

@@ -41,6 +41,8 @@ class DueAssignment(NamedTuple):
     assignment: int
     running: bool
     source_table: str
+    parent_tables: list[list[str]]
+    """The database and the name of each table in its parent chain."""
 
 
 class EmittingAssignment(NamedTuple):
@@ -50,6 +52,8 @@ class EmittingAssignment(NamedTuple):
     node: str
     rule: str
     version: int
+    parents: str
+    """A digest of its parent chains."""
     bindings: dict[str, str]
     blocked: str | None
     """Why the shore's table does not fit the rule, if it does not."""

@@ -28,7 +28,8 @@ UPDATE shore SET staged = $1;
 UPDATE shore SET sources = $1;
 
 -- name: due_to_emit
-SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source_table
+SELECT assignment, assignment IN (SELECT assignment FROM emitting) AS running, v.definition->'table'->>'shore' AS source_table,
+  jsonb_path_query_array(a.parents, '$.shore.links[*].table') AS parent_tables
 FROM (SELECT assignment FROM due_to_emit) due JOIN assignments a ON a.id = assignment JOIN rule_versions v USING (rule, version);
 
 -- name: unstarted_rules
@@ -36,12 +37,16 @@ FROM (SELECT assignment FROM due_to_emit) due JOIN assignments a ON a.id = assig
 SELECT rule FROM due_to_emit WHERE node = $1 EXCEPT SELECT rule FROM emitting JOIN assignments ON id = assignment WHERE node = $1;
 
 -- name: shore_sources
--- The source tables of the versions that the shore runs, has staged or may yet stage.
-SELECT DISTINCT v.definition->'table'->>'shore' FROM rule_versions v
-WHERE v.definition->>'direction' <> 'up' AND EXISTS (
-  SELECT FROM assignments a, shore WHERE (a.rule, a.version) = (v.rule, v.version)
-    AND (a.state <> 'ended' OR a.id IN (SELECT assignment FROM emitting) OR staged->'assignments' @> to_jsonb(a.id))
-);
+-- The source tables of the versions that the shore runs, has staged or may yet stage, and the tables that they follow.
+WITH RECURSIVE read (definition) AS (
+  SELECT v.definition FROM rule_versions v
+  WHERE v.definition->>'direction' <> 'up' AND EXISTS (
+    SELECT FROM assignments a, shore WHERE (a.rule, a.version) = (v.rule, v.version)
+      AND (a.state <> 'ended' OR a.id IN (SELECT assignment FROM emitting) OR staged->'assignments' @> to_jsonb(a.id))
+  )
+  UNION SELECT v.definition FROM read JOIN rule_versions v ON v.rule = read.definition->'follows'->>'rule'
+)
+SELECT DISTINCT definition->'table'->>'shore' FROM read;
 
 -- name: set_emitting
 -- Replaces the set of running assignments. One that was already running keeps its start position.
@@ -49,9 +54,9 @@ WITH stopped AS (DELETE FROM emitting WHERE assignment NOT IN (SELECT unnest($1:
 INSERT INTO emitting SELECT unnest($1), $2 ON CONFLICT DO NOTHING;
 
 -- name: emitting
-SELECT a.id, a.node, a.rule, a.version, a.bindings, e.blocked,
+SELECT a.id, a.node, a.rule, a.version, md5(a.parents::text) AS parents, a.bindings, e.blocked,
   EXISTS (SELECT FROM snapshots s WHERE (s.node, s.rule) = (a.node, a.rule) AND finished_at IS NULL AND keeps) AS keeps_keys
-FROM emitting e JOIN assignments a ON a.id = e.assignment ORDER BY a.rule, a.version, a.id;
+FROM emitting e JOIN assignments a ON a.id = e.assignment ORDER BY a.rule, a.version, parents, a.id;
 
 -- name: block_emitting
 -- A null reason unblocks the assignments.

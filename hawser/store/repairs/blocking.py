@@ -15,7 +15,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.core.snapshots.healing import Healing
+from hawser.core.snapshots.healing import Healing, with_timestamp
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
 from hawser.store.repairs import halts, healing, repair_queries
@@ -134,6 +134,20 @@ async def ensure_catch_up_pass(session: Session, node: str, rule: str, source: E
     """Makes sure that a catch-up repairs the keys that were kept while the rule was not blocked."""
     await open_catch_up(session, node, rule, source, since)
     await _request_another_pass(session, node, rule, source)
+
+
+async def heal_unknown_move(session: Session, node: str, rule: str, source: End) -> None:
+    """Turns a following rule's catch-up into a healing, after a parent's move whose rows intake could not name.
+
+    Unlike a plain catch-up, a healing also deletes rows that it was not given the keys of.
+    """
+    for snapshot in await snapshots.unfinished(session, node, rule):
+        if (snapshot.purpose, snapshot.source) == (Purpose.CATCH_UP, source) and not snapshot.healing:
+            await snapshots.start_over(session, snapshot)
+            cause = "a parent of its rows may have moved, around DDL or in a write that was not logged whole."
+            snapshot.healing = Healing(cause=f"On {snapshot.name_of(source)}, {with_timestamp(cause)}")
+            await snapshots.save_and_signal(session, snapshot, "interrupted")
+            await healing.seek_all_keys(session, [snapshot])
 
 
 async def _request_another_pass(session: Session, node: str | None, rule: str, source: End) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Protocol
 
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
 from hawser.core.base.units import format_duration
 from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS, PollRequest, RuleOffer, RulesAnswer
@@ -17,6 +17,7 @@ from hawser.core.operator.operating import RolloutEntry, RolloutQuery
 from hawser.core.rows.schema import Table
 from hawser.core.rules.capabilities import OfferableVersion, choose_versions, required_level
 from hawser.core.rules.plan import Assignment
+from hawser.core.rules.related.chain import ParentChains, resolve_chains
 from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import BoundVersion, CandidateVersion, required_load
 from hawser.core.snapshots.record import Purpose
@@ -39,6 +40,9 @@ from hawser.store.snapshots.snapshot_queries import RunningAssignment
 
 OFFLINE_AFTER = timedelta(seconds=OFFLINE_AFTER_SECONDS)
 _TABLE = TypeAdapter(Table)
+_CHAINS = TypeAdapter(ParentChains)
+_ResolvedChains = dict[str, tuple[ParentChains, dict[str, JsonValue]]]
+"""Each rule's parent chains, also as they are stored."""
 
 
 def read_version(row: StoredVersion) -> CandidateVersion:
@@ -52,6 +56,7 @@ class _VersionCache:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._parsed: dict[tuple[str, int], OfferableVersion] = {}
+        self._chains: dict[tuple[tuple[str, int], ...], _ResolvedChains] = {}
         self.rows: dict[tuple[str, int], StoredVersion] = {}
         """The versions that have been read, by rule and number."""
 
@@ -64,6 +69,18 @@ class _VersionCache:
 
     async def get(self, rule: str, number: int) -> OfferableVersion:
         return self._parsed.get((rule, number)) or self.add(await rule_queries.version(self._session, rule, number))
+
+    def chains(self, chosen: Mapping[str, OfferableVersion]) -> _ResolvedChains:
+        """Returns the parent chains of the versions that one node is to run. Most nodes run the same versions."""
+        numbers = tuple((rule, version.number) for rule, version in chosen.items())
+        if numbers not in self._chains:
+            rules = {rule: version.candidate for rule, version in chosen.items()}
+            self._chains[numbers] = {
+                rule: (chains, _CHAINS.dump_python(chains, mode="json", exclude_defaults=True))
+                for rule in rules
+                if (chains := resolve_chains(rule, rules))
+            }
+        return self._chains[numbers]
 
     async def on_node(self, node: str) -> dict[str, list[OfferableVersion]]:
         """Returns the versions of each rule that the node runs or was last offered, newest first."""
@@ -87,7 +104,7 @@ async def offer(session: Session, only_node: str | None = None, recheck_refused:
     new, rechecked = [], []
     for assignment in wanted:
         current = withdrawn.get((assignment["node"], assignment["rule"]))
-        if current is None or (current.version, current.bindings) != (assignment["version"], assignment["bindings"]):
+        if current is None or not _is_same(current, assignment):
             new.append(assignment)
             continue
         del withdrawn[current.node, current.rule]
@@ -105,6 +122,10 @@ async def offer(session: Session, only_node: str | None = None, recheck_refused:
     await session.notify(Channel.RULES, "")
 
 
+def _is_same(stored: WantedAssignment, new: NewAssignment) -> bool:
+    return (stored.version, stored.bindings, stored.parents) == (new["version"], new["bindings"], new["parents"])
+
+
 async def _choose_assignments(session: Session, versions: _VersionCache, only_node: str | None) -> list[NewAssignment]:
     """Locks the nodes, and returns all the assignments that they should have. Records the withheld versions."""
     published = {row.rule: versions.add(row) for row in await rule_queries.published_versions(session)}
@@ -119,17 +140,24 @@ async def _choose_assignments(session: Session, versions: _VersionCache, only_no
             chosen, reasons = choose_versions(node.id, node.client_level, chosen, await versions.on_node(node.id))
             for rule, why in reasons.items():
                 withheld.append(WithheldVersion(node.id, rule, published[rule].number, why.features, why.problems))
-        wanted += [_assignment_for(node, rule, version) for rule, version in chosen.items()]
+        # A rule that follows another runs only where that one does.
+        parents = versions.chains(chosen)
+        wanted += [_assignment_for(node, rule, chosen[rule], *parents[rule]) for rule in parents]
     await rule_queries.drop_withheld(session, only_node)
     await rule_queries.add_withheld(session, withheld)
     return wanted
 
 
-def _assignment_for(node: NodeProfile, rule: str, version: OfferableVersion) -> NewAssignment:
-    """Binds a version's `$node.` references to the node's values."""
+def _assignment_for(
+    node: NodeProfile, rule: str, version: OfferableVersion, chains: ParentChains, parents: dict[str, JsonValue]
+) -> NewAssignment:
+    """Binds the `$node.` references of a version, and of its parents, to the node's values."""
     values = {**node.attributes, "id": node.id}
-    bindings = {name: values[name] for name in version.candidate.rule.node_references if name in values}
-    return NewAssignment(node=node.id, rule=rule, version=version.number, bindings=bindings, level=version.level)
+    names = (*version.candidate.rule.node_references, *sorted(chains.attributes))
+    bindings = {name: values[name] for name in names if name in values}
+    return NewAssignment(
+        node=node.id, rule=rule, version=version.number, bindings=bindings, parents=parents, level=version.level
+    )
 
 
 async def _cancel_snapshots_of_dropped_rules(
@@ -158,8 +186,11 @@ async def _plan_loads(
         if replaced and replaced.never_ran:
             await snapshots.cancel(session, row.node, row.rule, "The node refused that version", Purpose.LOAD)
         elif replaced:
-            old = BoundVersion((await versions.get(row.rule, replaced.version)).candidate.rule, replaced.bindings)
-        if required := required_load(BoundVersion(rule, row.bindings), old, table):
+            old_rule = (await versions.get(row.rule, replaced.version)).candidate.rule
+            old = BoundVersion(old_rule, replaced.bindings, _CHAINS.validate_python(replaced.parents))
+        if required := required_load(
+            BoundVersion(rule, row.bindings, _CHAINS.validate_python(row.parents)), old, table
+        ):
             planned += snapshots.loads_for(assignment, required)
         window = rule.dataset_window
         if window and window.on_slide == "delete" and (old is None or window != old.rule.dataset_window):

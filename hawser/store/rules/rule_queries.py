@@ -134,6 +134,7 @@ class WantedAssignment(NamedTuple):
     rule: str
     version: int
     bindings: dict[str, str]
+    parents: dict[str, Any]
     state: str
     never_ran: bool
     """Whether the node has refused it, and runs no other version of the rule."""
@@ -146,6 +147,7 @@ class NewAssignment(TypedDict):
     rule: str
     version: int
     bindings: dict[str, str]
+    parents: dict[str, Any]
     level: int
 
 
@@ -157,6 +159,7 @@ class AddedAssignment(NamedTuple):
     rule: str
     version: int
     bindings: dict[str, str]
+    parents: dict[str, Any]
 
 
 class OfferedIds(NamedTuple):

@@ -74,7 +74,7 @@ DELETE FROM withheld WHERE $1::text IS NULL OR node = $1;
 INSERT INTO withheld (node, rule, version, features, problems) VALUES ($1, $2, $3, $4, $5);
 
 -- name: wanted_assignments
-SELECT id, node, rule, version, bindings, state, state = 'refused' AND NOT EXISTS (
+SELECT id, node, rule, version, bindings, parents, state, state = 'refused' AND NOT EXISTS (
   SELECT FROM assignments other WHERE (other.node, other.rule, other.state) = (a.node, a.rule, 'active')
 ) AS never_ran
 FROM assignments a WHERE wanted AND ($1::text IS NULL OR node = $1);
@@ -88,9 +88,9 @@ WHERE id = ANY($1);
 UPDATE assignments SET state = 'waiting', problems = '[]' WHERE id = ANY($1);
 
 -- name: add_assignments
-INSERT INTO assignments (node, rule, version, bindings, level)
-SELECT * FROM jsonb_to_recordset($1) AS new (node text, rule text, version integer, bindings jsonb, level integer)
-RETURNING id, node, rule, version, bindings;
+INSERT INTO assignments (node, rule, version, bindings, parents, level)
+SELECT * FROM jsonb_to_recordset($1) AS new (node text, rule text, version integer, bindings jsonb, parents jsonb, level integer)
+RETURNING id, node, rule, version, bindings, parents;
 
 -- name: raise_revisions
 UPDATE nodes SET rules_revision = rules_revision + 1 WHERE id = ANY($1);

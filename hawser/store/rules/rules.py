@@ -29,6 +29,7 @@ from hawser.core.rows.schema import Table
 from hawser.core.rules.checks import check_overlap, key_note_problems
 from hawser.core.rules.counters import counter_problems
 from hawser.core.rules.plan import mapped_part
+from hawser.core.rules.related.checks import family_problems
 from hawser.core.rules.rules import Rule
 from hawser.core.rules.versions import CandidateVersion, consequences, differences
 from hawser.core.snapshots.record import Purpose
@@ -55,6 +56,22 @@ class NumberedRule(NamedTuple):
 
     rule: Rule
     version: int
+
+
+async def running_with(
+    session: Session, candidates: Sequence[CandidateVersion], retiring: Collection[str] = ()
+) -> dict[str, CandidateVersion]:
+    """Returns the rules that would run, by name, if the candidates were published and `retiring` were retired."""
+    running = {row.rule: read_version(row) for row in await rule_queries.published_versions(session)}
+    staying = {name: version for name, version in running.items() if name not in retiring}
+    return staying | {candidate.rule.name: candidate for candidate in candidates}
+
+
+async def _refuse_broken_families(
+    session: Session, candidates: Sequence[CandidateVersion], retiring: Collection[str]
+) -> None:
+    if problems := family_problems(await running_with(session, candidates, retiring)):
+        raise RulesRefusedError(problems)
 
 
 async def refuse_overlaps(
@@ -101,6 +118,7 @@ async def store(
     """
     await rule_queries.lock_rules(session)
     await refuse_overlaps(session, candidates, retiring)
+    await _refuse_broken_families(session, candidates, retiring)
     latest_rows = {row.rule: row for row in await rule_queries.latest_versions(session, None, None)}
     changed = {
         rule.name
@@ -185,6 +203,7 @@ async def publish(
         else:
             await rule_queries.retire(session, name)
         await _audit(session, by.caller.name, verb if version else "retire", name, version)
+    await _refuse_broken_families(session, (), ())
     await proposal_queries.close_proposals(session, versions, are_published=True)
     identifier = await rule_queries.add_publication(session, versions, by.caller.name)
     await signal_publications(session, "approved", [identifier])

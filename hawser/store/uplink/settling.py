@@ -157,6 +157,8 @@ class ResultRecorder:
         await self._write_exceptions()
         for (rule, source), keys in self._catch_up_keys.items():
             await blocking.keep_keys(session, node, rule, source, keys)
+            if () in keys and any(plan.rule.follows for plan in self._batch.plans.values() if plan.rule.name == rule):
+                await blocking.heal_unknown_move(session, node, rule, source)
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, node, rule, source)
         for rule, reason in self._altered.items():

@@ -7,4 +7,7 @@ CREATE TABLE freed_keys (
 CREATE INDEX freed_keys_by_rule ON freed_keys (rule);
 CREATE TRIGGER forget_freed_key AFTER DELETE ON own_writes BEGIN DELETE FROM freed_keys WHERE key = OLD.key; END;
 
+-- The rows that have left the ship's scope, and that it keeps for others. See hawser/site/apply/retention.py.
+CREATE TABLE retained_rows (rule TEXT, key BLOB, digests BLOB NOT NULL, PRIMARY KEY (rule, key)) WITHOUT ROWID;
+
 UPDATE facts SET body = json_set(body, '$.version', 5) WHERE name = 'Format';

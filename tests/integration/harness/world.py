@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from graphlib import TopologicalSorter
 
 import pymysql
 import pytest
@@ -33,6 +34,9 @@ BOTH = {"direction": "both", "conflict": "manual", "initial_load": "none"}
 both_ways = pytest.mark.usefixtures("either_way")
 # Tables outlive their tests, so each test takes a new number. A random start keeps runs on a kept sandbox apart.
 PREFIX_NUMBERS = itertools.count(secrets.randbelow(0xF00000))
+PUBLISHED_RULES = """
+SELECT rule, definition->'follows'->>'rule' FROM published JOIN rule_versions USING (rule, version)
+WHERE starts_with(rule, $1)"""
 
 
 def eventually(probe, seconds=90):
@@ -433,7 +437,9 @@ class World:
             self.hawser("nodes", "rollback", SHIP, "--to", 0, "--wait")
         if node["paused"]:
             self.hawser("nodes", "resume", SHIP)
-        for (rule,) in self.inside.postgres("SELECT rule FROM published WHERE starts_with(rule, $1)", self.prefix):
-            self.hawser("rules", "retire", rule)
+        parents = dict(self.inside.postgres(PUBLISHED_RULES, self.prefix))
+        for rule in reversed(list(TopologicalSorter({name: [parents[name]] for name in parents}).static_order())):
+            if rule:
+                self.hawser("rules", "retire", rule)
         for site in self._interleaved:
             self.sql(site, "SET PERSIST auto_increment_increment = 1, auto_increment_offset = 1", user="root")

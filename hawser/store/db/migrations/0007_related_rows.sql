@@ -55,3 +55,6 @@ CREATE TABLE freed_keys (
   PRIMARY KEY (key, seq)
 );
 CREATE INDEX ON freed_keys (audience, seq);
+
+-- The parent chains of a rule that follows another. See hawser/core/rules/related/chain.py.
+ALTER TABLE assignments ADD parents jsonb NOT NULL DEFAULT '{}';

@@ -12,7 +12,7 @@ ATTRIBUTES = {"a": {"n": "1"}, "b": {"n": "2"}, "c": {"n": "02"}, "unset": {}, "
 def recipients(row_filter, hours):
     mapper = Mapper(plan(direction="down", filter=row_filter), JOB, "shore")
     groups = FilterGroups(
-        mapper, [(Recipient(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())]
+        "jobs", mapper, [(Recipient(node, at), values) for at, (node, values) in enumerate(ATTRIBUTES.items())]
     )
     return [member.node for member in groups.recipient_group(groups.selector({})((9, "pump", hours))).members]
 

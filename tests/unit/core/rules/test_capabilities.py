@@ -44,9 +44,13 @@ def choose(level, published, had=()):
 def closed_choices(schema):
     """Returns the keys and values that a JSON Schema lists in the places where it accepts no others."""
 
+    entered = []
+
     def walk(part, path):
-        if "$ref" in part:
+        if "$ref" in part and part["$ref"] not in entered:
+            entered.append(part["$ref"])
             yield from walk(schema["$defs"][part["$ref"].rpartition("/")[2]], path)
+            entered.pop()
         for key, inner in part.get("properties", {}).items():
             if part.get("additionalProperties") is False:
                 yield f"{path}.{key}"[1:]

@@ -1,0 +1,1 @@
+"""Rules whose rows depend on other rules' rows: `follows` and `references`."""

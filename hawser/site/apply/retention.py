@@ -1,0 +1,180 @@
+"""Retains a row that leaves a ship's scope while other rows there refer to it, and deletes it once none does.
+
+The ship remembers each retained row with a digest of each column. If the row returns to the scope, the shore sends an
+insert, which may replace a retained row that nobody has edited. The record is written before MySQL commits, and is only
+ever trusted together with the row itself. So a record that a failed attempt has left does no harm.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from hawser.core.base.errors import HawserError
+from hawser.core.messages import control
+from hawser.core.messages.chunks import column_digests
+from hawser.core.rows.changes import Change, Operation
+from hawser.core.rows.leaving import unpack_update
+from hawser.core.rows.schema import Table, TableName, quote
+from hawser.core.rows.values import Row
+from hawser.core.rules.plan import Plan
+from hawser.site.mysql.connection import NO_PARENT_ERRORS, MySQLError
+from hawser.site.mysql.shapes import TableBinder
+from hawser.site.mysql.statements import TargetTable
+
+_KEYS_PER_QUERY = 500
+
+ColumnDigests = Mapping[str, bytes]
+"""A short digest of each of a row's values, by the shore's name for its column."""
+
+
+class RetainedRows(Protocol):
+    """A ship's record of the rows that it retains."""
+
+    def rules(self) -> Collection[str]:
+        """Returns the rules that have such rows."""
+
+    def keys(self, rule: str) -> list[Row]: ...
+
+    def digests(self, rule: str, key: Row) -> ColumnDigests | None: ...
+
+    def put(self, rule: str, key: Row, digests: ColumnDigests) -> None: ...
+
+    def forget(self, rule: str, keys: Collection[Row]) -> None: ...
+
+
+def leaving_update(change: Change) -> bytes | None:
+    """Returns the packed update of a command or verdict that only takes its row out of the ship's scope, or None."""
+    if change.operation == Operation.VERDICT:
+        return None if change.values else control.read(control.VerdictMessage, change).leaving or None
+    packed = change.details[3] if change.operation == Operation.DELETE and len(change.details) > 3 else None
+    return packed if isinstance(packed, bytes) else None
+
+
+def _digests_of(plan: Plan, row: Row) -> dict[str, bytes]:
+    return dict(zip((column.name for column in plan.columns), column_digests(plan, row), strict=True))
+
+
+class Retention:
+    """Retains and deletes rows in one attempt at a ship's transaction."""
+
+    def __init__(self, shapes: TableBinder, store: RetainedRows) -> None:
+        self._shapes, self._mysql, self._store = shapes, shapes.mysql, store
+        self._just_left: set[tuple[str, Row]] = set()
+        """The rows that this attempt has retained. They are outside the scope even if the ship cannot check that."""
+        self._touched: set[tuple[str, Row]] = set()
+        """The retained rows that this attempt has replaced or deleted."""
+
+    async def are_unreferenced(self, target: TargetTable, keys: Sequence[Row]) -> bool:
+        """Returns whether no row refers to any of these locked rows."""
+        return len(await self._unreferenced(target, keys)) == len(set(keys))
+
+    async def _unreferenced(self, target: TargetTable, keys: Sequence[Row]) -> list[Row]:
+        condition = " AND ".join([f"({target.where(keys)})", *_no_referrer_conditions(target.table)])
+        return list(await target.locate(self._mysql, condition))
+
+    async def retains(self, target: TargetTable, change: Change, current: Row, is_referenced: bool = False) -> bool:
+        """Retains the locked row if the change only takes it out of the scope, and it is referred to. Returns that."""
+        plan, key = target.plan, current[: target.plan.key_width]
+        if (packed := leaving_update(change)) is None:
+            return False
+        if not is_referenced and await self.are_unreferenced(target, [key]):
+            return False
+        update = unpack_update(packed, range(plan.key_width, len(plan.columns)))
+        update = {position: value for position, value in update.items() if position not in plan.constants}
+        target.detector.validate_values(key, update.items())
+        row = tuple(update.get(position, value) for position, value in enumerate(current))
+        if changed := plan.differing(current, row):
+            target.check_values(row)
+            await self._update(target.update(key, changed, row))
+        self._store.put(plan.rule.name, key, _digests_of(plan, row))
+        self._just_left.add((plan.rule.name, key))
+        return True
+
+    async def _update(self, statement: str) -> None:
+        try:
+            await self._mysql.run([statement])
+        except MySQLError as error:
+            if error.code not in NO_PARENT_ERRORS:
+                raise
+            # The row's new parent, such as its new ship, is outside the scope too.
+            async with self._mysql.foreign_keys(checked=False):
+                await self._mysql.run([statement])
+
+    def rebase(self, plan: Plan, change: Change, current: Row | None) -> Change:
+        """Turns the insert of a row that returns into an update of the retained row. Other changes stay as they are."""
+        if change.operation != Operation.INSERT or current is None:
+            return change
+        self._just_left.discard(row := (plan.rule.name, current[: plan.key_width]))
+        self._touched.add(row)
+        if not (plan.beyond_key and self._is_unedited(plan, current)):
+            return change
+        return change._replace(operation=Operation.UPDATE, baseline=plan.digest(current))
+
+    def _is_unedited(self, plan: Plan, row: Row) -> bool:
+        """Returns whether the row is retained, and is as it was then in the columns that the rule still has."""
+        stored = self._store.digests(plan.rule.name, row[: plan.key_width])
+        return stored is not None and all(stored.get(name, own) == own for name, own in _digests_of(plan, row).items())
+
+    def has_rows(self) -> bool:
+        return bool(self._store.rules())
+
+    async def delete_unreferenced(self, written: Collection[Table], running: Sequence[Plan]) -> None:
+        """Deletes the retained rows to which no row refers any more, after deletes and updates in those tables.
+
+        If several rules fill a table, a row that has left one may be in another's scope, so none is deleted there.
+        """
+        rules, tables = self._store.rules(), [plan.rule.ship_table for plan in running]
+        plans = [plan for plan in running if plan.rule.name in rules and tables.count(plan.rule.ship_table) == 1]
+        for rule in set(rules).difference(plan.rule.name for plan in running):
+            self._store.forget(rule, self._store.keys(rule))
+        while written:
+            affected = [plan for plan in plans if any(_may_release(table, plan.rule.ship_table) for table in written)]
+            written = [table for plan in affected if (table := await self._delete_from(plan))]
+
+    async def _delete_from(self, plan: Plan) -> Table | None:
+        """Returns the plan's table if it has deleted rows there. What it cannot delete now waits for the next time."""
+        keys, deleted = self._store.keys(plan.rule.name), 0
+        try:
+            target = await self._shapes.bind(plan)
+            if not isinstance(target, TargetTable):
+                return None
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                deleted += await self._delete(target, keys[start : start + _KEYS_PER_QUERY])
+        except HawserError as error:
+            if isinstance(error, MySQLError) and error.is_transient:
+                raise
+            return None
+        return target.table if deleted else None
+
+    async def _delete(self, target: TargetTable, keys: Sequence[Row]) -> int:
+        plan, rule = target.plan, target.plan.rule.name
+        present = await target.locate(self._mysql, target.where(keys))
+        # This attempt may yet be rolled back, so it forgets only what was gone before it.
+        self._store.forget(rule, [key for key in keys if key not in present and (rule, key) not in self._touched])
+        if not (unreferenced := await self._unreferenced(target, keys)):
+            return 0
+        rows = [row for row in await target.lock(self._mysql, unreferenced) if self._is_unedited(plan, row)]
+        in_filter = await target.rows_in_filter(self._mysql, rows)
+        answers = await target.parents_in_scope(self._mysql, in_filter)
+        inside = {row for row, answer in zip(in_filter, answers, strict=True) if answer}
+        row_keys = ((row, row[: plan.key_width]) for row in rows)
+        outside = [key for row, key in row_keys if row not in inside or (rule, key) in self._just_left]
+        # Now that the rows are locked, no other row can come to refer to them.
+        if not (outside and (outside := await self._unreferenced(target, outside))):
+            return 0
+        await self._mysql.rows(target.delete(outside))
+        self._touched.update((rule, key) for key in outside)
+        return len(outside)
+
+
+def _may_release(written: Table, parent: TableName) -> bool:
+    return parent in written.parents or bool(written.cascades_to)
+
+
+def _no_referrer_conditions(table: Table) -> list[str]:
+    """Returns, for each foreign key that points to the table, an SQL condition for the rows with no child."""
+    conditions = []
+    for key in table.referrers:
+        pairs = zip(key.columns, key.referenced, strict=True)
+        equal = " AND ".join(f"hawser_child.{quote(own)} = {table.name.sql}.{quote(other)}" for own, other in pairs)
+        conditions.append(f"NOT EXISTS (SELECT 1 FROM {key.child.sql} AS hawser_child WHERE {equal})")
+    return conditions
