@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastapi import Request
 
+from hawser.core.apply.triggers import indirect_warnings, trigger_warnings
 from hawser.core.base.errors import Problem, RulesRefusedError, suggest
 from hawser.core.operator import foresight
 from hawser.core.operator.foresight import EnrolledShip
@@ -73,6 +74,9 @@ async def check_rules(
                 problems += await _foresee_refusals(mysql, candidate, ships, dry_run)
         problems += await shore_keys.key_problems(mysql, candidates, publishing)
     problems += _own_key_problems(candidates, others)
+    for rule, _ in candidates:
+        problems += trigger_warnings(rule, [*others, *uploaded], catalog.triggers, "shore")
+        problems += indirect_warnings(rule, others, catalog.triggers, "shore")
     problems += sharing_warnings(candidates, others, catalog.foreign_keys)
     running = await rules.running_with(store, candidates, retiring)
     problems += [problem for candidate in candidates for problem in reference_notices(*candidate, running)]

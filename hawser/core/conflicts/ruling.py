@@ -84,8 +84,9 @@ def _arbitrate_concurrent_writes(
     if evidence.two_inserts:
         return "Both ends inserted this key, so these are probably two records."
     if ship and shore and (plan.rule.merges or (plan.additive and plan.rule.policy.strategy != "manual")):
-        return _arbitrate_by_merge(plan, evidence, ship, shore, now_utc)
-    ruling = _choose_winner(plan, evidence, ship, shore, now_utc)
+        ruling = _arbitrate_by_merge(plan, evidence, ship, shore, now_utc)
+    else:
+        ruling = _choose_winner(plan, evidence, ship, shore, now_utc)
     return f"{evidence.cause} {ruling}" if evidence.cause and isinstance(ruling, str) else ruling
 
 

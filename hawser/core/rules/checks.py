@@ -29,7 +29,7 @@ def missing_table(rule: Rule, name: TableName, site: str, visible: Iterable[Tabl
 
 
 def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
-    """Returns the errors and warnings of a rule, given the shore's table."""
+    """Returns the errors of a rule, given the shore's table."""
     flaws = list(_table_flaws(rule, table, "the shore"))
     flaws = flaws or list(_shore_column_flaws(rule, table))
     flaws = flaws or list(key_flaws(rule, table, "shore", "the shore")) or list(_listed_id_flaws(rule, table))
@@ -37,14 +37,7 @@ def check_on_shore(rule: Rule, table: Table) -> list[Problem]:
     flaws = flaws or [*_shore_key_flaws(rule, table), *setting_flaws(rule, table), *relation_flaws(rule, table)]
     if rule.sent_by("shore"):
         flaws = flaws or [*_shore_source_flaws(rule, table), *_cascade_flaws(rule, table, "the shore")]
-    problems = [Problem(rule.name, path, message) for path, message in flaws]
-    if table.triggers and rule.written_on("shore"):
-        message = (
-            f"writes to {table.name}, whose triggers ({', '.join(table.triggers)}) will fire for synced rows. "
-            "If the ship has them too they act twice; a trigger can test @hawser_applying."
-        )
-        problems.append(Problem(rule.name, ("table",), message, warning=True))
-    return problems
+    return [Problem(rule.name, path, message) for path, message in flaws]
 
 
 def check_on_ship(assignment: Assignment, table: Table, node: str, running: bool = False) -> list[Problem]:

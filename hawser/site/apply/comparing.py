@@ -114,6 +114,7 @@ class ChunkComparer:
             suspects=suspects,
             unfinished_spans=unlisted,
             broken_key=(result.broken_key or "")[:_MAX_REASON_CHARS],
+            altered=(result.altered or "")[:_MAX_REASON_CHARS],
         )
 
     async def _compare_rows(self) -> Comparison:

@@ -13,6 +13,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.broken_keys import missing_parent
 from hawser.site.apply.peer_state import PeerStateCache
+from hawser.site.apply.triggers import find_alteration
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL, MySQLError
 from hawser.site.mysql.statements import TargetTable
@@ -34,6 +35,8 @@ class LoadResult(NamedTuple):
     suspects: tuple[Row, ...]
     broken_key: str | None = None
     """What `missing_parent` says of the first row that MySQL has refused."""
+    altered: str | None = None
+    """What `find_alteration` says of the written rows."""
 
 
 async def write_chunk_rows(
@@ -58,8 +61,8 @@ async def write_chunk_rows(
     skipped = in_conflict.difference(updated) if plan.rule.two_way else in_conflict
     # This end may have just emptied such a column, with that change still on its way to the source.
     suspects += await peer.written_since(plan, updated, seen)
-    written, refused, broken_key = await _write_unless_deleted(mysql, target, writes, skipped, peer)
-    return LoadResult(written, (*suspects, *refused), broken_key)
+    result = await _write_unless_deleted(mysql, target, writes, skipped, peer)
+    return result._replace(suspects=(*suspects, *result.suspects))
 
 
 async def _lock_existing(
@@ -124,7 +127,10 @@ async def _write_unless_deleted(
         # Every such delete counts, whatever the chunk's `seen`: the source may have seen it only as a conflict.
         if not (skipped := await peer.written_since(plan, inserted, seen=0)):
             broken_key = await missing_parent(mysql, target, *refused[0]) if refused and not unchecked else None
-            return LoadResult(len(writes) - len(refused), tuple(write.row[:width] for write in refused), broken_key)
+            keys = {write.row[:width]: None for write in refused}
+            written = [write.row for write in writes if write.row[:width] not in keys] if target.table.triggers else []
+            altered = await find_alteration(mysql, target, written)
+            return LoadResult(len(writes) - len(refused), tuple(keys), broken_key, altered)
         await mysql.rows("ROLLBACK TO hawser_missing")
 
 

@@ -18,6 +18,7 @@ from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import RelationGuard
 from hawser.site.apply.retention import Retention, leaving_update
+from hawser.site.apply.triggers import find_alteration
 from hawser.site.apply.writes import BoundChange, RowWrite, statements_in_order
 from hawser.site.mysql import markers
 from hawser.site.mysql.connection import MySQL
@@ -140,6 +141,11 @@ class WriteSet:
             statements = markers.skipped_by_capture(statements)
         async with self._mysql.foreign_keys(checked=not is_unchecked(self._changes[0].change)):
             await self._mysql.run(statements)
+        for target in (target for target in self._touched if target.table.triggers):
+            results = [write.result for write in writes if write.target is target and write.result]
+            if await find_alteration(self._mysql, target, results):
+                # Only a single write shows which change it was.
+                raise UnsuitableSetError
         for target in self._touched:
             self._relations.record_applied(target, (write.change for write in writes if write.target is target))
 

@@ -17,6 +17,7 @@ from hawser.core.rows.leaving import RETAINED, WITHOUT_PARENT
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, RelationGuard
+from hawser.site.apply.triggers import find_alteration, suspect_triggers
 from hawser.site.mysql.connection import DUPLICATE_ERRORS, FOREIGN_KEY_ERRORS, NO_PARENT_ERRORS, MySQL, MySQLError
 from hawser.site.mysql.statements import TargetTable
 
@@ -73,6 +74,7 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
         if not (ruling := await _rule_on_key_error(bound, error, current, decision.result, relations)):
             raise
         decision, reason = ruling
+    reason = reason or _trigger_to_blame(bound, current, decision.status, peer)
     if _opens_conflict(target, decision.status):
         await peer.note_set_aside(target.plan, change)
     return await _report(mysql, bound, locked, _Ruling(decision, reason), relations)
@@ -89,6 +91,14 @@ async def _rule_on_key_error(
     if error.code in DUPLICATE_ERRORS and target.plan.rule.two_way:
         return _Ruling(target.detector.set_aside(change, ApplyStatus.DUPLICATE), error.row_fault or "")
     return None
+
+
+def _trigger_to_blame(bound: BoundChange, current: Row | None, status: ApplyStatus, peer: PeerStateCache) -> str:
+    """Returns a sentence on the triggers that may have caused a clash which no write of this end explains, or ""."""
+    plan, change = bound.target.plan, bound.change
+    if status != ApplyStatus.CLASH or not current or peer.contested(plan, change) or peer.has_conflict(plan, change):
+        return ""
+    return suspect_triggers(bound.target)
 
 
 def _opens_conflict(target: TargetTable, status: ApplyStatus) -> bool:
@@ -230,13 +240,14 @@ async def _write(
 ) -> str:
     """Writes a change. Returns the reason to report if it could not be written as it is, and otherwise ""."""
     target, change = bound
+    if current and result and not target.plan.differing(current, result):
+        # An UPDATE would fire the table's triggers, even though it changed nothing.
+        return ""
     if is_control_message(change) or target.plan.baseline(current) != change.baseline:
         change = as_write(change, current, result, target.plan.key_width)
         target.detector.validate_values(change.key, zip(change.columns, change.values, strict=True))
     if result:
         target.check_values(result)
-    if not change.columns and change.operation == Operation.UPDATE:
-        return ""
     statements = list(statements_in_order([RowWrite(target, change, result)]))
     try:
         async with mysql.foreign_keys(checked=not is_unchecked(change)):
@@ -253,7 +264,7 @@ async def _write(
         async with mysql.foreign_keys(checked=False):
             await mysql.run(statements)
         return reason
-    return ""
+    return await find_alteration(mysql, target, [result] if result else []) or ""
 
 
 async def _why_no_parent_is_needed(

@@ -163,10 +163,11 @@ def _assignment_for(
 async def _cancel_snapshots_of_dropped_rules(
     session: Session, added: Sequence[AddedAssignment], withdrawn: Mapping[tuple[str, str], WantedAssignment]
 ) -> None:
-    """Cancels the snapshots, and clears the drift alert, of each withdrawn assignment that no new one replaces."""
+    """Cancels the snapshots, and clears the alerts of drift, of each withdrawn assignment that no new one replaces."""
     for node, rule in withdrawn.keys() - {(row.node, row.rule) for row in added}:
         await snapshots.cancel(session, node, rule, "The rule no longer runs on this node")
         await journal.set_alert(session, "drift", node, rule, None)
+        await journal.set_alert(session, "trigger_changed_row", node, rule, None)
 
 
 async def _plan_loads(

@@ -188,6 +188,7 @@ class NodeRollout(NamedTuple):
     last_seen: datetime | None
     now: datetime
     capture_reason: str | None
+    warnings: list[dict[str, Any]]
 
 
 class RolloutCount(NamedTuple):

@@ -120,6 +120,7 @@ UPDATE assignments a SET
   END,
   problems = CASE WHEN $3 THEN coalesce($2::jsonb->'refused'->a.id::text, '[]') ELSE '[]' END,
   blocked = $2::jsonb->'blocked'->>a.id::text,
+  warnings = nullif($2::jsonb->'warnings'->a.id::text, '[]'),
   start_position = coalesce($2::jsonb->'active'->>a.id::text, start_position)
 WHERE node = $1 AND (state <> 'ended' OR $2::jsonb->'active' ? a.id::text);
 
@@ -130,10 +131,12 @@ SELECT node, rule, r.version AS wanted_version, a.version AS active_version, a.s
   coalesce(r.features, '[]') AS needs_newer_client, n.report->>'client_version' AS client_version,
   is_online(n.last_seen, n.token_hash, $2) AS online,
   n.token_hash IS NOT NULL AS enrolled, n.revoked, n.last_seen, now() AS now,
-  n.report->'capture'->>'reason' AS capture_reason
+  n.report->'capture'->>'reason' AS capture_reason, coalesce(a.warnings, '[]') AS warnings
 FROM (SELECT * FROM rollouts WHERE rule = ANY($1)) r
 FULL JOIN (
-  SELECT node, rule, max(version) AS version, max(start_position) AS start_position FROM assignments
+  SELECT node, rule, max(version) AS version, max(start_position) AS start_position,
+    (array_agg(warnings ORDER BY id DESC))[1] AS warnings
+  FROM assignments
   WHERE rule = ANY($1) AND state = 'active' GROUP BY node, rule
 ) a USING (node, rule)
 JOIN nodes n ON n.id = node

@@ -11,8 +11,8 @@ def test_ac_001_inserts_updates_and_deletes_each_take_effect_once(world):
     world.create("CREATE TABLE x_t (id INT PRIMARY KEY, n INT, done_at DATETIME(3), private VARCHAR(20))")
     world.count_effects()
     output = world.publish(world.rule(columns=["id", "N", "done_at"], business_time="done_at"))
-    assert "rules.yaml:3: warning:" in output
-    assert world.named("triggers (x_delete, x_insert, x_update)") in output
+    # The triggers that count the effects test @hawser_applying.
+    assert "trigger" not in output
     before = world.flow()["checkpoint"]
     world.write(
         "INSERT INTO x_t VALUES (1, 0, '2001-02-03 04:05:06.7', 'secret'), (2, 0, NULL, 'secret');"

@@ -58,3 +58,6 @@ CREATE INDEX ON freed_keys (audience, seq);
 
 -- The parent chains of a rule that follows another. See hawser/core/rules/related/chain.py.
 ALTER TABLE assignments ADD parents jsonb NOT NULL DEFAULT '{}';
+
+-- The ship's warnings about its own triggers, while it runs the assignment.
+ALTER TABLE assignments ADD warnings jsonb;
