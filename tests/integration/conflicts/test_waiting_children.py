@@ -217,3 +217,23 @@ def test_an_order_does_not_join_other_equipment_under_a_key_that_only_the_shore_
     world.wait()
     assert world.sql(SHORE, "SELECT id FROM x_order") == []
     assert "used for another record" in open_conflicts(world, "x_order")[7]["summary"]
+
+
+def test_a_line_does_not_join_the_order_that_a_verdict_on_another_ship_puts_under_its_key(world):
+    sync_work_orders(world)
+    with world.offline():
+        world.sql(SHIP, f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, 'pump')")
+        world.sql(SHORE, f"INSERT INTO x_order VALUES (7, '{SHIP}', 1, 'crane')")
+    world.wait()
+    world.sql(SHORE, f"UPDATE x_order SET vessel = '{OTHER_SHIP}', equipment = 2 WHERE id = 7")
+    world.wait()
+    with world.offline(OTHER_SHIP):
+        world.sql(OTHER_SHIP, f"INSERT INTO x_line VALUES (10, '{OTHER_SHIP}', 7, 'for the crane')")
+        world.sql(SHORE, "DELETE FROM x_order WHERE id = 7")
+        conflict = open_conflicts(world, "x_order")[7]
+        eventually(lambda: world.json("conflicts", "show", conflict["id"])["shore"]["row"] is None)
+        world.resolve(conflict, "--take", "ship", "--set", f"vessel={OTHER_SHIP}", "--set", "equipment=2")
+        eventually(lambda: 7 in column_by_id(world, SHORE, "x_order", "title"))
+    world.wait()
+    assert world.sql(SHORE, "SELECT id FROM x_line WHERE work = 7") == []
+    assert "used for another record" in open_conflicts(world, "x_line")[10]["summary"]
