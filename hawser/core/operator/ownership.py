@@ -72,7 +72,9 @@ class Ownership:
             if not any(key.parent == table and column in map(str.lower, key.referenced) for key in foreign_keys)
         } - {"id", "code", "name"}
         for table in tables:
-            for column in table.columns:
+            # A column with a foreign key means whatever that key refers to.
+            declared = {key.columns for key in table.foreign_keys}
+            for column in (column for column in table.columns if (column.name,) not in declared):
                 if column.name.lower() in names or is_named_like_ship_column(column.name):
                     self._reasons.setdefault(table.name, f'its column "{column.name}" seems to name a ship')
         self._add_descendants({table.name: table for table in tables}, foreign_keys)

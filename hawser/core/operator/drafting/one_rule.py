@@ -162,7 +162,10 @@ class TableDraft:
             yield from explained("allow_cascade: true", reason)
         yield from columns.conflict_lines(replace(self.table, key=self.key), self._needed, self.drafter.shore)
         if not self.drafter.starts_on_shore:
-            yield from explained("initial_load: ship", "The shore has no rows yet.")
+            reason = (
+                "The shore has no rows yet. Once it has, say shore, so that a ship that enrols later gets its rows."
+            )
+            yield from explained("initial_load: ship", reason)
         elif self.table.name in self.drafter.shore.filled:
             yield from explained("initial_load: shore", "The shore has rows, which each ship gets at the start.")
         else:

@@ -65,7 +65,9 @@ def _by_ship_column(table: Table, ship: ShipIdentity) -> ByColumn | None:
     if table.name == ship.table:
         return ByColumn({ship.key: ship.attribute(ship.key)}, "Each row is one ship, which gets only its own row.")
     keys = {key.columns[0]: key for key in ship.foreign_keys(table)}
-    named = next((column.name for name in ship.columns if (column := table.find(name))), None)
+    elsewhere = {key.columns for key in table.foreign_keys if ship.table and key.parent != ship.table}
+    found = (column.name for name in ship.columns if (column := table.find(name)))
+    named = next((name for name in found if name in keys or (name,) not in elsewhere), None)
     if named in keys:
         return _by_foreign_keys([keys[named]], ship)
     if named:
