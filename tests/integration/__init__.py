@@ -2,4 +2,8 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.integration.harness.world", "tests.integration.conflicts.work_orders")
+pytest.register_assert_rewrite(
+    "tests.integration.harness.world",
+    "tests.integration.conflicts.work_orders",
+    "tests.integration.related.maintenance",
+)

@@ -190,7 +190,9 @@ class ChunkComparer:
         sort_keys = [tuple(key[position] for position in target.key_positions) for key in source_digests]
         async for _, page in target.pager().lookups(self._mysql, sort_keys):
             rows = target.to_plan_rows(page)
-            in_scope = set(await target.rows_in_scope(self._mysql, rows))
+            # A ship may have retained the parent of a row that should have left before it.
+            covered = target.rows_in_filter if target.end == "ship" else target.rows_in_scope
+            in_scope = set(await covered(self._mysql, rows))
             # A ship trusts the shore that a key is in its scope, as its applier does.
             digests |= {
                 row[:width]: self._plan.digest(row)

@@ -75,6 +75,7 @@ class UnverifiedShape(NamedTuple):
     table_map: TableMap | None
 
 
+StepItem = CapturedWrite | CapturedMessage | Boundary
 StopEvent = TableChange | ActivationMarker | Watermark
 
 
@@ -82,7 +83,7 @@ StopEvent = TableChange | ActivationMarker | Watermark
 class ScanStep:
     """What intake stores in one transaction: the records up to and including the first stop event."""
 
-    items: list[CapturedWrite | CapturedMessage | Boundary] = field(default_factory=list)
+    items: list[StepItem] = field(default_factory=list)
     other_writes: dict[TableName, list[RowEvent]] = field(default_factory=dict)
     """The site's own writes to business tables that are not the source of any rule, by table."""
     stop_event: StopEvent | None = None

@@ -137,14 +137,14 @@ async def ensure_catch_up_pass(session: Session, node: str, rule: str, source: E
 
 
 async def heal_unknown_move(session: Session, node: str, rule: str, source: End) -> None:
-    """Turns a following rule's catch-up into a healing, after a parent's move whose rows intake could not name.
+    """Turns a rule's catch-up into a healing, after a parent's move whose rows intake could not name.
 
     Unlike a plain catch-up, a healing also deletes rows that it was not given the keys of.
     """
     for snapshot in await snapshots.unfinished(session, node, rule):
         if (snapshot.purpose, snapshot.source) == (Purpose.CATCH_UP, source) and not snapshot.healing:
             await snapshots.start_over(session, snapshot)
-            cause = "a parent of its rows may have moved, around DDL or in a write that was not logged whole."
+            cause = "a parent row may have moved, around DDL or in a write that was not logged whole."
             snapshot.healing = Healing(cause=f"On {snapshot.name_of(source)}, {with_timestamp(cause)}")
             await snapshots.save_and_signal(session, snapshot, "interrupted")
             await healing.seek_all_keys(session, [snapshot])

@@ -157,7 +157,7 @@ class ResultRecorder:
         await self._write_exceptions()
         for (rule, source), keys in self._catch_up_keys.items():
             await blocking.keep_keys(session, node, rule, source, keys)
-            if () in keys and any(plan.rule.follows for plan in self._batch.plans.values() if plan.rule.name == rule):
+            if () in keys and await self._is_in_family(rule):
                 await blocking.heal_unknown_move(session, node, rule, source)
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, node, rule, source)
@@ -169,6 +169,11 @@ class ResultRecorder:
             await uplink_queries.signal_delivery(session, node, int(self._has_follow_up))
         await self._evidence.send_signals()
         await conflicts.release_arrived(session, node)
+
+    async def _is_in_family(self, rule: str) -> bool:
+        """Returns whether the rule follows another, or another follows it."""
+        running = (plan.rule for plan in await self._evidence.plans.running(self._session, self._node))
+        return any(other.follows and rule in (other.name, other.follows.rule) for other in running)
 
     async def _record_singly(self, plan: Plan, change: Change) -> None:
         """Records a control message, or a write that was not simply applied."""

@@ -2,5 +2,5 @@
 
 docs/adr/0016-follows.md explains the method. `history` has the writes that the binlog shows after intake's cursor, and
 `past` undoes those on a snapshot. `scopes` looks up the parents in that past, and `moves` the descendants. `follower`
-puts the results into an intake step.
+and `carrying` put the results into an intake step.
 """

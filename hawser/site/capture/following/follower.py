@@ -4,47 +4,27 @@ A write whose scope cannot be told is marked as logged in part. So only its key 
 """
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import AsyncExitStack, aclosing, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from hawser.core.base.errors import UnfitTableError
 from hawser.core.capture.cursor import Cursor, UnfinishedMove
-from hawser.core.capture.emission import row_bytes
-from hawser.core.rows.changes import WHOLE_TRANSACTION_BYTES, WHOLE_TRANSACTION_CHANGES
-from hawser.core.rows.schema import Column, Table, TableName
+from hawser.core.rows.schema import Table, TableName
 from hawser.core.rules.filters import conditions
 from hawser.site.capture.debezium import RowEvent
-from hawser.site.capture.following.history import BinlogPlace, WriteHistory
-from hawser.site.capture.following.moves import Branch, Moves, branch_events, branches, find_moves
+from hawser.site.capture.following.carrying import Carrier, Dependent
+from hawser.site.capture.following.history import BinlogPlace, Lookup, WriteHistory
+from hawser.site.capture.following.moves import find_moves
 from hawser.site.capture.following.past import PastReader, UnknownPastError, unreadable_as_unknown
 from hawser.site.capture.following.scopes import NOWHERE, TrackedChain
 from hawser.site.capture.kafka import CaptureQueue
 from hawser.site.capture.routes import Route, Routes
-from hawser.site.capture.scan import CapturedWrite, ScanStep
+from hawser.site.capture.scan import CapturedWrite, ScanStep, StepItem
 from hawser.site.capture.scanner import OpenQueue
 from hawser.site.capture.table_changes import TableChange
 from hawser.site.capture.translator import decode_images
 from hawser.site.mysql.connection import MySQLPool
-
-_MOVES_AT_ONCE = 200
-_START = UnfinishedMove((), -(2**31), b"")
-
-
-class _Dependent(NamedTuple):
-    """A following table, as seen from one of the parent tables above it."""
-
-    rank: int
-    chain: TrackedChain
-    depth: int
-
-
-class _MovePlan(NamedTuple):
-    """What one write takes along: the branches that are known, and the tables of which any row may be affected."""
-
-    branches: list[Branch]
-    unknown: set[TableName]
 
 
 class Follower:
@@ -56,40 +36,38 @@ class Follower:
         self._unfit: set[TableName] = set()
         """The following tables whose chain no longer suits the tables."""
         self._below: defaultdict[TableName, set[TableName]] = defaultdict(set)
-        self._columns: dict[TrackedChain, tuple[Column, ...]] = {}
         for name, own in sorted(routes.by_table.items()):
             for digest in sorted({route.chain.name for route in own if route.chain.tracked}):
                 self._track(routes.tables[name], [route for route in own if route.chain.name == digest])
         chains = [chain for own in self._chains.values() for chain in own]
-        self._dependents: defaultdict[TableName, list[_Dependent]] = defaultdict(list)
+        self._dependents: defaultdict[TableName, list[Dependent]] = defaultdict(list)
         for index, chain in enumerate(chains):
             for depth, level in enumerate(chain.levels):
                 self._dependents[level.parent.table.name].append(
-                    _Dependent(depth * len(chains) + index + 1, chain, depth)
+                    Dependent(depth * len(chains) + index + 1, chain, depth)
                 )
         self._history = WriteHistory(pool, routes.tables, (lookup for chain in chains for lookup in chain.lookups))
         self._stack = AsyncExitStack()
         self._stack.callback(self._history.close)
         self._queue: CaptureQueue | None = None
-        self._interrupted: dict[BinlogPlace, _MovePlan] = {}
+        self._carrier = Carrier(self._below)
 
     def _track(self, table: Table, routes: Sequence[Route]) -> None:
         chain, end = routes[0].chain, self._routes.end
         for link in chain.links[: chain.tracked]:
             self._below[link.table].add(table.name)
         plans = [route.plan for route in self._routes.by_table[table.name]]
-        names = [name for plan in plans for item in plan.column_rules if (name := item.name_on(end))]
-        names += [name for plan in plans for item in plan.rule.columns if (name := item.name_on(end))]
+        names = [name for plan in plans for item in plan.rule.columns if (name := item.name_on(end))]
         names += [test.column for plan in plans for test in conditions(plan.rule.filter_on(end))]
         plan, ships = routes[0].plan, [bindings for route in routes for bindings in route.bindings]
         try:
             key = tuple(table[name] for item in plan.column_rules[: plan.key_width] if (name := item.name_on(end)))
-            tracked = TrackedChain(chain, table, key, self._routes.tables, ships)
+            columns = tuple(dict.fromkeys((*key, *filter(None, map(table.find, names)))))
+            self._chains[table.name].append(
+                TrackedChain(chain, Lookup(table, key), columns, self._routes.tables, ships)
+            )
         except (KeyError, UnfitTableError):
             self._unfit.add(table.name)
-            return
-        self._chains[table.name].append(tracked)
-        self._columns[tracked] = tuple(dict.fromkeys((*key, *filter(None, map(table.find, names)))))
 
     async def aclose(self) -> None:
         await self._stack.aclose()
@@ -108,7 +86,7 @@ class Follower:
                 writes[item.event.table].append(item.event)
         if not any(table in self._below or table in self._chains or table in self._unfit for table in writes):
             return None
-        original = replace(step, items=list(step.items))
+        original = replace(step)
 
         async def read_ahead(fence: int) -> None:
             await self._history.begin(original, offset, cursor)
@@ -125,9 +103,13 @@ class Follower:
             }
             for place in {place for own in moves.values() for place in own.deleted_later}:
                 events[place] = events[place]._replace(is_deleted_later=True)
-            interruption = await self._carry_along(past, step, events, moves, cursor.unfinished_move)
+            step.items = [_with_event(item, events) for item in step.items]
+            unknown = {place for own in moves.values() for place in own.unknown}
+            above_unfit = (table for table in writes if not self._unfit.isdisjoint(self._below.get(table, ())))
+            unknown.update(event.place for table in above_unfit for event in writes[table] if event.after)
+            unfinished = await self._carrier.carry(past, step, moves, unknown, cursor.unfinished_move)
             await past.close()
-        return interruption
+        return unfinished
 
     def _spread_uncaptured_writes(self, step: ScanStep) -> None:
         """Treats an uncaptured write to a parent as one to the tables below, whose rows it may have moved."""
@@ -151,84 +133,9 @@ class Follower:
             return events
         return [event._replace(partial=True) for event in events]
 
-    async def _plan(
-        self, past: PastReader, places: Sequence[BinlogPlace], moves: dict[_Dependent, Moves]
-    ) -> dict[BinlogPlace, _MovePlan]:
-        """Finds the rows that the writes at those places take along."""
-        if places[0] in self._interrupted:
-            return dict(self._interrupted)
-        plans = {place: _MovePlan([], set()) for place in places}
-        for (rank, chain, depth), own in moves.items():
-            moved, unknown = [own.moved[place] for place in places if place in own.moved], own.unknown & plans.keys()
-            try:
-                with unreadable_as_unknown():
-                    descendants = await chain.descendants(past, depth, moved)
-            except UnknownPastError:
-                descendants, unknown = [], unknown.union(move.place for move in moved if not move.is_new)
-            for place, found in branches(rank, chain, descendants).items():
-                plans[place].branches.extend(found)
-            for place in unknown:
-                plans[place].unknown.add(chain.by_key.table.name)
-        return plans
 
-    async def _carry_along(
-        self,
-        past: PastReader,
-        step: ScanStep,
-        events: dict[BinlogPlace, RowEvent],
-        moves: dict[_Dependent, Moves],
-        unfinished: UnfinishedMove | None,
-    ) -> UnfinishedMove | None:
-        """Replaces the step's writes by `events`, and adds the rows that they move, until the step is full."""
-        places = sorted({place for own in moves.values() for place in (*own.moved, *own.unknown)})
-        indexes = {place: index for index, place in enumerate(places)}
-        plans: dict[BinlogPlace, _MovePlan] = {}
-        items, step.items = step.items, []
-        rows = size_bytes = 0
-        for item in items:
-            if not (isinstance(item, CapturedWrite) and (place := item.event.place) in events):
-                step.items.append(item)
-                continue
-            write = item._replace(event=events[place])
-            if place in indexes and place not in plans:
-                plans = await self._plan(past, places[indexes[place] :][:_MOVES_AT_ONCE], moves)
-            done = unfinished if unfinished and unfinished.place == place else _START
-            plan = plans.get(place, _MovePlan([], set()))
-            async with aclosing(self._sequence(past, write, plan, done)) as sequence:
-                async for carried, progress in sequence:
-                    step.items.append(carried)
-                    if carried.event.is_carried:
-                        rows, size_bytes = rows + 1, size_bytes + row_bytes(tuple((carried.event.after or {}).values()))
-                    if rows >= WHOLE_TRANSACTION_CHANGES or size_bytes >= WHOLE_TRANSACTION_BYTES:
-                        self._interrupted, step.size_bytes = {place: plan}, step.size_bytes + size_bytes
-                        return progress
-        self._interrupted, step.size_bytes = {}, step.size_bytes + size_bytes
-        return None
-
-    async def _sequence(
-        self, past: PastReader, write: CapturedWrite, plan: _MovePlan, done: UnfinishedMove
-    ) -> AsyncGenerator[tuple[CapturedWrite, UnfinishedMove], None]:
-        """Yields a write and all that it takes along, in order and from beyond `done`, each with the progress."""
-        event, unknown = write.event, set(plan.unknown)
-        # A ship that has changed the parent has not changed its descendants, so it may need them too.
-        origin = None if event.before else write.origin
-        for branch in sorted([*plan.branches, None], key=lambda branch: branch.rank if branch else 0):
-            if branch is None:
-                if done.rank < 0:
-                    yield write, UnfinishedMove(event.place, 0, b"")
-            elif branch.rank >= done.rank:
-                after_key = done.key if branch.rank == done.rank else b""
-                carried = branch_events(past, event, branch, self._columns[branch.chain], after_key)
-                try:
-                    with unreadable_as_unknown():
-                        async with aclosing(carried):
-                            async for key, own in carried:
-                                yield CapturedWrite(own, origin), UnfinishedMove(event.place, branch.rank, key)
-                except UnknownPastError:
-                    unknown.add(branch.chain.by_key.table.name)
-        for table in sorted(unknown):
-            any_row = event._replace(table=table, before={"": None}, after={"": None}, partial=True, is_carried=True)
-            yield CapturedWrite(any_row, None), UnfinishedMove(event.place, 2**31, b"")
+def _with_event(item: StepItem, events: Mapping[BinlogPlace, RowEvent]) -> StepItem:
+    return item._replace(event=events.get(item.event.place, item.event)) if isinstance(item, CapturedWrite) else item
 
 
 async def _with_scopes_of_chain(past: PastReader, chain: TrackedChain, events: Sequence[RowEvent]) -> list[RowEvent]:

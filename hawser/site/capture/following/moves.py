@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import msgpack
 
-from hawser.core.rows.schema import Column
 from hawser.core.rows.values import Row
 from hawser.site.capture.debezium import DecodedImage, RowEvent
 from hawser.site.capture.following.history import BinlogPlace
@@ -106,10 +105,11 @@ def branches(rank: int, chain: TrackedChain, descendants: Sequence[Moved]) -> di
 
 
 async def branch_events(
-    past: PastReader, write: RowEvent, branch: Branch, columns: Sequence[Column], after_key: bytes
+    past: PastReader, write: RowEvent, branch: Branch, after_key: bytes
 ) -> AsyncGenerator[tuple[bytes, RowEvent], None]:
-    """Yields the packed key and the event of each row beyond `after_key`. `columns` start with the key."""
-    chain, names = branch.chain, [column.name for column in columns]
+    """Yields the packed key and the event of each row beyond `after_key`."""
+    chain, columns = branch.chain, branch.chain.columns
+    names = [column.name for column in columns]
     rows = [row for row in branch.rows if row[0] > after_key]
     remaining = iter(rows)
     async with aclosing(past.pages(chain.by_key, columns, [(key, write.place) for _, key, _ in rows])) as pages:

@@ -46,8 +46,8 @@ class TrackedChain:
     def __init__(
         self,
         chain: ParentChain,
-        table: Table,
-        key: tuple[Column, ...],
+        by_key: Lookup,
+        columns: Sequence[Column],
         tables: Mapping[TableName, Table],
         ships: Sequence[Mapping[str, str]],
     ) -> None:
@@ -55,8 +55,9 @@ class TrackedChain:
         links = chain.links[: chain.tracked]
         parents = bind_parents(links, [tables[link.table] for link in links])
         members = [(Recipient("", 0), chain.own_bindings(bindings)) for bindings in ships]
-        children = [table, *(parent.table for parent in parents)]
-        self.name, self.by_key = chain.name, Lookup(table, key)
+        children = [by_key.table, *(parent.table for parent in parents)]
+        self.name, self.by_key, self.columns = chain.name, by_key, columns
+        """`columns` are those of the following table that its rules read, with the key first."""
         self.levels = [
             _Level(
                 parent,
