@@ -201,15 +201,24 @@ class ConflictRecord:
                     self.move(State.AUTO_ARBITRATING)
             case State.AUTO_ARBITRATING:
                 self._arbitrate(now_utc)
-            case State.AWAITING_MANUAL if evidence.all_equal(plan) or evidence.postponed or evidence.vacated:
-                ruling = arbitrate(plan, evidence, now_utc)
-                if isinstance(ruling, str):
-                    self.reason = ruling if evidence.parent_resets and evidence.shore else self.reason
-                elif not self.blocked_by:
-                    self.decide(ruling, AUTOMATIC)
+            case State.AWAITING_MANUAL if evidence.all_equal(plan) or evidence.postponed or self.reason is None:
+                self._arbitrate_again(now_utc)
             case State.DECIDED if not self.blocked_by:
                 self.move(State.NOTIFIED)
         return self.state != before
+
+    def reconsider(self) -> None:
+        """Withdraws the reason why a person must decide, after a record that this one depends on has got a new key."""
+        if self.state == State.AWAITING_MANUAL:
+            self.reason = None
+
+    def _arbitrate_again(self, now_utc: datetime) -> None:
+        """Decides a conflict that waits for a person, if it no longer needs one."""
+        ruling = arbitrate(self.plan, self.evidence, now_utc)
+        if isinstance(ruling, Ruling) and not self.blocked_by:
+            self.decide(ruling, AUTOMATIC)
+        elif isinstance(ruling, str) and self.evidence.shore and (self.reason is None or self.evidence.parent_resets):
+            self.reason = ruling
 
     def _arbitrate(self, now_utc: datetime) -> None:
         if isinstance(ruling := arbitrate(self.plan, self.evidence, now_utc), Ruling):
@@ -264,7 +273,7 @@ class ConflictRecord:
             case State.AWAITING_MANUAL | State.DECIDED if self.blocked_by:
                 return self._describe_blocker()
             case State.AWAITING_MANUAL:
-                return f"Waiting for a person. {self.reason}"
+                return f"Waiting for a person. {self.reason}" if self.reason else "Checking whether it can go on."
             case State.DECIDED | State.NOTIFIED:
                 return f"Waiting for {self.node if self.applied_on_shore else 'the shore'} to apply the verdict."
             case State.CONFIRMED:

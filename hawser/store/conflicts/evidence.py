@@ -74,6 +74,8 @@ class EvidenceRecorder:
             evidence = _with_ship_row(conflict, plan, change, written, is_first_key=identity == next(iter(keys)))
             evidence = _with_refusal(evidence._replace(cause=_cause(status, reason)), status, reason)
             evidence = _with_renumbering(evidence, change, reason)
+            if is_renumbered(change) and (evidence.postponed or evidence.vacated):
+                conflict.reconsider()
             conflict.evidence = evidence.with_uncaptured(UncapturedOn.UNKNOWN) if is_healing else evidence
             conflict_id = await self._store(conflict, evidence_changed=True)
         return conflict_id

@@ -16,6 +16,7 @@ async def release_children(session: Session, plans: PlanCache, parent: ConflictR
     ):
         if (postponed := child.evidence.postponed) and parent.identity in postponed.parents:
             child.evidence = child.evidence.with_unknown_parents()
+            child.reconsider()
             await conflicts.save(session, child)
             released.append(child.id)
     await signal_conflicts(session, "unblocked", released)

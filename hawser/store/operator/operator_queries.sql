@@ -15,12 +15,13 @@ SELECT node, min(seq) AS seq FROM unanswered WHERE node = ANY($1) AND seq <= $2 
 SELECT coalesce(max(id), 0) FROM conflicts;
 
 -- name: busy_conflicts
--- The open conflicts up to id $2 that will move on, or get newer evidence, without a person.
+-- The open conflicts up to id $2 that will move on, or get newer evidence, without a person. One that awaits a
+-- person has no reason while it is being reconsidered.
 SELECT node, count(*) AS total, min(id) AS first_id,
   (array_agg(concat_ws(' ', summary, failure) ORDER BY id))[1] AS first_summary
 FROM conflicts
 WHERE closed_at IS NULL AND node = ANY($1) AND id <= $2
-  AND (state <> 'AWAITING_MANUAL' AND blocked_by IS NULL OR unread OR id IN (SELECT id FROM outdated_conflicts))
+  AND ((state <> 'AWAITING_MANUAL' OR reason IS NULL) AND blocked_by IS NULL OR unread OR id IN (SELECT id FROM outdated_conflicts))
 GROUP BY node;
 
 -- name: fleet_nodes

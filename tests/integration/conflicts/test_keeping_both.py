@@ -51,9 +51,9 @@ def open_conflicts(world):
 
 
 def settle(world):
-    """Waits until no conflict is open, and asserts that nothing was rejected."""
-    eventually(lambda: world.wait() or not open_conflicts(world))
+    """Waits for sync, and asserts that no conflict is open and nothing was rejected."""
     world.wait()
+    assert {key: conflict["summary"] for key, conflict in open_conflicts(world).items()} == {}
     assert [result for table in TABLES for _, result in world.results(rule=table) if "REJECTED" in result] == []
 
 
