@@ -138,6 +138,8 @@ class Evidence(NamedTuple):
     """How often `with_unknown_parents` has been applied."""
     shore_parents: tuple[bytes, ...] = ()
     """If there may be two records, the identities of the rows that the shore's refers to."""
+    decided_key: Row | None = None
+    """The new key from a person's verdict to keep both records, if that has expired and should be made again."""
 
     @property
     def two_records(self) -> bool:
@@ -190,6 +192,9 @@ class Evidence(NamedTuple):
         versions = (self.ship, self.shore, self.set_aside_change, self.set_aside_command)
         digests = {plan.baseline(version.row) for version in versions if version}
         if not (self.ship and self.shore) or len(digests) > 1:
+            return False
+        if self.outside_scope and self.two_inserts:
+            # Two ships' children can be equal, while their parents are two records with one key.
             return False
         may_have_added = self.set_aside_change or self.uncaptured_on == UncapturedOn.SHIP
         if not (plan.additive and self.ship.row and may_have_added) or self.two_inserts:

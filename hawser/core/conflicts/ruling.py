@@ -39,6 +39,7 @@ def may_be_automatic(plan: Plan, evidence: Evidence) -> bool:
     return (
         automatic
         or evidence.vacated
+        or evidence.decided_key is not None
         or evidence.all_equal(plan)
         or evidence.postponed is not None
         or evidence.outside_scope
@@ -52,6 +53,8 @@ def arbitrate(plan: Plan, evidence: Evidence, now_utc: datetime) -> Ruling | str
         return evidence.obstacle or "One end's row could not be read."
     if evidence.vacated and evidence.shore and not ship.row:
         return Ruling("shore", evidence.shore.row, "The ship's record has moved to a new key.")
+    if evidence.decided_key and ship.row and shore.row and not evidence.all_equal(plan):
+        return Ruling(BOTH, shore.row, "A person has decided to keep both records.", evidence.decided_key)
     if evidence.earlier_rows and ship.row:
         return "The ship's last change was not made on its earlier one, as when a cascade has removed that row."
     if evidence.all_equal(plan):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from hawser.core.apply.renumbering import new_key_of
 from hawser.core.apply.streams import ApplyBatch, OldestParked, OvertakenRule, ParkedRule
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.schema import TableName
@@ -65,7 +66,8 @@ class OrderGuard:
         if self.batch.overtaken:
             for bound in changes:
                 target, change = bound
-                if change.operation <= Operation.UPDATE and target.may_change_parent(change):
+                adds_row = change.operation <= Operation.UPDATE or (change.values and new_key_of(change))
+                if adds_row and target.may_change_parent(change):
                     pairs[target] += [(bound, other) for other in self._overtaken(bound, target.table.parents)]
         return pairs
 

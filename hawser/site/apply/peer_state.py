@@ -110,6 +110,7 @@ class PeerStateCache:
         self._in_conflict: set[bytes] = set()
         self._set_aside: set[bytes] = set()
         self._last_writes: dict[bytes, int] = {}
+        self._vacated: set[bytes] = set()
         self._relayed: dict[TableName, bool] = {}
 
     async def refresh(self) -> None:
@@ -144,12 +145,12 @@ class PeerStateCache:
 
     def last_write(self, plan: Plan, change: Change) -> int:
         """Returns the seq of this site's last write to the change's key, or 0 if the peer has seen all its writes."""
-        return max((self._last_writes.get(key, 0) for key in self._change_identities(plan, change)), default=0)
+        keys = (key for key in self._change_identities(plan, change) if key not in self._vacated)
+        return max((self._last_writes.get(key, 0) for key in keys), default=0)
 
     def forget_writes(self, plan: Plan, change: Change) -> None:
         """Forgets this site's writes to the change's key, because they were to a record that now has another key."""
-        for key in self._change_identities(plan, change):
-            self._last_writes.pop(key, None)
+        self._vacated.update(self._change_identities(plan, change))
 
     def tolerance(self, plan: Plan) -> LoadTolerance | None:
         return load_tolerance(self._loads, plan, self._end)

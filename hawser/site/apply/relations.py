@@ -11,7 +11,7 @@ from functools import partial
 from hawser.core.apply.cascades import seen_below
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
-from hawser.core.rows.changes import ApplyStatus, Change, Operation
+from hawser.core.rows.changes import SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
@@ -75,7 +75,7 @@ class RelationGuard:
         if took_effect:
             self.record_applied(target, [change])
         may_be_new = change.operation == Operation.INSERT or (change.baseline == DISPUTED and target.end == "ship")
-        collides = may_be_new and status in (ApplyStatus.CLASH, ApplyStatus.REJECTED)
+        collides = may_be_new and status in (*SET_ASIDE, ApplyStatus.REJECTED)
         if not target.table.referenced or not (collides or (took_effect and target.end == "ship")):
             return
         # On a ship, a command that takes effect ends any collision under its key.

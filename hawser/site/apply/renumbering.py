@@ -14,7 +14,7 @@ from hawser.core.rows.changes import ApplyStatus, Operation
 from hawser.core.rows.schema import Table, quote
 from hawser.core.rows.values import Row
 from hawser.site.apply.peer_state import PeerStateCache
-from hawser.site.apply.relations import RelationGuard
+from hawser.site.apply.relations import DOUBTFUL_PARENT, RelationGuard
 from hawser.site.apply.writes import BoundChange, apply_one
 from hawser.site.mysql.connection import MySQLError
 from hawser.site.mysql.ledger import as_own_writes
@@ -51,6 +51,8 @@ async def _keep_both(
     unchanged = [(verdict.key, current)]
     if current is None or not await _is_ships_record(bound, current, relations):
         return ApplyNote(ApplyStatus.EXPIRED, rows=unchanged)
+    if verdict.values and await relations.has_doubtful_parent(target, [(None, verdict.values)]):
+        return ApplyNote(ApplyStatus.UNLINKED, DOUBTFUL_PARENT, rows=unchanged)
     if await target.lock(mysql, [new_key]):
         return ApplyNote(ApplyStatus.DUPLICATE, _KEY_TAKEN, rows=unchanged)
     (old,), (new,) = (target.literals_of(target.table.key, [key]) for key in (verdict.key, new_key))

@@ -272,6 +272,9 @@ async def expire(
     is_deferred = unlinked and conflict.deferrals < _MAX_DEFERRALS and await related(session, conflict)
     successor = _successor(conflict, applied, None if is_deferred else refusal and without_key(refusal))
     successor.evidence = successor.evidence._replace(refusal=refusal if unlinked else None)
+    # Keeping both records loses nothing, so that decision outlasts a write on the shore, and a wait for a parent.
+    is_repeated = is_deferred or (applied is False and not refusal)
+    successor.evidence = successor.evidence._replace(decided_key=conflict.new_key if is_repeated else None)
     if is_deferred:
         successor.deferrals = conflict.deferrals + 1
     if refusal and await follow_rule(session, plans, successor):

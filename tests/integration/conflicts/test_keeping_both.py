@@ -105,6 +105,7 @@ def test_two_ships_with_the_same_keys_each_keep_their_rows_and_learn_nothing_of_
     world.sql(OTHER_SHIP, order(OTHER_SHIP, 10).replace("(7, 'urgent'), ", ""))
     world.wait()
     write_offline(world, (SHIP, order(SHIP, 20)))
+    assert "overwrites that record" in world.hawser("conflicts", "show", open_conflicts(world)["order", "7"]["id"])
     level = "UPDATE nodes SET client_level = $1 WHERE id = 'ship-1'"
     with world.offline():
         ((current,),) = world.inside.postgres("SELECT client_level FROM nodes WHERE id = 'ship-1'")
@@ -167,10 +168,13 @@ def test_a_person_decides_a_line_that_both_orders_had_when_one_got_its_new_key(w
     assert world.sql(SHORE, "SELECT work FROM x_line") == [(7,), (7,)]
     left = open_conflicts(world)
     assert "the shore has this row under the old one" in left["line", "1"]["summary"]
-    world.resolve(left["line", "1"], "--keep-both")
+    # The shore's row changes between the decision and its application, and the decision still holds.
+    with world.without("shore/worker"):
+        world.resolve(left["line", "1"], "--keep-both")
+        world.sql(SHORE, "UPDATE x_line SET note = 'later' WHERE id = 1")
     world.resolve(left["line", "2"], "--take", "shore")
     settle(world)
-    expected = [("ship", "same", None), ("shore", "same", None), ("shore", "shore", None)]
+    expected = [("ship", "same", None), ("shore", "later", None), ("shore", "shore", None)]
     assert [world.sql(site, TREES) for site in SITES] == [expected] * 3
 
 
@@ -197,3 +201,28 @@ def test_orders_that_two_sites_inserted_each_in_a_gap_are_both_kept_with_their_o
     both = sorted(tree(SHIP) + tree(other))
     assert [world.sql(site, TREES) for site in (SHORE, SHIP)] == [both, both if other == SHORE else tree(SHIP)]
     assert [row for row in world.sql(SHORE, TAGS) if "urgent" in row] == sorted([(SHIP, "urgent"), (other, "urgent")])
+
+
+def test_two_ships_orders_are_both_kept_when_their_rows_only_follow_them(world):
+    follows = {"x_line": ("work", "x_order"), "x_photo": ("line", "x_line"), "x_tag": ("work", "x_order")}
+    for site in SITES:
+        for table, columns in TABLES.items():
+            owner = "" if table in follows else f", vessel VARCHAR(9) DEFAULT '{site}' INVISIBLE"
+            world.sql(site, f"CREATE TABLE {table} ({columns}{owner})")
+    world.interleave()
+    common = BOTH | {"nodes": [SHIP, OTHER_SHIP], "keys": "interleaved", "allow_cascade": True}
+    world.publish(
+        world.rule("x_order", **common, filter={"vessel": "$node.id"}),
+        *(world.rule(it, **common, follows={"column": by, "rule": rule}) for it, (by, rule) in follows.items()),
+    )
+    world.sql(OTHER_SHIP, order(OTHER_SHIP, 10))
+    world.wait()
+    write_offline(world, (SHIP, order(SHIP, 20)))
+    assert world.sql(SHORE, TREES) == tree(OTHER_SHIP)
+    world.sql(SHIP, "UPDATE x_line SET note = 'x' WHERE id = 20; UPDATE x_line SET note = 'ship-1 b' WHERE id = 20")
+    for key in (("order", "7"), ("line", "1")):
+        world.wait()
+        world.resolve(open_conflicts(world)[key], "--keep-both")
+    settle(world)
+    assert [world.sql(site, TREES) for site in SITES] == [tree(SHIP) + tree(OTHER_SHIP), tree(SHIP), tree(OTHER_SHIP)]
+    assert world.sql(SHORE, TAGS) == [(ship, tag) for ship in (SHIP, OTHER_SHIP) for tag in (ship, "urgent")]
