@@ -55,6 +55,10 @@ class ShorePeerState:
         async with self._database.session() as session:
             return {row.key: row.seq for row in await conflict_queries.last_writes(session, self._node, list(keys))}
 
+    async def peer_has_retained(self, keys: Collection[bytes]) -> bool:
+        async with self._database.session() as session:
+            return await conflict_queries.has_retained_row(session, self._node, list(keys))
+
     async def collided_rules(self) -> Collection[str]:
         async with self._database.session() as session:
             return await conflict_queries.collided_rules(session, self._node, self._from_seq)

@@ -49,6 +49,9 @@ class _ShipPeerState:
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
         return {key: seq for key in keys if (seq := queries.own_write_seq(self._state, key)) is not None}
 
+    async def peer_has_retained(self, keys: Collection[bytes]) -> bool:
+        return False
+
     async def collided_rules(self) -> Collection[str]:
         if self._is_shore_healing():
             return [plan.rule.name for plan in await self.running_plans()]

@@ -19,7 +19,7 @@ from hawser.core.messages.control import (
     is_control_message,
 )
 from hawser.core.rows.changes import MAX_CHANGE_BYTES, SET_ASIDE, SUPERSEDED, ApplyStatus, Change, Operation
-from hawser.core.rows.leaving import pack_update
+from hawser.core.rows.leaving import RETAINED, pack_update
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import value_bytes
 from hawser.core.rules.plan import Plan
@@ -130,7 +130,7 @@ def _answers(plan: Plan, command: Change, note: ApplyNote) -> Iterator[Change]:
 
 def _keys_to_answer(plan: Plan, command: Change, note: ApplyNote) -> list[Row]:
     """Returns the key of each answer that carries no row. Where the shore needs no key, the one answer has none."""
-    if note.reason == SUPERSEDED:
+    if note.reason in (SUPERSEDED, RETAINED):
         return plan.keys(command)
     if is_control_message(command) or note.status == ApplyStatus.FETCHING:
         return plan.keys(command)[-1:]

@@ -40,6 +40,9 @@ class PeerState(Protocol):
     async def last_writes(self, keys: Collection[bytes]) -> Mapping[bytes, int]:
         """Returns the seq of this site's last change to each key, unless the peer has seen that change."""
 
+    async def peer_has_retained(self, keys: Collection[bytes]) -> bool:
+        """Returns whether the peer has ever retained the row of one of the keys outside its scope."""
+
     async def collided_rules(self) -> Collection[str]:
         """Returns the rules for whose keys `has_collision` may be true."""
 
@@ -194,6 +197,9 @@ class PeerStateCache:
     def is_retained(self, plan: Plan, key: Row) -> bool:
         retained = self._peer.retained_rows
         return retained is not None and retained.digests(plan.rule.name, key) is not None
+
+    async def peer_has_retained(self, plan: Plan, change: Change) -> bool:
+        return await self._peer.peer_has_retained((await identify(self._mysql, plan, [change.key])).values())
 
     async def running_plans(self) -> Sequence[Plan]:
         return await self._peer.running_plans()

@@ -260,12 +260,15 @@ class RelationGuard:
     async def _has_left_scope(self, parents: Sequence[RelatedRow]) -> bool:
         """Returns whether a parent has left the ship's scope while the ship may still have it.
 
-        Until the ship has dropped the row, the shore remembers the write that moved it, or has a conflict over it. If
-        that write was not captured, the row's rule has yet to catch up.
+        Until the ship has dropped or retained the row, the shore remembers the write that moved it, or has a conflict
+        over it. If that write was not captured, the row's rule has yet to catch up.
         """
         if not (gone := [row for row in parents if row.out_of_scope]):
             return False
-        if await self._last_writes(gone) or await self._peer.keys_in_conflict([row.identity for row in gone]):
+        identities = [row.identity for row in gone]
+        if await self._last_writes(gone) or await self._peer.keys_in_conflict(identities):
+            return True
+        if await self._peer.peer_has_retained(identities):
             return True
         return not rules_behind(await self._peer.running_loads(), "shore").isdisjoint(
             row.plan.rule.name for row in gone

@@ -197,7 +197,8 @@ async def _was_in_scope(bound: BoundChange, peer: PeerStateCache) -> bool:
         return True
     if await peer.written_since(plan, [change.key], change.seen):
         return True
-    return change.operation != Operation.INSERT and await peer.is_behind(plan)
+    is_edit = change.operation != Operation.INSERT
+    return is_edit and (await peer.is_behind(plan) or await peer.peer_has_retained(plan, change))
 
 
 async def _check_related_rows(

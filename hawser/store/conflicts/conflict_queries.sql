@@ -90,6 +90,12 @@ SELECT DISTINCT ON (key) key, seq, origin, committed_ms FROM own_writes w
 WHERE key = ANY($2) AND origin <> $1 AND EXISTS (SELECT FROM members m WHERE (m.node, m.audience) = ($1, w.audience))
 ORDER BY key, seq DESC;
 
+-- name: add_retained_rows
+INSERT INTO retained_rows SELECT $1, unnest($2::bytea[]) ON CONFLICT DO NOTHING;
+
+-- name: has_retained_row
+SELECT EXISTS (SELECT FROM retained_rows WHERE node = $1 AND identity = ANY($2));
+
 -- name: has_unanswered_write
 -- Whether the shore has written one of the keys, and the node has not answered that command yet.
 SELECT EXISTS (

@@ -38,10 +38,11 @@ from hawser.core.rows.changes import (
     Operation,
     Result,
 )
+from hawser.core.rows.leaving import RETAINED
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
-from hawser.store.conflicts import conflicts
+from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.db import db_queries, journal, results
 from hawser.store.db.db_queries import NewResultException
@@ -117,6 +118,8 @@ class ResultRecorder:
         """The keys that are left to a catch-up, by rule and source."""
         self._before_parents: set[tuple[str, End]] = set()
         """The rule and the source of each row that was applied before its parent."""
+        self._retained: list[bytes] = []
+        """The identities of the rows that the ship has retained outside its scope."""
         self._altered: dict[str, str] = {}
         """The last reason that names a trigger which has changed a synced value, by rule."""
         self._has_follow_up = False
@@ -161,6 +164,8 @@ class ResultRecorder:
                 await blocking.heal_unknown_move(session, node, rule, source)
         for rule, source in sorted(self._before_parents):
             await snapshots.check_orphans(session, node, rule, source)
+        if self._retained:
+            await conflict_queries.add_retained_rows(session, node, self._retained)
         for rule, reason in self._altered.items():
             await journal.note_altered_value(session, node, rule, reason)
         flows = [FlowIncrement(node, rule, way, **vars(tally)) for (rule, way), tally in self._tallies.items()]
@@ -266,6 +271,8 @@ class ResultRecorder:
         """Records what the ship did with a command, a verdict or a whole row."""
         if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
             self._before_parents.add((plan.rule.name, "shore"))
+        if answer.reason == RETAINED and (identity := self._evidence.identities.get((message.assignment, message.key))):
+            self._retained.append(identity)
         self._note_trigger(plan, answer.reason)
         if answer.shows_rival:
             await self._evidence.record_rival(plan, message)

@@ -50,11 +50,14 @@ def test_a_ships_edits_under_equipment_that_has_moved_to_another_ship_become_con
     assert world.sql(SHIP, "SELECT * FROM x_equipment") == []
 
 
-def test_an_edit_stays_in_the_evidence_when_its_row_leaves_the_ship_returns_and_is_edited_again(world):
-    sync_work_orders(world, "shore_wins")
+def test_an_edit_stays_in_the_evidence_when_a_cascade_removes_its_row_which_returns_and_is_edited_again(world):
+    sync_work_orders(world)
     write_offline(world, (SHORE, MOVE), (SHIP, "UPDATE x_line SET note = 'fitted' WHERE id = 1"))
+    assert column_by_id(world, SHIP, "x_line", "note") == {1: "fitted"}
+    world.sql(SHORE, MOVE.replace(OTHER_SHIP, SHIP) + "; DELETE FROM x_order")
+    world.wait()
     assert column_by_id(world, SHIP, "x_line", "note") == {}
-    world.sql(SHORE, MOVE.replace(OTHER_SHIP, SHIP))
+    world.sql(SHORE, f"INSERT INTO x_order VALUES (1, '{SHIP}', 1, ''); INSERT INTO x_line VALUES (1, '{SHIP}', 1, '')")
     world.wait()
     world.sql(SHIP, "UPDATE x_line SET note = 'checked' WHERE id = 1")
     world.wait()

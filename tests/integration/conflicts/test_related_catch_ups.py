@@ -115,7 +115,7 @@ def test_a_line_that_is_kept_back_until_after_the_verdict_does_not_join_the_orde
     assert (lines_of(world, there, 7), world.conflicts("--key", 12, rule="x_line")) == ([12], [])
 
 
-def test_a_line_that_overtook_its_kept_back_order_is_a_conflict_once_a_verdict_moves_the_order_to_another_ship(world):
+def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_moves_the_order_to_another_ship(world):
     sync_work_orders(world)
     world.sql(SHIP, f"ALTER TABLE x_order DROP title; INSERT INTO x_order VALUES (7, '{SHIP}', 1)")
     eventually(lambda: world.alerts("rule_blocked", "x_order"))
@@ -125,8 +125,13 @@ def test_a_line_that_overtook_its_kept_back_order_is_a_conflict_once_a_verdict_m
     world.sql(SHIP, "ALTER TABLE x_order ADD title VARCHAR(20)")
     moved = ("--set", f"vessel={OTHER_SHIP}")
     world.resolve(eventually(lambda: awaiting_person(world, "x_order").get(7)), "--take", "ship", *moved)
-    world.resolve(eventually(lambda: awaiting_person(world, "x_line").get(10)), "--take", "shore", *moved)
-    eventually(lambda: lines_of(world, OTHER_SHIP, 7) == [10])
+    world.wait()
+    # By its own filter the line is still the first ship's, which therefore retains the order.
+    assert [lines_of(world, site, 7) for site in (SHORE, SHIP, OTHER_SHIP)] == [[10], [10], []]
+    assert world.sql(SHIP, "SELECT vessel FROM x_order WHERE id = 7") == [(OTHER_SHIP,)]
+    world.sql(SHORE, f"UPDATE x_line SET vessel = '{OTHER_SHIP}' WHERE id = 10")
+    world.wait()
+    assert (lines_of(world, OTHER_SHIP, 7), world.sql(SHIP, "SELECT id FROM x_order WHERE id = 7")) == ([10], [])
 
 
 def test_an_automatic_delete_waits_without_retrying_for_the_lines_that_a_ship_has_kept_back(world):

@@ -44,12 +44,19 @@ def test_work_on_moved_equipment_becomes_conflicts_and_the_ship_lets_go_after_th
     assert sorted(conflicts) == [("x_job", 4), ("x_photo", 3), ("x_step", 1), ("x_step", 4)]
     assert world.sql(SHIP, "SELECT vessel FROM x_unit WHERE id = 1") == [(OTHER_SHIP,)]
     assert world.sql(SHIP, "SELECT title FROM x_job WHERE id = 1") == [("service",)]
+    # The crew can still see the retained job, and goes on working.
+    world.sql(SHIP, "UPDATE x_job SET person = NULL WHERE id = 1; INSERT INTO x_step VALUES (5, 1, 'later')")
+    world.wait()
+    world.resolve(open_conflicts(world)["x_job", 1], "--take", "shore", "--set", "person=NULL")
+    world.wait()
+    assert world.sql(SHORE, "SELECT person, title FROM x_job WHERE id = 1") == [(None, "private")]
     world.resolve(conflicts["x_step", 1], "--take", "merged")
-    for row in (("x_photo", 3), ("x_job", 4), ("x_step", 4)):
+    for row in (("x_photo", 3), ("x_job", 4), ("x_step", 4), ("x_step", 5)):
         world.wait()
         world.resolve(open_conflicts(world)[row], "--take", "ship")
     assert_each_ship_has_its_own(world)
-    assert world.sql(OTHER_SHIP, "SELECT id, note FROM x_step") == [(1, "fitted"), (2, "wire"), (4, "gasket")]
+    steps = dict(world.sql(OTHER_SHIP, "SELECT id, note FROM x_step"))
+    assert steps == {1: "fitted", 2: "wire", 4: "gasket", 5: "later"}
     assert ids(world, OTHER_SHIP, "x_photo") == [1, 2, 3]
 
 

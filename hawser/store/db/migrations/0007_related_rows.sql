@@ -61,3 +61,6 @@ ALTER TABLE assignments ADD parents jsonb NOT NULL DEFAULT '{}';
 
 -- The ship's warnings about its own triggers, while it runs the assignment.
 ALTER TABLE assignments ADD warnings jsonb;
+
+-- The rows that a ship has retained outside its scope. It may have deleted them since. See hawser/core/rows/leaving.py.
+CREATE TABLE retained_rows (node text NOT NULL, identity bytea NOT NULL, PRIMARY KEY (node, identity));
