@@ -45,6 +45,33 @@ def test_children_are_loaded_synced_verified_and_repaired_within_their_parents_s
     assert (ids(world, OTHER_SHIP, "x_step"), open_conflicts(world)) == ([2, 3], {})
 
 
+def test_changes_and_moves_read_no_more_rows_in_large_tables_than_in_small_ones(world):
+    start(world)
+
+    def rows_read():
+        status = "SHOW GLOBAL STATUS LIKE 'Innodb_rows_read'"
+        return [int(world.sql(site, status)[0][1]) for site in (SHORE, SHIP)]
+
+    def cost(key):
+        before = rows_read()
+        world.sql(SHIP, f"INSERT INTO x_photo VALUES ({key}, 1, ''); UPDATE x_step SET note = '{key}' WHERE id = 1")
+        world.sql(SHORE, f"UPDATE x_photo SET content = '{key}' WHERE id = 1")
+        world.wait()
+        world.sql(SHORE, f"DELETE FROM x_photo WHERE id = {key}; {move(1, OTHER_SHIP)}; {move(1, SHIP)}")
+        world.wait()
+        return [after - earlier for after, earlier in zip(rows_read(), before, strict=True)]
+
+    small = cost(8)
+    numbers = "WITH RECURSIVE t (n) AS (SELECT 10 UNION ALL SELECT n + 1 FROM t WHERE n < 10009) SELECT"
+    values = {"x_unit": f"'{SHIP}', ''", "x_job": "n, NULL, ''", "x_step": "n, ''", "x_photo": "n, ''"}
+    filling = "".join(f"; INSERT INTO {table} {numbers} n, {row} FROM t" for table, row in values.items())
+    for site in (SHORE, SHIP):
+        world.sql(site, f"SET sql_log_bin = 0, cte_max_recursion_depth = 10001{filling}", user="root")
+    # One scan of one table would read 10,000 rows.
+    assert all(large < few + 2000 for large, few in zip(cost(9), small, strict=True))
+    assert ids(world, OTHER_SHIP, "x_photo") == [2]
+
+
 def test_a_childs_scope_is_that_of_its_commit_while_the_capture_lags(world):
     start(world)
     for ship in SHIPS:
