@@ -49,6 +49,8 @@ services:
     <<: *role
     command: [serve, worker]
     environment: {<<: *settings, HAWSER_HEALTH_PORT: "${WORKER_HEALTH_PORT:?}", HAWSER_LISTEN_HOST: 127.0.0.1}
+    # For temporary files only, while rules with `follows` have a backlog.
+    volumes: ["./tls:/etc/hawser/tls:ro", "worker:/var/lib/hawser"]
 
   init:
     <<: *role
@@ -135,3 +137,4 @@ volumes:
   kafka:
   capture:
   postgres:
+  worker:

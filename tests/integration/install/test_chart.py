@@ -1,6 +1,7 @@
 """The Helm chart is checked by a real Kubernetes API server. There is no kubelet, so no pod runs."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -121,6 +122,8 @@ def test_each_role_has_three_replicas_and_settings_that_hawser_reads(render, mon
     )
     (container,) = specs["Deployment", "hawser-worker"]["template"]["spec"]["containers"]
     assert container["image"] == f"registry.example/shore@sha256:{'0' * 64}"
+    (temporary,) = set(re.findall(r"SQLITE_TMPDIR=(\S+)", (INFRA / "images/Containerfile").read_text()))
+    assert [mount["mountPath"] for mount in container["volumeMounts"] if not mount.get("readOnly")] == [temporary]
     for variable in container["env"]:
         monkeypatch.setenv(variable["name"], variable["value"])
     settings = ShoreSettings(postgres_dsn="postgresql://")

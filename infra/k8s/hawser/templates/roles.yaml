@@ -43,11 +43,16 @@ spec:
             - {name: secrets, mountPath: /etc/hawser/secrets, readOnly: true}
             {{- if $port }}
             - {name: tls, mountPath: /etc/hawser/tls, readOnly: true}
+            {{- else }}
+            # For temporary files only, while rules with `follows` have a backlog.
+            - {name: temporary, mountPath: /var/lib/hawser}
             {{- end }}
       volumes:
         - {name: secrets, secret: {secretName: {{ quote $.Values.secrets.roles }}}}
         {{- if $port }}
         - {name: tls, secret: {secretName: {{ quote $.Values.secrets.tls }}}}
+        {{- else }}
+        - {name: temporary, emptyDir: {}}
         {{- end }}
 ---
 apiVersion: policy/v1
