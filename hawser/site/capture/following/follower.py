@@ -46,7 +46,7 @@ class Follower:
                 self._dependents[level.parent.table.name].append(
                     Dependent(depth * len(chains) + index + 1, chain, depth)
                 )
-        self._history = WriteHistory(pool, routes.tables, (lookup for chain in chains for lookup in chain.lookups))
+        self._history = WriteHistory(pool, routes.tables, [lookup for chain in chains for lookup in chain.lookups])
         self._stack = AsyncExitStack()
         self._stack.callback(self._history.close)
         self._queue: CaptureQueue | None = None
@@ -62,10 +62,9 @@ class Follower:
         plan, ships = routes[0].plan, [bindings for route in routes for bindings in route.bindings]
         try:
             key = tuple(table[name] for item in plan.column_rules[: plan.key_width] if (name := item.name_on(end)))
-            columns = tuple(dict.fromkeys((*key, *filter(None, map(table.find, names)))))
-            self._chains[table.name].append(
-                TrackedChain(chain, Lookup(table, key), columns, self._routes.tables, ships)
-            )
+            read = tuple(dict.fromkeys(column for column in map(table.find, names) if column and column not in key))
+            tracked = TrackedChain(chain, Lookup(table, key, read=read), self._routes.tables, ships)
+            self._chains[table.name].append(tracked)
         except (KeyError, UnfitTableError):
             self._unfit.add(table.name)
 

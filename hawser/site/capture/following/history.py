@@ -1,13 +1,13 @@
 """Indexes the writes to related tables from intake's cursor onwards, by reading ahead in Kafka.
 
-The index is a temporary SQLite database, so that a long lag takes disk and not memory. It is only a cache of Kafka:
-after any disturbance it is dropped, and read again.
+The index is a temporary SQLite database, so that a long lag takes disk and not memory. SQLite puts its file in the
+folder SQLITE_TMPDIR or TMPDIR. It is only a cache of Kafka: after any disturbance it is dropped, and read again.
 """
 
 import sqlite3
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +50,10 @@ class Lookup:
 
     table: Table
     columns: tuple[Column, ...]
+    identifying: tuple[Column, ...] = ()
+    """The columns that tell those rows apart, if several can have one value."""
+    read: tuple[Column, ...] = ()
+    """The other columns that are read from those rows. The history keeps no further values."""
 
     @cached_property
     def name(self) -> tuple[str, ...]:
@@ -64,17 +68,25 @@ class IndexedWrite(NamedTuple):
     """Whether the row had that value before the write, and whether it has it after."""
     before: Image | None
     after: Image | None
+    """It has only the lookups' `columns` and `identifying` columns, since no row is rebuilt from it."""
 
 
 class WriteHistory:
     """The writes from the start of one intake step up to a fence, for one set of routes."""
 
-    def __init__(self, pool: MySQLPool, tables: Mapping[TableName, Table], lookups: Iterable[Lookup]) -> None:
+    def __init__(self, pool: MySQLPool, tables: Mapping[TableName, Table], lookups: Collection[Lookup]) -> None:
         """`tables` are all the tables that intake reads."""
         self._pool, self._tables = pool, tables
         self._lookups = list({lookup.name: lookup for lookup in lookups}.values())
         self._numbers = {lookup.name: number for number, lookup in enumerate(self._lookups)}
-        self._related = {lookup.table.name for lookup in self._lookups}
+        self._related = {lookup.table.name for lookup in lookups}
+        self._kept_before: defaultdict[TableName, set[str]] = defaultdict(set)
+        self._kept_after: defaultdict[TableName, set[str]] = defaultdict(set)
+        """The names of the columns that the index has of a row before a write, and after it."""
+        for lookup in lookups:
+            names = {column.name for column in (*lookup.columns, *lookup.identifying)}
+            self._kept_after[lookup.table.name] |= names
+            self._kept_before[lookup.table.name] |= names.union(column.name for column in lookup.read)
         self._database = sqlite3.connect("")
         self._database.executescript(_SCHEMA)
         self._ahead: Cursor | None = None
@@ -154,7 +166,11 @@ class WriteHistory:
                 async with self._pool.connection() as mysql:
                     forms = await comparable(mysql, lookup.columns, filter(None, values))
                 entries += _entries(number, events, [value and forms[value] for value in values])
-        rows = ((_pack_place(event.place), orjson.dumps((event.before, event.after))) for event in events)
+        before, after = self._kept_before[table], self._kept_after[table]
+        rows = (
+            (_pack_place(event.place), orjson.dumps((_only(before, event.before), _only(after, event.after))))
+            for event in events
+        )
         with self._database:
             self._database.executemany("INSERT INTO writes VALUES (?, ?)", rows)
             self._database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entries)
@@ -193,6 +209,10 @@ def _entries(
     for event, old, new in zip(events, values[::2], values[1::2], strict=True):
         for value in {old, new} - {None}:
             yield lookup, msgpack.packb(value), _pack_place(event.place), value == old, value == new
+
+
+def _only(names: Collection[str], image: Image | None) -> Image | None:
+    return image and {name: image[name] for name in names if name in image}
 
 
 def _pack_place(place: BinlogPlace) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Ite
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from hawser.core.base.errors import HawserError
 from hawser.core.rows.schema import Column, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.mapping import Unavailable
@@ -70,13 +71,20 @@ class PastReader:
     async def require(self, tables: Collection[TableName]) -> None:
         """Takes the snapshot if there is none yet. Raises unless the past of those tables can be told."""
         if not self._has_snapshot:
+            await self._take_snapshot()
+        if not self._history.knows(tables):
+            raise UnknownPastError
+
+    async def _take_snapshot(self) -> None:
+        """Any failure ends the step. It concerns no one table, and the present must not pass for the past."""
+        try:
             # The binlog shows a transaction just before other sessions can see it, and they commit in that order.
             await write_fence(self.pool)
             await self.mysql.rows(_SNAPSHOT)
-            self._has_snapshot = True
             await self._read_ahead(await write_fence(self.pool))
-        if not self._history.knows(tables):
-            raise UnknownPastError
+        except MySQLError as error:
+            raise HawserError(f"The parents of some rows cannot be read yet. {error}") from None
+        self._has_snapshot = True
 
     async def close(self) -> None:
         if self._has_snapshot:
@@ -141,14 +149,12 @@ class PastReader:
         """Returns whether the row that had each value has been deleted since, also if by a cascade."""
         return [not found or found.is_deleted_later for found in await self.rows(by, by.columns, wanted)]
 
-    async def children(
-        self, by: Lookup, columns: Sequence[Column], key_width: int, wanted: Sequence[Wanted]
-    ) -> list[list[Row]]:
-        """Returns the rows that had each value. The first `key_width` of `columns` identify a row."""
+    async def children(self, by: Lookup, columns: Sequence[Column], wanted: Sequence[Wanted]) -> list[list[Row]]:
+        """Returns the rows that had each value. `columns` start with the lookup's `identifying` ones."""
         if not wanted:
             return []
         await self.require([by.table.name])
-        width, values = len(columns), {value for value, _ in wanted}
+        width, key_width, values = len(columns), len(by.identifying), {value for value, _ in wanted}
         stored = await rows_by_value(self.mysql, by.table, (*columns, *by.columns), by.columns, values)
         forms = await comparable(self.mysql, by.columns, [*values, *(row[width:] for row in stored)])
         current: defaultdict[Row, dict[Row, Row]] = defaultdict(dict)
@@ -158,10 +164,10 @@ class PastReader:
         for value, place in wanted:
             rows = dict(current[forms[value]])
             for write in self._history.latest_first(by, forms[value], place):
-                before, after = await decode_images(self.pool, columns, [write.before, write.after])
-                if after and write.has_value:
-                    rows.pop(after[:key_width], None)
-                if before and write.had_value:
+                if write.has_value:
+                    (key,) = await decode_images(self.pool, by.identifying, [write.after])
+                    rows.pop(key or (), None)
+                if write.had_value and (before := (await decode_images(self.pool, columns, [write.before]))[0]):
                     rows[before[:key_width]] = before
             found.append(list(rows.values()))
         return found

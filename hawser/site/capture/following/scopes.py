@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hawser.core.capture.recipients import FilterGroups, Recipient
-from hawser.core.rows.schema import Column, Table, TableName
+from hawser.core.rows.schema import Table, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.related.chain import ParentChain
 from hawser.core.rules.related.parents import BoundParent, bind_parents
@@ -44,28 +44,23 @@ class TrackedChain:
     """A following table and its parent chain, bound to the tables at the cursor. Depth 0 is the first parent."""
 
     def __init__(
-        self,
-        chain: ParentChain,
-        by_key: Lookup,
-        columns: Sequence[Column],
-        tables: Mapping[TableName, Table],
-        ships: Sequence[Mapping[str, str]],
+        self, chain: ParentChain, by_key: Lookup, tables: Mapping[TableName, Table], ships: Sequence[Mapping[str, str]]
     ) -> None:
         """`ships` has the attributes of each ship that runs the chain. Raises if the tables do not suit the chain."""
         links = chain.links[: chain.tracked]
         parents = bind_parents(links, [tables[link.table] for link in links])
         members = [(Recipient("", 0), chain.own_bindings(bindings)) for bindings in ships]
-        children = [by_key.table, *(parent.table for parent in parents)]
-        self.name, self.by_key, self.columns = chain.name, by_key, columns
+        by_value = [Lookup(parent.table, parent.referenced, read=parent.columns) for parent in parents]
+        self.name, self.by_key, self.columns = chain.name, by_key, (*by_key.columns, *by_key.read)
         """`columns` are those of the following table that its rules read, with the key first."""
         self.levels = [
             _Level(
                 parent,
                 FilterGroups(parent.link.rule, parent, members),
-                Lookup(parent.table, parent.referenced),
-                Lookup(child, parent.columns_in(child)),
+                own,
+                Lookup(child.table, parent.columns_in(child.table), identifying=child.columns),
             )
-            for parent, child in zip(parents, children, strict=False)
+            for parent, own, child in zip(parents, by_value, (by_key, *by_value), strict=False)
         ]
 
     @property
@@ -111,11 +106,10 @@ class TrackedChain:
         wanted = [(parent.value, parent.place) for parent in moved]
         children = self.levels[depth].children
         if not depth:
-            key = self.by_key.columns
-            found = zip(moved, await past.children(children, key, len(key), wanted), strict=True)
+            found = zip(moved, await past.children(children, self.by_key.columns, wanted), strict=True)
             return [parent._replace(value=row) for parent, rows in found for row in rows]
         between = self.levels[depth - 1].parent
-        found_between = await past.children(children, between.columns, len(between.referenced), wanted)
+        found_between = await past.children(children, between.columns, wanted)
         select = await self._selector(past, depth - 1, [row for rows in found_between for row in rows])
         below = (
             Moved(between.own_value(row), parent.place, parent.before & select(row), parent.after & select(row))
