@@ -262,7 +262,7 @@ def _with_reading(evidence: Evidence, reading: _ShoreReading) -> Evidence:
         parents = tuple(sorted({*postponed.parents, *(parent.identity for parent in reading.parents)}))
         postponed = postponed._replace(parents=parents, has_parents=reading.has_parents)
         if postponed.end == "ship" and any(parent.out_of_scope for parent in reading.parents):
-            obstacle = obstacle or "It refers to a row that is outside the ship's scope on the shore."
+            obstacle = obstacle or conflicts.OUTSIDE_PARENT
         if postponed.end == "ship" and reading.has_unsure_parent:
             obstacle = obstacle or conflicts.UNSURE_PARENT
     return evidence._replace(

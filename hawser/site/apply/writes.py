@@ -140,7 +140,7 @@ async def _decide(
     # The scope is checked first, so that a node learns nothing of a row that is not its own.
     if not await target.in_scope(mysql, list(filter(None, locked.values()))):
         is_honest = _may_be_another_record(bound) or await _was_in_scope(bound, peer)
-        if not is_honest and current and change.operation != Operation.INSERT:
+        if not is_honest and current and (change.operation != Operation.INSERT or target.has_followed_parent_in_key):
             is_honest = await _has_left_with_parent(mysql, target, None, current, relations)
         if not is_honest or not await target.in_scope(mysql, list(filter(None, at_new_key))):
             raise RowFaultError(OUT_OF_SCOPE)

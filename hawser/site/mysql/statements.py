@@ -130,6 +130,11 @@ class TargetTable:
         """Returns whether a write is an insert, or changes the columns of that foreign key."""
         return before is None or any(before[position] != after[position] for position in self.positions(key.columns))
 
+    @property
+    def has_followed_parent_in_key(self) -> bool:
+        """Whether a row's key is made from its followed parent's, so that it clashes whenever that one does."""
+        return any(position < self.plan.key_width for position in self._followed)
+
     def changes_followed_parent(self, before: Row, after: Row) -> bool:
         return any(before[position] != after[position] for position in self._followed)
 

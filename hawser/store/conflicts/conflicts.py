@@ -23,6 +23,7 @@ from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import signal_conflicts
 
+OUTSIDE_PARENT = "It refers to a row that is outside the ship's scope on the shore."
 UNSURE_PARENT = "It refers to a key that both ends have written, so that may be another record."
 _MAX_DEFERRALS = 3
 """How often a verdict that fails on a foreign key may wait for a related conflict, before a person gets it."""

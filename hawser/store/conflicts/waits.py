@@ -7,7 +7,7 @@ from hawser.core.conflicts.record import ConflictRecord
 from hawser.core.conflicts.ruling import BOTH, Ruling, arbitrate
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries
-from hawser.store.conflicts.conflicts import UNSURE_PARENT, related
+from hawser.store.conflicts.conflicts import OUTSIDE_PARENT, UNSURE_PARENT, related
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.snapshots import snapshots
@@ -28,8 +28,19 @@ async def review_related_conflicts(session: Session, conflict: ConflictRecord) -
             conflict.evidence = conflict.evidence._replace(obstacle=why)
         elif not conflict.blocked_by and await conflict_queries.has_collision(session, node, parents, [], None):
             conflict.evidence = conflict.evidence._replace(obstacle=UNSURE_PARENT)
-    if conflict.evidence.obstacle:
+    if conflict.evidence.obstacle and not await _meets_another_ships_parent(session, conflict):
         conflict.blocked_by = None
+
+
+async def _meets_another_ships_parent(session: Session, conflict: ConflictRecord) -> bool:
+    """Tells whether a child's parent is outside the scope only because another ship's record has the same key.
+
+    A person who took the child before the parent's verdict would attach it to that other record.
+    """
+    postponed = conflict.evidence.postponed
+    if not (conflict.blocked_by and postponed and conflict.evidence.obstacle == OUTSIDE_PARENT):
+        return False
+    return await conflict_queries.has_collision(session, conflict.node, postponed.parents, [], None)
 
 
 async def review_parent_collisions(session: Session, conflict: ConflictRecord) -> None:

@@ -211,14 +211,16 @@ def test_two_ships_orders_are_both_kept_when_their_rows_only_follow_them(world):
             world.sql(site, f"CREATE TABLE {table} ({columns}{owner})")
     world.interleave()
     common = BOTH | {"nodes": [SHIP, OTHER_SHIP], "keys": "interleaved", "allow_cascade": True}
-    world.publish(
-        world.rule("x_order", **common, filter={"vessel": "$node.id"}),
-        *(world.rule(it, **common, follows={"column": by, "rule": rule}) for it, (by, rule) in follows.items()),
-    )
+    rules = {it: world.rule(it, **common, follows={"column": by, "rule": rule}) for it, (by, rule) in follows.items()}
+    # A tag's key is not generated, and clashes only because its order's does.
+    del rules["x_tag"]["keys"]
+    world.publish(world.rule("x_order", **common, filter={"vessel": "$node.id"}), *rules.values())
     world.sql(OTHER_SHIP, order(OTHER_SHIP, 10))
     world.wait()
     write_offline(world, (SHIP, order(SHIP, 20)))
     assert world.sql(SHORE, TREES) == tree(OTHER_SHIP)
+    waiting = open_conflicts(world)
+    assert f"Waiting for conflict {waiting['order', '7']['id']}" in waiting["line", "20"]["summary"]
     world.sql(SHIP, "UPDATE x_line SET note = 'x' WHERE id = 20; UPDATE x_line SET note = 'ship-1 b' WHERE id = 20")
     for key in (("order", "7"), ("line", "1")):
         world.wait()
