@@ -79,7 +79,8 @@ async def check_rules(
         problems += indirect_warnings(rule, others, catalog.triggers, "shore")
     problems += sharing_warnings(candidates, others, catalog.foreign_keys)
     running = await rules.running_with(store, candidates, retiring)
-    problems += [problem for candidate in candidates for problem in reference_notices(*candidate, running)]
+    published = await rules.running_with(store, [])
+    problems += reference_notices({rule.name for rule in uploaded}, running, published, catalog.foreign_keys)
     problems += _uncaptured_parents(candidates, running, capture)
     problems += _unknown_node_warnings(uploaded, await identity.node_ids(store))
     if any(not problem.warning for problem in problems):

@@ -58,5 +58,4 @@ def print_proposal(proposal: Proposal) -> None:
 
 def review_notes(rule: RuleDetail) -> list[str]:
     """Returns what an approver must know about a rule's latest version, beside its text."""
-    differences = rule.versions[-1].differences if rule.published_version != rule.version else []
-    return [*differences, *rule.consequences, *map(str, rule.warnings)]
+    return [*rule.differences, *rule.consequences, *map(str, rule.warnings)]

@@ -86,6 +86,8 @@ export function confirm(title, content, act) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, body);
   document.body.append(dialog);
   dialog.showModal();
+  // The browser scrolls to the first control, which in a long dialog is far below the title and the warnings.
+  dialog.scrollTop = 0;
 }
 
 // Builds a button that needs one of the roles. For other people it is disabled, and its tooltip names the roles.

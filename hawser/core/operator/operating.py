@@ -281,6 +281,7 @@ class RuleDetail(RuleSummary):
     """A rule with its versions and its rollout."""
 
     versions: list[RuleVersion]
+    differences: list[str] = Field([], description="How the latest version differs from the published one, if any.")
     consequences: list[str] = Field(description="What publishing the latest version does to the rows that exist.")
     warnings: list[Problem] = Field([], description="What the author was told of the latest version, if unpublished.")
     rollout: dict[Literal["waiting", "active", "refused"], int] = Field(

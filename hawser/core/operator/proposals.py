@@ -12,6 +12,7 @@ from hawser.core.operator.operating import StoredRule
 class ProposedRule(StoredRule):
     """A rule version that a proposal would publish, and that was not the published one."""
 
+    differences: list[str] = Field([], description="How it differs from the published version, if there is one.")
     text: str = Field(description="The version as a rule file would have it.")
     sensitive: list[str] = Field(description="The sensitive columns that it syncs.")
 

@@ -6,7 +6,7 @@ Whoever changes a proposal holds the lock on the rules.
 from collections.abc import Mapping
 
 from hawser.core.base.errors import ForbiddenError, NotFoundError, StaleRequestError
-from hawser.core.operator.operating import Applied
+from hawser.core.operator.operating import Applied, StoredRule
 from hawser.core.operator.people import Role
 from hawser.core.operator.proposals import Proposal, ProposedRule
 from hawser.core.rules.rules import Rule
@@ -29,16 +29,21 @@ async def propose(session: Session, applied: Applied, by_name: Mapping[str, Rule
     await proposal_queries.close_proposals(session, versions, are_published=False)
     if not applied.differs:
         return None
+    running = await rules.published(session)
     proposed = [
-        ProposedRule(
-            **dict(stored), text=rules.as_rule_file(by_name[stored.name]), sensitive=[*by_name[stored.name].sensitive]
-        ).model_dump(mode="json")
+        _describe(stored, by_name[stored.name], stored.name in running).model_dump(mode="json")
         for stored in applied.rules
         if not stored.published
     ]
     identifier = await proposal_queries.add_proposal(session, versions, proposed, applied.warnings, author)
     await _audit(session, author, "propose", await read(session, identifier))
     return identifier
+
+
+def _describe(stored: StoredRule, rule: Rule, is_running: bool) -> ProposedRule:
+    """Describes a version for its approver. A rule that is not running is new, whatever drafts it has had before."""
+    fields = dict(stored) | {"differences": stored.differences if is_running else []}
+    return ProposedRule(**fields, text=rules.as_rule_file(rule), sensitive=[*rule.sensitive])
 
 
 async def _audit(session: Session, person: str, verb: str, proposal: Proposal) -> None:

@@ -315,6 +315,7 @@ async def detail(session: Session, name: str) -> RuleDetail:
     return RuleDetail(
         **dict(_summary(rows[-1])),
         versions=versions,
+        differences=list(differences(running, parsed[-1])) if running else [],
         consequences=[] if published_version == len(rows) else list(consequences(running, *read_version(rows[-1]))),
         warnings=[warning for warning in warnings if warning.rule == name and published_version != len(rows)],
         rollout=dict(await rule_queries.rollout_counts(session, name)),

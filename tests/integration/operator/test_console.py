@@ -164,12 +164,22 @@ def test_a_rule_is_compared_approved_published_and_rolled_back(world, sign_in):
     eventually(lambda: world.flow()["version"] == 1)
     assert [action for _, action in world.audit()[-3:]] == ["rule.approve", "rule.publish", "rule.rollback"]
 
-    proposal = world.json("rules", "apply", world.rule_file(world.rule(name="x_renamed")), "--prune")["proposal"]
+    world.create("CREATE TABLE x_job (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES x_t (id))")
+    down = {"direction": "down", "filter": {"id": {"gt": 0}}}
+    file = world.rule_file(world.rule(name="x_renamed", **down), world.rule("x_job", **down))
+    proposal = world.json("rules", "apply", file, "--prune")["proposal"]
+    console.open(f"/rules/{world.named('x_job')}")
+    console.sees("arrives with the id alone")
+    console.main.get_by_role("button", name="Approve").click()
+    expect(console.dialog).to_contain_text("direction: down")
     console.open("/rules")
     card = console.main.locator(".card").filter(has=console.page.get_by_text(f"Proposal {proposal}", exact=True))
     card.get_by_text("What it changes").click()
     expect(card).to_contain_text(world.named("It retires these rules: x_t"))
-    console.press_and_confirm("Publish all", within=card)
+    console.page.set_viewport_size(PHONE)
+    card.get_by_role("button", name="Publish all").click()
+    expect(console.dialog.get_by_text("arrives with the id alone")).to_be_in_viewport()
+    console.dialog.get_by_role("button", name="Publish all").click()
     eventually(lambda: world.json("rules", "review", proposal)["state"] == "published")
 
 

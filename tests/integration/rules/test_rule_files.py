@@ -97,3 +97,20 @@ def test_a_dry_run_has_the_refusals_that_the_shore_can_foresee(world):
     assert "warning" in refusal(status=0, **by_ship)
     world.hawser("nodes", "set", OTHER_SHIP, "--attr", f"{name}=2")
     assert "warning" not in refusal("--dry-run", status=0, **by_ship)
+
+
+def test_an_approver_sees_all_that_differs_from_the_published_rule_whatever_drafts_came_between(office_world):
+    world = office_world
+    world.create(TABLES)
+    approver = {"HAWSER_TOKEN": world.add_user("approver", "approver")}
+
+    def store(**settings):
+        return world.json("rules", "apply", world.rule_file(world.rule("x_a", nodes=None, **settings)))["proposal"]
+
+    store(columns=["id"])
+    proposal = store(columns=["id"], priority="high")
+    assert "direction: up" in world.hawser("rules", "publish", "--proposal", proposal, env=approver)
+    store(priority="high")
+    proposal = store(priority="low")
+    for command in (["review", proposal], ["show", "x_a"], ["approve", "x_a"]):
+        assert "+ column vessel_id" in world.hawser("rules", *command, env=approver)

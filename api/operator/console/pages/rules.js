@@ -79,7 +79,7 @@ function actions(rule, own) {
     return action(title, roles, () => confirm(title, content, act), `${verb} ${own.version}`);
   };
   const sensitive = sensitiveColumns(own.definition.sensitive);
-  const effects = [sensitive, warnings(rule.warnings), differences(own.differences), rule.consequences.map((each) => h("p", reason(each)))];
+  const effects = [sensitive, warnings(rule.warnings), differences(rule.differences) || h("pre", own.text), rule.consequences.map((each) => h("p", reason(each)))];
   if (own.state === "published") return null;
   if (own.version === rule.version) {
     return [
@@ -95,6 +95,7 @@ function versionCard(rule, own) {
     "div.card",
     h("div.heading", h("h3", version(own.version)), state(own.state), h("div.actions", actions(rule, own))),
     facts([[t("Author"), own.author], [t("Approver"), own.approver], [t("Stored"), when(own.created_at)]]),
+    own.version === rule.version && warnings(rule.warnings),
     differences(own.differences),
     h("details", h("summary", { "data-key": own.version }, t("The whole rule")), h("pre", own.text)),
   );

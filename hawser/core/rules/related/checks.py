@@ -1,9 +1,9 @@
 """Checks `follows` and `references`: against the shore's table, and against the rules that run beside the rule."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hawser.core.base.errors import Problem, suggest
-from hawser.core.rows.schema import ForeignKey, Table
+from hawser.core.rows.schema import ForeignKey, Table, TableName
 from hawser.core.rules.policies import Flaw
 from hawser.core.rules.related.chain import RuleAndTable, followed_keys, parents_of, resolve_chains
 from hawser.core.rules.rules import Follows, Rule
@@ -22,12 +22,15 @@ def relation_flaws(rule: Rule, table: Table) -> Iterator[Flaw]:
         keys = [", ".join(key.columns) for key in table.foreign_keys]
         advice = f"Its foreign keys are on: {'; '.join(keys)}." if keys else "Add one, or give the rule a filter."
         yield Flaw(_FOLLOWS, f"follows {', '.join(followed)}, but {table.name} has no such foreign key. {advice}")
-    for name in rule.references or ():
+    stated = list(rule.references or ())
+    for place, name in enumerate(stated):
         item, where = rule.listed(name), ("references", name)
         if not rule.written_on("ship"):
             yield Flaw(where, "goes up, so no ship gets its rows. Remove references.")
         elif not item:
             yield from _column_flaws(rule, name, "references")
+        elif item in map(rule.listed, stated[:place]):
+            yield Flaw(where, f'has "{name}" under references twice. Keep one.')
         elif item in rule.followed_columns:
             yield Flaw(where, f'has "{name}" under both follows and references. Keep one.')
         elif not any(table[item.target].name in key.columns for key in table.foreign_keys):
@@ -109,31 +112,54 @@ def is_scoped(rule: Rule) -> bool:
     return rule.sent_by("shore") and bool(rule.filter_on("shore").parts or rule.follows or rule.dataset_window)
 
 
-def reference_notices(rule: Rule, table: Table, rules: Mapping[str, RuleAndTable]) -> list[Problem]:
-    """Returns a warning for each foreign key whose parent a ship may lack, and for which the rule states no policy."""
-    if not rule.written_on("ship"):
-        return []
-    partial = {other.shore_table for name, (other, _) in rules.items() if _leaves_rows_out(name, rules)}
-    return [
-        Problem(
-            rule.name,
-            ("columns",),
-            f'lists "{name}", which can refer to a row of {key.parent} that a ship does not get. Such a row arrives '
-            f"with the id alone. State that with references: {{{name}: id_only}}, or choose another policy.",
-            warning=True,
-        )
-        for key in table.foreign_keys
-        if key.parent in partial and not rule.follows_key(key.columns, "shore")
-        if rule.reference_policy(key.columns, "shore") is None and not _is_filtered_alike(rule, key.columns)
-        for name in filter(None, [rule.name_of_shore_column(key.columns[-1], "ship")])
-    ]
+def reference_notices(
+    uploaded: Collection[str],
+    rules: Mapping[str, RuleAndTable],
+    published: Mapping[str, RuleAndTable],
+    foreign_keys: Sequence[ForeignKey],
+) -> Iterator[Problem]:
+    """Yields a warning for each foreign key whose parent a ship may lack, and for which its rule states no policy.
+
+    `rules` would run in place of `published`. A rule that is not among the `uploaded` ones is named only if one of
+    those starts to keep its parents from a ship, and the warning is then that one's.
+    """
+    dividers, divided = _dividing_rules(rules), _dividing_rules(published)
+    for key in (key for key in foreign_keys if key.parent in dividers):
+        causes = [name for name in dividers[key.parent] if name in uploaded and key.parent not in divided]
+        for rule, _ in rules.values():
+            if not (column := _column_without_policy(rule, key)):
+                continue
+            outcome = (
+                f"Such a row arrives with the id alone. State that with references: {{{column}: id_only}}, "
+                "or say refuse to keep it from the ship."
+            )
+            if rule.name in uploaded:
+                message = f'lists "{column}", which can refer to a row of {key.parent} that a ship does not get.'
+                yield Problem(rule.name, ("columns",), f"{message} {outcome}", warning=True)
+            elif causes:
+                message = (
+                    f'keeps rows of {key.parent} from a ship, to which "{column}" of rule "{rule.name}" can refer.'
+                )
+                yield Problem(causes[0], ("filter",), f"{message} {outcome}", warning=True)
 
 
-def _leaves_rows_out(name: str, rules: Mapping[str, RuleAndTable]) -> bool:
-    family = (rules[name], *parents_of(name, rules))
-    return rules[name][0].sent_by("shore") and any(
-        rule.filter_on("shore").parts or rule.dataset_window for rule, _ in family
-    )
+def _dividing_rules(rules: Mapping[str, RuleAndTable]) -> dict[TableName, list[str]]:
+    """Returns each table of which a ship gets only some rows, with the rules that make it so."""
+    dividers: dict[TableName, list[str]] = {}
+    for name, (own, _) in rules.items():
+        family = [own, *(rule for rule, _ in parents_of(name, rules))]
+        if own.sent_by("shore") and any(rule.filter_on("shore").parts or rule.dataset_window for rule in family):
+            dividers.setdefault(own.shore_table, []).extend(rule.name for rule in family)
+    return dividers
+
+
+def _column_without_policy(rule: Rule, key: ForeignKey) -> str | None:
+    """Returns the column by which the rule sends ships a foreign key, unless the rule says what that key means."""
+    if rule.shore_table != key.child or not rule.written_on("ship") or rule.follows_key(key.columns, "shore"):
+        return None
+    if rule.reference_policy(key.columns, "shore") or _is_filtered_alike(rule, key.columns):
+        return None
+    return rule.name_of_shore_column(key.columns[-1], "ship")
 
 
 def _is_filtered_alike(rule: Rule, columns: Sequence[str]) -> bool:
