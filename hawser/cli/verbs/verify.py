@@ -101,7 +101,10 @@ def _advice(snapshot: Snapshot) -> str | None:
     if not snapshot.extras_sought:
         return "Rows that only the target has were not sought: they cannot be told from other ships' or rules' rows."
     if snapshot.unmended and snapshot.purpose == "verify":
-        return f"To repair: hawser verify {snapshot.rule} --node {snapshot.node} --repair"
+        command = f"hawser verify {snapshot.rule} --node {snapshot.node} --repair"
+        if snapshot.two_way:
+            return f"To repair, name the end whose rows are right: {command} --from ship|shore"
+        return f"To repair: {command}"
     if snapshot.unmended:
         deletes = "--allow-deletes lets it delete extra rows. " if snapshot.extra and not snapshot.deletes else ""
         return f"{deletes}For rejections and conflicts, see: hawser status --node {snapshot.node} --problems"

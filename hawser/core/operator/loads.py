@@ -23,6 +23,7 @@ class Snapshot(BaseModel):
     """The id of the earliest assignment that the snapshot may run under. It is not part of the API."""
     node: str
     direction: Literal["up", "down"]
+    two_way: bool = Field(False, description="Whether its rule goes both ways, so that a repair must name its source.")
     state: SnapshotStatus
     summary: str = Field(description="What the snapshot waits for, how far it is, or how it ended.")
     waits_for: int | None

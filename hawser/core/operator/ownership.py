@@ -61,6 +61,7 @@ class Ownership:
         self._rules = rules
         self._columns = {rule.shore_table: _ship_columns(rule.filter_on("shore")) for rule in rules}
         self._reasons: dict[TableName, str] = {}
+        self._remedies: dict[TableName, str] = {}
         for rule in filter(selects_by_ship, rules):
             self._reasons.setdefault(rule.shore_table, f'rule "{rule.name}" divides them by ship')
         self._add_ship_tables(foreign_keys)
@@ -77,6 +78,7 @@ class Ownership:
             for column in (column for column in table.columns if (column.name,) not in declared):
                 if column.name.lower() in names or is_named_like_ship_column(column.name):
                     self._reasons.setdefault(table.name, f'its column "{column.name}" seems to name a ship')
+                    self._remedies.setdefault(table.name, _filter_advice(column.name, column.name))
         self._add_descendants({table.name: table for table in tables}, foreign_keys)
 
     def _add_ship_tables(self, foreign_keys: Sequence[ForeignKey]) -> None:
@@ -86,6 +88,8 @@ class Ownership:
             if len(key.columns) == 1 and (names_ship or is_named_like_ship_table(key.parent)):
                 self._reasons.setdefault(key.parent, "each of its rows seems to be one ship")
                 self._reasons.setdefault(key.child, f'its column "{column}" names a ship')
+                self._remedies.setdefault(key.parent, _filter_advice(key.referenced[0], column))
+                self._remedies.setdefault(key.child, _filter_advice(column, column))
 
     def _add_descendants(self, tables: dict[TableName, Table], foreign_keys: Sequence[ForeignKey]) -> None:
         children = defaultdict(list)
@@ -96,7 +100,17 @@ class Ownership:
             for key in children[parent]:
                 if key.child not in self._reasons and not _is_optional(key, tables.get(key.child)):
                     self._reasons[key.child] = f'its column "{key.columns[0]}" refers to one ship\'s row of {parent}'
+                    self._remedies[key.child] = self._follows_advice(key)
                     owned.append(key.child)
+
+    def _follows_advice(self, key: ForeignKey) -> str:
+        parent = next((rule.name for rule in self._rules if rule.shore_table == key.parent), "RULE")
+        columns = f"column: {key.columns[0]}" if len(key.columns) == 1 else f"columns: [{', '.join(key.columns)}]"
+        return f"follows: {{{columns}, rule: {parent}}}"
+
+    def remedy(self, table: TableName) -> str:
+        """Returns what a rule can add in order to give each ship only its own rows of a table."""
+        return self._remedies.get(table, "a filter such as {vessel_id: $node.vessel_id}, or follows")
 
     def reason(self, table: TableName) -> str | None:
         """Returns why each of a table's rows seems to belong to one ship, or None if nothing says so."""
@@ -105,6 +119,10 @@ class Ownership:
     def filled_by(self, table: TableName) -> str | None:
         """Returns the name of a rule under which ships write to the shore's table, if there is one."""
         return next((rule.name for rule in self._rules if rule.sent_by("ship") and rule.shore_table == table), None)
+
+
+def _filter_advice(column: str, attribute: str) -> str:
+    return f"a filter such as {{{column}: {NODE_PREFIX}{attribute}}}"
 
 
 def _is_optional(key: ForeignKey, child: Table | None) -> bool:
@@ -130,6 +148,6 @@ def sharing_warnings(
             whom = "all of its ships" if rule.nodes else "all ships"
             message = (
                 f"gives one ship's rows of {rule.shore_table} to {whom}: {why}. Unless every ship may see them, "
-                "add a filter such as {vessel_id: $node.vessel_id}, or follows."
+                f"add {ownership.remedy(rule.shore_table)}."
             )
             yield Problem(rule.name, ("filter",) if rule.filter else ("table",), message, warning=True)

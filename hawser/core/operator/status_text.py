@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from hawser.core.base.errors import full_stop
 from hawser.core.base.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def describe_alert(condition: Trouble) -> str:
     where = ", ".join(filter(None, (condition.node or "shore", condition.rule)))
-    return f"{condition.title} ({where}): {condition.message} {condition.next_step}"
+    return f"{condition.title} ({where}): {full_stop(condition.message)} {condition.next_step}"
 
 
 def describe_backlog(figures: BacklogFigures, now: datetime) -> list[str]:

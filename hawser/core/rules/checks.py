@@ -190,7 +190,8 @@ def _auto_increment_flaws(rule: Rule, table: Table, shore_table: Table, site: st
             ("table",),
             f'has the AUTO_INCREMENT key "{generated_key}" on {site}, so two sites would make the same key. '
             "Add keys: interleaved, put the node in the shore's key with {shore: COLUMN, value: $node.id}, "
-            "or limit an up rule to one node. A sentence under keys_kept_apart is not enough.",
+            "or limit an up rule to one node. Or let the shore keep an id of its own, and name a unique index of the "
+            "ship and the ship's id under key. A sentence under keys_kept_apart is not enough.",
         )
 
 

@@ -8,6 +8,8 @@ from pydantic_core import ErrorDetails
 from hawser.core.base.errors import Problem, RulePath, RulesRefusedError, RuleSyntaxError, full_stop
 from hawser.core.rules.rules import Rule, RuleFile
 
+_EXAMPLES = {"follows": "{column: order_id, rule: orders}", "references": "{assignee_id: id_only}"}
+
 
 def parse_rules(document: object) -> list[Rule]:
     """Returns the document's rules, or raises RulesRefusedError. Its problems' paths start at the document's top."""
@@ -47,6 +49,14 @@ def _explain(error: ErrorDetails, cause: Exception | None) -> str:
         return 'needs conditions under "filter", such as {status: open}'
     key = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "")
     match error["type"]:
+        case "literal_error" if error["loc"][-2:-1] == ("references",):
+            return f'has the policy "{error["input"] or ""}" for "{key}". Use {error["ctx"]["expected"]}'
+        case "literal_error" if key == "keys":
+            return 'needs the word interleaved under "keys". The columns that identify a row go under "key"'
+        case "string_type" if error["loc"][-2:] == ("follows", "column"):
+            return 'needs one name under "column". The names of a composite key go under "columns"'
+        case "model_type" | "dict_type" if key in _EXAMPLES:
+            return f'needs keys and values under "{key}", such as {_EXAMPLES[key]}'
         case "missing":
             return f'lacks the key "{key}". Add it'
         case "literal_error":

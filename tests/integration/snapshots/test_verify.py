@@ -80,6 +80,7 @@ def test_a_two_way_repair_needs_the_from_option_and_leaves_open_conflicts_alone(
         for site in (SHIP, SHORE):
             world.sql(site, f"UPDATE x_t SET note = '{site}' WHERE id = 4")
     world.wait()
+    assert "--repair --from ship|shore" in world.hawser("verify", "x_t", "--node", SHIP, status=1)
     assert "--from ship or --from shore" in world.hawser("verify", "x_t", "--node", SHIP, "--repair", status=2)
     assert world.verify("--repair", "--from", "ship", status=1) == {"different": ["2", "4"]}
     assert world.sql(SHORE, "SELECT note FROM x_t WHERE id IN (2, 4)") == [("ship",), (SHORE,)]

@@ -11,8 +11,9 @@ from hawser.cli.main import main
 from hawser.core.base.errors import Problem
 from hawser.core.link.node_config import NodeSettings
 from hawser.core.link.protocol import CaptureStatus
-from hawser.core.operator.alerts import Alert
+from hawser.core.operator.alerts import Alert, Trouble
 from hawser.core.operator.operating import Failure, Flow, Node, Status
+from hawser.core.operator.status_text import describe_alert
 from hawser.core.rules.dataset import Bounds
 
 FIRST_PAGE = "/v1/status?problems=false"
@@ -109,3 +110,8 @@ def test_https_proxy_is_used(tmp_path):
 
 def test_with_no_address_and_no_sandbox_it_says_how_to_get_a_shore(status, tmp_path):
     assert "hawser sandbox up" in status({}, HAWSER_URL=None, HAWSER_SANDBOX=str(tmp_path)).stderr
+
+
+def test_an_alerts_next_step_is_no_part_of_a_command_that_ends_its_message():
+    alert = Trouble(kind="drift", message="See: hawser loads show 30")
+    assert f"show 30. {alert.next_step}" in describe_alert(alert)

@@ -169,7 +169,10 @@ class TableDraft:
         elif self.table.name in self.drafter.shore.filled:
             yield from explained("initial_load: shore", "The shore has rows, which each ship gets at the start.")
         else:
-            reason = "The shore has rows, though none in this table. If the ships have some already, say ship."
+            reason = (
+                "CHECK: the shore has rows, though none in this table. If the ships have some already, say ship, "
+                "or they stay on board."
+            )
             yield from explained("initial_load: shore", reason)
 
     def impossibility(self) -> str | None:

@@ -58,3 +58,13 @@ def test_other_rules_and_foreign_keys_show_whose_rows_a_table_has():
     assert warning(line, others, keys) == ""
     line = replace(line, columns=(line["id"], column("int", "job_id", nullable=False)))
     assert "row of fleet.job" in warning(line, others, keys)
+
+
+def test_the_advice_names_what_the_table_itself_has():
+    keys = [refers("pump", "ship_no", "vessel"), refers("job", "pump_id", "pump")]
+    pumps = rule(name="pumps", table="fleet.pump")
+    job = replace(table("job"), columns=(column("int", "id"), column("int", "pump_id", nullable=False)))
+    assert warning(table("vessel", id="int"), keys=keys).endswith("a filter such as {id: $node.ship_no}.")
+    assert warning(table("pump", id="int", ship_no="int"), keys=keys).endswith("{ship_no: $node.ship_no}.")
+    assert warning(table("log", id="int", imo="int")).endswith("{imo: $node.imo}.")
+    assert warning(job, [pumps], keys).endswith("add follows: {column: pump_id, rule: pumps}.")

@@ -73,6 +73,7 @@ def test_a_unique_index_identifies_the_rows_in_every_direction(way, settings, sh
         (PAIR_RULE, PAIRS, table("a", "b", "n", unique=(("a", "b"),), nullable="b"), "may be NULL on ship-1"),
         (PAIR_RULE, PAIRS, table("a", "b", "n", key=("a", "n")), "on ship-1 has no unique index"),
         (PAIR_RULE | {"direction": "down"}, PAIRS, table("a", "b", "n", key=("a",)), "two rows could become one"),
+        ({"columns": ["id", "n"]}, ON_BOARD, ON_BOARD, "let the shore keep an id of its own"),
         (REPORTS | {"filter": None}, OFFICE, ON_BOARD, "two sites would make the same key"),
         (REPORTS | {"columns": [NUMBER, "id", "vessel"]}, OFFICE, ON_BOARD, "take the column out of the rule"),
         ({"columns": [FIXED, "n"], "key": "vessel"}, OFFICE, ON_BOARD, "only fixed values"),

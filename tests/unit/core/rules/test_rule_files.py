@@ -95,6 +95,11 @@ def test_another_encoding_or_spelling_reads_as_the_same_rules(variant):
         ("max_field_size: 2MiB", "dataset_window: {column: id}", "needs either days or length"),
         ("max_field_size: 2MiB", "expiry: {column: id, after: 30d, target: keep}", 'lacks the key "owner"'),
         ("[id, 标题, {shore: vessel, value: $node.id}]", "id, title", 'needs a list under "columns"'),
+        ("max_field_size: 2MiB", "follows: orders", "such as {column: order_id, rule: orders}"),
+        ("max_field_size: 2MiB", "follows: {column: [a, b], rule: orders}", 'go under "columns"'),
+        ("max_field_size: 2MiB", "references: id_only", "such as {assignee_id: id_only}"),
+        ("max_field_size: 2MiB", "references: {owner: id-only}", 'has the policy "id-only" for "owner". Use'),
+        ("max_field_size: 2MiB", "keys: [a, b]", 'go under "key"'),
         ("rules:", "format: 2\nrules:", '"format"'),
     ],
 )
