@@ -27,8 +27,8 @@ def _schema(int_columns, **keys):
 # A line's `meant` is the `born` of the job that the line was written under.
 SCHEMAS = {
     "equipment": _schema("name"),
-    "job": _schema("equipment born title due", parent=Parent("equipment", "equipment", cascades=False)),
-    "line": _schema("job meant note size", parent=Parent("job", "job", cascades=True)),
+    "job": _schema("equipment born title due", parents=(Parent("equipment", "equipment", cascades=False),)),
+    "line": _schema("job meant note size", parents=(Parent("job", "job", cascades=True),)),
     "stock": _schema("part quantity note", unique=("vessel", "part")),
 }
 _MIGRATION = {"added": {"grade": 0}, "renamed": {"due": "due_date"}}
@@ -210,7 +210,7 @@ class ApplicationWorkload(Workload):
         With collisions, the shore and a ship each count on from that ship's last job that they had.
         """
         if equipment := await self._lock_random_row(mysql, "equipment"):
-            vessel, born = equipment["vessel"], next(self._unique_values)
+            vessel, born = self._vessel_of_child(mysql, equipment), next(self._unique_values)
             key = 100 * vessel + self._last_jobs[site, vessel] + 1 if "collisions" in self._features else born
             await self._insert(
                 mysql,
@@ -229,7 +229,13 @@ class ApplicationWorkload(Workload):
     async def _add_line(self, mysql):
         if job := await self._lock_random_row(mysql, "job"):
             key, note = next(self._unique_values), next(self._unique_values)
-            await self._insert(mysql, "line", id=key, vessel=job["vessel"], job=job["id"], meant=job["born"], note=note)
+            vessel = self._vessel_of_child(mysql, job)
+            await self._insert(mysql, "line", id=key, vessel=vessel, job=job["id"], meant=job["born"], note=note)
+
+    def _vessel_of_child(self, mysql, parent):
+        """Returns the vessel that a new row gets. A ship writes its own, also under a parent that it only retains."""
+        site = mysql.server.name
+        return parent["vessel"] if site == SHORE else self.history.ships.index(site) + 1
 
     async def _move(self, mysql):
         """Moves equipment to another ship, with its jobs and their lines."""
@@ -287,7 +293,7 @@ class ApplicationWorkload(Workload):
 
     def _keep_on_parents_ship(self, table, shown, take):
         """Returns the part of a decision that sets the row's vessel to its parent's, if that is needed."""
-        parent, side = SCHEMAS[table].parent, getattr(shown, take)
+        parent, side = next(iter(SCHEMAS[table].parents), None), getattr(shown, take)
         if not (parent and side and side.row):
             return {}
         parents = self.fleet.servers[SHORE].tables[f"fleet.{parent.table}"].committed

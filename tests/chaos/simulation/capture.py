@@ -50,11 +50,12 @@ class Capture:
 
     def _log_table_map(self, table):
         columns = [
-            _TABLE_MAP_TYPES[kind] | {"nullable": name != "id", "unsigned": False}
+            _TABLE_MAP_TYPES[kind] | {"nullable": name not in table.key, "unsigned": False}
             for name, kind in table.schema.columns.items()
         ]
         names = list(table.schema.columns)
-        described = {"db": "fleet", "table": table.name.split(".")[1], "names": names, "key": [names.index("id")]}
+        key = [names.index("id")] if table.schema.has_primary_key else []
+        described = {"db": "fleet", "table": table.name.split(".")[1], "names": names, "key": key}
         self._binlog.append(orjson.dumps({"table_map": self._next_position() | described | {"columns": columns}}))
         self._mapped_tables.add(table.name)
 
@@ -62,12 +63,13 @@ class Capture:
         """Appends a committed transaction to the binlog. As in MySQL, the writes of a cascade are left out."""
         transaction = str(len(self._binlog))
         self._transaction_starts.add(len(self._binlog))
-        for written, _, before, after, _ in (operation for operation in operations if not operation.cascaded):
+        for written, _, before, after, _, unchecked in (each for each in operations if not each.cascaded):
             database, table = written.name.split(".")
             if database == "fleet" and written.name not in self._mapped_tables:
                 self._log_table_map(written)
             event = {"op": "u", "transaction": {"id": transaction}, "before": before, "after": after}
             event["source"] = source = self._next_position() | {"db": database, "table": table, "ts_ms": int(at * 1000)}
+            source["unchecked"] = unchecked
             self._binlog.append(orjson.dumps(event, default=lambda raw: f"\x01b{b64encode(raw).decode()}"))
             if database == "fleet":
                 self.business_positions.add(f"000001:{source['pos']}:0")

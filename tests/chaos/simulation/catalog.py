@@ -14,13 +14,19 @@ class Parent(NamedTuple):
 
 
 class Schema(NamedTuple):
-    """The definition of a business table: column types, unique key and foreign key. The primary key is `id`."""
+    """The definition of a business table: column types and keys."""
 
     columns: dict[str, str]
     unique: tuple[str, ...] = ()
-    parent: Parent | None = None
+    parents: tuple[Parent, ...] = ()
     generates_keys: bool = False
     """Whether `id` is AUTO_INCREMENT."""
+    key: tuple[str, ...] = ("id",)
+    """The columns that identify a row. Any but `id` are a unique index of a table that has no primary key."""
+
+    @property
+    def has_primary_key(self):
+        return self.key == ("id",)
 
 
 @dataclass
@@ -72,22 +78,23 @@ def describe(tables, sql):
         table = tables[match[1].replace("`", "")]
         return [("", f"{table.schema!r}\n) ENGINE=InnoDB AUTO_INCREMENT={table.counter}")]
     if sql.startswith(("SELECT constraint_schema", "SELECT table_schema, table_name, constraint_name")):
-        keys = [(name.split("."), table.schema.parent) for name, table in tables.items() if table.schema.parent]
+        keys = [(name.split("."), key) for name, table in tables.items() for key in table.schema.parents]
         if "referential_constraints" not in sql:
-            return [(*name, "up", key.column, "id") for name, key in keys]
+            return [(*name, f"up_{key.column}", key.column, "id") for name, key in keys]
         return [
-            (*name, "up", "fleet", key.table, "CASCADE" if key.cascades else "RESTRICT", "RESTRICT")
+            (*name, f"up_{key.column}", "fleet", key.table, "CASCADE" if key.cascades else "RESTRICT", "RESTRICT")
             for name, key in keys
         ]
     if sql.startswith(("SELECT index_name", "SELECT column_name, data_type")):
         table = tables["fleet." + re.search(r"table_name = '(\w+)'", sql)[1]]
         if "statistics" in sql:
-            return [("PRIMARY", "id", 0, None), *(("once", name, 0, None) for name in table.schema.unique)]
+            indexes = {"PRIMARY" if table.schema.has_primary_key else "pair": table.key, "once": table.schema.unique}
+            return [(index, name, 0, None) for index, names in indexes.items() for name in names]
         return [_describe_column(table, name, kind) for name, kind in table.schema.columns.items()]
     return next((rows for start, rows in _FIXED_ANSWERS.items() if sql.startswith(start)), None)
 
 
 def _describe_column(table, name, kind):
     default, extra = table.defaults[name], "auto_increment" if name == "id" and table.schema.generates_keys else ""
-    length, nullable = 2000 * (kind == "varbinary"), "NO" if name == "id" else "YES"
+    length, nullable = 2000 * (kind == "varbinary"), "NO" if name in table.key else "YES"
     return name, kind, kind, 0, length, None, 1, None, nullable, int(default is None), extra, default

@@ -24,7 +24,7 @@ _NAMES = ("job", "line", "photo")
 def _schema(name, cascades):
     parent = PARENTS.get(name)
     columns = dict.fromkeys(["id", "vessel", "born", "note", *([parent, "meant"] if parent else ())], "bigint")
-    return Schema(columns, parent=parent and Parent(parent, parent, cascades), generates_keys=True)
+    return Schema(columns, parents=(Parent(parent, parent, cascades),) if parent else (), generates_keys=True)
 
 
 class KeysWorkload(Workload):

@@ -1,13 +1,13 @@
-"""The model of a MySQL server. It runs the SQL that Hawser sends, with locks, keys, READ COMMITTED and a binlog."""
+"""The model of a MySQL server. It runs the SQL that Hawser sends, with locks, keys, snapshots and a binlog."""
 
 import asyncio
 import re
 import time
-from functools import lru_cache
 from typing import NamedTuple
 
 from hawser.site.mysql.connection import MySQL, MySQLError
 from tests.chaos.simulation.catalog import Table, describe
+from tests.chaos.simulation.expressions import evaluate
 from tests.chaos.simulation.key_counters import run_counter_statement
 from tests.chaos.simulation.world import current_process
 
@@ -22,30 +22,6 @@ _CANNOT_CONNECT = 2003
 _CONNECTION_LOST = 2013
 
 _LOCK_WAIT_SECONDS = 3
-_SQL_TO_PYTHON = {
-    "=": "==",
-    "AND": " and ",
-    "OR": " or ",
-    "TRUE": "True",
-    "NULL": "None",
-    "`": "",
-    "LAST_INSERT_ID": "",
-}
-
-
-@lru_cache(maxsize=10_000)
-def _compile_expression(sql):
-    """Translates an SQL expression to Python, and compiles it."""
-
-    def translate(match):
-        return f"bytes.fromhex({match[1]})" if match[1] else _SQL_TO_PYTHON.get(match[0], match[0])
-
-    sql = re.sub(r" IN \((.*?)\)", r" in (\1,)", sql)
-    return compile(re.sub(r"x('\w*')|'[^']*'|[<>]?=|`|[A-Z_]+", translate, sql).strip(), "sql", "eval")
-
-
-def _evaluate(sql, row):
-    return eval(_compile_expression(sql), {}, row)
 
 
 class Operation(NamedTuple):
@@ -57,6 +33,8 @@ class Operation(NamedTuple):
     after: dict | None
     cascaded: bool
     """Whether a cascade made the operation. If so, it is not in the binlog."""
+    unchecked: bool
+    """Whether the session's foreign key checks were off."""
 
 
 class Server:
@@ -66,7 +44,7 @@ class Server:
         """`on_commit` is called with the connection, the time on this site, and the transaction's row operations."""
         self.world, self.name, self.on_commit = world, name, on_commit
         self.tables = {
-            f"fleet.{table}": Table(f"fleet.{table}", ["id"], dict.fromkeys(schema.columns), schema)
+            f"fleet.{table}": Table(f"fleet.{table}", list(schema.key), dict.fromkeys(schema.columns), schema)
             for table, schema in schemas.items()
         }
         ledger = {"n": 0, "seq": 0, "outcome": None, "letters": None}
@@ -103,7 +81,9 @@ class Connection(MySQL):
     def __init__(self, server):
         self.server, self.process, self.max_packet_bytes, self.folds_names = server, current_process.get(), 0, False
         self.in_transaction, self._log, self._savepoints, self._locks, self._last_id = False, [], {}, [], 0
-        self.ended, self._used_tables, self._checks_parents = asyncio.Event(), [], True
+        self.ended, self._used_tables, self._checks_foreign_keys = asyncio.Event(), [], True
+        self._snapshot = None
+        """The rows that the transaction reads, by table. If it is None, the transaction is READ COMMITTED."""
         server.connections[self] = None
         self.process.on_death.append(self.close)
 
@@ -156,6 +136,9 @@ class Connection(MySQL):
         """Runs the statement if it controls the transaction or the session, and returns whether it was one."""
         if sql in ("BEGIN", "COMMIT"):
             self.in_transaction = sql == "BEGIN"
+        elif sql == "START TRANSACTION WITH CONSISTENT SNAPSHOT":
+            self.in_transaction = True
+            self._snapshot = {name: dict(table.committed) for name, table in self.server.tables.items()}
         elif sql == "ROLLBACK":
             self._rollback()
         elif sql.startswith("SAVEPOINT "):
@@ -163,9 +146,9 @@ class Connection(MySQL):
         elif sql.startswith("ROLLBACK TO "):
             self._undo(self._savepoints[sql.split()[-1]])
         elif sql.startswith("SET foreign_key_checks"):
-            self._checks_parents = sql.endswith("1")
+            self._checks_foreign_keys = sql.endswith("1")
         else:
-            return sql.startswith("SET auto_increment_increment")
+            return sql.startswith(("SET auto_increment_increment", "SET TRANSACTION ISOLATION LEVEL"))
         return True
 
     async def _run_table_statement(self, sql):
@@ -187,11 +170,11 @@ class Connection(MySQL):
     async def _select(self, table, sql):
         rows = await self._find(table, sql["where"], bool(sql["lock"]))
         start = int(sql["offset"] or 0)
-        return [_evaluate(f"{sql['list']},", row) for _, row in rows[start : start + int(sql["limit"] or len(rows))]]
+        return [evaluate(f"{sql['list']},", row) for _, row in rows[start : start + int(sql["limit"] or len(rows))]]
 
     async def _insert(self, table, sql):
         names = re.findall(r"\w+", sql["names"])
-        for values in _evaluate(f"{sql['values']},", {}):
+        for values in evaluate(f"{sql['values']},", {}):
             row = table.defaults | dict(zip(names, values, strict=True))
             await self._lock(table, key := tuple(row[name] for name in table.key))
             if (existing := table.latest.get(key)) and not sql["duplicate"]:
@@ -206,7 +189,7 @@ class Connection(MySQL):
     async def _update(self, table, sql):
         assignments = [assignment.replace("`", "").split("=") for assignment in sql["set"].split(",")]
         for key, row in await self._find(table, sql["where"], locking=True):
-            row = row | {name.strip(): _evaluate(value, row) for name, value in assignments}
+            row = row | {name.strip(): evaluate(value, row) for name, value in assignments}
             await self._check_keys(table, key, row)
             if (new_key := tuple(row[name] for name in table.key)) != key:
                 await self._lock(table, new_key)
@@ -222,8 +205,8 @@ class Connection(MySQL):
 
     async def _remove(self, table, key, cascaded):
         """Deletes a row, and cascades to its children. Raises if a child's foreign key does not cascade."""
-        for child in self.server.tables.values():
-            if (parent := child.schema.parent) and f"fleet.{parent.table}" == table.name:
+        for child in self.server.tables.values() if self._checks_foreign_keys else ():
+            for parent in (parent for parent in child.schema.parents if f"fleet.{parent.table}" == table.name):
                 for child_key, _ in await self._find(child, f"{parent.column}={key[0]}", locking=True):
                     if not parent.cascades:
                         raise self._error(_ROW_IS_REFERENCED)
@@ -235,42 +218,43 @@ class Connection(MySQL):
 
         It first waits for any transaction that is writing the row's parent, or a row with the same unique key.
         """
-        unique, parent, before = table.schema.unique, table.schema.parent, table.latest.get(key) or {}
+        unique, before = table.schema.unique, table.latest.get(key) or {}
         if any(row[name] != before.get(name) for name in unique):
             # The index entry has its own lock, so that the second of two writers of one value sees the first's row.
             await self._lock(table, ("unique", *(row[name] for name in unique)))
             alike = await self._find(table, " AND ".join(f"{name}={row[name]}" for name in unique), locking=True)
             if any(other != key for other, _ in alike):
                 raise self._error(_DUPLICATE_KEY)
-        if parent and self._checks_parents and row[parent.column] != before.get(parent.column):
-            parents = self.server.tables[f"fleet.{parent.table}"]
-            if not await self._find(parents, f"id={row[parent.column]}", locking=True):
+        for parent in table.schema.parents if self._checks_foreign_keys else ():
+            parents, value = self.server.tables[f"fleet.{parent.table}"], row[parent.column]
+            is_new = value not in (None, before.get(parent.column))
+            if is_new and not await self._find(parents, f"id={value}", locking=True):
                 raise self._error(_PARENT_IS_MISSING)
 
     async def _find(self, table, where, locking):
         """Returns the matching (key, row) pairs. A missing row is not locked, unless a transaction is inserting it."""
 
         def matches(row):
-            return row and _evaluate(where or "TRUE", row | orphan(row))
-
-        def orphan(row):
-            """Returns a column `orphan`, which replaces the one subquery that Hawser sends."""
-            parent = table.schema.parent
-            return (
-                {"orphan": not self.server.tables[f"fleet.{parent.table}"].latest.get((row[parent.column],))}
-                if parent
-                else {}
-            )
-
-        where = where and re.sub(r"\(\S+ IS NOT NULL AND NOT EXISTS \(.*\)\)", "orphan", where)
+            return row and evaluate(where or "TRUE", row, self._rows_of)
 
         found = []
         for key in sorted(table.latest):
             if locking and (matches(table.latest[key]) or (key in table.locks and matches(table.committed.get(key)))):
                 await self._lock(table, key)
-            row = (table.latest if table.locks.get(key) is self else table.committed).get(key)
+            row = self._read(table, key)
             found += [(key, row)] if matches(row) else []
         return found
+
+    def _read(self, table, key):
+        """Returns the row as this transaction sees it, or None."""
+        if table.locks.get(key) is self:
+            return table.latest.get(key)
+        return (self._snapshot[table.name] if self._snapshot else table.committed).get(key)
+
+    def _rows_of(self, name):
+        """Returns the rows that a subquery sees. As in a SELECT of MySQL, it takes no locks."""
+        table = self.server.tables[name]
+        return filter(None, (self._read(table, key) for key in table.latest))
 
     async def _lock(self, table, key):
         while (holder := table.locks.get(key)) not in (None, self):
@@ -285,7 +269,7 @@ class Connection(MySQL):
 
     def _write(self, table, key, row, cascaded=False):
         if row != (before := table.latest.get(key)):
-            self._log.append(Operation(table, key, before, row, cascaded))
+            self._log.append(Operation(table, key, before, row, cascaded, not self._checks_foreign_keys))
             table.latest[key] = row
             if row and table.schema.generates_keys:
                 table.counter = max(table.counter, key[0] + 1)
@@ -299,7 +283,7 @@ class Connection(MySQL):
     def _rollback(self):
         """Undoes whatever is not committed, and releases the transaction's locks."""
         self._undo(0)
-        self.in_transaction = False
+        self.in_transaction, self._snapshot = False, None
         if self._used_tables:
             for table, key in self._locks:
                 del table.locks[key]
@@ -314,7 +298,7 @@ class Connection(MySQL):
             return self._rollback()
         try:
             self.server.world.around_commit("MySQL", "before", self._error(_CONNECTION_LOST))
-            for table, key, _, row, _ in log:
+            for table, key, _, row, *_ in log:
                 table.committed[key] = row
             self._log, at = [], time.time() + self.server.clock_ahead_seconds
             self.server.on_commit(self, at, log)
@@ -327,7 +311,7 @@ _STATEMENTS = [
     (re.compile(pattern.replace("TABLE", r"(?P<table>\S+)")), run)
     for pattern, run in (
         (
-            r"SELECT (?P<list>.+?) FROM TABLE(?: WHERE (?P<where>.+?))?(?: ORDER BY `id`)?"
+            r"SELECT (?P<list>.+?) FROM TABLE(?: WHERE (?P<where>.+?))?(?: ORDER BY [`\w,]+)?"
             r"(?: LIMIT (?:(?P<offset>\d+),)?(?P<limit>\d+))?(?P<lock> FOR UPDATE| FOR SHARE)?",
             Connection._select,
         ),
