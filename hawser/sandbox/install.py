@@ -144,16 +144,19 @@ def initialise_shore(layout: Layout) -> None:
         layout.store_values({"token": token})
 
 
+def add_ships(layout: Layout) -> None:
+    """Adds the new ships on the shore one after another, so that their key offsets are in the order of their names."""
+    for ship in layout.ships:
+        if not layout.stored_value(f"{ship}/code"):
+            layout.store_values({f"{ship}/code": run_json(layout, [*HAWSER, "nodes", "add", ship])["code"]})
+
+
 def enrol(layout: Layout, ship: str) -> None:
-    """Writes a ship's settings, adds the ship on the shore, and enrols it. Steps that were done before are skipped."""
+    """Writes the settings of a ship that has been added, and enrols it. Steps that were done before are skipped."""
     site_settings = {"gateway_url": layout.url(f"{ship}/link"), "ca_file": str(layout.ca_file)}
     _write_settings(layout, ship, site_settings | {"state_dir": str(layout.folder / ship / "client")})
     if not layout.stored_value(f"{ship}/enrolled"):
-        code = layout.stored_value(f"{ship}/code")
-        if not code:
-            code = run_json(layout, [*HAWSER, "nodes", "add", ship])["code"]
-            layout.store_values({f"{ship}/code": code})
-        run_json(layout, [*HAWSER_SHIP, "enroll", code, "--config", layout.config(ship)])
+        run_json(layout, [*HAWSER_SHIP, "enroll", layout.secret(f"{ship}/code"), "--config", layout.config(ship)])
         layout.store_values({f"{ship}/enrolled": "yes"})
 
 

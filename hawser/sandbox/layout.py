@@ -38,6 +38,7 @@ class Layout:
         self._ports = ports
         self.file = folder / "layout.json"
         self.description_file = folder / "sandbox.json"
+        self.demo_rules_file = folder / "demo-rules.yaml"
         self.ca_file = folder / "tls" / "ca.pem"
         self._lock = threading.RLock()
         self.reload()

@@ -144,6 +144,7 @@ class Sandbox:
             install.initialise_shore(self.layout)
         self.layout.write_description()
         self._start_all(SHORE, _ROLES)
+        install.add_ships(self.layout)
 
     def _archive_classes(self) -> None:
         for kind in ("kafka", "capture"):
@@ -184,7 +185,7 @@ class Sandbox:
                 # Delete only the sandbox's own files, because the folder may also hold the user's.
                 for name in (*layout.sites, "tls"):
                     shutil.rmtree(layout.folder / name, ignore_errors=True)
-                for file in (layout.description_file, layout.folder / "demo-rules.yaml", layout.file):
+                for file in (layout.description_file, layout.demo_rules_file, layout.file):
                     file.unlink(missing_ok=True)
                 layout.reload()
 

@@ -42,7 +42,7 @@ def _matching(pattern: str, advice: str) -> Callable[[click.Context, click.Param
 @click.command()
 def demo() -> None:
     local_sandbox = _open_sandbox()
-    from hawser.sandbox.demo import run_demo
+    from hawser.sandbox.demo.script import run_demo
 
     run_demo(local_sandbox)
 

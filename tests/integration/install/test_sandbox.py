@@ -17,7 +17,7 @@ import pytest
 from tests.integration.harness import releases
 from tests.integration.harness.calling import client
 from tests.integration.harness.releases import ROOT, Wheel
-from tests.integration.harness.world import SHIP, eventually
+from tests.integration.harness.world import OTHER_SHIP, SHIP, SHORE, eventually
 
 
 def test_ps_lists_each_servers_own_pid_and_all_listen_on_loopback_only(world):
@@ -108,6 +108,12 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         variables = os.environ | {"HAWSER_SANDBOX": str(sandbox)}
         return releases.run(*command, status=status, cwd=tmp_path, env=variables)
 
+    def hawser(*arguments, status=0):
+        return run("env/bin/hawser", *arguments, status=status)
+
+    def sql(site, statements):
+        return [line.split("\t") for line in hawser("sandbox", "sql", site, "-N", "-e", statements).splitlines()]
+
     wheel = Wheel(ROOT, tmp_path)
     wheel.install()
     assert "enroll" in run("env/bin/hawser-ship", "--help")
@@ -116,33 +122,56 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
 
     wheel.install("[all]")
     try:
-        assert "Both ends are equal." in run("env/bin/hawser", "demo")
+        first = hawser("demo")
         described = (sandbox / "sandbox.json").read_text()
-        pids = [entry["pid"] for entry in json.loads(run("env/bin/hawser", "sandbox", "ps", "--json"))]
-        run("env/bin/hawser", "sandbox", "down")
+        pids = [entry["pid"] for entry in json.loads(hawser("sandbox", "ps", "--json"))]
+        # As if someone had interrupted the demo during an outage.
+        hawser("sandbox", "link", SHIP, "down")
+        sql(SHIP, "UPDATE spare SET quantity = 0; INSERT INTO job (machine_id, title) VALUES (1, 'unsent')")
+        hawser("sandbox", "down")
         assert not [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
-        shown = run("env/bin/hawser", "demo")
-        assert "Both ends are equal." in shown
-        assert re.search(r"ahead of [1-9][\d,]+ older readings", shown)
-        assert shown.count("the berth is P12.") == 2
+        shown = hawser("demo")
         assert (sandbox / "sandbox.json").read_text() == described
+        for output in (first, shown):
+            assert re.search(r"ahead of [1-9][\d,]+ older readings", output)
+            assert "12,000 written, 12,000 applied, 12,000 new rows" in output
 
-        reading = re.search(r"engine reading (\d+) has not arrived", shown)[1]
-        assert "plausible_rpm" in run("env/bin/hawser", "where", "engine-readings", reading)
+        jobs = "SELECT name, title, status, (SELECT COUNT(*) FROM job_note WHERE job_id = job.id) FROM job"
+        jobs += " JOIN machine ON machine.id = machine_id ORDER BY name, title; SELECT name, quantity FROM spare"
+        assert sql(SHIP, jobs) == [
+            ["Main engine", "Change all fuel filters", "started", "0"],
+            ["Main engine", "Stop the fuel leak", "open", "0"],
+            ["Main engine", "Take an oil sample", "open", "0"],
+            ["Main engine", "Test the injectors", "done", "0"],
+            ["Fuel filter", "12"],
+        ]
+        assert sql(OTHER_SHIP, jobs) == [
+            ["Deck crane", "更换钢丝绳", "open", "0"],
+            ["Portable pump", "Clean the strainer", "open", "1"],
+            ["Portable pump", "Replace the shaft seal", "open", "1"],
+            ["Wire rope", "2"],
+        ]
+
+        reading = re.search(r"engine_reading (\d+) is on ship-1, and not on the shore", shown)[1]
+        assert "rpm_in_range" in hawser("where", "engine_reading", reading)
         (page,) = re.findall(r"(https://\S+/console/)#/sign-in", shown)
         trust = ssl.create_default_context(cafile=json.loads(described)["ca_file"])
         assert "Where is my row?" in httpx.get(f"{page}zh.json", verify=trust, trust_env=False, timeout=60).text
 
-        def states():
-            return sorted(
-                conflict["state"] for conflict in json.loads(run("env/bin/hawser", "conflicts", "list", "--json"))
-            )
+        def open_conflicts():
+            return [it["state"] for it in json.loads(hawser("conflicts", "list", "--json")) if not it["closed_at"]]
 
-        assert states() == ["AWAITING_MANUAL", *["CONFIRMED"] * 3]
-        _, *decision = shlex.split(shown.partition("To keep both edits:\n")[2].splitlines()[0])
-        run("env/bin/hawser", *decision)
-        run("env/bin/hawser", "wait")
-        assert states() == ["CONFIRMED"] * 4
+        assert open_conflicts() == ["AWAITING_MANUAL"]
+        _, *decision = shlex.split(shown.partition("To keep the crew's value:\n")[2].splitlines()[0])
+        hawser(*decision)
+        hawser("wait")
+        assert open_conflicts() == []
+        assert sql(SHORE, "SELECT status FROM job WHERE title = 'Test the injectors'") == [["done"]]
+
+        # The demo deletes no row of a table that it has not made.
+        sql(OTHER_SHIP, "ALTER TABLE spare COMMENT 'mine'")
+        assert "a table fleet.spare on ship-2 that is not the demo's" in hawser("demo", status=1)
+        assert sql(OTHER_SHIP, "SELECT name FROM spare") == [["Wire rope"]]
     finally:
-        run("env/bin/hawser", "sandbox", "down", "--wipe")
+        hawser("sandbox", "down", "--wipe")
     assert [path.name for path in sandbox.iterdir() if path.name != "lock"] == []

@@ -1,0 +1,1 @@
+"""`hawser demo`: an ordinary application that syncs between a shore and two ships, in the sandbox."""
