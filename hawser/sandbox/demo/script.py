@@ -110,7 +110,7 @@ def _show_outage(driver: DemoDriver, rows: _FirstRows) -> None:
     _await(driver, "The ship client has not stored the changes.", lambda: _backlog(driver) >= _OFFLINE_READINGS + 4)
     arrived = count_readings(driver, SHORE, SHIP) - readings_before
     driver.check(
-        f"{SHIP} holds {_backlog(driver):,} changes on disk, and no reading has reached the shore.", arrived, 0
+        f"{SHIP} holds {_backlog(driver):,} changes on disk, and the shore has none of the new readings.", arrived, 0
     )
 
     driver.print_heading("3. The link returns. Both ends' work is kept, and nobody has to decide anything.")
