@@ -25,11 +25,11 @@ _TABLE_COMMENT = "hawser demo"
 def prepare(driver: DemoDriver) -> None:
     """Leaves a shore and at least two connected ships, with the demo's tables and no machine, job or spare in them."""
     _start_sandbox(driver)
-    published = {rule["name"]: rule["table"] for rule in driver.json("rules", "list") if rule["published_version"]}
-    _refuse_taken_names(driver, published)
-    _retire_earlier_rules(driver, published)
+    rules = driver.json("rules", "list")
+    _refuse_taken_names(driver, {rule["name"]: rule["table"] for rule in rules})
+    _retire_earlier_rules(driver, {rule["name"] for rule in rules if rule["published_version"]})
     _create_tables(driver)
-    _clear_rows(driver, is_syncing=bool(published.keys() & SCOPES.keys()))
+    _clear_rows(driver, has_run=any(rule["name"] in SCOPES for rule in rules))
     driver.layout.demo_rules_file.write_bytes(RULES_FILE.read_bytes())
 
 
@@ -46,13 +46,13 @@ def _start_sandbox(driver: DemoDriver) -> None:
         sandbox.link(ship, up=True, rate=None, rtt=0)
 
 
-def _refuse_taken_names(driver: DemoDriver, published: dict[str, str]) -> None:
+def _refuse_taken_names(driver: DemoDriver, tables_by_rule: dict[str, str]) -> None:
     """Raises if the user has a table or a rule under one of the demo's names, which the demo would overwrite."""
     query = (
         "SELECT table_name FROM information_schema.tables "
         f"WHERE table_schema = DATABASE() AND table_comment <> '{_TABLE_COMMENT}'"
     )
-    taken = [f'a rule "{name}"' for name in SCOPES if published.get(name) not in (None, f"{DATABASE}.{name}")]
+    taken = [f'a rule "{name}"' for name in SCOPES if tables_by_rule.get(name) not in (None, f"{DATABASE}.{name}")]
     for site in driver.layout.sites:
         taken += [f"a table {DATABASE}.{name} on {site}" for (name,) in driver.sql(site, query) if name in SCOPES]
     if taken:
@@ -98,9 +98,9 @@ def _create_tables(driver: DemoDriver) -> None:
         driver.sql(SHORE, f"ALTER TABLE engine_reading ADD CONSTRAINT rpm_in_range CHECK (rpm < {MAX_RPM})")
 
 
-def _clear_rows(driver: DemoDriver, is_syncing: bool) -> None:
+def _clear_rows(driver: DemoDriver, has_run: bool) -> None:
     """Deletes an earlier run's rows. The plausible readings stay, because deleting thousands would take a while."""
-    if is_syncing:
+    if has_run:
         click.echo("Clearing the rows of the last run ...")
         # A run that was interrupted may have left its limit.
         driver.json("nodes", "set", SHIP, "--up-limit", "off")
@@ -110,5 +110,5 @@ def _clear_rows(driver: DemoDriver, is_syncing: bool) -> None:
         for table in ("job_note", "job", "machine", "spare"):
             driver.sql(site, f"DELETE FROM {table}")
         driver.sql(site, f"DELETE FROM engine_reading WHERE rpm >= {MAX_RPM}")
-        if is_syncing and site == SHORE:
+        if has_run and site == SHORE:
             driver.json("wait")

@@ -125,7 +125,9 @@ def test_a_wheel_runs_the_demo_outside_the_checkout_beside_another_sandbox(tmp_p
         first = hawser("demo")
         described = (sandbox / "sandbox.json").read_text()
         pids = [entry["pid"] for entry in json.loads(hawser("sandbox", "ps", "--json"))]
-        # As if someone had interrupted the demo during an outage.
+        # The second run must cope with what a user leaves: a retired rule's conflict, a cut link and unsent changes.
+        for rule in ("job_note", "job"):
+            hawser("rules", "retire", rule, "--wait")
         hawser("sandbox", "link", SHIP, "down")
         sql(SHIP, "UPDATE spare SET quantity = 0; INSERT INTO job (machine_id, title) VALUES (1, 'unsent')")
         hawser("sandbox", "down")
