@@ -122,6 +122,8 @@ class Cursor(AliasedModel):
     stray_keys: dict[str, int] = {}
     """For each rule with interleaved keys, when the site last committed an insert with a key outside its share."""
     unfinished_move: UnfinishedMove | None = None
+    orphaning: list[TableName] = []
+    """The followed tables in which a write with foreign key checks off may have left children without their parent."""
     moves: int = Field(0, exclude=True)
     """On the shore, how often the cursor had been stored when it was read. Storing it fails if that has changed."""
 

@@ -96,7 +96,7 @@ class Intake(ABC, Generic[_Routes]):
         scan = await self._scanner.step(cursor, records, routes.tables)
         self._follower = self._follower or Follower(self._pool, routes, self._open_queue)
         if move := await self._follower.expand(scan, records[0].offset, cursor):
-            cursor, whole = committed.model_copy(deep=True), scan
+            cursor, whole = committed.model_copy(update={"orphaning": cursor.orphaning}, deep=True), scan
             earlier = list(takewhile(lambda record: not is_row_at(record.value, move.place), records))
             scan = await self._scanner.step(cursor, earlier, routes.tables) if earlier else ScanStep()
             scan.items, scan.size_bytes, cursor.unfinished_move = whole.items, whole.size_bytes, move

@@ -134,4 +134,5 @@ async def _plan(
             continue
         for place, found in branches(rank, chain, descendants).items():
             plans[place].branches += found
+            plans[place].is_unknown |= place in own.adopting
     return plans

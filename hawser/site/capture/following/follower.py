@@ -86,6 +86,8 @@ class Follower:
         if not any(table in self._below or table in self._chains or table in self._unfit for table in writes):
             return None
         original = replace(step)
+        unchecked = (table for table in writes if any(event.unchecked and event.before for event in writes[table]))
+        cursor.orphaning = sorted(self._below.keys() & {*cursor.orphaning, *unchecked})
 
         async def read_ahead(fence: int) -> None:
             await self._history.begin(original, offset, cursor)
@@ -96,7 +98,9 @@ class Follower:
             past = PastReader(self._pool, mysql, self._history, read_ahead)
             events = {event.place: event for table in writes for event in await self._with_scopes(past, writes[table])}
             moves = {
-                dependent: await find_moves(past, dependent.chain, dependent.depth, writes[table])
+                dependent: await find_moves(
+                    past, dependent.chain, dependent.depth, writes[table], table in cursor.orphaning
+                )
                 for table in writes
                 for dependent in self._dependents[table]
             }
@@ -140,10 +144,13 @@ def _with_event(item: StepItem, events: Mapping[BinlogPlace, RowEvent]) -> StepI
 async def _with_scopes_of_chain(past: PastReader, chain: TrackedChain, events: Sequence[RowEvent]) -> list[RowEvent]:
     images = [None if event.partial else image for event in events for image in (event.before, event.after)]
     values = await decode_images(past.pool, chain.levels[0].children.columns, images)
-    wanted = {(value, events[index // 2].place): None for index, value in enumerate(values) if value}
-    scopes = dict(zip(wanted, await chain.scopes_under(past, 0, list(wanted)), strict=True))
+    writes = list(zip(events, values[::2], values[1::2], strict=True))
+    has = [(new, event.place) for event, _, new in writes if new]
+    had = [(old, event.place) for event, old, new in writes if old and old != new]
+    scopes = dict(zip(has, await chain.scopes_under(past, 0, has), strict=True))
+    scopes |= zip(had, await chain.scopes_under(past, 0, had, with_gone=True), strict=True)
     annotated = []
-    for event, old, new in zip(events, values[::2], values[1::2], strict=True):
+    for event, old, new in writes:
         before, after = (scopes[value, event.place] if value else NOWHERE for value in (old, new))
         # A row with no parent is sent nowhere. But some ship may have it from before, and must learn that it has gone.
         is_unknown = before is None and old != new

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgpack
 
 from hawser.core.rows.values import Row
+from hawser.core.rules.related.parents import BoundParent
 from hawser.site.capture.debezium import DecodedImage, RowEvent
 from hawser.site.capture.following.history import BinlogPlace
 from hawser.site.capture.following.past import PastReader, UnknownPastError, unreadable_as_unknown
@@ -27,6 +28,8 @@ class Moves(NamedTuple):
     """The writes that may have moved rows, from or to a scope that cannot be told."""
     deleted_later: set[BinlogPlace]
     """The moves whose parent has been deleted since. A cascade may have removed rows that the past no longer shows."""
+    adopting: set[BinlogPlace]
+    """The moves that give orphans a parent, if they find any. Some ship may have those from an earlier parent."""
 
 
 class _ParentWrite(NamedTuple):
@@ -34,24 +37,40 @@ class _ParentWrite(NamedTuple):
 
     event: RowEvent
     old: Row | None
+    """For an insert, the row that the same statement has deleted under its key, as REPLACE does."""
     new: Row
 
 
-async def find_moves(past: PastReader, chain: TrackedChain, depth: int, events: Sequence[RowEvent]) -> Moves:
-    """Returns the moves among writes to the chain's table at that depth. A delete moves no children."""
-    moves = Moves({}, {event.place for event in events if event.partial and event.after}, set())
-    whole = [event for event in events if event.after and not event.partial]
-    images = [image for event in whole for image in (event.before, event.after)]
-    rows = await decode_images(past.pool, chain.levels[depth].parent.columns, images)
-    pairs = zip(whole, rows[::2], rows[1::2], strict=True)
-    writes = [_ParentWrite(event, old, new) for event, old, new in pairs if new and old != new]
+async def find_moves(
+    past: PastReader, chain: TrackedChain, depth: int, events: Sequence[RowEvent], is_orphaning: bool
+) -> Moves:
+    """Returns the moves among writes to the chain's table at that depth. A delete moves no children.
+
+    `is_orphaning` says that the table has lost rows while the foreign key checks were off.
+    """
+    moves = Moves({}, {event.place for event in events if event.partial and event.after}, set(), set())
+    writes = await _parent_writes(past, chain.levels[depth].parent, [event for event in events if not event.partial])
     try:
         with unreadable_as_unknown():
             await _add_moves(past, chain, depth, writes, moves)
     except UnknownPastError:
         moves.moved.clear()
         moves.unknown.update(event.place for event, old, _ in writes if old or event.unchecked)
-    return moves
+    return moves if is_orphaning else moves._replace(adopting=set())
+
+
+async def _parent_writes(past: PastReader, parent: BoundParent, events: Sequence[RowEvent]) -> list[_ParentWrite]:
+    """Returns the writes that insert a parent, or change one of the columns that decide on its descendants."""
+    images = [image for event in events for image in (event.before, event.after)]
+    rows = await decode_images(past.pool, parent.columns, images)
+    deleted: dict[tuple[str | None, Row], Row] = {}
+    writes = []
+    for event, old, new in zip(events, rows[::2], rows[1::2], strict=True):
+        if new:
+            writes.append(_ParentWrite(event, old or deleted.pop((event.statement, parent.own_value(new)), None), new))
+        elif old and event.statement:
+            deleted[event.statement, parent.own_value(old)] = old
+    return [write for write in writes if write.old != write.new]
 
 
 async def _add_moves(
@@ -59,11 +78,8 @@ async def _add_moves(
 ) -> None:
     level = chain.levels[depth]
     own_value = level.parent.own_value
-    # A row that is deleted and inserted again, as by REPLACE, moves from where it was.
-    inserted = [(own_value(new), event.place) for event, old, new in writes if not old]
-    replaced = iter(await past.deleted_before(level.by_value, level.parent.columns, inserted))
-    olds = {event.place: row for event, old, _ in writes if (row := old or next(replaced))}
-    old_scopes = await chain.scopes_of(past, depth, [(row, place) for place, row in olds.items()])
+    olds = {event.place: old for event, old, _ in writes if old}
+    old_scopes = await chain.scopes_of(past, depth, [(row, place) for place, row in olds.items()], with_gone=True)
     befores = dict(zip(olds, old_scopes, strict=True))
     afters = await chain.scopes_of(past, depth, [(new, event.place) for event, _, new in writes])
     for (event, old, new), after in zip(writes, afters, strict=True):
@@ -72,6 +88,8 @@ async def _add_moves(
         before = NOWHERE if is_renumbered and event.unchecked else befores.get(place, NOWHERE)
         if before == after or (before == NOWHERE and after is None):
             continue
+        if is_renumbered or not old:
+            moves.adopting.add(place)
         if before is None or (is_renumbered and not event.unchecked):
             moves.unknown.add(place)
         else:

@@ -48,6 +48,8 @@ class PastRow(NamedTuple):
 
     row: Row
     is_deleted_later: bool
+    is_gone: bool
+    """Whether it had just been deleted, or had given its value up. Its children may have been left behind."""
 
 
 class _RowState(NamedTuple):
@@ -56,6 +58,7 @@ class _RowState(NamedTuple):
     image: Image | None = None
     is_unchanged: bool = False
     is_deleted_later: bool = False
+    is_gone: bool = False
 
 
 class PastReader:
@@ -121,7 +124,10 @@ class PastReader:
             current[forms[value]] if state.is_unchanged else row
             for (value, _), state, row in zip(wanted, states, decoded, strict=True)
         )
-        return [PastRow(row, state.is_deleted_later) if row else None for row, state in zip(rows, states, strict=True)]
+        return [
+            PastRow(row, state.is_deleted_later, state.is_gone) if row else None
+            for row, state in zip(rows, states, strict=True)
+        ]
 
     def _state(self, by: Lookup, value: Row, place: BinlogPlace, exists_now: bool) -> _RowState:
         history = self._history
@@ -130,20 +136,9 @@ class PastReader:
         if later and later.before:
             # If the row only gets the value later, it is the same record: the new key cascades into its children.
             return _RowState(later.before, is_deleted_later=history.is_deleted_after(by, value, place, exists_now))
-        # If the row has just been deleted, its children may be deleted next. It still counts as their parent.
-        return _RowState(self._given_up(by, value, place), is_deleted_later=True)
-
-    async def deleted_before(self, by: Lookup, columns: Sequence[Column], wanted: Sequence[Wanted]) -> list[Row | None]:
-        """Returns the row that had each value until a recent write gave that up, if there is such a row."""
-        if not wanted:
-            return []
-        await self.require([by.table.name])
-        forms = await comparable(self.mysql, by.columns, [value for value, _ in wanted])
-        return await decode_images(self.pool, columns, [self._given_up(by, forms[value], at) for value, at in wanted])
-
-    def _given_up(self, by: Lookup, value: Row, place: BinlogPlace) -> Image | None:
-        earlier = self._history.last_before(by, value, place)
-        return earlier.before if earlier and not earlier.has_value else None
+        earlier = history.last_before(by, value, place)
+        given_up = earlier.before if earlier and not earlier.has_value else None
+        return _RowState(given_up, is_deleted_later=True, is_gone=True)
 
     async def are_deleted_later(self, by: Lookup, wanted: Sequence[Wanted]) -> list[bool]:
         """Returns whether the row that had each value has been deleted since, also if by a cascade."""

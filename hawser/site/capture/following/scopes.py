@@ -69,18 +69,28 @@ class TrackedChain:
         for level in self.levels:
             yield from (level.by_value, level.children)
 
-    async def scopes_under(self, past: PastReader, depth: int, wanted: Sequence[Wanted]) -> list[Scope | None]:
-        """Returns the scope of the parent that each value refers to, or None where it, or one above it, is missing."""
+    async def scopes_under(
+        self, past: PastReader, depth: int, wanted: Sequence[Wanted], with_gone: bool = False
+    ) -> list[Scope | None]:
+        """Returns the scope of the parent that each value refers to, or None where it, or one above it, is missing.
+
+        `with_gone` counts a parent that has just been deleted. That tells which ships a row leaves, but must not send
+        them a row: the key may be meant for another ship's record.
+        """
         level = self.levels[depth]
         referring = [index for index, (value, _) in enumerate(wanted) if None not in value]
         require_readable([value for value, _ in wanted])
         found = await past.rows(level.by_value, level.parent.columns, [wanted[index] for index in referring])
-        present = {index: parent.row for index, parent in zip(referring, found, strict=True) if parent}
-        scopes = await self.scopes_of(past, depth, [(row, wanted[index][1]) for index, row in present.items()])
+        parents = zip(referring, found, strict=True)
+        present = {index: parent.row for index, parent in parents if parent and (with_gone or not parent.is_gone)}
+        rows = [(row, wanted[index][1]) for index, row in present.items()]
+        scopes = await self.scopes_of(past, depth, rows, with_gone)
         by_index = dict.fromkeys(referring) | dict(zip(present, scopes, strict=True))
         return [by_index.get(index, NOWHERE) for index in range(len(wanted))]
 
-    async def scopes_of(self, past: PastReader, depth: int, rows: Sequence[Wanted]) -> list[Scope | None]:
+    async def scopes_of(
+        self, past: PastReader, depth: int, rows: Sequence[Wanted], with_gone: bool = False
+    ) -> list[Scope | None]:
         """Returns the scope of each parent row at that depth: where both its own filter and its parent put it."""
         parent, select = self.levels[depth].parent, await self._selector(past, depth, [row for row, _ in rows])
         own = [select(row) for row, _ in rows]
@@ -88,7 +98,7 @@ class TrackedChain:
             return list(own)
         selected = [index for index, scope in enumerate(own) if scope]
         wanted = [(parent.parent_value(rows[index][0]), rows[index][1]) for index in selected]
-        above = dict(zip(selected, await self.scopes_under(past, depth + 1, wanted), strict=True))
+        above = dict(zip(selected, await self.scopes_under(past, depth + 1, wanted, with_gone), strict=True))
         return [
             None if (other := above.get(index, NOWHERE)) is None else scope & other for index, scope in enumerate(own)
         ]

@@ -181,6 +181,51 @@ async def test_a_move_that_was_not_logged_whole_leaves_its_table_and_those_below
     assert [event.table.table for event in intake.events if event.is_carried] == ["unit", "job", "step"]
 
 
+async def test_children_that_are_imported_before_their_parent_go_to_its_ship_with_it(shore, intake):
+    shore.write("step", 2, {"job": 2}, unchecked=True)
+    await intake.catch_up()
+    assert receivers(intake.events) == []
+    shore.write("job", 2, {"unit": 1, "state": OPEN}, unchecked=True)
+    await intake.catch_up()
+    assert receivers(intake.events) == [("job", 2, 1), ("step", 2, 1)]
+
+
+async def test_a_parent_that_is_replaced_in_one_statement_moves_the_children_that_its_delete_has_left(shore, intake):
+    shore.write("unit", 1, unchecked=True, statement=4)
+    shore.write("unit", 1, {"vessel": 2}, unchecked=True, statement=4)
+    await intake.catch_up()
+    assert receivers(intake.events) == [("unit", 1, 2), ("job", 1, 2), ("step", 1, 2)]
+    assert [event.table.table for event in intake.events if as_sent(event, 1)[0]] == ["unit", "step", "job"]
+
+
+@pytest.mark.parametrize("ship", [1, 2])
+async def test_an_import_under_a_deleted_parents_key_gives_that_parents_ship_only_the_deletes(shore, intake, ship):
+    for name, key, values in (
+        ("unit", 1, None),
+        ("step", 1, None),
+        ("job", 2, {"unit": 1, "state": OPEN}),
+        ("job", 2, {"note": 1}),
+        ("step", 2, {"job": 1}),
+        ("unit", 1, {"vessel": ship}),
+    ):
+        shore.write(name, key, values, unchecked=True, statement=len(shore.records))
+    await intake.catch_up()
+    assert receivers(intake.events) == [("unit", 1, ship)]
+    whole = [event for event in intake.events if not event.partial]
+    assert [event.table.table for event in whole if as_sent(event, 1)[0]] == ["unit", "step"]
+    assert [event.table.table for event in intake.events if event.partial] == ["job", "step"]
+
+
+async def test_orphans_that_a_ship_may_still_have_are_healed_when_their_key_gets_a_parent_again(shore, intake):
+    shore.write("unit", 1, unchecked=True)
+    await intake.catch_up()
+    shore.write("unit", 2, {"vessel": 2})
+    shore.write("unit", 1, {"vessel": 2})
+    await intake.catch_up()
+    assert receivers(intake.events) == [("unit", 2, 2), ("unit", 1, 2)]
+    assert [event.table.table for event in intake.events if event.partial and event.is_carried] == ["job", "step"]
+
+
 @pytest.mark.parametrize("failing", range(3))
 async def test_a_snapshot_whose_later_writes_could_not_be_read_is_not_taken_for_the_past(shore, intake, failing):
     """One of the statements around the snapshot waits too long for a lock, which concerns no table of the rules."""
