@@ -15,8 +15,8 @@ from hawser.core.rules.checks import check_on_shore, missing_table, unencodable_
 from hawser.core.rules.filters import conditions
 from hawser.core.rules.plan import bind_test
 from hawser.core.rules.policies import Flaw
-from hawser.core.rules.related.chain import parents_of
-from hawser.core.rules.related.checks import reference_notices
+from hawser.core.rules.related.chain import followed_keys, parents_of
+from hawser.core.rules.related.checks import ambiguous_parent_problems, reference_notices
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.row_keys import own_key_problems
 from hawser.core.rules.rules import Rule, refers_to_node
@@ -73,6 +73,9 @@ async def check_rules(
                 problems += await _check_shore_as_source(mysql, *candidate, capture)
                 problems += await _foresee_refusals(mysql, candidate, ships, dry_run)
         problems += await shore_keys.key_problems(mysql, candidates, publishing)
+        followed = {key.parent for candidate in candidates for key in followed_keys(*candidate)}
+        tables |= await read_tables(mysql, followed.difference(tables), catalog)
+    problems += [problem for candidate in candidates for problem in ambiguous_parent_problems(*candidate, tables)]
     problems += _own_key_problems(candidates, others)
     for rule, _ in candidates:
         problems += trigger_warnings(rule, [*others, *uploaded], catalog.triggers, "shore")

@@ -45,6 +45,20 @@ def _column_flaws(rule: Rule, name: str, key: str) -> Iterator[Flaw]:
         yield Flaw((key,), f'has "{name}" under {key}, and transforms it. Remove the transform.')
 
 
+def ambiguous_parent_problems(rule: Rule, table: Table, parents: Mapping[TableName, Table]) -> Iterator[Problem]:
+    """Checks that a followed foreign key names one parent row. MySQL also allows one to an index that is not unique."""
+    for key in followed_keys(rule, table):
+        referenced, parent = {name.lower() for name in key.referenced}, parents.get(key.parent)
+        indexes = filter(None, (parent.key, *parent.unique_keys)) if parent else ()
+        if parent and not any(referenced.issuperset(map(str.lower, index)) for index in indexes):
+            yield Problem(
+                rule.name,
+                _FOLLOWS,
+                f"follows a foreign key to {key.parent} ({', '.join(key.referenced)}), which is not unique there. "
+                "A row could have parents on several ships. Follow a foreign key to a primary key or a unique index.",
+            )
+
+
 def family_problems(rules: Mapping[str, RuleAndTable]) -> list[Problem]:
     """Returns what is wrong with `follows` among rules that are to run together."""
     problems = [
@@ -79,11 +93,11 @@ def _parent_flaws(rule: Rule, follows: Follows, rules: Mapping[str, RuleAndTable
 
 def _mismatches(rule: Rule, parent: Rule, key: ForeignKey) -> Iterator[str]:
     """Yields the reasons why a rule cannot follow that parent. Each continues `which ...`."""
-    for name in key.referenced:
-        if not any(item.target.lower() == name.lower() and not item.transform for item in parent.columns):
-            yield f'does not sync "{name}" as it is, though the foreign key refers to it. List it there.'
+    synced = {item.target.lower() for item in parent.columns if not item.transform}
     pairs = zip(key.columns, key.referenced, strict=True)
-    if not any(rule.name_of_shore_column(a, "ship") and parent.name_of_shore_column(b, "ship") for a, b in pairs):
+    if unsynced := [name for name in key.referenced if name.lower() not in synced]:
+        yield f'does not sync "{unsynced[0]}" as it is, though the foreign key refers to it. List it there.'
+    elif not any(rule.name_of_shore_column(a, "ship") and parent.name_of_shore_column(b, "ship") for a, b in pairs):
         yield "it is tied to only by fixed values. Follow a column that the ship has."
     if parent.dataset_window:
         yield "has a dataset_window. A window moves without a write, so no child can follow it. Use a filter."
