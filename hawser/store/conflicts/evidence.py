@@ -20,7 +20,7 @@ from hawser.core.rules.conversion import convert_row
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.store.conflicts import conflict_queries, conflicts
-from hawser.store.conflicts.followers import release_children
+from hawser.store.conflicts.followers import has_changed_parent, release_children
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.signals import ConflictSignal, signal_conflicts
@@ -202,7 +202,7 @@ class EvidenceRecorder:
             conflict.evidence, _ = conflict.evidence.with_answer(conflict.plan, found, None, message.seq)
         if applied:
             await conflicts.conclude(self.session, self.plans, conflict)
-            if conflict.new_key:
+            if has_changed_parent(conflict):
                 await release_children(self.session, self.plans, conflict)
         else:
             await conflicts.expire(

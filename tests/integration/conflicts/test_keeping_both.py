@@ -228,3 +228,11 @@ def test_two_ships_orders_are_both_kept_when_their_rows_only_follow_them(world):
     settle(world)
     assert [world.sql(site, TREES) for site in SITES] == [tree(SHIP) + tree(OTHER_SHIP), tree(SHIP), tree(OTHER_SHIP)]
     assert world.sql(SHORE, TAGS) == [(ship, tag) for ship in (SHIP, OTHER_SHIP) for tag in (ship, "urgent")]
+
+    # If the ship's record replaces the other, the line that waited for it needs no decision either.
+    for ship in (OTHER_SHIP, SHIP):
+        world.sql(ship, f"INSERT INTO x_order VALUES (8, '{ship} 8'); INSERT INTO x_line (work) VALUES (8)")
+        world.wait()
+    world.resolve(open_conflicts(world)["order", "8"], "--take", "ship")
+    settle(world)
+    assert [len(world.sql(site, "SELECT id FROM x_line WHERE work = 8")) for site in SITES] == [2, 2, 0]
