@@ -158,6 +158,10 @@ class ShipApplyStep(ApplyStep):
     async def _settle(self, settlement: Settlement) -> bool:
         async with self._pool.connection() as mysql:
             await set_aside.record(self._state, mysql, settlement)
+        # A retained row that the shore has sent again is back in the scope. If this step is repeated, so is this.
+        retained = StoredRetainedRows(self._state)
+        for rule, keys in settlement.delivered_keys(retained.rules()).items():
+            retained.forget(rule, [key for key in keys if retained.digests(rule, key) is not None])
         inbox.settle(self._state, settlement)
         if settlement.may_unblock:
             self.retry_now()

@@ -4,12 +4,13 @@ Each end stores the batches still encoded, by stream and offset: a ship in SQLit
 module chooses and decodes the changes for the next target transaction, and works out what to record after it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from hawser.core.apply.streams import MAIN_STREAM, PARKED_PREFIX, STILL_PARKED, ApplyBatch, ApplyOutcome, Stream
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Change
+from hawser.core.rows.changes import ApplyStatus, Batch, Change, Operation
+from hawser.core.rows.values import Row
 
 
 def choose_last_offset(stored: Iterable[tuple[int, int]], target_bytes: int) -> int:
@@ -61,6 +62,19 @@ class Settlement:
             self._stream_of(rule): parked.reason for rule, parked in outcome.parked.items() if parked != STILL_PARKED
         }
         """The stream of each rule that this transaction could not apply, with the reason. They back off."""
+
+    def delivered_keys(self, rules: Collection[str]) -> dict[str, list[Row]]:
+        """Returns, for those rules, each key whose last change that took effect has left it the peer's row."""
+        has_row: dict[str, dict[Row, bool]] = {rule: {} for rule in rules}
+        for change in self.finished if rules else ():
+            plan = self.batch.plans[change.assignment]
+            status, _ = self.outcome.exceptions.get(change.seq, (ApplyStatus.APPLIED, ""))
+            took_effect = status in (ApplyStatus.APPLIED, ApplyStatus.ALREADY)
+            if plan.rule.name in has_row and took_effect and change.operation <= Operation.VERDICT:
+                has_row[plan.rule.name][plan.keys(change)[-1]] = change.operation == Operation.INSERT or bool(
+                    change.values
+                )
+        return {rule: [key for key in own if own[key]] for rule, own in has_row.items()}
 
     def _stream_of(self, parked_rule: str) -> Stream:
         return self.batch.stream._replace(name=PARKED_PREFIX + parked_rule)

@@ -79,6 +79,12 @@ def test_a_person_who_moves_on_stays_while_a_job_refers_to_them(world, people):
 
     world.sql(SHORE, f"UPDATE x_person SET vessel = '{SHIP}' WHERE id = 1")
     assert (person(SHIP), person(OTHER_SHIP)) == ([(SHIP, "promoted")], [])
+    # Back in the scope, the row is compared like any other.
+    unlogged = "SET sql_log_bin = 0, foreign_key_checks = 0; UPDATE x_person SET id ="
+    world.sql(SHORE, f"{unlogged} 9 WHERE id = 1", user="root")
+    assert world.verify(rule="x_person", status=1) == {"missing": ["9"], "extra": ["1"]}
+    world.sql(SHORE, f"{unlogged} 1 WHERE id = 9", user="root")
+    assert world.verify(rule="x_person") == {}
     world.sql(SHORE, "UPDATE x_person SET vessel = NULL WHERE id = 1; UPDATE x_job SET person = NULL WHERE id = 1")
     assert person(SHIP) == [(None, "promoted")]
     world.sql(SHORE, "DELETE FROM x_job WHERE id = 3")

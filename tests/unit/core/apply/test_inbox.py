@@ -5,7 +5,7 @@ import pytest
 from hawser.core.apply.inbox import Settlement, choose_last_offset, decode_runs
 from hawser.core.apply.streams import MAIN_STREAM, STILL_PARKED, ApplyBatch, ApplyOutcome, ParkedRule, Stream
 from hawser.core.messages import wire
-from hawser.core.rows.changes import Batch, Operation
+from hawser.core.rows.changes import ApplyStatus, Batch, Operation
 from hawser.core.rules.mapping import ChangeDraft
 from tests.unit.samples import plan
 
@@ -50,3 +50,22 @@ def test_parked_changes_move_to_their_rules_stream_and_only_a_new_failure_backs_
 
 def test_a_parked_rule_that_finishes_changes_may_unblock_the_others():
     assert Settlement(ApplyBatch(PARKED, 1, [changes(2)], PLANS), ApplyOutcome(2, 0, {}, {})).may_unblock
+
+
+def test_a_key_is_delivered_if_its_last_change_that_took_effect_has_brought_a_row():
+    insert, delete, verdict = int(Operation.INSERT), int(Operation.DELETE), int(Operation.VERDICT)
+    drafts = [
+        ChangeDraft(insert, (1,)),
+        ChangeDraft(delete, (1,)),
+        ChangeDraft(delete, (2,)),
+        ChangeDraft(insert, (2,)),
+        ChangeDraft(insert, (3,)),
+        ChangeDraft(verdict, (4,), values=(4, "a", 1)),
+        ChangeDraft(verdict, (5,)),
+        ChangeDraft(int(Operation.CHUNK), ()),
+        ChangeDraft(insert, (6,)),
+    ]
+    batch = ApplyBatch(MAIN, 0, [[draft.to_change(seq, 1, (), 0) for seq, draft in enumerate(drafts, 1)]], PLANS)
+    outcome = ApplyOutcome(9, 0, {5: (int(ApplyStatus.CLASH), "")}, {"jobs": ParkedRule(9, "locked")})
+    settlement = Settlement(batch, outcome)
+    assert (settlement.delivered_keys(["jobs"]), settlement.delivered_keys([])) == ({"jobs": [(2,), (4,)]}, {})
