@@ -40,8 +40,7 @@ class ShipRuleStager:
         tables = {name: self.state.get(ColumnRenames).applied_to(table) for name, table in live.items()}
         problems = {item.id: await self._check(mysql, item, tables, item.rule.name in running) for item in new}
         refused = {assignment: found for assignment, found in problems.items() if found}
-        _refuse_followers(new, refused)
-        staying = _refuse_overlaps(new, running, tables, refused)
+        staying = _refuse_dependents(new, running, tables, refused)
         if (offer.revision, refused) == (active.revision, active.refused):
             return False
         rules = {
@@ -110,7 +109,7 @@ async def _check_filter(mysql: MySQL, assignment: Assignment, table: Table, node
     return [] if await can_compare(mysql, tests) else [unencodable_filter(assignment.rule, node)]
 
 
-def _refuse_overlaps(
+def _refuse_dependents(
     new: Sequence[Assignment],
     running: Mapping[str, Assignment],
     tables: Mapping[TableName, Table],
@@ -118,8 +117,10 @@ def _refuse_overlaps(
 ) -> list[Assignment]:
     """Returns the earlier versions that stay because of a refusal, and also refuses the new ones that overlap them.
 
-    The shore has kept the wanted rules apart from each other, but not from such a version.
+    The shore has kept the wanted rules apart from each other, but not from such a version. Each refusal also extends
+    to the rules that follow the refused one.
     """
+    _refuse_followers(new, refused)
     staying = [running[item.rule.name] for item in new if item.id in refused and item.rule.name in running]
     staying_rules = [assignment.rule for assignment in staying]
     overlaps = {
@@ -129,4 +130,4 @@ def _refuse_overlaps(
         if (problems := check_overlap(item.rule, staying_rules, tables[item.rule.ship_table].find))
     }
     refused |= overlaps
-    return _refuse_overlaps(new, running, tables, refused) if overlaps else staying
+    return _refuse_dependents(new, running, tables, refused) if overlaps else staying
