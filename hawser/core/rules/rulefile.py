@@ -62,6 +62,9 @@ class RuleSource:
             # BaseLoader leaves every scalar as text: 007, no and 22:00 then mean what the column's type says.
             node: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
         except yaml.reader.ReaderError as error:
+            if error.encoding == "unicode":
+                line = content.partition(chr(error.character).encode())[0].count(b"\n")
+                raise self._error_at(line, f"delete the control character U+{error.character:04X}.") from None
             line = content.count(b"\n", 0, error.position)
             raise self._error_at(line, "the file is not UTF-8 text. Save it as UTF-8.") from None
         except yaml.MarkedYAMLError as error:

@@ -113,6 +113,7 @@ def test_a_mistake_is_named_with_its_line(old, new, message):
         ("", "the file is empty"),
         ("- a", 'must start with "rules:"'),
         (CLEAN.encode("gbk"), "rules.yaml:2: the file is not UTF-8"),
+        (CLEAN + "\x1a", "rules.yaml:10: delete the control character U+001A"),
         (CLEAN + CLEAN.removeprefix("rules:\n"), 'rules.yaml:10: rule "工单" is defined twice'),
         (b"#" * (MAX_FILE_BYTES + 1), "larger than 2 MiB"),
         ("[" * 5000, "nests deeper"),
