@@ -7,6 +7,7 @@ the outbox, `listen` polls the shore, and `report` sends heartbeats. `apply` emp
 import asyncio
 import logging
 from contextlib import closing
+from functools import partial
 
 from hawser.clock import Clock
 from hawser.core.base.units import format_duration
@@ -18,6 +19,7 @@ from hawser.core.messages.wire import BadBatchError
 from hawser.core.rules.plan import Plan
 from hawser.retry import Loop, LoopFailure, RetryPolicy, exponential_backoff, first_failure, running
 from hawser.settings import ShipSettings
+from hawser.site.apply.retention import source_with_retained_work
 from hawser.site.capture import kafka, key_checks
 from hawser.site.capture.continuity import CaptureGapError
 from hawser.site.capture.scanner import OpenQueue
@@ -25,6 +27,8 @@ from hawser.site.capture.supervisor import CaptureSupervisor
 from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQL, MySQLPool
 from hawser.site.mysql.markers import PULSE_SECONDS, Marker, write_marker
+from hawser.site.mysql.shapes import TableBinder
+from hawser.site.mysql.source import SourceTable
 from ship_agent.link import poll_response
 from ship_agent.link.gauges import Gauges
 from ship_agent.link.heartbeat import HeartbeatSender
@@ -33,6 +37,7 @@ from ship_agent.link.poller import Poller
 from ship_agent.link.sender import Sender
 from ship_agent.storage import encoded_batches, inbox, plans, queries
 from ship_agent.storage.records import ActiveRules, Credentials, Health, KafkaTrimPoint, LatestOffer, ResultProgress
+from ship_agent.storage.retained_rows import StoredRetainedRows
 from ship_agent.storage.state import ShipState, explain_sqlite_error
 from ship_agent.sync import triggers
 from ship_agent.sync.activation import ShipRuleStager
@@ -47,13 +52,19 @@ _POLL_SECONDS = 10
 """How often a loop checks the state for work, if nothing wakes it."""
 
 
+async def _bind_source(state: ShipState, shapes: TableBinder, plan: Plan) -> SourceTable:
+    running = [plans.plan(state, assignment) for assignment in state.get(ActiveRules).rules]
+    return await source_with_retained_work(shapes, plan, StoredRetainedRows(state), running)
+
+
 class ShipClient(CaptureSupervisor):
     """Supervises the ship's capture, adds the loops of the link and the applier, and lets each wake the others."""
 
     def __init__(self, settings: ShipSettings, state: ShipState, link: Link, clock: Clock) -> None:
         policy = RetryPolicy(exponential_backoff(settings.backoff_max_seconds), on_error=self._on_error, clock=clock)
         pool = MySQLPool(settings.mysql_dsn.get_secret_value())
-        super().__init__(settings, pool, WatermarkReader(pool, "ship", state.renames), policy, _POLL_SECONDS)
+        watermarks = WatermarkReader(pool, "ship", state.renames, partial(_bind_source, state))
+        super().__init__(settings, pool, watermarks, policy, _POLL_SECONDS)
         self._state, self._link, self._health = state, link, state.get(Health)
         self._retention_seconds = self._health.retention_seconds
         self._sender = Sender(state, link, clock, settings.compression, lambda: self._on_contact(self._send_loop))

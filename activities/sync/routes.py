@@ -66,6 +66,7 @@ class ShoreRoutes(Routes):
         for plan, table, rows, parents in versions:
             self.nodes_of[plan.rule.name] += [row.node for row in rows]
             self.tables |= {parent.name: parent for parent in parents if parent.name not in self.tables}
+            self.bindings_by_rule[plan.rule.name] |= {row.node: row.bindings for row in rows}
             bindings = [row.bindings for row in rows]
             if unblocked := [row for row in rows if not (row.blocked or row.keeps_keys)]:
                 mapper = shore_mapper(plan, table)

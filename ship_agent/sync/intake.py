@@ -29,6 +29,7 @@ from hawser.site.mysql.markers import record_restore
 from ship_agent.storage import plans, queries, unread_messages
 from ship_agent.storage.outbox import OutboxWriter
 from ship_agent.storage.records import ActiveRules, Credentials, Inbox, LatestOffer, ShipSnapshots, StagedRules
+from ship_agent.storage.retained_rows import StoredRetainedRows
 from ship_agent.storage.state import ShipState
 from ship_agent.sync.routes import ShipRoutes, end_halt, update_rules
 
@@ -83,6 +84,7 @@ class _ShipChangeWriter(ChangeWriter):
         self._state, self._epoch, self._related_rules = state, state.get(Credentials).epoch, routes.related_rules
         start = step.cursor if step.gap else step.before
         self._outbox = OutboxWriter(state, start.offset or 0, start.read_bytes)
+        self._retained = StoredRetainedRows(state)
         self._images = {route: enumerate(rows.images) for route, rows in step.rows.items()}
         self._loading_rules = {load.rule for load in state.get(ShipSnapshots).loading if not load.behind}
         self._stale_rules = {route.rule for route in step.rows if queries.has_stale_rows(state, route.rule)}
@@ -102,6 +104,9 @@ class _ShipChangeWriter(ChangeWriter):
         was_in, is_in = selected
         is_foreign = not is_in and after is not None and not selects(mapper.owner_filter, after, passing)
         refusal = OUT_OF_SCOPE if is_foreign and not self._any_rule_selects(write, index) else ""
+        if refusal and before and not was_in and self._retained.digests(rule, mapper.key(before)) is not None:
+            # The edit of a retained row is honest work, so the shore makes a conflict of it.
+            was_in, is_in, refusal = True, True, ""
         is_loading, committed_ms = rule in self._loading_rules, write.event.committed_ms
         draft, stale = mapper.draft(before, after, was_in, is_in, pop_stale, refusal, is_loading, committed_ms)
         if stale:

@@ -198,6 +198,7 @@ class _Attempt:
     async def _release_retained_rows(self, bound_changes: Sequence[BoundChange]) -> None:
         """Deletes the rows that a ship has retained only for rows which these changes have deleted or updated."""
         if (retention := self._relations.retention) and retention.has_rows():
+            retention.note_returns((target.plan, change) for target, change in bound_changes)
             written = {target for target, change in bound_changes if change.operation != Operation.CHUNK}
             await retention.delete_unreferenced(
                 [target.table for target in written], await self.peer_state.running_plans()

@@ -21,14 +21,16 @@ def may_lack_parent(target: TargetTable, key: ForeignKey, running: Sequence[Plan
     return is_partial and rule.reference_policy(key.columns, "ship") != "refuse"
 
 
-async def lacks_only_allowed_parents(
-    mysql: MySQL, target: TargetTable, current: Row | None, result: Row, running: Sequence[Plan]
-) -> bool:
-    """Returns whether the row may be without each parent that it lacks, so that it can be written unchecked."""
-    missing = [
+async def keys_without_parent(mysql: MySQL, target: TargetTable, current: Row | None, result: Row) -> list[ForeignKey]:
+    """Returns the foreign keys by which a write would newly refer to a row that this end does not have."""
+    return [
         key
         for key in target.table.foreign_keys
         if target.changes_parent(key, current, result) and (literals := target.literals_of(key.columns, [result]))
         if await exists(mysql, key.parent.sql, any_of(key.referenced, literals), " FOR SHARE") is False
     ]
+
+
+def may_lack_parents(target: TargetTable, missing: Sequence[ForeignKey], running: Sequence[Plan]) -> bool:
+    """Returns whether a row may be without each parent that it lacks, so that it can be written unchecked."""
     return bool(missing) and all(may_lack_parent(target, key, running) for key in missing)

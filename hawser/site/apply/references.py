@@ -84,10 +84,13 @@ class RelatedRowFinder:
             if wanted and present.isdisjoint(parent_key for _, parent_key in wanted):
                 self.missing_parents[(child.plan.rule.name, row[: child.plan.key_width]), key] = wanted
 
-    async def parent_identities(self, target: TargetTable, row: Row) -> list[bytes]:
-        """Returns the identities of the keys under two-way rules that a row refers to, whether or not they exist."""
+    async def parent_identities(self, target: TargetTable, row: Row, keys: Sequence[ForeignKey] = ()) -> list[bytes]:
+        """Returns the identities of the keys under two-way rules that a row refers to, whether or not they exist.
+
+        It follows those foreign keys, or else all.
+        """
         identities: list[bytes] = []
-        for key in target.table.foreign_keys:
+        for key in keys or target.table.foreign_keys:
             for plan in self._two_way_plans_on(key.parent):
                 with suppress(UnfitTableError):
                     parent = await self._shapes.bind(plan)

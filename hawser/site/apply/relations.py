@@ -12,11 +12,11 @@ from hawser.core.apply.cascades import seen_below
 from hawser.core.apply.detector import ConflictDetector
 from hawser.core.apply.tolerance import DISPUTED, rules_behind, rules_healing
 from hawser.core.rows.changes import SET_ASIDE, ApplyStatus, Change, Operation
-from hawser.core.rows.schema import TableName
+from hawser.core.rows.schema import ForeignKey, TableName
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.apply.broken_keys import explain_key_error
-from hawser.site.apply.missing_parents import lacks_only_allowed_parents
+from hawser.site.apply.missing_parents import may_lack_parents
 from hawser.site.apply.new_columns import NewColumnGuard
 from hawser.site.apply.peer_state import PeerState
 from hawser.site.apply.references import RelatedRow, RelatedRowFinder, RuleKey, find_rival
@@ -193,22 +193,19 @@ class RelationGuard:
             if child in written_keys and written_keys.isdisjoint(parent_keys)
         }
 
-    async def may_have_deleted_parent(self, target: TargetTable, row: Row) -> bool:
+    async def may_have_deleted_parent(self, target: TargetTable, row: Row, keys: Sequence[ForeignKey]) -> bool:
         """Returns whether a parent's key has a conflict, or a write of this end that the peer has not seen.
 
-        If such a parent is missing, no load will bring it.
+        `keys` lead to the parents that may be missing. No load will bring such a parent.
         """
-        if not (identities := await (await self._finder()).parent_identities(target, row)):
+        if not (identities := await (await self._finder()).parent_identities(target, row, keys)):
             return False
         await self._peer.wait_for_intake()
         return bool(await self._peer.last_writes(identities) or await self._peer.keys_in_conflict(identities))
 
-    async def may_go_without_parents(self, target: TargetTable, current: Row | None, result: Row) -> bool:
+    async def may_go_without_parents(self, target: TargetTable, missing: Sequence[ForeignKey]) -> bool:
         """Returns whether each parent that a row lacks may be outside the ship's scope, and the rule allows that."""
-        if target.end != "ship":
-            return False
-        running = await self._peer.running_plans()
-        return await lacks_only_allowed_parents(self._shapes.mysql, target, current, result, running)
+        return target.end == "ship" and may_lack_parents(target, missing, await self._peer.running_plans())
 
     async def rival_row(self, target: TargetTable, row: Row) -> Row | None:
         """Locks and returns the row that has this row's unique key under another primary key, if there is one."""

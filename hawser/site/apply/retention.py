@@ -3,9 +3,14 @@
 The ship remembers each retained row with a digest of each column. If the row returns to the scope, the shore sends an
 insert, which may replace a retained row that nobody has edited. The record is written before MySQL commits, and is only
 ever trusted together with the row itself. So a record that a failed attempt has left does no harm.
+
+A row's own values do not always show that it is outside the scope: its parent may have come back without it. So the
+record also has the row's `Standing`. A row that has returned keeps its record, in case that attempt is repeated.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import IntEnum
+from functools import cache
 from typing import Protocol
 
 from hawser.core.base.errors import HawserError
@@ -18,12 +23,22 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
 from hawser.site.mysql.connection import NO_PARENT_ERRORS, MySQLError
 from hawser.site.mysql.shapes import TableBinder
+from hawser.site.mysql.source import SourceTable
 from hawser.site.mysql.statements import TargetTable
 
 _KEYS_PER_QUERY = 500
 
 ColumnDigests = Mapping[str, bytes]
 """A short digest of each of a row's values, by the shore's name for its column."""
+
+
+class Standing(IntEnum):
+    """What the shore's commands have last shown of a row that was retained. The values are stored."""
+
+    LEFT = 1
+    UNSURE = 2
+    """A comparison has run since the row left. It may have found the row in the scope again, and equal."""
+    RETURNED = 3
 
 
 class RetainedRows(Protocol):
@@ -36,7 +51,13 @@ class RetainedRows(Protocol):
 
     def digests(self, rule: str, key: Row) -> ColumnDigests | None: ...
 
-    def put(self, rule: str, key: Row, digests: ColumnDigests) -> None: ...
+    def put(self, rule: str, key: Row, digests: ColumnDigests) -> None:
+        """Records a row that has just left the scope."""
+
+    def standing(self, rule: str, key: Row) -> Standing | None: ...
+
+    def advance(self, rule: str, standings: Mapping[Row, Standing]) -> None:
+        """Raises each row's standing to at least the given one. It ignores a key that has no record."""
 
     def forget(self, rule: str, keys: Collection[Row]) -> None: ...
 
@@ -53,13 +74,43 @@ def _digests_of(plan: Plan, row: Row) -> dict[str, bytes]:
     return dict(zip((column.name for column in plan.columns), column_digests(plan, row), strict=True))
 
 
+def _is_unedited(store: RetainedRows, plan: Plan, row: Row) -> bool:
+    """Returns whether the row is retained, and is as it was then in the columns that the rule still has."""
+    stored = store.digests(plan.rule.name, row[: plan.key_width])
+    return stored is not None and all(stored.get(name, own) == own for name, own in _digests_of(plan, row).items())
+
+
+async def source_with_retained_work(
+    shapes: TableBinder, plan: Plan, store: RetainedRows, running: Sequence[Plan]
+) -> SourceTable:
+    """Binds a ship's source so that it also has the retained rows that were edited, and the rows added below any.
+
+    Intake sends such writes, and they become conflicts. After a gap, only a comparison can find them.
+    """
+    source = await shapes.source(plan)
+    edited: list[Row] = []
+    unedited, parents = "", {}
+    if (keys := store.keys(plan.rule.name)) and isinstance(table := await shapes.bind(plan), TargetTable):
+        sort_keys = [tuple(key[position] for position in table.key_positions) for key in keys]
+        async for _, page in table.pager().lookups(shapes.mysql, sort_keys):
+            edited += [row[: plan.key_width] for row in table.to_plan_rows(page) if not _is_unedited(store, plan, row)]
+        if edited:
+            source.include_edited(edited, table.where(edited))
+        unedited = table.where(list(set(keys).difference(edited)))
+    followed = {link.rule for link in plan.assignment.parents.ship.links}
+    for parent in (other for other in running if other.rule.name in followed):
+        if (keys := store.keys(parent.rule.name)) and isinstance(table := await shapes.bind(parent), TargetTable):
+            parents[parent.rule.name] = table.where(keys)
+    if parents:
+        source.include_below_retained(parents, unedited)
+    return source
+
+
 class Retention:
     """Retains and deletes rows in one attempt at a ship's transaction."""
 
     def __init__(self, shapes: TableBinder, store: RetainedRows) -> None:
         self._shapes, self._mysql, self._store = shapes, shapes.mysql, store
-        self._just_left: set[tuple[str, Row]] = set()
-        """The rows that this attempt has retained. They are outside the scope even if the ship cannot check that."""
         self._touched: set[tuple[str, Row]] = set()
         """The retained rows that this attempt has replaced or deleted."""
 
@@ -86,7 +137,6 @@ class Retention:
             target.check_values(row)
             await self._update(target.update(key, changed, row))
         self._store.put(plan.rule.name, key, _digests_of(plan, row))
-        self._just_left.add((plan.rule.name, key))
         return True
 
     async def _update(self, statement: str) -> None:
@@ -103,19 +153,31 @@ class Retention:
         """Turns the insert of a row that returns into an update of the retained row. Other changes stay as they are."""
         if change.operation != Operation.INSERT or current is None:
             return change
-        self._just_left.discard(row := (plan.rule.name, current[: plan.key_width]))
-        self._touched.add(row)
-        if not (plan.beyond_key and self._is_unedited(plan, current)):
+        key = current[: plan.key_width]
+        self._store.advance(plan.rule.name, {key: Standing.RETURNED})
+        self._touched.add((plan.rule.name, key))
+        if not (plan.beyond_key and _is_unedited(self._store, plan, current)):
             return change
         return change._replace(operation=Operation.UPDATE, baseline=plan.digest(current))
 
-    def _is_unedited(self, plan: Plan, row: Row) -> bool:
-        """Returns whether the row is retained, and is as it was then in the columns that the rule still has."""
-        stored = self._store.digests(plan.rule.name, row[: plan.key_width])
-        return stored is not None and all(stored.get(name, own) == own for name, own in _digests_of(plan, row).items())
-
     def has_rows(self) -> bool:
         return bool(self._store.rules())
+
+    def note_returns(self, changes: Iterable[tuple[Plan, Change]]) -> None:
+        """Updates the standing of each retained row that these changes may have brought back."""
+        rules, keys_of = self._store.rules(), cache(lambda rule: set(self._store.keys(rule)))
+        standings: dict[str, dict[Row, Standing]] = {rule: {} for rule in rules}
+        for plan, change in changes:
+            if (rule := plan.rule.name) not in rules:
+                continue
+            if change.operation == Operation.CHUNK:
+                standings[rule] = dict.fromkeys(keys_of(rule), Standing.UNSURE) | standings[rule]
+            elif leaving_update(change) is None:
+                standings[rule] |= dict.fromkeys(keys_of(rule).intersection(plan.keys(change)), Standing.RETURNED)
+            else:
+                standings[rule].pop(change.key, None)
+        for rule, own in standings.items():
+            self._store.advance(rule, own)
 
     async def delete_unreferenced(self, written: Collection[Table], running: Sequence[Plan]) -> None:
         """Deletes the retained rows to which no row refers any more, after deletes and updates in those tables.
@@ -152,12 +214,14 @@ class Retention:
         self._store.forget(rule, [key for key in keys if key not in present and (rule, key) not in self._touched])
         if not (unreferenced := await self._unreferenced(target, keys)):
             return 0
-        rows = [row for row in await target.lock(self._mysql, unreferenced) if self._is_unedited(plan, row)]
+        rows = [row for row in await target.lock(self._mysql, unreferenced) if _is_unedited(self._store, plan, row)]
         in_filter = await target.rows_in_filter(self._mysql, rows)
         answers = await target.parents_in_scope(self._mysql, in_filter)
         inside = {row for row, answer in zip(in_filter, answers, strict=True) if answer}
         row_keys = ((row, row[: plan.key_width]) for row in rows)
-        outside = [key for row, key in row_keys if row not in inside or (rule, key) in self._just_left]
+        outside = [
+            key for row, key in row_keys if row not in inside or self._store.standing(rule, key) == Standing.LEFT
+        ]
         # Now that the rows are locked, no other row can come to refer to them.
         if not (outside and (outside := await self._unreferenced(target, outside))):
             return 0

@@ -14,7 +14,9 @@ from hawser.core.capture.freed_keys import REUSED_PARENT
 from hawser.core.messages.control import is_control_message
 from hawser.core.rows.changes import BEFORE_PARENT, SET_ASIDE, ApplyStatus, Change, Operation
 from hawser.core.rows.leaving import RETAINED, WITHOUT_PARENT
+from hawser.core.rows.schema import ForeignKey
 from hawser.core.rows.values import Row
+from hawser.site.apply.missing_parents import keys_without_parent
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import DOUBTFUL_PARENT, UNSEEN_DESCENDANTS, RelationGuard
 from hawser.site.apply.triggers import find_alteration, suspect_triggers
@@ -138,7 +140,7 @@ async def _decide(
         # A verdict is the shore's own, so it may write a row that is outside the ship's scope.
         return _Ruling(detector.decide(change, current, contested))
     # The scope is checked first, so that a node learns nothing of a row that is not its own.
-    if not await target.in_scope(mysql, list(filter(None, locked.values()))):
+    if has_left := not await target.in_scope(mysql, list(filter(None, locked.values()))):
         is_honest = _may_be_another_record(bound) or await _was_in_scope(bound, peer)
         if not is_honest and current and (change.operation != Operation.INSERT or target.has_followed_parent_in_key):
             is_honest = await _has_left_with_parent(mysql, target, None, current, relations)
@@ -155,8 +157,7 @@ async def _decide(
     if not result or await target.in_scope(mysql, [result]):
         return _Ruling(decision)
     is_set_aside = decision.status in SET_ASIDE
-    keeps_parent = peer.has_conflict(plan, change) or (current and not target.changes_followed_parent(current, result))
-    if is_set_aside and keeps_parent and await target.rows_in_filter(mysql, [result]):
+    if is_set_aside and await _only_stays_outside(mysql, bound, current, result, has_left, peer):
         return _Ruling(decision)
     if not await _has_left_with_parent(mysql, target, current, result, relations):
         raise RowFaultError(OUT_OF_SCOPE)
@@ -165,6 +166,19 @@ async def _decide(
         if is_set_aside
         else _Ruling(detector.set_aside(change, ApplyStatus.UNLINKED), DOUBTFUL_PARENT)
     )
+
+
+async def _only_stays_outside(
+    mysql: MySQL, bound: BoundChange, current: Row | None, result: Row, has_left: bool, peer: PeerStateCache
+) -> bool:
+    """Returns whether a change's result is outside the scope only because the shore has moved its row or its parent."""
+    target, change = bound
+    plan = target.plan
+    keeps_parent = peer.has_conflict(plan, change) or (current and not target.changes_followed_parent(current, result))
+    if keeps_parent and await target.rows_in_filter(mysql, [result]):
+        return True
+    # A ship's retained row has the values that took it out of the scope, and so has each edit of it.
+    return (has_left and change.operation == Operation.UPDATE) or await peer.peer_has_retained(plan, change)
 
 
 async def _has_left_with_parent(
@@ -197,8 +211,10 @@ async def _was_in_scope(bound: BoundChange, peer: PeerStateCache) -> bool:
         return True
     if await peer.written_since(plan, [change.key], change.seen):
         return True
-    is_edit = change.operation != Operation.INSERT
-    return is_edit and (await peer.is_behind(plan) or await peer.peer_has_retained(plan, change))
+    # A healing sends the edit of a retained row as an insert, since the shore has no such row in the ship's scope.
+    if await peer.peer_has_retained(plan, change):
+        return True
+    return change.operation != Operation.INSERT and await peer.is_behind(plan)
 
 
 async def _check_related_rows(
@@ -258,9 +274,13 @@ async def _write(
         retention = relations.retention if error.code in FOREIGN_KEY_ERRORS and not result else None
         if retention and current and await retention.retains(target, bound.change, current, is_referenced=True):
             return RETAINED
-        if error.code not in NO_PARENT_ERRORS or not result or target.touches_children(change):
+        if error.code not in NO_PARENT_ERRORS or not result:
             raise
-        if not (reason := await _why_no_parent_is_needed(target, current, result, peer, relations)):
+        # A repair assigns every column, the key included, so only the values tell whether it concerns the children.
+        if target.touches_children(as_write(change, current, result, target.plan.key_width)):
+            raise
+        missing = await keys_without_parent(mysql, target, current, result)
+        if not (reason := await _why_no_parent_is_needed(target, missing, result, peer, relations)):
             raise
         async with mysql.foreign_keys(checked=False):
             await mysql.run(statements)
@@ -269,16 +289,16 @@ async def _write(
 
 
 async def _why_no_parent_is_needed(
-    target: TargetTable, current: Row | None, result: Row, peer: PeerStateCache, relations: RelationGuard
+    target: TargetTable, missing: Sequence[ForeignKey], result: Row, peer: PeerStateCache, relations: RelationGuard
 ) -> str | None:
     """Returns why a row may be written although a parent is missing, or None if it may not."""
     if peer.lacks_parents(target.table):
         reason = BEFORE_PARENT
-    elif await relations.may_go_without_parents(target, current, result):
+    elif await relations.may_go_without_parents(target, missing):
         reason = WITHOUT_PARENT
     else:
         return None
-    return None if await relations.may_have_deleted_parent(target, result) else reason
+    return None if await relations.may_have_deleted_parent(target, result, missing) else reason
 
 
 def statements_in_order(writes: Sequence[RowWrite]) -> Iterator[str]:

@@ -48,6 +48,8 @@ class Routes:
         """Whether the applier's writes make changes too. The shore passes one ship's changes on to the others."""
         self.by_table: defaultdict[TableName, list[Route]] = defaultdict(list)
         self.tables: dict[TableName, Table] = {}
+        self.bindings_by_rule: defaultdict[str, dict[str, Mapping[str, str]]] = defaultdict(dict)
+        """On the shore, the attributes of each ship that runs a rule, by its name."""
         self.key_share: KeyShare | None = KeyShare(offset=SHORE_OFFSET) if end == "shore" else None
 
     def add(

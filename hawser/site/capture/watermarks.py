@@ -8,7 +8,7 @@ stored, and are read again.
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -32,6 +32,9 @@ from hawser.site.capture.translator import EventDecoder
 from hawser.site.mysql.connection import MySQL, MySQLError, MySQLPool
 from hawser.site.mysql.markers import Marker, write_marker
 from hawser.site.mysql.shapes import CachedShape, ReadRenames, TableBinder
+from hawser.site.mysql.source import SourceTable
+
+BindSource = Callable[[TableBinder, Plan], Awaitable[SourceTable]]
 
 _WINDOW_ROWS = 16_000
 _WINDOW_BYTES = 3 << 20
@@ -98,8 +101,8 @@ class _ReadWindow:
 class WatermarkReader:
     """Reads chunks in one window at a time. One task calls `read`, while intake calls `follow` and `close`."""
 
-    def __init__(self, pool: MySQLPool, end: End, renames: ReadRenames) -> None:
-        self._pool, self._renames = pool, renames
+    def __init__(self, pool: MySQLPool, end: End, renames: ReadRenames, bind: BindSource = TableBinder.source) -> None:
+        self._pool, self._renames, self._bind = pool, renames, bind
         self._end: End = end
         self._shapes: dict[TableName, CachedShape] = {}
         self._window = _ReadWindow()
@@ -135,7 +138,7 @@ class WatermarkReader:
     ) -> ChunkReader | str | None:
         """Returns a reader with the rows, or why they cannot be read, or None while DDL has locked the table."""
         try:
-            reader = ChunkReader(await shapes.source(plan), request)
+            reader = ChunkReader(await self._bind(shapes, plan), request)
             await reader.read(mysql)
         except MySQLError as error:
             if error.is_transient:

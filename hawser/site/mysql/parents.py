@@ -44,11 +44,16 @@ class ParentScope:
         """Whether `condition` is exact, so that every row which meets it has its parents in the scope."""
         return all(len(self._narrowing(parent)) == len(parent.conditions.parts) for parent in self._parents)
 
-    def condition(self, depth: int = 0) -> str:
-        """Returns an SQL condition on the child's table, which every row in the scope meets."""
+    def condition(self, retained: Mapping[str, str] = {}, depth: int = 0) -> str:
+        """Returns an SQL condition on the child's table, which every row in the scope meets.
+
+        `retained` has, by rule, a condition for further parents that count as in the scope.
+        """
         parent, columns = self._parents[depth], self._parents[depth - 1].referring if depth else self.columns
-        above = [self.condition(depth + 1)] if parent.referring else []
+        above = [self.condition(retained, depth + 1)] if parent.referring else []
         where = " AND ".join([*self._narrowing(parent), *above]) or "TRUE"
+        if parent.link.rule in retained:
+            where += f" OR {retained[parent.link.rule]}"
         return f"({_names(columns)}) IN (SELECT {_names(parent.referenced)} FROM {parent.table.name.sql} WHERE {where})"
 
     async def check(

@@ -1,6 +1,6 @@
 """Reads a rule's rows from its source table, in the form in which the target would get them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from hawser.core.apply.detector import ConflictDetector
@@ -11,6 +11,7 @@ from hawser.core.rules.binding import ColumnBinding, narrowing_converter
 from hawser.core.rules.checks import unfit_on_ship
 from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.dataset import Bounds
+from hawser.core.rules.filters import PassingValues
 from hawser.core.rules.mapping import Mapper, selects, shore_mapper
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.row_keys import keyed
@@ -47,6 +48,24 @@ class SourceTable:
         }
         self.order = key_order(key_columns, table)
         """The positions in the plan's key of the columns of the table's key, in the order of its index."""
+        self._retained_work: list[str] = []
+        """SQL conditions for the rows that the pager reads although they are outside the scope."""
+        self._edited: Collection[Row] = ()
+
+    def include_below_retained(self, parents: Mapping[str, str], unedited: str) -> None:
+        """Also reads the rows below a ship's retained parents, apart from those that are just retained themselves.
+
+        The arguments are SQL conditions for retained rows: the parents' by rule, and this table's, which may be empty.
+        """
+        if self._parents:
+            self._retained_work.append(
+                self._parents.condition(parents) + (f" AND NOT ({unedited})" if unedited else "")
+            )
+
+    def include_edited(self, keys: Collection[Row], condition: str) -> None:
+        """Also reads the retained rows that the ship has edited. They have those keys, and meet that SQL condition."""
+        self._edited = set(keys)
+        self._retained_work.append(condition)
 
     @cached_property
     def initial(self) -> dict[int, Value]:
@@ -83,12 +102,17 @@ class SourceTable:
         """Returns the rows that the rule's filter selects for this node, and whose parents are in its scope."""
         if (row_filter := self.mapper.filter).tests:
             passing = await passing_values(mysql, row_filter.tests, rows)
-            rows = [row for row in rows if selects(row_filter, row, passing)]
+            rows = [row for row in rows if selects(row_filter, row, passing) or self._is_edited_retained(row, passing)]
         if self._deciding_parents:
             values = [tuple(row[position] for position in self._followed) for row in rows]
             answers = await self._deciding_parents.check(mysql, set(values))
             rows = [row for row, value in zip(rows, values, strict=True) if answers[value]]
         return rows
+
+    def _is_edited_retained(self, row: Row, passing: PassingValues) -> bool:
+        """Returns whether the ship has edited a retained row that is now another ship's. Intake sends such edits."""
+        mapper = self.mapper
+        return bool(self._edited) and mapper.key(row) in self._edited and not selects(mapper.owner_filter, row, passing)
 
     def sort_key(self, key: Row) -> Row:
         """Returns a key's parts in the order of the table's index, which is how key ranges have them."""
@@ -97,6 +121,8 @@ class SourceTable:
     @property
     def narrows_fully(self) -> bool:
         """Returns whether MySQL can apply the whole filter, so that the pager reads only selected rows."""
+        if self._retained_work:
+            return False
         narrowing = narrowing_tests(self.mapper.conditions, self.mapper.bind_own)
         return len(narrowing) == len(self.mapper.conditions.parts) and (
             not self._parents or self._parents.narrows_fully
@@ -110,6 +136,8 @@ class SourceTable:
         ]
         if self._parents:
             narrowing.append(self._parents.condition())
+        if narrowing and self._retained_work:
+            narrowing = [f"({' OR '.join([' AND '.join(narrowing), *self._retained_work])})"]
         if window:
             narrowing.append(window_condition(mapper.source_columns[mapper.window_position], window))
         return Pager(

@@ -101,7 +101,10 @@ class Carrier:
                     with unreadable_as_unknown():
                         async with aclosing(branch_events(past, event, branch, after_key)) as carried:
                             async for key, own in carried:
-                                yield CapturedWrite(own, origin), UnfinishedMove(event.place, branch.rank, key)
+                                yield (
+                                    CapturedWrite(own, origin if branch.rank > 0 else None),
+                                    UnfinishedMove(event.place, branch.rank, key),
+                                )
         except UnknownPastError:
             for each in self._leave_to_healing(write, is_sent=done.rank >= 0):
                 yield each, UnfinishedMove(event.place, _LAST_RANK, b"")

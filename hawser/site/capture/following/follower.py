@@ -64,9 +64,13 @@ class Follower:
             key = tuple(table[name] for item in plan.column_rules[: plan.key_width] if (name := item.name_on(end)))
             read = tuple(dict.fromkeys(column for column in map(table.find, names) if column and column not in key))
             tracked = TrackedChain(chain, Lookup(table, key, read=read), self._routes.tables, ships)
-            self._chains[table.name].append(tracked)
         except (KeyError, UnfitTableError):
             self._unfit.add(table.name)
+            return
+        for route in routes:
+            for node, bindings in self._routes.bindings_by_rule[route.rule].items():
+                tracked.scope_of_ship[node] = frozenset([chain.group_name(bindings)])
+        self._chains[table.name].append(tracked)
 
     async def aclose(self) -> None:
         await self._stack.aclose()
@@ -80,9 +84,12 @@ class Follower:
             return None
         self._spread_uncaptured_writes(step)
         writes: defaultdict[TableName, list[RowEvent]] = defaultdict(list)
+        origins: dict[BinlogPlace, str] = {}
         for item in step.items:
             if isinstance(item, CapturedWrite) and (self._routes.relays or not item.origin):
                 writes[item.event.table].append(item.event)
+                if item.origin and item.event.table in self._below:
+                    origins[item.event.place] = item.origin
         if not any(table in self._below or table in self._chains or table in self._unfit for table in writes):
             return None
         original = replace(step)
@@ -99,7 +106,7 @@ class Follower:
             events = {event.place: event for table in writes for event in await self._with_scopes(past, writes[table])}
             moves = {
                 dependent: await find_moves(
-                    past, dependent.chain, dependent.depth, writes[table], table in cursor.orphaning
+                    past, dependent.chain, dependent.depth, writes[table], origins, table in cursor.orphaning
                 )
                 for table in writes
                 for dependent in self._dependents[table]

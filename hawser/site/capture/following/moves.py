@@ -5,7 +5,7 @@ an event with its row as it was at that write. From there on, it is treated like
 """
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -42,17 +42,23 @@ class _ParentWrite(NamedTuple):
 
 
 async def find_moves(
-    past: PastReader, chain: TrackedChain, depth: int, events: Sequence[RowEvent], is_orphaning: bool
+    past: PastReader,
+    chain: TrackedChain,
+    depth: int,
+    events: Sequence[RowEvent],
+    origins: Mapping[BinlogPlace, str],
+    is_orphaning: bool,
 ) -> Moves:
     """Returns the moves among writes to the chain's table at that depth. A delete moves no children.
 
+    `origins` has the ship for which the applier has made a write, by the write's place.
     `is_orphaning` says that the table has lost rows while the foreign key checks were off.
     """
     moves = Moves({}, {event.place for event in events if event.partial and event.after}, set(), set())
     writes = await _parent_writes(past, chain.levels[depth].parent, [event for event in events if not event.partial])
     try:
         with unreadable_as_unknown():
-            await _add_moves(past, chain, depth, writes, moves)
+            await _add_moves(past, chain, depth, writes, origins, moves)
     except UnknownPastError:
         moves.moved.clear()
         moves.unknown.update(event.place for event, old, _ in writes if old or event.unchecked)
@@ -74,7 +80,12 @@ async def _parent_writes(past: PastReader, parent: BoundParent, events: Sequence
 
 
 async def _add_moves(
-    past: PastReader, chain: TrackedChain, depth: int, writes: Sequence[_ParentWrite], moves: Moves
+    past: PastReader,
+    chain: TrackedChain,
+    depth: int,
+    writes: Sequence[_ParentWrite],
+    origins: Mapping[BinlogPlace, str],
+    moves: Moves,
 ) -> None:
     level = chain.levels[depth]
     own_value = level.parent.own_value
@@ -86,6 +97,9 @@ async def _add_moves(
         place, is_renumbered = event.place, old is not None and own_value(old) != own_value(new)
         # Without checks a new key does not cascade, so any row that refers to it was an orphan until now.
         before = NOWHERE if is_renumbered and event.unchecked else befores.get(place, NOWHERE)
+        if place in origins and not old and after is not None:
+            # A verdict may give a ship's new row to another ship, after the first has sent its children as orphans.
+            before = chain.scope_of_ship.get(origins[place], NOWHERE) - after
         if before == after or (before == NOWHERE and after is None):
             continue
         if is_renumbered or not old:

@@ -53,6 +53,8 @@ class TrackedChain:
         by_value = [Lookup(parent.table, parent.referenced, read=parent.columns) for parent in parents]
         self.name, self.by_key, self.columns = chain.name, by_key, (*by_key.columns, *by_key.read)
         """`columns` are those of the following table that its rules read, with the key first."""
+        self.scope_of_ship: dict[str, Scope] = {}
+        """On the shore, the scope of a row that only one ship's filter group has, by the ship's name."""
         self.levels = [
             _Level(
                 parent,
