@@ -68,12 +68,12 @@ class ColumnHistory:
 def check(history, results):
     """Returns each broken promise, with a text that says where it was broken."""
     return [
-        *_no_value_is_lost(history),
+        *no_value_is_lost(history),
         *_counters_add_up(history),
         *_children_keep_their_parents(history),
         *_ends_are_equal(history),
         *_nothing_is_rejected(history, results),
-        *_no_conflict_is_open(history),
+        *no_conflict_is_open(history),
     ]
 
 
@@ -90,7 +90,7 @@ def _values(row):
     return {value for name, value in (row or {}).items() if name in TRACKED and value}
 
 
-def _no_value_is_lost(history):
+def no_value_is_lost(history):
     """Checks that each written value is still there, was replaced by a write that had seen it, or lost a real clash."""
     written, predecessors = _trace_values(history)
     explained = _values_kept_or_replaced(history) | _values_deleted_with_their_rows(history)
@@ -157,7 +157,7 @@ def _values_that_delete_may_drop(delete, deleted_jobs, jobs_after_gap):
         values.add(delete.before.get("grade"))
     # A person who deletes a job on the shore is told that its lines go with it. After a gap the shore may have a line
     # before its job, and then a repair deletes the line, and not a cascade.
-    is_orphan = delete.table == "line" and delete.before["job"] in jobs_after_gap
+    is_orphan = delete.table in ("line", "tag") and delete.before["job"] in jobs_after_gap
     if (delete.cascaded or is_orphan) and delete.site == SHORE and delete.before["job"] in deleted_jobs:
         values |= _values(delete.before)
     return values
@@ -317,7 +317,7 @@ def _is_key_collision_after_gap(history, result):
     )
 
 
-def _no_conflict_is_open(history):
+def no_conflict_is_open(history):
     for conflict in history.conflicts:
         if conflict.state not in ("CONFIRMED", "EXPIRED"):
             yield OPEN, f"{conflict.table} {conflict.key}: conflict {conflict.id} is {conflict.state}"

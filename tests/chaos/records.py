@@ -23,7 +23,7 @@ async def read_results(session, rule=None, is_write=lambda event: True):
         for event in page.events:
             if event.operation != "verdict" and event.result != "FORWARDED" and is_write(event):
                 seq = int(event.id.partition("@")[0].rpartition("/")[2])
-                place = event.rule, int(event.key), event.node, event.direction
+                place = event.rule, int(event.key.split(",")[0]), event.node, event.direction
                 results.append(Result(event.id, *place, event.origin, seq, str(event.result)))
         if not page.next_page:
             return results

@@ -12,7 +12,7 @@ from tests.chaos.simulation.seeds import simulator
 
 @click.command()
 @click.option("--seeds", default=10_000, show_default=True, help="How many.")
-@click.option("--step", default=1, show_default=True, help="With 2, only one of the two workloads runs.")
+@click.option("--step", default=1, show_default=True, help="With 8, only the first seed's workload runs.")
 @click.option("--first", default=0, show_default=True)
 @click.option("--seed", type=int, help="Run only this one, and print all that happens.")
 @click.option("--mutant", type=click.Choice(list(MUTANTS)), help="Take this safeguard out of Hawser.")

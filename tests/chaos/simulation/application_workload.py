@@ -1,4 +1,4 @@
-"""The workload of the odd seeds, for the column checker: an ordinary application.
+"""The workload for the column checker: an ordinary application.
 
 It has related tables, counters, unique keys, cascades, moves between ships, and a schema migration.
 """

@@ -11,6 +11,9 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Rule
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import RelationGuard
+from hawser.site.apply.retention import Retention
+from hawser.site.capture.following.history import WriteHistory
+from hawser.site.capture.following.scopes import TrackedChain
 from hawser.site.capture.scan import CapturedWrite
 from hawser.store.conflicts import conflicts
 from hawser.store.conflicts.evidence import EvidenceRecorder
@@ -107,6 +110,28 @@ def duplicates_rejected():
     return patch("hawser.site.apply.writes.DUPLICATE_ERRORS", ())
 
 
+def parents_as_they_are_now():
+    """Intake gives a child the scope that its parent has by now, and not the one that it had at the child's commit."""
+    return patch.object(WriteHistory, "first_after", lambda *_: None)
+
+
+def moves_without_descendants():
+    return patch.object(TrackedChain, "descendants", AsyncMock(return_value=[]))
+
+
+def retained_without_the_move():
+    return patch("hawser.site.apply.retention.unpack_update", lambda *_: {})
+
+
+def retained_for_ever():
+    return patch.object(Retention, "delete_unreferenced", AsyncMock())
+
+
+def healing_without_retained_work():
+    """A ship's comparison reads only the rows whose parents are in its scope."""
+    return patch("ship_agent.client.source_with_retained_work", lambda shapes, plan, *_: shapes.source(plan))
+
+
 MUTANTS = {
     each.__name__: each
     for each in (
@@ -121,5 +146,10 @@ MUTANTS = {
         children_pass_their_parent,
         cascades_unguarded,
         duplicates_rejected,
+        parents_as_they_are_now,
+        moves_without_descendants,
+        retained_without_the_move,
+        retained_for_ever,
+        healing_without_retained_work,
     )
 }

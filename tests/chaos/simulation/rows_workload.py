@@ -1,4 +1,4 @@
-"""The workload of the even seeds, for the row checker: unrelated rows with one value each, under every kind of rule."""
+"""The workload for the row checker: unrelated rows with one value each, under every kind of rule."""
 
 import itertools
 import time

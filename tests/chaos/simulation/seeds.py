@@ -28,6 +28,7 @@ from hawser.sandbox.toolchain import fetch_toolchain
 from ship_agent.link.sender import Sender
 from ship_agent.storage import plans
 from tests.chaos.simulation.application_workload import ApplicationWorkload
+from tests.chaos.simulation.follows_workload import FollowsWorkload
 from tests.chaos.simulation.keys_workload import KeysWorkload
 from tests.chaos.simulation.mutants import MUTANTS
 from tests.chaos.simulation.rows_workload import RowsWorkload
@@ -37,6 +38,11 @@ from tests.chaos.simulation.world import EPOCH, Process, VirtualTimeLoop, World,
 
 UNSETTLED, UNEXPECTED = "not settled by the deadline", "unexpected error"
 FALSE_ALARM = "false alarm"
+WORKLOADS = (
+    *(RowsWorkload, ApplicationWorkload, RowsWorkload, FollowsWorkload),
+    *(RowsWorkload, ApplicationWorkload, KeysWorkload, FollowsWorkload),
+)
+"""The workloads, which the seeds take in turn."""
 _DISABLED_POSTGRES_SETTINGS = (
     "fsync",
     "synchronous_commit",
@@ -103,10 +109,10 @@ def _noting_false_alarms(alarms):
 async def _simulate(seed, verbose):
     """Runs the seed's workload, checks it, ends all of its tasks, and returns the outcome."""
     world = World(seed, verbose)
-    workload = (ApplicationWorkload if seed % 2 else KeysWorkload if seed % 8 == 6 else RowsWorkload)(world, _postgres)
+    workload = WORKLOADS[seed % len(WORKLOADS)](world, _postgres)
     broken, alarms = [], []
     log = patch.object(logging.root, "handlers", [_ErrorCollector(world, verbose)])
-    with workload.fleet.joined(), log, _noting_false_alarms(alarms):
+    with workload.joined(), log, _noting_false_alarms(alarms):
         try:
             await Process(world, "people", is_hawsers=False).spawn(workload.run())
             broken = workload.check()

@@ -104,9 +104,16 @@ class Workload(ABC):
     async def _after_faults(self):  # noqa: B027
         """Finishes whatever the people had begun while the faults lasted."""
 
+    async def _after_settling(self):  # noqa: B027
+        """Does whatever the checker needs once the fleet has settled."""
+
     @abstractmethod
     async def _read_outcome(self, session):
         """Records the conflicts and the final rows for the checker."""
+
+    def joined(self):
+        """Returns an `ExitStack` of the patches that join Hawser to the simulation."""
+        return self.fleet.joined()
 
     async def run(self):
         """Starts the fleet, works through a period of faults, waits for the fleet to settle, and reads the outcome."""
@@ -138,6 +145,7 @@ class Workload(ABC):
         await asyncio.gather(*tasks)
         await self._after_faults()
         await self._settle()
+        await self._after_settling()
         async with self.fleet.database.transaction() as session:
             self.history.results = await self._results(session)
             await self._read_outcome(session)
@@ -285,10 +293,9 @@ class Workload(ABC):
             await asyncio.sleep(1)
             with suppress(MySQLError):
                 async with self.fleet.database.session() as session:
-                    if not wait and (outstanding := await session._connection.fetch(_UNFINISHED_WORK)):
-                        continue
-                    wait = wait or await waiting.raise_barriers(session, None)
-                    outstanding = (await waiting.outstanding(session, wait, fence, explain=False)).outstanding
+                    if wait or not (outstanding := await session._connection.fetch(_UNFINISHED_WORK)):
+                        wait = wait or await waiting.raise_barriers(session, None)
+                        outstanding = (await waiting.outstanding(session, wait, fence, explain=False)).outstanding
                 if await self._arbitrate():
                     wait = None
                 elif not outstanding:
