@@ -1,17 +1,17 @@
 """The ship's record of the rows that it retains outside its scope. See hawser/site/apply/retention.py."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import msgpack
 
 from hawser.core.rows.values import Row
-from hawser.site.apply.retention import ColumnDigests, Standing
+from hawser.site.apply.retention import ColumnDigests
 from ship_agent.storage import queries
 from ship_agent.storage.state import ShipState
 
 
 class StoredRetainedRows:
-    """The ship's `RetainedRows`, in SQLite. Each is stored as its digests and its standing."""
+    """The ship's `RetainedRows`, in SQLite. Each is stored as its digests, and whether it is known to have left."""
 
     def __init__(self, state: ShipState) -> None:
         self._state = state
@@ -26,18 +26,18 @@ class StoredRetainedRows:
         packed = queries.retained_digests(self._state, rule, msgpack.packb(key))
         return dict(msgpack.unpackb(packed)[0]) if packed else None
 
-    def standing(self, rule: str, key: Row) -> Standing | None:
+    def has_left(self, rule: str, key: Row) -> bool:
         packed = queries.retained_digests(self._state, rule, msgpack.packb(key))
-        return Standing(msgpack.unpackb(packed)[1]) if packed else None
+        return bool(packed and msgpack.unpackb(packed)[1])
 
     def put(self, rule: str, key: Row, digests: ColumnDigests) -> None:
-        queries.put_retained_row(self._state, rule, msgpack.packb(key), msgpack.packb((digests, Standing.LEFT)))
+        queries.put_retained_row(self._state, rule, msgpack.packb(key), msgpack.packb((digests, True)))
 
-    def advance(self, rule: str, standings: Mapping[Row, Standing]) -> None:
-        if raised := {key: new for key, new in standings.items() if (self.standing(rule, key) or new) < new}:
+    def doubt(self, rule: str, keys: Collection[Row]) -> None:
+        if left := [key for key in keys if self.has_left(rule, key)]:
             with self._state.transaction():
-                for key, new in raised.items():
-                    record = msgpack.packb((self.digests(rule, key), new))
+                for key in left:
+                    record = msgpack.packb((self.digests(rule, key), False))
                     queries.put_retained_row(self._state, rule, msgpack.packb(key), record)
 
     def forget(self, rule: str, keys: Collection[Row]) -> None:

@@ -5,12 +5,12 @@ from collections import Counter
 import asyncpg
 import pytest
 
-from tests.chaos import checker, column_checker
-from tests.chaos.simulation.seeds import simulator
+from tests.chaos import checker, column_checker, scope_checker
+from tests.chaos.simulation.seeds import WORKLOADS, simulator
 
 SEEDS = range(40)
 # For each mutant: the promise that it breaks, a word that the checker's detail must contain, and a seed that shows it.
-# If a change of timing spoils that seed, the test tries later seeds of the same parity, which have the same workload.
+# If a change of timing spoils that seed, the test tries later seeds of the same workload.
 CAUGHT = {
     "dedupe_before_commit": (checker.LOST, "", 16),
     "acknowledgement_before_commit": (checker.UNSTORED, "", 0),
@@ -23,6 +23,11 @@ CAUGHT = {
     "children_pass_their_parent": (column_checker.MISATTACHED, "", 11),
     "cascades_unguarded": (column_checker.LOST_VALUE, "line", 33),
     "duplicates_rejected": (column_checker.REJECTED, "stock", 1),
+    "parents_as_they_are_now": (scope_checker.LEAKED, "", 3),
+    "moves_without_descendants": (checker.DIVERGED, "", 3),
+    "retained_without_the_move": (scope_checker.UNMOVED, "", 3),
+    "retained_for_ever": (scope_checker.LEFT_BEHIND, "", 3),
+    "healing_without_retained_work": (column_checker.LOST_VALUE, "", 19),
 }
 
 
@@ -61,12 +66,9 @@ async def test_a_seed_replays_exactly_whatever_runs_beside_it(start):
 @pytest.mark.parametrize("mutant", CAUGHT)
 def test_a_checker_notices_each_missing_safeguard(start, mutant):
     expected_promise, words, seed = CAUGHT[mutant]
-    for first in range(seed, seed + 600, 4):
-        broken = [
-            violation
-            for future in [start(first, mutant), start(first + 2, mutant)]
-            for violation in future.result().broken
-        ]
+    workload = WORKLOADS[seed % len(WORKLOADS)]
+    for later in (later for later in range(seed, seed + 1200) if WORKLOADS[later % len(WORKLOADS)] is workload):
+        broken = start(later, mutant).result().broken
         if any(promise == expected_promise and words in detail for promise, detail in broken):
             return
     pytest.fail("No seed shows that the safeguard is missing.")

@@ -5,11 +5,10 @@ insert, which may replace a retained row that nobody has edited. The record is w
 ever trusted together with the row itself. So a record that a failed attempt has left does no harm.
 
 A row's own values do not always show that it is outside the scope: its parent may have come back without it. So the
-record also has the row's `Standing`. A row that has returned keeps its record, in case that attempt is repeated.
+record also says whether the shore's last word on the row was that it has left.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from enum import IntEnum
 from functools import cache
 from typing import Protocol
 
@@ -32,15 +31,6 @@ ColumnDigests = Mapping[str, bytes]
 """A short digest of each of a row's values, by the shore's name for its column."""
 
 
-class Standing(IntEnum):
-    """What the shore's commands have last shown of a row that was retained. The values are stored."""
-
-    LEFT = 1
-    UNSURE = 2
-    """A comparison has run since the row left. It may have found the row in the scope again, and equal."""
-    RETURNED = 3
-
-
 class RetainedRows(Protocol):
     """A ship's record of the rows that it retains."""
 
@@ -54,10 +44,11 @@ class RetainedRows(Protocol):
     def put(self, rule: str, key: Row, digests: ColumnDigests) -> None:
         """Records a row that has just left the scope."""
 
-    def standing(self, rule: str, key: Row) -> Standing | None: ...
+    def has_left(self, rule: str, key: Row) -> bool:
+        """Returns whether the row is recorded, and has not been doubted since."""
 
-    def advance(self, rule: str, standings: Mapping[Row, Standing]) -> None:
-        """Raises each row's standing to at least the given one. It ignores a key that has no record."""
+    def doubt(self, rule: str, keys: Collection[Row]) -> None:
+        """Records that these rows may be in the scope again. It ignores a key that has no record."""
 
     def forget(self, rule: str, keys: Collection[Row]) -> None: ...
 
@@ -154,7 +145,7 @@ class Retention:
         if change.operation != Operation.INSERT or current is None:
             return change
         key = current[: plan.key_width]
-        self._store.advance(plan.rule.name, {key: Standing.RETURNED})
+        self._store.doubt(plan.rule.name, [key])
         self._touched.add((plan.rule.name, key))
         if not (plan.beyond_key and _is_unedited(self._store, plan, current)):
             return change
@@ -164,20 +155,20 @@ class Retention:
         return bool(self._store.rules())
 
     def note_returns(self, changes: Iterable[tuple[Plan, Change]]) -> None:
-        """Updates the standing of each retained row that these changes may have brought back."""
-        rules, keys_of = self._store.rules(), cache(lambda rule: set(self._store.keys(rule)))
-        standings: dict[str, dict[Row, Standing]] = {rule: {} for rule in rules}
+        """Doubts each retained row that these changes may have brought back. A chunk may find any row equal."""
+        keys_of = cache(lambda rule: set(self._store.keys(rule)))
+        doubted: dict[str, set[Row]] = {rule: set() for rule in self._store.rules()}
         for plan, change in changes:
-            if (rule := plan.rule.name) not in rules:
+            if (rule := plan.rule.name) not in doubted:
                 continue
             if change.operation == Operation.CHUNK:
-                standings[rule] = dict.fromkeys(keys_of(rule), Standing.UNSURE) | standings[rule]
+                doubted[rule] |= keys_of(rule)
             elif leaving_update(change) is None:
-                standings[rule] |= dict.fromkeys(keys_of(rule).intersection(plan.keys(change)), Standing.RETURNED)
+                doubted[rule] |= keys_of(rule).intersection(plan.keys(change))
             else:
-                standings[rule].pop(change.key, None)
-        for rule, own in standings.items():
-            self._store.advance(rule, own)
+                doubted[rule].discard(change.key)
+        for rule, keys in doubted.items():
+            self._store.doubt(rule, keys)
 
     async def delete_unreferenced(self, written: Collection[Table], running: Sequence[Plan]) -> None:
         """Deletes the retained rows to which no row refers any more, after deletes and updates in those tables.
@@ -219,9 +210,7 @@ class Retention:
         answers = await target.parents_in_scope(self._mysql, in_filter)
         inside = {row for row, answer in zip(in_filter, answers, strict=True) if answer}
         row_keys = ((row, row[: plan.key_width]) for row in rows)
-        outside = [
-            key for row, key in row_keys if row not in inside or self._store.standing(rule, key) == Standing.LEFT
-        ]
+        outside = [key for row, key in row_keys if row not in inside or self._store.has_left(rule, key)]
         # Now that the rows are locked, no other row can come to refer to them.
         if not (outside and (outside := await self._unreferenced(target, outside))):
             return 0
