@@ -36,6 +36,7 @@ from hawser.site.apply.broken_keys import explain_failed_deletes, missing_parent
 from hawser.site.apply.filling import write_chunk_rows
 from hawser.site.apply.missing_parents import may_lack_parent
 from hawser.site.apply.peer_state import PeerStateCache
+from hawser.site.apply.retention import retained_parents
 from hawser.site.mysql.catalog import orphan_conditions
 from hawser.site.mysql.connection import FOREIGN_KEY_ERRORS, MySQLError
 from hawser.site.mysql.paging import PAGE_ROWS
@@ -130,8 +131,23 @@ class ChunkComparer:
         inside = [self._target.window_condition(Bounds(*self._chunk.window))] if self._chunk.window else []
         pager = self._target.pager(self._chunk.key_order, *inside)
         async for page, _ in pager.pages(self._mysql, span, min(PAGE_ROWS, expected) + 1):
-            rows = await self._target.rows_in_scope(self._mysql, self._target.to_plan_rows(page))
+            rows = await self._compared_rows(self._target.to_plan_rows(page))
             yield [row for row in rows if row[: self._width] not in self._skip] if self._skip else rows
+
+    async def _compared_rows(self, rows: list[Row]) -> list[Row]:
+        """Returns the rows in the scope, and those that a ship has below a retained parent without retaining them.
+
+        After a gap, a parent may leave a ship before a comparison has found that its descendants must leave too.
+        """
+        target, store = self._target, self._peer.retained_rows
+        inside = await target.rows_in_scope(self._mysql, rows)
+        if not (store and target.parent_tables and len(inside) < len(rows)):
+            return inside
+        parents = await retained_parents(self._shapes, self._plan, store, await self._peer.running_plans())
+        below = await target.keys_below(self._mysql, rows, parents)
+        keys = {row[: self._width] for row in inside}
+        keys.update(key for key in below if not self._peer.is_retained(self._plan, key))
+        return [row for row in rows if row[: self._width] in keys]
 
     async def _compare_blocks(self) -> Comparison:
         """Compares the row count and digest of each block. Also reports if the target is almost empty after them."""

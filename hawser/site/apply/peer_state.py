@@ -194,6 +194,10 @@ class PeerStateCache:
         """Returns whether this end has writes under the rule that wait for a catch-up. The answer is not cached."""
         return plan.rule.name in rules_behind(await self._peer.running_loads(), self._end)
 
+    @property
+    def retained_rows(self) -> RetainedRows | None:
+        return self._peer.retained_rows
+
     def is_retained(self, plan: Plan, key: Row) -> bool:
         retained = self._peer.retained_rows
         return retained is not None and retained.digests(plan.rule.name, key) is not None

@@ -194,12 +194,14 @@ class RelationGuard:
         }
 
     async def may_have_deleted_parent(self, target: TargetTable, row: Row, keys: Sequence[ForeignKey]) -> bool:
-        """Returns whether a parent's key has a conflict, or a write of this end that the peer has not seen.
+        """Returns whether a parent's key has a conflict or an unseen write of this end, or the ship has retained it.
 
         `keys` lead to the parents that may be missing. No load will bring such a parent.
         """
         if not (identities := await (await self._finder()).parent_identities(target, row, keys)):
             return False
+        if await self._peer.peer_has_retained(identities):
+            return True
         await self._peer.wait_for_intake()
         return bool(await self._peer.last_writes(identities) or await self._peer.keys_in_conflict(identities))
 

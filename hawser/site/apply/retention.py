@@ -80,7 +80,7 @@ async def source_with_retained_work(
     """
     source = await shapes.source(plan)
     edited: list[Row] = []
-    unedited, parents = "", {}
+    unedited = ""
     if (keys := store.keys(plan.rule.name)) and isinstance(table := await shapes.bind(plan), TargetTable):
         sort_keys = [tuple(key[position] for position in table.key_positions) for key in keys]
         async for _, page in table.pager().lookups(shapes.mysql, sort_keys):
@@ -88,13 +88,20 @@ async def source_with_retained_work(
         if edited:
             source.include_edited(edited, table.where(edited))
         unedited = table.where(list(set(keys).difference(edited)))
-    followed = {link.rule for link in plan.assignment.parents.ship.links}
-    for parent in (other for other in running if other.rule.name in followed):
-        if (keys := store.keys(parent.rule.name)) and isinstance(table := await shapes.bind(parent), TargetTable):
-            parents[parent.rule.name] = table.where(keys)
-    if parents:
+    if parents := await retained_parents(shapes, plan, store, running):
         source.include_below_retained(parents, unedited)
     return source
+
+
+async def retained_parents(
+    shapes: TableBinder, plan: Plan, store: RetainedRows, running: Sequence[Plan]
+) -> dict[str, str]:
+    """Returns, for each rule above the plan's that has retained rows, an SQL condition for those rows."""
+    followed, conditions = {link.rule for link in plan.assignment.parents.ship.links}, {}
+    for parent in (other for other in running if other.rule.name in followed):
+        if (keys := store.keys(parent.rule.name)) and isinstance(table := await shapes.bind(parent), TargetTable):
+            conditions[parent.rule.name] = table.where(keys)
+    return conditions
 
 
 class Retention:

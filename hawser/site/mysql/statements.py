@@ -198,6 +198,12 @@ class TargetTable:
         answers = await self._parents.check(mysql, set(values), locks)
         return [answers[value] for value in values]
 
+    async def keys_below(self, mysql: MySQL, rows: Sequence[Row], parents: Mapping[str, str]) -> Collection[Row]:
+        """Returns the keys of those rows that would be in the scope if `parents`, an SQL condition by rule, were."""
+        if not (self._parents and parents and (rows := await self.rows_in_filter(mysql, list(rows)))):
+            return ()
+        return await self.locate(mysql, f"({self.where(rows)}) AND {self._parents.condition(parents)}")
+
     async def lock(self, mysql: MySQL, keys: Sequence[Row]) -> list[Row]:
         """Locks and returns the rows with those keys. A row that is missing gets no lock."""
         sql = f"SELECT {self._reader.select_list} FROM {self._table_sql} WHERE {self.where(keys)} FOR UPDATE"

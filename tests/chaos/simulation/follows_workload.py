@@ -125,7 +125,11 @@ class FollowsWorkload(Workload):
         """Makes one random change, in a table that the site may write."""
         actions = ["edit person", "edit unit", "edit job", "edit job", "edit line", "edit line", "edit tag"]
         actions += ["add job", "add line", "add line", "add tag", "assign job", "assign job"]
-        actions += ["delete job", "delete line", "delete tag"] * ("deletes" in self._features)
+        actions += ["delete line", "delete tag"] * ("deletes" in self._features)
+        # A job's delete also cascades into the lines that a load has yet to bring to its ship.
+        actions += ["delete job"] * (
+            "deletes" in self._features and (site == SHORE or "late loads" not in self._features)
+        )
         actions += ["reparent job", "reparent line"] * 2 * ("new parents" in self._features)
         actions += ["move unit", "move unit", "move person"] * 3 * (site == SHORE)
         writable = {table.name for table in self.history.tables if site == SHORE or table.direction == "both"}
