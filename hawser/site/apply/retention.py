@@ -71,6 +71,15 @@ def _is_unedited(store: RetainedRows, plan: Plan, row: Row) -> bool:
     return stored is not None and all(stored.get(name, own) == own for name, own in _digests_of(plan, row).items())
 
 
+async def _bind_with_keys(shapes: TableBinder, plan: Plan, store: RetainedRows) -> tuple[TargetTable, list[Row]] | None:
+    """Returns a rule's table and its retained keys, if it has any. It forgets those that no longer suit the rule."""
+    if not ((keys := store.keys(plan.rule.name)) and isinstance(table := await shapes.bind(plan), TargetTable)):
+        return None
+    usable = [key for key in keys if table.detector.accepts_key(range(plan.key_width), key)]
+    store.forget(plan.rule.name, set(keys).difference(usable))
+    return (table, usable) if usable else None
+
+
 async def source_with_retained_work(
     shapes: TableBinder, plan: Plan, store: RetainedRows, running: Sequence[Plan]
 ) -> SourceTable:
@@ -81,7 +90,8 @@ async def source_with_retained_work(
     source = await shapes.source(plan)
     edited: list[Row] = []
     unedited = ""
-    if (keys := store.keys(plan.rule.name)) and isinstance(table := await shapes.bind(plan), TargetTable):
+    if found := await _bind_with_keys(shapes, plan, store):
+        table, keys = found
         sort_keys = [tuple(key[position] for position in table.key_positions) for key in keys]
         async for _, page in table.pager().lookups(shapes.mysql, sort_keys):
             edited += [row[: plan.key_width] for row in table.to_plan_rows(page) if not _is_unedited(store, plan, row)]
@@ -99,7 +109,8 @@ async def retained_parents(
     """Returns, for each rule above the plan's that has retained rows, an SQL condition for those rows."""
     followed, conditions = {link.rule for link in plan.assignment.parents.ship.links}, {}
     for parent in (other for other in running if other.rule.name in followed):
-        if (keys := store.keys(parent.rule.name)) and isinstance(table := await shapes.bind(parent), TargetTable):
+        if found := await _bind_with_keys(shapes, parent, store):
+            table, keys = found
             conditions[parent.rule.name] = table.where(keys)
     return conditions
 
@@ -192,11 +203,11 @@ class Retention:
 
     async def _delete_from(self, plan: Plan) -> Table | None:
         """Returns the plan's table if it has deleted rows there. What it cannot delete now waits for the next time."""
-        keys, deleted = self._store.keys(plan.rule.name), 0
+        deleted = 0
         try:
-            target = await self._shapes.bind(plan)
-            if not isinstance(target, TargetTable):
+            if not (found := await _bind_with_keys(self._shapes, plan, self._store)):
                 return None
+            target, keys = found
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 deleted += await self._delete(target, keys[start : start + _KEYS_PER_QUERY])
         except HawserError as error:
