@@ -320,10 +320,18 @@ DELETE FROM target_edits WHERE id <= (SELECT max(id) FROM target_edits) - ?;
 -- The rows that the ship retains outside its scope. See retained_rows.py.
 
 -- name: rules_with_retained_rows
-SELECT DISTINCT rule FROM retained_rows;
+-- It skips from rule to rule in the index, where DISTINCT would read every row.
+WITH RECURSIVE found (rule) AS (
+  SELECT min(rule) FROM retained_rows
+  UNION ALL SELECT (SELECT min(rule) FROM retained_rows WHERE rule > found.rule) FROM found WHERE rule IS NOT NULL
+)
+SELECT rule FROM found WHERE rule IS NOT NULL;
 
 -- name: retained_keys
 SELECT key FROM retained_rows WHERE rule = ?;
+
+-- name: retained_keys_after
+SELECT key FROM retained_rows WHERE rule = ? AND key > ? ORDER BY key LIMIT ?;
 
 -- name: retained_digests
 SELECT digests FROM retained_rows WHERE rule = ? AND key = ?;

@@ -15,12 +15,19 @@ class StoredRetainedRows:
 
     def __init__(self, state: ShipState) -> None:
         self._state = state
+        self._last_keys: dict[str, bytes] = {}
+        """The packed key at which `next_keys` has stopped, by rule."""
 
     def rules(self) -> Collection[str]:
         return queries.rules_with_retained_rows(self._state)
 
     def keys(self, rule: str) -> list[Row]:
         return [msgpack.unpackb(key, use_list=False) for key in queries.retained_keys(self._state, rule)]
+
+    def next_keys(self, rule: str, count: int) -> list[Row]:
+        packed = queries.retained_keys_after(self._state, rule, self._last_keys.get(rule, b""), count + 1)
+        self._last_keys[rule] = packed[count - 1] if len(packed) > count else b""
+        return [msgpack.unpackb(key, use_list=False) for key in packed[:count]]
 
     def digests(self, rule: str, key: Row) -> ColumnDigests | None:
         packed = queries.retained_digests(self._state, rule, msgpack.packb(key))

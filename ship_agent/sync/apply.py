@@ -33,9 +33,9 @@ _IDLE_SECONDS = 10.0
 class _ShipPeerState:
     """The ship's `PeerState`. It reports no conflicts, because only the shore knows which are open."""
 
-    def __init__(self, state: ShipState, pool: MySQLPool) -> None:
+    def __init__(self, state: ShipState, pool: MySQLPool, retained_rows: RetainedRows) -> None:
         self._state, self._pool = state, pool
-        self.retained_rows: RetainedRows | None = StoredRetainedRows(state)
+        self.retained_rows: RetainedRows | None = retained_rows
 
     async def rules_in_conflict(self) -> Collection[str]:
         return ()
@@ -123,6 +123,7 @@ class ShipApplyStep(ApplyStep):
     def __init__(self, state: ShipState, pool: MySQLPool, clock: Clock, backoff: Callable[[int], float]) -> None:
         super().__init__(pool, Applier("ship", state.renames))
         self._state, self._clock, self._backoff = state, clock, backoff
+        self._retained = StoredRetainedRows(state)
         self._retry_at: dict[str, float] = {}
         """The time of the next try of each parked stream that backs off, by name."""
 
@@ -149,7 +150,7 @@ class ShipApplyStep(ApplyStep):
         return inbox.next_batch(self._state, stream)
 
     async def _peer_state(self, batch: ApplyBatch) -> _ShipPeerState:
-        return _ShipPeerState(self._state, self._pool)
+        return _ShipPeerState(self._state, self._pool, self._retained)
 
     async def _read_through(self, batch: ApplyBatch, offset: int) -> ApplyBatch:
         inbox.check_ledger_offset(self._state, batch, offset)
@@ -159,7 +160,7 @@ class ShipApplyStep(ApplyStep):
         async with self._pool.connection() as mysql:
             await set_aside.record(self._state, mysql, settlement)
         # A retained row that the shore has sent again is back in the scope. If this step is repeated, so is this.
-        retained = StoredRetainedRows(self._state)
+        retained = self._retained
         for rule, keys in settlement.delivered_keys(retained.rules()).items():
             retained.forget(rule, [key for key in keys if retained.digests(rule, key) is not None])
         inbox.settle(self._state, settlement)

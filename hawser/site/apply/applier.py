@@ -40,6 +40,7 @@ from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
 from hawser.site.apply.relations import RelationGuard
+from hawser.site.apply.releasing import Releaser
 from hawser.site.apply.renumbering import apply_with_renumbering
 from hawser.site.apply.write_sets import UnsuitableSetError, WriteSet
 from hawser.site.apply.writes import BoundChange
@@ -150,8 +151,7 @@ class _Attempt:
             # Intake may have caught up by skipping a gap.
             return False
         await self._prepare_relations(bound_changes)
-        await self._apply_all(bound_changes, peer)
-        await self._release_retained_rows(bound_changes)
+        await self._apply_and_release(bound_changes, peer)
         written = self._checked_writes(bound_changes)
         if children := self._relations.children_of_unchecked_parents(written) - self.rechecked:
             self.rechecked.update(children)
@@ -195,14 +195,16 @@ class _Attempt:
                 for group in self._split_into_sets(run):
                     await self._apply_group(group, peer)
 
-    async def _release_retained_rows(self, bound_changes: Sequence[BoundChange]) -> None:
-        """Deletes the rows that a ship has retained only for rows which these changes have deleted or updated."""
-        if (retention := self._relations.retention) and retention.has_rows():
+    async def _apply_and_release(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> None:
+        """Applies the changes. A ship also deletes the rows that it has retained, and that nothing refers to now."""
+        store = self.peer_state.retained_rows
+        releaser = store and Releaser(self.shapes, store, await self.peer_state.running_plans())
+        if releaser:
+            await releaser.before(bound_changes)
+        await self._apply_all(bound_changes, peer)
+        if releaser and (retention := self._relations.retention):
             retention.note_returns((target.plan, change) for target, change in bound_changes)
-            written = {target for target, change in bound_changes if change.operation != Operation.CHUNK}
-            await retention.delete_unreferenced(
-                [target.table for target in written], await self.peer_state.running_plans()
-            )
+            await releaser.after(bound_changes, self.notes)
 
     async def _are_still_uncontested(self, bound_changes: Sequence[BoundChange], peer: PeerStateCache) -> bool:
         """Returns whether the changes that were uncontested still are, now that all their rows are locked.

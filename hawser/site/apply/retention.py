@@ -1,4 +1,4 @@
-"""Retains a row that leaves a ship's scope while other rows there refer to it, and deletes it once none does.
+"""Retains a row that leaves a ship's scope while other rows there refer to it. `releasing` deletes it once none does.
 
 The ship remembers each retained row with a digest of each column. If the row returns to the scope, the shore sends an
 insert, which may replace a retained row that nobody has edited. The record is written before MySQL commits, and is only
@@ -12,20 +12,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Protocol
 
-from hawser.core.base.errors import HawserError
 from hawser.core.messages import control
 from hawser.core.messages.chunks import column_digests
 from hawser.core.rows.changes import Change, Operation
 from hawser.core.rows.leaving import unpack_update
-from hawser.core.rows.schema import Table, TableName, quote
+from hawser.core.rows.schema import Table, quote
 from hawser.core.rows.values import Row
 from hawser.core.rules.plan import Plan
-from hawser.site.mysql.connection import NO_PARENT_ERRORS, MySQLError
+from hawser.site.mysql.connection import NO_PARENT_ERRORS, MySQL, MySQLError
 from hawser.site.mysql.shapes import TableBinder
 from hawser.site.mysql.source import SourceTable
 from hawser.site.mysql.statements import TargetTable
-
-_KEYS_PER_QUERY = 500
 
 ColumnDigests = Mapping[str, bytes]
 """A short digest of each of a row's values, by the shore's name for its column."""
@@ -38,6 +35,9 @@ class RetainedRows(Protocol):
         """Returns the rules that have such rows."""
 
     def keys(self, rule: str) -> list[Row]: ...
+
+    def next_keys(self, rule: str, count: int) -> list[Row]:
+        """Returns up to that many keys. Each call continues after the last, and starts again at the end."""
 
     def digests(self, rule: str, key: Row) -> ColumnDigests | None: ...
 
@@ -65,7 +65,7 @@ def _digests_of(plan: Plan, row: Row) -> dict[str, bytes]:
     return dict(zip((column.name for column in plan.columns), column_digests(plan, row), strict=True))
 
 
-def _is_unedited(store: RetainedRows, plan: Plan, row: Row) -> bool:
+def is_unedited(store: RetainedRows, plan: Plan, row: Row) -> bool:
     """Returns whether the row is retained, and is as it was then in the columns that the rule still has."""
     stored = store.digests(plan.rule.name, row[: plan.key_width])
     return stored is not None and all(stored.get(name, own) == own for name, own in _digests_of(plan, row).items())
@@ -94,7 +94,7 @@ async def source_with_retained_work(
         table, keys = found
         sort_keys = [tuple(key[position] for position in table.key_positions) for key in keys]
         async for _, page in table.pager().lookups(shapes.mysql, sort_keys):
-            edited += [row[: plan.key_width] for row in table.to_plan_rows(page) if not _is_unedited(store, plan, row)]
+            edited += [row[: plan.key_width] for row in table.to_plan_rows(page) if not is_unedited(store, plan, row)]
         if edited:
             source.include_edited(edited, table.where(edited))
         unedited = table.where(list(set(keys).difference(edited)))
@@ -116,20 +116,14 @@ async def retained_parents(
 
 
 class Retention:
-    """Retains and deletes rows in one attempt at a ship's transaction."""
+    """Retains rows in one attempt at a ship's transaction."""
 
     def __init__(self, shapes: TableBinder, store: RetainedRows) -> None:
-        self._shapes, self._mysql, self._store = shapes, shapes.mysql, store
-        self._touched: set[tuple[str, Row]] = set()
-        """The retained rows that this attempt has replaced or deleted."""
+        self._mysql, self._store = shapes.mysql, store
 
     async def are_unreferenced(self, target: TargetTable, keys: Sequence[Row]) -> bool:
         """Returns whether no row refers to any of these locked rows."""
-        return len(await self._unreferenced(target, keys)) == len(set(keys))
-
-    async def _unreferenced(self, target: TargetTable, keys: Sequence[Row]) -> list[Row]:
-        condition = " AND ".join([f"({target.where(keys)})", *_no_referrer_conditions(target.table)])
-        return list(await target.locate(self._mysql, condition))
+        return len(await unreferenced(self._mysql, target, keys)) == len(set(keys))
 
     async def retains(self, target: TargetTable, change: Change, current: Row, is_referenced: bool = False) -> bool:
         """Retains the locked row if the change only takes it out of the scope, and it is referred to. Returns that."""
@@ -162,15 +156,10 @@ class Retention:
         """Turns the insert of a row that returns into an update of the retained row. Other changes stay as they are."""
         if change.operation != Operation.INSERT or current is None:
             return change
-        key = current[: plan.key_width]
-        self._store.doubt(plan.rule.name, [key])
-        self._touched.add((plan.rule.name, key))
-        if not (plan.beyond_key and _is_unedited(self._store, plan, current)):
+        self._store.doubt(plan.rule.name, [current[: plan.key_width]])
+        if not (plan.beyond_key and is_unedited(self._store, plan, current)):
             return change
         return change._replace(operation=Operation.UPDATE, baseline=plan.digest(current))
-
-    def has_rows(self) -> bool:
-        return bool(self._store.rules())
 
     def note_returns(self, changes: Iterable[tuple[Plan, Change]]) -> None:
         """Doubts each retained row that these changes may have brought back. A chunk may find any row equal."""
@@ -182,63 +171,17 @@ class Retention:
             if change.operation == Operation.CHUNK:
                 doubted[rule] |= keys_of(rule)
             elif leaving_update(change) is None:
-                doubted[rule] |= keys_of(rule).intersection(plan.keys(change))
+                doubted[rule] |= set(plan.keys(change))
             else:
                 doubted[rule].discard(change.key)
         for rule, keys in doubted.items():
             self._store.doubt(rule, keys)
 
-    async def delete_unreferenced(self, written: Collection[Table], running: Sequence[Plan]) -> None:
-        """Deletes the retained rows to which no row refers any more, after deletes and updates in those tables.
 
-        If several rules fill a table, a row that has left one may be in another's scope, so none is deleted there.
-        """
-        rules, tables = self._store.rules(), [plan.rule.ship_table for plan in running]
-        plans = [plan for plan in running if plan.rule.name in rules and tables.count(plan.rule.ship_table) == 1]
-        for rule in set(rules).difference(plan.rule.name for plan in running):
-            self._store.forget(rule, self._store.keys(rule))
-        while written:
-            affected = [plan for plan in plans if any(_may_release(table, plan.rule.ship_table) for table in written)]
-            written = [table for plan in affected if (table := await self._delete_from(plan))]
-
-    async def _delete_from(self, plan: Plan) -> Table | None:
-        """Returns the plan's table if it has deleted rows there. What it cannot delete now waits for the next time."""
-        deleted = 0
-        try:
-            if not (found := await _bind_with_keys(self._shapes, plan, self._store)):
-                return None
-            target, keys = found
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                deleted += await self._delete(target, keys[start : start + _KEYS_PER_QUERY])
-        except HawserError as error:
-            if isinstance(error, MySQLError) and error.is_transient:
-                raise
-            return None
-        return target.table if deleted else None
-
-    async def _delete(self, target: TargetTable, keys: Sequence[Row]) -> int:
-        plan, rule = target.plan, target.plan.rule.name
-        present = await target.locate(self._mysql, target.where(keys))
-        # This attempt may yet be rolled back, so it forgets only what was gone before it.
-        self._store.forget(rule, [key for key in keys if key not in present and (rule, key) not in self._touched])
-        if not (unreferenced := await self._unreferenced(target, keys)):
-            return 0
-        rows = [row for row in await target.lock(self._mysql, unreferenced) if _is_unedited(self._store, plan, row)]
-        in_filter = await target.rows_in_filter(self._mysql, rows)
-        answers = await target.parents_in_scope(self._mysql, in_filter)
-        inside = {row for row, answer in zip(in_filter, answers, strict=True) if answer}
-        row_keys = ((row, row[: plan.key_width]) for row in rows)
-        outside = [key for row, key in row_keys if row not in inside or self._store.has_left(rule, key)]
-        # Now that the rows are locked, no other row can come to refer to them.
-        if not (outside and (outside := await self._unreferenced(target, outside))):
-            return 0
-        await self._mysql.rows(target.delete(outside))
-        self._touched.update((rule, key) for key in outside)
-        return len(outside)
-
-
-def _may_release(written: Table, parent: TableName) -> bool:
-    return parent in written.parents or bool(written.cascades_to)
+async def unreferenced(mysql: MySQL, target: TargetTable, keys: Sequence[Row]) -> list[Row]:
+    """Returns those of the keys that have a row, to which no other row refers."""
+    condition = " AND ".join([f"({target.where(keys)})", *_no_referrer_conditions(target.table)])
+    return list(await target.locate(mysql, condition))
 
 
 def _no_referrer_conditions(table: Table) -> list[str]:

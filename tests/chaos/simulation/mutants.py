@@ -11,7 +11,7 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Rule
 from hawser.site.apply.peer_state import PeerStateCache
 from hawser.site.apply.relations import RelationGuard
-from hawser.site.apply.retention import Retention
+from hawser.site.apply.releasing import Releaser
 from hawser.site.capture.following.history import WriteHistory
 from hawser.site.capture.following.scopes import TrackedChain
 from hawser.site.capture.scan import CapturedWrite
@@ -124,7 +124,7 @@ def retained_without_the_move():
 
 
 def retained_for_ever():
-    return patch.object(Retention, "delete_unreferenced", AsyncMock())
+    return patch.object(Releaser, "after", AsyncMock())
 
 
 def healing_without_retained_work():
