@@ -57,13 +57,13 @@ async def apply_one(mysql: MySQL, bound: BoundChange, peer: PeerStateCache, rela
     )
     decision, reason = await _decide(mysql, rebased, locked, peer, relations)
     is_delete = decision.write and not decision.result
-    if is_delete and current and relations.retention and await relations.retention.retains(target, change, current):
-        return ApplyNote(ApplyStatus.APPLIED, RETAINED)
     if is_delete and (entered := await relations.new_columns.find_values(target, change.key)):
         status = ApplyStatus.EXPIRED if change.operation == Operation.VERDICT else ApplyStatus.CLASH
         if target.end == "ship":
             return ApplyNote(status, rows=[(change.key, entered.row)], plan=entered.plan)
         decision, reason = ApplyDecision(status), entered.reason
+    elif is_delete and current and relations.retention and await relations.retention.retains(target, change, current):
+        return ApplyNote(ApplyStatus.APPLIED, RETAINED)
     if decision.write and (ruling := await _check_related_rows(bound, current, decision.result, relations)):
         decision, reason = ruling
     try:
