@@ -283,7 +283,7 @@ def _stranded(history):
 
 
 def _ends_are_equal(history):
-    """Checks that each ship ends with the shore's rows in its scope, apart from stranded rows and their lines."""
+    """Checks that each ship ends with the shore's rows in its scope, apart from stranded and retained rows."""
     stranded = _stranded(history)
     stranded |= {
         ("line", key) for key, row in history.rows.get((SHORE, "line"), {}).items() if ("job", row["job"]) in stranded
@@ -294,8 +294,24 @@ def _ends_are_equal(history):
         on_shore = history.rows[SHORE, table]
         wanted = {key: row for key, row in on_shore.items() if not history.private or site == f"ship-{row['vessel']}"}
         for key in sorted({*rows, *wanted}):
+            if key not in wanted and _is_retained(history, site, table, key):
+                continue
             if rows.get(key) != wanted.get(key) and (table, key) not in stranded:
                 yield DIVERGED, f"{table} {key}: {site} has {rows.get(key)}, and the shore {wanted.get(key)}"
+
+
+def _is_retained(history, ship, table, key):
+    """Returns whether a ship rightly has a row of another vessel, because a row there refers to it.
+
+    If the ship's own application has deleted the last such row, the retained row stays until a later command.
+    """
+    child = next((child for child, parent in _PARENTS.items() if parent == table), None)
+    if not child or ship == f"ship-{history.rows[ship, table][key]['vessel']}":
+        return False
+    writes = [write for write in history.writes if (write.site, write.table) == (ship, child)]
+    deletes = [write for write in writes if not write.after and write.before[table] == key]
+    is_referred_to = any(row[table] == key for row in history.rows[ship, child].values())
+    return is_referred_to or bool(deletes and not deletes[-1].by_hawser)
 
 
 def _nothing_is_rejected(history, results):

@@ -55,7 +55,7 @@ class ApplicationWorkload(Workload):
             if "collisions" in self._features:
                 # A key that both ends insert, each in a gap, is not known to collide until the rows are compared.
                 self._sites_with_gaps = random.choice([[SHORE], self.history.ships])
-        self._migrated, self._last_jobs = set(), defaultdict(int)
+        self._migrated, self._last_jobs, self._flags_at_leaving = set(), defaultdict(int), {}
         self._column_history = column_checker.ColumnHistory(self.history.ships, private)
         self.writes = self._column_history.writes
 
@@ -69,11 +69,18 @@ class ApplicationWorkload(Workload):
         table, (key,) = operation.table.name.removeprefix("fleet."), operation.key
         before, after = map(_with_original_names, (operation.before, operation.after))
         write = column_checker.Write(site, table, key, before, after, process.is_hawsers, operation.cascaded)
-        if not after and "grade" in before:
-            write = write._replace(
-                unlisted=not self._lists_grade(site, lambda state: state.get(LatestOffer).wanted),
-                unsynced=not self._lists_grade(site, lambda state: state.get(ActiveRules).rules),
-            )
+        if table == "job" and (not after or site not in (SHORE, f"ship-{after['vessel']}")):
+            # A retained row is deleted later than it leaves, and the version that counts is the one when it left.
+            flags = self._flags_at_leaving.pop((site, table, key), None) or {
+                "unlisted": not self._lists_grade(site, lambda state: state.get(LatestOffer).wanted),
+                "unsynced": not self._lists_grade(site, lambda state: state.get(ActiveRules).rules),
+            }
+            if after:
+                self._flags_at_leaving[site, table, key] = flags
+            elif "grade" in before:
+                write = write._replace(**flags)
+        else:
+            self._flags_at_leaving.pop((site, table, key), None)
         self._column_history.writes.append(write)
         if table == "job":
             self._last_jobs[site, key // 100] = max(key % 100, self._last_jobs[site, key // 100])
