@@ -38,7 +38,7 @@ class RelationGuard:
     """Checks related rows in one attempt at a transaction. It makes no query for a table without foreign keys."""
 
     def __init__(self, shapes: TableBinder, peer: PeerState, automatic_verdict: bool) -> None:
-        self._shapes, self._peer, self._automatic_verdict = shapes, peer, automatic_verdict
+        self._shapes, self._peer, self.automatic_verdict = shapes, peer, automatic_verdict
         self.new_columns = NewColumnGuard(shapes, peer)
         self.retention = peer.retained_rows and Retention(shapes, peer.retained_rows)
         self.explain_key_error = partial(explain_key_error, shapes)
@@ -152,7 +152,7 @@ class RelationGuard:
 
         The parent may have moved since the evidence was read. Only a person may leave a row where no ship can have it.
         """
-        if not (self._automatic_verdict and target.plan.rule.two_way):
+        if not (self.automatic_verdict and target.plan.rule.two_way):
             return False
         for key in target.table.foreign_keys:
             if target.changes_parent(key, current, result):

@@ -280,7 +280,7 @@ async def _write(
         if target.touches_children(as_write(change, current, result, target.plan.key_width)):
             raise
         missing = await keys_without_parent(mysql, target, current, result)
-        if not (reason := await _why_no_parent_is_needed(target, missing, result, peer, relations)):
+        if not (reason := await _why_no_parent_is_needed(bound, missing, result, peer, relations)):
             raise
         async with mysql.foreign_keys(checked=False):
             await mysql.run(statements)
@@ -289,9 +289,13 @@ async def _write(
 
 
 async def _why_no_parent_is_needed(
-    target: TargetTable, missing: Sequence[ForeignKey], result: Row, peer: PeerStateCache, relations: RelationGuard
+    bound: BoundChange, missing: Sequence[ForeignKey], result: Row, peer: PeerStateCache, relations: RelationGuard
 ) -> str | None:
     """Returns why a row may be written although a parent is missing, or None if it may not."""
+    target, change = bound
+    if target.end == "shore" and change.operation == Operation.VERDICT and not relations.automatic_verdict:
+        # A person may choose a row whose parent both ends have deleted, and no healing would bring that parent.
+        return None
     if peer.lacks_parents(target.table):
         reason = BEFORE_PARENT
     elif await relations.may_go_without_parents(target, missing):
