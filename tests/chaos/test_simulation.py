@@ -12,15 +12,15 @@ SEEDS = range(40)
 # For each mutant: the promise that it breaks, a word that the checker's detail must contain, and a seed that shows it.
 # If a change of timing spoils that seed, the test tries later seeds of the same workload.
 CAUGHT = {
-    "dedupe_before_commit": (checker.LOST, "", 16),
-    "acknowledgement_before_commit": (checker.UNSTORED, "", 0),
-    "baseline_without_seen": (checker.DIVERGED, "", 44),
-    "verdict_without_freshness": (checker.STALE, "", 0),
+    "dedupe_before_commit": (checker.LOST, "", 156),
+    "acknowledgement_before_commit": (checker.UNSTORED, "", 2),
+    "baseline_without_seen": (checker.DIVERGED, "", 64),
+    "verdict_without_freshness": (checker.STALE, "", 4),
     "dropped_loop_marker": (checker.ECHO, "", 0),
-    "fill_from_one_end": (column_checker.NO_CLASH, "grade", 25),
-    "whole_rows_win": (column_checker.NO_CLASH, "", 5),
+    "fill_from_one_end": (column_checker.NO_CLASH, "grade", 33),
+    "whole_rows_win": (column_checker.NO_CLASH, "", 17),
     "counters_as_values": (column_checker.MISCOUNTED, "", 1),
-    "children_pass_their_parent": (column_checker.MISATTACHED, "", 11),
+    "children_pass_their_parent": (column_checker.MISATTACHED, "", 9),
     "cascades_unguarded": (column_checker.LOST_VALUE, "line", 33),
     "duplicates_rejected": (column_checker.REJECTED, "stock", 1),
     "parents_as_they_are_now": (scope_checker.LEAKED, "", 3),
