@@ -25,6 +25,8 @@ from activities.worker.monitoring import Monitor
 from activities.worker.repeating import repeat
 from hawser.core.base.pacing import SHUTDOWN_GRACE_SECONDS
 from hawser.settings import ShoreSettings
+from hawser.shore import outside_parents
+from hawser.shore.outside_parents import OutsideParentWatcher
 from hawser.shore.shore_keys import review_shore
 from hawser.site.capture import key_checks
 from hawser.site.mysql.connection import MySQLPool
@@ -101,6 +103,7 @@ async def run_worker(settings: ShoreSettings, database: Database, stopping: asyn
             Dispatcher(client, database).run(),
             Monitor(database, settings).run(),
             repeat("check the shore's keys", partial(review_shore, database, pool), key_checks.CHECK_SECONDS),
+            repeat("watch outside parents", OutsideParentWatcher(database, pool).check, outside_parents.CHECK_SECONDS),
         ]
         running = list(map(tasks.create_task, loops))
         await stopping.wait()

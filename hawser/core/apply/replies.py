@@ -44,6 +44,8 @@ class ApplyNote(NamedTuple):
     """The plan whose columns `rows` have, if that is a later version than the change's."""
     rival: Row | None = None
     """The ship's row that has an insert's unique key under another primary key."""
+    outside_parents: Sequence[tuple[int, Row]] = ()
+    """The assignment and the key of each parent that the written row lacks, and whose delete would change that row."""
 
 
 def replies(
@@ -121,6 +123,9 @@ def _answers(plan: Plan, command: Change, note: ApplyNote) -> Iterator[Change]:
     answer = AnswerMessage(
         command.seq, int(note.status), command.operation, command.committed_ms, subject, note.reason[:1000], 0
     )
+    for assignment, key in note.outside_parents:
+        about_parent = answer._replace(operation=Operation.INSERT, subject=control.OUTSIDE_PARENT, reason="")
+        yield control_message(assignment, Operation.ANSWER, key, about_parent)
     if note.status in _WITH_EVIDENCE:
         yield from _answers_with_evidence(plan, command, note, answer)
     else:

@@ -21,6 +21,8 @@ from hawser.core.rows.values import Row
 _FORMAT = RecordFormat("A control message in the binlog", 1)
 RIVAL = 1
 """The `subject` of an answer that carries a rival row. See `AnswerMessage.shows_rival`."""
+OUTSIDE_PARENT = 2
+"""The `subject` of an answer that names a missing parent. See `AnswerMessage.names_outside_parent`."""
 DROPPED = "was dropped"
 """Appears in the reason of a halt after a table was dropped. The rows that then fill it may be from an old dump."""
 
@@ -74,6 +76,11 @@ class AnswerMessage(NamedTuple):
     def shows_rival(self) -> bool:
         """Whether this carries the ship's row that has the insert's unique key. The insert's own answer follows."""
         return self.operation == Operation.INSERT and self.subject == RIVAL
+
+    @property
+    def names_outside_parent(self) -> bool:
+        """Whether this has the rule and the key of a parent that the command's row lacks. Its own answer follows."""
+        return self.operation == Operation.INSERT and self.subject == OUTSIDE_PARENT
 
 
 class ProgressMessage(NamedTuple):

@@ -28,7 +28,7 @@ from hawser.core.apply.streams import (
 )
 from hawser.core.base.errors import HawserError, RowFaultError, UnfitTableError
 from hawser.core.messages import chunks, control
-from hawser.core.rows.changes import KEY_ONLY, SUPERSEDED, ApplyStatus, Change, Operation
+from hawser.core.rows.changes import BEFORE_PARENT, KEY_ONLY, SUPERSEDED, ApplyStatus, Change, Operation
 from hawser.core.rows.leaving import WITHOUT_PARENT
 from hawser.core.rows.schema import TableName
 from hawser.core.rows.values import Row
@@ -36,6 +36,7 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
 from hawser.site.apply.comparing import ChunkComparer
 from hawser.site.apply.intake_check import IntakeCheck
+from hawser.site.apply.missing_parents import outside_parents
 from hawser.site.apply.ordering import MustWaitError, OrderGuard
 from hawser.site.apply.peer_state import PeerState, PeerStateCache
 from hawser.site.apply.references import RuleKey
@@ -437,6 +438,9 @@ class _Attempt:
             self._order.check_parked(bound, bound.target.table.related)
         if lacks_parent or note.status == ApplyStatus.UNLINKED:
             self._order.check_overtaken(bound, bound.target.table.related)
+        if note.reason in (WITHOUT_PARENT, BEFORE_PARENT) and self.shapes.end == "ship":
+            key, running = bound.target.plan.keys(bound.change)[-1], await self.peer_state.running_plans()
+            return note._replace(outside_parents=await outside_parents(self.shapes, bound.target, key, running))
         return note
 
     def _row_fault_or_raise(self, change: Change, error: HawserError) -> str:

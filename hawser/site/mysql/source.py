@@ -75,16 +75,19 @@ class SourceTable:
             position: initial_value(self.table[name]) for position, name in enumerate(names) if name
         }
 
+    def where(self, keys: Sequence[Row]) -> str:
+        """Returns an SQL condition for the rows with those keys."""
+        parts = [(at, quote(binding.column.name), bound_literal_writer(binding)) for at, binding in self._key.items()]
+        return " OR ".join(" AND ".join(f"{name}={write(key[at])}" for at, name, write in parts) for key in keys)
+
     async def read(self, mysql: MySQL, key: Row) -> tuple[Row | None, str | None]:
         """Reads a row, and locks it until the commit. Returns the row, and why it cannot be sent if that is so.
 
         The row is None if it is missing, cannot be sent, or is not selected for this node.
         """
-        where = " AND ".join(
-            f"{quote(binding.column.name)}={bound_literal_writer(binding)(key[position])}"
-            for position, binding in self._key.items()
+        sql = (
+            f"SELECT {self._reader.select_list} FROM {self.table.name.sql} WHERE {self.where([key])} LIMIT 1 FOR SHARE"
         )
-        sql = f"SELECT {self._reader.select_list} FROM {self.table.name.sql} WHERE {where} LIMIT 1 FOR SHARE"
         rows = await self.selected(mysql, self._reader.read_all(await mysql.rows(sql)))
         return self.mapper.target_row(next(iter(rows), None))
 

@@ -330,6 +330,7 @@ WITH passed AS (UPDATE deliveries SET checkpoint = 4611686018427387903 WHERE nod
   parcels AS (DELETE FROM parcels WHERE node = $1),
   pieces AS (DELETE FROM pieces WHERE node = $1),
   retained AS (DELETE FROM retained_rows WHERE node = $1),
+  parents AS (DELETE FROM outside_parents WHERE node = $1),
   expiries AS (UPDATE expiries SET finished = true WHERE node = $1),
   changes AS (UPDATE flows SET backlog = '{}' WHERE node = $1 AND direction = 'up'),
   commands AS (

@@ -1,12 +1,12 @@
 """Starts the healing of rules after a gap or a restore. A healing is a catch-up for which any key may have changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgpack
 
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.rules.rules import End, Rule
-from hawser.core.snapshots.healing import Healing
+from hawser.core.snapshots.healing import Healing, with_timestamp
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.conflicts import conflict_queries, conflicts
 from hawser.store.db import db_queries, journal
@@ -33,7 +33,18 @@ async def after_gap(session: Session, node: str, end: End, healing: Healing, rep
     A ship reports a gap under each of its rules. The first report starts them all, so that parents heal before their
     children.
     """
-    due = await _due_healings(session, node, end, healing, reporting_rule)
+    await _start(session, node, await _due_healings(session, node, end, healing, reporting_rule), healing)
+
+
+async def after_cascade(session: Session, node: str, rules: Collection[str]) -> None:
+    """Starts the healing of the rules whose rows a foreign key may have changed on the shore, but not on the node."""
+    cause = "a row outside the ship's scope was deleted or given another key, and rows on board referred to it."
+    healing = Healing(cause=f"On the shore, {with_timestamp(cause)}")
+    due = await _due_healings(session, node, "shore", healing, None)
+    await _start(session, node, {rule: catch_up for rule, catch_up in due.items() if rule in rules}, healing)
+
+
+async def _start(session: Session, node: str, due: Mapping[str, SnapshotRecord], healing: Healing) -> None:
     existing = await _interrupt_snapshots(session, node, due, healing.cause)
     added = [catch_up for rule, catch_up in due.items() if rule not in existing]
     for catch_up, identifier in zip(added, await snapshots.add(session, added), strict=True):

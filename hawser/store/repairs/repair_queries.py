@@ -23,6 +23,16 @@ class DifferingColumn(NamedTuple):
     row_count: int
 
 
+class OutsideParent(NamedTuple):
+    """A row outside a ship's scope to which rows on that ship refer."""
+
+    id: int
+    node: str
+    assignment: int | None
+    identity: bytes
+    key: bytes
+
+
 class DueDelete(NamedTuple):
     """A row that only the target has, and that the round is to delete."""
 
@@ -149,3 +159,11 @@ async def catch_ups_without_new_keys(
 ) -> list[SnapshotRow]: ...
 @query
 async def last_automatic_verification(session: Session, node: str, rule: str, actor: str) -> datetime | None: ...
+@query
+async def add_outside_parents(
+    session: Session, node: str, rules: Sequence[str], identities: Sequence[bytes], keys: Sequence[bytes]
+) -> None: ...
+@query
+async def outside_parents(session: Session, after_id: int, limit: int) -> list[OutsideParent]: ...
+@query
+async def forget_outside_parents(session: Session, identifiers: Sequence[int]) -> None: ...

@@ -184,3 +184,18 @@ ORDER BY id;
 
 -- name: last_automatic_verification
 SELECT max(created_at) FROM snapshots WHERE (node, rule, purpose, actor) = ($1, $2, 'verify', $3);
+
+-- name: add_outside_parents
+INSERT INTO outside_parents (node, rule, identity, key) SELECT $1, * FROM unnest($2::text[], $3::bytea[], $4::bytea[])
+ON CONFLICT DO NOTHING;
+
+-- name: outside_parents
+-- Up to $2 rows after the id $1, each with the assignment of its rule that the ship runs, or null.
+SELECT p.id, p.node, (
+  SELECT a.id FROM assignments a WHERE (a.node, a.rule) = (p.node, p.rule) AND a.state <> 'ended'
+  ORDER BY a.state = 'active' DESC, a.id DESC LIMIT 1
+) AS assignment, p.identity, p.key
+FROM outside_parents p WHERE p.id > $1 ORDER BY p.id LIMIT $2;
+
+-- name: forget_outside_parents
+DELETE FROM outside_parents WHERE id = ANY($1);

@@ -47,7 +47,7 @@ from hawser.store.conflicts.evidence import EvidenceRecorder
 from hawser.store.db import db_queries, journal, results
 from hawser.store.db.db_queries import NewResultException
 from hawser.store.db.results import SHORE_RESULTS_EPOCH, datetime_from_ms
-from hawser.store.repairs import blocking
+from hawser.store.repairs import blocking, repair_queries
 from hawser.store.snapshots import chunk_requests, snapshots
 from hawser.store.uplink import uplink_queries
 from hawser.store.uplink.uplink_queries import FlowIncrement
@@ -120,6 +120,8 @@ class ResultRecorder:
         """The rule and the source of each row that was applied before its parent."""
         self._retained: list[bytes] = []
         """The identities of the rows that the ship has retained outside its scope."""
+        self._outside_parents: dict[bytes, tuple[str, Row]] = {}
+        """By identity, the rule and the key of each row outside the scope to which the ship's rows refer."""
         self._altered: dict[str, str] = {}
         """The last reason that names a trigger which has changed a synced value, by rule."""
         self._has_follow_up = False
@@ -166,6 +168,12 @@ class ResultRecorder:
             await snapshots.check_orphans(session, node, rule, source)
         if self._retained:
             await conflict_queries.add_retained_rows(session, node, self._retained)
+        if parents := self._outside_parents:
+            rules, packed = (
+                [rule for rule, _ in parents.values()],
+                chunk_requests.pack_keys(key for _, key in parents.values()),
+            )
+            await repair_queries.add_outside_parents(session, node, rules, list(parents), packed)
         for rule, reason in self._altered.items():
             await journal.note_altered_value(session, node, rule, reason)
         flows = [FlowIncrement(node, rule, way, **vars(tally)) for (rule, way), tally in self._tallies.items()]
@@ -271,8 +279,10 @@ class ResultRecorder:
         """Records what the ship did with a command, a verdict or a whole row."""
         if answer.reason == BEFORE_PARENT and plan.rule.sent_by("shore"):
             self._before_parents.add((plan.rule.name, "shore"))
-        if answer.reason == RETAINED and (identity := self._evidence.identities.get((message.assignment, message.key))):
-            self._retained.append(identity)
+        if answer.reason == RETAINED or answer.names_outside_parent:
+            self._note_outside_row(plan, message, answer)
+        if answer.names_outside_parent:
+            return
         self._note_trigger(plan, answer.reason)
         if answer.shows_rival:
             await self._evidence.record_rival(plan, message)
@@ -290,6 +300,13 @@ class ResultRecorder:
             await self._finish_fetches(plan, message, "down", answer.subject, result, answer.reason, conflict)
         else:
             await self._record_command_result(plan, message, answer, result, conflict)
+
+    def _note_outside_row(self, plan: Plan, message: Change, answer: AnswerMessage) -> None:
+        """Notes a row outside the ship's scope to which rows on the ship refer."""
+        if identity := self._evidence.identities.get((message.assignment, message.key)):
+            if answer.reason == RETAINED:
+                self._retained.append(identity)
+            self._outside_parents[identity] = (plan.rule.name, message.key)
 
     async def _record_command_result(
         self, plan: Plan, message: Change, answer: AnswerMessage, result: Result | None, conflict: int | None

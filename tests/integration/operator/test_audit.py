@@ -42,13 +42,13 @@ def test_verify_finds_an_edited_entry_a_removed_entry_and_a_truncated_end(office
         r"head is (\S+)", office_world.hawser("audit", "export", "--output", office_world.folder / "audit.jsonl")
     )[1]
     exported = list(map(json.loads, (office_world.folder / "audit.jsonl").read_text().splitlines()))
-    assert (exported, head) == (office_world.json("audit", "list"), f"10:{exported[-1]['hash']}")
-    assert "All 10 entries are intact" in office_world.hawser("audit", "verify", "--head", head)
+    assert (exported, head) == (office_world.json("audit", "list"), f"11:{exported[-1]['hash']}")
+    assert "All 11 entries are intact" in office_world.hawser("audit", "verify", "--head", head)
 
     office.sql("DELETE FROM audit WHERE id > 8")
     assert office_world.json("audit", "verify")["intact"]
-    assert faults(office_world, "--head", head) == ["Entries 9 to 10 are missing. The trail's tail was cut."]
-    for name in ("new-1", "new-2"):
+    assert faults(office_world, "--head", head) == ["Entries 9 to 11 are missing. The trail's tail was cut."]
+    for name in ("new-1", "new-2", "new-3"):
         office_world.hawser("nodes", "add", name)
     assert "was rewritten" in faults(office_world, "--head", head)[0]
 

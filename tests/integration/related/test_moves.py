@@ -4,12 +4,14 @@ import pytest
 
 from tests.integration.harness.world import BOTH, OTHER_SHIP, SHIP, SHORE, eventually
 from tests.integration.related.maintenance import (
+    ROWS,
     SHIPS,
     TABLES,
     assert_each_ship_has_its_own,
     ids,
     move,
     open_conflicts,
+    rules,
     start,
 )
 
@@ -88,6 +90,31 @@ def test_a_person_who_moves_on_stays_while_a_job_refers_to_them(world, people):
     world.sql(SHORE, "UPDATE x_person SET vessel = NULL WHERE id = 1; UPDATE x_job SET person = NULL WHERE id = 1")
     assert person(SHIP) == [(None, "promoted")]
     world.sql(SHORE, "DELETE FROM x_job WHERE id = 3")
+    assert_each_ship_has_its_own(world)
+
+
+@pytest.mark.parametrize("action", ["SET NULL", pytest.param("CASCADE", marks=pytest.mark.thorough)])
+def test_deleting_a_person_reaches_the_jobs_on_ships_that_do_not_get_the_delete(world, action):
+    for site in (SHORE, *SHIPS):
+        tables = ";".join(f"CREATE TABLE {table} ({columns})" for table, columns in TABLES.items())
+        world.sql(site, tables.replace("x_person (id)", f"x_person (id) ON DELETE {action}"))
+    world.sql(SHORE, ROWS)
+    world.sql(SHORE, "INSERT INTO x_job (id, unit) VALUES (4, 2), (5, 2), (6, 3), (7, 3)")
+    world.sql(SHORE, "INSERT INTO x_step (id, job) VALUES (4, 4), (5, 5), (6, 6), (7, 7)")
+    world.sql(SHORE, "INSERT INTO x_photo (id, step) VALUES (4, 4), (5, 5), (6, 6), (7, 7)")
+    world.publish(*rules(world))
+    # The second ship retains person 2, and will get job 1 with the id alone when its person is already gone.
+    world.sql(SHORE, f"UPDATE x_person SET vessel = '{SHIP}' WHERE id = 2")
+    world.wait()
+    with world.offline(OTHER_SHIP):
+        world.sql(SHORE, move(1, OTHER_SHIP))
+        eventually(lambda: ids(world, SHIP, "x_unit") == [3])
+        world.sql(SHORE, "DELETE FROM x_person WHERE id = 1")
+    eventually(lambda: ids(world, OTHER_SHIP, "x_unit") == [1, 2])
+    world.wait()
+    eventually(lambda: world.sql(OTHER_SHIP, "SELECT person FROM x_job WHERE person") == [(2,)])
+    world.sql(SHORE, "DELETE FROM x_person WHERE id = 2")
+    eventually(lambda: world.sql(OTHER_SHIP, "SELECT person FROM x_job WHERE person") == [])
     assert_each_ship_has_its_own(world)
 
 

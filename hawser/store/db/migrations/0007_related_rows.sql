@@ -64,3 +64,14 @@ ALTER TABLE assignments ADD warnings jsonb;
 
 -- The rows that a ship has retained outside its scope. It may have deleted them since. See hawser/core/rows/leaving.py.
 CREATE TABLE retained_rows (node text NOT NULL, identity bytea NOT NULL, PRIMARY KEY (node, identity));
+
+-- Rows outside a ship's scope whose delete would change rows of that ship. See hawser/shore/outside_parents.py.
+CREATE TABLE outside_parents (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  node text NOT NULL,
+  rule text NOT NULL,
+  identity bytea NOT NULL,
+  key bytea NOT NULL,
+  UNIQUE (node, identity)
+);
+INSERT INTO turns (name) VALUES ('outside parents');
