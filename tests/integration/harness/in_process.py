@@ -8,7 +8,7 @@ from hawser.core.capture.cursor import Cursor
 from hawser.core.link.protocol import Acknowledgement
 from hawser.core.messages import wire
 from hawser.settings import ShipSettings
-from hawser.site.capture import kafka
+from hawser.site.capture import debezium, kafka
 from hawser.site.capture.watermarks import WatermarkReader
 from hawser.site.mysql.connection import MySQLPool
 from ship_agent.client import ShipClient
@@ -46,9 +46,14 @@ class Ship:
 
     async def records(self, changes):
         """Reads Kafka from the stored cursor until it has that many changes of `x_t`, and their transaction's end."""
-        records, table = [], self.world.named('"x_t"').encode()
+
+        def is_change(record):
+            event = debezium.parse(record.value)
+            return isinstance(event, debezium.RowEvent) and event.table.table == self.rule
+
+        records = []
         async with kafka.open_queue(self.settings.kafka) as queue:
-            while sum(table in record.value for record in records) < changes or b'"END"' not in records[-1].value:
+            while sum(map(is_change, records)) < changes or b'"END"' not in records[-1].value:
                 records += await queue.read(records[-1].offset + 1 if records else self.state.get(Cursor).offset, 1)
         return records
 
