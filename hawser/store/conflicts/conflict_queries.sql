@@ -201,6 +201,9 @@ UPDATE conflicts SET diverged = false WHERE identity = $2 AND node = $1 AND id <
 -- name: count_overdue_conflicts
 SELECT count(*) AS conflicts, min(id) AS oldest FROM conflicts WHERE node = $1 AND rule = $2 AND closed_at IS NULL AND overdue;
 
+-- name: set_renumbering_barrier
+UPDATE nodes SET renumbering_barrier = $2 WHERE id = $1;
+
 -- name: raise_barrier
 UPDATE nodes SET barrier = barrier + 1 WHERE id = $1 RETURNING barrier;
 

@@ -202,6 +202,9 @@ class EvidenceRecorder:
             conflict.evidence, _ = conflict.evidence.with_answer(conflict.plan, found, None, message.seq)
         if applied:
             await conflicts.conclude(self.session, self.plans, conflict)
+            if conflict.new_key:
+                # The children's new keys are changes of other rules, which this answer may have overtaken.
+                await conflict_queries.set_renumbering_barrier(self.session, conflict.node, await self._new_barrier())
             if has_changed_parent(conflict):
                 await release_children(self.session, self.plans, conflict)
         else:
@@ -235,12 +238,16 @@ class EvidenceRecorder:
             self._uncaptured_by_rule[plan.rule.name] = found
         return self._uncaptured_by_rule[plan.rule.name]
 
+    async def _new_barrier(self) -> int:
+        """Returns a barrier that follows all that the ship has committed. One serves the whole transaction."""
+        self._barrier = self._barrier or await conflicts.raise_barrier(self.session, self.stream.origin)
+        return self._barrier
+
     async def _store(self, conflict: ConflictRecord, evidence_changed: bool) -> int:
         """Opens or saves the conflict. If `evidence_changed` is true, its revision is raised."""
         if not conflict.id:
             conflict.evidence = conflict.evidence.opened_with(await self._uncaptured(conflict.plan))
-            self._barrier = self._barrier or await conflicts.raise_barrier(self.session, conflict.node)
-            await conflicts.add(self.session, conflict, self._barrier, signal=False)
+            await conflicts.add(self.session, conflict, await self._new_barrier(), signal=False)
             self._signals["evidence_changed"].append(conflict.id)
             return conflict.id
         conflict.revision += evidence_changed

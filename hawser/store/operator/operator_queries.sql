@@ -215,6 +215,9 @@ SELECT (SELECT extract(epoch FROM now() - at)::float8 FROM turns WHERE name = 'a
   (SELECT extract(epoch FROM min(expires_at))::float8 FROM certificates) AS certificate_expiry,
   (SELECT count(*) FROM alerts WHERE tell_at IS NOT NULL AND tries > 1) AS undelivered;
 
+-- name: renumbering_barriers
+SELECT id AS node, renumbering_barrier AS barrier FROM nodes WHERE id = ANY($1) AND renumbering_barrier > 0;
+
 -- name: raise_barriers
 -- Raises the barrier of one node or of all, if it is enrolled and has ever had a rule.
 UPDATE nodes SET barrier = barrier + 1

@@ -2,7 +2,8 @@
 
 A wait first lets each ship's changes up to a barrier get their results. Those changes can cause more work, so it then
 goes through rounds until one causes nothing new. A round waits for automatic verdicts, for the shore's capture to pass
-a fence, for the results of the commands up to there, and for snapshots. The caller keeps the progress, in `Barriers`.
+a fence, for the results of the commands up to there, and for snapshots. A verdict that keeps both records makes the
+ship write, so the next round first waits for a later barrier. The caller keeps the progress, in `Barriers`.
 """
 
 from collections import defaultdict
@@ -41,10 +42,11 @@ async def outstanding(session: Session, wait: Barriers, write_fence: _FenceWrite
 
     With `explain`, each node's reason also lists its rules that have a backlog.
     """
-    rounds_have_begun = wait.conflict is not None
-    reasons = {} if rounds_have_begun else await _ships_short_of_barrier(session, wait)
+    reasons: dict[str, str] = {}
     while not reasons and wait.rounds < _MAX_ROUNDS:
-        reasons = await _advance_round(session, wait, write_fence)
+        if wait.conflict is None:
+            reasons = await _ships_short_of_barrier(session, wait)
+        reasons = reasons or await _advance_round(session, wait, write_fence)
     if reasons and explain:
         await _append_backlogs(session, reasons)
     failed = {} if reasons else _describe_failures(await _failed_loads(session, list(wait.barriers)))
@@ -133,10 +135,13 @@ async def _end_round(session: Session, wait: Barriers, nodes: list[str]) -> None
     """Starts the next round if this one has caused new work. Otherwise it ends the wait, by using up the rounds."""
     follow_ups = await operator_queries.count_follow_ups(session, nodes)
     last_conflict = await operator_queries.last_conflict_id(session)
-    has_new_work = follow_ups.total != wait.follow_ups or last_conflict != wait.conflict
+    renumbered = await operator_queries.renumbering_barriers(session, nodes)
+    later_barriers = {node: barrier for node, barrier in renumbered if barrier > wait.barriers[node]}
+    has_new_work = later_barriers or follow_ups.total != wait.follow_ups or last_conflict != wait.conflict
     if has_new_work or await operator_queries.busy_conflicts(session, nodes, last_conflict):
         wait.rounds += 1
     else:
         wait.rounds = _MAX_ROUNDS
-    wait.conflict = last_conflict
+    wait.barriers |= later_barriers
+    wait.conflict = None if later_barriers else last_conflict
     wait.fence = wait.command = None

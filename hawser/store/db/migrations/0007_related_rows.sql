@@ -25,6 +25,9 @@ CREATE FUNCTION next_key_offset() RETURNS integer VOLATILE LANGUAGE sql AS $$
 $$;
 ALTER TABLE nodes ALTER key_offset SET DEFAULT next_key_offset();
 
+-- The barrier that follows the writes with which the ship has last moved a record to a new key.
+ALTER TABLE nodes ADD renumbering_barrier bigint NOT NULL DEFAULT 0;
+
 -- For each rule with interleaved keys, a value that the ships' new keys must exceed.
 CREATE TABLE key_floors (rule text PRIMARY KEY, floor numeric NOT NULL, read_at timestamptz NOT NULL);
 
