@@ -19,15 +19,15 @@ CAUGHT = {
     "dropped_loop_marker": (checker.ECHO, "", 0),
     "fill_from_one_end": (column_checker.NO_CLASH, "grade", 33),
     "whole_rows_win": (column_checker.NO_CLASH, "", 17),
-    "counters_as_values": (column_checker.MISCOUNTED, "", 1),
+    "counters_as_values": (column_checker.MISCOUNTED, "", 9),
     "children_pass_their_parent": (column_checker.MISATTACHED, "", 9),
-    "cascades_unguarded": (column_checker.LOST_VALUE, "line", 33),
+    "cascades_unguarded": (column_checker.LOST_VALUE, "line", 49),
     "duplicates_rejected": (column_checker.REJECTED, "stock", 1),
-    "parents_as_they_are_now": (scope_checker.LEAKED, "", 3),
-    "moves_without_descendants": (checker.DIVERGED, "", 3),
+    "parents_as_they_are_now": (scope_checker.LEAKED, "", 43),
+    "moves_without_descendants": (checker.DIVERGED, "", 7),
     "retained_without_the_move": (scope_checker.UNMOVED, "", 3),
-    "retained_for_ever": (scope_checker.LEFT_BEHIND, "", 3),
-    "healing_without_retained_work": (column_checker.LOST_VALUE, "", 19),
+    "retained_for_ever": (scope_checker.LEFT_BEHIND, "", 7),
+    "healing_without_retained_work": (column_checker.LOST_VALUE, "", 131),
 }
 
 
