@@ -189,6 +189,8 @@ def test_lists_are_paged_and_filtered_on_the_server_and_the_cli_reads_every_page
 def test_the_api_keeps_to_its_openapi_description(office_world, office, tmp_path):
     seed(office, Scale(nodes=4, rules=3, closed_conflicts=2, results=300))
     office_world.add_user(rule_name(1), "viewer")
+    # The office has no intake, so each call that writes a fence would wait three seconds for it to be read.
+    office.sql("UPDATE shore SET cursor = cursor || jsonb_build_object('fence', 1::bigint << 62)")
     (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS)
     # Hawser refuses much that a schema cannot rule out, such as a rule for a table that the shore lacks.
     options = "--seed 1 --max-examples 10 --phases coverage,fuzzing --generation-database none --no-color"
