@@ -344,7 +344,11 @@ class RelationGuard:
         seen_by_delete = [seen_below(target.plan, change) for change in deletes]
         rules = {row.plan.rule.name for row in rows}
         least_seen = {rule: min(seen.get(rule, 0) for seen in seen_by_delete) for rule in rules}
-        behind = rules_behind(await self._peer.running_loads(), target.end)
+        loads = await self._peer.running_loads()
+        behind = rules_behind(loads, target.end)
+        if deletes[0].operation == Operation.VERDICT:
+            # The other end may have the rows without their parent, and its healing would send them back.
+            behind |= rules_healing(loads, "ship" if target.end == "shore" else "shore")
         return any(
             writes.get(row.identity, 0) > least_seen[row.plan.rule.name] or row.plan.rule.name in behind for row in rows
         )

@@ -134,6 +134,35 @@ def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_mov
     assert (lines_of(world, OTHER_SHIP, 7), world.sql(SHIP, "SELECT id FROM x_order WHERE id = 7")) == ([10], [])
 
 
+@pytest.mark.long
+@pytest.mark.light
+def test_a_healing_does_not_bring_back_the_line_of_an_order_that_a_person_has_deleted(world):
+    sync_work_orders(world)
+    world.sql(SHIP, f"ALTER TABLE x_order DROP title; INSERT INTO x_order VALUES (7, '{SHIP}', 1)")
+    eventually(lambda: world.alerts("rule_blocked", "x_order"))
+    world.sql(SHIP, insert_line(10, 7))
+    eventually(lambda: lines_of(world, SHORE, 7))
+    world.sql(SHORE, f"UPDATE x_equipment SET vessel = '{OTHER_SHIP}' WHERE id = 1")
+    world.sql(SHIP, "ALTER TABLE x_order ADD title VARCHAR(20)")
+    first = eventually(lambda: awaiting_person(world, "x_order").get(7))
+    with world.offline():
+        with gap(world, SHORE):
+            world.sql(SHORE, "UPDATE x_line SET note = 'in the gap' WHERE id = 1")
+        await_gap_noticed(world, "x_line")
+        world.hawser("loads", "pause", "x_line", "--node", SHIP)
+        # The gap has outdated the evidence, and showing the conflict reads it again.
+        world.hawser("conflicts", "show", first["id"])
+        world.resolve(first, "--take", "shore")
+    eventually(lambda: open_conflicts(world, "x_order").get(7, {}).get("id") != first["id"])
+    assert lines_of(world, SHIP, 7) == [10]
+
+    world.hawser("loads", "resume", "x_line", "--node", SHIP)
+    await_healing(world, "x_line", SHIP)
+    world.resolve(awaiting_person(world, "x_order")[7], "--take", "shore")
+    world.wait()
+    assert [lines_of(world, site, 7) for site in ENDS] == [[], []]
+
+
 def test_an_automatic_delete_waits_without_retrying_for_the_lines_that_a_ship_has_kept_back(world):
     sync_work_orders(world, "shore_wins")
     world.sql(SHIP, "ALTER TABLE x_line DROP note")
