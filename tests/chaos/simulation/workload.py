@@ -16,6 +16,7 @@ from hawser.core.operator.people import Caller, Role
 from hawser.core.rules.parsing import parse_rules
 from hawser.core.rules.versions import CandidateVersion
 from hawser.shore.new_keys import KeepBoth
+from hawser.shore.outside_parents import OutsideParentWatcher
 from hawser.site.mysql.catalog import read_tables
 from hawser.site.mysql.connection import MySQLError, MySQLPool
 from hawser.site.mysql.markers import write_fence
@@ -144,6 +145,9 @@ class Workload(ABC):
         world.note("the storm is over")
         await asyncio.gather(*tasks)
         await self._after_faults()
+        await self._settle()
+        # A worker does this every few seconds, and `hawser wait` does not wait for its next turn.
+        await OutsideParentWatcher(self.fleet.database, MySQLPool(SHORE)).check()
         await self._settle()
         await self._after_settling()
         async with self.fleet.database.transaction() as session:
