@@ -27,7 +27,6 @@ from hawser.core.link.protocol import (
 )
 from ship_agent.link import gauges
 from ship_agent.link.http import Link
-from ship_agent.link.meter import ALL_TRAFFIC
 from ship_agent.link.poll_response import raise_if_state_is_copy
 from ship_agent.storage import inbox, outbox, queries
 from ship_agent.storage.queries import UnreportedUsage
@@ -95,8 +94,8 @@ class HeartbeatSender:
         if self._sent_at is None or now - self._sent_at >= period_seconds:
             return True
         delivered = self._delivered
-        unreported_bytes = sum(row.unreported_bytes for row in usage if row.rule == ALL_TRAFFIC)
-        has_new_figures = unreported_bytes > _UNREPORTED_USAGE_BYTES or _backlogs_differ(
+        # A rule's bytes are counted when their call ends, so an earlier heartbeat may have had them only in the total.
+        has_new_figures = any(row.unreported_bytes > _UNREPORTED_USAGE_BYTES for row in usage) or _backlogs_differ(
             delivered.backlogs if delivered else {}, heartbeat.backlogs
         )
         if has_new_figures and now >= self._figures_delay_end:

@@ -292,6 +292,10 @@ def test_usage_agrees_with_the_link_emulator(world):
         entries = world.json("usage", "--node", SHIP)
         return [sum(entry[way] for entry in entries) for way in ("bytes_up", "bytes_down")]
 
+    def bytes_of(rule, way):
+        rows = csv.DictReader(StringIO(world.hawser("usage", "--node", SHIP, "--csv")))
+        return sum(int(row[way]) for row in rows if row["rule"] == world.named(rule))
+
     def agrees():
         link = world.fleet.link(SHIP)
         counted = link.bytes_up - start.bytes_up, link.bytes_down - start.bytes_down
@@ -307,9 +311,8 @@ def test_usage_agrees_with_the_link_emulator(world):
     world.fill("x_urgent", NOISE, 3000, SHORE)
     world.wait()
     eventually(agrees)
-    rows = list(csv.DictReader(StringIO(world.hawser("usage", "--node", SHIP, "--csv"))))
     for rule, way, size in (("x_t", "bytes_up", 1_000_000), ("x_urgent", "bytes_down", 600_000)):
-        assert size < sum(int(row[way]) for row in rows if row["rule"] == world.named(rule)) < 1.2 * size
+        eventually(lambda rule=rule, way=way, size=size: size < bytes_of(rule, way) < 1.2 * size)
     assert "(overhead)" in world.hawser("usage")
 
 
