@@ -115,7 +115,8 @@ def test_a_line_that_is_kept_back_until_after_the_verdict_does_not_join_the_orde
     assert (lines_of(world, there, 7), world.conflicts("--key", 12, rule="x_line")) == ([12], [])
 
 
-def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_moves_the_order_to_another_ship(world):
+def dispute_overtaken_order(world):
+    """Lets line 10 reach the shore before its order 7, whose equipment then moves. Returns the order's conflict."""
     sync_work_orders(world)
     world.sql(SHIP, f"ALTER TABLE x_order DROP title; INSERT INTO x_order VALUES (7, '{SHIP}', 1)")
     eventually(lambda: world.alerts("rule_blocked", "x_order"))
@@ -123,8 +124,11 @@ def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_mov
     eventually(lambda: lines_of(world, SHORE, 7))
     world.sql(SHORE, f"UPDATE x_equipment SET vessel = '{OTHER_SHIP}' WHERE id = 1")
     world.sql(SHIP, "ALTER TABLE x_order ADD title VARCHAR(20)")
-    moved = ("--set", f"vessel={OTHER_SHIP}")
-    world.resolve(eventually(lambda: awaiting_person(world, "x_order").get(7)), "--take", "ship", *moved)
+    return eventually(lambda: awaiting_person(world, "x_order").get(7))
+
+
+def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_moves_the_order_to_another_ship(world):
+    world.resolve(dispute_overtaken_order(world), "--take", "ship", "--set", f"vessel={OTHER_SHIP}")
     world.wait()
     # By its own filter the line is still the first ship's, which therefore retains the order.
     assert [lines_of(world, site, 7) for site in (SHORE, SHIP, OTHER_SHIP)] == [[10], [10], []]
@@ -137,14 +141,7 @@ def test_a_line_that_overtook_its_kept_back_order_is_not_lost_when_a_verdict_mov
 @pytest.mark.long
 @pytest.mark.light
 def test_a_healing_does_not_bring_back_the_line_of_an_order_that_a_person_has_deleted(world):
-    sync_work_orders(world)
-    world.sql(SHIP, f"ALTER TABLE x_order DROP title; INSERT INTO x_order VALUES (7, '{SHIP}', 1)")
-    eventually(lambda: world.alerts("rule_blocked", "x_order"))
-    world.sql(SHIP, insert_line(10, 7))
-    eventually(lambda: lines_of(world, SHORE, 7))
-    world.sql(SHORE, f"UPDATE x_equipment SET vessel = '{OTHER_SHIP}' WHERE id = 1")
-    world.sql(SHIP, "ALTER TABLE x_order ADD title VARCHAR(20)")
-    first = eventually(lambda: awaiting_person(world, "x_order").get(7))
+    first = dispute_overtaken_order(world)
     with world.offline():
         with gap(world, SHORE):
             world.sql(SHORE, "UPDATE x_line SET note = 'in the gap' WHERE id = 1")
