@@ -40,7 +40,7 @@ from hawser.store.db.database import Database, Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.downlink import downlink_queries, emission, unread_messages
 from hawser.store.nodes import node_queries
-from hawser.store.operator import operator_queries
+from hawser.store.operator import recovery_queries
 from hawser.store.repairs import blocking, healing
 from hawser.store.rules import rule_queries
 from hawser.store.snapshots import chunk_requests
@@ -78,7 +78,7 @@ class ShoreIntake(Intake[ShoreRoutes]):
             if step.gap:
                 # The gap may have swallowed the marker at which rules were to switch.
                 await unstage(session)
-                await operator_queries.restore_seen(session, step.cursor.seq)
+                await recovery_queries.restore_seen(session, step.cursor.seq)
                 await healing.after_shore_gap(session, step.gap.reason, step.gap.restored)
         step.cursor.moves += 1
         for part in parts if is_tracing() else ():

@@ -8,8 +8,8 @@ from api.operator.calls import Store, needs, new_router
 from hawser.core.operator.drafting.context import DraftContext, DraftSchema
 from hawser.core.operator.drafting.rule_file import draft_rule_file
 from hawser.core.operator.drafting.table_choice import choose_tables, named_ship_tables, with_ancestors
-from hawser.core.operator.operating import DraftRequest, RuleDraft
 from hawser.core.operator.people import Role
+from hawser.core.operator.publishing import DraftRequest, RuleDraft
 from hawser.core.rows.schema import quote
 from hawser.site.capture.connect import captures_database
 from hawser.site.mysql.catalog import read_keys_and_triggers, read_tables, visible_tables

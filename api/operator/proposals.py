@@ -7,9 +7,10 @@ from fastapi import Query, Request
 from api.operator.calls import Identifier, Store, needs, new_router
 from api.operator.rule_checks import check_rules
 from api.operator.rules import Approving
-from hawser.core.operator.operating import NumberPaging, Publication
+from hawser.core.operator.operating import NumberPaging
 from hawser.core.operator.people import Role
 from hawser.core.operator.proposals import Proposal
+from hawser.core.operator.publishing import Publication
 from hawser.store.downlink import emission
 from hawser.store.rules import proposal_queries, proposals, rules
 

@@ -11,19 +11,18 @@ from api.operator.calls import Anyone, Identifier, Store, needs, new_router
 from api.operator.rule_checks import check_rules
 from hawser.core.base.errors import HawserError, StaleRequestError
 from hawser.core.base.fields import Name
-from hawser.core.operator.operating import (
+from hawser.core.operator.operating import Paging, Rollback
+from hawser.core.operator.people import Role
+from hawser.core.operator.publishing import (
     Applied,
-    Paging,
     Publication,
     Reviewed,
-    Rollback,
     RolloutEntry,
     RolloutQuery,
     RuleDetail,
     RuleSummary,
     RuleUpload,
 )
-from hawser.core.operator.people import Role
 from hawser.core.rules.parsing import parse_rules
 from hawser.core.rules.renames import ColumnRenames
 from hawser.core.rules.rules import Rule, RuleFile

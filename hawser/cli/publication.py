@@ -12,7 +12,7 @@ from hawser.cli.progress import SnapshotPoll, any_under_way, describe_snapshot, 
 from hawser.core.base.errors import HawserError, Problem
 from hawser.core.base.units import plural
 from hawser.core.operator.loads import Snapshot
-from hawser.core.operator.operating import Publication, RolloutEntry
+from hawser.core.operator.publishing import Publication, RolloutEntry
 
 
 def _relevant_loads(publication: Publication) -> list[Snapshot]:

@@ -5,8 +5,8 @@ from textwrap import indent
 
 from hawser.cli.output import echo
 from hawser.core.base.units import plural
-from hawser.core.operator.operating import Applied, RuleDetail, StoredRule
 from hawser.core.operator.proposals import Proposal
+from hawser.core.operator.publishing import Applied, RuleDetail, StoredRule
 
 _RETIREMENT = "Its rows stay on both ends, and are no longer synced."
 

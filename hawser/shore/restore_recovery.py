@@ -14,7 +14,7 @@ from hawser.site.mysql.ledger import advance_ledger, read_offsets
 from hawser.site.mysql.markers import read_count, record_restore, write_count
 from hawser.store.db.database import Session
 from hawser.store.downlink import emission
-from hawser.store.operator import operator_queries, recovery
+from hawser.store.operator import recovery, recovery_queries
 from hawser.store.repairs import healing, repair_queries
 from hawser.store.rules import rule_queries
 
@@ -67,5 +67,5 @@ async def recover_shore(session: Session, mysql: MySQL, connect: ConnectClient, 
     restored = await detect_restore(mysql, (await emission.read_cursor(session))[0])
     await _advance_clock(session, mysql)
     await recovery.restart_shore(session, reason, person)
-    await operator_queries.forget_stream(session, await advance_ledgers(session, mysql))
+    await recovery_queries.forget_stream(session, await advance_ledgers(session, mysql))
     await healing.after_shore_gap(session, with_timestamp(f"{person} has run `hawser shore recover`."), restored)

@@ -7,8 +7,9 @@ from typing import get_args
 from hawser.core.link.protocol import CaptureState
 from hawser.core.link.scheduler import WEIGHTS
 from hawser.core.operator.alerts import ALERT_CONDITIONS, ALERTS, advice
-from hawser.core.operator.operating import Flow, RolloutEntry, RuleState
+from hawser.core.operator.operating import Flow
 from hawser.core.operator.people import Role
+from hawser.core.operator.publishing import RolloutEntry, RuleState
 from hawser.core.snapshots import record
 from hawser.store.db.journal import AlertKind
 from hawser.store.operator.alerting import REVIEWED_KINDS

@@ -14,19 +14,19 @@ from hawser.cli.progress import progress_timeout_option
 from hawser.cli.publication import follow_publication, print_ship_warnings, report_publication
 from hawser.cli.review import print_applied, print_proposal, review_notes
 from hawser.core.base.errors import InvalidInputError, RulesRefusedError
-from hawser.core.operator.operating import (
+from hawser.core.operator.operating import Rollback
+from hawser.core.operator.proposals import Proposal
+from hawser.core.operator.publishing import (
     Applied,
     DraftRequest,
     Publication,
     Reviewed,
-    Rollback,
     RolloutEntry,
     RuleDetail,
     RuleDraft,
     RuleSummary,
     RuleUpload,
 )
-from hawser.core.operator.proposals import Proposal
 from hawser.core.rules.rules import RuleFile
 from hawser.terminal import json_option, print_json
 

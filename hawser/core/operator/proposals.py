@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from hawser.core.base.errors import Problem
-from hawser.core.operator.operating import StoredRule
+from hawser.core.operator.publishing import StoredRule
 
 
 class ProposedRule(StoredRule):

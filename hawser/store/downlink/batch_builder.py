@@ -23,8 +23,8 @@ from hawser.store.db import results
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
 from hawser.store.db.results import SHORE_RESULTS_EPOCH
-from hawser.store.downlink import downlink_queries
-from hawser.store.downlink.downlink_queries import BuiltBatch, LapsedKey, NewLapsedBaseline, UnsentPart
+from hawser.store.downlink import batch_queries, downlink_queries
+from hawser.store.downlink.batch_queries import BuiltBatch, LapsedKey, NewLapsedBaseline, UnsentPart
 
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 256 << 10
@@ -44,10 +44,10 @@ async def unsent_pages(
 ) -> AsyncGenerator[list[Part], None]:
     """Yields the parts of each page that has unsent commands of these rules, up to `boundary` or else the shore's."""
     last_page = 0
-    while rows := await downlink_queries.unsent_parts(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
+    while rows := await batch_queries.unsent_parts(session, node, list(rules), last_page, _ROWS_AT_ONCE, boundary):
         last_page = rows[-1].page
         for group in _split_by_size(rows):
-            bodies = await downlink_queries.command_bodies(
+            bodies = await batch_queries.command_bodies(
                 session,
                 [row.recipient_group for row in group],
                 [row.page for row in group],
@@ -96,11 +96,11 @@ class BatchBuilder:
             return None
         changes = await self._add_seen(packer.changes(list_skipped=False), packer.plans)
         batch_rules, last_seq = list(packer.last_seqs), changes[-1].seq
-        await downlink_queries.mark_sent(session, node, "down", batch_rules, list(packer.last_seqs.values()))
+        await batch_queries.mark_sent(session, node, "down", batch_rules, list(packer.last_seqs.values()))
         overtaken = await self._overtaken(packer, others, last_seq)
         body = wire.encode(Batch(SHORE_EPOCH, changes, packer.required_seqs(sent_seqs), tuple(overtaken)))
         await self._record(packer, len(body))
-        identifier = await downlink_queries.add_encoded_batch(session, node, batch_rules, light, last_seq, body)
+        identifier = await batch_queries.add_encoded_batch(session, node, batch_rules, light, last_seq, body)
         return BuiltBatch(identifier, batch_rules, light, len(body))
 
     async def _overtaken(
@@ -109,7 +109,7 @@ class BatchBuilder:
         """Returns the earlier, unfinished commands of related rules, which may arrive after this batch."""
         overtaken = []
         for other in filter(packer.may_overtake, others.values()):
-            seqs = await downlink_queries.overtaken_commands(
+            seqs = await batch_queries.overtaken_commands(
                 self._session, self._ship.node, other.rule.name, last_seq, packer.last_page
             )
             if seqs.last_seq:
@@ -118,7 +118,7 @@ class BatchBuilder:
 
     async def _pack(self, packer: BatchPacker, rules: Collection[str]) -> dict[str, int]:
         """Adds pages until the packer refuses one. Returns the last seq that each of their rules had sent before."""
-        lapsed_rules = set(await downlink_queries.lapsed_rules(self._session, self._ship.node, list(rules)))
+        lapsed_rules = set(await batch_queries.lapsed_rules(self._session, self._ship.node, list(rules)))
         sent_seqs: dict[str, int] = {}
         async with aclosing(unsent_pages(self._session, self._ship.node, rules, self.boundary)) as pages:
             async for parts in pages:
@@ -137,7 +137,7 @@ class BatchBuilder:
             plan, changes = await self._plans.one(self._session, assignment), list(group)
             if plan.rule.name in lapsed_rules:
                 keys = packer.unknown_keys(plan, changes)
-                baselines = await downlink_queries.lapsed(self._session, self._ship.node, plan.rule.name, list(keys))
+                baselines = await batch_queries.lapsed(self._session, self._ship.node, plan.rule.name, list(keys))
                 packer.lapsed |= {keys[key_digest]: baseline for key_digest, baseline in baselines}
             packer.add(plan, changes, round(mean_bytes * len(changes)))
 
@@ -189,9 +189,9 @@ class BatchBuilder:
                 if rule in skipped
                 else (0, 0)
             )
-            await downlink_queries.count_packed(session, node, rule, merged, expired, ratio)
+            await batch_queries.count_packed(session, node, rule, merged, expired, ratio)
         if lapsed := packer.lapsed_rows():
             behind = [NewLapsedBaseline(node, row.rule, row.key_digest, row.baseline) for row in lapsed if row.baseline]
-            await downlink_queries.put_lapsed(session, behind)
+            await batch_queries.put_lapsed(session, behind)
             caught_up = [LapsedKey(node, row.rule, row.key_digest) for row in lapsed if not row.baseline]
-            await downlink_queries.drop_lapsed(session, caught_up)
+            await batch_queries.drop_lapsed(session, caught_up)

@@ -17,9 +17,9 @@ from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import Priority
 from hawser.store.db.database import Session
 from hawser.store.db.plans import PlanCache
-from hawser.store.downlink import downlink_queries, expiring
+from hawser.store.downlink import batch_queries, expiring
 from hawser.store.downlink.batch_builder import BatchBuilder
-from hawser.store.downlink.downlink_queries import BuiltBatch, UnsentHead
+from hawser.store.downlink.batch_queries import BuiltBatch, UnsentHead
 from hawser.store.nodes import config, node_queries
 
 _RESPONSE_SECONDS = 2
@@ -49,19 +49,18 @@ async def offer(session: Session, plans: PlanCache, ship: Identity, request: Pol
     """Returns the fragments for the response to a poll, and builds the batches that they need."""
     node = ship.node
     if not (
-        await downlink_queries.unsent_heads(session, node, None)
-        or await downlink_queries.encoded_batches(session, node)
+        await batch_queries.unsent_heads(session, node, None) or await batch_queries.encoded_batches(session, node)
     ):
         return OfferedFragments()
     async with session.transaction():
         await node_queries.lock_node(session, node)
         # Intake goes on meanwhile, so all reads stop at one boundary. Otherwise a later page of one rule could pass an
         # earlier page of a rule that had no commands at the first read.
-        boundary = await downlink_queries.shore_boundary(session)
-        heads = await downlink_queries.unsent_heads(session, node, boundary)
-        batches = await downlink_queries.encoded_batches(session, node)
+        boundary = await batch_queries.shore_boundary(session)
+        heads = await batch_queries.unsent_heads(session, node, boundary)
+        batches = await batch_queries.encoded_batches(session, node)
         rules = {*(head.rule for head in heads), *(rule for batch in batches for rule in batch.rules)}
-        assignments = await downlink_queries.current_assignments(session, node, list(rules), request.level)
+        assignments = await batch_queries.current_assignments(session, node, list(rules), request.level)
         chooser = _FragmentChooser(
             session,
             node,
@@ -159,7 +158,7 @@ class _FragmentChooser:
         others = {rule: plan for rule, plan in self.plans.items() if rule not in self.unreadable}
         if batch := await self.builder.build([first] if light else lane, light, limit_bytes, others):
             self.batches.append(batch)
-            self.heads = await downlink_queries.unsent_heads(self.session, self.node, self.builder.boundary)
+            self.heads = await batch_queries.unsent_heads(self.session, self.node, self.builder.boundary)
         return batch
 
     async def _take_fragment(
@@ -167,7 +166,7 @@ class _FragmentChooser:
     ) -> tuple[DownloadFragment, bytes]:
         """Reads the next bytes of a batch that the ship lacks. A batch leaves `batches` with its last fragment."""
         offset = self.request.in_transit.get(batch.id) or self.request.partial_batches.get(batch.id, 0)
-        body = await downlink_queries.batch_fragment(self.session, batch.id, min(offset, batch.size_bytes), max_bytes)
+        body = await batch_queries.batch_fragment(self.session, batch.id, min(offset, batch.size_bytes), max_bytes)
         is_last = offset + len(body) == batch.size_bytes
         if is_last:
             self.batches.remove(batch)

@@ -1,20 +1,16 @@
 """One typed function for each query in operator_queries.sql, and the types of their rows."""
 
 # mypy: disable-error-code="empty-body"
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from hawser.core.apply.streams import Stream
 from hawser.core.link.backlog_stats import Direction
 from hawser.core.operator.alerts import Alert, Notification, Trouble
 from hawser.core.operator.overview import Sample
-from hawser.core.operator.people import Role, Token, User
 from hawser.store.db.database import Session
-from hawser.store.db.postgres_query import bulk_query, query
+from hawser.store.db.postgres_query import query
 from hawser.store.snapshots.snapshot_queries import SnapshotRow
-
-CredentialKind = Literal["token", "link", "session"]
 
 
 class RuleTotal(NamedTuple):
@@ -180,46 +176,6 @@ class RaisedBarrier(NamedTuple):
     barrier: int
 
 
-class Credential(NamedTuple):
-    """A token, a sign-in link or a session, with the name and the roles of its user."""
-
-    name: str
-    roles: list[str]
-    token: int
-    expires_at: datetime
-    root: int
-    """The id of the token that the link or the session was made with. A token is its own root."""
-    ended: Literal["been revoked", "expired"] | None
-
-
-class ProgressSentToShip(NamedTuple):
-    """The highest value that the shore has sent to a ship for each of these fields of `PollRequest`."""
-
-    results: int
-    received: int
-    commands: int
-    rules_revision: int
-    config_revision: int
-    barrier: int
-
-
-class OrderedRecovery(NamedTuple):
-    """When a recovery's code expires, and whether the ship still has a token to recover without the code."""
-
-    code_expires_at: datetime
-    by_itself: bool
-
-
-class CurrentStreamRow(NamedTuple):
-    """A stream of a node's current epoch, with the offsets up to which it is stored and has results."""
-
-    node: str
-    epoch: int
-    name: str
-    received: int
-    settled: int
-
-
 class NodeStatusRow(NamedTuple):
     """What the shore has stored about one node. A field that `Node` also has means the same there."""
 
@@ -338,10 +294,6 @@ async def ships_with_possible_backlog(
     session: Session, rule: str, node: str | None, offline_after: timedelta
 ) -> list[str]: ...
 @query
-async def restore_seen(session: Session, shore_seq: int) -> None: ...
-@query
-async def clear_store_went_back(session: Session) -> None: ...
-@query
 async def alerts_beside_status(
     session: Session, nodes: Sequence[str], with_shore: bool, kinds: Sequence[str]
 ) -> list[Alert]: ...
@@ -377,58 +329,6 @@ async def shore_metrics(session: Session) -> ShoreMetricsRow: ...
 async def renumbering_barriers(session: Session, nodes: Sequence[str]) -> list[RaisedBarrier]: ...
 @query
 async def raise_barriers(session: Session, node: str | None) -> list[RaisedBarrier]: ...
-@query
-async def lock_people(session: Session) -> None: ...
-@query
-async def find_credential(
-    session: Session, secret_hash: bytes, kinds: Sequence[CredentialKind]
-) -> Credential | None: ...
-@query
-async def has_administrator(session: Session) -> bool: ...
-@query
-async def make_administrator(session: Session, name: str) -> None: ...
-@query
-async def find_people(session: Session, name: str | None, after: str | None, limit: int) -> list[User]: ...
-@query
-async def add_person(session: Session, name: str, roles: Sequence[Role]) -> str | None: ...
-@query
-async def set_roles(session: Session, name: str, roles: Sequence[Role]) -> None: ...
-@query
-async def remove_person(session: Session, name: str) -> None: ...
-@query
-async def add_token(session: Session, name: str, secret_hash: bytes, lifetime: timedelta) -> Token: ...
-@query
-async def derive_token(
-    session: Session, root: int, kind: CredentialKind, secret_hash: bytes, lifetime: timedelta
-) -> datetime | None: ...
-@query
-async def delete_derived_token(session: Session, token: int) -> None: ...
-@query
-async def revoke_tokens(session: Session, name: str, token: int | None) -> None: ...
-@query
-async def set_fault(session: Session, node: str, fault: str | None, recovering: str | None) -> None: ...
-@query
-async def mark_forgotten(session: Session, node: str) -> None: ...
-@query
-async def progress_sent_to_ship(session: Session, node: str, epoch: int) -> ProgressSentToShip | None: ...
-@query
-async def may_start_epoch(session: Session, node: str) -> bool: ...
-@query
-async def order_recovery(
-    session: Session, node: str, code_hash: bytes, code_lifetime: timedelta
-) -> OrderedRecovery: ...
-@query
-async def lock_shore_cursor(session: Session) -> None: ...
-@query
-async def current_streams(session: Session) -> list[CurrentStreamRow]: ...
-@query
-async def restart_shore(session: Session, cursor: dict[str, Any]) -> None: ...
-@query
-async def skip_ids(session: Session, count: int) -> None: ...
-@bulk_query
-async def forget_stream(session: Session, rows: Iterable[Stream]) -> None: ...
-@query
-async def recover_nodes_if_forgotten(session: Session) -> list[str]: ...
 @query
 async def retire_node(session: Session, node: str, abandoned_commands: dict[str, int]) -> None: ...
 @query

@@ -14,7 +14,7 @@ from hawser.store.db import db_queries
 from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import emission
 from hawser.store.nodes import identity, node_queries
-from hawser.store.operator import operator_queries
+from hawser.store.operator import recovery_queries
 from hawser.store.rules import rule_queries
 from hawser.store.snapshots import snapshots
 
@@ -45,8 +45,8 @@ async def check_heartbeat(session: Session, node: str, heartbeat: Heartbeat, res
     if recovering == "if_forgotten" and order is not HeartbeatOrder.LATE:
         recovering = "yes" if fault == "forgotten" else None
     if (fault, recovering) != (row.fault, row.recovering):
-        await operator_queries.set_fault(session, node, fault, recovering)
-    if recovering == "yes" and fault != "twins" and await operator_queries.may_start_epoch(session, node):
+        await recovery_queries.set_fault(session, node, fault, recovering)
+    if recovering == "yes" and fault != "twins" and await recovery_queries.may_start_epoch(session, node):
         response.recover = "now" if fault else "once_sent"
     return not (response.late or response.behind)
 
@@ -69,7 +69,7 @@ async def admit(session: Session, ship: identity.AuthenticatedShip, poll: PollRe
     if poll and order is HeartbeatOrder.FOLLOWS and await _ship_is_ahead(session, ship, poll):
         order = HeartbeatOrder.AHEAD
     if order is HeartbeatOrder.AHEAD:
-        await operator_queries.mark_forgotten(session, ship.node)
+        await recovery_queries.mark_forgotten(session, ship.node)
     if order is HeartbeatOrder.AHEAD or ship.fault == "forgotten":
         raise HawserError(_FORGOTTEN)
     if order is HeartbeatOrder.BEHIND:
@@ -78,7 +78,7 @@ async def admit(session: Session, ship: identity.AuthenticatedShip, poll: PollRe
 
 async def _ship_is_ahead(session: Session, ship: identity.AuthenticatedShip, poll: PollRequest) -> bool:
     """Returns whether, since its last heartbeat, the ship has received something that the shore has no record of."""
-    sent = await operator_queries.progress_sent_to_ship(session, ship.node, ship.epoch)
+    sent = await recovery_queries.progress_sent_to_ship(session, ship.node, ship.epoch)
     return sent is not None and (
         poll.results > sent.results
         or poll.received > sent.received
@@ -100,7 +100,7 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
         raise InvalidInputError("The shore's PostgreSQL has been restored. First run: hawser shore recover")
     if row.fault == "twins":
         await identity.revoke(session, node, person)
-    ordered = await operator_queries.order_recovery(session, node, identity.hash_secret(code), identity.CODE_LIFETIME)
+    ordered = await recovery_queries.order_recovery(session, node, identity.hash_secret(code), identity.CODE_LIFETIME)
     await db_queries.audit(session, person, "node.recover", node, None, f"node {node}", f"from epoch {row.epoch}")
     await session.notify(Channel.POLLS, node)
     return Recovery(
@@ -111,12 +111,12 @@ async def recover_node(session: Session, node: str, person: str) -> Recovery:
 async def lock_shore(session: Session) -> None:
     """Locks the rules, and stops the shore's intake from moving its cursor until the transaction ends."""
     await rule_queries.lock_rules(session)
-    await operator_queries.lock_shore_cursor(session)
+    await recovery_queries.lock_shore_cursor(session)
 
 
 async def current_streams(session: Session) -> dict[Stream, StreamOffsets]:
     """Returns the offsets of every stream of each node's current epoch."""
-    rows = await operator_queries.current_streams(session)
+    rows = await recovery_queries.current_streams(session)
     return {Stream(row.node, row.epoch, row.name): StreamOffsets(row.received, row.settled) for row in rows}
 
 
@@ -125,11 +125,11 @@ async def restart_shore(session: Session, reason: str, person: str) -> None:
     before, _ = await emission.read_cursor(session)
     seq = before.seq + _UNUSED_SEQS
     cursor = Cursor(seq=seq, boundary=seq, rules_generation=before.rules_generation + _UNUSED_IDS)
-    await operator_queries.restart_shore(session, cursor.model_dump(mode="json"))
-    await operator_queries.skip_ids(session, _UNUSED_IDS)
-    await operator_queries.clear_store_went_back(session)
-    await operator_queries.restore_seen(session, seq)
-    for node in await operator_queries.recover_nodes_if_forgotten(session):
+    await recovery_queries.restart_shore(session, cursor.model_dump(mode="json"))
+    await recovery_queries.skip_ids(session, _UNUSED_IDS)
+    await recovery_queries.clear_store_went_back(session)
+    await recovery_queries.restore_seen(session, seq)
+    for node in await recovery_queries.recover_nodes_if_forgotten(session):
         await conflicts.expire_verdicts(session, node)
         await snapshots.unbind_all(session, node)
     await db_queries.audit(session, person, "shore.recover", None, None, "the shore", reason)

@@ -13,7 +13,7 @@ from pydantic import JsonValue, TypeAdapter
 
 from hawser.core.base.units import format_duration
 from hawser.core.link.protocol import OFFLINE_AFTER_SECONDS, PollRequest, RuleOffer, RulesAnswer
-from hawser.core.operator.operating import RolloutEntry, RolloutQuery
+from hawser.core.operator.publishing import RolloutEntry, RolloutQuery
 from hawser.core.rows.schema import Table
 from hawser.core.rules.capabilities import OfferableVersion, choose_versions, required_level
 from hawser.core.rules.plan import Assignment

@@ -6,9 +6,9 @@ Whoever changes a proposal holds the lock on the rules.
 from collections.abc import Mapping
 
 from hawser.core.base.errors import ForbiddenError, NotFoundError, StaleRequestError
-from hawser.core.operator.operating import Applied, StoredRule
 from hawser.core.operator.people import Role
 from hawser.core.operator.proposals import Proposal, ProposedRule
+from hawser.core.operator.publishing import Applied, StoredRule
 from hawser.core.rules.rules import Rule
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session

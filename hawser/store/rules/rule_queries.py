@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hawser.core.base.errors import Problem
 from hawser.core.operator.foresight import EnrolledShip
-from hawser.core.operator.operating import RuleState
+from hawser.core.operator.publishing import RuleState
 from hawser.core.snapshots.record import Purpose
 from hawser.store.db.database import Session
 from hawser.store.db.postgres_query import bulk_query, query

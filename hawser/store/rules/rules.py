@@ -15,16 +15,9 @@ from hawser.core.base.errors import (
     StaleRequestError,
     suggest,
 )
-from hawser.core.operator.operating import (
-    Paging,
-    Publication,
-    RolloutQuery,
-    RuleDetail,
-    RuleSummary,
-    RuleVersion,
-    StoredRule,
-)
+from hawser.core.operator.operating import Paging
 from hawser.core.operator.people import Caller, Role
+from hawser.core.operator.publishing import Publication, RolloutQuery, RuleDetail, RuleSummary, RuleVersion, StoredRule
 from hawser.core.rows.schema import Table
 from hawser.core.rules.checks import check_overlap, key_note_problems
 from hawser.core.rules.counters import counter_problems

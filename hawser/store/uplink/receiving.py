@@ -19,7 +19,7 @@ from hawser.core.rows.changes import Batch, Change
 from hawser.core.rules.plan import Plan
 from hawser.store.db.database import Channel, Session
 from hawser.store.db.plans import PlanCache
-from hawser.store.downlink import downlink_queries
+from hawser.store.downlink import batch_queries
 from hawser.store.nodes import node_queries
 from hawser.store.nodes.identity import NotAuthorisedError
 from hawser.store.uplink import inbox, uplink_queries
@@ -138,7 +138,7 @@ class UploadReceiver:
         stream = await uplink_queries.lock_stream(session, *self._stream)
         received = stream.received if stream else 0
         await inbox.store(session, self._stream, (received + 1, received + len(batch.changes)), batch, body)
-        await downlink_queries.mark_sent(session, self._node, "up", list(marks), list(marks.values()))
+        await batch_queries.mark_sent(session, self._node, "up", list(marks), list(marks.values()))
         for assignment, last_seq, last_freeing_seq in batch.overtaken:
             rule = plans[assignment].rule.name
             await uplink_queries.mark_overtaken(session, self._node, rule, assignment, last_seq, last_freeing_seq)

@@ -4,7 +4,7 @@ import pytest
 
 from hawser.cli.publication import report_publication
 from hawser.core.base.errors import Problem
-from hawser.core.operator.operating import Publication, RolloutEntry
+from hawser.core.operator.publishing import Publication, RolloutEntry
 
 
 def entry(node, rule, state="active", online=True):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from hawser.core.operator.drafting.scopes import ByColumn, TableScope, find_scopes
 from hawser.core.operator.drafting.ship_identity import ShipIdentity, Tables, find_ship
-from hawser.core.operator.operating import DraftRequest
+from hawser.core.operator.publishing import DraftRequest
 from hawser.core.rows.schema import Kind, TableName
 from hawser.core.rules import counters
 from hawser.core.rules.rules import Rule

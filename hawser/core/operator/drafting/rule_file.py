@@ -10,8 +10,8 @@ from hawser.core.operator.drafting.context import DraftContext, Drafter, DraftSc
 from hawser.core.operator.drafting.one_rule import TableDraft
 from hawser.core.operator.drafting.scopes import ByColumn
 from hawser.core.operator.drafting.yaml_text import comment, on_one_line
-from hawser.core.operator.operating import RuleDraft
 from hawser.core.operator.ownership import selects_by_ship
+from hawser.core.operator.publishing import RuleDraft
 from hawser.core.rows.schema import Table, TableName
 
 _MAX_NAMED_SHIPS = 10

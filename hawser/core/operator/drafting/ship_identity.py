@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from hawser.core.base.errors import InvalidInputError, suggest
 from hawser.core.operator.drafting.table_choice import matching_tables
-from hawser.core.operator.operating import DraftRequest
 from hawser.core.operator.ownership import is_named_like_ship_column, is_named_like_ship_table
+from hawser.core.operator.publishing import DraftRequest
 from hawser.core.rows.schema import ForeignKey, Table, TableName
 
 Tables = Mapping[TableName, Table]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from hawser.core.base.errors import InvalidInputError, suggest
-from hawser.core.operator.operating import DraftRequest
+from hawser.core.operator.publishing import DraftRequest
 from hawser.core.rows.schema import ForeignKey, TableName
 from hawser.core.rules.rules import MAX_RULES
 

@@ -8,7 +8,7 @@ from hawser.core.base.errors import InvalidInputError
 from hawser.core.operator.drafting.context import DraftContext, DraftSchema
 from hawser.core.operator.drafting.rule_file import draft_rule_file
 from hawser.core.operator.drafting.table_choice import choose_tables
-from hawser.core.operator.operating import DraftRequest
+from hawser.core.operator.publishing import DraftRequest
 from hawser.core.rows.schema import TableName
 from hawser.core.rules.rulefile import RuleSource
 from hawser.core.rules.sensitive import SensitivePolicy
