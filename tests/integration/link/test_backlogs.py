@@ -12,12 +12,20 @@ from tests.integration.link.test_link import NOISE, TABLE, URGENT, limit, two_ru
 
 pytestmark = pytest.mark.light
 UNCONFIRMED_SECONDS = 15
+MARKERS_BYTES = 64 << 10
+
+
+def await_trimmed_kafka(world):
+    """Waits until the ship has trimmed what earlier tests left in its Kafka, since a quota would count that too."""
+    _, end = world.inside.queue_bounds()
+    eventually(lambda: world.inside.queue_bounds()[0] >= end and world.ship_status()["queue_bytes"] < MARKERS_BYTES)
 
 
 @both_ways
 @pytest.mark.thorough("down")
 def test_ac_012_outside_its_window_a_backlog_raises_both_alerts_and_is_kept(world):
     two_rules(world, transfer_window=[window(3)], quota={"warn": "200KiB", "hard": "4MiB"})
+    await_trimmed_kafka(world)
     prefix = "shore_" * (world.direction == "down")
     world.fill("x_t", NOISE, 1000)
     (warning,) = eventually(lambda: world.alerts(f"{prefix}quota_warning", "x_t"))
@@ -38,6 +46,7 @@ def test_ac_012_outside_its_window_a_backlog_raises_both_alerts_and_is_kept(worl
 
 def test_an_offline_ship_counts_kafka_towards_its_quota_and_trims_only_kafkas_copy_of_the_backlog(world):
     world.sync(TABLE)
+    await_trimmed_kafka(world)
     world.set_node("--quota-warn", "1MiB", "--quota-hard", "3MiB")
 
     def kinds():
