@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from activities.lifecycles.definitions import implements
 from activities.lifecycles.snapshot_steps import SnapshotSteps
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.phases import next_phase
 from hawser.core.snapshots.record import SnapshotRecord
 from hawser.store.db.database import Database, Session
@@ -87,7 +88,7 @@ class SnapshotActivities:
             state=snapshot.state,
             phase=snapshot.phase,
             next_phase=next_phase(snapshot, trims=bool(plan and plan.trims)),
-            summary=snapshot.summary,
+            summary=status_text.summary(snapshot),
             transitions=snapshot.transitions,
             counts=snapshot.model_dump(include={"rows_done", "rows_total", "rows_written", "failures"}),
             is_finished=snapshot.finished_at is not None,

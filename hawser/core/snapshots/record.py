@@ -1,10 +1,9 @@
-"""The stored state of a snapshot, and the sentences that describe it to users.
+"""The stored state of a snapshot. `status_text.py` describes it to users.
 
 A snapshot is one comparison of a rule's rows on a ship and on the shore. Unless it is a verification, it also repairs
 the target's rows from the source's. Initial loads, repairs, catch-ups and healings are all snapshots.
 """
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Self
@@ -14,18 +13,16 @@ from pydantic import BaseModel
 from hawser.core.base.errors import full_stop
 from hawser.core.base.pacing import ChunkSize
 from hawser.core.base.transitions import Transition
-from hawser.core.base.units import format_duration, plural
 from hawser.core.conflicts.record import AUTOMATIC
 from hawser.core.link.protocol import LoadingRule
 from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
-from hawser.core.snapshots.healing import MAX_CONFLICTS, Healing
+from hawser.core.snapshots.healing import Healing
 
 _FIRST_RETRY_SECONDS = 5
 _MAX_RETRY_SECONDS = 3600
 # A longer time without progress is an outage, and does not count towards the rate.
 _MAX_COUNTED_SILENCE_SECONDS = 60
-_MAX_NAMED = 20
 _KEPT_TRANSITIONS = 10
 _LONGEST_TRUSTED_RETRY_SECONDS = 86400
 
@@ -188,19 +185,17 @@ class SnapshotRecord(BaseModel):
     transitions: list[Transition] = []
     """The latest changes of state or phase. The workflow's history has all of them."""
 
-    def record_transition(self, by: str, now: datetime) -> None:
+    def record_transition(self, by: str, now: datetime, note: str) -> None:
         """Adds the present state and phase to `transitions`, unless they are the last ones there."""
         last = self.transitions[-1] if self.transitions else None
         phase = None if self.finished_at else self.phase
         if last and (last.state, last.phase) == (self.state, phase):
             return
         if not self.id:
-            entry = Transition(1, self.state, by, now, f"Its purpose is {self.purpose}, from the {self.source}.")
+            entry = Transition(1, self.state, by, now, note)
         elif last is None:
             entry = Transition(1, self.state, "an earlier release", None, phase=phase)
         else:
-            has_cause = self.reason or self.halt or self.state not in (SnapshotStatus.RUNNING, SnapshotStatus.WAITING)
-            note = self._describe_state() if has_cause else ""
             entry = Transition(last.number + 1, self.state, by, now, note, phase)
         self.transitions = [*self.transitions, entry][-_KEPT_TRANSITIONS:]
 
@@ -246,6 +241,11 @@ class SnapshotRecord(BaseModel):
         """Whether the snapshot compares every row and column."""
         is_partial = self.purpose in (Purpose.RESEND, Purpose.SLIDE) or self.only_orphans
         return not is_partial and (self.purpose != Purpose.LOAD or self.new_rows)
+
+    @property
+    def is_repair(self) -> bool:
+        """Whether this is a repair, a resend or a catch-up, which replace values that the target had."""
+        return self.purpose in (Purpose.REPAIR, Purpose.RESEND, Purpose.CATCH_UP)
 
     @property
     def is_probe(self) -> bool:
@@ -365,148 +365,3 @@ class SnapshotRecord(BaseModel):
         self.finished_at = now
         self.reason = reason and full_stop(reason)
         self.waits_for = self.retry_at = None
-
-    def name_of(self, end: End) -> str:
-        """Returns what messages for users call that end."""
-        return self.node if end == "ship" else "the shore"
-
-    @property
-    def differences_text(self) -> str:
-        return f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
-
-    @property
-    def is_repair(self) -> bool:
-        """Whether this is a repair, a resend or a catch-up, which replace values that the target had."""
-        return self.purpose in (Purpose.REPAIR, Purpose.RESEND, Purpose.CATCH_UP)
-
-    @property
-    def lost_warning(self) -> str:
-        """A warning that only the target still has the values of the `lost` columns, or an empty string."""
-        names = ", ".join(name for name in self.lost if name in self.differing or not self.differing)
-        if not names:
-            return ""
-        source, target = self.name_of(self.source), self.name_of(self.target)
-        return (
-            f"On {source}, {names} was dropped and added again, so only {target} has its values. "
-            f"Restore them on {source}: a repair replaces them only with --allow-deletes."
-        )
-
-    @property
-    def left_to_person(self) -> str:
-        """What a healing has left to a person and what that person can do, or an empty string."""
-        if self.healing is None:
-            return ""
-        command = f"hawser verify {self.rule} --node {self.node} --repair"
-        if count := self.healing.waiting_conflicts:
-            from_flag = " --from ship|shore" if self.two_way else ""
-            return (
-                f"Either end may be right about {count:,} rows, which is over {MAX_CONFLICTS:,} conflicts. "
-                f"Say which is: {command}{from_flag}."
-            )
-        if count := self.healing.waiting_deletes:
-            from_flag = f" --from {self.source}" if self.two_way else ""
-            alternative = f" To bring them back: {command} --from {self.target}." if self.two_way else ""
-            return (
-                f"Deleting {plural(count, 'row')} on {self.name_of(self.target)} is left to a person. "
-                f"To delete them: {command}{from_flag} --allow-deletes.{alternative}"
-            )
-        return ""
-
-    @property
-    def summary(self) -> str:
-        """The status for users. It goes into workflow histories, so it has no row's key."""
-        if self.healing and not self.halt:
-            return " ".join(filter(None, (self.healing.cause, self._describe_state(), self.left_to_person)))
-        return self._describe_state()
-
-    @property
-    def summary_with_key(self) -> str:
-        """The status for the API. If rows without a parent are left, it also names the constraint and key of one."""
-        has_failed = self.state == SnapshotStatus.FAILED and self.orphans
-        is_incomplete = self.state == SnapshotStatus.DONE and self.unmended
-        if self.broken_key and (has_failed or is_incomplete):
-            return f"{self.summary} For one of them, {self.broken_key}."
-        return self.summary
-
-    def _describe_state(self) -> str:
-        match self.state:
-            case SnapshotStatus.WAITING if self.halt:
-                return self.halt
-            case SnapshotStatus.WAITING:
-                return self.reason or "Waiting for this version to become active."
-            case SnapshotStatus.PAUSED:
-                return f"Paused at {self._describe_rows_done()}."
-            case SnapshotStatus.FAILED:
-                return f"Failed: {self.reason}{'' if self.finished_at else ' It is tried again.'}"
-            case SnapshotStatus.CANCELLED:
-                return f"Cancelled: {self.reason}"
-            case SnapshotStatus.DONE:
-                return self._describe_outcome()
-        return self._describe_phase()
-
-    def _describe_phase(self) -> str:
-        if self.phase == Phase.RESUMING:
-            return "Waiting for the source to read the table again."
-        if self.phase == Phase.TRIMMING:
-            return "Deleting the target's rows outside the dataset window."
-        if self.phase != Phase.COMPARING:
-            return f"Repairing {plural(self.unmended, 'row')}." if self.is_filling else "Checking foreign keys."
-        rate, left = self.rows_per_second, self.seconds_left
-        pace = f", {rate:,.0f} a second, {format_duration(left)} left" if rate and left is not None else ""
-        return f"{'Loading' if self.purpose == Purpose.LOAD else 'Comparing'}: {self._describe_rows_done()}{pace}."
-
-    def _describe_rows_done(self) -> str:
-        return f"{self.rows_done:,} of about {plural(max(self.rows_done, self.rows_total), 'row')}"
-
-    def _describe_outcome(self) -> str:
-        if self.purpose == Purpose.SLIDE:
-            text = f"{plural(self.rows_written, 'row')} entered the window, and {self.rows_trimmed:,} were deleted."
-        elif self.only_orphans:
-            text = f"Checked the rows that came before their parents, and repaired {self.rows_written:,}."
-        else:
-            text = self._describe_comparison()
-        if self.rows_outside:
-            text += f" Outside the dataset window, and not synced: {plural(self.rows_outside, 'row')}."
-        return text
-
-    def _describe_comparison(self) -> str:
-        text = f"Compared {plural(self.rows_done, 'row')}: {self.differences_text}."
-        if self.purpose == Purpose.LOAD:
-            text = f"Loaded: {plural(self.rows_done, 'row')}, of which {self.rows_written:,} had to be written."
-            if self.extra:
-                text += f" The target has {plural(self.extra, 'row')} that the source lacks."
-        elif self.purpose != Purpose.VERIFY and self.missing + self.extra + self.different and not self.unmended:
-            text += " All are repaired."
-        if self.unmended and self.purpose != Purpose.VERIFY:
-            text += f" The ends still differ in {plural(self.unmended, 'row')}."
-        if self.unmended and self.lost_warning:
-            text += f" {self.lost_warning}"
-        return text
-
-
-def repair_effect(snapshot: SnapshotRecord, columns: Mapping[str, int], replaced: int, deleted: int) -> str | None:
-    """Returns a sentence on what a repair replaces and deletes on the target, or None if it does neither.
-
-    `replaced` and `deleted` count rows, and `columns` counts the replaced rows by column.
-    """
-    actions = []
-    if replaced:
-        actions.append(f"replace values in {plural(replaced, 'row')} ({_describe_columns(columns)})")
-    if deleted:
-        actions.append(f"{'' if snapshot.is_repair else 'with --allow-deletes '}delete {plural(deleted, 'row')}")
-    if not actions:
-        return None
-    if snapshot.is_repair:
-        subject = "the healing set out to" if snapshot.healing else "this will"
-    else:
-        subject = f"a repair from the {snapshot.source} would"
-    return f"On {snapshot.name_of(snapshot.target)}, {subject} {' and '.join(actions)}."
-
-
-def _describe_columns(rows_by_column: Mapping[str, int]) -> str:
-    """Lists the columns with their numbers of rows, the largest first."""
-    names = sorted(rows_by_column, key=lambda name: -rows_by_column[name])
-    parts = [f"{name} in {rows_by_column[name]:,}" for name in names[:_MAX_NAMED]]
-    if len(names) > _MAX_NAMED:
-        parts.append("...")
-    return ", ".join(parts) or "the ship's client is too old to say in which columns, or to keep them"

@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from hawser.core.base.units import plural
 from hawser.core.operator.operating import Barriers, Outstanding
 from hawser.core.rows.changes import SHORE
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.record import SnapshotRecord
 from hawser.store.db.database import Channel, Session
 from hawser.store.downlink import downlink_queries
@@ -61,7 +62,7 @@ def _describe_failures(loads: list[SnapshotRecord]) -> dict[str, str]:
     """Returns, for each node, a line on each of its failed loads."""
     lines = defaultdict(list)
     for load in loads:
-        lines[load.node].append(f'has not loaded rule "{load.rule}". {load.summary_with_key}')
+        lines[load.node].append(f'has not loaded rule "{load.rule}". {status_text.summary_with_key(load)}')
     return {node: f"\n{node} ".join(own) for node, own in lines.items()}
 
 
@@ -127,7 +128,7 @@ async def _unfinished_commands_or_snapshots(session: Session, nodes: list[str], 
     for row in await operator_queries.busy_snapshots(session, nodes):
         snapshot = snapshots.from_row(row)
         purpose = snapshot.purpose.replace("_", "-")
-        reasons[snapshot.node] = f'has a {purpose} of rule "{snapshot.rule}" to finish. {snapshot.summary}'
+        reasons[snapshot.node] = f'has a {purpose} of rule "{snapshot.rule}" to finish. {status_text.summary(snapshot)}'
     return reasons
 
 

@@ -15,6 +15,7 @@ from hawser.core.rows.values import Row
 from hawser.core.rules.conversion import shared_positions
 from hawser.core.rules.plan import Plan
 from hawser.core.rules.rules import End
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.healing import Healing, with_timestamp
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db.database import Session
@@ -91,7 +92,7 @@ async def _block(session: Session, node: str, rule: str, source: End, notice: No
         if (snapshot.purpose, snapshot.source) == (Purpose.CATCH_UP, source):
             await snapshots.start_over(session, snapshot)
             if is_halt:
-                cause = f"On {snapshot.name_of(source)}, {notice.reason}."
+                cause = f"On {status_text.name_of(snapshot, source)}, {notice.reason}."
                 await halts.halt(session, snapshot, cause, can_heal=DROPPED not in notice.reason)
             await snapshots.save_and_signal(session, snapshot, "interrupted")
         elif is_halt:
@@ -145,7 +146,7 @@ async def heal_unknown_move(session: Session, node: str, rule: str, source: End)
         if (snapshot.purpose, snapshot.source) == (Purpose.CATCH_UP, source) and not snapshot.healing:
             await snapshots.start_over(session, snapshot)
             cause = "a parent row may have moved, around DDL or in a write that was not logged whole."
-            snapshot.healing = Healing(cause=f"On {snapshot.name_of(source)}, {with_timestamp(cause)}")
+            snapshot.healing = Healing(cause=f"On {status_text.name_of(snapshot, source)}, {with_timestamp(cause)}")
             await snapshots.save_and_signal(session, snapshot, "interrupted")
             await healing.seek_all_keys(session, [snapshot])
 

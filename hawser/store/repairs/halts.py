@@ -7,6 +7,7 @@ itself, unless that would delete rows which a person should see first.
 from datetime import UTC, datetime
 
 from hawser.core.rules.plan import Plan
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.healing import Healing, are_too_many_deletes, probe_delay
 from hawser.core.snapshots.record import Purpose, SnapshotRecord
 from hawser.store.db import journal
@@ -70,7 +71,7 @@ async def conclude_probe(session: Session, probe: SnapshotRecord, healing: Heali
 async def _leave_to_a_person(session: Session, halted: SnapshotRecord, probe: SnapshotRecord, healing: Healing) -> None:
     """Keeps the halt, and says in its alert which deletes a person must decide on."""
     healing.waiting_deletes = probe.extra
-    halted.halt = f"{halted.probes_for} The rule's changes are kept back. {probe.left_to_person}"
+    halted.halt = f"{halted.probes_for} The rule's changes are kept back. {status_text.left_to_person(probe)}"
     if halted.has_new_keys:
         # The application may be filling the table again.
         halted.has_new_keys = False

@@ -11,7 +11,8 @@ from hawser.core.messages.chunks import Mismatch
 from hawser.core.rules.conversion import initial_value
 from hawser.core.rules.plan import Plan
 from hawser.core.snapshots.healing import MAX_CONFLICTS, Healing, are_too_many_deletes
-from hawser.core.snapshots.record import Purpose, SnapshotRecord, repair_effect
+from hawser.core.snapshots.record import Purpose, SnapshotRecord
+from hawser.core.snapshots.status_text import repair_effect
 from hawser.store.conflicts import conflict_queries
 from hawser.store.db import results
 from hawser.store.db.database import Session

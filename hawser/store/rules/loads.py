@@ -19,6 +19,7 @@ from hawser.core.operator.loads import (
 from hawser.core.operator.operating import NumberPaging
 from hawser.core.rules.dataset import slide_seconds
 from hawser.core.rules.rules import DatasetWindow, Rule
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import db_queries
 from hawser.store.db.database import Session
@@ -49,7 +50,7 @@ def _api_model(row: ListedSnapshot) -> Snapshot:
             "online": row.online,
             "deferred": _deferral_reason(row, snapshot),
             "direction": "up" if snapshot.source == "ship" else "down",
-            "summary": snapshot.summary_with_key,
+            "summary": status_text.summary_with_key(snapshot),
             "cause": snapshot.healing and snapshot.healing.cause,
             "rows_per_second": snapshot.rows_per_second,
             "seconds_left": snapshot.seconds_left,
@@ -162,7 +163,7 @@ async def apply_action(
         await snapshots.save_and_signal(session, snapshot, "paused" if action == "pause" else "resumed", person)
         subject = f"{snapshot.purpose} {snapshot.id}"
         await db_queries.audit(
-            session, person, f"load.{action}", snapshot.node, snapshot.rule, subject, snapshot.summary
+            session, person, f"load.{action}", snapshot.node, snapshot.rule, subject, status_text.summary(snapshot)
         )
     return await with_ids(session, chosen)
 

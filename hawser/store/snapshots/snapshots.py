@@ -14,6 +14,7 @@ from hawser.core.rows.changes import KEY_ONLY
 from hawser.core.rows.schema import Table
 from hawser.core.rules.rules import End, Rule
 from hawser.core.rules.versions import RequiredLoad
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.record import Purpose, SnapshotRecord, SnapshotStatus
 from hawser.store.db import db_queries, journal
 from hawser.store.db.database import Channel, Session
@@ -62,7 +63,7 @@ async def add(session: Session, records: Sequence[SnapshotRecord]) -> list[int]:
     if not records:
         return []
     for snapshot in records:
-        snapshot.record_transition(snapshot.actor, datetime.now(UTC))
+        snapshot.record_transition(snapshot.actor, datetime.now(UTC), status_text.transition_note(snapshot))
     ids = await snapshot_queries.add_snapshots(session, [snapshot.model_dump(mode="json") for snapshot in records])
     await wake(session, {snapshot.node for snapshot in records})
     return ids
@@ -146,7 +147,7 @@ async def uncaptured_writes(session: Session, node: str, rule: str) -> Uncapture
 
 async def save(session: Session, snapshot: SnapshotRecord, by: str = AUTOMATIC) -> None:
     """Stores the snapshot. A change of its state or phase is recorded as made `by` that person."""
-    snapshot.record_transition(by, datetime.now(UTC))
+    snapshot.record_transition(by, datetime.now(UTC), status_text.transition_note(snapshot))
     await snapshot_queries.save_snapshot(session, snapshot.id, snapshot.model_dump(mode="json"))
 
 
@@ -248,7 +249,7 @@ async def _report_end(session: Session, snapshot: SnapshotRecord) -> None:
     if snapshot.halt:
         await journal.set_alert(session, "rule_halted", node, rule, None)
     if snapshot.healing and snapshot.purpose == Purpose.CATCH_UP:
-        detail = " ".join(filter(None, (snapshot.summary, snapshot.effect)))
+        detail = " ".join(filter(None, (status_text.summary(snapshot), snapshot.effect)))
         await db_queries.audit(session, AUTOMATIC, "healing.finish", node, rule, f"catch-up {snapshot.id}", detail)
     if snapshot.purpose == Purpose.SLIDE:
         has_failed = snapshot.state == SnapshotStatus.FAILED
@@ -260,7 +261,12 @@ async def _update_drift_alert(session: Session, snapshot: SnapshotRecord) -> Non
     """Raises or clears the alert that the ends have drifted apart, after a comparison of all rows."""
     counts = await snapshot_queries.count_differences(session, snapshot.id)
     finding = f"The ends differ in {plural(counts.unexplained, 'row')} that no conflict explains."
-    parts = snapshot.healing.cause if snapshot.healing else "", snapshot.lost_warning, finding, snapshot.left_to_person
+    parts = (
+        snapshot.healing.cause if snapshot.healing else "",
+        status_text.lost_warning(snapshot),
+        finding,
+        status_text.left_to_person(snapshot),
+    )
     message = f"{' '.join(filter(None, parts))} See: hawser loads show {snapshot.id}"
     await journal.set_alert(session, "drift", snapshot.node, snapshot.rule, message if counts.unexplained else None)
     # A load or a repair may itself have fired the trigger, so only a verification can show that the ends are equal.

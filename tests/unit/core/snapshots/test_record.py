@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hawser.core.conflicts.record import AUTOMATIC
+from hawser.core.snapshots import status_text
 from hawser.core.snapshots.healing import Healing
 from hawser.core.snapshots.record import Phase, Purpose, SnapshotRecord, SnapshotStatus
 
@@ -21,7 +22,7 @@ def test_a_failed_load_is_tried_after_5_seconds_then_less_often_down_to_hourly()
         load.fail("MySQL is away", NOW)
         delays.append((load.retry_at - NOW).total_seconds())
     assert (delays[0], delays[-1], delays == sorted(delays)) == (5, 3600, True)
-    assert load.summary == "Failed: MySQL is away. It is tried again."
+    assert status_text.summary(load) == "Failed: MySQL is away. It is tried again."
 
 
 @pytest.mark.parametrize("purpose", [Purpose.VERIFY, Purpose.REPAIR])
@@ -48,7 +49,7 @@ def test_a_day_without_a_link_counts_as_a_minute_in_the_rate():
     load = new_snapshot(state=SnapshotStatus.RUNNING, phase=Phase.COMPARING, rows_done=1000, rows_total=7000)
     for seconds in (0, 40, 40 + 86400):
         load.record_progress(NOW + timedelta(seconds=seconds))
-    assert load.summary == "Loading: 1,000 of about 7,000 rows, 10 a second, 10 min left."
+    assert status_text.summary(load) == "Loading: 1,000 of about 7,000 rows, 10 a second, 10 min left."
 
 
 def test_missing_rows_are_expected_only_while_a_load_brings_them():
@@ -65,6 +66,7 @@ def test_missing_rows_are_expected_only_while_a_load_brings_them():
 def test_only_a_repair_that_left_no_difference_says_that_all_are_repaired():
     examples = (Purpose.REPAIR, 0), (Purpose.REPAIR, 1), (Purpose.VERIFY, 0)
     summaries = [
-        new_snapshot(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left).summary for purpose, left in examples
+        status_text.summary(new_snapshot(purpose, state=SnapshotStatus.DONE, missing=2, unmended=left))
+        for purpose, left in examples
     ]
     assert ["All are repaired" in summary for summary in summaries] == [True, False, False]
